@@ -1,0 +1,6 @@
+auth_sources = files(
+)
+auth_needs = [model]
+auth = declare_dependency(
+  link_with: static_library('auth', auth_sources, dependencies: auth_needs),
+  dependencies: auth_needs)

@@ -1,0 +1,107 @@
+#include "base/clock.h"
+
+#include <ctype.h>
+#include <inttypes.h>
+#include <time.h>
+
+#include "base/buf.h"
+#include "base/text.h"
+
+int64_t clock_now_ns(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_REALTIME, &now);
+    return now.tv_sec * SECOND_NS + now.tv_nsec;
+}
+
+static void append_fraction(struct buf *out, int64_t part, int64_t unit) {
+    if (part)
+        buf_printf(out, ".");
+    for (unit /= 10; part; part %= unit, unit /= 10)
+        buf_printf(out, "%d", (int)(part / unit));
+}
+
+/* Reads ".123" as that part of `unit`. */
+static int64_t take_fraction(const char **text, int64_t unit) {
+    int64_t part = 0;
+    if (**text == '.')
+        for (++*text; isdigit((unsigned char)**text); ++*text)
+            part += (**text - '0') * (unit /= 10);
+    return part;
+}
+
+char *time_format(int64_t unix_ns) {
+    unix_ns = MAX(unix_ns, 0);
+    time_t seconds = unix_ns / SECOND_NS;
+    struct tm parts;
+    char whole[32];
+    strftime(whole, sizeof(whole), "%FT%T", gmtime_r(&seconds, &parts));
+    AUTO_BUF struct buf fraction = {0};
+    append_fraction(&fraction, unix_ns % SECOND_NS, SECOND_NS);
+    return xasprintf("%s%sZ", whole, buf_text(&fraction));
+}
+
+int time_parse(const char *text, int64_t *unix_ns, struct error *err) {
+    struct tm parts = {0}, zone = {0};
+    const char *rest = strptime(text, "%Y-%m-%dT%T", &parts);
+    int64_t fraction = rest ? take_fraction(&rest, SECOND_NS) : 0;
+    rest = rest ? strptime(rest, "%z", &zone) : NULL;
+    int64_t seconds = timegm(&parts) - zone.tm_gmtoff;
+    if (!rest || *rest || seconds >= INT64_MAX / SECOND_NS)
+        return error_set(err, ERR_INVALID, "\"%s\" is not a time like 2030-01-31T12:00:00Z", text);
+    *unix_ns = seconds < 0 ? 0 : seconds * SECOND_NS + fraction;
+    return 0;
+}
+
+static const struct unit {
+    const char *name;
+    int64_t ns;
+} units[] = {
+    {"ms", MILLISECOND_NS}, {"µs", 1000},   {"us", 1000},     {"ns", 1},
+    {"s", SECOND_NS},       {"h", HOUR_NS}, {"m", MINUTE_NS},
+};
+
+char *duration_format(int64_t ns) {
+    AUTO_BUF struct buf out = {0};
+    if (ns >= HOUR_NS)
+        buf_printf(&out, "%" PRId64 "h", ns / HOUR_NS);
+    if (ns >= MINUTE_NS)
+        buf_printf(&out, "%" PRId64 "m", ns % HOUR_NS / MINUTE_NS);
+    struct unit unit = {"s", SECOND_NS};
+    for (size_t i = 0; ns > 0 && ns < unit.ns; i++)
+        unit = units[i];
+    ns = MAX(ns, 0) % MINUTE_NS;
+    buf_printf(&out, "%" PRId64, ns / unit.ns);
+    append_fraction(&out, ns % unit.ns, unit.ns);
+    return xasprintf("%s%s", buf_text(&out), unit.name);
+}
+
+/* Adds one number with its unit to `total`. */
+static bool take_term(const char **text, int64_t *total) {
+    size_t number_len = strspn(*text, "0123456789.");
+    for (const struct unit *unit = units; number_len && unit < units + ARRAY_SIZE(units); unit++) {
+        const char *rest = text_after(*text + number_len, unit->name);
+        if (!rest)
+            continue;
+        char *end;
+        int64_t whole = strtoll(*text, &end, 10);
+        const char *fraction_text = end;
+        int64_t fraction = take_fraction(&fraction_text, unit->ns);
+        bool is_number = fraction_text == *text + number_len;
+        *text = rest;
+        return is_number && !__builtin_mul_overflow(whole, unit->ns, &whole) &&
+               !__builtin_add_overflow(*total, whole, total) &&
+               !__builtin_add_overflow(*total, fraction, total);
+    }
+    return false;
+}
+
+int duration_parse(const char *text, int64_t *ns, struct error *err) {
+    int64_t total = 0;
+    const char *rest = text_equal(text, "0") ? "0s" : text;
+    do {
+        if (!take_term(&rest, &total))
+            return error_set(err, ERR_INVALID, "\"%s\" is not a duration like 30s or 1h15m", text);
+    } while (*rest);
+    *ns = total;
+    return 0;
+}

@@ -1,0 +1,90 @@
+#include "base/text.h"
+
+#include <errno.h>
+#include <locale.h>
+#include <strings.h>
+#include <wchar.h>
+
+#include "base/buf.h"
+
+const char *text_after(const char *text, const char *prefix) {
+    size_t len = strlen(prefix);
+    return strncmp(text, prefix, len) == 0 ? text + len : NULL;
+}
+
+bool text_ends_with(const char *text, const char *suffix) {
+    size_t len = strlen(text), suffix_len = strlen(suffix);
+    return len >= suffix_len && text_equal(text + len - suffix_len, suffix);
+}
+
+void text_replace(char **field, const char *text) {
+    char *copy = xstrdup(text);
+    free(*field);
+    *field = copy;
+}
+
+/* The length of the character that starts `text`; not positive if it is not UTF-8. */
+static int next_character(const char *text, unsigned long *character) {
+    static _Thread_local locale_t utf8;
+    *character = (unsigned char)*text;
+    if (*character < 0x80)
+        return 1;
+    if (!utf8)
+        utf8 = newlocale(LC_CTYPE_MASK, "C.UTF-8", NULL);
+    locale_t before = uselocale(utf8);
+    wchar_t wide = 0;
+    int len = (int)mbrtowc(&wide, text, strnlen(text, 4), &(mbstate_t){0});
+    uselocale(before);
+    *character = (unsigned long)wide;
+    return wide > 0x10ffff ? -1 : len;
+}
+
+void text_copy(char *to, size_t size, const char *text) {
+    size_t used = 0;
+    while (*text) {
+        unsigned long character;
+        int valid = next_character(text, &character);
+        size_t len = (size_t)MAX(valid, 1);
+        if (used + len >= size)
+            break;
+        memcpy(to + used, valid > 0 ? text : "?", len);
+        used += len;
+        text += len;
+    }
+    to[used] = 0;
+}
+
+char *text_printable(const char *text) {
+    AUTO_BUF struct buf out = {0};
+    while (*text) {
+        unsigned long character;
+        int len = next_character(text, &character);
+        if (len <= 0 || character < 0x20 || (character >= 0x7f && character < 0xa0)) {
+            buf_printf(&out, "\\x%02x", (unsigned char)*text++);
+        } else {
+            buf_append(&out, span_of(text, (size_t)len));
+            text += len;
+        }
+    }
+    return xstrdup(buf_text(&out));
+}
+
+bool text_to_int(const char *text, int64_t min, int64_t max, int64_t *out) {
+    char *end;
+    errno = 0;
+    long long value = strtoll(text, &end, 10);
+    if (errno || end == text || *end || value < min || value > max)
+        return false;
+    *out = value;
+    return true;
+}
+
+bool text_to_bool(const char *text, bool *out) {
+    static const char *const spellings[] = {"0", "1", "f", "t", "false", "true"};
+    for (size_t i = 0; i < ARRAY_SIZE(spellings); i++)
+        if (strcasecmp(text, spellings[i]) == 0) {
+            *out = i % 2;
+            return true;
+        }
+    return false;
+}

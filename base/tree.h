@@ -1,0 +1,34 @@
+/* An ordered map from strings to pointers. Starts zeroed; owns its keys, not its values. */
+#pragma once
+
+#include <bsd/sys/tree.h>
+
+#include "base/memory.h"
+
+struct tree_node {
+    RB_ENTRY(tree_node) link;
+    const char *key;
+    void *value;
+};
+
+struct tree {
+    RB_HEAD(tree_root, tree_node) root;
+    size_t count;
+};
+
+/* Walks the keys that start with `prefix`, in order. The body must not remove `node`. */
+#define TREE_EACH(node, tree, prefix)                                                              \
+    for (struct tree_node *node = tree_first((tree), (prefix), (prefix)); (node);                  \
+         (node) = tree_next((node), (prefix)))
+
+void *tree_get(const struct tree *tree, const char *key);
+/* Both return the value that was there, or NULL. */
+void *tree_put(struct tree *tree, const char *key, void *value);
+void *tree_remove(struct tree *tree, const char *key);
+/* The first node at or after `from`, and the one after `node`; NULL once past `prefix`. */
+struct tree_node *tree_first(const struct tree *tree, const char *prefix, const char *from);
+struct tree_node *tree_next(struct tree_node *node, const char *prefix);
+/* Any value, or NULL when empty: for `while ((item = tree_any(tree))) item_close(item)`. */
+void *tree_any(const struct tree *tree);
+/* `free_value` may be NULL. */
+void tree_clear(struct tree *tree, void (*free_value)(void *));

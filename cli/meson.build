@@ -1,0 +1,6 @@
+cli_sources = files(
+)
+cli_needs = [gateway, node]
+cli = declare_dependency(
+  link_with: static_library('cli', cli_sources, dependencies: cli_needs),
+  dependencies: cli_needs)

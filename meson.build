@@ -1,0 +1,43 @@
+project('orch', 'c',
+  version: '0.1.0',
+  meson_version: '>=1.0',
+  default_options: ['c_std=c17', 'warning_level=2', 'buildtype=release', 'b_pie=true'])
+
+cc = meson.get_compiler('c')
+add_project_arguments(
+  '-D_GNU_SOURCE',
+  '-DORCH_VERSION="@0@"'.format(meson.project_version()),
+  '-Wshadow', '-Wformat=2', '-Wstrict-prototypes', '-Wmissing-prototypes', '-Wvla',
+  '-Wno-unused-parameter', # callbacks have fixed signatures
+  '-fstack-protector-strong',
+  language: 'c')
+add_project_link_arguments('-Wl,-z,relro,-z,now', language: 'c')
+
+root = include_directories('.')
+uv = dependency('libuv')
+jansson = dependency('jansson')
+openssl = dependency('openssl', version: '>=3.0')
+msgpack = dependency('msgpack', 'msgpack-c')
+sqlite = dependency('sqlite3')
+http_parser = cc.find_library('http_parser', has_headers: 'http_parser.h')
+cc.has_header('utlist.h', required: true)
+cc.has_header('bsd/sys/tree.h', required: true)
+
+# Each folder is a library that may use only those before it.
+subdir('base')
+subdir('model')
+subdir('auth')
+subdir('mux')
+subdir('rpc')
+subdir('http')
+subdir('stream')
+subdir('store')
+subdir('gateway')
+subdir('node')
+subdir('cli')
+subdir('docs')
+
+cmocka = dependency('cmocka', required: get_option('tests'))
+if cmocka.found()
+  subdir('tests/unit')
+endif

@@ -1,0 +1,6 @@
+model_sources = files(
+)
+model_needs = [base]
+model = declare_dependency(
+  link_with: static_library('model', model_sources, dependencies: model_needs),
+  dependencies: model_needs)

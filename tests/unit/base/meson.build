@@ -1,0 +1,3 @@
+unit_tests += [
+  ['base/test_base', base],
+]

@@ -1,0 +1,11 @@
+# Each folder lists its tests as [name, library]; the source is <name>.c.
+unit_tests = []
+foreach folder : ['base', 'model', 'auth', 'mux', 'rpc', 'http', 'stream', 'store', 'gateway',
+                  'node', 'cli']
+  subdir(folder)
+endforeach
+
+foreach entry : unit_tests
+  name = entry[0].underscorify()
+  test(name, executable(name, entry[0] + '.c', dependencies: [entry[1], cmocka]), timeout: 120)
+endforeach
