@@ -1,4 +1,6 @@
 auth_sources = files(
+  'policy.c',
+  'token.c',
 )
 auth_needs = [model]
 auth = declare_dependency(

@@ -6,9 +6,9 @@
 
 #include "base/text.h"
 
-__attribute__((format(printf, 4, 0))) static int
-compose(struct error *err, enum error_code code, const char *cause, const char *format,
-        va_list args) {
+__attribute__((format(printf, 4, 0))) static int compose(struct error *err, enum error_code code,
+                                                         const char *cause, const char *format,
+                                                         va_list args) {
     AUTO_FREE char *head = xvasprintf(format, args);
     AUTO_FREE char *whole = xasprintf("%s%s%s", head, cause ? ": " : "", cause ? cause : "");
     err->code = code;

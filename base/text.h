@@ -22,3 +22,6 @@ char *text_printable(const char *text);
 MUST_USE bool text_to_int(const char *text, int64_t min, int64_t max, int64_t *out);
 /* Go's spellings: 1, t, true, 0, f, false. */
 MUST_USE bool text_to_bool(const char *text, bool *out);
+/* Whether `text` matches `pattern`, in which '*' is any run of characters and nothing else is
+ * special. */
+bool text_matches(const char *text, const char *pattern);

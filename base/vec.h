@@ -10,7 +10,7 @@ struct vec {
 
 /* VEC_EACH (struct task, task, &group->tasks), or VEC_EACH (char, text, &strings). */
 #define VEC_EACH(type, item, vec)                                                                  \
-    for (type *item, *const *item##_at = (void *)(vec)->items;                                     \
+    for (type * item, *const *item##_at = (void *)(vec)->items;                                    \
          item##_at && item##_at < (type *const *)(vec)->items + (vec)->count &&                    \
          ((item) = *item##_at, true);                                                              \
          item##_at++)

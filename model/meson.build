@@ -1,4 +1,10 @@
 model_sources = files(
+  'alloc.c',
+  'evaluation.c',
+  'exec.c',
+  'job.c',
+  'namespace.c',
+  'node.c',
 )
 model_needs = [base]
 model = declare_dependency(

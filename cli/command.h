@@ -1,0 +1,48 @@
+/* Commands and their flags are tables, from which parsing and help both come. */
+#pragma once
+
+#include "base/error.h"
+#include "base/vec.h"
+
+enum flag_kind {
+    FLAG_BOOL,   /* -x, -x=false */
+    FLAG_STRING, /* -x V, -x=V */
+    FLAG_LIST,   /* may be repeated */
+};
+
+/* Takes one dash or two. A table ends with a zeroed row. */
+struct flag {
+    const char *name;
+    enum flag_kind kind;
+    const char *value_name; /* for help: "FILE" */
+    const char *help;
+};
+
+/* A parsed command line. Flags end at the first argument that is none, or at "--". */
+struct invocation {
+    const struct command *command;
+    struct strings args;
+    struct vec flags;
+};
+
+struct command {
+    const char *name;      /* "alloc exec" */
+    const char *arguments; /* for help: "ALLOC [COMMAND...]" */
+    const char *summary;   /* one line */
+    const char *details;   /* paragraphs and examples; may be NULL */
+    const struct flag *flags;
+    bool calls_api;         /* adds -address, -token, -region, -namespace and the TLS flags */
+    int min_args, max_args; /* -1 for no most */
+    int failure_status;     /* of orch's own failures, bad usage included; 0 means 1 */
+    /* Returns the exit status, or -1 with an error that main prints. */
+    int (*run)(const struct invocation *invocation, struct error *err);
+};
+
+bool flag_given(const struct invocation *invocation, const char *name);
+bool flag_bool(const struct invocation *invocation, const char *name, bool otherwise);
+const char *flag_string(const struct invocation *invocation, const char *name,
+                        const char *otherwise);
+/* Never NULL. */
+const struct strings *flag_list(const struct invocation *invocation, const char *name);
+
+extern const struct command agent_command, alloc_exec_command;

@@ -1,0 +1,22 @@
+#pragma once
+
+#include "base/vec.h"
+#include "mux/address.h"
+#include "mux/tls.h"
+#include "store/view.h"
+
+/* Borrowed from the agent's settings, which outlive the server. No string is NULL. */
+struct server_config {
+    const char *name, *region, *datacenter;
+    struct store_config store;
+    struct address http, rpc;                     /* to listen on; port 0 picks a free one */
+    struct address http_advertise, rpc_advertise; /* port 0 for the one listened on */
+    const struct tls_files *tls;
+    bool tls_http, tls_rpc, verify_https_client;
+    bool acl_enabled;
+    const struct strings *allowed_origins; /* such as "https://ops.example.com" */
+    const struct strings *allowed_hosts;   /* further names for Host, when ACLs are off */
+    int64_t http_max_conns_per_client;     /* 0 for no limit */
+    int64_t heartbeat_grace_ns;            /* a node with no link for this long is down */
+    int64_t gc_threshold_ns;               /* finished work is forgotten after this long */
+};

@@ -1,0 +1,93 @@
+/* An endpoint is a row in a table. The dispatcher takes HTTP and RPC callers through the same
+ * steps: forward to another region, authenticate, find the object, authorise, run the handler. */
+#pragma once
+
+#include "auth/role.h"
+#include "gateway/acl_cache.h"
+#include "gateway/server.h"
+
+/* Who may call. */
+enum access {
+    ACCESS_NOBODY,     /* a row with no rule is denied */
+    ACCESS_ANYONE,     /* the token is not looked at */
+    ACCESS_ANY_CALLER, /* a valid token or none; the handler decides what they get */
+    ACCESS_CAPABILITY, /* `needs`, in the namespace of the object found or else of the request */
+    ACCESS_NODE_CERT,  /* over RPC, with this region's node or server certificate */
+    ACCESS_NODE,       /* the same, on a link on which a node has registered */
+    ACCESS_SERVER,     /* over RPC, with this region's server certificate */
+};
+
+/* What the dispatcher looks up first, and by which argument. A caller who may not see the object
+ * gets the same answer whether or not it exists. */
+enum target {
+    TARGET_NONE,
+    TARGET_JOB,        /* "JobID" in "Namespace" */
+    TARGET_ALLOC,      /* "AllocID" */
+    TARGET_EVALUATION, /* "EvalID" */
+    TARGET_NODE,       /* "NodeID" */
+};
+
+struct call {
+    struct server *server;
+    const struct endpoint *endpoint;
+    /* As RPC has them. From HTTP: the body, the route's {Parameters}, and the query under Nomad's
+     * RPC names. Strings are UTF-8 without NUL. */
+    json_t *args;
+    const char *namespace; /* of the request; may be "*" */
+    enum role role;        /* of the caller's link; ROLE_NONE over HTTP */
+    struct rpc_peer *peer; /* that link, or NULL */
+    const char *node_id;   /* with ACCESS_NODE */
+
+    /* Valid while a handler runs. */
+    struct identity who;
+    const struct job *job; /* also that of a found allocation */
+    const struct alloc *alloc;
+    const struct evaluation *evaluation;
+    const struct node *node;
+};
+
+/* A list that the dispatcher walks, filters by namespace and pages. */
+struct listing {
+    /* The keys to walk, to free; it includes the request's "Prefix" where that applies. */
+    char *(*prefix)(const struct call *call);
+    /* If set, only records of the request's namespace (or with "*", of any) in which the caller
+     * holds `needs` are listed. */
+    const char *(*namespace_of)(const void *record);
+    /* One entry, or NULL to leave the record out. */
+    json_t *(*render)(const struct call *call, const void *record);
+};
+
+struct endpoint {
+    const char *method; /* over RPC: "Job.GetJob" */
+    /* Over HTTP: "GET /v1/job/{JobID}". PUT also takes POST. */
+    const char *routes[2];
+    /* The HTTP body goes under this argument. With NULL, its members are the arguments. */
+    const char *body_key;
+    /* An RPC reply holds the result under this key; HTTP sends the result alone. With NULL, the
+     * result is the RPC reply. */
+    const char *reply_key;
+
+    enum access access;
+    enum capability needs;
+    enum target finds;
+    bool acls_only; /* answers "ACL support disabled" when they are off */
+
+    /* Exactly one handler. Each returns a new reference, or NULL with an error.
+     *
+     * A read or a list depends on the view alone, and runs again when a blocking query wakes. */
+    json_t *(*read)(struct call *call, struct error *err);
+    const struct listing *list;
+    /* Builds a write. The dispatcher commits it, runs the handler again after a conflict, and then
+     * sends the result; json_null() makes an empty HTTP reply. */
+    json_t *(*write)(struct call *call, struct txn *txn, struct error *err);
+    /* Optional with `write`: runs once the write is visible, and may complete the result. */
+    void (*written)(struct call *call, json_t *result, int64_t revision);
+};
+
+/* The tables, each ended by a zeroed row. */
+extern const struct endpoint acl_endpoints[], alloc_endpoints[], client_endpoints[],
+    evaluation_endpoints[], job_endpoints[], namespace_endpoints[], node_endpoints[],
+    status_endpoints[];
+
+/* "Permission denied", the exact text that Nomad's CLI looks for. Returns -1. */
+int error_denied(struct error *err);

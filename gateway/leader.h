@@ -1,0 +1,9 @@
+/* One server at a time, chosen by a leased lock, marks silent nodes down, places allocations and
+ * collects garbage. It also creates the default namespace. */
+#pragma once
+
+#include "gateway/server.h"
+
+/* Needs a loaded view. */
+struct leader *leader_start(struct server *server);
+void leader_stop(struct leader *leader);

@@ -1,0 +1,27 @@
+/* The server half of an agent. */
+#pragma once
+
+#include "gateway/config.h"
+
+struct server {
+    const struct server_config *config;
+    char *id;                                     /* new at each start */
+    struct address http, rpc;                     /* as listened on */
+    struct address http_advertise, rpc_advertise; /* as others reach them */
+    struct view *view;
+    struct leader *leader;
+    struct node_links *node_links;
+    struct acl_cache *acls;
+    struct http_front *http_front;
+    struct rpc_front *rpc_front;
+};
+
+/* Calls `ready` once: when it serves, or with the reason why it cannot. Stop it in either case. */
+struct server *server_start(const struct server_config *config,
+                            void (*ready)(void *ctx, const struct error *err), void *ctx);
+/* Frees the server, then calls `done`. */
+void server_stop(struct server *server, callback_fn *done, void *ctx);
+
+/* Makes a call from inside the agent, with a management token's rights, and logs a failure. Takes
+ * `args`. */
+void server_call(struct server *server, const char *method, json_t *args);

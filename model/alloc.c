@@ -1,0 +1,63 @@
+#include "model/alloc.h"
+
+#include "base/text.h"
+
+static const char *const desired_statuses[] = {"run", "stop", NULL};
+static const char *const client_statuses[] = {"pending", "running", "complete",
+                                              "failed",  "lost",    NULL};
+static const char *const task_phases[] = {"pending", "running", "dead", NULL};
+
+static const struct field task_event_fields[] = {
+    FIELD(task_event, type, "Type", FIELD_STRING),
+    FIELD(task_event, message, "DisplayMessage", FIELD_STRING),
+    FIELD(task_event, time_ns, "Time", FIELD_INT),
+    FIELD(task_event, exit_code, "ExitCode", FIELD_INT),
+    FIELD(task_event, signal, "Signal", FIELD_INT),
+};
+const struct record_type task_event_type = RECORD_TYPE(task_event, task_event_fields);
+
+static const struct field task_state_fields[] = {
+    FIELD(task_state, name, "Name", FIELD_STRING),
+    FIELD(task_state, phase, "State", FIELD_ENUM, .names = task_phases),
+    FIELD(task_state, failed, "Failed", FIELD_BOOL),
+    FIELD(task_state, restarts, "Restarts", FIELD_INT),
+    FIELD(task_state, started_at_ns, "StartedAt", FIELD_TIME),
+    FIELD(task_state, finished_at_ns, "FinishedAt", FIELD_TIME),
+    FIELD(task_state, last_restart_ns, "LastRestart", FIELD_TIME),
+    FIELD(task_state, events, "Events", FIELD_RECORDS, .type = &task_event_type),
+};
+const struct record_type task_state_type = RECORD_TYPE(task_state, task_state_fields);
+
+static const struct field alloc_fields[] = {
+    FIELD(alloc, id, "ID", FIELD_STRING),
+    FIELD(alloc, name, "Name", FIELD_STRING),
+    FIELD(alloc, namespace, "Namespace", FIELD_STRING),
+    FIELD(alloc, node_id, "NodeID", FIELD_STRING),
+    FIELD(alloc, node_name, "NodeName", FIELD_STRING),
+    FIELD(alloc, job_id, "JobID", FIELD_STRING),
+    FIELD(alloc, group, "TaskGroup", FIELD_STRING),
+    FIELD(alloc, eval_id, "EvalID", FIELD_STRING),
+    FIELD(alloc, previous_id, "PreviousAllocation", FIELD_STRING),
+    FIELD(alloc, job_version, "JobVersion", FIELD_INT),
+    FIELD(alloc, index, "AllocIndex", FIELD_INT),
+    FIELD(alloc, create_time_ns, "CreateTime", FIELD_INT),
+    FIELD(alloc, modify_time_ns, "ModifyTime", FIELD_INT),
+    FIELD(alloc, desired, "DesiredStatus", FIELD_ENUM, .names = desired_statuses),
+    FIELD(alloc, desired_description, "DesiredDescription", FIELD_STRING),
+    FIELD(alloc, status, "ClientStatus", FIELD_ENUM, .names = client_statuses),
+    FIELD(alloc, status_description, "ClientDescription", FIELD_STRING),
+    FIELD(alloc, task_states, "TaskStates", FIELD_RECORD_MAP, .type = &task_state_type),
+    STAMP_FIELDS(alloc),
+};
+const struct record_type alloc_type = RECORD_TYPE(alloc, alloc_fields);
+
+const char *client_status_name(enum client_status status) {
+    return client_statuses[status];
+}
+
+const struct task_state *alloc_task_state(const struct alloc *alloc, const char *task) {
+    VEC_EACH (const struct task_state, each, &alloc->task_states)
+        if (text_equal(each->name, task))
+            return each;
+    return NULL;
+}

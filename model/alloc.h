@@ -1,0 +1,63 @@
+/* An allocation: one instance of a job's group, placed on a node. */
+#pragma once
+
+#include "model/stamp.h"
+
+enum desired_status {
+    DESIRED_RUN,
+    DESIRED_STOP
+};
+enum client_status {
+    CLIENT_PENDING,
+    CLIENT_RUNNING,
+    CLIENT_COMPLETE,
+    CLIENT_FAILED,
+    CLIENT_LOST
+};
+enum task_phase {
+    TASK_PENDING,
+    TASK_RUNNING,
+    TASK_DEAD
+};
+
+#define MAX_TASK_EVENTS 10
+
+struct task_event {
+    char *type, *message; /* "Type", "DisplayMessage" */
+    int64_t time_ns, exit_code, signal;
+};
+
+struct task_state {
+    char *name;
+    enum task_phase phase; /* "State" */
+    bool failed;
+    int64_t restarts, started_at_ns, finished_at_ns, last_restart_ns;
+    struct vec events;
+};
+
+struct alloc {
+    struct stamp stamp;
+    char *id, *name, *namespace, *node_id, *node_name, *job_id, *group, *eval_id;
+    char *previous_id; /* "PreviousAllocation": the one that this replaces */
+    int64_t job_version, index, create_time_ns, modify_time_ns;
+    enum desired_status desired;
+    char *desired_description;
+
+    /* Reported by the node. */
+    enum client_status status;
+    char *status_description;
+    struct vec task_states;
+};
+
+DECLARE_RECORD(task_event)
+DECLARE_RECORD(task_state)
+DECLARE_RECORD(alloc)
+
+/* Whether nothing of it runs any more, or will. */
+static inline bool alloc_is_finished(const struct alloc *alloc) {
+    return alloc->status >= CLIENT_COMPLETE;
+}
+
+const char *client_status_name(enum client_status status);
+/* NULL if the node has not reported it. */
+const struct task_state *alloc_task_state(const struct alloc *alloc, const char *task);

@@ -1,0 +1,44 @@
+#include "model/exec.h"
+
+#include <signal.h>
+#include <strings.h>
+
+#include "base/text.h"
+
+static const struct field exec_spec_fields[] = {
+    FIELD(exec_spec, command, "Cmd", FIELD_STRINGS),
+    FIELD(exec_spec, tty, "Tty", FIELD_BOOL),
+    FIELD(exec_spec, rows, "Rows", FIELD_INT),
+    FIELD(exec_spec, columns, "Columns", FIELD_INT),
+    FIELD(exec_spec, term, "Term", FIELD_STRING),
+    FIELD(exec_spec, env, "Env", FIELD_STRING_MAP),
+    FIELD(exec_spec, workdir, "Workdir", FIELD_STRING),
+};
+const struct record_type exec_spec_type = RECORD_TYPE(exec_spec, exec_spec_fields);
+
+int exec_spec_validate(const struct exec_spec *spec, struct error *err) {
+    size_t size = strlen(spec->term) + strlen(spec->workdir);
+    VEC_EACH (char, argument, &spec->command)
+        size += strlen(argument) + 1;
+    for (size_t i = 0; i < spec->env.count; i++) {
+        const struct string_pair *variable = &spec->env.pairs[i];
+        if (!*variable->key || strchr(variable->key, '='))
+            return error_set(err, ERR_INVALID, "\"%s\" is not a variable name", variable->key);
+        size += strlen(variable->key) + strlen(variable->value) + 2;
+    }
+    if (size > MAX_COMMAND_BYTES)
+        return error_set(err, ERR_TOO_LARGE, "command and environment are over %zu bytes",
+                         MAX_COMMAND_BYTES);
+    if (MIN(spec->rows, spec->columns) < 0 || MAX(spec->rows, spec->columns) > UINT16_MAX)
+        return error_set(err, ERR_INVALID, "terminal size is out of range");
+    return 0;
+}
+
+int signal_from_name(const char *name) {
+    if (strncasecmp(name, "SIG", 3) == 0)
+        name += 3;
+    for (int number = 1; number < NSIG; number++)
+        if (sigabbrev_np(number) && strcasecmp(sigabbrev_np(number), name) == 0)
+            return number;
+    return 0;
+}

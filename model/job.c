@@ -1,0 +1,78 @@
+#include "model/job.h"
+
+#include "base/clock.h"
+#include "base/text.h"
+
+static const char *const job_kinds[] = {"service", "batch", "system", NULL};
+static const char *const restart_modes[] = {"fail", "delay", NULL};
+
+static const struct field restart_policy_fields[] = {
+    FIELD(restart_policy, attempts, "Attempts", FIELD_INT),
+    FIELD(restart_policy, interval_ns, "Interval", FIELD_DURATION),
+    FIELD(restart_policy, delay_ns, "Delay", FIELD_DURATION),
+    FIELD(restart_policy, mode, "Mode", FIELD_ENUM, .names = restart_modes),
+};
+static const struct record_type restart_policy_type =
+    RECORD_TYPE(restart_policy, restart_policy_fields);
+
+static const struct field resources_fields[] = {
+    FIELD(resources, cpu_mhz, "CPU", FIELD_INT),
+    FIELD(resources, memory_mb, "MemoryMB", FIELD_INT),
+    FIELD(resources, disk_mb, "DiskMB", FIELD_INT),
+};
+const struct record_type resources_type = RECORD_TYPE(resources, resources_fields);
+
+static const struct field task_fields[] = {
+    FIELD(task, name, "Name", FIELD_STRING),
+    FIELD(task, driver, "Driver", FIELD_STRING),
+    FIELD(task, user, "User", FIELD_STRING),
+    FIELD(task, config, "Config", FIELD_JSON),
+    FIELD(task, env, "Env", FIELD_STRING_MAP),
+    FIELD(task, meta, "Meta", FIELD_STRING_MAP),
+    FIELD(task, resources, "Resources", FIELD_RECORD, .type = &resources_type),
+    FIELD(task, restart, "RestartPolicy", FIELD_RECORD, .type = &restart_policy_type),
+    FIELD(task, kill_signal, "KillSignal", FIELD_STRING),
+    FIELD(task, kill_timeout_ns, "KillTimeout", FIELD_DURATION, .initial = 5 * SECOND_NS),
+};
+static const struct record_type task_type = RECORD_TYPE(task, task_fields);
+
+static const struct field group_fields[] = {
+    FIELD(group, name, "Name", FIELD_STRING),
+    FIELD(group, count, "Count", FIELD_INT, .initial = 1),
+    FIELD(group, tasks, "Tasks", FIELD_RECORDS, .type = &task_type),
+    FIELD(group, meta, "Meta", FIELD_STRING_MAP),
+    FIELD(group, restart, "RestartPolicy", FIELD_RECORD, .type = &restart_policy_type),
+};
+static const struct record_type group_type = RECORD_TYPE(group, group_fields);
+
+static const struct field job_fields[] = {
+    FIELD(job, id, "ID", FIELD_STRING),
+    FIELD(job, name, "Name", FIELD_STRING),
+    FIELD(job, namespace, "Namespace", FIELD_STRING),
+    FIELD(job, region, "Region", FIELD_STRING),
+    FIELD(job, node_pool, "NodePool", FIELD_STRING),
+    FIELD(job, kind, "Type", FIELD_ENUM, .names = job_kinds),
+    FIELD(job, priority, "Priority", FIELD_INT, .initial = 50),
+    FIELD(job, version, "Version", FIELD_INT),
+    FIELD(job, submit_time_ns, "SubmitTime", FIELD_INT),
+    FIELD(job, stop, "Stop", FIELD_BOOL),
+    FIELD(job, datacenters, "Datacenters", FIELD_STRINGS),
+    FIELD(job, meta, "Meta", FIELD_STRING_MAP),
+    FIELD(job, groups, "TaskGroups", FIELD_RECORDS, .type = &group_type),
+    STAMP_FIELDS(job),
+};
+const struct record_type job_type = RECORD_TYPE(job, job_fields);
+
+const struct group *job_group(const struct job *job, const char *name) {
+    VEC_EACH (const struct group, each, &job->groups)
+        if (text_equal(each->name, name))
+            return each;
+    return NULL;
+}
+
+const struct task *group_task(const struct group *group, const char *name) {
+    VEC_EACH (const struct task, each, &group->tasks)
+        if (text_equal(each->name, name))
+            return each;
+    return NULL;
+}

@@ -1,0 +1,67 @@
+/* A job as submitted, with Nomad's JSON field names. */
+#pragma once
+
+#include "model/stamp.h"
+
+enum job_kind {
+    JOB_SERVICE,
+    JOB_BATCH,
+    JOB_SYSTEM
+};
+enum restart_mode {
+    RESTART_FAIL,
+    RESTART_DELAY
+};
+
+struct restart_policy {
+    int64_t attempts, interval_ns, delay_ns;
+    enum restart_mode mode;
+};
+
+struct resources {
+    int64_t cpu_mhz, memory_mb, disk_mb;
+};
+
+struct task {
+    char *name, *driver, *user;
+    json_t *config; /* the driver's */
+    struct string_map env, meta;
+    struct resources *resources;
+    struct restart_policy *restart;
+    char *kill_signal; /* empty for the driver's default */
+    int64_t kill_timeout_ns;
+};
+
+struct group {
+    char *name;
+    int64_t count;
+    struct vec tasks;
+    struct string_map meta;
+    struct restart_policy *restart;
+};
+
+struct job {
+    struct stamp stamp;
+    char *id, *name, *namespace, *region, *node_pool;
+    enum job_kind kind; /* "Type" */
+    int64_t priority, version, submit_time_ns;
+    bool stop;
+    struct strings datacenters; /* patterns with '*' */
+    struct string_map meta;
+    struct vec groups;
+};
+
+DECLARE_RECORD(resources)
+DECLARE_RECORD(job)
+
+/* Reads a submitted job in Nomad's JSON, fills in every default (so no pointer but a task's
+ * `config` is NULL) and validates it. An empty namespace or region becomes the one given. What orch
+ * does not carry out is refused by name if ignoring it would change what runs, and is otherwise
+ * added to `warnings`. */
+MUST_USE struct job *job_admit(const json_t *json, const char *namespace, const char *region,
+                               struct strings *warnings, struct error *err);
+/* Whether the two differ in nothing but stamp, version, submit time and `stop`. */
+bool job_same_spec(const struct job *a, const struct job *b);
+/* NULL if there is none. */
+const struct group *job_group(const struct job *job, const char *name);
+const struct task *group_task(const struct group *group, const char *name);

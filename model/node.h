@@ -1,0 +1,41 @@
+/* A node, as it describes itself and as servers judge it. */
+#pragma once
+
+#include "model/job.h"
+
+enum node_status {
+    NODE_READY,
+    NODE_DOWN
+};
+
+struct driver_info {
+    char *name;
+    bool detected, healthy;
+    char *description; /* "HealthDescription" */
+};
+
+struct node {
+    struct stamp stamp;
+    char *id, *name, *datacenter, *pool, *class, *version;
+    int64_t protocol; /* NODE_PROTOCOL of its release */
+    struct string_map attributes, meta;
+    struct vec drivers;
+    struct resources *resources;
+
+    /* Set by servers. */
+    enum node_status status;
+    int64_t status_updated_at; /* Unix seconds */
+    char *secret_hash;         /* "SecretHash": never leaves the servers */
+};
+
+/* Raised whenever nodes learn a new call. */
+#define NODE_PROTOCOL 1
+
+DECLARE_RECORD(driver_info)
+DECLARE_RECORD(node)
+
+/* Checks what a node says of itself: its ID, the length and number of its names and attributes. */
+MUST_USE int node_validate(const struct node *node, struct error *err);
+bool node_has_driver(const struct node *node, const char *driver);
+/* The value of a reference such as "node.unique.name", "attr.kernel.name" or "meta.rack". */
+const char *node_lookup(const struct node *node, const char *reference);

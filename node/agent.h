@@ -1,0 +1,9 @@
+/* The node half of an agent: links to a server, runs its allocations and serves its calls. */
+#pragma once
+
+#include "base/loop.h"
+#include "node/config.h"
+
+MUST_USE struct node_agent *node_agent_start(const struct node_config *config, struct error *err);
+/* Ends its sessions and frees it, then calls `done`. Tasks go on running unless `stop_tasks`. */
+void node_agent_stop(struct node_agent *agent, bool stop_tasks, callback_fn *done, void *ctx);

@@ -1,0 +1,40 @@
+/* Runs a node's allocations and keeps their state on disk. Knows nothing of servers. */
+#pragma once
+
+#include "base/loop.h"
+#include "model/alloc.h"
+#include "model/node.h"
+#include "node/config.h"
+#include "stream/source.h"
+
+/* An allocation's status or task states changed. The record is valid during the call. */
+typedef void runner_change_fn(void *ctx, const struct alloc *alloc);
+
+/* Locks the data directory, loads or makes the node's identity, and takes up the allocations and
+ * tasks that an earlier agent left. */
+MUST_USE struct runner *runner_open(const struct node_config *config, runner_change_fn *on_change,
+                                    void *ctx, struct error *err);
+/* Frees the runner, then calls `done`. Close every exec's source first. */
+void runner_close(struct runner *runner, bool stop_tasks, callback_fn *done, void *ctx);
+
+/* The node's description and the secret that proves its ID. Both live as long as the runner. */
+const struct node *runner_node(const struct runner *runner);
+const char *runner_node_secret(const struct runner *runner);
+
+/* The records stay valid until the caller returns to the loop. */
+const struct alloc *runner_alloc(const struct runner *runner, const char *id);
+void runner_list_allocs(const struct runner *runner, struct vec *allocs);
+
+/* These three are idempotent. Starting copies its arguments, and waits for the allocation that
+ * this one replaces to finish if that is on this node. */
+void runner_start_alloc(struct runner *runner, const struct alloc *alloc, const struct job *job);
+void runner_stop_alloc(struct runner *runner, const char *id);
+/* Stops it, then removes its files and forgets it. */
+void runner_destroy_alloc(struct runner *runner, const char *id);
+
+/* Starts a command in a running task. Without `may_reach_host`, a driver that does not isolate
+ * files gives ERR_DENIED. A command that cannot be found or run is no error: it writes the reason
+ * to its stderr and exits with 127 or 126. */
+MUST_USE struct source *runner_exec(struct runner *runner, const char *alloc_id, const char *task,
+                                    const struct exec_spec *spec, bool may_reach_host,
+                                    struct error *err);

@@ -1,0 +1,63 @@
+/* What a server stores, and under which keys. A job ID may hold any character but a control
+ * character, so in the middle of a key it is followed by JOB_ID_END. */
+#pragma once
+
+#include "auth/policy.h"
+#include "auth/token.h"
+#include "model/alloc.h"
+#include "model/evaluation.h"
+#include "model/namespace.h"
+#include "model/node.h"
+#include "store/view.h"
+
+#define JOB_ID_END "\t"
+
+/* A named value that is no record of its own, such as "acl-bootstrap" or "leader". */
+struct marker {
+    struct stamp stamp;
+    char *name, *value;
+};
+
+/* Which server holds a node's link. */
+struct node_link {
+    struct stamp stamp;
+    char *node_id, *server_id;
+};
+
+DECLARE_RECORD(marker)
+DECLARE_RECORD(node_link)
+
+extern const struct table namespace_table; /* namespace/<name> */
+extern const struct table job_table;       /* job/<namespace>/<id>: the latest version */
+/* job-version/<namespace>/<id>END<version>: written with the job, kept while allocations use it */
+extern const struct table job_version_table;
+/* alloc/<id>, alloc-by-job/<namespace>/<job>END<id>, alloc-by-node/<node>/<id> */
+extern const struct table alloc_table;
+/* evaluation/<id>, evaluation-by-job/<namespace>/<job>END<id> */
+extern const struct table evaluation_table;
+extern const struct table node_table;      /* node/<id> */
+extern const struct table node_link_table; /* node-link/<node>; leased */
+extern const struct table policy_table;    /* policy/<name> */
+extern const struct table token_table;     /* token/<accessor>, token-by-secret/<hash> */
+extern const struct table marker_table;    /* marker/<name> */
+extern const struct table lock_table;      /* lock/<name>: markers, leased */
+
+/* Ends with NULL. */
+extern const struct table *const all_tables[];
+
+/* NULL if there is none. */
+const struct namespace *view_namespace(struct view *view, const char *name);
+const struct job *view_job(struct view *view, const char *namespace, const char *id);
+/* The version of its job that an allocation runs. */
+const struct job *view_job_of(struct view *view, const struct alloc *alloc);
+const struct alloc *view_alloc(struct view *view, const char *id);
+const struct evaluation *view_evaluation(struct view *view, const char *id);
+const struct node *view_node(struct view *view, const char *id);
+const struct policy *view_policy(struct view *view, const char *name);
+const struct token *view_token(struct view *view, const char *accessor_id);
+const struct token *view_token_by_secret(struct view *view, const char *secret);
+
+/* Prefixes for VIEW_EACH, to free. */
+char *allocs_of_job(const char *namespace, const char *job_id);
+char *allocs_of_node(const char *node_id);
+char *evaluations_of_job(const char *namespace, const char *job_id);

@@ -1,0 +1,96 @@
+/* A server's indexed copy of the store, in memory, and the way to write to it.
+ *
+ * Records are typed, start with a `struct stamp`, and stay valid until the caller returns to the
+ * loop. A key is "<table>/<parts>"; a table's indexes add further keys for the same record.
+ */
+#pragma once
+
+#include "base/loop.h"
+#include "base/tree.h"
+#include "model/stamp.h"
+
+struct table {
+    const char *name;
+    const struct record_type *type;
+    /* The record's key without "<name>/", to free. */
+    char *(*key)(const void *record);
+    /* Adds the record's other keys, whole: "<name>-by-<what>/<parts>". May be NULL. */
+    void (*index)(const void *record, struct strings *keys);
+    /* Its records vanish with the server that wrote them. */
+    bool leased;
+};
+
+struct store_config {
+    const char *data_dir; /* SQLite lives in its folder "server" */
+};
+
+/* Calls `ready` once: when everything is loaded, or with the reason why it cannot be. */
+struct view *view_open(const struct store_config *config,
+                       void (*ready)(void *ctx, const struct error *err), void *ctx);
+/* Cancel all commits and watches first. Frees the view, then calls `done`. */
+void view_close(struct view *view, callback_fn *done, void *ctx);
+int64_t view_revision(const struct view *view);
+
+/* The record under a whole key, or NULL. store/tables.h has typed forms. */
+PRINTF(2) const void *view_get(struct view *view, const char *key_format, ...);
+
+/* Walks the records whose keys start with a prefix, in key order. */
+struct view_cursor {
+    const char *prefix;
+    struct tree_node *node; /* node->key is the current key */
+    struct view *view;
+    bool done; /* for VIEW_EACH */
+};
+/* Starts at the key `from`, or "" for the first. `prefix` must outlive the cursor. */
+const void *view_first(struct view *view, struct view_cursor *cursor, const char *prefix,
+                       const char *from);
+const void *view_next(struct view_cursor *cursor);
+
+/* VIEW_EACH (struct alloc, alloc, view, "alloc/") */
+#define VIEW_EACH(type, record, view, prefix)                                                      \
+    for (struct view_cursor record##_cursor = {0}; !record##_cursor.done;                          \
+         record##_cursor.done = true)                                                              \
+        for (const type *record = view_first((view), &record##_cursor, (prefix), ""); (record);    \
+             (record) = view_next(&record##_cursor))
+
+/* Notes what is read between view_track and view_untrack, to wait for a change to just that.
+ * Starts zeroed; view_query_clear releases it and cancels the wait. */
+struct view_query {
+    /* The newest revision among what was read, deletions from those tables included. Never 0. */
+    int64_t index;
+    struct view_interests *interests;
+};
+
+void view_track(struct view *view, struct view_query *query);
+void view_untrack(struct view *view);
+/* Calls `changed` once, from the loop, after a write to a key or prefix that was read. */
+void view_query_wait(struct view_query *query, callback_fn *changed, void *ctx);
+void view_query_clear(struct view_query *query);
+
+/* Told of every change to a table, while it is applied: `before` or `after` is NULL for a creation
+ * or a deletion. It must only take notes and defer its work. */
+typedef void view_change_fn(void *ctx, const void *before, const void *after);
+struct view_watch *view_watch(struct view *view, const struct table *table, view_change_fn *changed,
+                              void *ctx);
+void view_watch_cancel(struct view_watch *watch);
+
+/* Writes that happen together or not at all. Each put and delete holds only if its key is still as
+ * this view had it when the call was made. Records are encoded at once. */
+struct txn *txn_new(struct view *view);
+void txn_free(struct txn *txn);
+void txn_freep(struct txn **txn);
+void txn_put(struct txn *txn, const struct table *table, const void *record);
+void txn_delete(struct txn *txn, const struct table *table, const void *record);
+/* Also requires that a record which was only read has not changed. */
+void txn_depend(struct txn *txn, const struct table *table, const void *record);
+/* How many more of those three calls fit. */
+size_t txn_room(const struct txn *txn);
+bool txn_is_empty(const struct txn *txn);
+
+/* Called once the write is durable and visible in this view, or has failed. After ERR_CONFLICT the
+ * view already shows what got in the way, so the caller can build the write anew. */
+typedef void txn_done_fn(void *ctx, int64_t revision, const struct error *err);
+/* Takes the transaction. The result is only for txn_abandon. */
+struct txn *txn_commit(struct txn *txn, txn_done_fn *done, void *ctx);
+/* `done` will not be called; the write may still happen. */
+void txn_abandon(struct txn *txn);
