@@ -1,6 +1,8 @@
 /* Network addresses as users write them: "host", "host:port", "[v6]:port". */
 #pragma once
 
+#include <netdb.h>
+
 #include "base/error.h"
 
 struct address {
@@ -15,3 +17,7 @@ char *address_format(const struct address *address);
 /* By its spelling alone: "localhost" or a loopback IP address. */
 bool address_is_loopback(const struct address *address);
 bool address_is_wildcard(const struct address *address);
+
+void address_from_socket(const struct sockaddr_storage *socket, struct address *out);
+/* getaddrinfo for TCP, and its result. It blocks, unless `flags` has AI_NUMERICHOST. */
+MUST_USE int address_resolve(const struct address *address, int flags, struct addrinfo **out);

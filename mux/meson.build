@@ -1,4 +1,12 @@
 mux_sources = files(
+  'address.c',
+  'channel.c',
+  'cipher.c',
+  'dial.c',
+  'link.c',
+  'listener.c',
+  'tls.c',
+  'yamux.c',
 )
 mux_needs = [auth]
 mux = declare_dependency(

@@ -4,6 +4,7 @@
 #include <openssl/types.h>
 
 #include "base/error.h"
+#include "base/vec.h"
 
 /* Each is a path, or empty. */
 struct tls_files {
@@ -20,3 +21,8 @@ enum tls_use {
 /* Free it with SSL_CTX_free. */
 MUST_USE SSL_CTX *tls_context_new(const struct tls_files *files, enum tls_use use,
                                   struct error *err);
+
+/* Sets `err` to why OpenSSL last failed; `ssl` may be NULL. Returns -1. */
+int tls_error(const SSL *ssl, struct error *err);
+/* Adds the DNS names and the common name of the peer's verified certificate. */
+void tls_peer_names(const SSL *ssl, struct strings *names);

@@ -1,0 +1,97 @@
+#include "mux/dial.h"
+
+#include <errno.h>
+
+#include "base/file.h"
+#include "base/loop.h"
+
+struct dial {
+    struct address address;
+    dial_fn *done; /* NULL once cancelled */
+    void *ctx;
+    bool resolving;
+    int resolve_error;
+    struct addrinfo *all, *next;
+    int fd, last_errno;
+    struct watch watch;
+    struct deferred start;
+};
+
+void dial_cancel(struct dial *dial) {
+    dial->done = NULL;
+    if (dial->resolving)
+        return;
+    defer_cancel(&dial->start);
+    watch_stop(&dial->watch);
+    fd_close(&dial->fd);
+    if (dial->all)
+        freeaddrinfo(dial->all);
+    free_later(dial);
+}
+
+static void finish(struct dial *dial, const struct error *err) {
+    dial_fn *done = dial->done;
+    int fd = dial->fd;
+    dial->fd = -1;
+    dial_cancel(dial);
+    done(dial->ctx, fd, err);
+}
+
+static void try_next(void *ctx);
+
+static void on_connected(void *ctx, int events) {
+    struct dial *dial = ctx;
+    getsockopt(dial->fd, SOL_SOCKET, SO_ERROR, &dial->last_errno, &(socklen_t){sizeof(int)});
+    watch_stop(&dial->watch);
+    if (dial->last_errno)
+        try_next(dial);
+    else
+        finish(dial, NULL);
+}
+
+static void try_next(void *ctx) {
+    struct dial *dial = ctx;
+    for (fd_close(&dial->fd); dial->next; fd_close(&dial->fd)) {
+        const struct addrinfo *to = dial->next;
+        dial->next = to->ai_next;
+        dial->fd = socket(to->ai_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+        if (dial->fd >= 0 &&
+            (connect(dial->fd, to->ai_addr, to->ai_addrlen) == 0 || errno == EINPROGRESS) &&
+            watch_start(&dial->watch, dial->fd, on_connected, dial)) {
+            watch_set(&dial->watch, WATCH_WRITE);
+            return;
+        }
+        dial->last_errno = errno;
+    }
+    struct error err;
+    AUTO_FREE char *name = address_format(&dial->address);
+    error_set(&err, ERR_UNAVAILABLE, "connect to %s: %s", name,
+              dial->resolve_error ? gai_strerror(dial->resolve_error) : strerror(dial->last_errno));
+    finish(dial, &err);
+}
+
+static void resolve(void *ctx) {
+    struct dial *dial = ctx;
+    dial->resolve_error = address_resolve(&dial->address, 0, &dial->all);
+}
+
+static void on_resolved(void *ctx) {
+    struct dial *dial = ctx;
+    dial->resolving = false;
+    dial->next = dial->all;
+    if (dial->done)
+        try_next(dial);
+    else
+        dial_cancel(dial);
+}
+
+struct dial *dial_start(const struct address *address, dial_fn *done, void *ctx) {
+    struct dial *dial = NEW(struct dial);
+    *dial = (struct dial){.address = *address, .done = done, .ctx = ctx, .fd = -1};
+    dial->resolving = address_resolve(address, AI_NUMERICHOST, &dial->all) != 0;
+    if (dial->resolving)
+        loop_work(resolve, on_resolved, dial);
+    else
+        defer(&dial->start, on_resolved, dial);
+    return dial;
+}

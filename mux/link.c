@@ -1,0 +1,284 @@
+#include "mux/link.h"
+
+#include <errno.h>
+#include <netinet/tcp.h>
+
+#include "base/file.h"
+#include "mux/cipher.h"
+#include "mux/dial.h"
+
+#define READ_BYTES (256 * KIB)
+#define LINGER_MS 30000
+/* What waits in the kernel cannot be overtaken by a keystroke. */
+#define KERNEL_UNSENT_BYTES (128 * 1024)
+#define DEAD_AFTER_MS 9000
+#define DEAD_AFTER_PROBES 3
+
+struct link {
+    struct channel channel;
+    char *remote_host;
+    struct dial *dial;
+    int fd;
+    struct watch watch;
+    struct cipher cipher; /* unused on a plain link */
+    struct buf wire;
+    struct deferred flush;
+    struct timer linger;
+    uint8_t awaited_marker;
+    bool broken, peer_finished, finished;
+};
+
+static struct link *link_of(const struct channel *channel) {
+    return CONTAINER_OF(channel, struct link, channel);
+}
+
+static void disconnect(struct link *link) {
+    link->broken = true;
+    if (link->dial)
+        dial_cancel(TAKE(link->dial));
+    defer_cancel(&link->flush);
+    watch_stop(&link->watch);
+    fd_close(&link->fd);
+    buf_clear(&link->wire);
+}
+
+static void destroy(void *ctx) {
+    struct link *link = ctx;
+    disconnect(link);
+    timer_stop(&link->linger);
+    cipher_deinit(&link->cipher);
+    free_later(link->remote_host);
+    free_later(link);
+}
+
+static void fail(struct link *link, const struct error *err) {
+    if (link->broken)
+        return;
+    if (link->channel.closed) {
+        destroy(link);
+        return;
+    }
+    disconnect(link);
+    channel_fail(&link->channel, err);
+}
+
+static void fail_with_errno(struct link *link, int number) {
+    struct error err;
+    error_set(&err, ERR_UNAVAILABLE, "%s", strerror(number));
+    fail(link, &err);
+}
+
+/* Follows every change of state. */
+static void settle(struct link *link) {
+    if (link->broken || link->fd < 0)
+        return;
+    if (link->channel.closed && !link->wire.len) {
+        /* Closing with input unread would reset the connection and lose the end of our output. */
+        if (link->peer_finished) {
+            destroy(link);
+            return;
+        }
+        if (!link->finished)
+            shutdown(link->fd, SHUT_WR);
+        link->finished = true;
+    }
+    bool reads = !link->channel.paused && !link->peer_finished;
+    watch_set(&link->watch, (reads ? WATCH_READ : 0) | (link->wire.len ? WATCH_WRITE : 0));
+}
+
+/* Returns 0 or an errno. */
+static int send_some(struct link *link) {
+    struct span data = buf_span(&link->wire);
+    ssize_t sent = data.len ? send(link->fd, data.data, data.len, MSG_NOSIGNAL) : 0;
+    if (sent < 0)
+        return errno == EAGAIN || errno == EINTR ? 0 : errno;
+    buf_consume(&link->wire, (size_t)sent);
+    return 0;
+}
+
+static void announce_open(struct link *link) {
+    const struct channel *channel = &link->channel;
+    if (channel->events && channel->events->on_open && !channel->closed)
+        channel->events->on_open(channel->ctx);
+}
+
+static void on_flush(void *ctx);
+
+static void receive_records(struct link *link, struct span records) {
+    static uint8_t plain[READ_BYTES + TLS_RECORD_BYTES];
+    struct error err;
+    uint8_t marker = link->awaited_marker;
+    link->awaited_marker = 0;
+    if (marker && *span_take(&records, 1).data != marker) {
+        error_set(&err, ERR_PROTOCOL, "the peer does not use TLS");
+        fail(link, &err);
+        return;
+    }
+    bool was_established = link->cipher.established;
+    size_t len;
+    int result = cipher_decrypt(&link->cipher, records, plain, &len, &err);
+    link->peer_finished |= link->cipher.peer_finished;
+    if (link->cipher.established && !was_established)
+        announce_open(link);
+    channel_deliver(&link->channel, span_of(plain, len));
+    if (link->broken)
+        return;
+    if (result < 0) {
+        send_some(link); /* the alert tells the peer why */
+        fail(link, &err);
+    } else if (link->wire.len) {
+        defer(&link->flush, on_flush, link);
+    }
+}
+
+static void receive(struct link *link) {
+    static uint8_t bytes[READ_BYTES];
+    ssize_t len = recv(link->fd, bytes, sizeof(bytes), 0);
+    if (len < 0 && errno != EAGAIN && errno != EINTR)
+        fail_with_errno(link, errno);
+    else if (len == 0)
+        link->peer_finished = true;
+    else if (len > 0 && link->cipher.ssl && !link->channel.closed)
+        receive_records(link, span_of(bytes, (size_t)len));
+    else if (len > 0)
+        channel_deliver(&link->channel, span_of(bytes, (size_t)len));
+    if (link->peer_finished)
+        channel_end(&link->channel);
+}
+
+static void on_flush(void *ctx) {
+    struct link *link = ctx;
+    if (link->fd < 0)
+        return;
+    cipher_flush(&link->cipher);
+    int number = send_some(link);
+    if (number) {
+        /* The peer's last words, such as a TLS alert, say more than the errno. */
+        receive(link);
+        fail_with_errno(link, number);
+    } else if (!link->wire.len && !link->cipher.plain.len) {
+        channel_drained(&link->channel);
+    }
+    settle(link);
+}
+
+static void on_ready(void *ctx, int events) {
+    struct link *link = ctx;
+    if (events & WATCH_READ)
+        receive(link);
+    if (events & WATCH_WRITE)
+        on_flush(link);
+    settle(link);
+}
+
+static void link_write(struct channel *channel, const struct span *parts, size_t count) {
+    struct link *link = link_of(channel);
+    for (size_t i = 0; i < count; i++) {
+        if (link->cipher.ssl)
+            cipher_encrypt(&link->cipher, parts[i]);
+        else
+            buf_append(&link->wire, parts[i]);
+    }
+    if (!(link->watch.events & WATCH_WRITE))
+        defer(&link->flush, on_flush, link);
+}
+
+static size_t link_queued(const struct channel *channel) {
+    return link_of(channel)->wire.len + link_of(channel)->cipher.plain.len;
+}
+
+static void link_pause_changed(struct channel *channel) {
+    settle(link_of(channel));
+}
+
+static void link_close(struct channel *channel) {
+    struct link *link = link_of(channel);
+    if (link->fd < 0 || (link->cipher.ssl && !link->cipher.established)) {
+        destroy(link);
+        return;
+    }
+    cipher_finish(&link->cipher);
+    timer_start(&link->linger, LINGER_MS, destroy, link);
+    /* At once, since the process may be about to exit. */
+    if (send_some(link))
+        destroy(link);
+    settle(link);
+}
+
+static const struct channel_ops link_ops = {link_write, link_queued, link_pause_changed,
+                                            link_close};
+
+static void attach(struct link *link, int fd) {
+    link->fd = fd;
+    setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
+    setsockopt(fd, IPPROTO_TCP, TCP_NOTSENT_LOWAT, &(int){KERNEL_UNSENT_BYTES}, sizeof(int));
+    if (!watch_start(&link->watch, fd, on_ready, link))
+        fail_with_errno(link, errno);
+    else
+        defer(&link->flush, on_flush, link);
+}
+
+static void on_dialled(void *ctx, int fd, const struct error *err) {
+    struct link *link = ctx;
+    link->dial = NULL;
+    if (err) {
+        fail(link, err);
+        return;
+    }
+    attach(link, fd);
+    if (!link->cipher.ssl && !link->broken)
+        announce_open(link);
+}
+
+static struct link *link_new(const char *remote_host) {
+    struct link *link = NEW(struct link);
+    link->channel.ops = &link_ops;
+    link->remote_host = xstrdup(remote_host);
+    link->fd = -1;
+    return link;
+}
+
+struct channel *link_dial(const struct address *address, const struct link_options *options) {
+    struct link *link = link_new(address->host);
+    if (options->tls) {
+        buf_append(&link->wire, span_of(&options->tls_marker, options->tls_marker ? 1 : 0));
+        cipher_init(&link->cipher, options->tls,
+                    options->server_name ? options->server_name : address->host, options->alpn,
+                    &link->wire);
+    }
+    link->dial = dial_start(address, on_dialled, link);
+    return &link->channel;
+}
+
+struct channel *link_accept(int fd, const struct link_options *options) {
+    struct sockaddr_storage socket = {.ss_family = AF_INET};
+    struct address remote;
+    getpeername(fd, (struct sockaddr *)&socket, &(socklen_t){sizeof(socket)});
+    address_from_socket(&socket, &remote);
+    struct link *link = link_new(remote.host);
+    if (options->tls) {
+        link->awaited_marker = options->tls_marker;
+        cipher_init(&link->cipher, options->tls, NULL, NULL, &link->wire);
+    }
+    attach(link, fd);
+    return &link->channel;
+}
+
+const char *link_remote_host(const struct channel *link) {
+    return link_of(link)->remote_host;
+}
+
+bool link_peer_names(const struct channel *link, struct strings *names) {
+    const SSL *ssl = link_of(link)->cipher.ssl;
+    if (ssl)
+        tls_peer_names(ssl, names);
+    return ssl;
+}
+
+/* TCP_USER_TIMEOUT would be simpler, but it also drops a peer whose window is merely full. */
+bool link_is_dead(const struct channel *link) {
+    struct tcp_info info = {0};
+    getsockopt(link_of(link)->fd, IPPROTO_TCP, TCP_INFO, &info, &(socklen_t){sizeof(info)});
+    return info.tcpi_last_ack_recv >= DEAD_AFTER_MS &&
+           MAX(info.tcpi_retransmits, info.tcpi_probes) >= DEAD_AFTER_PROBES;
+}

@@ -1,0 +1,13 @@
+/* A listening TCP socket. */
+#pragma once
+
+#include "mux/address.h"
+
+/* Gets each new connection's socket. */
+typedef void listener_fn(void *ctx, int fd);
+
+/* Fills in `address->port` if it is 0. Connections wait until listener_accept. */
+MUST_USE struct listener *listener_open(struct address *address, struct error *err);
+void listener_accept(struct listener *listener, listener_fn *accepted, void *ctx);
+/* Takes NULL. */
+void listener_close(struct listener *listener);

@@ -1,0 +1,35 @@
+/* yamux: many streams, each a channel, over one channel. It does no I/O of its own.
+ *
+ * Streams take turns and little is handed to the transport at a time, so a short write never
+ * waits behind another stream's backlog. The transport is always read: a paused stream only stops
+ * getting credit.
+ */
+#pragma once
+
+#include "mux/channel.h"
+
+#define YAMUX_MAX_STREAMS 32768
+
+struct yamux_events {
+    /* The peer opened a stream, which the callback now owns. */
+    void (*on_stream)(void *ctx, struct channel *stream);
+    /* The session is over and its streams are failing. The owner closes it. */
+    void (*on_failure)(void *ctx, const struct error *err);
+};
+
+/* Takes the transport. */
+struct yamux *yamux_new(struct channel *transport, bool dialled, const struct yamux_events *events,
+                        void *ctx);
+/* Streams that are still open fail; their owners close them. */
+void yamux_close(struct yamux *session);
+/* Call at a steady interval: it pings a silent peer. Returns for how many calls in a row the peer
+ * has been silent. */
+unsigned yamux_tick(struct yamux *session);
+
+/* The peer learns of a stream with its first byte. If none can be opened, the one returned fails.
+ */
+struct channel *yamux_open(struct yamux *session);
+/* Lets the peer have this many bytes in flight on the stream, instead of 256 KiB. */
+void yamux_widen(struct channel *stream, uint32_t window);
+/* Closes the stream and tells the peer to drop it. Go's yamux cannot take this on a new stream. */
+void yamux_reset(struct channel *stream);
