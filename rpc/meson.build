@@ -1,4 +1,9 @@
 rpc_sources = files(
+  'call.c',
+  'pack.c',
+  'peer.c',
+  'serve.c',
+  'wire.c',
 )
 rpc_needs = [mux, msgpack]
 rpc = declare_dependency(

@@ -1,0 +1,126 @@
+#include "rpc/peer.h"
+
+#include "rpc/wire.h"
+
+#define OPEN_TIMEOUT_MS 5000
+#define DEFAULT_SILENCE_MS 10000
+/* Silence is counted in ticks, so that a stall of this process does not count against the peer. */
+#define SILENT_TICKS 4
+
+void rpc_peer_close(struct rpc_peer *peer) {
+    if (peer->closed)
+        return;
+    peer->closed = true;
+    timer_stop(&peer->timer);
+    rpc_serve_stop(peer);
+    if (peer->session)
+        yamux_close(peer->session);
+    else
+        channel_close(peer->link);
+    free_later(peer->remote_host);
+    free_later(peer);
+}
+
+static void on_failure(void *ctx, const struct error *err) {
+    struct rpc_peer *peer = ctx;
+    rpc_peer_close(peer);
+    peer->options.events->on_closed(peer->options.ctx, peer, err);
+}
+
+static void fail(struct rpc_peer *peer, enum error_code code, const char *why) {
+    struct error err;
+    error_set(&err, code, "%s", why);
+    on_failure(peer, &err);
+}
+
+static void on_tick(void *ctx);
+
+static void await_tick(struct rpc_peer *peer) {
+    uint64_t silence_ms = peer->options.silence_ms ? peer->options.silence_ms : DEFAULT_SILENCE_MS;
+    timer_start(&peer->timer, silence_ms / (SILENT_TICKS + 1), on_tick, peer);
+}
+
+static void on_tick(void *ctx) {
+    struct rpc_peer *peer = ctx;
+    if (yamux_tick(peer->session) >= SILENT_TICKS)
+        fail(peer, ERR_UNAVAILABLE, "the peer stopped answering");
+    else
+        await_tick(peer);
+}
+
+static void on_stream(void *ctx, struct channel *stream) {
+    rpc_serve(ctx, stream);
+}
+
+static void open_session(struct rpc_peer *peer, bool dialled) {
+    static const struct yamux_events events = {on_stream, on_failure};
+    CLEANUP(strings_clear) struct strings names = {0};
+    peer->role = link_peer_names(peer->link, &names) ? role_from_names(&names, peer->options.region)
+                                                     : ROLE_SERVER;
+    if (peer->role == ROLE_NONE || (dialled && peer->role != ROLE_SERVER)) {
+        struct error err;
+        AUTO_FREE char *list = strings_join(&names, ", ");
+        error_set(&err, ERR_DENIED, "the peer's certificate (%s) is not that of a %s of region %s",
+                  list, dialled ? "server" : "server or node", peer->options.region);
+        on_failure(peer, &err);
+        return;
+    }
+    peer->session = yamux_new(peer->link, dialled, &events, peer);
+    await_tick(peer);
+    if (peer->options.events->on_open)
+        peer->options.events->on_open(peer->options.ctx, peer);
+}
+
+static void on_dialled(void *ctx) {
+    open_session(ctx, true);
+}
+
+static size_t on_first_byte(void *ctx, struct span data) {
+    if (data.data[0] == RPC_MULTIPLEX)
+        open_session(ctx, false);
+    else
+        fail(ctx, ERR_PROTOCOL,
+             data.data[0] == RPC_TLS ? "the peer uses TLS, but this agent has tls.rpc off"
+                                     : "the peer does not speak multiplexed RPC");
+    return 1;
+}
+
+static void on_early_end(void *ctx, const struct error *err) {
+    if (err)
+        on_failure(ctx, err);
+    else
+        fail(ctx, ERR_UNAVAILABLE, "the peer closed the connection before the link was up");
+}
+
+static void on_open_timeout(void *ctx) {
+    fail(ctx, ERR_UNAVAILABLE, "no answer in time");
+}
+
+static struct rpc_peer *peer_new(struct channel *link, const struct channel_events *events,
+                                 const struct rpc_peer_options *options) {
+    struct rpc_peer *peer = NEW(struct rpc_peer);
+    peer->options = *options;
+    peer->link = link;
+    peer->remote_host = xstrdup(link_remote_host(link));
+    channel_listen(link, events, peer);
+    timer_start(&peer->timer, OPEN_TIMEOUT_MS, on_open_timeout, peer);
+    return peer;
+}
+
+struct rpc_peer *rpc_peer_dial(const struct address *address,
+                               const struct rpc_peer_options *options) {
+    /* Nothing is read before on_open. */
+    static const struct channel_events events = {.on_end = on_early_end, .on_open = on_dialled};
+    AUTO_FREE char *name = xasprintf("server.%s.nomad", options->region);
+    struct link_options link_options = {
+        .tls = options->tls, .server_name = name, .tls_marker = RPC_TLS};
+    struct channel *link = link_dial(address, &link_options);
+    channel_write(link, span_of(&(uint8_t){RPC_MULTIPLEX}, 1));
+    return peer_new(link, &events, options);
+}
+
+struct rpc_peer *rpc_peer_accept(int fd, const struct rpc_peer_options *options) {
+    static const struct channel_events events = {.on_data = on_first_byte, .on_end = on_early_end};
+    struct link_options link_options = {.tls = options->tls, .tls_marker = RPC_TLS};
+    return peer_new(link_accept(fd, &link_options), &events, options);
+}

@@ -1,0 +1,43 @@
+/* One link between two agents, on which either side may call the other. */
+#pragma once
+
+#include "auth/role.h"
+#include "mux/link.h"
+#include "mux/yamux.h"
+#include "rpc/serve.h"
+
+struct rpc_peer_events {
+    struct rpc_service service; /* without `on_call`, the peer's streams are refused */
+    /* Optional: the link is up and the peer's role is verified. */
+    void (*on_open)(void *ctx, struct rpc_peer *peer);
+    /* The link has failed or could not be made. The peer is already closed. */
+    void (*on_closed)(void *ctx, struct rpc_peer *peer, const struct error *err);
+};
+
+struct rpc_peer_options {
+    SSL_CTX *tls;        /* NULL for a plain link, on which a role cannot be known */
+    const char *region;  /* of the server dialled, or of this one when accepting */
+    uint64_t silence_ms; /* after which the link counts as dead; 0 for 10 s */
+    bool is_nomad;
+    const struct rpc_peer_events *events;
+    void *ctx;
+};
+
+struct rpc_peer {
+    struct rpc_peer_options options;
+    char *remote_host;
+    enum role role; /* once open; on a plain link, ROLE_SERVER */
+    struct channel *link;
+    struct yamux *session; /* NULL until open */
+    struct rpc_request *requests;
+    struct timer timer;
+    bool closed;
+};
+
+/* Accepts only a server of the region. */
+struct rpc_peer *rpc_peer_dial(const struct address *address,
+                               const struct rpc_peer_options *options);
+/* Takes the socket. Accepts any role but none. */
+struct rpc_peer *rpc_peer_accept(int fd, const struct rpc_peer_options *options);
+/* Its requests are cancelled now; its calls and streams fail later. on_closed is not called. */
+void rpc_peer_close(struct rpc_peer *peer);
