@@ -1,4 +1,10 @@
 http_sources = files(
+  'client.c',
+  'message.c',
+  'server.c',
+  'url.c',
+  'websocket.c',
+  'websocket_frame.c',
 )
 http_needs = [mux, http_parser]
 http = declare_dependency(

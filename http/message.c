@@ -1,0 +1,147 @@
+#include "http/message.h"
+
+#include <ctype.h>
+#include <limits.h>
+#include <strings.h>
+
+#include "base/text.h"
+
+#define MAX_HEADERS 100
+
+static int on_url(http_parser *parser, const char *data, size_t len) {
+    struct http_reader *reader = parser->data;
+    buf_append(&reader->target, span_of(data, len));
+    return 0;
+}
+
+static int store_header(struct http_reader *reader) {
+    if (!reader->in_value)
+        return 0;
+    if (++reader->header_count > MAX_HEADERS)
+        return error_set(reader->failure, ERR_TOO_LARGE, "over %d headers", MAX_HEADERS);
+    AUTO_FREE char *name = xstrdup(buf_text(&reader->name));
+    for (char *c = name; *c; c++)
+        *c = (char)tolower((unsigned char)*c);
+    while (reader->value.len && isblank(buf_span(&reader->value).data[reader->value.len - 1]))
+        reader->value.len--;
+    const char *earlier = http_header(&reader->headers, name);
+    AUTO_FREE char *value =
+        xasprintf("%s%s%s", earlier, *earlier ? ", " : "", buf_text(&reader->value));
+    string_map_set(&reader->headers, name, value);
+    buf_clear(&reader->name);
+    buf_clear(&reader->value);
+    reader->in_value = false;
+    return 0;
+}
+
+static int on_header_name(http_parser *parser, const char *data, size_t len) {
+    struct http_reader *reader = parser->data;
+    if (store_header(reader) < 0)
+        return -1;
+    buf_append(&reader->name, span_of(data, len));
+    return 0;
+}
+
+static int on_header_value(http_parser *parser, const char *data, size_t len) {
+    struct http_reader *reader = parser->data;
+    reader->in_value = true;
+    buf_append(&reader->value, span_of(data, len));
+    return 0;
+}
+
+static int check_body_size(const struct http_reader *reader, uint64_t size) {
+    if (size <= reader->body_limit)
+        return 0;
+    return error_set(reader->failure, ERR_TOO_LARGE, "the body is over %zu bytes",
+                     reader->body_limit);
+}
+
+static int on_head_complete(http_parser *parser) {
+    struct http_reader *reader = parser->data;
+    reader->has_head = true;
+    if (store_header(reader) < 0)
+        return -1;
+    return parser->content_length == ULLONG_MAX ? 0
+                                                : check_body_size(reader, parser->content_length);
+}
+
+static int on_body(http_parser *parser, const char *data, size_t len) {
+    struct http_reader *reader = parser->data;
+    buf_append(&reader->body, span_of(data, len));
+    return check_body_size(reader, reader->body.len);
+}
+
+static int on_complete(http_parser *parser) {
+    struct http_reader *reader = parser->data;
+    reader->complete = true;
+    http_parser_pause(parser, 1);
+    return 0;
+}
+
+void http_reader_init(struct http_reader *reader, enum http_parser_type type, size_t body_limit) {
+    *reader = (struct http_reader){.body_limit = body_limit};
+    http_parser_set_max_header_size(HTTP_MAX_HEAD_BYTES);
+    http_parser_init(&reader->parser, type);
+    reader->parser.data = reader;
+}
+
+void http_reader_deinit(struct http_reader *reader) {
+    buf_clear(&reader->target);
+    buf_clear(&reader->body);
+    buf_clear(&reader->name);
+    buf_clear(&reader->value);
+    string_map_clear(&reader->headers);
+}
+
+ssize_t http_read(struct http_reader *reader, struct span data, struct error *err) {
+    static const http_parser_settings settings = {
+        .on_url = on_url,
+        .on_header_field = on_header_name,
+        .on_header_value = on_header_value,
+        .on_headers_complete = on_head_complete,
+        .on_body = on_body,
+        .on_message_complete = on_complete,
+    };
+    err->code = 0;
+    reader->failure = err;
+    size_t used =
+        http_parser_execute(&reader->parser, &settings, (const char *)data.data, data.len);
+    enum http_errno problem = HTTP_PARSER_ERRNO(&reader->parser);
+    if (err->code)
+        return -1;
+    if (problem == HPE_HEADER_OVERFLOW)
+        return error_set(err, ERR_TOO_LARGE, "URL and headers are over %zu bytes",
+                         HTTP_MAX_HEAD_BYTES);
+    if (problem != HPE_OK && problem != HPE_PAUSED)
+        return error_set(err, ERR_INVALID, "not HTTP: %s", http_errno_description(problem));
+    return (ssize_t)used;
+}
+
+const char *http_header(const struct string_map *headers, const char *name) {
+    const char *value = string_map_get(headers, name);
+    return value ? value : "";
+}
+
+bool http_header_has(const struct string_map *headers, const char *name, const char *word) {
+    AUTO_FREE char *list = xstrdup(http_header(headers, name));
+    for (char *rest = list, *item; (item = strsep(&rest, ", \t"));)
+        if (strcasecmp(item, word) == 0)
+            return true;
+    return false;
+}
+
+void http_write(struct channel *channel, const char *first_line, const struct string_map *headers,
+                const struct span *body) {
+    AUTO_BUF struct buf head = {0};
+    buf_printf(&head, "%s\r\n", first_line);
+    for (size_t i = 0; i < headers->count; i++) {
+        AUTO_FREE char *value = text_printable(headers->pairs[i].value);
+        buf_printf(&head, "%s: %s\r\n", headers->pairs[i].key, value);
+    }
+    if (body)
+        buf_printf(&head, "Content-Length: %zu\r\n", body->len);
+    buf_printf(&head, "\r\n");
+    channel_write(channel, buf_span(&head));
+    if (body)
+        channel_write(channel, *body);
+}

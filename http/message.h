@@ -1,0 +1,37 @@
+/* Reading and writing one HTTP/1.1 request or response, for the client and the server alike. */
+#pragma once
+
+#include <http_parser.h>
+
+#include "base/vec.h"
+#include "mux/channel.h"
+
+/* Generous, because Nomad's exec puts the command in the query. */
+#define HTTP_MAX_HEAD_BYTES MIB
+
+struct http_reader {
+    http_parser parser;
+    size_t body_limit;
+    struct buf target, body;
+    struct string_map headers; /* names in lower case */
+    bool has_head, complete;
+
+    struct buf name, value;
+    size_t header_count;
+    bool in_value;
+    struct error *failure;
+};
+
+void http_reader_init(struct http_reader *reader, enum http_parser_type type, size_t body_limit);
+void http_reader_deinit(struct http_reader *reader);
+/* Returns how much it used, stopping at the end of the message. Empty `data` means the end of the
+ * connection. */
+MUST_USE ssize_t http_read(struct http_reader *reader, struct span data, struct error *err);
+
+/* "" if it is absent. */
+const char *http_header(const struct string_map *headers, const char *name);
+/* Whether a comma-separated header lists `word`, in any case. */
+bool http_header_has(const struct string_map *headers, const char *name, const char *word);
+/* Control characters in a header's value are escaped. */
+void http_write(struct channel *channel, const char *first_line, const struct string_map *headers,
+                const struct span *body);

@@ -1,0 +1,197 @@
+#include "http/server.h"
+
+#include <utlist.h>
+
+#include "base/log.h"
+#include "base/text.h"
+#include "base/tree.h"
+#include "mux/link.h"
+
+#define REQUEST_TIMEOUT_MS 30000 /* from the connection, or the first byte, to the last */
+#define IDLE_TIMEOUT_MS 120000   /* to read an answer and send the next request */
+
+struct http_server {
+    struct http_server_options options;
+    struct listener *listener;
+    struct connection *connections;
+    struct tree counts; /* of connections, by client address */
+};
+
+enum phase {
+    IDLE,
+    READING,
+    ANSWERING
+};
+
+struct connection {
+    struct http_request request;
+    struct http_server *server;
+    struct channel *link;
+    struct connection *prev, *next;
+    struct http_reader reader;
+    struct timer timeout;
+    enum phase phase;
+    bool invited_body;
+};
+
+/* Returns the client's new number of connections. */
+static size_t count_connection(struct http_server *server, const char *host, int change) {
+    size_t *count = tree_get(&server->counts, host);
+    if (!count)
+        tree_put(&server->counts, host, count = NEW(size_t));
+    size_t now = *count += (size_t)change;
+    if (!now)
+        free(tree_remove(&server->counts, host));
+    return now;
+}
+
+static void forget_request(struct connection *connection) {
+    http_reader_deinit(&connection->reader);
+    string_map_clear(&connection->request.reply_headers);
+    connection->request.on_cancel = NULL;
+    connection->invited_body = false;
+}
+
+static void finish(void *ctx) {
+    struct connection *connection = ctx;
+    if (connection->request.on_cancel)
+        connection->request.on_cancel(connection->request.ctx);
+    forget_request(connection);
+    count_connection(connection->server, connection->request.remote_host, -1);
+    timer_stop(&connection->timeout);
+    channel_close(connection->link);
+    DL_DELETE(connection->server->connections, connection);
+    free_later(connection);
+}
+
+/* The next request is read only once the last answer has gone out. */
+static void on_drained(void *ctx) {
+    struct connection *connection = ctx;
+    if (connection->phase != ANSWERING)
+        channel_pause(connection->link, false);
+}
+
+static void write_response(struct connection *connection, int status, const struct span *body) {
+    AUTO_FREE char *line = xasprintf("HTTP/1.1 %d %s", status, http_status_str(status));
+    http_write(connection->link, line, &connection->request.reply_headers, body);
+    connection->request.on_cancel = NULL;
+}
+
+void http_respond(struct http_request *request, int status, const char *content_type,
+                  struct span body) {
+    struct connection *connection = CONTAINER_OF(request, struct connection, request);
+    const struct http_reader *reader = &connection->reader;
+    bool is_head = reader->complete && reader->parser.method == HTTP_HEAD;
+    bool keep = reader->complete && http_should_keep_alive(&reader->parser);
+    string_map_set(&request->reply_headers, "Content-Type", content_type);
+    string_map_set(&request->reply_headers, "X-Content-Type-Options", "nosniff");
+    if (!keep)
+        string_map_set(&request->reply_headers, "Connection", "close");
+    write_response(connection, status, is_head ? NULL : &body);
+    if (!keep) {
+        finish(connection);
+        return;
+    }
+    forget_request(connection);
+    http_reader_init(&connection->reader, HTTP_REQUEST, HTTP_MAX_REQUEST_BYTES);
+    connection->phase = IDLE;
+    timer_start(&connection->timeout, IDLE_TIMEOUT_MS, finish, connection);
+}
+
+void http_respond_error(struct http_request *request, const struct error *err) {
+    http_respond(request, (int)err->code, "text/plain; charset=utf-8", span_of_text(err->message));
+}
+
+struct channel *http_upgrade(struct http_request *request) {
+    struct connection *connection = CONTAINER_OF(request, struct connection, request);
+    write_response(connection, HTTP_STATUS_SWITCHING_PROTOCOLS, NULL);
+    struct channel *link = TAKE(connection->link);
+    channel_listen(link, NULL, NULL);
+    finish(connection);
+    return link;
+}
+
+static void handle(struct connection *connection) {
+    struct http_reader *reader = &connection->reader;
+    struct http_request *request = &connection->request;
+    char *target = (char *)buf_text(&reader->target);
+    request->method = http_method_str(reader->parser.method);
+    request->path = strsep(&target, "?");
+    request->query = target ? target : "";
+    request->headers = &reader->headers;
+    request->body = buf_span(&reader->body);
+    connection->phase = ANSWERING;
+    timer_stop(&connection->timeout);
+    connection->server->options.on_request(connection->server->options.ctx, request);
+}
+
+static size_t on_data(void *ctx, struct span data) {
+    struct connection *connection = ctx;
+    struct http_reader *reader = &connection->reader;
+    if (connection->phase == ANSWERING ||
+        (connection->phase == IDLE && channel_queued(connection->link))) {
+        channel_pause(connection->link, true);
+        return 0;
+    }
+    if (connection->phase == IDLE)
+        timer_start(&connection->timeout, REQUEST_TIMEOUT_MS, finish, connection);
+    connection->phase = READING;
+    struct error err;
+    ssize_t used = http_read(reader, data, &err);
+    if (used < 0) {
+        http_respond_error(&connection->request, &err);
+        return 0;
+    }
+    if (reader->complete) {
+        handle(connection);
+    } else if (reader->has_head && !connection->invited_body &&
+               http_header_has(&reader->headers, "expect", "100-continue")) {
+        connection->invited_body = true;
+        channel_write(connection->link, span_of_text("HTTP/1.1 100 Continue\r\n\r\n"));
+    }
+    return (size_t)used;
+}
+
+static void on_end(void *ctx, const struct error *err) {
+    struct connection *connection = ctx;
+    if (err)
+        log_debug("HTTP connection from %s: %s", connection->request.remote_host, err->message);
+    finish(connection);
+}
+
+static void on_accepted(void *ctx, int fd) {
+    static const struct channel_events events = {
+        .on_data = on_data, .on_end = on_end, .on_drained = on_drained};
+    struct http_server *server = ctx;
+    struct connection *connection = NEW(struct connection);
+    connection->server = server;
+    connection->link = link_accept(fd, &(struct link_options){.tls = server->options.tls});
+    connection->request.remote_host = link_remote_host(connection->link);
+    http_reader_init(&connection->reader, HTTP_REQUEST, HTTP_MAX_REQUEST_BYTES);
+    DL_APPEND(server->connections, connection);
+    channel_listen(connection->link, &events, connection);
+    timer_start(&connection->timeout, REQUEST_TIMEOUT_MS, finish, connection);
+
+    size_t limit = server->options.max_links_per_client;
+    if (count_connection(server, connection->request.remote_host, 1) > limit && limit) {
+        struct error err;
+        error_set(&err, ERR_FULL, "over %zu connections from one address", limit);
+        http_respond_error(&connection->request, &err);
+    }
+}
+
+struct http_server *http_server_start(struct listener *listener,
+                                      const struct http_server_options *options) {
+    struct http_server *server = NEW(struct http_server);
+    server->options = *options;
+    server->listener = listener;
+    listener_accept(listener, on_accepted, server);
+    return server;
+}
+
+void http_server_stop(struct http_server *server) {
+    listener_close(server->listener);
+    while (server->connections)
+        finish(server->connections);
+    free_later(server);
+}

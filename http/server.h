@@ -1,0 +1,42 @@
+/* An HTTP/1.1 server. A connection serves one request at a time. */
+#pragma once
+
+#include "http/message.h"
+#include "mux/listener.h"
+#include "mux/tls.h"
+
+#define HTTP_MAX_REQUEST_BYTES (4 * MIB)
+
+/* Valid until it is answered, upgraded or cancelled. */
+struct http_request {
+    const char *method;
+    const char *path, *query; /* still escaped */
+    const struct string_map *headers;
+    struct span body;
+    const char *remote_host;
+    struct string_map reply_headers; /* the handler adds to them */
+    /* Set by a handler that answers later: the caller has gone. */
+    callback_fn *on_cancel;
+    void *ctx;
+};
+
+struct http_server_options {
+    SSL_CTX *tls;                /* NULL for plain HTTP */
+    size_t max_links_per_client; /* 0 for no limit; upgraded connections do not count */
+    /* Must end, now or later, with one of the functions below. */
+    void (*on_request)(void *ctx, struct http_request *request);
+    void *ctx;
+};
+
+/* Takes the listener. */
+struct http_server *http_server_start(struct listener *listener,
+                                      const struct http_server_options *options);
+/* Cancels the requests that are unanswered. */
+void http_server_stop(struct http_server *server);
+
+void http_respond(struct http_request *request, int status, const char *content_type,
+                  struct span body);
+/* The code is the status, and the message is the body. */
+void http_respond_error(struct http_request *request, const struct error *err);
+/* Answers 101 and hands over the connection. */
+struct channel *http_upgrade(struct http_request *request);
