@@ -1,0 +1,90 @@
+"""Fixtures. Prefer `cluster`; take `new_cluster` to change settings or to stop an agent."""
+
+import contextlib
+import os
+
+import pytest
+
+from harness import Cluster, find_nomad, job, sanitizers
+from harness.programs import NOMAD_VERSION
+
+LOG_LINES_SHOWN = 60
+CLUSTERS = pytest.StashKey[list]()
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("root") and os.geteuid() != 0:
+        pytest.skip("needs root")
+
+
+@pytest.hookimpl(hookwrapper=True)
+def pytest_runtest_makereport(item):
+    report = (yield).get_result()
+    if report.failed and report.when != "teardown":
+        for cluster in item.stash.get(CLUSTERS, []):
+            for agent in cluster.agents:
+                tail = agent.log().splitlines()[-LOG_LINES_SHOWN:]
+                report.sections.append((f"log of {agent.name}", "\n".join(tail)))
+
+
+@pytest.fixture(autouse=True)
+def no_sanitizer_reports():
+    yield
+    sanitizers.check_reports()
+
+
+@pytest.fixture(scope="session")
+def nomad():
+    """The path of the real Nomad."""
+    if not find_nomad():
+        give_up = pytest.fail if os.environ.get("CI") else pytest.skip
+        give_up(f"needs Nomad {NOMAD_VERSION}, on PATH or in NOMAD_BINARY")
+    return find_nomad()
+
+
+@pytest.fixture(scope="session")
+def shared_cluster():
+    with Cluster(tls=True, acl=True) as cluster:
+        yield cluster.start()
+
+
+@pytest.fixture
+def cluster(request, shared_cluster):
+    """A server and a node, with TLS and ACLs, that this worker's tests use one after another.
+
+    Give things unique() names. Jobs sent with submit() or run_job() are stopped afterwards.
+    """
+    request.node.stash.setdefault(CLUSTERS, []).append(shared_cluster)
+    earlier_jobs = list(shared_cluster.jobs)
+    for agent in shared_cluster.agents:
+        if not agent.process:  # it crashed, and the test that saw it has failed
+            agent.start()
+    yield shared_cluster
+    for agent in shared_cluster.agents:
+        agent.check()
+    for submitted in shared_cluster.jobs:
+        if submitted not in earlier_jobs:
+            shared_cluster.stop_job(submitted)
+
+
+@pytest.fixture(scope="session")
+def shared_alloc(shared_cluster):
+    return shared_cluster.run_job(job())
+
+
+@pytest.fixture
+def alloc(cluster, shared_alloc):
+    """An allocation on `cluster` whose one task, "main", sleeps. It is shared: leave it running."""
+    return shared_alloc
+
+
+@pytest.fixture
+def new_cluster(request):
+    """Makes clusters for this test alone: new_cluster(tls=True, acl=True).start(nodes=2)."""
+    with contextlib.ExitStack() as stack:
+        def make(**options):
+            cluster = stack.enter_context(Cluster(**options))
+            request.node.stash.setdefault(CLUSTERS, []).append(cluster)
+            return cluster
+
+        yield make

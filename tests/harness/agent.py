@@ -1,0 +1,146 @@
+"""One agent process, orch's or Nomad's, with its settings, log and data directory."""
+
+import contextlib
+import signal
+import subprocess
+from pathlib import Path
+
+from . import sanitizers
+from .api import Api
+from .ports import Port
+from .programs import ORCH, environment, find_nomad
+from .wait import TIMEOUT, wait_until
+
+
+class Agent:
+    """Keeps its ports and data across restarts. Cluster.add_agent() makes one.
+
+    `settings` is a list of HCL texts, each a -config file, and may be changed between starts.
+    `flags` follow them, and `launch` holds options of subprocess.Popen.
+    """
+
+    READY = None  # in the log once it serves
+
+    def __init__(self, directory, ca_file=None, flags=(), env=None, launch=None):
+        directory.mkdir()
+        self.name = directory.name
+        self.directory = directory
+        self.data_dir = directory / "data"
+        self.settings = []
+        self.process = None
+        self._resources = contextlib.ExitStack()
+        self.http, self.rpc = self._reserve_port(), self._reserve_port()
+        self.api = Api(self.http.number, ca_file)
+        self._flags, self._env, self._launch = flags, env, launch or {}
+        self._log_file = directory / "agent.log"
+        self._log_file.touch()
+
+    @staticmethod
+    def program():
+        raise NotImplementedError
+
+    def _reserve_port(self):
+        return self._resources.enter_context(contextlib.closing(Port()))
+
+    def _config_files(self):
+        paths = [self.directory / f"settings-{i}.hcl" for i in range(len(self.settings))]
+        for path, text in zip(paths, self.settings):
+            path.write_text(text)
+        return paths
+
+    @property
+    def pid(self):
+        return self.process.pid
+
+    def log(self):
+        """Of all its runs."""
+        return self._log_file.read_text(errors="replace")
+
+    def start(self):
+        assert not self.process, f"{self.name} is running"
+        earlier_starts = self.log().count(self.READY)
+        configs = [f"-config={path}" for path in self._config_files()]
+        with self._log_file.open("ab") as log:
+            self.process = subprocess.Popen(
+                [self.program(), "agent", *configs, *self._flags], cwd=self.directory,
+                env=environment(self._env), stdin=subprocess.DEVNULL, stdout=log, stderr=log,
+                **self._launch)
+
+        def is_ready():
+            self.check()
+            return self.log().count(self.READY) > earlier_starts
+
+        wait_until(is_ready, f"{self.name} to be ready")
+        return self
+
+    def check(self):
+        """Fails if the agent has ended without being told to."""
+        if self.process and self.process.poll() is not None:
+            status, self.process = self.process.returncode, None
+            raise AssertionError(f"{self.name} ended with status {status}:\n{self.log()[-8000:]}")
+
+    def stop(self):
+        """Sends SIGTERM, and fails unless the agent ends cleanly. Its tasks go on."""
+        self.check()
+        if not self.process:
+            return
+        self.process.terminate()
+        self.process.send_signal(signal.SIGCONT)
+        try:
+            status = self.process.wait(TIMEOUT)
+        finally:
+            self.kill()
+        assert status == 0, f"{self.name} stopped with status {status}:\n{self.log()[-8000:]}"
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
+        self.process = None
+
+    def restart(self):
+        self.stop()
+        self.start()
+
+    @contextlib.contextmanager
+    def frozen(self):
+        """Holds the agent with SIGSTOP: its connections stay open and fall silent."""
+        process = self.process
+        process.send_signal(signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            process.send_signal(signal.SIGCONT)
+
+    def close(self):
+        with self._resources:
+            self.stop()
+        sanitizers.check_output(self._log_file.read_bytes())
+
+
+class OrchAgent(Agent):
+    READY = "agent ready: "
+
+    @staticmethod
+    def program():
+        return ORCH
+
+
+class NomadAgent(Agent):
+    READY = "Nomad agent started!"
+
+    def __init__(self, *args, **options):
+        super().__init__(*args, **options)
+        self._serf = self._reserve_port()
+
+    @staticmethod
+    def program():
+        return find_nomad()
+
+    def _config_files(self):
+        own = self.directory / "nomad.hcl"
+        own.write_text(f"""
+            leave_on_terminate = true  # else its status after SIGTERM is 1
+            ports {{ serf = {self._serf.number} }}
+            server {{ bootstrap_expect = 1 }}
+        """)
+        return [Path(__file__).with_name("nomad-offline.hcl"), own, *super()._config_files()]
