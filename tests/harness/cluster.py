@@ -3,8 +3,11 @@
 import contextlib
 import json
 import shutil
+import subprocess
 import tempfile
 from pathlib import Path
+
+import psutil
 
 from . import processes, sanitizers
 from .agent import OrchAgent
@@ -13,6 +16,14 @@ from .cli import Cli
 from .jobs import unique
 from .programs import ORCH, find_nomad
 from .wait import wait_until
+
+
+def _remove(directory):
+    # Run as root, Nomad leaves a tmpfs on each task's secrets.
+    for mount in reversed(psutil.disk_partitions(all=True)):
+        if Path(mount.mountpoint).is_relative_to(directory):
+            subprocess.run(["umount", "--lazy", mount.mountpoint], check=True)
+    shutil.rmtree(directory)
 
 
 class Cluster:
@@ -31,7 +42,7 @@ class Cluster:
         self.directory.chmod(0o755)  # tasks may run as another user
         self._cleanup = contextlib.ExitStack()
         self._cleanup.callback(sanitizers.check_reports)
-        self._cleanup.callback(shutil.rmtree, self.directory)
+        self._cleanup.callback(_remove, self.directory)
         self._cleanup.callback(processes.kill_all_in, self.directory)
         self.authority = Authority(self.directory / "tls", kind.program()) if tls is True else tls
 
