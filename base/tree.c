@@ -62,6 +62,7 @@ void *tree_any(const struct tree *tree) {
 
 void tree_clear(struct tree *tree, void (*free_value)(void *)) {
     while (tree->count) {
+        /* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): it misses that removal changes the root */
         void *value = tree_remove(tree, RB_ROOT(&tree->root)->key);
         if (free_value)
             free_value(value);

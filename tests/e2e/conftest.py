@@ -88,3 +88,11 @@ def new_cluster(request):
             return cluster
 
         yield make
+
+
+@pytest.fixture(params=["orch", "nomad"])
+def cli(request, cluster):
+    """Each product's CLI in turn, aimed at `cluster`."""
+    if request.param == "nomad":
+        request.getfixturevalue("nomad")
+    return getattr(cluster, request.param)

@@ -20,6 +20,7 @@ class Agent:
     """
 
     READY = None  # in the log once it serves
+    STATUS_AFTER_SIGTERM = 0
 
     def __init__(self, directory, ca_file=None, flags=(), env=None, launch=None):
         directory.mkdir()
@@ -77,7 +78,10 @@ class Agent:
         """Fails if the agent has ended without being told to."""
         if self.process and self.process.poll() is not None:
             status, self.process = self.process.returncode, None
-            raise AssertionError(f"{self.name} ended with status {status}:\n{self.log()[-8000:]}")
+            raise AssertionError(self._describe_end(status))
+
+    def _describe_end(self, status):
+        return f"{self.name} ended with status {status}:\n{self.log()[-8000:]}"
 
     def stop(self):
         """Sends SIGTERM, and fails unless the agent ends cleanly. Its tasks go on."""
@@ -90,7 +94,7 @@ class Agent:
             status = self.process.wait(TIMEOUT)
         finally:
             self.kill()
-        assert status == 0, f"{self.name} stopped with status {status}:\n{self.log()[-8000:]}"
+        assert status == self.STATUS_AFTER_SIGTERM, self._describe_end(status)
 
     def kill(self):
         self.process.kill()
@@ -127,6 +131,7 @@ class OrchAgent(Agent):
 
 class NomadAgent(Agent):
     READY = "Nomad agent started!"
+    STATUS_AFTER_SIGTERM = 1
 
     def __init__(self, *args, **options):
         super().__init__(*args, **options)
@@ -139,7 +144,6 @@ class NomadAgent(Agent):
     def _config_files(self):
         own = self.directory / "nomad.hcl"
         own.write_text(f"""
-            leave_on_terminate = true  # else its status after SIGTERM is 1
             ports {{ serf = {self._serf.number} }}
             server {{ bootstrap_expect = 1 }}
         """)

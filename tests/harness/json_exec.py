@@ -21,15 +21,11 @@ class JsonExec:
         self.ended = False
         query = urllib.parse.urlencode({"command": json.dumps(command), "task": task, **query})
         connection = api.connect()
+        options = {"header": {"X-Nomad-Token": api.token} if api.token else {}, **(upgrade or {})}
         self.socket = websocket.create_connection(
             f"ws://127.0.0.1:{api.port}/v1/client/allocation/{alloc_id}/exec?{query}",
-            socket=connection,
-            timeout=connection.gettimeout(),
-            header={"X-Nomad-Token": api.token} if api.token else {},
-            suppress_origin="origin" not in (upgrade or {}),
-            skip_utf8_validation=True,
-            **(upgrade or {}),
-        )
+            socket=connection, timeout=connection.gettimeout(), skip_utf8_validation=True,
+            suppress_origin="origin" not in options, **options)
 
     def __enter__(self):
         return self
@@ -41,8 +37,10 @@ class JsonExec:
         """Closes the connection without a word."""
         self.socket.shutdown()
 
-    def send(self, message):
-        self.socket.send(json.dumps(message))
+    def send(self, *messages):
+        """In one write."""
+        frames = (ABNF.create_frame(json.dumps(message), ABNF.OPCODE_TEXT) for message in messages)
+        self.socket.sock.sendall(b"".join(frame.format() for frame in frames))
 
     def write(self, data):
         self.send({"stdin": {"data": base64.b64encode(data).decode()}})
@@ -50,12 +48,13 @@ class JsonExec:
     def close_stdin(self):
         self.send({"stdin": {"close": True}})
 
-    def resize(self, rows, columns):
-        self.send({"tty_size": {"height": rows, "width": columns}})
-
     def receive(self):
         """Takes in one frame. It answers neither a ping nor a close."""
-        frame = self.socket.recv_frame()
+        try:
+            frame = self.socket.recv_frame()
+        except (websocket.WebSocketConnectionClosedException, ConnectionError):
+            self.ended = True
+            return
         if frame.opcode == ABNF.OPCODE_PING:
             self.pings += 1
         elif frame.opcode == ABNF.OPCODE_CLOSE:
@@ -81,7 +80,7 @@ class JsonExec:
             self.receive()
 
     def wait(self):
-        """Receives up to the server's close frame, and returns the exit code if one came."""
+        """Receives up to a close frame or a cut, and returns the exit code if one came."""
         while not self.ended:
             self.receive()
         return self.exit_code

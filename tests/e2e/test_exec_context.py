@@ -1,0 +1,133 @@
+"""The command runs as its task does, with exactly the arguments given."""
+
+import os
+import pwd
+
+import pytest
+
+from harness import JsonExec, job, task, wait_until
+from harness.execs import command, script
+
+AWKWARD_ARGUMENTS = [
+    "", " ", "two words", "it's", '"quoted"', "back\\slash", "line\nbreak", "$HOME", "*", "a&b=c+d",
+    "%41", "${NOMAD_TASK_NAME}", "-t", "--", "héllo ☃ 🐚", "",
+]
+
+
+def test_arguments_arrive_exactly(cli, alloc):
+    output = cli.output(*command(alloc, "printf", r"%s\0", *AWKWARD_ARGUMENTS))
+    assert output.split("\0")[:-1] == AWKWARD_ARGUMENTS
+
+
+def test_arguments_and_variables_need_not_be_utf8(cluster, alloc):
+    odd = bytes(range(1, 256))
+    args = command(
+        alloc, "sh", "-c", 'printf %s "$0$ODD"', odd, flags=["-env", b"ODD=" + odd])
+    assert cluster.orch.output(*args, text=False) == odd * 2
+
+
+def test_a_long_command_line_arrives_whole(cluster, alloc):
+    words = [letter * 100_000 for letter in "abcd"]
+    assert cluster.orch.output(*command(alloc, "echo", *words)).split() == words
+
+
+def test_a_command_line_past_the_limit_is_refused(cluster, alloc):
+    result = cluster.orch.run(*command(alloc, "echo", *["x" * 100_000] * 6))
+    assert (result.returncode, result.stdout) == (255, "")
+    assert result.stderr
+
+
+def test_the_command_has_the_tasks_environment_and_directory(cluster, cli, tmp_path):
+    describe = "pwd; env | sort"
+    seen = tmp_path / "seen"
+    main = f"({describe}) >{seen}.new; mv {seen}.new {seen}; exec sleep 600"
+    alloc = cluster.run_job(job(task(command=["sh", "-c", main], Env={"COLOUR": "blue"})))
+    wait_until(seen.exists, "the task to describe itself")
+    output = cli.output(*script(alloc, f"({describe})"))
+    assert output == seen.read_text()
+    assert {"COLOUR=blue", f"NOMAD_ALLOC_ID={alloc['ID']}"} <= set(output.splitlines())
+
+
+def test_the_command_is_looked_up_on_the_tasks_path(cluster, cli, tmp_path):
+    (tmp_path / "tool").write_text("#!/bin/sh\necho found\n")
+    (tmp_path / "tool").chmod(0o755)
+    alloc = cluster.run_job(job(task(Env={"PATH": f"{tmp_path}:/usr/bin:/bin"})))
+    assert cli.output(*command(alloc, "tool")) == "found\n"
+
+
+@pytest.mark.root
+def test_the_command_has_the_tasks_user_and_groups(cluster, cli):
+    user = pwd.getpwnam("nobody")
+    alloc = cluster.run_job(job(task(User="nobody")))
+    status = cli.output(*command(alloc, "cat", "/proc/self/status"))
+    fields = {line.split(":")[0]: line.split()[1:] for line in status.splitlines()}
+    assert set(map(int, fields["Uid"])) == {user.pw_uid}
+    assert set(map(int, fields["Gid"])) == {user.pw_gid}
+    assert set(map(int, fields["Groups"])) == set(os.getgrouplist("nobody", user.pw_gid))
+    assert int(fields["CapEff"][0], 16) == 0
+
+
+@pytest.mark.root
+@pytest.mark.parametrize("tty", ["false", "true"])
+def test_another_user_can_write_to_its_directory_and_reopen_its_stdout(cluster, tty):
+    alloc = cluster.run_job(job(task(User="nobody")))
+    text = 'touch "$NOMAD_TASK_DIR/file" && echo written >/dev/stdout'
+    assert "written" in cluster.orch.output(*script(alloc, text, flags=[f"-t={tty}"]))
+
+
+@pytest.mark.parametrize("tty", ["false", "true"])
+def test_the_command_inherits_nothing_of_the_agents(new_cluster, tty):
+    cluster = new_cluster().start(nodes=0)
+    with open(os.devnull) as inherited:
+        cluster.add_node(
+            env={"AGENT_SECRET": "hunter2"},
+            launch={"pass_fds": [inherited.fileno()], "restore_signals": False})
+    alloc = cluster.run_job(job())
+
+    def run(*argv):
+        return cluster.orch.output(*command(alloc, *argv, flags=[f"-t={tty}"]))
+
+    with JsonExec(cluster.api, alloc["ID"], ["sh", "-c", "echo up; cat"], tty=tty) as neighbour:
+        neighbour.expect(b"up")
+        assert run("ls", "/proc/self/fd").split() == ["0", "1", "2", "3"]  # 3 is the listing
+    assert "hunter2" not in run("env")
+    masks = run("grep", "-E", "^Sig(Blk|Ign)", "/proc/self/status").split()[1::2]
+    assert [int(mask, 16) for mask in masks] == [0, 0]
+
+
+def test_the_callers_variables_stay_with_the_caller(cluster, cli, alloc):
+    output = cli.output(*command(alloc, "env"), env={"CALLER_SECRET": "hunter2"})
+    assert "hunter2" not in output
+    assert cluster.management_token not in output
+
+
+def test_env_adds_and_overrides_variables_for_one_command(cluster, alloc):
+    flags = ["-env", "A=x=y z", "-env=EMPTY=", "-env", "NOMAD_TASK_NAME=other"]
+    lines = cluster.orch.output(*command(alloc, "env", flags=flags)).splitlines()
+    assert {"A=x=y z", "EMPTY=", "NOMAD_TASK_NAME=other"} <= set(lines)
+    assert "NOMAD_TASK_NAME=main" not in lines
+    assert cluster.orch.output(*script(alloc, "echo $A$NOMAD_TASK_NAME")) == "main\n"
+
+
+def test_workdir_is_absolute_or_relative_to_the_tasks(cluster, alloc):
+    def directory(*flags):
+        return cluster.orch.output(*command(alloc, "pwd", flags=flags)).strip()
+
+    assert directory("-workdir", "/usr") == "/usr"
+    assert directory("-workdir", "local") == f"{directory()}/local"
+
+
+def test_a_missing_workdir_is_named_and_nothing_runs(cluster, alloc):
+    result = cluster.orch.run(*command(alloc, "echo", "ran", flags=["-workdir", "/no/such/dir"]))
+    assert result.returncode != 0
+    assert result.stdout == ""
+    assert "/no/such/dir" in result.stderr
+
+
+def test_i_false_gives_the_command_no_input(cli, alloc):
+    assert cli.output(*command(alloc, "cat", flags=["-i=false"]), input="unsent") == ""
+
+
+def test_no_command_on_a_pipe_gives_a_shell_that_reads_it(cluster, alloc):
+    result = cluster.orch.run(*command(alloc), input="echo $((6 * 7)); exit 5\n")
+    assert (result.returncode, result.stdout) == (5, "42\n")
