@@ -23,6 +23,9 @@ class Cli:
         self._api = api
         self._prefix = prefix
 
+    def with_token(self, token):
+        return Cli(self.program, self._api.with_token(token), self._prefix)
+
     def environment(self, token=None, env=None):
         settings = {}
         if api := self._api:

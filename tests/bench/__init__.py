@@ -1,0 +1,1 @@
+"""Measures orch beside Nomad. Run it with ./dev bench."""
