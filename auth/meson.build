@@ -1,8 +1,9 @@
 auth_sources = files(
   'policy.c',
+  'role.c',
   'token.c',
 )
-auth_needs = [model]
+auth_needs = [model, openssl]
 auth = declare_dependency(
   link_with: static_library('auth', auth_sources, dependencies: auth_needs),
   dependencies: auth_needs)

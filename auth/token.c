@@ -1,5 +1,9 @@
 #include "auth/token.h"
 
+#include <openssl/sha.h>
+#include <stdio.h>
+#include <string.h>
+
 static const char *const token_kinds[] = {"client", "management", NULL};
 
 static const struct field token_fields[] = {
@@ -14,3 +18,13 @@ static const struct field token_fields[] = {
     STAMP_FIELDS(token),
 };
 const struct record_type token_type = RECORD_TYPE(token, token_fields);
+
+char *secret_hash(const char *secret) {
+    uint8_t digest[SHA256_DIGEST_LENGTH];
+    if (!SHA256((const uint8_t *)secret, strlen(secret), digest))
+        abort(); /* only when memory runs out */
+    char *hex = xmalloc(2 * sizeof(digest) + 1);
+    for (size_t i = 0; i < sizeof(digest); i++)
+        (void)snprintf(hex + 2 * i, 3, "%02x", digest[i]);
+    return hex;
+}
