@@ -8,6 +8,7 @@
 #include "base/vec.h"
 
 #define HCL_MAX_BYTES MIB
+#define HCL_MAX_DEPTH 32
 
 struct hcl_position {
     const char *file;
@@ -21,12 +22,17 @@ struct hcl_item {
     struct hcl_position position;
     json_t *value;         /* NULL for a block */
     struct strings labels; /* of a block */
-    struct vec body;       /* of a block: its items, in order */
+    /* The items of a block, in order. Also the members of an object, and the objects in a list. */
+    struct vec body;
+    struct vec derived; /* private: what hcl_blocks made of it */
 };
 
 /* Reads HCL, or JSON if the text starts with '{'. "${...}" in a string is kept as it is written.
  * `filename` must outlive the result. Errors start with "file:line:column: ". */
 MUST_USE struct hcl_item *hcl_parse(const char *filename, struct span text, struct error *err);
+/* The same, but a bare reference or call such as `var.x` is read as the string "${var.x}". */
+MUST_USE struct hcl_item *hcl_parse_with_references(const char *filename, struct span text,
+                                                    struct error *err);
 void hcl_free(struct hcl_item *item);
 void hcl_freep(struct hcl_item **item);
 
@@ -36,5 +42,22 @@ void hcl_freep(struct hcl_item **item);
 MUST_USE int hcl_blocks(struct hcl_item *item, size_t label_count, struct vec *blocks,
                         struct error *err);
 
+enum hcl_type {
+    HCL_STRING,     /* a number or a bool becomes its text */
+    HCL_BOOL,       /* "true" is also read */
+    HCL_INT,        /* "5" is also read */
+    HCL_DURATION,   /* "30s" becomes nanoseconds */
+    HCL_STRINGS,    /* a list */
+    HCL_STRING_MAP, /* a block or an object */
+    HCL_OBJECT,     /* a block or an object; as in Nomad, blocks inside become lists of objects */
+};
+
+/* The item's value as that type: a new reference. */
+MUST_USE json_t *hcl_value(struct hcl_item *item, enum hcl_type type, struct error *err);
+/* A string, number or bool as text, to free. NULL for anything else. */
+char *hcl_scalar_text(const json_t *value);
+
+/* "file:line:column: message", to free. */
+PRINTF(2) char *hcl_message(const struct hcl_item *item, const char *format, ...);
 /* An ERR_INVALID that starts with the item's position. Returns -1. */
 PRINTF(3) int hcl_error(const struct hcl_item *item, struct error *err, const char *format, ...);
