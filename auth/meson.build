@@ -1,6 +1,9 @@
 auth_sources = files(
+  'acl.c',
+  'capability.c',
   'policy.c',
   'role.c',
+  'rules.c',
   'token.c',
 )
 auth_needs = [model, openssl]

@@ -1,5 +1,11 @@
 #include "auth/policy.h"
 
+#include <string.h>
+
+#include "auth/rules.h"
+
+#define MAX_DESCRIPTION_BYTES 256
+
 static const struct field policy_fields[] = {
     FIELD(policy, name, "Name", FIELD_STRING),
     FIELD(policy, description, "Description", FIELD_STRING),
@@ -7,3 +13,14 @@ static const struct field policy_fields[] = {
     STAMP_FIELDS(policy),
 };
 const struct record_type policy_type = RECORD_TYPE(policy, policy_fields);
+
+int policy_validate(const struct policy *policy, struct error *err) {
+    if (!is_acl_name(policy->name, "-"))
+        return error_set(err, ERR_INVALID, "a name is 1 to %d letters, digits or '-'",
+                         MAX_ACL_NAME_BYTES);
+    if (strlen(policy->description) > MAX_DESCRIPTION_BYTES)
+        return error_set(err, ERR_INVALID, "the description is over %d bytes",
+                         MAX_DESCRIPTION_BYTES);
+    CLEANUP(rules_clear) struct vec rules = {0};
+    return rules_parse(policy->name, policy->rules, &rules, err);
+}

@@ -17,5 +17,5 @@ void acl_cache_free(struct acl_cache *cache);
  * and its policies are read through the view at every call, so a blocking query follows them. */
 MUST_USE int acl_cache_resolve(struct acl_cache *cache, const char *secret, struct identity *out,
                                struct error *err);
-/* The rights of a token that is known by other means than its secret. */
+/* The rights of a token that is known by other means than its secret; with NULL, the anonymous. */
 const struct acl *acl_cache_rights(struct acl_cache *cache, const struct token *token);

@@ -1,4 +1,5 @@
 gateway_sources = files(
+  'acl_cache.c',
 )
 gateway_needs = [stream, store]
 gateway = declare_dependency(

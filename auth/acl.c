@@ -1,0 +1,97 @@
+#include "auth/acl.h"
+
+#include "auth/rules.h"
+#include "base/text.h"
+#include "base/tree.h"
+
+struct acl {
+    bool management;
+    struct tree by_label[RULE_KIND_COUNT]; /* of struct grants */
+};
+
+struct acl *acl_new(bool management) {
+    struct acl *acl = NEW(struct acl);
+    acl->management = management;
+    return acl;
+}
+
+void acl_free(struct acl *acl) {
+    if (!acl)
+        return;
+    for (size_t kind = 0; kind < RULE_KIND_COUNT; kind++)
+        tree_clear(&acl->by_label[kind], free);
+    free(acl);
+}
+
+void acl_freep(struct acl **acl) {
+    acl_free(*acl);
+}
+
+static void merge(struct acl *acl, const struct rule *rule) {
+    struct grants *grants = tree_get(&acl->by_label[rule->kind], rule->label);
+    if (!grants) {
+        grants = NEW(struct grants);
+        tree_put(&acl->by_label[rule->kind], rule->label, grants);
+    }
+    grants->denied |= rule->grants.denied;
+    for (size_t i = 0; i < CAP_COUNT; i++)
+        grants->held[i] |= rule->grants.held[i];
+}
+
+int acl_add_policy(struct acl *acl, const struct policy *policy, struct error *err) {
+    CLEANUP(rules_clear) struct vec rules = {0};
+    if (rules_parse(policy->name, policy->rules, &rules, err) < 0)
+        return -1;
+    VEC_EACH (struct rule, rule, &rules)
+        merge(acl, rule);
+    return 0;
+}
+
+static bool grants_hold(const struct grants *grants, enum capability wanted) {
+    if (!grants || grants->denied)
+        return false;
+    if (wanted == CAP_ANY_IN_NAMESPACE)
+        return memchr(grants->held, true, sizeof(grants->held));
+    for (; wanted != CAP_NONE; wanted = capability_rows[wanted].implied_by)
+        if (grants->held[wanted])
+            return true;
+    return false;
+}
+
+static size_t count_literals(const char *pattern) {
+    size_t count = 0;
+    for (; *pattern; pattern++)
+        count += *pattern != '*';
+    return count;
+}
+
+/* The one rule that counts: the exact label, or else the matching pattern with the most literal
+ * characters. The walk is in key order, so of equals the greatest wins. */
+static const struct grants *closest(const struct tree *by_label, const char *name) {
+    const struct grants *best = tree_get(by_label, name);
+    if (best)
+        return best;
+    size_t best_literals = 0;
+    TREE_EACH (node, by_label, "")
+        if (count_literals(node->key) >= best_literals && text_matches(name, node->key)) {
+            best = node->value;
+            best_literals = count_literals(node->key);
+        }
+    return best;
+}
+
+bool acl_allows(const struct acl *acl, enum capability capability, const char *name) {
+    if (capability == CAP_NONE)
+        return false;
+    if (acl->management || capability == CAP_MANAGEMENT)
+        return acl->management;
+    enum rule_kind kind =
+        capability == CAP_ANY_IN_NAMESPACE ? RULE_NAMESPACE : capability_rows[capability].kind;
+    const struct tree *by_label = &acl->by_label[kind];
+    if (rule_kind_has_label(kind) && !text_equal(name, "*"))
+        return grants_hold(closest(by_label, name), capability);
+    TREE_EACH (node, by_label, "")
+        if (grants_hold(node->value, capability))
+            return true;
+    return false;
+}
