@@ -1,4 +1,14 @@
 stream_sources = files(
+  'bridge.c',
+  'frame.c',
+  'frame_queue.c',
+  'inbox.c',
+  'nomad/edge.c',
+  'nomad/messages.c',
+  'outbox.c',
+  'port.c',
+  'port_native.c',
+  'session.c',
 )
 stream_needs = [rpc, http]
 stream = declare_dependency(

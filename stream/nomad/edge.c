@@ -1,0 +1,232 @@
+#include "stream/nomad/edge.h"
+
+#include "base/record.h"
+#include "http/websocket.h"
+#include "rpc/wire.h"
+#include "stream/frame_queue.h"
+#include "stream/nomad/messages.h"
+
+#define SIZE_WAIT_MS 100
+#define INPUT_WINDOW_BYTES MIB
+#define MESSAGE_DATA_BYTES (48 * KIB)
+
+struct edge {
+    struct port port;
+    bool on_websocket, tty, awaits_handshake, input_ended;
+    struct unpacker unpacker;
+    json_t *start; /* its fields, until the start frame has been given */
+    struct timer size_wait;
+    struct frame_queue held; /* until then, and while paused */
+    struct deferred catch_up;
+    uint64_t input_end, input_acknowledged;
+    size_t input_frames; /* since all input was last acknowledged */
+    uint64_t output_end, output_acknowledged;
+};
+
+static bool can_give(const struct edge *edge) {
+    return !edge->start && !edge->port.paused && !edge->port.closed;
+}
+
+static void give(struct edge *edge, struct frame frame) {
+    if (can_give(edge) && !edge->held.first)
+        edge->port.events->on_frame(edge->port.ctx, &frame);
+    else if (!edge->port.closed)
+        frame_queue_push(&edge->held, &frame);
+}
+
+static void throttle(struct edge *edge) {
+    size_t in_flight = edge->input_end - edge->input_acknowledged +
+                       edge->input_frames * frame_weight(&(struct frame){0});
+    channel_pause(edge->port.channel, edge->port.paused || in_flight >= INPUT_WINDOW_BYTES);
+}
+
+static void on_catch_up(void *ctx) {
+    struct edge *edge = ctx;
+    while (can_give(edge) && edge->held.first) {
+        AUTO_FREE struct queued_frame *next = frame_queue_pop(&edge->held);
+        edge->port.events->on_frame(edge->port.ctx, &next->frame);
+    }
+    if (edge->port.closed)
+        return;
+    throttle(edge);
+    if (edge->output_acknowledged < edge->output_end && !channel_queued(edge->port.channel)) {
+        edge->output_acknowledged = edge->output_end;
+        give(edge, (struct frame){FRAME_ACK, .offset = edge->output_end});
+    }
+}
+
+static void catch_up_soon(struct edge *edge) {
+    if (!edge->port.closed)
+        defer(&edge->catch_up, on_catch_up, edge);
+}
+
+static void give_start(void *ctx) {
+    struct edge *edge = ctx;
+    json_auto_t *fields = TAKE(edge->start);
+    AUTO_BUF struct buf bytes = {0};
+    pack_value(&bytes, fields);
+    timer_stop(&edge->size_wait);
+    edge->port.events->on_frame(edge->port.ctx,
+                                &(struct frame){FRAME_START, .data = buf_span(&bytes)});
+    catch_up_soon(edge);
+}
+
+static void await_size(struct edge *edge) {
+    timer_start(&edge->size_wait, edge->tty ? SIZE_WAIT_MS : 0, give_start, edge);
+}
+
+static void give_input(struct edge *edge, struct frame frame) {
+    frame.offset = edge->input_end;
+    edge->input_end += frame_units(&frame);
+    edge->input_frames++;
+    give(edge, frame);
+}
+
+static void act_on(struct edge *edge, const struct nomad_input *input) {
+    if (input->has_size && edge->tty && edge->start) {
+        json_object_set_new(edge->start, "Rows", json_integer(input->rows));
+        json_object_set_new(edge->start, "Columns", json_integer(input->columns));
+        give_start(edge);
+    } else if (input->has_size && edge->tty) {
+        give(edge, (struct frame){FRAME_RESIZE, .rows = input->rows, .columns = input->columns});
+    }
+    for (struct span data = buf_span(&input->data); data.len && !edge->input_ended;)
+        give_input(edge, (struct frame){FRAME_DATA, .data = span_take(&data, FRAME_MAX_BYTES / 2)});
+    /* A terminal's input has no end, so more may follow. */
+    if (input->close && !edge->input_ended && !edge->tty) {
+        edge->input_ended = true;
+        give_input(edge, (struct frame){.type = FRAME_END});
+    }
+    throttle(edge);
+}
+
+static ssize_t read_handshake(struct edge *edge, struct span message, struct error *err) {
+    AUTO_FREE char *token = nomad_handshake_token(message, err);
+    if (!token)
+        return -1;
+    json_set_text(edge->start, "AuthToken", token);
+    edge->awaits_handshake = false;
+    await_size(edge);
+    return (ssize_t)message.len;
+}
+
+static ssize_t read_input(struct edge *edge, struct span data, struct nomad_input *input,
+                          struct error *err) {
+    if (edge->awaits_handshake)
+        return read_handshake(edge, data, err);
+    if (edge->on_websocket)
+        return nomad_input_from_json(data, input, err) < 0 ? -1 : (ssize_t)data.len;
+    json_auto_t *message = NULL;
+    ssize_t used = unpack_next(&edge->unpacker, data, &message, err);
+    nomad_input_from_rpc(message, input);
+    return used;
+}
+
+static size_t on_data(void *ctx, struct span data) {
+    struct edge *edge = ctx;
+    struct nomad_input input = {0};
+    struct error err;
+    ssize_t used = read_input(edge, data, &input, &err);
+    if (used < 0)
+        edge->port.events->on_end(edge->port.ctx, &err);
+    else
+        act_on(edge, &input);
+    buf_clear(&input.data);
+    return (size_t)MAX(used, 0);
+}
+
+static void on_drained(void *ctx) {
+    catch_up_soon(ctx);
+    port_on_channel_drained(ctx);
+}
+
+static void write_output(struct edge *edge, const struct frame *frame) {
+    AUTO_BUF struct buf json = {0};
+    nomad_output_to_json(frame, &json);
+    if (edge->on_websocket) {
+        channel_write(edge->port.channel, buf_span(&json));
+        return;
+    }
+    json_t *payload = json_stringn_nocheck(buf_text(&json), json.len);
+    rpc_write(edge->port.channel, json_pack("{sn so}", "Error", "Payload", payload));
+}
+
+static void write_error(struct edge *edge, const struct frame *frame) {
+    struct error err;
+    frame_error(frame, &err);
+    /* Nomad sends a denial with no code, and closes with 1011 for that or a fault of its own. */
+    bool is_internal = err.code == ERR_DENIED || err.code >= ERR_FAILED;
+    if (edge->on_websocket) {
+        websocket_set_close_reason(
+            edge->port.channel, is_internal ? WEBSOCKET_INTERNAL : WEBSOCKET_POLICY, err.message);
+        return;
+    }
+    json_t *code = err.code == ERR_DENIED ? json_null() : json_integer(err.code);
+    rpc_write(edge->port.channel,
+              json_pack("{s{so ss} sn}", "Error", "Code", code, "Message", err.message, "Payload"));
+}
+
+static void edge_send(struct port *port, const struct frame *frame) {
+    struct edge *edge = CONTAINER_OF(port, struct edge, port);
+    if (frame->type == FRAME_ERROR) {
+        write_error(edge, frame);
+    } else if (frame->type == FRAME_ACK) {
+        edge->input_acknowledged = MIN(frame->offset, edge->input_end);
+        /* Which frames it covers is not known, but each that is left has a byte at least. */
+        edge->input_frames = MIN(edge->input_frames, edge->input_end - edge->input_acknowledged);
+    } else if (frame_units(frame)) {
+        struct frame piece = *frame;
+        struct span rest = frame->data;
+        do {
+            piece.data = span_take(&rest, MESSAGE_DATA_BYTES);
+            write_output(edge, &piece);
+        } while (rest.len && frame->type == FRAME_DATA);
+        edge->output_end = frame->offset + frame_units(frame);
+    }
+    catch_up_soon(edge);
+}
+
+static void edge_pause_changed(struct port *port) {
+    struct edge *edge = CONTAINER_OF(port, struct edge, port);
+    throttle(edge);
+    catch_up_soon(edge);
+}
+
+static void edge_release(struct port *port) {
+    struct edge *edge = CONTAINER_OF(port, struct edge, port);
+    json_decref(TAKE(edge->start));
+    timer_stop(&edge->size_wait);
+    defer_cancel(&edge->catch_up);
+    frame_queue_clear(&edge->held);
+    free_later(edge);
+}
+
+static struct edge *edge_new(struct channel *channel, bool tty, bool expects_handshake) {
+    static const struct port_ops ops = {edge_send, edge_pause_changed, edge_release};
+    static const struct channel_events events = {
+        .on_data = on_data, .on_end = port_on_channel_end, .on_drained = on_drained};
+    struct edge *edge = NEW(struct edge);
+    *edge = (struct edge){.port = {.ops = &ops, .channel = channel},
+                          .tty = tty,
+                          .awaits_handshake = expects_handshake,
+                          .unpacker.limit = NOMAD_MAX_MESSAGE_BYTES,
+                          .start = json_object()};
+    channel_listen(channel, &events, edge);
+    if (!expects_handshake)
+        await_size(edge);
+    return edge;
+}
+
+struct port *nomad_edge_on_link(struct channel *link, bool tty, bool expects_handshake) {
+    struct channel *websocket =
+        websocket_new(link, &(struct websocket_options){.message_limit = NOMAD_MAX_MESSAGE_BYTES});
+    if (tty)
+        websocket_pace(websocket);
+    struct edge *edge = edge_new(websocket, tty, expects_handshake);
+    edge->on_websocket = true;
+    return &edge->port;
+}
+
+struct port *nomad_edge_on_rpc_stream(struct channel *stream, bool tty) {
+    return &edge_new(stream, tty, false)->port;
+}

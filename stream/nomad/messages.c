@@ -1,0 +1,118 @@
+#include "stream/nomad/messages.h"
+
+#include "base/base64.h"
+#include "base/record.h"
+
+struct json_stdin {
+    char *data;
+    bool close;
+};
+
+struct json_size {
+    int64_t height, width;
+};
+
+struct json_input {
+    struct json_stdin *input;
+    struct json_size *size;
+    int64_t version;
+    char *token;
+};
+
+static const struct field stdin_fields[] = {
+    FIELD(json_stdin, data, "data", FIELD_STRING),
+    FIELD(json_stdin, close, "close", FIELD_BOOL),
+};
+static const struct record_type stdin_type = RECORD_TYPE(json_stdin, stdin_fields);
+
+static const struct field size_fields[] = {
+    FIELD(json_size, height, "height", FIELD_INT),
+    FIELD(json_size, width, "width", FIELD_INT),
+};
+static const struct record_type size_type = RECORD_TYPE(json_size, size_fields);
+
+static const struct field input_fields[] = {
+    FIELD(json_input, input, "stdin", FIELD_RECORD, .type = &stdin_type),
+    FIELD(json_input, size, "tty_size", FIELD_RECORD, .type = &size_type),
+    FIELD(json_input, version, "version", FIELD_INT),
+    FIELD(json_input, token, "auth_token", FIELD_STRING),
+};
+static const struct record_type input_type = RECORD_TYPE(json_input, input_fields);
+
+static void json_input_freep(struct json_input **message) {
+    record_free(&input_type, *message);
+}
+
+static struct json_input *parse(struct span text, struct error *err) {
+    json_error_t syntax;
+    json_auto_t *json = json_loadb((const char *)text.data, text.len, 0, &syntax);
+    if (!json) {
+        /* Not jansson's text: it quotes the input, which may be a token. */
+        error_set(err, ERR_INVALID, "a message is not JSON at byte %d", syntax.position);
+        return NULL;
+    }
+    return record_decode(&input_type, json, err);
+}
+
+static void set_size(struct nomad_input *input, int64_t rows, int64_t columns) {
+    input->has_size = true;
+    input->rows = (uint16_t)MIN(MAX(rows, 0), UINT16_MAX);
+    input->columns = (uint16_t)MIN(MAX(columns, 0), UINT16_MAX);
+}
+
+/* Bulk input has this one spelling, and needs no tree. */
+static bool read_plain_data(struct span text, struct buf *data) {
+    struct span head = span_of_text("{\"stdin\":{\"data\":\""), tail = span_of_text("\"}}");
+    text.len -= text.len && text.data[text.len - 1] == '\n';
+    return text.len >= head.len + tail.len && memcmp(text.data, head.data, head.len) == 0 &&
+           memcmp(text.data + text.len - tail.len, tail.data, tail.len) == 0 &&
+           base64_decode(data, span_of(text.data + head.len, text.len - head.len - tail.len));
+}
+
+int nomad_input_from_json(struct span text, struct nomad_input *input, struct error *err) {
+    if (read_plain_data(text, &input->data))
+        return 0;
+    CLEANUP(json_input_freep) struct json_input *message = parse(text, err);
+    if (!message)
+        return -1;
+    if (message->size)
+        set_size(input, message->size->height, message->size->width);
+    if (!message->input)
+        return 0;
+    input->close = message->input->close;
+    if (!base64_decode(&input->data, span_of_text(message->input->data)))
+        return error_set(err, ERR_INVALID, "stdin.data is not base64");
+    return 0;
+}
+
+void nomad_input_from_rpc(const json_t *message, struct nomad_input *input) {
+    const json_t *in = json_object_get(message, "Stdin"), *data = json_object_get(in, "Data");
+    const json_t *size = json_object_get(message, "TtySize");
+    buf_append(&input->data, span_of(json_string_value(data), json_string_length(data)));
+    input->close = json_bool_at(in, "Close");
+    if (json_is_object(size))
+        set_size(input, json_int_at(size, "Height"), json_int_at(size, "Width"));
+}
+
+char *nomad_handshake_token(struct span text, struct error *err) {
+    CLEANUP(json_input_freep) struct json_input *message = parse(text, err);
+    if (message && message->version != 1) {
+        error_set(err, ERR_INVALID, "unexpected handshake value: %jd", (intmax_t)message->version);
+        return NULL;
+    }
+    return message ? xstrdup(message->token) : NULL;
+}
+
+void nomad_output_to_json(const struct frame *frame, struct buf *out) {
+    const char *stream = frame->stream == STREAM_STDERR ? "stderr" : "stdout";
+    if (frame->type == FRAME_EXIT) {
+        buf_printf(out, "{\"exited\":true,\"result\":{\"exit_code\":%d}}", frame->code);
+    } else if (frame->type == FRAME_END) {
+        buf_printf(out, "{\"%s\":{\"close\":true}}", stream);
+    } else {
+        buf_reserve(out, frame->data.len / 3 * 4 + 32);
+        buf_printf(out, "{\"%s\":{\"data\":\"", stream);
+        base64_encode(out, frame->data);
+        buf_append(out, span_of_text("\"}}"));
+    }
+}
