@@ -1,4 +1,13 @@
 store_sources = files(
+  'query.c',
+  'reconciler.c',
+  'sqlite.c',
+  'sqlite_file.c',
+  'store.c',
+  'table.c',
+  'tables.c',
+  'txn.c',
+  'view.c',
 )
 store_needs = [auth, sqlite]
 store = declare_dependency(

@@ -8,6 +8,7 @@
 #include "base/loop.h"
 #include "base/tree.h"
 #include "model/stamp.h"
+#include "store/store.h"
 
 struct table {
     const char *name;
@@ -18,10 +19,6 @@ struct table {
     void (*index)(const void *record, struct strings *keys);
     /* Its records vanish with the server that wrote them. */
     bool leased;
-};
-
-struct store_config {
-    const char *data_dir; /* SQLite lives in its folder "server" */
 };
 
 /* Calls `ready` once: when everything is loaded, or with the reason why it cannot be. */
@@ -83,8 +80,10 @@ void txn_put(struct txn *txn, const struct table *table, const void *record);
 void txn_delete(struct txn *txn, const struct table *table, const void *record);
 /* Also requires that a record which was only read has not changed. */
 void txn_depend(struct txn *txn, const struct table *table, const void *record);
-/* How many more of those three calls fit. */
+/* How many more of those three calls fit; none once the records so far are large. */
 size_t txn_room(const struct txn *txn);
+/* The number of keys that it puts or deletes. Of several calls for one key, the last counts. */
+size_t txn_write_count(const struct txn *txn);
 bool txn_is_empty(const struct txn *txn);
 
 /* Called once the write is durable and visible in this view, or has failed. After ERR_CONFLICT the

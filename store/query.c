@@ -1,0 +1,163 @@
+/* A waiting query files each key that it read under that key, and each prefix under its part up to
+ * the last separator. So a write looks in a few places, however many queries wait. */
+#include <utlist.h>
+
+#include "base/text.h"
+#include "store/tables.h"
+#include "store/view_private.h"
+
+#define SEPARATORS "/" JOB_ID_END
+
+struct interest {
+    struct view_interests *owner;
+    char *text;
+    bool is_prefix;
+    struct interest *prev, *next;
+};
+
+struct view_interests {
+    struct view *view;
+    int64_t read_at;
+    struct tree read; /* of interests; a prefix stands in for the key of the same text */
+    bool filed;
+    struct deferred wake;
+    callback_fn *changed;
+    void *ctx;
+};
+
+static char *place_of(const struct interest *interest) {
+    size_t len = strlen(interest->text);
+    while (interest->is_prefix && len && !strchr(SEPARATORS, interest->text[len - 1]))
+        len--;
+    return xstrndup(interest->text, len);
+}
+
+static void set_filed(struct view_interests *interests, bool filed) {
+    if (interests->filed == filed)
+        return;
+    interests->filed = filed;
+    struct tree *waiting = &interests->view->waiting;
+    TREE_EACH (node, &interests->read, "") {
+        struct interest *interest = node->value;
+        AUTO_FREE char *place = place_of(interest);
+        struct interest *list = tree_get(waiting, place);
+        if (filed)
+            DL_APPEND(list, interest);
+        else
+            DL_DELETE(list, interest);
+        if (list)
+            tree_put(waiting, place, list);
+        else
+            tree_remove(waiting, place);
+    }
+}
+
+static void interest_free(void *interest) {
+    free(((struct interest *)interest)->text);
+    free(interest);
+}
+
+void view_query_clear(struct view_query *query) {
+    AUTO_FREE struct view_interests *interests = TAKE(query->interests);
+    if (!interests)
+        return;
+    if (interests->view->tracked == query)
+        view_untrack(interests->view);
+    set_filed(interests, false);
+    defer_cancel(&interests->wake);
+    tree_clear(&interests->read, interest_free);
+}
+
+void view_track(struct view *view, struct view_query *query) {
+    view_query_clear(query);
+    *query = (struct view_query){.index = 1, .interests = NEW(struct view_interests)};
+    query->interests->view = view;
+    query->interests->read_at = view->revision;
+    view->tracked = query;
+}
+
+void view_untrack(struct view *view) {
+    view->tracked = NULL;
+}
+
+static void on_wake(void *ctx) {
+    struct view_interests *interests = ctx;
+    set_filed(interests, false);
+    interests->changed(interests->ctx);
+}
+
+void view_query_wait(struct view_query *query, callback_fn *changed, void *ctx) {
+    struct view_interests *interests = query->interests;
+    interests->changed = changed;
+    interests->ctx = ctx;
+    if (interests->read_at == interests->view->revision)
+        set_filed(interests, true);
+    else /* nobody looked at the writes since */
+        defer(&interests->wake, on_wake, interests);
+}
+
+static char *first_part(const char *key) {
+    return xstrndup(key, strcspn(key, "/"));
+}
+
+static void note_interest(struct view_interests *interests, const char *text, bool is_prefix) {
+    struct interest *interest = tree_get(&interests->read, text);
+    if (!interest) {
+        interest = NEW(struct interest);
+        *interest = (struct interest){.owner = interests, .text = xstrdup(text)};
+        tree_put(&interests->read, text, interest);
+    }
+    interest->is_prefix |= is_prefix;
+}
+
+static void note_removals(struct view *view, const char *key) {
+    AUTO_FREE char *part = first_part(key);
+    const int64_t *removed = tree_get(&view->removals, part);
+    int64_t revision = MAX(view->snapshot_revision, removed ? *removed : 0);
+    view->tracked->index = MAX(view->tracked->index, revision);
+}
+
+void query_read_record(struct view *view, const struct stamp *record) {
+    if (view->tracked)
+        view->tracked->index = MAX(view->tracked->index, record->modify_index);
+}
+
+void query_read_key(struct view *view, const char *key, const struct stamp *record) {
+    if (!view->tracked)
+        return;
+    note_interest(view->tracked->interests, key, false);
+    if (record)
+        query_read_record(view, record);
+    else
+        note_removals(view, key);
+}
+
+void query_read_prefix(struct view *view, const char *prefix) {
+    if (!view->tracked)
+        return;
+    note_interest(view->tracked->interests, prefix, true);
+    note_removals(view, prefix);
+}
+
+static void wake_filed_under(struct view *view, const char *key, size_t len) {
+    AUTO_FREE char *place = xstrndup(key, len);
+    for (struct interest *each = tree_get(&view->waiting, place); each; each = each->next)
+        if (each->is_prefix ? text_after(key, each->text) != NULL : text_equal(key, each->text))
+            defer(&each->owner->wake, on_wake, each->owner);
+}
+
+void queries_key_written(struct view *view, const char *key) {
+    if (!view->waiting.count)
+        return;
+    for (size_t len = 0, whole = strlen(key); len <= whole; len++)
+        if (!len || len == whole || strchr(SEPARATORS, key[len - 1]))
+            wake_filed_under(view, key, len);
+}
+
+void queries_key_removed(struct view *view, const char *key, int64_t revision) {
+    AUTO_FREE char *part = first_part(key);
+    int64_t *removed = NEW(int64_t);
+    *removed = revision;
+    free(tree_put(&view->removals, part, removed));
+    queries_key_written(view, key);
+}

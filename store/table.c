@@ -1,0 +1,48 @@
+#include <inttypes.h>
+
+#include "store/view_private.h"
+
+/* Raised when an older release would misread a record. A new field alone does not need it. */
+#define RECORD_FORMAT 1
+
+char *table_key(const struct table *table, const void *record) {
+    AUTO_FREE char *parts = table->key(record);
+    return xasprintf("%s/%s", table->name, parts);
+}
+
+char *table_encode(const struct table *table, const void *record, struct error *err) {
+    json_t *fields = record_encode(table->type, record);
+    json_object_del(fields, "CreateIndex"); /* the store knows both */
+    json_object_del(fields, "ModifyIndex");
+    json_auto_t *json = json_pack("{si so}", "Format", RECORD_FORMAT, "Record", fields);
+    AUTO_FREE char *value = json_dumps(json, JSON_COMPACT);
+    if (!value) {
+        error_set(err, ERR_INVALID, "the %s holds text that is not UTF-8", table->name);
+        return NULL;
+    }
+    /* JSON can be written that is nested too deeply to read, and would stop the next start. */
+    void *read_back = table_decode(table, value, err);
+    if (!read_back) {
+        error_wrap(err, "the %s cannot be stored", table->name);
+        return NULL;
+    }
+    record_free(table->type, read_back);
+    return TAKE(value);
+}
+
+void *table_decode(const struct table *table, const char *value, struct error *err) {
+    json_error_t problem;
+    json_auto_t *json = json_loads(value, JSON_ALLOW_NUL, &problem);
+    int64_t format = json_int_at(json, "Format");
+    if (!json) /* not its message, which quotes the record */
+        error_set(err, ERR_INVALID, "%s",
+                  json_error_code(&problem) == json_error_stack_overflow ? "nested too deeply"
+                                                                         : "not valid JSON");
+    else if (format > RECORD_FORMAT)
+        error_set(err, ERR_UNSUPPORTED,
+                  "written by a newer orch in format %" PRId64 "; this one reads format %d", format,
+                  RECORD_FORMAT);
+    else
+        return record_decode(table->type, json_object_get(json, "Record"), err);
+    return NULL;
+}

@@ -1,0 +1,147 @@
+#include "store/tables.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+#define JOB_VERSION_KEY "%s/%s" JOB_ID_END "%" PRId64
+
+static const struct field marker_fields[] = {
+    FIELD(marker, name, "Name", FIELD_STRING),
+    FIELD(marker, value, "Value", FIELD_STRING),
+    STAMP_FIELDS(marker),
+};
+const struct record_type marker_type = RECORD_TYPE(marker, marker_fields);
+
+static const struct field node_link_fields[] = {
+    FIELD(node_link, node_id, "NodeID", FIELD_STRING),
+    FIELD(node_link, server_id, "ServerID", FIELD_STRING),
+    STAMP_FIELDS(node_link),
+};
+const struct record_type node_link_type = RECORD_TYPE(node_link, node_link_fields);
+
+/* Defines <owner>_key for a record whose key is one of its members. */
+#define KEYED_BY(owner, member)                                                                    \
+    static char *owner##_key(const void *record) {                                                 \
+        return xstrdup(((const struct owner *)record)->member);                                    \
+    }
+
+KEYED_BY(namespace, name)
+KEYED_BY(alloc, id)
+KEYED_BY(evaluation, id)
+KEYED_BY(node, id)
+KEYED_BY(node_link, node_id)
+KEYED_BY(policy, name)
+KEYED_BY(token, accessor_id)
+KEYED_BY(marker, name)
+
+static char *job_key(const void *record) {
+    const struct job *job = record;
+    return xasprintf("%s/%s", job->namespace, job->id);
+}
+
+static char *job_version_key(const void *record) {
+    const struct job *job = record;
+    return xasprintf(JOB_VERSION_KEY, job->namespace, job->id, job->version);
+}
+
+char *allocs_of_job(const char *namespace, const char *job_id) {
+    return xasprintf("alloc-by-job/%s/%s" JOB_ID_END, namespace, job_id);
+}
+
+char *allocs_of_node(const char *node_id) {
+    return xasprintf("alloc-by-node/%s/", node_id);
+}
+
+char *evaluations_of_job(const char *namespace, const char *job_id) {
+    return xasprintf("evaluation-by-job/%s/%s" JOB_ID_END, namespace, job_id);
+}
+
+char *versions_of_job(const char *namespace, const char *job_id) {
+    return xasprintf("job-version/%s/%s" JOB_ID_END, namespace, job_id);
+}
+
+/* Takes `prefix`. */
+static void add_key(struct strings *keys, char *prefix, const char *id) {
+    strings_adopt(keys, xasprintf("%s%s", prefix, id));
+    free(prefix);
+}
+
+static void index_alloc(const void *record, struct strings *keys) {
+    const struct alloc *alloc = record;
+    add_key(keys, allocs_of_job(alloc->namespace, alloc->job_id), alloc->id);
+    add_key(keys, allocs_of_node(alloc->node_id), alloc->id);
+}
+
+static void index_evaluation(const void *record, struct strings *keys) {
+    const struct evaluation *evaluation = record;
+    add_key(keys, evaluations_of_job(evaluation->namespace, evaluation->job_id), evaluation->id);
+}
+
+static void index_token(const void *record, struct strings *keys) {
+    const struct token *token = record;
+    strings_adopt(keys, xasprintf("token-by-secret/%s", token->secret_hash));
+}
+
+const struct table namespace_table = {"namespace", &namespace_type, .key = namespace_key};
+const struct table job_table = {"job", &job_type, .key = job_key};
+const struct table job_version_table = {"job-version", &job_type, .key = job_version_key};
+const struct table alloc_table = {"alloc", &alloc_type, .key = alloc_key, .index = index_alloc};
+const struct table evaluation_table = {"evaluation", &evaluation_type, .key = evaluation_key,
+                                       .index = index_evaluation};
+const struct table node_table = {"node", &node_type, .key = node_key};
+const struct table node_link_table = {"node-link", &node_link_type, .key = node_link_key,
+                                      .leased = true};
+const struct table policy_table = {"policy", &policy_type, .key = policy_key};
+const struct table token_table = {"token", &token_type, .key = token_key, .index = index_token};
+const struct table marker_table = {"marker", &marker_type, .key = marker_key};
+const struct table lock_table = {"lock", &marker_type, .key = marker_key, .leased = true};
+
+const struct table *const all_tables[] = {
+    &namespace_table,  &job_table,    &job_version_table, &alloc_table,
+    &evaluation_table, &node_table,   &node_link_table,   &policy_table,
+    &token_table,      &marker_table, &lock_table,        NULL,
+};
+
+const struct namespace *view_namespace(struct view *view, const char *name) {
+    return view_get(view, "namespace/%s", name);
+}
+
+const struct job *view_job(struct view *view, const char *namespace, const char *id) {
+    const struct job *job = view_get(view, "job/%s/%s", namespace, id);
+    /* An ID may hold a slash, so namespace "a/b" and job "c" spell the key of job "b/c" in "a". */
+    return strchr(namespace, '/') ? NULL : job;
+}
+
+const struct job *view_job_of(struct view *view, const struct alloc *alloc) {
+    return view_get(view, "job-version/" JOB_VERSION_KEY, alloc->namespace, alloc->job_id,
+                    alloc->job_version);
+}
+
+const struct alloc *view_alloc(struct view *view, const char *id) {
+    return view_get(view, "alloc/%s", id);
+}
+
+const struct evaluation *view_evaluation(struct view *view, const char *id) {
+    return view_get(view, "evaluation/%s", id);
+}
+
+const struct node *view_node(struct view *view, const char *id) {
+    return view_get(view, "node/%s", id);
+}
+
+const struct node_link *view_node_link(struct view *view, const char *node_id) {
+    return view_get(view, "node-link/%s", node_id);
+}
+
+const struct policy *view_policy(struct view *view, const char *name) {
+    return view_get(view, "policy/%s", name);
+}
+
+const struct token *view_token(struct view *view, const char *accessor_id) {
+    return view_get(view, "token/%s", accessor_id);
+}
+
+const struct token *view_token_by_secret(struct view *view, const char *secret) {
+    AUTO_FREE char *hash = secret_hash(secret);
+    return view_get(view, "token-by-secret/%s", hash);
+}

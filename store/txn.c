@@ -1,0 +1,145 @@
+#include <utlist.h>
+
+#include "base/text.h"
+#include "store/view_private.h"
+
+/* Past this, a batch should end: what is left must hold the records of its last step. */
+#define LARGE_BYTES (STORE_MAX_BYTES / 2)
+
+struct txn {
+    struct view *view;
+    struct store_write write;
+    size_t bytes, write_count;
+
+    bool failed;
+    struct error err;
+    int64_t revision;
+    txn_done_fn *done; /* NULL once abandoned */
+    void *ctx;
+    struct deferred refusal;
+    struct txn *prev, *next;
+};
+
+struct txn *txn_new(struct view *view) {
+    struct txn *txn = NEW(struct txn);
+    txn->view = view;
+    return txn;
+}
+
+void txn_free(struct txn *txn) {
+    if (!txn)
+        return;
+    VEC_EACH (struct store_op, op, &txn->write.ops) {
+        free(op->key);
+        free(op->value);
+        free(op);
+    }
+    vec_clear(&txn->write.ops);
+    free(txn);
+}
+
+void txn_freep(struct txn **txn) {
+    txn_free(*txn);
+}
+
+/* A new operation only checks that the key is as the view has it. */
+static struct store_op *op_for(struct txn *txn, const struct table *table, const void *record) {
+    AUTO_FREE char *key = table_key(table, record);
+    VEC_EACH (struct store_op, op, &txn->write.ops)
+        if (text_equal(op->key, key))
+            return op;
+    const struct stamp *known = tree_get(&txn->view->records, key);
+    struct store_op *op = NEW(struct store_op);
+    *op = (struct store_op){.kind = STORE_CHECK,
+                            .key = TAKE(key),
+                            .expected_revision = known ? known->modify_index : 0,
+                            .leased = table->leased};
+    vec_push(&txn->write.ops, op);
+    return op;
+}
+
+/* Takes `value`, which is NULL for a deletion. */
+static void add_write(struct txn *txn, const struct table *table, const void *record, char *value) {
+    struct store_op *op = op_for(txn, table, record);
+    txn->write_count += op->kind == STORE_CHECK;
+    op->kind = value ? STORE_PUT : STORE_DELETE;
+    free(op->value);
+    op->value = value;
+    txn->bytes += store_op_size(op);
+}
+
+void txn_put(struct txn *txn, const struct table *table, const void *record) {
+    char *value = table_encode(table, record, &txn->err);
+    txn->failed |= !value; /* the commit will say so */
+    add_write(txn, table, record, value);
+}
+
+void txn_delete(struct txn *txn, const struct table *table, const void *record) {
+    add_write(txn, table, record, NULL);
+}
+
+void txn_depend(struct txn *txn, const struct table *table, const void *record) {
+    op_for(txn, table, record);
+}
+
+size_t txn_room(const struct txn *txn) {
+    return txn->bytes > LARGE_BYTES ? 0 : STORE_MAX_OPS - MIN(txn->write.ops.count, STORE_MAX_OPS);
+}
+
+size_t txn_write_count(const struct txn *txn) {
+    return txn->write_count;
+}
+
+bool txn_is_empty(const struct txn *txn) {
+    return !txn->write.ops.count;
+}
+
+static void answer(void *ctx) {
+    struct txn *txn = ctx;
+    if (txn->done)
+        txn->done(txn->ctx, txn->revision, txn->failed ? &txn->err : NULL);
+    txn_free(txn);
+}
+
+static void on_written(struct store_write *write, int64_t revision, const struct error *err) {
+    struct txn *txn = CONTAINER_OF(write, struct txn, write);
+    txn->revision = revision;
+    txn->failed = err != NULL;
+    if (err)
+        txn->err = *err;
+    if (revision > txn->view->revision)
+        DL_APPEND(txn->view->unseen, txn);
+    else
+        answer(txn);
+}
+
+struct txn *txn_commit(struct txn *txn, txn_done_fn *done, void *ctx) {
+    txn->done = done;
+    txn->ctx = ctx;
+    txn->write.done = on_written;
+    txn->failed = txn->failed || store_commit(txn->view->store, &txn->write, &txn->err) < 0;
+    if (txn->failed)
+        defer(&txn->refusal, answer, txn);
+    return txn;
+}
+
+void txn_abandon(struct txn *txn) {
+    txn->done = NULL;
+}
+
+void txns_settle(struct view *view) {
+    struct txn *txn, *next;
+    DL_FOREACH_SAFE (view->unseen, txn, next) {
+        if (txn->revision <= view->revision) {
+            DL_DELETE(view->unseen, txn);
+            answer(txn);
+        }
+    }
+}
+
+void txns_drop(struct view *view) {
+    struct txn *txn, *next;
+    DL_FOREACH_SAFE (view->unseen, txn, next) {
+        txn_free(txn);
+    }
+}

@@ -1,0 +1,198 @@
+#include <utlist.h>
+
+#include "base/log.h"
+#include "base/text.h"
+#include "store/tables.h"
+#include "store/view_private.h"
+
+struct view_watch {
+    struct view *view;
+    const struct table *table;
+    view_change_fn *changed;
+    void *ctx;
+    struct view_watch *prev, *next;
+};
+
+/* NULL for the key of an index, or of a table that only a later release knows. */
+static const struct table *table_of(const char *key) {
+    for (const struct table *const *table = all_tables; *table; table++) {
+        const char *rest = text_after(key, (*table)->name);
+        if (rest && *rest == '/')
+            return *table;
+    }
+    return NULL;
+}
+
+static void list_keys(const struct table *table, const char *key, const void *record,
+                      struct strings *keys) {
+    if (!record)
+        return;
+    strings_add(keys, key);
+    if (table->index)
+        table->index(record, keys);
+}
+
+/* Takes `after`, which is NULL for a deletion. */
+static void replace(struct view *view, const struct table *table, const char *key, void *after,
+                    int64_t revision) {
+    void *before = tree_get(&view->records, key);
+    if (!before && !after)
+        return;
+    CLEANUP(strings_clear) struct strings old_keys = {0};
+    CLEANUP(strings_clear) struct strings new_keys = {0};
+    list_keys(table, key, before, &old_keys);
+    list_keys(table, key, after, &new_keys);
+    VEC_EACH (char, each, &new_keys) {
+        tree_put(&view->records, each, after);
+        queries_key_written(view, each);
+    }
+    VEC_EACH (char, each, &old_keys)
+        if (tree_get(&view->records, each) == before) {
+            tree_remove(&view->records, each);
+            queries_key_removed(view, each, revision);
+        }
+    for (const struct view_watch *watch = view->watches; watch; watch = watch->next)
+        if (watch->table == table)
+            watch->changed(watch->ctx, before, after);
+    record_free(table->type, before);
+}
+
+/* A record that cannot be read counts as absent. No write can replace it, as none expects it. */
+static int apply(struct view *view, const struct store_entry *entry, struct error *err) {
+    const struct table *table = table_of(entry->key);
+    if (!table)
+        return 0;
+    struct stamp *record = entry->value ? table_decode(table, entry->value, err) : NULL;
+    if (record)
+        *record = (struct stamp){entry->create_revision, entry->modify_revision};
+    replace(view, table, entry->key, record, entry->modify_revision);
+    return entry->value && !record ? error_wrap(err, "stored record %s", entry->key) : 0;
+}
+
+static void on_changes(void *ctx, const struct vec *entries, int64_t revision) {
+    struct view *view = ctx;
+    struct error err;
+    VEC_EACH (const struct store_entry, entry, entries)
+        if (apply(view, entry, &err) < 0)
+            log_error("%s", err.message);
+    view->revision = revision;
+    txns_settle(view);
+}
+
+static void on_open_failed(void *ctx, const struct error *err) {
+    struct view *view = ctx;
+    TAKE(view->ready)(view->ctx, err);
+}
+
+static void load(struct view *view, const struct vec *entries, int64_t revision) {
+    struct error err;
+    VEC_EACH (const struct store_entry, entry, entries)
+        if (apply(view, entry, &err) < 0) {
+            on_open_failed(view, &err);
+            return;
+        }
+    view->revision = revision;
+    TAKE(view->ready)(view->ctx, NULL);
+}
+
+/* Turns a later snapshot into the changes that the watch has missed. */
+static void catch_up(struct view *view, const struct vec *entries, int64_t revision) {
+    struct tree present = {0};
+    CLEANUP(store_entries_clear) struct vec changes = {0};
+    VEC_EACH (struct store_entry, entry, entries) {
+        tree_put(&present, entry->key, entry);
+        const struct stamp *known = tree_get(&view->records, entry->key);
+        if (!known || known->modify_index != entry->modify_revision)
+            vec_push(&changes, store_entry_new(entry->key, entry->value, entry->create_revision,
+                                               entry->modify_revision));
+    }
+    TREE_EACH (node, &view->records, "")
+        if (table_of(node->key) && !tree_get(&present, node->key))
+            vec_push(&changes, store_entry_new(node->key, NULL, 0, revision));
+    tree_clear(&present, NULL);
+    on_changes(view, &changes, revision);
+}
+
+static void on_snapshot(void *ctx, const struct vec *entries, int64_t revision) {
+    struct view *view = ctx;
+    view->snapshot_revision = revision;
+    if (view->ready)
+        load(view, entries, revision);
+    else
+        catch_up(view, entries, revision);
+}
+
+struct view *view_open(const struct store_config *config,
+                       void (*ready)(void *ctx, const struct error *err), void *ctx) {
+    static const struct store_events events = {on_snapshot, on_changes, on_open_failed};
+    struct view *view = NEW(struct view);
+    view->ready = ready;
+    view->ctx = ctx;
+    view->store = store_open(config, &events, view);
+    return view;
+}
+
+static void on_store_closed(void *ctx) {
+    AUTO_FREE struct view *view = ctx;
+    txns_drop(view);
+    TREE_EACH (node, &view->records, "") {
+        const struct table *table = table_of(node->key);
+        if (table)
+            record_free(table->type, node->value);
+    }
+    tree_clear(&view->records, NULL);
+    tree_clear(&view->removals, free);
+    view->closed(view->ctx);
+}
+
+void view_close(struct view *view, callback_fn *done, void *ctx) {
+    view->closed = done;
+    view->ctx = ctx;
+    store_close(view->store, on_store_closed, view);
+}
+
+int64_t view_revision(const struct view *view) {
+    return view->revision;
+}
+
+const void *view_get(struct view *view, const char *key_format, ...) {
+    va_list args;
+    va_start(args, key_format);
+    AUTO_FREE char *key = xvasprintf(key_format, args);
+    va_end(args);
+    const void *record = tree_get(&view->records, key);
+    query_read_key(view, key, record);
+    return record;
+}
+
+static const void *current(const struct view_cursor *cursor) {
+    if (!cursor->node)
+        return NULL;
+    query_read_record(cursor->view, cursor->node->value);
+    return cursor->node->value;
+}
+
+const void *view_first(struct view *view, struct view_cursor *cursor, const char *prefix,
+                       const char *from) {
+    *cursor = (struct view_cursor){prefix, tree_first(&view->records, prefix, from), view, false};
+    query_read_prefix(view, prefix);
+    return current(cursor);
+}
+
+const void *view_next(struct view_cursor *cursor) {
+    cursor->node = tree_next(cursor->node, cursor->prefix);
+    return current(cursor);
+}
+
+struct view_watch *view_watch(struct view *view, const struct table *table, view_change_fn *changed,
+                              void *ctx) {
+    struct view_watch *watch = NEW(struct view_watch);
+    *watch = (struct view_watch){.view = view, .table = table, .changed = changed, .ctx = ctx};
+    DL_APPEND(view->watches, watch);
+    return watch;
+}
+
+void view_watch_cancel(struct view_watch *watch) {
+    DL_DELETE(watch->view->watches, watch);
+    free(watch);
+}
