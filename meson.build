@@ -37,6 +37,8 @@ subdir('node')
 subdir('cli')
 subdir('docs')
 
+executable('orch', 'cli/main.c', dependencies: cli, install: true, build_by_default: false)
+
 cmocka = dependency('cmocka', required: get_option('tests'))
 if cmocka.found()
   subdir('tests/unit')

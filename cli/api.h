@@ -17,3 +17,13 @@ struct api {
 
 MUST_USE int api_init(struct api *api, const struct invocation *invocation, struct error *err);
 void api_deinit(struct api *api);
+
+/* Fills in the address, the TLS settings and the token's header. The caller clears the headers. */
+void api_prepare(const struct api *api, struct http_fetch_request *request);
+/* A request's target, to free: `path` may have a query, to which region and namespace are added. */
+char *api_target(const struct api *api, const char *path);
+/* Both set `err` to what went wrong and what to do about it, and return -1: for a request that got
+ * no answer, and for an answer that is an error. */
+int api_connection_error(const struct api *api, const struct error *cause, struct error *err);
+int api_response_error(const struct api *api, const struct http_response *response,
+                       struct error *err);

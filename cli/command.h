@@ -23,7 +23,10 @@ struct invocation {
     const struct command *command;
     struct strings args;
     struct vec flags;
+    bool wants_help;
 };
+
+struct api;
 
 struct command {
     const char *name;      /* "alloc exec" */
@@ -36,13 +39,34 @@ struct command {
     int failure_status;     /* of orch's own failures, bad usage included; 0 means 1 */
     /* Returns the exit status, or -1 with an error that main prints. */
     int (*run)(const struct invocation *invocation, struct error *err);
+    /* In place of `run`, for a command that only makes requests. It implies `calls_api`. */
+    int (*call)(const struct api *api, const struct invocation *invocation, struct error *err);
 };
 
+/* The flags of every command that calls the API. */
+extern const struct flag api_flags[];
+
+static inline bool command_calls_api(const struct command *command) {
+    return command->calls_api || command->call;
+}
+
+/* `words` follow the command's name and end with NULL. Deinit the invocation even on failure. */
+MUST_USE int invocation_parse(struct invocation *invocation, const struct command *command,
+                              char *const *words, struct error *err);
+void invocation_deinit(struct invocation *invocation);
+
+/* Of a flag that is given twice, the last value counts. */
 bool flag_given(const struct invocation *invocation, const char *name);
 bool flag_bool(const struct invocation *invocation, const char *name, bool otherwise);
 const char *flag_string(const struct invocation *invocation, const char *name,
                         const char *otherwise);
 /* Never NULL. */
 const struct strings *flag_list(const struct invocation *invocation, const char *name);
+/* Leaves `*value` as it is if the flag is not given. */
+MUST_USE int flag_int(const struct invocation *invocation, const char *name, int64_t min,
+                      int64_t max, int64_t *value, struct error *err);
+/* Adds the values of a list flag, each of the form KEY=VALUE. */
+MUST_USE int flag_pairs(const struct invocation *invocation, const char *name,
+                        struct string_map *pairs, struct error *err);
 
 extern const struct command agent_command, alloc_exec_command;

@@ -1,4 +1,9 @@
 cli_sources = files(
+  'api.c',
+  'command.c',
+  'help.c',
+  'output.c',
+  'request.c',
 )
 cli_needs = [gateway, node]
 cli = declare_dependency(

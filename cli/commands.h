@@ -1,0 +1,15 @@
+/* The commands that only main needs to know. */
+#pragma once
+
+#include "cli/command.h"
+
+extern const struct command job_run_command, job_status_command, job_stop_command;
+extern const struct command alloc_status_command, node_status_command;
+extern const struct command namespace_apply_command, namespace_list_command,
+    namespace_status_command, namespace_delete_command;
+extern const struct command acl_policy_apply_command, acl_policy_list_command,
+    acl_policy_info_command, acl_policy_delete_command;
+extern const struct command acl_bootstrap_command, acl_token_create_command, acl_token_list_command,
+    acl_token_info_command, acl_token_self_command, acl_token_delete_command;
+extern const struct command tls_ca_create_command, tls_cert_create_command;
+extern const struct command version_command;

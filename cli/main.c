@@ -1,0 +1,154 @@
+#include <errno.h>
+#include <fcntl.h>
+#include <signal.h>
+#include <unistd.h>
+
+#include "base/suggest.h"
+#include "base/text.h"
+#include "cli/api.h"
+#include "cli/commands.h"
+#include "cli/help.h"
+#include "cli/output.h"
+#include "node/supervisor/main.h"
+
+/* In the order that help lists them. */
+static const struct command *const commands[] = {
+    &alloc_exec_command,
+    &alloc_status_command,
+    &job_run_command,
+    &job_status_command,
+    &job_stop_command,
+    &node_status_command,
+    &namespace_apply_command,
+    &namespace_list_command,
+    &namespace_status_command,
+    &namespace_delete_command,
+    &acl_bootstrap_command,
+    &acl_policy_apply_command,
+    &acl_policy_list_command,
+    &acl_policy_info_command,
+    &acl_policy_delete_command,
+    &acl_token_create_command,
+    &acl_token_list_command,
+    &acl_token_info_command,
+    &acl_token_self_command,
+    &acl_token_delete_command,
+    &tls_ca_create_command,
+    &tls_cert_create_command,
+    &agent_command,
+    &version_command,
+    NULL,
+};
+
+static int call_with_api(const struct invocation *invocation, struct error *err) {
+    CLEANUP(api_deinit) struct api api = {0};
+    if (api_init(&api, invocation, err) < 0)
+        return -1;
+    return invocation->command->call(&api, invocation, err);
+}
+
+/* Output that was lost must not look like success: it may have been a token's only showing. */
+static int flush_output(int status, struct error *err) {
+    if (fflush(stdout) == 0 && !ferror(stdout))
+        return status;
+    return errno == EPIPE ? 128 + SIGPIPE : error_errno(err, "write to standard output");
+}
+
+static int run_command(const struct command *command, char **words) {
+    CLEANUP(invocation_deinit) struct invocation invocation;
+    struct error err;
+    int status = 0, failure_status = command->failure_status ? command->failure_status : 1;
+    if (invocation_parse(&invocation, command, words, &err) < 0) {
+        print_problem("%s", err.message);
+        fprintf(stderr, "Run \"orch %s -h\" for help.\n", command->name);
+        return failure_status;
+    }
+    if (invocation.wants_help)
+        help_for_command(stdout, command);
+    else
+        status = (command->call ? call_with_api : command->run)(&invocation, &err);
+    if (status >= 0)
+        status = flush_output(status, &err);
+    if (status >= 0)
+        return status;
+    print_problem("%s", err.message);
+    return failure_status;
+}
+
+/* The command that `word` most likely meant: one of the group, or one that ends with that word. */
+static char *suggest_command(const char *group, const char *word) {
+    CLEANUP(strings_clear) struct strings next_words = {0};
+    AUTO_FREE char *ending = xasprintf(" %s", word);
+    for (const struct command *const *each = commands; *each; each++) {
+        const char *rest = text_after((*each)->name, group);
+        if (rest && text_ends_with(rest, ending))
+            return xstrdup(rest);
+        if (rest)
+            strings_adopt(&next_words, xstrndup(rest, strcspn(rest, " ")));
+    }
+    const char *nearest = nearest_name(word, (const char *const *)next_words.items);
+    return nearest ? xstrdup(nearest) : NULL;
+}
+
+static int refuse_word(const char *group, const char *word) {
+    AUTO_FREE char *meant = suggest_command(group, word);
+    if (*word == '-') /* its value may be a secret */
+        print_problem("put %.*s after the command's name", (int)strcspn(word, "="), word);
+    else if (meant)
+        print_problem("unknown command \"%s%s\"; did you mean \"%s%s\"?", group, word, group,
+                      meant);
+    else
+        print_problem("unknown command \"%s%s\"", group, word);
+    fprintf(stderr, "Run \"orch %s-h\" for the commands.\n", group);
+    return 1;
+}
+
+static bool is_flag_named(const char *word, const char *name) {
+    return *word == '-' && text_equal(word + (word[1] == '-' ? 2 : 1), name);
+}
+
+/* `group` is the words so far, each with a space after it. */
+static int dispatch(const char *group, char **words, bool wants_help) {
+    const char *word = *words;
+    if (word && text_equal(word, "help"))
+        return dispatch(group, words + 1, true);
+    if (word && !*group && (is_flag_named(word, "v") || is_flag_named(word, "version")))
+        word = "version";
+    wants_help |= word && (is_flag_named(word, "h") || is_flag_named(word, "help"));
+    if (!word || (wants_help && *word == '-')) {
+        help_for_group(wants_help ? stdout : stderr, commands, group);
+        return wants_help ? 0 : 1;
+    }
+    AUTO_FREE char *name = xasprintf("%s%s", group, word);
+    AUTO_FREE char *subgroup = xasprintf("%s ", name);
+    for (const struct command *const *each = commands; *each; each++) {
+        if (text_equal((*each)->name, name))
+            return run_command(*each, wants_help ? (char *[]){"-h", NULL} : words + 1);
+        if (text_after((*each)->name, subgroup))
+            return dispatch(subgroup, words + 1, wants_help);
+    }
+    return refuse_word(group, word);
+}
+
+/* Otherwise a socket or a database could become standard output. */
+static bool open_standard_descriptors(void) {
+    for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
+        if (fcntl(fd, F_GETFD) < 0 && open("/dev/null", O_RDWR) != fd)
+            return false;
+    return true;
+}
+
+static void on_broken_pipe(int number) {
+}
+
+int main(int argc, char **argv) {
+    if (argc < 1 || !open_standard_descriptors())
+        return 1;
+    /* Writes fail with EPIPE. Unlike SIG_IGN, a handler is not passed on to programs that we run.
+     */
+    sigaction(SIGPIPE, &(struct sigaction){.sa_handler = on_broken_pipe, .sa_flags = SA_RESTART},
+              NULL);
+    if (argc > 1 && text_equal(argv[1], "supervise"))
+        return supervisor_main(argc - 1, argv + 1);
+    return dispatch("", argv + 1, false);
+}

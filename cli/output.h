@@ -1,0 +1,53 @@
+/* What commands print. All text passes through text_printable, so nothing that a server says can
+ * steer the terminal. */
+#pragma once
+
+#include <jansson.h>
+
+#include "cli/command.h"
+
+#define JSON_FLAG                                                                                  \
+    { "json", FLAG_BOOL, NULL, "Print JSON." }
+#define VERBOSE_FLAG                                                                               \
+    { "verbose", FLAG_BOOL, NULL, "Print whole IDs and more detail." }
+
+#define SHORT_ID_LENGTH 8
+
+/* For commands that have no flags but these. */
+extern const struct flag json_flags[], status_flags[];
+
+/* One line to stdout; and to stderr, after "orch: ". */
+PRINTF(1) void print_line(const char *format, ...);
+PRINTF(1) void print_problem(const char *format, ...);
+/* Keeps its line breaks and tabs. */
+void print_text(const char *text);
+/* A blank line and a title. */
+void print_heading(const char *title);
+void print_json(const json_t *json);
+
+enum cell_kind {
+    CELL_PLAIN, /* a string, number or boolean; a list or map of them */
+    CELL_ID,    /* cut short unless -verbose is given */
+    CELL_TIME,  /* Unix nanoseconds or RFC 3339 */
+};
+
+/* Shows one member of an object. A table of them ends with a zeroed row. */
+struct column {
+    const char *title, *key;
+    enum cell_kind kind;
+};
+
+/* A row for each object; `if_empty` when there is none. */
+void print_table(const struct invocation *invocation, const struct column *columns,
+                 const json_t *list, const char *if_empty);
+/* A "title = value" line for each member that has a value. */
+void print_fields(const struct invocation *invocation, const struct column *columns,
+                  const json_t *object);
+
+/* The whole of most commands: take a request's result, print it as JSON with -json and otherwise as
+ * above, and return the command's. */
+int show_list(const struct invocation *invocation, const struct column *columns, json_t *list,
+              const char *if_empty);
+int show_object(const struct invocation *invocation, const struct column *columns, json_t *object);
+/* Takes a request's result, and unless that is a failure prints: <noun> "<name>" <done>. */
+int show_done(json_t *answer, const char *noun, const char *name, const char *done);
