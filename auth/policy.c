@@ -14,10 +14,16 @@ static const struct field policy_fields[] = {
 };
 const struct record_type policy_type = RECORD_TYPE(policy, policy_fields);
 
+int policy_check_name(const char *name, struct error *err) {
+    if (is_acl_name(name, "-"))
+        return 0;
+    return error_set(err, ERR_INVALID, "a policy's name is 1 to %d letters, digits or '-'",
+                     MAX_ACL_NAME_BYTES);
+}
+
 int policy_validate(const struct policy *policy, struct error *err) {
-    if (!is_acl_name(policy->name, "-"))
-        return error_set(err, ERR_INVALID, "a name is 1 to %d letters, digits or '-'",
-                         MAX_ACL_NAME_BYTES);
+    if (policy_check_name(policy->name, err) < 0)
+        return -1;
     if (strlen(policy->description) > MAX_DESCRIPTION_BYTES)
         return error_set(err, ERR_INVALID, "the description is over %d bytes",
                          MAX_DESCRIPTION_BYTES);

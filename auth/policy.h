@@ -12,5 +12,6 @@ struct policy {
 
 DECLARE_RECORD(policy)
 
+MUST_USE int policy_check_name(const char *name, struct error *err);
 /* Checks the name and parses the rules. */
 MUST_USE int policy_validate(const struct policy *policy, struct error *err);

@@ -18,7 +18,26 @@ struct token {
     int64_t expiration_time_ns; /* 0 for never */
 };
 
+/* What a caller may choose of a token. */
+struct token_request {
+    char *accessor_id, *name; /* no accessor for a new token */
+    enum token_kind kind;
+    struct strings policies;
+    json_t *roles;
+    bool global;
+    char *expiration_time; /* text, so that no time can be mistaken for "never" */
+    int64_t lifetime_ns;   /* "ExpirationTTL" */
+};
+
 DECLARE_RECORD(token)
+DECLARE_RECORD(token_request)
+
+/* The token that a request asks for: a changed copy of `old`, or with NULL a new one, which still
+ * needs token_identify. Whether a token is global, and when it expires, never change. */
+MUST_USE struct token *token_admit(const struct token_request *request, const struct token *old,
+                                   int64_t now_ns, struct error *err);
+/* Gives a new token an accessor ID, and the hash of its secret. */
+void token_identify(struct token *token, const char *secret);
 
 /* SHA-256 in hex, to free. Secrets are random, so a slow hash would add nothing. */
 char *secret_hash(const char *secret);

@@ -63,6 +63,10 @@ static const struct field job_fields[] = {
 };
 const struct record_type job_type = RECORD_TYPE(job, job_fields);
 
+const char *job_kind_name(enum job_kind kind) {
+    return job_kinds[kind];
+}
+
 const struct group *job_group(const struct job *job, const char *name) {
     VEC_EACH (const struct group, each, &job->groups)
         if (text_equal(each->name, name))

@@ -62,6 +62,7 @@ MUST_USE struct job *job_admit(const json_t *json, const char *namespace, const 
                                struct strings *warnings, struct error *err);
 /* Whether the two differ in nothing but stamp, version, submit time and `stop`. */
 bool job_same_spec(const struct job *a, const struct job *b);
+const char *job_kind_name(enum job_kind kind);
 /* NULL if there is none. */
 const struct group *job_group(const struct job *job, const char *name);
 const struct task *group_task(const struct group *group, const char *name);
