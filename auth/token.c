@@ -84,8 +84,8 @@ struct token *token_admit(const struct token_request *request, const struct toke
         error_set(err, ERR_INVALID, "the name is over %d bytes", MAX_NAME_BYTES);
         return NULL;
     }
-    CLEANUP(token_freep) struct token *token =
-        old ? record_copy(&token_type, old) : record_new(&token_type);
+    CLEANUP(token_freep)
+    struct token *token = old ? record_copy(&token_type, old) : record_new(&token_type);
     if (!old)
         token->create_time_ns = now_ns;
     text_replace(&token->name, request->name);

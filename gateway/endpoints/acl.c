@@ -61,8 +61,8 @@ static json_t *bootstrap(struct call *call, struct txn *txn, struct error *err) 
 }
 
 static json_t *put_token(struct call *call, struct txn *txn, struct error *err) {
-    CLEANUP(token_request_freep) struct token_request *request =
-        call_record(call, "Token", &token_request_type, err);
+    CLEANUP(token_request_freep)
+    struct token_request *request = call_record(call, "Token", &token_request_type, err);
     if (!request || call_settle_name(call, "AccessorID", &request->accessor_id, err) < 0)
         return NULL;
     const struct token *old = view_token(call->server->view, request->accessor_id);

@@ -99,7 +99,8 @@ json_t *job_register(struct call *call, struct txn *txn, struct error *err) {
     if (!submitted || json_is_null(submitted))
         return refuse(err, ERR_INVALID, "Job must be specified");
     CLEANUP(strings_clear) struct strings warnings = {0};
-    CLEANUP(job_freep) struct job *job =
+    CLEANUP(job_freep)
+    struct job *job =
         job_admit(submitted, call->namespace, call->server->config->region, &warnings, err);
     if (!job)
         return NULL;

@@ -47,8 +47,8 @@ static int check_no_restrictions(const json_t *definition, struct error *err) {
 }
 
 static json_t *put_namespace(struct call *call, struct txn *txn, struct error *err) {
-    CLEANUP(namespace_freep) struct namespace *namespace =
-        call_record(call, "Definition", &namespace_type, err);
+    CLEANUP(namespace_freep)
+    struct namespace *namespace = call_record(call, "Definition", &namespace_type, err);
     if (!namespace || call_settle_name(call, "Name", &namespace->name, err) < 0 ||
         namespace_validate(namespace, err) < 0 ||
         check_no_restrictions(json_object_get(call->args, "Definition"), err) < 0)
@@ -67,8 +67,9 @@ static json_t *delete_namespace(struct call *call, struct txn *txn, struct error
     AUTO_FREE char *prefix = xasprintf("%s/%s/", job_table.name, namespace->name);
     VIEW_EACH (struct job, job, view, prefix)
         if (!job_is_dead(view, job))
-            return refuse(err, ERR_INVALID, "namespace \"%s\" has non-terminal jobs, such as \"%s\"",
-                          namespace->name, job->id);
+            return refuse(err, ERR_INVALID,
+                          "namespace \"%s\" has non-terminal jobs, such as \"%s\"", namespace->name,
+                          job->id);
     txn_delete(txn, &namespace_table, namespace);
     return json_null();
 }

@@ -126,8 +126,8 @@ json_t *render_node(const struct node *node) {
 
 json_t *render_node_stub(const struct call *call, const void *record) {
     static const char *const keys[] = {
-        "ID",      "Name",        "Datacenter",  "NodePool", "NodeClass",
-        "Version", "Status",      "Drivers",     "Drain",    "SchedulingEligibility",
+        "ID",          "Name",        "Datacenter", "NodePool", "NodeClass",
+        "Version",     "Status",      "Drivers",    "Drain",    "SchedulingEligibility",
         "CreateIndex", "ModifyIndex", NULL,
     };
     json_auto_t *whole = render_node(record);
