@@ -155,6 +155,15 @@ json_t *api_find(const struct api *api, const char *noun, const char *prefix, st
     return NULL;
 }
 
+json_t *api_find_job(const struct api *api, const char *prefix, struct error *err) {
+    json_t *entry = api_find(api, "job", prefix, err);
+    if (!entry && err->code == ERR_DENIED) {
+        entry = json_object();
+        json_set_text(entry, "ID", prefix);
+    }
+    return entry;
+}
+
 struct api api_within(const struct api *api, const json_t *object) {
     struct api view = *api;
     if (*json_text_at(object, "Namespace"))

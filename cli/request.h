@@ -22,6 +22,8 @@ MUST_USE PRINTF(3) json_t *api_delete(const struct api *api, struct error *err, 
  * only one that starts with it. */
 MUST_USE json_t *api_find(const struct api *api, const char *noun, const char *prefix,
                           struct error *err);
+/* The same, but a caller who may not list jobs gets an entry with just the ID as given. */
+MUST_USE json_t *api_find_job(const struct api *api, const char *prefix, struct error *err);
 
 /* A view of `api` in the namespace of `object`, if that has one. It owns nothing. */
 struct api api_within(const struct api *api, const json_t *object);

@@ -1,0 +1,15 @@
+/* Following a change to a job until it has taken effect. */
+#pragma once
+
+#include "cli/request.h"
+
+#define EXIT_UNPLACED 2
+
+#define DETACH_FLAG                                                                                \
+    { "detach", FLAG_BOOL, NULL, "Return once the change is stored, without waiting." }
+
+/* Both take the answer to the change, print progress, and return a command's result. */
+int follow_job_start(const struct api *api, const char *job_id, const json_t *receipt,
+                     struct error *err);
+int follow_job_stop(const struct api *api, const char *job_id, const json_t *receipt,
+                    struct error *err);

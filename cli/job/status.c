@@ -1,0 +1,53 @@
+#include "base/record.h"
+#include "cli/alloc_status.h"
+#include "cli/commands.h"
+#include "cli/request.h"
+
+static int show_job(const struct api *api, const struct invocation *invocation, struct error *err) {
+    static const struct column fields[] = {
+        {"ID", "ID", CELL_PLAIN},
+        {"Name", "Name", CELL_PLAIN},
+        {"Namespace", "Namespace", CELL_PLAIN},
+        {"Type", "Type", CELL_PLAIN},
+        {"Status", "Status", CELL_PLAIN},
+        {"Stopped", "Stop", CELL_PLAIN},
+        {"Version", "Version", CELL_PLAIN},
+        {"Datacenters", "Datacenters", CELL_PLAIN},
+        {"Node Pool", "NodePool", CELL_PLAIN},
+        {"Submitted", "SubmitTime", CELL_TIME},
+        {0},
+    };
+    json_auto_t *entry = api_find_job(api, invocation->args.items[0], err);
+    struct api within = api_within(api, entry);
+    const char *id = json_text_at(entry, "ID");
+    json_auto_t *job = entry ? api_get(&within, err, "/v1/job/%s", id) : NULL;
+    json_auto_t *allocs = job ? api_get(&within, err, "/v1/job/%s/allocations", id) : NULL;
+    if (!allocs)
+        return -1;
+    show_with_allocations(invocation, fields, job, allocs);
+    return 0;
+}
+
+static int status(const struct api *api, const struct invocation *invocation, struct error *err) {
+    static const struct column columns[] = {
+        {"ID", "ID", CELL_PLAIN},
+        {"Namespace", "Namespace", CELL_PLAIN},
+        {"Type", "Type", CELL_PLAIN},
+        {"Status", "Status", CELL_PLAIN},
+        {"Submitted", "SubmitTime", CELL_TIME},
+        {0},
+    };
+    if (invocation->args.count)
+        return show_job(api, invocation, err);
+    return show_list(invocation, columns, api_get(api, err, "/v1/jobs"), "No jobs");
+}
+
+const struct command job_status_command = {
+    .name = "job status",
+    .arguments = "[JOB]",
+    .summary = "List jobs, or show one and its allocations.",
+    .details = "JOB is a job's ID, or the start of it.\n",
+    .flags = status_flags,
+    .max_args = 1,
+    .call = status,
+};
