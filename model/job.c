@@ -67,6 +67,15 @@ const char *job_kind_name(enum job_kind kind) {
     return job_kinds[kind];
 }
 
+bool job_same_spec(const struct job *a, const struct job *b) {
+    struct job b_as_a = *b; /* borrows what `b` points to */
+    b_as_a.stamp = a->stamp;
+    b_as_a.version = a->version;
+    b_as_a.submit_time_ns = a->submit_time_ns;
+    b_as_a.stop = a->stop;
+    return record_equal(&job_type, a, &b_as_a);
+}
+
 const struct group *job_group(const struct job *job, const char *name) {
     VEC_EACH (const struct group, each, &job->groups)
         if (text_equal(each->name, name))

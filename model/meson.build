@@ -1,8 +1,14 @@
 model_sources = files(
   'alloc.c',
+  'check.c',
   'evaluation.c',
   'exec.c',
   'job.c',
+  'job/admit.c',
+  'job/schema.c',
+  'job/validate.c',
+  'job/variables.c',
+  'jobspec.c',
   'namespace.c',
   'node.c',
 )

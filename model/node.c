@@ -1,6 +1,11 @@
 #include "model/node.h"
 
+#include "base/id.h"
 #include "base/text.h"
+#include "model/check.h"
+
+#define MAX_DRIVERS 64
+#define MAX_NODE_BYTES (256 * KIB)
 
 static const char *const node_statuses[] = {"ready", "down", NULL};
 
@@ -30,3 +35,48 @@ static const struct field node_fields[] = {
     STAMP_FIELDS(node),
 };
 const struct record_type node_type = RECORD_TYPE(node, node_fields);
+
+int node_validate(const struct node *node, struct error *err) {
+    if (!id_is_valid(node->id))
+        return error_set(err, ERR_INVALID, "node ID is not a UUID");
+    if (check_name("node name", node->name, "", err) < 0 ||
+        check_name("datacenter", node->datacenter, "*", err) < 0 ||
+        check_identifier("node pool", node->pool, "-_", err) < 0 ||
+        check_text("node class", node->class, MAX_NAME_BYTES, err) < 0 ||
+        check_text("version", node->version, MAX_NAME_BYTES, err) < 0 ||
+        check_map("attributes", &node->attributes, err) < 0 ||
+        check_map("meta", &node->meta, err) < 0 ||
+        check_range("the number of drivers", (int64_t)node->drivers.count, 0, MAX_DRIVERS, err) < 0)
+        return -1;
+    VEC_EACH (const struct driver_info, driver, &node->drivers)
+        if (check_identifier("driver", driver->name, "-_.", err) < 0)
+            return -1;
+    json_auto_t *encoded = record_encode(&node_type, node);
+    if (json_dumpb(encoded, NULL, 0, JSON_COMPACT) > MAX_NODE_BYTES)
+        return error_set(err, ERR_TOO_LARGE, "the node's description is larger than %zu bytes",
+                         MAX_NODE_BYTES);
+    return 0;
+}
+
+bool node_has_driver(const struct node *node, const char *driver) {
+    VEC_EACH (const struct driver_info, info, &node->drivers)
+        if (text_equal(info->name, driver))
+            return info->detected && info->healthy;
+    return false;
+}
+
+const char *node_lookup(const struct node *node, const char *reference) {
+    const char *const own[][2] = {
+        {"node.unique.id", node->id},          {"node.unique.name", node->name},
+        {"node.datacenter", node->datacenter}, {"node.pool", node->pool},
+        {"node.class", node->class},
+    };
+    for (size_t i = 0; i < ARRAY_SIZE(own); i++)
+        if (text_equal(reference, own[i][0]))
+            return own[i][1];
+    const char *key = text_after(reference, "attr.");
+    if (key)
+        return string_map_get(&node->attributes, key);
+    key = text_after(reference, "meta.");
+    return key ? string_map_get(&node->meta, key) : NULL;
+}

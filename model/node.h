@@ -36,6 +36,8 @@ DECLARE_RECORD(node)
 
 /* Checks what a node says of itself: its ID, the length and number of its names and attributes. */
 MUST_USE int node_validate(const struct node *node, struct error *err);
+/* Whether the driver is there and healthy. */
 bool node_has_driver(const struct node *node, const char *driver);
-/* The value of a reference such as "node.unique.name", "attr.kernel.name" or "meta.rack". */
+/* The value of a reference such as "node.unique.name", "attr.kernel.name" or "meta.rack", or NULL.
+ */
 const char *node_lookup(const struct node *node, const char *reference);

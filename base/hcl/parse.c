@@ -55,6 +55,15 @@ static int parse_nested(struct parser *parser, struct hcl_item *parent, struct e
     return -1;
 }
 
+/* Any other bare word is text that lacks its quotes. */
+static bool starts_reference(const char *word, char next) {
+    static const char *const type_names[] = {"string", "number", "bool", "any"};
+    for (size_t i = 0; i < ARRAY_SIZE(type_names); i++)
+        if (text_equal(word, type_names[i]))
+            return true;
+    return strchr(word, '.') || next == '(' || next == '[';
+}
+
 static json_t *parse_reference(struct scanner *scanner, const char *word, struct error *err) {
     AUTO_BUF struct buf text = {0};
     buf_printf(&text, "${%s", word);
@@ -84,7 +93,7 @@ static json_t *parse_scalar(struct parser *parser, struct error *err) {
         return json_boolean(*word == 't');
     else if (text_equal(word, "null"))
         return json_null();
-    else if (parser->reads_references && !scanner->is_json)
+    else if (parser->reads_references && !scanner->is_json && starts_reference(word, *scanner->at))
         return parse_reference(scanner, word, err);
     else
         position_error(start, err, "expected a value; text needs double quotes");

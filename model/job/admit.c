@@ -1,0 +1,145 @@
+/* From submitted JSON to a job: keep what orch carries out, fill in the defaults, validate. */
+#include <strings.h>
+
+#include "base/text.h"
+#include "model/job/schema.h"
+#include "model/job/validate.h"
+
+#define MAX_JOB_BYTES MIB
+#define MAX_WARNINGS 50
+
+static json_t *screen_object(const struct job_field *schema, json_t *object, const char *place,
+                             struct strings *warnings, struct error *err);
+
+/* Nomad's clients send every field, with Go's zero value where the user wrote nothing. */
+static bool is_zero(json_t *value) {
+    const char *key;
+    json_t *member;
+    json_object_foreach (value, key, member)
+        if (!is_zero(member))
+            return false;
+    return !json_is_true(value) && !json_array_size(value) && !json_string_length(value) &&
+           json_number_value(value) == 0;
+}
+
+/* Unlike a 0 or a false, these never overrule a default. */
+static bool is_absent(json_t *value) {
+    return json_is_null(value) ||
+           ((json_is_string(value) || json_is_array(value)) && is_zero(value));
+}
+
+static const struct job_field *find_field(const struct job_field *schema, const char *key) {
+    JOB_FIELD_EACH(field, schema) {
+        if (field->key && strcasecmp(field->key, key) == 0)
+            return field;
+    }
+    return NULL;
+}
+
+/* A value of the wrong type is passed on as it is, for record_decode to name. */
+static json_t *screen_value(const struct job_field *field, json_t *value, const char *place,
+                            struct strings *warnings, struct error *err) {
+    if (field->body && !field->is_labelled)
+        return screen_object(field->body, value, place, warnings, err);
+    if (!field->body || !json_is_array(value))
+        return json_incref(value);
+    json_auto_t *list = json_array();
+    size_t index;
+    json_t *element;
+    json_array_foreach (value, index, element) {
+        AUTO_FREE char *inner =
+            xasprintf("%s%s \"%.128s\": ", place, field->name, json_text_at(element, "Name"));
+        if (json_array_append_new(list, screen_object(field->body, element, inner, warnings, err)))
+            return NULL;
+    }
+    return TAKE(list);
+}
+
+/* Fails if the job must not run without this member. `field` is NULL for an unknown one. */
+static int leave_out(const struct job_field *field, const char *key, json_t *value,
+                     const char *place, struct strings *warnings, struct error *err) {
+    const char *name = field && field->name ? field->name : key;
+    if (field && field->support == JOB_REFUSED && (!is_zero(value) || json_object_size(value)))
+        return error_set(err, ERR_INVALID, "%s" JOB_REFUSED_FORMAT, place, name);
+    if (is_zero(value) || (field && field->support == JOB_DROPPED) ||
+        warnings->count >= MAX_WARNINGS)
+        return 0;
+    AUTO_FREE char *warning = field
+                                  ? xasprintf("%s" JOB_IGNORED_FORMAT, place, name)
+                                  : xasprintf("%sunknown field \"%.128s\" is ignored", place, key);
+    strings_adopt(warnings, text_printable(warning));
+    return 0;
+}
+
+/* The members that orch carries out, under the schema's spelling of their keys. */
+static json_t *screen_object(const struct job_field *schema, json_t *object, const char *place,
+                             struct strings *warnings, struct error *err) {
+    if (!json_is_object(object))
+        return json_incref(object);
+    json_auto_t *kept = json_object();
+    const char *key;
+    json_t *value;
+    json_object_foreach (object, key, value) {
+        const struct job_field *field = find_field(schema, key);
+        if (!field || field->support != JOB_CARRIED_OUT) {
+            if (leave_out(field, key, value, place, warnings, err) < 0)
+                return NULL;
+        } else if (!is_absent(value)) {
+            json_t *screened = screen_value(field, value, place, warnings, err);
+            if (json_object_set_new(kept, field->key, screened) < 0)
+                return NULL;
+        }
+    }
+    return TAKE(kept);
+}
+
+/* Returns the member `key` of `owner`, completed from `defaults`. */
+static json_t *inherit(json_t *owner, const char *key, json_t *defaults) {
+    if (!json_object_get(owner, key))
+        json_object_set_new(owner, key, json_object());
+    json_t *member = json_object_get(owner, key);
+    json_object_update_missing(member, defaults);
+    return member;
+}
+
+static void fill_defaults(json_t *job, const char *namespace, const char *region) {
+    json_auto_t *own = json_pack("{s[s] ss}", "Datacenters", "*", "NodePool", "default");
+    json_set_text(own, "ID", json_text_at(job, "Name"));
+    json_set_text(own, "Name", json_text_at(job, "ID"));
+    json_set_text(own, "Namespace", namespace);
+    json_set_text(own, "Region", region);
+    json_object_update_missing(job, own);
+
+    bool is_batch = text_equal(json_text_at(job, "Type"), "batch");
+    json_auto_t *restart = json_pack("{si ss ss}", "Attempts", is_batch ? 3 : 2, "Interval",
+                                     is_batch ? "24h" : "30m", "Delay", "15s");
+    json_auto_t *resources = json_pack("{si si}", "CPU", 100, "MemoryMB", 300);
+    size_t group_index, task_index;
+    json_t *group, *task;
+    json_array_foreach (json_object_get(job, "TaskGroups"), group_index, group) {
+        json_t *group_restart = inherit(group, "RestartPolicy", restart);
+        json_array_foreach (json_object_get(group, "Tasks"), task_index, task) {
+            inherit(task, "RestartPolicy", group_restart);
+            inherit(task, "Resources", resources);
+        }
+    }
+}
+
+struct job *job_admit(const json_t *json, const char *namespace, const char *region,
+                      struct strings *warnings, struct error *err) {
+    if (!json_is_object(json)) {
+        error_set(err, ERR_INVALID, "Job must be specified, as an object");
+        return NULL;
+    }
+    json_auto_t *kept = screen_object(job_schema, (json_t *)json, "", warnings, err);
+    if (!kept)
+        return NULL;
+    if (json_dumpb(kept, NULL, 0, JSON_COMPACT) > MAX_JOB_BYTES) {
+        error_set(err, ERR_TOO_LARGE, "the job is larger than the limit of %zu bytes",
+                  MAX_JOB_BYTES);
+        return NULL;
+    }
+    fill_defaults(kept, namespace, region);
+    CLEANUP(job_freep) struct job *job = record_decode(&job_type, kept, err);
+    return job && job_validate(job, err) == 0 ? TAKE(job) : NULL;
+}

@@ -1,0 +1,31 @@
+/* Everything that a Nomad job can say, and what orch does with it. Job files and submitted JSON
+ * are both read by this one table. */
+#pragma once
+
+#include "base/hcl.h"
+
+enum job_support {
+    JOB_CARRIED_OUT,
+    JOB_IGNORED, /* with a warning: the same programs run without it */
+    JOB_REFUSED, /* ignoring it would change what runs, or where */
+    JOB_DROPPED, /* servers set it, so a job that was read back has it */
+};
+
+/* A table ends with a row that has neither name. */
+struct job_field {
+    const char *name; /* in a job file; NULL if only JSON has it */
+    const char *key;  /* in JSON; NULL if only a job file has it */
+    enum job_support support;
+    enum hcl_type type;           /* unless it has a body */
+    const struct job_field *body; /* of a block */
+    bool is_labelled;             /* a list of blocks, whose label is their "Name" */
+};
+
+extern const struct job_field job_schema[];
+
+#define JOB_FIELD_EACH(field, table)                                                               \
+    for (const struct job_field *field = (table); (field)->name || (field)->key; (field)++)
+
+/* Each takes the field's name. */
+#define JOB_IGNORED_FORMAT "\"%s\" is ignored: orch does not carry it out"
+#define JOB_REFUSED_FORMAT "\"%s\" is not supported, and ignoring it would change what runs"

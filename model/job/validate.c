@@ -1,0 +1,106 @@
+#include "model/job/validate.h"
+
+#include "base/clock.h"
+#include "base/text.h"
+#include "model/check.h"
+#include "model/exec.h"
+
+#define MAX_GROUPS 100
+#define MAX_TASKS 100
+#define MAX_ALLOCS 10000
+#define MAX_DATACENTERS 100
+#define MAX_DURATION_NS (HOUR_NS * 24 * 365)
+
+static int check_duration(const char *what, int64_t ns, struct error *err) {
+    if (ns < 0 || ns > MAX_DURATION_NS)
+        return error_set(err, ERR_INVALID, "%s must be from 0s to a year", what);
+    return 0;
+}
+
+static int check_restart(const struct restart_policy *restart, struct error *err) {
+    if (check_range("restart attempts", restart->attempts, 0, INT32_MAX, err) < 0 ||
+        check_duration("restart delay", restart->delay_ns, err) < 0 ||
+        check_duration("restart interval", restart->interval_ns, err) < 0)
+        return -1;
+    return restart->interval_ns ? 0 : error_set(err, ERR_INVALID, "restart interval must not be 0");
+}
+
+/* A task's name is that of its directory, which lies beside the shared one, "alloc". */
+static int check_task_name(const char *name, struct error *err) {
+    if (check_name("task name", name, "/\\", err) < 0)
+        return -1;
+    if (*name == '.' || text_equal(name, "alloc"))
+        return error_set(err, ERR_INVALID,
+                         "task name \"%s\" must not start with '.' or be \"alloc\"", name);
+    return 0;
+}
+
+static int check_task(const struct task *task, struct error *err) {
+    if (check_identifier("driver", task->driver, "-_.", err) < 0 ||
+        check_text("user", task->user, MAX_NAME_BYTES, err) < 0 ||
+        check_map("env", &task->env, err) < 0 || check_map("meta", &task->meta, err) < 0 ||
+        check_range("cpu", task->resources->cpu_mhz, 0, INT32_MAX, err) < 0 ||
+        check_range("memory", task->resources->memory_mb, 0, INT32_MAX, err) < 0 ||
+        check_range("disk", task->resources->disk_mb, 0, INT32_MAX, err) < 0 ||
+        check_duration("kill_timeout", task->kill_timeout_ns, err) < 0)
+        return -1;
+    if (task->config && !json_is_object(task->config))
+        return error_set(err, ERR_INVALID, "config must be an object");
+    if (*task->kill_signal && !signal_from_name(task->kill_signal))
+        return error_set(err, ERR_INVALID, "kill_signal \"%s\" is not a signal like SIGTERM",
+                         task->kill_signal);
+    return check_restart(task->restart, err);
+}
+
+static int check_group(const struct job *job, const struct group *group, struct error *err) {
+    if (check_range("count", group->count, 0, MAX_ALLOCS, err) < 0 ||
+        check_range("the number of tasks", (int64_t)group->tasks.count, 1, MAX_TASKS, err) < 0 ||
+        check_map("meta", &group->meta, err) < 0 || check_restart(group->restart, err) < 0)
+        return -1;
+    if (job->kind == JOB_SYSTEM && group->count > 1)
+        return error_set(err, ERR_INVALID, "count must be 1: a system job runs once on each node");
+    VEC_EACH (const struct task, task, &group->tasks) {
+        if (check_task_name(task->name, err) < 0)
+            return -1;
+        if (group_task(group, task->name) != task)
+            return error_set(err, ERR_INVALID, "two tasks are named \"%s\"", task->name);
+        if (check_task(task, err) < 0)
+            return error_wrap(err, "task \"%s\"", task->name);
+    }
+    return 0;
+}
+
+static int check_groups(const struct job *job, struct error *err) {
+    if (check_range("the number of groups", (int64_t)job->groups.count, 1, MAX_GROUPS, err) < 0)
+        return -1;
+    int64_t allocs = 0;
+    VEC_EACH (const struct group, group, &job->groups) {
+        if (check_name("group name", group->name, "", err) < 0)
+            return -1;
+        if (job_group(job, group->name) != group)
+            return error_set(err, ERR_INVALID, "two groups are named \"%s\"", group->name);
+        if (check_group(job, group, err) < 0)
+            return error_wrap(err, "group \"%s\"", group->name);
+        allocs += group->count;
+    }
+    return check_range("the sum of the groups' counts", allocs, 0, MAX_ALLOCS, err);
+}
+
+int job_validate(const struct job *job, struct error *err) {
+    if (check_name("job ID", job->id, " /", err) < 0 ||
+        check_name("job name", job->name, "", err) < 0 ||
+        check_identifier("namespace", job->namespace, "-", err) < 0 ||
+        check_name("region", job->region, "", err) < 0 ||
+        check_identifier("node pool", job->node_pool, "-_", err) < 0 ||
+        check_range("priority", job->priority, 1, 100, err) < 0 ||
+        check_range("the number of datacenters", (int64_t)job->datacenters.count, 1,
+                    MAX_DATACENTERS, err) < 0 ||
+        check_map("meta", &job->meta, err) < 0)
+        return -1;
+    if (text_equal(job->id, ".") || text_equal(job->id, ".."))
+        return error_set(err, ERR_INVALID, "job ID \"%s\" cannot be part of a URL", job->id);
+    VEC_EACH (const char, datacenter, &job->datacenters)
+        if (check_name("datacenter", datacenter, "", err) < 0)
+            return -1;
+    return check_groups(job, err);
+}
