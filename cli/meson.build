@@ -1,6 +1,11 @@
 cli_sources = files(
   'acl/policy.c',
   'acl/token.c',
+  'agent/command.c',
+  'agent/plan.c',
+  'agent/run.c',
+  'agent/settings.c',
+  'agent/table.c',
   'alloc_status.c',
   'api.c',
   'command.c',

@@ -1,0 +1,137 @@
+#include "cli/agent/plan.h"
+
+#include <sys/utsname.h>
+
+#include "base/text.h"
+#include "model/check.h"
+
+static int listen_address(const struct settings *settings, const struct listener_settings *listener,
+                          struct address *out, struct error *err) {
+    const char *host = *listener->address ? listener->address : settings->bind_addr;
+    return address_parse(host, (uint16_t)listener->port, out, err);
+}
+
+static int advertised_address(const struct listener_settings *listener,
+                              const struct address *listened, const char *host_name,
+                              struct address *out, struct error *err) {
+    const char *text = *listener->advertise            ? listener->advertise
+                       : address_is_wildcard(listened) ? host_name
+                                                       : listened->host;
+    if (address_parse(text, 0, out, err) < 0)
+        return error_wrap(err, "advertise");
+    if (address_is_wildcard(out))
+        return error_set(err, ERR_INVALID, "advertise: nobody can connect to %s", out->host);
+    return 0;
+}
+
+static int check_exposure(struct settings *settings, const char *name, bool has_tls,
+                          const struct address *address, struct error *err) {
+    if (address_is_loopback(address) || (has_tls && settings->acl_enabled))
+        return 0;
+    AUTO_FREE char *where = address_format(address);
+    const char *lacking = has_tls ? "ACLs" : settings->acl_enabled ? "TLS" : "TLS and ACLs";
+    if (!settings->insecure)
+        return error_set(err, ERR_INVALID,
+                         "refusing to listen for %s on %s without %s: set tls { %s = true } and "
+                         "acl { enabled = true }, or bind_addr = \"127.0.0.1\", or insecure = true",
+                         name, where, lacking, name);
+    AUTO_FREE char *key = xasprintf("insecure.%s", name);
+    AUTO_FREE char *warning =
+        xasprintf("insecure = true: %s listens on %s without %s", name, where, lacking);
+    string_map_set(&settings->warnings, key, warning);
+    return 0;
+}
+
+static int check_tls(struct settings *settings, struct error *err) {
+    const struct tls_files *files = &settings->tls;
+    bool serves_https = settings->server.enabled && settings->http.tls;
+    if ((serves_https || settings->rpc.tls) && (!*files->cert_file || !*files->key_file))
+        return error_set(err, ERR_INVALID, "tls needs cert_file and key_file");
+    /* With no CA of its own, an agent would trust every public one. */
+    if ((settings->rpc.tls || (serves_https && settings->verify_https_client)) && !*files->ca_file)
+        return error_set(err, ERR_INVALID, "tls needs ca_file, to verify the other side");
+    if (settings->server.enabled && settings->verify_https_client && !serves_https)
+        return error_set(err, ERR_INVALID, "verify_https_client needs tls { http = true }");
+    if (settings->rpc.tls && !settings->verify_server_hostname)
+        string_map_set(&settings->warnings, "tls.verify_server_hostname",
+                       "verify_server_hostname = false is ignored: names are always verified");
+    return 0;
+}
+
+static int plan_server(struct server_config *config, struct settings *settings,
+                       const char *host_name, struct error *err) {
+    *config = (struct server_config){
+        .name = settings->name,
+        .region = settings->region,
+        .datacenter = settings->datacenter,
+        .store.data_dir = settings->data_dir,
+        .tls = &settings->tls,
+        .tls_http = settings->http.tls,
+        .tls_rpc = settings->rpc.tls,
+        .verify_https_client = settings->verify_https_client,
+        .acl_enabled = settings->acl_enabled,
+        .allowed_origins = &settings->allowed_origins,
+        .allowed_hosts = &settings->allowed_hosts,
+        .http_max_conns_per_client = settings->http_max_conns_per_client,
+        .heartbeat_grace_ns = settings->server.heartbeat_grace_ns,
+        .gc_threshold_ns = settings->server.gc_threshold_ns,
+    };
+    if (!settings->acl_enabled)
+        string_map_set(&settings->warnings, "acl",
+                       "ACLs are off: any local user, and anyone else who can connect, can run "
+                       "commands on every node");
+    if (listen_address(settings, &settings->http, &config->http, err) < 0 ||
+        listen_address(settings, &settings->rpc, &config->rpc, err) < 0 ||
+        check_exposure(settings, "http", config->tls_http, &config->http, err) < 0 ||
+        check_exposure(settings, "rpc", config->tls_rpc, &config->rpc, err) < 0 ||
+        advertised_address(&settings->http, &config->http, host_name, &config->http_advertise,
+                           err) < 0)
+        return -1;
+    return advertised_address(&settings->rpc, &config->rpc, host_name, &config->rpc_advertise, err);
+}
+
+static int plan_node(struct node_config *config, struct settings *settings, struct error *err) {
+    *config = (struct node_config){
+        .name = settings->name,
+        .region = settings->region,
+        .datacenter = settings->datacenter,
+        .pool = settings->client.pool,
+        .class = settings->client.class,
+        .data_dir = settings->data_dir,
+        .meta = &settings->client.meta,
+        .servers = &settings->client.servers,
+        .tls = settings->rpc.tls ? &settings->tls : NULL,
+        .raw_exec_enabled = settings->client.raw_exec_enabled,
+        .disable_remote_exec = settings->client.disable_remote_exec,
+    };
+    if (!settings->server.enabled && !config->servers->count)
+        return error_set(err, ERR_INVALID, "a node needs client { servers = [\"HOST:4647\"] }");
+    VEC_EACH (char, server, config->servers) {
+        struct address address;
+        if (address_parse(server, DEFAULT_RPC_PORT, &address, err) < 0)
+            return -1;
+        if (!config->tls && !address_is_loopback(&address))
+            string_map_set(&settings->warnings, "client.servers",
+                           "the link to the servers has no TLS: whoever can intercept it can run "
+                           "commands on this node");
+    }
+    return check_map("client.meta", config->meta, err);
+}
+
+int plan_make(struct plan *plan, struct settings *settings, struct error *err) {
+    if (!settings->server.enabled && !settings->client.enabled)
+        return error_set(err, ERR_INVALID,
+                         "nothing to run: set server { enabled = true } or "
+                         "client { enabled = true } in a -config file, or try -dev");
+    if (!*settings->data_dir)
+        return error_set(err, ERR_INVALID, "data_dir is not set");
+    struct utsname system;
+    uname(&system);
+    if (!*settings->name)
+        text_replace(&settings->name, system.nodename);
+    if (check_tls(settings, err) < 0)
+        return -1;
+    if (settings->server.enabled && plan_server(&plan->server, settings, system.nodename, err) < 0)
+        return -1;
+    return settings->client.enabled ? plan_node(&plan->node, settings, err) : 0;
+}

@@ -1,0 +1,15 @@
+/* What an agent will run, worked out from its merged settings. */
+#pragma once
+
+#include "cli/agent/settings.h"
+#include "gateway/config.h"
+#include "node/config.h"
+
+/* Borrows from the settings. */
+struct plan {
+    struct server_config server;
+    struct node_config node;
+};
+
+/* Checks the settings as a whole, and adds to their warnings. Touches no file. */
+MUST_USE int plan_make(struct plan *plan, struct settings *settings, struct error *err);

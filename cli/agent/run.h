@@ -1,0 +1,13 @@
+/* An agent's life: start the server, then the node; on a signal, stop them in the other order. */
+#pragma once
+
+#include "cli/agent/plan.h"
+
+struct run_options {
+    bool has_server, has_node;
+    bool is_dev; /* tasks end with the agent */
+    bool adds_sample;
+};
+
+/* Returns once the agent has stopped. */
+MUST_USE int agent_run(const struct plan *plan, struct run_options options, struct error *err);

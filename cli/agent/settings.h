@@ -1,0 +1,53 @@
+/* An agent's settings: the defaults, then each file, merged in order. */
+#pragma once
+
+#include "base/hcl.h"
+#include "base/log.h"
+#include "mux/tls.h"
+
+struct listener_settings {
+    int64_t port;
+    char *address;   /* empty for bind_addr */
+    char *advertise; /* empty for the address listened on */
+    bool tls;
+};
+
+/* No string is NULL. */
+struct settings {
+    char *name, *region, *datacenter, *data_dir, *bind_addr, *log_level;
+    bool log_json, insecure, acl_enabled;
+    struct listener_settings http, rpc;
+    struct tls_files tls;
+    bool verify_server_hostname, verify_https_client;
+    struct strings allowed_origins, allowed_hosts;
+    int64_t http_max_conns_per_client;
+    struct {
+        bool enabled;
+        int64_t heartbeat_grace_ns, gc_threshold_ns;
+    } server;
+    struct {
+        bool enabled, disable_remote_exec, raw_exec_enabled;
+        struct strings servers;
+        char *pool, *class;
+        struct string_map meta;
+    } client;
+
+    /* By setting, so that each is given once. They wait here until the log is set up. */
+    struct string_map warnings;
+};
+
+#define DEFAULT_RPC_PORT 4647
+
+/* Sets the defaults, or those of -dev. */
+void settings_init(struct settings *settings, bool is_dev);
+void settings_deinit(struct settings *settings);
+
+/* A later value replaces an earlier one; lists and maps grow. */
+MUST_USE int settings_merge_text(struct settings *settings, const char *filename, struct span text,
+                                 struct error *err);
+/* A file, or a folder's *.hcl and *.json files in the order of their names. */
+MUST_USE int settings_merge_path(struct settings *settings, const char *path, struct error *err);
+/* One setting from a command line, by its path, such as "client.node_pool". A list takes "a,b" and
+ * loses what it held; a map takes "key=value". */
+MUST_USE int settings_set(struct settings *settings, const char *path, const char *text,
+                          struct error *err);

@@ -1,0 +1,241 @@
+#include "cli/agent/table.h"
+
+#include <strings.h>
+
+#include "base/text.h"
+#include "model/check.h"
+#include "mux/address.h"
+
+const char default_settings[] = "region = \"global\"\n"
+                                "datacenter = \"dc1\"\n"
+                                "bind_addr = \"0.0.0.0\"\n"
+                                "log_level = \"info\"\n"
+                                "ports { http = 4646, rpc = 4647 }\n"
+                                "tls { verify_server_hostname = true }\n"
+                                "server { heartbeat_grace = \"10s\", job_gc_threshold = \"4h\" }\n"
+                                "client { node_pool = \"default\" }\n";
+
+const char dev_settings[] = "bind_addr = \"127.0.0.1\"\n"
+                            "server { enabled = true }\n"
+                            "client { enabled = true }\n"
+                            "plugin \"raw_exec\" { config { enabled = true } }\n";
+
+int log_level_parse(const char *text, enum log_level *level, struct error *err) {
+    static const struct {
+        const char *name;
+        enum log_level level;
+    } levels[] = {
+        {"trace", LOG_DEBUG}, {"debug", LOG_DEBUG}, {"info", LOG_INFO},
+        {"warn", LOG_WARN},   {"error", LOG_ERROR}, {"off", LOG_OFF},
+    };
+    for (size_t i = 0; i < ARRAY_SIZE(levels); i++)
+        if (strcasecmp(text, levels[i].name) == 0) {
+            *level = levels[i].level;
+            return 0;
+        }
+    return error_set(err, ERR_INVALID, "\"%s\" is not one of debug, info, warn, error, off", text);
+}
+
+static int check_log_level(const char *text, struct error *err) {
+    enum log_level level;
+    return log_level_parse(text, &level, err);
+}
+
+static int check_port(const char *text, struct error *err) {
+    int64_t port;
+    return text_to_int(text, 0, UINT16_MAX, &port)
+               ? 0
+               : error_set(err, ERR_INVALID, "%s is not a port from 0 to 65535", text);
+}
+
+static int check_not_negative(const char *text, struct error *err) {
+    return *text == '-' ? error_set(err, ERR_INVALID, "must not be negative") : 0;
+}
+
+static int check_not_zero(const char *text, struct error *err) {
+    return text_equal(text, "0") ? error_set(err, ERR_INVALID, "must be more than 0") : 0;
+}
+
+static int check_address(const char *text, struct error *err) {
+    struct address address;
+    if (strstr(text, "{{"))
+        return error_set(err, ERR_INVALID, "{{ templates }} are not supported; write the address");
+    return address_parse(text, 0, &address, err);
+}
+
+static int check_host(const char *text, struct error *err) {
+    struct address address;
+    if (check_address(text, err) < 0 || address_parse(text, 0, &address, err) < 0)
+        return -1;
+    return address.port ? error_set(err, ERR_INVALID, "the port belongs in ports { ... }") : 0;
+}
+
+/* Browsers send an origin with no path, so one that has any would never match. */
+static int check_origin(const char *text, struct error *err) {
+    const char *host = text_after(text, "https://");
+    host = host ? host : text_after(text, "http://");
+    if (host && check_address(host, err) == 0)
+        return 0;
+    return error_set(err, ERR_INVALID, "\"%s\" is not an origin like https://ops.example.com",
+                     text);
+}
+
+static int check_agent_name(const char *text, struct error *err) {
+    return check_text("the name", text, MAX_NAME_BYTES, err);
+}
+
+/* It is one label of the names in certificates. */
+static int check_region(const char *text, struct error *err) {
+    return check_identifier("name", text, "-_", err);
+}
+
+static int check_datacenter(const char *text, struct error *err) {
+    return check_name("the name", text, "*", err);
+}
+
+static int check_pool(const char *text, struct error *err) {
+    if (text_equal(text, "all"))
+        return error_set(err, ERR_INVALID, "\"all\" stands for every pool, so no node can join it");
+    return check_identifier("name", text, "-_", err);
+}
+
+static void *open_plugin(struct settings *settings, const char *label) {
+    return text_equal(label, "raw_exec") ? settings : NULL;
+}
+
+#define VALUE(key, member, ...)                                                                    \
+    { .name = (key), .offset = offsetof(struct settings, member), .type = __VA_ARGS__ }
+
+static const struct setting ports[] = {
+    VALUE("http", http.port, HCL_INT, .check = check_port),
+    VALUE("rpc", rpc.port, HCL_INT, .check = check_port),
+    {0},
+};
+
+static const struct setting addresses[] = {
+    VALUE("http", http.address, HCL_STRING, .check = check_host),
+    VALUE("rpc", rpc.address, HCL_STRING, .check = check_host),
+    {0},
+};
+
+static const struct setting advertise[] = {
+    VALUE("http", http.advertise, HCL_STRING, .check = check_address),
+    VALUE("rpc", rpc.advertise, HCL_STRING, .check = check_address),
+    {0},
+};
+
+static const struct setting acl[] = {
+    VALUE("enabled", acl_enabled, HCL_BOOL),
+    {0},
+};
+
+static const struct setting tls[] = {
+    VALUE("http", http.tls, HCL_BOOL),
+    VALUE("rpc", rpc.tls, HCL_BOOL),
+    VALUE("verify_server_hostname", verify_server_hostname, HCL_BOOL),
+    VALUE("verify_https_client", verify_https_client, HCL_BOOL),
+    VALUE("ca_file", tls.ca_file, HCL_STRING),
+    VALUE("cert_file", tls.cert_file, HCL_STRING),
+    VALUE("key_file", tls.key_file, HCL_STRING),
+    {0},
+};
+
+static const struct setting limits[] = {
+    VALUE("http_max_conns_per_client", http_max_conns_per_client, HCL_INT,
+          .check = check_not_negative),
+    {0},
+};
+
+static const struct setting server[] = {
+    VALUE("enabled", server.enabled, HCL_BOOL),
+    VALUE("heartbeat_grace", server.heartbeat_grace_ns, HCL_DURATION, .check = check_not_zero),
+    VALUE("job_gc_threshold", server.gc_threshold_ns, HCL_DURATION, .check = check_not_zero),
+    {0},
+};
+
+static const struct setting server_join[] = {
+    VALUE("retry_join", client.servers, HCL_STRINGS, .check = check_address),
+    {0},
+};
+
+static const struct setting client[] = {
+    VALUE("enabled", client.enabled, HCL_BOOL),
+    VALUE("servers", client.servers, HCL_STRINGS, .check = check_address),
+    VALUE("node_pool", client.pool, HCL_STRING, .check = check_pool),
+    VALUE("node_class", client.class, HCL_STRING, .check = check_agent_name),
+    VALUE("meta", client.meta, HCL_STRING_MAP),
+    VALUE("disable_remote_exec", client.disable_remote_exec, HCL_BOOL),
+    {"server_join", .body = server_join, .unused = "retry_interval retry_max start_join"},
+    {0},
+};
+
+static const struct setting raw_exec_config[] = {
+    VALUE("enabled", client.raw_exec_enabled, HCL_BOOL),
+    {0},
+};
+
+static const struct setting plugin[] = {
+    {"config", .body = raw_exec_config, .unused = "no_cgroups"},
+    {0},
+};
+
+static const struct setting top_level[] = {
+    VALUE("name", name, HCL_STRING, .check = check_agent_name),
+    VALUE("region", region, HCL_STRING, .check = check_region),
+    VALUE("datacenter", datacenter, HCL_STRING, .check = check_datacenter),
+    VALUE("data_dir", data_dir, HCL_STRING),
+    VALUE("bind_addr", bind_addr, HCL_STRING, .check = check_host),
+    VALUE("log_level", log_level, HCL_STRING, .check = check_log_level),
+    VALUE("log_json", log_json, HCL_BOOL),
+    VALUE("insecure", insecure, HCL_BOOL),
+    VALUE("allowed_origins", allowed_origins, HCL_STRINGS, .check = check_origin),
+    VALUE("allowed_hosts", allowed_hosts, HCL_STRINGS, .check = check_address),
+    {"ports", .body = ports, .unused = "serf"},
+    {"addresses", .body = addresses, .unused = "serf"},
+    {"advertise", .body = advertise, .unused = "serf"},
+    {"acl", .body = acl,
+     .unused = "policy_ttl replication_token role_ttl token_max_expiration_ttl "
+               "token_min_expiration_ttl token_ttl"},
+    {"tls", .body = tls,
+     .unused = "rpc_upgrade_mode tls_cipher_suites tls_min_version "
+               "tls_prefer_server_cipher_suites"},
+    {"limits", .body = limits,
+     .unused = "https_handshake_timeout rpc_handshake_timeout rpc_max_conns_per_client"},
+    {"server", .body = server,
+     .unused = "acl_token_gc_threshold authoritative_region batch_eval_gc_threshold "
+               "bootstrap_expect csi_plugin_gc_threshold csi_volume_claim_gc_interval "
+               "csi_volume_claim_gc_threshold data_dir default_scheduler_config "
+               "deploy_query_rate_limit deployment_gc_threshold enable_event_broker "
+               "enabled_schedulers encrypt eval_gc_threshold event_buffer_size "
+               "failover_heartbeat_ttl job_default_priority job_gc_interval job_max_priority "
+               "job_max_source_size job_tracked_versions license_path max_heartbeats_per_second "
+               "min_heartbeat_ttl node_gc_threshold non_voting_server num_schedulers oidc_issuer "
+               "plan_rejection_tracker raft_boltdb raft_multiplier raft_protocol "
+               "raft_snapshot_interval raft_snapshot_threshold raft_trailing_logs redundancy_zone "
+               "rejoin_after_leave retry_interval retry_join retry_max root_key_gc_interval "
+               "root_key_gc_threshold root_key_rotation_threshold search server_join start_join "
+               "upgrade_version"},
+    {"client", .body = client,
+     .unused = "alloc_dir alloc_mounts_dir artifact bind_wildcard_default_host_network "
+               "bridge_network_hairpin_mode bridge_network_name bridge_network_subnet "
+               "cgroup_parent chroot_env client_max_port client_min_port cni_config_dir cni_path "
+               "cpu_total_compute disk_free_mb disk_total_mb drain_on_shutdown "
+               "gc_disk_usage_threshold gc_inode_usage_threshold gc_interval gc_max_allocs "
+               "gc_parallel_destroys host_network host_volume host_volume_plugin_dir "
+               "host_volumes_dir max_dynamic_port max_kill_timeout memory_total_mb "
+               "min_dynamic_port network_interface network_speed no_host_uuid "
+               "nomad_service_discovery options preferred_address_family reservable_cores "
+               "reserved state_dir template users"},
+    {"plugin", .body = plugin, .unused = "args", .open = open_plugin},
+    {0},
+};
+
+const struct setting settings_root = {
+    .name = "",
+    .body = top_level,
+    .unused = "audit autopilot consul disable_anonymous_signature disable_update_check "
+              "enable_debug enable_syslog http_api_response_headers keyring leave_on_interrupt "
+              "leave_on_terminate log_file log_include_location log_rotate_bytes "
+              "log_rotate_duration log_rotate_max_files plugin_dir reporting rpc sentinel "
+              "syslog_facility telemetry ui vault",
+};
