@@ -38,6 +38,7 @@ static const struct field alloc_fields[] = {
     FIELD(alloc, group, "TaskGroup", FIELD_STRING),
     FIELD(alloc, eval_id, "EvalID", FIELD_STRING),
     FIELD(alloc, previous_id, "PreviousAllocation", FIELD_STRING),
+    FIELD(alloc, retries, "Retries", FIELD_INT),
     FIELD(alloc, job_version, "JobVersion", FIELD_INT),
     FIELD(alloc, index, "AllocIndex", FIELD_INT),
     FIELD(alloc, create_time_ns, "CreateTime", FIELD_INT),

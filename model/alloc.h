@@ -39,6 +39,7 @@ struct alloc {
     struct stamp stamp;
     char *id, *name, *namespace, *node_id, *node_name, *job_id, *group, *eval_id;
     char *previous_id; /* "PreviousAllocation": the one that this replaces */
+    int64_t retries;   /* how many in a row failed or were lost before it */
     int64_t job_version, index, create_time_ns, modify_time_ns;
     enum desired_status desired;
     char *desired_description;
@@ -56,6 +57,11 @@ DECLARE_RECORD(alloc)
 /* Whether nothing of it runs any more, or will. */
 static inline bool alloc_is_finished(const struct alloc *alloc) {
     return alloc->status >= CLIENT_COMPLETE;
+}
+
+/* Whether it runs, or is about to, and should go on. */
+static inline bool alloc_is_live(const struct alloc *alloc) {
+    return alloc->desired == DESIRED_RUN && !alloc_is_finished(alloc);
 }
 
 const char *client_status_name(enum client_status status);

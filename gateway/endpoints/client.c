@@ -1,0 +1,204 @@
+/* The calls that nodes make. Nothing that a node says is trusted, and an allocation of another node
+ * is treated like one that does not exist. */
+#include "base/clock.h"
+#include "base/text.h"
+#include "gateway/endpoint.h"
+#include "gateway/node_links.h"
+
+#define MIN_SECRET_BYTES 16
+#define MAX_FETCHED_ALLOCS 64
+#define MAX_REPORTED_ALLOCS 32
+#define MAX_EVENT_TYPE_BYTES 64
+#define MAX_MESSAGE_BYTES 1024
+#define MAX_REPORT_BYTES (40 * KIB) /* so that a full call fits one write */
+
+static int check_identity(const struct call *call, const struct node *node, struct error *err) {
+    const struct node *known = view_node(call->server->view, node->id);
+    if (known && !text_equal(known->secret_hash, node->secret_hash))
+        return error_set(err, ERR_DENIED, "node %s is registered with another secret", node->id);
+    const char *bound = node_links_node_id(call->server->node_links, call->peer);
+    if (bound && !text_equal(bound, node->id))
+        return error_set(err, ERR_DENIED, "this link belongs to node %s", bound);
+    return 0;
+}
+
+static struct node *admit_node(const struct call *call, struct error *err) {
+    CLEANUP(node_freep)
+    struct node *node = record_decode(&node_type, json_object_get(call->args, "Node"), err);
+    if (!node || node_validate(node, err) < 0) {
+        error_wrap(err, "Node");
+        return NULL;
+    }
+    const char *secret = json_text_at(call->args, "SecretID");
+    if (strlen(secret) < MIN_SECRET_BYTES) {
+        error_set(err, ERR_INVALID, "SecretID must have at least %d bytes", MIN_SECRET_BYTES);
+        return NULL;
+    }
+    free(node->secret_hash);
+    node->secret_hash = secret_hash(secret);
+    node->status = NODE_READY;
+    return check_identity(call, node, err) < 0 ? NULL : TAKE(node);
+}
+
+static json_t *register_node(struct call *call, struct txn *txn, struct error *err) {
+    CLEANUP(node_freep) struct node *node = admit_node(call, err);
+    if (!node)
+        return NULL;
+    const struct node *known = view_node(call->server->view, node->id);
+    bool was_ready = known && known->status == NODE_READY;
+    node->status_updated_at = was_ready ? known->status_updated_at : clock_now_ns() / SECOND_NS;
+    if (known)
+        node->stamp = known->stamp;
+    /* A node that only links again wakes nobody. */
+    if (known && record_equal(&node_type, known, node))
+        txn_depend(txn, &node_table, known);
+    else
+        txn_put(txn, &node_table, node);
+    return json_pack("{ss}", "NodeID", node->id);
+}
+
+/* The ID comes from the result: the arguments could spell "ID" in two ways, each with its own. */
+static void bind_link(struct call *call, json_t *result, int64_t revision) {
+    node_links_bind(call->server->node_links, json_text_at(result, "NodeID"), call->peer);
+}
+
+static json_t *list_allocs(struct call *call, struct error *err) {
+    json_t *allocs = json_object();
+    AUTO_FREE char *prefix = allocs_of_node(call->node_id);
+    VIEW_EACH (struct alloc, alloc, call->server->view, prefix)
+        json_object_set_new(allocs, alloc->id,
+                            json_pack("{ss ss}", "DesiredStatus", desired_status_name(alloc->desired),
+                                      "ClientStatus", client_status_name(alloc->status)));
+    return allocs;
+}
+
+static const struct alloc *own_alloc(const struct call *call, const char *id) {
+    const struct alloc *alloc = id ? view_alloc(call->server->view, id) : NULL;
+    return alloc && text_equal(alloc->node_id, call->node_id) ? alloc : NULL;
+}
+
+static json_t *list_argument(const struct call *call, const char *name, size_t limit,
+                             struct error *err) {
+    json_t *list = json_object_get(call->args, name);
+    if (json_is_array(list) && json_array_size(list) <= limit)
+        return list;
+    error_set(err, ERR_INVALID, "%s must be a list of at most %zu", name, limit);
+    return NULL;
+}
+
+static json_t *fetch_allocs(struct call *call, struct error *err) {
+    json_t *ids = list_argument(call, "AllocIDs", MAX_FETCHED_ALLOCS, err), *id;
+    if (!ids)
+        return NULL;
+    json_t *allocs = json_array();
+    size_t i;
+    json_array_foreach (ids, i, id) {
+        const struct alloc *alloc = own_alloc(call, json_string_value(id));
+        const struct job *job = alloc ? view_job_of(call->server->view, alloc) : NULL;
+        if (!job)
+            continue;
+        json_t *entry = record_encode(&alloc_type, alloc);
+        json_object_set_new(entry, "Job", record_encode(&job_type, job));
+        json_array_append_new(allocs, entry);
+    }
+    return allocs;
+}
+
+static void shorten(char *text, size_t limit) {
+    AUTO_FREE char *whole = xstrdup(text);
+    text_copy(text, MIN(strlen(whole), limit) + 1, whole);
+}
+
+static void keep_newest_events(struct alloc *report, size_t count) {
+    VEC_EACH (struct task_state, state, &report->task_states) {
+        struct vec newest = {0};
+        for (size_t i = 0; i < state->events.count; i++) {
+            struct task_event *event = state->events.items[i];
+            if (i + count < state->events.count) {
+                record_free(&task_event_type, event);
+                continue;
+            }
+            shorten(event->type, MAX_EVENT_TYPE_BYTES);
+            shorten(event->message, MAX_MESSAGE_BYTES);
+            vec_push(&newest, event);
+        }
+        vec_clear(&state->events);
+        state->events = newest;
+    }
+}
+
+static void keep_tasks_of(struct alloc *report, const struct group *group) {
+    struct vec known = {0};
+    VEC_EACH (struct task_state, state, &report->task_states)
+        if (group && group_task(group, state->name))
+            vec_push(&known, state);
+        else
+            record_free(&task_state_type, state);
+    vec_clear(&report->task_states);
+    report->task_states = known;
+}
+
+static size_t encoded_size(const struct alloc *alloc) {
+    json_auto_t *json = record_encode(&alloc_type, alloc);
+    return json_dumpb(json, NULL, 0, JSON_COMPACT);
+}
+
+/* Cuts instead of refusing: the status must arrive, however long a driver's message is. */
+static void trim_report(struct alloc *report, const struct group *group) {
+    shorten(report->status_description, MAX_MESSAGE_BYTES);
+    keep_tasks_of(report, group);
+    size_t events = MAX_TASK_EVENTS;
+    do
+        keep_newest_events(report, events);
+    while (events-- && encoded_size(report) > MAX_REPORT_BYTES);
+}
+
+static void take_report(struct view *view, const struct alloc *alloc, struct alloc *report,
+                        struct txn *txn) {
+    const struct job *job = view_job_of(view, alloc);
+    trim_report(report, job ? job_group(job, alloc->group) : NULL);
+    struct alloc updated = *alloc;
+    updated.task_states = report->task_states;
+    /* An end is final, since a replacement may be running. Only servers call anything lost. */
+    if (!alloc_is_finished(alloc)) {
+        updated.status = report->status == CLIENT_LOST ? CLIENT_FAILED : report->status;
+        updated.status_description = report->status_description;
+    }
+    if (record_equal(&alloc_type, alloc, &updated))
+        return;
+    if (!alloc_is_finished(alloc))
+        updated.modify_time_ns = clock_now_ns();
+    txn_put(txn, &alloc_table, &updated);
+}
+
+static json_t *update_allocs(struct call *call, struct txn *txn, struct error *err) {
+    json_t *reports = list_argument(call, "Alloc", MAX_REPORTED_ALLOCS, err), *json;
+    if (!reports)
+        return NULL;
+    size_t i;
+    json_array_foreach (reports, i, json) {
+        CLEANUP(alloc_freep) struct alloc *report = record_decode(&alloc_type, json, err);
+        if (!report) {
+            error_wrap(err, "Alloc: item %zu", i + 1);
+            return NULL;
+        }
+        const struct alloc *alloc = own_alloc(call, report->id);
+        if (alloc)
+            take_report(call->server->view, alloc, report, txn);
+    }
+    return json_object();
+}
+
+const struct endpoint client_endpoints[] = {
+    {.method = "Node.Register",
+     .access = ACCESS_NODE_CERT,
+     .write = register_node,
+     .written = bind_link},
+    {.method = "Node.GetClientAllocs",
+     .reply_key = "Allocs",
+     .access = ACCESS_NODE,
+     .read = list_allocs},
+    {.method = "Alloc.GetAllocs", .reply_key = "Allocs", .access = ACCESS_NODE, .read = fetch_allocs},
+    {.method = "Node.UpdateAlloc", .access = ACCESS_NODE, .write = update_allocs},
+    {0},
+};

@@ -1,0 +1,66 @@
+#include "gateway/leader.h"
+
+#include "base/log.h"
+#include "gateway/leader/liveness.h"
+#include "gateway/leader/lock.h"
+#include "gateway/leader/scheduler.h"
+#include "store/reconciler.h"
+
+struct leader {
+    struct server *server;
+    struct reconciler *election;
+    struct view_watch *watch;
+    /* Only while this server leads. */
+    struct liveness *liveness;
+    struct scheduler *scheduler;
+};
+
+static void set_leading(struct leader *leader, bool leading) {
+    if (leading && !leader->scheduler) {
+        log_info("this server is the leader");
+        leader->liveness = liveness_start(leader->server);
+        leader->scheduler = scheduler_start(leader->server);
+    } else if (!leading && leader->scheduler) {
+        liveness_stop(TAKE(leader->liveness));
+        scheduler_stop(TAKE(leader->scheduler));
+    }
+}
+
+static uint64_t elect(void *ctx, const char *lock_name, struct txn *txn) {
+    struct leader *leader = ctx;
+    struct server *server = leader->server;
+    set_leading(leader, leader_lock_is_held(server));
+    if (leader_lock(server->view))
+        return RECONCILE_NEVER;
+    txn_put(txn, &lock_table, &(struct marker){.name = LEADER_LOCK, .value = server->id});
+    /* In the same write, so that a cluster with a leader can take jobs. */
+    if (!view_namespace(server->view, DEFAULT_NAMESPACE))
+        txn_put(txn, &namespace_table,
+                &(struct namespace){.name = DEFAULT_NAMESPACE,
+                                    .description = "Default shared namespace"});
+    return RECONCILE_NEVER;
+}
+
+static void on_lock_changed(void *ctx, const void *before, const void *after) {
+    struct leader *leader = ctx;
+    reconciler_add(leader->election, LEADER_LOCK);
+}
+
+struct leader *leader_start(struct server *server) {
+    static const struct reconciler_rules rules = {.look = elect};
+    struct leader *leader = NEW(struct leader);
+    leader->server = server;
+    leader->election = reconciler_new(server->view, &rules, leader);
+    leader->watch = view_watch(server->view, &lock_table, on_lock_changed, leader);
+    reconciler_add(leader->election, LEADER_LOCK);
+    return leader;
+}
+
+void leader_stop(struct leader *leader) {
+    if (!leader)
+        return;
+    set_leading(leader, false);
+    view_watch_cancel(leader->watch);
+    reconciler_free(leader->election);
+    free(leader);
+}

@@ -1,0 +1,167 @@
+/* The steps that end and create allocations. */
+#include <inttypes.h>
+
+#include "base/clock.h"
+#include "base/id.h"
+#include "gateway/leader/plan.h"
+
+#define FIRST_RETRY_DELAY_NS (5 * SECOND_NS)
+#define MAX_RETRY_DELAY_NS (5 * MINUTE_NS)
+#define STEADY_RUN_NS (10 * MINUTE_NS) /* after which earlier failures are forgiven */
+#define MAX_BATCH_RETRIES 1
+
+/* `ended` is a shallow copy of the allocation. */
+static void stop_alloc(struct plan *plan, struct alloc ended, const char *why) {
+    ended.desired = DESIRED_STOP;
+    ended.desired_description = (char *)why;
+    ended.modify_time_ns = plan->now_ns;
+    txn_put(plan->txn, &alloc_table, &ended);
+}
+
+bool plan_mark_lost(struct plan *plan) {
+    bool found = false;
+    VEC_EACH (const struct alloc, alloc, &plan->allocs) {
+        const struct node *node = view_node(plan->view, alloc->node_id);
+        if (alloc_is_finished(alloc) || (node && node->status == NODE_READY) ||
+            !plan_has_room(plan))
+            continue;
+        struct alloc lost = *alloc;
+        lost.status = CLIENT_LOST;
+        lost.status_description = "its node is down";
+        stop_alloc(plan, lost, lost.status_description);
+        found = true;
+    }
+    return found;
+}
+
+/* The write must not outlast the version of the job, or its absence, that it was decided on. */
+static void depend_on_job(struct plan *plan) {
+    txn_depend(plan->txn, &job_table,
+               &(struct job){.namespace = (char *)plan->namespace, .id = (char *)plan->job_id});
+}
+
+static void retire(struct plan *plan, const struct alloc *alloc, const char *why) {
+    stop_alloc(plan, *alloc, why);
+    loads_plan(plan->loads, alloc->node_id, -1);
+    depend_on_job(plan);
+}
+
+void plan_stop_unwanted(struct plan *plan) {
+    VEC_EACH (const struct alloc, alloc, &plan->allocs) {
+        const char *why = alloc_is_live(alloc) ? plan_why_unwanted(plan, alloc) : NULL;
+        if (why && plan_has_room(plan))
+            retire(plan, alloc, why);
+    }
+}
+
+/* Versions start anew when a purged job is run again. */
+static bool is_outdated(const struct job *job, const struct alloc *alloc) {
+    return alloc->job_version != job->version ||
+           alloc->stamp.create_index < job->stamp.create_index;
+}
+
+/* Whether it ended, or was lost, while the job still wanted it as it is. */
+static bool ended_unasked(const struct job *job, const struct alloc *alloc) {
+    return alloc_is_finished(alloc) && !is_outdated(job, alloc) &&
+           (alloc->desired == DESIRED_RUN || alloc->status == CLIENT_LOST);
+}
+
+static int64_t recent_retries(const struct alloc *ended) {
+    return ended->modify_time_ns - ended->create_time_ns < STEADY_RUN_NS ? ended->retries : 0;
+}
+
+static int64_t retry_delay_ns(const struct alloc *ended) {
+    int64_t retries = recent_retries(ended);
+    if (ended->status == CLIENT_LOST && !retries) /* the grace was delay enough */
+        return 0;
+    return MIN(FIRST_RETRY_DELAY_NS << MIN(retries, 16), MAX_RETRY_DELAY_NS);
+}
+
+static bool batch_is_over(const struct alloc *ended) {
+    return ended->status == CLIENT_COMPLETE ||
+           (ended->status == CLIENT_FAILED && ended->retries >= MAX_BATCH_RETRIES);
+}
+
+static bool needs_new_alloc(struct plan *plan, const struct alloc *holder) {
+    if (holder && alloc_is_live(holder) && !is_outdated(plan->job, holder))
+        return false;
+    bool is_retry = holder && ended_unasked(plan->job, holder);
+    if (is_retry && plan->job->kind == JOB_BATCH && batch_is_over(holder))
+        return false;
+    plan->has_work_ahead = true;
+    return !is_retry || plan_is_due(plan, holder->modify_time_ns + retry_delay_ns(holder));
+}
+
+static void place(struct plan *plan, const struct group *group, int64_t index,
+                  const struct alloc *holder, const struct vec *candidates) {
+    const struct job *job = plan->job;
+    if (holder && alloc_is_live(holder))
+        retire(plan, holder, "the job was changed");
+    const struct node *node = least_loaded(plan->loads, candidates);
+    AUTO_FREE char *id = id_new();
+    AUTO_FREE char *name = xasprintf("%s.%s[%" PRId64 "]", job->id, group->name, index);
+    struct alloc alloc = {
+        .id = id,
+        .name = name,
+        .namespace = job->namespace,
+        .node_id = node->id,
+        .node_name = node->name,
+        .job_id = job->id,
+        .group = group->name,
+        .eval_id = plan->newest_evaluation ? plan->newest_evaluation->id : "",
+        .previous_id = holder ? holder->id : "",
+        .retries = holder && ended_unasked(job, holder) ? recent_retries(holder) + 1 : 0,
+        .job_version = job->version,
+        .index = index,
+        .create_time_ns = plan->now_ns,
+        .modify_time_ns = plan->now_ns,
+        .desired_description = "",
+        .status_description = "",
+    };
+    txn_put(plan->txn, &alloc_table, &alloc);
+    loads_plan(plan->loads, node->id, 1);
+    depend_on_job(plan);
+}
+
+static void fill_every_node(struct plan *plan, const struct group *group) {
+    CLEANUP(vec_clear) struct vec nodes = {0};
+    struct placement_failure *failure = placement_candidates(plan->view, plan->job, group, &nodes);
+    if (failure)
+        vec_push(&plan->failures, failure);
+    for (size_t i = 0; i < nodes.count && plan_has_room(plan); i++) {
+        const struct node *node = nodes.items[i];
+        const struct alloc *holder = plan_holder(plan, group->name, 0, node->id);
+        if (needs_new_alloc(plan, holder))
+            place(plan, group, 0, holder, &(struct vec){&nodes.items[i], 1});
+    }
+}
+
+/* An outdated allocation runs on until there is a place for its replacement. */
+static void fill_every_index(struct plan *plan, const struct group *group) {
+    CLEANUP(vec_clear) struct vec nodes = {0};
+    struct placement_failure *failure = NULL;
+    int64_t unplaced = 0;
+    for (int64_t index = 0; index < group->count && plan_has_room(plan); index++) {
+        const struct alloc *holder = plan_holder(plan, group->name, index, "");
+        if (!needs_new_alloc(plan, holder))
+            continue;
+        if (!nodes.count && !failure)
+            failure = placement_candidates(plan->view, plan->job, group, &nodes);
+        if (failure)
+            failure->coalesced_failures = unplaced++;
+        else
+            place(plan, group, index, holder, &nodes);
+    }
+    if (failure)
+        vec_push(&plan->failures, failure);
+}
+
+void plan_fill_slots(struct plan *plan) {
+    if (!plan->job || plan->job->stop)
+        return;
+    VEC_EACH (const struct group, group, &plan->job->groups)
+        if (plan->job->kind != JOB_SYSTEM)
+            fill_every_index(plan, group);
+        else if (group->count)
+            fill_every_node(plan, group);
+}
