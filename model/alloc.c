@@ -52,6 +52,10 @@ static const struct field alloc_fields[] = {
 };
 const struct record_type alloc_type = RECORD_TYPE(alloc, alloc_fields);
 
+const char *desired_status_name(enum desired_status status) {
+    return desired_statuses[status];
+}
+
 const char *client_status_name(enum client_status status) {
     return client_statuses[status];
 }

@@ -64,6 +64,7 @@ static inline bool alloc_is_live(const struct alloc *alloc) {
     return alloc->desired == DESIRED_RUN && !alloc_is_finished(alloc);
 }
 
+const char *desired_status_name(enum desired_status status);
 const char *client_status_name(enum client_status status);
 /* NULL if the node has not reported it. */
 const struct task_state *alloc_task_state(const struct alloc *alloc, const char *task);

@@ -67,8 +67,9 @@ static json_t *list_allocs(struct call *call, struct error *err) {
     AUTO_FREE char *prefix = allocs_of_node(call->node_id);
     VIEW_EACH (struct alloc, alloc, call->server->view, prefix)
         json_object_set_new(allocs, alloc->id,
-                            json_pack("{ss ss}", "DesiredStatus", desired_status_name(alloc->desired),
-                                      "ClientStatus", client_status_name(alloc->status)));
+                            json_pack("{ss ss}", "DesiredStatus",
+                                      desired_status_name(alloc->desired), "ClientStatus",
+                                      client_status_name(alloc->status)));
     return allocs;
 }
 
@@ -198,7 +199,10 @@ const struct endpoint client_endpoints[] = {
      .reply_key = "Allocs",
      .access = ACCESS_NODE,
      .read = list_allocs},
-    {.method = "Alloc.GetAllocs", .reply_key = "Allocs", .access = ACCESS_NODE, .read = fetch_allocs},
+    {.method = "Alloc.GetAllocs",
+     .reply_key = "Allocs",
+     .access = ACCESS_NODE,
+     .read = fetch_allocs},
     {.method = "Node.UpdateAlloc", .access = ACCESS_NODE, .write = update_allocs},
     {0},
 };

@@ -82,7 +82,8 @@ struct placement_failure *placement_candidates(struct view *view, const struct j
         AUTO_FREE char *obstacle = placement_obstacle(job, group, node);
         if (obstacle) {
             filtered++;
-            json_object_set_new(reasons, obstacle, json_integer(json_int_at(reasons, obstacle) + 1));
+            json_object_set_new(reasons, obstacle,
+                                json_integer(json_int_at(reasons, obstacle) + 1));
         } else {
             vec_push(nodes, (void *)node);
         }

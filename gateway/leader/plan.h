@@ -22,8 +22,8 @@ struct plan {
     struct tree holders;                        /* by slot */
 
     /* Set by the steps. */
-    struct vec failures; /* of placement */
-    bool has_work_ahead; /* a slot is yet to be filled, now or later */
+    struct vec failures;  /* of placement */
+    bool has_work_ahead;  /* a slot is yet to be filled, now or later */
     int64_t next_look_ns; /* INT64_MAX for never */
 };
 
