@@ -1,0 +1,277 @@
+#include "node/alloc_runner.h"
+
+#include "base/file.h"
+#include "base/log.h"
+#include "base/text.h"
+#include "node/task_runner.h"
+
+struct alloc_runner {
+    struct alloc_host *host;
+    struct saved_alloc *saved;
+    const struct group *group; /* NULL if the job is not fit to run */
+    struct vec tasks;          /* in the group's order, as are their states and progress */
+    char *alloc_dir, *state_dir;
+    struct deferred step;
+    bool unreported, unsaved;
+    bool destroying, removed, closing, leaving_tasks;
+
+    /* One piece of disk work at a time. While it runs, the rest belongs to another thread. */
+    bool working;
+    json_t *snapshot;
+    int result;
+    struct error err;
+};
+
+static void step(void *ctx);
+
+void alloc_runner_wake(struct alloc_runner *runner) {
+    defer(&runner->step, step, runner);
+}
+
+static void notify(void *ctx, bool changed) {
+    struct alloc_runner *runner = ctx;
+    runner->unreported |= changed;
+    runner->unsaved |= changed;
+    alloc_runner_wake(runner);
+}
+
+static char *state_file(const struct alloc_runner *runner) {
+    return xasprintf("%s/state.json", runner->state_dir);
+}
+
+static void write_snapshot(void *ctx) {
+    struct alloc_runner *runner = ctx;
+    AUTO_FREE char *path = state_file(runner);
+    runner->result = directory_make(runner->state_dir, 0700, &runner->err);
+    if (runner->result == 0)
+        runner->result = state_write(path, runner->snapshot, &runner->err);
+}
+
+/* The state goes last, so that the next agent knows of a removal that was cut short. */
+static void remove_files(void *ctx) {
+    struct alloc_runner *runner = ctx;
+    runner->result = directory_remove(runner->alloc_dir, &runner->err);
+    if (runner->result == 0)
+        runner->result = directory_remove(runner->state_dir, &runner->err);
+}
+
+static void on_disk_work_done(void *ctx) {
+    struct alloc_runner *runner = ctx;
+    runner->working = false;
+    json_decref(TAKE(runner->snapshot));
+    if (runner->result < 0)
+        log_error("allocation %.8s: %s", runner->saved->alloc->id, runner->err.message);
+    alloc_runner_wake(runner);
+}
+
+static void start_disk_work(struct alloc_runner *runner, callback_fn *work) {
+    runner->working = true;
+    loop_work(work, on_disk_work_done, runner);
+}
+
+static bool has_failed_task(const struct alloc *alloc) {
+    VEC_EACH (const struct task_state, state, &alloc->task_states)
+        if (state->failed)
+            return true;
+    return false;
+}
+
+static void sum_up(struct alloc *alloc) {
+    static const char *const descriptions[] = {
+        [CLIENT_PENDING] = "No tasks have started",
+        [CLIENT_RUNNING] = "Tasks are running",
+        [CLIENT_COMPLETE] = "All tasks have completed",
+        [CLIENT_FAILED] = "Failed tasks",
+    };
+    enum client_status status = has_failed_task(alloc) ? CLIENT_FAILED : CLIENT_COMPLETE;
+    VEC_EACH (const struct task_state, state, &alloc->task_states) {
+        if (state->phase == TASK_RUNNING)
+            status = CLIENT_RUNNING;
+        else if (state->phase == TASK_PENDING && status != CLIENT_RUNNING)
+            status = CLIENT_PENDING;
+    }
+    alloc->status = status;
+    text_replace(&alloc->status_description, descriptions[status]);
+}
+
+/* Returns whether they are all done. */
+static bool step_tasks(struct alloc_runner *runner) {
+    const struct alloc *alloc = runner->saved->alloc;
+    bool sibling_failed = has_failed_task(alloc), saved = !runner->unsaved && !runner->working;
+    const struct task_orders orders = {
+        .may_start = runner->host->may_start(runner->host, alloc),
+        .stop = alloc->desired == DESIRED_STOP || sibling_failed,
+        .sibling_failed = sibling_failed,
+        .leave = runner->leaving_tasks,
+        .saved = saved,
+        .save_error = saved && runner->result < 0 ? &runner->err : NULL,
+    };
+    bool done = true;
+    VEC_EACH (struct task_runner, task, &runner->tasks) {
+        task_runner_step(task, &orders);
+        done &= task_runner_is_done(task);
+    }
+    return done;
+}
+
+static void alloc_runner_free(struct alloc_runner *runner) {
+    defer_cancel(&runner->step);
+    VEC_EACH (struct task_runner, task, &runner->tasks)
+        task_runner_free(task);
+    vec_clear(&runner->tasks);
+    record_free(&saved_alloc_type, runner->saved);
+    free(runner->alloc_dir);
+    free(runner->state_dir);
+    free(runner);
+}
+
+static void step(void *ctx) {
+    struct alloc_runner *runner = ctx;
+    struct alloc *alloc = runner->saved->alloc;
+    bool tasks_done = step_tasks(runner);
+    if (runner->unreported) {
+        runner->unreported = false;
+        if (runner->group)
+            sum_up(alloc);
+        runner->host->on_change(runner->host, alloc);
+    }
+    if (runner->working)
+        return;
+    if (runner->unsaved && !runner->removed) {
+        runner->unsaved = false;
+        runner->snapshot = state_encode(&saved_alloc_type, runner->saved);
+        start_disk_work(runner, write_snapshot);
+    } else if (tasks_done && runner->destroying && !runner->removed && alloc_is_finished(alloc)) {
+        runner->removed = true;
+        start_disk_work(runner, remove_files);
+    } else if (tasks_done && (runner->removed || runner->closing)) {
+        runner->host->on_gone(runner->host, alloc);
+        alloc_runner_free(runner);
+    }
+}
+
+/* A task's name becomes a folder beside "alloc". */
+static bool is_runnable(const struct task *task) {
+    const char *name = task->name;
+    return task->restart && *name && !strchr(name, '/') && !text_equal(name, ".") &&
+           !text_equal(name, "..") && !text_equal(name, "alloc");
+}
+
+static const struct group *runnable_group(const struct saved_alloc *saved) {
+    const struct group *group = job_group(saved->job, saved->alloc->group);
+    if (!group)
+        return NULL;
+    VEC_EACH (const struct task, task, &group->tasks)
+        if (!is_runnable(task) || group_task(group, task->name) != task)
+            return NULL;
+    return group;
+}
+
+static void add_task(struct alloc_runner *runner, size_t index) {
+    struct saved_alloc *saved = runner->saved;
+    const struct task *task = runner->group->tasks.items[index];
+    if (index == saved->alloc->task_states.count)
+        vec_push(&saved->alloc->task_states, record_new(&task_state_type));
+    if (index == saved->progress.count)
+        vec_push(&saved->progress, record_new(&task_progress_type));
+    const struct task_setup setup = {
+        .placement = {runner->host->node, saved->job, saved->alloc, runner->group, task},
+        .state = saved->alloc->task_states.items[index],
+        .progress = saved->progress.items[index],
+        .alloc_dir = runner->alloc_dir,
+        .state_dir = runner->state_dir,
+        .notify = notify,
+        .ctx = runner,
+    };
+    text_replace(&setup.state->name, task->name);
+    text_replace(&setup.progress->name, task->name);
+    vec_push(&runner->tasks, task_runner_new(&setup));
+}
+
+static void add_tasks(struct alloc_runner *runner) {
+    struct alloc *alloc = runner->saved->alloc;
+    runner->group = runnable_group(runner->saved);
+    for (size_t i = 0; runner->group && i < runner->group->tasks.count; i++)
+        add_task(runner, i);
+    if (runner->group) {
+        sum_up(alloc);
+    } else {
+        alloc->status = CLIENT_FAILED;
+        text_replace(&alloc->status_description, "The job has no valid group of this name");
+    }
+    alloc_runner_wake(runner);
+}
+
+static struct alloc_runner *alloc_runner_new(struct alloc_host *host, const char *id) {
+    struct alloc_runner *runner = NEW(struct alloc_runner);
+    runner->host = host;
+    runner->alloc_dir = xasprintf("%s/alloc/%s", host->data_dir, id);
+    runner->state_dir = xasprintf("%s/client/allocs/%s", host->data_dir, id);
+    return runner;
+}
+
+struct alloc_runner *alloc_runner_start(struct alloc_host *host, const struct alloc *alloc,
+                                        const struct job *job) {
+    struct alloc unstarted = *alloc;
+    unstarted.task_states = (struct vec){0};
+    struct alloc_runner *runner = alloc_runner_new(host, alloc->id);
+    runner->saved = record_new(&saved_alloc_type);
+    runner->saved->alloc = record_copy(&alloc_type, &unstarted);
+    runner->saved->job = record_copy(&job_type, job);
+    add_tasks(runner);
+    notify(runner, true);
+    return runner;
+}
+
+struct alloc_runner *alloc_runner_recover(struct alloc_host *host, const char *id,
+                                          struct error *err) {
+    struct alloc_runner *runner = alloc_runner_new(host, id);
+    AUTO_FREE char *path = state_file(runner);
+    const struct saved_alloc *saved = runner->saved = state_read(path, &saved_alloc_type, err);
+    if (saved && saved->job && saved->alloc && text_equal(saved->alloc->id, id)) {
+        add_tasks(runner);
+        return runner;
+    }
+    if (saved)
+        error_set(err, ERR_INVALID, "%s: the file is damaged", path);
+    alloc_runner_free(runner);
+    return NULL;
+}
+
+const struct alloc *alloc_runner_alloc(const struct alloc_runner *runner) {
+    return runner->saved->alloc;
+}
+
+void alloc_runner_stop(struct alloc_runner *runner) {
+    if (runner->saved->alloc->desired == DESIRED_STOP)
+        return;
+    runner->saved->alloc->desired = DESIRED_STOP;
+    runner->unsaved = true;
+    alloc_runner_wake(runner);
+}
+
+void alloc_runner_destroy(struct alloc_runner *runner) {
+    alloc_runner_stop(runner);
+    runner->destroying = true;
+    alloc_runner_wake(runner);
+}
+
+void alloc_runner_close(struct alloc_runner *runner, bool stop_tasks) {
+    if (stop_tasks)
+        alloc_runner_stop(runner);
+    runner->closing = true;
+    runner->leaving_tasks = !stop_tasks;
+    alloc_runner_wake(runner);
+}
+
+struct source *alloc_runner_exec(struct alloc_runner *runner, const char *task,
+                                 const struct exec_spec *spec, bool may_reach_host,
+                                 struct error *err) {
+    for (size_t i = 0; i < runner->tasks.count; i++) {
+        const struct task *each = runner->group->tasks.items[i];
+        if (text_equal(each->name, task))
+            return task_runner_exec(runner->tasks.items[i], spec, may_reach_host, err);
+    }
+    error_set(err, ERR_INVALID, "unknown task name \"%s\"", task);
+    return NULL;
+}

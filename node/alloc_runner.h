@@ -1,0 +1,35 @@
+/* Runs the tasks of one allocation, sums up their status and keeps it on disk. */
+#pragma once
+
+#include "base/loop.h"
+#include "model/alloc.h"
+#include "model/node.h"
+#include "stream/source.h"
+
+/* What all the allocations of a node share. Its functions are called from the loop. */
+struct alloc_host {
+    const struct node *node;
+    const char *data_dir;
+    bool (*may_start)(struct alloc_host *host, const struct alloc *alloc);
+    void (*on_change)(struct alloc_host *host, const struct alloc *alloc);
+    /* After destroying or closing. The runner is freed when this returns. */
+    void (*on_gone)(struct alloc_host *host, const struct alloc *alloc);
+};
+
+/* Copies its arguments. The ID must be valid. */
+struct alloc_runner *alloc_runner_start(struct alloc_host *host, const struct alloc *alloc,
+                                        const struct job *job);
+/* Blocks. ERR_NOT_FOUND if nothing of it was ever saved. */
+MUST_USE struct alloc_runner *alloc_runner_recover(struct alloc_host *host, const char *id,
+                                                   struct error *err);
+
+const struct alloc *alloc_runner_alloc(const struct alloc_runner *runner);
+/* Makes it ask `may_start` again. */
+void alloc_runner_wake(struct alloc_runner *runner);
+void alloc_runner_stop(struct alloc_runner *runner);
+void alloc_runner_destroy(struct alloc_runner *runner);
+void alloc_runner_close(struct alloc_runner *runner, bool stop_tasks);
+
+MUST_USE struct source *alloc_runner_exec(struct alloc_runner *runner, const char *task,
+                                          const struct exec_spec *spec, bool may_reach_host,
+                                          struct error *err);

@@ -1,0 +1,174 @@
+#include "node/runner.h"
+
+#include <dirent.h>
+#include <signal.h>
+
+#include "base/file.h"
+#include "base/id.h"
+#include "base/log.h"
+#include "base/tree.h"
+#include "node/alloc_runner.h"
+#include "node/fingerprint.h"
+#include "node/state.h"
+
+struct runner {
+    struct alloc_host host;
+    int lock;
+    struct identity *identity;
+    struct node *node;
+    struct tree allocs; /* of alloc_runner, by ID */
+    runner_change_fn *on_change;
+    callback_fn *on_closed; /* set once closing */
+    void *ctx;
+    struct deferred finish;
+};
+
+static struct runner *runner_of(struct alloc_host *host) {
+    return CONTAINER_OF(host, struct runner, host);
+}
+
+/* Looks further back too: what it replaces may itself have been stopped while it waited. */
+static bool may_start(struct alloc_host *host, const struct alloc *alloc) {
+    const struct runner *runner = runner_of(host);
+    for (size_t steps = runner->allocs.count; steps > 0; steps--) {
+        alloc = runner_alloc(runner, alloc->previous_id);
+        if (!alloc || !alloc_is_finished(alloc))
+            return !alloc;
+    }
+    return true;
+}
+
+static void on_alloc_change(struct alloc_host *host, const struct alloc *alloc) {
+    struct runner *runner = runner_of(host);
+    if (alloc_is_finished(alloc)) {
+        TREE_EACH (each, &runner->allocs, "")
+            if (alloc_runner_alloc(each->value)->status == CLIENT_PENDING)
+                alloc_runner_wake(each->value);
+    }
+    if (!runner->on_closed)
+        runner->on_change(runner->ctx, alloc);
+}
+
+static void runner_free(struct runner *runner) {
+    fd_close(&runner->lock);
+    record_free(&identity_type, runner->identity);
+    record_free(&node_type, runner->node);
+    free(runner);
+}
+
+static void finish_closing(void *ctx) {
+    struct runner *runner = ctx;
+    callback_fn *done = runner->on_closed;
+    void *done_ctx = runner->ctx;
+    runner_free(runner);
+    done(done_ctx);
+}
+
+static void finish_if_closed(struct runner *runner) {
+    if (runner->on_closed && !runner->allocs.count)
+        defer(&runner->finish, finish_closing, runner);
+}
+
+static void on_alloc_gone(struct alloc_host *host, const struct alloc *alloc) {
+    struct runner *runner = runner_of(host);
+    tree_remove(&runner->allocs, alloc->id);
+    finish_if_closed(runner);
+}
+
+/* One allocation that cannot be read must not keep the node from running the others. */
+static void recover_alloc(struct runner *runner, const char *id) {
+    struct error err;
+    struct alloc_runner *alloc = alloc_runner_recover(&runner->host, id, &err);
+    if (alloc)
+        tree_put(&runner->allocs, id, alloc);
+    else if (err.code != ERR_NOT_FOUND)
+        log_error("cannot recover allocation %s: %s", id, err.message);
+}
+
+static int recover_allocs(struct runner *runner, struct error *err) {
+    AUTO_FREE char *path = xasprintf("%s/client/allocs", runner->host.data_dir);
+    DIR *folders = opendir(path);
+    if (!folders)
+        return error_errno(err, "open %s", path);
+    for (const struct dirent *entry; (entry = readdir(folders));)
+        if (id_is_valid(entry->d_name))
+            recover_alloc(runner, entry->d_name);
+    closedir(folders);
+    return 0;
+}
+
+static int load(struct runner *runner, const struct node_config *config, struct error *err) {
+    if ((runner->lock = state_lock(config->data_dir, err)) < 0 ||
+        !(runner->identity = identity_load(config->data_dir, err)))
+        return -1;
+    runner->node = fingerprint_node(config, runner->identity->id);
+    runner->host = (struct alloc_host){runner->node, config->data_dir, may_start, on_alloc_change,
+                                       on_alloc_gone};
+    return recover_allocs(runner, err);
+}
+
+struct runner *runner_open(const struct node_config *config, runner_change_fn *on_change, void *ctx,
+                           struct error *err) {
+    signal(SIGPIPE, SIG_IGN); /* a command may close its input at any time */
+    struct runner *runner = NEW(struct runner);
+    runner->on_change = on_change;
+    runner->ctx = ctx;
+    if (load(runner, config, err) == 0)
+        return runner;
+    runner_free(runner);
+    return NULL;
+}
+
+void runner_close(struct runner *runner, bool stop_tasks, callback_fn *done, void *ctx) {
+    runner->on_closed = done;
+    runner->ctx = ctx;
+    TREE_EACH (each, &runner->allocs, "")
+        alloc_runner_close(each->value, stop_tasks);
+    finish_if_closed(runner);
+}
+
+const struct node *runner_node(const struct runner *runner) {
+    return runner->node;
+}
+
+const char *runner_node_secret(const struct runner *runner) {
+    return runner->identity->secret;
+}
+
+const struct alloc *runner_alloc(const struct runner *runner, const char *id) {
+    const struct alloc_runner *alloc = tree_get(&runner->allocs, id);
+    return alloc ? alloc_runner_alloc(alloc) : NULL;
+}
+
+void runner_list_allocs(const struct runner *runner, struct vec *allocs) {
+    TREE_EACH (each, &runner->allocs, "")
+        vec_push(allocs, (void *)alloc_runner_alloc(each->value));
+}
+
+void runner_start_alloc(struct runner *runner, const struct alloc *alloc, const struct job *job) {
+    if (!id_is_valid(alloc->id))
+        log_error("\"%s\" is not the ID of an allocation", alloc->id);
+    else if (!runner_alloc(runner, alloc->id))
+        tree_put(&runner->allocs, alloc->id, alloc_runner_start(&runner->host, alloc, job));
+}
+
+void runner_stop_alloc(struct runner *runner, const char *id) {
+    struct alloc_runner *alloc = tree_get(&runner->allocs, id);
+    if (alloc)
+        alloc_runner_stop(alloc);
+}
+
+void runner_destroy_alloc(struct runner *runner, const char *id) {
+    struct alloc_runner *alloc = tree_get(&runner->allocs, id);
+    if (alloc)
+        alloc_runner_destroy(alloc);
+}
+
+struct source *runner_exec(struct runner *runner, const char *alloc_id, const char *task,
+                           const struct exec_spec *spec, bool may_reach_host, struct error *err) {
+    struct alloc_runner *alloc = tree_get(&runner->allocs, alloc_id);
+    if (alloc)
+        return alloc_runner_exec(alloc, task, spec, may_reach_host, err);
+    error_set(err, ERR_NOT_FOUND, "allocation %s is not running on its node", alloc_id);
+    return NULL;
+}

@@ -1,0 +1,107 @@
+#include "node/state.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <sys/file.h>
+#include <unistd.h>
+
+#include "base/file.h"
+#include "base/id.h"
+
+#define STATE_FORMAT 1
+#define MAX_STATE_BYTES (64 * MIB)
+
+static const struct field identity_fields[] = {
+    FIELD(identity, id, "ID", FIELD_STRING),
+    FIELD(identity, secret, "Secret", FIELD_STRING),
+};
+const struct record_type identity_type = RECORD_TYPE(identity, identity_fields);
+
+static const struct field task_progress_fields[] = {
+    FIELD(task_progress, name, "Name", FIELD_STRING),
+    FIELD(task_progress, run_id, "RunID", FIELD_STRING),
+    FIELD(task_progress, interval_start_ns, "IntervalStart", FIELD_INT),
+    FIELD(task_progress, attempts, "Attempts", FIELD_INT),
+    FIELD(task_progress, restart_at_ns, "RestartAt", FIELD_INT),
+};
+const struct record_type task_progress_type = RECORD_TYPE(task_progress, task_progress_fields);
+
+static const struct field saved_alloc_fields[] = {
+    FIELD(saved_alloc, alloc, "Alloc", FIELD_RECORD, .type = &alloc_type),
+    FIELD(saved_alloc, job, "Job", FIELD_RECORD, .type = &job_type),
+    FIELD(saved_alloc, progress, "Progress", FIELD_RECORDS, .type = &task_progress_type),
+};
+const struct record_type saved_alloc_type = RECORD_TYPE(saved_alloc, saved_alloc_fields);
+
+json_t *state_encode(const struct record_type *type, const void *record) {
+    json_t *encoded = record_encode(type, record);
+    json_object_set_new(encoded, "Format", json_integer(STATE_FORMAT));
+    return encoded;
+}
+
+int state_write(const char *path, const json_t *encoded, struct error *err) {
+    AUTO_FREE char *text = json_dumps(encoded, JSON_COMPACT);
+    if (!text)
+        return error_set(err, ERR_INVALID, "write %s: some text is not UTF-8", path);
+    return file_replace(path, span_of_text(text), 0600, err);
+}
+
+static void *decode(const char *text, const struct record_type *type, struct error *err) {
+    json_error_t problem;
+    json_auto_t *json = json_loads(text, 0, &problem);
+    int64_t format = json_int_at(json, "Format");
+    if (format == STATE_FORMAT)
+        return record_decode(type, json, err);
+    if (format > STATE_FORMAT)
+        error_set(err, ERR_UNSUPPORTED, "written by a newer orch, in format %lld",
+                  (long long)format);
+    else /* without the parser's message, which may quote a secret */
+        error_set(err, ERR_INVALID, "the file is damaged");
+    return NULL;
+}
+
+void *state_read(const char *path, const struct record_type *type, struct error *err) {
+    AUTO_BUF struct buf text = {0};
+    if (file_read(path, MAX_STATE_BYTES, &text, err) < 0)
+        return NULL;
+    void *record = decode(buf_text(&text), type, err);
+    if (!record)
+        error_wrap(err, "%s", path);
+    return record;
+}
+
+int state_lock(const char *data_dir, struct error *err) {
+    AUTO_FREE char *private = xasprintf("%s/client", data_dir);
+    AUTO_FREE char *states = xasprintf("%s/allocs", private);
+    AUTO_FREE char *allocs = xasprintf("%s/alloc", data_dir);
+    AUTO_FREE char *path = xasprintf("%s/lock", private);
+    if (directory_make(private, 0700, err) < 0 || directory_make(states, 0700, err) < 0 ||
+        directory_make(allocs, 0711, err) < 0)
+        return -1;
+    int fd = open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
+    if (fd < 0)
+        return error_errno(err, "open %s", path);
+    if (flock(fd, LOCK_EX | LOCK_NB) == 0)
+        return fd;
+    if (errno == EWOULDBLOCK)
+        error_set(err, ERR_CONFLICT, "another agent is using %s", data_dir);
+    else
+        error_errno(err, "lock %s", path);
+    close(fd);
+    return -1;
+}
+
+struct identity *identity_load(const char *data_dir, struct error *err) {
+    AUTO_FREE char *path = xasprintf("%s/client/identity.json", data_dir);
+    CLEANUP(identity_freep) struct identity *identity = state_read(path, &identity_type, err);
+    if (identity && !(id_is_valid(identity->id) && id_is_valid(identity->secret))) {
+        error_set(err, ERR_INVALID, "%s: the file is damaged", path);
+        return NULL;
+    }
+    if (identity || err->code != ERR_NOT_FOUND)
+        return TAKE(identity);
+    identity = NEW(struct identity);
+    *identity = (struct identity){.id = id_new(), .secret = id_new()};
+    json_auto_t *encoded = state_encode(&identity_type, identity);
+    return state_write(path, encoded, err) < 0 ? NULL : TAKE(identity);
+}

@@ -1,0 +1,43 @@
+/* The node's files: records in JSON, beside a format version. Reading and writing block.
+ *
+ *   client/lock, client/identity.json
+ *   client/allocs/<id>/state.json, and a folder for the driver's state of each run
+ *   alloc/<id>/: what the tasks see
+ */
+#pragma once
+
+#include "model/alloc.h"
+#include "model/job.h"
+
+struct identity {
+    char *id, *secret;
+};
+
+/* What is kept of a task beside the state that is reported. */
+struct task_progress {
+    char *name;
+    char *run_id; /* saved before the run starts, and emptied once its end is recorded */
+    /* Of the restart policy. */
+    int64_t interval_start_ns, attempts, restart_at_ns;
+};
+
+struct saved_alloc {
+    struct alloc *alloc;
+    struct job *job;
+    struct vec progress;
+};
+
+DECLARE_RECORD(identity)
+DECLARE_RECORD(task_progress)
+DECLARE_RECORD(saved_alloc)
+
+/* What state_write takes. Made on the loop, so that the record may change meanwhile. */
+json_t *state_encode(const struct record_type *type, const void *record);
+MUST_USE int state_write(const char *path, const json_t *encoded, struct error *err);
+/* ERR_NOT_FOUND if there is no such file. */
+MUST_USE void *state_read(const char *path, const struct record_type *type, struct error *err);
+
+/* Makes the folders and returns a descriptor that keeps other agents out of them. */
+MUST_USE int state_lock(const char *data_dir, struct error *err);
+/* Makes one on first use. */
+MUST_USE struct identity *identity_load(const char *data_dir, struct error *err);

@@ -1,0 +1,104 @@
+#include "node/supervisor/client.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <signal.h>
+#include <spawn.h>
+#include <stdio.h>
+#include <sys/socket.h>
+#include <sys/un.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "base/file.h"
+#include "base/text.h"
+
+#define MAX_COMPLAINT_BYTES (4 * KIB)
+
+static int control_socket(void) {
+    return socket(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+}
+
+/* By descriptor, because a path beneath the data directory may not fit in an address. */
+static struct sockaddr_un control_address(int directory) {
+    struct sockaddr_un address = {.sun_family = AF_UNIX};
+    snprintf(address.sun_path, sizeof(address.sun_path), "/proc/self/fd/%d/" SUPERVISOR_SOCKET,
+             directory);
+    return address;
+}
+
+static int run_supervisor(int directory, int parcel, int complaints, int listener,
+                          struct error *err) {
+    CLEANUP(posix_spawn_file_actions_destroy) posix_spawn_file_actions_t files;
+    posix_spawn_file_actions_init(&files);
+    posix_spawn_file_actions_addfchdir_np(&files, directory);
+    posix_spawn_file_actions_adddup2(&files, parcel, STDIN_FILENO);
+    posix_spawn_file_actions_adddup2(&files, complaints, STDOUT_FILENO);
+    posix_spawn_file_actions_adddup2(&files, listener, SUPERVISOR_LISTENER_FD);
+    posix_spawn_file_actions_addopen(&files, STDERR_FILENO, "/dev/null", O_WRONLY, 0);
+    posix_spawn_file_actions_addclosefrom_np(&files, SUPERVISOR_LISTENER_FD + 1);
+
+    CLEANUP(posix_spawnattr_destroy) posix_spawnattr_t attributes;
+    sigset_t none;
+    sigemptyset(&none);
+    posix_spawnattr_init(&attributes);
+    posix_spawnattr_setsigmask(&attributes, &none);
+    posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSID | POSIX_SPAWN_SETSIGMASK);
+
+    pid_t pid;
+    char *argv[] = {"orch", "supervise", NULL};
+    errno = posix_spawn(&pid, "/proc/self/exe", &files, &attributes, argv, environ);
+    if (errno)
+        return error_errno(err, "start the task's supervisor");
+    TEMP_FAILURE_RETRY(waitpid(pid, NULL, 0));
+    return 0;
+}
+
+int supervisor_launch(int directory, const struct task_launch *launch, struct error *err) {
+    AUTO_CLOSE int parcel = parcel_wrap(&task_launch_type, launch, err);
+    if (parcel < 0)
+        return -1;
+    /* Listening first means that a supervisor can be reached for all its life. */
+    AUTO_CLOSE int listener = control_socket();
+    struct sockaddr_un address = control_address(directory);
+    int ends[2];
+    if (listener < 0 || bind(listener, (struct sockaddr *)&address, sizeof(address)) < 0 ||
+        listen(listener, SOMAXCONN) < 0 || pipe2(ends, O_CLOEXEC) < 0)
+        return error_errno(err, "set up the task's supervisor");
+
+    AUTO_CLOSE int complaints = ends[0];
+    int result = run_supervisor(directory, parcel, ends[1], listener, err);
+    close(ends[1]);
+    AUTO_BUF struct buf complaint = {0};
+    if (result < 0 || fd_read_all(complaints, MAX_COMPLAINT_BYTES, &complaint, err) < 0)
+        return -1;
+    const char *line = buf_text(&complaint);
+    return *line ? error_set(err, ERR_INVALID, "%.*s", (int)strcspn(line, "\n"), line) : 0;
+}
+
+int supervisor_call(int directory, enum message_kind kind, const struct exec_fds *fds,
+                    struct error *err) {
+    int fd = control_socket();
+    struct sockaddr_un address = control_address(directory);
+    if (fd >= 0 && connect(fd, (struct sockaddr *)&address, sizeof(address)) == 0 &&
+        message_send(fd, (struct message){.kind = kind}, fds))
+        return fd;
+    if (errno == ECONNREFUSED || errno == ECONNRESET || errno == EPIPE || errno == ENOENT)
+        error_set(err, ERR_NOT_FOUND, "the task is not running");
+    else
+        error_errno(err, "reach the task's supervisor");
+    fd_close(&fd);
+    return -1;
+}
+
+int supervisor_saved_exit(int directory, struct exit_status *status, struct error *err) {
+    AUTO_CLOSE int fd = openat(directory, SUPERVISOR_EXIT_FILE, O_RDONLY | O_CLOEXEC);
+    AUTO_BUF struct buf text = {0};
+    int64_t wait_status;
+    if (fd < 0 || fd_read_all(fd, KIB, &text, err) < 0 ||
+        !text_to_int(buf_text(&text), 0, UINT16_MAX, &wait_status))
+        return error_set(err, ERR_FAILED,
+                         "the task's supervisor was killed, or the machine was restarted");
+    *status = exit_status_of((int)wait_status);
+    return 0;
+}

@@ -1,0 +1,13 @@
+/* The agent's side of a supervisor. `directory` is a descriptor of the supervisor's own folder. */
+#pragma once
+
+#include "node/supervisor/protocol.h"
+
+/* Blocks until the task's program runs, or cannot. */
+MUST_USE int supervisor_launch(int directory, const struct task_launch *launch, struct error *err);
+/* Sends the opening message, and returns the connection. Does not block. Fails with ERR_NOT_FOUND
+ * if the supervisor has ended. `fds` may be NULL. */
+MUST_USE int supervisor_call(int directory, enum message_kind kind, const struct exec_fds *fds,
+                             struct error *err);
+/* Blocks. Fails if the supervisor was killed, or the machine went down. */
+MUST_USE int supervisor_saved_exit(int directory, struct exit_status *status, struct error *err);

@@ -1,0 +1,12 @@
+/* Signals the processes beneath this one. It is a subreaper, so none can leave. */
+#pragma once
+
+#include <sys/types.h>
+
+#define EVERY_SESSION 0
+#define HANGUP_GRACE_MS 3000 /* from SIGHUP to SIGKILL */
+#define KILL_AGAIN_MS 100    /* a process can fork while the others are being killed */
+
+/* Signals those in one session, or in all, and wakes any that are stopped. Returns how many were
+ * alive. A process outside the tree is never touched, whatever IDs have been reused. */
+int descendants_signal(pid_t session, int number);

@@ -1,0 +1,200 @@
+/* One process for each run of a task. It is the parent of all the task's processes, and the only
+ * one that signals them. It ends when the last has. */
+#include "node/supervisor/main.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <signal.h>
+#include <stdio.h>
+#include <sys/prctl.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "base/file.h"
+#include "node/supervisor/descendants.h"
+#include "node/supervisor/execs.h"
+#include "node/supervisor/logs.h"
+
+#define ACCEPT_PAUSE_MS 100
+#define SHUTDOWN_TIMEOUT_MS 5000
+
+/* A connection that watches the task, or has yet to say what it wants. */
+struct caller {
+    int fd;
+    bool is_watching;
+    struct watch watch;
+};
+
+static struct {
+    struct task_context task;
+    struct task_log stdout_log, stderr_log;
+    pid_t pid; /* of the task's main process; 0 once it is reaped */
+    int wait_status;
+    struct vec callers;
+    struct watch listener;
+    struct timer accept_pause, kill_timer;
+    struct signal_watch on_child, on_terminate;
+} self;
+
+static void on_kill_timeout(void *ctx) {
+    kill(self.pid, SIGKILL);
+}
+
+static void stop_task(int number, int64_t timeout_ms) {
+    if (!self.pid || timer_is_running(&self.kill_timer))
+        return;
+    kill(self.pid, number);
+    timer_start(&self.kill_timer, timeout_ms, on_kill_timeout, NULL);
+}
+
+static void on_terminate(void *ctx, int number) {
+    stop_task(SIGTERM, SHUTDOWN_TIMEOUT_MS);
+}
+
+/* Returns its connection. */
+static int caller_release(struct caller *caller) {
+    int fd = caller->fd;
+    watch_stop(&caller->watch);
+    vec_remove(&self.callers, caller);
+    free(caller);
+    return fd;
+}
+
+static void on_request(void *ctx, int events) {
+    struct caller *caller = ctx;
+    struct message message;
+    CLEANUP(exec_fds_close) struct exec_fds fds = NO_EXEC_FDS;
+    enum receipt receipt = message_receive(caller->fd, &message, &fds);
+    if (message.kind == MESSAGE_WATCH)
+        caller->is_watching = true;
+    else if (message.kind == MESSAGE_STOP)
+        stop_task(message.value, message.timeout_ms);
+    else if (message.kind == MESSAGE_EXEC && self.pid)
+        execs_start(&self.task, caller_release(caller), &fds);
+    else if (message.kind == MESSAGE_EXEC || receipt == RECEIVED_END)
+        close(caller_release(caller));
+}
+
+static void listen_for_callers(void *ctx) {
+    watch_set(&self.listener, WATCH_READ);
+}
+
+static void on_connection(void *ctx, int events) {
+    int fd = accept4(SUPERVISOR_LISTENER_FD, NULL, NULL, SOCK_CLOEXEC);
+    if (fd < 0) {
+        watch_set(&self.listener, 0);
+        timer_start(&self.accept_pause, ACCEPT_PAUSE_MS, listen_for_callers, NULL);
+        return;
+    }
+    struct caller *caller = NEW(struct caller);
+    caller->fd = fd;
+    vec_push(&self.callers, caller);
+    watch_start(&caller->watch, fd, on_request, caller);
+    watch_set(&caller->watch, WATCH_READ);
+    on_request(caller, WATCH_READ);
+}
+
+static void on_grace_over(void *ctx) {
+    descendants_signal(EVERY_SESSION, SIGKILL);
+    timer_start(&self.kill_timer, KILL_AGAIN_MS, on_grace_over, NULL);
+}
+
+static void on_child(void *ctx, int number) {
+    bool task_ended = false;
+    int status;
+    pid_t pid;
+    while ((pid = waitpid(-1, &status, WNOHANG)) > 0) {
+        if (pid != self.pid) {
+            execs_reaped(pid, status);
+            continue;
+        }
+        task_ended = true;
+        self.pid = 0;
+        self.wait_status = status;
+    }
+    if (pid < 0) { /* no child is left */
+        timer_stop(&self.kill_timer);
+        loop_stop();
+    } else if (task_ended) {
+        descendants_signal(EVERY_SESSION, SIGHUP);
+        timer_start(&self.kill_timer, HANGUP_GRACE_MS, on_grace_over, NULL);
+    }
+}
+
+static int start_task(int complaints, struct error *err) {
+    struct task_launch *launch = parcel_unwrap(&task_launch_type, STDIN_FILENO, err);
+    self.task.launch = launch;
+    if (!launch || user_find(launch->user, &self.task.user, err) < 0)
+        return -1;
+    AUTO_CLOSE int out = task_log_open(&self.stdout_log, launch->log_prefix, "stdout", err);
+    if (out < 0)
+        return -1;
+    AUTO_CLOSE int errors = task_log_open(&self.stderr_log, launch->log_prefix, "stderr", err);
+    if (errors < 0)
+        return -1;
+    AUTO_CLOSE int nothing = open("/dev/null", O_RDWR | O_CLOEXEC);
+    dup2(nothing, STDIN_FILENO);
+    dup2(nothing, STDOUT_FILENO);
+
+    const struct exec_spec spec = {.command = launch->command, .workdir = ""};
+    self.pid = spawn(&self.task, &spec, (int[]){nothing, out, errors}, complaints);
+    return self.pid < 0 ? error_errno(err, "start a process") : 0;
+}
+
+/* The file is for an agent that is away. One that watches is told even if the disk is full. */
+static void report_exit(void) {
+    AUTO_FREE char *text = xasprintf("%d", self.wait_status);
+    struct error err;
+    if (file_replace(SUPERVISOR_EXIT_FILE, span_of_text(text), 0600, &err) < 0)
+        fprintf(stderr, "%s\n", err.message);
+    struct message exited = {.kind = MESSAGE_EXITED, .value = self.wait_status};
+    VEC_EACH (struct caller, caller, &self.callers)
+        if (caller->is_watching)
+            message_send(caller->fd, exited, NULL);
+}
+
+static int supervise(void) {
+    prctl(PR_SET_CHILD_SUBREAPER, 1);
+    prctl(PR_SET_NAME, "supervise");
+    umask(022);
+    signal(SIGPIPE, SIG_IGN);
+    signal_watch_start(&self.on_child, SIGCHLD, on_child, NULL);
+    signal_watch_start(&self.on_terminate, SIGTERM, on_terminate, NULL);
+
+    struct error err;
+    int complaints = dup(STDOUT_FILENO);
+    if (start_task(complaints, &err) < 0) {
+        dprintf(complaints, "%s\n", err.message);
+        return EXIT_FAILURE;
+    }
+    close(complaints);
+
+    watch_start(&self.listener, SUPERVISOR_LISTENER_FD, on_connection, NULL);
+    listen_for_callers(NULL);
+    loop_run();
+
+    execs_close();
+    task_log_close(&self.stdout_log);
+    task_log_close(&self.stderr_log);
+    report_exit();
+    return EXIT_SUCCESS;
+}
+
+int supervisor_main(int argc, char **argv) {
+    int listens = 0;
+    getsockopt(SUPERVISOR_LISTENER_FD, SOL_SOCKET, SO_ACCEPTCONN, &listens,
+               &(socklen_t){sizeof(listens)});
+    if (!listens) {
+        fprintf(stderr, "orch %s is started by a node agent, not by hand\n", argv[0]);
+        return EXIT_FAILURE;
+    }
+    /* The agent reaps this process at once, and so has no child to look after. */
+    pid_t pid = fork();
+    if (pid == 0)
+        return supervise();
+    if (pid < 0)
+        dprintf(STDOUT_FILENO, "start a process: %s\n", strerror(errno));
+    _exit(pid < 0 ? EXIT_FAILURE : EXIT_SUCCESS);
+}

@@ -1,0 +1,67 @@
+/* What an agent and a task's supervisor say to each other. A supervisor outlives the release that
+ * started it: add to this, and change nothing.
+ *
+ * The supervisor starts in its own directory, with the task_launch on stdin and a listening socket
+ * at SUPERVISOR_LISTENER_FD. It writes why the task could not start to stdout, or just closes that.
+ * A connection opens with MESSAGE_WATCH or MESSAGE_EXEC. The end of an exec's connection, or of
+ * the agent's half of it, is the hang-up. The agent never holds a process ID.
+ */
+#pragma once
+
+#include "model/exec.h"
+
+#define SUPERVISOR_LISTENER_FD 3
+#define SUPERVISOR_SOCKET "control"
+#define SUPERVISOR_EXIT_FILE "exit" /* the task's wait status, in decimal */
+
+struct task_launch {
+    struct strings command;
+    struct string_map env;
+    char *user, *directory;
+    char *log_prefix; /* "stdout.0" and so on are added to it */
+};
+
+DECLARE_RECORD(task_launch)
+
+enum message_kind {
+    MESSAGE_WATCH = 1,
+    MESSAGE_STOP = 2,   /* a signal, and the time until the task is killed */
+    MESSAGE_EXEC = 3,   /* with stdin, stdout, stderr and a parcel of the exec_spec */
+    MESSAGE_SIGNAL = 4, /* a signal for the exec */
+    MESSAGE_EXITED = 5, /* from the supervisor: a wait status */
+    MESSAGE_FAILED = 6, /* from the supervisor: the errno of a failed exec */
+};
+
+struct message {
+    int32_t kind, value;
+    int64_t timeout_ms;
+};
+
+enum {
+    STDIO_COUNT = 3,
+    EXEC_PARCEL = STDIO_COUNT,
+    EXEC_FD_COUNT
+};
+
+struct exec_fds {
+    int fd[EXEC_FD_COUNT];
+};
+
+#define NO_EXEC_FDS ((struct exec_fds){{-1, -1, -1, -1}})
+void exec_fds_close(struct exec_fds *fds);
+
+enum receipt {
+    RECEIVED_NOTHING_YET,
+    RECEIVED_MESSAGE,
+    RECEIVED_END
+};
+
+/* Neither blocks, and `fds` may be NULL. Descriptors that did not arrive are left as they were. */
+bool message_send(int socket, struct message message, const struct exec_fds *fds);
+enum receipt message_receive(int socket, struct message *message, struct exec_fds *fds);
+
+/* A parcel is a record in a memory file, so that a request of any size is one message. */
+MUST_USE int parcel_wrap(const struct record_type *type, const void *record, struct error *err);
+MUST_USE void *parcel_unwrap(const struct record_type *type, int fd, struct error *err);
+
+struct exit_status exit_status_of(int wait_status);

@@ -1,0 +1,134 @@
+#include "node/supervisor/spawn.h"
+
+#include <errno.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdnoreturn.h>
+#include <sys/ioctl.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/select.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "base/text.h"
+
+enum {
+    EXIT_NOT_RUNNABLE = 126,
+    EXIT_NOT_FOUND = 127
+};
+
+/* By system call: libc refuses to touch its own two signals, which posix_spawn leaves ignored. */
+static void reset_signals(void) {
+    static const uint64_t default_action[4];
+    for (int number = 1; number < NSIG; number++)
+        syscall(SYS_rt_sigaction, number, default_action, NULL, sizeof(uint64_t));
+    sigset_t none;
+    sigemptyset(&none);
+    sigprocmask(SIG_SETMASK, &none, NULL);
+}
+
+/* The agent raises its own, but a program that calls select breaks on a higher one. */
+static void lower_descriptor_limit(void) {
+    struct rlimit limit;
+    getrlimit(RLIMIT_NOFILE, &limit);
+    limit.rlim_cur = MIN(limit.rlim_cur, FD_SETSIZE);
+    setrlimit(RLIMIT_NOFILE, &limit);
+}
+
+/* Only the owner of a pipe or a terminal can open it again, as writing to /dev/stdout does. */
+static bool is_private(int fd) {
+    struct stat status;
+    return isatty(fd) || (fstat(fd, &status) == 0 && S_ISFIFO(status.st_mode));
+}
+
+static int take_stdio(const int stdio[STDIO_COUNT], const struct user *user, struct error *err) {
+    for (int fd = 0; fd < STDIO_COUNT; fd++) {
+        if (dup2(stdio[fd], fd) < 0)
+            return error_errno(err, "set up descriptor %d", fd);
+        if (user->is_named && is_private(fd) && fchown(fd, user->uid, (gid_t)-1) < 0)
+            return error_errno(err, "hand over descriptor %d", fd);
+    }
+    if (close_range(STDIO_COUNT, ~0U, CLOSE_RANGE_CLOEXEC) < 0)
+        return error_errno(err, "close the agent's descriptors");
+    return 0;
+}
+
+static void set_variables(const struct string_map *variables) {
+    for (size_t i = 0; i < variables->count; i++)
+        setenv(variables->pairs[i].key, variables->pairs[i].value, true);
+}
+
+static void set_environment(const struct task_context *task, const struct exec_spec *spec) {
+    clearenv();
+    setenv("HOME", task->user.home, true);
+    if (*task->user.name) {
+        setenv("USER", task->user.name, true);
+        setenv("LOGNAME", task->user.name, true);
+    }
+    set_variables(&task->launch->env);
+    if (spec->tty)
+        setenv("TERM", *spec->term ? spec->term : "xterm", true);
+    set_variables(&spec->env);
+}
+
+static int enter(const char *directory, struct error *err) {
+    AUTO_FREE char *name = text_printable(directory);
+    return *directory && chdir(directory) < 0 ? error_errno(err, "enter %s", name) : 0;
+}
+
+static int prepare(const struct task_context *task, const struct exec_spec *spec,
+                   const int stdio[STDIO_COUNT], struct error *err) {
+    setsid();
+    if (take_stdio(stdio, &task->user, err) < 0)
+        return -1;
+    if (spec->tty && ioctl(STDIN_FILENO, TIOCSCTTY, 0) < 0)
+        return error_errno(err, "take the terminal");
+    if (user_become(&task->user, err) < 0 || enter(task->launch->directory, err) < 0 ||
+        enter(spec->workdir, err) < 0)
+        return -1;
+    prctl(PR_SET_PDEATHSIG, SIGKILL); /* after the change of user, which clears it */
+    lower_descriptor_limit();
+    set_environment(task, spec);
+    reset_signals();
+    return 0;
+}
+
+static char *task_shell(void) {
+    char *chosen = getenv("SHELL");
+    if (chosen && *chosen)
+        return chosen;
+    return access("/bin/bash", X_OK) == 0 ? "/bin/bash" : "/bin/sh";
+}
+
+static noreturn void run(const struct exec_spec *spec, int complaints) {
+    char *shell[] = {spec->command.count ? NULL : task_shell(), NULL};
+    char **argv = spec->command.count ? spec->command.items : shell;
+    execvp(argv[0], argv);
+
+    int cause = errno;
+    bool missing = cause == ENOENT || cause == ENOTDIR;
+    AUTO_FREE char *name = text_printable(argv[0]);
+    dprintf(complaints, "%.256s: %s\n", name,
+            missing && !strchr(name, '/') ? "command not found" : strerror(cause));
+    _exit(missing ? EXIT_NOT_FOUND : EXIT_NOT_RUNNABLE);
+}
+
+pid_t spawn(const struct task_context *task, const struct exec_spec *spec,
+            const int stdio[STDIO_COUNT], int complaints) {
+    /* A signal sent to the child at once must wait until the supervisor's handlers are gone. */
+    sigset_t all, before;
+    sigfillset(&all);
+    sigprocmask(SIG_SETMASK, &all, &before);
+    pid_t pid = fork();
+    if (pid != 0) {
+        sigprocmask(SIG_SETMASK, &before, NULL);
+        return pid;
+    }
+    struct error err;
+    if (prepare(task, spec, stdio, &err) == 0)
+        run(spec, complaints);
+    dprintf(complaints, "%s\n", err.message);
+    _exit(EXIT_NOT_RUNNABLE);
+}

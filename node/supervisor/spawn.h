@@ -1,0 +1,16 @@
+/* Starts a task's process, or an exec's, with nothing of the agent's. */
+#pragma once
+
+#include "node/supervisor/protocol.h"
+#include "node/user.h"
+
+/* What every process of the task shares. */
+struct task_context {
+    struct task_launch *launch;
+    struct user user;
+};
+
+/* Returns the ID of a process that leads a new session, or -1 with errno set. If the command cannot
+ * run, that process writes why to `complaints` and exits with 127 or 126. */
+pid_t spawn(const struct task_context *task, const struct exec_spec *spec,
+            const int stdio[STDIO_COUNT], int complaints);

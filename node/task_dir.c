@@ -1,0 +1,79 @@
+#include "node/task_dir.h"
+
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/file.h"
+#include "node/user.h"
+
+#define OPEN_TO_ALL 01777 /* sticky, so that no task can replace what the agent put there */
+
+void task_dir_init(struct task_dir *dir, const char *alloc_dir, const char *task) {
+    *dir = (struct task_dir){
+        .root = xstrdup(alloc_dir),
+        .shared = xasprintf("%s/alloc", alloc_dir),
+        .logs = xasprintf("%s/alloc/logs", alloc_dir),
+        .own = xasprintf("%s/%s", alloc_dir, task),
+        .local = xasprintf("%s/%s/local", alloc_dir, task),
+        .secrets = xasprintf("%s/%s/secrets", alloc_dir, task),
+    };
+}
+
+void task_dir_deinit(struct task_dir *dir) {
+    free(dir->root);
+    free(dir->shared);
+    free(dir->logs);
+    free(dir->own);
+    free(dir->local);
+    free(dir->secrets);
+}
+
+/* The mode is exact, whatever the agent's umask. */
+static int make(const char *path, mode_t mode, struct error *err) {
+    if (directory_make(path, 0700, err) < 0)
+        return -1;
+    return chmod(path, mode) < 0 ? error_errno(err, "set the mode of %s", path) : 0;
+}
+
+static mode_t mode_of(const char *path) {
+    struct stat status;
+    return lstat(path, &status) == 0 ? status.st_mode & ALLPERMS : 0;
+}
+
+static int hand_over(const char *path, const struct user *user, struct error *err) {
+    if (user->is_named && lchown(path, user->uid, user->gid) < 0)
+        return error_errno(err, "give %s to %s", path, user->name);
+    return 0;
+}
+
+/* Both of these open their folder to tasks last, and never work in it again: a task could have put
+ * a link where the agent expects a folder. */
+static int make_shared(const struct task_dir *dir, struct error *err) {
+    if (mode_of(dir->shared) == OPEN_TO_ALL)
+        return 0;
+    AUTO_FREE char *data = xasprintf("%s/data", dir->shared);
+    AUTO_FREE char *tmp = xasprintf("%s/tmp", dir->shared);
+    if (directory_make(dir->shared, 0700, err) < 0 || make(dir->logs, 0755, err) < 0 ||
+        make(data, OPEN_TO_ALL, err) < 0 || make(tmp, OPEN_TO_ALL, err) < 0)
+        return -1;
+    return make(dir->shared, OPEN_TO_ALL, err);
+}
+
+static int make_own(const struct task_dir *dir, const struct user *user, struct error *err) {
+    struct stat status;
+    if (lstat(dir->own, &status) == 0 && status.st_uid != geteuid())
+        return 0;
+    if (make(dir->own, 0755, err) < 0 || make(dir->local, 0755, err) < 0 ||
+        make(dir->secrets, 0700, err) < 0 || hand_over(dir->local, user, err) < 0 ||
+        hand_over(dir->secrets, user, err) < 0)
+        return -1;
+    return hand_over(dir->own, user, err);
+}
+
+int task_dir_make(const struct task_dir *dir, const char *user_name, struct error *err) {
+    CLEANUP(user_clear) struct user user = {0};
+    if (user_find(user_name, &user, err) < 0 || make(dir->root, 0711, err) < 0 ||
+        make_shared(dir, err) < 0)
+        return -1;
+    return make_own(dir, &user, err);
+}

@@ -1,0 +1,17 @@
+/* The folders that a task sees. */
+#pragma once
+
+#include "base/error.h"
+
+struct task_dir {
+    char *root;   /* the allocation's, which holds the others */
+    char *shared; /* NOMAD_ALLOC_DIR */
+    char *logs;
+    char *own; /* where the task starts */
+    char *local, *secrets;
+};
+
+void task_dir_init(struct task_dir *dir, const char *alloc_dir, const char *task);
+void task_dir_deinit(struct task_dir *dir);
+/* Blocks. Keeps what an earlier run of the task left. */
+MUST_USE int task_dir_make(const struct task_dir *dir, const char *user_name, struct error *err);

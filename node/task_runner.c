@@ -1,0 +1,327 @@
+#include "node/task_runner.h"
+
+#include "base/clock.h"
+#include "base/id.h"
+#include "base/log.h"
+#include "base/text.h"
+#include "node/restart.h"
+
+enum stage {
+    STAGE_WAITING,   /* for its turn, or for the delay before a restart */
+    STAGE_RECORDING, /* the ID of the new run is being saved */
+    STAGE_STARTING,  /* folders are being made, or the driver is at work */
+    STAGE_RUNNING,
+    STAGE_ENDED,     /* the end is being saved */
+    STAGE_RELEASING, /* the driver is letting go */
+    STAGE_DONE,
+};
+
+struct task_runner {
+    struct task_setup setup;
+    const struct task *spec;
+    const struct driver *driver; /* NULL if this release has no such driver */
+    struct task_dir dir;
+    enum stage stage;
+    struct driver_task *run;
+    bool stopping;
+    struct timer restart_delay;
+
+    /* Of making the folders, on another thread. */
+    int result;
+    struct error err;
+};
+
+static void move(struct task_runner *task, enum stage stage) {
+    task->stage = stage;
+    task->setup.notify(task->setup.ctx, false);
+}
+
+PRINTF(3)
+static struct task_event *add_event(struct task_runner *task, const char *type, const char *format,
+                                    ...) {
+    va_list args;
+    va_start(args, format);
+    struct task_event *event = NEW(struct task_event);
+    *event = (struct task_event){
+        .type = xstrdup(type), .message = xvasprintf(format, args), .time_ns = clock_now_ns()};
+    va_end(args);
+    log_info("task %s of allocation %.8s: %s: %s", task->spec->name,
+             task->setup.placement.alloc->id, type, event->message);
+
+    struct vec *events = &task->setup.state->events;
+    vec_push(events, event);
+    if (events->count > MAX_TASK_EVENTS) {
+        struct task_event *oldest = events->items[0];
+        vec_remove(events, oldest);
+        record_free(&task_event_type, oldest);
+    }
+    task->setup.notify(task->setup.ctx, true);
+    return event;
+}
+
+static void mark_dead(struct task_runner *task, bool failed) {
+    struct task_state *state = task->setup.state;
+    state->phase = TASK_DEAD;
+    state->failed = failed;
+    state->finished_at_ns = clock_now_ns();
+}
+
+static void mark_killed(struct task_runner *task) {
+    add_event(task, "Killed", "Task successfully killed");
+    mark_dead(task, false);
+}
+
+static void restart_or_fail(struct task_runner *task) {
+    const struct restart_policy *policy = task->spec->restart;
+    struct task_state *state = task->setup.state;
+    int64_t now_ns = clock_now_ns();
+    if (!restart_plan(task->setup.progress, policy, now_ns)) {
+        AUTO_FREE char *interval = duration_format(policy->interval_ns);
+        add_event(task, "Not Restarting",
+                  "Exceeded allowed attempts %lld in interval %s and mode is \"fail\"",
+                  (long long)policy->attempts, interval);
+        mark_dead(task, true);
+        return;
+    }
+    AUTO_FREE char *delay = duration_format(task->setup.progress->restart_at_ns - now_ns);
+    add_event(task, "Restarting", "Task restarting in %s", delay);
+    state->phase = TASK_PENDING;
+    state->restarts++;
+    state->last_restart_ns = now_ns;
+}
+
+enum ending {
+    ENDING_SUCCESS,
+    ENDING_FAILURE,
+    ENDING_HOPELESS /* another try would end the same way */
+};
+
+static void end_run(struct task_runner *task, enum ending ending) {
+    text_replace(&task->setup.progress->run_id, "");
+    if (task->stopping) {
+        mark_killed(task);
+    } else if (ending == ENDING_HOPELESS) {
+        add_event(task, "Not Restarting", "Error was unrecoverable");
+        mark_dead(task, true);
+    } else if (ending == ENDING_SUCCESS && task->setup.placement.job->kind == JOB_BATCH) {
+        mark_dead(task, false);
+    } else {
+        restart_or_fail(task);
+    }
+    move(task, STAGE_ENDED);
+}
+
+static void fail_setup(struct task_runner *task, const struct error *err) {
+    add_event(task, "Setup Failure", "%s", err->message);
+    end_run(task, err->code == ERR_FAILED ? ENDING_FAILURE : ENDING_HOPELESS);
+}
+
+static void on_started(void *ctx) {
+    struct task_runner *task = ctx;
+    task->setup.state->phase = TASK_RUNNING;
+    task->setup.state->started_at_ns =
+        add_event(task, "Started", "Task started by client")->time_ns;
+    move(task, STAGE_RUNNING);
+}
+
+static void on_start_failed(void *ctx, const struct error *err) {
+    add_event(ctx, "Driver Failure", "%s", err->message);
+    end_run(ctx, err->code == ERR_UNAVAILABLE ? ENDING_FAILURE : ENDING_HOPELESS);
+}
+
+static void on_task_exit(void *ctx, struct exit_status status) {
+    struct task_event *event =
+        status.signal
+            ? add_event(ctx, "Terminated", "Exit Code: %d, Signal: %d", status.code, status.signal)
+            : add_event(ctx, "Terminated", "Exit Code: %d", status.code);
+    event->exit_code = status.code;
+    event->signal = status.signal;
+    end_run(ctx, status.code ? ENDING_FAILURE : ENDING_SUCCESS);
+}
+
+static void on_lost(void *ctx, const struct error *err) {
+    add_event(ctx, "Terminated", "Exit Code: unknown, %s", err->message)->exit_code = -1;
+    end_run(ctx, ENDING_FAILURE);
+}
+
+static void adopt(struct task_runner *task, struct driver_task *run) {
+    static const struct driver_events events = {on_started, on_start_failed, on_task_exit, on_lost};
+    *run = (struct driver_task){.events = &events, .ctx = task};
+    task->run = run;
+}
+
+static char *run_state_dir(const struct task_runner *task) {
+    return xasprintf("%s/%s", task->setup.state_dir, task->setup.progress->run_id);
+}
+
+static int start_run(struct task_runner *task, struct error *err) {
+    if (!task->driver || !node_has_driver(task->setup.placement.node, task->spec->driver))
+        return error_set(err, ERR_UNSUPPORTED, "driver \"%s\" is not enabled on this node",
+                         task->spec->driver);
+    CLEANUP(task_env_clear) struct task_env env = {0};
+    if (task_env_build(&env, &task->setup.placement, &task->dir, err) < 0)
+        return -1;
+    AUTO_FREE char *state_dir = run_state_dir(task);
+    AUTO_FREE char *log_prefix = xasprintf("%s/%s.", task->dir.logs, task->spec->name);
+    const struct task_config config = {
+        .state_dir = state_dir,
+        .task_dir = task->dir.own,
+        .log_prefix = log_prefix,
+        .user = task->spec->user,
+        .env = &env.variables,
+        .config = env.config,
+    };
+    struct driver_task *run = task->driver->start(task->driver, &config, err);
+    if (!run)
+        return -1;
+    adopt(task, run);
+    return 0;
+}
+
+static void make_folders(void *ctx) {
+    struct task_runner *task = ctx;
+    task->result = task_dir_make(&task->dir, task->spec->user, &task->err);
+}
+
+static void on_folders_made(void *ctx) {
+    struct task_runner *task = ctx;
+    if (task->result < 0)
+        fail_setup(task, &task->err);
+    else if (start_run(task, &task->err) < 0)
+        on_start_failed(task, &task->err);
+}
+
+static void on_delay_over(void *ctx) {
+    move(ctx, STAGE_WAITING);
+}
+
+static void on_released(void *ctx) {
+    move(ctx, STAGE_WAITING);
+}
+
+static void release_run(struct task_runner *task, bool destroy) {
+    move(task, task->run ? STAGE_RELEASING : STAGE_WAITING);
+    if (task->run)
+        task->driver->release(TAKE(task->run), destroy, on_released, task);
+}
+
+static void announce_stop(struct task_runner *task, const struct task_orders *orders) {
+    task->stopping = true;
+    if (orders->sibling_failed)
+        add_event(task, "Sibling Task Failed", "Another task of the group failed");
+}
+
+static void step_waiting(struct task_runner *task, const struct task_orders *orders) {
+    struct task_progress *progress = task->setup.progress;
+    int64_t now_ns = clock_now_ns();
+    timer_stop(&task->restart_delay);
+    /* A run that is still named has been left for the next agent. */
+    if (task->setup.state->phase == TASK_DEAD || *progress->run_id) {
+        move(task, STAGE_DONE);
+    } else if (orders->stop) {
+        announce_stop(task, orders);
+        mark_killed(task);
+    } else if (orders->leave) {
+        move(task, STAGE_DONE);
+    } else if (progress->restart_at_ns > now_ns) {
+        uint64_t delay_ms = (progress->restart_at_ns - now_ns) / MILLISECOND_NS + 1;
+        timer_start(&task->restart_delay, delay_ms, on_delay_over, task);
+    } else if (orders->may_start) {
+        if (!progress->interval_start_ns)
+            progress->interval_start_ns = now_ns;
+        free(progress->run_id);
+        progress->run_id = id_new();
+        task->setup.notify(task->setup.ctx, true);
+        move(task, STAGE_RECORDING);
+    }
+}
+
+static void step_recording(struct task_runner *task, const struct task_orders *orders) {
+    if (orders->stop) {
+        announce_stop(task, orders);
+        end_run(task, ENDING_SUCCESS);
+    } else if (orders->saved && orders->save_error) {
+        fail_setup(task, orders->save_error);
+    } else if (orders->saved) {
+        move(task, STAGE_STARTING);
+        loop_work(make_folders, on_folders_made, task);
+    }
+}
+
+static void step_running(struct task_runner *task, const struct task_orders *orders) {
+    if (orders->stop && !task->stopping) {
+        const struct task *spec = task->spec;
+        AUTO_FREE char *timeout = duration_format(spec->kill_timeout_ns);
+        announce_stop(task, orders);
+        add_event(task, "Killing", "Sent %s. Waiting %s before force killing",
+                  *spec->kill_signal ? spec->kill_signal : "interrupt", timeout);
+        task->driver->stop(task->run, signal_from_name(spec->kill_signal), spec->kill_timeout_ns);
+    }
+    if (orders->leave)
+        release_run(task, false);
+}
+
+void task_runner_step(struct task_runner *task, const struct task_orders *orders) {
+    if (task->stage == STAGE_WAITING)
+        step_waiting(task, orders);
+    else if (task->stage == STAGE_RECORDING)
+        step_recording(task, orders);
+    else if (task->stage == STAGE_RUNNING)
+        step_running(task, orders);
+    else if (task->stage == STAGE_ENDED && orders->saved)
+        release_run(task, !orders->save_error); /* else the driver's is the only record of it */
+}
+
+static void recover(struct task_runner *task) {
+    struct error err;
+    error_set(&err, ERR_UNSUPPORTED, "there is no driver \"%s\"", task->spec->driver);
+    AUTO_FREE char *state_dir = run_state_dir(task);
+    struct driver_task *run =
+        task->driver ? task->driver->recover(task->driver, state_dir, &err) : NULL;
+    bool was_running = task->setup.state->phase == TASK_RUNNING;
+    if (run) {
+        adopt(task, run);
+        if (was_running)
+            move(task, STAGE_RUNNING);
+        else
+            on_started(task);
+    } else if (!was_running && err.code == ERR_NOT_FOUND) {
+        move(task, STAGE_RECORDING);
+    } else { /* it may still run, so it is not started a second time */
+        add_event(task, "Failed Restoring Task", "%s", err.message);
+        end_run(task, ENDING_HOPELESS);
+    }
+}
+
+struct task_runner *task_runner_new(const struct task_setup *setup) {
+    struct task_runner *task = NEW(struct task_runner);
+    task->setup = *setup;
+    task->spec = setup->placement.task;
+    task->driver = driver_find(task->spec->driver);
+    task_dir_init(&task->dir, setup->alloc_dir, task->spec->name);
+    if (!setup->state->events.count)
+        add_event(task, "Received", "Task received by client");
+    if (*setup->progress->run_id)
+        recover(task);
+    return task;
+}
+
+bool task_runner_is_done(const struct task_runner *task) {
+    return task->stage == STAGE_DONE;
+}
+
+void task_runner_free(struct task_runner *task) {
+    task_dir_deinit(&task->dir);
+    free(task);
+}
+
+struct source *task_runner_exec(struct task_runner *task, const struct exec_spec *spec,
+                                bool may_reach_host, struct error *err) {
+    if (!may_reach_host && !(task->driver && task->driver->isolates_files))
+        error_set(err, ERR_DENIED, "Permission denied");
+    else if (task->stage != STAGE_RUNNING)
+        error_set(err, ERR_CONFLICT, "task \"%s\" is not running", task->spec->name);
+    else if (exec_spec_validate(spec, err) == 0)
+        return task->driver->exec(task->run, spec, err);
+    return NULL;
+}

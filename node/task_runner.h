@@ -1,0 +1,39 @@
+/* Takes one task from pending to dead: starts it, restarts it by its policy and stops it.
+ *
+ * Its callbacks only record what happened and tell the allocation, which saves that and then calls
+ * task_runner_step. So nothing is started or forgotten before the disk says so. */
+#pragma once
+
+#include "node/driver/driver.h"
+#include "node/state.h"
+#include "node/task_env.h"
+
+/* What the allocation lends to a task. */
+struct task_setup {
+    struct placement placement;
+    struct task_state *state;
+    struct task_progress *progress;
+    const char *alloc_dir, *state_dir;
+    /* The task wants a step. With `changed`, its state or its progress must be saved. */
+    void (*notify)(void *ctx, bool changed);
+    void *ctx;
+};
+
+/* What the allocation wants of its tasks just now. */
+struct task_orders {
+    bool may_start, stop;
+    bool sibling_failed; /* the reason to stop */
+    bool leave;          /* let go of the task and leave it running */
+    bool saved;          /* no change is waiting for the disk */
+    const struct error *save_error;
+};
+
+/* Recovers the run that `progress` names, if any. */
+struct task_runner *task_runner_new(const struct task_setup *setup);
+void task_runner_step(struct task_runner *task, const struct task_orders *orders);
+/* Whether it is dead or has been left, with nothing under way. Only then may it be freed. */
+bool task_runner_is_done(const struct task_runner *task);
+void task_runner_free(struct task_runner *task);
+
+MUST_USE struct source *task_runner_exec(struct task_runner *task, const struct exec_spec *spec,
+                                         bool may_reach_host, struct error *err);

@@ -1,0 +1,21 @@
+/* The account that a task runs as. */
+#pragma once
+
+#include <sys/types.h>
+
+#include "base/error.h"
+
+struct user {
+    uid_t uid;
+    gid_t gid;
+    gid_t *groups;
+    int group_count;
+    char *name, *home;
+    bool is_named; /* false: the agent's own, which is kept as it is */
+};
+
+/* Blocks. An empty name is the agent's own account, and always resolves. */
+MUST_USE int user_find(const char *name, struct user *user, struct error *err);
+void user_clear(struct user *user);
+/* Changes this process for good. */
+MUST_USE int user_become(const struct user *user, struct error *err);
