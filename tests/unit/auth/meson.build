@@ -1,2 +1,5 @@
 unit_tests += [
+  ['auth/test_acl', auth],
+  ['auth/test_role', auth],
+  ['auth/test_token', auth],
 ]

@@ -1,0 +1,268 @@
+#include "auth/acl.h"
+#include "tests/unit/unit.h"
+
+#define RULE(kind, label, body) kind " \"" label "\" {\n" body "\n}\n"
+#define POLICY(name) "policy = \"" name "\"\n"
+#define CAPS(name) "capabilities = [\"" name "\"]\n"
+#define NS(label, name) RULE("namespace", label, POLICY(name))
+#define NS_WITH(label, body) RULE("namespace", label, body)
+#define VOLUME(label, name) RULE("host_volume", label, POLICY(name))
+#define BLOCK(kind, name) kind " {\n" POLICY(name) "}\n"
+
+struct question {
+    enum capability capability;
+    const char *name;
+};
+
+struct example {
+    const char *policies[3];
+    struct question allowed[4], refused[4];
+};
+
+static int add(struct acl *acl, const char *rules, struct error *err) {
+    return acl_add_policy(acl, &(struct policy){.name = "p", .rules = (char *)rules}, err);
+}
+
+static struct acl *acl_of(const char *const *policies, size_t count, bool backwards) {
+    struct acl *acl = acl_new(false);
+    struct error err;
+    for (size_t i = 0; i < count; i++) {
+        const char *rules = policies[backwards ? count - 1 - i : i];
+        if (rules && add(acl, rules, &err) < 0)
+            fail_msg("%s", err.message);
+    }
+    return acl;
+}
+
+static void expect(const struct acl *acl, const struct question *questions, bool answer,
+                   size_t example) {
+    for (const struct question *each = questions; each->name; each++)
+        if (acl_allows(acl, each->capability, each->name) != answer)
+            fail_msg("example %zu: capability %d on \"%s\" should be %s", example + 1,
+                     each->capability, each->name, answer ? "allowed" : "refused");
+}
+
+/* The order of policies never matters, so each example is tried both ways. */
+static void check(const struct example *examples, size_t count) {
+    for (size_t i = 0; i < 2 * count; i++) {
+        const struct example *each = &examples[i / 2];
+        CLEANUP(acl_freep)
+        struct acl *acl = acl_of(each->policies, ARRAY_SIZE(each->policies), i % 2);
+        expect(acl, each->allowed, true, i / 2);
+        expect(acl, each->refused, false, i / 2);
+    }
+}
+
+static void test_rules_with_one_label_add_up_unless_one_denies(void **state) {
+    static const struct example examples[] = {
+        {{NS("prod", "read")},
+         .allowed = {{CAP_LIST_JOBS, "prod"}, {CAP_LIST_JOBS, "*"}},
+         .refused = {{CAP_SUBMIT_JOB, "prod"}, {CAP_LIST_JOBS, "dev"}, {CAP_SUBMIT_JOB, "*"}}},
+        {{NS_WITH("prod", POLICY("read") CAPS("submit-job"))},
+         .allowed = {{CAP_SUBMIT_JOB, "prod"}, {CAP_READ_JOB, "prod"}}},
+        {{NS("prod", "read"), NS_WITH("prod", CAPS("submit-job"))},
+         .allowed = {{CAP_SUBMIT_JOB, "prod"}, {CAP_READ_JOB, "prod"}}},
+        {{NS_WITH("prod", POLICY("write") CAPS("deny"))}, .refused = {{CAP_LIST_JOBS, "prod"}}},
+        {{NS("prod", "write"), NS("prod", "deny")},
+         .refused = {{CAP_LIST_JOBS, "prod"}, {CAP_LIST_JOBS, "*"}, {CAP_ANY_IN_NAMESPACE, "prod"}}},
+        {{NS("PROD", "read")}, .refused = {{CAP_LIST_JOBS, "prod"}}},
+        {{NS("prod", "scale")},
+         .allowed = {{CAP_SCALE_JOB, "prod"}, {CAP_ANY_IN_NAMESPACE, "prod"}},
+         .refused = {{CAP_LIST_JOBS, "prod"}, {CAP_ANY_IN_NAMESPACE, "dev"}}},
+    };
+    check(examples, ARRAY_SIZE(examples));
+}
+
+static void test_only_the_closest_rule_counts(void **state) {
+    static const struct example examples[] = {
+        {{NS("*", "deny"), NS("prod", "read")},
+         .allowed = {{CAP_LIST_JOBS, "prod"}, {CAP_LIST_JOBS, "*"}},
+         .refused = {{CAP_LIST_JOBS, "dev"}}},
+        {{NS("*", "write"), NS("prod", "read")},
+         .allowed = {{CAP_SUBMIT_JOB, "dev"}},
+         .refused = {{CAP_SUBMIT_JOB, "prod"}}},
+        {{NS("*", "write"), NS_WITH("prod", "")},
+         .refused = {{CAP_LIST_JOBS, "prod"}, {CAP_ANY_IN_NAMESPACE, "prod"}}},
+        {{NS("*", "write"), NS("prod-*", "deny")},
+         .allowed = {{CAP_LIST_JOBS, "prod"}},
+         .refused = {{CAP_LIST_JOBS, "prod-api"}}},
+        {{NS("*", "deny"), NS("prod-*", "read")}, .allowed = {{CAP_LIST_JOBS, "prod-api"}}},
+        {{NS("prod*", "read")}, .allowed = {{CAP_LIST_JOBS, "prod"}}},
+        {{NS("prod*", "deny"), NS("prod", "read")}, .allowed = {{CAP_LIST_JOBS, "prod"}}},
+        {{NS("p*d*i", "read")},
+         .allowed = {{CAP_LIST_JOBS, "prod-api"}},
+         .refused = {{CAP_LIST_JOBS, "prod-web"}}},
+        {{NS("prod-*", "deny"), NS("*-api", "read")}, .refused = {{CAP_LIST_JOBS, "prod-api"}}},
+        {{NS("a*", "read"), NS("*b", "deny")}, .allowed = {{CAP_LIST_JOBS, "ab"}}},
+        {{NS("a*", "deny"), NS("*b", "read")}, .refused = {{CAP_LIST_JOBS, "ab"}}},
+    };
+    check(examples, ARRAY_SIZE(examples));
+}
+
+static void test_blocks_without_a_label_merge_and_deny_wins(void **state) {
+    static const struct example examples[] = {
+        {{BLOCK("node", "read"), BLOCK("node", "write")},
+         .allowed = {{CAP_NODE_READ, ""}, {CAP_NODE_WRITE, "ignored"}},
+         .refused = {{CAP_AGENT_READ, ""}, {CAP_ANY_IN_NAMESPACE, "*"}}},
+        {{BLOCK("node", "write"), BLOCK("node", "deny")}, .refused = {{CAP_NODE_READ, ""}}},
+        {{NS("*", "write")}, .refused = {{CAP_NODE_READ, "*"}, {CAP_MANAGEMENT, "*"}}},
+        {{BLOCK("plugin", "list")},
+         .allowed = {{CAP_PLUGIN_LIST, ""}},
+         .refused = {{CAP_PLUGIN_READ, ""}}},
+        {{BLOCK("plugin", "write")}, .allowed = {{CAP_PLUGIN_LIST, ""}, {CAP_PLUGIN_READ, ""}}},
+        {{BLOCK("agent", "write") BLOCK("operator", "read") BLOCK("quota", "read")},
+         .allowed = {{CAP_AGENT_READ, ""}, {CAP_OPERATOR_READ, ""}, {CAP_QUOTA_READ, ""}},
+         .refused = {{CAP_OPERATOR_WRITE, ""}, {CAP_QUOTA_WRITE, ""}}},
+    };
+    check(examples, ARRAY_SIZE(examples));
+}
+
+static void test_pools_volumes_and_node_exec_need_their_own_grant(void **state) {
+    static const struct example examples[] = {
+        {{RULE("node_pool", "def*", POLICY("read"))},
+         .allowed = {{CAP_NODE_POOL_READ, "default"}},
+         .refused = {{CAP_NODE_POOL_READ, "all"}, {CAP_NODE_POOL_WRITE, "default"}}},
+        {{RULE("node_pool", "a_b", POLICY("write"))},
+         .allowed = {{CAP_NODE_POOL_READ, "a_b"}, {CAP_NODE_POOL_DELETE, "a_b"}}},
+        {{NS("default", "write")},
+         .allowed = {{CAP_ALLOC_EXEC, "default"}},
+         .refused = {{CAP_MOUNT_READONLY, "default"}, {CAP_ALLOC_NODE_EXEC, "default"}}},
+        {{NS_WITH("default", POLICY("write") CAPS("alloc-node-exec"))},
+         .allowed = {{CAP_ALLOC_EXEC, "default"}, {CAP_ALLOC_NODE_EXEC, "default"}}},
+        {{NS("default", "write"), VOLUME("da*", "read")},
+         .allowed = {{CAP_MOUNT_READONLY, "data"}},
+         .refused = {{CAP_MOUNT_READWRITE, "data"}}},
+        {{NS("default", "write"), VOLUME("*", "write"), VOLUME("data", "deny")},
+         .allowed = {{CAP_MOUNT_READWRITE, "logs"}},
+         .refused = {{CAP_MOUNT_READONLY, "data"}}},
+        {{NS("default", "write"), RULE("host_volume", "data", CAPS("mount-readwrite"))},
+         .allowed = {{CAP_MOUNT_READONLY, "data"}}},
+        {{NS_WITH("a", CAPS("host-volume-write"))},
+         .allowed = {{CAP_HOST_VOLUME_READ, "a"}, {CAP_HOST_VOLUME_DELETE, "a"}}},
+        {{NS_WITH("a", CAPS("host-volume-register"))},
+         .allowed = {{CAP_HOST_VOLUME_READ, "a"}, {CAP_HOST_VOLUME_CREATE, "a"}},
+         .refused = {{CAP_HOST_VOLUME_DELETE, "a"}}},
+    };
+    check(examples, ARRAY_SIZE(examples));
+}
+
+static void test_a_policy_reads_the_same_in_every_spelling(void **state) {
+    static const char *const spellings[] = {
+        "{\"namespace\": {\"a\": {\"policy\": \"read\"}}, \"node\": {\"policy\": \"read\"}}",
+        ("{\"namespace\": [{\"a\": [{\"policy\": \"read\", \"capabilities\": null}]}],"
+         " \"node\": [{\"policy\": \"read\"}]}"),
+        ("\xef\xbb\xbf# note\r\nnamespace a {\r\n\tcapabilities = [\"read-job\",]\r\n}\r\n"
+         "node = { policy = \"read\" }"),
+        "Namespace \"a\" { Policy = \"read\" }\nNode { Policy = \"read\" }",
+        NS_WITH("a", POLICY("read") "variables {\n" RULE("path", "x/*", CAPS("destroy")) "}")
+            BLOCK("node", "read"),
+    };
+    for (size_t i = 0; i < ARRAY_SIZE(spellings); i++)
+        check(&(struct example){{spellings[i]},
+                                .allowed = {{CAP_READ_JOB, "a"}, {CAP_NODE_READ, ""}},
+                                .refused = {{CAP_SUBMIT_JOB, "a"}, {CAP_READ_JOB, "b"}}},
+              1);
+}
+
+static size_t count_granted(const char *rules, const char *name) {
+    CLEANUP(acl_freep) struct acl *acl = acl_of(&rules, 1, false);
+    size_t count = 0;
+    for (enum capability each = 0; each < CAP_COUNT; each++)
+        count += each != CAP_ANY_IN_NAMESPACE && acl_allows(acl, each, name);
+    return count;
+}
+
+static void test_a_shorthand_grants_exactly_its_capabilities(void **state) {
+#define SCALING "\"read-job-scaling\", \"list-scaling-policies\", \"read-scaling-policy\", "
+#define READING                                                                                    \
+    SCALING "\"list-jobs\", \"parse-job\", \"read-job\", \"csi-list-volume\", "                    \
+            "\"csi-read-volume\", \"host-volume-read\", "
+#define WRITING                                                                                    \
+    READING "\"submit-job\", \"dispatch-job\", \"scale-job\", \"read-logs\", \"read-fs\", "        \
+            "\"alloc-exec\", \"alloc-lifecycle\", \"csi-mount-volume\", \"csi-write-volume\", "    \
+            "\"submit-recommendation\", \"host-volume-create\""
+#define SPELT_OUT(name, list) NS(name, name), NS_WITH(name, "capabilities = [" list "]"), name
+    static const struct {
+        const char *shorthand, *spelt_out, *label;
+        size_t count;
+    } cases[] = {
+        {SPELT_OUT("read", READING), 9},
+        {SPELT_OUT("write", WRITING), 20},
+        {SPELT_OUT("scale", SCALING "\"scale-job\""), 4},
+    };
+    for (size_t i = 0; i < ARRAY_SIZE(cases); i++) {
+        AUTO_FREE char *both = xasprintf("%s%s", cases[i].shorthand, cases[i].spelt_out);
+        assert_int_equal(count_granted(cases[i].shorthand, cases[i].label), cases[i].count);
+        assert_int_equal(count_granted(cases[i].spelt_out, cases[i].label), cases[i].count);
+        assert_int_equal(count_granted(both, cases[i].label), cases[i].count);
+    }
+    assert_int_equal(count_granted(NS_WITH("a", CAPS("sentinel-override")), "a"), 1);
+    assert_int_equal(count_granted(NS_WITH("a", CAPS("csi-register-plugin")), "a"), 1);
+}
+
+static void test_management_holds_everything_and_no_policy_nothing(void **state) {
+    CLEANUP(acl_freep) struct acl *all = acl_new(true);
+    CLEANUP(acl_freep) struct acl *none = acl_new(false);
+    for (enum capability each = 0; each < CAP_COUNT; each++) {
+        assert_int_equal(acl_allows(all, each, "a"), each != CAP_NONE);
+        assert_false(acl_allows(none, each, "*"));
+    }
+}
+
+static void test_a_faulty_policy_names_its_fault_and_grants_nothing(void **state) {
+    static const char *const cases[][2] = {
+        {"namespace {\n" POLICY("read") "}", "label"},
+        {NS("a_b", "read"), "a namespace label is"},
+        {NS("", "read"), "a namespace label is"},
+        {NS("a", "list"), "p:5:1: \"list\" is not a namespace policy"},
+        {BLOCK("node", "list"), "\"list\" is not a node policy"},
+        {BLOCK("node", ""), "\"\" is not a node policy"},
+        {"node {}", "needs a policy"},
+        {"node {\n" CAPS("deny") "}", "not \"capabilities\""},
+        {NS_WITH("a", CAPS("fly")), "\"fly\" is not a namespace capability"},
+        {NS_WITH("a", CAPS("mount-readonly")), "is not a namespace capability"},
+        {NS_WITH("a", "capabilities = \"deny\""), "a list of strings"},
+        {NS_WITH("a", "capabilities = [1]"), "a list of strings"},
+        {NS_WITH("a", "policy {}"), "must be a string"},
+        {NS_WITH("a", "polcy = \"deny\""), "not \"polcy\""},
+        {NS_WITH("a", POLICY("write") "Policy = \"read\""), "twice"},
+        {BLOCK("nodes", "deny"), "\"nodes\" is not one of namespace, "},
+        {"namespace \"a\" {", "p:4:"},
+    };
+    for (size_t i = 0; i < ARRAY_SIZE(cases); i++) {
+        CLEANUP(acl_freep) struct acl *acl = acl_new(false);
+        AUTO_FREE char *rules = xasprintf("node {\npolicy = \"read\"\n}\n%s", cases[i][0]);
+        struct error err;
+        assert_int_equal(add(acl, rules, &err), -1);
+        assert_int_equal(err.code, ERR_INVALID);
+        assert_contains(err.message, cases[i][1]);
+        assert_false(acl_allows(acl, CAP_NODE_READ, ""));
+    }
+}
+
+static void test_a_stored_policy_needs_a_plain_name_and_a_rule(void **state) {
+    struct policy policy = {.name = "ops-1", .description = "", .rules = NS("a", "read")};
+    struct error err;
+    assert_int_equal(policy_validate(&policy, &err), 0);
+    policy.rules = "# nothing\n";
+    assert_int_equal(policy_validate(&policy, &err), -1);
+    assert_contains(err.message, "no rules");
+    policy.name = "a/b";
+    assert_int_equal(policy_validate(&policy, &err), -1);
+    assert_contains(err.message, "name");
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(test_rules_with_one_label_add_up_unless_one_denies),
+        cmocka_unit_test(test_only_the_closest_rule_counts),
+        cmocka_unit_test(test_blocks_without_a_label_merge_and_deny_wins),
+        cmocka_unit_test(test_pools_volumes_and_node_exec_need_their_own_grant),
+        cmocka_unit_test(test_a_policy_reads_the_same_in_every_spelling),
+        cmocka_unit_test(test_a_shorthand_grants_exactly_its_capabilities),
+        cmocka_unit_test(test_management_holds_everything_and_no_policy_nothing),
+        cmocka_unit_test(test_a_faulty_policy_names_its_fault_and_grants_nothing),
+        cmocka_unit_test(test_a_stored_policy_needs_a_plain_name_and_a_rule),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
