@@ -64,7 +64,9 @@ static void test_rules_with_one_label_add_up_unless_one_denies(void **state) {
          .allowed = {{CAP_SUBMIT_JOB, "prod"}, {CAP_READ_JOB, "prod"}}},
         {{NS_WITH("prod", POLICY("write") CAPS("deny"))}, .refused = {{CAP_LIST_JOBS, "prod"}}},
         {{NS("prod", "write"), NS("prod", "deny")},
-         .refused = {{CAP_LIST_JOBS, "prod"}, {CAP_LIST_JOBS, "*"}, {CAP_ANY_IN_NAMESPACE, "prod"}}},
+         .refused = {{CAP_LIST_JOBS, "prod"},
+                     {CAP_LIST_JOBS, "*"},
+                     {CAP_ANY_IN_NAMESPACE, "prod"}}},
         {{NS("PROD", "read")}, .refused = {{CAP_LIST_JOBS, "prod"}}},
         {{NS("prod", "scale")},
          .allowed = {{CAP_SCALE_JOB, "prod"}, {CAP_ANY_IN_NAMESPACE, "prod"}},
@@ -211,7 +213,7 @@ static void test_management_holds_everything_and_no_policy_nothing(void **state)
 
 static void test_a_faulty_policy_names_its_fault_and_grants_nothing(void **state) {
     static const char *const cases[][2] = {
-        {"namespace {\n" POLICY("read") "}", "label"},
+        {"namespace {\n" POLICY("read") "}", "like namespace \"NAME\""},
         {NS("a_b", "read"), "a namespace label is"},
         {NS("", "read"), "a namespace label is"},
         {NS("a", "list"), "p:5:1: \"list\" is not a namespace policy"},
