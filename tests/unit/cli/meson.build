@@ -1,2 +1,3 @@
 unit_tests += [
+  ['cli/test_settings', cli],
 ]

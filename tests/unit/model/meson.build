@@ -1,2 +1,3 @@
 unit_tests += [
+  ['model/test_job', model],
 ]

@@ -1,0 +1,120 @@
+#include "base/clock.h"
+#include "cli/agent/plan.h"
+#include "tests/unit/unit.h"
+
+#define SERVER "data_dir = \"/d\"\nserver { enabled = true }\n"
+#define ACLS "acl { enabled = true }\n"
+#define TLS(body) "tls { ca_file = \"a\", cert_file = \"c\", key_file = \"k\", " body " }\n"
+
+static struct error err;
+static struct settings settings;
+static struct plan plan;
+
+static int forget(void **state) {
+    settings_deinit(&settings);
+    return 0;
+}
+
+static int merge(const char *text) {
+    return settings_merge_text(&settings, "f", span_of_text(text), &err);
+}
+
+static int plan_from(const char *text) {
+    settings_deinit(&settings);
+    settings_init(&settings, false);
+    return merge(text) < 0 ? -1 : plan_make(&plan, &settings, &err);
+}
+
+static void test_later_settings_replace_values_and_add_to_collections(void **state) {
+    settings_init(&settings, true);
+    assert_int_equal(merge("region = \"a\"\nports { http = 1 }\n"
+                           "client { servers = [\"x\"], meta { a = 1, b = 1 } }"),
+                     0);
+    assert_int_equal(merge("{\"region\": \"b\", \"server\": [{\"enabled\": false}], \"client\": "
+                           "{\"servers\": [\"x\", \"y\"], \"meta\": {\"b\": \"2\"}}}"),
+                     0);
+    assert_string_equal(settings.region, "b");
+    assert_int_equal(settings.http.port, 1);
+    assert_int_equal(settings.rpc.port, 4647);
+    assert_false(settings.server.enabled);
+    assert_true(settings.client.raw_exec_enabled);
+    assert_int_equal(settings.server.heartbeat_grace_ns, 10 * SECOND_NS);
+    assert_int_equal(settings.client.servers.count, 2);
+    assert_string_equal(string_map_get(&settings.client.meta, "a"), "1");
+    assert_string_equal(string_map_get(&settings.client.meta, "b"), "2");
+
+    assert_int_equal(settings_set(&settings, "client.servers", "z", &err), 0);
+    assert_int_equal(settings.client.servers.count, 1);
+    assert_int_equal(settings_set(&settings, "client.meta", "a=x=y", &err), 0);
+    assert_string_equal(string_map_get(&settings.client.meta, "a"), "x=y");
+}
+
+static void test_unused_nomad_setting_warns_once(void **state) {
+    settings_init(&settings, false);
+    for (int i = 0; i < 2; i++)
+        assert_int_equal(merge("consul { a = 1, b = 2 }\nserver { bootstrap_expect = 1 }\n"
+                               "plugin \"docker\" { config { enabled = true } }"),
+                         0);
+    assert_int_equal(settings.warnings.count, 3);
+    assert_contains(string_map_get(&settings.warnings, "server.bootstrap_expect"), "f:2:10: ");
+    assert_false(settings.client.raw_exec_enabled);
+}
+
+static void test_bad_settings_are_refused_with_the_cause(void **state) {
+    static const char *const cases[][2] = {
+        {"acl {\n  enable = true\n}",
+         "f:2:3: unknown setting \"acl.enable\"; did you mean \"enabled\"?"},
+        {"{\n\"datadir\": 1}", "f:2:1: unknown setting \"datadir\"; did you mean \"data_dir\"?"},
+        {"acl = true", "f:1:1: expected a block like acl { ... }"},
+        {"acl { enabled = \"yes\" }", "must be true or false"},
+        {"ports { http = 65536 }", "f:1:9: ports.http: 65536 is not a port"},
+        {"bind_addr = \"127.0.0.1:80\"", "the port belongs in ports"},
+        {"bind_addr = \"{{ GetPrivateIP }}\"", "templates }} are not supported"},
+        {"log_level = \"loud\"", "not one of debug"},
+        {"region = \"a.b\"", "region: invalid name"},
+        {"allowed_origins = [\"https://a/\"]", "is not an origin"},
+        {"client { servers = \"a\" }", "must be a list of strings"},
+        {"server { heartbeat_grace = \"0s\" }", "must be more than 0"},
+        {"", "nothing to run"},
+        {"server { enabled = true }", "data_dir is not set"},
+        {"data_dir = \"/d\"\nclient { enabled = true }", "a node needs client { servers"},
+        {SERVER "tls { http = true }", "needs cert_file and key_file"},
+        {SERVER TLS("rpc = true, ca_file = \"\""), "needs ca_file"},
+        {SERVER TLS("verify_https_client = true"), "needs tls { http = true }"},
+        {SERVER, "refusing to listen for http on 0.0.0.0:4646 without TLS and ACLs"},
+        {SERVER ACLS, "without TLS:"},
+        {SERVER TLS("http = true, rpc = true"), "without ACLs:"},
+        {SERVER ACLS TLS("http = true"), "refusing to listen for rpc"},
+        {SERVER "bind_addr = \"::1\"\naddresses { rpc = \"::\" }", "for rpc on [::]:4647"},
+    };
+    for (size_t i = 0; i < ARRAY_SIZE(cases); i++) {
+        if (plan_from(cases[i][0]) == 0)
+            fail_msg("accepted: %s", cases[i][0]);
+        assert_contains(err.message, cases[i][1]);
+    }
+}
+
+static void test_server_may_listen_widely_when_secure_or_told_to(void **state) {
+    assert_int_equal(plan_from(SERVER ACLS TLS(
+                         "http = true, rpc = true") "advertise { rpc = \"s1.example:99\" }"),
+                     0);
+    assert_int_equal(settings.warnings.count, 0);
+    assert_string_equal(plan.server.rpc_advertise.host, "s1.example");
+    assert_int_equal(plan.server.rpc_advertise.port, 99);
+    assert_false(address_is_wildcard(&plan.server.http_advertise));
+
+    assert_int_equal(plan_from(SERVER "insecure = true"), 0);
+    assert_contains(string_map_get(&settings.warnings, "insecure.http"), "without TLS and ACLs");
+    assert_contains(string_map_get(&settings.warnings, "acl"), "ACLs are off");
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test_teardown(test_later_settings_replace_values_and_add_to_collections,
+                                  forget),
+        cmocka_unit_test_teardown(test_unused_nomad_setting_warns_once, forget),
+        cmocka_unit_test_teardown(test_bad_settings_are_refused_with_the_cause, forget),
+        cmocka_unit_test_teardown(test_server_may_listen_widely_when_secure_or_told_to, forget),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

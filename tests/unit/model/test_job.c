@@ -1,0 +1,254 @@
+#include "base/clock.h"
+#include "base/id.h"
+#include "base/text.h"
+#include "model/jobspec.h"
+#include "model/namespace.h"
+#include "model/node.h"
+#include "tests/unit/unit.h"
+
+#define AUTO_JOB CLEANUP(job_freep)
+#define TASK(body) "task \"t\" {\ndriver = \"raw_exec\"\n" body "\n}\n"
+#define JOB(body) "job \"j\" {\n" body "}\n"
+#define GROUP(body) JOB("group \"g\" {\n" body "}\n")
+/* In the API's form; ' stands for ". */
+#define API_JOB(task_members)                                                                      \
+    "{'ID': 'j', 'TaskGroups': [{'Name': 'g', 'Tasks': [{'Name': 't', 'Driver': "                  \
+    "'d', " task_members "}]}]}"
+
+static struct error err;
+static struct strings warnings;
+static struct string_map variables;
+
+static int forget(void **state) {
+    strings_clear(&warnings);
+    string_map_clear(&variables);
+    return 0;
+}
+
+static struct job *try_load(const char *source) {
+    AUTO_FREE char *text = xstrdup(source);
+    for (char *quote; (quote = strchr(text, '\''));)
+        *quote = '"';
+    json_auto_t *json = jobspec_parse("f", span_of_text(text), &variables, &warnings, &err);
+    return json ? job_admit(json, "default", "global", &warnings, &err) : NULL;
+}
+
+static struct job *load(const char *text) {
+    struct job *job = try_load(text);
+    if (!job)
+        fail_msg("%s: %s", text, err.message);
+    return job;
+}
+
+static const struct task *first_task(const struct job *job) {
+    return group_task(job->groups.items[0], "t");
+}
+
+static void assert_all_refused(const char *const (*cases)[2], size_t count) {
+    for (size_t i = 0; i < count; i++) {
+        if (try_load(cases[i][0]))
+            fail_msg("accepted: %s", cases[i][0]);
+        assert_contains(err.message, cases[i][1]);
+    }
+}
+
+static void test_job_gets_every_default(void **state) {
+    AUTO_JOB struct job *job = load(JOB(TASK("")));
+    assert_string_equal(job->name, "j");
+    assert_string_equal(job->namespace, "default");
+    assert_string_equal(job->region, "global");
+    assert_string_equal(job->node_pool, "default");
+    assert_string_equal(job->datacenters.items[0], "*");
+    assert_int_equal(job->kind, JOB_SERVICE);
+    assert_int_equal(job_group(job, "t")->count, 1);
+    assert_int_equal(first_task(job)->resources->memory_mb, 300);
+    assert_int_equal(first_task(job)->restart->attempts, 2);
+    assert_int_equal(first_task(job)->kill_timeout_ns, 5 * SECOND_NS);
+    assert_int_equal(warnings.count, 0);
+}
+
+static void test_task_inherits_each_restart_field_that_it_leaves_out(void **state) {
+    AUTO_JOB struct job *job = load(
+        JOB("type = 'batch'\n group 'g' {\n"
+            "restart { mode = 'delay', attempts = 7 }\n" TASK("restart { attempts = 0 }") "}"));
+    const struct restart_policy *restart = first_task(job)->restart;
+    assert_int_equal(restart->attempts, 0);
+    assert_int_equal(restart->mode, RESTART_DELAY);
+    assert_int_equal(restart->interval_ns, 24 * HOUR_NS);
+}
+
+static void test_job_is_the_same_in_every_form(void **state) {
+    static const char *const forms[] = {
+        API_JOB("'env': {'A': '1'}, 'Templates': [], 'Vault': null, 'Leader': false"),
+        "{'Job': " API_JOB("'Env': {'A': '1'}, 'LogConfig': {'MaxFiles': null},") "}",
+        "{'job': {'j': {'group': {'g': {'task': {'t': {'driver': 'd', 'env': [{'A': 1}]}}}}}}}",
+        GROUP("task t { driver = 'd', env = { A = 1 } }"),
+    };
+    AUTO_JOB struct job *first = load(GROUP("task 't' {\n driver = 'd'\n env { A = '1' }\n}"));
+    for (size_t i = 0; i < ARRAY_SIZE(forms); i++) {
+        AUTO_JOB struct job *job = load(forms[i]);
+        assert_true(job_same_spec(first, job));
+    }
+    assert_int_equal(warnings.count, 0);
+}
+
+static void test_job_that_is_read_back_is_admitted_unchanged(void **state) {
+    AUTO_JOB struct job *job = load(JOB(TASK("config { command = 'x' }")));
+    job->version = job->submit_time_ns = job->stamp.modify_index = 9;
+    json_auto_t *json = record_encode(&job_type, job);
+    AUTO_JOB struct job *again = job_admit(json, "other", "other", &warnings, &err);
+    assert_int_equal(again->version, 0);
+    assert_int_equal(warnings.count, 0);
+    assert_true(job_same_spec(job, again));
+    json_set_text(first_task(again)->config, "command", "y");
+    assert_false(job_same_spec(job, again));
+}
+
+static void test_what_is_not_carried_out_gives_one_warning(void **state) {
+    AUTO_JOB struct job *from_file = load(JOB("update { canary = f(1) }\n" TASK("")));
+    AUTO_JOB struct job *from_api = load(API_JOB("'Services': [{}], 'Colour': 1"));
+    AUTO_FREE char *all = strings_join(&warnings, "\n");
+    assert_string_equal(
+        all, "f:2:1: \"update\" is ignored: orch does not carry it out\n"
+             "group \"g\": task \"t\": \"service\" is ignored: orch does not carry it out\n"
+             "group \"g\": task \"t\": unknown field \"Colour\" is ignored");
+}
+
+static void test_what_would_change_the_outcome_is_refused_by_name(void **state) {
+    static const char *const cases[][2] = {
+        {JOB(TASK("template {}")), "f:4:1: \"template\" is not supported"},
+        {JOB("periodic {}" TASK("")), "f:2:1: \"periodic\" is not supported"},
+        {GROUP("volume 'v' {}" TASK("")), "f:3:1: \"volume\" is not supported"},
+        {API_JOB("'artifacts': [{}]"), "group \"g\": task \"t\": \"artifact\" is not supported"},
+        {API_JOB("'Vault': {'Policies': null}"), "\"vault\" is not supported"},
+        {API_JOB("'Leader': true"), "\"leader\" is not supported"},
+    };
+    assert_all_refused(cases, ARRAY_SIZE(cases));
+}
+
+static void test_invalid_job_is_refused_with_the_cause(void **state) {
+    static const char *const cases[][2] = {
+        {"", "f:1:1: a job file holds exactly one block"},
+        {JOB("") JOB(""), "f:3:1: a job file holds exactly one block"},
+        {"jobs 'j' {}", "did you mean \"job\"?"},
+        {JOB(""), "the number of groups must be from 1"},
+        {GROUP("cont = 2\n"),
+         "f:3:1: \"cont\" does not belong in a group block; did you mean \"count\"?"},
+        {GROUP("count = 1\ncount = 2\n"), "f:4:1: \"count\" is given twice"},
+        {GROUP("count = 'two'\n"), "f:3:1: \"count\" must be a whole number"},
+        {GROUP("count = -1\n" TASK("")), "group \"g\": count must be from 0"},
+        {GROUP(TASK("") TASK("")), "two tasks are named \"t\""},
+        {GROUP("task '../x' {}"), "must not contain '/'"},
+        {GROUP("task '..' {}"), "must not start with '.'"},
+        {GROUP("task 'alloc' {}"), "or be \"alloc\""},
+        {GROUP("task 'a\\nb' {}"), "cannot be printed"},
+        {GROUP("task 't' {}"), "task \"t\": driver is missing"},
+        {JOB("type = batch\n"), "f:2:8: expected a value; text needs double quotes"},
+        {JOB("type = 'cron'\n" TASK("")), "not one of service, batch, system"},
+        {JOB("namespace = '*'\n" TASK("")), "invalid namespace"},
+        {JOB("id = 'a b'\n" TASK("")), "must not contain ' '"},
+        {JOB("type = 'system'\ngroup 'g' {\ncount = 2\n" TASK("") "}"), "once on each node"},
+        {JOB(TASK("kill_signal = 'SIGNOPE'")), "is not a signal"},
+        {JOB(TASK("kill_timeout = 5")), "must be a duration"},
+        {JOB(TASK("env { 'A=B' = 1 }")), "must not contain '='"},
+        {JOB(TASK("env { A = [] }")), "\"A\" in \"env\" must be a string"},
+        {API_JOB("'RestartPolicy': 3"), "RestartPolicy: must be an object"},
+        {API_JOB("'Config': 3"), "config must be an object"},
+        {"{'ID': 'j', 'TaskGroups': [null, 1]}", "TaskGroups: item 1: must be an object"},
+    };
+    assert_all_refused(cases, ARRAY_SIZE(cases));
+}
+
+static void test_variables_are_expanded_and_other_references_kept(void **state) {
+    string_map_set(&variables, "n", "3");
+    string_map_set(&variables, "dcs", "[\"a\", \"b\"]");
+    string_map_set(&variables, "word", "${var.n}");
+    AUTO_JOB struct job *job =
+        load(JOB("datacenters = var.dcs\n group 'g' {\n count = var.n\n" TASK(
+            "env = local.env\n meta { m = local.env.B }") "}") "variable 'n' { type = number }\n"
+                                                               "variable 'dcs' { type = "
+                                                               "list(string) }\n"
+                                                               "variables { word = 'x' }\n"
+                                                               "locals {\n env = { A = '${local.b} "
+                                                               "${node.class} $${var.n} %%{', B = "
+                                                               "var.word }\n"
+                                                               " b = 'n=${ var.n }'\n}");
+    assert_int_equal(job->datacenters.count, 2);
+    assert_int_equal(job_group(job, "g")->count, 3);
+    assert_string_equal(string_map_get(&first_task(job)->env, "A"),
+                        "n=3 ${node.class} ${var.n} %{");
+    assert_string_equal(string_map_get(&first_task(job)->meta, "m"), "${var.n}");
+}
+
+static void test_other_expressions_are_refused_with_their_position(void **state) {
+    static const char *const cases[][2] = {
+        {JOB("name = upper('x')\n"), "f:2:1: only a name such as var.x"},
+        {JOB("name = '${A:-b}'\n"), "write $${ for a literal ${"},
+        {JOB("name = '%{if x}'\n"), "f:2:1: directives"},
+        {JOB("priority = 1 + 2\n"), "f:2:14: operators such as '+'"},
+        {JOB("name = var.nmae\n") "variables { name = 1 }", "did you mean \"name\"?"},
+        {JOB("name = 'a${var.l}'\n") "variables { l = [] }", "cannot be part of a string"},
+        {JOB("name = local.a\n") "locals { a = local.a }", "refers to itself"},
+        {"variable 'v' {}" JOB(""), "f:1:1: variable \"v\" has no default"},
+        {JOB("group '${var.x}' {}"), "cannot hold ${...}"},
+    };
+    assert_all_refused(cases, ARRAY_SIZE(cases));
+    string_map_set(&variables, "x", "1");
+    assert_null(try_load(JOB(TASK(""))));
+    assert_contains(err.message, "-var sets \"x\", which the file does not declare");
+}
+
+static void test_locals_that_double_are_cut_off(void **state) {
+    AUTO_BUF struct buf text = {0};
+    buf_printf(&text, JOB("name = local.l50\n") "locals { l0 = ''\n");
+    for (int i = 0; i < 50; i++)
+        buf_printf(&text, "l%d = '${local.l%d}${local.l%d}'\n", i + 1, i, i);
+    buf_printf(&text, "}");
+    assert_null(try_load(buf_text(&text)));
+    assert_contains(err.message, "variables expand to more than");
+}
+
+static void test_node_is_validated_and_answers_references(void **state) {
+    AUTO_FREE char *id = id_new();
+    json_auto_t *json =
+        json_pack("{ss ss ss ss s{ss} s{s{sb sb} s{sb}}}", "ID", id, "Name", "n1", "Datacenter",
+                  "dc1", "NodePool", "default", "Meta", "rack", "r1", "Drivers", "good", "Detected",
+                  1, "Healthy", 1, "sick", "Detected", 1);
+    CLEANUP(node_freep) struct node *node = record_decode(&node_type, json, &err);
+    assert_int_equal(node_validate(node, &err), 0);
+    assert_true(node_has_driver(node, "good"));
+    assert_false(node_has_driver(node, "sick"));
+    assert_string_equal(node_lookup(node, "node.unique.name"), "n1");
+    assert_string_equal(node_lookup(node, "meta.rack"), "r1");
+    assert_null(node_lookup(node, "attr.rack"));
+    text_replace(&node->name, "\x1b[2J");
+    assert_int_equal(node_validate(node, &err), -1);
+    assert_contains(err.message, "node name \"\\x1b[2J\"");
+}
+
+static void test_namespace_name_is_letters_digits_and_dashes(void **state) {
+    CLEANUP(namespace_freep) struct namespace *namespace = record_new(&namespace_type);
+    static const char *const names[] = {"Team-7", "", "*", "a/b", "a_b"};
+    for (size_t i = 0; i < ARRAY_SIZE(names); i++) {
+        text_replace(&namespace->name, names[i]);
+        assert_int_equal(namespace_validate(namespace, &err), i ? -1 : 0);
+    }
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test_teardown(test_job_gets_every_default, forget),
+        cmocka_unit_test_teardown(test_task_inherits_each_restart_field_that_it_leaves_out, forget),
+        cmocka_unit_test_teardown(test_job_is_the_same_in_every_form, forget),
+        cmocka_unit_test_teardown(test_job_that_is_read_back_is_admitted_unchanged, forget),
+        cmocka_unit_test_teardown(test_what_is_not_carried_out_gives_one_warning, forget),
+        cmocka_unit_test_teardown(test_what_would_change_the_outcome_is_refused_by_name, forget),
+        cmocka_unit_test_teardown(test_invalid_job_is_refused_with_the_cause, forget),
+        cmocka_unit_test_teardown(test_variables_are_expanded_and_other_references_kept, forget),
+        cmocka_unit_test_teardown(test_other_expressions_are_refused_with_their_position, forget),
+        cmocka_unit_test_teardown(test_locals_that_double_are_cut_off, forget),
+        cmocka_unit_test_teardown(test_node_is_validated_and_answers_references, forget),
+        cmocka_unit_test_teardown(test_namespace_name_is_letters_digits_and_dashes, forget),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
