@@ -23,6 +23,7 @@ enum target {
     TARGET_NONE,
     TARGET_JOB,        /* "JobID" in "Namespace" */
     TARGET_ALLOC,      /* "AllocID" */
+    TARGET_ANY_ALLOC,  /* "AllocID" may be a prefix; or a running one of "JobID" that has "Task" */
     TARGET_EVALUATION, /* "EvalID" */
     TARGET_NODE,       /* "NodeID" */
 };
@@ -37,6 +38,7 @@ struct call {
     enum role role;        /* of the caller's link; ROLE_NONE over HTTP */
     struct rpc_peer *peer; /* that link, or NULL */
     const char *node_id;   /* with ACCESS_NODE */
+    struct port *port;     /* of a streaming call */
 
     /* Valid while a handler runs. */
     struct identity who;
@@ -82,12 +84,19 @@ struct endpoint {
     json_t *(*write)(struct call *call, struct txn *txn, struct error *err);
     /* Optional with `write`: runs once the write is visible, and may complete the result. */
     void (*written)(struct call *call, json_t *result, int64_t revision);
+    /* Returns 0 once it has taken `call->port`, or -1. Over HTTP, the route is a WebSocket. */
+    int (*stream)(struct call *call, struct error *err);
 };
 
 /* The tables, each ended by a zeroed row. */
 extern const struct endpoint acl_endpoints[], alloc_endpoints[], client_endpoints[],
-    evaluation_endpoints[], job_endpoints[], namespace_endpoints[], node_endpoints[],
+    evaluation_endpoints[], exec_endpoints[], job_endpoints[], namespace_endpoints[], node_endpoints[],
     status_endpoints[];
+
+/* Ends with NULL. */
+const struct endpoint *const *all_endpoints(void);
+/* NULL if there is none. */
+const struct endpoint *endpoint_named(const char *method);
 
 /* "Permission denied", the exact text that Nomad's CLI looks for. Returns -1. */
 int error_denied(struct error *err);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "gateway/config.h"
+#include "stream/bridge.h"
 
 struct server {
     const struct server_config *config;
@@ -14,6 +15,8 @@ struct server {
     struct acl_cache *acls;
     struct http_front *http_front;
     struct rpc_front *rpc_front;
+    struct arrival *arrivals; /* streams that are not bridged yet */
+    struct bridges bridges;
 };
 
 /* Calls `ready` once: when it serves, or with the reason why it cannot. Stop it in either case. */

@@ -1,0 +1,80 @@
+#include "gateway/dispatch/arrival.h"
+
+#include <utlist.h>
+
+#include "gateway/dispatch/dispatch.h"
+#include "stream/port.h"
+
+#define START_TIMEOUT_MS 10000
+
+struct arrival {
+    struct arrival *prev, *next;
+    struct call request;
+    struct call *call; /* once it is dispatched */
+    struct timer timeout;
+};
+
+/* Without an error, the port has been taken. */
+static void finish(void *ctx, const struct error *err) {
+    struct arrival *arrival = ctx;
+    if (arrival->call)
+        call_cancel(arrival->call);
+    if (err)
+        port_fail(arrival->request.port, err);
+    timer_stop(&arrival->timeout);
+    json_decref(arrival->request.args);
+    DL_DELETE(arrival->request.server->arrivals, arrival);
+    free_later(arrival);
+}
+
+static void on_answer(void *ctx, const struct answer *answer) {
+    struct arrival *arrival = ctx;
+    arrival->call = NULL;
+    finish(arrival, answer->err);
+}
+
+static void run(struct arrival *arrival) {
+    timer_stop(&arrival->timeout);
+    port_pause(arrival->request.port, true);
+    arrival->call = call_new(&arrival->request, on_answer, arrival);
+    call_run(arrival->call);
+}
+
+static void on_frame(void *ctx, const struct frame *frame) {
+    struct arrival *arrival = ctx;
+    struct error err;
+    error_set(&err, ERR_INVALID, "the first frame must be a start frame");
+    json_auto_t *fields = frame->type == FRAME_START ? frame_fields(frame, &err) : NULL;
+    if (!fields) {
+        finish(arrival, &err);
+        return;
+    }
+    json_object_update(arrival->request.args, fields);
+    run(arrival);
+}
+
+static void on_timeout(void *ctx) {
+    struct error err;
+    error_set(&err, ERR_INVALID, "the first message did not come within %d s",
+              START_TIMEOUT_MS / 1000);
+    finish(ctx, &err);
+}
+
+void arrival_start(const struct call *request, bool awaits_start) {
+    static const struct port_events events = {.on_frame = on_frame, .on_end = finish};
+    struct arrival *arrival = NEW(struct arrival);
+    arrival->request = *request;
+    arrival->request.peer = NULL; /* the stream may outlive it */
+    json_incref(request->args);
+    DL_APPEND(request->server->arrivals, arrival);
+    port_listen(request->port, &events, arrival);
+    if (awaits_start)
+        timer_start(&arrival->timeout, START_TIMEOUT_MS, on_timeout, arrival);
+    else
+        run(arrival);
+}
+
+void arrivals_abort(struct server *server, const struct error *err) {
+    while (server->arrivals)
+        finish(server->arrivals, err);
+}

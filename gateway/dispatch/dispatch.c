@@ -1,0 +1,170 @@
+#include "gateway/dispatch/dispatch.h"
+
+#include "base/clock.h"
+#include "base/id.h"
+#include "base/text.h"
+#include "gateway/dispatch/access.h"
+#include "gateway/dispatch/listing.h"
+
+#define MAX_WAIT_MS 300000
+#define MAX_WRITE_ATTEMPTS 64
+
+struct dispatch {
+    struct call call;
+    answer_fn *answered;
+    void *ctx;
+    struct acl *trusted_rights;
+    char *namespace;
+
+    struct view_query query;
+    struct timer wait;
+    bool has_waited_enough;
+
+    struct txn *commit;
+    json_t *write_result;
+    unsigned attempts;
+};
+
+static struct dispatch *dispatch_of(struct call *call) {
+    return CONTAINER_OF(call, struct dispatch, call);
+}
+
+void call_cancel(void *call) {
+    struct dispatch *dispatch = dispatch_of(call);
+    view_query_clear(&dispatch->query);
+    timer_stop(&dispatch->wait);
+    if (dispatch->commit)
+        txn_abandon(dispatch->commit);
+    json_decref(dispatch->write_result);
+    json_decref(dispatch->call.args);
+    acl_freep(&dispatch->trusted_rights);
+    free(dispatch->namespace);
+    free(dispatch);
+}
+
+static void answer(struct dispatch *dispatch, struct answer answer) {
+    dispatch->answered(dispatch->ctx, &answer);
+    call_cancel(&dispatch->call);
+}
+
+static int admit(struct dispatch *dispatch, struct error *err) {
+    if (dispatch->trusted_rights)
+        return access_assume(&dispatch->call, dispatch->trusted_rights, err);
+    return access_check(&dispatch->call, err);
+}
+
+static void run_read(void *ctx);
+
+static void on_waited_enough(void *ctx) {
+    struct dispatch *dispatch = ctx;
+    dispatch->has_waited_enough = true;
+    run_read(dispatch);
+}
+
+static void await_change(struct dispatch *dispatch) {
+    view_query_wait(&dispatch->query, run_read, dispatch);
+    if (timer_is_running(&dispatch->wait))
+        return;
+    int64_t asked_ms = json_int_at(dispatch->call.args, "MaxQueryTime") / MILLISECOND_NS;
+    bool is_default = json_int_at(dispatch->call.args, "MaxQueryTime") <= 0;
+    uint64_t wait_ms = is_default ? MAX_WAIT_MS : (uint64_t)MIN(asked_ms, MAX_WAIT_MS);
+    timer_start(&dispatch->wait, wait_ms + random_jitter(wait_ms / 16), on_waited_enough, dispatch);
+}
+
+/* An object that is known by ID alone may only be hidden, which index and waiting would betray. */
+static bool may_be_hidden(const struct call *call) {
+    return call->endpoint->finds == TARGET_ALLOC || call->endpoint->finds == TARGET_EVALUATION;
+}
+
+static void run_read(void *ctx) {
+    struct dispatch *dispatch = ctx;
+    struct call *call = &dispatch->call;
+    struct view *view = call->server->view;
+    struct error err;
+    json_auto_t *result = NULL;
+    AUTO_FREE char *next_token = NULL;
+    view_query_clear(&dispatch->query);
+    view_track(view, &dispatch->query);
+    if (admit(dispatch, &err) == 0)
+        result = call->endpoint->list ? listing_run(call, &next_token, &err)
+                                      : call->endpoint->read(call, &err);
+    view_untrack(view);
+
+    int64_t index = dispatch->query.index;
+    if (!result && (err.code != ERR_NOT_FOUND || may_be_hidden(call)))
+        answer(dispatch, (struct answer){&err, .index = err.code == ERR_NOT_FOUND ? 1 : 0});
+    else if (index <= json_int_at(call->args, "MinQueryIndex") && !dispatch->has_waited_enough)
+        await_change(dispatch);
+    else
+        answer(dispatch, (struct answer){result ? NULL : &err, result, index, next_token});
+}
+
+static void run_write(struct dispatch *dispatch);
+
+static void on_committed(void *ctx, int64_t revision, const struct error *err) {
+    struct dispatch *dispatch = ctx;
+    const struct endpoint *endpoint = dispatch->call.endpoint;
+    json_auto_t *result = TAKE(dispatch->write_result);
+    dispatch->commit = NULL;
+    if (err && err->code == ERR_CONFLICT && dispatch->attempts < MAX_WRITE_ATTEMPTS) {
+        run_write(dispatch);
+        return;
+    }
+    if (!err && endpoint->written)
+        endpoint->written(&dispatch->call, result, revision);
+    answer(dispatch, (struct answer){err, err ? NULL : result, err ? 0 : revision, NULL});
+}
+
+static void run_write(struct dispatch *dispatch) {
+    struct call *call = &dispatch->call;
+    struct error err;
+    CLEANUP(txn_freep) struct txn *txn = txn_new(call->server->view);
+    dispatch->attempts++;
+    if (admit(dispatch, &err) == 0)
+        dispatch->write_result = call->endpoint->write(call, txn, &err);
+    if (!dispatch->write_result)
+        answer(dispatch, (struct answer){.err = &err});
+    else if (txn_is_empty(txn))
+        on_committed(dispatch, view_revision(call->server->view), NULL);
+    else
+        dispatch->commit = txn_commit(TAKE(txn), on_committed, dispatch);
+}
+
+static void run_stream(struct dispatch *dispatch) {
+    struct call *call = &dispatch->call;
+    struct error err;
+    bool failed = admit(dispatch, &err) < 0 || call->endpoint->stream(call, &err) < 0;
+    answer(dispatch, (struct answer){.err = failed ? &err : NULL});
+}
+
+struct call *call_new(const struct call *request, answer_fn *answered, void *ctx) {
+    const char *namespace = json_text_at(request->args, "Namespace");
+    struct dispatch *dispatch = NEW(struct dispatch);
+    dispatch->answered = answered;
+    dispatch->ctx = ctx;
+    dispatch->namespace = xstrdup(*namespace ? namespace : DEFAULT_NAMESPACE);
+    dispatch->call = *request;
+    dispatch->call.namespace = dispatch->namespace;
+    json_incref(request->args);
+    return &dispatch->call;
+}
+
+void call_trust(struct call *call) {
+    dispatch_of(call)->trusted_rights = acl_new(true);
+}
+
+void call_run(struct call *call) {
+    struct dispatch *dispatch = dispatch_of(call);
+    const char *region = json_text_at(call->args, "Region");
+    struct error err;
+    if (*region && !text_equal(region, call->server->config->region)) {
+        error_set(&err, ERR_FAILED, "No path to region");
+        answer(dispatch, (struct answer){.err = &err});
+    } else if (call->endpoint->stream) {
+        run_stream(dispatch);
+    } else if (call->endpoint->write) {
+        run_write(dispatch);
+    } else {
+        run_read(dispatch);
+    }
+}

@@ -1,0 +1,23 @@
+/* Takes a call from any front through the steps that gateway/endpoint.h names. */
+#pragma once
+
+#include "gateway/endpoint.h"
+
+/* Borrowed for the length of the callback. */
+struct answer {
+    const struct error *err;
+    json_t *result;         /* without an error; NULL for a stream, whose port has been taken */
+    int64_t index;          /* 0 if the call did not get as far as the state */
+    const char *next_token; /* or NULL */
+};
+
+typedef void answer_fn(void *ctx, const struct answer *answer);
+
+/* Copies `server`, `endpoint`, `role`, `peer` and `port` from `request`, and shares its `args`. */
+struct call *call_new(const struct call *request, answer_fn *answered, void *ctx);
+/* Gives the call a management token's rights. */
+void call_trust(struct call *call);
+/* Answers once, perhaps before it returns, unless the call is cancelled. Either frees the call. */
+void call_run(struct call *call);
+/* Takes a `struct call`. A write may still happen. */
+void call_cancel(void *call);

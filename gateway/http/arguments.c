@@ -1,0 +1,109 @@
+#include "gateway/http/arguments.h"
+
+#include <strings.h>
+
+#include "base/clock.h"
+#include "base/text.h"
+#include "http/url.h"
+
+enum kind {
+    TEXT,
+    BOOLEAN,
+    NUMBER,
+    DURATION,
+    JSON
+};
+
+static const struct parameter {
+    const char *name, *argument;
+    enum kind kind;
+    const char *complaint; /* where Nomad has a text of its own */
+} parameters[] = {
+    {"region", "Region", TEXT, NULL},
+    {"namespace", "Namespace", TEXT, NULL},
+    {"prefix", "Prefix", TEXT, NULL},
+    {"index", "MinQueryIndex", NUMBER, "Invalid index"},
+    {"wait", "MaxQueryTime", DURATION, "Invalid wait time"},
+    {"per_page", "PerPage", NUMBER, NULL},
+    {"next_token", "NextToken", TEXT, NULL},
+    {"reverse", "Reverse", BOOLEAN, NULL},
+    {"filter", "Filter", TEXT, NULL},
+    {"all", "All", BOOLEAN, NULL},
+    {"purge", "Purge", BOOLEAN, NULL},
+    {"node_id", "NodeID", TEXT, NULL},
+    {"task", "Task", TEXT, NULL},
+    {"command", "Cmd", JSON, NULL},
+    {"tty", "Tty", BOOLEAN, NULL},
+    {"ws_handshake", "Handshake", BOOLEAN, NULL},
+};
+
+/* NULL if the text is not of that kind. */
+static json_t *read_value(enum kind kind, const char *text) {
+    bool flag;
+    int64_t number;
+    struct error ignored;
+    switch (kind) {
+    case BOOLEAN:
+        return text_to_bool(text, &flag) ? json_boolean(flag) : NULL;
+    case NUMBER:
+        return text_to_int(text, 0, INT64_MAX, &number) ? json_integer(number) : NULL;
+    case DURATION:
+        return duration_parse(text, &number, &ignored) == 0 ? json_integer(number) : NULL;
+    case JSON:
+        return json_loads(text, 0, NULL);
+    default:
+        return json_string(text);
+    }
+}
+
+static int add_query(json_t *args, const char *query, struct error *err) {
+    static const char *const expected[] = {"UTF-8 text", "true or false", "a whole number",
+                                           "a duration", "JSON without NUL bytes"};
+    CLEANUP(string_map_clear) struct string_map given = {0};
+    if (url_parse_query(query, &given, err) < 0)
+        return -1;
+    for (const struct parameter *row = parameters; row < parameters + ARRAY_SIZE(parameters); row++) {
+        const char *text = string_map_get(&given, row->name);
+        if (!text || !*text ||
+            json_object_set_new(args, row->argument, read_value(row->kind, text)) == 0)
+            continue;
+        if (row->complaint)
+            return error_set(err, ERR_INVALID, "%s", row->complaint);
+        return error_set(err, ERR_INVALID, "%s must be %s", row->name, expected[row->kind]);
+    }
+    return 0;
+}
+
+static int add_body(json_t *args, struct span text, const char *key, struct error *err) {
+    if (!text.len)
+        return 0;
+    json_error_t syntax;
+    json_auto_t *body = json_loadb((const char *)text.data, text.len, JSON_DECODE_ANY, &syntax);
+    if (!body) /* not jansson's text: it quotes the input, which may be a secret */
+        return error_set(err, ERR_INVALID, "the body is not JSON at line %d, column %d",
+                         syntax.line, syntax.column);
+    if (key)
+        return json_object_set(args, key, body);
+    if (!json_is_null(body) && json_object_update(args, body) < 0)
+        return error_set(err, ERR_INVALID, "the body must be a JSON object");
+    return 0;
+}
+
+static const char *token_of(const struct http_request *request) {
+    const char *token = http_header(request->headers, "x-nomad-token");
+    const char *authorization = http_header(request->headers, "authorization");
+    if (*token || strncasecmp(authorization, "Bearer ", strlen("Bearer ")) != 0)
+        return token;
+    token = authorization + strlen("Bearer ");
+    return token + strspn(token, " ");
+}
+
+json_t *arguments_from_http(const struct http_request *request, const struct endpoint *endpoint,
+                            struct error *err) {
+    json_auto_t *args = json_object();
+    if (add_body(args, request->body, endpoint->body_key, err) < 0 ||
+        add_query(args, request->query, err) < 0)
+        return NULL;
+    json_set_text(args, "AuthToken", token_of(request));
+    return TAKE(args);
+}

@@ -1,0 +1,54 @@
+#include "gateway/http/guard.h"
+
+#include <arpa/inet.h>
+#include <strings.h>
+
+#include "base/text.h"
+
+static bool lists(const struct strings *list, const char *text) {
+    VEC_EACH (char, entry, list)
+        if (strcasecmp(entry, text) == 0)
+            return true;
+    return false;
+}
+
+/* A page can rebind a name of its own to this agent, but not an IP address or a name of ours. */
+static bool is_known_host(const struct server *server, const char *header) {
+    struct address host;
+    struct error ignored;
+    struct in6_addr number;
+    if (address_parse(header, 80, &host, &ignored) < 0)
+        return !*header;
+    return inet_pton(AF_INET, host.host, &number) == 1 ||
+           inet_pton(AF_INET6, host.host, &number) == 1 ||
+           strcasecmp(host.host, "localhost") == 0 ||
+           strcasecmp(host.host, server->http_advertise.host) == 0 ||
+           lists(server->config->allowed_hosts, host.host);
+}
+
+static bool is_own_origin(const char *origin, const char *host) {
+    const char *scheme_end = strstr(origin, "://");
+    return scheme_end && strcasecmp(scheme_end + strlen("://"), host) == 0;
+}
+
+static void allow_origin(struct string_map *headers, const char *origin) {
+    string_map_set(headers, "Access-Control-Allow-Origin", origin);
+    string_map_set(headers, "Access-Control-Allow-Methods", "GET, PUT, POST, DELETE");
+    string_map_set(headers, "Access-Control-Allow-Headers",
+                   "Authorization, Content-Type, X-Nomad-Token");
+    string_map_set(headers, "Access-Control-Expose-Headers", "X-Nomad-Index, X-Nomad-NextToken");
+    string_map_set(headers, "Vary", "Origin");
+}
+
+int guard_check(const struct server *server, struct http_request *request, struct error *err) {
+    const char *host = http_header(request->headers, "host");
+    const char *origin = http_header(request->headers, "origin");
+    if (!server->config->acl_enabled && !is_known_host(server, host))
+        return error_set(err, ERR_DENIED, "ACLs are off, and allowed_hosts does not list \"%s\"",
+                         host);
+    if (*origin && lists(server->config->allowed_origins, origin))
+        allow_origin(&request->reply_headers, origin);
+    else if (*origin && !is_own_origin(origin, host))
+        return error_set(err, ERR_DENIED, "allowed_origins does not list \"%s\"", origin);
+    return 0;
+}

@@ -1,0 +1,9 @@
+/* Turns an HTTP request into a WebSocket in the dialect that it asks for. */
+#pragma once
+
+#include "http/server.h"
+#include "stream/port.h"
+
+/* On success the request has been answered. */
+MUST_USE struct port *upgrade_to_port(struct http_request *request, const json_t *args,
+                                      struct error *err);

@@ -1,0 +1,128 @@
+#include "gateway/rpc_front.h"
+
+#include <openssl/ssl.h>
+
+#include "base/log.h"
+#include "base/text.h"
+#include "gateway/dispatch/arrival.h"
+#include "gateway/dispatch/dispatch.h"
+#include "gateway/node_links.h"
+#include "mux/listener.h"
+#include "rpc/peer.h"
+#include "stream/nomad/edge.h"
+#include "stream/nomad/messages.h"
+
+struct rpc_front {
+    struct server *server;
+    struct listener *listener;
+    SSL_CTX *tls;
+    struct vec peers;
+};
+
+static json_t *wrap_result(const struct endpoint *endpoint, const struct answer *answer) {
+    json_t *reply = endpoint->reply_key ? json_pack("{sO}", endpoint->reply_key, answer->result)
+                    : json_is_null(answer->result) ? json_object()
+                                                   : json_copy(answer->result);
+    if (json_is_object(reply)) {
+        json_object_set_new(reply, "Index", json_integer(answer->index));
+        json_object_set_new(reply, "KnownLeader", json_true());
+        if (answer->next_token)
+            json_set_text(reply, "NextToken", answer->next_token);
+    }
+    return reply;
+}
+
+static void on_answer(void *ctx, const struct answer *answer) {
+    struct rpc_request *request = ctx;
+    const struct call *call = request->ctx;
+    if (answer->err) {
+        rpc_fail(request, answer->err);
+        return;
+    }
+    json_auto_t *reply = wrap_result(call->endpoint, answer);
+    rpc_reply(request, reply);
+}
+
+static struct call call_of(struct rpc_front *front, const struct rpc_request *request) {
+    bool is_nomad_exec = text_equal(request->method, NOMAD_EXEC_METHOD);
+    return (struct call){.server = front->server,
+                         .endpoint = endpoint_named(is_nomad_exec ? EXEC_METHOD : request->method),
+                         .args = request->args,
+                         .role = request->peer->role,
+                         .peer = request->peer};
+}
+
+static void on_call(void *ctx, struct rpc_request *request) {
+    struct call call = call_of(ctx, request);
+    if (!call.endpoint || call.endpoint->stream) {
+        rpc_fail_unknown_method(request);
+        return;
+    }
+    request->on_cancel = call_cancel;
+    request->ctx = call_new(&call, on_answer, request);
+    call_run(request->ctx);
+}
+
+static bool has_stream(void *ctx, const char *method) {
+    const struct endpoint *endpoint = endpoint_named(method);
+    return endpoint ? endpoint->stream != NULL : text_equal(method, NOMAD_EXEC_METHOD);
+}
+
+static void on_stream(void *ctx, const struct rpc_request *request, struct channel *stream) {
+    struct call call = call_of(ctx, request);
+    bool is_nomad = text_equal(request->method, NOMAD_EXEC_METHOD);
+    call.port = is_nomad ? nomad_edge_on_rpc_stream(stream, json_bool_at(call.args, "Tty"))
+                         : port_on_rpc_stream(stream);
+    arrival_start(&call, is_nomad);
+}
+
+static void forget(struct rpc_front *front, struct rpc_peer *peer) {
+    vec_remove(&front->peers, peer);
+    node_links_drop(front->server->node_links, peer);
+}
+
+static void on_closed(void *ctx, struct rpc_peer *peer, const struct error *err) {
+    log_at(err->code == ERR_UNAVAILABLE ? LOG_DEBUG : LOG_WARN, "link from %s ended: %s",
+           peer->remote_host, err->message);
+    forget(ctx, peer);
+}
+
+static void on_accepted(void *ctx, int fd) {
+    static const struct rpc_peer_events events = {{on_call, has_stream, on_stream},
+                                                  .on_closed = on_closed};
+    struct rpc_front *front = ctx;
+    struct rpc_peer_options options = {
+        .tls = front->tls, .region = front->server->config->region, .events = &events, .ctx = front};
+    vec_push(&front->peers, rpc_peer_accept(fd, &options));
+}
+
+struct rpc_front *rpc_front_open(struct server *server, struct error *err) {
+    const struct server_config *config = server->config;
+    struct rpc_front *front = NEW(struct rpc_front);
+    front->server = server;
+    server->rpc = config->rpc;
+    if ((config->tls_rpc && !(front->tls = tls_context_new(config->tls, TLS_ACCEPT_MUTUAL, err))) ||
+        !(front->listener = listener_open(&server->rpc, err))) {
+        error_wrap(err, "RPC port");
+        rpc_front_close(TAKE(front));
+    }
+    return front;
+}
+
+void rpc_front_serve(struct rpc_front *front) {
+    listener_accept(front->listener, on_accepted, front);
+}
+
+void rpc_front_close(struct rpc_front *front) {
+    if (!front)
+        return;
+    listener_close(front->listener);
+    while (front->peers.count) {
+        struct rpc_peer *peer = front->peers.items[front->peers.count - 1];
+        rpc_peer_close(peer);
+        forget(front, peer);
+    }
+    vec_clear(&front->peers);
+    SSL_CTX_free(front->tls);
+    free(front);
+}

@@ -1,0 +1,140 @@
+#include "gateway/server.h"
+
+#include "base/id.h"
+#include "base/log.h"
+#include "gateway/dispatch/arrival.h"
+#include "gateway/dispatch/dispatch.h"
+#include "gateway/http/front.h"
+#include "gateway/leader.h"
+#include "gateway/node_links.h"
+#include "gateway/rpc_front.h"
+
+/* What only starting and stopping need. */
+struct running_server {
+    struct server server;
+    void (*ready)(void *ctx, const struct error *err);
+    callback_fn *stopped;
+    void *ctx;
+    struct deferred step;
+    struct view_query first_start;
+    struct vec own_calls;
+};
+
+struct own_call {
+    struct running_server *running;
+    struct call *call;
+};
+
+static struct running_server *running_of(struct server *server) {
+    return CONTAINER_OF(server, struct running_server, server);
+}
+
+/* On the very first start, a job submitted at once would find no namespace. */
+static void serve_once_initialised(void *ctx) {
+    struct running_server *running = ctx;
+    struct server *server = &running->server;
+    view_query_clear(&running->first_start);
+    view_track(server->view, &running->first_start);
+    bool is_initialised = view_namespace(server->view, DEFAULT_NAMESPACE);
+    view_untrack(server->view);
+    if (!is_initialised) {
+        view_query_wait(&running->first_start, serve_once_initialised, running);
+        return;
+    }
+    rpc_front_serve(server->rpc_front);
+    http_front_serve(server->http_front);
+    running->ready(running->ctx, NULL);
+}
+
+static void on_view_ready(void *ctx, const struct error *err) {
+    struct running_server *running = ctx;
+    struct server *server = &running->server;
+    if (err) {
+        running->ready(running->ctx, err);
+        return;
+    }
+    server->acls = acl_cache_new(server->view, server->config->acl_enabled);
+    server->node_links = node_links_new(server);
+    server->leader = leader_start(server);
+    serve_once_initialised(running);
+}
+
+static struct address advertised(struct address wanted, const struct address *listening) {
+    wanted.port = wanted.port ? wanted.port : listening->port;
+    return wanted;
+}
+
+static void on_start(void *ctx) {
+    struct running_server *running = ctx;
+    struct server *server = &running->server;
+    struct error err;
+    if (!(server->http_front = http_front_open(server, &err)) ||
+        !(server->rpc_front = rpc_front_open(server, &err))) {
+        running->ready(running->ctx, &err);
+        return;
+    }
+    server->http_advertise = advertised(server->config->http_advertise, &server->http);
+    server->rpc_advertise = advertised(server->config->rpc_advertise, &server->rpc);
+    server->view = view_open(&server->config->store, on_view_ready, running);
+}
+
+struct server *server_start(const struct server_config *config,
+                            void (*ready)(void *ctx, const struct error *err), void *ctx) {
+    struct running_server *running = NEW(struct running_server);
+    *running = (struct running_server){{config, .id = id_new()}, .ready = ready, .ctx = ctx};
+    defer(&running->step, on_start, running);
+    return &running->server;
+}
+
+static void on_stopped(void *ctx) {
+    struct running_server *running = ctx;
+    running->stopped(running->ctx);
+    free(running->server.id);
+    free(running);
+}
+
+void server_stop(struct server *server, callback_fn *done, void *ctx) {
+    struct running_server *running = running_of(server);
+    struct error err;
+    error_set(&err, ERR_UNAVAILABLE, "the server is shutting down");
+    running->stopped = done;
+    running->ctx = ctx;
+    defer_cancel(&running->step);
+    view_query_clear(&running->first_start);
+    VEC_EACH (struct own_call, own, &running->own_calls) {
+        call_cancel(own->call);
+        free(own);
+    }
+    vec_clear(&running->own_calls);
+    http_front_close(server->http_front);
+    arrivals_abort(server, &err);
+    bridges_abort(&server->bridges, &err);
+    rpc_front_close(server->rpc_front);
+    if (server->leader) {
+        leader_stop(server->leader);
+        node_links_free(server->node_links);
+        acl_cache_free(server->acls);
+    }
+    if (server->view)
+        view_close(server->view, on_stopped, running);
+    else
+        defer(&running->step, on_stopped, running);
+}
+
+static void on_own_answer(void *ctx, const struct answer *answer) {
+    AUTO_FREE struct own_call *own = ctx;
+    if (answer->err)
+        log_error("%s: %s", own->call->endpoint->method, answer->err->message);
+    vec_remove(&own->running->own_calls, own);
+}
+
+void server_call(struct server *server, const char *method, json_t *args) {
+    struct own_call *own = NEW(struct own_call);
+    struct call request = {.server = server, .endpoint = endpoint_named(method), .args = args};
+    own->running = running_of(server);
+    own->call = call_new(&request, on_own_answer, own);
+    json_decref(args);
+    vec_push(&own->running->own_calls, own);
+    call_trust(own->call);
+    call_run(own->call);
+}

@@ -1,0 +1,18 @@
+/* A node's one link to a server: dials, registers, and dials again when it is lost. */
+#pragma once
+
+#include "node/runner.h"
+#include "rpc/peer.h"
+
+struct uplink_events {
+    struct rpc_service service;
+    /* The node is registered; the peer is valid until on_lost. */
+    void (*on_linked)(void *ctx, struct rpc_peer *peer);
+    void (*on_lost)(void *ctx);
+};
+
+MUST_USE struct uplink *uplink_start(const struct node_config *config, const struct runner *runner,
+                                     const struct uplink_events *events, void *ctx,
+                                     struct error *err);
+/* Takes NULL. on_lost is not called. */
+void uplink_stop(struct uplink *uplink);
