@@ -1,10 +1,16 @@
 gateway_sources = files(
   'acl_cache.c',
+  'dispatch/access.c',
+  'dispatch/arrival.c',
+  'dispatch/dispatch.c',
+  'dispatch/listing.c',
+  'endpoint.c',
   'endpoints/acl.c',
   'endpoints/alloc.c',
   'endpoints/client.c',
   'endpoints/common.c',
   'endpoints/evaluation.c',
+  'endpoints/exec.c',
   'endpoints/job.c',
   'endpoints/job_progress.c',
   'endpoints/job_write.c',
@@ -22,6 +28,13 @@ gateway_sources = files(
   'leader/plan_garbage.c',
   'leader/scheduler.c',
   'node_links.c',
+  'http/arguments.c',
+  'http/front.c',
+  'http/guard.c',
+  'http/routes.c',
+  'http/upgrade.c',
+  'rpc_front.c',
+  'server.c',
 )
 gateway_needs = [stream, store]
 gateway = declare_dependency(

@@ -18,6 +18,9 @@ node_sources = files(
   'task_env.c',
   'task_runner.c',
   'user.c',
+  'agent.c',
+  'sync.c',
+  'uplink.c',
 )
 node_needs = [stream]
 node = declare_dependency(
