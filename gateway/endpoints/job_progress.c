@@ -1,6 +1,15 @@
 #include "gateway/endpoints/job_progress.h"
 
 #include "base/text.h"
+#include "gateway/leader/plan.h"
+
+/* False if the scheduler will replace it. */
+static bool fills_its_slot(const struct job *job, const struct alloc *alloc) {
+    if (!alloc_is_finished(alloc))
+        return alloc->desired == DESIRED_RUN;
+    return job->kind == JOB_BATCH && alloc->desired == DESIRED_RUN &&
+           alloc->job_version == job->version && batch_is_over(alloc);
+}
 
 struct group_progress group_progress(struct view *view, const struct job *job,
                                      const struct group *group) {
@@ -10,7 +19,7 @@ struct group_progress group_progress(struct view *view, const struct job *job,
     VIEW_EACH (struct alloc, alloc, view, prefix)
         if (job_owns_alloc(job, alloc) && text_equal(alloc->group, group->name)) {
             progress.by_status[alloc->status]++;
-            placed += alloc->desired == DESIRED_RUN && alloc->status != CLIENT_LOST;
+            placed += fills_its_slot(job, alloc);
         }
     if (!job->stop && job->kind != JOB_SYSTEM)
         progress.queued = MAX(group->count - placed, 0);

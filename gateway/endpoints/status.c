@@ -1,7 +1,8 @@
 #include "gateway/endpoints/common.h"
+#include "gateway/leader/lock.h"
 
 static const struct marker *find_leader(const struct call *call) {
-    return view_get(call->server->view, "%s/leader", lock_table.name);
+    return view_get(call->server->view, "%s/" LEADER_ADDRESS, lock_table.name);
 }
 
 static json_t *ping(struct call *call, struct error *err) {

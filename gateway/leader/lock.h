@@ -5,6 +5,7 @@
 #include "store/tables.h"
 
 #define LEADER_LOCK "leader"
+#define LEADER_ADDRESS "leader-address" /* written with the lock: where that server takes RPC */
 
 /* NULL while no server leads. */
 const struct marker *leader_lock(struct view *view);

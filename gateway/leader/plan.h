@@ -46,3 +46,6 @@ void plan_fill_slots(struct plan *plan);
 void plan_complete_evaluations(struct plan *plan);
 /* Only if the others had nothing to write. */
 void plan_collect_garbage(struct plan *plan, int64_t threshold_ns);
+
+/* Whether a batch job leaves the slot of this finished allocation as it is. */
+bool batch_is_over(const struct alloc *ended);

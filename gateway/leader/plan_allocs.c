@@ -77,7 +77,7 @@ static int64_t retry_delay_ns(const struct alloc *ended) {
     return MIN(FIRST_RETRY_DELAY_NS << MIN(retries, 16), MAX_RETRY_DELAY_NS);
 }
 
-static bool batch_is_over(const struct alloc *ended) {
+bool batch_is_over(const struct alloc *ended) {
     return ended->status == CLIENT_COMPLETE ||
            (ended->status == CLIENT_FAILED && ended->retries >= MAX_BATCH_RETRIES);
 }

@@ -132,7 +132,8 @@ def test_acls_are_bootstrapped_and_managed(new_cluster, nomad):
     accessor, holder = token["Accessor ID"], cli.with_token(token["Secret ID"])
     cli.output("acl", "token", "update", "-name", "Ada", accessor)
     assert accessor in cli.output("acl", "token", "list")
-    for shown in cli.output("acl", "token", "info", accessor), holder.output("acl", "token", "self"):
+    for shown in (cli.output("acl", "token", "info", accessor),
+                  holder.output("acl", "token", "self")):
         assert (fields(shown)["Name"], fields(shown)["Expiry Time"]) == (
             "Ada", token["Expiry Time"])
     assert "No running jobs" in holder.output("job", "status")
