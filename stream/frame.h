@@ -11,6 +11,7 @@
 
 #define FRAME_MAX_HEAD_BYTES 20
 #define FRAME_MAX_BYTES MIB
+#define FRAME_DATA_BYTES (256 * KIB) /* the most that we put in one */
 
 enum frame_type {
     FRAME_NONE,

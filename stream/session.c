@@ -43,7 +43,7 @@ static void emit(struct session *session, struct frame frame) {
 static void on_output(void *ctx, enum stream_id stream, struct span data) {
     while (data.len)
         emit(ctx, (struct frame){FRAME_DATA, .stream = stream,
-                                 .data = span_take(&data, FRAME_MAX_BYTES / 2)});
+                                 .data = span_take(&data, FRAME_DATA_BYTES)});
 }
 
 static void on_output_end(void *ctx, enum stream_id stream) {

@@ -91,7 +91,7 @@ static void act_on(struct edge *edge, const struct nomad_input *input) {
         give(edge, (struct frame){FRAME_RESIZE, .rows = input->rows, .columns = input->columns});
     }
     for (struct span data = buf_span(&input->data); data.len && !edge->input_ended;)
-        give_input(edge, (struct frame){FRAME_DATA, .data = span_take(&data, FRAME_MAX_BYTES / 2)});
+        give_input(edge, (struct frame){FRAME_DATA, .data = span_take(&data, FRAME_DATA_BYTES)});
     /* A terminal's input has no end, so more may follow. */
     if (input->close && !edge->input_ended && !edge->tty) {
         edge->input_ended = true;

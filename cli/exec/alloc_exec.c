@@ -1,0 +1,86 @@
+#include <unistd.h>
+
+#include "base/text.h"
+#include "cli/exec/console.h"
+#include "cli/exec/escape.h"
+#include "cli/exec/stdio.h"
+#include "model/exec.h"
+
+static int read_escape(const char *text, int *character, struct error *err) {
+    if (!text_equal(text, "none") && strlen(text) != 1)
+        return error_set(err, ERR_INVALID, "-e takes one character, or \"none\"");
+    *character = text[1] ? ESCAPE_NONE : (uint8_t)*text;
+    return 0;
+}
+
+static int read_spec(const struct invocation *invocation, struct exec_spec *spec,
+                     struct error *err) {
+    for (size_t i = 1; i < invocation->args.count; i++)
+        if (i > 1 || !text_equal(invocation->args.items[i], "--"))
+            strings_add(&spec->command, invocation->args.items[i]);
+    if (flag_pairs(invocation, "env", &spec->env, err) < 0)
+        return -1;
+    text_replace(&spec->workdir, flag_string(invocation, "workdir", ""));
+    if (spec->tty) {
+        uint16_t rows = 0, columns = 0;
+        const char *term = getenv("TERM");
+        stdio_terminal_size(&rows, &columns);
+        spec->rows = rows;
+        spec->columns = columns;
+        text_replace(&spec->term, term ? term : "");
+    }
+    return exec_spec_validate(spec, err);
+}
+
+static int run(const struct api *api, const struct invocation *invocation, struct error *err) {
+    bool both = flag_bool(invocation, "it", false), is_job = flag_bool(invocation, "job", false);
+    struct console_options options = {.reads_input = flag_bool(invocation, "i", true)};
+    bool on_terminal = options.reads_input && isatty(STDIN_FILENO) && isatty(STDOUT_FILENO);
+    CLEANUP(exec_spec_freep) struct exec_spec *spec = record_new(&exec_spec_type);
+    spec->tty = options.tty = flag_bool(invocation, "t", both || on_terminal);
+    if (read_escape(flag_string(invocation, "e", "~"), &options.escape_character, err) < 0 ||
+        read_spec(invocation, spec, err) < 0)
+        return -1;
+    json_auto_t *start = record_encode(&exec_spec_type, spec);
+    json_set_text(start, is_job ? "JobID" : "AllocID", invocation->args.items[0]);
+    json_set_text(start, "Task", flag_string(invocation, "task", ""));
+
+    int status = console_run(api, start, &options, err);
+    if (status < 0 && text_equal(err->message, "Permission denied"))
+        return error_set(
+            err, ERR_DENIED,
+            "Permission denied; it takes a token (ORCH_TOKEN) with alloc-exec in the "
+            "namespace, and with alloc-node-exec if the task's driver does not isolate it");
+    if (status < 0 && text_after(err->message, "Unknown allocation"))
+        return error_set(err, err->code, "%s; for a job's name, use -job", err->message);
+    return status;
+}
+
+const struct command alloc_exec_command = {
+    .name = "alloc exec",
+    .arguments = "ALLOC-PREFIX|JOB [COMMAND [ARG...]]",
+    .summary = "Run a command, or a shell, inside a running task",
+    .details =
+        "The command has the task's user, environment and directory. orch exits with its status:\n"
+        "128+N after signal N, 127 if it was not found and 126 if it could not be run. 255 with a\n"
+        "message is a failure of orch itself. On a terminal, ~. at the start of a line hangs up.\n"
+        "\n"
+        "  orch alloc exec -job web\n"
+        "  orch alloc exec -task db 8f3c pg_dump app > app.sql",
+    .flags =
+        (const struct flag[]){
+            {"job", FLAG_BOOL, NULL, "Take a job's name, and pick one of its running allocations."},
+            {"task", FLAG_STRING, "TASK", "The task, if the allocation has several."},
+            {"i", FLAG_BOOL, NULL, "Pass standard input on (default true)."},
+            {"t", FLAG_BOOL, NULL, "Use a terminal (default: if input and output are one)."},
+            {"it", FLAG_BOOL, NULL, "The same as -i -t."},
+            {"e", FLAG_STRING, "CHAR", "The escape character, or \"none\" (default ~)."},
+            {"env", FLAG_LIST, "NAME=VALUE", "Set a variable; may be repeated."},
+            {"workdir", FLAG_STRING, "DIR", "Start there; relative to the task's directory."},
+            {0},
+        },
+    .min_args = 1,
+    .max_args = -1,
+    .failure_status = 255,
+    .call = run,
+};

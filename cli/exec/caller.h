@@ -1,0 +1,30 @@
+/* The calling end of a session: its connection, and the offsets of both directions. */
+#pragma once
+
+#include "cli/api.h"
+#include "stream/frame.h"
+
+/* Called from the loop. Only on_finished may free the caller. */
+struct caller_events {
+    /* Input can be written, now or again. */
+    void (*on_room)(void *ctx);
+    void (*on_started)(void *ctx);
+    /* A data or end frame. Returns how many of its units it took; see caller_retry. */
+    size_t (*on_output)(void *ctx, const struct frame *frame);
+    /* The last event, after all output that arrived: the command's status, or an error. */
+    void (*on_finished)(void *ctx, int status, const struct error *err);
+};
+
+/* `start` holds the start frame's fields. `api` must outlive the caller. */
+struct caller *caller_start(const struct api *api, const json_t *start,
+                            const struct caller_events *events, void *ctx);
+void caller_free(struct caller *caller);
+
+/* How much input may be written now. */
+size_t caller_room(const struct caller *caller);
+void caller_write(struct caller *caller, struct span data);
+void caller_end_input(struct caller *caller);
+/* A resize, signal or hang-up. False if there is no command to take it, yet or any more. */
+bool caller_control(struct caller *caller, const struct frame *frame);
+/* Output can be taken again. */
+void caller_retry(struct caller *caller);

@@ -1,0 +1,195 @@
+#include "cli/exec/console.h"
+
+#include <errno.h>
+#include <unistd.h>
+
+#include "cli/exec/caller.h"
+#include "cli/exec/escape.h"
+#include "cli/exec/stdio.h"
+
+#define STATUS_OF_SIGNAL(number) (128 + (number))
+
+static const int watched_signals[] = {SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGWINCH, SIGCONT};
+
+struct console {
+    const struct console_options *options;
+    struct caller *caller;
+    struct stdio_file files[3];
+    struct signal_watch signals[ARRAY_SIZE(watched_signals)];
+    struct escape escape;
+    struct deferred read_on;
+    bool has_keyboard; /* a terminal here, joined to one there */
+    bool started, input_ended, stdout_ended, stdout_closed, finished;
+    int status;
+    struct error *err;
+};
+
+static void finish(struct console *console, int status) {
+    if (!console->finished)
+        console->status = status;
+    console->finished = true;
+    loop_stop();
+}
+
+static void hang_up(struct console *console, int status) {
+    caller_control(console->caller, &(struct frame){.type = FRAME_HANGUP});
+    finish(console, status);
+}
+
+static void end_input(struct console *console) {
+    console->input_ended = true;
+    caller_end_input(console->caller);
+}
+
+static void send_input(struct console *console, struct span data) {
+    if (!console->has_keyboard) {
+        caller_write(console->caller, data);
+        return;
+    }
+    AUTO_BUF struct buf text = {0};
+    char command = escape_filter(&console->escape, data, &text);
+    caller_write(console->caller, buf_span(&text));
+    if (command)
+        hang_up(console, STATUS_OF_SIGNAL(SIGHUP));
+}
+
+/* It reads until there is nothing more, since polling shows neither a file's readiness nor the end
+ * of a named pipe whose writer had already left. */
+static void read_input(void *ctx) {
+    static uint8_t bytes[FRAME_DATA_BYTES];
+    struct console *console = ctx;
+    struct stdio_file *input = &console->files[STDIN_FILENO];
+    size_t room = MIN(caller_room(console->caller), sizeof(bytes));
+    if (!room || console->input_ended || console->finished ||
+        (console->has_keyboard && !console->started)) {
+        watch_set(&input->watch, 0);
+        return;
+    }
+    ssize_t len = console->options->reads_input ? read(input->fd, bytes, room) : 0;
+    if (len < 0 && errno == EAGAIN) {
+        watch_set(&input->watch, WATCH_READ);
+        return;
+    }
+    if (len > 0)
+        send_input(console, span_of(bytes, (size_t)len));
+    else if (len == 0 || errno == EBADF) /* nohup leaves one that is not open for reading */
+        end_input(console);
+    else if (errno != EINTR) /* an end here would pass cut input off as whole */
+        hang_up(console, error_errno(console->err, "read standard input"));
+    defer(&console->read_on, read_input, console);
+}
+
+static void on_stdin_ready(void *ctx, int events) {
+    read_input(ctx);
+}
+
+/* A pipe shows that its reader has left without being written to. */
+static void watch_output(struct console *console, int fd, int events) {
+    bool may_close = fd == STDOUT_FILENO && console->files[fd].is_pipe && console->started &&
+                     !console->stdout_ended && !console->stdout_closed;
+    watch_set(&console->files[fd].watch, events | (may_close ? WATCH_HANGUP : 0));
+}
+
+static void on_stdout_ready(void *ctx, int events) {
+    struct console *console = ctx;
+    /* The exit is still awaited: the command may have ended well by now. */
+    if (events & WATCH_ERROR)
+        console->stdout_closed =
+            caller_control(console->caller, &(struct frame){.type = FRAME_HANGUP});
+    console->stdout_ended |= !!(events & WATCH_ERROR);
+    watch_output(console, STDOUT_FILENO, 0);
+    caller_retry(console->caller);
+}
+
+static void on_stderr_ready(void *ctx, int events) {
+    struct console *console = ctx;
+    watch_output(console, STDERR_FILENO, 0);
+    caller_retry(console->caller);
+}
+
+static size_t on_output(void *ctx, const struct frame *frame) {
+    struct console *console = ctx;
+    int fd = frame->stream == STREAM_STDERR ? STDERR_FILENO : STDOUT_FILENO;
+    if (console->finished)
+        return 0;
+    if (frame->type == FRAME_END) {
+        console->stdout_ended |= fd == STDOUT_FILENO;
+        watch_output(console, fd, 0);
+        return 1;
+    }
+    struct span rest = frame->data;
+    ssize_t len = 0;
+    while (rest.len && (len = write(console->files[fd].fd, rest.data, rest.len)) > 0)
+        span_take(&rest, (size_t)len);
+    if (rest.len && errno == EAGAIN)
+        watch_output(console, fd, WATCH_WRITE);
+    else if (rest.len && errno == EPIPE)
+        hang_up(console, STATUS_OF_SIGNAL(SIGPIPE));
+    else if (rest.len)
+        hang_up(console, error_errno(console->err, "write to standard %s",
+                                     fd == STDOUT_FILENO ? "output" : "error"));
+    return frame->data.len - rest.len;
+}
+
+static void follow_terminal(struct console *console) {
+    struct frame resize = {.type = FRAME_RESIZE};
+    if (console->has_keyboard && console->started)
+        stdio_make_raw();
+    stdio_terminal_size(&resize.rows, &resize.columns);
+    if (console->options->tty && resize.rows && resize.columns)
+        caller_control(console->caller, &resize);
+}
+
+static void on_started(void *ctx) {
+    struct console *console = ctx;
+    console->started = true;
+    follow_terminal(console);
+    watch_output(console, STDOUT_FILENO, 0);
+    read_input(console);
+}
+
+static void on_finished(void *ctx, int status, const struct error *err) {
+    struct console *console = ctx;
+    if (err && !console->finished)
+        *console->err = *err;
+    bool died_of_our_hangup = console->stdout_closed && status == STATUS_OF_SIGNAL(SIGHUP);
+    finish(console, died_of_our_hangup ? STATUS_OF_SIGNAL(SIGPIPE) : status);
+}
+
+static void on_signal(void *ctx, int number) {
+    struct console *console = ctx;
+    struct frame signal = {FRAME_SIGNAL, .data = span_of_text(sigabbrev_np(number))};
+    if (number == SIGWINCH || number == SIGCONT)
+        follow_terminal(console);
+    else if (!console->started || !caller_control(console->caller, &signal))
+        hang_up(console, STATUS_OF_SIGNAL(number));
+}
+
+static bool is_ignored(int number) {
+    struct sigaction action;
+    return sigaction(number, NULL, &action) == 0 && action.sa_handler == SIG_IGN;
+}
+
+int console_run(const struct api *api, const json_t *start, const struct console_options *options,
+                struct error *err) {
+    static const struct caller_events events = {read_input, on_started, on_output, on_finished};
+    static watch_fn *const ready[] = {on_stdin_ready, on_stdout_ready, on_stderr_ready};
+    struct console console = {
+        .options = options,
+        .escape = {.character = options->escape_character, .commands = "."},
+        .has_keyboard = options->tty && options->reads_input && isatty(STDIN_FILENO),
+        .err = err,
+    };
+    console.caller = caller_start(api, start, &events, &console);
+    stdio_open(console.files, ready, &console);
+    for (size_t i = 0; i < ARRAY_SIZE(watched_signals); i++)
+        if (watched_signals[i] != SIGHUP || !is_ignored(SIGHUP)) /* as under nohup */
+            signal_watch_start(&console.signals[i], watched_signals[i], on_signal, &console);
+    loop_run();
+    stdio_close(console.files);
+    defer_cancel(&console.read_on);
+    caller_free(console.caller);
+    for (size_t i = 0; i < ARRAY_SIZE(watched_signals); i++)
+        signal_watch_stop(&console.signals[i]);
+    return console.status;
+}

@@ -1,0 +1,13 @@
+/* Joins a session to this process's standard input, outputs, terminal and signals. */
+#pragma once
+
+#include "cli/api.h"
+
+struct console_options {
+    bool tty, reads_input;
+    int escape_character; /* or ESCAPE_NONE */
+};
+
+/* Returns the status to exit with, or -1. */
+int console_run(const struct api *api, const json_t *start, const struct console_options *options,
+                struct error *err);
