@@ -107,9 +107,8 @@ const struct namespace *view_namespace(struct view *view, const char *name) {
 }
 
 const struct job *view_job(struct view *view, const char *namespace, const char *id) {
-    const struct job *job = view_get(view, "job/%s/%s", namespace, id);
     /* An ID may hold a slash, so namespace "a/b" and job "c" spell the key of job "b/c" in "a". */
-    return strchr(namespace, '/') ? NULL : job;
+    return strchr(namespace, '/') ? NULL : view_get(view, "job/%s/%s", namespace, id);
 }
 
 const struct job *view_job_of(struct view *view, const struct alloc *alloc) {

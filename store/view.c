@@ -165,17 +165,30 @@ const void *view_get(struct view *view, const char *key_format, ...) {
     return record;
 }
 
+void view_note(struct view *view, const void *record) {
+    query_read_record(view, record);
+}
+
 static const void *current(const struct view_cursor *cursor) {
     if (!cursor->node)
         return NULL;
-    query_read_record(cursor->view, cursor->node->value);
+    if (!cursor->quiet)
+        view_note(cursor->view, cursor->node->value);
     return cursor->node->value;
+}
+
+const void *view_first_quietly(struct view *view, struct view_cursor *cursor, const char *prefix,
+                               const char *from) {
+    *cursor =
+        (struct view_cursor){prefix, tree_first(&view->records, prefix, from), view, .quiet = true};
+    query_read_prefix(view, prefix);
+    return current(cursor);
 }
 
 const void *view_first(struct view *view, struct view_cursor *cursor, const char *prefix,
                        const char *from) {
-    *cursor = (struct view_cursor){prefix, tree_first(&view->records, prefix, from), view, false};
-    query_read_prefix(view, prefix);
+    view_first_quietly(view, cursor, prefix, from);
+    cursor->quiet = false;
     return current(cursor);
 }
 

@@ -36,12 +36,18 @@ struct view_cursor {
     const char *prefix;
     struct tree_node *node; /* node->key is the current key */
     struct view *view;
-    bool done; /* for VIEW_EACH */
+    bool quiet; /* records count for a query's index only through view_note */
+    bool done;  /* for VIEW_EACH */
 };
 /* Starts at the key `from`, or "" for the first. `prefix` must outlive the cursor. */
 const void *view_first(struct view *view, struct view_cursor *cursor, const char *prefix,
                        const char *from);
 const void *view_next(struct view_cursor *cursor);
+/* For a walk that passes records which its caller may not see: a query's index would betray them.
+ */
+const void *view_first_quietly(struct view *view, struct view_cursor *cursor, const char *prefix,
+                               const char *from);
+void view_note(struct view *view, const void *record);
 
 /* VIEW_EACH (struct alloc, alloc, view, "alloc/") */
 #define VIEW_EACH(type, record, view, prefix)                                                      \

@@ -24,15 +24,18 @@ static void add_entry(struct page *page, const struct tree_node *at, const void 
     json_auto_t *entry = is_visible(page->call, record)
                              ? page->call->endpoint->list->render(page->call, record)
                              : NULL;
-    if (entry && page->size && json_array_size(page->entries) == page->size)
+    if (!entry)
+        return;
+    view_note(page->call->server->view, record);
+    if (page->size && json_array_size(page->entries) == page->size)
         page->next_token = url_escape(at->key);
-    else if (entry)
+    else
         json_array_append(page->entries, entry);
 }
 
 static void walk_forward(struct page *page, const char *prefix, const char *from) {
     struct view_cursor cursor;
-    for (const void *record = view_first(page->call->server->view, &cursor, prefix, from);
+    for (const void *record = view_first_quietly(page->call->server->view, &cursor, prefix, from);
          record && !page->next_token; record = view_next(&cursor))
         add_entry(page, cursor.node, record);
 }
@@ -41,7 +44,7 @@ static void walk_backward(struct page *page, const char *prefix, const char *fro
     CLEANUP(vec_clear) struct vec places = {0};
     CLEANUP(vec_clear) struct vec records = {0};
     struct view_cursor cursor;
-    for (const void *record = view_first(page->call->server->view, &cursor, prefix, "");
+    for (const void *record = view_first_quietly(page->call->server->view, &cursor, prefix, "");
          record && (!*from || strcmp(cursor.node->key, from) <= 0); record = view_next(&cursor)) {
         vec_push(&places, cursor.node);
         vec_push(&records, (void *)record);
@@ -54,6 +57,10 @@ json_t *listing_run(const struct call *call, char **next_token, struct error *er
     AUTO_FREE char *prefix = call->endpoint->list->prefix(call);
     AUTO_FREE char *from = url_unescape(span_of_text(json_text_at(call->args, "NextToken")), false);
     int64_t size = json_int_at(call->args, "PerPage");
+    if (*json_text_at(call->args, "Filter")) {
+        error_set(err, ERR_INVALID, "filter is not supported");
+        return NULL;
+    }
     if (!from || (*from && !text_after(from, prefix))) {
         error_set(err, ERR_INVALID, "next_token does not belong to this list");
         return NULL;

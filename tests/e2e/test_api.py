@@ -226,6 +226,7 @@ def test_a_missing_object_gets_nomads_text(cluster, path, text):
     ("GET", "/v1/jobs?index=x", None, 400, "Invalid index"),
     ("GET", "/v1/jobs?index=1&wait=1", None, 400, "Invalid wait time"),
     ("GET", "/v1/jobs?per_page=-1", None, 400, "per_page"),
+    ("GET", "/v1/jobs?filter=Stop", None, 400, "filter is not supported"),
     ("GET", "/v1/jobs?region=absent", None, 500, "No path to region"),
     ("PUT", "/v1/jobs", b"{", 400, "JSON"),
     ("PUT", "/v1/jobs", {}, 400, "Job must be specified"),
