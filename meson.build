@@ -37,7 +37,7 @@ subdir('node')
 subdir('cli')
 subdir('docs')
 
-executable('orch', 'cli/main.c', dependencies: cli, install: true, build_by_default: false)
+executable('orch', 'cli/main.c', dependencies: cli, install: true)
 
 cmocka = dependency('cmocka', required: get_option('tests'))
 if cmocka.found()
