@@ -121,8 +121,8 @@ static void prepare_process(void) {
 
 static int run_with(struct settings *settings, const struct invocation *invocation,
                     struct error *err) {
-    struct plan plan = {0};
-    if (make_data_dir_absolute(settings, err) < 0 || plan_make(&plan, settings, err) < 0)
+    struct agent_plan plan = {0};
+    if (make_data_dir_absolute(settings, err) < 0 || agent_plan_make(&plan, settings, err) < 0)
         return -1;
     struct run_options options = {
         .has_server = settings->server.enabled,

@@ -118,7 +118,7 @@ static int plan_node(struct node_config *config, struct settings *settings, stru
     return check_map("client.meta", config->meta, err);
 }
 
-int plan_make(struct plan *plan, struct settings *settings, struct error *err) {
+int agent_plan_make(struct agent_plan *plan, struct settings *settings, struct error *err) {
     if (!settings->server.enabled && !settings->client.enabled)
         return error_set(err, ERR_INVALID,
                          "nothing to run: set server { enabled = true } or "

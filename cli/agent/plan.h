@@ -6,10 +6,10 @@
 #include "node/config.h"
 
 /* Borrows from the settings. */
-struct plan {
+struct agent_plan {
     struct server_config server;
     struct node_config node;
 };
 
 /* Checks the settings as a whole, and adds to their warnings. Touches no file. */
-MUST_USE int plan_make(struct plan *plan, struct settings *settings, struct error *err);
+MUST_USE int agent_plan_make(struct agent_plan *plan, struct settings *settings, struct error *err);

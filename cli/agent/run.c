@@ -97,7 +97,7 @@ static void finish_starting(void *ctx, const struct error *server_failure) {
     announce(agent->server);
 }
 
-int agent_run(const struct plan *plan, struct run_options options, struct error *err) {
+int agent_run(const struct agent_plan *plan, struct run_options options, struct error *err) {
     struct agent agent = {
         .options = options, .node_config = plan->node, .is_starting = true, .err = err};
     for (size_t i = 0; i < ARRAY_SIZE(handled_signals); i++)

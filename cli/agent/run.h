@@ -10,4 +10,5 @@ struct run_options {
 };
 
 /* Returns once the agent has stopped. */
-MUST_USE int agent_run(const struct plan *plan, struct run_options options, struct error *err);
+MUST_USE int agent_run(const struct agent_plan *plan, struct run_options options,
+                       struct error *err);

@@ -8,7 +8,7 @@
 
 static struct error err;
 static struct settings settings;
-static struct plan plan;
+static struct agent_plan plan;
 
 static int forget(void **state) {
     settings_deinit(&settings);
@@ -22,7 +22,7 @@ static int merge(const char *text) {
 static int plan_from(const char *text) {
     settings_deinit(&settings);
     settings_init(&settings, false);
-    return merge(text) < 0 ? -1 : plan_make(&plan, &settings, &err);
+    return merge(text) < 0 ? -1 : agent_plan_make(&plan, &settings, &err);
 }
 
 static void test_later_settings_replace_values_and_add_to_collections(void **state) {

@@ -1,0 +1,31 @@
+# orch job run -var greeting=hi examples/job.nomad.hcl
+# orch alloc exec -job clock tail -f local/times
+
+variable "greeting" {
+  type    = string
+  default = "hello"
+}
+
+job "clock" {
+  group "clock" {
+    count = 2
+
+    task "clock" {
+      driver = "raw_exec"
+
+      env {
+        MESSAGE = "${var.greeting} from ${node.unique.name}"
+      }
+
+      config {
+        command = "/bin/sh"
+        args = ["-c", <<-SCRIPT
+          while echo "$MESSAGE at $(date)" >> "${NOMAD_TASK_DIR}/times"; do
+            sleep 10
+          done
+        SCRIPT
+        ]
+      }
+    }
+  }
+}
