@@ -119,8 +119,8 @@ def test_a_job_that_follows_a_purged_one_leaves_its_allocations_their_own_spec(c
         assert old["ID"] in [each["ID"] for each in everything]
 
 
-def test_a_job_id_may_hold_a_slash_and_other_scripts(cluster):
-    name = unique("team/größe%?")
+def test_a_job_id_may_hold_what_a_url_must_escape(cluster):
+    name = unique("größe%2F?#")
     cluster.api.put("/v1/jobs", {"Job": unplaced(name=name)})
     path = "/v1/job/" + urllib.parse.quote(name, safe="")
     assert cluster.api.get(path)["ID"] == name

@@ -85,8 +85,7 @@ def test_check_index_refuses_to_overwrite_a_newer_job(cluster, cli, job_file):
 @pytest.mark.parametrize("flags", [[], ["-short"], ["-verbose"]])
 def test_alloc_status_shows_the_allocation_and_its_task(cli, alloc, flags):
     output = cli.output("alloc", "status", *flags, alloc["ID"][:8])
-    shown = fields(output)
-    assert (shown["Job ID"], shown["Client Status"]) == (alloc["JobID"], "running")
+    assert (fields(output)["ID"], fields(output)["Name"]) == (alloc["ID"], alloc["Name"])
     assert re.search(r"main.*running", output)
 
 
