@@ -105,8 +105,8 @@ static void test_job_that_is_read_back_is_admitted_unchanged(void **state) {
 }
 
 static void test_what_is_not_carried_out_gives_one_warning(void **state) {
-    AUTO_JOB struct job *from_file = load(JOB("update { canary = f(1) }\n" TASK("")));
-    AUTO_JOB struct job *from_api = load(API_JOB("'Services': [{}], 'Colour': 1"));
+    record_free(&job_type, load(JOB("update { canary = f(1) }\n" TASK(""))));
+    record_free(&job_type, load(API_JOB("'Services': [{}], 'Colour': 1")));
     AUTO_FREE char *all = strings_join(&warnings, "\n");
     assert_string_equal(
         all, "f:2:1: \"update\" is ignored: orch does not carry it out\n"
