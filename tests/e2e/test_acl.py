@@ -206,8 +206,9 @@ def observable(response):
     ("GET", "/v1/evaluations?prefix={}", "EvalID"),
     ("GET", "/v1/jobs?prefix={}", "JobID"),
 ])
-def test_an_outsider_cannot_tell_what_exists(cluster, alloc, outsider, method, path, key):
+def test_an_outsider_cannot_tell_what_exists(cluster, outsider, method, path, key):
     api, own = outsider
+    alloc = cluster.run_job(job())  # newer than the token, so that it could raise the index
     for namespace in "default", own, "*":
         def ask(name):
             target = f"{path.format(name)}{'&' if '?' in path else '?'}namespace={namespace}"
