@@ -36,6 +36,8 @@ static int store_header(struct http_reader *reader) {
 
 static int on_header_name(http_parser *parser, const char *data, size_t len) {
     struct http_reader *reader = parser->data;
+    if (reader->has_head) /* a trailer, which a proxy in front has not checked as a header */
+        return 0;
     if (store_header(reader) < 0)
         return -1;
     buf_append(&reader->name, span_of(data, len));
@@ -44,6 +46,8 @@ static int on_header_name(http_parser *parser, const char *data, size_t len) {
 
 static int on_header_value(http_parser *parser, const char *data, size_t len) {
     struct http_reader *reader = parser->data;
+    if (reader->has_head)
+        return 0;
     reader->in_value = true;
     buf_append(&reader->value, span_of(data, len));
     return 0;

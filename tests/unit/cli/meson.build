@@ -1,3 +1,4 @@
 unit_tests += [
   ['cli/test_settings', cli],
+  ['cli/test_command', cli],
 ]

@@ -1,2 +1,5 @@
 unit_tests += [
+  ['http/test_message', http],
+  ['http/test_websocket', http],
+  ['http/test_server', cli],
 ]

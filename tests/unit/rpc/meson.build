@@ -1,2 +1,4 @@
 unit_tests += [
+  ['rpc/test_pack', rpc],
+  ['rpc/test_peer', cli],
 ]
