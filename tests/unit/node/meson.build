@@ -1,2 +1,4 @@
 unit_tests += [
+  ['node/test_process_source', node],
+  ['node/test_tasks', node],
 ]
