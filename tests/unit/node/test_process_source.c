@@ -200,6 +200,7 @@ static void test_closing_the_source_hangs_up(void **state) {
 static void test_after_an_exit_only_what_left_the_session_stays(void **state) {
     exec_script("setsid sleep 600 >/dev/null 2>&1 & echo $!", false);
     pid_t daemon = first_line();
+    assert_int_equal(exit_code(), 0);
     exec_script("nohup sleep 600 >/dev/null 2>&1 & echo $!", false);
     pid_t child = first_line();
     WAIT_UNTIL(!is_alive(child));
