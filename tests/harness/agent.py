@@ -88,8 +88,9 @@ class Agent:
         self.check()
         if not self.process:
             return
-        self.process.terminate()
+        # In this order: a SIGCONT during LeakSanitizer's check at exit would hang it.
         self.process.send_signal(signal.SIGCONT)
+        self.process.terminate()
         try:
             status = self.process.wait(TIMEOUT)
         finally:

@@ -1,2 +1,3 @@
 unit_tests += [
+  ['stream/test_frames', stream],
 ]
