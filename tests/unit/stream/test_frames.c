@@ -106,7 +106,8 @@ static void test_bytes_arrive_once_despite_repeats_and_a_fitful_consumer(void **
         struct error err;
         while (sent.len < 200 * KIB) {
             uint8_t bytes[3000];
-            struct frame frame = {FRAME_DATA, .data = {bytes, 1 + random_below(&seed, 3000)}};
+            struct frame frame = {FRAME_DATA,
+                                  .data = span_of(bytes, 1 + random_below(&seed, 3000))};
             for (size_t i = 0; i < frame.data.len; i++)
                 bytes[i] = (uint8_t)random_below(&seed, 256);
             if (outbox_room(&outbox)) {
@@ -136,8 +137,8 @@ static void test_bytes_arrive_once_despite_repeats_and_a_fitful_consumer(void **
 
 static void test_a_gap_an_overrun_and_a_false_acknowledgement_are_refused(void **state) {
     static const uint8_t zeros[64 * KIB];
-    struct inbox inbox = {.events = &consumer_events, .ctx = &(struct consumer){0}};
-    struct frame frame = {FRAME_DATA, .offset = 1, .data = {zeros, sizeof(zeros)}};
+    struct inbox inbox = {.events = &consumer_events, .ctx = &(struct consumer){.appetite = 0}};
+    struct frame frame = {FRAME_DATA, .offset = 1, .data = span_of(zeros, sizeof(zeros))};
     struct error err;
     assert_int_equal(inbox_receive(&inbox, &frame, &err), -1);
     assert_contains(err.message, "skipped");
@@ -151,7 +152,7 @@ static void test_a_gap_an_overrun_and_a_false_acknowledgement_are_refused(void *
 static void test_a_pipes_window_grows_only_while_it_is_filled(void **state) {
     static const uint8_t zeros[64 * KIB];
     struct outbox outbox = {.max_window = PIPE_WINDOW_BYTES};
-    struct frame frame = {FRAME_DATA, .data = {zeros, sizeof(zeros)}};
+    struct frame frame = {FRAME_DATA, .data = span_of(zeros, sizeof(zeros))};
     struct error err;
     size_t first = outbox_room(&outbox);
     outbox_add(&outbox, &frame);
