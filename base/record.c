@@ -182,9 +182,25 @@ static int decode_element(const struct field *field, const char *key, const json
     return 0;
 }
 
+static int compare_keys(const void *a, const void *b) {
+    return strcmp(*(char *const *)a, *(char *const *)b);
+}
+
+/* In key order: a sorted map that is filled in any other takes quadratic time. */
+static int decode_members(const struct field *field, json_t *json, void *at, struct error *err) {
+    CLEANUP(vec_clear) struct vec keys = {0};
+    for (void *iter = json_object_iter(json); iter; iter = json_object_iter_next(json, iter))
+        vec_push(&keys, (char *)json_object_iter_key(iter));
+    if (field->kind == FIELD_STRING_MAP && keys.count)
+        qsort(keys.items, keys.count, sizeof(char *), compare_keys);
+    VEC_EACH (const char, key, &keys)
+        if (decode_element(field, key, json_object_get(json, key), at, err) < 0)
+            return error_wrap(err, "%s", key);
+    return expect(json_is_object(json), "an object", err);
+}
+
 static int decode_field(const struct field *field, json_t *json, void *at, struct error *err) {
     size_t index;
-    const char *key;
     json_t *element;
     switch (field->kind) {
     case FIELD_BOOL:
@@ -204,10 +220,7 @@ static int decode_field(const struct field *field, json_t *json, void *at, struc
         return expect(json_is_array(json), "a list", err);
     case FIELD_STRING_MAP:
     case FIELD_RECORD_MAP:
-        json_object_foreach (json, key, element)
-            if (decode_element(field, key, element, at, err) < 0)
-                return error_wrap(err, "%s", key);
-        return expect(json_is_object(json), "an object", err);
+        return decode_members(field, json, at, err);
     case FIELD_RECORD:
         *(void **)at = record_decode(field->type, json, err);
         return *(void **)at ? 0 : -1;

@@ -48,6 +48,14 @@ int check_range(const char *what, int64_t value, int64_t min, int64_t max, struc
                      what, min, max, value);
 }
 
+int check_size(const char *what, const json_t *json, size_t max_bytes, struct error *err) {
+    size_t bytes = json_dumpb(json, NULL, 0, JSON_COMPACT);
+    if (bytes > max_bytes)
+        return error_set(err, ERR_TOO_LARGE, "%s is larger than the limit of %zu bytes", what,
+                         max_bytes);
+    return bytes ? 0 : error_set(err, ERR_INVALID, "%s holds text that is not UTF-8", what);
+}
+
 int check_map(const char *what, const struct string_map *map, struct error *err) {
     if (map->count > MAX_MAP_ENTRIES)
         return error_set(err, ERR_INVALID, "%s has more than %d entries", what, MAX_MAP_ENTRIES);

@@ -52,10 +52,7 @@ int node_validate(const struct node *node, struct error *err) {
         if (check_identifier("driver", driver->name, "-_.", err) < 0)
             return -1;
     json_auto_t *encoded = record_encode(&node_type, node);
-    if (json_dumpb(encoded, NULL, 0, JSON_COMPACT) > MAX_NODE_BYTES)
-        return error_set(err, ERR_TOO_LARGE, "the node's description is larger than %zu bytes",
-                         MAX_NODE_BYTES);
-    return 0;
+    return check_size("the node's description", encoded, MAX_NODE_BYTES, err);
 }
 
 bool node_has_driver(const struct node *node, const char *driver) {

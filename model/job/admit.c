@@ -2,6 +2,7 @@
 #include <strings.h>
 
 #include "base/text.h"
+#include "model/check.h"
 #include "model/job/schema.h"
 #include "model/job/validate.h"
 
@@ -132,13 +133,8 @@ struct job *job_admit(const json_t *json, const char *namespace, const char *reg
         return NULL;
     }
     json_auto_t *kept = screen_object(job_schema, (json_t *)json, "", warnings, err);
-    if (!kept)
+    if (!kept || check_size("the job", kept, MAX_JOB_BYTES, err) < 0)
         return NULL;
-    if (json_dumpb(kept, NULL, 0, JSON_COMPACT) > MAX_JOB_BYTES) {
-        error_set(err, ERR_TOO_LARGE, "the job is larger than the limit of %zu bytes",
-                  MAX_JOB_BYTES);
-        return NULL;
-    }
     fill_defaults(kept, namespace, region);
     CLEANUP(job_freep) struct job *job = record_decode(&job_type, kept, err);
     return job && job_validate(job, err) == 0 ? TAKE(job) : NULL;

@@ -9,6 +9,8 @@
 #define MAX_TASKS 100
 #define MAX_ALLOCS 10000
 #define MAX_DATACENTERS 100
+/* A job travels to its nodes in msgpack, whose reader takes 32 levels in all. */
+#define MAX_CONFIG_DEPTH 16
 #define MAX_DURATION_NS (HOUR_NS * 24 * 365)
 
 static int check_duration(const char *what, int64_t ns, struct error *err) {
@@ -35,6 +37,19 @@ static int check_task_name(const char *name, struct error *err) {
     return 0;
 }
 
+static bool nests_within(json_t *value, int levels) {
+    size_t index;
+    const char *key;
+    json_t *part;
+    json_array_foreach (value, index, part)
+        if (!levels || !nests_within(part, levels - 1))
+            return false;
+    json_object_foreach (value, key, part)
+        if (!levels || !nests_within(part, levels - 1))
+            return false;
+    return true;
+}
+
 static int check_task(const struct task *task, struct error *err) {
     if (check_identifier("driver", task->driver, "-_.", err) < 0 ||
         check_text("user", task->user, MAX_NAME_BYTES, err) < 0 ||
@@ -46,6 +61,9 @@ static int check_task(const struct task *task, struct error *err) {
         return -1;
     if (task->config && !json_is_object(task->config))
         return error_set(err, ERR_INVALID, "config must be an object");
+    if (!nests_within(task->config, MAX_CONFIG_DEPTH))
+        return error_set(err, ERR_INVALID, "config is nested more than %d levels deep",
+                         MAX_CONFIG_DEPTH);
     if (*task->kill_signal && !signal_from_name(task->kill_signal))
         return error_set(err, ERR_INVALID, "kill_signal \"%s\" is not a signal like SIGTERM",
                          task->kill_signal);

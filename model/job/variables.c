@@ -21,9 +21,8 @@ static int define(json_t *names, const struct hcl_item *at, const char *name, js
     return json_object_set(names, name, value);
 }
 
-/* A -var is text, unless the variable's type or its default is something else. */
-static json_t *read_given(const char *name, const char *text, json_t *model, struct error *err) {
-    if (!model || json_is_string(model) || json_is_null(model)) {
+static json_t *read_given(const char *name, const char *text, bool is_text, struct error *err) {
+    if (is_text) {
         json_t *string = json_string(text);
         if (!string)
             error_set(err, ERR_INVALID, "-var %s is not valid UTF-8", name);
@@ -42,9 +41,14 @@ static int define_variable(struct scope *scope, const struct hcl_item *at, const
     if (!text && !fallback)
         return hcl_error(at, err, "variable \"%s\" has no default; set it with -var %s=VALUE", name,
                          name);
-    json_t *model = !type ? fallback : text_equal(type, "${string}") ? NULL : json_true();
-    json_auto_t *value = text ? read_given(name, text, model, err) : json_incref(fallback);
-    return value ? define(scope->variables, at, name, value, err) : -1;
+    bool is_text = type && !text_equal(type, "${any}")
+                       ? text_equal(type, "${string}")
+                       : !fallback || json_is_string(fallback) || json_is_null(fallback);
+    json_auto_t *value =
+        text ? read_given(name, text, is_text, err) : expand(scope, fallback, 0, err);
+    if (!value)
+        return hcl_error(at, err, "%s", err->message);
+    return define(scope->variables, at, name, value, err);
 }
 
 static int load_variable(struct scope *scope, struct hcl_item *block,

@@ -5,7 +5,7 @@
 
 /* Starts zeroed. */
 struct scope {
-    json_t *variables, *locals; /* by name, as written */
+    json_t *variables, *locals; /* by name; a local is expanded at each use */
     size_t expanded_bytes;
 };
 

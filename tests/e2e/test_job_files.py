@@ -15,6 +15,9 @@ variable "words" {
   type    = list(string)
   default = ["a", "b"]
 }
+variable "escaped" {
+  default = "$${NOMAD_DC}"
+}
 locals {
   owner = "team-${var.count}"
 }
@@ -40,6 +43,7 @@ job "NAME" {
       env {
         NUMBER  = 1.5
         ESCAPES = "\t\"\\\u00e9 $${var.count} %%{x} $$ ${NOMAD_DC} ${attr.kernel.name}"
+        DEFAULT = var.escaped
         BARE    = node.unique.name
       }
       config {

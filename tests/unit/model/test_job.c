@@ -153,6 +153,7 @@ static void test_invalid_job_is_refused_with_the_cause(void **state) {
         {JOB(TASK("env { 'A=B' = 1 }")), "must not contain '='"},
         {JOB(TASK("env { A = [] }")), "\"A\" in \"env\" must be a string"},
         {API_JOB("'RestartPolicy': 3"), "RestartPolicy: must be an object"},
+        {JOB(TASK("config { a = [[[[[[[[[[[[[[[[1]]]]]]]]]]]]]]]] }")), "nested more than 16"},
         {API_JOB("'Config': 3"), "config must be an object"},
         {"{'ID': 'j', 'TaskGroups': [null, 1]}", "TaskGroups: item 1: must be an object"},
     };
