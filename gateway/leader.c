@@ -32,9 +32,9 @@ static uint64_t elect(void *ctx, const char *lock_name, struct txn *txn) {
     set_leading(leader, leader_lock_is_held(server));
     if (leader_lock(server->view))
         return RECONCILE_NEVER;
-    txn_put(txn, &lock_table, &(struct marker){.name = LEADER_LOCK, .value = server->id});
     AUTO_FREE char *address = address_format(&server->rpc_advertise);
-    txn_put(txn, &lock_table, &(struct marker){.name = LEADER_ADDRESS, .value = address});
+    txn_put(txn, &lock_table,
+            &(struct lock){.name = LEADER_LOCK, .server_id = server->id, .address = address});
     /* In the same write, so that a cluster with a leader can take jobs. */
     if (!view_namespace(server->view, DEFAULT_NAMESPACE))
         txn_put(txn, &namespace_table,

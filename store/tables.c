@@ -12,6 +12,14 @@ static const struct field marker_fields[] = {
 };
 const struct record_type marker_type = RECORD_TYPE(marker, marker_fields);
 
+static const struct field lock_fields[] = {
+    FIELD(lock, name, "Name", FIELD_STRING),
+    FIELD(lock, server_id, "ServerID", FIELD_STRING),
+    FIELD(lock, address, "Address", FIELD_STRING),
+    STAMP_FIELDS(lock),
+};
+const struct record_type lock_type = RECORD_TYPE(lock, lock_fields);
+
 static const struct field node_link_fields[] = {
     FIELD(node_link, node_id, "NodeID", FIELD_STRING),
     FIELD(node_link, server_id, "ServerID", FIELD_STRING),
@@ -33,6 +41,7 @@ KEYED_BY(node_link, node_id)
 KEYED_BY(policy, name)
 KEYED_BY(token, accessor_id)
 KEYED_BY(marker, name)
+KEYED_BY(lock, name)
 
 static char *job_key(const void *record) {
     const struct job *job = record;
@@ -94,7 +103,7 @@ const struct table node_link_table = {"node-link", &node_link_type, .key = node_
 const struct table policy_table = {"policy", &policy_type, .key = policy_key};
 const struct table token_table = {"token", &token_type, .key = token_key, .index = index_token};
 const struct table marker_table = {"marker", &marker_type, .key = marker_key};
-const struct table lock_table = {"lock", &marker_type, .key = marker_key, .leased = true};
+const struct table lock_table = {"lock", &lock_type, .key = lock_key, .leased = true};
 
 const struct table *const all_tables[] = {
     &namespace_table,  &job_table,    &job_version_table, &alloc_table,

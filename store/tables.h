@@ -12,7 +12,7 @@
 
 #define JOB_ID_END "\t"
 
-/* A named value that is no record of its own, such as "acl-bootstrap" or "leader". */
+/* A named value that is no record of its own, such as "acl-bootstrap". */
 struct marker {
     struct stamp stamp;
     char *name, *value;
@@ -24,7 +24,15 @@ struct node_link {
     char *node_id, *server_id;
 };
 
+/* Held by one server at a time. */
+struct lock {
+    struct stamp stamp;
+    char *name, *server_id;
+    char *address; /* that server's, for RPC */
+};
+
 DECLARE_RECORD(marker)
+DECLARE_RECORD(lock)
 DECLARE_RECORD(node_link)
 
 extern const struct table namespace_table; /* namespace/<name> */
@@ -40,7 +48,7 @@ extern const struct table node_link_table; /* node-link/<node>; leased */
 extern const struct table policy_table;    /* policy/<name> */
 extern const struct table token_table;     /* token/<accessor>, token-by-secret/<hash> */
 extern const struct table marker_table;    /* marker/<name> */
-extern const struct table lock_table;      /* lock/<name>: markers, leased */
+extern const struct table lock_table;      /* lock/<name>; leased */
 
 /* Ends with NULL. */
 extern const struct table *const all_tables[];

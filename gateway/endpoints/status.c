@@ -1,17 +1,13 @@
 #include "gateway/endpoints/common.h"
 #include "gateway/leader/lock.h"
 
-static const struct marker *find_leader(const struct call *call) {
-    return view_get(call->server->view, "%s/" LEADER_ADDRESS, lock_table.name);
-}
-
 static json_t *ping(struct call *call, struct error *err) {
     return json_object();
 }
 
 static json_t *get_leader(struct call *call, struct error *err) {
-    const struct marker *leader = find_leader(call);
-    return json_string(leader ? leader->value : "");
+    const struct lock *leader = leader_lock(call->server->view);
+    return json_string(leader ? leader->address : "");
 }
 
 static json_t *list_regions(struct call *call, struct error *err) {
@@ -19,7 +15,7 @@ static json_t *list_regions(struct call *call, struct error *err) {
 }
 
 static json_t *get_health(struct call *call, struct error *err) {
-    if (!find_leader(call))
+    if (!leader_lock(call->server->view))
         return refuse(err, ERR_UNAVAILABLE, "No cluster leader");
     return json_pack("{s{sb ss}}", "server", "ok", true, "message", "ok");
 }

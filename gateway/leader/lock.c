@@ -2,13 +2,13 @@
 
 #include "base/text.h"
 
-const struct marker *leader_lock(struct view *view) {
+const struct lock *leader_lock(struct view *view) {
     return view_get(view, "lock/" LEADER_LOCK);
 }
 
 bool leader_lock_is_held(const struct server *server) {
-    const struct marker *lock = leader_lock(server->view);
-    return lock && text_equal(lock->value, server->id);
+    const struct lock *lock = leader_lock(server->view);
+    return lock && text_equal(lock->server_id, server->id);
 }
 
 bool leader_lock_fence(const struct server *server, struct txn *txn) {
