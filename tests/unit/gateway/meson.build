@@ -1,2 +1,3 @@
 unit_tests += [
+  ['gateway/test_leader', gateway],
 ]
