@@ -23,6 +23,9 @@ struct reconciler {
     struct subject *queue;
     struct txn *commit;
     struct vec writing; /* the subjects of `commit` */
+    /* How many may share one. Conflicts shrink it, so that a subject whose records keep changing
+     * cannot hold up the others. */
+    size_t share;
     struct deferred step;
     struct timer pause;
 };
@@ -49,7 +52,8 @@ static void on_committed(void *ctx, int64_t revision, const struct error *err) {
     bool failed = err && err->code != ERR_CONFLICT;
     if (failed)
         log_warn("%s; trying again", err->message);
-    /* The jitter parts the subjects, in case one of them is the cause. */
+    reconciler->share =
+        err ? MAX(reconciler->writing.count / 2, 1) : MIN(reconciler->share + 1, LOOKS_PER_TURN);
     VEC_EACH (struct subject, subject, &reconciler->writing)
         if (failed)
             timer_start(&subject->timer, random_jitter(RETRY_MS), enqueue, subject);
@@ -75,6 +79,10 @@ static void look_at_next(struct reconciler *reconciler, struct txn *txn) {
         subject_free(tree_remove(&reconciler->subjects, subject->name));
 }
 
+static bool takes_more(const struct reconciler *reconciler, const struct txn *txn) {
+    return reconciler->writing.count < reconciler->share && txn_room(txn) >= RECONCILE_ROOM;
+}
+
 static void step(void *ctx) {
     struct reconciler *reconciler = ctx;
     if (reconciler->commit || !reconciler->queue)
@@ -82,7 +90,7 @@ static void step(void *ctx) {
     CLEANUP(txn_freep) struct txn *txn = txn_new(reconciler->view);
     if (reconciler->rules->begin && !reconciler->rules->begin(reconciler->ctx, txn))
         return;
-    for (int i = 0; i < LOOKS_PER_TURN && reconciler->queue && txn_room(txn) >= RECONCILE_ROOM; i++)
+    for (int i = 0; i < LOOKS_PER_TURN && reconciler->queue && takes_more(reconciler, txn); i++)
         look_at_next(reconciler, txn);
     if (reconciler->writing.count)
         reconciler->commit = txn_commit(TAKE(txn), on_committed, reconciler);
@@ -93,7 +101,8 @@ static void step(void *ctx) {
 struct reconciler *reconciler_new(struct view *view, const struct reconciler_rules *rules,
                                   void *ctx) {
     struct reconciler *reconciler = NEW(struct reconciler);
-    *reconciler = (struct reconciler){.view = view, .rules = rules, .ctx = ctx};
+    *reconciler =
+        (struct reconciler){.view = view, .rules = rules, .ctx = ctx, .share = LOOKS_PER_TURN};
     return reconciler;
 }
 

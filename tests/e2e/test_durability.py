@@ -68,7 +68,7 @@ def test_a_second_server_is_refused_the_same_data_directory(new_cluster):
     """)
     result = Cli(ORCH).run("agent", f"-config={settings}")
     assert result.returncode != 0
-    assert b"in use by another" in result.stderr
+    assert "in use by another" in result.stderr
 
 
 def test_a_silent_node_is_marked_down_and_its_work_moves(new_cluster):
