@@ -8,7 +8,6 @@
 #include <unistd.h>
 
 #include "base/file.h"
-#include "base/text.h"
 
 #define MAX_ANCESTRY_STEPS 100000
 
@@ -62,13 +61,20 @@ int descendants_signal(pid_t session, int number) {
     DIR *all = opendir("/proc");
     if (!all)
         return 1; /* unknown, so the caller tries again */
-    int alive = 0;
+    /* Listed before any is signalled, to spare what a handler starts in order to clean up. */
+    AUTO_BUF struct buf found = {0};
     for (const struct dirent *entry; (entry = readdir(all));) {
-        int64_t pid;
-        if (text_to_int(entry->d_name, 1, INT32_MAX, &pid) &&
-            (session == EVERY_SESSION || getsid((pid_t)pid) == session))
-            alive += signal_if_descendant((pid_t)pid, number);
+        pid_t pid = (pid_t)strtol(entry->d_name, NULL, 10);
+        if (pid > 0 && (session == EVERY_SESSION || getsid(pid) == session))
+            buf_append(&found, span_of(&pid, sizeof(pid)));
     }
     closedir(all);
+
+    int alive = 0;
+    for (struct span rest = buf_span(&found); rest.len;) {
+        pid_t pid;
+        memcpy(&pid, span_take(&rest, sizeof(pid)).data, sizeof(pid));
+        alive += signal_if_descendant(pid, number);
+    }
     return alive;
 }

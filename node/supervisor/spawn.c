@@ -1,6 +1,7 @@
 #include "node/supervisor/spawn.h"
 
 #include <errno.h>
+#include <paths.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdnoreturn.h>
@@ -102,12 +103,33 @@ static char *task_shell(void) {
     return access("/bin/bash", X_OK) == 0 ? "/bin/bash" : "/bin/sh";
 }
 
-static noreturn void run(const struct exec_spec *spec, int complaints) {
-    char *shell[] = {spec->command.count ? NULL : task_shell(), NULL};
-    char **argv = spec->command.count ? spec->command.items : shell;
-    execvp(argv[0], argv);
+/* Returns why it could not. Not execvp, which feeds a program for another machine to the shell, and
+ * blames permissions for a missing one if a folder of PATH is closed to the user. */
+static int execute(char **argv) {
+    if (strchr(argv[0], '/')) {
+        execv(argv[0], argv);
+        return errno;
+    }
+    int cause = ENOENT;
+    const char *path = getenv("PATH");
+    AUTO_FREE char *folders = xstrdup(path ? path : _PATH_DEFPATH);
+    for (char *rest = folders, *folder; (folder = strsep(&rest, ":"));) {
+        AUTO_FREE char *program = xasprintf("%s/%s", *folder ? folder : ".", argv[0]);
+        struct stat status;
+        if (stat(program, &status) < 0 || S_ISDIR(status.st_mode))
+            continue;
+        execv(program, argv);
+        cause = errno;
+        if (cause != EACCES)
+            break;
+    }
+    return cause;
+}
 
-    int cause = errno;
+static noreturn void run(const struct exec_spec *spec, int complaints) {
+    char *shell[] = {task_shell(), NULL};
+    char **argv = spec->command.count ? spec->command.items : shell;
+    int cause = execute(argv);
     bool missing = cause == ENOENT || cause == ENOTDIR;
     AUTO_FREE char *name = text_printable(argv[0]);
     dprintf(complaints, "%.256s: %s\n", name,

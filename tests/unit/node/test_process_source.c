@@ -160,9 +160,13 @@ static void test_a_command_that_cannot_run_says_so_and_harms_nothing(void **stat
     } cases[] = {
         {"no-such", "", "no-such: command not found\n", 127},
         {"/no/such", "", "/no/such: No such file or directory\n", 127},
+        {"", "", ": command not found\n", 127},
+        {"./foreign", "", "./foreign: Exec format error\n", 126},
         {"/etc", "", "/etc: Permission denied\n", 126},
         {"true", "/no/such", "enter /no/such: No such file or directory\n", 126},
     };
+    exec_script("head -c 20 /bin/sh >foreign; chmod +x foreign", false);
+    assert_int_equal(exit_code(), 0);
     for (size_t i = 0; i < ARRAY_SIZE(cases); i++) {
         exec_json(json_pack("{s[s] ss}", "Cmd", cases[i].program, "Workdir", cases[i].workdir));
         assert_int_equal(exit_code(), cases[i].code);

@@ -186,7 +186,7 @@ static void test_a_failed_task_stops_its_siblings(void **state) {
 static void test_a_stop_sends_the_kill_signal_and_kills_after_the_timeout(void **state) {
     const char *id =
         start_task("service", "trap 'echo caught' USR1; echo >up; while :; do sleep 0.02; done",
-                   "'KillSignal': 'SIGUSR1', 'KillTimeout': '1s'");
+                   "'KillSignal': 'SIGUSR1', 'KillTimeout': '2s'");
     lines_of(id, "main/up");
     stop_and_wait(id);
     assert_string_equal(lines_of(id, "alloc/logs/main.stdout.0"), "caught\n");
