@@ -197,7 +197,8 @@ static int try_write(struct sqlite_file *file, struct sqlite_write *attempt, str
         int64_t modified;
         if (find(file, op->key, &created[i], &modified, err) < 0)
             return -1;
-        attempt->conflict = modified != op->expected_revision;
+        attempt->conflict =
+            op->expected_revision != STORE_ANY_REVISION && modified != op->expected_revision;
     }
     for (size_t i = 0; i < ops->count && !attempt->conflict; i++) {
         const struct store_op *op = ops->items[i];

@@ -12,6 +12,7 @@
 
 #define STORE_MAX_OPS 128
 #define STORE_MAX_BYTES (3 * MIB / 2)
+#define STORE_ANY_REVISION (-1) /* as an expected revision: the key may be in any state */
 
 struct store_config {
     const char *data_dir; /* SQLite lives in its folder "server" */

@@ -57,6 +57,10 @@ char *allocs_of_job(const char *namespace, const char *job_id) {
     return xasprintf("alloc-by-job/%s/%s" JOB_ID_END, namespace, job_id);
 }
 
+char *allocs_of_namespace(const char *namespace) {
+    return xasprintf("alloc-by-job/%s/", namespace);
+}
+
 char *allocs_of_node(const char *node_id) {
     return xasprintf("alloc-by-node/%s/", node_id);
 }
@@ -116,7 +120,7 @@ const struct namespace *view_namespace(struct view *view, const char *name) {
 }
 
 const struct job *view_job(struct view *view, const char *namespace, const char *id) {
-    /* An ID may hold a slash, so namespace "a/b" and job "c" spell the key of job "b/c" in "a". */
+    /* Namespace "a/b" and job "c" would spell a key of namespace "a". */
     return strchr(namespace, '/') ? NULL : view_get(view, "job/%s/%s", namespace, id);
 }
 

@@ -1,5 +1,6 @@
-/* What a server stores, and under which keys. A job ID may hold any character but a control
- * character, so in the middle of a key it is followed by JOB_ID_END. */
+/* What a server stores, and under which keys. The keys ask no more of a job ID than that it holds
+ * no control character, whatever job_admit allows: in the middle of a key, JOB_ID_END follows it.
+ */
 #pragma once
 
 #include "auth/policy.h"
@@ -17,6 +18,10 @@ struct marker {
     struct stamp stamp;
     char *name, *value;
 };
+
+/* Every registration of a job in a namespace overwrites this marker, and the namespace's deletion
+ * deletes it, so that the deletion fails if a job that it has not seen came first. */
+#define REGISTRATIONS_MARKER "registrations/%s"
 
 /* Which server holds a node's link. */
 struct node_link {
@@ -68,6 +73,7 @@ const struct token *view_token_by_secret(struct view *view, const char *secret);
 
 /* Prefixes for VIEW_EACH, to free. */
 char *allocs_of_job(const char *namespace, const char *job_id);
+char *allocs_of_namespace(const char *namespace);
 char *allocs_of_node(const char *node_id);
 char *evaluations_of_job(const char *namespace, const char *job_id);
 char *versions_of_job(const char *namespace, const char *job_id);

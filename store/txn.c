@@ -82,6 +82,11 @@ void txn_depend(struct txn *txn, const struct table *table, const void *record) 
     op_for(txn, table, record);
 }
 
+void txn_overwrite(struct txn *txn, const struct table *table, const void *record) {
+    txn_put(txn, table, record);
+    op_for(txn, table, record)->expected_revision = STORE_ANY_REVISION;
+}
+
 size_t txn_room(const struct txn *txn) {
     return txn->bytes > LARGE_BYTES ? 0 : STORE_MAX_OPS - MIN(txn->write.ops.count, STORE_MAX_OPS);
 }

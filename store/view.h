@@ -86,7 +86,10 @@ void txn_put(struct txn *txn, const struct table *table, const void *record);
 void txn_delete(struct txn *txn, const struct table *table, const void *record);
 /* Also requires that a record which was only read has not changed. */
 void txn_depend(struct txn *txn, const struct table *table, const void *record);
-/* How many more of those three calls fit; none once the records so far are large. */
+/* A put that holds whatever is there. Such writes pass each other, but fail one that was built on
+ * the key's earlier state. */
+void txn_overwrite(struct txn *txn, const struct table *table, const void *record);
+/* How many more of those four calls fit; none once the records so far are large. */
 size_t txn_room(const struct txn *txn);
 /* The number of keys that it puts or deletes. Of several calls for one key, the last counts. */
 size_t txn_write_count(const struct txn *txn);

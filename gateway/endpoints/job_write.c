@@ -66,6 +66,8 @@ static int check_destination(const struct call *call, struct job *job, struct tx
         return error_set(err, ERR_INVALID, "job \"%s\" is in nonexistent namespace \"%s\"", job->id,
                          job->namespace);
     txn_depend(txn, &namespace_table, namespace);
+    AUTO_FREE char *marker = xasprintf(REGISTRATIONS_MARKER, namespace->name);
+    txn_overwrite(txn, &marker_table, &(struct marker){.name = marker, .value = job->id});
     return 0;
 }
 

@@ -57,19 +57,31 @@ static json_t *put_namespace(struct call *call, struct txn *txn, struct error *e
     return json_null();
 }
 
+/* The ID of a job that runs or may yet, or NULL. A purged job's allocations outlast its record. */
+static const char *find_live_job(struct view *view, const char *namespace) {
+    AUTO_FREE char *jobs = xasprintf("%s/%s/", job_table.name, namespace);
+    VIEW_EACH (struct job, job, view, jobs)
+        if (!job_is_dead(view, job))
+            return job->id;
+    AUTO_FREE char *allocs = allocs_of_namespace(namespace);
+    VIEW_EACH (struct alloc, alloc, view, allocs)
+        if (!alloc_is_finished(alloc))
+            return alloc->job_id;
+    return NULL;
+}
+
 static json_t *delete_namespace(struct call *call, struct txn *txn, struct error *err) {
-    struct view *view = call->server->view;
     if (text_equal(call_text(call, "Name"), DEFAULT_NAMESPACE))
         return refuse(err, ERR_INVALID, "can not delete default namespace");
     const struct namespace *namespace = find_namespace(call, err);
     if (!namespace)
         return NULL;
-    AUTO_FREE char *prefix = xasprintf("%s/%s/", job_table.name, namespace->name);
-    VIEW_EACH (struct job, job, view, prefix)
-        if (!job_is_dead(view, job))
-            return refuse(err, ERR_INVALID,
-                          "namespace \"%s\" has non-terminal jobs, such as \"%s\"", namespace->name,
-                          job->id);
+    const char *live = find_live_job(call->server->view, namespace->name);
+    if (live)
+        return refuse(err, ERR_INVALID, "namespace \"%s\" has non-terminal jobs, such as \"%s\"",
+                      namespace->name, live);
+    AUTO_FREE char *marker = xasprintf(REGISTRATIONS_MARKER, namespace->name);
+    txn_delete(txn, &marker_table, &(struct marker){.name = marker});
     txn_delete(txn, &namespace_table, namespace);
     return json_null();
 }

@@ -6,7 +6,7 @@
 #include "model/job/schema.h"
 #include "model/job/validate.h"
 
-#define MAX_JOB_BYTES MIB
+#define MAX_JOB_BYTES (750 * KIB) /* one write to the store holds a job twice */
 #define MAX_WARNINGS 50
 
 static json_t *screen_object(const struct job_field *schema, json_t *object, const char *place,
@@ -137,5 +137,9 @@ struct job *job_admit(const json_t *json, const char *namespace, const char *reg
         return NULL;
     fill_defaults(kept, namespace, region);
     CLEANUP(job_freep) struct job *job = record_decode(&job_type, kept, err);
-    return job && job_validate(job, err) == 0 ? TAKE(job) : NULL;
+    if (!job || job_validate(job, err) < 0)
+        return NULL;
+    json_auto_t *stored = record_encode(&job_type, job);
+    return check_size("the job with its defaults", stored, MAX_JOB_BYTES, err) < 0 ? NULL
+                                                                                   : TAKE(job);
 }

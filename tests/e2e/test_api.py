@@ -148,6 +148,41 @@ def test_a_namespace_is_deleted_only_once_its_jobs_are_dead(cluster):
     assert "nonexistent namespace" in cluster.api.request("PUT", "/v1/jobs", {"Job": spec}).text
 
 
+def test_a_namespace_stays_while_a_purged_job_still_runs(cluster):
+    script = "trap '' INT; touch up; until [ -e go ]; do sleep 0.02; done"
+    spec = job(task(command=("sh", "-c", script), KillTimeout=60 * 10**9),
+               Namespace=cluster.namespace())
+    folder = cluster.nodes[0].data_dir / "alloc" / cluster.run_job(spec)["ID"] / "main"
+    wait_until((folder / "up").exists, "the task to ignore its signal")
+    cluster.api.delete(f"/v1/job/{spec['ID']}", namespace=spec["Namespace"], purge="true")
+    path = f"/v1/namespace/{spec['Namespace']}"
+    refusal = cluster.api.request("DELETE", path)
+    (folder / "go").touch()
+    assert "non-terminal jobs" in refusal.text
+    wait_until(lambda: cluster.api.request("DELETE", path).status == 200, "the deletion")
+
+
+def test_of_a_registration_and_its_namespaces_deletion_only_one_succeeds(new_cluster):
+    cluster = new_cluster().start(nodes=0)
+    with ThreadPoolExecutor(2) as pool:
+        for _ in range(40):
+            spec = unplaced(Namespace=cluster.namespace())
+            calls = [pool.submit(cluster.api.request, "PUT", "/v1/jobs", {"Job": spec}),
+                     pool.submit(cluster.api.request, "DELETE", f"/v1/namespace/{spec['Namespace']}")]
+            assert sorted(call.result().status for call in calls) == [200, 400]
+
+
+def test_a_job_at_the_size_limit_can_be_stored_and_stopped(cluster):
+    def sized(kib):
+        return unplaced(Meta={f"k{i}": "x" * (10 * 1024) for i in range(kib // 10)})
+
+    largest = sized(740)
+    cluster.submit(largest)
+    assert cluster.stop_job(largest).status == 200
+    refusal = cluster.api.request("PUT", "/v1/jobs", {"Job": sized(760)})
+    assert "the job is larger than the limit" in refusal.text
+
+
 @pytest.mark.parametrize("reverse", [False, True])
 def test_pages_hold_every_entry_once_and_in_order(cluster, reverse):
     namespace, names = cluster.namespace(), [f"job-{i}" for i in range(5)]
