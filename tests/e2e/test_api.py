@@ -167,8 +167,9 @@ def test_of_a_registration_and_its_namespaces_deletion_only_one_succeeds(new_clu
     with ThreadPoolExecutor(2) as pool:
         for _ in range(40):
             spec = unplaced(Namespace=cluster.namespace())
+            path = f"/v1/namespace/{spec['Namespace']}"
             calls = [pool.submit(cluster.api.request, "PUT", "/v1/jobs", {"Job": spec}),
-                     pool.submit(cluster.api.request, "DELETE", f"/v1/namespace/{spec['Namespace']}")]
+                     pool.submit(cluster.api.request, "DELETE", path)]
             assert sorted(call.result().status for call in calls) == [200, 400]
 
 
