@@ -12,15 +12,15 @@ static const struct column columns[] = {
 static int apply(const struct api *api, const struct invocation *invocation, struct error *err) {
     const char *name = invocation->args.items[0];
     /* A write replaces the whole namespace, so start from what is there. */
-    json_auto_t *namespace = api_get(api, err, "/v1/namespace/%s", name);
-    if (!namespace && err->code != ERR_NOT_FOUND)
+    json_auto_t *record = api_get(api, err, "/v1/namespace/%s", name);
+    if (!record && err->code != ERR_NOT_FOUND)
         return -1;
-    if (!namespace)
-    namespace = json_object();
-    json_set_text(namespace, "Name", name);
+    if (!record)
+        record = json_object();
+    json_set_text(record, "Name", name);
     if (flag_given(invocation, "description"))
-        json_set_text(namespace, "Description", flag_string(invocation, "description", ""));
-    return show_done(api_put(api, namespace, err, "/v1/namespace"), "Namespace", name, "applied");
+        json_set_text(record, "Description", flag_string(invocation, "description", ""));
+    return show_done(api_put(api, record, err, "/v1/namespace"), "Namespace", name, "applied");
 }
 
 static int list(const struct api *api, const struct invocation *invocation, struct error *err) {

@@ -1,0 +1,82 @@
+orch(1)
+
+# NAME
+
+orch - run commands inside the tasks of a fleet
+
+# SYNOPSIS
+
+*orch* _COMMAND_ [_FLAGS_] [_ARGUMENTS_]
+
+# DESCRIPTION
+
+orch gives you a shell or a pipe inside any running task, through one
+authenticated address. It speaks Nomad's protocols.
+
+*orch* _COMMAND_ *-h* lists a command's flags. They take one dash or two, and
+come before the arguments. Whatever lists or shows takes *-json*.
+
+# COMMANDS
+
+*alloc exec* [*-job*] [*-task* _TASK_] _ALLOC_|_JOB_ [_COMMAND_ [_ARG_...]]
+	Run a command, or a shell, in a task. On a terminal, *~.* at the start of a
+	line hangs up.
+
+*alloc status* [_ALLOC_], *job status* [_JOB_], *node status* [_NODE_]
+	List them, or show the one whose ID starts so.
+
+*job run* _FILE_, *job stop* _JOB_
+	Run or stop a job, and wait for the outcome.
+
+*namespace* apply|list|status|delete
+	Manage namespaces.
+
+*acl bootstrap* [_FILE_]
+	Create the first management token.
+
+*acl policy* apply|list|info|delete++
+*acl token* create|list|info|self|delete
+	Manage who may do what.
+
+*tls ca create*, *tls cert create* -server|-client|-cli
+	Write a certificate and its key to the current directory.
+
+*agent* -config _PATH_|-dev
+	Run a server, a node or both.
+
+*version*
+	Print the version.
+
+# ENVIRONMENT
+
+Each variable falls back to its *NOMAD\_* twin, and a flag overrides both.
+
+*ORCH_ADDR*, *ORCH_TOKEN*
+	The agent's URL, by default http://127.0.0.1:4646, and an ACL token.
+
+*ORCH_REGION*, *ORCH_NAMESPACE*
+	Where to look.
+
+*ORCH_CACERT*, *ORCH_TLS_SERVER_NAME*, *ORCH_SKIP_VERIFY*
+	How to verify the agent's certificate.
+
+*ORCH_CLIENT_CERT*, *ORCH_CLIENT_KEY*
+	A certificate to show the agent.
+
+# EXIT STATUS
+
+0 for success and 1 for a failure. *job run* gives 2 if an allocation cannot be
+placed. *alloc exec* gives the command's status, as a shell does, and 255 for a
+failure of its own.
+
+# EXAMPLES
+
+```
+orch agent -dev -sample &
+orch alloc exec -job sample
+orch alloc exec -task db 8f3c pg_dump app > app.sql
+```
+
+# SEE ALSO
+
+The manual in the source's _docs_ folder, starting with _cli.md_.
