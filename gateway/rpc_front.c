@@ -91,8 +91,10 @@ static void on_accepted(void *ctx, int fd) {
     static const struct rpc_peer_events events = {{on_call, has_stream, on_stream},
                                                   .on_closed = on_closed};
     struct rpc_front *front = ctx;
-    struct rpc_peer_options options = {
-        .tls = front->tls, .region = front->server->config->region, .events = &events, .ctx = front};
+    struct rpc_peer_options options = {.tls = front->tls,
+                                       .region = front->server->config->region,
+                                       .events = &events,
+                                       .ctx = front};
     vec_push(&front->peers, rpc_peer_accept(fd, &options));
 }
 

@@ -8,6 +8,7 @@
 #include "mux/link.h"
 
 #define REQUEST_TIMEOUT_MS 30000 /* from the connection, or the first byte, to the last */
+#define REFUSAL_TIMEOUT_MS 1000  /* for TLS to come up, so that a refusal can be sent */
 #define IDLE_TIMEOUT_MS 120000   /* to read an answer and send the next request */
 
 struct http_server {
@@ -31,7 +32,7 @@ struct connection {
     struct http_reader reader;
     struct timer timeout;
     enum phase phase;
-    bool invited_body;
+    bool invited_body, is_one_too_many;
 };
 
 /* Returns the client's new number of connections. */
@@ -137,7 +138,10 @@ static size_t on_data(void *ctx, struct span data) {
         timer_start(&connection->timeout, REQUEST_TIMEOUT_MS, finish, connection);
     connection->phase = READING;
     struct error err;
-    ssize_t used = http_read(reader, data, &err);
+    ssize_t used = connection->is_one_too_many
+                       ? error_set(&err, ERR_FULL, "over %zu connections from one address",
+                                   connection->server->options.max_links_per_client)
+                       : http_read(reader, data, &err);
     if (used < 0) {
         http_respond_error(&connection->request, &err);
         return 0;
@@ -170,14 +174,12 @@ static void on_accepted(void *ctx, int fd) {
     http_reader_init(&connection->reader, HTTP_REQUEST, HTTP_MAX_REQUEST_BYTES);
     DL_APPEND(server->connections, connection);
     channel_listen(connection->link, &events, connection);
-    timer_start(&connection->timeout, REQUEST_TIMEOUT_MS, finish, connection);
-
     size_t limit = server->options.max_links_per_client;
-    if (count_connection(server, connection->request.remote_host, 1) > limit && limit) {
-        struct error err;
-        error_set(&err, ERR_FULL, "over %zu connections from one address", limit);
-        http_respond_error(&connection->request, &err);
-    }
+    connection->is_one_too_many =
+        count_connection(server, connection->request.remote_host, 1) > limit && limit;
+    timer_start(&connection->timeout,
+                connection->is_one_too_many ? REFUSAL_TIMEOUT_MS : REQUEST_TIMEOUT_MS, finish,
+                connection);
 }
 
 struct http_server *http_server_start(struct listener *listener,

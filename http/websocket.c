@@ -5,12 +5,10 @@
 #include "http/websocket_frame.h"
 #include "mux/link.h"
 
-#define PING_MS 10000
-/* While we do not read, only the reset that a write provokes shows that the peer has gone. */
-#define PAUSED_PROBE_MS 2000
-#define CLIENT_TICK_MS 2000
+#define TICK_MS 2000
+#define PING_TICKS 5
 #define CLIENT_SILENT_TICKS 6
-#define CLOSING_TICKS (24 * 3600 * 1000 / PING_MS)
+#define CLOSING_TICKS (24 * 3600 * 1000 / TICK_MS)
 #define PACE_BYTES (8 * KIB)
 #define UNMASK_BYTES (128 * KIB)
 
@@ -23,7 +21,7 @@ struct websocket {
     struct buf close_reason;
     struct timer tick;
     struct deferred drain_check;
-    unsigned quiet_ticks;
+    unsigned ticks, quiet_ticks;
     uint64_t written, asked, confirmed; /* for pacing: payload bytes, at the last ping, the pong */
     bool pacing, has_ponged, peer_closed;
 };
@@ -81,15 +79,6 @@ static void fail(struct websocket *ws, const struct error *err) {
     channel_fail(&ws->channel, err);
 }
 
-static void on_tick(void *ctx);
-
-static void await_tick(struct websocket *ws) {
-    uint64_t delay_ms = ws->options.is_client ? CLIENT_TICK_MS
-                        : ws->channel.paused  ? PAUSED_PROBE_MS
-                                              : PING_MS;
-    timer_start(&ws->tick, delay_ms, on_tick, ws);
-}
-
 static void on_tick(void *ctx) {
     struct websocket *ws = ctx;
     ws->quiet_ticks++;
@@ -100,12 +89,14 @@ static void on_tick(void *ctx) {
         fail(ws, &err);
         return;
     }
-    await_tick(ws);
+    timer_start(&ws->tick, TICK_MS, on_tick, ws);
     if (ws->channel.closed || channel_queued(ws->link))
         return;
-    if (ws->channel.paused) /* a ping's answer would only queue behind the peer's input */
+    /* While we do not read, only the reset that a write provokes shows that the peer has gone. A
+     * ping's answer would only queue behind its input. */
+    if (ws->channel.paused)
         send_frame(ws, WEBSOCKET_PONG, NULL, 0);
-    else if (!ws->options.is_client || ws->quiet_ticks > 1)
+    else if (ws->options.is_client ? ws->quiet_ticks > 1 : ++ws->ticks % PING_TICKS == 0)
         send_ping(ws);
 }
 
@@ -222,12 +213,10 @@ static void websocket_pause_changed(struct channel *channel) {
     if (ws->peer_closed)
         return;
     channel_pause(ws->link, channel->paused);
-    if (channel->paused) {
-        await_tick(ws);
+    if (channel->paused)
         defer(&ws->drain_check, on_drained, ws);
-    } else if (ws->pacing && ws->written - ws->asked >= PACE_BYTES) {
+    else if (ws->pacing && ws->written - ws->asked >= PACE_BYTES)
         send_ping(ws);
-    }
 }
 
 static void websocket_close(struct channel *channel) {
@@ -251,7 +240,8 @@ struct channel *websocket_new(struct channel *link, const struct websocket_optio
     *ws = (struct websocket){.channel.ops = &ops, .link = link, .options = *options};
     websocket_set_close_reason(&ws->channel, WEBSOCKET_NORMAL, "");
     channel_listen(link, &events, ws);
-    await_tick(ws);
+    link_probe_when_idle(link);
+    timer_start(&ws->tick, TICK_MS, on_tick, ws);
     return &ws->channel;
 }
 

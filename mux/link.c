@@ -11,7 +11,7 @@
 #define LINGER_MS 30000
 /* What waits in the kernel cannot be overtaken by a keystroke. */
 #define KERNEL_UNSENT_BYTES (128 * 1024)
-#define DEAD_AFTER_MS 9000
+#define DEAD_AFTER_MS 8000
 #define DEAD_AFTER_PROBES 3
 
 struct link {
@@ -120,7 +120,8 @@ static void receive_records(struct link *link, struct span records) {
     link->peer_finished |= link->cipher.peer_finished;
     if (link->cipher.established && !was_established)
         announce_open(link);
-    channel_deliver(&link->channel, span_of(plain, len));
+    if (link->cipher.established)
+        channel_deliver(&link->channel, span_of(plain, len));
     if (link->broken)
         return;
     if (result < 0) {
@@ -273,6 +274,16 @@ bool link_peer_names(const struct channel *link, struct strings *names) {
     if (ssl)
         tls_peer_names(ssl, names);
     return ssl;
+}
+
+void link_probe_when_idle(struct channel *link) {
+    if (link->ops != &link_ops)
+        return;
+    int fd = link_of(link)->fd;
+    setsockopt(fd, IPPROTO_TCP, TCP_KEEPIDLE, &(int){5}, sizeof(int));
+    setsockopt(fd, IPPROTO_TCP, TCP_KEEPINTVL, &(int){1}, sizeof(int));
+    setsockopt(fd, IPPROTO_TCP, TCP_KEEPCNT, &(int){4}, sizeof(int));
+    setsockopt(fd, SOL_SOCKET, SO_KEEPALIVE, &(int){1}, sizeof(int));
 }
 
 /* TCP_USER_TIMEOUT would be simpler, but it also drops a peer whose window is merely full. */

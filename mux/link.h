@@ -21,5 +21,7 @@ struct channel *link_accept(int fd, const struct link_options *options);
 const char *link_remote_host(const struct channel *link);
 /* Adds the names in the peer's certificate. False on a plain link. */
 bool link_peer_names(const struct channel *link, struct strings *names);
+/* Makes the kernel break an idle link within 9 s of the peer's last sign of life. */
+void link_probe_when_idle(struct channel *link);
 /* Whether the peer's kernel has stopped answering. One that only does not read still answers. */
 bool link_is_dead(const struct channel *link);

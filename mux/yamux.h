@@ -30,6 +30,6 @@ unsigned yamux_tick(struct yamux *session);
  */
 struct channel *yamux_open(struct yamux *session);
 /* Lets the peer have this many bytes in flight on the stream, instead of 256 KiB. */
-void yamux_widen(struct channel *stream, uint32_t window);
+void yamux_widen(struct channel *channel, uint32_t window);
 /* Closes the stream and tells the peer to drop it. Go's yamux cannot take this on a new stream. */
-void yamux_reset(struct channel *stream);
+void yamux_reset(struct channel *channel);

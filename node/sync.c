@@ -76,8 +76,8 @@ static void watch_again_later(struct sync *sync, const struct error *err) {
 /* For an allocation of which nothing was ever started here. */
 static void report_end(struct sync *sync, const char *id, enum client_status status,
                        const char *why) {
-    json_t *record = json_pack("{ss ss}", "ClientStatus", client_status_name(status),
-                               "ClientDescription", why);
+    json_t *record =
+        json_pack("{ss ss}", "ClientStatus", client_status_name(status), "ClientDescription", why);
     json_set_text(record, "ID", id);
     queue_report(sync, record);
 }
@@ -85,8 +85,8 @@ static void report_end(struct sync *sync, const char *id, enum client_status sta
 static void start_alloc(struct sync *sync, const json_t *record) {
     struct error err;
     CLEANUP(alloc_freep) struct alloc *alloc = record_decode(&alloc_type, record, &err);
-    CLEANUP(job_freep) struct job *job =
-        alloc ? record_decode(&job_type, json_object_get(record, "Job"), &err) : NULL;
+    CLEANUP(job_freep)
+    struct job *job = alloc ? record_decode(&job_type, json_object_get(record, "Job"), &err) : NULL;
     if (!job) {
         error_wrap(&err, "the node cannot read the allocation");
         report_end(sync, json_text_at(record, "ID"), CLIENT_FAILED, err.message);
@@ -116,7 +116,8 @@ static bool is_finished(const json_t *entry) {
 }
 
 static void follow_entry(struct sync *sync, const char *id, const json_t *entry) {
-    bool should_run = text_equal(json_text_at(entry, "DesiredStatus"), "run") && !is_finished(entry);
+    bool should_run =
+        text_equal(json_text_at(entry, "DesiredStatus"), "run") && !is_finished(entry);
     bool is_here = runner_alloc(sync->runner, id);
     if (is_here && !should_run)
         runner_stop_alloc(sync->runner, id);
@@ -161,12 +162,14 @@ static void watch(void *ctx) {
         return;
     }
     json_t *ids = json_array();
-    for (size_t left; (left = json_array_size(sync->wanted)) && json_array_size(ids) < FETCH_BATCH;) {
+    for (size_t left;
+         (left = json_array_size(sync->wanted)) && json_array_size(ids) < FETCH_BATCH;) {
         json_array_append(ids, json_array_get(sync->wanted, left - 1));
         json_array_remove(sync->wanted, left - 1);
     }
     args = json_pack("{so}", "AllocIDs", ids);
-    sync->watch = rpc_call(sync->server, "Alloc.GetAllocs", args, CALL_TIMEOUT_MS, on_fetched, sync);
+    sync->watch =
+        rpc_call(sync->server, "Alloc.GetAllocs", args, CALL_TIMEOUT_MS, on_fetched, sync);
 }
 
 struct sync *sync_start(struct runner *runner, struct rpc_peer *server) {

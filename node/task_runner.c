@@ -216,13 +216,12 @@ static void step_waiting(struct task_runner *task, const struct task_orders *ord
     int64_t now_ns = clock_now_ns();
     timer_stop(&task->restart_delay);
     /* A run that is still named has been left for the next agent. */
-    if (task->setup.state->phase == TASK_DEAD || *progress->run_id) {
+    if (task->setup.state->phase == TASK_DEAD || *progress->run_id ||
+        (orders->leave && !orders->stop)) {
         move(task, STAGE_DONE);
     } else if (orders->stop) {
         announce_stop(task, orders);
         mark_killed(task);
-    } else if (orders->leave) {
-        move(task, STAGE_DONE);
     } else if (progress->restart_at_ns > now_ns) {
         uint64_t delay_ms = (progress->restart_at_ns - now_ns) / MILLISECOND_NS + 1;
         timer_start(&task->restart_delay, delay_ms, on_delay_over, task);

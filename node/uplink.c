@@ -71,9 +71,9 @@ static void on_registered(void *ctx, json_t *reply, const struct error *err) {
 
 static void on_open(void *ctx, struct rpc_peer *peer) {
     struct uplink *uplink = ctx;
-    json_auto_t *args = json_pack("{so ss ss}", "Node",
-                                  record_encode(&node_type, runner_node(uplink->runner)), "SecretID",
-                                  runner_node_secret(uplink->runner), "Region", uplink->config->region);
+    json_auto_t *args =
+        json_pack("{so ss ss}", "Node", record_encode(&node_type, runner_node(uplink->runner)),
+                  "SecretID", runner_node_secret(uplink->runner), "Region", uplink->config->region);
     uplink->registration =
         rpc_call(peer, "Node.Register", args, REGISTER_TIMEOUT_MS, on_registered, uplink);
 }

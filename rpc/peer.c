@@ -27,7 +27,7 @@ static void on_failure(void *ctx, const struct error *err) {
     peer->options.events->on_closed(peer->options.ctx, peer, err);
 }
 
-static void fail(struct rpc_peer *peer, enum error_code code, const char *why) {
+void rpc_peer_fail(struct rpc_peer *peer, enum error_code code, const char *why) {
     struct error err;
     error_set(&err, code, "%s", why);
     on_failure(peer, &err);
@@ -43,7 +43,7 @@ static void await_tick(struct rpc_peer *peer) {
 static void on_tick(void *ctx) {
     struct rpc_peer *peer = ctx;
     if (yamux_tick(peer->session) >= SILENT_TICKS)
-        fail(peer, ERR_UNAVAILABLE, "the peer stopped answering");
+        rpc_peer_fail(peer, ERR_UNAVAILABLE, "the peer stopped answering");
     else
         await_tick(peer);
 }
@@ -79,9 +79,9 @@ static size_t on_first_byte(void *ctx, struct span data) {
     if (data.data[0] == RPC_MULTIPLEX)
         open_session(ctx, false);
     else
-        fail(ctx, ERR_PROTOCOL,
-             data.data[0] == RPC_TLS ? "the peer uses TLS, but this agent has tls.rpc off"
-                                     : "the peer does not speak multiplexed RPC");
+        rpc_peer_fail(ctx, ERR_PROTOCOL,
+                      data.data[0] == RPC_TLS ? "the peer uses TLS, but this agent has tls.rpc off"
+                                              : "the peer does not speak multiplexed RPC");
     return 1;
 }
 
@@ -89,11 +89,12 @@ static void on_early_end(void *ctx, const struct error *err) {
     if (err)
         on_failure(ctx, err);
     else
-        fail(ctx, ERR_UNAVAILABLE, "the peer closed the connection before the link was up");
+        rpc_peer_fail(ctx, ERR_UNAVAILABLE,
+                      "the peer closed the connection before the link was up");
 }
 
 static void on_open_timeout(void *ctx) {
-    fail(ctx, ERR_UNAVAILABLE, "no answer in time");
+    rpc_peer_fail(ctx, ERR_UNAVAILABLE, "no answer in time");
 }
 
 static struct rpc_peer *peer_new(struct channel *link, const struct channel_events *events,

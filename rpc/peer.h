@@ -41,3 +41,5 @@ struct rpc_peer *rpc_peer_dial(const struct address *address,
 struct rpc_peer *rpc_peer_accept(int fd, const struct rpc_peer_options *options);
 /* Its requests are cancelled now; its calls and streams fail later. on_closed is not called. */
 void rpc_peer_close(struct rpc_peer *peer);
+/* The same, but its owner is told, before this returns, as of any other failure. */
+void rpc_peer_fail(struct rpc_peer *peer, enum error_code code, const char *why);

@@ -126,12 +126,14 @@ static void read_args(struct served *served, json_t *args) {
         owner->events->service.on_call(owner->ctx, request);
         return;
     }
-    json_auto_t *header = TAKE(served->header);
-    json_auto_t *kept_args = json_incref(request->args);
     struct rpc_request borrowed = *request;
+    json_t *header = TAKE(served->header);
+    request->args = NULL;
     struct channel *stream = TAKE(served->stream);
     finish(served);
     owner->events->service.on_stream(owner->ctx, &borrowed, stream);
+    json_decref(header);
+    json_decref(borrowed.args);
 }
 
 static size_t on_data(void *ctx, struct span data) {

@@ -209,3 +209,7 @@ void view_watch_cancel(struct view_watch *watch) {
     DL_DELETE(watch->view->watches, watch);
     free(watch);
 }
+
+const void *view_changed_record(const void *before, const void *after) {
+    return after ? after : before;
+}

@@ -73,6 +73,8 @@ void view_query_clear(struct view_query *query);
 /* Told of every change to a table, while it is applied: `before` or `after` is NULL for a creation
  * or a deletion. It must only take notes and defer its work. */
 typedef void view_change_fn(void *ctx, const void *before, const void *after);
+/* The newest form of the record that changed. */
+NEVER_NULL const void *view_changed_record(const void *before, const void *after);
 struct view_watch *view_watch(struct view *view, const struct table *table, view_change_fn *changed,
                               void *ctx);
 void view_watch_cancel(struct view_watch *watch);

@@ -1,4 +1,5 @@
 /* Ports that speak orch.exec.v1. */
+#include "http/websocket.h"
 #include "rpc/call.h"
 #include "stream/outbox.h"
 #include "stream/port.h"
@@ -10,6 +11,7 @@ struct native_port {
     struct port port;
     struct frame_reader reader;
     bool awaits_rpc_ack;
+    bool is_stranger; /* on a WebSocket, and not let in yet */
 };
 
 static size_t on_data(void *ctx, struct span data) {
@@ -35,6 +37,11 @@ static size_t on_data(void *ctx, struct span data) {
 }
 
 static void native_send(struct port *port, const struct frame *frame) {
+    struct native_port *native = CONTAINER_OF(port, struct native_port, port);
+    /* After a normal close, it could hold the connection for as long as a slow reader may. */
+    if (native->is_stranger && frame->type == FRAME_ERROR)
+        websocket_set_close_reason(port->channel, WEBSOCKET_POLICY, "");
+    native->is_stranger &= frame->type != FRAME_STARTED;
     uint8_t head[FRAME_MAX_HEAD_BYTES];
     struct span parts[] = {span_of(head, frame_write_head(frame, head)), frame->data};
     channel_write_parts(port->channel, parts, frame->data.len ? 2 : 1);
@@ -59,7 +66,9 @@ static struct native_port *native_new(struct channel *channel) {
 }
 
 struct port *port_on_websocket(struct channel *websocket) {
-    return &native_new(websocket)->port;
+    struct native_port *native = native_new(websocket);
+    native->is_stranger = true;
+    return &native->port;
 }
 
 struct port *port_on_rpc_stream(struct channel *stream) {

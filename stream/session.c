@@ -111,7 +111,9 @@ static void on_frame(void *ctx, const struct frame *frame) {
     struct session *session = ctx;
     struct error err;
     int result = 0;
-    if (frame->type == FRAME_DATA || frame->type == FRAME_END)
+    if (channel_queued(session->caller->channel) > 4 * PIPE_WINDOW_BYTES)
+        result = error_set(&err, ERR_INVALID, "the caller sends but does not read");
+    else if (frame->type == FRAME_DATA || frame->type == FRAME_END)
         result = inbox_receive(&session->input, frame, &err);
     else if (frame->type == FRAME_ACK)
         result = acknowledge_output(session, frame->offset, &err);

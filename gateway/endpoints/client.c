@@ -4,6 +4,7 @@
 #include "base/text.h"
 #include "gateway/endpoint.h"
 #include "gateway/node_links.h"
+#include "rpc/peer.h"
 
 #define MIN_SECRET_BYTES 16
 #define MAX_FETCHED_ALLOCS 64
@@ -59,7 +60,11 @@ static json_t *register_node(struct call *call, struct txn *txn, struct error *e
 
 /* The ID comes from the result: the arguments could spell "ID" in two ways, each with its own. */
 static void bind_link(struct call *call, json_t *result, int64_t revision) {
-    node_links_bind(call->server->node_links, json_text_at(result, "NodeID"), call->peer);
+    const char *id = json_text_at(result, "NodeID");
+    struct rpc_peer *older = node_links_peer(call->server->node_links, id);
+    node_links_bind(call->server->node_links, id, call->peer);
+    if (older && older != call->peer)
+        rpc_peer_fail(older, ERR_CONFLICT, "its node has linked again, or has a twin");
 }
 
 static json_t *list_allocs(struct call *call, struct error *err) {

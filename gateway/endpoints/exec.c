@@ -38,12 +38,14 @@ static json_t *node_request(const struct call *call, const struct exec_spec *spe
 
 static int start_exec(struct call *call, struct error *err) {
     const struct alloc *alloc = call->alloc;
-    CLEANUP(exec_spec_freep) struct exec_spec *spec = record_decode(&exec_spec_type, call->args, err);
+    CLEANUP(exec_spec_freep)
+    struct exec_spec *spec = record_decode(&exec_spec_type, call->args, err);
     if (!spec || exec_spec_validate(spec, err) < 0)
         return -1;
     if (alloc_is_finished(alloc))
-        return error_set(err, ERR_INVALID, "exec not possible, client status of allocation %s is %s",
-                         alloc->id, client_status_name(alloc->status));
+        return error_set(err, ERR_INVALID,
+                         "exec not possible, client status of allocation %s is %s", alloc->id,
+                         client_status_name(alloc->status));
     const char *task = choose_task(call, err);
     if (!task)
         return -1;

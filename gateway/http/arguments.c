@@ -62,7 +62,8 @@ static int add_query(json_t *args, const char *query, struct error *err) {
     CLEANUP(string_map_clear) struct string_map given = {0};
     if (url_parse_query(query, &given, err) < 0)
         return -1;
-    for (const struct parameter *row = parameters; row < parameters + ARRAY_SIZE(parameters); row++) {
+    for (const struct parameter *row = parameters; row < parameters + ARRAY_SIZE(parameters);
+         row++) {
         const char *text = string_map_get(&given, row->name);
         if (!text || !*text ||
             json_object_set_new(args, row->argument, read_value(row->kind, text)) == 0)

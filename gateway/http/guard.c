@@ -4,6 +4,7 @@
 #include <strings.h>
 
 #include "base/text.h"
+#include "store/tables.h"
 
 static bool lists(const struct strings *list, const char *text) {
     VEC_EACH (char, entry, list)
@@ -26,6 +27,14 @@ static bool is_known_host(const struct server *server, const char *header) {
            lists(server->config->allowed_hosts, host.host);
 }
 
+/* Whether a page that has rebound its name could do anything here. TLS stops it by itself. */
+static bool is_open_to_pages(const struct server *server) {
+    if (!server->config->acl_enabled)
+        return true;
+    return !server->config->tls_http && (view_policy(server->view, ANONYMOUS_POLICY) ||
+                                         !view_get(server->view, "marker/acl-bootstrap"));
+}
+
 static bool is_own_origin(const char *origin, const char *host) {
     const char *scheme_end = strstr(origin, "://");
     return scheme_end && strcasecmp(scheme_end + strlen("://"), host) == 0;
@@ -43,9 +52,10 @@ static void allow_origin(struct string_map *headers, const char *origin) {
 int guard_check(const struct server *server, struct http_request *request, struct error *err) {
     const char *host = http_header(request->headers, "host");
     const char *origin = http_header(request->headers, "origin");
-    if (!server->config->acl_enabled && !is_known_host(server, host))
-        return error_set(err, ERR_DENIED, "ACLs are off, and allowed_hosts does not list \"%s\"",
-                         host);
+    if (!is_known_host(server, host) && is_open_to_pages(server))
+        return error_set(
+            err, ERR_DENIED,
+            "callers with no token have rights here, and allowed_hosts does not list \"%s\"", host);
     if (*origin && lists(server->config->allowed_origins, origin))
         allow_origin(&request->reply_headers, origin);
     else if (*origin && !is_own_origin(origin, host))

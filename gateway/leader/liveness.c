@@ -52,14 +52,14 @@ static void reconsider(struct liveness *liveness, const char *node_id) {
 }
 
 static void on_node_changed(void *ctx, const void *before, const void *after) {
-    const struct node *old = before, *node = after ? after : before;
+    const struct node *old = before, *node = view_changed_record(before, after);
     if (old && old->status == NODE_READY && node->status == NODE_DOWN)
         log_warn("node %s (%s) is down", node->name, node->id);
     reconsider(ctx, node->id);
 }
 
 static void on_link_changed(void *ctx, const void *before, const void *after) {
-    const struct node_link *link = after ? after : before;
+    const struct node_link *link = view_changed_record(before, after);
     reconsider(ctx, link->node_id);
 }
 

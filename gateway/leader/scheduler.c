@@ -65,18 +65,18 @@ static void add_job(struct scheduler *scheduler, const char *namespace, const ch
 }
 
 static void on_job_changed(void *ctx, const void *before, const void *after) {
-    const struct job *job = after ? after : before;
+    const struct job *job = view_changed_record(before, after);
     add_job(ctx, job->namespace, job->id);
 }
 
 static void on_evaluation_changed(void *ctx, const void *before, const void *after) {
-    const struct evaluation *evaluation = after ? after : before;
+    const struct evaluation *evaluation = view_changed_record(before, after);
     add_job(ctx, evaluation->namespace, evaluation->job_id);
 }
 
 static void on_alloc_changed(void *ctx, const void *before, const void *after) {
     struct scheduler *scheduler = ctx;
-    const struct alloc *old = before, *alloc = after ? after : before;
+    const struct alloc *old = before, *alloc = view_changed_record(before, after);
     loads_update(&scheduler->loads, before, after);
     /* Most changes are a node's reports of progress, which decide nothing. */
     if (!before || !after || old->desired != alloc->desired ||
@@ -86,7 +86,7 @@ static void on_alloc_changed(void *ctx, const void *before, const void *after) {
 
 static void on_node_changed(void *ctx, const void *before, const void *after) {
     struct scheduler *scheduler = ctx;
-    const struct node *node = after ? after : before;
+    const struct node *node = view_changed_record(before, after);
     TREE_EACH (wanting, &scheduler->want_nodes, "")
         reconciler_add(scheduler->reconciler, wanting->key);
     if (after && node->status == NODE_READY)

@@ -169,3 +169,13 @@ def test_without_acls_an_unknown_host_is_refused(new_cluster):
 
 def test_with_acls_any_host_is_accepted(cluster):
     assert upgrade_statuses(cluster, host="proxy.example") == {101}
+
+
+def test_plain_http_refuses_an_unknown_host_while_callers_need_no_token(new_cluster):
+    cluster = new_cluster(acl=True)
+    cluster.add_server()
+    assert upgrade_statuses(cluster, host="other.example") == {403}
+    cluster.bootstrap()
+    assert upgrade_statuses(cluster, host="other.example") == {101}
+    cluster.api.put("/v1/acl/policy/anonymous", {"Rules": 'node { policy = "read" }'})
+    assert upgrade_statuses(cluster, host="other.example") == {403}

@@ -61,7 +61,7 @@ class RpcLink:
         inbox = self._inboxes[stream] = queue.Queue()
         request = UNARY + msgpack.packb({"ServiceMethod": method, "Seq": 1}) + msgpack.packb(args)
         self._send(DATA, SYN, stream, len(request), request)
-        unpacker, values = msgpack.Unpacker(), []
+        unpacker, values = msgpack.Unpacker(unicode_errors="surrogateescape"), []
         while len(values) < 2:
             unpacker.feed(inbox.get(timeout=TIMEOUT))
             values += unpacker

@@ -1,4 +1,6 @@
 /* The leader on a real store. The tests play the users and the nodes. */
+#include <assert.h>
+
 #include <inttypes.h>
 
 #include "base/clock.h"
@@ -15,7 +17,8 @@ static struct server_config config;
 static struct server server;
 static struct view *view;
 
-/* Until two writes of nothing, each queued behind whatever the leader was writing, see no change. */
+/* Until two writes of nothing, each queued behind whatever the leader was writing, see no change.
+ */
 static void settle(void) {
     for (int quiet = 0; quiet < 2;) {
         int64_t before = view_revision(view);
@@ -70,20 +73,23 @@ static struct rpc_peer *peer(size_t number) {
 static void submit(const char *id, const char *kind, int count, bool stop) {
     static int64_t version;
     CLEANUP(job_freep)
-    struct job *job = record_from(
-        &job_type,
-        "{'ID':'%s', 'Namespace':'default', 'Type':'%s', 'Datacenters':['dc*'], "
-        "'NodePool':'default', 'Version':%" PRId64 ", 'SubmitTime':%" PRId64 ", "
-        "'TaskGroups':[{'Name':'g', 'Count':%d, 'Tasks':[{'Driver':'raw_exec'}]}]}",
-        id, kind, version++, clock_now_ns(), count);
+    struct job *job =
+        record_from(&job_type,
+                    "{'ID':'%s', 'Namespace':'default', 'Type':'%s', 'Datacenters':['dc*'], "
+                    "'NodePool':'default', 'Version':%" PRId64 ", 'SubmitTime':%" PRId64 ", "
+                    "'TaskGroups':[{'Name':'g', 'Count':%d, 'Tasks':[{'Driver':'raw_exec'}]}]}",
+                    id, kind, version++, clock_now_ns(), count);
     job->stop = stop;
     AUTO_FREE char *evaluation_id = id_new();
     struct txn *txn = txn_new(view);
     txn_put(txn, &job_table, job);
     txn_put(txn, &job_version_table, job);
     txn_put(txn, &evaluation_table,
-            &(struct evaluation){.id = evaluation_id, .namespace = job->namespace, .job_id = job->id,
-                                 .triggered_by = "", .create_time_ns = job->submit_time_ns});
+            &(struct evaluation){.id = evaluation_id,
+                                 .namespace = job->namespace,
+                                 .job_id = job->id,
+                                 .triggered_by = "",
+                                 .create_time_ns = job->submit_time_ns});
     must_commit(txn);
     settle();
 }
@@ -109,7 +115,9 @@ static const void *newest(const char *prefix) {
 }
 
 static const struct alloc *newest_alloc(void) {
-    return newest("alloc/");
+    const struct alloc *alloc = newest("alloc/");
+    assert(alloc);
+    return alloc;
 }
 
 static void end_alloc(const struct alloc *alloc, enum client_status status, int64_t ago_ns) {
@@ -172,8 +180,9 @@ static void test_scheduler_says_why_it_cannot_place_and_places_when_it_can(void 
     assert_int_equal(failure->nodes_evaluated, 3);
     assert_int_equal(failure->coalesced_failures, 2);
     AUTO_FREE char *reasons = json_dumps(failure->constraint_filtered, JSON_SORT_KEYS);
-    assert_string_equal(reasons, "{\"missing driver raw_exec\": 1, \"not in node pool default\": 1, "
-                                 "\"not in the job's datacenters\": 1}");
+    assert_string_equal(reasons,
+                        "{\"missing driver raw_exec\": 1, \"not in node pool default\": 1, "
+                        "\"not in the job's datacenters\": 1}");
 
     put_node("bare", USUAL_NODE);
     assert_int_equal(live_on("bare"), 3);

@@ -4,8 +4,10 @@
 
 #define PUT(name, text, expected)                                                                  \
     (&(struct store_op){STORE_PUT, (name), (expected), .value = (text)})
-#define DELETE(name, expected) (&(struct store_op){STORE_DELETE, (name), .expected_revision = (expected)})
-#define CHECK(name, expected) (&(struct store_op){STORE_CHECK, (name), .expected_revision = (expected)})
+#define DELETE(name, expected)                                                                     \
+    (&(struct store_op){STORE_DELETE, (name), .expected_revision = (expected)})
+#define CHECK(name, expected)                                                                      \
+    (&(struct store_op){STORE_CHECK, (name), .expected_revision = (expected)})
 #define WRITE(subject, ...) write_ops((subject), (struct store_op *[]){__VA_ARGS__, NULL})
 
 struct subject {
@@ -95,7 +97,8 @@ static void start(struct subject *subject, struct attempt *attempt, struct store
     *attempt = (struct attempt){.write = {.ops.items = (void **)ops, .done = on_written}};
     while (ops[attempt->write.ops.count])
         attempt->write.ops.count++;
-    attempt->outcome.known = store_commit(subject->store, &attempt->write, &attempt->outcome.err) < 0;
+    attempt->outcome.known =
+        store_commit(subject->store, &attempt->write, &attempt->outcome.err) < 0;
 }
 
 static struct outcome write_ops(struct subject *subject, struct store_op **ops) {
@@ -173,7 +176,8 @@ static void test_store_never_goes_back_after_a_deletion(void **state) {
 static void test_store_drops_leased_keys_with_their_writer(void **state) {
     struct subject *subject = *state;
     int64_t at = WRITE(subject, &(struct store_op){STORE_PUT, "leased", 0, "1", true},
-                       PUT("lasting", "1", 0)).revision;
+                       PUT("lasting", "1", 0))
+                     .revision;
     assert_int_equal(subject->seen.count, 2);
     reopen(subject);
     assert_string_equal(seen(subject, "leased")->value, "(absent)");

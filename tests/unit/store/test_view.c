@@ -17,8 +17,9 @@ static int tear_down(void **state) {
 
 static int64_t put_alloc(const char *id, const char *job_id, const char *node_id) {
     CLEANUP(alloc_freep)
-    struct alloc *alloc = record_from(
-        &alloc_type, "{'ID':'%s', 'Namespace':'n', 'JobID':'%s', 'NodeID':'%s'}", id, job_id, node_id);
+    struct alloc *alloc =
+        record_from(&alloc_type, "{'ID':'%s', 'Namespace':'n', 'JobID':'%s', 'NodeID':'%s'}", id,
+                    job_id, node_id);
     return put(view, &alloc_table, alloc);
 }
 

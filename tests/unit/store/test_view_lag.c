@@ -5,7 +5,9 @@
 
 #define ENTRY(name, value, revision)                                                               \
     &(struct store_entry) {                                                                        \
-        "marker/" name, "{\"Format\":1,\"Record\":{\"Name\":\"" name "\",\"Value\":\"" value "\"}}", 2, (revision) \
+        "marker/" name,                                                                            \
+            "{\"Format\":1,\"Record\":{\"Name\":\"" name "\",\"Value\":\"" value "\"}}", 2,        \
+            (revision)                                                                             \
     }
 #define ENTRIES(...) (&(struct vec){(void *[]){__VA_ARGS__}, ARRAY_SIZE(((void *[]){__VA_ARGS__}))})
 
@@ -23,7 +25,8 @@ static void close_soon(struct store *store, callback_fn *done, void *ctx) {
     defer(&closing, done, ctx);
 }
 
-struct store *sqlite_store_open(const char *data_dir, const struct store_events *events, void *ctx) {
+struct store *sqlite_store_open(const char *data_dir, const struct store_events *events,
+                                void *ctx) {
     static const struct store_engine engine = {hold_write, close_soon};
     static struct store store = {&engine};
     engine_events = events;
@@ -33,7 +36,8 @@ struct store *sqlite_store_open(const char *data_dir, const struct store_events 
 static int set_up(void **state) {
     struct outcome opened;
     view = view_open(&(struct store_config){0}, note_ready, &opened);
-    engine_events->on_snapshot(view, ENTRIES(ENTRY("a", "1", 2), ENTRY("b", "1", 2), ENTRY("c", "1", 2)), 2);
+    engine_events->on_snapshot(
+        view, ENTRIES(ENTRY("a", "1", 2), ENTRY("b", "1", 2), ENTRY("c", "1", 2)), 2);
     return 0;
 }
 
@@ -63,22 +67,25 @@ static void test_view_answers_a_write_or_conflict_only_once_it_shows(void **stat
 }
 
 static void note_name(void *ctx, const void *before, const void *after) {
-    const struct marker *marker = after ? after : before;
+    const struct marker *marker = view_changed_record(before, after);
     buf_printf(ctx, "%s%s ", !before ? "+" : !after ? "-" : "", marker->name);
 }
 
 static void test_view_turns_a_later_snapshot_into_changes(void **state) {
     AUTO_BUF struct buf changes = {0};
     struct view_watch *watch = view_watch(view, &marker_table, note_name, &changes);
-    engine_events->on_snapshot(view, ENTRIES(ENTRY("a", "1", 2), ENTRY("b", "2", 5), ENTRY("d", "1", 6)), 7);
+    engine_events->on_snapshot(
+        view, ENTRIES(ENTRY("a", "1", 2), ENTRY("b", "2", 5), ENTRY("d", "1", 6)), 7);
     view_watch_cancel(watch);
     assert_string_equal(buf_text(&changes), "b +d -c ");
     assert_int_equal(view_revision(view), 7);
 }
 
 static void test_view_does_without_what_a_newer_server_writes(void **state) {
-    engine_events->on_changes(view, ENTRIES((&(struct store_entry){"marker/a", "{\"Format\":2}", 2, 3}),
-                                            (&(struct store_entry){"novelty/a", "?", 3, 3})), 3);
+    engine_events->on_changes(view,
+                              ENTRIES((&(struct store_entry){"marker/a", "{\"Format\":2}", 2, 3}),
+                                      (&(struct store_entry){"novelty/a", "?", 3, 3})),
+                              3);
     assert_null(view_get(view, "marker/a"));
     assert_int_equal(count_of(view, ""), 2);
 }
