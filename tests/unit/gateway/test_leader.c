@@ -115,12 +115,11 @@ static const void *newest(const char *prefix) {
 }
 
 static const struct alloc *newest_alloc(void) {
-    const struct alloc *alloc = newest("alloc/");
-    assert(alloc);
-    return alloc;
+    return newest("alloc/");
 }
 
 static void end_alloc(const struct alloc *alloc, enum client_status status, int64_t ago_ns) {
+    assert(alloc);
     struct alloc ended = *alloc;
     ended.status = status;
     ended.create_time_ns = ended.modify_time_ns = clock_now_ns() - ago_ns;
