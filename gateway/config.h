@@ -5,6 +5,13 @@
 #include "mux/tls.h"
 #include "store/view.h"
 
+struct remote_region {
+    char *name;
+    struct strings servers; /* RPC addresses */
+    bool is_nomad;
+    struct tls_files tls; /* with an empty ca_file, links are like the agent's other ones */
+};
+
 /* Borrowed from the agent's settings, which outlive the server. No string is NULL. */
 struct server_config {
     const char *name, *region, *datacenter;
@@ -18,5 +25,8 @@ struct server_config {
     const struct strings *allowed_hosts;   /* further names for Host, when ACLs are off */
     int64_t http_max_conns_per_client;     /* 0 for no limit */
     int64_t heartbeat_grace_ns;            /* a node with no link for this long is down */
-    int64_t gc_threshold_ns;               /* finished work is forgotten after this long */
+    int64_t max_staleness_ns;         /* for how long it serves while the store is unreachable */
+    struct vec remote_regions;        /* may include this region, if that is Nomad's */
+    const char *authoritative_region; /* of global tokens; empty for none */
+    int64_t gc_threshold_ns;          /* finished work is forgotten after this long */
 };

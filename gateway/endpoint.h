@@ -15,6 +15,7 @@ enum access {
     ACCESS_NODE_CERT,  /* over RPC, with this region's node or server certificate */
     ACCESS_NODE,       /* the same, on a link on which a node has registered */
     ACCESS_SERVER,     /* over RPC, with this region's server certificate */
+    ACCESS_ANY_SERVER, /* over RPC, with any region's server certificate */
 };
 
 /* What the dispatcher looks up first, and by which argument. A caller who may not see the object
@@ -39,6 +40,10 @@ struct call {
     struct rpc_peer *peer; /* that link, or NULL */
     const char *node_id;   /* with ACCESS_NODE */
     struct port *port;     /* of a streaming call */
+    const char *source;    /* the address that the user called from */
+    /* Set by whatever answers later: the caller has gone. */
+    callback_fn *on_cancel;
+    void *ctx;
 
     /* Valid while a handler runs. */
     struct identity who;

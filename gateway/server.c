@@ -7,6 +7,7 @@
 #include "gateway/http/front.h"
 #include "gateway/leader.h"
 #include "gateway/node_links.h"
+#include "gateway/route/regions.h"
 #include "gateway/rpc_front.h"
 
 /* What only starting and stopping need. */
@@ -68,7 +69,7 @@ static void on_start(void *ctx) {
     struct running_server *running = ctx;
     struct server *server = &running->server;
     struct error err;
-    if (!(server->http_front = http_front_open(server, &err)) ||
+    if (regions_open(server, &err) < 0 || !(server->http_front = http_front_open(server, &err)) ||
         !(server->rpc_front = rpc_front_open(server, &err))) {
         running->ready(running->ctx, &err);
         return;
@@ -109,12 +110,14 @@ void server_stop(struct server *server, callback_fn *done, void *ctx) {
     http_front_close(server->http_front);
     arrivals_abort(server, &err);
     bridges_abort(&server->bridges, &err);
+    sessions_abort(&server->sessions, &err);
     rpc_front_close(server->rpc_front);
     if (server->leader) {
         leader_stop(server->leader);
         node_links_free(server->node_links);
         acl_cache_free(server->acls);
     }
+    regions_close(server);
     if (server->view)
         view_close(server->view, on_stopped, running);
     else

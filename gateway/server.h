@@ -1,8 +1,10 @@
 /* The server half of an agent. */
 #pragma once
 
+#include "base/tree.h"
 #include "gateway/config.h"
 #include "stream/bridge.h"
+#include "stream/session.h"
 
 struct server {
     const struct server_config *config;
@@ -17,6 +19,11 @@ struct server {
     struct rpc_front *rpc_front;
     struct arrival *arrivals; /* streams that are not bridged yet */
     struct bridges bridges;
+    struct sessions sessions; /* of execs in Nomad */
+    struct rpc_pool *pool;
+    struct tree regions; /* see gateway/route/regions.h */
+    SSL_CTX *dial_tls;
+    struct membership *membership;
 };
 
 /* Calls `ready` once: when it serves, or with the reason why it cannot. Stop it in either case. */

@@ -2,6 +2,7 @@ rpc_sources = files(
   'call.c',
   'pack.c',
   'peer.c',
+  'pool.c',
   'serve.c',
   'wire.c',
 )

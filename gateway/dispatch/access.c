@@ -150,6 +150,9 @@ static int authenticate(struct call *call, struct error *err) {
         return call->node_id ? 0 : error_denied(err);
     case ACCESS_SERVER:
         return call->role == ROLE_SERVER ? 0 : error_denied(err);
+    case ACCESS_ANY_SERVER:
+        return call->role == ROLE_SERVER || call->role == ROLE_FOREIGN_SERVER ? 0
+                                                                              : error_denied(err);
     case ACCESS_NOBODY:
         break;
     }

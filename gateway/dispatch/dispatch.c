@@ -31,6 +31,8 @@ static struct dispatch *dispatch_of(struct call *call) {
 
 void call_cancel(void *call) {
     struct dispatch *dispatch = dispatch_of(call);
+    if (dispatch->call.on_cancel)
+        dispatch->call.on_cancel(dispatch->call.ctx);
     view_query_clear(&dispatch->query);
     timer_stop(&dispatch->wait);
     if (dispatch->commit)
@@ -45,6 +47,16 @@ void call_cancel(void *call) {
 static void answer(struct dispatch *dispatch, struct answer answer) {
     dispatch->answered(dispatch->ctx, &answer);
     call_cancel(&dispatch->call);
+}
+
+void call_answer(struct call *call, struct answer result) {
+    call->on_cancel = NULL;
+    answer(dispatch_of(call), result);
+}
+
+uint64_t call_wait_ms(const struct call *call) {
+    int64_t asked_ns = json_int_at(call->args, "MaxQueryTime");
+    return asked_ns <= 0 ? MAX_WAIT_MS : (uint64_t)MIN(asked_ns / MILLISECOND_NS, MAX_WAIT_MS);
 }
 
 static int admit(struct dispatch *dispatch, struct error *err) {
@@ -65,9 +77,7 @@ static void await_change(struct dispatch *dispatch) {
     view_query_wait(&dispatch->query, run_read, dispatch);
     if (timer_is_running(&dispatch->wait))
         return;
-    int64_t asked_ms = json_int_at(dispatch->call.args, "MaxQueryTime") / MILLISECOND_NS;
-    bool is_default = json_int_at(dispatch->call.args, "MaxQueryTime") <= 0;
-    uint64_t wait_ms = is_default ? MAX_WAIT_MS : (uint64_t)MIN(asked_ms, MAX_WAIT_MS);
+    uint64_t wait_ms = call_wait_ms(&dispatch->call);
     timer_start(&dispatch->wait, wait_ms + random_jitter(wait_ms / 16), on_waited_enough, dispatch);
 }
 

@@ -1,0 +1,33 @@
+/* Links to other servers, dialled when they are first needed and then kept. */
+#pragma once
+
+#include "rpc/call.h"
+
+/* Servers of one region, any of which will do. */
+struct rpc_destination {
+    const char *region;
+    const struct strings *addresses;
+    SSL_CTX *tls; /* NULL for plain links */
+    bool is_nomad;
+};
+
+/* Gets an open peer, valid until the callback returns, or an ERR_UNAVAILABLE. */
+typedef void rpc_connected_fn(void *ctx, struct rpc_peer *peer, const struct error *err);
+
+struct rpc_pool *rpc_pool_new(void);
+/* Cancel what waits first. Calls and streams on its links fail. */
+void rpc_pool_free(struct rpc_pool *pool);
+/* Takes a link that is up, or dials every address and takes the first to answer. Calls `done` once,
+ * unless it is cancelled before. */
+struct rpc_connect *rpc_pool_connect(struct rpc_pool *pool,
+                                     const struct rpc_destination *destination,
+                                     rpc_connected_fn *done, void *ctx);
+/* Takes NULL. */
+void rpc_connect_cancel(struct rpc_connect *connect);
+
+/* rpc_pool_connect, then rpc_call: the call is sent at most once. */
+struct rpc_errand *rpc_pool_call(struct rpc_pool *pool, const struct rpc_destination *destination,
+                                 const char *method, json_t *args, uint64_t timeout_ms,
+                                 rpc_done_fn *done, void *ctx);
+/* Takes NULL. */
+void rpc_errand_cancel(struct rpc_errand *errand);
