@@ -1,0 +1,16 @@
+#include "gateway/nomad/forward.h"
+
+#include "gateway/dispatch/dispatch.h"
+#include "gateway/nomad/query.h"
+
+static void on_answer(void *call, const struct answer *answer) {
+    call_answer(call, *answer);
+}
+
+void nomad_forward(struct call *call, const struct rpc_destination *nomad) {
+    struct error err;
+    call->on_cancel = nomad_query_cancel;
+    call->ctx = nomad_query(call, nomad, call->endpoint->method, call->args, on_answer, call, &err);
+    if (!call->ctx)
+        call_answer(call, (struct answer){.err = &err});
+}
