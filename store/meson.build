@@ -1,6 +1,7 @@
 store_sources = files(
   'query.c',
   'reconciler.c',
+  'refresh.c',
   'sqlite.c',
   'sqlite_file.c',
   'store.c',
@@ -9,7 +10,7 @@ store_sources = files(
   'txn.c',
   'view.c',
 )
-store_needs = [auth, sqlite]
+store_needs = [auth, rpc, sqlite]
 store = declare_dependency(
   link_with: static_library('store', store_sources, dependencies: store_needs),
   dependencies: store_needs)

@@ -41,6 +41,14 @@ void store_close(struct store *store, callback_fn *done, void *ctx) {
     store->engine->close(store, done, ctx);
 }
 
+bool store_is_shared(const struct store *store) {
+    return store->engine->staleness_ms;
+}
+
+uint64_t store_staleness_ms(const struct store *store) {
+    return store_is_shared(store) ? store->engine->staleness_ms(store) : 0;
+}
+
 struct store_entry *store_entry_new(const char *key, const char *value, int64_t create_revision,
                                     int64_t modify_revision) {
     struct store_entry *entry = NEW(struct store_entry);

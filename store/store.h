@@ -9,13 +9,22 @@
 #include "base/error.h"
 #include "base/loop.h"
 #include "base/vec.h"
+#include "mux/tls.h"
 
 #define STORE_MAX_OPS 128
 #define STORE_MAX_BYTES (3 * MIB / 2)
 #define STORE_ANY_REVISION (-1) /* as an expected revision: the key may be in any state */
 
+struct etcd_config {
+    struct strings endpoints; /* "http://host:port" or "https://host:port" */
+    char *prefix;             /* of all keys; empty for the default */
+    struct tls_files tls;
+};
+
+/* Must outlive the store. */
 struct store_config {
-    const char *data_dir; /* SQLite lives in its folder "server" */
+    const char *data_dir;           /* SQLite lives in its folder "server" */
+    const struct etcd_config *etcd; /* NULL for SQLite */
 };
 
 /* Keys and values are text. */
@@ -50,7 +59,8 @@ struct store_op {
     bool leased;               /* of a put */
 };
 
-/* Operations that happen together, at one revision, if every key is as expected. */
+/* Operations that happen together, at one revision, if every key is as expected. A write
+ * with none is answered with a revision that covers every write answered before it. */
 struct store_write {
     struct vec ops; /* each on another key */
     /* Called once. On success and on ERR_CONFLICT, the watch has reached `revision` or will, and
@@ -68,6 +78,8 @@ struct store_engine {
     /* Gets only writes within the limits. */
     int (*commit)(struct store *store, struct store_write *write, struct error *err);
     void (*close)(struct store *store, callback_fn *done, void *ctx);
+    /* NULL if the store has no other writer, so that its watch cannot be behind. */
+    uint64_t (*staleness_ms)(const struct store *store);
 };
 
 /* Picks the engine that the settings name. */
@@ -78,6 +90,10 @@ struct store *store_open(const struct store_config *config, const struct store_e
 MUST_USE int store_commit(struct store *store, struct store_write *write, struct error *err);
 /* Events stop at once. Writes under way get their `done`; then the store is freed. */
 void store_close(struct store *store, callback_fn *done, void *ctx);
+/* Whether other servers write to it too. */
+bool store_is_shared(const struct store *store);
+/* For how long the watch may have been missing changes; 0 while in contact with the store. */
+uint64_t store_staleness_ms(const struct store *store);
 
 /* What counts against STORE_MAX_BYTES. */
 size_t store_op_size(const struct store_op *op);

@@ -5,6 +5,7 @@
 
 /* Past this, a batch should end: what is left must hold the records of its last step. */
 #define LARGE_BYTES (STORE_MAX_BYTES / 2)
+#define UNSEEN_MS 5000
 
 struct txn {
     struct view *view;
@@ -17,6 +18,7 @@ struct txn {
     txn_done_fn *done; /* NULL once abandoned */
     void *ctx;
     struct deferred refusal;
+    struct timer patience; /* while it is unseen */
     struct txn *prev, *next;
 };
 
@@ -35,6 +37,7 @@ void txn_free(struct txn *txn) {
         free(op);
     }
     vec_clear(&txn->write.ops);
+    timer_stop(&txn->patience);
     free(txn);
 }
 
@@ -106,16 +109,28 @@ static void answer(void *ctx) {
     txn_free(txn);
 }
 
+static void on_never_seen(void *ctx) {
+    struct txn *txn = ctx;
+    DL_DELETE(txn->view->unseen, txn);
+    error_set(&txn->err, txn->failed ? ERR_UNAVAILABLE : ERR_UNKNOWN_OUTCOME,
+              "the store %s the write, but this server has fallen behind it",
+              txn->failed ? "refused" : "took");
+    txn->failed = true;
+    answer(txn);
+}
+
 static void on_written(struct store_write *write, int64_t revision, const struct error *err) {
     struct txn *txn = CONTAINER_OF(write, struct txn, write);
     txn->revision = revision;
     txn->failed = err != NULL;
     if (err)
         txn->err = *err;
-    if (revision > txn->view->revision)
+    if (revision > txn->view->revision) {
         DL_APPEND(txn->view->unseen, txn);
-    else
+        timer_start(&txn->patience, UNSEEN_MS, on_never_seen, txn);
+    } else {
         answer(txn);
+    }
 }
 
 struct txn *txn_commit(struct txn *txn, txn_done_fn *done, void *ctx) {

@@ -148,11 +148,17 @@ static void on_store_closed(void *ctx) {
 void view_close(struct view *view, callback_fn *done, void *ctx) {
     view->closed = done;
     view->ctx = ctx;
+    if (view->refresh_round)
+        txn_abandon(view->refresh_round);
     store_close(view->store, on_store_closed, view);
 }
 
 int64_t view_revision(const struct view *view) {
     return view->revision;
+}
+
+uint64_t view_staleness_ms(const struct view *view) {
+    return store_staleness_ms(view->store);
 }
 
 const void *view_get(struct view *view, const char *key_format, ...) {

@@ -24,9 +24,19 @@ struct table {
 /* Calls `ready` once: when everything is loaded, or with the reason why it cannot be. */
 struct view *view_open(const struct store_config *config,
                        void (*ready)(void *ctx, const struct error *err), void *ctx);
-/* Cancel all commits and watches first. Frees the view, then calls `done`. */
+/* Cancel all commits, refreshes and watches first. Frees the view, then calls `done`. */
 void view_close(struct view *view, callback_fn *done, void *ctx);
 int64_t view_revision(const struct view *view);
+
+/* For how long the view may have been missing changes. It is 0 while in contact with the store,
+ * and always on SQLite. Contact counts as lost after a few seconds without proof of it. */
+uint64_t view_staleness_ms(const struct view *view);
+/* Calls `done` once the view shows every write that any server had acknowledged before this call,
+ * or after a few seconds of trying. Returns NULL, and does not call, if the view cannot be behind
+ * or is out of contact. Waiters share round trips, of which one is under way at a time. */
+struct view_refresh *view_refresh(struct view *view, callback_fn *done, void *ctx);
+/* Only before `done` is called. */
+void view_refresh_cancel(struct view_refresh *refresh);
 
 /* The record under a whole key, or NULL. store/tables.h has typed forms. */
 PRINTF(2) const void *view_get(struct view *view, const char *key_format, ...);

@@ -18,6 +18,9 @@ struct view {
 
     struct txn *unseen; /* answered by the store, at a revision that is still to come */
 
+    struct view_refresh *refreshes;
+    struct txn *refresh_round;
+
     void (*ready)(void *ctx, const struct error *err);
     callback_fn *closed;
     void *ctx;

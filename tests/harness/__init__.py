@@ -14,6 +14,7 @@ from .api import Api, ApiError
 from .certificates import Authority
 from .cli import Cli
 from .cluster import Cluster
+from .etcd import Etcd
 from .jobs import group, job, task, unique
 from .json_exec import JsonExec
 from .ports import Port
@@ -23,7 +24,7 @@ from .terminal import Terminal
 from .wait import TIMEOUT, wait_until
 
 __all__ = [
-    "Agent", "Api", "ApiError", "Authority", "Cli", "Cluster", "JsonExec", "NomadAgent", "ORCH",
-    "OrchAgent", "Port", "ROOT", "TIMEOUT", "Terminal", "find_nomad", "group", "is_alive", "job",
-    "task", "unique", "wait_until",
+    "Agent", "Api", "ApiError", "Authority", "Cli", "Cluster", "Etcd", "JsonExec", "NomadAgent",
+    "ORCH", "OrchAgent", "Port", "ROOT", "TIMEOUT", "Terminal", "find_nomad", "group", "is_alive",
+    "job", "task", "unique", "wait_until",
 ]

@@ -44,7 +44,8 @@ static inline void scratch_free(char *directory) {
 
 static inline struct view *open_view(const char *directory) {
     struct outcome opened = {0};
-    struct view *view = view_open(&(struct store_config){directory}, note_ready, &opened);
+    struct view *view =
+        view_open(&(struct store_config){.data_dir = directory}, note_ready, &opened);
     RUN_UNTIL(opened.known);
     assert_string_equal(opened.err.message, "");
     return view;

@@ -39,7 +39,8 @@ static void assert_refused(const char *directory, const char *reason) {
     struct outcome opened = {0};
     struct error err;
     assert_int_equal(file_read(path, MIB, &before, &err), 0);
-    struct view *view = view_open(&(struct store_config){directory}, note_ready, &opened);
+    struct view *view =
+        view_open(&(struct store_config){.data_dir = directory}, note_ready, &opened);
     RUN_UNTIL(opened.known);
     close_view(view);
     assert_contains(opened.err.message, reason);
@@ -113,7 +114,7 @@ static void test_sqlite_reports_a_failed_write_and_recovers(void **state) {
 
 static void test_sqlite_closes_while_it_opens(void **state) {
     struct outcome opened = {0};
-    close_view(view_open(&(struct store_config){*state}, note_ready, &opened));
+    close_view(view_open(&(struct store_config){.data_dir = *state}, note_ready, &opened));
     assert_false(opened.known);
     close_view(open_view(*state));
 }
