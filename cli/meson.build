@@ -24,6 +24,7 @@ cli_sources = files(
   'node_status.c',
   'output.c',
   'request.c',
+  'server_members.c',
   'tls/ca_create.c',
   'tls/cert_create.c',
   'tls/identity.c',

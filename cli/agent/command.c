@@ -18,6 +18,8 @@ static const struct flag flags[] = {
     {"config", FLAG_LIST, "PATH", "A settings file, or a folder of them. Later ones win."},
     {"dev", FLAG_BOOL, NULL, "Run a server and a node on loopback, and keep nothing."},
     {"sample", FLAG_BOOL, NULL, "Add a job named \"sample\" to try commands on."},
+    {"nomad", FLAG_STRING, "ADDRESS,...",
+     "Be a gateway to the Nomad servers at these RPC addresses."},
     {"check", FLAG_BOOL, NULL, "Check the settings and exit."},
     {"server", FLAG_BOOL, NULL, "Run a server."},
     {"client", FLAG_BOOL, NULL, "Run a node."},
@@ -25,6 +27,7 @@ static const struct flag flags[] = {
     {"bind", FLAG_STRING, "ADDRESS", "The address to listen on."},
     {"data-dir", FLAG_STRING, "PATH", "Where state and tasks' files are kept."},
     {"dc", FLAG_STRING, "NAME", "The datacenter."},
+    {"http-port", FLAG_STRING, "PORT", "The port to serve HTTP on. The default is 4646."},
     {"log-json", FLAG_BOOL, NULL, "Log in JSON."},
     {"log-level", FLAG_STRING, "LEVEL", "debug, info, warn, error or off."},
     {"meta", FLAG_LIST, "KEY=VALUE", "Metadata of the node."},
@@ -44,6 +47,7 @@ static const char *setting_of_flag(const char *flag) {
         {"bind", "bind_addr"},
         {"data-dir", "data_dir"},
         {"dc", "datacenter"},
+        {"http-port", "ports.http"},
         {"log-json", "log_json"},
         {"log-level", "log_level"},
         {"meta", "client.meta"},
@@ -75,14 +79,41 @@ static int apply_flag(struct settings *settings, const struct invocation *invoca
     return 0;
 }
 
+/* As the XDG base directory specification has it. */
+static void default_to_state_home(struct settings *settings) {
+    const char *state = getenv("XDG_STATE_HOME"), *home = getenv("HOME");
+    AUTO_FREE char *path = state && *state == '/' ? xasprintf("%s/orch/%s", state, settings->region)
+                           : home && *home
+                               ? xasprintf("%s/.local/state/orch/%s", home, settings->region)
+                               : NULL;
+    if (path)
+        text_replace(&settings->data_dir, path);
+}
+
+/* Comes last, when the region's name is known. */
+static int apply_nomad_flag(struct settings *settings, const struct invocation *invocation,
+                            struct error *err) {
+    if (!*settings->data_dir && !flag_bool(invocation, "dev", false))
+        default_to_state_home(settings);
+    text_replace(&settings_region(settings, settings->region)->kind, "nomad");
+    AUTO_FREE char *path = xasprintf("remote_region.%s.servers", settings->region);
+    return settings_set(settings, path, flag_string(invocation, "nomad", ""), err);
+}
+
 static int load_settings(struct settings *settings, const struct invocation *invocation,
                          struct error *err) {
+    bool fronts_nomad = flag_given(invocation, "nomad");
+    if (fronts_nomad &&
+        settings_merge_text(settings, "-nomad", span_of_text(gateway_settings), err) < 0)
+        return -1;
     VEC_EACH (char, path, flag_list(invocation, "config"))
         if (settings_merge_path(settings, path, err) < 0)
             return -1;
     for (const struct flag *flag = flags; flag->name; flag++)
         if (apply_flag(settings, invocation, flag, err) < 0)
             return error_wrap(err, "-%s", flag->name);
+    if (fronts_nomad && apply_nomad_flag(settings, invocation, err) < 0)
+        return error_wrap(err, "-nomad");
     enum log_level level;
     if (log_level_parse(settings->log_level, &level, err) < 0)
         return -1;
@@ -130,8 +161,9 @@ static int run_with(struct settings *settings, const struct invocation *invocati
         .is_dev = flag_bool(invocation, "dev", false),
         .adds_sample = flag_bool(invocation, "sample", false),
     };
-    if (options.adds_sample && !options.has_server)
-        return error_set(err, ERR_INVALID, "-sample needs a server; try -dev -sample");
+    if (options.adds_sample && (!options.has_server || settings_make_gateway(settings)))
+        return error_set(err, ERR_INVALID,
+                         "-sample needs a server that runs jobs; try -dev -sample");
     for (size_t i = 0; i < settings->warnings.count; i++)
         log_warn("%s", settings->warnings.pairs[i].value);
     if (flag_bool(invocation, "check", false))
@@ -167,6 +199,7 @@ const struct command agent_command = {
                "\n"
                "Examples:\n"
                "  orch agent -dev -sample\n"
+               "  orch agent -nomad nomad.example:4647 -region east\n"
                "  orch agent -config /etc/orch.d\n",
     .flags = flags,
     .run = run,

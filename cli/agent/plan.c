@@ -5,6 +5,24 @@
 #include "base/text.h"
 #include "model/check.h"
 
+static const struct region_settings *find_region(const struct settings *settings,
+                                                 const char *name) {
+    VEC_EACH (const struct region_settings, region, &settings->regions)
+        if (text_equal(region->remote.name, name))
+            return region;
+    return NULL;
+}
+
+bool settings_make_gateway(const struct settings *settings) {
+    const struct region_settings *own = find_region(settings, settings->region);
+    return own && text_equal(own->kind, "nomad");
+}
+
+/* A gateway leaves that to Nomad. */
+static bool lacks_acls(const struct settings *settings) {
+    return !settings->acl_enabled && !settings_make_gateway(settings);
+}
+
 static int listen_address(const struct settings *settings, const struct listener_settings *listener,
                           struct address *out, struct error *err) {
     const char *host = *listener->address ? listener->address : settings->bind_addr;
@@ -26,15 +44,16 @@ static int advertised_address(const struct listener_settings *listener,
 
 static int check_exposure(struct settings *settings, const char *name, bool has_tls,
                           const struct address *address, struct error *err) {
-    if (address_is_loopback(address) || (has_tls && settings->acl_enabled))
+    if (address_is_loopback(address) || (has_tls && !lacks_acls(settings)))
         return 0;
     AUTO_FREE char *where = address_format(address);
-    const char *lacking = has_tls ? "ACLs" : settings->acl_enabled ? "TLS" : "TLS and ACLs";
+    const char *lacking = has_tls ? "ACLs" : lacks_acls(settings) ? "TLS and ACLs" : "TLS";
     if (!settings->insecure)
         return error_set(err, ERR_INVALID,
-                         "refusing to listen for %s on %s without %s: set tls { %s = true } and "
-                         "acl { enabled = true }, or bind_addr = \"127.0.0.1\", or insecure = true",
-                         name, where, lacking, name);
+                         "refusing to listen for %s on %s without %s: set tls { %s = true }%s, "
+                         "or bind_addr = \"127.0.0.1\", or insecure = true",
+                         name, where, lacking, name,
+                         settings_make_gateway(settings) ? "" : " and acl { enabled = true }");
     AUTO_FREE char *key = xasprintf("insecure.%s", name);
     AUTO_FREE char *warning =
         xasprintf("insecure = true: %s listens on %s without %s", name, where, lacking);
@@ -58,13 +77,74 @@ static int check_tls(struct settings *settings, struct error *err) {
     return 0;
 }
 
+/* Warns under `key` if a link to one of `servers` could be read on the network. */
+static int check_links(struct settings *settings, const struct strings *servers, bool has_tls,
+                       const char *key, const char *warning, struct error *err) {
+    VEC_EACH (char, server, servers) {
+        struct address address;
+        if (address_parse(server, DEFAULT_RPC_PORT, &address, err) < 0)
+            return -1;
+        if (!has_tls && !address_is_loopback(&address))
+            string_map_set(&settings->warnings, key, warning);
+    }
+    return 0;
+}
+
+static int plan_region(struct region_settings *region, struct settings *settings,
+                       struct error *err) {
+    struct remote_region *remote = &region->remote;
+    remote->is_nomad = text_equal(region->kind, "nomad");
+    if (!remote->servers.count)
+        return error_set(err, ERR_INVALID, "needs servers = [\"HOST:4647\"]");
+    if (!remote->is_nomad && text_equal(remote->name, settings->region))
+        return error_set(
+            err, ERR_INVALID,
+            "that is this agent's own region; for a gateway to Nomad, set kind = \"nomad\"");
+    bool has_ca = *remote->tls.ca_file;
+    if (has_ca != !!*remote->tls.cert_file || has_ca != !!*remote->tls.key_file)
+        return error_set(err, ERR_INVALID, "needs all of ca_file, cert_file and key_file, or none");
+    AUTO_FREE char *key = xasprintf("remote_region.%s", remote->name);
+    AUTO_FREE char *warning = xasprintf(
+        "the link to region %s has no TLS: whoever can intercept it can read tokens and sessions",
+        remote->name);
+    return check_links(settings, &remote->servers, has_ca || settings->rpc.tls, key, warning, err);
+}
+
+static int plan_regions(struct settings *settings, struct error *err) {
+    VEC_EACH (struct region_settings, region, &settings->regions)
+        if (plan_region(region, settings, err) < 0)
+            return error_wrap(err, "remote_region \"%s\"", region->remote.name);
+    if (settings_make_gateway(settings) && settings->client.enabled)
+        return error_set(err, ERR_INVALID,
+                         "a gateway to Nomad has no node: set client { enabled = false }");
+    const char *name = settings->server.authoritative_region;
+    const struct region_settings *authority = find_region(settings, name);
+    if (*name && !text_equal(name, settings->region) && (!authority || authority->remote.is_nomad))
+        return error_set(err, ERR_INVALID,
+                         "authoritative_region: \"%s\" is neither this region nor a remote_region "
+                         "of kind \"orch\"",
+                         name);
+    return 0;
+}
+
+static int check_etcd(const struct etcd_config *etcd, struct error *err) {
+    if (!etcd->endpoints.count)
+        return error_set(err, ERR_INVALID, "needs endpoints = [\"https://HOST:2379\"]");
+    if (!*etcd->tls.cert_file != !*etcd->tls.key_file)
+        return error_set(err, ERR_INVALID, "needs both cert_file and key_file, or neither");
+    VEC_EACH (char, endpoint, &etcd->endpoints)
+        if ((*etcd->tls.ca_file || *etcd->tls.cert_file) && !text_after(endpoint, "https://"))
+            return error_set(err, ERR_INVALID, "has certificates, but %s is not https", endpoint);
+    return 0;
+}
+
 static int plan_server(struct server_config *config, struct settings *settings,
                        const char *host_name, struct error *err) {
     *config = (struct server_config){
         .name = settings->name,
         .region = settings->region,
         .datacenter = settings->datacenter,
-        .store.data_dir = settings->data_dir,
+        .store = {settings->data_dir, settings->uses_etcd ? &settings->etcd : NULL},
         .tls = &settings->tls,
         .tls_http = settings->http.tls,
         .tls_rpc = settings->rpc.tls,
@@ -75,8 +155,15 @@ static int plan_server(struct server_config *config, struct settings *settings,
         .http_max_conns_per_client = settings->http_max_conns_per_client,
         .heartbeat_grace_ns = settings->server.heartbeat_grace_ns,
         .gc_threshold_ns = settings->server.gc_threshold_ns,
+        .max_staleness_ns = settings->server.max_staleness_ns,
+        .remote_regions = settings->regions,
+        .authoritative_region = settings->server.authoritative_region,
     };
-    if (!settings->acl_enabled)
+    if (settings->uses_etcd && check_etcd(&settings->etcd, err) < 0)
+        return error_wrap(err, "store \"etcd\"");
+    if (plan_regions(settings, err) < 0)
+        return -1;
+    if (lacks_acls(settings))
         string_map_set(&settings->warnings, "acl",
                        "ACLs are off: any local user, and anyone else who can connect, can run "
                        "commands on every node");
@@ -106,15 +193,11 @@ static int plan_node(struct node_config *config, struct settings *settings, stru
     };
     if (!settings->server.enabled && !config->servers->count)
         return error_set(err, ERR_INVALID, "a node needs client { servers = [\"HOST:4647\"] }");
-    VEC_EACH (char, server, config->servers) {
-        struct address address;
-        if (address_parse(server, DEFAULT_RPC_PORT, &address, err) < 0)
-            return -1;
-        if (!config->tls && !address_is_loopback(&address))
-            string_map_set(&settings->warnings, "client.servers",
-                           "the link to the servers has no TLS: whoever can intercept it can run "
-                           "commands on this node");
-    }
+    if (check_links(settings, config->servers, config->tls, "client.servers",
+                    "the link to the servers has no TLS: whoever can intercept it can run "
+                    "commands on this node",
+                    err) < 0)
+        return -1;
     return check_map("client.meta", config->meta, err);
 }
 

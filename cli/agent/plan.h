@@ -11,5 +11,8 @@ struct agent_plan {
     struct node_config node;
 };
 
+/* Whether the agent's own region is a Nomad cluster. */
+bool settings_make_gateway(const struct settings *settings);
+
 /* Checks the settings as a whole, and adds to their warnings. Touches no file. */
 MUST_USE int agent_plan_make(struct agent_plan *plan, struct settings *settings, struct error *err);

@@ -95,6 +95,8 @@ static int merge_blocks(const struct place *place, const struct setting *row, st
         return -1;
     VEC_EACH (struct hcl_item, block, &blocks) {
         const char *label = row->open ? block->labels.items[0] : NULL;
+        if (label && row->check && row->check(label, err) < 0)
+            return hcl_error(block, err, "%s: %s", path, err->message);
         AUTO_FREE char *own_path = label ? xasprintf("%s.%s", path, label) : xstrdup(path);
         AUTO_FREE char *prefix = xasprintf("%s.", own_path);
         void *base = row->open ? row->open(place->settings, label) : place->base;
@@ -178,6 +180,13 @@ static json_t *value_from_text(enum hcl_type type, const char *text, struct erro
     }
     if (type == HCL_BOOL)
         return json_boolean(text_equal(text, "true"));
+    int64_t number;
+    if (type == HCL_INT) {
+        if (text_to_int(text, INT64_MIN, INT64_MAX, &number))
+            return json_integer(number);
+        error_set(err, ERR_INVALID, "expected a whole number");
+        return NULL;
+    }
     const char *equals = strchr(text, '=');
     json_t *value = type == HCL_STRING ? json_string(text)
                     : equals ? json_pack("{s%s}", text, (size_t)(equals - text), equals + 1)
@@ -188,27 +197,34 @@ static json_t *value_from_text(enum hcl_type type, const char *text, struct erro
     return value;
 }
 
+static int set_row(const struct setting *row, void *base, const char *text, struct error *err) {
+    if (row->type == HCL_STRINGS)
+        strings_clear((struct strings *)((char *)base + row->offset));
+    json_auto_t *value = value_from_text(row->type, text, err);
+    return value ? store_value(row, value, base, err) : -1;
+}
+
 int settings_set(struct settings *settings, const char *path, const char *text, struct error *err) {
     CLEANUP(strings_clear) struct strings names = {0};
     split(path, ".", &names);
     const struct setting *row = &settings_root;
-    VEC_EACH (char, name, &names) {
-        row = find_row(row, name);
+    void *base = settings;
+    for (size_t i = 0; i < names.count; i++) {
+        row = find_row(row, names.items[i]);
         assert(row);
+        if (row->open)
+            base = row->open(settings, names.items[++i]);
     }
-    if (row->type == HCL_STRINGS)
-        strings_clear((struct strings *)((char *)settings + row->offset));
-    json_auto_t *value = value_from_text(row->type, text, err);
-    return value ? store_value(row, value, settings, err) : -1;
+    return set_row(row, base, text, err);
 }
 
-static void each_value(struct settings *settings, const struct setting *block,
+static void each_value(void *base, const struct setting *rows,
                        void (*visit)(enum hcl_type type, void *at)) {
-    SETTING_EACH(row, block) {
+    for (const struct setting *row = rows; row->name; row++) {
         if (!row->body)
-            visit(row->type, (char *)settings + row->offset);
+            visit(row->type, (char *)base + row->offset);
         else if (!row->open) /* otherwise its offsets may be of another struct */
-            each_value(settings, row, visit);
+            each_value(base, row->body, visit);
     }
 }
 
@@ -226,9 +242,21 @@ static void clear_value(enum hcl_type type, void *at) {
         string_map_clear(at);
 }
 
+struct region_settings *settings_region(struct settings *settings, const char *name) {
+    VEC_EACH (struct region_settings, region, &settings->regions)
+        if (text_equal(region->remote.name, name))
+            return region;
+    struct region_settings *added = NEW(struct region_settings);
+    each_value(added, region_rows, init_value);
+    added->remote.name = xstrdup(name);
+    vec_push(&settings->regions, added);
+    return added;
+}
+
 void settings_init(struct settings *settings, bool is_dev) {
     *settings = (struct settings){0};
-    each_value(settings, &settings_root, init_value);
+    each_value(settings, settings_root.body, init_value);
+    each_value(&settings->etcd, etcd_rows, init_value);
     AUTO_FREE char *text = xasprintf("%s%s", default_settings, is_dev ? dev_settings : "");
     struct error err;
     if (settings_merge_text(settings, "defaults", span_of_text(text), &err) < 0)
@@ -236,6 +264,13 @@ void settings_init(struct settings *settings, bool is_dev) {
 }
 
 void settings_deinit(struct settings *settings) {
-    each_value(settings, &settings_root, clear_value);
+    each_value(settings, settings_root.body, clear_value);
+    each_value(&settings->etcd, etcd_rows, clear_value);
+    VEC_EACH (struct region_settings, region, &settings->regions) {
+        each_value(region, region_rows, clear_value);
+        free(region->remote.name);
+        free(region);
+    }
+    vec_clear(&settings->regions);
     string_map_clear(&settings->warnings);
 }

@@ -3,13 +3,18 @@
 
 #include "base/hcl.h"
 #include "base/log.h"
-#include "mux/tls.h"
+#include "gateway/config.h"
 
 struct listener_settings {
     int64_t port;
     char *address;   /* empty for bind_addr */
     char *advertise; /* empty for the address listened on */
     bool tls;
+};
+
+struct region_settings {
+    struct remote_region remote; /* first: the plan lends the same vector to the server */
+    char *kind;
 };
 
 /* No string is NULL. */
@@ -23,8 +28,12 @@ struct settings {
     int64_t http_max_conns_per_client;
     struct {
         bool enabled;
-        int64_t heartbeat_grace_ns, gc_threshold_ns;
+        int64_t heartbeat_grace_ns, gc_threshold_ns, max_staleness_ns;
+        char *authoritative_region;
     } server;
+    bool uses_etcd;
+    struct etcd_config etcd;
+    struct vec regions;
     struct {
         bool enabled, disable_remote_exec, raw_exec_enabled;
         struct strings servers;
@@ -42,12 +51,15 @@ struct settings {
 void settings_init(struct settings *settings, bool is_dev);
 void settings_deinit(struct settings *settings);
 
+/* Those of the remote_region with that name, which is added if there is none. */
+struct region_settings *settings_region(struct settings *settings, const char *name);
+
 /* A later value replaces an earlier one; lists and maps grow. */
 MUST_USE int settings_merge_text(struct settings *settings, const char *filename, struct span text,
                                  struct error *err);
 /* A file, or a folder's *.hcl and *.json files in the order of their names. */
 MUST_USE int settings_merge_path(struct settings *settings, const char *path, struct error *err);
-/* One setting from a command line, by its path, such as "client.node_pool". A list takes "a,b" and
- * loses what it held; a map takes "key=value". */
+/* One setting from a command line, by its path, such as "remote_region.west.kind". A list takes
+ * "a,b" and loses what it held; a map takes "key=value". */
 MUST_USE int settings_set(struct settings *settings, const char *path, const char *text,
                           struct error *err);

@@ -13,12 +13,20 @@ const char default_settings[] = "region = \"global\"\n"
                                 "ports { http = 4646, rpc = 4647 }\n"
                                 "tls { verify_server_hostname = true }\n"
                                 "server { heartbeat_grace = \"10s\", job_gc_threshold = \"4h\" }\n"
+                                "server { max_staleness = \"60s\" }\n"
                                 "client { node_pool = \"default\" }\n";
 
 const char dev_settings[] = "bind_addr = \"127.0.0.1\"\n"
                             "server { enabled = true }\n"
                             "client { enabled = true }\n"
                             "plugin \"raw_exec\" { config { enabled = true } }\n";
+
+/* Nothing links to a gateway, and Nomad may have the usual RPC port of this machine. */
+const char gateway_settings[] = "bind_addr = \"127.0.0.1\"\n"
+                                "addresses { rpc = \"127.0.0.1\" }\n"
+                                "ports { rpc = 0 }\n"
+                                "server { enabled = true }\n"
+                                "client { enabled = false }\n";
 
 int log_level_parse(const char *text, enum log_level *level, struct error *err) {
     static const struct {
@@ -70,11 +78,23 @@ static int check_host(const char *text, struct error *err) {
     return address.port ? error_set(err, ERR_INVALID, "the port belongs in ports { ... }") : 0;
 }
 
-/* Browsers send an origin with no path, so one that has any would never match. */
-static int check_origin(const char *text, struct error *err) {
+static bool is_url_without_path(const char *text) {
     const char *host = text_after(text, "https://");
     host = host ? host : text_after(text, "http://");
-    if (host && check_address(host, err) == 0)
+    struct error ignored;
+    return host && check_address(host, &ignored) == 0;
+}
+
+/* The text is not quoted, because a URL may hold a password. */
+static int check_endpoint(const char *text, struct error *err) {
+    return is_url_without_path(text)
+               ? 0
+               : error_set(err, ERR_INVALID, "expected URLs like https://etcd.example:2379");
+}
+
+/* Browsers send an origin with no path, so one that has any would never match. */
+static int check_origin(const char *text, struct error *err) {
+    if (is_url_without_path(text))
         return 0;
     return error_set(err, ERR_INVALID, "\"%s\" is not an origin like https://ops.example.com",
                      text);
@@ -99,12 +119,53 @@ static int check_pool(const char *text, struct error *err) {
     return check_identifier("name", text, "-_", err);
 }
 
+static int check_region_kind(const char *text, struct error *err) {
+    if (text_equal(text, "orch") || text_equal(text, "nomad"))
+        return 0;
+    return error_set(err, ERR_INVALID, "\"%s\" is not one of orch, nomad", text);
+}
+
+static int check_store(const char *text, struct error *err) {
+    if (text_equal(text, "etcd"))
+        return 0;
+    return error_set(err, ERR_INVALID,
+                     "\"%s\" is unknown: write \"etcd\", or leave the block out for SQLite", text);
+}
+
+static void *open_store(struct settings *settings, const char *label) {
+    settings->uses_etcd = true;
+    return &settings->etcd;
+}
+
+static void *open_region(struct settings *settings, const char *label) {
+    return settings_region(settings, label);
+}
+
 static void *open_plugin(struct settings *settings, const char *label) {
     return text_equal(label, "raw_exec") ? settings : NULL;
 }
 
-#define VALUE(key, member, ...)                                                                    \
-    { .name = (key), .offset = offsetof(struct settings, member), .type = __VA_ARGS__ }
+#define VALUE_IN(owner, key, member, ...)                                                          \
+    { .name = (key), .offset = offsetof(struct owner, member), .type = __VA_ARGS__ }
+#define VALUE(...) VALUE_IN(settings, __VA_ARGS__)
+
+const struct setting etcd_rows[] = {
+    VALUE_IN(etcd_config, "endpoints", endpoints, HCL_STRINGS, .check = check_endpoint),
+    VALUE_IN(etcd_config, "prefix", prefix, HCL_STRING),
+    VALUE_IN(etcd_config, "ca_file", tls.ca_file, HCL_STRING),
+    VALUE_IN(etcd_config, "cert_file", tls.cert_file, HCL_STRING),
+    VALUE_IN(etcd_config, "key_file", tls.key_file, HCL_STRING),
+    {0},
+};
+
+const struct setting region_rows[] = {
+    VALUE_IN(region_settings, "servers", remote.servers, HCL_STRINGS, .check = check_address),
+    VALUE_IN(region_settings, "kind", kind, HCL_STRING, .check = check_region_kind),
+    VALUE_IN(region_settings, "ca_file", remote.tls.ca_file, HCL_STRING),
+    VALUE_IN(region_settings, "cert_file", remote.tls.cert_file, HCL_STRING),
+    VALUE_IN(region_settings, "key_file", remote.tls.key_file, HCL_STRING),
+    {0},
+};
 
 static const struct setting ports[] = {
     VALUE("http", http.port, HCL_INT, .check = check_port),
@@ -150,6 +211,8 @@ static const struct setting server[] = {
     VALUE("enabled", server.enabled, HCL_BOOL),
     VALUE("heartbeat_grace", server.heartbeat_grace_ns, HCL_DURATION, .check = check_not_zero),
     VALUE("job_gc_threshold", server.gc_threshold_ns, HCL_DURATION, .check = check_not_zero),
+    VALUE("max_staleness", server.max_staleness_ns, HCL_DURATION, .check = check_not_zero),
+    VALUE("authoritative_region", server.authoritative_region, HCL_STRING, .check = check_region),
     {0},
 };
 
@@ -182,6 +245,7 @@ static const struct setting plugin[] = {
 static const struct setting top_level[] = {
     VALUE("name", name, HCL_STRING, .check = check_agent_name),
     VALUE("region", region, HCL_STRING, .check = check_region),
+    VALUE("authoritative_region", server.authoritative_region, HCL_STRING, .check = check_region),
     VALUE("datacenter", datacenter, HCL_STRING, .check = check_datacenter),
     VALUE("data_dir", data_dir, HCL_STRING),
     VALUE("bind_addr", bind_addr, HCL_STRING, .check = check_host),
@@ -202,7 +266,7 @@ static const struct setting top_level[] = {
     {"limits", .body = limits,
      .unused = "https_handshake_timeout rpc_handshake_timeout rpc_max_conns_per_client"},
     {"server", .body = server,
-     .unused = "acl_token_gc_threshold authoritative_region batch_eval_gc_threshold "
+     .unused = "acl_token_gc_threshold batch_eval_gc_threshold "
                "bootstrap_expect csi_plugin_gc_threshold csi_volume_claim_gc_interval "
                "csi_volume_claim_gc_threshold data_dir default_scheduler_config "
                "deploy_query_rate_limit deployment_gc_threshold enable_event_broker "
@@ -227,6 +291,8 @@ static const struct setting top_level[] = {
                "nomad_service_discovery options preferred_address_family reservable_cores "
                "reserved state_dir template users"},
     {"plugin", .body = plugin, .unused = "args", .open = open_plugin},
+    {"store", .body = etcd_rows, .check = check_store, .open = open_store},
+    {"remote_region", .body = region_rows, .check = check_region, .open = open_region},
     {0},
 };
 

@@ -10,7 +10,7 @@ struct setting {
     /* A value. */
     enum hcl_type type;
     size_t offset;
-    int (*check)(const char *text, struct error *err); /* of it, or of each item; may be NULL */
+    int (*check)(const char *text, struct error *err); /* of it, each item or a label; or NULL */
 
     /* A block. */
     const struct setting *body;
@@ -20,9 +20,10 @@ struct setting {
     void *(*open)(struct settings *settings, const char *label);
 };
 
-/* The block that a whole file is. */
+/* The block that a whole file is, and those whose values are in structs of their own. */
 extern const struct setting settings_root;
+extern const struct setting etcd_rows[], region_rows[];
 /* As settings files. */
-extern const char default_settings[], dev_settings[];
+extern const char default_settings[], dev_settings[], gateway_settings[];
 
 MUST_USE int log_level_parse(const char *text, enum log_level *level, struct error *err);

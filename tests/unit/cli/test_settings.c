@@ -3,6 +3,9 @@
 #include "tests/unit/unit.h"
 
 #define SERVER "data_dir = \"/d\"\nserver { enabled = true }\n"
+#define REGION(name, body) "remote_region \"" name "\" { servers = [\"n:1\"], " body " }\n"
+#define GATEWAY SERVER REGION("global", "kind = \"nomad\"")
+#define ETCD(body) "store \"etcd\" { endpoints = [\"http://e:1\"], " body " }\n"
 #define ACLS "acl { enabled = true }\n"
 #define TLS(body) "tls { ca_file = \"a\", cert_file = \"c\", key_file = \"k\", " body " }\n"
 
@@ -75,6 +78,19 @@ static void test_bad_settings_are_refused_with_the_cause(void **state) {
         {"allowed_origins = [\"https://a/\"]", "is not an origin"},
         {"client { servers = \"a\" }", "must be a list of strings"},
         {"server { heartbeat_grace = \"0s\" }", "must be more than 0"},
+        {"store \"etdc\" {}", "f:1:1: store: \"etdc\" is unknown"},
+        {"store \"etcd\" { endpoints = [\"e:1\"] }", "expected URLs like"},
+        {SERVER "store \"etcd\" {}", "needs endpoints"},
+        {SERVER ETCD("cert_file = \"c\""), "both cert_file and key_file"},
+        {SERVER ETCD("ca_file = \"a\""), "http://e:1 is not https"},
+        {REGION("a.b", ""), "remote_region: invalid name"},
+        {REGION("west", "kind = \"k8s\""), "not one of orch, nomad"},
+        {SERVER "remote_region \"west\" {}", "remote_region \"west\": needs servers"},
+        {SERVER REGION("global", ""), "this agent's own region"},
+        {SERVER REGION("west", "ca_file = \"a\""), "needs all of ca_file"},
+        {SERVER "authoritative_region = \"west\"", "neither this region nor"},
+        {GATEWAY "client { enabled = true }", "has no node"},
+        {GATEWAY, "without TLS: set tls { http = true }, or"},
         {"", "nothing to run"},
         {"server { enabled = true }", "data_dir is not set"},
         {"data_dir = \"/d\"\nclient { enabled = true }", "a node needs client { servers"},
@@ -108,6 +124,28 @@ static void test_server_may_listen_widely_when_secure_or_told_to(void **state) {
     assert_contains(string_map_get(&settings.warnings, "acl"), "ACLs are off");
 }
 
+static void test_blocks_of_one_region_merge(void **state) {
+    assert_int_equal(
+        plan_from(SERVER "insecure = true\n" REGION("west", "") REGION(
+            "old", "kind = \"nomad\"") "remote_region \"west\" { servers = [\"m\"] }\nserver { "
+                                       "authoritative_region = \"west\" }"),
+        0);
+    assert_int_equal(plan.server.remote_regions.count, 2);
+    const struct remote_region *west = plan.server.remote_regions.items[0];
+    const struct remote_region *old = plan.server.remote_regions.items[1];
+    assert_int_equal(west->servers.count, 2);
+    assert_false(west->is_nomad);
+    assert_true(old->is_nomad);
+    assert_string_equal(plan.server.authoritative_region, "west");
+    assert_int_equal(plan.server.max_staleness_ns, 60 * SECOND_NS);
+    assert_contains(string_map_get(&settings.warnings, "remote_region.west"), "has no TLS");
+}
+
+static void test_gateway_needs_no_acls_of_its_own(void **state) {
+    assert_int_equal(plan_from(GATEWAY TLS("http = true, rpc = true")), 0);
+    assert_int_equal(settings.warnings.count, 0);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test_teardown(test_later_settings_replace_values_and_add_to_collections,
@@ -115,6 +153,8 @@ int main(void) {
         cmocka_unit_test_teardown(test_unused_nomad_setting_warns_once, forget),
         cmocka_unit_test_teardown(test_bad_settings_are_refused_with_the_cause, forget),
         cmocka_unit_test_teardown(test_server_may_listen_widely_when_secure_or_told_to, forget),
+        cmocka_unit_test_teardown(test_blocks_of_one_region_merge, forget),
+        cmocka_unit_test_teardown(test_gateway_needs_no_acls_of_its_own, forget),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
