@@ -27,7 +27,7 @@ static void close_soon(struct store *store, callback_fn *done, void *ctx) {
 
 struct store *sqlite_store_open(const char *data_dir, const struct store_events *events,
                                 void *ctx) {
-    static const struct store_engine engine = {hold_write, close_soon};
+    static const struct store_engine engine = {.commit = hold_write, .close = close_soon};
     static struct store store = {&engine};
     engine_events = events;
     return &store;
