@@ -3,7 +3,7 @@
 #include "base/text.h"
 
 static const struct endpoint *const tables[] = {
-    exec_endpoints, acl_endpoints,       alloc_endpoints, client_endpoints, evaluation_endpoints,
+    exec_endpoints, lifecycle_endpoints, acl_endpoints,       alloc_endpoints, client_endpoints, evaluation_endpoints,
     job_endpoints,  namespace_endpoints, node_endpoints,  status_endpoints,
 };
 

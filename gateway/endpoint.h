@@ -51,6 +51,7 @@ struct call {
     const struct alloc *alloc;
     const struct evaluation *evaluation;
     const struct node *node;
+    struct rpc_peer *node_link; /* with `node_protocol` */
 };
 
 /* A list that the dispatcher walks, filters by namespace and pages. */
@@ -78,6 +79,11 @@ struct endpoint {
     enum capability needs;
     enum target finds;
     bool acls_only; /* answers "ACL support disabled" when they are off */
+    bool is_own;    /* is never handed to Nomad: a gateway answers it itself */
+    /* If not 0, the handler runs on the server that holds the link of the node that was found, or
+     * of the allocation's. That node must know this NODE_PROTOCOL. */
+    int64_t node_protocol;
+    uint64_t timeout_ms; /* how much longer than usual its answer may take */
 
     /* Exactly one handler. Each returns a new reference, or NULL with an error.
      *
@@ -89,13 +95,15 @@ struct endpoint {
     json_t *(*write)(struct call *call, struct txn *txn, struct error *err);
     /* Optional with `write`: runs once the write is visible, and may complete the result. */
     void (*written)(struct call *call, json_t *result, int64_t revision);
+    /* Builds the arguments with which the node gets the same method. Its reply is the result. */
+    json_t *(*ask_node)(struct call *call, struct error *err);
     /* Returns 0 once it has taken `call->port`, or -1. Over HTTP, the route is a WebSocket. */
     int (*stream)(struct call *call, struct error *err);
 };
 
 /* The tables, each ended by a zeroed row. */
 extern const struct endpoint acl_endpoints[], alloc_endpoints[], client_endpoints[],
-    evaluation_endpoints[], exec_endpoints[], job_endpoints[], namespace_endpoints[],
+    evaluation_endpoints[], exec_endpoints[], lifecycle_endpoints[], job_endpoints[], namespace_endpoints[],
     node_endpoints[], status_endpoints[];
 
 /* Ends with NULL. */

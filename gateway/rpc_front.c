@@ -7,6 +7,7 @@
 #include "gateway/dispatch/arrival.h"
 #include "gateway/dispatch/dispatch.h"
 #include "gateway/node_links.h"
+#include "gateway/route/forward.h"
 #include "mux/listener.h"
 #include "rpc/peer.h"
 #include "stream/nomad/edge.h"
@@ -35,20 +36,22 @@ static json_t *wrap_result(const struct endpoint *endpoint, const struct answer 
 static void on_answer(void *ctx, const struct answer *answer) {
     struct rpc_request *request = ctx;
     const struct call *call = request->ctx;
-    if (answer->err) {
+    if (answer->err && !is_forwarded(call->args)) {
         rpc_fail(request, answer->err);
         return;
     }
-    json_auto_t *reply = wrap_result(call->endpoint, answer);
+    json_auto_t *reply = is_forwarded(call->args) ? forwarded_reply(answer) : wrap_result(call->endpoint, answer);
     rpc_reply(request, reply);
 }
 
 static struct call call_of(struct rpc_front *front, const struct rpc_request *request) {
     bool is_nomad_exec = text_equal(request->method, NOMAD_EXEC_METHOD);
+    bool names_source = request->peer->role != ROLE_NODE && is_forwarded(request->args);
     return (struct call){.server = front->server,
                          .endpoint = endpoint_named(is_nomad_exec ? EXEC_METHOD : request->method),
                          .args = request->args,
-                         .role = request->peer->role,
+                         .source = names_source ? json_text_at(request->args, "Source") : request->peer->remote_host,
+.role = request->peer->role,
                          .peer = request->peer};
 }
 

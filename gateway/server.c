@@ -7,7 +7,7 @@
 #include "gateway/http/front.h"
 #include "gateway/leader.h"
 #include "gateway/node_links.h"
-#include "gateway/route/regions.h"
+#include "gateway/route/members.h"
 #include "gateway/rpc_front.h"
 
 /* What only starting and stopping need. */
@@ -30,13 +30,14 @@ static struct running_server *running_of(struct server *server) {
     return CONTAINER_OF(server, struct running_server, server);
 }
 
-/* On the very first start, a job submitted at once would find no namespace. */
+/* On the very first start, a job submitted at once would find no namespace. And other
+ * servers must know where this one is before a node links to it. */
 static void serve_once_initialised(void *ctx) {
     struct running_server *running = ctx;
     struct server *server = &running->server;
     view_query_clear(&running->first_start);
     view_track(server->view, &running->first_start);
-    bool is_initialised = view_namespace(server->view, DEFAULT_NAMESPACE);
+    bool is_initialised = view_namespace(server->view, DEFAULT_NAMESPACE) && view_member(server->view, server->id);
     view_untrack(server->view);
     if (!is_initialised) {
         view_query_wait(&running->first_start, serve_once_initialised, running);
@@ -56,6 +57,7 @@ static void on_view_ready(void *ctx, const struct error *err) {
     }
     server->acls = acl_cache_new(server->view, server->config->acl_enabled);
     server->node_links = node_links_new(server);
+    server->membership = membership_start(server);
     server->leader = leader_start(server);
     serve_once_initialised(running);
 }
@@ -114,6 +116,7 @@ void server_stop(struct server *server, callback_fn *done, void *ctx) {
     rpc_front_close(server->rpc_front);
     if (server->leader) {
         leader_stop(server->leader);
+        membership_stop(server->membership);
         node_links_free(server->node_links);
         acl_cache_free(server->acls);
     }
@@ -133,7 +136,7 @@ static void on_own_answer(void *ctx, const struct answer *answer) {
 
 void server_call(struct server *server, const char *method, json_t *args) {
     struct own_call *own = NEW(struct own_call);
-    struct call request = {.server = server, .endpoint = endpoint_named(method), .args = args};
+    struct call request = {.server = server, .endpoint = endpoint_named(method), .args = args, .source = ""};
     own->running = running_of(server);
     own->call = call_new(&request, on_own_answer, own);
     json_decref(args);

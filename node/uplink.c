@@ -12,6 +12,10 @@
 #define MAX_DELAY_MS 3000
 #define REGISTER_TIMEOUT_MS 15000
 #define STEADY_AFTER_MS 2000
+#define WATCH_TIMEOUT_MS 600000
+#define MAX_LEARNT_SERVERS 64
+/* With another server to go to, a node does not wait long for a silent one. */
+#define IMPATIENT_SILENCE_MS 4000
 
 struct uplink {
     const struct node_config *config;
@@ -20,22 +24,30 @@ struct uplink {
     void *ctx;
     SSL_CTX *tls;
     struct rpc_peer *peer;
-    struct rpc_call *registration;
+    struct rpc_call *call; /* the registration, and then the watch on the servers */
+    struct strings learnt; /* the other servers, as the last one named them */
+    char *address;
     struct timer redial;
-    size_t turn; /* through the servers */
+    size_t turn; /* through the learnt servers, then those of the settings */
     uint64_t delay_ms, linked_at_ms;
     struct error last_logged;
 };
 
-static const char *current_server(const struct uplink *uplink) {
-    const struct strings *servers = uplink->config->servers;
-    return servers->items[uplink->turn % servers->count];
+static size_t server_count(const struct uplink *uplink) {
+    return uplink->learnt.count + uplink->config->servers->count;
+}
+
+static const char *next_server(struct uplink *uplink) {
+    size_t index = uplink->turn++ % server_count(uplink);
+    return index < uplink->learnt.count
+               ? uplink->learnt.items[index]
+               : uplink->config->servers->items[index - uplink->learnt.count];
 }
 
 static void dial(void *ctx);
 
 static void hang_up(struct uplink *uplink) {
-    rpc_call_cancel(TAKE(uplink->registration));
+    rpc_call_cancel(TAKE(uplink->call));
     if (uplink->peer)
         rpc_peer_close(TAKE(uplink->peer));
 }
@@ -43,7 +55,7 @@ static void hang_up(struct uplink *uplink) {
 static void try_next(struct uplink *uplink, const struct error *err) {
     hang_up(uplink);
     if (!text_equal(err->message, uplink->last_logged.message))
-        log_warn("no link to server %s: %s", current_server(uplink), err->message);
+        log_warn("no link to server %s: %s", uplink->address, err->message);
     uplink->last_logged = *err;
     if (uplink->linked_at_ms) {
         if (loop_now_ms() - uplink->linked_at_ms >= STEADY_AFTER_MS)
@@ -52,20 +64,48 @@ static void try_next(struct uplink *uplink, const struct error *err) {
         uplink->events->on_lost(uplink->ctx);
     }
     timer_start(&uplink->redial, random_jitter(uplink->delay_ms), dial, uplink);
-    if (++uplink->turn % uplink->config->servers->count == 0)
+    if (uplink->turn % server_count(uplink) == 0)
         uplink->delay_ms = MIN(uplink->delay_ms * 2, MAX_DELAY_MS);
+}
+
+static void on_servers(void *ctx, json_t *reply, const struct error *err);
+
+static void watch_servers(struct uplink *uplink, int64_t index) {
+    json_auto_t *args = json_pack("{sI}", "MinQueryIndex", (json_int_t)index);
+    uplink->call =
+        rpc_call(uplink->peer, "Node.GetServers", args, WATCH_TIMEOUT_MS, on_servers, uplink);
+}
+
+static void on_servers(void *ctx, json_t *reply, const struct error *err) {
+    struct uplink *uplink = ctx;
+    uplink->call = NULL;
+    if (err) { /* an older server has no such call; otherwise the link is failing */
+        log_debug("could not learn the other servers: %s", err->message);
+        return;
+    }
+    const json_t *servers = json_object_get(reply, "Servers");
+    size_t count = json_array_size(servers), first = random_jitter(2 * count);
+    strings_clear(&uplink->learnt);
+    for (size_t i = 0; i < MIN(count, MAX_LEARNT_SERVERS); i++) {
+        const char *address = json_string_value(json_array_get(servers, (first + i) % count));
+        strings_add(&uplink->learnt, address ? address : "");
+    }
+    uplink->turn = 0;
+    uplink->peer->options.silence_ms = count ? IMPATIENT_SILENCE_MS : 0;
+    watch_servers(uplink, json_int_at(reply, "Index"));
 }
 
 static void on_registered(void *ctx, json_t *reply, const struct error *err) {
     struct uplink *uplink = ctx;
-    uplink->registration = NULL;
+    uplink->call = NULL;
     if (err) {
         try_next(uplink, err);
         return;
     }
-    log_info("linked to server %s", current_server(uplink));
+    log_info("linked to server %s", uplink->address);
     uplink->last_logged = (struct error){0};
     uplink->linked_at_ms = loop_now_ms();
+    watch_servers(uplink, 0);
     uplink->events->on_linked(uplink->ctx, uplink->peer);
 }
 
@@ -74,7 +114,7 @@ static void on_open(void *ctx, struct rpc_peer *peer) {
     json_auto_t *args =
         json_pack("{so ss ss}", "Node", record_encode(&node_type, runner_node(uplink->runner)),
                   "SecretID", runner_node_secret(uplink->runner), "Region", uplink->config->region);
-    uplink->registration =
+    uplink->call =
         rpc_call(peer, "Node.Register", args, REGISTER_TIMEOUT_MS, on_registered, uplink);
 }
 
@@ -105,7 +145,8 @@ static void dial(void *ctx) {
         .tls = uplink->tls, .region = uplink->config->region, .events = &events, .ctx = uplink};
     struct address address;
     struct error err;
-    if (address_parse(current_server(uplink), RPC_PORT, &address, &err) < 0)
+    text_replace(&uplink->address, next_server(uplink));
+    if (address_parse(uplink->address, RPC_PORT, &address, &err) < 0)
         try_next(uplink, &err);
     else
         uplink->peer = rpc_peer_dial(&address, &options);
@@ -133,5 +174,7 @@ void uplink_stop(struct uplink *uplink) {
     hang_up(uplink);
     timer_stop(&uplink->redial);
     SSL_CTX_free(uplink->tls);
+    strings_clear(&uplink->learnt);
+    free(uplink->address);
     free(uplink);
 }

@@ -17,7 +17,7 @@ struct rpc_peer_events {
 struct rpc_peer_options {
     SSL_CTX *tls;        /* NULL for a plain link, on which a role cannot be known */
     const char *region;  /* of the server dialled, or of this one when accepting */
-    uint64_t silence_ms; /* after which the link counts as dead; 0 for 10 s */
+    uint64_t silence_ms; /* after which the link counts as dead; 0 for 10 s; may be changed */
     bool is_nomad;
     const struct rpc_peer_events *events;
     void *ctx;

@@ -20,6 +20,18 @@ static const struct field lock_fields[] = {
 };
 const struct record_type lock_type = RECORD_TYPE(lock, lock_fields);
 
+static const struct field member_fields[] = {
+    FIELD(member, id, "ID", FIELD_STRING),
+    FIELD(member, name, "Name", FIELD_STRING),
+    FIELD(member, datacenter, "Datacenter", FIELD_STRING),
+    FIELD(member, rpc_address, "RPCAddress", FIELD_STRING),
+    FIELD(member, http_address, "HTTPAddress", FIELD_STRING),
+    FIELD(member, version, "Version", FIELD_STRING),
+    FIELD(member, protocol, "Protocol", FIELD_INT),
+    STAMP_FIELDS(member),
+};
+const struct record_type member_type = RECORD_TYPE(member, member_fields);
+
 static const struct field node_link_fields[] = {
     FIELD(node_link, node_id, "NodeID", FIELD_STRING),
     FIELD(node_link, server_id, "ServerID", FIELD_STRING),
@@ -42,6 +54,7 @@ KEYED_BY(policy, name)
 KEYED_BY(token, accessor_id)
 KEYED_BY(marker, name)
 KEYED_BY(lock, name)
+KEYED_BY(member, id)
 
 static char *job_key(const void *record) {
     const struct job *job = record;
@@ -107,12 +120,13 @@ const struct table node_link_table = {"node-link", &node_link_type, .key = node_
 const struct table policy_table = {"policy", &policy_type, .key = policy_key};
 const struct table token_table = {"token", &token_type, .key = token_key, .index = index_token};
 const struct table marker_table = {"marker", &marker_type, .key = marker_key};
+const struct table member_table = {"member", &member_type, member_key, .leased = true};
 const struct table lock_table = {"lock", &lock_type, .key = lock_key, .leased = true};
 
 const struct table *const all_tables[] = {
     &namespace_table,  &job_table,    &job_version_table, &alloc_table,
     &evaluation_table, &node_table,   &node_link_table,   &policy_table,
-    &token_table,      &marker_table, &lock_table,        NULL,
+    &token_table,      &marker_table, &lock_table, &member_table,        NULL,
 };
 
 const struct namespace *view_namespace(struct view *view, const char *name) {
@@ -143,6 +157,10 @@ const struct node *view_node(struct view *view, const char *id) {
 
 const struct node_link *view_node_link(struct view *view, const char *node_id) {
     return view_get(view, "node-link/%s", node_id);
+}
+
+const struct member *view_member(struct view *view, const char *id) {
+    return view_get(view, "member/%s", id);
 }
 
 const struct policy *view_policy(struct view *view, const char *name) {

@@ -29,6 +29,16 @@ struct node_link {
     char *node_id, *server_id;
 };
 
+/* A running server of this region. */
+struct member {
+    struct stamp stamp;
+    char *id, *name, *datacenter, *rpc_address, *http_address, *version;
+    int64_t protocol; /* SERVER_PROTOCOL of its release */
+};
+
+/* Raised whenever servers learn to store something that older ones would not understand. */
+#define SERVER_PROTOCOL 1
+
 /* Held by one server at a time. */
 struct lock {
     struct stamp stamp;
@@ -38,6 +48,7 @@ struct lock {
 
 DECLARE_RECORD(marker)
 DECLARE_RECORD(lock)
+DECLARE_RECORD(member)
 DECLARE_RECORD(node_link)
 
 extern const struct table namespace_table; /* namespace/<name> */
@@ -53,6 +64,7 @@ extern const struct table node_link_table; /* node-link/<node>; leased */
 extern const struct table policy_table;    /* policy/<name> */
 extern const struct table token_table;     /* token/<accessor>, token-by-secret/<hash> */
 extern const struct table marker_table;    /* marker/<name> */
+extern const struct table member_table;    /* member/<server>; leased */
 extern const struct table lock_table;      /* lock/<name>; leased */
 
 /* Ends with NULL. */
@@ -67,6 +79,7 @@ const struct alloc *view_alloc(struct view *view, const char *id);
 const struct evaluation *view_evaluation(struct view *view, const char *id);
 const struct node *view_node(struct view *view, const char *id);
 const struct node_link *view_node_link(struct view *view, const char *node_id);
+const struct member *view_member(struct view *view, const char *id);
 const struct policy *view_policy(struct view *view, const char *name);
 const struct token *view_token(struct view *view, const char *accessor_id);
 const struct token *view_token_by_secret(struct view *view, const char *secret);

@@ -1,5 +1,6 @@
 #include "gateway/dispatch/access.h"
 
+#include "base/clock.h"
 #include "base/id.h"
 #include "base/text.h"
 #include "gateway/node_links.h"
@@ -133,6 +134,16 @@ static int find_and_authorise(struct call *call, struct error *err) {
     return target == TARGET_NODE ? find_node(call, err) : 0;
 }
 
+/* A token may have been deleted since the store was last heard from. */
+static int check_view_is_fresh(const struct server *server, struct error *err) {
+    uint64_t staleness_ms = view_staleness_ms(server->view);
+    if (staleness_ms <= (uint64_t)(server->config->max_staleness_ns / MILLISECOND_NS))
+        return 0;
+    return error_set(err, ERR_UNAVAILABLE,
+                     "the store has been unreachable for %ju s, which is past max_staleness",
+                     (uintmax_t)(staleness_ms / 1000));
+}
+
 static int authenticate(struct call *call, struct error *err) {
     bool is_of_region = call->role == ROLE_NODE || call->role == ROLE_SERVER;
     switch (call->endpoint->access) {
@@ -140,6 +151,8 @@ static int authenticate(struct call *call, struct error *err) {
         return 0;
     case ACCESS_ANY_CALLER:
     case ACCESS_CAPABILITY:
+        if (check_view_is_fresh(call->server, err) < 0)
+            return -1;
         return acl_cache_resolve(call->server->acls, json_text_at(call->args, "AuthToken"),
                                  &call->who, err);
     case ACCESS_NODE_CERT:

@@ -11,6 +11,7 @@ struct arrival {
     struct arrival *prev, *next;
     struct call request;
     struct call *call; /* once it is dispatched */
+    char *source;
     struct timer timeout;
 };
 
@@ -23,6 +24,7 @@ static void finish(void *ctx, const struct error *err) {
         port_fail(arrival->request.port, err);
     timer_stop(&arrival->timeout);
     json_decref(arrival->request.args);
+    free(arrival->source);
     DL_DELETE(arrival->request.server->arrivals, arrival);
     free_later(arrival);
 }
@@ -65,6 +67,7 @@ void arrival_start(const struct call *request, bool awaits_start) {
     struct arrival *arrival = NEW(struct arrival);
     arrival->request = *request;
     arrival->request.peer = NULL; /* the stream may outlive it */
+    arrival->request.source = arrival->source = xstrdup(request->source);
     json_incref(request->args);
     DL_APPEND(request->server->arrivals, arrival);
     port_listen(request->port, &events, arrival);

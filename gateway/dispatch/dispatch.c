@@ -5,6 +5,10 @@
 #include "base/text.h"
 #include "gateway/dispatch/access.h"
 #include "gateway/dispatch/listing.h"
+#include "gateway/dispatch/on_node.h"
+#include "gateway/nomad/forward.h"
+#include "gateway/route/forward.h"
+#include "gateway/route/regions.h"
 
 #define MAX_WAIT_MS 300000
 #define MAX_WRITE_ATTEMPTS 64
@@ -14,7 +18,9 @@ struct dispatch {
     answer_fn *answered;
     void *ctx;
     struct acl *trusted_rights;
-    char *namespace;
+    char *namespace, *source;
+    struct view_refresh *refresh;
+    bool has_refreshed;
 
     struct view_query query;
     struct timer wait;
@@ -40,7 +46,10 @@ void call_cancel(void *call) {
     json_decref(dispatch->write_result);
     json_decref(dispatch->call.args);
     acl_freep(&dispatch->trusted_rights);
+    if (dispatch->refresh)
+        view_refresh_cancel(dispatch->refresh);
     free(dispatch->namespace);
+    free(dispatch->source);
     free(dispatch);
 }
 
@@ -63,6 +72,28 @@ static int admit(struct dispatch *dispatch, struct error *err) {
     if (dispatch->trusted_rights)
         return access_assume(&dispatch->call, dispatch->trusted_rights, err);
     return access_check(&dispatch->call, err);
+}
+
+static void run_here(struct dispatch *dispatch);
+
+static void on_refreshed(void *ctx) {
+    struct dispatch *dispatch = ctx;
+    dispatch->refresh = NULL;
+    run_here(dispatch);
+}
+
+/* What a call is refused for lacking may just have been written through another server. */
+static bool catches_up(struct dispatch *dispatch, const struct error *err) {
+    if (dispatch->has_refreshed || err->code >= ERR_FAILED)
+        return false;
+    dispatch->has_refreshed = true;
+    dispatch->refresh = view_refresh(dispatch->call.server->view, on_refreshed, dispatch);
+    return dispatch->refresh;
+}
+
+static void turn_down(struct dispatch *dispatch, const struct error *err) {
+    if (!catches_up(dispatch, err))
+        answer(dispatch, (struct answer){.err = err});
 }
 
 static void run_read(void *ctx);
@@ -99,6 +130,8 @@ static void run_read(void *ctx) {
         result = call->endpoint->list ? listing_run(call, &next_token, &err)
                                       : call->endpoint->read(call, &err);
     view_untrack(view);
+    if (!result && !timer_is_running(&dispatch->wait) && catches_up(dispatch, &err))
+        return;
 
     int64_t index = dispatch->query.index;
     if (!result && (err.code != ERR_NOT_FOUND || may_be_hidden(call)))
@@ -133,18 +166,34 @@ static void run_write(struct dispatch *dispatch) {
     if (admit(dispatch, &err) == 0)
         dispatch->write_result = call->endpoint->write(call, txn, &err);
     if (!dispatch->write_result)
-        answer(dispatch, (struct answer){.err = &err});
+        turn_down(dispatch, &err);
     else if (txn_is_empty(txn))
         on_committed(dispatch, view_revision(call->server->view), NULL);
     else
         dispatch->commit = txn_commit(TAKE(txn), on_committed, dispatch);
 }
 
-static void run_stream(struct dispatch *dispatch) {
+static void run_outside_view(struct dispatch *dispatch) {
     struct call *call = &dispatch->call;
     struct error err;
-    bool failed = admit(dispatch, &err) < 0 || call->endpoint->stream(call, &err) < 0;
-    answer(dispatch, (struct answer){.err = failed ? &err : NULL});
+    if (admit(dispatch, &err) < 0)
+        turn_down(dispatch, &err);
+    else if (call->endpoint->node_protocol && !on_node_find_link(call))
+        return;
+    else if (call->endpoint->ask_node)
+        on_node_ask(call);
+    else
+        answer(dispatch, (struct answer){.err = call->endpoint->stream(call, &err) < 0 ? &err : NULL});
+}
+
+static void run_here(struct dispatch *dispatch) {
+    const struct endpoint *endpoint = dispatch->call.endpoint;
+    if (endpoint->write)
+        run_write(dispatch);
+    else if (endpoint->read || endpoint->list)
+        run_read(dispatch);
+    else
+        run_outside_view(dispatch);
 }
 
 struct call *call_new(const struct call *request, answer_fn *answered, void *ctx) {
@@ -153,7 +202,9 @@ struct call *call_new(const struct call *request, answer_fn *answered, void *ctx
     dispatch->answered = answered;
     dispatch->ctx = ctx;
     dispatch->namespace = xstrdup(*namespace ? namespace : DEFAULT_NAMESPACE);
+    dispatch->source = xstrdup(request->source);
     dispatch->call = *request;
+    dispatch->call.source = dispatch->source;
     dispatch->call.namespace = dispatch->namespace;
     json_incref(request->args);
     return &dispatch->call;
@@ -164,17 +215,19 @@ void call_trust(struct call *call) {
 }
 
 void call_run(struct call *call) {
-    struct dispatch *dispatch = dispatch_of(call);
-    const char *region = json_text_at(call->args, "Region");
+    const char *own = call->server->config->region, *named = json_text_at(call->args, "Region");
+    bool is_here = !*named || text_equal(named, own);
+    const struct rpc_destination *region = region_named(call->server, is_here ? own : named);
     struct error err;
-    if (*region && !text_equal(region, call->server->config->region)) {
+    /* A server's own certificate must never open another region's doors for a caller. */
+    if (!is_here && (!region || access_is_by_certificate(call->endpoint->access))) {
         error_set(&err, ERR_FAILED, "No path to region");
-        answer(dispatch, (struct answer){.err = &err});
-    } else if (call->endpoint->stream) {
-        run_stream(dispatch);
-    } else if (call->endpoint->write) {
-        run_write(dispatch);
+        call_answer(call, (struct answer){.err = &err});
+    } else if (!region || (region->is_nomad && call->endpoint->is_own)) {
+        run_here(dispatch_of(call));
+    } else if (region->is_nomad) {
+        nomad_forward(call, region);
     } else {
-        run_read(dispatch);
+        forward_to_region(call, region);
     }
 }

@@ -13,7 +13,7 @@ struct answer {
 
 typedef void answer_fn(void *ctx, const struct answer *answer);
 
-/* Copies `server`, `endpoint`, `role`, `peer` and `port` from `request`, and shares its `args`. */
+/* Copies `server`, `endpoint`, `role`, `peer`, `port` and `source` from `request`, and shares its `args`. */
 struct call *call_new(const struct call *request, answer_fn *answered, void *ctx);
 /* Gives the call a management token's rights. */
 void call_trust(struct call *call);

@@ -1,6 +1,5 @@
 #include "base/id.h"
 #include "gateway/endpoint.h"
-#include "gateway/node_links.h"
 
 /* NULL with an error if the caller must say which. */
 static const char *choose_task(const struct call *call, struct error *err) {
@@ -49,11 +48,8 @@ static int start_exec(struct call *call, struct error *err) {
     const char *task = choose_task(call, err);
     if (!task)
         return -1;
-    struct rpc_peer *node = node_links_peer(call->server->node_links, alloc->node_id);
-    if (!node)
-        return error_set(err, ERR_UNAVAILABLE, "No path to node");
     json_auto_t *request = node_request(call, spec, task);
-    bridge_start(&call->server->bridges, call->port, port_call(node, EXEC_METHOD, request),
+    bridge_start(&call->server->bridges, call->port, port_call(call->node_link, EXEC_METHOD, request),
                  "the node");
     return 0;
 }
@@ -64,6 +60,7 @@ const struct endpoint exec_endpoints[] = {
      .access = ACCESS_CAPABILITY,
      .needs = CAP_ALLOC_EXEC,
      .finds = TARGET_ANY_ALLOC,
+     .node_protocol = 1,
      .stream = start_exec},
     {0},
 };

@@ -9,6 +9,8 @@
 #include "gateway/http/guard.h"
 #include "gateway/http/routes.h"
 #include "gateway/http/upgrade.h"
+#include "gateway/route/regions.h"
+#include "http/url.h"
 
 struct http_front {
     struct server *server;
@@ -47,14 +49,28 @@ static void on_answer(void *ctx, const struct answer *answer) {
     http_respond_error(request, &err);
 }
 
+static bool is_for_nomad(const struct server *server, const struct http_request *request) {
+    CLEANUP(string_map_clear) struct string_map query = {0};
+    struct error ignored;
+    const char *named = url_parse_query(request->query, &query, &ignored) == 0
+                            ? string_map_get(&query, "region")
+                            : NULL;
+    const struct rpc_destination *region =
+        region_named(server, named && *named ? named : server->config->region);
+    return region && region->is_nomad;
+}
+
 static int serve_api(struct server *server, struct http_request *request, struct error *err) {
     json_auto_t *parameters = json_object();
     const struct endpoint *endpoint = route_find(request->method, request->path, parameters, err);
+    if (!endpoint && err->code == ERR_NOT_FOUND && is_for_nomad(server, request))
+        return error_set(err, ERR_UNSUPPORTED,
+                         "orch does not pass this route on; call Nomad itself for it");
     json_auto_t *args = endpoint ? arguments_from_http(request, endpoint, err) : NULL;
     if (!args)
         return -1;
     json_object_update(args, parameters);
-    struct call call = {.server = server, .endpoint = endpoint, .args = args};
+    struct call call = {.server = server, .endpoint = endpoint, .args = args, .source = request->remote_host};
     if (endpoint->stream) {
         if (!(call.port = upgrade_to_port(request, args, err)))
             return -1;

@@ -42,8 +42,3 @@ void regions_close(struct server *server) {
 const struct rpc_destination *region_named(const struct server *server, const char *name) {
     return tree_get(&server->regions, name);
 }
-
-struct rpc_destination region_servers(const struct server *server,
-                                      const struct strings *addresses) {
-    return (struct rpc_destination){server->config->region, addresses, server->dial_tls, false};
-}

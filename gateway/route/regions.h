@@ -10,8 +10,6 @@ void regions_close(struct server *server);
 
 /* NULL for an unknown region, and for the server's own unless that is a Nomad cluster. */
 const struct rpc_destination *region_named(const struct server *server, const char *name);
-/* Servers of this region. The result borrows `addresses`. */
-struct rpc_destination region_servers(const struct server *server, const struct strings *addresses);
 
 /* Whether the server stands in front of a Nomad cluster, and has no jobs or nodes of its own. */
 static inline bool server_is_gateway(const struct server *server) {

@@ -1,0 +1,60 @@
+#include "gateway/dispatch/on_node.h"
+
+#include "gateway/dispatch/dispatch.h"
+#include "gateway/node_links.h"
+#include "gateway/route/holder.h"
+#include "rpc/call.h"
+
+#define ANSWER_TIMEOUT_MS 20000
+
+static int check_node(const struct call *call, const struct node *node, struct error *err) {
+    if (!node)
+        return error_set(err, ERR_NOT_FOUND, "Unknown node \"%s\"", call->alloc->node_id);
+    if (node->protocol >= call->endpoint->node_protocol)
+        return 0;
+    return error_set(err, ERR_UNSUPPORTED,
+                     "node %s is too old for %s: it runs orch %s (protocol %jd), and this server "
+                     "runs orch " ORCH_VERSION " and needs protocol %jd",
+                     node->name, call->endpoint->method, node->version, (intmax_t)node->protocol,
+                     (intmax_t)call->endpoint->node_protocol);
+}
+
+bool on_node_find_link(struct call *call) {
+    const struct node *node =
+        call->alloc ? view_node(call->server->view, call->alloc->node_id) : call->node;
+    struct error err;
+    if (check_node(call, node, &err) < 0) {
+        call_answer(call, (struct answer){.err = &err});
+        return false;
+    }
+    call->node_link = node_links_peer(call->server->node_links, node->id);
+    if (call->node_link)
+        return true;
+    if (call->alloc) /* the holder must not pick another of the job's */
+        json_set_text(call->args, "AllocID", call->alloc->id);
+    forward_to_holder(call, node->id);
+    return false;
+}
+
+static void on_reply(void *ctx, json_t *reply, const struct error *err) {
+    struct call *call = ctx;
+    const char *key = call->endpoint->reply_key;
+    json_t *result = key ? json_object_get(reply, key) : reply;
+    call_answer(call, (struct answer){err, .result = result ? result : json_null()});
+}
+
+static void on_cancel(void *ctx) {
+    rpc_call_cancel(ctx);
+}
+
+void on_node_ask(struct call *call) {
+    struct error err;
+    json_auto_t *args = call->endpoint->ask_node(call, &err);
+    if (!args) {
+        call_answer(call, (struct answer){.err = &err});
+        return;
+    }
+    call->on_cancel = on_cancel;
+    call->ctx = rpc_call(call->node_link, call->endpoint->method, args,
+                         ANSWER_TIMEOUT_MS + call->endpoint->timeout_ms, on_reply, call);
+}

@@ -1,0 +1,10 @@
+/* The dispatcher's last step for a row that needs a node's link. */
+#pragma once
+
+#include "gateway/endpoint.h"
+
+/* Sets `call->node_link` and returns true. Otherwise it answers the call, at once or later: with
+ * an error, or with what the server that holds the link says. */
+bool on_node_find_link(struct call *call);
+/* Runs the row's `ask_node`, and answers the call. */
+void on_node_ask(struct call *call);

@@ -1,0 +1,14 @@
+/* Hands a call to another orch server, which judges it afresh by the user's own token. Each of
+ * these answers the call, at once or later. */
+#pragma once
+
+#include "gateway/dispatch/dispatch.h"
+#include "rpc/pool.h"
+
+void forward_to_region(struct call *call, const struct rpc_destination *region);
+void forward_on_link(struct call *call, struct rpc_peer *server);
+
+/* Whether a call's arguments say that another server has forwarded it. */
+bool is_forwarded(const json_t *args);
+/* The RPC reply to such a call, which keeps all of the answer. */
+json_t *forwarded_reply(const struct answer *answer);
