@@ -28,6 +28,9 @@ come before the arguments. Whatever lists or shows takes *-json*.
 *job run* _FILE_, *job stop* _JOB_
 	Run or stop a job, and wait for the outcome.
 
+*server members*
+	List the servers of a region.
+
 *namespace* apply|list|status|delete
 	Manage namespaces.
 
@@ -43,6 +46,9 @@ come before the arguments. Whatever lists or shows takes *-json*.
 
 *agent* -config _PATH_|-dev
 	Run a server, a node or both.
+
+*agent* -nomad _HOST_:_PORT_ [-region _NAME_] [-http-port _PORT_]
+	Be a gateway to the Nomad cluster with that RPC address.
 
 *version*
 	Print the version.

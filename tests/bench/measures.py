@@ -100,6 +100,10 @@ def upload(system, options):
         lambda *argv, **pipes: system.cli.output(*system.exec_args(*argv), **pipes))
 
 
+def across_regions(sample):
+    return lambda system, options: sample(system.from_afar, options)
+
+
 def p99(samples):
     return sorted(samples)[len(samples) * 99 // 100]
 
@@ -112,4 +116,8 @@ MEASURES = [
     Measure(keystroke, (Row("keystroke, median", "µs"), Row("keystroke, p99", "µs", p99))),
     Measure(download, (Row("download", "MiB/s", more_is_better=True),)),
     Measure(upload, (Row("upload", "MiB/s", more_is_better=True),)),
+    Measure(across_regions(run_true), (Row("cross-region `true`", "ms"),)),
+    Measure(across_regions(keystroke), (Row("cross-region keystroke", "µs"),)),
+    Measure(across_regions(download),
+            (Row("cross-region download", "MiB/s", more_is_better=True),)),
 ]

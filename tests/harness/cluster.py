@@ -72,20 +72,26 @@ class Cluster:
         self._cleanup.callback(agent.close)
         return agent
 
-    def add_server(self, settings="", name=None, **options):
+    def add_server(self, settings="", name=None, start=True, **options):
+        """With start=False its ports are known, and start_server() does the rest."""
         name = name or f"server{len(self.servers) + 1}"
         server = self.add_agent(name, "server { enabled = true }\n", settings, **options)
-        self.servers.append(server.start())
+        self.servers.append(server)
+        return self.start_server(server) if start else server
+
+    def start_server(self, server):
+        server.start()
         wait_until(lambda: server.api.request("GET", "/v1/status/leader").body.strip() != b'""'
                    and server.api.request("GET", "/v1/agent/health").status == 200, "a leader")
         return server
 
-    def add_node(self, settings="", name=None, wait=True, **options):
+    def add_node(self, settings="", name=None, wait=True, servers=None, **options):
+        """`servers` are those that it is told of; by default, all."""
         name = name or f"node{len(self.nodes) + 1}"
         own = f"""
             client {{
               enabled = true
-              servers = {json.dumps([server.rpc.address for server in self.servers])}
+              servers = {json.dumps([server.rpc.address for server in servers or self.servers])}
             }}
             plugin "raw_exec" {{
               config {{ enabled = true }}
@@ -123,6 +129,25 @@ class Cluster:
             }}
         """
 
+    def as_remote_region(self):
+        """The settings with which another region's server reaches this one."""
+        return f"""
+            remote_region "{self.region}" {{
+              servers = {json.dumps([server.rpc.address for server in self.servers])}
+              kind    = "{'orch' if self.kind is OrchAgent else 'nomad'}"
+            }}
+        """
+
+    def holder(self, node):
+        """The server that a node is connected to, once that is exactly one."""
+        def find():
+            links = psutil.Process(node.pid).connections()
+            ports = {link.raddr.port for link in links if link.status == psutil.CONN_ESTABLISHED}
+            found = [server for server in self.servers if server.rpc.number in ports]
+            return found[0] if len(found) == 1 else None
+
+        return wait_until(find, f"{node.name} to be linked to one server")
+
     @property
     def server(self):
         return self.servers[0]
@@ -133,8 +158,14 @@ class Cluster:
 
     @property
     def api(self):
-        """The first server's, with the management token."""
-        return self.server.api.with_token(self.management_token)
+        """That of the first server that runs, with the management token."""
+        return self.api_of(next((each for each in self.servers if each.process), self.server))
+
+    def api_of(self, server):
+        return server.api.with_token(self.management_token)
+
+    def orch_at(self, server):
+        return Cli(ORCH, self.api_of(server))
 
     @property
     def orch(self):

@@ -1,0 +1,26 @@
+# A gateway to a Nomad cluster whose region is "global". Nomad judges the tokens.
+
+data_dir = "/var/lib/orch"
+
+server {
+  enabled = true
+}
+
+# Nothing links to a gateway.
+addresses {
+  rpc = "127.0.0.1"
+}
+
+tls {
+  http      = true
+  cert_file = "/etc/orch/gateway.pem"
+  key_file  = "/etc/orch/gateway-key.pem"
+}
+
+remote_region "global" {
+  kind      = "nomad"
+  servers   = ["nomad1.example:4647", "nomad2.example:4647"]
+  ca_file   = "/etc/orch/nomad-agent-ca.pem"
+  cert_file = "/etc/orch/global-client-nomad.pem"
+  key_file  = "/etc/orch/global-client-nomad-key.pem"
+}
