@@ -26,9 +26,10 @@ enum place {
 };
 
 static enum place place_of(const char *key, enum place parent) {
-    static const char *const times[] = {"StartedAt",   "FinishedAt",     "LastRestart",
-                                        "UpdateTime",  "Timestamp",      "CreateTime",
-                                        "Established", "ExpirationTime", NULL};
+    static const char *const times[] = {
+        "StartedAt",  "FinishedAt",        "LastRestart",    "UpdateTime", "Timestamp",
+        "CreateTime", "Established",       "ExpirationTime", "WaitUntil",  "ForceDeadline",
+        "UpdatedAt",  "RequireProgressBy", "Time",           NULL};
     static const char *const user_data[] = {"Env", "Meta", "Config", "Attributes", NULL};
     if (parent == PLACE_USER_DATA || is_among(key, user_data))
         return PLACE_USER_DATA;

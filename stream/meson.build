@@ -5,6 +5,7 @@ stream_sources = files(
   'inbox.c',
   'nomad/edge.c',
   'nomad/messages.c',
+  'nomad/source.c',
   'outbox.c',
   'port.c',
   'port_native.c',

@@ -2,6 +2,7 @@
 
 #include "base/base64.h"
 #include "base/record.h"
+#include "rpc/wire.h"
 
 struct json_stdin {
     char *data;
@@ -115,4 +116,38 @@ void nomad_output_to_json(const struct frame *frame, struct buf *out) {
         base64_encode(out, frame->data);
         buf_append(out, span_of_text("\"}}"));
     }
+}
+
+static int read_stream_error(const json_t *error, struct error *err) {
+    int64_t code = json_int_at(error, "Code");
+    rpc_error_parse(json_text_at(error, "Message"), err);
+    if (code >= ERR_INVALID && code < ERR_FAILED)
+        err->code = (enum error_code)code;
+    return -1;
+}
+
+int nomad_output_from_rpc(const json_t *message, struct nomad_output *output, struct error *err) {
+    const json_t *error = json_object_get(message, "Error");
+    if (json_is_object(error))
+        return read_stream_error(error, err);
+    json_auto_t *payload = json_loads(json_text_at(message, "Payload"), 0, NULL);
+    if (!payload)
+        return error_set(err, ERR_PROTOCOL, "a message from Nomad is not JSON");
+    for (enum stream_id id = STREAM_STDOUT; id <= STREAM_STDERR; id++) {
+        const json_t *stream = json_object_get(payload, id == STREAM_STDOUT ? "stdout" : "stderr");
+        output->streams[id].close = json_bool_at(stream, "close");
+        if (!base64_decode(&output->streams[id].data, span_of_text(json_text_at(stream, "data"))))
+            return error_set(err, ERR_PROTOCOL, "output from Nomad is not base64");
+    }
+    const json_t *result = json_object_get(payload, "result");
+    int64_t code = json_int_at(result, "exit_code");
+    output->exited = json_bool_at(payload, "exited") && json_is_object(result);
+    /* Cut to a byte, as an exit status is, a failure could become 0. */
+    output->exit_code = code < 0 || code > UINT8_MAX ? UINT8_MAX : (int)code;
+    return 0;
+}
+
+void nomad_output_clear(struct nomad_output *output) {
+    for (size_t i = 0; i < ARRAY_SIZE(output->streams); i++)
+        buf_clear(&output->streams[i].data);
 }

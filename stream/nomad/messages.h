@@ -21,3 +21,18 @@ MUST_USE char *nomad_handshake_token(struct span text, struct error *err);
 
 /* Appends the message for a data, end or exit frame. */
 void nomad_output_to_json(const struct frame *frame, struct buf *out);
+
+/* One message from Nomad. Starts zeroed; clear it afterwards. */
+struct nomad_output {
+    struct {
+        struct buf data;
+        bool close;
+    } streams[STREAM_STDERR + 1];
+    bool exited;
+    int exit_code;
+};
+
+/* Fails with Nomad's error, if the message is one. */
+MUST_USE int nomad_output_from_rpc(const json_t *message, struct nomad_output *output,
+                                   struct error *err);
+void nomad_output_clear(struct nomad_output *output);
