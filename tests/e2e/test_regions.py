@@ -10,9 +10,9 @@ import uuid
 import msgpack
 import pytest
 
-from harness import TIMEOUT, Cluster, JsonExec, Port, job, unique, wait_until
+from harness import ORCH, TIMEOUT, Api, Cli, Cluster, JsonExec, Port, job, unique, wait_until
 from harness.etcd import Etcd
-from harness.execs import MIB, command, read_pids, script, wait_for_end
+from harness.execs import MIB, command, read_line, read_pids, script, wait_for_end
 from harness.rpc import DATA, HEADER, MULTIPLEX, SYN, UNARY, RpcLink
 
 TO_WEST = ("-region=west",)
@@ -182,7 +182,7 @@ def test_a_blocking_query_waits_in_the_other_region(api, west):
 @pytest.mark.parametrize("region, cause", [
     ("nowhere", "No path to region"),
     ("gone", 'no server of region "gone" can be reached'),
-    ("misnamed", "server.misnamed.nomad"),
+    ("misnamed", "certificate is not accepted: hostname mismatch"),
 ])
 def test_a_region_that_cannot_be_reached_says_why(api, orch, alloc, region, cause):
     response = api.request("GET", "/v1/jobs", region=region)
@@ -237,7 +237,8 @@ def call_with_certificate(cluster, files, method, **args):
 ])
 def test_a_foreign_servers_certificate_gives_no_rights(west, alloc, method):
     foreign = west.authority.issue("server", "east")
-    assert call_with_certificate(west, foreign, method, NodeID=alloc["NodeID"]) == "Permission denied"
+    error = call_with_certificate(west, foreign, method, NodeID=alloc["NodeID"])
+    assert error == "Permission denied"
 
 
 def test_a_foreign_server_may_bring_a_users_token(west):
@@ -275,3 +276,16 @@ def test_a_node_too_old_for_a_call_is_refused_with_both_versions(new_cluster):
         [alloc] = cluster.wait_for_allocs(service, status="pending")
         response = cluster.api.request("GET", f"/v1/client/allocation/{alloc['ID']}/stats")
     assert "0.0.1-old" in response.text and version in response.text
+
+
+def test_a_gateway_starts_with_no_settings_file(tmp_path):
+    with contextlib.closing(Port()) as nomad_rpc, contextlib.closing(Port()) as http, \
+            Cli(ORCH).spawn("agent", "-nomad", nomad_rpc.address, "-region", "east", "-http-port",
+                            str(http.number), env={"HOME": str(tmp_path)}) as agent:
+        while "agent ready" not in (line := read_line(agent.stderr)):
+            assert "ACLs are off" not in line
+        assert f"http={http.address} rpc=127.0.0.1:" in line and not line.endswith(":4647")
+        assert Api(http.number).get("/v1/regions") == ["east"]
+        assert (tmp_path / ".local/state/orch/east").is_dir()
+        agent.terminate()
+        assert agent.wait(TIMEOUT) == 0

@@ -79,7 +79,8 @@ def test_any_server_reaches_the_node(trio, alloc):
     for server in trio.servers:
         result = trio.orch_at(server).run(*script(alloc, "cat; exit 9"), input=data, text=False)
         assert (result.returncode, result.stdout == data) == (9, True)
-        assert "main" in trio.api_of(server).get(f"/v1/client/allocation/{alloc['ID']}/stats")["Tasks"]
+        stats = trio.api_of(server).get(f"/v1/client/allocation/{alloc['ID']}/stats")
+        assert "main" in stats["Tasks"]
 
 
 def test_a_stale_record_of_the_holder_is_got_round(trio, etcd, alloc):
@@ -141,7 +142,7 @@ def test_a_server_killed_under_load_loses_no_write_and_fakes_no_success(new_clus
     def pipe():
         while not stop.is_set():
             result = cluster.orch.run(*command(alloc, "cat"), input=data, text=False)
-            assert (result.returncode, result.stdout == data) in ((0, True), (255, False), (255, True))
+            assert result.returncode == 255 or (result.returncode, result.stdout) == (0, data)
             statuses.append(result.returncode)
 
     def wait_for_progress():
@@ -225,4 +226,4 @@ def test_without_etcd_execs_start_only_for_max_staleness(new_cluster):
             wait_until(lambda: runs_through(cluster, strict, at_patient), "execs to start again")
             wait_until(lambda: write_namespace(cluster.api).status == 200, "a write")
             assert echo(caller, "after") == "after"
-        assert {each["ID"] for each in cluster.allocs(service)} == {at_strict["ID"], at_patient["ID"]}
+        assert {each["ID"] for each in cluster.allocs(service)} == {a["ID"] for a in allocs.values()}
