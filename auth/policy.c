@@ -14,6 +14,15 @@ static const struct field policy_fields[] = {
 };
 const struct record_type policy_type = RECORD_TYPE(policy, policy_fields);
 
+char *policy_copy_name(const char *name, const char *origin) {
+    return xasprintf("%s@%s", name, origin);
+}
+
+const char *policy_origin(const char *name) {
+    const char *at = strchr(name, '@');
+    return at ? at + 1 : "";
+}
+
 int policy_check_name(const char *name, struct error *err) {
     if (is_acl_name(name, "-"))
         return 0;

@@ -12,6 +12,12 @@ struct policy {
 
 DECLARE_RECORD(policy)
 
+/* A copy of another region's policy is named "<name>@<region>", to free. No caller can give such a
+ * name to a policy or to a token, so copies and a region's own never meet. */
+char *policy_copy_name(const char *name, const char *origin);
+/* The region that a copy's name ends with; "" for any other name. */
+const char *policy_origin(const char *name);
+
 MUST_USE int policy_check_name(const char *name, struct error *err);
 /* Checks the name and parses the rules. */
 MUST_USE int policy_validate(const struct policy *policy, struct error *err);

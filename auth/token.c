@@ -20,6 +20,7 @@ static const struct field token_fields[] = {
     FIELD(token, kind, "Type", FIELD_ENUM, .names = token_kinds),
     FIELD(token, policies, "Policies", FIELD_STRINGS),
     FIELD(token, global, "Global", FIELD_BOOL),
+    FIELD(token, origin, "Origin", FIELD_STRING),
     FIELD(token, create_time_ns, "CreateTime", FIELD_TIME),
     FIELD(token, expiration_time_ns, "ExpirationTime", FIELD_TIME),
     STAMP_FIELDS(token),

@@ -14,6 +14,7 @@ struct token {
     enum token_kind kind; /* "Type" */
     struct strings policies;
     bool global;
+    char *origin; /* of a copy of a global token, the region that made it; otherwise empty */
     int64_t create_time_ns;
     int64_t expiration_time_ns; /* 0 for never */
 };

@@ -11,5 +11,6 @@ extern const struct command acl_policy_apply_command, acl_policy_list_command,
     acl_policy_info_command, acl_policy_delete_command;
 extern const struct command acl_bootstrap_command, acl_token_create_command, acl_token_list_command,
     acl_token_info_command, acl_token_self_command, acl_token_delete_command;
+extern const struct command snapshot_save_command, snapshot_restore_command;
 extern const struct command tls_ca_create_command, tls_cert_create_command;
 extern const struct command version_command;

@@ -23,7 +23,8 @@ static const struct command *const commands[] = {
     &acl_policy_info_command,  &acl_policy_delete_command,
     &acl_token_create_command, &acl_token_list_command,
     &acl_token_info_command,   &acl_token_self_command,
-    &acl_token_delete_command, &tls_ca_create_command,
+    &acl_token_delete_command, &snapshot_save_command,
+    &snapshot_restore_command, &tls_ca_create_command,
     &tls_cert_create_command,  &agent_command,
     &version_command,          NULL,
 };

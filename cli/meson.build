@@ -22,6 +22,8 @@ cli_sources = files(
   'job/stop.c',
   'namespace.c',
   'node_status.c',
+  'operator/restore.c',
+  'operator/snapshot.c',
   'output.c',
   'request.c',
   'server_members.c',

@@ -1,18 +1,22 @@
 #include "gateway/leader.h"
 
 #include "base/log.h"
+#include "gateway/leader/global_tokens.h"
 #include "gateway/leader/liveness.h"
 #include "gateway/leader/lock.h"
 #include "gateway/leader/scheduler.h"
+#include "gateway/leader/token_expiry.h"
 #include "store/reconciler.h"
 
 struct leader {
     struct server *server;
     struct reconciler *election;
-    struct view_watch *watch;
+    struct view_watch *locks, *markers;
     /* Only while this server leads. */
     struct liveness *liveness;
     struct scheduler *scheduler;
+    struct token_expiry *token_expiry;
+    struct global_tokens *global_tokens;
 };
 
 static void set_leading(struct leader *leader, bool leading) {
@@ -20,9 +24,13 @@ static void set_leading(struct leader *leader, bool leading) {
         log_info("this server is the leader");
         leader->liveness = liveness_start(leader->server);
         leader->scheduler = scheduler_start(leader->server);
+        leader->token_expiry = token_expiry_start(leader->server);
+        leader->global_tokens = global_tokens_start(leader->server);
     } else if (!leading && leader->scheduler) {
         liveness_stop(TAKE(leader->liveness));
         scheduler_stop(TAKE(leader->scheduler));
+        token_expiry_stop(TAKE(leader->token_expiry));
+        global_tokens_stop(TAKE(leader->global_tokens));
     }
 }
 
@@ -32,6 +40,13 @@ static uint64_t elect(void *ctx, const char *lock_name, struct txn *txn) {
     set_leading(leader, leader_lock_is_held(server));
     if (leader_lock(server->view))
         return RECONCILE_NEVER;
+    /* With no leader there is no default namespace, and without that no server serves. */
+    if (view_marker(server->view, RESTORE_MARKER)) {
+        log_error("not serving: the store holds an unfinished restore. If that was cut short, "
+                  "stop this agent and run \"orch operator snapshot restore\" again");
+        return RECONCILE_NEVER;
+    }
+    txn_depend(txn, &marker_table, &(struct marker){.name = RESTORE_MARKER});
     AUTO_FREE char *address = address_format(&server->rpc_advertise);
     txn_put(txn, &lock_table,
             &(struct lock){.name = LEADER_LOCK, .server_id = server->id, .address = address});
@@ -48,12 +63,18 @@ static void on_lock_changed(void *ctx, const void *before, const void *after) {
     reconciler_add(leader->election, LEADER_LOCK);
 }
 
+static void on_marker_changed(void *ctx, const void *before, const void *after) {
+    if (!after)
+        on_lock_changed(ctx, NULL, NULL);
+}
+
 struct leader *leader_start(struct server *server) {
     static const struct reconciler_rules rules = {.look = elect};
     struct leader *leader = NEW(struct leader);
     leader->server = server;
     leader->election = reconciler_new(server->view, &rules, leader);
-    leader->watch = view_watch(server->view, &lock_table, on_lock_changed, leader);
+    leader->locks = view_watch(server->view, &lock_table, on_lock_changed, leader);
+    leader->markers = view_watch(server->view, &marker_table, on_marker_changed, leader);
     reconciler_add(leader->election, LEADER_LOCK);
     return leader;
 }
@@ -62,7 +83,8 @@ void leader_stop(struct leader *leader) {
     if (!leader)
         return;
     set_leading(leader, false);
-    view_watch_cancel(leader->watch);
+    view_watch_cancel(leader->locks);
+    view_watch_cancel(leader->markers);
     reconciler_free(leader->election);
     free(leader);
 }

@@ -2,6 +2,7 @@ store_sources = files(
   'query.c',
   'reconciler.c',
   'refresh.c',
+  'snapshot.c',
   'sqlite.c',
   'sqlite_file.c',
   'store.c',

@@ -105,7 +105,12 @@ static void index_evaluation(const void *record, struct strings *keys) {
 
 static void index_token(const void *record, struct strings *keys) {
     const struct token *token = record;
-    strings_adopt(keys, xasprintf("token-by-secret/%s", token->secret_hash));
+    /* Apart, because two regions may have been bootstrapped with one secret. */
+    strings_adopt(keys, xasprintf("token-by-secret/%s/%s", *token->origin ? "copy" : "own",
+                                  token->secret_hash));
+    if (token->global)
+        strings_adopt(keys, xasprintf("%s%s", *token->origin ? COPIED_TOKENS : GLOBAL_TOKENS,
+                                      token->accessor_id));
 }
 
 const struct table namespace_table = {"namespace", &namespace_type, .key = namespace_key};
@@ -124,9 +129,19 @@ const struct table member_table = {"member", &member_type, member_key, .leased =
 const struct table lock_table = {"lock", &lock_type, .key = lock_key, .leased = true};
 
 const struct table *const all_tables[] = {
-    &namespace_table,  &job_table,    &job_version_table, &alloc_table,
-    &evaluation_table, &node_table,   &node_link_table,   &policy_table,
-    &token_table,      &marker_table, &lock_table, &member_table,        NULL,
+    &namespace_table,
+    &job_table,
+    &job_version_table,
+    &alloc_table,
+    &evaluation_table,
+    &node_table,
+    &node_link_table,
+    &policy_table,
+    &token_table,
+    &marker_table,
+    &lock_table,
+    &member_table,
+    NULL,
 };
 
 const struct namespace *view_namespace(struct view *view, const char *name) {
@@ -173,5 +188,10 @@ const struct token *view_token(struct view *view, const char *accessor_id) {
 
 const struct token *view_token_by_secret(struct view *view, const char *secret) {
     AUTO_FREE char *hash = secret_hash(secret);
-    return view_get(view, "token-by-secret/%s", hash);
+    const struct token *own = view_get(view, "token-by-secret/own/%s", hash);
+    return own ? own : view_get(view, "token-by-secret/copy/%s", hash);
+}
+
+const struct marker *view_marker(struct view *view, const char *name) {
+    return view_get(view, "marker/%s", name);
 }

@@ -23,6 +23,15 @@ struct marker {
  * deletes it, so that the deletion fails if a job that it has not seen came first. */
 #define REGISTRATIONS_MARKER "registrations/%s"
 
+/* Holds the accessor ID of the latest bootstrap token. */
+#define BOOTSTRAP_MARKER "acl-bootstrap"
+/* Present while the store holds only a part of a snapshot. */
+#define RESTORE_MARKER "restore"
+
+/* Prefixes for VIEW_EACH: this region's global tokens, and its copies of another's. */
+#define GLOBAL_TOKENS "token-by-scope/global/"
+#define COPIED_TOKENS "token-by-scope/copy/"
+
 /* Which server holds a node's link. */
 struct node_link {
     struct stamp stamp;
@@ -62,7 +71,7 @@ extern const struct table evaluation_table;
 extern const struct table node_table;      /* node/<id> */
 extern const struct table node_link_table; /* node-link/<node>; leased */
 extern const struct table policy_table;    /* policy/<name> */
-extern const struct table token_table;     /* token/<accessor>, token-by-secret/<hash> */
+extern const struct table token_table;     /* token/<accessor>, and by secret and scope */
 extern const struct table marker_table;    /* marker/<name> */
 extern const struct table member_table;    /* member/<server>; leased */
 extern const struct table lock_table;      /* lock/<name>; leased */
@@ -83,6 +92,7 @@ const struct member *view_member(struct view *view, const char *id);
 const struct policy *view_policy(struct view *view, const char *name);
 const struct token *view_token(struct view *view, const char *accessor_id);
 const struct token *view_token_by_secret(struct view *view, const char *secret);
+const struct marker *view_marker(struct view *view, const char *name);
 
 /* Prefixes for VIEW_EACH, to free. */
 char *allocs_of_job(const char *namespace, const char *job_id);

@@ -1,12 +1,10 @@
-#include <inttypes.h>
-
 #include "base/clock.h"
 #include "base/id.h"
 #include "base/text.h"
+#include "gateway/endpoints/bootstrap_reset.h"
 #include "gateway/endpoints/common.h"
 #include "gateway/endpoints/render.h"
-
-#define BOOTSTRAP_MARKER "acl-bootstrap"
+#include "gateway/leader/global_tokens.h"
 
 static char *tokens_with_prefix(const struct call *call) {
     return call_prefix(call, &token_table);
@@ -40,24 +38,30 @@ static json_t *put_new_token(struct txn *txn, struct token *token, const char *c
 }
 
 static json_t *bootstrap(struct call *call, struct txn *txn, struct error *err) {
-    const struct marker *done =
-        view_get(call->server->view, "%s/" BOOTSTRAP_MARKER, marker_table.name);
-    if (done)
-        return refuse(err, ERR_INVALID, "ACL bootstrap already done (reset index: %" PRId64 ")",
-                      done->stamp.modify_index);
+    const struct marker *done = view_marker(call->server->view, BOOTSTRAP_MARKER);
+    if (done && bootstrap_reset_check(call->server->config, done->stamp.modify_index, err) < 0)
+        return NULL;
     const char *secret = call_text(call, "BootstrapSecret");
     if (*secret && !id_is_valid(secret))
         return refuse(err, ERR_INVALID, "invalid acl token: it must be a UUID in lower case");
+    const struct token *twin = *secret ? view_token_by_secret(call->server->view, secret) : NULL;
+    if (twin && !*twin->origin)
+        txn_delete(txn, &token_table, twin);
 
     CLEANUP(token_freep) struct token *token = record_new(&token_type);
     text_replace(&token->name, "Bootstrap Token");
     token->kind = TOKEN_MANAGEMENT;
-    token->global = true;
+    token->global = !followed_region(call->server->config);
     token->create_time_ns = clock_now_ns();
     json_t *reply = put_new_token(txn, token, secret);
     txn_put(txn, &marker_table,
             &(struct marker){.name = BOOTSTRAP_MARKER, .value = token->accessor_id});
     return reply;
+}
+
+static json_t *refuse_copy(const char *noun, const char *origin, struct error *err) {
+    return refuse(err, ERR_INVALID, "this %s is a copy from region %s: use -region %s", noun,
+                  origin, origin);
 }
 
 static json_t *put_token(struct call *call, struct txn *txn, struct error *err) {
@@ -68,6 +72,13 @@ static json_t *put_token(struct call *call, struct txn *txn, struct error *err) 
     const struct token *old = view_token(call->server->view, request->accessor_id);
     if (*request->accessor_id && !old)
         return refuse(err, ERR_NOT_FOUND, "ACL token not found");
+    if (old && *old->origin)
+        return refuse_copy("token", old->origin, err);
+    const char *authority = followed_region(call->server->config);
+    if (!old && request->global && authority)
+        return refuse(err, ERR_INVALID,
+                      "global tokens are made in the authoritative region: use -region %s",
+                      authority);
     CLEANUP(token_freep) struct token *token = token_admit(request, old, clock_now_ns(), err);
     if (!token) {
         error_wrap(err, "token 0 invalid");
@@ -85,11 +96,18 @@ static void token_written(struct call *call, json_t *result, int64_t revision) {
     json_object_set_new(result, "ModifyIndex", json_integer(revision));
 }
 
+static void bootstrap_written(struct call *call, json_t *result, int64_t revision) {
+    token_written(call, result, revision);
+    bootstrap_reset_remove(call->server->config);
+}
+
 static json_t *delete_token(struct call *call, struct txn *txn, struct error *err) {
     /* The ID is not repeated in the error: it may be a secret, given by mistake. */
     const struct token *token = view_token(call->server->view, call_text(call, "AccessorID"));
     if (!token)
         return refuse(err, ERR_INVALID, "Cannot delete nonexistent tokens: no such accessor ID");
+    if (*token->origin)
+        return refuse_copy("token", token->origin, err);
     txn_delete(txn, &token_table, token);
     return json_null();
 }
@@ -145,13 +163,39 @@ static json_t *delete_policy(struct call *call, struct txn *txn, struct error *e
     const struct policy *policy = view_policy(call->server->view, call_text(call, "Name"));
     if (!policy)
         return refuse(err, ERR_NOT_FOUND, "ACL policy not found");
+    if (*policy_origin(policy->name))
+        return refuse_copy("policy", policy_origin(policy->name), err);
     txn_delete(txn, &policy_table, policy);
     return json_null();
 }
 
 static const struct listing policies = {policies_with_prefix, NULL, render_if_readable};
 
+/* All that another region's server may read of this one. */
+static json_t *list_global(struct call *call, struct error *err) {
+    const struct server_config *config = call->server->config;
+    if (!text_equal(config->authoritative_region, config->region))
+        return refuse(err, ERR_INVALID, "the servers of %s do not name it as authoritative_region",
+                      config->region);
+    json_t *global = json_array(), *rules = json_object();
+    VIEW_EACH (struct token, token, call->server->view, GLOBAL_TOKENS) {
+        json_array_append_new(global, record_encode(&token_type, token));
+        VEC_EACH (char, name, &token->policies) {
+            const struct policy *policy = view_policy(call->server->view, name);
+            if (policy && !json_object_get(rules, name))
+                json_set_text(rules, name, policy->rules);
+        }
+    }
+    return json_pack("{so so}", "Tokens", global, "Policies", rules);
+}
+
 const struct endpoint acl_endpoints[] = {
+    {
+        .method = GLOBAL_TOKENS_METHOD,
+        .access = ACCESS_ANY_SERVER,
+        .acls_only = true,
+        .read = list_global,
+    },
     {
         .method = "ACL.Bootstrap",
         .routes = {"PUT /v1/acl/bootstrap"},
@@ -159,7 +203,7 @@ const struct endpoint acl_endpoints[] = {
         .access = ACCESS_ANYONE,
         .acls_only = true,
         .write = bootstrap,
-        .written = token_written,
+        .written = bootstrap_written,
     },
     {
         .method = "ACL.ListTokens",

@@ -1,0 +1,27 @@
+/* All of a region's records at one revision, but for the leased ones, as a JSON document:
+ *
+ *   {"Format": 1, "SHA256": <of "State" as compact JSON>,
+ *    "State": {"Region", "Index", "Records": [{"Table", "CreateIndex", "Value": <as stored>}]}}
+ */
+#pragma once
+
+#include "store/view.h"
+
+struct snapshot_record {
+    const struct table *table;
+    struct stamp *record; /* only its create_index is set */
+    size_t position, bytes;
+};
+
+struct snapshot {
+    char *region;
+    struct vec records; /* in the order of their creation */
+};
+
+MUST_USE json_t *snapshot_take(struct view *view, const char *region, struct error *err);
+
+/* Checks the format and the checksum. */
+MUST_USE int snapshot_verify(const json_t *document, struct error *err);
+/* Verifies it and decodes every record. Start zeroed, and deinit even on failure. */
+MUST_USE int snapshot_read(struct snapshot *snapshot, const json_t *document, struct error *err);
+void snapshot_deinit(struct snapshot *snapshot);
