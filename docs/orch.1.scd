@@ -41,6 +41,9 @@ come before the arguments. Whatever lists or shows takes *-json*.
 *acl token* create|list|info|self|delete
 	Manage who may do what.
 
+*operator snapshot* save|restore _FILE_
+	Back up a live server, or fill an empty store from a backup.
+
 *tls ca create*, *tls cert create* -server|-client|-cli
 	Write a certificate and its key to the current directory.
 

@@ -8,6 +8,8 @@
 #include "gateway/leader/token_expiry.h"
 #include "store/reconciler.h"
 
+#define RESTORE_REMINDER_MS 30000
+
 struct leader {
     struct server *server;
     struct reconciler *election;
@@ -44,7 +46,7 @@ static uint64_t elect(void *ctx, const char *lock_name, struct txn *txn) {
     if (view_marker(server->view, RESTORE_MARKER)) {
         log_error("not serving: the store holds an unfinished restore. If that was cut short, "
                   "stop this agent and run \"orch operator snapshot restore\" again");
-        return RECONCILE_NEVER;
+        return RESTORE_REMINDER_MS;
     }
     txn_depend(txn, &marker_table, &(struct marker){.name = RESTORE_MARKER});
     AUTO_FREE char *address = address_format(&server->rpc_advertise);

@@ -56,6 +56,7 @@ static int load_settings(struct settings *settings, const struct invocation *inv
     text_replace(&settings->data_dir, flag_string(invocation, "data-dir", settings->data_dir));
     text_replace(&settings->region, flag_string(invocation, "region", settings->region));
     settings->server.enabled = true;
+    settings->insecure = true; /* a restore listens on nothing */
     return 0;
 }
 

@@ -99,7 +99,7 @@ def test_a_restore_cut_short_serves_nothing_and_can_be_repeated(large, new_clust
         assert any(UNFINISHED in line.decode() for line in agent.stdout)
         with pytest.raises(OSError):
             server.api.request("GET", "/v1/jobs", timeout=0.3)
-        agent.terminate()
+        agent.kill()
         assert b"is the leader" not in agent.communicate(timeout=TIMEOUT)[0]
 
     assert restore(path, *configs(server)).returncode == 0
@@ -138,6 +138,7 @@ def test_running_tasks_survive_a_restore(engine, new_cluster, tmp_path):
         assert result.returncode == 0, result.stderr
         server.start()
 
+        assert (server.data_dir / "server/state.db").exists() == (engine == "sqlite")
         after = save(cluster, tmp_path / "after")
         assert contents(after) == contents(before)
         ages = sorted((old["CreateIndex"], new["CreateIndex"])
