@@ -76,11 +76,14 @@ static int by_creation(const void *left, const void *right) {
     return (a->position > b->position) - (a->position < b->position);
 }
 
-int snapshot_read(struct snapshot *snapshot, const json_t *document, struct error *err) {
+int snapshot_read(struct snapshot *snapshot, const json_t *document, const char *region,
+                  struct error *err) {
     if (snapshot_verify(document, err) < 0)
         return -1;
     const json_t *state = json_object_get(document, "State"), *json;
-    snapshot->region = xstrdup(json_text_at(state, "Region"));
+    if (!text_equal(json_text_at(state, "Region"), region))
+        return error_set(err, ERR_INVALID, "the snapshot is of region %s, and the server of %s",
+                         json_text_at(state, "Region"), region);
     size_t i;
     json_array_foreach (json_object_get(state, "Records"), i, json)
         if (read_record(snapshot, json, err) < 0)
@@ -96,5 +99,4 @@ void snapshot_deinit(struct snapshot *snapshot) {
         free(entry);
     }
     vec_clear(&snapshot->records);
-    free(snapshot->region);
 }

@@ -33,7 +33,8 @@ static int save(const struct api *api, const struct invocation *invocation, stru
     return 0;
 }
 
-static int load_snapshot(struct snapshot *snapshot, const char *path, struct error *err) {
+static int load_snapshot(struct snapshot *snapshot, const char *path, const char *region,
+                         struct error *err) {
     AUTO_BUF struct buf file = {0};
     if (text_equal(path, "-") ? fd_read_all(0, MAX_SNAPSHOT_BYTES, &file, err) < 0
                               : file_read(path, MAX_SNAPSHOT_BYTES, &file, err) < 0)
@@ -41,7 +42,7 @@ static int load_snapshot(struct snapshot *snapshot, const char *path, struct err
     json_auto_t *document = json_loadb(buf_text(&file), file.len, 0, NULL);
     if (!document)
         return error_set(err, ERR_INVALID, "%s: cut short, or not a snapshot of orch", path);
-    return snapshot_read(snapshot, document, err) < 0 ? error_wrap(err, "%s", path) : 0;
+    return snapshot_read(snapshot, document, region, err) < 0 ? error_wrap(err, "%s", path) : 0;
 }
 
 static int load_settings(struct settings *settings, const struct invocation *invocation,
@@ -68,15 +69,12 @@ static int restore(const struct invocation *invocation, struct error *err) {
     settings_init(&settings, false);
     if (load_settings(&settings, invocation, err) < 0 ||
         agent_plan_make(&plan, &settings, err) < 0 ||
-        load_snapshot(&snapshot, invocation->args.items[0], err) < 0)
+        load_snapshot(&snapshot, invocation->args.items[0], settings.region, err) < 0)
         return -1;
-    if (!text_equal(snapshot.region, settings.region))
-        return error_set(err, ERR_INVALID, "the snapshot is of region %s, and the server of %s",
-                         snapshot.region, settings.region);
     if (directory_make(settings.data_dir, DATA_DIR_MODE, err) < 0 ||
         restore_snapshot(&snapshot, &plan.server.store, err) < 0)
         return -1;
-    print_line("Restored %zu records of region %s", snapshot.records.count, snapshot.region);
+    print_line("Restored %zu records of region %s", snapshot.records.count, settings.region);
     return 0;
 }
 
