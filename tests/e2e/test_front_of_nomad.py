@@ -1,0 +1,274 @@
+"""orch in front of a real Nomad cluster. One file, so that its tests share that cluster."""
+
+import concurrent.futures
+import os
+import signal
+
+import pytest
+
+from harness import JsonExec, is_alive, job, task, wait_until
+from harness.execs import (
+    MIB, command, read_pids, script, wait_for_end, wait_for_stalled_output)
+from harness.native_exec import NativeExec, start_frame
+from harness.nomad_front import REGION, NomadFront
+
+IN_REGION = {"ORCH_REGION": REGION, "NOMAD_REGION": REGION}
+UNKNOWN_ID = "11111111-2222-3333-4444-555555555555"
+
+
+@pytest.fixture(scope="module")
+def front(nomad):
+    with NomadFront() as started:
+        yield started
+
+
+@pytest.fixture
+def gateway(front):
+    yield front.gateway
+    front.gateway.server.check()
+
+
+@pytest.fixture
+def alloc(front):
+    return front.alloc
+
+
+@pytest.fixture(params=["gateway-orch", "gateway-nomad", "neighbour-orch", "neighbour-nomad"])
+def cli(request, front):
+    """Each CLI at each kind of front. Give it env=IN_REGION."""
+    cluster, program = request.param.split("-")
+    return getattr(getattr(front, cluster), program)
+
+
+def without_empty(value):
+    """Nomad's HTTP API leaves out some empty members."""
+    if isinstance(value, list):
+        return [without_empty(entry) for entry in value]
+    if not isinstance(value, dict):
+        return value
+    members = {key: without_empty(member) for key, member in value.items()}
+    return {key: member for key, member in members.items()
+            if member and member != "0001-01-01T00:00:00Z"}
+
+
+@pytest.mark.parametrize("path", [
+    "jobs", "job/{JobID}", "job/{JobID}/summary", "job/{JobID}/allocations",
+    "job/{JobID}/evaluations", "job/{JobID}/deployment", "allocations", "allocation/{ID}",
+    "evaluations", "evaluation/{EvalID}", "evaluation/{EvalID}/allocations", "nodes",
+    "node/{NodeID}", "node/{NodeID}/allocations", "namespaces", "namespace/default",
+    "acl/token/self", "status/leader", "client/allocation/{ID}/checks"])
+def test_read_equals_nomads_own_answer(front, gateway, alloc, path):
+    path = "/v1/" + path.format(**alloc)
+
+    def both():
+        ours, theirs = gateway.api.get(path), front.nomad.api.get(path)
+        if isinstance(theirs, dict) and "HTTPAddr" in theirs:
+            theirs["HTTPAddr"] = ""
+        return without_empty(ours), without_empty(theirs)
+
+    def agree():  # the cluster may change between two reads
+        ours, theirs = both()
+        return ours == theirs
+
+    try:
+        wait_until(agree, timeout=3)
+    except TimeoutError:
+        ours, theirs = both()
+        assert ours == theirs
+
+
+def test_identities_and_node_address_stay_behind(gateway, alloc):
+    for path in f"/v1/allocation/{alloc['ID']}", f"/v1/node/{alloc['NodeID']}/allocations":
+        text = gateway.api.request("GET", path).text
+        assert alloc["ID"] in text and "SignedIdentities" not in text
+    node = gateway.api.get(f"/v1/node/{alloc['NodeID']}")
+    assert (node["HTTPAddr"], node["SecretID"]) == ("", "")
+
+
+def test_status_commands_work(cli, alloc):
+    for words, expected in [
+            (("job", "status", alloc["JobID"]), alloc["ID"][:8]),
+            (("alloc", "status", alloc["ID"][:7]), alloc["JobID"]),
+            (("node", "status", alloc["NodeID"][:5]), "node1"),
+            (("acl", "token", "self"), "management")]:
+        assert expected in cli.output(*words, env=IN_REGION)
+
+
+@pytest.mark.parametrize("method, path, token, status, text", [
+    ("GET", "/v1/jobs", "", 403, "Permission denied"),
+    ("GET", "/v1/nodes", "", 403, "Permission denied"),
+    ("GET", "/v1/nodes", UNKNOWN_ID, 403, "Permission denied"),
+    ("GET", "/v1/acl/token/self", "", 404, "ACL token not found"),
+    ("GET", "/v1/job/absent", None, 404, "job not found"),
+    ("GET", f"/v1/allocation/{UNKNOWN_ID}", None, 404, "alloc not found"),
+    ("DELETE", "/v1/job/absent", None, 501, "Nomad itself"),
+    ("GET", "/v1/acl/tokens", None, 501, "Nomad itself"),
+    ("GET", "/v1/deployments", None, 501, "Nomad itself")])
+def test_refusal_names_its_cause(gateway, method, path, token, status, text):
+    api = gateway.api if token is None else gateway.api.with_token(token)
+    response = api.request(method, path)
+    assert (response.status, text in response.text) == (status, True), response.text
+
+
+@pytest.mark.parametrize("length", [1, 7, 8, 9, 10, 36])
+def test_prefix_of_any_length_matches_exactly(gateway, alloc, length):
+    prefix = alloc["ID"][:length]
+    found = [entry["ID"] for entry in gateway.api.get("/v1/allocations", prefix=prefix)]
+    assert alloc["ID"] in found and all(each.startswith(prefix) for each in found)
+    assert gateway.api.get("/v1/allocations", prefix=prefix[:-1] + "z") == []
+
+
+def test_blocking_query_wakes_and_lists_page(front, gateway):
+    index = gateway.api.request("GET", "/v1/namespaces").index
+    assert gateway.api.request("GET", "/v1/namespaces", index=index, wait="20ms").index == index
+    with concurrent.futures.ThreadPoolExecutor() as pool:
+        waiting = pool.submit(gateway.api.get, "/v1/namespaces", index=index)
+        namespace = front.nomad.namespace()
+        assert namespace in [entry["Name"] for entry in waiting.result()]
+    for name in "ab":
+        front.nomad.submit(job(name=name, Namespace=namespace, Datacenters=["nowhere"]))
+    first = gateway.api.request("GET", "/v1/jobs", namespace=namespace, per_page=1)
+    second = gateway.api.get(
+        "/v1/jobs", namespace=namespace, next_token=first.headers["X-Nomad-NextToken"])
+    assert [entry["ID"] for entry in first.json() + second] == ["a", "b"]
+
+
+def test_allocation_calls_reach_the_task(front, gateway):
+    trap = "trap 'touch $NOMAD_TASK_DIR/got' USR1; touch $NOMAD_TASK_DIR/up; while :; do sleep .1; done"
+    submitted = job(task(command=("sh", "-c", trap)), task("other"))
+    alloc = front.nomad.run_job(submitted)
+    base = f"/v1/client/allocation/{alloc['ID']}"
+    local = front.nomad.node.data_dir / "alloc" / alloc["ID"] / "main/local"
+    assert "one of: " in gateway.orch.run(*command(alloc, "true")).stderr
+
+    wait_until((local / "up").exists)
+    gateway.nomad.output("alloc", "signal", "-s", "SIGUSR1", "-task", "main", alloc["ID"])
+    wait_until((local / "got").exists)
+    assert "ResourceUsage" in gateway.api.get(f"{base}/stats")
+    assert gateway.api.with_token("").request("PUT", f"{base}/restart", {}).status == 403
+    assert gateway.api.request("PUT", f"{base}/restart", {"TaskName": 1}).status == 400
+    (local / "up").unlink()
+    gateway.nomad.output("alloc", "restart", "-task", "main", alloc["ID"])
+    wait_until((local / "up").exists)
+
+    front.nomad.api.delete(f"/v1/job/{submitted['ID']}")
+    front.nomad.wait_for_allocs(submitted, status="complete")
+    assert "is complete" in gateway.orch.run(*command(alloc, "true")).stderr
+    wait_until(lambda: gateway.api.request("GET", f"{base}/gc").status == 200)
+    wait_until(lambda: not local.exists())
+    assert gateway.api.request("GET", "/v1/client/gc", node_id=alloc["NodeID"]).status == 200
+
+
+def test_exec_keeps_bytes_streams_and_status(cli, alloc):
+    data = os.urandom(3 * MIB)
+    result = cli.run(
+        *script(alloc, "cat; echo late >&2; exit 7"), input=data, text=False, env=IN_REGION)
+    assert (result.returncode, result.stderr) == (7, b"late\n")
+    assert result.stdout == data
+
+
+def test_exec_finds_its_target_by_prefix_or_job(gateway, alloc):
+    for target in (alloc["ID"][:7],), ("-job", alloc["JobID"]):
+        output = gateway.orch.output("alloc", "exec", *target, "printenv", "NOMAD_ALLOC_ID")
+        assert output == alloc["ID"] + "\n"
+    assert gateway.orch.output("alloc", "exec", alloc["ID"], input="echo $((6*7))") == "42\n"
+    for target, text in ((UNKNOWN_ID,), "Unknown allocation"), (("-job", "x"), "no running"):
+        assert text in gateway.orch.run("alloc", "exec", *target, "true").stderr
+
+
+@pytest.mark.parametrize("program, status", [("absent", 127), ("/absent", 127), ("/etc/passwd", 126)])
+def test_command_that_cannot_start_has_a_shells_status(gateway, alloc, program, status):
+    for cli in gateway.orch, gateway.nomad:
+        result = cli.run(*command(alloc, program))
+        assert (result.returncode, program in result.stderr) == (status, True), result.stderr
+
+
+@pytest.mark.parametrize("capabilities", [(), ("read-job",), ("read-job", "alloc-exec")])
+def test_denial_by_nomad_reaches_both_dialects(front, gateway, alloc, capabilities):
+    api = gateway.api.with_token(front.nomad.token(*capabilities) if capabilities else "")
+    with NativeExec(api) as native:
+        native.send(start_frame(alloc, "true"))
+        assert (native.wait(), native.error) == (None, (403, "Permission denied"))
+    with JsonExec(api, alloc["ID"], ["true"]) as caller:
+        assert (caller.wait(), caller.close_reason) == (None, "Permission denied")
+
+
+@pytest.mark.parametrize("flag, name", [("-env=A=b", "Env"), ("-workdir=/", "Workdir")])
+def test_option_that_nomad_lacks_is_refused_by_name(gateway, alloc, flag, name):
+    result = gateway.orch.run(*command(alloc, "true", flags=[flag]))
+    assert (result.returncode, name in result.stderr) == (255, True)
+
+
+def test_terminal_has_its_size_and_follows_a_resize(cli, alloc):
+    with cli.terminal(*command(alloc, "sh"), size=(31, 97), env=IN_REGION) as terminal:
+        terminal.expect("[#$] ")
+        terminal.type("stty size\r")
+        terminal.expect("31 97")
+        terminal.resize(40, 120)
+        terminal.type("until [ \"$(stty size)\" = '40 120' ]; do sleep .05; done; exit 9\r")
+        assert terminal.wait() == 9
+
+
+def test_resize_without_a_terminal_does_not_stop_input(gateway, alloc):
+    with JsonExec(gateway.api, alloc["ID"], ["cat"]) as caller:
+        caller.send({"tty_size": {"height": 1, "width": 1}})
+        caller.write(b"after")
+        caller.close_stdin()
+        assert (caller.wait(), caller.stdout) == (0, b"after")
+
+
+@pytest.mark.parametrize("tty, program", [
+    (False, "cat"), (True, "cat"), (True, "sleep 600"), (True, "bash --norc"), (True, "sh")])
+def test_disconnect_ends_the_command(gateway, alloc, tmp_path, tty, program):
+    argv = ["sh", "-c", f"echo $$ up; exec {program}"]
+    with JsonExec(gateway.api, alloc["ID"], argv, tty=tty) as caller:
+        caller.expect(b" up")
+        pid = int(caller.stdout.split()[0])
+        if tty:
+            caller.write(f"touch {tmp_path}/half-typed".encode())
+            caller.expect(b"half-typed")
+    wait_for_end(pid)
+    assert not (tmp_path / "half-typed").exists()
+
+
+def test_signal_that_cannot_be_sent_is_reported_and_hangs_up(gateway, alloc):
+    with gateway.orch.spawn(*script(alloc, "echo $$; exec cat")) as process:
+        pids = read_pids(process.stdout)
+        process.send_signal(signal.SIGTERM)
+        assert process.wait() == 255
+        assert b"cannot send SIGTERM" in process.stderr.read()
+        wait_for_end(*pids)
+
+
+def test_slow_reader_stalls_only_its_own_exec_and_loses_nothing(gateway, alloc):
+    size = 48 * MIB
+    arguments = script(alloc, f"echo $$; exec head -c {size} /dev/zero", flags=["-i=false"])
+    with gateway.orch.spawn(*arguments) as process:
+        assert wait_for_stalled_output(*read_pids(process.stdout)) < size
+        assert gateway.orch.output(*command(alloc, "echo", "beside")) == "beside\n"
+        assert (len(process.stdout.read()), process.wait()) == (size, 0)
+
+
+def test_abandoned_calls_leave_the_link_to_nomad_up(gateway, alloc):
+    with JsonExec(gateway.api, alloc["ID"], ["cat"]) as bystander:
+        bystander.write(b"before")
+        bystander.expect(b"before")
+        for _ in range(10):
+            with NativeExec(gateway.api) as native:
+                native.send(start_frame(alloc, "cat"))
+                native.until(lambda: native.session_id)
+            with gateway.api.connect() as connection:
+                connection.sendall(b"GET /v1/jobs?index=99999 HTTP/1.1\r\nHost: localhost\r\n\r\n")
+        bystander.close_stdin()
+        assert bystander.wait() == 0
+
+
+def test_gateway_that_stops_hangs_up_its_execs(front, alloc):
+    argv = ["sh", "-c", "echo $$ up; exec cat"]
+    with front.new_front(REGION) as own, JsonExec(own.api, alloc["ID"], argv) as caller:
+        caller.expect(b" up")
+        pid = int(caller.stdout.split()[0])
+        assert is_alive(pid)
+        own.server.stop()
+        assert (caller.wait(), caller.close_reason) == (None, "the server is shutting down")
+        wait_for_end(pid)
