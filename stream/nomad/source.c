@@ -9,6 +9,7 @@
 
 #define INPUT_MESSAGE_BYTES (32 * KIB)
 #define INPUT_QUEUE_BYTES (256 * KIB)
+#define OUTPUT_WINDOW_BYTES (4 * MIB)
 #define DEFAULT_ROWS 24
 #define DEFAULT_COLUMNS 80
 #define HANG_UP_STEP_MS 250
@@ -276,6 +277,9 @@ struct source *nomad_source_open(struct rpc_peer *nomad, const json_t *target,
         .tty = spec->tty,
     };
     channel_listen(exec->stream, &events, exec);
+    /* Output that still waits in Nomad is lost if the command ends while input is flowing. */
+    if (!spec->tty)
+        yamux_widen(exec->stream, OUTPUT_WINDOW_BYTES);
     /* Nomad's terminals start at 0 by 0. */
     source_resize(&exec->source, (uint16_t)spec->rows, (uint16_t)spec->columns);
     return &exec->source;

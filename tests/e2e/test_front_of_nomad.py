@@ -6,7 +6,7 @@ import signal
 
 import pytest
 
-from harness import JsonExec, is_alive, job, task, wait_until
+from harness import JsonExec, NomadAgent, is_alive, job, task, wait_until
 from harness.execs import (
     MIB, command, read_pids, script, wait_for_end, wait_for_stalled_output)
 from harness.native_exec import NativeExec, start_frame
@@ -134,7 +134,7 @@ def test_blocking_query_wakes_and_lists_page(front, gateway):
 
 
 def test_allocation_calls_reach_the_task(front, gateway):
-    trap = "trap 'touch $NOMAD_TASK_DIR/got' USR1; touch $NOMAD_TASK_DIR/up; while :; do sleep .1; done"
+    trap = "cd $NOMAD_TASK_DIR; trap 'touch got' USR1; touch up; while :; do sleep .1; done"
     submitted = job(task(command=("sh", "-c", trap)), task("other"))
     alloc = front.nomad.run_job(submitted)
     base = f"/v1/client/allocation/{alloc['ID']}"
@@ -176,7 +176,8 @@ def test_exec_finds_its_target_by_prefix_or_job(gateway, alloc):
         assert text in gateway.orch.run("alloc", "exec", *target, "true").stderr
 
 
-@pytest.mark.parametrize("program, status", [("absent", 127), ("/absent", 127), ("/etc/passwd", 126)])
+@pytest.mark.parametrize("program, status", [
+    ("absent", 127), ("/absent", 127), ("/etc/passwd", 126)])
 def test_command_that_cannot_start_has_a_shells_status(gateway, alloc, program, status):
     for cli in gateway.orch, gateway.nomad:
         result = cli.run(*command(alloc, program))
@@ -202,7 +203,7 @@ def test_option_that_nomad_lacks_is_refused_by_name(gateway, alloc, flag, name):
 def test_terminal_has_its_size_and_follows_a_resize(cli, alloc):
     with cli.terminal(*command(alloc, "sh"), size=(31, 97), env=IN_REGION) as terminal:
         terminal.expect("[#$] ")
-        terminal.type("stty size\r")
+        terminal.type("until [ \"$(stty size)\" != '0 0' ]; do sleep .05; done; stty size\r")
         terminal.expect("31 97")
         terminal.resize(40, 120)
         terminal.type("until [ \"$(stty size)\" = '40 120' ]; do sleep .05; done; exit 9\r")
@@ -272,3 +273,34 @@ def test_gateway_that_stops_hangs_up_its_execs(front, alloc):
         own.server.stop()
         assert (caller.wait(), caller.close_reason) == (None, "the server is shutting down")
         wait_for_end(pid)
+
+
+def test_command_that_ends_amid_input_is_whole_or_reported(gateway, alloc):
+    result = gateway.orch.run(
+        *script(alloc, f"head -c {MIB}; exit 3"), input=bytes(16 * MIB), text=False)
+    if result.returncode == 255:  # Nomad at times drops the end of such an exec
+        assert b"without an exit status" in result.stderr
+    else:
+        assert (result.returncode, len(result.stdout)) == (3, MIB)
+
+
+def test_times_of_a_draining_node_are_text(front, gateway):
+    node = front.nomad.add_node('datacenter = "spare"')
+    path = "/v1/node/" + front.nomad.wait_for_node(node)["ID"]
+    front.nomad.api.put(f"{path}/drain", {"DrainSpec": {"Deadline": 10**12}})
+    wait_until(lambda: front.nomad.api.get(path)["LastDrain"]["Status"] == "complete")
+    assert gateway.api.get(path)["LastDrain"] == front.nomad.api.get(path)["LastDrain"]
+
+
+def test_short_form_reaches_a_plain_nomad_and_reports_its_loss(nomad, new_cluster):
+    real = new_cluster(region=REGION, kind=NomadAgent).start()
+    alloc = real.run_job(job())
+    own = new_cluster(region=REGION)
+    own.add_server(flags=["-nomad", real.server.rpc.address])
+    with JsonExec(own.api, alloc["ID"], ["cat"]) as caller:
+        caller.write(b"plain")
+        caller.expect(b"plain")
+        real.server.kill()
+        assert caller.wait() is None
+        assert "without an exit status" in caller.close_reason
+    assert own.api.request("GET", "/v1/jobs").status == 503
