@@ -12,4 +12,4 @@ MUST_USE struct nomad_query *nomad_query(const struct call *call,
                                          const json_t *args, answer_fn *answered, void *ctx,
                                          struct error *err);
 /* Takes a `struct nomad_query`, or NULL. */
-void nomad_query_cancel(void *query);
+void nomad_query_cancel(void *ctx);
