@@ -19,9 +19,17 @@ jansson = dependency('jansson')
 openssl = dependency('openssl', version: '>=3.0')
 msgpack = dependency('msgpack', 'msgpack-c')
 sqlite = dependency('sqlite3')
+# Static, so that no command pays for loading them.
+nghttp2 = dependency('libnghttp2', static: true)
+protobuf_c = dependency('libprotobuf-c', static: true)
 http_parser = cc.find_library('http_parser', has_headers: 'http_parser.h')
 cc.has_header('utlist.h', required: true)
 cc.has_header('bsd/sys/tree.h', required: true)
+
+protoc_outputs = ['@BASENAME@.pb-c.c', '@BASENAME@.pb-c.h']
+protoc_command = [find_program('protoc-c'), '--proto_path=@CURRENT_SOURCE_DIR@', '--c_out=@OUTDIR@',
+                  '@INPUT@']
+generated = []
 
 # Each folder is a library that may use only those before it.
 subdir('base')
@@ -37,6 +45,7 @@ subdir('node')
 subdir('cli')
 subdir('docs')
 
+alias_target('generated', generated) # what static analysis needs before it can read the sources
 executable('orch', 'cli/main.c', dependencies: cli, install: true)
 
 cmocka = dependency('cmocka', required: get_option('tests'))

@@ -1,4 +1,9 @@
 store_sources = files(
+  'etcd/contact.c',
+  'etcd/engine.c',
+  'etcd/feed.c',
+  'etcd/lease.c',
+  'etcd/writes.c',
   'query.c',
   'reconciler.c',
   'refresh.c',
@@ -11,7 +16,8 @@ store_sources = files(
   'txn.c',
   'view.c',
 )
+subdir('etcd')
 store_needs = [auth, rpc, sqlite]
 store = declare_dependency(
-  link_with: static_library('store', store_sources, dependencies: store_needs),
+  link_with: static_library('store', store_sources, etcd_proto, dependencies: store_needs),
   dependencies: store_needs)

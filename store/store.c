@@ -1,6 +1,7 @@
 #include "store/store.h"
 
 #include "base/text.h"
+#include "store/etcd/engine.h"
 #include "store/sqlite.h"
 
 /* What an engine may add to an operation on the wire: a key prefix, framing, a read of the key. */
@@ -8,6 +9,8 @@
 
 struct store *store_open(const struct store_config *config, const struct store_events *events,
                          void *ctx) {
+    if (config->etcd)
+        return etcd_store_open(config->etcd, events, ctx);
     return sqlite_store_open(config->data_dir, events, ctx);
 }
 

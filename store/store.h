@@ -27,7 +27,7 @@ struct store_config {
     const struct etcd_config *etcd; /* NULL for SQLite */
 };
 
-/* Keys and values are text. */
+/* Keys and values are text. Keys that start with a dot are the engine's. */
 struct store_entry {
     char *key;
     char *value; /* NULL for a deletion */
@@ -86,7 +86,8 @@ struct store_engine {
 struct store *store_open(const struct store_config *config, const struct store_events *events,
                          void *ctx);
 /* Only after the first snapshot. Borrows `write` until its `done`. A refusal (ERR_TOO_LARGE,
- * ERR_INVALID, or ERR_FULL when too much is waiting) is returned, and then `done` is not called. */
+ * ERR_INVALID, ERR_FULL when too much is waiting, ERR_UNAVAILABLE while out of contact) is
+ * returned, and then `done` is not called. Writes under way together may happen in any order. */
 MUST_USE int store_commit(struct store *store, struct store_write *write, struct error *err);
 /* Events stop at once. Writes under way get their `done`; then the store is freed. */
 void store_close(struct store *store, callback_fn *done, void *ctx);

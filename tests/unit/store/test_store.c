@@ -1,6 +1,6 @@
-/* What store/store.h promises. Nothing here knows an engine, but for the settings in set_up. */
+/* What store/store.h promises. Every test runs on both engines. */
 #include "base/text.h"
-#include "tests/unit/store/fixture.h"
+#include "tests/unit/store/etcd.h"
 
 #define PUT(name, text, expected)                                                                  \
     (&(struct store_op){STORE_PUT, (name), (expected), .value = (text)})
@@ -78,7 +78,16 @@ static void reopen(struct subject *subject) {
 static int set_up(void **state) {
     struct subject *subject = *state = NEW(struct subject);
     subject->config.data_dir = subject->directory = scratch_new();
+    if (etcd.pid) {
+        text_replace(&etcd.config.prefix, subject->directory);
+        subject->config.etcd = &etcd.config;
+    }
     open_store(subject);
+    return 0;
+}
+
+static int start_etcd(void **state) {
+    etcd_start("");
     return 0;
 }
 
@@ -204,6 +213,27 @@ static void test_store_refuses_writes_past_its_limits(void **state) {
     assert_int_equal(WRITE(subject, PUT("a", "1", 0), DELETE("a", 0)).err.code, ERR_INVALID);
 }
 
+static void test_store_takes_any_revision_for_a_key_in_any_state(void **state) {
+    struct subject *subject = *state;
+    assert_int_equal(WRITE(subject, PUT("a", "1", STORE_ANY_REVISION)).err.code, 0);
+    assert_int_equal(WRITE(subject, PUT("a", "", STORE_ANY_REVISION)).err.code, 0);
+    assert_string_equal(seen(subject, "a")->value, "");
+    assert_int_equal(WRITE(subject, DELETE("a", STORE_ANY_REVISION)).err.code, 0);
+    assert_int_equal(subject->seen.count, 0);
+}
+
+/* More bytes than fit one page of a snapshot. */
+static void test_store_reopens_with_many_large_values(void **state) {
+    struct subject *subject = *state;
+    AUTO_FREE char *large = xasprintf("%*s", (int)MIB, "");
+    for (char key[] = "A"; *key < 'A' + 34; ++*key)
+        assert_int_equal(WRITE(subject, PUT(key, large, 0)).err.code, 0);
+    reopen(subject);
+    assert_int_equal(subject->seen.count, 34);
+    TREE_EACH (node, &subject->seen, "")
+        assert_int_equal(strlen(seen(subject, node->key)->value), MIB);
+}
+
 static void test_store_answers_writes_under_way_before_it_closes(void **state) {
     struct subject *subject = *state;
     struct attempt attempt;
@@ -247,8 +277,11 @@ int main(void) {
         TEST(test_store_never_goes_back_after_a_deletion),
         TEST(test_store_drops_leased_keys_with_their_writer),
         TEST(test_store_refuses_writes_past_its_limits),
+        TEST(test_store_takes_any_revision_for_a_key_in_any_state),
+        TEST(test_store_reopens_with_many_large_values),
         TEST(test_store_answers_writes_under_way_before_it_closes),
         TEST(test_store_snapshot_equals_what_its_watch_delivered),
     };
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    int failed = cmocka_run_group_tests_name("SQLite", tests, NULL, NULL);
+    return failed + cmocka_run_group_tests_name("etcd", tests, start_etcd, etcd_stop);
 }

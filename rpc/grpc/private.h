@@ -1,0 +1,67 @@
+/* What the files of this folder share. nghttp2's callbacks only take notes and defer the rest, so
+ * an owner never runs inside nghttp2. */
+#pragma once
+
+#include <nghttp2/nghttp2.h>
+
+#include "base/vec.h"
+#include "rpc/grpc/connection.h"
+
+/* What one end of a connection does differently from the other. */
+struct grpc_role {
+    int (*new_session)(nghttp2_session **session, const nghttp2_session_callbacks *callbacks,
+                       void *connection, const nghttp2_option *option);
+    void (*on_header)(struct grpc_stream *stream, const char *name, const char *value);
+    void (*on_peer_finished)(struct grpc_stream *stream);
+};
+
+struct grpc_connection {
+    const struct grpc_role *role;
+    struct channel *channel; /* NULL once broken */
+    nghttp2_session *session;
+    struct grpc_stream *streams;
+    size_t max_message_bytes;
+    struct strings headers; /* names and values, which start each stream */
+    bool greeted;           /* the peer's settings have come, so it speaks HTTP/2 and accepts us */
+    bool released;
+    struct error end; /* its code is 0 while new streams can start */
+    grpc_lost_fn *lost;
+    void *ctx;
+    struct deferred step;
+};
+
+struct grpc_stream {
+    struct grpc_connection *connection;
+    int32_t id; /* 0 once nghttp2 is done with it */
+    const ProtobufCMessageDescriptor *incoming;
+    struct buf inbox, outbox;
+    size_t uncredited;
+    bool paused, finished, has_sent, drained, ended, released;
+    struct grpc_status status;
+    struct timer deadline;
+    struct deferred step;
+    const struct grpc_stream_events *events;
+    void *ctx;
+    struct grpc_stream *prev, *next;
+};
+
+/* Takes the channel. */
+struct grpc_connection *grpc_connection_new(struct channel *channel, const struct grpc_role *role,
+                                            size_t max_message_bytes, grpc_lost_fn *lost,
+                                            void *ctx);
+/* Follows whatever gives nghttp2 something to send. */
+void grpc_connection_wake(struct grpc_connection *connection);
+
+struct grpc_stream *grpc_stream_new(struct grpc_connection *connection,
+                                    const ProtobufCMessageDescriptor *incoming,
+                                    const struct grpc_stream_events *events, void *ctx);
+/* The source of every stream's DATA frames. */
+extern const nghttp2_data_provider grpc_stream_provider;
+void grpc_stream_receive(struct grpc_stream *stream, struct span data);
+void grpc_stream_resume(struct grpc_stream *stream);
+/* Ends it with the status that it has, after the messages that have come. */
+void grpc_stream_end(struct grpc_stream *stream);
+/* The same with this status, unless it has ended. */
+void grpc_stream_fail(struct grpc_stream *stream, enum grpc_code code, const char *message);
+/* Ends it at once, whatever has come. */
+void grpc_stream_abort(struct grpc_stream *stream, enum grpc_code code, const char *message);

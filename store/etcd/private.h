@@ -1,0 +1,120 @@
+/* What the files of the etcd engine share. Each has its own part of the state. */
+#pragma once
+
+#include "rpc/grpc/client.h"
+#include "store/etcd/etcd.pb-c.h"
+#include "store/store.h"
+
+/* The engine's own keys under the prefix. No table's name starts with a dot. */
+#define OWN_KEY_START '.'
+#define FORMAT_KEY ".format"
+#define TICK_KEY ".tick"
+
+/* After this long without an answer to a small read, a member counts as gone. */
+#define READ_TIMEOUT_MS 2000
+#define WRITE_TIMEOUT_MS 5000
+
+struct etcd_endpoint {
+    const char *url;
+    struct address address;
+    bool tls;
+};
+
+/* The connection to one member at a time, and the proof that it is of use. */
+struct etcd_contact {
+    struct grpc_connection *connection;
+    uint64_t generation; /* tells one connection from the next */
+    bool usable;         /* the member has answered a read that needs a quorum */
+    size_t endpoint, failures;
+    struct error problem; /* why the last connection was left */
+    uint64_t logged_ms, cluster_id;
+
+    struct timer next;
+    struct grpc_call *probe;
+    uint64_t probe_sent_ms;
+    int64_t applied_before_probe;
+
+    bool in_step;       /* the feed has caught up on this connection */
+    int64_t goal;       /* if not, the revision that it must reach, or 0 */
+    uint64_t goal_ms;   /* when that was the newest */
+    uint64_t proven_ms; /* when the feed was last known to lack nothing */
+};
+
+/* The snapshot and the watch. */
+struct etcd_feed {
+    int64_t applied; /* 0 before the first snapshot */
+    struct vec entries;
+    struct grpc_call *page;
+    int64_t page_keys, listed_revision;
+    struct grpc_stream *watch;
+
+    int64_t wanted, ticked;
+    struct timer tick_delay;
+    struct grpc_call *tick;
+};
+
+struct etcd_lease {
+    int64_t id; /* 0 while there is none */
+    struct grpc_call *grant;
+    struct grpc_stream *renewals;
+    struct error problem; /* why the last grant failed */
+};
+
+struct etcd_writes {
+    struct etcd_write *queue;
+    size_t count, bytes, in_flight;
+};
+
+struct etcd_store {
+    struct store store;
+    const struct store_events *events;
+    void *ctx;
+    struct etcd_endpoint *endpoints;
+    size_t endpoint_count;
+    SSL_CTX *tls;
+    char *prefix, *prefix_end;
+
+    struct etcd_contact contact;
+    struct etcd_feed feed;
+    struct etcd_lease lease;
+    struct etcd_writes writes;
+
+    struct deferred step;
+    callback_fn *closed; /* set once closing */
+    void *closed_ctx;
+};
+
+extern const struct grpc_method etcd_range_method, etcd_txn_method;
+
+/* With the prefix, to free. */
+char *etcd_key(const struct etcd_store *store, const char *key);
+/* Sends the writes that can go, and goes on with closing. */
+void etcd_wake(struct etcd_store *store);
+/* Puts one of the engine's own keys. `done` gets an Etcd__TxnReply. */
+struct grpc_call *etcd_put_own(struct etcd_store *store, const char *key, const char *value,
+                               bool only_if_absent, grpc_done_fn *done);
+
+void etcd_contact_start(struct etcd_store *store);
+void etcd_contact_stop(struct etcd_store *store);
+/* Leaves this member for the next. Writes that were sent to it run their course. */
+void etcd_contact_fail(struct etcd_store *store, const char *reason);
+/* The feed has moved on, or has to start over. */
+void etcd_contact_note_progress(struct etcd_store *store);
+void etcd_contact_note_gap(struct etcd_store *store);
+uint64_t etcd_contact_staleness_ms(const struct etcd_store *store);
+
+void etcd_feed_start(struct etcd_store *store);
+void etcd_feed_stop(struct etcd_store *store);
+/* Makes sure that the feed gets to a revision of etcd's, which may belong to none of our keys. */
+void etcd_feed_reach(struct etcd_store *store, int64_t revision);
+
+/* Keeps the lease alive, or asks for one. */
+void etcd_lease_renew(struct etcd_store *store);
+void etcd_lease_lost(struct etcd_store *store, int64_t id);
+void etcd_lease_stop(struct etcd_store *store);
+/* `done` gets the store. */
+void etcd_lease_revoke(struct etcd_store *store, grpc_done_fn *done);
+
+MUST_USE int etcd_writes_add(struct etcd_store *store, struct store_write *write,
+                             struct error *err);
+void etcd_writes_send(struct etcd_store *store);
