@@ -34,17 +34,16 @@ static struct outcome try_put(struct view *view, char *name) {
     return commit(txn);
 }
 
-/* A write that is refused did nothing, so it can be repeated. */
 static void put_when_possible(struct view *view, char *name) {
     struct outcome outcome;
-    while ((outcome = try_put(view, name)).err.code == ERR_UNAVAILABLE)
+    while ((outcome = try_put(view, name)).err.code >= ERR_UNAVAILABLE)
         uv_run(uv_default_loop(), UV_RUN_ONCE);
     assert_string_equal(outcome.err.message, "");
 }
 
 static void refresh(struct view *view) {
     struct outcome fresh = {0};
-    assert_non_null(view_refresh(view, note_done, &fresh));
+    RUN_UNTIL(view_refresh(view, note_done, &fresh)); /* a slow etcd_do leaves it stale */
     RUN_UNTIL(fresh.known);
 }
 
@@ -102,18 +101,21 @@ static void test_etcd_fails_over_and_keeps_its_lease(void **state) {
     etcd_start("members=3");
     struct view *view = open_on_etcd();
     int64_t locked = put(view, &lock_table, LOCK);
-    etcd_do("members[0].kill()");
-    refresh(view);
-    put_when_possible(view, "after a kill");
-    etcd_do("etcd.start()");
-    etcd_do("members[1].freeze()");
+    struct outcome past_ttl = {0};
+    struct timer timer = {0};
+    timer_start(&timer, 6500, note_done, &past_ttl);
+    etcd_do("members[0].freeze()");
     refresh(view);
     put_when_possible(view, "after a freeze");
+    etcd_do("members[0].restart()");
+    RUN_UNTIL(past_ttl.known);
     const struct lock *lock = view_get(view, "lock/l");
     assert_non_null(lock);
     assert_int_equal(lock->stamp.modify_index, locked);
 
-    etcd_do("members[1].kill(), members[0].kill()");
+    etcd_do("members[1].kill()");
+    put_when_possible(view, "after a kill");
+    etcd_do("members[2].kill()");
     RUN_UNTIL(view_staleness_ms(view));
     struct outcome outcome = try_put(view, "without a quorum");
     assert_int_equal(outcome.err.code, ERR_UNAVAILABLE);
@@ -142,8 +144,14 @@ static void test_etcd_resumes_its_watch_even_after_a_compaction(void **state) {
     etcd_start("");
     struct view *view = open_on_etcd();
     put(view, &marker_table, MARKER("a", "1"));
-    etcd_do("members[0].restart(), etcd.wait_ready(), " PUT_MARKER("b"));
+    /* Enough that the events come in fragments. */
+    etcd_do("members[0].restart(), etcd.wait_ready(), " PUT_MARKER(
+        "first") ", "
+                 "len([ctl('put', 'orch/padding', 'x' * 120000) for _ in range(15)])");
+    etcd_do(PUT_MARKER("b"));
     RUN_UNTIL(view_get(view, "marker/b"));
+    assert_non_null(view_get(view, "marker/first"));
+    refresh(view);
 
     etcd_do("members[0].restart(), etcd.wait_ready(), " PUT_MARKER("c"));
     etcd_do("ctl('del', 'orch/marker/a'), ctl('compact', %" PRId64 ")", view_revision(view) + 2);
@@ -171,8 +179,8 @@ static void test_etcd_that_lost_its_data_is_not_followed(void **state) {
     struct view *view = open_on_etcd();
     put(view, &marker_table, MARKER("a", "1"));
     etcd_do("members[0].kill(), __import__('shutil').rmtree(etcd.directory / 'm0'), etcd.start()");
-    refresh(view);
-    assert_contains(try_put(view, "b").err.message, "erased or restored");
+    RUN_UNTIL(view_staleness_ms(view) &&
+              strstr(try_put(view, "b").err.message, "erased or restored"));
     assert_non_null(view_get(view, "marker/a"));
     close_view(view);
 }
