@@ -37,7 +37,8 @@ static void serve_once_initialised(void *ctx) {
     struct server *server = &running->server;
     view_query_clear(&running->first_start);
     view_track(server->view, &running->first_start);
-    bool is_initialised = view_namespace(server->view, DEFAULT_NAMESPACE) && view_member(server->view, server->id);
+    bool is_initialised =
+        view_namespace(server->view, DEFAULT_NAMESPACE) && view_member(server->view, server->id);
     view_untrack(server->view);
     if (!is_initialised) {
         view_query_wait(&running->first_start, serve_once_initialised, running);
@@ -51,6 +52,11 @@ static void serve_once_initialised(void *ctx) {
 static void on_view_ready(void *ctx, const struct error *err) {
     struct running_server *running = ctx;
     struct server *server = &running->server;
+    static const struct error unfinished = {
+        ERR_CONFLICT, "the store holds an unfinished restore: let it finish, or run "
+                      "\"orch operator snapshot restore\" again"};
+    if (!err && view_marker(server->view, RESTORE_MARKER))
+        err = &unfinished;
     if (err) {
         running->ready(running->ctx, err);
         return;
@@ -136,7 +142,8 @@ static void on_own_answer(void *ctx, const struct answer *answer) {
 
 void server_call(struct server *server, const char *method, json_t *args) {
     struct own_call *own = NEW(struct own_call);
-    struct call request = {.server = server, .endpoint = endpoint_named(method), .args = args, .source = ""};
+    struct call request = {
+        .server = server, .endpoint = endpoint_named(method), .args = args, .source = ""};
     own->running = running_of(server);
     own->call = call_new(&request, on_own_answer, own);
     json_decref(args);

@@ -11,6 +11,7 @@
 #include "gateway/route/regions.h"
 
 #define MAX_WAIT_MS 300000
+#define MAX_WAIT_AHEAD_MS 1000
 #define MAX_WRITE_ATTEMPTS 64
 
 struct dispatch {
@@ -109,6 +110,10 @@ static void await_change(struct dispatch *dispatch) {
     if (timer_is_running(&dispatch->wait))
         return;
     uint64_t wait_ms = call_wait_ms(&dispatch->call);
+    /* An index from before a restore may not be reached for days. */
+    if (json_int_at(dispatch->call.args, "MinQueryIndex") >
+        view_revision(dispatch->call.server->view))
+        wait_ms = MIN(wait_ms, MAX_WAIT_AHEAD_MS);
     timer_start(&dispatch->wait, wait_ms + random_jitter(wait_ms / 16), on_waited_enough, dispatch);
 }
 
@@ -183,7 +188,8 @@ static void run_outside_view(struct dispatch *dispatch) {
     else if (call->endpoint->ask_node)
         on_node_ask(call);
     else
-        answer(dispatch, (struct answer){.err = call->endpoint->stream(call, &err) < 0 ? &err : NULL});
+        answer(dispatch,
+               (struct answer){.err = call->endpoint->stream(call, &err) < 0 ? &err : NULL});
 }
 
 static void run_here(struct dispatch *dispatch) {

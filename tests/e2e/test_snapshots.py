@@ -146,7 +146,7 @@ def test_running_tasks_survive_a_restore(engine, new_cluster, tmp_path):
                       if old["Table"] != "namespace")
         assert all((a[0] < b[0]) == (a[1] < b[1]) for a, b in zip(ages, ages[1:]))
         held = json.loads(before.read_text())["State"]["Index"]
-        assert cluster.api.request("GET", "/v1/jobs", index=held, wait="50ms").index < held
+        assert cluster.api.request("GET", "/v1/jobs", index=held, wait="5m").index < held
 
         wait_until(lambda: cluster.orch.run(*pids).returncode == 0, "the node to link again")
         cluster.run_job(job())
