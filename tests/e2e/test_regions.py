@@ -191,7 +191,7 @@ def test_a_region_that_cannot_be_reached_says_why(api, orch, alloc, region, caus
     assert result.returncode == 255 and cause in result.stderr
 
 
-def test_another_listed_server_takes_over(new_cluster, etcd):
+def test_another_listed_server_takes_over_but_no_call_is_sent_twice(new_cluster, etcd):
     far = new_cluster(region="far")
     settings = etcd.settings(unique("/far"))
     for _ in range(2):
@@ -207,11 +207,13 @@ def test_another_listed_server_takes_over(new_cluster, etcd):
 
     assert answerer() == first.name
     second.start()
-    first.kill()
-    assert wait_until(answerer, "the other server to answer") == second.name
-    with second.frozen():
+    with first.frozen():
         response = near.api.request("PUT", "/v1/namespace/n", {"Name": "n"}, region="far")
-    assert response.status == 503, response.text
+        assert response.status == 504, response.text
+        assert answerer() == second.name
+        assert second.api.request("GET", "/v1/namespace/n").status == 404
+    second.kill()
+    assert wait_until(answerer, "the first server to answer again") == first.name
 
 
 def call_with_certificate(cluster, files, method, **args):
