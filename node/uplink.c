@@ -91,7 +91,7 @@ static void on_servers(void *ctx, json_t *reply, const struct error *err) {
         strings_add(&uplink->learnt, address ? address : "");
     }
     uplink->turn = 0;
-    uplink->peer->options.silence_ms = count ? IMPATIENT_SILENCE_MS : 0;
+    rpc_peer_set_silence(uplink->peer, count ? IMPATIENT_SILENCE_MS : 0);
     watch_servers(uplink, json_int_at(reply, "Index"));
 }
 

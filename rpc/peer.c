@@ -48,6 +48,11 @@ static void on_tick(void *ctx) {
         await_tick(peer);
 }
 
+void rpc_peer_set_silence(struct rpc_peer *peer, uint64_t silence_ms) {
+    peer->options.silence_ms = silence_ms;
+    await_tick(peer);
+}
+
 static void on_stream(void *ctx, struct channel *stream) {
     rpc_serve(ctx, stream);
 }

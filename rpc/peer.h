@@ -17,7 +17,7 @@ struct rpc_peer_events {
 struct rpc_peer_options {
     SSL_CTX *tls;        /* NULL for a plain link, on which a role cannot be known */
     const char *region;  /* of the server dialled, or of this one when accepting */
-    uint64_t silence_ms; /* after which the link counts as dead; 0 for 10 s; may be changed */
+    uint64_t silence_ms; /* after which the link counts as dead; 0 for 10 s */
     bool is_nomad;
     const struct rpc_peer_events *events;
     void *ctx;
@@ -39,6 +39,8 @@ struct rpc_peer *rpc_peer_dial(const struct address *address,
                                const struct rpc_peer_options *options);
 /* Takes the socket. Accepts any role but none. */
 struct rpc_peer *rpc_peer_accept(int fd, const struct rpc_peer_options *options);
+/* Of an open peer. */
+void rpc_peer_set_silence(struct rpc_peer *peer, uint64_t silence_ms);
 /* Its requests are cancelled now; its calls and streams fail later. on_closed is not called. */
 void rpc_peer_close(struct rpc_peer *peer);
 /* The same, but its owner is told, before this returns, as of any other failure. */

@@ -8,6 +8,7 @@
 
 /* A call on a link that has gone silent must fail within 10 s. */
 #define SILENCE_MS 7500
+#define GREETING_TIMEOUT_MS 5000
 
 struct rpc_pool {
     struct tree links; /* by link_key */
@@ -18,6 +19,8 @@ struct pooled {
     struct rpc_pool *pool;
     char *key, *region, *address;
     struct rpc_peer *peer;
+    struct rpc_call *greeting;
+    bool is_up;
 };
 
 struct rpc_connect {
@@ -43,7 +46,7 @@ static void on_check(void *ctx) {
     struct rpc_connect *connect = ctx;
     struct rpc_peer *open = NULL;
     VEC_EACH (struct pooled, link, &connect->candidates)
-        if (!open && link->peer->session)
+        if (!open && link->is_up)
             open = link->peer;
     if (!open && connect->candidates.count)
         return;
@@ -51,14 +54,34 @@ static void on_check(void *ctx) {
     connect->done(connect->ctx, open, open ? NULL : &connect->failure);
 }
 
-static void on_open(void *ctx, struct rpc_peer *peer) {
-    const struct pooled *link = ctx;
+static void mark_up(struct pooled *link) {
+    link->is_up = true;
     for (struct rpc_connect *connect = link->pool->waiting; connect; connect = connect->next)
         defer(&connect->check, on_check, connect);
 }
 
+static void on_greeted(void *ctx, json_t *reply, const struct error *err) {
+    struct pooled *link = ctx;
+    link->greeting = NULL;
+    if (err)
+        rpc_peer_fail(link->peer, ERR_UNAVAILABLE, err->message);
+    else
+        mark_up(link);
+}
+
+/* The kernel accepts connections for a hung server. Without a TLS handshake, only a call tells. */
+static void on_open(void *ctx, struct rpc_peer *peer) {
+    struct pooled *link = ctx;
+    json_auto_t *args = json_object();
+    if (peer->options.tls)
+        mark_up(link);
+    else
+        link->greeting = rpc_call(peer, "Status.Ping", args, GREETING_TIMEOUT_MS, on_greeted, link);
+}
+
 static void pooled_free(void *value) {
     struct pooled *link = value;
+    rpc_call_cancel(link->greeting);
     rpc_peer_close(link->peer);
     free_later(link->region);
     free(link->address);
@@ -113,7 +136,7 @@ static struct pooled *dial(struct rpc_pool *pool, const struct rpc_destination *
 static bool has_open_link(const struct rpc_pool *pool, const struct rpc_destination *destination) {
     VEC_EACH (char, address, destination->addresses) {
         const struct pooled *link = find_link(pool, destination, address);
-        if (link && link->peer->session)
+        if (link && link->is_up)
             return true;
     }
     return false;

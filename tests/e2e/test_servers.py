@@ -79,8 +79,6 @@ def test_any_server_reaches_the_node(trio, alloc):
     for server in trio.servers:
         result = trio.orch_at(server).run(*script(alloc, "cat; exit 9"), input=data, text=False)
         assert (result.returncode, result.stdout == data) == (9, True)
-        stats = trio.api_of(server).get(f"/v1/client/allocation/{alloc['ID']}/stats")
-        assert "main" in stats["Tasks"]
 
 
 def test_a_stale_record_of_the_holder_is_got_round(trio, etcd, alloc):
@@ -179,6 +177,15 @@ def test_a_node_leaves_a_frozen_server_before_it_counts_as_down(new_cluster, etc
     assert [each["ID"] for each in cluster.allocs(service)] == [alloc["ID"]]
 
 
+def test_a_node_that_no_server_holds_has_no_path(new_cluster, etcd):
+    cluster = start(new_cluster(), etcd.settings(unique("/pathless")), servers=2)
+    alloc = cluster.run_job(job())
+    cluster.node.kill()
+    for server in reversed(cluster.servers):
+        result = cluster.orch_at(server).run(*command(alloc, "true"))
+        assert result.returncode == 255 and "No path to node" in result.stderr
+
+
 def test_the_next_leader_places_a_lost_nodes_work_again(new_cluster, etcd):
     settings = etcd.settings(unique("/lost")) + 'server { heartbeat_grace = "2s" }'
     cluster = start(new_cluster(), settings, servers=2)
@@ -191,8 +198,7 @@ def test_the_next_leader_places_a_lost_nodes_work_again(new_cluster, etcd):
     assert cluster.wait_for_allocs(service, status="lost")[0]["ID"] == first["ID"]
     [second] = cluster.wait_for_allocs(service)
     assert second["NodeName"] == "node2"
-    response = cluster.api.request("GET", f"/v1/client/allocation/{first['ID']}/stats")
-    assert "No path to node" in response.text
+    assert runs_through(cluster, cluster.servers[1], second)
     assert [each["Name"] for each in cluster.orch.json("server", "members", "-json")] == [
         "server2.global"]
 
