@@ -79,6 +79,7 @@ struct endpoint {
     enum capability needs;
     enum target finds;
     bool acls_only; /* answers "ACL support disabled" when they are off */
+    bool is_exact;  /* sees every acknowledged write, or is refused */
     bool is_own;    /* is never handed to Nomad: a gateway answers it itself */
     /* If not 0, the handler runs on the server that holds the link of the node that was found, or
      * of the allocation's. That node must know this NODE_PROTOCOL. */

@@ -48,6 +48,7 @@ gateway_sources = files(
   'nomad/resolve.c',
   'route/forward.c',
   'route/holder.c',
+  'route/isolation.c',
   'route/members.c',
   'route/regions.c',
   'rpc_front.c',

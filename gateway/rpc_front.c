@@ -2,6 +2,7 @@
 
 #include <openssl/ssl.h>
 
+#include "base/file.h"
 #include "base/log.h"
 #include "base/text.h"
 #include "gateway/dispatch/arrival.h"
@@ -18,6 +19,7 @@ struct rpc_front {
     struct listener *listener;
     SSL_CTX *tls;
     struct vec peers;
+    bool turns_away;
 };
 
 static json_t *wrap_result(const struct endpoint *endpoint, const struct answer *answer) {
@@ -40,7 +42,8 @@ static void on_answer(void *ctx, const struct answer *answer) {
         rpc_fail(request, answer->err);
         return;
     }
-    json_auto_t *reply = is_forwarded(call->args) ? forwarded_reply(answer) : wrap_result(call->endpoint, answer);
+    json_auto_t *reply =
+        is_forwarded(call->args) ? forwarded_reply(answer) : wrap_result(call->endpoint, answer);
     rpc_reply(request, reply);
 }
 
@@ -50,8 +53,9 @@ static struct call call_of(struct rpc_front *front, const struct rpc_request *re
     return (struct call){.server = front->server,
                          .endpoint = endpoint_named(is_nomad_exec ? EXEC_METHOD : request->method),
                          .args = request->args,
-                         .source = names_source ? json_text_at(request->args, "Source") : request->peer->remote_host,
-.role = request->peer->role,
+                         .source = names_source ? json_text_at(request->args, "Source")
+                                                : request->peer->remote_host,
+                         .role = request->peer->role,
                          .peer = request->peer};
 }
 
@@ -94,6 +98,10 @@ static void on_accepted(void *ctx, int fd) {
     static const struct rpc_peer_events events = {{on_call, has_stream, on_stream},
                                                   .on_closed = on_closed};
     struct rpc_front *front = ctx;
+    if (front->turns_away) {
+        fd_close(&fd);
+        return;
+    }
     struct rpc_peer_options options = {.tls = front->tls,
                                        .region = front->server->config->region,
                                        .events = &events,
@@ -118,15 +126,20 @@ void rpc_front_serve(struct rpc_front *front) {
     listener_accept(front->listener, on_accepted, front);
 }
 
-void rpc_front_close(struct rpc_front *front) {
-    if (!front)
-        return;
-    listener_close(front->listener);
-    while (front->peers.count) {
+void rpc_front_turn_away(struct rpc_front *front, bool turns_away) {
+    front->turns_away = turns_away;
+    while (turns_away && front->peers.count) {
         struct rpc_peer *peer = front->peers.items[front->peers.count - 1];
         rpc_peer_close(peer);
         forget(front, peer);
     }
+}
+
+void rpc_front_close(struct rpc_front *front) {
+    if (!front)
+        return;
+    listener_close(front->listener);
+    rpc_front_turn_away(front, true);
     vec_clear(&front->peers);
     SSL_CTX_free(front->tls);
     free(front);

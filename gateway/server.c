@@ -7,6 +7,7 @@
 #include "gateway/http/front.h"
 #include "gateway/leader.h"
 #include "gateway/node_links.h"
+#include "gateway/route/isolation.h"
 #include "gateway/route/members.h"
 #include "gateway/rpc_front.h"
 
@@ -64,6 +65,7 @@ static void on_view_ready(void *ctx, const struct error *err) {
     server->acls = acl_cache_new(server->view, server->config->acl_enabled);
     server->node_links = node_links_new(server);
     server->membership = membership_start(server);
+    server->isolation = isolation_watch(server);
     server->leader = leader_start(server);
     serve_once_initialised(running);
 }
@@ -122,6 +124,7 @@ void server_stop(struct server *server, callback_fn *done, void *ctx) {
     rpc_front_close(server->rpc_front);
     if (server->leader) {
         leader_stop(server->leader);
+        isolation_stop(server->isolation);
         membership_stop(server->membership);
         node_links_free(server->node_links);
         acl_cache_free(server->acls);

@@ -24,6 +24,7 @@ struct server {
     struct tree regions; /* see gateway/route/regions.h */
     SSL_CTX *dial_tls;
     struct membership *membership;
+    struct isolation *isolation;
 };
 
 /* Calls `ready` once: when it serves, or with the reason why it cannot. Stop it in either case. */

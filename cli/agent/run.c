@@ -16,7 +16,7 @@ struct agent {
     struct node_agent *node;
     struct signal_watch signals[ARRAY_SIZE(handled_signals)];
     struct deferred stop;
-    bool is_starting, is_stopping;
+    bool is_stopping;
     struct error *err;
     int result;
 };
@@ -42,8 +42,7 @@ static void on_signal(void *ctx, int number) {
         return;
     log_info("stopping on SIG%s", sigabbrev_np(number));
     agent->is_stopping = true;
-    if (!agent->is_starting)
-        defer(&agent->stop, stop_next_part, agent);
+    defer(&agent->stop, stop_next_part, agent);
 }
 
 static int start_node(struct agent *agent) {
@@ -80,7 +79,6 @@ static void announce(const struct server *server) {
 
 static void finish_starting(void *ctx, const struct error *server_failure) {
     struct agent *agent = ctx;
-    agent->is_starting = false;
     if (server_failure) {
         *agent->err = *server_failure;
         agent->result = -1;
@@ -98,8 +96,7 @@ static void finish_starting(void *ctx, const struct error *server_failure) {
 }
 
 int agent_run(const struct agent_plan *plan, struct run_options options, struct error *err) {
-    struct agent agent = {
-        .options = options, .node_config = plan->node, .is_starting = true, .err = err};
+    struct agent agent = {.options = options, .node_config = plan->node, .err = err};
     for (size_t i = 0; i < ARRAY_SIZE(handled_signals); i++)
         signal_watch_start(&agent.signals[i], handled_signals[i], on_signal, &agent);
     if (options.has_server)

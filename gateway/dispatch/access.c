@@ -175,6 +175,8 @@ static int authenticate(struct call *call, struct error *err) {
 int access_check(struct call *call, struct error *err) {
     if (call->endpoint->acls_only && !call->server->config->acl_enabled)
         return error_set(err, ERR_INVALID, "ACL support disabled");
+    if (call->endpoint->is_exact && view_staleness_ms(call->server->view))
+        return error_set(err, ERR_UNAVAILABLE, "the store is unreachable");
     return authenticate(call, err) < 0 ? -1 : find_and_authorise(call, err);
 }
 

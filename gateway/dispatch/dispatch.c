@@ -83,13 +83,18 @@ static void on_refreshed(void *ctx) {
     run_here(dispatch);
 }
 
-/* What a call is refused for lacking may just have been written through another server. */
-static bool catches_up(struct dispatch *dispatch, const struct error *err) {
-    if (dispatch->has_refreshed || err->code >= ERR_FAILED)
+/* Returns true if the call will be run again, once the view has caught up. */
+static bool refreshes(struct dispatch *dispatch) {
+    if (dispatch->has_refreshed)
         return false;
     dispatch->has_refreshed = true;
     dispatch->refresh = view_refresh(dispatch->call.server->view, on_refreshed, dispatch);
     return dispatch->refresh;
+}
+
+/* What a call is refused for lacking may just have been written through another server. */
+static bool catches_up(struct dispatch *dispatch, const struct error *err) {
+    return err->code < ERR_FAILED && refreshes(dispatch);
 }
 
 static void turn_down(struct dispatch *dispatch, const struct error *err) {
@@ -194,6 +199,8 @@ static void run_outside_view(struct dispatch *dispatch) {
 
 static void run_here(struct dispatch *dispatch) {
     const struct endpoint *endpoint = dispatch->call.endpoint;
+    if (endpoint->is_exact && refreshes(dispatch))
+        return;
     if (endpoint->write)
         run_write(dispatch);
     else if (endpoint->read || endpoint->list)

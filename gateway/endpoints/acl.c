@@ -193,6 +193,7 @@ const struct endpoint acl_endpoints[] = {
     {
         .method = GLOBAL_TOKENS_METHOD,
         .access = ACCESS_ANY_SERVER,
+        .is_exact = true,
         .acls_only = true,
         .read = list_global,
     },

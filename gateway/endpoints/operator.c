@@ -12,6 +12,7 @@ const struct endpoint operator_endpoints[] = {
         .reply_key = "Snapshot",
         .access = ACCESS_CAPABILITY,
         .needs = CAP_MANAGEMENT,
+        .is_exact = true,
         .read = save_snapshot,
     },
     {0},

@@ -1,6 +1,7 @@
 #include "gateway/route/holder.h"
 
 #include "base/text.h"
+#include "gateway/node_links.h"
 #include "gateway/route/forward.h"
 #include "gateway/route/members.h"
 
@@ -45,6 +46,12 @@ static void give_up(void *ctx) {
     struct search *search = ctx;
     const struct node *node = view_node(search->call->server->view, search->node_id);
     struct error err;
+    if (node_links_peer(search->call->server->node_links, search->node_id)) { /* it has come here */
+        search->call->on_cancel = NULL;
+        search_free(search);
+        call_run(search->call);
+        return;
+    }
     if (node && node->status == NODE_DOWN)
         error_set(&err, ERR_UNAVAILABLE, "No path to node: %s is down", node->name);
     else
@@ -118,7 +125,8 @@ void forward_to_holder(struct call *call, const char *node_id) {
     const struct node_link *recorded =
         json_bool_at(call->args, "ExpectsNode") ? NULL : view_node_link(server->view, node_id);
     if (recorded && !text_equal(recorded->server_id, server->id))
-        search->connect = member_connect(server, recorded->server_id, on_recorded_connected, search);
+        search->connect =
+            member_connect(server, recorded->server_id, on_recorded_connected, search);
     else
         ask_peers(search);
 }

@@ -233,3 +233,26 @@ def test_without_etcd_execs_start_only_for_max_staleness(new_cluster):
             wait_until(lambda: write_namespace(cluster.api).status == 200, "a write")
             assert echo(caller, "after") == "after"
         assert {each["ID"] for each in cluster.allocs(service)} == {a["ID"] for a in allocs.values()}
+
+
+def test_a_server_that_alone_has_lost_etcd_sends_its_node_to_another(new_cluster):
+    with Etcd(members=3) as etcd:
+        cluster = new_cluster()
+        doomed = next(member for member in etcd.members if member is not etcd.leader())
+        healthy = cluster.add_server(etcd.settings())
+        cut_off = cluster.add_server(f'store "etcd" {{ endpoints = ["{doomed.endpoint}"] }}')
+        cluster.add_node(servers=[cut_off])
+        service = job()
+        alloc = cluster.run_job(service)
+        doomed.kill()
+        wait_until(lambda: cluster.holder(cluster.node) is healthy, "the node to move")
+        assert cut_off.api.request("GET", "/v1/operator/snapshot").status == 503
+        assert [each["ID"] for each in cluster.allocs(service)] == [alloc["ID"]]
+
+
+def test_a_server_that_waits_for_etcd_can_be_stopped(new_cluster):
+    with Etcd(start=False) as etcd:
+        server = new_cluster().add_agent("server", "server { enabled = true }", etcd.settings())
+        server.READY = "etcd"
+        server.start().stop()
+        assert "stopping on SIGTERM" in server.log()
