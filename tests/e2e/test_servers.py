@@ -232,7 +232,7 @@ def test_without_etcd_execs_start_only_for_max_staleness(new_cluster):
             wait_until(lambda: runs_through(cluster, strict, at_patient), "execs to start again")
             wait_until(lambda: write_namespace(cluster.api).status == 200, "a write")
             assert echo(caller, "after") == "after"
-        assert {each["ID"] for each in cluster.allocs(service)} == {a["ID"] for a in allocs.values()}
+        assert {a["ID"] for a in cluster.allocs(service)} == {a["ID"] for a in allocs.values()}
 
 
 def test_a_server_that_alone_has_lost_etcd_sends_its_node_to_another(new_cluster):
