@@ -10,6 +10,7 @@ enum error_code {
     ERR_NOT_FOUND = 404,
     ERR_METHOD = 405,
     ERR_CONFLICT = 409,
+    ERR_GONE = 410,
     ERR_TOO_LARGE = 413,
     ERR_FULL = 429,
     ERR_FAILED = 500,

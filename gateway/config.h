@@ -1,6 +1,7 @@
 #pragma once
 
 #include "base/vec.h"
+#include "model/session.h"
 #include "mux/address.h"
 #include "mux/tls.h"
 #include "store/view.h"
@@ -10,6 +11,12 @@ struct remote_region {
     struct strings servers; /* RPC addresses */
     bool is_nomad;
     struct tls_files tls; /* with an empty ca_file, links are like the agent's other ones */
+};
+
+struct recording_config {
+    bool terminals, pipes, input;
+    bool ends_session_on_failure;
+    int64_t retention_ns, max_bytes; /* for this server's disk */
 };
 
 /* Borrowed from the agent's settings, which outlive the server. No string is NULL. */
@@ -29,4 +36,9 @@ struct server_config {
     struct vec remote_regions;        /* may include this region, if that is Nomad's */
     const char *authoritative_region; /* of global tokens; empty for none */
     int64_t gc_threshold_ns;          /* finished work is forgotten after this long */
+    const struct strings *trusted_proxies;
+    const char *audit_file; /* absolute */
+    struct session_terms session_terms;
+    int64_t session_history_ns, session_history_count; /* of ended sessions */
+    struct recording_config recording;
 };

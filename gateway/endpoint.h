@@ -27,6 +27,7 @@ enum target {
     TARGET_ANY_ALLOC,  /* "AllocID" may be a prefix; or a running one of "JobID" that has "Task" */
     TARGET_EVALUATION, /* "EvalID" */
     TARGET_NODE,       /* "NodeID" */
+    TARGET_SESSION,    /* "SessionID", or a prefix; its owner does not need `needs` */
 };
 
 struct call {
@@ -36,6 +37,7 @@ struct call {
      * RPC names. Strings are UTF-8 without NUL. */
     json_t *args;
     const char *namespace; /* of the request; may be "*" */
+    const char *region;    /* of the request, or else the server's */
     enum role role;        /* of the caller's link; ROLE_NONE over HTTP */
     struct rpc_peer *peer; /* that link, or NULL */
     const char *node_id;   /* with ACCESS_NODE */
@@ -51,6 +53,7 @@ struct call {
     const struct alloc *alloc;
     const struct evaluation *evaluation;
     const struct node *node;
+    const struct session_info *session;
     struct rpc_peer *node_link; /* with `node_protocol` */
 };
 
@@ -77,10 +80,15 @@ struct endpoint {
 
     enum access access;
     enum capability needs;
+    /* Optional: decides in place of `needs`. */
+    bool (*allows)(const struct call *call, const char *namespace);
     enum target finds;
     bool acls_only; /* answers "ACL support disabled" when they are off */
     bool is_exact;  /* sees every acknowledged write, or is refused */
-    bool is_own;    /* is never handed to Nomad: a gateway answers it itself */
+    /* Is never handed to Nomad: a gateway answers it itself, and only asks whose the token is. */
+    bool is_own;
+    bool is_stream;  /* has `call->port`; over HTTP, its route is a WebSocket */
+    bool is_audited; /* a refusal gets an audit line */
     /* If not 0, the handler runs on the server that holds the link of the node that was found, or
      * of the allocation's. That node must know this NODE_PROTOCOL. */
     int64_t node_protocol;
@@ -98,8 +106,9 @@ struct endpoint {
     void (*written)(struct call *call, json_t *result, int64_t revision);
     /* Builds the arguments with which the node gets the same method. Its reply is the result. */
     json_t *(*ask_node)(struct call *call, struct error *err);
-    /* Returns 0 once it has taken `call->port`, or -1. Over HTTP, the route is a WebSocket. */
-    int (*stream)(struct call *call, struct error *err);
+    /* Ends with call_answer, at once or later. A stream's answer without an error means that the
+     * port has been taken. */
+    void (*run)(struct call *call);
 };
 
 /* The tables, each ended by a zeroed row. */

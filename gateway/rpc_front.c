@@ -61,7 +61,7 @@ static struct call call_of(struct rpc_front *front, const struct rpc_request *re
 
 static void on_call(void *ctx, struct rpc_request *request) {
     struct call call = call_of(ctx, request);
-    if (!call.endpoint || call.endpoint->stream) {
+    if (!call.endpoint || call.endpoint->is_stream) {
         rpc_fail_unknown_method(request);
         return;
     }
@@ -72,7 +72,7 @@ static void on_call(void *ctx, struct rpc_request *request) {
 
 static bool has_stream(void *ctx, const char *method) {
     const struct endpoint *endpoint = endpoint_named(method);
-    return endpoint ? endpoint->stream != NULL : text_equal(method, NOMAD_EXEC_METHOD);
+    return endpoint ? endpoint->is_stream : text_equal(method, NOMAD_EXEC_METHOD);
 }
 
 static void on_stream(void *ctx, const struct rpc_request *request, struct channel *stream) {

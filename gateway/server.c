@@ -151,6 +151,6 @@ void server_call(struct server *server, const char *method, json_t *args) {
     own->call = call_new(&request, on_own_answer, own);
     json_decref(args);
     vec_push(&own->running->own_calls, own);
-    call_trust(own->call);
+    call_assume(own->call, NULL, true);
     call_run(own->call);
 }

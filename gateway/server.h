@@ -25,6 +25,10 @@ struct server {
     SSL_CTX *dial_tls;
     struct membership *membership;
     struct isolation *isolation;
+    struct keeper *keeper;
+    struct audit *audit;
+    struct recordings *recordings;
+    struct metrics *metrics;
 };
 
 /* Calls `ready` once: when it serves, or with the reason why it cannot. Stop it in either case. */

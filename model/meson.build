@@ -11,6 +11,7 @@ model_sources = files(
   'jobspec.c',
   'namespace.c',
   'node.c',
+  'session.c',
 )
 model_needs = [base]
 model = declare_dependency(

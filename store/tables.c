@@ -55,6 +55,7 @@ KEYED_BY(token, accessor_id)
 KEYED_BY(marker, name)
 KEYED_BY(lock, name)
 KEYED_BY(member, id)
+KEYED_BY(session_info, id)
 
 static char *job_key(const void *record) {
     const struct job *job = record;
@@ -113,6 +114,15 @@ static void index_token(const void *record, struct strings *keys) {
                                       token->accessor_id));
 }
 
+static void index_session(const void *record, struct strings *keys) {
+    const struct session_info *info = record;
+    if (session_is_live(info))
+        strings_adopt(keys, xasprintf("session-by-node/%s/%s",
+                                      info->in_nomad ? "nomad" : info->node_id, info->id));
+}
+
+const struct table session_table = {"session", &session_info_type, .key = session_info_key,
+                                    .index = index_session};
 const struct table namespace_table = {"namespace", &namespace_type, .key = namespace_key};
 const struct table job_table = {"job", &job_type, .key = job_key};
 const struct table job_version_table = {"job-version", &job_type, .key = job_version_key};
@@ -129,19 +139,9 @@ const struct table member_table = {"member", &member_type, member_key, .leased =
 const struct table lock_table = {"lock", &lock_type, .key = lock_key, .leased = true};
 
 const struct table *const all_tables[] = {
-    &namespace_table,
-    &job_table,
-    &job_version_table,
-    &alloc_table,
-    &evaluation_table,
-    &node_table,
-    &node_link_table,
-    &policy_table,
-    &token_table,
-    &marker_table,
-    &lock_table,
-    &member_table,
-    NULL,
+    &namespace_table, &job_table,       &job_version_table, &alloc_table, &evaluation_table,
+    &node_table,      &node_link_table, &policy_table,      &token_table, &marker_table,
+    &lock_table,      &member_table,    &session_table,     NULL,
 };
 
 const struct namespace *view_namespace(struct view *view, const char *name) {
@@ -176,6 +176,10 @@ const struct node_link *view_node_link(struct view *view, const char *node_id) {
 
 const struct member *view_member(struct view *view, const char *id) {
     return view_get(view, "member/%s", id);
+}
+
+const struct session_info *view_session(struct view *view, const char *id) {
+    return view_get(view, "session/%s", id);
 }
 
 const struct policy *view_policy(struct view *view, const char *name) {

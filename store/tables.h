@@ -9,6 +9,7 @@
 #include "model/evaluation.h"
 #include "model/namespace.h"
 #include "model/node.h"
+#include "model/session.h"
 #include "store/view.h"
 
 #define JOB_ID_END "\t"
@@ -73,8 +74,10 @@ extern const struct table node_link_table; /* node-link/<node>; leased */
 extern const struct table policy_table;    /* policy/<name> */
 extern const struct table token_table;     /* token/<accessor>, and by secret and scope */
 extern const struct table marker_table;    /* marker/<name> */
-extern const struct table member_table;    /* member/<server>; leased */
-extern const struct table lock_table;      /* lock/<name>; leased */
+/* session/<id>, and while it is live: session-by-node/<node>/<id>; the node is "nomad" in Nomad */
+extern const struct table session_table;
+extern const struct table member_table; /* member/<server>; leased */
+extern const struct table lock_table;   /* lock/<name>; leased */
 
 /* Ends with NULL. */
 extern const struct table *const all_tables[];
@@ -89,6 +92,7 @@ const struct evaluation *view_evaluation(struct view *view, const char *id);
 const struct node *view_node(struct view *view, const char *id);
 const struct node_link *view_node_link(struct view *view, const char *node_id);
 const struct member *view_member(struct view *view, const char *id);
+const struct session_info *view_session(struct view *view, const char *id);
 const struct policy *view_policy(struct view *view, const char *name);
 const struct token *view_token(struct view *view, const char *accessor_id);
 const struct token *view_token_by_secret(struct view *view, const char *secret);

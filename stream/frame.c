@@ -6,7 +6,7 @@
 
 /* What comes between the prefix and the data, in this order. */
 static const struct layout {
-    bool offset, stream;
+    bool offset, stream, time;
     size_t numbers;
 } layouts[FRAME_TYPE_COUNT] = {
     [FRAME_DATA] = {.offset = true, .stream = true},
@@ -15,16 +15,18 @@ static const struct layout {
     [FRAME_RESIZE] = {.numbers = 2},
     [FRAME_EXIT] = {.offset = true, .numbers = 2},
     [FRAME_ERROR] = {.numbers = 1},
+    [FRAME_GAP] = {.offset = true},
+    [FRAME_ENTRY] = {.offset = true, .time = true, .numbers = 1},
 };
 
 static size_t layout_size(const struct layout *layout) {
-    return (layout->offset ? 8 : 0) + layout->stream + 2 * layout->numbers;
+    return (layout->offset ? 8 : 0) + layout->stream + (layout->time ? 8 : 0) + 2 * layout->numbers;
 }
 
 size_t frame_units(const struct frame *frame) {
     if (frame->type == FRAME_DATA)
         return frame->data.len;
-    return frame->type == FRAME_END || frame->type == FRAME_EXIT;
+    return frame->type == FRAME_END || frame->type == FRAME_EXIT || frame->type == FRAME_ENTRY;
 }
 
 void frame_advance(struct frame *frame, size_t units) {
@@ -57,6 +59,7 @@ size_t frame_write_head(const struct frame *frame, uint8_t out[FRAME_MAX_HEAD_BY
     at = put(at, 4, layout_size(layout) + frame->data.len);
     at = put(at, layout->offset ? 8 : 0, frame->offset);
     at = put(at, layout->stream, frame->stream);
+    at = put(at, layout->time ? 8 : 0, frame->time_ms);
     for (size_t i = 0; i < layout->numbers; i++)
         at = put(at, 2, frame->numbers[i]);
     return (size_t)(at - out);
@@ -94,6 +97,7 @@ ssize_t frame_read(struct frame_reader *reader, struct span data, struct frame *
         return 0;
     head.offset = take(&data, layout->offset ? 8 : 0);
     head.stream = take(&data, layout->stream);
+    head.time_ms = take(&data, layout->time ? 8 : 0);
     for (size_t i = 0; i < layout->numbers; i++)
         head.numbers[i] = (uint16_t)take(&data, 2);
     if (head.stream > STREAM_STDERR || head.offset > INT64_MAX)

@@ -7,9 +7,11 @@
 #include "stream/source.h"
 
 #define EXEC_SUBPROTOCOL "orch.exec.v1"
-#define EXEC_METHOD "Exec.Start" /* the streaming call that carries frames between agents */
+#define EXEC_METHOD "Exec.Start" /* the streaming calls that carry frames between agents */
+#define ATTACH_METHOD "Exec.Attach"
+#define JOURNAL_METHOD "Exec.Journal"
 
-#define FRAME_MAX_HEAD_BYTES 20
+#define FRAME_MAX_HEAD_BYTES 24
 #define FRAME_MAX_BYTES MIB
 #define FRAME_DATA_BYTES (256 * KIB) /* the most that we put in one */
 
@@ -25,18 +27,34 @@ enum frame_type {
     FRAME_HANGUP,
     FRAME_EXIT,
     FRAME_ERROR,
+    FRAME_DETACH,
+    FRAME_GAP,
+    FRAME_NOTICE,
+    FRAME_PING,
+    FRAME_ENTRY,
     FRAME_TYPE_COUNT
+};
+
+/* What an entry of a session's journal holds. The first three are a stream_id's bytes. */
+enum entry_kind {
+    ENTRY_STDIN,
+    ENTRY_STDOUT,
+    ENTRY_STDERR,
+    ENTRY_RESIZE, /* "COLUMNSxROWS" */
+    ENTRY_STATE,  /* a msgpack map of the fields of session_info that change */
 };
 
 struct frame {
     enum frame_type type;
     uint64_t offset;
     enum stream_id stream;
+    uint64_t time_ms; /* of an entry, since the session began */
     union {
         uint16_t numbers[2];
         struct {
             uint16_t rows, columns;
         };
+        uint16_t entry_kind;
         struct {
             uint16_t code, signal; /* of an exit; an error has only the code */
         };
@@ -44,7 +62,8 @@ struct frame {
     struct span data; /* bytes, a signal's name, an error's text, or a msgpack map */
 };
 
-/* How far the frame moves its direction's offset: data by its length, an end or an exit by one. */
+/* How far the frame moves its direction's offset: data by its length, an end, exit or entry by one.
+ */
 size_t frame_units(const struct frame *frame);
 /* Cuts `units` off the front of a data frame. */
 void frame_advance(struct frame *frame, size_t units);

@@ -119,7 +119,7 @@ static int find_node(struct call *call, struct error *err) {
     return call->node ? 0 : error_set(err, ERR_NOT_FOUND, "node not found");
 }
 
-static int find_and_authorise(struct call *call, struct error *err) {
+int access_find(struct call *call, struct error *err) {
     enum target target = call->endpoint->finds;
     if (target == TARGET_ALLOC)
         return find_alloc(call, err);
@@ -177,10 +177,5 @@ int access_check(struct call *call, struct error *err) {
         return error_set(err, ERR_INVALID, "ACL support disabled");
     if (call->endpoint->is_exact && view_staleness_ms(call->server->view))
         return error_set(err, ERR_UNAVAILABLE, "the store is unreachable");
-    return authenticate(call, err) < 0 ? -1 : find_and_authorise(call, err);
-}
-
-int access_assume(struct call *call, const struct acl *rights, struct error *err) {
-    call->who = (struct identity){.acl = rights};
-    return find_and_authorise(call, err);
+    return authenticate(call, err) < 0 ? -1 : access_find(call, err);
 }

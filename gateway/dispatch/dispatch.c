@@ -18,8 +18,10 @@ struct dispatch {
     struct call call;
     answer_fn *answered;
     void *ctx;
-    struct acl *trusted_rights;
-    char *namespace, *source;
+    struct acl *assumed_rights;
+    struct token *assumed_token;
+    char *namespace, *region, *source;
+    uint64_t began_ns;
     struct view_refresh *refresh;
     bool has_refreshed;
 
@@ -46,10 +48,12 @@ void call_cancel(void *call) {
         txn_abandon(dispatch->commit);
     json_decref(dispatch->write_result);
     json_decref(dispatch->call.args);
-    acl_freep(&dispatch->trusted_rights);
+    acl_freep(&dispatch->assumed_rights);
+    token_freep(&dispatch->assumed_token);
     if (dispatch->refresh)
         view_refresh_cancel(dispatch->refresh);
     free(dispatch->namespace);
+    free(dispatch->region);
     free(dispatch->source);
     free(dispatch);
 }
@@ -69,10 +73,19 @@ uint64_t call_wait_ms(const struct call *call) {
     return asked_ns <= 0 ? MAX_WAIT_MS : (uint64_t)MIN(asked_ns / MILLISECOND_NS, MAX_WAIT_MS);
 }
 
+void call_refuse(struct call *call, enum error_code code, const char *format, ...) {
+    struct error err;
+    va_list args;
+    va_start(args, format);
+    AUTO_FREE char *message = xvasprintf(format, args);
+    va_end(args);
+    error_set(&err, code, "%s", message);
+    call_answer(call, (struct answer){.err = &err});
+}
+
 static int admit(struct dispatch *dispatch, struct error *err) {
-    if (dispatch->trusted_rights)
-        return access_assume(&dispatch->call, dispatch->trusted_rights, err);
-    return access_check(&dispatch->call, err);
+    return dispatch->assumed_rights ? access_find(&dispatch->call, err)
+                                    : access_check(&dispatch->call, err);
 }
 
 static void run_here(struct dispatch *dispatch);
@@ -193,8 +206,7 @@ static void run_outside_view(struct dispatch *dispatch) {
     else if (call->endpoint->ask_node)
         on_node_ask(call);
     else
-        answer(dispatch,
-               (struct answer){.err = call->endpoint->stream(call, &err) < 0 ? &err : NULL});
+        call->endpoint->run(call);
 }
 
 static void run_here(struct dispatch *dispatch) {
@@ -216,27 +228,37 @@ struct call *call_new(const struct call *request, answer_fn *answered, void *ctx
     dispatch->ctx = ctx;
     dispatch->namespace = xstrdup(*namespace ? namespace : DEFAULT_NAMESPACE);
     dispatch->source = xstrdup(request->source);
+    const char *region = json_text_at(request->args, "Region");
+    dispatch->region = xstrdup(*region ? region : request->server->config->region);
+    dispatch->began_ns = uv_hrtime();
     dispatch->call = *request;
+    dispatch->call.region = dispatch->region;
     dispatch->call.source = dispatch->source;
     dispatch->call.namespace = dispatch->namespace;
     json_incref(request->args);
     return &dispatch->call;
 }
 
-void call_trust(struct call *call) {
-    dispatch_of(call)->trusted_rights = acl_new(true);
+void call_assume(struct call *call, const struct token *token, bool is_management) {
+    struct dispatch *dispatch = dispatch_of(call);
+    dispatch->assumed_rights = acl_new(is_management);
+    dispatch->assumed_token = token ? record_copy(&token_type, token) : NULL;
+    call->who = (struct identity){dispatch->assumed_token, dispatch->assumed_rights};
+}
+
+void call_run_here(struct call *call) {
+    call->on_cancel = NULL;
+    run_here(dispatch_of(call));
 }
 
 void call_run(struct call *call) {
-    const char *own = call->server->config->region, *named = json_text_at(call->args, "Region");
-    bool is_here = !*named || text_equal(named, own);
-    const struct rpc_destination *region = region_named(call->server, is_here ? own : named);
-    struct error err;
+    bool is_here = text_equal(call->region, call->server->config->region);
+    const struct rpc_destination *region = region_named(call->server, call->region);
     /* A server's own certificate must never open another region's doors for a caller. */
     if (!is_here && (!region || access_is_by_certificate(call->endpoint->access))) {
-        error_set(&err, ERR_FAILED, "No path to region");
-        call_answer(call, (struct answer){.err = &err});
-    } else if (!region || (region->is_nomad && call->endpoint->is_own)) {
+        call_refuse(call, ERR_FAILED, "No path to region");
+    } else if (!region || (region->is_nomad && call->endpoint->is_own &&
+                           !access_is_by_token(call->endpoint->access))) {
         run_here(dispatch_of(call));
     } else if (region->is_nomad) {
         nomad_forward(call, region);

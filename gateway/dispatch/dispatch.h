@@ -13,10 +13,12 @@ struct answer {
 
 typedef void answer_fn(void *ctx, const struct answer *answer);
 
-/* Copies `server`, `endpoint`, `role`, `peer`, `port` and `source` from `request`, and shares its `args`. */
+/* Copies `server`, `endpoint`, `role`, `peer`, `port` and `source` from `request`, and shares its
+ * `args`. */
 struct call *call_new(const struct call *request, answer_fn *answered, void *ctx);
-/* Gives the call a management token's rights. */
-void call_trust(struct call *call);
+/* Settles who the caller is, in place of this server's ACLs: one with all rights or with none.
+ * Copies `token`, which may be NULL. */
+void call_assume(struct call *call, const struct token *token, bool is_management);
 /* Answers once, perhaps before it returns, unless the call is cancelled. Either frees the call. */
 void call_run(struct call *call);
 /* Takes a `struct call`. A write may still happen. */
@@ -26,3 +28,8 @@ void call_cancel(void *call);
 void call_answer(struct call *call, struct answer answer);
 /* For how long the call's arguments ask it to block. */
 uint64_t call_wait_ms(const struct call *call);
+
+/* Answers with an error. */
+PRINTF(3) void call_refuse(struct call *call, enum error_code code, const char *format, ...);
+/* Goes on with the dispatcher's steps from finding the object, after call_assume. */
+void call_run_here(struct call *call);

@@ -1,5 +1,5 @@
 #include "base/id.h"
-#include "gateway/endpoint.h"
+#include "gateway/dispatch/dispatch.h"
 
 /* NULL with an error if the caller must say which. */
 static const char *choose_task(const struct call *call, struct error *err) {
@@ -49,9 +49,14 @@ static int start_exec(struct call *call, struct error *err) {
     if (!task)
         return -1;
     json_auto_t *request = node_request(call, spec, task);
-    bridge_start(&call->server->bridges, call->port, port_call(call->node_link, EXEC_METHOD, request),
-                 "the node");
+    bridge_start(&call->server->bridges, call->port,
+                 port_call(call->node_link, EXEC_METHOD, request), "the node");
     return 0;
+}
+
+static void run_exec(struct call *call) {
+    struct error err;
+    call_answer(call, (struct answer){.err = start_exec(call, &err) < 0 ? &err : NULL});
 }
 
 const struct endpoint exec_endpoints[] = {
@@ -61,6 +66,7 @@ const struct endpoint exec_endpoints[] = {
      .needs = CAP_ALLOC_EXEC,
      .finds = TARGET_ANY_ALLOC,
      .node_protocol = 1,
-     .stream = start_exec},
+     .is_stream = true,
+     .run = run_exec},
     {0},
 };

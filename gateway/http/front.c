@@ -70,8 +70,9 @@ static int serve_api(struct server *server, struct http_request *request, struct
     if (!args)
         return -1;
     json_object_update(args, parameters);
-    struct call call = {.server = server, .endpoint = endpoint, .args = args, .source = request->remote_host};
-    if (endpoint->stream) {
+    struct call call = {
+        .server = server, .endpoint = endpoint, .args = args, .source = request->remote_host};
+    if (endpoint->is_stream) {
         if (!(call.port = upgrade_to_port(request, args, err)))
             return -1;
         arrival_start(&call, true);

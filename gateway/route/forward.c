@@ -16,9 +16,8 @@ bool is_forwarded(const json_t *args) {
 }
 
 json_t *forwarded_reply(const struct answer *answer) {
-    json_t *reply =
-        json_pack("{sO? sI ss?}", "Result", answer->result, "Index", (json_int_t)answer->index,
-                  "NextToken", answer->next_token);
+    json_t *reply = json_pack("{sO? sI ss?}", "Result", answer->result, "Index",
+                              (json_int_t)answer->index, "NextToken", answer->next_token);
     if (answer->err) {
         json_object_set_new(reply, "Code", json_integer(answer->err->code));
         json_set_text(reply, "Error", answer->err->message);
@@ -50,7 +49,9 @@ static void on_reply(void *ctx, json_t *reply, const struct error *failure) {
     };
     int64_t code = json_int_at(reply, "Code");
     if (failure)
-        error_set(&err, failure->code, "forward to another server: %s", failure->message);
+        error_set(&err, failure->code, "the call was passed to another server%s: %s",
+                  failure->code == ERR_UNKNOWN_OUTCOME ? ", and may have been carried out" : "",
+                  failure->message);
     else if (code >= 400 && code < 600)
         error_set(&err, (enum error_code)code, "%s", json_text_at(reply, "Error"));
     else
@@ -81,8 +82,9 @@ void forward_on_link(struct call *call, struct rpc_peer *server) {
     }
     uint64_t wait_ms = json_int_at(args, "MinQueryIndex") ? call_wait_ms(call) * 17 / 16 : 0;
     struct forward *forward = forward_new(call);
-    forward->sent = rpc_call(server, method, args,
-                             wait_ms + ANSWER_TIMEOUT_MS + call->endpoint->timeout_ms, on_reply, forward);
+    forward->sent =
+        rpc_call(server, method, args, wait_ms + ANSWER_TIMEOUT_MS + call->endpoint->timeout_ms,
+                 on_reply, forward);
 }
 
 static void on_connected(void *ctx, struct rpc_peer *server, const struct error *failure) {

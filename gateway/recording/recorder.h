@@ -1,0 +1,29 @@
+/* Writes sessions' journals to this server's disk, off the loop. */
+#pragma once
+
+#include "gateway/server.h"
+#include "stream/frame.h"
+
+/* Needs a loaded view. Also deletes what is past its retention. */
+MUST_USE struct recordings *recordings_open(struct server *server, struct error *err);
+/* Close every recorder first. Calls `done` once nothing is being written. */
+void recordings_close(struct recordings *recordings, callback_fn *done, void *ctx);
+
+/* Called from the loop. Either may close the recorder. */
+struct recorder_events {
+    /* All entries before this offset would survive a crash of the server. */
+    void (*on_written)(void *ctx, uint64_t offset);
+    /* The last event. */
+    void (*on_failed)(void *ctx, const struct error *err);
+};
+
+/* Starts a segment: one run of entries. A session has one for each time that a keeper took it. */
+struct recorder *recorder_open(struct recordings *recordings, const char *session_id,
+                               const struct recorder_events *events, void *ctx);
+/* Copies a FRAME_ENTRY, whose offset follows the last one's. Only a node that ignores its window
+ * gets far ahead of the disk, which is a failure. */
+void recorder_add(struct recorder *recorder, const struct frame *entry);
+/* Asks for what has been added to be written without the usual delay. */
+void recorder_flush(struct recorder *recorder);
+/* What has been added is still written; no event follows. Takes NULL. */
+void recorder_close(struct recorder *recorder);
