@@ -1,5 +1,6 @@
 #include "auth/acl.h"
 
+#include "auth/command.h"
 #include "auth/rules.h"
 #include "base/text.h"
 #include "base/tree.h"
@@ -15,11 +16,17 @@ struct acl *acl_new(bool management) {
     return acl;
 }
 
+static void free_grants(void *value) {
+    struct grants *grants = value;
+    json_decref(grants->commands);
+    free(grants);
+}
+
 void acl_free(struct acl *acl) {
     if (!acl)
         return;
     for (size_t kind = 0; kind < RULE_KIND_COUNT; kind++)
-        tree_clear(&acl->by_label[kind], free);
+        tree_clear(&acl->by_label[kind], free_grants);
     free(acl);
 }
 
@@ -31,11 +38,14 @@ static void merge(struct acl *acl, const struct rule *rule) {
     struct grants *grants = tree_get(&acl->by_label[rule->kind], rule->label);
     if (!grants) {
         grants = NEW(struct grants);
+        grants->commands = json_array();
         tree_put(&acl->by_label[rule->kind], rule->label, grants);
     }
     grants->denied |= rule->grants.denied;
     for (size_t i = 0; i < CAP_COUNT; i++)
         grants->held[i] |= rule->grants.held[i];
+    if (rule->grants.commands)
+        json_array_extend(grants->commands, rule->grants.commands);
 }
 
 int acl_add_policy(struct acl *acl, const struct policy *policy, struct error *err) {
@@ -51,7 +61,8 @@ static bool grants_hold(const struct grants *grants, enum capability wanted) {
     if (!grants || grants->denied)
         return false;
     if (wanted == CAP_ANY_IN_NAMESPACE)
-        return memchr(grants->held, true, sizeof(grants->held));
+        return memchr(grants->held, true, sizeof(grants->held)) ||
+               json_array_size(grants->commands);
     for (; wanted != CAP_NONE; wanted = capability_rows[wanted].implied_by)
         if (grants->held[wanted])
             return true;
@@ -92,6 +103,25 @@ bool acl_allows(const struct acl *acl, enum capability capability, const char *n
         return grants_hold(closest(by_label, name), capability);
     TREE_EACH (node, by_label, "")
         if (grants_hold(node->value, capability))
+            return true;
+    return false;
+}
+
+static bool grants_run(const struct grants *grants, const struct strings *argv) {
+    if (!grants || grants->denied)
+        return false;
+    for (size_t i = 0; i < json_array_size(grants->commands); i++)
+        if (command_matches(json_array_get(grants->commands, i), argv))
+            return true;
+    return false;
+}
+
+bool acl_allows_command(const struct acl *acl, const char *namespace, const struct strings *argv) {
+    const struct tree *by_label = &acl->by_label[RULE_NAMESPACE];
+    if (!text_equal(namespace, "*"))
+        return grants_run(closest(by_label, namespace), argv);
+    TREE_EACH (node, by_label, "")
+        if (grants_run(node->value, argv))
             return true;
     return false;
 }

@@ -1,6 +1,7 @@
 auth_sources = files(
   'acl.c',
   'capability.c',
+  'command.c',
   'policy.c',
   'role.c',
   'rules.c',

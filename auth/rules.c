@@ -3,6 +3,7 @@
 #include <ctype.h>
 #include <strings.h>
 
+#include "auth/command.h"
 #include "base/hcl.h"
 #include "base/text.h"
 
@@ -93,6 +94,19 @@ static int read_capabilities(struct rule *rule, const struct hcl_item *item, str
     return 0;
 }
 
+static int read_commands(struct rule *rule, const struct hcl_item *item, struct error *err) {
+    if (rule->grants.commands)
+        return hcl_error(item, err, "allow_exec is set twice");
+    rule->grants.commands = json_incref(item->value);
+    return command_patterns_check(item, err);
+}
+
+static const char *attributes_of(enum rule_kind kind) {
+    if (kind == RULE_NAMESPACE)
+        return "policy, capabilities and allow_exec";
+    return rule_kind_has_label(kind) ? "policy and capabilities" : "policy";
+}
+
 /* orch has no variables, so the block grants nothing; it only has to have the right shape. */
 static int check_variables(struct hcl_item *item, struct error *err) {
     CLEANUP(vec_clear) struct vec blocks = {0};
@@ -124,11 +138,13 @@ static int read_body(struct rule *rule, const struct hcl_item *block, struct err
         else if (is_named(item, "capabilities") && has_label)
             result = lists++ ? hcl_error(item, err, "capabilities is set twice")
                              : read_capabilities(rule, item, err);
+        else if (is_named(item, "allow_exec") && rule->kind == RULE_NAMESPACE)
+            result = read_commands(rule, item, err);
         else if (is_named(item, "variables") && rule->kind == RULE_NAMESPACE)
             result = check_variables(item, err);
         else
             result = hcl_error(item, err, "a %s block takes %s, not \"%s\"", kind,
-                               has_label ? "policy and capabilities" : "policy", item->name);
+                               attributes_of(rule->kind), item->name);
         if (result < 0)
             return -1;
     }
@@ -178,6 +194,7 @@ int rules_parse(const char *policy_name, const char *text, struct vec *rules, st
 
 void rules_clear(struct vec *rules) {
     VEC_EACH (struct rule, rule, rules) {
+        json_decref(rule->grants.commands);
         free(rule->label);
         free(rule);
     }

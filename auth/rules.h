@@ -1,6 +1,8 @@
 /* The reader of Nomad's policy language. */
 #pragma once
 
+#include <jansson.h>
+
 #include "auth/capability.h"
 #include "base/error.h"
 #include "base/vec.h"
@@ -8,8 +10,9 @@
 #define MAX_ACL_NAME_BYTES 128
 
 struct grants {
-    bool denied; /* outweighs `held` */
+    bool denied; /* outweighs the rest */
     bool held[CAP_COUNT];
+    json_t *commands; /* the patterns of allow_exec; owned, and may be NULL */
 };
 
 /* One block of a policy. */

@@ -7,6 +7,7 @@
 #define NS(label, name) RULE("namespace", label, POLICY(name))
 #define NS_WITH(label, body) RULE("namespace", label, body)
 #define VOLUME(label, name) RULE("host_volume", label, POLICY(name))
+#define EXEC(lists) "allow_exec = [" lists "]\n"
 #define BLOCK(kind, name) kind " {\n" POLICY(name) "}\n"
 
 struct question {
@@ -211,6 +212,58 @@ static void test_management_holds_everything_and_no_policy_nothing(void **state)
     }
 }
 
+static void test_allow_exec_grants_just_its_argument_lists(void **state) {
+    static const char *const policies[] = {
+        NS_WITH("a", EXEC("[\"dump\", \"app\"], [\"tail\", \"-n\", \"*\", \"*.log\"],")),
+        "{\"namespace\": {\"a\": {\"allow_exec\": [[\"ls\", \"-l\", \"**\"]]}}}",
+        NS_WITH("*", EXEC("[\"date\"]")) NS_WITH("shut", EXEC("[\"id\"]")) NS("all", "write"),
+        NS("shut", "deny") NS_WITH("none", EXEC("")),
+    };
+    static const struct {
+        const char *namespace, *argv[6];
+        bool allowed;
+    } cases[] = {
+        {"a", {"dump", "app"}, true},
+        {"a", {"dump"}, false},
+        {"a", {"dump", "app", ""}, false},
+        {"a", {"dump app"}, false},
+        {"a", {"/bin/dump", "app"}, false},
+        {"a", {"Dump", "app"}, false},
+        {"a", {NULL}, false},
+        {"a", {"tail", "-n", "5", "*.log"}, true},
+        {"a", {"tail", "-n", "", "*.log"}, true},
+        {"a", {"tail", "-n", "5", "a.log"}, false},
+        {"a", {"tail", "-n", "-f", "*.log"}, false},
+        {"a", {"tail", "-n", "*.log"}, false},
+        {"a", {"tail", "-n", "5", "6", "*.log"}, false},
+        {"a", {"ls", "-l"}, true},
+        {"a", {"ls", "-l", "x", "y-z"}, true},
+        {"a", {"ls", "-l", "x", "-"}, false},
+        {"a", {"ls", "-l", "--", "x"}, false},
+        {"a", {"ls"}, false},
+        {"a", {"date"}, false},
+        {"other", {"date"}, true},
+        {"other", {"dump", "app"}, false},
+        {"all", {"date"}, false},
+        {"none", {"date"}, false},
+        {"shut", {"id"}, false},
+        {"*", {"id"}, false},
+        {"*", {"dump", "app"}, true},
+    };
+    for (size_t i = 0; i < 2 * ARRAY_SIZE(cases); i++) {
+        CLEANUP(acl_freep) struct acl *acl = acl_of(policies, ARRAY_SIZE(policies), i % 2);
+        CLEANUP(strings_clear) struct strings argv = {0};
+        for (const char *const *word = cases[i / 2].argv; *word; word++)
+            strings_add(&argv, *word);
+        if (acl_allows_command(acl, cases[i / 2].namespace, &argv) != cases[i / 2].allowed)
+            fail_msg("case %zu", i / 2 + 1);
+        assert_true(acl_allows(acl, CAP_ANY_IN_NAMESPACE, "a"));
+        assert_false(acl_allows(acl, CAP_ALLOC_EXEC, "a"));
+        assert_false(acl_allows(acl, CAP_ANY_IN_NAMESPACE, "shut"));
+        assert_false(acl_allows(acl, CAP_ANY_IN_NAMESPACE, "none"));
+    }
+}
+
 static void test_a_faulty_policy_names_its_fault_and_grants_nothing(void **state) {
     static const char *const cases[][2] = {
         {"namespace {\n" POLICY("read") "}", "like namespace \"NAME\""},
@@ -228,6 +281,17 @@ static void test_a_faulty_policy_names_its_fault_and_grants_nothing(void **state
         {NS_WITH("a", "policy {}"), "must be a string"},
         {NS_WITH("a", "polcy = \"deny\""), "not \"polcy\""},
         {NS_WITH("a", POLICY("write") "Policy = \"read\""), "twice"},
+        {NS_WITH("a", "allow_exec = \"ls\""), "a list of lists of strings"},
+        {NS_WITH("a", "allow_exec {}"), "a list of lists of strings"},
+        {NS_WITH("a", EXEC("\"ls\"")), "a list of lists of strings"},
+        {NS_WITH("a", EXEC("[\"ls\", 1]")), "a list of lists of strings"},
+        {NS_WITH("a", EXEC("[\"ls\"], []")), "command 2 of allow_exec must have 1 to 64"},
+        {NS_WITH("a", EXEC("[\"**\"]")), "must name its program"},
+        {NS_WITH("a", EXEC("[\"/bin/*\"]")), "must name its program"},
+        {NS_WITH("a", EXEC("[\"ls\", \"**\", \"x\"]")), "must come last"},
+        {NS_WITH("a", EXEC("[\"ls\", \"**\\u0000x\"]")), "p:5:"},
+        {NS_WITH("a", EXEC("") "Allow_Exec = []"), "twice"},
+        {RULE("host_volume", "a", EXEC("")), "not \"allow_exec\""},
         {BLOCK("nodes", "deny"), "\"nodes\" is not one of namespace, "},
         {"namespace \"a\" {", "p:4:"},
     };
@@ -263,6 +327,7 @@ int main(void) {
         cmocka_unit_test(test_a_policy_reads_the_same_in_every_spelling),
         cmocka_unit_test(test_a_shorthand_grants_exactly_its_capabilities),
         cmocka_unit_test(test_management_holds_everything_and_no_policy_nothing),
+        cmocka_unit_test(test_allow_exec_grants_just_its_argument_lists),
         cmocka_unit_test(test_a_faulty_policy_names_its_fault_and_grants_nothing),
         cmocka_unit_test(test_a_stored_policy_needs_a_plain_name_and_a_rule),
     };
