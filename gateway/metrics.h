@@ -12,6 +12,21 @@ enum counter {
     COUNTER_COUNT
 };
 
+#define LATENCY_BUCKETS 8
+extern const double latency_bounds_ms[LATENCY_BUCKETS];
+
+struct call_stats {
+    int64_t count, errors;
+    int64_t within[LATENCY_BUCKETS]; /* calls that took at most each bound */
+    double sum_ms, min_ms, max_ms;
+};
+
+/* Since the server started. */
+struct metrics {
+    int64_t counters[COUNTER_COUNT];
+    struct tree calls; /* struct call_stats, by method */
+};
+
 struct metrics *metrics_new(void);
 void metrics_free(struct metrics *metrics);
 void metrics_count(struct metrics *metrics, enum counter counter);

@@ -1,6 +1,7 @@
 #include "cli/agent/plan.h"
 
 #include <sys/utsname.h>
+#include <unistd.h>
 
 #include "base/text.h"
 #include "model/check.h"
@@ -138,6 +139,17 @@ static int check_etcd(const struct etcd_config *etcd, struct error *err) {
     return 0;
 }
 
+static int plan_audit(struct server_config *config, struct settings *settings, struct error *err) {
+    AUTO_FREE char *path = *settings->audit_file ? xstrdup(settings->audit_file)
+                                                 : xasprintf("%s/audit.log", settings->data_dir);
+    AUTO_FREE char *base = *path == '/' ? xstrdup("") : getcwd(NULL, 0);
+    if (!base)
+        return error_errno(err, "the working directory");
+    free(settings->audit_file);
+    config->audit_file = settings->audit_file = xasprintf("%s%s%s", base, *base ? "/" : "", path);
+    return 0;
+}
+
 static int plan_server(struct server_config *config, struct settings *settings,
                        const char *host_name, struct error *err) {
     *config = (struct server_config){
@@ -158,10 +170,20 @@ static int plan_server(struct server_config *config, struct settings *settings,
         .max_staleness_ns = settings->server.max_staleness_ns,
         .remote_regions = settings->regions,
         .authoritative_region = settings->server.authoritative_region,
+        .trusted_proxies = &settings->trusted_proxies,
+        .session_terms = settings->sessions.terms,
+        .session_history_ns = settings->sessions.history_ns,
+        .session_history_count = settings->sessions.history_count,
+        .recording = {.terminals = settings->recording.terminals,
+                      .pipes = settings->recording.pipes,
+                      .input = settings->recording.input,
+                      .ends_session_on_failure = text_equal(settings->recording.on_failure, "end"),
+                      .retention_ns = settings->recording.retention_ns,
+                      .max_bytes = settings->recording.max_size_mb * (int64_t)MIB},
     };
     if (settings->uses_etcd && check_etcd(&settings->etcd, err) < 0)
         return error_wrap(err, "store \"etcd\"");
-    if (plan_regions(settings, err) < 0)
+    if (plan_regions(settings, err) < 0 || plan_audit(config, settings, err) < 0)
         return -1;
     if (lacks_acls(settings))
         string_map_set(&settings->warnings, "acl",

@@ -3,10 +3,11 @@
 #include <signal.h>
 
 #include "base/text.h"
+#include "gateway/audit.h"
 #include "gateway/server.h"
 #include "node/agent.h"
 
-static const int handled_signals[] = {SIGINT, SIGTERM, SIGHUP};
+static const int handled_signals[] = {SIGINT, SIGTERM, SIGHUP, SIGXFSZ};
 
 struct agent {
     struct run_options options;
@@ -33,9 +34,16 @@ static void stop_next_part(void *ctx) {
 
 static void on_signal(void *ctx, int number) {
     struct agent *agent = ctx;
+    if (number == SIGXFSZ) /* the write fails instead, as on a full disk */
+        return;
     /* To a dev agent it means that its terminal is gone. */
     if (number == SIGHUP && !agent->options.is_dev) {
-        log_warn("SIGHUP is ignored: restart the agent to apply new settings");
+        if (agent->server && agent->server->audit) {
+            audit_reopen(agent->server->audit);
+            log_info("SIGHUP reopens the audit log: restart the agent to apply new settings");
+        } else {
+            log_warn("SIGHUP is ignored: restart the agent to apply new settings");
+        }
         return;
     }
     if (agent->is_stopping)

@@ -24,13 +24,23 @@ struct settings {
     struct listener_settings http, rpc;
     struct tls_files tls;
     bool verify_server_hostname, verify_https_client;
-    struct strings allowed_origins, allowed_hosts;
+    struct strings allowed_origins, allowed_hosts, trusted_proxies;
     int64_t http_max_conns_per_client;
     struct {
         bool enabled;
         int64_t heartbeat_grace_ns, gc_threshold_ns, max_staleness_ns;
         char *authoritative_region;
     } server;
+    struct {
+        struct session_terms terms;
+        int64_t history_ns, history_count;
+    } sessions;
+    struct {
+        bool terminals, pipes, input;
+        char *on_failure;
+        int64_t retention_ns, max_size_mb;
+    } recording;
+    char *audit_file; /* empty for the default */
     bool uses_etcd;
     struct etcd_config etcd;
     struct vec regions;

@@ -3,6 +3,7 @@
 #include <strings.h>
 
 #include "base/text.h"
+#include "gateway/http/proxies.h"
 #include "model/check.h"
 #include "mux/address.h"
 
@@ -14,6 +15,10 @@ const char default_settings[] = "region = \"global\"\n"
                                 "tls { verify_server_hostname = true }\n"
                                 "server { heartbeat_grace = \"10s\", job_gc_threshold = \"4h\" }\n"
                                 "server { max_staleness = \"60s\" }\n"
+                                "sessions { resume_grace = \"2m\", detach_grace = \"1h\" }\n"
+                                "sessions { history = \"720h\", history_count = 100000 }\n"
+                                "recording { terminals = true, on_failure = \"end\" }\n"
+                                "recording { retention = \"720h\", max_size_mb = 10240 }\n"
                                 "client { node_pool = \"default\" }\n";
 
 const char dev_settings[] = "bind_addr = \"127.0.0.1\"\n"
@@ -62,6 +67,23 @@ static int check_not_negative(const char *text, struct error *err) {
 
 static int check_not_zero(const char *text, struct error *err) {
     return text_equal(text, "0") ? error_set(err, ERR_INVALID, "must be more than 0") : 0;
+}
+
+static int check_positive(const char *text, struct error *err) {
+    return check_not_negative(text, err) < 0 ? -1 : check_not_zero(text, err);
+}
+
+static int check_megabytes(const char *text, struct error *err) {
+    int64_t count, most = INT64_MAX / (int64_t)MIB;
+    return text_to_int(text, 1, most, &count)
+               ? 0
+               : error_set(err, ERR_INVALID, "must be from 1 to %jd", (intmax_t)most);
+}
+
+static int check_on_failure(const char *text, struct error *err) {
+    if (text_equal(text, "end") || text_equal(text, "continue"))
+        return 0;
+    return error_set(err, ERR_INVALID, "\"%s\" is not one of end, continue", text);
 }
 
 static int check_address(const char *text, struct error *err) {
@@ -216,6 +238,31 @@ static const struct setting server[] = {
     {0},
 };
 
+static const struct setting sessions[] = {
+    VALUE("resume_grace", sessions.terms.resume_grace_ns, HCL_DURATION),
+    VALUE("detach_grace", sessions.terms.detach_grace_ns, HCL_DURATION),
+    VALUE("idle_timeout", sessions.terms.idle_timeout_ns, HCL_DURATION),
+    VALUE("max_duration", sessions.terms.max_duration_ns, HCL_DURATION),
+    VALUE("history", sessions.history_ns, HCL_DURATION, .check = check_not_zero),
+    VALUE("history_count", sessions.history_count, HCL_INT, .check = check_positive),
+    {0},
+};
+
+static const struct setting recording[] = {
+    VALUE("terminals", recording.terminals, HCL_BOOL),
+    VALUE("pipes", recording.pipes, HCL_BOOL),
+    VALUE("input", recording.input, HCL_BOOL),
+    VALUE("on_failure", recording.on_failure, HCL_STRING, .check = check_on_failure),
+    VALUE("retention", recording.retention_ns, HCL_DURATION, .check = check_not_zero),
+    VALUE("max_size_mb", recording.max_size_mb, HCL_INT, .check = check_megabytes),
+    {0},
+};
+
+static const struct setting audit[] = {
+    VALUE("file", audit_file, HCL_STRING),
+    {0},
+};
+
 static const struct setting server_join[] = {
     VALUE("retry_join", client.servers, HCL_STRINGS, .check = check_address),
     {0},
@@ -254,6 +301,10 @@ static const struct setting top_level[] = {
     VALUE("insecure", insecure, HCL_BOOL),
     VALUE("allowed_origins", allowed_origins, HCL_STRINGS, .check = check_origin),
     VALUE("allowed_hosts", allowed_hosts, HCL_STRINGS, .check = check_address),
+    VALUE("trusted_proxies", trusted_proxies, HCL_STRINGS, .check = proxy_check),
+    {"sessions", .body = sessions},
+    {"recording", .body = recording},
+    {"audit", .body = audit, .unused = "enabled filter sink"},
     {"ports", .body = ports, .unused = "serf"},
     {"addresses", .body = addresses, .unused = "serf"},
     {"advertise", .body = advertise, .unused = "serf"},
@@ -299,7 +350,7 @@ static const struct setting top_level[] = {
 const struct setting settings_root = {
     .name = "",
     .body = top_level,
-    .unused = "audit autopilot consul disable_anonymous_signature disable_update_check "
+    .unused = "autopilot consul disable_anonymous_signature disable_update_check "
               "enable_debug enable_syslog http_api_response_headers keyring leave_on_interrupt "
               "leave_on_terminate log_file log_include_location log_rotate_bytes "
               "log_rotate_duration log_rotate_max_files plugin_dir reporting rpc sentinel "

@@ -7,6 +7,7 @@
 #include "gateway/dispatch/dispatch.h"
 #include "gateway/http/arguments.h"
 #include "gateway/http/guard.h"
+#include "gateway/http/proxies.h"
 #include "gateway/http/routes.h"
 #include "gateway/http/upgrade.h"
 #include "gateway/route/regions.h"
@@ -70,8 +71,8 @@ static int serve_api(struct server *server, struct http_request *request, struct
     if (!args)
         return -1;
     json_object_update(args, parameters);
-    struct call call = {
-        .server = server, .endpoint = endpoint, .args = args, .source = request->remote_host};
+    AUTO_FREE char *source = source_of(request, server->config->trusted_proxies);
+    struct call call = {.server = server, .endpoint = endpoint, .args = args, .source = source};
     if (endpoint->is_stream) {
         if (!(call.port = upgrade_to_port(request, args, err)))
             return -1;
