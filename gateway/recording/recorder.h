@@ -27,3 +27,12 @@ void recorder_add(struct recorder *recorder, const struct frame *entry);
 void recorder_flush(struct recorder *recorder);
 /* What has been added is still written; no event follows. Takes NULL. */
 void recorder_close(struct recorder *recorder);
+
+/* disk_read, after all that has been added is written. `done` borrows the excerpt. Returns NULL if
+ * too many reads are waiting. */
+struct excerpt;
+typedef void excerpt_fn(void *ctx, const struct excerpt *excerpt);
+struct recording_read *recordings_read(struct recordings *recordings, const char *session_id,
+                                       int64_t from, excerpt_fn *done, void *ctx);
+/* Only before `done` is called. Takes NULL. */
+void recording_read_cancel(struct recording_read *read);

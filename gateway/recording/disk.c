@@ -1,0 +1,149 @@
+#include "gateway/recording/disk.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/file.h"
+
+char *disk_path(const char *folder, struct segment_name name) {
+    AUTO_FREE char *text = segment_name_format(name);
+    return xasprintf("%s/%s", folder, text);
+}
+
+/* Retention may remove the folder between the two steps, but not twice in a row. */
+static int create_in(const char *folder, const char *path) {
+    int fd = -1;
+    for (int attempt = 0; attempt < 2 && fd < 0; attempt++) {
+        if (mkdir(folder, 0700) < 0 && errno != EEXIST)
+            return -1;
+        fd = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+    }
+    return fd;
+}
+
+/* Opens the file that takes the entry at `offset`: a new one if the last is full or removed. */
+static int open_for(struct segment_writer *writer, uint64_t offset, struct disk_changes *changes,
+                    struct error *err) {
+    if (writer->size && writer->size < writer->full_size) {
+        AUTO_FREE char *path = disk_path(writer->folder, writer->name);
+        int fd = open(path, O_WRONLY | O_APPEND | O_CLOEXEC);
+        if (fd >= 0) {
+            strings_add(&changes->paths, path);
+            return fd;
+        }
+        if (errno != ENOENT)
+            return error_errno(err, "open");
+    }
+    writer->name.first = (int64_t)offset;
+    writer->size = SEGMENT_HEADER_BYTES;
+    AUTO_FREE char *path = disk_path(writer->folder, writer->name);
+    int fd = create_in(writer->folder, path);
+    if (fd < 0)
+        return error_errno(err, "create");
+    strings_add(&changes->paths, path);
+    strings_add(&changes->paths, writer->folder);
+    changes->bytes += FILE_OVERHEAD_BYTES;
+    if (fd_write_all(fd, span_of_text(SEGMENT_HEADER), err) < 0)
+        fd_close(&fd);
+    return fd;
+}
+
+int disk_append(struct segment_writer *writer, struct span entries, uint64_t first,
+                struct disk_changes *changes, struct error *err) {
+    for (uint64_t offset = first; entries.len;) {
+        AUTO_CLOSE int fd = open_for(writer, offset, changes, err);
+        if (fd < 0)
+            return -1;
+        struct span rest = entries;
+        struct frame entry;
+        do {
+            if (!segment_take_entry(&rest, offset++, &entry))
+                return error_set(err, ERR_PROTOCOL, "an entry is out of order or too large");
+        } while (rest.len && writer->size + entries.len - rest.len < writer->full_size);
+        struct span piece = span_take(&entries, entries.len - rest.len);
+        writer->size += piece.len;
+        changes->bytes += (int64_t)piece.len;
+        if (fd_write_all(fd, piece, err) < 0)
+            return -1;
+    }
+    return 0;
+}
+
+int disk_list(const char *folder, segment_visit_fn *visit, void *ctx, struct error *err) {
+    DIR *directory = opendir(folder);
+    if (!directory)
+        return errno == ENOENT ? 0 : error_errno(err, "list files");
+    struct segment_name name;
+    for (const struct dirent *entry; (entry = readdir(directory));)
+        if (segment_name_parse(entry->d_name, &name))
+            visit(ctx, folder, name);
+    closedir(directory);
+    return 0;
+}
+
+struct names {
+    struct segment_name *items;
+    size_t count;
+};
+
+static void add_name(void *ctx, const char *folder, struct segment_name name) {
+    struct names *names = ctx;
+    if (!(names->count & (names->count - 1))) /* doubles at each power of two */
+        names->items = xreallocarray(names->items, 2 * names->count + 1, sizeof(name));
+    names->items[names->count++] = name;
+}
+
+static int compare(int64_t a, int64_t b) {
+    return (a > b) - (a < b);
+}
+
+static int by_segment(const void *left, const void *right) {
+    const struct segment_name *a = left, *b = right;
+    return a->began_ns != b->began_ns ? compare(a->began_ns, b->began_ns)
+                                      : compare(a->first, b->first);
+}
+
+static int by_offset(const void *left, const void *right) {
+    const struct segment_name *a = left, *b = right;
+    return a->first != b->first ? compare(a->first, b->first) : compare(a->began_ns, b->began_ns);
+}
+
+/* Whether the file has entries from `from` on. */
+static bool read_file(const char *folder, struct segment_name name, int64_t from,
+                      struct excerpt *excerpt) {
+    AUTO_FREE char *path = disk_path(folder, name);
+    AUTO_BUF struct buf file = {0};
+    AUTO_CLOSE int fd = open(path, O_RDONLY | O_CLOEXEC);
+    if (fd < 0 && errno != ENOENT)
+        error_errno(&excerpt->problem, "open");
+    if (fd < 0 || fd_read_all(fd, SEGMENT_MAX_BYTES, &file, &excerpt->problem) < 0)
+        return false;
+    struct span entries = buf_span(&file);
+    if (segment_take_header(&entries, &excerpt->problem) < 0)
+        return false;
+    entries = segment_entries_from(entries, (uint64_t)name.first, (uint64_t)from);
+    excerpt->name = (struct segment_name){name.began_ns, MAX(name.first, from)};
+    buf_append(&excerpt->entries, entries);
+    return entries.len;
+}
+
+void disk_read(const char *folder, int64_t from, struct excerpt *excerpt) {
+    struct names names = {0};
+    if (disk_list(folder, add_name, &names, &excerpt->problem) < 0 || !names.count)
+        return;
+    AUTO_FREE struct segment_name *files = names.items;
+    qsort(files, names.count, sizeof(*files), by_segment);
+    for (size_t i = 0; i < names.count; i++) {
+        bool is_passed = i + 1 < names.count && files[i + 1].began_ns == files[i].began_ns &&
+                         files[i + 1].first <= from;
+        if (files[i].first <= from && !is_passed && read_file(folder, files[i], from, excerpt))
+            return;
+    }
+    qsort(files, names.count, sizeof(*files), by_offset);
+    for (size_t i = 0; i < names.count; i++)
+        if (files[i].first > from && read_file(folder, files[i], from, excerpt))
+            return;
+}

@@ -1,0 +1,42 @@
+/* The files of recordings: <data_dir>/recordings/<session>/<segment_name>. These calls block. */
+#pragma once
+
+#include "base/vec.h"
+#include "gateway/recording/segment.h"
+
+/* What even the smallest file takes, with its folder. */
+#define FILE_OVERHEAD_BYTES (8 * (int64_t)KIB)
+
+struct segment_writer {
+    char *folder;
+    struct segment_name name;
+    size_t size;      /* of the file being filled; 0 before the first */
+    size_t full_size; /* at most SEGMENT_FULL_BYTES */
+};
+
+/* What writes have done. */
+struct disk_changes {
+    struct strings paths; /* which are not synced yet */
+    int64_t bytes;
+};
+
+/* Appends whole entries, the first of which has the offset `first`. */
+MUST_USE int disk_append(struct segment_writer *writer, struct span entries, uint64_t first,
+                         struct disk_changes *changes, struct error *err);
+
+/* Calls `visit` for each file of a session's folder. A missing folder has none. */
+typedef void segment_visit_fn(void *ctx, const char *folder, struct segment_name name);
+MUST_USE int disk_list(const char *folder, segment_visit_fn *visit, void *ctx, struct error *err);
+/* To free. */
+char *disk_path(const char *folder, struct segment_name name);
+
+/* Consecutive entries of one file. */
+struct excerpt {
+    struct segment_name name; /* `first` is the offset of the first entry here */
+    struct buf entries;
+    struct error problem; /* with a code, some file could not be read */
+};
+
+/* The entries from the offset `from` on, or else the nearest after it; none at the end. Where
+ * segments overlap the oldest counts, so a node cannot rewrite what it has sent. */
+void disk_read(const char *folder, int64_t from, struct excerpt *excerpt);
