@@ -47,14 +47,21 @@ static void on_answer(void *ctx, const struct answer *answer) {
     rpc_reply(request, reply);
 }
 
+/* Another region is named beside what it says of its caller. */
+static char *source_of(const struct rpc_request *request) {
+    const struct rpc_peer *peer = request->peer;
+    const char *told = json_text_at(request->args, "Source");
+    if (peer->role == ROLE_NODE || !is_forwarded(request->args))
+        return xstrdup(peer->remote_host);
+    return peer->role == ROLE_SERVER ? xasprintf("%.200s", told)
+                                     : xasprintf("%.100s via %s", told, peer->remote_host);
+}
+
 static struct call call_of(struct rpc_front *front, const struct rpc_request *request) {
     bool is_nomad_exec = text_equal(request->method, NOMAD_EXEC_METHOD);
-    bool names_source = request->peer->role != ROLE_NODE && is_forwarded(request->args);
     return (struct call){.server = front->server,
                          .endpoint = endpoint_named(is_nomad_exec ? EXEC_METHOD : request->method),
                          .args = request->args,
-                         .source = names_source ? json_text_at(request->args, "Source")
-                                                : request->peer->remote_host,
                          .role = request->peer->role,
                          .peer = request->peer};
 }
@@ -65,6 +72,8 @@ static void on_call(void *ctx, struct rpc_request *request) {
         rpc_fail_unknown_method(request);
         return;
     }
+    AUTO_FREE char *source = source_of(request);
+    call.source = source;
     request->on_cancel = call_cancel;
     request->ctx = call_new(&call, on_answer, request);
     call_run(request->ctx);
@@ -77,6 +86,8 @@ static bool has_stream(void *ctx, const char *method) {
 
 static void on_stream(void *ctx, const struct rpc_request *request, struct channel *stream) {
     struct call call = call_of(ctx, request);
+    AUTO_FREE char *source = source_of(request);
+    call.source = source;
     bool is_nomad = text_equal(request->method, NOMAD_EXEC_METHOD);
     call.port = is_nomad ? nomad_edge_on_rpc_stream(stream, json_bool_at(call.args, "Tty"))
                          : port_on_rpc_stream(stream);

@@ -2,11 +2,15 @@
 
 #include "base/id.h"
 #include "base/log.h"
+#include "gateway/audit.h"
 #include "gateway/dispatch/arrival.h"
 #include "gateway/dispatch/dispatch.h"
 #include "gateway/http/front.h"
 #include "gateway/leader.h"
+#include "gateway/keeper/keeper.h"
+#include "gateway/metrics.h"
 #include "gateway/node_links.h"
+#include "gateway/recording/recorder.h"
 #include "gateway/route/isolation.h"
 #include "gateway/route/members.h"
 #include "gateway/rpc_front.h"
@@ -58,12 +62,17 @@ static void on_view_ready(void *ctx, const struct error *err) {
                       "\"orch operator snapshot restore\" again"};
     if (!err && view_marker(server->view, RESTORE_MARKER))
         err = &unfinished;
+    struct error failure;
+    if (!err && (!(server->audit = audit_open(server->config, &failure)) ||
+                 !(server->recordings = recordings_open(server, &failure))))
+        err = &failure;
     if (err) {
         running->ready(running->ctx, err);
         return;
     }
     server->acls = acl_cache_new(server->view, server->config->acl_enabled);
     server->node_links = node_links_new(server);
+    server->keeper = keeper_new(server);
     server->membership = membership_start(server);
     server->isolation = isolation_watch(server);
     server->leader = leader_start(server);
@@ -93,6 +102,7 @@ struct server *server_start(const struct server_config *config,
                             void (*ready)(void *ctx, const struct error *err), void *ctx) {
     struct running_server *running = NEW(struct running_server);
     *running = (struct running_server){{config, .id = id_new()}, .ready = ready, .ctx = ctx};
+    running->server.metrics = metrics_new();
     defer(&running->step, on_start, running);
     return &running->server;
 }
@@ -100,14 +110,24 @@ struct server *server_start(const struct server_config *config,
 static void on_stopped(void *ctx) {
     struct running_server *running = ctx;
     running->stopped(running->ctx);
+    metrics_free(running->server.metrics);
     free(running->server.id);
     free(running);
+}
+
+static void close_view(void *ctx) {
+    struct running_server *running = ctx;
+    if (running->server.view)
+        view_close(running->server.view, on_stopped, running);
+    else
+        defer(&running->step, on_stopped, running);
 }
 
 void server_stop(struct server *server, callback_fn *done, void *ctx) {
     struct running_server *running = running_of(server);
     struct error err;
-    error_set(&err, ERR_UNAVAILABLE, "the server is shutting down");
+    /* This code makes callers resume, or start again, through another server. */
+    error_set(&err, ERR_UNKNOWN_OUTCOME, "the server is shutting down");
     running->stopped = done;
     running->ctx = ctx;
     defer_cancel(&running->step);
@@ -119,8 +139,9 @@ void server_stop(struct server *server, callback_fn *done, void *ctx) {
     vec_clear(&running->own_calls);
     http_front_close(server->http_front);
     arrivals_abort(server, &err);
+    if (server->keeper)
+        keeper_free(TAKE(server->keeper), &err);
     bridges_abort(&server->bridges, &err);
-    sessions_abort(&server->sessions, &err);
     rpc_front_close(server->rpc_front);
     if (server->leader) {
         leader_stop(server->leader);
@@ -130,10 +151,11 @@ void server_stop(struct server *server, callback_fn *done, void *ctx) {
         acl_cache_free(server->acls);
     }
     regions_close(server);
-    if (server->view)
-        view_close(server->view, on_stopped, running);
+    audit_close(TAKE(server->audit));
+    if (server->recordings)
+        recordings_close(server->recordings, close_view, running);
     else
-        defer(&running->step, on_stopped, running);
+        close_view(running);
 }
 
 static void on_own_answer(void *ctx, const struct answer *answer) {

@@ -4,7 +4,6 @@
 #include "base/tree.h"
 #include "gateway/config.h"
 #include "stream/bridge.h"
-#include "stream/session.h"
 
 struct server {
     const struct server_config *config;
@@ -19,7 +18,6 @@ struct server {
     struct rpc_front *rpc_front;
     struct arrival *arrivals; /* streams that are not bridged yet */
     struct bridges bridges;
-    struct sessions sessions; /* of execs in Nomad */
     struct rpc_pool *pool;
     struct tree regions; /* see gateway/route/regions.h */
     SSL_CTX *dial_tls;

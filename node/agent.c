@@ -9,25 +9,33 @@ struct node_agent {
     const struct node_config *config;
     struct runner *runner;
     struct uplink *uplink;
-    struct sync *sync; /* while linked */
+    struct rpc_peer *server; /* these two while linked */
+    struct sync *sync;
     struct sessions sessions;
 };
 
 static int start_exec(struct node_agent *agent, const json_t *args, struct port *caller,
                       struct error *err) {
-    const char *id = json_text_at(args, "SessionID");
     if (agent->config->disable_remote_exec)
         return error_set(err, ERR_INVALID, "remote exec is disabled on this node");
-    CLEANUP(exec_spec_freep) struct exec_spec *spec = record_decode(&exec_spec_type, args, err);
-    if (!spec || exec_spec_validate(spec, err) < 0 || sessions_admit(&agent->sessions, id, err) < 0)
+    CLEANUP(session_order_freep)
+    struct session_order *order = sessions_admit(&agent->sessions, args, err);
+    CLEANUP(exec_spec_freep) struct exec_spec *spec = order ? record_decode(&exec_spec_type, args, err) : NULL;
+    if (!spec)
         return -1;
+    struct session_info *info = order->info;
     struct source *source =
-        runner_exec(agent->runner, json_text_at(args, "AllocID"), json_text_at(args, "Task"), spec,
-                    json_bool_at(args, "MayReachHost"), err);
+        runner_exec(agent->runner, info->alloc_id, info->task, spec, &info->reaches_host, err);
     if (!source)
         return -1;
-    session_start(&agent->sessions, id, spec->tty, source, caller);
+    session_start(&agent->sessions, order, source, caller);
     return 0;
+}
+
+static struct port *call_keeper(void *ctx, json_t *info) {
+    const struct node_agent *agent = ctx;
+    json_auto_t *args = json_pack("{sO}", "Session", info);
+    return agent->server ? port_call(agent->server, JOURNAL_METHOD, args) : NULL;
 }
 
 static void on_call(void *ctx, struct rpc_request *request) {
@@ -35,23 +43,34 @@ static void on_call(void *ctx, struct rpc_request *request) {
 }
 
 static bool has_stream(void *ctx, const char *method) {
-    return text_equal(method, EXEC_METHOD);
+    return text_equal(method, EXEC_METHOD) || text_equal(method, ATTACH_METHOD);
 }
 
 static void on_stream(void *ctx, const struct rpc_request *request, struct channel *stream) {
     struct port *caller = port_on_rpc_stream(stream);
+    struct node_agent *agent = ctx;
     struct error err;
-    if (start_exec(ctx, request->args, caller, &err) < 0)
+    if (text_equal(request->method, ATTACH_METHOD))
+        sessions_attach(&agent->sessions, request->args, caller);
+    else if (start_exec(agent, request->args, caller, &err) < 0)
         port_fail(caller, &err);
+}
+
+static void describe(void *ctx, json_t *registration) {
+    struct node_agent *agent = ctx;
+    json_object_set_new(registration, "Sessions", sessions_ids(&agent->sessions));
 }
 
 static void on_linked(void *ctx, struct rpc_peer *server) {
     struct node_agent *agent = ctx;
+    agent->server = server;
     agent->sync = sync_start(agent->runner, server);
+    sessions_report(&agent->sessions);
 }
 
 static void on_lost(void *ctx) {
     struct node_agent *agent = ctx;
+    agent->server = NULL;
     sync_stop(TAKE(agent->sync));
 }
 
@@ -61,9 +80,10 @@ static void on_alloc_change(void *ctx, const struct alloc *alloc) {
 
 struct node_agent *node_agent_start(const struct node_config *config, struct error *err) {
     static const struct uplink_events events = {
-        {on_call, has_stream, on_stream}, on_linked, on_lost};
+        {on_call, has_stream, on_stream}, describe, on_linked, on_lost};
     struct node_agent *agent = NEW(struct node_agent);
     agent->config = config;
+    agent->sessions = (struct sessions){.call_keeper = call_keeper, .ctx = agent};
     agent->runner = runner_open(config, on_alloc_change, agent, err);
     if (!agent->runner) {
         free(agent);

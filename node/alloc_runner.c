@@ -265,12 +265,12 @@ void alloc_runner_close(struct alloc_runner *runner, bool stop_tasks) {
 }
 
 struct source *alloc_runner_exec(struct alloc_runner *runner, const char *task,
-                                 const struct exec_spec *spec, bool may_reach_host,
+                                 const struct exec_spec *spec, bool *reaches_host,
                                  struct error *err) {
     for (size_t i = 0; i < runner->tasks.count; i++) {
         const struct task *each = runner->group->tasks.items[i];
         if (text_equal(each->name, task))
-            return task_runner_exec(runner->tasks.items[i], spec, may_reach_host, err);
+            return task_runner_exec(runner->tasks.items[i], spec, reaches_host, err);
     }
     error_set(err, ERR_INVALID, "unknown task name \"%s\"", task);
     return NULL;

@@ -31,5 +31,5 @@ void alloc_runner_destroy(struct alloc_runner *runner);
 void alloc_runner_close(struct alloc_runner *runner, bool stop_tasks);
 
 MUST_USE struct source *alloc_runner_exec(struct alloc_runner *runner, const char *task,
-                                          const struct exec_spec *spec, bool may_reach_host,
+                                          const struct exec_spec *spec, bool *reaches_host,
                                           struct error *err);

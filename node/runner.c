@@ -165,10 +165,10 @@ void runner_destroy_alloc(struct runner *runner, const char *id) {
 }
 
 struct source *runner_exec(struct runner *runner, const char *alloc_id, const char *task,
-                           const struct exec_spec *spec, bool may_reach_host, struct error *err) {
+                           const struct exec_spec *spec, bool *reaches_host, struct error *err) {
     struct alloc_runner *alloc = tree_get(&runner->allocs, alloc_id);
     if (alloc)
-        return alloc_runner_exec(alloc, task, spec, may_reach_host, err);
+        return alloc_runner_exec(alloc, task, spec, reaches_host, err);
     error_set(err, ERR_NOT_FOUND, "allocation %s is not running on its node", alloc_id);
     return NULL;
 }

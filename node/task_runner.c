@@ -315,8 +315,10 @@ void task_runner_free(struct task_runner *task) {
 }
 
 struct source *task_runner_exec(struct task_runner *task, const struct exec_spec *spec,
-                                bool may_reach_host, struct error *err) {
-    if (!may_reach_host && !(task->driver && task->driver->isolates_files))
+                                bool *reaches_host, struct error *err) {
+    bool may_reach_host = *reaches_host;
+    *reaches_host = !task->driver || !task->driver->isolates_files;
+    if (*reaches_host && !may_reach_host)
         error_set(err, ERR_DENIED, "Permission denied");
     else if (task->stage != STAGE_RUNNING)
         error_set(err, ERR_CONFLICT, "task \"%s\" is not running", task->spec->name);

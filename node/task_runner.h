@@ -36,4 +36,4 @@ bool task_runner_is_done(const struct task_runner *task);
 void task_runner_free(struct task_runner *task);
 
 MUST_USE struct source *task_runner_exec(struct task_runner *task, const struct exec_spec *spec,
-                                         bool may_reach_host, struct error *err);
+                                         bool *reaches_host, struct error *err);

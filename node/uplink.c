@@ -114,6 +114,7 @@ static void on_open(void *ctx, struct rpc_peer *peer) {
     json_auto_t *args =
         json_pack("{so ss ss}", "Node", record_encode(&node_type, runner_node(uplink->runner)),
                   "SecretID", runner_node_secret(uplink->runner), "Region", uplink->config->region);
+    uplink->events->describe(uplink->ctx, args);
     uplink->call =
         rpc_call(peer, "Node.Register", args, REGISTER_TIMEOUT_MS, on_registered, uplink);
 }

@@ -6,6 +6,8 @@
 
 struct uplink_events {
     struct rpc_service service;
+    /* Adds to the arguments with which the node registers. */
+    void (*describe)(void *ctx, json_t *registration);
     /* The node is registered; the peer is valid until on_lost. */
     void (*on_linked)(void *ctx, struct rpc_peer *peer);
     void (*on_lost)(void *ctx);

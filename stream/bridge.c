@@ -12,19 +12,24 @@ struct bridge {
     struct bridge *prev, *next;
     struct port *caller, *upstream;
     char *far_end;
-    bool has_exited;
+    bridge_ended_fn *ended;
+    void *ctx;
+    bool has_started, has_exited;
 };
 
 /* `err` may be NULL. */
-static void finish(struct bridge *bridge, const struct error *err) {
-    if (err)
+void bridge_cut(struct bridge *bridge, const struct error *err) {
+    if (err && !bridge->has_exited)
         port_fail(bridge->caller, err);
     else
         port_close(bridge->caller);
     port_close(bridge->upstream);
     DL_DELETE(bridge->all->first, bridge);
     free(bridge->far_end);
+    bridge->all->count--;
     free_later(bridge);
+    if (bridge->ended)
+        bridge->ended(bridge->ctx, NULL);
 }
 
 static void relay(struct port *from, struct port *to, const struct frame *frame) {
@@ -35,19 +40,28 @@ static void relay(struct port *from, struct port *to, const struct frame *frame)
 
 static void on_caller_frame(void *ctx, const struct frame *frame) {
     struct bridge *bridge = ctx;
+    bridge->all->bytes_in += frame->type == FRAME_DATA ? frame->data.len : 0;
     relay(bridge->caller, bridge->upstream, frame);
 }
 
 static void on_upstream_frame(void *ctx, const struct frame *frame) {
     struct bridge *bridge = ctx;
+    bridge->all->bytes_out += frame->type == FRAME_DATA ? frame->data.len : 0;
+    bridge->has_started |= frame->type == FRAME_STARTED;
     bridge->has_exited |= frame->type == FRAME_EXIT;
     relay(bridge->upstream, bridge->caller, frame);
-    if (frame->type == FRAME_ERROR)
-        finish(bridge, NULL);
+    if (frame->type != FRAME_ERROR)
+        return;
+    struct error refusal;
+    frame_error(frame, &refusal);
+    bridge_ended_fn *refused = bridge->has_started ? NULL : TAKE(bridge->ended);
+    bridge_cut(bridge, NULL);
+    if (refused)
+        refused(bridge->ctx, &refusal);
 }
 
 static void on_caller_end(void *ctx, const struct error *err) {
-    finish(ctx, err);
+    bridge_cut(ctx, err);
 }
 
 static void on_upstream_end(void *ctx, const struct error *cause) {
@@ -55,7 +69,7 @@ static void on_upstream_end(void *ctx, const struct error *cause) {
     struct error err;
     error_set(&err, ERR_UNKNOWN_OUTCOME, "lost the connection to %s: %s", bridge->far_end,
               cause->message);
-    finish(bridge, bridge->has_exited ? NULL : &err);
+    bridge_cut(bridge, &err);
 }
 
 static void on_caller_drained(void *ctx) {
@@ -66,7 +80,7 @@ static void on_upstream_drained(void *ctx) {
     port_pause(((struct bridge *)ctx)->caller, false);
 }
 
-void bridge_start(struct bridges *all, struct port *caller, struct port *upstream,
+struct bridge *bridge_start(struct bridges *all, struct port *caller, struct port *upstream,
                   const char *far_end) {
     static const struct port_events caller_events = {on_caller_frame, on_caller_end,
                                                      on_caller_drained};
@@ -78,9 +92,16 @@ void bridge_start(struct bridges *all, struct port *caller, struct port *upstrea
     DL_APPEND(all->first, bridge);
     port_listen(caller, &caller_events, bridge);
     port_listen(upstream, &upstream_events, bridge);
+    all->count++;
+    return bridge;
+}
+
+void bridge_watch(struct bridge *bridge, bridge_ended_fn *ended, void *ctx) {
+    bridge->ended = ended;
+    bridge->ctx = ctx;
 }
 
 void bridges_abort(struct bridges *all, const struct error *err) {
     while (all->first)
-        finish(all->first, all->first->has_exited ? NULL : err);
+        bridge_cut(all->first, err);
 }

@@ -6,10 +6,18 @@
 /* Starts zeroed. */
 struct bridges {
     struct bridge *first;
+    uint64_t count, bytes_in, bytes_out;
 };
 
-/* Takes both ports. `far_end` names the other agent in errors. The bridge ends by itself. */
-void bridge_start(struct bridges *all, struct port *caller, struct port *upstream,
-                  const char *far_end);
-/* Tells every caller why. */
+/* `refusal` is the error that came in place of a started frame, or NULL. */
+typedef void bridge_ended_fn(void *ctx, const struct error *refusal);
+
+/* Takes both ports. `far_end` names the other agent in errors. The bridge ends by itself, so keep
+ * the result only with bridge_watch. */
+struct bridge *bridge_start(struct bridges *all, struct port *caller, struct port *upstream,
+                            const char *far_end);
+/* `ended` is called however the bridge ends, also from inside the two functions below. */
+void bridge_watch(struct bridge *bridge, bridge_ended_fn *ended, void *ctx);
+/* Both tell the callers why. */
+void bridge_cut(struct bridge *bridge, const struct error *err);
 void bridges_abort(struct bridges *all, const struct error *err);

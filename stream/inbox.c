@@ -50,6 +50,14 @@ int inbox_receive(struct inbox *inbox, const struct frame *frame, struct error *
     return 0;
 }
 
+void inbox_skip(struct inbox *inbox, uint64_t offset) {
+    if (offset <= inbox->received)
+        return;
+    frame_queue_clear(&inbox->waiting);
+    inbox->received = inbox->consumed = offset;
+    acknowledge(inbox);
+}
+
 void inbox_retry(struct inbox *inbox) {
     for (bool whole = true; whole && inbox->waiting.first;) {
         whole = offer(inbox, &inbox->waiting.first->frame);

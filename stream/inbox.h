@@ -24,6 +24,8 @@ struct inbox {
 
 /* For data, end and exit frames. Fails if the peer left a gap or ignored the window. */
 MUST_USE int inbox_receive(struct inbox *inbox, const struct frame *frame, struct error *err);
+/* For a gap frame: gives up all before `offset`. */
+void inbox_skip(struct inbox *inbox, uint64_t offset);
 /* The consumer can take more. */
 void inbox_retry(struct inbox *inbox);
 void inbox_deinit(struct inbox *inbox);

@@ -12,6 +12,11 @@ void outbox_add(struct outbox *outbox, struct frame *frame) {
     frame_queue_push(&outbox->unacknowledged, frame);
 }
 
+void outbox_resend(const struct outbox *outbox, struct port *port) {
+    for (const struct queued_frame *each = outbox->unacknowledged.first; each; each = each->next)
+        port_send(port, &each->frame);
+}
+
 size_t outbox_room(const struct outbox *outbox) {
     return window(outbox) - MIN(window(outbox), outbox->unacknowledged.weight);
 }

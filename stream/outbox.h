@@ -2,6 +2,7 @@
 #pragma once
 
 #include "stream/frame_queue.h"
+#include "stream/port.h"
 
 /* So little that a slow terminal shows all of it within a moment of Ctrl-C. */
 #define TERMINAL_WINDOW_BYTES (32 * KIB)
@@ -18,6 +19,8 @@ struct outbox {
 /* Sets the frame's offset and keeps a copy. The caller sends it, and stops when there is no room.
  */
 void outbox_add(struct outbox *outbox, struct frame *frame);
+/* Sends all that is unacknowledged, on a new port. */
+void outbox_resend(const struct outbox *outbox, struct port *port);
 size_t outbox_room(const struct outbox *outbox);
 MUST_USE int outbox_acknowledge(struct outbox *outbox, uint64_t offset, struct error *err);
 void outbox_deinit(struct outbox *outbox);

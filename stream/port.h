@@ -26,6 +26,8 @@ struct port {
 /* Ports that speak orch.exec.v1. The first two take their channel. */
 struct port *port_on_websocket(struct channel *websocket);
 struct port *port_on_rpc_stream(struct channel *stream);
+/* Two that are joined to each other. */
+void port_pair(struct port *ends[2]);
 /* A refusal arrives as an error frame. */
 struct port *port_call(struct rpc_peer *peer, const char *method, const json_t *args);
 

@@ -1,5 +1,6 @@
 /* Ports that speak orch.exec.v1. */
 #include "http/websocket.h"
+#include "mux/pair.h"
 #include "rpc/call.h"
 #include "stream/outbox.h"
 #include "stream/port.h"
@@ -74,6 +75,13 @@ struct port *port_on_websocket(struct channel *websocket) {
 struct port *port_on_rpc_stream(struct channel *stream) {
     yamux_widen(stream, STREAM_CREDIT_BYTES);
     return &native_new(stream)->port;
+}
+
+void port_pair(struct port *ends[2]) {
+    struct channel *channels[2];
+    channel_pair(channels);
+    for (size_t i = 0; i < 2; i++)
+        ends[i] = &native_new(channels[i])->port;
 }
 
 struct port *port_call(struct rpc_peer *peer, const char *method, const json_t *args) {

@@ -2,16 +2,8 @@
 
 #include "base/text.h"
 #include "cli/exec/console.h"
-#include "cli/exec/escape.h"
 #include "cli/exec/stdio.h"
 #include "model/exec.h"
-
-static int read_escape(const char *text, int *character, struct error *err) {
-    if (!text_equal(text, "none") && strlen(text) != 1)
-        return error_set(err, ERR_INVALID, "-e takes one character, or \"none\"");
-    *character = text[1] ? ESCAPE_NONE : (uint8_t)*text;
-    return 0;
-}
 
 static int read_spec(const struct invocation *invocation, struct exec_spec *spec,
                      struct error *err) {
@@ -34,16 +26,17 @@ static int read_spec(const struct invocation *invocation, struct exec_spec *spec
 
 static int run(const struct api *api, const struct invocation *invocation, struct error *err) {
     bool both = flag_bool(invocation, "it", false), is_job = flag_bool(invocation, "job", false);
-    struct console_options options = {.reads_input = flag_bool(invocation, "i", true)};
+    struct console_options options = {.reads_input = flag_bool(invocation, "i", true), .may_resume = flag_bool(invocation, "resume", true)};
     bool on_terminal = options.reads_input && isatty(STDIN_FILENO) && isatty(STDOUT_FILENO);
     CLEANUP(exec_spec_freep) struct exec_spec *spec = record_new(&exec_spec_type);
     spec->tty = options.tty = flag_bool(invocation, "t", both || on_terminal);
-    if (read_escape(flag_string(invocation, "e", "~"), &options.escape_character, err) < 0 ||
+    if (console_read_escape(invocation, &options, err) < 0 ||
         read_spec(invocation, spec, err) < 0)
         return -1;
     json_auto_t *start = record_encode(&exec_spec_type, spec);
     json_set_text(start, is_job ? "JobID" : "AllocID", invocation->args.items[0]);
     json_set_text(start, "Task", flag_string(invocation, "task", ""));
+    json_set_text(start, "Reason", flag_string(invocation, "reason", ""));
 
     int status = console_run(api, start, &options, err);
     if (status < 0 && text_equal(err->message, "Permission denied"))
@@ -63,7 +56,8 @@ const struct command alloc_exec_command = {
     .details =
         "The command has the task's user, environment and directory. orch exits with its status:\n"
         "128+N after signal N, 127 if it was not found and 126 if it could not be run. 255 with a\n"
-        "message is a failure of orch itself. On a terminal, ~. at the start of a line hangs up.\n"
+        "message is a failure of orch itself. On a terminal, ~. at the start of a line hangs up\n"
+        "and ~d detaches.\n"
         "\n"
         "  orch alloc exec -job web\n"
         "  orch alloc exec -task db 8f3c pg_dump app > app.sql",
@@ -77,6 +71,8 @@ const struct command alloc_exec_command = {
             {"e", FLAG_STRING, "CHAR", "The escape character, or \"none\" (default ~)."},
             {"env", FLAG_LIST, "NAME=VALUE", "Set a variable; may be repeated."},
             {"workdir", FLAG_STRING, "DIR", "Start there; relative to the task's directory."},
+            {"reason", FLAG_STRING, "TEXT", "Why, for the audit log."},
+            {"resume", FLAG_BOOL, NULL, "Reconnect if the connection is lost (default true)."},
             {0},
         },
     .min_args = 1,

@@ -1,51 +1,118 @@
 #include "cli/exec/caller.h"
 
-#include "base/base64.h"
+#include "base/clock.h"
 #include "base/id.h"
+#include "base/record.h"
 #include "base/text.h"
-#include "http/message.h"
-#include "http/websocket.h"
+#include "cli/exec/connection.h"
 #include "stream/inbox.h"
 #include "stream/outbox.h"
-#include "stream/port.h"
+
+#define FIRST_DELAY_MS 50
+#define MAX_DELAY_MS 2000
+/* For a start that may or may not have arrived. */
+#define UNCONFIRMED_PATIENCE_MS 10000
 
 struct caller {
-    const struct api *api;
     json_t *start;
     const struct caller_events *events;
     void *ctx;
-    struct http_fetch *upgrade;
+    struct connection connection;
     struct port *port;
     struct outbox input;
     struct inbox output;
+    bool is_attaching; /* the session exists */
+    bool takes_input;
+    bool is_flowing; /* input is sent as it is written */
+    enum frame_type farewell; /* a hang-up or a detach that was asked for */
+
+    int64_t attempt;
+    uint64_t patience_ms, delay_ms; /* no patience for no resuming */
+    struct timer retry, deadline;   /* the deadline runs while it reconnects */
+    struct error last_cause;
+
     struct deferred settle;
-    bool exit_arrived, exit_consumed;
+    bool exit_arrived, is_over;
     int status;
     struct error failure; /* its code is 0 until there is one */
 };
 
+static void notify(struct caller *caller, const char *text) {
+    AUTO_FREE char *safe = text_printable(text);
+    if (caller->events->on_notice)
+        caller->events->on_notice(caller->ctx, safe);
+}
+
 static void on_settle(void *ctx) {
     struct caller *caller = ctx;
-    if (caller->exit_consumed)
+    if (caller->is_over)
         caller->events->on_finished(caller->ctx, caller->status, NULL);
     else if (caller->failure.code && !caller->output.waiting.first)
         caller->events->on_finished(caller->ctx, -1, &caller->failure);
 }
 
-static void fail(void *ctx, const struct error *err) {
-    struct caller *caller = ctx;
+static void disconnect(struct caller *caller) {
+    connection_cancel(&caller->connection);
     port_close(TAKE(caller->port));
+    caller->is_flowing = false;
+}
+
+static void fail(struct caller *caller, const struct error *err) {
+    disconnect(caller);
+    timer_stop(&caller->retry);
+    timer_stop(&caller->deadline);
     caller->failure = *err;
     defer(&caller->settle, on_settle, caller);
+}
+
+static void conclude(struct caller *caller, int status) {
+    caller->is_over = true;
+    caller->status = status;
+    defer(&caller->settle, on_settle, caller);
+}
+
+static void connect_to_server(void *ctx) {
+    struct caller *caller = ctx;
+    connection_open(&caller->connection, caller->is_attaching ? "/v1/exec/attach" : "/v1/exec",
+                    caller->attempt);
+}
+
+static void on_deadline(void *ctx) {
+    struct caller *caller = ctx;
+    AUTO_FREE char *time = duration_format((int64_t)caller->patience_ms * MILLISECOND_NS);
+    error_wrap(&caller->last_cause, "lost the connection, and could not resume within %s", time);
+    fail(caller, &caller->last_cause);
+}
+
+/* A server that has not yet heard of the session, or a proxy with none behind it, will pass. */
+static bool may_pass(const struct caller *caller, enum error_code code) {
+    if (timer_is_running(&caller->deadline))
+        return code >= ERR_PROTOCOL || code == ERR_FULL || (code == ERR_NOT_FOUND && caller->is_attaching);
+    return code == ERR_UNKNOWN_OUTCOME || (code == ERR_UNAVAILABLE && json_bool_at(caller->start, "Resume"));
+}
+
+static void on_lost(struct caller *caller, const struct error *err) {
+    if (caller->is_over || caller->exit_arrived || !caller->patience_ms || !may_pass(caller, err->code)) {
+        fail(caller, err);
+        return;
+    }
+    disconnect(caller);
+    caller->last_cause = *err;
+    if (!timer_is_running(&caller->deadline)) {
+        notify(caller, "connection lost; reconnecting");
+        timer_start(&caller->deadline, caller->patience_ms, on_deadline, caller);
+        caller->delay_ms = FIRST_DELAY_MS;
+    }
+    timer_start(&caller->retry, random_jitter(caller->delay_ms), connect_to_server, caller);
+    if (++caller->attempt % (int64_t)(caller->connection.others.count + 1) == 0)
+        caller->delay_ms = MIN(caller->delay_ms * 2, MAX_DELAY_MS);
 }
 
 static size_t consume_output(void *ctx, const struct frame *frame) {
     struct caller *caller = ctx;
     if (frame->type != FRAME_EXIT)
         return caller->events->on_output(caller->ctx, frame);
-    caller->exit_consumed = true;
-    caller->status = MIN(frame->code, 255);
-    defer(&caller->settle, on_settle, caller);
+    conclude(caller, MIN(frame->code, 255));
     return 1;
 }
 
@@ -55,22 +122,74 @@ static void send_frame(void *ctx, const struct frame *frame) {
         port_send(caller->port, frame);
 }
 
+static int read_started(struct caller *caller, const struct frame *frame, struct error *err) {
+    json_auto_t *fields = frame_fields(frame, err);
+    if (!fields)
+        return -1;
+    const char *mode = json_text_at(fields, "Mode");
+    bool is_owner = text_equal(mode, "own");
+    if (timer_is_running(&caller->deadline))
+        notify(caller, "reconnected");
+    timer_stop(&caller->deadline);
+    if (caller->patience_ms)
+        caller->patience_ms = (uint64_t)MAX(json_int_at(fields, "ResumeGrace") / MILLISECOND_NS, 0);
+    if (text_after(json_text_at(fields, "SessionID"), caller_session_id(caller)))
+        json_object_set(caller->start, "SessionID", json_object_get(fields, "SessionID"));
+    json_set_text(caller->start, "Mode", mode);
+    json_object_set_new(caller->start, "Resume", json_boolean(is_owner));
+    json_object_del(caller->start, "Cmd");
+    json_object_del(caller->start, "Env");
+    if (!is_owner) { /* a guest's input starts anew with each connection */
+        outbox_deinit(&caller->input);
+        caller->input.end = 0;
+    }
+    if (!caller->is_flowing)
+        outbox_resend(&caller->input, caller->port);
+    if (caller->farewell)
+        send_frame(caller, &(struct frame){.type = caller->farewell});
+    send_frame(caller, &(struct frame){FRAME_ACK, .offset = caller->output.consumed});
+    caller->is_attaching = caller->takes_input = caller->is_flowing = true;
+    caller->events->on_started(caller->ctx, fields);
+    return 0;
+}
+
+static int read_notice(struct caller *caller, const struct frame *frame, struct error *err) {
+    json_auto_t *fields = frame_fields(frame, err);
+    if (*json_text_at(fields, "Text"))
+        notify(caller, json_text_at(fields, "Text"));
+    return fields ? 0 : -1;
+}
+
 static int read_frame(struct caller *caller, const struct frame *frame, struct error *err) {
     bool was_full = !caller_room(caller);
     switch (frame->type) {
     case FRAME_STARTED:
-        caller->events->on_started(caller->ctx);
-        return 0;
+        return read_started(caller, frame, err);
     case FRAME_DATA:
     case FRAME_END:
     case FRAME_EXIT:
+        if (inbox_receive(&caller->output, frame, err) < 0)
+            return -1;
         caller->exit_arrived |= frame->type == FRAME_EXIT;
-        return inbox_receive(&caller->output, frame, err);
+        return 0;
     case FRAME_ACK:
         if (outbox_acknowledge(&caller->input, frame->offset, err) < 0)
             return -1;
         if (was_full && caller_room(caller))
             caller->events->on_room(caller->ctx);
+        return 0;
+    case FRAME_GAP: /* an owner who has been served once misses nothing */
+        if (caller->output.received && json_bool_at(caller->start, "Resume"))
+            return error_set(err, ERR_INVALID, "the session skipped output");
+        if (caller->output.received && frame->offset > caller->output.received)
+            notify(caller, "some output was skipped");
+        inbox_skip(&caller->output, frame->offset);
+        return 0;
+    case FRAME_NOTICE:
+        return read_notice(caller, frame, err);
+    case FRAME_DETACH:
+        if (caller->farewell == FRAME_DETACH)
+            conclude(caller, CALLER_DETACHED);
         return 0;
     case FRAME_ERROR:
         return frame_error(frame, err);
@@ -82,97 +201,88 @@ static int read_frame(struct caller *caller, const struct frame *frame, struct e
 static void on_frame(void *ctx, const struct frame *frame) {
     struct error err;
     if (read_frame(ctx, frame, &err) < 0)
-        fail(ctx, &err);
+        on_lost(ctx, &err);
 }
 
 static void on_end(void *ctx, const struct error *cause) {
     struct error err = *cause;
     error_wrap(&err, "lost the connection to the server");
-    fail(ctx, &err);
+    if (err.code >= ERR_PROTOCOL)
+        err.code = ERR_UNKNOWN_OUTCOME;
+    on_lost(ctx, &err);
 }
 
-static int check_upgrade(const struct api *api, const struct http_response *response,
-                         struct error *err) {
-    if (response->status == HTTP_STATUS_NOT_FOUND)
-        return error_set(err, ERR_UNSUPPORTED,
-                         "the address is not that of an orch server: it has no /v1/exec");
-    if (!response->upgraded)
-        return api_response_error(api, response, err);
-    if (text_equal(http_header(&response->headers, "sec-websocket-protocol"), EXEC_SUBPROTOCOL))
-        return 0;
-    channel_close(response->upgraded);
-    return error_set(err, ERR_PROTOCOL, "the server does not speak " EXEC_SUBPROTOCOL);
-}
-
-static void on_upgraded(void *ctx, const struct http_response *response,
-                        const struct error *cause) {
+static void on_connected(void *ctx, struct port *port, const struct error *err) {
     static const struct port_events events = {.on_frame = on_frame, .on_end = on_end};
     struct caller *caller = ctx;
-    struct error err;
-    caller->upgrade = NULL;
-    if (cause ? api_connection_error(caller->api, cause, &err) < 0
-              : check_upgrade(caller->api, response, &err) < 0) {
-        fail(caller, &err);
+    if (err) {
+        /* One server's refusal of the upgrade says nothing of the others, or of the session. */
+        struct error passing = *err;
+        passing.code = ERR_UNAVAILABLE;
+        if (caller->attempt)
+ on_lost(caller, &passing);
+ else
+ fail(caller, err);
         return;
     }
-    caller->port = port_on_websocket(
-        websocket_new(response->upgraded, &(struct websocket_options){.is_client = true}));
-    port_listen(caller->port, &events, caller);
-    port_send_fields(caller->port, FRAME_START, caller->start);
+    caller->port = port;
+    port_listen(port, &events, caller);
+    json_object_set_new(caller->start, "Attempt", json_integer(caller->attempt));
+    json_object_set_new(caller->start, "Offset", json_integer((json_int_t)caller->output.consumed));
+    port_send_fields(port, FRAME_START, caller->start);
+    if (caller->attempt || caller->is_attaching)
+        return;
+    caller->takes_input = caller->is_flowing = true;
     caller->events->on_room(caller->ctx);
 }
 
-static void connect_to_server(struct caller *caller) {
-    uint8_t nonce[16];
-    AUTO_BUF struct buf key = {0};
-    random_fill(nonce, sizeof(nonce));
-    base64_encode(&key, span_of(nonce, sizeof(nonce)));
-    AUTO_FREE char *target = api_target(caller->api, "/v1/exec");
-    struct http_fetch_request request = {.method = "GET", .target = target};
-    api_prepare(caller->api, &request);
-    string_map_set(&request.headers, "Connection", "Upgrade");
-    string_map_set(&request.headers, "Upgrade", "websocket");
-    string_map_set(&request.headers, "Sec-WebSocket-Version", "13");
-    string_map_set(&request.headers, "Sec-WebSocket-Key", buf_text(&key));
-    string_map_set(&request.headers, "Sec-WebSocket-Protocol", EXEC_SUBPROTOCOL);
-    caller->upgrade = http_fetch(&request, on_upgraded, caller);
-    string_map_clear(&request.headers);
-}
-
-struct caller *caller_start(const struct api *api, const json_t *start,
+struct caller *caller_start(const struct api *api, const json_t *start, bool may_resume,
                             const struct caller_events *events, void *ctx) {
     static const struct inbox_events inbox_events = {consume_output, send_frame};
     struct caller *caller = NEW(struct caller);
-    *caller = (struct caller){.api = api,
-                              .start = json_deep_copy(start),
+    *caller = (struct caller){.start = json_deep_copy(start),
                               .events = events,
                               .ctx = ctx,
+                              .connection = {api, on_connected, .ctx = caller},
                               .input.max_window = PIPE_WINDOW_BYTES,
-                              .output = {.events = &inbox_events, .ctx = caller}};
+                              .output = {.events = &inbox_events, .ctx = caller},
+                              .is_attaching = json_object_get(start, "SessionID"),
+                              .patience_ms = may_resume ? UNCONFIRMED_PATIENCE_MS : 0};
     AUTO_FREE char *id = id_new();
-    json_set_text(caller->start, "SessionID", id);
+    AUTO_FREE char *secret = id_new();
+    if (!caller->is_attaching)
+        json_set_text(caller->start, "SessionID", id);
+    if (may_resume)
+        json_set_text(caller->start, "ResumeSecret", secret);
     connect_to_server(caller);
     return caller;
 }
 
 void caller_free(struct caller *caller) {
-    if (caller->upgrade)
-        http_fetch_cancel(caller->upgrade);
-    port_close(caller->port);
+    disconnect(caller);
+    connection_deinit(&caller->connection);
+    timer_stop(&caller->retry);
+    timer_stop(&caller->deadline);
     outbox_deinit(&caller->input);
     inbox_deinit(&caller->output);
     defer_cancel(&caller->settle);
     json_decref(caller->start);
-    free(caller);
+    free_later(caller);
+}
+
+const char *caller_session_id(const struct caller *caller) {
+    return json_text_at(caller->start, "SessionID");
 }
 
 size_t caller_room(const struct caller *caller) {
-    return caller->port && !caller->exit_arrived ? outbox_room(&caller->input) : 0;
+    bool is_open = caller->takes_input && !caller->exit_arrived && !caller->failure.code;
+    return is_open ? outbox_room(&caller->input) : 0;
 }
 
 static void send_input(struct caller *caller, struct frame frame) {
     outbox_add(&caller->input, &frame);
-    send_frame(caller, &frame);
+    if (caller->is_flowing)
+        send_frame(caller, &frame);
 }
 
 void caller_write(struct caller *caller, struct span data) {
@@ -185,8 +295,10 @@ void caller_end_input(struct caller *caller) {
 }
 
 bool caller_control(struct caller *caller, const struct frame *frame) {
+    if (frame->type == FRAME_HANGUP || frame->type == FRAME_DETACH)
+        caller->farewell = frame->type;
     send_frame(caller, frame);
-    return caller->port && !caller->exit_arrived;
+    return caller->is_flowing && !caller->exit_arrived;
 }
 
 void caller_retry(struct caller *caller) {

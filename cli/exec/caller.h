@@ -1,4 +1,5 @@
-/* The calling end of a session: its connection, and the offsets of both directions. */
+/* The calling end of a session: the offsets of both directions, and resuming when the connection
+ * is lost. */
 #pragma once
 
 #include "cli/api.h"
@@ -8,23 +9,31 @@
 struct caller_events {
     /* Input can be written, now or again. */
     void (*on_room)(void *ctx);
-    void (*on_started)(void *ctx);
+    /* With the started frame's fields; again after each resume. */
+    void (*on_started)(void *ctx, const json_t *fields);
     /* A data or end frame. Returns how many of its units it took; see caller_retry. */
     size_t (*on_output)(void *ctx, const struct frame *frame);
     /* The last event, after all output that arrived: the command's status, or an error. */
     void (*on_finished)(void *ctx, int status, const struct error *err);
+    /* Optional: news for the user, safe to print. */
+    void (*on_notice)(void *ctx, const char *text);
 };
 
-/* `start` holds the start frame's fields. `api` must outlive the caller. */
-struct caller *caller_start(const struct api *api, const json_t *start,
+#define CALLER_DETACHED (-2) /* in place of a status */
+
+/* `start` holds the start frame's fields; with a "SessionID" it attaches to that session. `api` must
+ * outlive the caller. */
+struct caller *caller_start(const struct api *api, const json_t *start, bool may_resume,
                             const struct caller_events *events, void *ctx);
 void caller_free(struct caller *caller);
+const char *caller_session_id(const struct caller *caller);
 
 /* How much input may be written now. */
 size_t caller_room(const struct caller *caller);
 void caller_write(struct caller *caller, struct span data);
 void caller_end_input(struct caller *caller);
-/* A resize, signal or hang-up. False if there is no command to take it, yet or any more. */
+/* A resize, signal, hang-up or detach. False if there is no command to take it just now. A hang-up
+ * or a detach is still sent after a resume. */
 bool caller_control(struct caller *caller, const struct frame *frame);
 /* Output can be taken again. */
 void caller_retry(struct caller *caller);

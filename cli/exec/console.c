@@ -1,8 +1,12 @@
 #include "cli/exec/console.h"
 
 #include <errno.h>
+#include <stdio.h>
+#include <sys/ttydefaults.h>
 #include <unistd.h>
 
+#include "base/record.h"
+#include "base/text.h"
 #include "cli/exec/caller.h"
 #include "cli/exec/escape.h"
 #include "cli/exec/stdio.h"
@@ -19,6 +23,7 @@ struct console {
     struct escape escape;
     struct deferred read_on;
     bool has_keyboard; /* a terminal here, joined to one there */
+    bool is_guest, is_watching, is_new_here;
     bool started, input_ended, stdout_ended, stdout_closed, finished;
     int status;
     struct error *err;
@@ -38,18 +43,31 @@ static void hang_up(struct console *console, int status) {
 
 static void end_input(struct console *console) {
     console->input_ended = true;
-    caller_end_input(console->caller);
+    if (!console->is_watching)
+        caller_end_input(console->caller);
+}
+
+/* Only for a person: a program that reads stderr gets nothing but the command's. */
+static void on_notice(void *ctx, const char *text) {
+    const struct console *console = ctx;
+    if (isatty(STDERR_FILENO))
+        dprintf(console->files[STDERR_FILENO].fd, "\r\n[orch: %s]\r\n", text);
 }
 
 static void send_input(struct console *console, struct span data) {
-    if (!console->has_keyboard) {
-        caller_write(console->caller, data);
-        return;
-    }
     AUTO_BUF struct buf text = {0};
-    char command = escape_filter(&console->escape, data, &text);
-    caller_write(console->caller, buf_span(&text));
-    if (command)
+    char command = 0;
+    if (console->has_keyboard) {
+        command = escape_filter(&console->escape, data, &text);
+        data = buf_span(&text);
+    }
+    if (!console->is_watching)
+        caller_write(console->caller, data);
+    if (console->is_guest && (command || (console->is_watching && memchr(data.data, CTRL('C'), data.len))))
+        finish(console, 0);
+    else if (command == 'd')
+        caller_control(console->caller, &(struct frame){.type = FRAME_DETACH});
+    else if (command)
         hang_up(console, STATUS_OF_SIGNAL(SIGHUP));
 }
 
@@ -93,9 +111,12 @@ static void watch_output(struct console *console, int fd, int events) {
 static void on_stdout_ready(void *ctx, int events) {
     struct console *console = ctx;
     /* The exit is still awaited: the command may have ended well by now. */
-    if (events & WATCH_ERROR)
-        console->stdout_closed =
-            caller_control(console->caller, &(struct frame){.type = FRAME_HANGUP});
+    if (events & WATCH_ERROR && console->is_guest)
+        finish(console, STATUS_OF_SIGNAL(SIGPIPE));
+    if (events & WATCH_ERROR) {
+        caller_control(console->caller, &(struct frame){.type = FRAME_HANGUP});
+        console->stdout_closed = true;
+    }
     console->stdout_ended |= !!(events & WATCH_ERROR);
     watch_output(console, STDOUT_FILENO, 0);
     caller_retry(console->caller);
@@ -140,8 +161,20 @@ static void follow_terminal(struct console *console) {
         caller_control(console->caller, &resize);
 }
 
-static void on_started(void *ctx) {
+static void introduce(struct console *console, const json_t *fields) {
+    AUTO_FREE char *text = xasprintf(
+        "%s task %s%s", console->is_watching ? "watching" : console->is_guest ? "joined" : "back in",
+        json_text_at(fields, "Task"), json_bool_at(fields, "Recorded") ? ", which is recorded" : "");
+    AUTO_FREE char *safe = text_printable(text);
+    on_notice(console, safe);
+}
+
+static void on_started(void *ctx, const json_t *fields) {
     struct console *console = ctx;
+    console->is_guest = !text_equal(json_text_at(fields, "Mode"), "own");
+    console->is_watching = text_equal(json_text_at(fields, "Mode"), "watch");
+    if (console->is_new_here && !console->started)
+        introduce(console, fields);
     console->started = true;
     follow_terminal(console);
     watch_output(console, STDOUT_FILENO, 0);
@@ -152,6 +185,12 @@ static void on_finished(void *ctx, int status, const struct error *err) {
     struct console *console = ctx;
     if (err && !console->finished)
         *console->err = *err;
+    if (status == CALLER_DETACHED) {
+        dprintf(console->files[STDERR_FILENO].fd,
+                "\r\n[orch: detached; return with: orch session attach %s]\r\n",
+                caller_session_id(console->caller));
+        status = 0;
+    }
     bool died_of_our_hangup = console->stdout_closed && status == STATUS_OF_SIGNAL(SIGHUP);
     finish(console, died_of_our_hangup ? STATUS_OF_SIGNAL(SIGPIPE) : status);
 }
@@ -161,7 +200,7 @@ static void on_signal(void *ctx, int number) {
     struct frame signal = {FRAME_SIGNAL, .data = span_of_text(sigabbrev_np(number))};
     if (number == SIGWINCH || number == SIGCONT)
         follow_terminal(console);
-    else if (!console->started || !caller_control(console->caller, &signal))
+    else if (!console->started || console->is_guest || !caller_control(console->caller, &signal))
         hang_up(console, STATUS_OF_SIGNAL(number));
 }
 
@@ -170,17 +209,27 @@ static bool is_ignored(int number) {
     return sigaction(number, NULL, &action) == 0 && action.sa_handler == SIG_IGN;
 }
 
+int console_read_escape(const struct invocation *invocation, struct console_options *options,
+                        struct error *err) {
+    const char *text = flag_string(invocation, "e", "~");
+    if (!text_equal(text, "none") && strlen(text) != 1)
+        return error_set(err, ERR_INVALID, "-e takes one character, or \"none\"");
+    options->escape_character = text[1] ? ESCAPE_NONE : (uint8_t)*text;
+    return 0;
+}
+
 int console_run(const struct api *api, const json_t *start, const struct console_options *options,
                 struct error *err) {
-    static const struct caller_events events = {read_input, on_started, on_output, on_finished};
+    static const struct caller_events events = {read_input, on_started, on_output, on_finished, on_notice};
     static watch_fn *const ready[] = {on_stdin_ready, on_stdout_ready, on_stderr_ready};
     struct console console = {
         .options = options,
-        .escape = {.character = options->escape_character, .commands = "."},
+        .escape = {.character = options->escape_character, .commands = ".d"},
         .has_keyboard = options->tty && options->reads_input && isatty(STDIN_FILENO),
+        .is_new_here = json_object_get(start, "SessionID"),
         .err = err,
     };
-    console.caller = caller_start(api, start, &events, &console);
+    console.caller = caller_start(api, start, options->may_resume, &events, &console);
     stdio_open(console.files, ready, &console);
     for (size_t i = 0; i < ARRAY_SIZE(watched_signals); i++)
         if (watched_signals[i] != SIGHUP || !is_ignored(SIGHUP)) /* as under nohup */

@@ -3,9 +3,13 @@
 #include "base/clock.h"
 #include "base/id.h"
 #include "base/text.h"
+#include "gateway/keeper/keeper.h"
+#include "gateway/keeper/rights.h"
 #include "gateway/node_links.h"
 
 static bool may(const struct call *call, const char *namespace) {
+    if (call->endpoint->allows)
+        return call->endpoint->allows(call, namespace);
     return call->endpoint->access != ACCESS_CAPABILITY ||
            acl_allows(call->who.acl, call->endpoint->needs, namespace);
 }
@@ -71,7 +75,7 @@ static bool has_task(struct view *view, const struct alloc *alloc, const char *t
     return group && group_task(group, task);
 }
 
-/* Picks at random, so that shells spread over the allocations. */
+/* Shells spread over the allocations, and a start that is sent again finds the same one. */
 static int find_alloc_of_job(struct call *call, struct error *err) {
     const char *job = json_text_at(call->args, "JobID"), *task = json_text_at(call->args, "Task");
     if (find_job(call, err) < 0)
@@ -88,7 +92,11 @@ static int find_alloc_of_job(struct call *call, struct error *err) {
     if (!running.count)
         return error_set(err, ERR_NOT_FOUND, "job \"%s\" has no running allocation", job);
     size_t pick;
-    random_fill(&pick, sizeof(pick));
+    const char *session_id = json_text_at(call->args, "SessionID");
+    if (*session_id)
+        pick = strtoul(session_id, NULL, 16);
+    else
+        random_fill(&pick, sizeof(pick));
     return found_alloc(call, running.items[pick % running.count]);
 }
 
@@ -119,12 +127,41 @@ static int find_node(struct call *call, struct error *err) {
     return call->node ? 0 : error_set(err, ERR_NOT_FOUND, "node not found");
 }
 
+static int find_session(struct call *call, struct error *err) {
+    const char *typed = json_text_at(call->args, "SessionID");
+    if (!*typed)
+        return error_set(err, ERR_INVALID, "missing SessionID");
+    /* Its keeper knows it sooner than the store, but only the store can be waited on or written. */
+    const struct session_info *match = call->port ? keeper_find(call->server->keeper, typed) : NULL;
+    if (!match || !session_allows(call, match, CAP_NONE)) {
+        AUTO_FREE char *prefix = xasprintf("session/%s", typed);
+        struct view_cursor cursor;
+        match = NULL;
+        for (const struct session_info *each = view_first_quietly(call->server->view, &cursor, prefix, "");
+             each; each = view_next(&cursor)) {
+            if (!session_allows(call, each, CAP_NONE))
+                continue;
+            if (match)
+                return error_set(err, ERR_INVALID, "\"%s\" begins more than one session: %s, %s",
+                                 typed, match->id, each->id);
+            view_note(call->server->view, match = each);
+        }
+    }
+    if (!match)
+        return error_set(err, ERR_NOT_FOUND, "there is no session \"%s\" that this token may see", typed);
+    const struct session_info *kept = call->port ? keeper_find(call->server->keeper, match->id) : NULL;
+    call->session = kept ? kept : match;
+    return session_allows(call, match, call->endpoint->needs) ? 0 : error_denied(err);
+}
+
 int access_find(struct call *call, struct error *err) {
     enum target target = call->endpoint->finds;
     if (target == TARGET_ALLOC)
         return find_alloc(call, err);
     if (target == TARGET_ANY_ALLOC)
         return find_any_alloc(call, err);
+    if (target == TARGET_SESSION)
+        return find_session(call, err);
     if (target == TARGET_EVALUATION)
         return find_evaluation(call, err);
     if (!may(call, call->namespace))

@@ -66,7 +66,8 @@ void arrival_start(const struct call *request, bool awaits_start) {
     static const struct port_events events = {.on_frame = on_frame, .on_end = finish};
     struct arrival *arrival = NEW(struct arrival);
     arrival->request = *request;
-    arrival->request.peer = NULL; /* the stream may outlive it */
+    if (awaits_start) /* the stream may outlive it */
+        arrival->request.peer = NULL;
     arrival->request.source = arrival->source = xstrdup(request->source);
     json_incref(request->args);
     DL_APPEND(request->server->arrivals, arrival);

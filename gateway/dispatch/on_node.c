@@ -7,9 +7,9 @@
 
 #define ANSWER_TIMEOUT_MS 20000
 
-static int check_node(const struct call *call, const struct node *node, struct error *err) {
+static int check_node(const struct call *call, const char *id, const struct node *node, struct error *err) {
     if (!node)
-        return error_set(err, ERR_NOT_FOUND, "Unknown node \"%s\"", call->alloc->node_id);
+        return error_set(err, ERR_NOT_FOUND, "Unknown node \"%s\"", id);
     if (node->protocol >= call->endpoint->node_protocol)
         return 0;
     return error_set(err, ERR_UNSUPPORTED,
@@ -19,11 +19,10 @@ static int check_node(const struct call *call, const struct node *node, struct e
                      (intmax_t)call->endpoint->node_protocol);
 }
 
-bool on_node_find_link(struct call *call) {
-    const struct node *node =
-        call->alloc ? view_node(call->server->view, call->alloc->node_id) : call->node;
+bool on_node_find_link(struct call *call, const char *node_id) {
+    const struct node *node = view_node(call->server->view, node_id);
     struct error err;
-    if (check_node(call, node, &err) < 0) {
+    if (check_node(call, node_id, node, &err) < 0) {
         call_answer(call, (struct answer){.err = &err});
         return false;
     }

@@ -5,6 +5,6 @@
 
 /* Sets `call->node_link` and returns true. Otherwise it answers the call, at once or later: with
  * an error, or with what the server that holds the link says. */
-bool on_node_find_link(struct call *call);
+bool on_node_find_link(struct call *call, const char *node_id);
 /* Runs the row's `ask_node`, and answers the call. */
 void on_node_ask(struct call *call);

@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "base/text.h"
 #include "gateway/endpoint.h"
+#include "gateway/keeper/keeper.h"
 #include "gateway/node_links.h"
 #include "rpc/peer.h"
 
@@ -63,6 +64,7 @@ static void bind_link(struct call *call, json_t *result, int64_t revision) {
     const char *id = json_text_at(result, "NodeID");
     struct rpc_peer *older = node_links_peer(call->server->node_links, id);
     node_links_bind(call->server->node_links, id, call->peer);
+    keeper_node_linked(call->server->keeper, id, json_object_get(call->args, "Sessions"));
     if (older && older != call->peer)
         rpc_peer_fail(older, ERR_CONFLICT, "its node has linked again, or has a twin");
 }

@@ -1,5 +1,7 @@
-#include "base/id.h"
 #include "gateway/dispatch/dispatch.h"
+#include "gateway/keeper/keeper.h"
+#include "gateway/keeper/rights.h"
+#include "gateway/node_links.h"
 
 /* NULL with an error if the caller must say which. */
 static const char *choose_task(const struct call *call, struct error *err) {
@@ -21,52 +23,85 @@ static const char *choose_task(const struct call *call, struct error *err) {
     return NULL;
 }
 
-/* Built anew, so that neither the token nor a forged grant reaches the node. */
-static json_t *node_request(const struct call *call, const struct exec_spec *spec,
-                            const char *task) {
-    const char *session_id = json_text_at(call->args, "SessionID");
-    AUTO_FREE char *new_id = id_new();
-    json_t *request = record_encode(&exec_spec_type, spec);
-    json_set_text(request, "SessionID", *session_id ? session_id : new_id);
-    json_set_text(request, "AllocID", call->alloc->id);
-    json_set_text(request, "Task", task);
-    bool may_reach_host = acl_allows(call->who.acl, CAP_ALLOC_NODE_EXEC, call->alloc->namespace);
-    json_object_set_new(request, "MayReachHost", json_boolean(may_reach_host));
-    return request;
+static bool may_exec(const struct call *call, const char *namespace) {
+    if (acl_allows(call->who.acl, CAP_ALLOC_EXEC, namespace))
+        return true;
+    struct error ignored;
+    CLEANUP(exec_spec_freep) struct exec_spec *spec = record_decode(&exec_spec_type, call->args, &ignored);
+    return spec && exec_spec_is_plain(spec) && acl_allows_command(call->who.acl, namespace, &spec->command);
 }
 
-static int start_exec(struct call *call, struct error *err) {
+static struct port *begin_on_node(struct call *call, const json_t *request, struct error *err) {
+    const char *node_id = json_text_at(json_object_get(request, "Session"), "NodeID");
+    struct rpc_peer *node = node_links_peer(call->server->node_links, node_id);
+    if (node)
+        return port_call(node, EXEC_METHOD, request);
+    error_set(err, ERR_UNAVAILABLE, "No path to node");
+    return NULL;
+}
+
+static struct session_info *describe_target(const struct call *call, struct error *err) {
     const struct alloc *alloc = call->alloc;
-    CLEANUP(exec_spec_freep)
-    struct exec_spec *spec = record_decode(&exec_spec_type, call->args, err);
-    if (!spec || exec_spec_validate(spec, err) < 0)
-        return -1;
-    if (alloc_is_finished(alloc))
-        return error_set(err, ERR_INVALID,
-                         "exec not possible, client status of allocation %s is %s", alloc->id,
-                         client_status_name(alloc->status));
+    /* The keeper answers a start that is sent again, whatever has become of the allocation. */
+    if (alloc_is_finished(alloc) && !json_int_at(call->args, "Attempt")) {
+        error_set(err, ERR_INVALID, "exec not possible, client status of allocation %s is %s",
+                  alloc->id, client_status_name(alloc->status));
+        return NULL;
+    }
     const char *task = choose_task(call, err);
     if (!task)
-        return -1;
-    json_auto_t *request = node_request(call, spec, task);
-    bridge_start(&call->server->bridges, call->port,
-                 port_call(call->node_link, EXEC_METHOD, request), "the node");
-    return 0;
+        return NULL;
+    struct session_info *info = record_new(&session_info_type);
+    text_replace(&info->namespace, alloc->namespace);
+    text_replace(&info->job_id, alloc->job_id);
+    text_replace(&info->alloc_id, alloc->id);
+    text_replace(&info->task, task);
+    text_replace(&info->node_id, alloc->node_id);
+    text_replace(&info->node_name, alloc->node_name);
+    /* A grant, until the node says whether its driver needs it. */
+    info->reaches_host = acl_allows(call->who.acl, CAP_ALLOC_NODE_EXEC, alloc->namespace);
+    return info;
 }
 
-static void run_exec(struct call *call) {
+static void start_exec(struct call *call) {
     struct error err;
-    call_answer(call, (struct answer){.err = start_exec(call, &err) < 0 ? &err : NULL});
+    CLEANUP(exec_spec_freep) struct exec_spec *spec = record_decode(&exec_spec_type, call->args, &err);
+    struct session_info *info =
+        spec && exec_spec_validate(spec, &err) == 0 ? describe_target(call, &err) : NULL;
+    if (info)
+        keeper_start(call, info, spec, begin_on_node);
+    else
+        call_answer(call, (struct answer){.err = &err});
 }
 
 const struct endpoint exec_endpoints[] = {
-    {.method = EXEC_METHOD,
-     .routes = {"GET /v1/exec", "GET /v1/client/allocation/{AllocID}/exec"},
-     .access = ACCESS_CAPABILITY,
-     .needs = CAP_ALLOC_EXEC,
-     .finds = TARGET_ANY_ALLOC,
-     .node_protocol = 1,
-     .is_stream = true,
-     .run = run_exec},
+    {
+        .method = EXEC_METHOD,
+        .routes = {"GET /v1/exec", "GET /v1/client/allocation/{AllocID}/exec"},
+        .access = ACCESS_CAPABILITY,
+        .needs = CAP_ALLOC_EXEC,
+        .allows = may_exec,
+        .finds = TARGET_ANY_ALLOC,
+        .is_stream = true,
+        .is_audited = true,
+        .node_protocol = 1,
+        .run = start_exec,
+    },
+    {
+        .method = ATTACH_METHOD,
+        .routes = {"GET /v1/exec/attach"},
+        .access = ACCESS_ANY_CALLER,
+        .finds = TARGET_SESSION,
+        .is_own = true,
+        .is_stream = true,
+        .is_audited = true,
+        .run = keeper_attach,
+    },
+    {
+        .method = JOURNAL_METHOD,
+        .access = ACCESS_NODE,
+        .is_stream = true,
+        .run = keeper_take_journal,
+    },
     {0},
 };

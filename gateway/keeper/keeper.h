@@ -4,6 +4,7 @@
 #pragma once
 
 #include "gateway/endpoint.h"
+#include "model/exec.h"
 
 /* Needs a loaded view, the audit log and the recordings. */
 struct keeper *keeper_new(struct server *server);

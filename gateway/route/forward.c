@@ -1,5 +1,7 @@
 #include "gateway/route/forward.h"
 
+#include "gateway/route/members.h"
+
 /* The longest honest path has three: to a region, to the recorded holder, to the real one. */
 #define MAX_HOPS 5
 #define ANSWER_TIMEOUT_MS 30000
@@ -102,4 +104,10 @@ void forward_to_region(struct call *call, const struct rpc_destination *region) 
     struct forward *forward = forward_new(call);
     forward->region = region->region;
     forward->connect = rpc_pool_connect(call->server->pool, region, on_connected, forward);
+}
+
+void forward_to_member(struct call *call, const char *server_id) {
+    struct forward *forward = forward_new(call);
+    forward->region = call->server->config->region;
+    forward->connect = member_connect(call->server, server_id, on_connected, forward);
 }

@@ -6,6 +6,7 @@
 #include "rpc/pool.h"
 
 void forward_to_region(struct call *call, const struct rpc_destination *region);
+void forward_to_member(struct call *call, const char *server_id);
 void forward_on_link(struct call *call, struct rpc_peer *server);
 
 /* Whether a call's arguments say that another server has forwarded it. */

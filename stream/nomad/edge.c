@@ -174,7 +174,7 @@ static void edge_send(struct port *port, const struct frame *frame) {
         edge->input_acknowledged = MIN(frame->offset, edge->input_end);
         /* Which frames it covers is not known, but each that is left has a byte at least. */
         edge->input_frames = MIN(edge->input_frames, edge->input_end - edge->input_acknowledged);
-    } else if (frame_units(frame)) {
+    } else if (frame_units(frame) && frame->type != FRAME_ENTRY) {
         struct frame piece = *frame;
         struct span rest = frame->data;
         do {

@@ -1,0 +1,79 @@
+#include "cli/exec/connection.h"
+
+#include "base/base64.h"
+#include "base/id.h"
+#include "base/text.h"
+#include "http/message.h"
+#include "http/websocket.h"
+
+#define RETRY_TIMEOUT_MS 4000
+
+static int check_upgrade(const struct api *api, const struct http_response *response,
+                         struct error *err) {
+    if (response->status == HTTP_STATUS_NOT_FOUND)
+        return error_set(err, ERR_UNSUPPORTED,
+                         "the address is not that of an orch server: it has no /v1/exec");
+    if (!response->upgraded)
+        return api_response_error(api, response, err);
+    if (text_equal(http_header(&response->headers, "sec-websocket-protocol"), EXEC_SUBPROTOCOL))
+        return 0;
+    channel_close(response->upgraded);
+    return error_set(err, ERR_PROTOCOL, "the server does not speak " EXEC_SUBPROTOCOL);
+}
+
+/* From a header and not a frame, which a node could send to have the token sent elsewhere. */
+static void learn_servers(struct connection *connection, const struct http_response *response) {
+    AUTO_FREE char *list = xstrdup(http_header(&response->headers, "x-orch-servers"));
+    for (char *rest = list, *address; (address = strsep(&rest, ", "));)
+        if (*address && connection->others.count < 64 && !strings_contain(&connection->others, address))
+            strings_add(&connection->others, address);
+}
+
+static void on_upgraded(void *ctx, const struct http_response *response, const struct error *cause) {
+    struct connection *connection = ctx;
+    struct error err;
+    connection->upgrade = NULL;
+    if (cause ? api_connection_error(connection->api, cause, &err) < 0
+              : check_upgrade(connection->api, response, &err) < 0) {
+        connection->done(connection->ctx, NULL, &err);
+        return;
+    }
+    learn_servers(connection, response);
+    struct channel *websocket =
+        websocket_new(response->upgraded, &(struct websocket_options){.is_client = true});
+    connection->done(connection->ctx, port_on_websocket(websocket), NULL);
+}
+
+void connection_open(struct connection *connection, const char *path, bool is_retry) {
+    struct api api = *connection->api;
+    struct error ignored;
+    size_t turn = (connection->turn += is_retry) % (connection->others.count + 1);
+    if (turn && address_parse(connection->others.items[turn - 1], api.address.port, &api.address, &ignored) == 0)
+        api.path_prefix = "";
+    uint8_t nonce[16];
+    AUTO_BUF struct buf key = {0};
+    random_fill(nonce, sizeof(nonce));
+    base64_encode(&key, span_of(nonce, sizeof(nonce)));
+    AUTO_FREE char *target = api_target(&api, path);
+    struct http_fetch_request request = {.method = "GET", .target = target};
+    api_prepare(&api, &request);
+    if (is_retry)
+        request.timeout_ms = RETRY_TIMEOUT_MS;
+    string_map_set(&request.headers, "Connection", "Upgrade");
+    string_map_set(&request.headers, "Upgrade", "websocket");
+    string_map_set(&request.headers, "Sec-WebSocket-Version", "13");
+    string_map_set(&request.headers, "Sec-WebSocket-Key", buf_text(&key));
+    string_map_set(&request.headers, "Sec-WebSocket-Protocol", EXEC_SUBPROTOCOL);
+    connection->upgrade = http_fetch(&request, on_upgraded, connection);
+    string_map_clear(&request.headers);
+}
+
+void connection_cancel(struct connection *connection) {
+    if (connection->upgrade)
+        http_fetch_cancel(TAKE(connection->upgrade));
+}
+
+void connection_deinit(struct connection *connection) {
+    connection_cancel(connection);
+    strings_clear(&connection->others);
+}

@@ -1,0 +1,23 @@
+/* Opens the WebSocket for a session, at the user's address or at another server that it named. */
+#pragma once
+
+#include "cli/api.h"
+#include "stream/port.h"
+
+/* Gets a port, which it now owns, or an error. */
+typedef void connection_fn(void *ctx, struct port *port, const struct error *err);
+
+/* Set the first three; zero the rest. */
+struct connection {
+    const struct api *api;
+    connection_fn *done;
+    void *ctx;
+    struct http_fetch *upgrade;
+    struct strings others;
+    size_t turn; /* 0 for the user's address */
+};
+
+/* A retry goes to the next address, and waits less long for an answer. */
+void connection_open(struct connection *connection, const char *path, bool is_retry);
+void connection_cancel(struct connection *connection);
+void connection_deinit(struct connection *connection);

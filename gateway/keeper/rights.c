@@ -1,0 +1,39 @@
+#include "gateway/keeper/rights.h"
+
+#include "base/text.h"
+
+bool exec_spec_is_plain(const struct exec_spec *spec) {
+    return !spec->tty && !spec->env.count && !*spec->workdir;
+}
+
+bool session_may_start(const struct acl *acl, const struct session_info *info) {
+    if (info->reaches_host && !acl_allows(acl, CAP_ALLOC_NODE_EXEC, info->namespace))
+        return false;
+    return acl_allows(acl, CAP_ALLOC_EXEC, info->namespace) ||
+           (info->is_plain && acl_allows_command(acl, info->namespace, &info->command));
+}
+
+bool session_may_visit(const struct acl *acl, const struct session_info *info, enum visit_mode mode) {
+    if (mode == VISIT_WATCH)
+        return acl_allows(acl, CAP_SESSION_WATCH, info->namespace);
+    return mode == VISIT_WRITE && acl_allows(acl, CAP_SESSION_JOIN, info->namespace) &&
+           session_may_start(acl, info);
+}
+
+bool session_is_own(const struct call *call, const struct session_info *info) {
+    return text_equal(call->who.token ? call->who.token->accessor_id : "", info->accessor_id);
+}
+
+bool session_allows(const struct call *call, const struct session_info *info,
+                    enum capability capability) {
+    const struct acl *acl = call->who.acl;
+    if (!text_equal(call->region, info->region))
+        return false;
+    if (session_is_own(call, info))
+        return true;
+    if (capability != CAP_NONE)
+        return acl_allows(acl, capability, info->namespace);
+    return acl_allows(acl, CAP_SESSION_READ, info->namespace) ||
+           acl_allows(acl, CAP_SESSION_WATCH, info->namespace) ||
+           acl_allows(acl, CAP_SESSION_KILL, info->namespace);
+}

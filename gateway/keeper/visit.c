@@ -1,0 +1,308 @@
+/* Lets callers in: to start a session, to resume it, or to attach to it. */
+#include <utlist.h>
+
+#include "base/clock.h"
+#include "base/id.h"
+#include "base/text.h"
+#include "gateway/dispatch/dispatch.h"
+#include "gateway/dispatch/on_node.h"
+#include "gateway/keeper/private.h"
+#include "gateway/keeper/rights.h"
+#include "gateway/metrics.h"
+#include "gateway/nomad/recheck.h"
+#include "gateway/route/forward.h"
+
+#define MIN_SECRET_BYTES 16
+
+static struct actor actor_of(const struct call *call) {
+    const struct token *token = call->who.token;
+    return (struct actor){token ? token->accessor_id : "", token ? token->name : "", call->source,
+                          json_text_at(call->args, "Reason")};
+}
+
+static int check_request(const struct call *call, struct error *err) {
+    size_t secret_len = strlen(json_text_at(call->args, "ResumeSecret"));
+    if (strlen(json_text_at(call->args, "Reason")) > MAX_REASON_BYTES)
+        return error_set(err, ERR_TOO_LARGE, "the reason is over %d bytes", MAX_REASON_BYTES);
+    if (secret_len && secret_len < MIN_SECRET_BYTES)
+        return error_set(err, ERR_INVALID, "ResumeSecret must have at least %d bytes", MIN_SECRET_BYTES);
+    return 0;
+}
+
+static char *name_of(const struct actor *actor) {
+    char name[128];
+    text_copy(name, sizeof(name),
+              *actor->token_name ? actor->token_name : *actor->accessor_id ? actor->accessor_id : actor->source);
+    return xstrdup(name);
+}
+
+static json_t *encode_visitor(const struct call *call, enum visit_mode mode, bool resumes) {
+    const char *secret = json_text_at(call->args, "ResumeSecret");
+    struct actor actor = actor_of(call);
+    AUTO_FREE char *name = name_of(&actor);
+    AUTO_FREE char *hash = *secret ? secret_hash(secret) : xstrdup("");
+    return record_encode(&visitor_type,
+                         &(struct visitor){mode, name, hash, resumes,
+                                           MAX(json_int_at(call->args, "Offset"), 0),
+                                           json_int_at(call->args, "Attempt")});
+}
+
+static void visit_free(struct visit *visit) {
+    DL_DELETE(visit->kept->visits, visit);
+    nomad_recheck_stop(visit->recheck);
+    free(visit->accessor_id);
+    free_later(visit);
+}
+
+void kept_cut_visits(struct kept *kept, const struct error *why) {
+    while (why && kept->visits)
+        bridge_cut(kept->visits->bridge, why);
+    /* After a session's end its node closes them, behind output that may still be on its way. */
+    for (struct visit *visit; (visit = kept->visits);) {
+        bridge_watch(visit->bridge, NULL, NULL);
+        visit_free(visit);
+    }
+}
+
+static void fail_start(struct kept *kept, const struct error *err) {
+    text_replace(&kept->info->cause, err->message);
+    metrics_count(kept->keeper->server->metrics, COUNT_REFUSALS);
+    kept_finish(kept, "refusal");
+}
+
+static void on_visit_ended(void *ctx, const struct error *refusal) {
+    struct visit *visit = ctx;
+    struct kept *kept = visit->kept;
+    if (refusal && visit->is_start && !kept->was_begun && session_is_live(kept->info))
+        fail_start(kept, refusal);
+    visit_free(visit);
+}
+
+static void on_guest_lost_access(void *ctx, const char *cause) {
+    struct error err;
+    error_set(&err, ERR_DENIED, "%s", cause);
+    bridge_cut(((struct visit *)ctx)->bridge, &err);
+}
+
+static void on_owner_lost_access(void *ctx, const char *cause) {
+    kept_condemn(ctx, ERR_DENIED, cause);
+}
+
+/* Takes the call's port. */
+static struct visit *visit_new(struct kept *kept, struct call *call, enum visit_mode mode,
+                               const char *accessor_id, struct port *upstream) {
+    struct visit *visit = NEW(struct visit);
+    *visit = (struct visit){kept, .mode = mode, .accessor_id = xstrdup(accessor_id)};
+    visit->bridge = bridge_start(&call->server->bridges, call->port, upstream, "the node");
+    bridge_watch(visit->bridge, on_visit_ended, visit);
+    DL_APPEND(kept->visits, visit);
+    if (kept->info->in_nomad && !text_equal(accessor_id, kept->info->accessor_id))
+        visit->recheck = nomad_recheck_start(call->server, kept->info, json_text_at(call->args, "AuthToken"),
+                                             false, on_guest_lost_access, visit);
+    return visit;
+}
+
+static int choose_mode(const struct call *call, const struct session_info *info, bool resumes,
+                       enum visit_mode *mode, struct error *err) {
+    const char *asked = resumes ? "own" : json_text_at(call->args, "Mode");
+    bool is_own = session_is_own(call, info);
+    *mode = is_own ? VISIT_OWN : VISIT_WATCH;
+    for (enum visit_mode each = VISIT_OWN; *asked && each <= VISIT_WATCH; each++)
+        if (text_equal(asked, visit_mode_name(each)))
+            *mode = each;
+    if (*asked && !text_equal(asked, visit_mode_name(*mode)))
+        return error_set(err, ERR_INVALID, "Mode must be own, write or watch");
+    bool is_allowed = is_own ? info->in_nomad || session_may_start(call->who.acl, info)
+                             : session_may_visit(call->who.acl, info, *mode);
+    return is_allowed ? 0 : error_denied(err);
+}
+
+/* Answers the call, or forwards it, unless this server keeps the session. */
+static struct kept *find_kept(struct call *call, const struct session_info *info) {
+    struct server *server = call->server;
+    struct kept *kept = tree_get(&server->keeper->kept, info->id);
+    struct error err;
+    if (!session_is_live(info)) {
+        session_explain_end(info, &err);
+        call_answer(call, (struct answer){.err = &err});
+    } else if (kept && kept->verdict) {
+        call_answer(call, (struct answer){.err = kept->verdict});
+    } else if (info->in_nomad && !kept) {
+        if (text_equal(info->keeper_id, server->id) || !view_member(server->view, info->keeper_id))
+            call_refuse(call, ERR_GONE, "the session ended with the gateway that ran it");
+        else
+            forward_to_member(call, info->keeper_id);
+    } else if (!info->in_nomad && !on_node_find_link(call, info->node_id)) {
+        return NULL;
+    } else if (kept && kept->journal) {
+        return kept;
+    } else if (kept || keeper_expects(server->keeper, info)) {
+        call_refuse(call, ERR_UNAVAILABLE, "the node has not reported the session yet");
+    } else {
+        call_refuse(call, ERR_GONE, "the session has ended: the node no longer has it");
+    }
+    return NULL;
+}
+
+static void attach(struct call *call, const struct session_info *info, bool resumes) {
+    struct server *server = call->server;
+    struct error err;
+    enum visit_mode mode;
+    if (check_request(call, &err) < 0 || choose_mode(call, info, resumes, &mode, &err) < 0) {
+        call_answer(call, (struct answer){.err = &err});
+        return;
+    }
+    struct kept *kept = find_kept(call, info);
+    if (!kept)
+        return;
+    struct actor actor = actor_of(call);
+    audit_write(server->audit,
+                &(struct audit_event){"attach", info, &actor,
+                                      .mode = resumes ? "resume" : visit_mode_name(mode)},
+                NULL, NULL);
+    metrics_count(server->metrics, resumes ? COUNT_RESUMES : COUNT_ATTACHES);
+    json_auto_t *request =
+        json_pack("{ss so}", "SessionID", info->id, "Visitor", encode_visitor(call, mode, resumes));
+    struct port *ends[2];
+    if (info->in_nomad) {
+        port_pair(ends);
+        sessions_attach(&server->keeper->hosted, request, ends[1]);
+    } else {
+        ends[0] = port_call(call->node_link, ATTACH_METHOD, request);
+    }
+    visit_new(kept, call, mode, actor.accessor_id, ends[0]);
+    call_answer(call, (struct answer){0});
+    revoke_check(kept);
+}
+
+void keeper_attach(struct call *call) {
+    attach(call, call->session, json_bool_at(call->args, "Resume"));
+}
+
+static struct call *stop_starting(struct kept *kept) {
+    json_decref(TAKE(kept->request));
+    audit_write_cancel(TAKE(kept->audit));
+    return TAKE(kept->starting);
+}
+
+static void on_start_cancelled(void *ctx) {
+    struct kept *kept = ctx;
+    stop_starting(kept);
+    text_replace(&kept->info->cause, "the caller left before the command started");
+    kept_finish(kept, "end");
+}
+
+static void on_start_audited(void *ctx, const struct error *failure) {
+    struct kept *kept = ctx;
+    kept->audit = NULL;
+    json_auto_t *request = json_incref(kept->request);
+    struct call *call = stop_starting(kept);
+    struct error err;
+    if (failure)
+        error_set(&err, ERR_FAILED, "the audit log cannot be written: %s", failure->message);
+    kept_await_journal(kept);
+    struct port *owner = failure ? NULL : kept->begin(call, request, &err);
+    if (!owner) {
+        fail_start(kept, &err);
+        port_fail(call->port, &err);
+        call_answer(call, (struct answer){0});
+        return;
+    }
+    metrics_count(call->server->metrics, COUNT_SESSIONS_STARTED);
+    visit_new(kept, call, VISIT_OWN, kept->info->accessor_id, owner)->is_start = true;
+    if (kept->info->in_nomad)
+        kept->recheck = nomad_recheck_start(call->server, kept->info, json_text_at(call->args, "AuthToken"),
+                                            true, on_owner_lost_access, kept);
+    kept_changed(kept);
+    call_answer(call, (struct answer){0});
+}
+
+static void describe_caller(struct session_info *info, const struct call *call) {
+    struct actor actor = actor_of(call);
+    text_replace(&info->accessor_id, actor.accessor_id);
+    text_replace(&info->token_name, actor.token_name);
+    text_replace(&info->source, actor.source);
+    text_replace(&info->reason, actor.reason);
+    text_replace(&info->region, call->region);
+}
+
+static void describe_command(struct session_info *info, const struct exec_spec *spec,
+                             const struct recording_config *recording) {
+    VEC_EACH (char, argument, &spec->command)
+        strings_add(&info->command, argument);
+    info->tty = spec->tty;
+    info->is_plain = exec_spec_is_plain(spec);
+    text_replace(&info->term, spec->term);
+    info->rows = spec->rows ? spec->rows : 24;
+    info->columns = spec->columns ? spec->columns : 80;
+    info->records_output = spec->tty ? recording->terminals : recording->pipes;
+    info->records_input = info->records_output && recording->input;
+    info->start_time_ns = clock_now_ns();
+}
+
+/* A caller who does not know whether a start arrived sends it again. */
+static bool repeats_start(struct call *call, const char *id) {
+    const struct session_info *known = keeper_find(call->server->keeper, id);
+    known = known ? known : view_session(call->server->view, id);
+    if (known && text_equal(known->region, call->region) && session_is_own(call, known) &&
+        *json_text_at(call->args, "ResumeSecret"))
+        attach(call, known, true);
+    else if (known)
+        call_refuse(call, ERR_CONFLICT, "session %s exists", id);
+    return known;
+}
+
+void keeper_start(struct call *call, struct session_info *info, const struct exec_spec *spec,
+                  session_begin_fn *begin) {
+    const struct server_config *config = call->server->config;
+    CLEANUP(session_info_freep) struct session_info *own = info;
+    const char *chosen_id = json_text_at(call->args, "SessionID");
+    struct error err;
+    call->on_cancel = NULL;
+    if (check_request(call, &err) < 0 ||
+        (*chosen_id && !id_is_valid(chosen_id) && error_set(&err, ERR_INVALID, "SessionID must be a UUID"))) {
+        call_answer(call, (struct answer){.err = &err});
+        return;
+    }
+    if (repeats_start(call, chosen_id))
+        return;
+    free(own->id);
+    own->id = *chosen_id ? xstrdup(chosen_id) : id_new();
+    describe_caller(own, call);
+    describe_command(own, spec, &config->recording);
+    struct actor actor = actor_of(call);
+    AUTO_FREE char *name = name_of(&actor);
+    strings_adopt(&own->attached, xasprintf("%s (%s)", name, visit_mode_name(VISIT_OWN)));
+
+    struct kept *kept = kept_new(call->server->keeper, TAKE(own));
+    kept->starting = call;
+    kept->begin = begin;
+    /* Built anew, so that neither the token nor a forged grant reaches the node. */
+    kept->request = record_encode(&exec_spec_type, spec);
+    json_object_set_new(kept->request, "Session", record_encode(&session_info_type, info));
+    json_object_set_new(kept->request, "Terms", record_encode(&session_terms_type, &config->session_terms));
+    json_object_set_new(kept->request, "Visitor", encode_visitor(call, VISIT_OWN, false));
+    kept->audit = audit_write(call->server->audit, &(struct audit_event){.name = "start", info},
+                              on_start_audited, kept);
+    call->on_cancel = on_start_cancelled;
+    call->ctx = kept;
+}
+
+void keeper_note_refusal(const struct call *call, const struct error *err) {
+    /* A caller who is reconnecting tries many times. */
+    if (err->code >= ERR_UNAVAILABLE && json_int_at(call->args, "Attempt"))
+        return;
+    struct error ignored;
+    CLEANUP(session_info_freep) struct session_info *info = record_new(&session_info_type);
+    CLEANUP(exec_spec_freep) struct exec_spec *spec = record_decode(&exec_spec_type, call->args, &ignored);
+    describe_caller(info, call);
+    if (spec)
+        describe_command(info, spec, &(struct recording_config){0});
+    text_replace(&info->id, json_text_at(call->args, "SessionID"));
+    text_replace(&info->namespace, call->namespace);
+    text_replace(&info->job_id, json_text_at(call->args, "JobID"));
+    text_replace(&info->alloc_id, json_text_at(call->args, "AllocID"));
+    text_replace(&info->task, json_text_at(call->args, "Task"));
+    metrics_count(call->server->metrics, COUNT_REFUSALS);
+    audit_write(call->server->audit, &(struct audit_event){"refusal", info, .cause = err->message}, NULL, NULL);
+}
