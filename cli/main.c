@@ -14,7 +14,7 @@
 /* In the order that help lists them. */
 static const struct command *const commands[] = {
     &alloc_exec_command,       &alloc_status_command,
-    &job_run_command,          &job_status_command,
+    &session_attach_command, &job_run_command,          &job_status_command,
     &job_stop_command,         &node_status_command,
     &server_members_command,   &namespace_apply_command,
     &namespace_list_command,   &namespace_status_command,

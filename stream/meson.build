@@ -9,7 +9,9 @@ stream_sources = files(
   'outbox.c',
   'port.c',
   'port_native.c',
-  'session.c',
+  'session/attachment.c',
+  'session/journal.c',
+  'session/session.c',
 )
 stream_needs = [rpc, http]
 stream = declare_dependency(

@@ -1,3 +1,4 @@
+#include "base/text.h"
 #include "gateway/dispatch/dispatch.h"
 #include "gateway/keeper/keeper.h"
 #include "gateway/keeper/rights.h"

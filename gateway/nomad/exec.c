@@ -31,14 +31,7 @@ static void finish(struct exec_start *start, const struct error *err) {
 }
 
 static int start_session(const struct exec_start *start, struct rpc_peer *peer, struct error *err) {
-    struct call *call = start->call;
-    const char *chosen_id = json_text_at(call->args, "SessionID");
-    AUTO_FREE char *id = *chosen_id ? xstrdup(chosen_id) : id_new();
-    if (sessions_admit(&call->server->sessions, id, err) < 0)
-        return -1;
-    session_start(&call->server->sessions, id, start->spec->tty,
-                  nomad_source_open(peer, start->target, start->spec), call->port);
-    return 0;
+    return error_set(err, ERR_UNSUPPORTED, "exec in Nomad is not available");
 }
 
 static void on_connected(void *ctx, struct rpc_peer *peer, const struct error *failure) {

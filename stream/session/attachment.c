@@ -258,9 +258,10 @@ static void take_over(struct session *session, const struct visitor *who, struct
     error_set(&fenced, ERR_CONFLICT, "the session was attached from somewhere else");
     if (session->owner)
         attachment_free(session->owner, &fenced);
-    attachment_add_owner(session, who, port);
+    /* Ahead of the started frame, after which the caller would resume from where it is. */
     struct frame recent = scrollback_from(session, (uint64_t)who->offset);
     port_send(port, &(struct frame){FRAME_GAP, .offset = recent.offset});
+    attachment_add_owner(session, who, port);
     outbox_deinit(&session->output);
     session->output.end = recent.offset;
     if (recent.data.len)

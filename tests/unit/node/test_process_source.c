@@ -68,7 +68,7 @@ static void exec_json(json_t *json) {
     struct error err;
     CLEANUP(exec_spec_freep) struct exec_spec *spec = record_decode(&exec_spec_type, json, &err);
     json_decref(json);
-    run.source = runner_exec(rig.runner, run.alloc_id, "main", spec, true, &err);
+    run.source = runner_exec(rig.runner, run.alloc_id, "main", spec, &(bool){true}, &err);
     if (run.source)
         run.source->events = &events;
     else
@@ -286,13 +286,13 @@ static void test_another_user_owns_its_folders_and_its_stdout(void **state) {
 static void test_an_exec_is_refused_without_the_right_the_task_or_its_process(void **state) {
     CLEANUP(exec_spec_freep) struct exec_spec *spec = record_new(&exec_spec_type);
     struct error err;
-    assert_null(runner_exec(rig.runner, run.alloc_id, "main", spec, false, &err));
+    assert_null(runner_exec(rig.runner, run.alloc_id, "main", spec, &(bool){false}, &err));
     assert_int_equal(err.code, ERR_DENIED);
-    assert_null(runner_exec(rig.runner, run.alloc_id, "absent", spec, true, &err));
+    assert_null(runner_exec(rig.runner, run.alloc_id, "absent", spec, &(bool){true}, &err));
     assert_contains(err.message, "absent");
     runner_stop_alloc(rig.runner, run.alloc_id);
     WAIT_UNTIL(status_of(run.alloc_id) == CLIENT_COMPLETE);
-    assert_null(runner_exec(rig.runner, run.alloc_id, "main", spec, true, &err));
+    assert_null(runner_exec(rig.runner, run.alloc_id, "main", spec, &(bool){true}, &err));
     assert_contains(err.message, "not running");
 }
 
