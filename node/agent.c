@@ -20,7 +20,8 @@ static int start_exec(struct node_agent *agent, const json_t *args, struct port 
         return error_set(err, ERR_INVALID, "remote exec is disabled on this node");
     CLEANUP(session_order_freep)
     struct session_order *order = sessions_admit(&agent->sessions, args, err);
-    CLEANUP(exec_spec_freep) struct exec_spec *spec = order ? record_decode(&exec_spec_type, args, err) : NULL;
+    CLEANUP(exec_spec_freep)
+    struct exec_spec *spec = order ? record_decode(&exec_spec_type, args, err) : NULL;
     if (!spec)
         return -1;
     struct session_info *info = order->info;

@@ -33,8 +33,8 @@ void runner_stop_alloc(struct runner *runner, const char *id);
 void runner_destroy_alloc(struct runner *runner, const char *id);
 
 /* Starts a command in a running task. `*reaches_host` says whether it may, and then whether it
- * does: without it, a driver that does not isolate files gives ERR_DENIED. A command that cannot be found or run is no error: it writes the reason
- * to its stderr and exits with 127 or 126. */
+ * does: without it, a driver that does not isolate files gives ERR_DENIED. A command that cannot be
+ * found or run is no error: it writes the reason to its stderr and exits with 127 or 126. */
 MUST_USE struct source *runner_exec(struct runner *runner, const char *alloc_id, const char *task,
                                     const struct exec_spec *spec, bool *reaches_host,
                                     struct error *err);

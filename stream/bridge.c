@@ -81,7 +81,7 @@ static void on_upstream_drained(void *ctx) {
 }
 
 struct bridge *bridge_start(struct bridges *all, struct port *caller, struct port *upstream,
-                  const char *far_end) {
+                            const char *far_end) {
     static const struct port_events caller_events = {on_caller_frame, on_caller_end,
                                                      on_caller_drained};
     static const struct port_events upstream_events = {on_upstream_frame, on_upstream_end,

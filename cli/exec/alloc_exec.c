@@ -26,12 +26,12 @@ static int read_spec(const struct invocation *invocation, struct exec_spec *spec
 
 static int run(const struct api *api, const struct invocation *invocation, struct error *err) {
     bool both = flag_bool(invocation, "it", false), is_job = flag_bool(invocation, "job", false);
-    struct console_options options = {.reads_input = flag_bool(invocation, "i", true), .may_resume = flag_bool(invocation, "resume", true)};
+    struct console_options options = {.reads_input = flag_bool(invocation, "i", true),
+                                      .may_resume = flag_bool(invocation, "resume", true)};
     bool on_terminal = options.reads_input && isatty(STDIN_FILENO) && isatty(STDOUT_FILENO);
     CLEANUP(exec_spec_freep) struct exec_spec *spec = record_new(&exec_spec_type);
     spec->tty = options.tty = flag_bool(invocation, "t", both || on_terminal);
-    if (console_read_escape(invocation, &options, err) < 0 ||
-        read_spec(invocation, spec, err) < 0)
+    if (console_read_escape(invocation, &options, err) < 0 || read_spec(invocation, spec, err) < 0)
         return -1;
     json_auto_t *start = record_encode(&exec_spec_type, spec);
     json_set_text(start, is_job ? "JobID" : "AllocID", invocation->args.items[0]);

@@ -23,7 +23,7 @@ struct caller {
     struct inbox output;
     bool is_attaching; /* the session exists */
     bool takes_input;
-    bool is_flowing; /* input is sent as it is written */
+    bool is_flowing;          /* input is sent as it is written */
     enum frame_type farewell; /* a hang-up or a detach that was asked for */
 
     int64_t attempt;
@@ -87,12 +87,15 @@ static void on_deadline(void *ctx) {
 /* A server that has not yet heard of the session, or a proxy with none behind it, will pass. */
 static bool may_pass(const struct caller *caller, enum error_code code) {
     if (timer_is_running(&caller->deadline))
-        return code >= ERR_PROTOCOL || code == ERR_FULL || (code == ERR_NOT_FOUND && caller->is_attaching);
-    return code == ERR_UNKNOWN_OUTCOME || (code == ERR_UNAVAILABLE && json_bool_at(caller->start, "Resume"));
+        return code >= ERR_PROTOCOL || code == ERR_FULL ||
+               (code == ERR_NOT_FOUND && caller->is_attaching);
+    return code == ERR_UNKNOWN_OUTCOME ||
+           (code == ERR_UNAVAILABLE && json_bool_at(caller->start, "Resume"));
 }
 
 static void on_lost(struct caller *caller, const struct error *err) {
-    if (caller->is_over || caller->exit_arrived || !caller->patience_ms || !may_pass(caller, err->code)) {
+    if (caller->is_over || caller->exit_arrived || !caller->patience_ms ||
+        !may_pass(caller, err->code)) {
         fail(caller, err);
         return;
     }
@@ -220,9 +223,9 @@ static void on_connected(void *ctx, struct port *port, const struct error *err) 
         struct error passing = *err;
         passing.code = ERR_UNAVAILABLE;
         if (caller->attempt)
- on_lost(caller, &passing);
- else
- fail(caller, err);
+            on_lost(caller, &passing);
+        else
+            fail(caller, err);
         return;
     }
     caller->port = port;

@@ -21,8 +21,8 @@ struct caller_events {
 
 #define CALLER_DETACHED (-2) /* in place of a status */
 
-/* `start` holds the start frame's fields; with a "SessionID" it attaches to that session. `api` must
- * outlive the caller. */
+/* `start` holds the start frame's fields; with a "SessionID" it attaches to that session. `api`
+ * must outlive the caller. */
 struct caller *caller_start(const struct api *api, const json_t *start, bool may_resume,
                             const struct caller_events *events, void *ctx);
 void caller_free(struct caller *caller);

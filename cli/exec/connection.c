@@ -25,11 +25,13 @@ static int check_upgrade(const struct api *api, const struct http_response *resp
 static void learn_servers(struct connection *connection, const struct http_response *response) {
     AUTO_FREE char *list = xstrdup(http_header(&response->headers, "x-orch-servers"));
     for (char *rest = list, *address; (address = strsep(&rest, ", "));)
-        if (*address && connection->others.count < 64 && !strings_contain(&connection->others, address))
+        if (*address && connection->others.count < 64 &&
+            !strings_contain(&connection->others, address))
             strings_add(&connection->others, address);
 }
 
-static void on_upgraded(void *ctx, const struct http_response *response, const struct error *cause) {
+static void on_upgraded(void *ctx, const struct http_response *response,
+                        const struct error *cause) {
     struct connection *connection = ctx;
     struct error err;
     connection->upgrade = NULL;
@@ -48,7 +50,8 @@ void connection_open(struct connection *connection, const char *path, bool is_re
     struct api api = *connection->api;
     struct error ignored;
     size_t turn = (connection->turn += is_retry) % (connection->others.count + 1);
-    if (turn && address_parse(connection->others.items[turn - 1], api.address.port, &api.address, &ignored) == 0)
+    if (turn && address_parse(connection->others.items[turn - 1], api.address.port, &api.address,
+                              &ignored) == 0)
         api.path_prefix = "";
     uint8_t nonce[16];
     AUTO_BUF struct buf key = {0};

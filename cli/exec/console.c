@@ -63,7 +63,8 @@ static void send_input(struct console *console, struct span data) {
     }
     if (!console->is_watching)
         caller_write(console->caller, data);
-    if (console->is_guest && (command || (console->is_watching && memchr(data.data, CTRL('C'), data.len))))
+    if (console->is_guest &&
+        (command || (console->is_watching && memchr(data.data, CTRL('C'), data.len))))
         finish(console, 0);
     else if (command == 'd')
         caller_control(console->caller, &(struct frame){.type = FRAME_DETACH});
@@ -162,9 +163,12 @@ static void follow_terminal(struct console *console) {
 }
 
 static void introduce(struct console *console, const json_t *fields) {
-    AUTO_FREE char *text = xasprintf(
-        "%s task %s%s", console->is_watching ? "watching" : console->is_guest ? "joined" : "back in",
-        json_text_at(fields, "Task"), json_bool_at(fields, "Recorded") ? ", which is recorded" : "");
+    AUTO_FREE char *text = xasprintf("%s task %s%s",
+                                     console->is_watching ? "watching"
+                                     : console->is_guest  ? "joined"
+                                                          : "back in",
+                                     json_text_at(fields, "Task"),
+                                     json_bool_at(fields, "Recorded") ? ", which is recorded" : "");
     AUTO_FREE char *safe = text_printable(text);
     on_notice(console, safe);
 }
@@ -220,7 +224,8 @@ int console_read_escape(const struct invocation *invocation, struct console_opti
 
 int console_run(const struct api *api, const json_t *start, const struct console_options *options,
                 struct error *err) {
-    static const struct caller_events events = {read_input, on_started, on_output, on_finished, on_notice};
+    static const struct caller_events events = {read_input, on_started, on_output, on_finished,
+                                                on_notice};
     static watch_fn *const ready[] = {on_stdin_ready, on_stdout_ready, on_stderr_ready};
     struct console console = {
         .options = options,

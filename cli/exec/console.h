@@ -9,8 +9,8 @@ struct console_options {
 };
 
 /* Reads the flag -e. */
-MUST_USE int console_read_escape(const struct invocation *invocation, struct console_options *options,
-                                 struct error *err);
+MUST_USE int console_read_escape(const struct invocation *invocation,
+                                 struct console_options *options, struct error *err);
 /* Returns the status to exit with, or -1. */
 int console_run(const struct api *api, const json_t *start, const struct console_options *options,
                 struct error *err);

@@ -4,7 +4,8 @@
 #include "cli/exec/console.h"
 
 static int run(const struct api *api, const struct invocation *invocation, struct error *err) {
-    bool writes = flag_bool(invocation, "write", false), watches = flag_bool(invocation, "watch", false);
+    bool writes = flag_bool(invocation, "write", false),
+         watches = flag_bool(invocation, "watch", false);
     struct console_options options = {.tty = true, .reads_input = true, .may_resume = true};
     if (writes && watches)
         return error_set(err, ERR_INVALID, "give -write or -watch, not both");
@@ -25,8 +26,9 @@ const struct command session_attach_command = {
     .name = "session attach",
     .arguments = "SESSION-PREFIX",
     .summary = "Return to a terminal, or watch or join another's",
-    .details = "The token that started the session gets it back, with its recent output; any other\n"
-               "watches. Watchers leave with Ctrl-C, and those who joined with ~. or ~d.",
+    .details =
+        "The token that started the session gets it back, with its recent output; any other\n"
+        "watches. Watchers leave with Ctrl-C, and those who joined with ~. or ~d.",
     .flags =
         (const struct flag[]){
             {"write", FLAG_BOOL, NULL, "Join beside the owner, and type."},

@@ -137,7 +137,8 @@ static int find_session(struct call *call, struct error *err) {
         AUTO_FREE char *prefix = xasprintf("session/%s", typed);
         struct view_cursor cursor;
         match = NULL;
-        for (const struct session_info *each = view_first_quietly(call->server->view, &cursor, prefix, "");
+        for (const struct session_info *each =
+                 view_first_quietly(call->server->view, &cursor, prefix, "");
              each; each = view_next(&cursor)) {
             if (!session_allows(call, each, CAP_NONE))
                 continue;
@@ -148,8 +149,10 @@ static int find_session(struct call *call, struct error *err) {
         }
     }
     if (!match)
-        return error_set(err, ERR_NOT_FOUND, "there is no session \"%s\" that this token may see", typed);
-    const struct session_info *kept = call->port ? keeper_find(call->server->keeper, match->id) : NULL;
+        return error_set(err, ERR_NOT_FOUND, "there is no session \"%s\" that this token may see",
+                         typed);
+    const struct session_info *kept =
+        call->port ? keeper_find(call->server->keeper, match->id) : NULL;
     call->session = kept ? kept : match;
     return session_allows(call, match, call->endpoint->needs) ? 0 : error_denied(err);
 }

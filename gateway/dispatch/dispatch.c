@@ -65,14 +65,16 @@ static void note_refusal(struct dispatch *dispatch, const struct error *err) {
     struct error unknown;
     /* Who it was is read anew: the view may have changed since the handler ran. */
     if (!dispatch->assumed_rights &&
-        acl_cache_resolve(call->server->acls, json_text_at(call->args, "AuthToken"), &call->who, &unknown) < 0)
+        acl_cache_resolve(call->server->acls, json_text_at(call->args, "AuthToken"), &call->who,
+                          &unknown) < 0)
         call->who = (struct identity){0};
     keeper_note_refusal(call, err);
 }
 
 static void answer(struct dispatch *dispatch, struct answer answer) {
     const struct call *call = &dispatch->call;
-    metrics_note_call(call->server->metrics, call->endpoint, answer.err, uv_hrtime() - dispatch->began_ns);
+    metrics_note_call(call->server->metrics, call->endpoint, answer.err,
+                      uv_hrtime() - dispatch->began_ns);
     if (answer.err && call->endpoint->is_audited)
         note_refusal(dispatch, answer.err);
     dispatch->answered(dispatch->ctx, &answer);
@@ -123,7 +125,8 @@ static bool refreshes(struct dispatch *dispatch) {
 
 /* What a call is refused for lacking may just have been written through another server. */
 static bool catches_up(struct dispatch *dispatch, const struct error *err) {
-    return err->code < ERR_FAILED && !access_is_by_certificate(dispatch->call.endpoint->access) && refreshes(dispatch);
+    return err->code < ERR_FAILED && !access_is_by_certificate(dispatch->call.endpoint->access) &&
+           refreshes(dispatch);
 }
 
 static void turn_down(struct dispatch *dispatch, const struct error *err) {
@@ -153,7 +156,8 @@ static void await_change(struct dispatch *dispatch) {
 
 /* An object that is known by ID alone may only be hidden, which index and waiting would betray. */
 static bool may_be_hidden(const struct call *call) {
-    return call->endpoint->finds == TARGET_ALLOC || call->endpoint->finds == TARGET_EVALUATION || call->endpoint->finds == TARGET_SESSION;
+    return call->endpoint->finds == TARGET_ALLOC || call->endpoint->finds == TARGET_EVALUATION ||
+           call->endpoint->finds == TARGET_SESSION;
 }
 
 static void run_read(void *ctx) {
@@ -219,7 +223,8 @@ static void run_outside_view(struct dispatch *dispatch) {
     struct error err;
     if (admit(dispatch, &err) < 0)
         turn_down(dispatch, &err);
-    else if (call->endpoint->node_protocol && !on_node_find_link(call, call->alloc ? call->alloc->node_id : call->node->id))
+    else if (call->endpoint->node_protocol &&
+             !on_node_find_link(call, call->alloc ? call->alloc->node_id : call->node->id))
         return;
     else if (call->endpoint->ask_node)
         on_node_ask(call);

@@ -7,7 +7,8 @@
 
 #define ANSWER_TIMEOUT_MS 20000
 
-static int check_node(const struct call *call, const char *id, const struct node *node, struct error *err) {
+static int check_node(const struct call *call, const char *id, const struct node *node,
+                      struct error *err) {
     if (!node)
         return error_set(err, ERR_NOT_FOUND, "Unknown node \"%s\"", id);
     if (node->protocol >= call->endpoint->node_protocol)

@@ -28,8 +28,10 @@ static bool may_exec(const struct call *call, const char *namespace) {
     if (acl_allows(call->who.acl, CAP_ALLOC_EXEC, namespace))
         return true;
     struct error ignored;
-    CLEANUP(exec_spec_freep) struct exec_spec *spec = record_decode(&exec_spec_type, call->args, &ignored);
-    return spec && exec_spec_is_plain(spec) && acl_allows_command(call->who.acl, namespace, &spec->command);
+    CLEANUP(exec_spec_freep)
+    struct exec_spec *spec = record_decode(&exec_spec_type, call->args, &ignored);
+    return spec && exec_spec_is_plain(spec) &&
+           acl_allows_command(call->who.acl, namespace, &spec->command);
 }
 
 static struct port *begin_on_node(struct call *call, const json_t *request, struct error *err) {
@@ -66,7 +68,8 @@ static struct session_info *describe_target(const struct call *call, struct erro
 
 static void start_exec(struct call *call) {
     struct error err;
-    CLEANUP(exec_spec_freep) struct exec_spec *spec = record_decode(&exec_spec_type, call->args, &err);
+    CLEANUP(exec_spec_freep)
+    struct exec_spec *spec = record_decode(&exec_spec_type, call->args, &err);
     struct session_info *info =
         spec && exec_spec_validate(spec, &err) == 0 ? describe_target(call, &err) : NULL;
     if (info)

@@ -47,7 +47,8 @@ static void on_recording_failed(void *ctx, const struct error *err) {
     text_replace(&kept->info->recording_error, err->message);
     metrics_count(server->metrics, COUNT_RECORDING_FAILURES);
     audit_write(server->audit,
-                &(struct audit_event){"recording-failed", kept->info, .cause = err->message}, NULL, NULL);
+                &(struct audit_event){"recording-failed", kept->info, .cause = err->message}, NULL,
+                NULL);
     json_auto_t *notice = json_pack("{ss sb}", "Text", cause, "Recorded", false);
     if (server->config->recording.ends_session_on_failure)
         kept_condemn(kept, ERR_FAILED, cause);

@@ -87,9 +87,10 @@ void kept_finish(struct kept *kept, const char *event) {
         text_replace(&info->cause, kept->verdict->message);
     audit_write_cancel(TAKE(kept->audit));
     if (!is_known)
-        kept->audit = audit_write(kept->keeper->server->audit,
-                                  &(struct audit_event){event, info, .cause = *info->cause ? info->cause : NULL},
-                                  on_end_audited, kept);
+        kept->audit = audit_write(
+            kept->keeper->server->audit,
+            &(struct audit_event){event, info, .cause = *info->cause ? info->cause : NULL},
+            on_end_audited, kept);
     timer_stop(&kept->journal_wait);
     kept_changed(kept);
 }
@@ -115,7 +116,8 @@ static void mirror_kept(struct kept *kept, const struct session_info *stored, st
     if (stored && *stored->kill_cause)
         kept_condemn(kept, ERR_GONE, stored->kill_cause);
     bool has_moved_on = stored && !kept->journal && session_is_live(kept->info);
-    if (kept->starting || has_moved_on || (kept->is_stored && stored && stored->state != SESSION_LOST))
+    if (kept->starting || has_moved_on ||
+        (kept->is_stored && stored && stored->state != SESSION_LOST))
         return;
     CLEANUP(session_info_freep) struct session_info *wanted = session_info_for_store(kept->info);
     strings_clear(&wanted->keepers);

@@ -8,8 +8,9 @@
 
 struct keeper {
     struct server *server;
-    struct tree kept;     /* by session ID */
-    struct tree expected; /* by node ID, a set (JSON object) of IDs whose journals are still to come */
+    struct tree kept; /* by session ID */
+    struct tree
+        expected; /* by node ID, a set (JSON object) of IDs whose journals are still to come */
     struct sessions hosted;
     struct reconciler *mirror;
     struct view_watch *sessions, *links, *tokens, *policies;

@@ -1,4 +1,5 @@
-/* Ends sessions and visits whose tokens no longer allow them. Those in Nomad are Nomad's to judge. */
+/* Ends sessions and visits whose tokens no longer allow them. Those in Nomad are Nomad's to judge.
+ */
 #include "base/clock.h"
 #include "base/text.h"
 #include "gateway/keeper/private.h"
@@ -17,7 +18,8 @@ static void recheck_by(struct keeper *keeper, int64_t at_ns) {
     if (timer_is_running(&keeper->recheck) && keeper->recheck_at_ns <= at_ns)
         return;
     keeper->recheck_at_ns = at_ns;
-    timer_start(&keeper->recheck, (uint64_t)((at_ns - now_ns) / MILLISECOND_NS) + 1, on_recheck, keeper);
+    timer_start(&keeper->recheck, (uint64_t)((at_ns - now_ns) / MILLISECOND_NS) + 1, on_recheck,
+                keeper);
 }
 
 /* NULL while access holds. */

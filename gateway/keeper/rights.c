@@ -13,7 +13,8 @@ bool session_may_start(const struct acl *acl, const struct session_info *info) {
            (info->is_plain && acl_allows_command(acl, info->namespace, &info->command));
 }
 
-bool session_may_visit(const struct acl *acl, const struct session_info *info, enum visit_mode mode) {
+bool session_may_visit(const struct acl *acl, const struct session_info *info,
+                       enum visit_mode mode) {
     if (mode == VISIT_WATCH)
         return acl_allows(acl, CAP_SESSION_WATCH, info->namespace);
     return mode == VISIT_WRITE && acl_allows(acl, CAP_SESSION_JOIN, info->namespace) &&

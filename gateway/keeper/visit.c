@@ -25,14 +25,17 @@ static int check_request(const struct call *call, struct error *err) {
     if (strlen(json_text_at(call->args, "Reason")) > MAX_REASON_BYTES)
         return error_set(err, ERR_TOO_LARGE, "the reason is over %d bytes", MAX_REASON_BYTES);
     if (secret_len && secret_len < MIN_SECRET_BYTES)
-        return error_set(err, ERR_INVALID, "ResumeSecret must have at least %d bytes", MIN_SECRET_BYTES);
+        return error_set(err, ERR_INVALID, "ResumeSecret must have at least %d bytes",
+                         MIN_SECRET_BYTES);
     return 0;
 }
 
 static char *name_of(const struct actor *actor) {
     char name[128];
     text_copy(name, sizeof(name),
-              *actor->token_name ? actor->token_name : *actor->accessor_id ? actor->accessor_id : actor->source);
+              *actor->token_name    ? actor->token_name
+              : *actor->accessor_id ? actor->accessor_id
+                                    : actor->source);
     return xstrdup(name);
 }
 
@@ -41,10 +44,9 @@ static json_t *encode_visitor(const struct call *call, enum visit_mode mode, boo
     struct actor actor = actor_of(call);
     AUTO_FREE char *name = name_of(&actor);
     AUTO_FREE char *hash = *secret ? secret_hash(secret) : xstrdup("");
-    return record_encode(&visitor_type,
-                         &(struct visitor){mode, name, hash, resumes,
-                                           MAX(json_int_at(call->args, "Offset"), 0),
-                                           json_int_at(call->args, "Attempt")});
+    return record_encode(&visitor_type, &(struct visitor){mode, name, hash, resumes,
+                                                          MAX(json_int_at(call->args, "Offset"), 0),
+                                                          json_int_at(call->args, "Attempt")});
 }
 
 static void visit_free(struct visit *visit) {
@@ -97,8 +99,9 @@ static struct visit *visit_new(struct kept *kept, struct call *call, enum visit_
     bridge_watch(visit->bridge, on_visit_ended, visit);
     DL_APPEND(kept->visits, visit);
     if (kept->info->in_nomad && !text_equal(accessor_id, kept->info->accessor_id))
-        visit->recheck = nomad_recheck_start(call->server, kept->info, json_text_at(call->args, "AuthToken"),
-                                             false, on_guest_lost_access, visit);
+        visit->recheck =
+            nomad_recheck_start(call->server, kept->info, json_text_at(call->args, "AuthToken"),
+                                false, on_guest_lost_access, visit);
     return visit;
 }
 
@@ -211,8 +214,9 @@ static void on_start_audited(void *ctx, const struct error *failure) {
     metrics_count(call->server->metrics, COUNT_SESSIONS_STARTED);
     visit_new(kept, call, VISIT_OWN, kept->info->accessor_id, owner)->is_start = true;
     if (kept->info->in_nomad)
-        kept->recheck = nomad_recheck_start(call->server, kept->info, json_text_at(call->args, "AuthToken"),
-                                            true, on_owner_lost_access, kept);
+        kept->recheck =
+            nomad_recheck_start(call->server, kept->info, json_text_at(call->args, "AuthToken"),
+                                true, on_owner_lost_access, kept);
     kept_changed(kept);
     call_answer(call, (struct answer){0});
 }
@@ -260,7 +264,8 @@ void keeper_start(struct call *call, struct session_info *info, const struct exe
     struct error err;
     call->on_cancel = NULL;
     if (check_request(call, &err) < 0 ||
-        (*chosen_id && !id_is_valid(chosen_id) && error_set(&err, ERR_INVALID, "SessionID must be a UUID"))) {
+        (*chosen_id && !id_is_valid(chosen_id) &&
+         error_set(&err, ERR_INVALID, "SessionID must be a UUID"))) {
         call_answer(call, (struct answer){.err = &err});
         return;
     }
@@ -280,7 +285,8 @@ void keeper_start(struct call *call, struct session_info *info, const struct exe
     /* Built anew, so that neither the token nor a forged grant reaches the node. */
     kept->request = record_encode(&exec_spec_type, spec);
     json_object_set_new(kept->request, "Session", record_encode(&session_info_type, info));
-    json_object_set_new(kept->request, "Terms", record_encode(&session_terms_type, &config->session_terms));
+    json_object_set_new(kept->request, "Terms",
+                        record_encode(&session_terms_type, &config->session_terms));
     json_object_set_new(kept->request, "Visitor", encode_visitor(call, VISIT_OWN, false));
     kept->audit = audit_write(call->server->audit, &(struct audit_event){.name = "start", info},
                               on_start_audited, kept);
@@ -294,7 +300,8 @@ void keeper_note_refusal(const struct call *call, const struct error *err) {
         return;
     struct error ignored;
     CLEANUP(session_info_freep) struct session_info *info = record_new(&session_info_type);
-    CLEANUP(exec_spec_freep) struct exec_spec *spec = record_decode(&exec_spec_type, call->args, &ignored);
+    CLEANUP(exec_spec_freep)
+    struct exec_spec *spec = record_decode(&exec_spec_type, call->args, &ignored);
     describe_caller(info, call);
     if (spec)
         describe_command(info, spec, &(struct recording_config){0});
@@ -304,5 +311,6 @@ void keeper_note_refusal(const struct call *call, const struct error *err) {
     text_replace(&info->alloc_id, json_text_at(call->args, "AllocID"));
     text_replace(&info->task, json_text_at(call->args, "Task"));
     metrics_count(call->server->metrics, COUNT_REFUSALS);
-    audit_write(call->server->audit, &(struct audit_event){"refusal", info, .cause = err->message}, NULL, NULL);
+    audit_write(call->server->audit, &(struct audit_event){"refusal", info, .cause = err->message},
+                NULL, NULL);
 }

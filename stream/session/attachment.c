@@ -281,7 +281,8 @@ static int add_guest(struct session *session, const struct visitor *who, struct 
     guest->sent = guest->acknowledged = MIN((uint64_t)who->offset, session->bytes_out);
     DL_APPEND(session->guests, guest);
     greet(guest, port);
-    announce(session, who->name, who->mode == VISIT_WRITE ? "joined, and can type" : "is watching", guest);
+    announce(session, who->name, who->mode == VISIT_WRITE ? "joined, and can type" : "is watching",
+             guest);
     feed(guest);
     return 0;
 }
@@ -312,6 +313,7 @@ void sessions_attach(struct sessions *all, const json_t *request, struct port *p
     struct error err;
     CLEANUP(visitor_freep)
     struct visitor *who = record_decode(&visitor_type, json_object_get(request, "Visitor"), &err);
-    if (!who || attach(tree_get(&all->by_id, json_text_at(request, "SessionID")), who, port, &err) < 0)
+    if (!who ||
+        attach(tree_get(&all->by_id, json_text_at(request, "SessionID")), who, port, &err) < 0)
         port_fail(port, &err);
 }

@@ -25,11 +25,12 @@ void journal_note_state(struct session *session) {
     timer_stop(&session->journal.progress);
     if ((session->journal.owes_state = !session->cause && journal_is_full(session)))
         return;
-    json_auto_t *state = json_pack(
-        "{ss so sI sI si ss}", "State", session_state_name(state_of(session)), "Attached",
-        attachments_names(session), "BytesIn", (json_int_t)session->bytes_in, "BytesOut",
-        (json_int_t)session->bytes_out, "ExitCode", session->exit.type ? session->exit.code : NO_EXIT_CODE,
-        "Cause", session->cause ? session->cause : "");
+    json_auto_t *state =
+        json_pack("{ss so sI sI si ss}", "State", session_state_name(state_of(session)), "Attached",
+                  attachments_names(session), "BytesIn", (json_int_t)session->bytes_in, "BytesOut",
+                  (json_int_t)session->bytes_out, "ExitCode",
+                  session->exit.type ? session->exit.code : NO_EXIT_CODE, "Cause",
+                  session->cause ? session->cause : "");
     AUTO_BUF struct buf bytes = {0};
     pack_value(&bytes, state);
     add(session, ENTRY_STATE, buf_span(&bytes));
@@ -116,7 +117,8 @@ static void open_port(struct session *session, json_t *info) {
 void journal_call_keeper(void *ctx) {
     struct session *session = ctx;
     struct error err;
-    json_auto_t *info = unpack_whole(buf_span(&session->journal.info), 16 * MAX_COMMAND_BYTES, &err);
+    json_auto_t *info =
+        unpack_whole(buf_span(&session->journal.info), 16 * MAX_COMMAND_BYTES, &err);
     timer_stop(&session->journal.retry);
     port_close(TAKE(session->journal.port));
     open_port(session, info);

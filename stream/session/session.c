@@ -106,8 +106,9 @@ static void emit(struct session *session, struct frame *frame) {
 static void on_output(void *ctx, enum stream_id stream, struct span data) {
     struct session *session = ctx;
     while (data.len) {
-        struct frame frame = {FRAME_DATA, .stream = stream,
-                              .data = span_take(&data, session->tty ? SCROLLBACK_BYTES : FRAME_DATA_BYTES)};
+        struct frame frame = {
+            FRAME_DATA, .stream = stream,
+            .data = span_take(&data, session->tty ? SCROLLBACK_BYTES : FRAME_DATA_BYTES)};
         emit(session, &frame);
         session->bytes_out += frame.data.len;
         journal_note_data(session, stream, frame.data);
