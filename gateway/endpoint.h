@@ -77,6 +77,8 @@ struct endpoint {
     /* An RPC reply holds the result under this key; HTTP sends the result alone. With NULL, the
      * result is the RPC reply. */
     const char *reply_key;
+    /* If set, HTTP sends a result that is a string as it is, with this content type. */
+    const char *text_type;
 
     enum access access;
     enum capability needs;

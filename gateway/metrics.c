@@ -5,7 +5,9 @@
 const double latency_bounds_ms[LATENCY_BUCKETS] = {0.25, 1, 5, 25, 100, 500, 2500, 10000};
 
 struct metrics *metrics_new(void) {
-    return NEW(struct metrics);
+    struct metrics *metrics = NEW(struct metrics);
+    metrics->start_ms = loop_now_ms();
+    return metrics;
 }
 
 void metrics_free(struct metrics *metrics) {

@@ -23,6 +23,7 @@ struct call_stats {
 
 /* Since the server started. */
 struct metrics {
+    uint64_t start_ms;
     int64_t counters[COUNTER_COUNT];
     struct tree calls; /* struct call_stats, by method */
 };

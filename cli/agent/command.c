@@ -130,14 +130,14 @@ static int make_temporary_data_dir(struct settings *settings, struct error *err)
     return 0;
 }
 
-static int make_data_dir_absolute(struct settings *settings, struct error *err) {
-    if (!*settings->data_dir || *settings->data_dir == '/')
+static int make_absolute(char **path, struct error *err) {
+    if (!**path || **path == '/')
         return 0;
     AUTO_FREE char *current = getcwd(NULL, 0);
     if (!current)
         return error_errno(err, "find the current directory");
-    AUTO_FREE char *path = xasprintf("%s/%s", current, settings->data_dir);
-    text_replace(&settings->data_dir, path);
+    AUTO_FREE char *absolute = xasprintf("%s/%s", current, *path);
+    text_replace(path, absolute);
     return 0;
 }
 
@@ -153,7 +153,8 @@ static void prepare_process(void) {
 static int run_with(struct settings *settings, const struct invocation *invocation,
                     struct error *err) {
     struct agent_plan plan = {0};
-    if (make_data_dir_absolute(settings, err) < 0 || agent_plan_make(&plan, settings, err) < 0)
+    if (make_absolute(&settings->data_dir, err) < 0 ||
+        make_absolute(&settings->audit_file, err) < 0 || agent_plan_make(&plan, settings, err) < 0)
         return -1;
     struct run_options options = {
         .has_server = settings->server.enabled,

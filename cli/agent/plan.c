@@ -1,7 +1,6 @@
 #include "cli/agent/plan.h"
 
 #include <sys/utsname.h>
-#include <unistd.h>
 
 #include "base/text.h"
 #include "model/check.h"
@@ -139,19 +138,11 @@ static int check_etcd(const struct etcd_config *etcd, struct error *err) {
     return 0;
 }
 
-static int plan_audit(struct server_config *config, struct settings *settings, struct error *err) {
-    AUTO_FREE char *path = *settings->audit_file ? xstrdup(settings->audit_file)
-                                                 : xasprintf("%s/audit.log", settings->data_dir);
-    AUTO_FREE char *base = *path == '/' ? xstrdup("") : getcwd(NULL, 0);
-    if (!base)
-        return error_errno(err, "the working directory");
-    free(settings->audit_file);
-    config->audit_file = settings->audit_file = xasprintf("%s%s%s", base, *base ? "/" : "", path);
-    return 0;
-}
-
 static int plan_server(struct server_config *config, struct settings *settings,
                        const char *host_name, struct error *err) {
+    AUTO_FREE char *usual_audit_file = xasprintf("%s/audit.log", settings->data_dir);
+    if (!*settings->audit_file)
+        text_replace(&settings->audit_file, usual_audit_file);
     *config = (struct server_config){
         .name = settings->name,
         .region = settings->region,
@@ -171,6 +162,7 @@ static int plan_server(struct server_config *config, struct settings *settings,
         .remote_regions = settings->regions,
         .authoritative_region = settings->server.authoritative_region,
         .trusted_proxies = &settings->trusted_proxies,
+        .audit_file = settings->audit_file,
         .session_terms = settings->sessions.terms,
         .session_history_ns = settings->sessions.history_ns,
         .session_history_count = settings->sessions.history_count,
@@ -183,7 +175,7 @@ static int plan_server(struct server_config *config, struct settings *settings,
     };
     if (settings->uses_etcd && check_etcd(&settings->etcd, err) < 0)
         return error_wrap(err, "store \"etcd\"");
-    if (plan_regions(settings, err) < 0 || plan_audit(config, settings, err) < 0)
+    if (plan_regions(settings, err) < 0)
         return -1;
     if (lacks_acls(settings))
         string_map_set(&settings->warnings, "acl",

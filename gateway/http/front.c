@@ -39,6 +39,11 @@ static void on_answer(void *ctx, const struct answer *answer) {
         http_respond_error(request, answer->err);
         return;
     }
+    if (call->endpoint->text_type && json_is_string(answer->result)) {
+        http_respond(request, HTTP_STATUS_OK, call->endpoint->text_type,
+                     span_of_text(json_string_value(answer->result)));
+        return;
+    }
     AUTO_FREE char *body = call->endpoint->write && json_is_null(answer->result)
                                ? xstrdup("")
                                : json_dumps(answer->result, JSON_COMPACT | JSON_ENCODE_ANY);
@@ -74,7 +79,7 @@ static int serve_api(struct server *server, struct http_request *request, struct
     AUTO_FREE char *source = source_of(request, server->config->trusted_proxies);
     struct call call = {.server = server, .endpoint = endpoint, .args = args, .source = source};
     if (endpoint->is_stream) {
-        if (!(call.port = upgrade_to_port(request, args, err)))
+        if (!(call.port = upgrade_to_port(server, request, args, err)))
             return -1;
         arrival_start(&call, true);
         return 0;

@@ -78,6 +78,12 @@ static void test_bad_settings_are_refused_with_the_cause(void **state) {
         {"allowed_origins = [\"https://a/\"]", "is not an origin"},
         {"client { servers = \"a\" }", "must be a list of strings"},
         {"server { heartbeat_grace = \"0s\" }", "must be more than 0"},
+        {"trusted_proxies = [\"lb.example\"]", "is not an IP address or a block"},
+        {"trusted_proxies = [\"10.0.0.0/33\"]", "is not an IP address or a block"},
+        {"sessions { resume_grace = 5 }", "must be a duration"},
+        {"sessions { history_count = -1 }", "must not be negative"},
+        {"recording { on_failure = \"stop\" }", "not one of end, continue"},
+        {"recording { max_size_mb = 9000000000000000 }", "must be from 1 to"},
         {"store \"etdc\" {}", "f:1:1: store: \"etdc\" is unknown"},
         {"store \"etcd\" { endpoints = [\"e:1\"] }", "expected URLs like"},
         {SERVER "store \"etcd\" {}", "needs endpoints"},
@@ -146,6 +152,33 @@ static void test_gateway_needs_no_acls_of_its_own(void **state) {
     assert_int_equal(settings.warnings.count, 0);
 }
 
+static void test_sessions_are_audited_and_terminals_recorded_by_default(void **state) {
+    assert_int_equal(plan_from(SERVER "insecure = true"), 0);
+    assert_string_equal(plan.server.audit_file, "/d/audit.log");
+    assert_int_equal(plan.server.session_terms.resume_grace_ns, 2 * MINUTE_NS);
+    assert_int_equal(plan.server.session_terms.detach_grace_ns, HOUR_NS);
+    assert_int_equal(plan.server.session_terms.idle_timeout_ns, 0);
+    assert_int_equal(plan.server.session_history_count, 100000);
+    assert_true(plan.server.recording.terminals && plan.server.recording.ends_session_on_failure);
+    assert_false(plan.server.recording.pipes || plan.server.recording.input);
+    assert_int_equal(plan.server.recording.max_bytes, 10240 * MIB);
+
+    assert_int_equal(plan_from(SERVER "insecure = true\nsessions { resume_grace = 0 }\n"
+                                      "recording { on_failure = \"continue\" }"),
+                     0);
+    assert_int_equal(plan.server.session_terms.resume_grace_ns, 0);
+    assert_false(plan.server.recording.ends_session_on_failure);
+}
+
+static void test_audit_block_of_nomad_only_warns(void **state) {
+    assert_int_equal(plan_from(SERVER
+                               "insecure = true\naudit {\n enabled = true\n"
+                               "sink \"a\" { path = \"/x\" }\nfilter \"f\" { type = \"t\" }\n}"),
+                     0);
+    assert_contains(string_map_get(&settings.warnings, "audit.sink"), "is ignored");
+    assert_string_equal(plan.server.audit_file, "/d/audit.log");
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test_teardown(test_later_settings_replace_values_and_add_to_collections,
@@ -155,6 +188,9 @@ int main(void) {
         cmocka_unit_test_teardown(test_server_may_listen_widely_when_secure_or_told_to, forget),
         cmocka_unit_test_teardown(test_blocks_of_one_region_merge, forget),
         cmocka_unit_test_teardown(test_gateway_needs_no_acls_of_its_own, forget),
+        cmocka_unit_test_teardown(test_sessions_are_audited_and_terminals_recorded_by_default,
+                                  forget),
+        cmocka_unit_test_teardown(test_audit_block_of_nomad_only_warns, forget),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
