@@ -13,7 +13,7 @@
 static void name_other_servers(const struct server *server, struct string_map *headers) {
     AUTO_FREE char *own = address_format(&server->http_advertise);
     CLEANUP(strings_clear) struct strings others = {0};
-    VIEW_EACH (struct member, member, server->view, member_table.prefix)
+    VIEW_EACH (struct member, member, server->view, "member/")
         if (others.count < MAX_NAMED_SERVERS && !text_equal(member->http_address, own) &&
             !strings_contain(&others, member->http_address))
             strings_add(&others, member->http_address);
