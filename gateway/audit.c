@@ -16,7 +16,7 @@
 #define DROPPED_REPORT_MS 1000
 
 struct audit_write {
-    char *label;    /* for the agent's log; NULL for a refusal */
+    char *label;    /* for the agent's log; NULL if the line is expendable */
     size_t end;     /* of its line in the batch */
     bool is_queued; /* otherwise it only waits to be told that the queue was full */
     audit_done_fn *done;
@@ -58,7 +58,7 @@ static void write_free(struct audit_write *write) {
 static void tell(struct audit_write *write, const char *problem) {
     struct error err;
     if (problem)
-        error_set(&err, ERR_UNAVAILABLE, "the audit log cannot be written: %s", problem);
+        error_set(&err, ERR_UNAVAILABLE, "%s", problem);
     audit_done_fn *done = TAKE(write->done);
     if (done)
         done(write->ctx, problem ? &err : NULL);
@@ -159,8 +159,8 @@ static void flush(struct audit *audit) {
     loop_work(write_batch, on_batch_written, audit);
 }
 
-static bool has_room(struct audit *audit, const struct audit_event *event) {
-    if (!audit_is_refusal(event))
+static bool has_room(struct audit *audit, const struct audit_event *event, bool is_expendable) {
+    if (!is_expendable)
         return audit->next.lines.len < MAX_QUEUED_BYTES;
     if (audit->next.lines.len >= MAX_QUEUED_BYTES_FOR_REFUSAL)
         return false;
@@ -176,9 +176,12 @@ static bool has_room(struct audit *audit, const struct audit_event *event) {
 
 struct audit_write *audit_write(struct audit *audit, const struct audit_event *event,
                                 audit_done_fn *done, void *ctx) {
+    /* A refusal that is waited for closes a start line. */
+    bool is_expendable = audit_is_refusal(event) && !done;
     struct audit_write *write = NEW(struct audit_write);
-    *write = (struct audit_write){.is_queued = has_room(audit, event), .done = done, .ctx = ctx};
-    if (!audit_is_refusal(event))
+    *write = (struct audit_write){
+        .is_queued = has_room(audit, event, is_expendable), .done = done, .ctx = ctx};
+    if (!is_expendable)
         write->label = xasprintf("%s line of session %s", event->name, event->session->id);
     if (write->is_queued) {
         audit_line_of_event(&audit->next.lines, audit->server, event);

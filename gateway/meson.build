@@ -20,6 +20,7 @@ gateway_sources = files(
   'endpoints/job_progress.c',
   'endpoints/job_write.c',
   'endpoints/lifecycle.c',
+  'endpoints/metrics.c',
   'endpoints/namespace.c',
   'endpoints/node.c',
   'endpoints/operator.c',
