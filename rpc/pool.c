@@ -133,13 +133,14 @@ static struct pooled *dial(struct rpc_pool *pool, const struct rpc_destination *
     return link;
 }
 
-static bool has_open_link(const struct rpc_pool *pool, const struct rpc_destination *destination) {
+struct rpc_peer *rpc_pool_open_link(const struct rpc_pool *pool,
+                                    const struct rpc_destination *destination) {
     VEC_EACH (char, address, destination->addresses) {
         const struct pooled *link = find_link(pool, destination, address);
         if (link && link->is_up)
-            return true;
+            return link->peer;
     }
-    return false;
+    return NULL;
 }
 
 struct rpc_connect *rpc_pool_connect(struct rpc_pool *pool,
@@ -148,7 +149,7 @@ struct rpc_connect *rpc_pool_connect(struct rpc_pool *pool,
     struct rpc_connect *connect = NEW(struct rpc_connect);
     *connect = (struct rpc_connect){pool, .done = done, .ctx = ctx};
     error_set(&connect->failure, ERR_UNAVAILABLE, "no server is known");
-    bool must_dial = !has_open_link(pool, destination);
+    bool must_dial = !rpc_pool_open_link(pool, destination);
     VEC_EACH (char, address, destination->addresses) {
         struct pooled *link = find_link(pool, destination, address);
         if (!link && must_dial)

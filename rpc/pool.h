@@ -24,6 +24,9 @@ struct rpc_connect *rpc_pool_connect(struct rpc_pool *pool,
                                      rpc_connected_fn *done, void *ctx);
 /* Takes NULL. */
 void rpc_connect_cancel(struct rpc_connect *connect);
+/* A link that is up, or NULL. Dials nothing. */
+struct rpc_peer *rpc_pool_open_link(const struct rpc_pool *pool,
+                                    const struct rpc_destination *destination);
 
 /* rpc_pool_connect, then rpc_call: the call is sent at most once. */
 struct rpc_errand *rpc_pool_call(struct rpc_pool *pool, const struct rpc_destination *destination,

@@ -4,5 +4,5 @@
 #include "gateway/endpoint.h"
 #include "rpc/pool.h"
 
-/* As nomad_forward, for a call of EXEC_METHOD. */
-void nomad_exec(struct call *call, const struct rpc_destination *nomad);
+/* As nomad_forward, for a call of EXEC_METHOD whose caller has been identified. */
+void nomad_exec(struct call *call, const struct rpc_destination *nomad, bool is_management);

@@ -2,16 +2,75 @@
 
 #include "base/text.h"
 #include "gateway/dispatch/dispatch.h"
+#include "gateway/keeper/keeper.h"
+#include "gateway/keeper/rights.h"
 #include "gateway/nomad/exec.h"
+#include "gateway/nomad/identify.h"
+#include "gateway/nomad/probe.h"
 #include "gateway/nomad/query.h"
+#include "gateway/route/regions.h"
+
+static bool calls(const struct call *call, const char *method) {
+    return text_equal(call->endpoint->method, method);
+}
+
+static void cancel_identify(void *identify) {
+    nomad_identify_cancel(identify);
+}
+
+static void cancel_probe(void *probe) {
+    nomad_probe_cancel(probe);
+}
+
+static void on_probed(void *call, bool is_denied) {
+    struct error err;
+    if (is_denied) {
+        error_denied(&err);
+        call_answer(call, (struct answer){.err = &err});
+    } else {
+        call_run_here(call);
+    }
+}
+
+/* The session that its owner returns to, if this gateway runs it. */
+static const struct session_info *returned_to(const struct call *call) {
+    const struct session_info *info =
+        keeper_find(call->server->keeper, json_text_at(call->args, "SessionID"));
+    return calls(call, ATTACH_METHOD) && info && text_equal(info->region, call->region) &&
+                   session_is_own(call, info)
+               ? info
+               : NULL;
+}
+
+static void on_identified(void *ctx, const struct nomad_identity *who, const struct error *err) {
+    struct call *call = ctx;
+    if (err) {
+        call_answer(call, (struct answer){.err = err});
+        return;
+    }
+    call_assume(call, who->token, who->is_management);
+    const struct rpc_destination *nomad = region_named(call->server, call->region);
+    const struct session_info *session = returned_to(call);
+    if (calls(call, EXEC_METHOD)) {
+        nomad_exec(call, nomad, who->is_management);
+    } else if (session && !who->is_management) {
+        call->on_cancel = cancel_probe;
+        call->ctx = nomad_probe(call->server->pool, nomad, session,
+                                json_text_at(call->args, "AuthToken"), on_probed, call);
+    } else {
+        call_run_here(call);
+    }
+}
 
 static void on_answer(void *call, const struct answer *answer) {
     call_answer(call, *answer);
 }
 
 void nomad_forward(struct call *call, const struct rpc_destination *nomad) {
-    if (text_equal(call->endpoint->method, EXEC_METHOD)) {
-        nomad_exec(call, nomad);
+    if (call->endpoint->is_own || calls(call, EXEC_METHOD)) {
+        call->on_cancel = cancel_identify;
+        call->ctx = nomad_identify(call->server->pool, nomad, json_text_at(call->args, "AuthToken"),
+                                   on_identified, call);
         return;
     }
     struct error err;

@@ -43,12 +43,32 @@ static const char *choose_task(const json_t *alloc, const char *wanted, struct e
     return NULL;
 }
 
-/* Takes an allocation or its stub, or NULL with an error. */
+static const json_t *entry_named(const json_t *list, const char *name) {
+    size_t index;
+    const json_t *entry;
+    json_array_foreach (list, index, entry)
+        if (text_equal(json_text_at(entry, "Name"), name))
+            return entry;
+    return NULL;
+}
+
+static const char *driver_of(const json_t *alloc, const char *task) {
+    const json_t *groups = json_object_get(json_object_get(alloc, "Job"), "TaskGroups");
+    const json_t *group = entry_named(groups, json_text_at(alloc, "TaskGroup"));
+    return json_text_at(entry_named(json_object_get(group, "Tasks"), task), "Driver");
+}
+
+/* Takes an allocation, or NULL with an error. */
 static void finish(struct nomad_resolve *resolve, const json_t *alloc, const struct error *err) {
     struct error no_task;
-    struct nomad_target target = {json_text_at(alloc, "ID"), json_text_at(alloc, "JobID"),
-                                  json_text_at(alloc, "Namespace"),
-                                  alloc ? choose_task(alloc, resolve->task, &no_task) : NULL};
+    const char *task = alloc ? choose_task(alloc, resolve->task, &no_task) : NULL;
+    struct nomad_target target = {.alloc_id = json_text_at(alloc, "ID"),
+                                  .job_id = json_text_at(alloc, "JobID"),
+                                  .namespace = json_text_at(alloc, "Namespace"),
+                                  .task = task,
+                                  .node_id = json_text_at(alloc, "NodeID"),
+                                  .node_name = json_text_at(alloc, "NodeName"),
+                                  .driver = task ? driver_of(alloc, task) : NULL};
     free_later(resolve);
     if (target.task)
         resolve->done(resolve->ctx, &target, NULL);
@@ -65,6 +85,21 @@ static int ask(struct nomad_resolve *resolve, const char *method, const char *ke
     return resolve->query ? 0 : -1;
 }
 
+static void on_whole(void *ctx, const struct answer *answer) {
+    finish(ctx, answer->result, answer->err);
+}
+
+/* Takes a stub, which does not name the tasks' drivers; or NULL with an error. */
+static void finish_from_stub(struct nomad_resolve *resolve, const json_t *stub,
+                             const struct error *failure) {
+    struct error err;
+    if (!stub)
+        finish(resolve, NULL, failure);
+    else if (ask(resolve, "Alloc.GetAlloc", "AllocID", json_text_at(stub, "ID"), on_whole, &err) <
+             0)
+        finish(resolve, NULL, &err);
+}
+
 static void on_matches(void *ctx, const struct answer *answer) {
     struct nomad_resolve *resolve = ctx;
     const json_t *first = json_array_get(answer->result, 0);
@@ -75,7 +110,7 @@ static void on_matches(void *ctx, const struct answer *answer) {
                   resolve->alloc_id, json_text_at(first, "ID"), json_text_at(second, "ID"));
     else
         error_set(&err, ERR_NOT_FOUND, "Unknown allocation \"%s\"", resolve->alloc_id);
-    finish(resolve, second ? NULL : first, answer->err ? answer->err : &err);
+    finish_from_stub(resolve, second ? NULL : first, answer->err ? answer->err : &err);
 }
 
 static int ask_by_prefix(struct nomad_resolve *resolve, struct error *err) {
@@ -97,7 +132,16 @@ static bool runs(const json_t *alloc, const char *task) {
            (!*task || json_object_get(json_object_get(alloc, "TaskStates"), task));
 }
 
-/* Picks at random, so that shells spread over the allocations. */
+/* At random, so that shells spread over the allocations; but the same for a repeated start. */
+static size_t draw(const struct call *call) {
+    const char *session_id = json_text_at(call->args, "SessionID");
+    if (id_is_valid(session_id))
+        return strtoul(session_id, NULL, 16);
+    size_t number;
+    random_fill(&number, sizeof(number));
+    return number;
+}
+
 static void on_allocs_of_job(void *ctx, const struct answer *answer) {
     struct nomad_resolve *resolve = ctx;
     CLEANUP(vec_clear) struct vec running = {0};
@@ -112,9 +156,9 @@ static void on_allocs_of_job(void *ctx, const struct answer *answer) {
                   resolve->task);
     else
         error_set(&err, ERR_NOT_FOUND, "job \"%s\" has no running allocation", resolve->job_id);
-    random_fill(&index, sizeof(index));
-    finish(resolve, running.count ? running.items[index % running.count] : NULL,
-           answer->err ? answer->err : &err);
+    finish_from_stub(resolve,
+                     running.count ? running.items[draw(resolve->call) % running.count] : NULL,
+                     answer->err ? answer->err : &err);
 }
 
 static int ask_first(struct nomad_resolve *resolve, struct error *err) {

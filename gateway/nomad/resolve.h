@@ -5,7 +5,8 @@
 #include "rpc/pool.h"
 
 struct nomad_target {
-    const char *alloc_id, *job_id, *namespace, *task;
+    const char *alloc_id, *job_id, *namespace, *task, *node_id, *node_name;
+    const char *driver;
 };
 
 /* Gets a target, borrowed, or an error. */
