@@ -20,7 +20,17 @@ come before the arguments. Whatever lists or shows takes *-json*.
 
 *alloc exec* [*-job*] [*-task* _TASK_] _ALLOC_|_JOB_ [_COMMAND_ [_ARG_...]]
 	Run a command, or a shell, in a task. On a terminal, *~.* at the start of a
-	line hangs up.
+	line hangs up and *~d* detaches. *-reason* _TEXT_ goes to the audit log.
+	It reconnects after a lost connection, unless *-resume=false* is given.
+
+*session list* [*-state* _STATE_], *session status* _ID_
+	List live and ended sessions, or show the one whose ID starts so.
+
+*session attach* [*-write*|*-watch*] [*-e* _CHAR_] _ID_
+	Return to your terminal, or watch another's. With *-write*, type in it.
+
+*session kill* _ID_
+	End a session, and tell its callers who did.
 
 *alloc status* [_ALLOC_], *job status* [_JOB_], *node status* [_NODE_]
 	List them, or show the one whose ID starts so.
@@ -75,8 +85,8 @@ Each variable falls back to its *NOMAD\_* twin, and a flag overrides both.
 # EXIT STATUS
 
 0 for success and 1 for a failure. *job run* gives 2 if an allocation cannot be
-placed. *alloc exec* gives the command's status, as a shell does, and 255 for a
-failure of its own.
+placed. *alloc exec* and *session attach* give the command's status, as a shell
+does, and 255 for a failure of their own.
 
 # EXAMPLES
 

@@ -5,6 +5,7 @@
 #include "gateway/leader/liveness.h"
 #include "gateway/leader/lock.h"
 #include "gateway/leader/scheduler.h"
+#include "gateway/leader/sessions.h"
 #include "gateway/leader/token_expiry.h"
 #include "store/reconciler.h"
 
@@ -19,6 +20,7 @@ struct leader {
     struct scheduler *scheduler;
     struct token_expiry *token_expiry;
     struct global_tokens *global_tokens;
+    struct session_sweeper *sessions;
 };
 
 static void set_leading(struct leader *leader, bool leading) {
@@ -28,11 +30,13 @@ static void set_leading(struct leader *leader, bool leading) {
         leader->scheduler = scheduler_start(leader->server);
         leader->token_expiry = token_expiry_start(leader->server);
         leader->global_tokens = global_tokens_start(leader->server);
+        leader->sessions = session_sweeper_start(leader->server);
     } else if (!leading && leader->scheduler) {
         liveness_stop(TAKE(leader->liveness));
         scheduler_stop(TAKE(leader->scheduler));
         token_expiry_stop(TAKE(leader->token_expiry));
         global_tokens_stop(TAKE(leader->global_tokens));
+        session_sweeper_stop(TAKE(leader->sessions));
     }
 }
 

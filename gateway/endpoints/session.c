@@ -1,0 +1,116 @@
+#include "base/text.h"
+#include "gateway/audit.h"
+#include "gateway/endpoints/common.h"
+#include "gateway/keeper/rights.h"
+
+#define ANY_LIVE_STATE "live"
+/* Takes the actor from a kill to its audit line, and never reaches the caller. */
+#define KILLER_KEY "Killer"
+
+static json_t *render_session(const struct session_info *info) {
+    json_t *json = record_encode(&session_info_type, info);
+    if (info->exit_code == NO_EXIT_CODE)
+        json_object_set_new(json, "ExitCode", json_null());
+    return json;
+}
+
+static bool state_matches(enum session_state state, const char *wanted) {
+    return !*wanted || text_equal(wanted, session_state_name(state)) ||
+           (text_equal(wanted, ANY_LIVE_STATE) && state < SESSION_ENDED);
+}
+
+static int check_state(const struct call *call, struct error *err) {
+    for (enum session_state state = SESSION_RUNNING; state <= SESSION_LOST; state++)
+        if (state_matches(state, call_text(call, "State")))
+            return 0;
+    return error_set(err, ERR_INVALID,
+                     "state must be live, running, reconnecting, detached, ended or lost");
+}
+
+static char *sessions_with_prefix(const struct call *call) {
+    return call_prefix(call, &session_table);
+}
+
+static json_t *render_listed(const struct call *call, const void *record) {
+    const struct session_info *info = record;
+    if ((!text_equal(call->namespace, "*") && !text_equal(call->namespace, info->namespace)) ||
+        !session_allows(call, info, CAP_NONE))
+        return NULL;
+    /* One that has left the wanted state has changed the list too. */
+    view_note(call->server->view, info);
+    return state_matches(info->state, call_text(call, "State")) ? render_session(info) : NULL;
+}
+
+static json_t *get_session(struct call *call, struct error *err) {
+    return render_session(call->session);
+}
+
+/* A lost session is marked too, since its node may return with it. */
+static json_t *kill_session(struct call *call, struct txn *txn, struct error *err) {
+    if (call->session->state == SESSION_ENDED || *call->session->kill_cause)
+        return render_session(call->session);
+    struct actor actor = actor_of(call);
+    AUTO_FREE char *name = actor_name(&actor);
+    AUTO_FREE char *cause = xasprintf("killed by %s", name);
+    struct session_info killed = *call->session;
+    killed.kill_cause = cause;
+    txn_put(txn, &session_table, &killed);
+    json_t *result = render_session(&killed);
+    json_object_set_new(
+        result, KILLER_KEY,
+        json_pack("{ss ss}", "AccessorID", actor.accessor_id, "TokenName", actor.token_name));
+    return result;
+}
+
+static void audit_kill(struct call *call, json_t *result, int64_t revision) {
+    const json_t *killer = json_object_get(result, KILLER_KEY);
+    if (!killer)
+        return;
+    struct actor actor = {json_text_at(killer, "AccessorID"), json_text_at(killer, "TokenName"),
+                          call->source, ""};
+    struct error err;
+    json_object_set_new(result, "ModifyIndex", json_integer(revision));
+    CLEANUP(session_info_freep)
+    struct session_info *info = record_decode(&session_info_type, result, &err);
+    assert(info);
+    audit_write(call->server->audit,
+                &(struct audit_event){"kill", info, &actor, .cause = info->kill_cause}, NULL, NULL);
+    json_object_del(result, KILLER_KEY);
+}
+
+static const struct listing sessions = {
+    .prefix = sessions_with_prefix, .render = render_listed, .check = check_state};
+
+/* Any capability over sessions shows them: a watcher or a killer has to find the ID. */
+const struct endpoint session_endpoints[] = {
+    {
+        .method = "Session.List",
+        .routes = {"GET /v1/sessions"},
+        .reply_key = "Sessions",
+        .access = ACCESS_ANY_CALLER,
+        .is_own = true,
+        .list = &sessions,
+    },
+    {
+        .method = "Session.GetSession",
+        .routes = {"GET /v1/session/{SessionID}"},
+        .reply_key = "Session",
+        .access = ACCESS_ANY_CALLER,
+        .finds = TARGET_SESSION,
+        .is_own = true,
+        .read = get_session,
+    },
+    {
+        .method = "Session.Kill",
+        .routes = {"DELETE /v1/session/{SessionID}"},
+        .reply_key = "Session",
+        .access = ACCESS_CAPABILITY,
+        .needs = CAP_SESSION_KILL,
+        .finds = TARGET_SESSION,
+        .is_own = true,
+        .is_audited = true,
+        .write = kill_session,
+        .written = audit_kill,
+    },
+    {0},
+};
