@@ -23,7 +23,7 @@ come before the arguments. Whatever lists or shows takes *-json*.
 	line hangs up and *~d* detaches. *-reason* _TEXT_ goes to the audit log.
 	It reconnects after a lost connection, unless *-resume=false* is given.
 
-*session list* [*-state* _STATE_], *session status* _ID_
+*session list* [*-state* _STATE_] [*-limit* _N_], *session status* _ID_
 	List live and ended sessions, or show the one whose ID starts so.
 
 *session attach* [*-write*|*-watch*] [*-e* _CHAR_] _ID_

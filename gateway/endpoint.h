@@ -101,6 +101,8 @@ struct endpoint {
      * A read or a list depends on the view alone, and runs again when a blocking query wakes. */
     json_t *(*read)(struct call *call, struct error *err);
     const struct listing *list;
+    /* Optional with `list`: refuses faulty arguments. */
+    int (*check)(const struct call *call, struct error *err);
     /* Builds a write. The dispatcher commits it, runs the handler again after a conflict, and then
      * sends the result; json_null() makes an empty HTTP reply. */
     json_t *(*write)(struct call *call, struct txn *txn, struct error *err);
@@ -117,7 +119,7 @@ struct endpoint {
 extern const struct endpoint acl_endpoints[], alloc_endpoints[], client_endpoints[],
     evaluation_endpoints[], exec_endpoints[], lifecycle_endpoints[], job_endpoints[],
     namespace_endpoints[], metrics_endpoints[], node_endpoints[], operator_endpoints[],
-    status_endpoints[];
+    session_endpoints[], status_endpoints[];
 
 /* Ends with NULL. */
 const struct endpoint *const *all_endpoints(void);

@@ -33,6 +33,9 @@ struct marker {
 #define GLOBAL_TOKENS "token-by-scope/global/"
 #define COPIED_TOKENS "token-by-scope/copy/"
 
+/* A prefix for VIEW_EACH: all sessions, the oldest first. */
+#define SESSIONS_BY_START "session-by-start/"
+
 /* Which server holds a node's link. */
 struct node_link {
     struct stamp stamp;

@@ -1,4 +1,3 @@
-#include "base/clock.h"
 #include "base/record.h"
 #include "cli/commands.h"
 #include "cli/output.h"
@@ -6,35 +5,31 @@
 #include "cli/session/describe.h"
 
 #define SHORT_COMMAND_BYTES 60
+#define DEFAULT_LIMIT 50
 
-struct entry {
+/* Both come newest first. No live session is left out for being old. */
+static json_t *live_then_recent(json_t *live, const json_t *recent) {
+    json_auto_t *seen = json_object();
+    size_t at;
     json_t *session;
-    bool is_live;
-    int64_t start_ns;
-};
-
-static int compare_entries(const void *left, const void *right) {
-    const struct entry *a = left, *b = right;
-    if (a->is_live != b->is_live)
-        return a->is_live ? -1 : 1;
-    return (a->start_ns < b->start_ns) - (a->start_ns > b->start_ns);
+    json_array_foreach (live, at, session)
+        json_object_set_new(seen, json_text_at(session, "ID"), json_true());
+    json_array_foreach (recent, at, session)
+        if (!json_object_get(seen, json_text_at(session, "ID")))
+            json_array_append(live, session);
+    return live;
 }
 
-static json_t *sort_sessions(const json_t *sessions, struct error *err) {
-    size_t count = json_array_size(sessions);
-    AUTO_FREE struct entry *entries = xcalloc(count + 1, sizeof(*entries));
-    for (size_t i = 0; i < count; i++) {
-        json_t *session = json_array_get(sessions, i);
-        entries[i] = (struct entry){.session = session, .is_live = session_json_is_live(session)};
-        const char *start = json_text_at(session, "StartTime");
-        if (*start && time_parse(start, &entries[i].start_ns, err) < 0)
-            return NULL;
-    }
-    qsort(entries, count, sizeof(*entries), compare_entries);
-    json_t *sorted = json_array();
-    for (size_t i = 0; i < count; i++)
-        json_array_append(sorted, entries[i].session);
-    return sorted;
+static json_t *fetch_sessions(const struct api *api, const char *state, int64_t limit,
+                              bool *may_be_more, struct error *err) {
+    AUTO_FREE char *per_page = xasprintf("%jd", (intmax_t)limit);
+    json_auto_t *recent =
+        api_get(api, err, "/v1/sessions?reverse=true&state=%s&per_page=%s", state, per_page);
+    *may_be_more = limit && json_array_size(recent) == (size_t)limit;
+    if (!recent || *state)
+        return TAKE(recent);
+    json_t *live = api_get(api, err, "/v1/sessions?reverse=true&state=live");
+    return live ? live_then_recent(live, recent) : NULL;
 }
 
 static int list(const struct api *api, const struct invocation *invocation, struct error *err) {
@@ -50,14 +45,20 @@ static int list(const struct api *api, const struct invocation *invocation, stru
         {"Command", "CommandLine", CELL_PLAIN},
         {0},
     };
-    json_auto_t *found =
-        api_get(api, err, "/v1/sessions?state=%s", flag_string(invocation, "state", ""));
-    json_t *sessions = found ? sort_sessions(found, err) : NULL;
+    bool is_json = flag_bool(invocation, "json", false), may_be_more;
+    int64_t limit = is_json ? 0 : DEFAULT_LIMIT;
+    if (flag_int(invocation, "limit", 0, INT32_MAX, &limit, err) < 0)
+        return -1;
+    json_t *sessions =
+        fetch_sessions(api, flag_string(invocation, "state", ""), limit, &may_be_more, err);
     size_t max_bytes = flag_bool(invocation, "verbose", false) ? SIZE_MAX : SHORT_COMMAND_BYTES;
-    if (!flag_bool(invocation, "json", false))
-        for (size_t i = 0; i < json_array_size(sessions); i++)
-            session_describe(json_array_get(sessions, i), max_bytes);
-    return show_list(invocation, columns, sessions, "No sessions that this token may see");
+    for (size_t i = 0; !is_json && i < json_array_size(sessions); i++)
+        session_describe(json_array_get(sessions, i), max_bytes);
+    if (show_list(invocation, columns, sessions, "No sessions that this token may see") < 0)
+        return -1;
+    if (may_be_more && !is_json)
+        print_line("(There may be older ones: -limit 0 lists all.)");
+    return 0;
 }
 
 const struct command session_list_command = {
@@ -69,6 +70,7 @@ const struct command session_list_command = {
         (const struct flag[]){
             {"state", FLAG_STRING, "STATE",
              "Only those that are live, running, reconnecting, detached, ended or lost."},
+            {"limit", FLAG_STRING, "N", "Only the newest N, or 0 for all (default 50; all with -json)."},
             JSON_FLAG,
             VERBOSE_FLAG,
             {0},

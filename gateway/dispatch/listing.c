@@ -61,6 +61,8 @@ json_t *listing_run(const struct call *call, char **next_token, struct error *er
         error_set(err, ERR_INVALID, "filter is not supported");
         return NULL;
     }
+    if (call->endpoint->check && call->endpoint->check(call, err) < 0)
+        return NULL;
     if (!from || (*from && !text_after(from, prefix))) {
         error_set(err, ERR_INVALID, "next_token does not belong to this list");
         return NULL;

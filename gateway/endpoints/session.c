@@ -1,3 +1,5 @@
+#include <assert.h>
+
 #include "base/text.h"
 #include "gateway/audit.h"
 #include "gateway/endpoints/common.h"
@@ -28,7 +30,7 @@ static int check_state(const struct call *call, struct error *err) {
 }
 
 static char *sessions_with_prefix(const struct call *call) {
-    return call_prefix(call, &session_table);
+    return *call_text(call, "Prefix") ? call_prefix(call, &session_table) : xstrdup(SESSIONS_BY_START);
 }
 
 static json_t *render_listed(const struct call *call, const void *record) {
@@ -78,8 +80,7 @@ static void audit_kill(struct call *call, json_t *result, int64_t revision) {
     json_object_del(result, KILLER_KEY);
 }
 
-static const struct listing sessions = {
-    .prefix = sessions_with_prefix, .render = render_listed, .check = check_state};
+static const struct listing sessions = {sessions_with_prefix, NULL, render_listed};
 
 /* Any capability over sessions shows them: a watcher or a killer has to find the ID. */
 const struct endpoint session_endpoints[] = {
@@ -90,6 +91,7 @@ const struct endpoint session_endpoints[] = {
         .access = ACCESS_ANY_CALLER,
         .is_own = true,
         .list = &sessions,
+        .check = check_state,
     },
     {
         .method = "Session.GetSession",

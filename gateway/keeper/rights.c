@@ -38,3 +38,18 @@ bool session_allows(const struct call *call, const struct session_info *info,
            acl_allows(acl, CAP_SESSION_WATCH, info->namespace) ||
            acl_allows(acl, CAP_SESSION_KILL, info->namespace);
 }
+
+struct actor actor_of(const struct call *call) {
+    const struct token *token = call->who.token;
+    return (struct actor){token ? token->accessor_id : "", token ? token->name : "", call->source,
+                          json_text_at(call->args, "Reason")};
+}
+
+char *actor_name(const struct actor *actor) {
+    char name[128];
+    text_copy(name, sizeof(name),
+              *actor->token_name    ? actor->token_name
+              : *actor->accessor_id ? actor->accessor_id
+                                    : actor->source);
+    return xstrdup(name);
+}

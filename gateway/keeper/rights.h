@@ -1,6 +1,7 @@
 /* Who may do what with a session. */
 #pragma once
 
+#include "gateway/audit.h"
 #include "gateway/endpoint.h"
 #include "model/exec.h"
 
@@ -17,3 +18,8 @@ bool session_is_own(const struct call *call, const struct session_info *info);
  * namespace. With CAP_NONE, any capability over sessions will do. */
 bool session_allows(const struct call *call, const struct session_info *info,
                     enum capability capability);
+
+/* Borrows from the call, while its handler runs. */
+struct actor actor_of(const struct call *call);
+/* What others are told: the token's name, or else its accessor ID, or else the source. To free. */
+char *actor_name(const struct actor *actor);

@@ -14,12 +14,6 @@
 
 #define MIN_SECRET_BYTES 16
 
-static struct actor actor_of(const struct call *call) {
-    const struct token *token = call->who.token;
-    return (struct actor){token ? token->accessor_id : "", token ? token->name : "", call->source,
-                          json_text_at(call->args, "Reason")};
-}
-
 static int check_request(const struct call *call, struct error *err) {
     size_t secret_len = strlen(json_text_at(call->args, "ResumeSecret"));
     if (strlen(json_text_at(call->args, "Reason")) > MAX_REASON_BYTES)
@@ -30,19 +24,10 @@ static int check_request(const struct call *call, struct error *err) {
     return 0;
 }
 
-static char *name_of(const struct actor *actor) {
-    char name[128];
-    text_copy(name, sizeof(name),
-              *actor->token_name    ? actor->token_name
-              : *actor->accessor_id ? actor->accessor_id
-                                    : actor->source);
-    return xstrdup(name);
-}
-
 static json_t *encode_visitor(const struct call *call, enum visit_mode mode, bool resumes) {
     const char *secret = json_text_at(call->args, "ResumeSecret");
     struct actor actor = actor_of(call);
-    AUTO_FREE char *name = name_of(&actor);
+    AUTO_FREE char *name = actor_name(&actor);
     AUTO_FREE char *hash = *secret ? secret_hash(secret) : xstrdup("");
     return record_encode(&visitor_type, &(struct visitor){mode, name, hash, resumes,
                                                           MAX(json_int_at(call->args, "Offset"), 0),
@@ -276,7 +261,7 @@ void keeper_start(struct call *call, struct session_info *info, const struct exe
     describe_caller(own, call);
     describe_command(own, spec, &config->recording);
     struct actor actor = actor_of(call);
-    AUTO_FREE char *name = name_of(&actor);
+    AUTO_FREE char *name = actor_name(&actor);
     strings_adopt(&own->attached, xasprintf("%s (%s)", name, visit_mode_name(VISIT_OWN)));
 
     struct kept *kept = kept_new(call->server->keeper, TAKE(own));
