@@ -1,4 +1,5 @@
 #include "base/clock.h"
+#include "base/loop.h"
 #include "base/record.h"
 #include "base/text.h"
 #include "cli/commands.h"
@@ -45,7 +46,8 @@ static int kill_session(const struct api *api, const struct invocation *invocati
     if (flag_bool(invocation, "json", false))
         print_json(session);
     else
-        print_line("Session \"%s\" %s", json_text_at(session, "ID"), outcome_of(session, had_ended));
+        print_line("Session \"%s\" %s", json_text_at(session, "ID"),
+                   outcome_of(session, had_ended));
     return 0;
 }
 
