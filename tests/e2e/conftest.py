@@ -96,3 +96,9 @@ def cli(request, cluster):
     if request.param == "nomad":
         request.getfixturevalue("nomad")
     return getattr(cluster, request.param)
+
+
+@pytest.fixture
+def graceless(request):
+    """The flags with which `cli` asks for no grace time."""
+    return ("-resume=false",) if request.node.callspec.params["cli"] == "orch" else ()

@@ -10,24 +10,25 @@ from harness.execs import read_line, read_pids, script, wait_for_end, write_unti
 FAMILY = "sleep 600 & echo $$ $!; wait"
 
 
-def test_a_vanished_caller_hangs_up_the_command_and_its_children(cli, alloc, tmp_path):
+def test_a_vanished_caller_hangs_up_the_command_and_its_children(cli, graceless, alloc, tmp_path):
     def note_hangup(name):
         return f"trap 'touch {tmp_path}/{name}; exit' HUP; sleep 600 &"
 
     text = f"{note_hangup('parent')} ({note_hangup('child')} echo $$ $!; wait) & wait"
-    with cli.spawn(*script(alloc, text)) as caller:
+    with cli.spawn(*script(alloc, text, graceless)) as caller:
         pids = read_pids(caller.stdout)
     wait_for_end(*pids)
     wait_until(lambda: len(list(tmp_path.iterdir())) == 2, "both shells to see SIGHUP")
 
 
-def test_what_ignores_the_hangup_has_time_to_finish_and_is_then_killed(cli, alloc, tmp_path):
+def test_what_ignores_the_hangup_has_time_to_finish_and_is_then_killed(
+        cli, graceless, alloc, tmp_path):
     text = f"""
         (trap '' HUP; echo ready; exec sleep 600) &
         trap 'sleep 0.5; touch {tmp_path}/finished' HUP
         read go; echo $$ $!
         while :; do wait; done"""
-    with cli.spawn(*script(alloc, text)) as caller:
+    with cli.spawn(*script(alloc, text, graceless)) as caller:
         read_line(caller.stdout)
         caller.stdin.write(b"go\n")
         pids = read_pids(caller.stdout)
@@ -35,15 +36,15 @@ def test_what_ignores_the_hangup_has_time_to_finish_and_is_then_killed(cli, allo
     assert (tmp_path / "finished").exists()
 
 
-def test_a_caller_that_vanishes_behind_its_unread_input_is_noticed(cli, alloc):
-    with cli.spawn(*script(alloc, FAMILY)) as caller:
+def test_a_caller_that_vanishes_behind_its_unread_input_is_noticed(cli, graceless, alloc):
+    with cli.spawn(*script(alloc, FAMILY, graceless)) as caller:
         pids = read_pids(caller.stdout)
         write_until_stalled(caller.stdin)
     wait_for_end(*pids)
 
 
-def test_a_closed_terminal_ends_jobs_in_other_process_groups(cli, alloc):
-    with cli.terminal(*script(alloc, f"set -m; {FAMILY}")) as terminal:
+def test_a_closed_terminal_ends_jobs_in_other_process_groups(cli, graceless, alloc):
+    with cli.terminal(*script(alloc, f"set -m; {FAMILY}", graceless)) as terminal:
         pids = map(int, terminal.expect(r"(\d+) (\d+)\r").groups())
     wait_for_end(*pids)
 
@@ -68,12 +69,12 @@ def test_stopping_the_task_ends_its_execs(cluster, cli):
         wait_for_end(*pids)
 
 
-def test_a_process_that_left_the_session_stays_until_the_task_ends(cluster, cli):
+def test_a_process_that_left_the_session_stays_until_the_task_ends(cluster, cli, graceless):
     service = job()
     text = """
         setsid sh -c 'echo $$; exec sleep 600 >/dev/null 2>&1' &
         read go; trap '' HUP; echo $$; exec sleep 600"""
-    with cli.spawn(*script(cluster.run_job(service), text)) as caller:
+    with cli.spawn(*script(cluster.run_job(service), text, graceless)) as caller:
         daemon, = read_pids(caller.stdout)
         caller.stdin.write(b"go\n")
         stubborn, = read_pids(caller.stdout)

@@ -109,7 +109,7 @@ def test_a_finished_allocation_gives_255(cluster):
 @pytest.mark.parametrize("ending", ["kill", "stop"])
 def test_the_end_of_an_agent_ends_the_command_and_never_looks_like_success(
         new_cluster, victim, ending):
-    cluster = new_cluster().start()
+    cluster = new_cluster().start(server_settings='sessions { resume_grace = "1s" }')
     alloc = cluster.run_job(job())
     text = "sleep 600 & echo $$ $!; wait"
     with (cluster.orch.spawn(*script(alloc, text)) as caller,

@@ -182,7 +182,7 @@ def test_raw_mode_is_undone_after_a_refusal(cluster, alloc):
 
 
 def test_raw_mode_is_undone_when_the_server_dies(new_cluster):
-    cluster = new_cluster().start()
+    cluster = new_cluster().start(server_settings='sessions { resume_grace = "1s" }')
     with cluster.orch.terminal(*script(cluster.run_job(job()), "echo ready; read x")) as terminal:
         terminal.expect("ready")
         wait_for_raw_mode(terminal)

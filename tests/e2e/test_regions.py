@@ -96,8 +96,8 @@ def test_a_resize_crosses_three_servers(cli, alloc):
         assert terminal.wait() == 3
 
 
-def test_a_caller_that_goes_away_ends_the_command(cli, alloc):
-    with cli.spawn(*script(alloc, "echo $$; exec sleep 3600", TO_WEST)) as caller:
+def test_a_caller_that_goes_away_ends_the_command(cli, graceless, alloc):
+    with cli.spawn(*script(alloc, "echo $$; exec sleep 3600", (*TO_WEST, *graceless))) as caller:
         pids = read_pids(caller.stdout)
     wait_for_end(*pids)
 

@@ -119,6 +119,11 @@ def test_service_goes_on_without_etcds_leader(new_cluster):
         assert cluster.wait_for_allocs({"ID": alloc["JobID"], "Namespace": "default"}) == [alloc]
 
 
+def sleeper(cluster):
+    [found] = [each for each in cluster.api.get("/v1/sessions") if "sleep" in each["Command"][-1]]
+    return found["ID"]
+
+
 def test_a_server_killed_under_load_loses_no_write_and_fakes_no_success(new_cluster, etcd):
     cluster = start(new_cluster(), etcd.settings(unique("/load")))
     service = job()
@@ -159,6 +164,9 @@ def test_a_server_killed_under_load_loses_no_write_and_fakes_no_success(new_clus
             stop.set()
         for load in loads:
             load.result()
+        assert caller.poll() is None
+        wait_until(lambda: cluster.api.get("/v1/sessions", state="reconnecting") == [], "a resume")
+        cluster.api.request("DELETE", f"/v1/session/{sleeper(cluster)}")
     wait_for_end(*pids)
     assert cluster.holder(cluster.node) is not victim
     assert set(written) <= {each["Name"] for each in cluster.api.get("/v1/namespaces")}
