@@ -16,7 +16,7 @@ static const struct command *const commands[] = {
     &alloc_exec_command,
     &alloc_status_command,
     &session_list_command, &session_status_command, &session_attach_command, &session_kill_command,
-    &job_run_command,
+    &session_export_command, &session_play_command, &job_run_command,
     &job_status_command,
     &job_stop_command,
     &node_status_command,

@@ -51,6 +51,12 @@ come before the arguments. Whatever lists or shows takes *-json*.
 *acl token* create|list|info|self|delete
 	Manage who may do what.
 
+*session export* [-output _FILE_] _SESSION_
+	Write a recording as asciicast v2. The status is 2 if a part is missing.
+
+*session play* [-speed _FACTOR_] [-idle-limit _DURATION_] _SESSION_|_FILE_
+	Replay a recording. Space pauses and q quits.
+
 *operator snapshot* save|restore _FILE_
 	Back up a live server, or fill an empty store from a backup.
 

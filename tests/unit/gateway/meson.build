@@ -1,3 +1,4 @@
 unit_tests += [
   ['gateway/test_leader', gateway],
+  ['gateway/test_recording', gateway],
 ]

@@ -1,0 +1,57 @@
+#include <fcntl.h>
+#include <stdio.h>
+#include <unistd.h>
+
+#include "base/file.h"
+#include "base/text.h"
+#include "cli/commands.h"
+#include "cli/output.h"
+#include "cli/session/pages.h"
+
+static bool warn_of_missing(const json_t *page) {
+    const json_t *missing = json_object_get(page, "Missing");
+    for (size_t i = 0; i < json_array_size(missing); i++)
+        if (json_is_string(json_array_get(missing, i)))
+            print_problem("missing: %s", json_string_value(json_array_get(missing, i)));
+    return json_array_size(missing);
+}
+
+static int export(const struct api *api, const struct invocation *invocation, struct error *err) {
+    const char *path = flag_string(invocation, "output", "-");
+    CLEANUP(pages_deinit) struct pages pages = {.api = api, .id = invocation->args.items[0]};
+    struct span text;
+    int more = pages_next(&pages, &text, err), status = 0;
+    if (more < 0) /* before the file is touched */
+        return -1;
+    bool to_file = !text_equal(path, "-");
+    AUTO_CLOSE int fd = to_file ? open(path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600) : -1;
+    if (to_file && fd < 0)
+        return error_errno(err, "create %s", path);
+    for (; more > 0; more = pages_next(&pages, &text, err)) {
+        if (to_file && fd_write_all(fd, text, err) < 0)
+            return error_wrap(err, "%s", path);
+        if (!to_file && fwrite(text.data, 1, text.len, stdout) < text.len)
+            return 0; /* main reports it */
+        if (warn_of_missing(pages.page))
+            status = STATUS_INCOMPLETE;
+    }
+    return more < 0 ? error_wrap(err, "the export is cut short") : status;
+}
+
+const struct command session_export_command = {
+    .name = "session export",
+    .arguments = "SESSION",
+    .summary = "Write a session's recording as asciicast v2.",
+    .details = "A live session is exported up to now. If a part is missing, the rest is written,\n"
+               "the part is named, and the exit status is 2.\n"
+               "\n"
+               "  orch session export -output incident.cast 5f3a9c1e\n",
+    .flags =
+        (const struct flag[]){
+            {"output", FLAG_STRING, "FILE", "Write to this file, not to standard output."},
+            {0},
+        },
+    .min_args = 1,
+    .max_args = 1,
+    .call = export,
+};

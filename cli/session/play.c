@@ -1,0 +1,218 @@
+#include <errno.h>
+#include <signal.h>
+#include <termios.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "base/text.h"
+#include "cli/commands.h"
+#include "cli/exec/stdio.h"
+#include "cli/output.h"
+#include "cli/session/cast_reader.h"
+#include "gateway/recording/cast.h"
+
+#define MIN_SPEED 0.01
+#define MAX_SPEED 1000000.0
+#define MAX_PAUSE_MS 1e12
+#define MAX_WARNINGS 100
+#define CONTROL_C 3
+
+/* Undoes what a program that was cut off may have left: a sequence under way, the scrolling region,
+ * the other screen, colours, the character set, a hidden cursor, key, mouse and paste modes. */
+#define RESET_SCREEN                                                                               \
+    "\030\0337\033[r\0338\033[?1047l\033[0m\033(B\033[?25h\033[?7h\033[?1l\033>"                   \
+    "\033[?1000l\033[?1002l\033[?1003l\033[?1004l\033[?1006l\033[?2004l"
+
+static const int quitting_signals[] = {SIGINT, SIGTERM, SIGHUP, SIGQUIT};
+
+struct player {
+    double speed, idle_limit_ms;
+    struct stdio_file files[3];
+    struct signal_watch signals[ARRAY_SIZE(quitting_signals)];
+    struct timer timer;
+    bool is_waiting, is_paused, has_quit;
+    int status;
+    double seconds;  /* of the last output */
+    double delay_ms; /* until the next; below 0 when it is late */
+    struct strings warnings;
+};
+
+/* A request also runs the loop, and must not be cut off. */
+static void wake(void *ctx) {
+    if (((struct player *)ctx)->is_waiting)
+        loop_stop();
+}
+
+static void wait_for_event(struct player *player) {
+    player->is_waiting = true;
+    loop_run();
+    player->is_waiting = false;
+}
+
+static void quit(struct player *player, int status) {
+    player->has_quit = true;
+    player->status = status;
+    wake(player);
+}
+
+static void on_signal(void *ctx, int number) {
+    quit(ctx, 128 + number);
+}
+
+static void on_keys(void *ctx, int events) {
+    struct player *player = ctx;
+    char keys[64];
+    ssize_t got = read(player->files[STDIN_FILENO].fd, keys, sizeof(keys));
+    if (!got || (got < 0 && errno != EAGAIN && errno != EINTR))
+        on_signal(player, SIGHUP);
+    for (ssize_t i = 0; i < got; i++) {
+        if (keys[i] == ' ')
+            player->is_paused = !player->is_paused;
+        else if (keys[i] == 'q' || keys[i] == CONTROL_C)
+            quit(player, keys[i] == 'q' ? 0 : 128 + SIGINT);
+    }
+    wake(player);
+}
+
+static void on_writable(void *ctx, int events) {
+    wake(ctx);
+}
+
+static void wait_until_due(struct player *player, double seconds) {
+    if (seconds > player->seconds) {
+        player->delay_ms += MIN((seconds - player->seconds) * 1000, player->idle_limit_ms) /
+                            player->speed;
+        player->seconds = seconds;
+    }
+    loop_step(); /* keys count even when nothing is waited for */
+    while (!player->has_quit && (player->is_paused || player->delay_ms >= 1)) {
+        bool was_paused = player->is_paused;
+        uint64_t before_ms = loop_now_ms();
+        if (!was_paused)
+            timer_start(&player->timer, (uint64_t)player->delay_ms, wake, player);
+        wait_for_event(player);
+        timer_stop(&player->timer);
+        if (!was_paused)
+            player->delay_ms -= (double)(loop_now_ms() - before_ms);
+    }
+}
+
+static int show(struct player *player, struct span text, struct error *err) {
+    struct stdio_file *output = &player->files[STDOUT_FILENO];
+    while (text.len && !player->has_quit) {
+        ssize_t written = TEMP_FAILURE_RETRY(write(output->fd, text.data, text.len));
+        if (written >= 0) {
+            span_take(&text, (size_t)written);
+        } else if (errno == EPIPE) {
+            on_signal(player, SIGPIPE);
+        } else if (errno == EAGAIN) {
+            watch_set(&output->watch, WATCH_WRITE);
+            wait_for_event(player);
+            watch_set(&output->watch, 0);
+        } else {
+            return error_errno(err, "write to standard output");
+        }
+    }
+    return 0;
+}
+
+static int play_events(struct player *player, struct cast_reader *reader, struct error *err) {
+    struct cast_event event;
+    while (!player->has_quit) {
+        int more = cast_reader_next(reader, &event, err);
+        if (more <= 0)
+            return more;
+        if (text_equal(event.code, "m") && player->warnings.count < MAX_WARNINGS &&
+            text_after((const char *)event.text.data, CAST_MISSING))
+            strings_add(&player->warnings, (const char *)event.text.data);
+        if (!text_equal(event.code, "o"))
+            continue;
+        wait_until_due(player, event.seconds);
+        if (show(player, event.text, err) < 0)
+            return -1;
+    }
+    return 0;
+}
+
+static void take_terminal(struct player *player, bool is_of_pipe) {
+    static watch_fn *const ready[] = {on_keys, on_writable, on_writable};
+    for (size_t i = 0; i < ARRAY_SIZE(quitting_signals); i++)
+        signal_watch_start(&player->signals[i], quitting_signals[i], on_signal, player);
+    stdio_open(player->files, ready, player);
+    if (!isatty(STDIN_FILENO) || !isatty(STDOUT_FILENO))
+        return;
+    stdio_make_raw();
+    watch_set(&player->files[STDIN_FILENO].watch, WATCH_READ);
+    struct termios modes;
+    if (is_of_pipe && tcgetattr(STDIN_FILENO, &modes) == 0) {
+        modes.c_oflag |= OPOST | ONLCR;
+        tcsetattr(STDIN_FILENO, TCSANOW, &modes);
+    }
+}
+
+static void restore_terminal(struct player *player) {
+    struct error ignored;
+    int status = player->status;
+    player->has_quit = false; /* a further key or signal gives up on a terminal that is stuck */
+    if (isatty(STDOUT_FILENO) && show(player, span_of_text(RESET_SCREEN), &ignored) == 0)
+        tcflush(STDOUT_FILENO, TCIFLUSH); /* answers to replayed queries must not reach the shell */
+    player->status = status;
+    stdio_close(player->files);
+    for (size_t i = 0; i < ARRAY_SIZE(quitting_signals); i++)
+        signal_watch_stop(&player->signals[i]);
+}
+
+static int read_flags(struct player *player, const struct invocation *invocation,
+                      struct error *err) {
+    char *end;
+    player->speed = strtod(flag_string(invocation, "speed", "1"), &end);
+    if (*end || !(player->speed >= MIN_SPEED && player->speed <= MAX_SPEED))
+        return error_set(err, ERR_INVALID, "-speed must be a number from %.2f to %.0f", MIN_SPEED,
+                         MAX_SPEED);
+    player->idle_limit_ms = MAX_PAUSE_MS;
+    if (!flag_given(invocation, "idle-limit"))
+        return 0;
+    int64_t limit_ns;
+    if (duration_parse(flag_string(invocation, "idle-limit", ""), &limit_ns, err) < 0)
+        return error_wrap(err, "-idle-limit");
+    player->idle_limit_ms = (double)limit_ns / (double)MILLISECOND_NS;
+    return 0;
+}
+
+static int play(const struct api *api, const struct invocation *invocation, struct error *err) {
+    struct player player = {0};
+    if (read_flags(&player, invocation, err) < 0)
+        return -1;
+    CLEANUP(cast_reader_deinit) struct cast_reader reader;
+    if (cast_reader_init(&reader, api, invocation->args.items[0], err) < 0)
+        return -1;
+    signal(SIGPIPE, SIG_IGN);
+    take_terminal(&player, reader.is_of_pipe);
+    int result = play_events(&player, &reader, err);
+    restore_terminal(&player);
+    VEC_EACH (char, warning, &player.warnings)
+        print_problem("%s", warning);
+    if (!player.status && player.warnings.count)
+        player.status = STATUS_INCOMPLETE;
+    strings_clear(&player.warnings);
+    return result < 0 ? -1 : player.status;
+}
+
+const struct command session_play_command = {
+    .name = "session play",
+    .arguments = "SESSION|FILE",
+    .summary = "Replay a session's recording, or an asciicast v2 file.",
+    .details = "Space pauses and resumes; q quits. If a part is missing, it is named at the end\n"
+               "and the exit status is 2.\n"
+               "\n"
+               "  orch session play -speed 2 -idle-limit 1s 5f3a9c1e\n",
+    .flags =
+        (const struct flag[]){
+            {"speed", FLAG_STRING, "FACTOR", "Play this many times as fast. Default: 1."},
+            {"idle-limit", FLAG_STRING, "DURATION", "Cut longer silences down to this, such as 2s."},
+            {0},
+        },
+    .min_args = 1,
+    .max_args = 1,
+    .call = play,
+};
