@@ -8,6 +8,7 @@
 #include "stream/inbox.h"
 #include "stream/outbox.h"
 
+#define ACCESS_LOST "access was lost"
 #define FIRST_DELAY_MS 50
 #define MAX_DELAY_MS 2000
 /* For a start that may or may not have arrived. */
@@ -94,9 +95,13 @@ static bool may_pass(const struct caller *caller, enum error_code code) {
 }
 
 static void on_lost(struct caller *caller, const struct error *err) {
+    bool was_admitted =
+        timer_is_running(&caller->deadline) && json_bool_at(caller->start, "Resume");
     if (caller->is_over || caller->exit_arrived || !caller->patience_ms ||
         !may_pass(caller, err->code)) {
         fail(caller, err);
+        if (was_admitted && err->code == ERR_DENIED && !text_after(err->message, ACCESS_LOST))
+            error_wrap(&caller->failure, ACCESS_LOST " while reconnecting");
         return;
     }
     disconnect(caller);

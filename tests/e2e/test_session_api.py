@@ -94,6 +94,7 @@ def test_a_kill_ends_the_command_tells_the_caller_and_is_audited_once(cluster, a
         assert "killed by grace" in session.last_words()
         wait_for_end(session.pid)
         assert cluster.api.delete(f"/v1/session/{session.id}")["Cause"] == "killed by grace"
+    wait_until(lambda: audit_lines(cluster.server, session.id, "end"), "the audit line")
     line, = audit_lines(cluster.server, session.id, "kill")
     assert killer["AccessorID"] in str(line)
     for word in "status", "kill":
@@ -132,7 +133,7 @@ def test_an_idle_session_ends_and_a_busy_one_at_its_longest_duration(new_cluster
         assert "idle for 2s" in wait_for_state(cluster.api, idle.id, "ended")["Cause"]
 
 
-def test_sessions_of_a_down_node_are_lost_and_return_with_it_unless_killed(new_cluster):
+def test_sessions_of_a_down_node_are_lost_until_it_returns_to_say_how_they_ended(new_cluster):
     cluster = new_cluster().start(server_settings=QUICK_GRACE)
     alloc = cluster.run_job(job())
     with open_session(cluster, alloc) as kept, open_session(cluster, alloc) as killed:
@@ -142,14 +143,10 @@ def test_sessions_of_a_down_node_are_lost_and_return_with_it_unless_killed(new_c
                 record = wait_for_state(cluster.api, session.id, "lost")
                 assert (record["Cause"], record["ExitCode"]) == ("its node is down", None)
             assert "pending" in cluster.orch.output("session", "kill", killed.id)
-        assert "killed by" in wait_for_state(cluster.api, killed.id, "ended")["Cause"]
-        wait_for_end(killed.pid)
-        wait_for_state(cluster.api, kept.id, "running")
-        kept.caller.expect("reconnected")
-        kept.caller.type("again\n")
-        kept.caller.expect("got again")
-        cluster.node.kill()
-        wait_for_state(cluster.api, kept.id, "lost")
+        assert "killed by" in wait_for_state(cluster.api, killed.id, "ended")["KillCause"]
+        # Its allocation has been replaced, so the node hangs it up.
+        assert wait_for_state(cluster.api, kept.id, "ended")["ExitCode"] == 129
+        wait_for_end(kept.pid, killed.pid)
 
 
 def test_ended_sessions_are_forgotten_by_count_and_by_age(new_cluster):
