@@ -109,7 +109,7 @@ def test_only_the_owner_and_readers_get_a_recording(cluster, alloc):
                   cluster.token("session-read", namespace=cluster.namespace())):
         refused = export(cluster.orch.with_token(token), session)
         assert (refused.returncode, refused.stdout) == (1, "")
-        assert "Permission denied" in refused.stderr
+        assert "that this token may see" in refused.stderr
     reply = cluster.api.request("GET", f"/v1/session/{session}/recording", cursor="F" * 74)
     assert (reply.status, "cursor" in reply.text) == (400, True)
 
