@@ -18,7 +18,8 @@ class NomadFront:
     def __enter__(self):
         with contextlib.ExitStack() as self._stack:
             self.nomad = self._stack.enter_context(
-                Cluster(tls=True, acl=True, region=REGION, kind=NomadAgent)).start()
+                Cluster(tls=True, acl=True, region=REGION, kind=NomadAgent))
+            self.nomad.start(node_settings='acl { policy_ttl = "1s" }')
             self.gateway = self._stack.enter_context(self.new_front(REGION))
             self.neighbour = self._stack.enter_context(self.new_front("west"))
             self.alloc = self.nomad.run_job(job())
