@@ -118,8 +118,8 @@ struct endpoint {
 /* The tables, each ended by a zeroed row. */
 extern const struct endpoint acl_endpoints[], alloc_endpoints[], client_endpoints[],
     evaluation_endpoints[], exec_endpoints[], lifecycle_endpoints[], job_endpoints[],
-    namespace_endpoints[], metrics_endpoints[], node_endpoints[], operator_endpoints[], recording_endpoints[],
-    session_endpoints[], status_endpoints[];
+    namespace_endpoints[], metrics_endpoints[], node_endpoints[], operator_endpoints[],
+    recording_endpoints[], session_endpoints[], status_endpoints[];
 
 /* Ends with NULL. */
 const struct endpoint *const *all_endpoints(void);

@@ -80,8 +80,8 @@ static void on_writable(void *ctx, int events) {
 
 static void wait_until_due(struct player *player, double seconds) {
     if (seconds > player->seconds) {
-        player->delay_ms += MIN((seconds - player->seconds) * 1000, player->idle_limit_ms) /
-                            player->speed;
+        player->delay_ms +=
+            MIN((seconds - player->seconds) * 1000, player->idle_limit_ms) / player->speed;
         player->seconds = seconds;
     }
     loop_step(); /* keys count even when nothing is waited for */
@@ -209,7 +209,8 @@ const struct command session_play_command = {
     .flags =
         (const struct flag[]){
             {"speed", FLAG_STRING, "FACTOR", "Play this many times as fast. Default: 1."},
-            {"idle-limit", FLAG_STRING, "DURATION", "Cut longer silences down to this, such as 2s."},
+            {"idle-limit", FLAG_STRING, "DURATION",
+             "Cut longer silences down to this, such as 2s."},
             {0},
         },
     .min_args = 1,

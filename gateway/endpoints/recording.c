@@ -34,11 +34,14 @@ static void page_free(void *ctx) {
 
 /* Why a part is not there, to free. */
 static char *explain(const struct session_info *info, const struct gathered *gathered) {
+    CLEANUP(strings_clear) struct strings causes = {0};
     if (*info->recording_error)
-        return xasprintf("recording failed: %s", info->recording_error);
-    if (gathered->obstacles.count)
-        return strings_join(&gathered->obstacles, "; ");
-    return xstrdup("removed by retention, or lost with a server's disk");
+        strings_adopt(&causes, xasprintf("recording failed: %s", info->recording_error));
+    VEC_EACH (char, obstacle, &gathered->obstacles)
+        strings_add(&causes, obstacle);
+    if (!causes.count)
+        return xstrdup("removed by retention, or lost with a server's disk");
+    return strings_join(&causes, "; ");
 }
 
 static void note_missing(struct page *page, const char *part, const char *why) {
@@ -61,7 +64,8 @@ static void skip_gap(struct page *page, const struct gathered *gathered) {
 /* No server has a further entry, and the last one did not end the session. */
 static void judge_tail(struct page *page, const struct gathered *gathered) {
     const struct session_info *info = page->info;
-    bool has_cause = *info->recording_error || (gathered->obstacles.count && !page->cast.is_at_keeper);
+    bool has_cause =
+        *info->recording_error || (gathered->obstacles.count && !page->cast.is_at_keeper);
     bool is_expected = page->cast.offset ? !session_is_live(info) : info->bytes_out > 0;
     if (!has_cause && !is_expected)
         return;
@@ -115,7 +119,8 @@ static void export_page(struct call *call) {
         return;
     }
     struct page *page = NEW(struct page);
-    *page = (struct page){call, session_info_for_store(info), .cast = cast, .missing = json_array()};
+    *page =
+        (struct page){call, session_info_for_store(info), .cast = cast, .missing = json_array()};
     if (!*cursor)
         cast_write_header(page->info, &page->text);
     /* Without a limit, the export of a session that keeps writing would never end. */

@@ -53,12 +53,12 @@ static int64_t size_or(int64_t size, int64_t otherwise) {
 
 void cast_write_header(const struct session_info *info, struct buf *out) {
     AUTO_FREE char *command = strings_join(&info->command, " ");
-    json_auto_t *header = json_pack(
-        "{si sI sI sI ss* ss* s{ss*} sb}", "version", 2, "width",
-        (json_int_t)size_or(info->columns, DEFAULT_COLUMNS), "height",
-        (json_int_t)size_or(info->rows, DEFAULT_ROWS), "timestamp",
-        (json_int_t)(info->start_time_ns / SECOND_NS), "command", command, "title", info->id, "env",
-        "TERM", *info->term ? info->term : NULL, "tty", info->tty);
+    json_auto_t *header =
+        json_pack("{si sI sI sI ss* ss* s{ss*} sb}", "version", 2, "width",
+                  (json_int_t)size_or(info->columns, DEFAULT_COLUMNS), "height",
+                  (json_int_t)size_or(info->rows, DEFAULT_ROWS), "timestamp",
+                  (json_int_t)(info->start_time_ns / SECOND_NS), "command", command, "title",
+                  info->id, "env", "TERM", *info->term ? info->term : NULL, "tty", info->tty);
     json_dump_callback(header, append_json, out, 0);
     buf_append(out, span_of_text("\n"));
 }
@@ -142,7 +142,8 @@ static void write_resize(const struct cast *cast, struct span size, struct buf *
         return;
     *cross = 0;
     int64_t columns, rows;
-    if (!text_to_int(text, 1, UINT16_MAX, &columns) || !text_to_int(cross + 1, 1, UINT16_MAX, &rows))
+    if (!text_to_int(text, 1, UINT16_MAX, &columns) ||
+        !text_to_int(cross + 1, 1, UINT16_MAX, &rows))
         return;
     AUTO_FREE char *clean = xasprintf("%" PRId64 "x%" PRId64, columns, rows);
     write_event(cast, 'r', span_of_text(clean), out);

@@ -9,11 +9,11 @@
 
 /* All that one page hands to the next. Starts zeroed. */
 struct cast {
-    int64_t offset;     /* of the next entry */
-    int64_t time_ms;    /* of the last event; it never goes back */
-    int64_t until_ms;   /* where the export of a live session stops; 0 for an ended one */
-    bool is_at_keeper;  /* the last entry came from the server that keeps the session now */
-    struct cast_held {  /* for each stream, the start of a character */
+    int64_t offset;    /* of the next entry */
+    int64_t time_ms;   /* of the last event; it never goes back */
+    int64_t until_ms;  /* where the export of a live session stops; 0 for an ended one */
+    bool is_at_keeper; /* the last entry came from the server that keeps the session now */
+    struct cast_held { /* for each stream, the start of a character */
         uint8_t len, bytes[3];
     } held[ENTRY_STDERR + 1];
 };

@@ -10,6 +10,7 @@ import pytest
 
 from harness import ORCH, Cli, Etcd, Terminal, job, unique, wait_until
 from harness.execs import script
+from harness.nomad_front import NomadFront
 
 TTY = ("-t",)
 
@@ -169,6 +170,15 @@ def test_output_before_a_crash_is_there_without_the_node(new_cluster):
         cluster.node.kill()
     cluster.start_server(cluster.server)
     assert shown(export(cluster.orch, session).stdout) == "last words\r\n"
+
+
+def test_a_gateway_records_an_exec_in_nomad(nomad):
+    with NomadFront() as front:
+        session = record(front.gateway, front.alloc, "echo in nomad")
+        assert shown(whole(front.gateway.orch, session)) == "in nomad\r\n"
+        stranger = front.gateway.orch.with_token(front.nomad.token("alloc-exec", "read-job"))
+        refused = export(stranger, session)
+        assert (refused.returncode, refused.stdout) == (1, "")
 
 
 def test_retention_by_size_takes_the_oldest_and_says_so(new_cluster):

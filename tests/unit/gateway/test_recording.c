@@ -134,8 +134,8 @@ static void test_characters_are_whole_however_they_are_cut(void **state) {
             convert(&cast, ENTRY_STDOUT, span_take(&rest, piece), &text);
             convert(&cast, ENTRY_STDIN, span_of_text("k"), &input);
         }
-        assert_string_equal(buf_text(&text), "aé€😀\"\\\033" REPLACEMENT REPLACEMENT
-                                             "z" REPLACEMENT REPLACEMENT "€");
+        assert_string_equal(buf_text(&text),
+                            "aé€😀\"\\\033" REPLACEMENT REPLACEMENT "z" REPLACEMENT REPLACEMENT "€");
     }
 }
 
