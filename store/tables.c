@@ -116,7 +116,8 @@ static void index_token(const void *record, struct strings *keys) {
 
 static void index_session(const void *record, struct strings *keys) {
     const struct session_info *info = record;
-    strings_adopt(keys, xasprintf(SESSIONS_BY_START "%019jd/%s", (intmax_t)info->start_time_ns, info->id));
+    strings_adopt(
+        keys, xasprintf(SESSIONS_BY_START "%019jd/%s", (intmax_t)info->start_time_ns, info->id));
     if (session_is_live(info))
         strings_adopt(keys, xasprintf("session-by-node/%s/%s",
                                       info->in_nomad ? "nomad" : info->node_id, info->id));

@@ -70,7 +70,8 @@ const struct command session_list_command = {
         (const struct flag[]){
             {"state", FLAG_STRING, "STATE",
              "Only those that are live, running, reconnecting, detached, ended or lost."},
-            {"limit", FLAG_STRING, "N", "Only the newest N, or 0 for all (default 50; all with -json)."},
+            {"limit", FLAG_STRING, "N",
+             "Only the newest N, or 0 for all (default 50; all with -json)."},
             JSON_FLAG,
             VERBOSE_FLAG,
             {0},

@@ -30,7 +30,8 @@ static int check_state(const struct call *call, struct error *err) {
 }
 
 static char *sessions_with_prefix(const struct call *call) {
-    return *call_text(call, "Prefix") ? call_prefix(call, &session_table) : xstrdup(SESSIONS_BY_START);
+    return *call_text(call, "Prefix") ? call_prefix(call, &session_table)
+                                      : xstrdup(SESSIONS_BY_START);
 }
 
 static json_t *render_listed(const struct call *call, const void *record) {

@@ -137,7 +137,8 @@ def test_taking_a_command_out_of_allow_exec_ends_only_that(cluster, alloc):
 
     policy = cluster.policy(granting(["cat"], ["cat", "-u"]))
     orch = cluster.orch.with_token(cluster.create_token(policy)["SecretID"])
-    with orch.spawn(*command(alloc, "cat")) as kept, orch.spawn(*command(alloc, "cat", "-u")) as cut:
+    with (orch.spawn(*command(alloc, "cat")) as kept,
+          orch.spawn(*command(alloc, "cat", "-u")) as cut):
         for caller in kept, cut:
             caller.stdin.write(b"up\n")
             assert read_line(caller.stdout) == "up"
@@ -178,7 +179,8 @@ def test_expiry_ends_a_session_and_a_visit(cluster, alloc):
     policy = cluster.policy(rules("session-watch", *EXEC))
     with open_session(cluster, alloc) as others:
         secret = cluster.create_token(policy, ExpirationTTL="4s")["SecretID"]
-        with attach(cluster, others, secret) as watcher, open_session(cluster, alloc, secret) as own:
+        with (attach(cluster, others, secret) as watcher,
+              open_session(cluster, alloc, secret) as own):
             assert "the token expired" in own.last_words()
             assert watcher.wait() == 255 and b"the token expired" in watcher.output
             wait_for_end(own.pid)

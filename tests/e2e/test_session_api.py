@@ -133,7 +133,7 @@ def test_an_idle_session_ends_and_a_busy_one_at_its_longest_duration(new_cluster
         assert "idle for 2s" in wait_for_state(cluster.api, idle.id, "ended")["Cause"]
 
 
-def test_sessions_of_a_down_node_are_lost_until_it_returns_to_say_how_they_ended(new_cluster):
+def test_sessions_of_a_down_node_are_lost_until_it_returns_with_them(new_cluster):
     cluster = new_cluster().start(server_settings=QUICK_GRACE)
     alloc = cluster.run_job(job())
     with open_session(cluster, alloc) as kept, open_session(cluster, alloc) as killed:
@@ -142,10 +142,11 @@ def test_sessions_of_a_down_node_are_lost_until_it_returns_to_say_how_they_ended
             for session in kept, killed:
                 record = wait_for_state(cluster.api, session.id, "lost")
                 assert (record["Cause"], record["ExitCode"]) == ("its node is down", None)
+                assert "its node is down" in session.last_words()
             assert "pending" in cluster.orch.output("session", "kill", killed.id)
         assert "killed by" in wait_for_state(cluster.api, killed.id, "ended")["KillCause"]
-        # Its allocation has been replaced, so the node hangs it up.
-        assert wait_for_state(cluster.api, kept.id, "ended")["ExitCode"] == 129
+        assert wait_for_state(cluster.api, kept.id, "reconnecting")["EndTime"] is None
+        # Their allocation has been replaced, so the node hangs both up.
         wait_for_end(kept.pid, killed.pid)
 
 
@@ -168,7 +169,8 @@ def test_in_front_of_nomad_owners_and_managers_kill_and_a_dead_gateway_loses_its
         for killer in owner, gateway.management_token:
             with open_session(gateway, front.alloc, owner) as session:
                 for token, seen in (killer, [session.id]), (other, []):
-                    assert ids(gateway.api.with_token(token).get("/v1/sessions", state="live")) == seen
+                    api = gateway.api.with_token(token)
+                    assert ids(api.get("/v1/sessions", state="live")) == seen
                 refusal = gateway.orch.run("session", "kill", session.id, token=other)
                 assert "no session" in refusal.stderr
                 gateway.orch.output("session", "kill", session.id, token=killer)
