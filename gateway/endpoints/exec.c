@@ -1,8 +1,11 @@
+#include "base/clock.h"
 #include "base/text.h"
 #include "gateway/dispatch/dispatch.h"
 #include "gateway/keeper/keeper.h"
 #include "gateway/keeper/rights.h"
 #include "gateway/node_links.h"
+
+#define RESEND_WINDOW_NS (30 * SECOND_NS)
 
 /* NULL with an error if the caller must say which. */
 static const char *choose_task(const struct call *call, struct error *err) {
@@ -43,12 +46,33 @@ static struct port *begin_on_node(struct call *call, const json_t *request, stru
     return NULL;
 }
 
+/* A start that is sent again picks the same allocation of a job only while those stay the same. */
+static bool may_run_twice(const struct call *call) {
+    struct view *view = call->server->view;
+    const char *id = json_text_at(call->args, "SessionID");
+    if (!json_int_at(call->args, "Attempt") || !*json_text_at(call->args, "JobID") ||
+        keeper_find(call->server->keeper, id) || view_session(view, id))
+        return false;
+    AUTO_FREE char *prefix = allocs_of_job(call->alloc->namespace, call->alloc->job_id);
+    size_t count = 0;
+    bool has_changed = false;
+    VIEW_EACH (struct alloc, alloc, view, prefix) {
+        count++;
+        has_changed |= clock_now_ns() - alloc->modify_time_ns < RESEND_WINDOW_NS;
+    }
+    return count > 1 && has_changed;
+}
+
 static struct session_info *describe_target(const struct call *call, struct error *err) {
     const struct alloc *alloc = call->alloc;
     /* The keeper answers a start that is sent again, whatever has become of the allocation. */
     if (alloc_is_finished(alloc) && !json_int_at(call->args, "Attempt")) {
         error_set(err, ERR_INVALID, "exec not possible, client status of allocation %s is %s",
                   alloc->id, client_status_name(alloc->status));
+        return NULL;
+    }
+    if (may_run_twice(call)) {
+        error_set(err, ERR_CONFLICT, "the connection was lost, and the command may have started");
         return NULL;
     }
     const char *task = choose_task(call, err);

@@ -1,13 +1,9 @@
-#include <assert.h>
-
 #include "base/text.h"
 #include "gateway/audit.h"
 #include "gateway/endpoints/common.h"
 #include "gateway/keeper/rights.h"
 
 #define ANY_LIVE_STATE "live"
-/* Takes the actor from a kill to its audit line, and never reaches the caller. */
-#define KILLER_KEY "Killer"
 
 static json_t *render_session(const struct session_info *info) {
     json_t *json = record_encode(&session_info_type, info);
@@ -58,27 +54,16 @@ static json_t *kill_session(struct call *call, struct txn *txn, struct error *er
     struct session_info killed = *call->session;
     killed.kill_cause = cause;
     txn_put(txn, &session_table, &killed);
-    json_t *result = render_session(&killed);
-    json_object_set_new(
-        result, KILLER_KEY,
-        json_pack("{ss ss}", "AccessorID", actor.accessor_id, "TokenName", actor.token_name));
-    return result;
+    /* Before the write, which a caller who hangs up would not see the end of; and once. */
+    if (call->ctx != call)
+        audit_write(call->server->audit,
+                    &(struct audit_event){"kill", &killed, &actor, .cause = cause}, NULL, NULL);
+    call->ctx = call;
+    return render_session(&killed);
 }
 
-static void audit_kill(struct call *call, json_t *result, int64_t revision) {
-    const json_t *killer = json_object_get(result, KILLER_KEY);
-    if (!killer)
-        return;
-    struct actor actor = {json_text_at(killer, "AccessorID"), json_text_at(killer, "TokenName"),
-                          call->source, ""};
-    struct error err;
+static void note_revision(struct call *call, json_t *result, int64_t revision) {
     json_object_set_new(result, "ModifyIndex", json_integer(revision));
-    CLEANUP(session_info_freep)
-    struct session_info *info = record_decode(&session_info_type, result, &err);
-    assert(info);
-    audit_write(call->server->audit,
-                &(struct audit_event){"kill", info, &actor, .cause = info->kill_cause}, NULL, NULL);
-    json_object_del(result, KILLER_KEY);
 }
 
 static const struct listing sessions = {sessions_with_prefix, NULL, render_listed};
@@ -113,7 +98,7 @@ const struct endpoint session_endpoints[] = {
         .is_own = true,
         .is_audited = true,
         .write = kill_session,
-        .written = audit_kill,
+        .written = note_revision,
     },
     {0},
 };

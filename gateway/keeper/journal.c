@@ -125,7 +125,8 @@ void kept_take_journal(struct kept *kept, struct port *journal) {
     kept_changed(kept);
 }
 
-/* What the store has outweighs what the node says, but for the whole command. */
+/* What the store has outweighs what the node says, which may only complete a command that was cut.
+ */
 static struct session_info *believe(const struct call *call, struct session_info *told,
                                     struct error *err) {
     struct view *view = call->server->view;
@@ -133,7 +134,11 @@ static struct session_info *believe(const struct call *call, struct session_info
     const struct alloc *alloc = view_alloc(view, told->alloc_id);
     const struct node *node = view_node(view, call->node_id);
     struct session_info info = stored ? *stored : *told;
-    info.command = told->command;
+    CLEANUP(session_info_freep) struct session_info *as_stored = session_info_for_store(told);
+    json_auto_t *told_command = json_from_strings(&as_stored->command);
+    json_auto_t *known_command = json_from_strings(&info.command);
+    if (json_equal(told_command, known_command))
+        info.command = told->command;
     if (!stored && alloc && node) {
         info.is_unverified = true;
         info.in_nomad = false;

@@ -76,10 +76,15 @@ static void on_end_audited(void *ctx, const struct error *err) {
     kept_settle(kept);
 }
 
+/* Two keepers can each start a session with the same ID. The first in the store holds. */
+static bool is_same_session(const struct session_info *a, const struct session_info *b) {
+    return a->start_time_ns == b->start_time_ns && text_equal(a->node_id, b->node_id);
+}
+
 void kept_finish(struct kept *kept, const char *event) {
     struct session_info *info = kept->info;
     const struct session_info *stored = view_session(kept->keeper->server->view, info->id);
-    bool is_known = stored && stored->state == SESSION_ENDED;
+    bool is_known = stored && stored->state == SESSION_ENDED && is_same_session(stored, info);
     info->state = SESSION_ENDED;
     info->end_time_ns = is_known ? stored->end_time_ns : clock_now_ns();
     strings_clear(&info->attached);
@@ -113,6 +118,13 @@ bool keeper_expects(const struct keeper *keeper, const struct session_info *info
 /* Several servers may have written the record, and a kill is written by any. */
 static void mirror_kept(struct kept *kept, const struct session_info *stored, struct txn *txn) {
     const struct server *server = kept->keeper->server;
+    if (stored && (!is_same_session(stored, kept->info) || stored->state == SESSION_ENDED)) {
+        if (!is_same_session(stored, kept->info))
+            kept_condemn(kept, ERR_CONFLICT, "another session has this ID");
+        kept->is_stored = true;
+        kept_settle(kept);
+        return;
+    }
     if (stored && *stored->kill_cause)
         kept_condemn(kept, ERR_GONE, stored->kill_cause);
     bool has_moved_on = stored && !kept->journal && session_is_live(kept->info);

@@ -110,7 +110,10 @@ static struct kept *find_kept(struct call *call, const struct session_info *info
     struct server *server = call->server;
     struct kept *kept = tree_get(&server->keeper->kept, info->id);
     struct error err;
-    if (!session_is_live(info)) {
+    /* A session that was lost with its node's link may come back with it. */
+    bool may_return = info->state == SESSION_LOST && !info->in_nomad && !*info->kill_cause &&
+                      json_bool_at(call->args, "Resume");
+    if (!session_is_live(info) && !may_return) {
         session_explain_end(info, &err);
         call_answer(call, (struct answer){.err = &err});
     } else if (kept && kept->verdict) {
@@ -132,6 +135,33 @@ static struct kept *find_kept(struct call *call, const struct session_info *info
     return NULL;
 }
 
+static void on_attach_audited(void *ctx, const struct error *err) {
+    struct call *call = ctx;
+    call->ctx = call; /* the mark of one whose line is written */
+    if (err)
+        call_refuse(call, ERR_FAILED, "the audit log cannot be written: %s", err->message);
+    else
+        call_run_here(call);
+}
+
+static void on_attach_cancelled(void *ctx) {
+    audit_write_cancel(ctx);
+}
+
+/* Returns false if the call will be run again once its line is written. A resume does not wait. */
+static bool audit_attach(struct call *call, const struct session_info *info, const char *mode,
+                         bool resumes) {
+    struct actor actor = actor_of(call);
+    if (call->ctx == call)
+        return true;
+    call->ctx = audit_write(
+        call->server->audit,
+        &(struct audit_event){"attach", info, &actor, .mode = resumes ? "resume" : mode},
+        resumes ? NULL : on_attach_audited, call);
+    call->on_cancel = on_attach_cancelled;
+    return resumes;
+}
+
 static void attach(struct call *call, const struct session_info *info, bool resumes) {
     struct server *server = call->server;
     struct error err;
@@ -141,13 +171,9 @@ static void attach(struct call *call, const struct session_info *info, bool resu
         return;
     }
     struct kept *kept = find_kept(call, info);
-    if (!kept)
+    if (!kept || !audit_attach(call, info, visit_mode_name(mode), resumes))
         return;
     struct actor actor = actor_of(call);
-    audit_write(server->audit,
-                &(struct audit_event){"attach", info, &actor,
-                                      .mode = resumes ? "resume" : visit_mode_name(mode)},
-                NULL, NULL);
     metrics_count(server->metrics, resumes ? COUNT_RESUMES : COUNT_ATTACHES);
     json_auto_t *request =
         json_pack("{ss so}", "SessionID", info->id, "Visitor", encode_visitor(call, mode, resumes));
@@ -258,6 +284,10 @@ void keeper_start(struct call *call, struct session_info *info, const struct exe
         return;
     free(own->id);
     own->id = *chosen_id ? xstrdup(chosen_id) : id_new();
+    if (keeper_expects(call->server->keeper, own)) {
+        call_refuse(call, ERR_UNAVAILABLE, "the node has not reported the session yet");
+        return;
+    }
     describe_caller(own, call);
     describe_command(own, spec, &config->recording);
     struct actor actor = actor_of(call);
