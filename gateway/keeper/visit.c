@@ -100,7 +100,9 @@ static int choose_mode(const struct call *call, const struct session_info *info,
             *mode = each;
     if (*asked && !text_equal(asked, visit_mode_name(*mode)))
         return error_set(err, ERR_INVALID, "Mode must be own, write or watch");
-    bool is_allowed = is_own ? info->in_nomad || session_may_start(call->who.acl, info)
+    /* Only the keeper has the whole command, so an owner is judged there. */
+    bool is_judged_elsewhere = info->in_nomad || !keeper_find(call->server->keeper, info->id);
+    bool is_allowed = is_own ? is_judged_elsewhere || session_may_start(call->who.acl, info)
                              : session_may_visit(call->who.acl, info, *mode);
     return is_allowed ? 0 : error_denied(err);
 }
