@@ -13,6 +13,7 @@ from harness.execs import script
 from harness.nomad_front import NomadFront
 
 TTY = ("-t",)
+UNKNOWN_ID = "11111111-2222-3333-4444-555555555555"
 
 
 def find_session(cluster, name, state=None):
@@ -106,11 +107,14 @@ def test_only_the_owner_and_readers_get_a_recording(cluster, alloc):
     session = record(cluster, alloc, "echo private", token=owner)
     for token in (owner, cluster.token("session-read")):
         assert "private" in shown(whole(cluster.orch.with_token(token), session))
-    for token in ("", cluster.token("alloc-exec", "session-watch", "session-kill"),
+    watcher = export(cluster.orch.with_token(cluster.token("session-watch")), session)
+    assert (watcher.stdout, "Permission denied" in watcher.stderr) == ("", True)
+    for token in ("", cluster.token("alloc-exec"),
                   cluster.token("session-read", namespace=cluster.namespace())):
         refused = export(cluster.orch.with_token(token), session)
         assert (refused.returncode, refused.stdout) == (1, "")
-        assert "that this token may see" in refused.stderr
+        unknown = export(cluster.orch.with_token(token), UNKNOWN_ID)
+        assert refused.stderr == unknown.stderr.replace(UNKNOWN_ID, session)
     reply = cluster.api.request("GET", f"/v1/session/{session}/recording", cursor="F" * 74)
     assert (reply.status, "cursor" in reply.text) == (400, True)
 
