@@ -168,6 +168,11 @@ static int read_notice(struct caller *caller, const struct frame *frame, struct 
     return fields ? 0 : -1;
 }
 
+static void confirm_detach(struct caller *caller) {
+    if (caller->farewell == FRAME_DETACH && !caller->exit_arrived)
+        conclude(caller, CALLER_DETACHED);
+}
+
 static int read_frame(struct caller *caller, const struct frame *frame, struct error *err) {
     bool was_full = !caller_room(caller);
     switch (frame->type) {
@@ -196,10 +201,11 @@ static int read_frame(struct caller *caller, const struct frame *frame, struct e
     case FRAME_NOTICE:
         return read_notice(caller, frame, err);
     case FRAME_DETACH:
-        if (caller->farewell == FRAME_DETACH)
-            conclude(caller, CALLER_DETACHED);
+        confirm_detach(caller);
         return 0;
     case FRAME_ERROR:
+        if (frame->code == ERR_CONFLICT) /* to a resume, if the echo of a detach was lost */
+            confirm_detach(caller);
         return frame_error(frame, err);
     default:
         return 0;

@@ -181,7 +181,8 @@ static void on_started(void *ctx, const json_t *fields) {
         introduce(console, fields);
     console->started = true;
     follow_terminal(console);
-    watch_output(console, STDOUT_FILENO, 0);
+    /* After a resume, output may be waiting for room. */
+    watch_output(console, STDOUT_FILENO, console->files[STDOUT_FILENO].watch.events & WATCH_WRITE);
     read_input(console);
 }
 

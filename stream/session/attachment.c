@@ -233,15 +233,18 @@ void attachment_add_owner(struct session *session, const struct visitor *who, st
     greet(session->owner = attachment_new(session, who), port);
 }
 
+static bool has_owners_secret(const struct session *session, const struct visitor *who) {
+    return session->owner && *who->secret_hash &&
+           text_equal(who->secret_hash, session->owner->who->secret_hash);
+}
+
 static int resume(struct session *session, const struct visitor *who, struct port *port,
                   struct error *err) {
     struct attachment *owner = session->owner;
     if (!owner)
         return error_set(err, ERR_CONFLICT, "the terminal is detached");
-    if (!*who->secret_hash || !text_equal(who->secret_hash, owner->who->secret_hash))
+    if (!has_owners_secret(session, who))
         return error_set(err, ERR_CONFLICT, "the session was attached from somewhere else");
-    if (who->attempt < owner->who->attempt)
-        return error_set(err, ERR_CONFLICT, "a later connection has resumed the session");
     if (outbox_acknowledge(&session->output, (uint64_t)who->offset, err) < 0)
         return -1;
     struct error fenced;
@@ -298,6 +301,8 @@ static int attach(struct session *session, const struct visitor *who, struct por
         return error_set(err, ERR_INVALID, "only a session with a terminal can be attached to");
     if (who->mode != VISIT_OWN)
         return add_guest(session, who, port, err);
+    if (has_owners_secret(session, who) && who->attempt < session->owner->who->attempt)
+        return error_set(err, ERR_CONFLICT, "a later connection has resumed the session");
     if (!who->resumes)
         take_over(session, who, port);
     else if (resume(session, who, port, err) < 0)

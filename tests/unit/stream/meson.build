@@ -1,3 +1,4 @@
 unit_tests += [
   ['stream/test_frames', stream],
+  ['stream/test_session', stream],
 ]
