@@ -128,8 +128,8 @@ static void export_page(struct call *call) {
         int64_t age_ms = (clock_now_ns() - info->start_time_ns) / MILLISECOND_NS;
         page->cast.until_ms = MAX(age_ms, 0) + CLOCK_SLACK_MS;
     }
-    page->gather =
-        gather_start(call->server, info->id, cast.offset, &info->keepers, on_gathered, page);
+    AUTO_FREE char *name = recording_name_of(info);
+    page->gather = gather_start(call->server, name, cast.offset, &info->keepers, on_gathered, page);
     call->on_cancel = page_free;
     call->ctx = page;
 }
@@ -144,10 +144,11 @@ static void cancel_read(void *read) {
 }
 
 static void read_excerpt(struct call *call) {
-    const char *id = json_text_at(call->args, "SessionID");
+    const char *id = json_text_at(call->args, "Recording");
     int64_t from = json_int_at(call->args, "Offset");
-    if (!id_is_valid(id) || from < 0) {
-        call_refuse(call, ERR_INVALID, "SessionID must be a UUID, and Offset not negative");
+    if (!is_recording_name(id) || from < 0) {
+        call_refuse(call, ERR_INVALID,
+                    "Recording must be the name of one, and Offset not negative");
         return;
     }
     call->ctx = recordings_read(call->server->recordings, id, from, on_excerpt, call);

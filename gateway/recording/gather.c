@@ -117,19 +117,20 @@ static bool is_asked(const struct gather *gather, const char *name) {
     return false;
 }
 
-struct gather *gather_start(struct server *server, const char *session_id, int64_t from,
+struct gather *gather_start(struct server *server, const char *recording_name, int64_t from,
                             const struct strings *keepers, gathered_fn *done, void *ctx) {
     struct gather *gather = NEW(struct gather);
     *gather = (struct gather){.from = from, .done = done, .ctx = ctx};
     struct question *own = add_question(gather, server->id, server->config->name);
-    own->read = recordings_read(server->recordings, session_id, from, on_read, own);
+    own->read = recordings_read(server->recordings, recording_name, from, on_read, own);
     if (!own->read) {
         gather->result.is_busy = true;
         count_answer(gather);
         return gather;
     }
     /* Every member, since one that crashed at once may have a part without being listed. */
-    json_auto_t *args = json_pack("{ss sI}", "SessionID", session_id, "Offset", (json_int_t)from);
+    json_auto_t *args =
+        json_pack("{ss sI}", "Recording", recording_name, "Offset", (json_int_t)from);
     VIEW_EACH (struct member, member, server->view, "member/") {
         if (text_equal(member->id, server->id))
             continue;

@@ -17,10 +17,10 @@ struct gathered {
 
 /* `done` borrows the result. `keepers` names the servers that are known to hold parts. */
 typedef void gathered_fn(void *ctx, const struct gathered *gathered);
-struct gather *gather_start(struct server *server, const char *session_id, int64_t from,
+struct gather *gather_start(struct server *server, const char *recording_name, int64_t from,
                             const struct strings *keepers, gathered_fn *done, void *ctx);
 /* Only before `done` is called. */
 void gather_cancel(struct gather *gather);
 
-/* The reply to EXCERPT_METHOD, whose arguments are "SessionID" and "Offset". */
+/* The reply to EXCERPT_METHOD, whose arguments are "Recording" and "Offset". */
 json_t *excerpt_encode(const struct excerpt *excerpt);

@@ -6,6 +6,7 @@
 #include "base/file.h"
 #include "base/id.h"
 #include "base/log.h"
+#include "base/text.h"
 #include "gateway/recording/lane.h"
 #include "gateway/recording/upkeep.h"
 
@@ -34,7 +35,7 @@ struct recorder {
     struct recordings *recordings;
     const struct recorder_events *events; /* NULL once closed, or told of a failure */
     void *ctx;
-    char *session_id;
+    char *recording_name;
     struct buf added;
     uint64_t added_first, next_offset;
     struct error failure; /* with a code, nothing more is taken */
@@ -67,7 +68,7 @@ struct recording_read {
 static void release_if_done(struct recorder *recorder) {
     if (!recorder->is_closed || recorder->is_waiting || recorder->is_writing)
         return;
-    free(recorder->session_id);
+    free(recorder->recording_name);
     free(recorder->batch.writer.folder);
     free_later(recorder);
 }
@@ -108,7 +109,7 @@ static void report(struct recorder *recorder) {
         return;
     }
     if (recorder->events || recorder->is_closed)
-        log_error("recording: session %s in %s: %s", recorder->session_id,
+        log_error("recording: session %s in %s: %s", recorder->recording_name,
                   recorder->recordings->root, recorder->failure.message);
     if (recorder->events)
         TAKE(recorder->events)->on_failed(recorder->ctx, &recorder->failure);
@@ -172,23 +173,35 @@ void recordings_close(struct recordings *recordings, callback_fn *done, void *ct
     lane_drain(&recordings->lane, on_drained, recordings);
 }
 
-static char *folder_of(const struct recordings *recordings, const char *session_id) {
-    assert(id_is_valid(session_id));
-    return xasprintf("%s/%s", recordings->root, session_id);
+char *recording_name_of(const struct session_info *info) {
+    return xasprintf("%s.%jd", info->id, (intmax_t)info->start_time_ns);
 }
 
-struct recorder *recorder_open(struct recordings *recordings, const char *session_id,
+bool is_recording_name(const char *text) {
+    const char *dot = strchrnul(text, '.');
+    AUTO_FREE char *id = xstrndup(text, (size_t)(dot - text));
+    int64_t time_ns;
+    return id_is_valid(id) && *dot && strlen(dot) <= 20 &&
+           text_to_int(dot + 1, 0, INT64_MAX, &time_ns);
+}
+
+static char *folder_of(const struct recordings *recordings, const char *recording_name) {
+    assert(is_recording_name(recording_name));
+    return xasprintf("%s/%s", recordings->root, recording_name);
+}
+
+struct recorder *recorder_open(struct recordings *recordings, const char *recording_name,
                                const struct recorder_events *events, void *ctx) {
     struct recorder *recorder = NEW(struct recorder);
     recorder->recordings = recordings;
     recorder->events = events;
     recorder->ctx = ctx;
-    recorder->session_id = xstrdup(session_id);
+    recorder->recording_name = xstrdup(recording_name);
     int64_t now_ns = clock_now_ns();
     recordings->last_began_ns = MAX(recordings->last_began_ns + 1, now_ns);
     size_t share = (size_t)recordings->config->max_bytes / MIN_FILES_IN_LIMIT;
     recorder->batch.writer = (struct segment_writer){
-        .folder = folder_of(recordings, session_id),
+        .folder = folder_of(recordings, recording_name),
         .name.began_ns = recordings->last_began_ns,
         .full_size = share ? MIN(share, SEGMENT_FULL_BYTES) : SEGMENT_FULL_BYTES,
     };
@@ -255,7 +268,7 @@ static void end_read(void *ctx) {
     free(read);
 }
 
-struct recording_read *recordings_read(struct recordings *recordings, const char *session_id,
+struct recording_read *recordings_read(struct recordings *recordings, const char *recording_name,
                                        int64_t from, excerpt_fn *done, void *ctx) {
     if (recordings->read_count >= MAX_WAITING_READS)
         return NULL;
@@ -263,7 +276,7 @@ struct recording_read *recordings_read(struct recordings *recordings, const char
     struct recording_read *read = NEW(struct recording_read);
     *read = (struct recording_read){.job = {.work = run_read, .done = end_read, .ctx = read},
                                     .recordings = recordings,
-                                    .folder = folder_of(recordings, session_id),
+                                    .folder = folder_of(recordings, recording_name),
                                     .from = from,
                                     .done = done,
                                     .ctx = ctx};

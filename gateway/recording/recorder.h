@@ -9,6 +9,10 @@ MUST_USE struct recordings *recordings_open(struct server *server, struct error 
 /* Close every recorder first. Calls `done` once nothing is being written. */
 void recordings_close(struct recordings *recordings, callback_fn *done, void *ctx);
 
+/* "<session ID>.<start time>", to free. Callers pick IDs, so a forgotten one may be used again. */
+char *recording_name_of(const struct session_info *info);
+bool is_recording_name(const char *text);
+
 /* Called from the loop. Either may close the recorder. */
 struct recorder_events {
     /* All entries before this offset would survive a crash of the server. */
@@ -18,7 +22,7 @@ struct recorder_events {
 };
 
 /* Starts a segment: one run of entries. A session has one for each time that a keeper took it. */
-struct recorder *recorder_open(struct recordings *recordings, const char *session_id,
+struct recorder *recorder_open(struct recordings *recordings, const char *recording_name,
                                const struct recorder_events *events, void *ctx);
 /* Copies a FRAME_ENTRY, whose offset follows the last one's. Only a node that ignores its window
  * gets far ahead of the disk, which is a failure. */
@@ -32,7 +36,7 @@ void recorder_close(struct recorder *recorder);
  * too many reads are waiting. */
 struct excerpt;
 typedef void excerpt_fn(void *ctx, const struct excerpt *excerpt);
-struct recording_read *recordings_read(struct recordings *recordings, const char *session_id,
+struct recording_read *recordings_read(struct recordings *recordings, const char *recording_name,
                                        int64_t from, excerpt_fn *done, void *ctx);
 /* Only before `done` is called. Takes NULL. */
 void recording_read_cancel(struct recording_read *read);

@@ -9,18 +9,19 @@
 
 #include "base/clock.h"
 #include "base/file.h"
-#include "base/id.h"
 #include "base/log.h"
+#include "base/text.h"
 #include "gateway/recording/disk.h"
+#include "gateway/recording/recorder.h"
 
 struct stored_file {
     struct segment_name name;
     int64_t written_ns, bytes;
-    char session_id[sizeof("00000000-0000-0000-0000-000000000000")];
+    char recording_name[64];
 };
 
 struct survey {
-    const char *session_id;
+    const char *recording_name;
     struct vec files;
     int64_t bytes;
 };
@@ -35,7 +36,7 @@ static void add_file(void *ctx, const char *folder, struct segment_name name) {
     file->name = name;
     file->written_ns = status.st_mtim.tv_sec * SECOND_NS + status.st_mtim.tv_nsec;
     file->bytes = status.st_size + FILE_OVERHEAD_BYTES;
-    memcpy(file->session_id, survey->session_id, sizeof(file->session_id));
+    text_copy(file->recording_name, sizeof(file->recording_name), survey->recording_name);
     survey->bytes += file->bytes;
     vec_push(&survey->files, file);
 }
@@ -50,8 +51,8 @@ static void survey_root(const char *root, struct survey *survey) {
     }
     for (const struct dirent *entry; (entry = readdir(directory));) {
         AUTO_FREE char *folder = xasprintf("%s/%s", root, entry->d_name);
-        survey->session_id = entry->d_name;
-        if (id_is_valid(entry->d_name) && disk_list(folder, add_file, survey, &err) < 0)
+        survey->recording_name = entry->d_name;
+        if (is_recording_name(entry->d_name) && disk_list(folder, add_file, survey, &err) < 0)
             log_error("recording: retention skips %s: %s", folder, err.message);
     }
     closedir(directory);
@@ -77,7 +78,7 @@ static int remove_file(const char *path, struct error *err) {
 }
 
 static bool expire(const char *root, const struct stored_file *file, bool is_old) {
-    AUTO_FREE char *folder = xasprintf("%s/%s", root, file->session_id);
+    AUTO_FREE char *folder = xasprintf("%s/%s", root, file->recording_name);
     AUTO_FREE char *path = disk_path(folder, file->name);
     struct error err;
     if (remove_file(path, &err) < 0) {
@@ -86,8 +87,8 @@ static bool expire(const char *root, const struct stored_file *file, bool is_old
     }
     rmdir(folder); /* only with its last file */
     log_at(is_old ? LOG_INFO : LOG_WARN,
-           "recording: deleted the part of session %s from entry %" PRId64 ": %s", file->session_id,
-           file->name.first,
+           "recording: deleted the part of session %.36s from entry %" PRId64 ": %s",
+           file->recording_name, file->name.first,
            is_old ? "it is past its retention" : "recordings are over max_size_mb");
     return true;
 }

@@ -101,6 +101,8 @@ def test_kill_names_who_did_it(cluster, alloc):
         cluster.orch.output("session", "kill", session, token=other["SecretID"])
         find(log_of(cluster), Event="kill", SessionID=session, AccessorID=other["AccessorID"])
         assert "kill" in find(log_of(cluster), Event="end", SessionID=session)["Cause"]
+    in_the_way.unlink()
+    in_the_way.with_name("aside").rename(in_the_way)
 
 
 def test_restarted_server_logs_the_resume_and_the_end(own, own_alloc):
@@ -118,8 +120,8 @@ def test_restarted_server_logs_the_resume_and_the_end(own, own_alloc):
 
 def test_failed_recording_gets_a_line(own, own_alloc):
     session = str(uuid.uuid4())
-    in_the_way = own.server.data_dir / "recordings" / session
-    in_the_way.parent.mkdir(exist_ok=True)
+    in_the_way = own.server.data_dir / "recordings"
+    in_the_way.rename(in_the_way.with_name("aside"))
     in_the_way.touch()
     with NativeExec(own.api) as caller:
         caller.send(start_frame(own_alloc, "sh", "-c", "echo up; cat", Tty=True, SessionID=session))

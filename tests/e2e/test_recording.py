@@ -78,7 +78,7 @@ def test_a_terminal_is_recorded_with_resizes_and_without_input(cluster, alloc, t
     assert shown(cast) == "ready € 40 120\r\n"
     assert "hunter2" not in cast
     assert stat.S_IMODE(path.stat().st_mode) == 0o600
-    folder = cluster.server.data_dir / "recordings" / session
+    [folder] = cluster.server.data_dir.glob(f"recordings/{session}.*")
     assert not any(each.stat().st_mode & 0o077 for each in [folder, *folder.iterdir()])
 
     variables = {**os.environ, "ASCIINEMA_CONFIG_HOME": str(tmp_path), "LC_ALL": "C.UTF-8"}
@@ -167,8 +167,9 @@ def test_output_before_a_crash_is_there_without_the_node(new_cluster):
     with cluster.orch.terminal(*script(alloc, f"echo last words; read x # {name}")) as terminal:
         terminal.expect("last words")
         session = find_session(cluster, name)["ID"]
-        files = (cluster.server.data_dir / "recordings" / session).glob
-        wait_until(lambda: any(b"last words" in each.read_bytes() for each in files("*")),
+        files = f"recordings/{session}.*/*"
+        wait_until(lambda: any(b"last words" in each.read_bytes()
+                               for each in cluster.server.data_dir.glob(files)),
                    "the output to reach the disk unasked")
         cluster.server.kill()
         cluster.node.kill()
@@ -188,7 +189,8 @@ def test_a_gateway_records_an_exec_in_nomad(nomad):
 def test_retention_by_size_takes_the_oldest_and_says_so(new_cluster):
     cluster, alloc = start(new_cluster, "recording {\n pipes = true\n max_size_mb = 1\n}")
     session = record(cluster, alloc, "seq 300000", flags=())
-    folder = cluster.server.data_dir / "recordings" / session
+    [folder] = wait_until(
+        lambda: list(cluster.server.data_dir.glob(f"recordings/{session}.*")), "the recording")
     wait_until(lambda: export(cluster.orch, session).returncode == 2, "a part to be deleted")
     for action in ("export", "play"):
         result = cluster.orch.run("session", action, session)
