@@ -18,7 +18,7 @@ import pytest
 
 from harness import ORCH, TIMEOUT, Cli, Cluster, JsonExec, is_alive, job, wait_until
 from harness.etcd import Etcd
-from harness.execs import (MIB, command, read_line, read_pids, script, wait_for_end,
+from harness.execs import (MIB, command, read_line, read_pids, script, session_of, wait_for_end,
                            wait_for_stalled_output)
 from harness.native_exec import START, NativeExec, frame, start_frame
 from harness.relay import Relay
@@ -33,14 +33,6 @@ def through(relay, api):
 def echo(caller, text):
     caller.stdin.write(f"{text}\n".encode())
     return read_line(caller.stdout)
-
-
-def session_of(api, alloc, state):
-    def find():
-        return next((each for each in api.get("/v1/sessions")
-                     if (each["AllocID"], each["State"]) == (alloc["ID"], state)), None)
-
-    return wait_until(find, f"a session that is {state}")
 
 
 @pytest.fixture
@@ -197,7 +189,8 @@ def test_a_command_that_ends_while_its_caller_is_away_loses_nothing(cluster, all
         with relay.down():
             os.kill(pid, signal.SIGUSR1)
             wait_for_end(pid)
-        assert (caller.communicate(timeout=TIMEOUT), caller.returncode) == ((b"out\n", b"err\n"), 42)
+        assert caller.communicate(timeout=TIMEOUT) == (b"out\n", b"err\n")
+        assert caller.returncode == 42
 
 
 def test_output_goes_on_after_a_resume_that_found_stdout_full(cluster, relay):
@@ -279,7 +272,8 @@ def test_only_the_token_and_secret_that_started_a_session_resume_it(cluster, all
             "Offset": first.received})))
         return caller
 
-    for api, secret, status in (cluster.api, SECRET, 403), (owner, SECRET + "!", 409), (owner, "", 409):
+    for api, secret, status in [
+            (cluster.api, SECRET, 403), (owner, SECRET + "!", 409), (owner, "", 409)]:
         with resume(api, secret) as refused:
             refused.wait()
             assert (refused.error[0], refused.session_id) == (status, None)
@@ -292,7 +286,6 @@ def test_only_the_token_and_secret_that_started_a_session_resume_it(cluster, all
 
 def test_a_start_that_is_sent_twice_runs_once(cluster, alloc, tmp_path):
     runs = tmp_path / "runs"
-    tmp_path.chmod(0o777)
 
     def start(attempt):
         return start_frame(alloc, "sh", "-c", f"echo $$ | tee -a {runs}; cat", Attempt=attempt,

@@ -6,7 +6,7 @@ import signal
 import pytest
 
 from harness import ORCH, Cli, job, wait_until
-from harness.execs import MIB, read_line, script, wait_for_end
+from harness.execs import MIB, read_line, script, session_of, wait_for_end
 from harness.relay import Relay
 
 # Runs each line that is typed.
@@ -20,16 +20,8 @@ def alloc(cluster):
     return cluster.run_job(job())
 
 
-def session_of(cluster, alloc, state="running"):
-    def find():
-        return next((each for each in cluster.api.get("/v1/sessions")
-                     if (each["AllocID"], each["State"]) == (alloc["ID"], state)), None)
-
-    return wait_until(find, f"a session that is {state}")
-
-
 def attach(cluster, alloc, *flags, state="running", **options):
-    session = session_of(cluster, alloc, state)
+    session = session_of(cluster.api, alloc, state)
     return cluster.orch.terminal("session", "attach", *flags, session["ID"][:13], **options)
 
 
@@ -75,7 +67,7 @@ def test_a_detach_whose_answer_is_lost_still_counts(cluster, alloc):
             terminal.expect("pid")
             with relay.one_way():
                 terminal.type("~d")
-                session_of(cluster, alloc, "detached")
+                session_of(cluster.api, alloc, "detached")
             terminal.expect("detached; return with")
             assert terminal.wait() == 0
 
@@ -87,7 +79,7 @@ def test_a_detached_terminal_is_ended_after_its_grace(new_cluster):
         pid = int(terminal.expect(r"pid (\d+)\.")[1])
         detach(terminal)
     wait_for_end(pid)
-    session = session_of(cluster, alloc, "ended")
+    session = session_of(cluster.api, alloc, "ended")
     assert "detached for 300ms" in session["Cause"]
     late = cluster.orch.run("session", "attach", session["ID"])
     assert late.returncode == 255 and "detached for 300ms" in late.stderr
@@ -153,6 +145,7 @@ def test_a_stopped_watcher_does_not_hold_the_owner_up_and_gets_a_gap(cluster, al
 def test_pipes_cannot_be_attached_to(cluster, alloc, flags):
     with cluster.orch.spawn(*script(alloc, "echo ready; cat")) as caller:
         read_line(caller.stdout)
-        refused = cluster.orch.run("session", "attach", *flags, session_of(cluster, alloc)["ID"])
+        session = session_of(cluster.api, alloc)
+        refused = cluster.orch.run("session", "attach", *flags, session["ID"])
         assert refused.returncode == 255 and "only a session with a terminal" in refused.stderr
         assert (caller.communicate(b"\n~d")[0], caller.returncode) == (b"\n~d", 0)

@@ -38,6 +38,15 @@ def read_pids(pipe):
     return [int(word) for word in read_line(pipe).split()]
 
 
+def session_of(api, alloc, state="running"):
+    """Waits until a session in that allocation is in that state, and returns it."""
+    def find():
+        return next((each for each in api.get("/v1/sessions")
+                     if (each["AllocID"], each["State"]) == (alloc["ID"], state)), None)
+
+    return wait_until(find, f"a session that is {state}")
+
+
 def wait_for_end(*pids):
     wait_until(lambda: not any(map(is_alive, pids)), f"processes {pids} to end")
 
