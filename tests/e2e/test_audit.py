@@ -101,8 +101,6 @@ def test_kill_names_who_did_it(cluster, alloc):
         cluster.orch.output("session", "kill", session, token=other["SecretID"])
         find(log_of(cluster), Event="kill", SessionID=session, AccessorID=other["AccessorID"])
         assert "kill" in find(log_of(cluster), Event="end", SessionID=session)["Cause"]
-    in_the_way.unlink()
-    in_the_way.with_name("aside").rename(in_the_way)
 
 
 def test_restarted_server_logs_the_resume_and_the_end(own, own_alloc):
@@ -126,6 +124,8 @@ def test_failed_recording_gets_a_line(own, own_alloc):
     with NativeExec(own.api) as caller:
         caller.send(start_frame(own_alloc, "sh", "-c", "echo up; cat", Tty=True, SessionID=session))
         assert find(log_of(own), Event="recording-failed", SessionID=session)["Cause"]
+    in_the_way.unlink()
+    in_the_way.with_name("aside").rename(in_the_way)
 
 
 def test_refusal_names_the_token_and_never_a_secret(cluster, alloc):
