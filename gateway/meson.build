@@ -79,7 +79,7 @@ gateway_sources = files(
   'rpc_front.c',
   'server.c',
 )
-gateway_needs = [stream, store]
+gateway_needs = [stream, store, web]
 gateway = declare_dependency(
   link_with: static_library('gateway', gateway_sources, dependencies: gateway_needs),
   dependencies: gateway_needs)
