@@ -17,7 +17,7 @@ static char root[64], *folder;
 
 static int make_root(void **state) {
     snprintf(root, sizeof(root), "/tmp/orch-recording-XXXXXX");
-    folder = xasprintf("%s/" SESSION, mkdtemp(root));
+    folder = xasprintf("%s/" SESSION ".1", mkdtemp(root));
     return 0;
 }
 
