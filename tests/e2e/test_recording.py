@@ -20,7 +20,7 @@ def find_session(cluster, name, state=None):
     """The session whose command holds that name, once it is in that state."""
     def find():
         return next((each for each in cluster.api.get("/v1/sessions")
-                     if name in each["Command"][-1] and state in (None, each["State"])), None)
+                     if name in str(each["Command"]) and state in (None, each["State"])), None)
 
     return wait_until(find, f"session {name} to be {state or 'listed'}")
 

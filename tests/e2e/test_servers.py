@@ -120,7 +120,7 @@ def test_service_goes_on_without_etcds_leader(new_cluster):
 
 
 def sleeper(cluster):
-    [found] = [each for each in cluster.api.get("/v1/sessions") if "sleep" in each["Command"][-1]]
+    [found] = [each for each in cluster.api.get("/v1/sessions") if "sleep" in str(each["Command"])]
     return found["ID"]
 
 
