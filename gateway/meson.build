@@ -33,6 +33,7 @@ gateway_sources = files(
   'http/guard.c',
   'http/proxies.c',
   'http/routes.c',
+  'http/ui.c',
   'http/upgrade.c',
   'keeper/journal.c',
   'keeper/keeper.c',

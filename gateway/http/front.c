@@ -9,6 +9,7 @@
 #include "gateway/http/guard.h"
 #include "gateway/http/proxies.h"
 #include "gateway/http/routes.h"
+#include "gateway/http/ui.h"
 #include "gateway/http/upgrade.h"
 #include "gateway/route/regions.h"
 #include "http/url.h"
@@ -93,6 +94,8 @@ static int serve_api(struct server *server, struct http_request *request, struct
 static int serve(struct server *server, struct http_request *request, struct error *err) {
     if (guard_check(server, request, err) < 0)
         return -1;
+    if (ui_has_path(request->path))
+        return ui_serve(request, err);
     if (!text_equal(request->method, "OPTIONS"))
         return serve_api(server, request, err);
     http_respond(request, HTTP_STATUS_OK, "text/plain", span_of_text(""));

@@ -1,0 +1,189 @@
+// Real agents and a real Chromium, for `node --test`. The agents come from tests/harness.
+//
+// To run one file, after `ninja -C build/test orch` (the page is in the binary):
+//
+//     node --test [--test-name-pattern=WORDS] tests/browser/site.test.mjs
+//
+// A file starts what its tests share before its first test, and all is stopped after its last:
+//
+//     const cluster = await startCluster({ acl: true });
+//     const alloc = await cluster.runJob(await job({ name: "web" }));
+//     test("...", async (t) => {
+//       const page = await openPage(t, cluster.ui);
+//     });
+import assert from "node:assert/strict";
+import { execFileSync } from "node:child_process";
+import { createRequire } from "node:module";
+import { after } from "node:test";
+import { setTimeout as sleep } from "node:timers/promises";
+
+import { BRIDGE, Python } from "./python.mjs";
+
+/** Loads one of web/'s packages. */
+export const requireFromWeb = createRequire(new URL("../../web/", import.meta.url));
+
+/** Only a failing test waits this long. */
+export const TIMEOUT_MS = 30_000;
+
+const python = new Python();
+let browser;
+
+after(async () => {
+  try {
+    await (await browser)?.close();
+  } finally {
+    await python.close();
+  }
+});
+
+/** Calls `condition` until its result is true, and returns that. */
+export async function until(condition, what = String(condition)) {
+  const deadline = Date.now() + TIMEOUT_MS;
+  for (;;) {
+    const result = await condition();
+    if (result) return result;
+    assert(Date.now() < deadline, `waited ${TIMEOUT_MS} ms for ${what}`);
+    await sleep(25);
+  }
+}
+
+// As in tests/harness/jobs.py: await job({ name: "web", Namespace: "x" }, await task({ name: "a" }))
+export const job = (fields, ...tasks) => python.call(BRIDGE, "harness.job", tasks, fields);
+export const task = (fields) => python.call(BRIDGE, "harness.task", [], fields);
+
+/** A port that stays reserved for a server of the test's own. */
+export async function reservePort() {
+  return python.call(await python.call(BRIDGE, "harness.Port"), "number");
+}
+
+class Cluster {
+  #object;
+
+  static async of(object) {
+    const cluster = new Cluster();
+    cluster.#object = object;
+    cluster.port = await cluster.call("server.http.number");
+    cluster.url = await cluster.call("api.url");
+    cluster.ui = `${cluster.url}/ui/`;
+    cluster.managementToken = await cluster.call("management_token");
+    return cluster;
+  }
+
+  /** Anything of tests/harness/cluster.py: call("namespace"), call("server.stop"),
+   * call("api.get", ["/v1/jobs"], { prefix: "a" }), call("stop_job", [job]). */
+  call(name, args, keywords) {
+    return python.call(this.#object, name, args, keywords);
+  }
+
+  /** Returns the job's one allocation, once it runs. */
+  runJob(definition) {
+    return this.call("run_job", [definition]);
+  }
+
+  /** The secret of a new token: token(["read-job", "alloc-exec"], { namespace, rules }). */
+  token(capabilities, options) {
+    return this.call("token", capabilities, options);
+  }
+
+  restartServer() {
+    return this.call("server.restart");
+  }
+
+  /** A network before the server. cut() breaks its connections; down(action) also leaves new ones
+   * unanswered while `action` runs, and oneWay(action) drops what the server sends. */
+  async relay() {
+    const relay = await python.enter("Relay", [this.port]);
+    const url = `http://${await python.call(relay, "address")}`;
+    const during = (name) => async (action) => {
+      const state = await python.call(relay, name);
+      await python.call(state, "__enter__");
+      try {
+        return await action();
+      } finally {
+        await python.call(state, "__exit__", [null, null, null]);
+      }
+    };
+    const cut = () => python.call(relay, "cut");
+    return { url, ui: `${url}/ui/`, cut, down: during("down"), oneWay: during("one_way") };
+  }
+}
+
+/** One server and its nodes. Settings are HCL. `remotes` are clusters of other regions, which this
+ * one reaches; each region judges tokens by itself. */
+export async function startCluster(options = {}) {
+  const { acl = false, region = "global", nodes = 1, remotes = [] } = options;
+  const { serverSettings = "", nodeSettings = "" } = options;
+  const regions = await Promise.all(remotes.map((remote) => remote.call("as_remote_region")));
+  const object = await python.enter("harness.Cluster", [], { acl, region });
+  await python.call(object, "start", [nodes, [serverSettings, ...regions].join("\n"), nodeSettings]);
+  return Cluster.of(object);
+}
+
+/** Real Nomad with ACLs, its one allocation, and orch before it. Without Nomad, skips the test and
+ * returns nothing. */
+export async function startNomadFront(t) {
+  if (!(await python.call(BRIDGE, "harness.find_nomad"))) {
+    const reason = "needs Nomad, on PATH or in NOMAD_BINARY";
+    assert(!process.env.CI, reason);
+    return t.skip(reason);
+  }
+  const front = await python.enter("NomadFront");
+  const cluster = async (name) => Cluster.of(await python.call(front, name));
+  return {
+    nomad: await cluster("nomad"),
+    gateway: await cluster("gateway"),
+    alloc: await python.call(front, "alloc"),
+  };
+}
+
+function launchChromium() {
+  const path = execFileSync("sh", ["-c", "command -v chromium"], { encoding: "utf8" });
+  return requireFromWeb("playwright-core").chromium.launch({
+    executablePath: path.trim(),
+    args: [
+      "--disable-background-networking",
+      "--disable-component-update",
+      "--disable-gpu",
+      "--disable-quic",
+      "--disable-sync",
+      "--no-first-run",
+      "--no-proxy-server",
+      "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1, EXCLUDE localhost",
+    ],
+  });
+}
+
+/** A page at `url`, with a profile of its own; `options` are those of Playwright's newContext().
+ * Test `t` fails if any page of that profile throws, or breaks its Content-Security-Policy. */
+export async function openPage(t, url, options = {}) {
+  browser ??= launchChromium();
+  const context = await (await browser).newContext(options);
+  const faults = [];
+  context.setDefaultTimeout(TIMEOUT_MS);
+  context.on("weberror", (event) => faults.push(event.error().stack || String(event.error())));
+  await context.exposeFunction("reportViolation", (text) => faults.push(text));
+  await context.addInitScript(() => {
+    addEventListener("securitypolicyviolation", (event) => {
+      window.reportViolation(`${event.effectiveDirective} forbids ${event.blockedURI}`);
+    });
+  });
+  closeAfter(t, context, faults);
+  const page = await context.newPage();
+  if (url) await page.goto(url);
+  return page;
+}
+
+const profilesOfTests = new WeakMap();
+
+// One hook for all of a test's profiles, because a hook that fails keeps later ones from running.
+function closeAfter(t, context, faults) {
+  if (!profilesOfTests.has(t)) {
+    const profiles = [];
+    profilesOfTests.set(t, profiles);
+    t.after(async () => {
+      await Promise.all(profiles.map((profile) => profile.context.close()));
+      assert.deepEqual(profiles.flatMap((profile) => profile.faults), []);
+    });
+  }
+  profilesOfTests.get(t).push({ context, faults });
+}
