@@ -1,0 +1,274 @@
+// One attachment to a session with a terminal, kept up over as many connections as it takes.
+import { Connection } from "./connection";
+import type { Incoming, Mode, Notice, Size, Started } from "./frames";
+import { MAX_INPUT_BYTES, Outbox } from "./outbox";
+import { Status } from "./status";
+
+const FIRST_DELAY_MS = 50;
+const MAX_DELAY_MS = 2000;
+// For a start that may or may not have arrived.
+const UNCONFIRMED_PATIENCE_MS = 10_000;
+// Far above any window.
+const MAX_UNDRAWN_BYTES = 16 << 20;
+
+export type Ending =
+  | { kind: "exited"; code: number; signal: number }
+  | { kind: "detached" }
+  | { kind: "failed"; status: number; cause: string; wasStarted: boolean };
+
+export interface CallerEvents {
+  /** For each connection that is let in. */
+  onStarted(started: Started): void;
+  /** `isReplay` marks output from before this attachment. More follows once `drawn` is called. */
+  onOutput(bytes: Uint8Array, isReplay: boolean, drawn: () => void): void;
+  onResize(size: Size): void;
+  onNotice(notice: Notice): void;
+  onRoundTrip(milliseconds: number): void;
+  onReconnecting(): void;
+  /** The last event. None follows leave(). */
+  onEnded(ending: Ending): void;
+}
+
+export interface CallerOptions {
+  base: URL;
+  token: string;
+  region: string;
+  sessionId: string;
+  mode: Mode;
+  /** The start fields that say what to run. Without them, the session exists already. */
+  exec?: Record<string, unknown>;
+}
+
+/** A version 4 UUID. crypto.randomUUID() is missing from pages that are served without TLS. */
+export function newId(): string {
+  const digits = crypto.getRandomValues(new Uint8Array(36));
+  return "xxxxxxxx-xxxx-4xxx-yxxx-xxxxxxxxxxxx".replace(/[xy]/g, (kind, at: number) => {
+    const digit = (digits[at] ?? 0) % 16;
+    return (kind === "x" ? digit : 8 + (digit % 4)).toString(16);
+  });
+}
+
+export class Caller {
+  private readonly secret = newId();
+  private connection?: Connection;
+  private input = new Outbox();
+  private received = 0;
+  private drawn = 0;
+  private size?: Size;
+  private farewell?: "hangUp" | "detach";
+  private hasGreeted = false;
+  private wasStarted = false;
+  private isLive = false;
+  private isReplaying: boolean;
+  private attempt = 0;
+  private retry?: number;
+  private delayMs = FIRST_DELAY_MS;
+  private patienceMs = UNCONFIRMED_PATIENCE_MS;
+  private lostAt?: number;
+
+  constructor(
+    private readonly options: CallerOptions,
+    private events: CallerEvents | undefined,
+  ) {
+    this.isReplaying = !options.exec;
+    this.connect();
+  }
+
+  write(bytes: Uint8Array): void {
+    if (this.options.mode === "watch" || !this.connection) return;
+    if (this.input.add(bytes)) this.flush();
+    else this.tell(`Nothing was pasted: at most ${String(MAX_INPUT_BYTES >> 20)} MiB may wait.`);
+  }
+
+  resize(size: Size): void {
+    this.size = size;
+    if (this.isLive) this.connection?.send({ type: "resize", size });
+  }
+
+  detach(): void {
+    this.bid("detach");
+  }
+
+  /** An owner hangs up, as soon as there is a connection to say so on. A guest just goes. */
+  leave(): void {
+    this.events = undefined;
+    if (this.options.mode !== "own" || !this.hasGreeted) {
+      this.stop();
+    } else {
+      this.acknowledge(this.received);
+      this.bid(this.farewell ?? "hangUp");
+    }
+  }
+
+  private bid(farewell: "hangUp" | "detach"): void {
+    this.farewell = farewell;
+    if (this.isLive) this.connection?.send({ type: farewell });
+  }
+
+  private tell(text: string): void {
+    this.events?.onNotice({ Text: text });
+  }
+
+  private get exec(): CallerOptions["exec"] {
+    return this.wasStarted ? undefined : this.options.exec;
+  }
+
+  private connect(): void {
+    const url = new URL(this.exec ? "v1/exec" : "v1/exec/attach", this.options.base);
+    this.connection = new Connection(url, {
+      greeting: () => this.greeting(),
+      onFrame: this.onFrame.bind(this),
+      onRoundTrip: (milliseconds) => this.events?.onRoundTrip(milliseconds),
+      onLost: this.onLost.bind(this),
+    });
+  }
+
+  private greeting(): Record<string, unknown> {
+    const { token, region, sessionId, mode } = this.options;
+    this.hasGreeted = true;
+    return {
+      ...(this.exec ? { ...this.exec, Tty: true } : { Mode: mode }),
+      ...(this.exec && this.size && { Rows: this.size.rows, Columns: this.size.columns }),
+      AuthToken: token,
+      Region: region,
+      SessionID: sessionId,
+      ResumeSecret: this.secret,
+      Resume: this.wasStarted && mode === "own",
+      Offset: this.received,
+      Attempt: this.attempt,
+    };
+  }
+
+  private flush(): void {
+    if (this.isLive) for (const frame of this.input.take()) this.connection?.send(frame);
+  }
+
+  private acknowledge(offset: number): void {
+    if (offset <= this.drawn) return;
+    this.drawn = offset;
+    if (this.isLive) this.connection?.send({ type: "ack", offset });
+  }
+
+  private onFrame(frame: Incoming): void {
+    switch (frame.type) {
+      case "started":
+        this.onStarted(frame.fields);
+        break;
+      case "data":
+        this.onData(frame.offset, frame.bytes);
+        break;
+      case "end":
+        if (this.follows(frame.offset)) this.received = Math.max(this.received, frame.offset + 1);
+        break;
+      case "exit":
+        if (!this.follows(frame.offset)) break;
+        this.acknowledge(frame.offset + 1);
+        this.end({ kind: "exited", code: frame.code, signal: frame.signal });
+        break;
+      case "gap":
+        if (frame.offset <= this.received) break;
+        if (this.wasStarted && this.received) this.tell("Some output was skipped.");
+        this.received = frame.offset;
+        this.acknowledge(frame.offset);
+        break;
+      case "ack":
+        this.input.acknowledge(frame.offset);
+        this.flush();
+        break;
+      case "resize":
+        this.events?.onResize(frame.size);
+        break;
+      case "notice":
+        this.events?.onNotice(frame.fields);
+        break;
+      case "detach":
+        this.end({ kind: "detached" });
+        break;
+      default:
+    }
+  }
+
+  private onStarted(started: Started): void {
+    // A guest's input starts anew with each connection.
+    if (this.wasStarted && this.options.mode !== "own") {
+      if (this.input.size) this.tell("What you typed while the connection was down was not sent.");
+      this.input = new Outbox();
+    }
+    this.wasStarted = true;
+    this.lostAt = undefined;
+    this.delayMs = FIRST_DELAY_MS;
+    this.patienceMs = started.ResumeGrace / 1e6;
+    this.isLive = true;
+    const size = this.size;
+    if (size && (size.rows !== started.Rows || size.columns !== started.Columns)) this.resize(size);
+    this.input.rewind();
+    this.flush();
+    if (this.farewell) this.bid(this.farewell);
+    this.events?.onStarted(started);
+  }
+
+  private follows(offset: number): boolean {
+    if (offset > this.received) this.fail(Status.protocol, "the session skipped output");
+    return offset <= this.received;
+  }
+
+  private onData(offset: number, bytes: Uint8Array): void {
+    const end = offset + bytes.length;
+    if (!this.follows(offset) || end <= this.received) return;
+    if (end - this.drawn > MAX_UNDRAWN_BYTES) {
+      this.fail(Status.protocol, "the session sent far more than its window");
+      return;
+    }
+    const fresh = bytes.subarray(this.received - offset);
+    const drawn = this.acknowledge.bind(this, end);
+    this.received = end;
+    if (this.connection?.hasCaughtUp) this.isReplaying = false;
+    if (this.events) this.events.onOutput(fresh, this.isReplaying, drawn);
+    else drawn();
+  }
+
+  /** A server that has not yet heard of the session, or that has no link to its node, will pass. */
+  private mayPass(status: number): boolean {
+    if (this.lostAt === undefined)
+      return status === Status.unknownOutcome || (status === Status.unavailable && !this.exec);
+    if (performance.now() - this.lostAt > this.patienceMs) return false;
+    return (
+      status >= Status.protocol ||
+      status === Status.full ||
+      (status === Status.notFound && !this.exec)
+    );
+  }
+
+  private onLost(status: number, cause: string): void {
+    if (this.connection?.hasCaughtUp) this.isReplaying = false;
+    this.isLive = false;
+    if (status === Status.conflict && this.farewell === "detach") {
+      this.end({ kind: "detached" }); // the echo was lost
+    } else if (!this.patienceMs || !this.mayPass(status)) {
+      this.fail(status, cause);
+    } else {
+      this.lostAt ??= performance.now();
+      this.attempt++;
+      this.retry = window.setTimeout(this.connect.bind(this), this.delayMs * (0.5 + Math.random()));
+      this.delayMs = Math.min(this.delayMs * 2, MAX_DELAY_MS);
+      if (this.wasStarted) this.events?.onReconnecting();
+    }
+  }
+
+  private fail(status: number, cause: string): void {
+    this.end({ kind: "failed", status, cause, wasStarted: this.wasStarted });
+  }
+
+  private end(ending: Ending): void {
+    this.stop();
+    this.events?.onEnded(ending);
+  }
+
+  private stop(): void {
+    clearTimeout(this.retry);
+    this.connection?.close();
+    this.connection = undefined;
+    this.input = new Outbox();
+    this.isLive = false;
+  }
+}

@@ -1,0 +1,57 @@
+// Input that the session has not acknowledged yet, of which one window is on its way.
+import type { Outgoing } from "./frames";
+
+export const MAX_INPUT_BYTES = 64 << 20;
+const WINDOW_BYTES = 256 << 10;
+const FRAME_COST_BYTES = 64;
+// Small, so that acknowledgements show a slow connection to be alive during a paste.
+const CHUNK_BYTES = 16 << 10;
+
+type Chunk = Extract<Outgoing, { type: "data" }>;
+
+export class Outbox {
+  private readonly chunks: Chunk[] = [];
+  private sentCount = 0;
+  private sentWeight = 0;
+  private end = 0;
+
+  get size(): number {
+    return this.end - (this.chunks[0]?.offset ?? this.end);
+  }
+
+  /** Takes all of the bytes, or none if they do not fit. */
+  add(bytes: Uint8Array): boolean {
+    if (bytes.length > MAX_INPUT_BYTES - this.size) return false;
+    for (let at = 0; at < bytes.length; at += CHUNK_BYTES) {
+      const part = bytes.subarray(at, at + CHUNK_BYTES);
+      this.chunks.push({ type: "data", offset: this.end + at, bytes: part });
+    }
+    this.end += bytes.length;
+    return true;
+  }
+
+  /** The frames that the window has room for, which then count as sent. */
+  *take(): Generator<Chunk> {
+    while (this.sentWeight < WINDOW_BYTES) {
+      const chunk = this.chunks[this.sentCount];
+      if (!chunk) return;
+      this.sentCount++;
+      this.sentWeight += chunk.bytes.length + FRAME_COST_BYTES;
+      yield chunk;
+    }
+  }
+
+  acknowledge(offset: number): void {
+    for (let chunk = this.chunks[0]; chunk && this.sentCount; chunk = this.chunks[0]) {
+      if (chunk.offset + chunk.bytes.length > offset) return;
+      this.chunks.shift();
+      this.sentCount--;
+      this.sentWeight -= chunk.bytes.length + FRAME_COST_BYTES;
+    }
+  }
+
+  /** For a new connection: everything is to be sent again. */
+  rewind(): void {
+    this.sentCount = this.sentWeight = 0;
+  }
+}

@@ -1,0 +1,54 @@
+// How an attachment ended, in plain words.
+import type { Ending } from "../protocol/caller";
+import { Status } from "../protocol/status";
+
+export interface Verdict {
+  state: "ended" | "failed" | "detached";
+  headline: string;
+  detail: string;
+  /** Whether the session may still be there to attach to. */
+  mayLive: boolean;
+}
+
+const SIGNALS: Record<number, string> = {
+  1: "Hung up",
+  2: "Interrupted",
+  6: "Aborted",
+  9: "Killed",
+  11: "Crashed",
+  15: "Terminated",
+};
+
+function sentence(text: string): string {
+  return text.charAt(0).toUpperCase() + text.slice(1).replace(/\.?$/, ".");
+}
+
+function explainFailure({ status, cause, wasStarted }: Ending & { kind: "failed" }): Verdict {
+  const failure = { state: "failed", detail: sentence(cause), mayLive: false } as const;
+  if (status === Status.denied) {
+    const advice = "Sign in with a token that may do this, or ask an administrator for one.";
+    const headline = wasStarted ? "Access lost" : "Not allowed";
+    return { ...failure, headline, detail: `${failure.detail} ${advice}` };
+  }
+  if (status === Status.conflict && wasStarted)
+    return { ...failure, state: "detached", headline: "Continued elsewhere", mayLive: true };
+  if (status >= Status.protocol)
+    return { ...failure, headline: wasStarted ? "Disconnected" : "Cannot connect", mayLive: true };
+  const hasEnded = wasStarted || status === Status.gone;
+  return { ...failure, headline: hasEnded ? "Ended" : "Cannot open" };
+}
+
+export function explain(ending: Ending): Verdict {
+  if (ending.kind === "failed") return explainFailure(ending);
+  if (ending.kind === "detached") {
+    const detail = "The command runs on for a while. It is listed under Sessions.";
+    return { state: "detached", headline: "Detached", detail, mayLive: true };
+  }
+  const { code, signal } = ending;
+  return {
+    state: code ? "failed" : "ended",
+    headline: `Exited with code ${String(code)}`,
+    detail: signal ? `${SIGNALS[signal] ?? "Ended"} by signal ${String(signal)}.` : "",
+    mayLive: false,
+  };
+}

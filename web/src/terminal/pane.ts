@@ -1,0 +1,171 @@
+// One tab: a screen, the session behind it, and its state.
+import { Caller, type CallerEvents, type Ending, newId } from "../protocol/caller";
+import type { Mode, Size, Started } from "../protocol/frames";
+import { button, make } from "./elements";
+import { explain } from "./ending";
+import { Finder } from "./finder";
+import { Screen } from "./screen";
+import { StatusBar } from "./status-bar";
+
+/** All that is needed to come back after a reload. It holds no secret. */
+export interface Place {
+  region: string;
+  sessionId: string;
+  mode: Mode;
+  label: string;
+  /** What was run, if it was started from here. */
+  launch?: { namespace: string; allocId: string; task: string; command: string[] };
+}
+
+export interface PaneOptions {
+  base: URL;
+  token: () => string;
+  onPlaceChange: () => void;
+  onClose: (pane: Pane) => void;
+}
+
+export class Pane {
+  readonly element: HTMLElement;
+  /** The tab, with the button that closes it. */
+  readonly handle: HTMLElement;
+  readonly tab: HTMLButtonElement;
+  readonly screen: Screen;
+  readonly finder: Finder;
+  private readonly status = new StatusBar();
+  private readonly findButton: HTMLElement;
+  private caller?: Caller;
+  private size?: Size;
+
+  constructor(
+    readonly place: Place,
+    private readonly options: PaneOptions,
+  ) {
+    this.screen = new Screen({
+      onInput: (bytes) => this.caller?.write(bytes),
+      onTitle: this.status.showTitle.bind(this.status),
+      onLayout: this.layOut.bind(this),
+    });
+    this.finder = new Finder(this.screen);
+    this.findButton = button("Find", "Ctrl+Shift+F", this.finder.open.bind(this.finder));
+    const id = `term-${newId()}`;
+    this.element = make(
+      "div",
+      { class: "term-pane", id, role: "tabpanel", "aria-label": place.label },
+      this.screen.element,
+      this.finder.element,
+      this.status.element,
+    );
+    this.tab = make(
+      "button",
+      { type: "button", role: "tab", "aria-controls": id, title: place.label },
+      make("span", {}, place.label),
+    );
+    const hint = place.mode === "own" ? "Close and hang up" : "Close";
+    const closer = button("×", `${hint} (Delete)`, options.onClose.bind(null, this));
+    closer.ariaLabel = `${hint}: ${place.label}`;
+    closer.tabIndex = -1;
+    this.handle = make("div", { class: "term-tab", role: "presentation" }, this.tab, closer);
+  }
+
+  get isAttached(): boolean {
+    return this.caller !== undefined;
+  }
+
+  /** Runs the place's command in a new session. */
+  start(): void {
+    const { launch } = this.place;
+    if (!launch) return;
+    this.place.sessionId = newId();
+    this.connect({
+      Namespace: launch.namespace,
+      AllocID: launch.allocId,
+      Task: launch.task,
+      Cmd: launch.command,
+      Term: "xterm-256color",
+    });
+  }
+
+  attach(): void {
+    this.connect(undefined);
+  }
+
+  close(): void {
+    this.caller?.leave();
+    this.screen.dispose();
+    this.element.remove();
+    this.handle.remove();
+  }
+
+  private connect(exec: Record<string, unknown> | undefined): void {
+    const { region, sessionId, mode } = this.place;
+    const { base, token } = this.options;
+    this.screen.reset();
+    this.status.showTitle("");
+    this.setState("connecting");
+    this.status.show("Connecting…", "", []);
+    this.caller = new Caller({ base, token: token(), region, sessionId, mode, exec }, this.events());
+    this.size = undefined;
+    this.layOut();
+    this.options.onPlaceChange();
+  }
+
+  private events(): CallerEvents {
+    return {
+      onStarted: this.onStarted.bind(this),
+      // The owner's terminal answers queries. A guest's answer would be a second one.
+      onOutput: (bytes, isReplay, drawn) => {
+        this.screen.write(bytes, isReplay || this.place.mode !== "own", drawn);
+      },
+      onResize: this.screen.follow.bind(this.screen),
+      onNotice: this.status.showNotice.bind(this.status),
+      onRoundTrip: this.status.showRoundTrip.bind(this.status),
+      onReconnecting: () => {
+        this.setState("reconnecting");
+        this.status.show("Reconnecting…", "The command keeps running.", [this.findButton]);
+      },
+      onEnded: this.onEnded.bind(this),
+    };
+  }
+
+  private setState(state: string): void {
+    this.element.dataset["state"] = this.handle.dataset["state"] = state;
+  }
+
+  private layOut(): void {
+    if (!this.screen.show() || this.place.mode !== "own") return;
+    const size = this.screen.fit();
+    if (!size || (size.rows === this.size?.rows && size.columns === this.size.columns)) return;
+    this.size = size;
+    this.caller?.resize(size);
+  }
+
+  private onStarted(started: Started): void {
+    const actions = [this.findButton];
+    if (started.Mode === "own")
+      actions.push(button("Detach", "Leave the command running", () => this.caller?.detach()));
+    if (!this.size) this.screen.follow({ rows: started.Rows, columns: started.Columns });
+    this.setState("live");
+    this.status.showLive(started, actions);
+  }
+
+  private onEnded(ending: Ending): void {
+    const { state, headline, detail, mayLive } = explain(ending);
+    const actions = [this.findButton];
+    const offer = (text: string, title: string, act: () => void) => {
+      const offered = button(text, title, () => {
+        act();
+        this.screen.focus();
+      });
+      offered.classList.add("term-offer");
+      actions.push(offered);
+    };
+    if (mayLive) offer("Attach again", "Return to the same session", this.attach.bind(this));
+    const command = this.place.launch?.command;
+    if (command?.length) offer("Run again", command.join(" "), this.start.bind(this));
+    else if (command) offer("New shell", "Open a shell in the same task", this.start.bind(this));
+    this.caller = undefined;
+    this.setState(state);
+    this.status.show(headline, detail, actions);
+    this.options.onPlaceChange();
+  }
+}

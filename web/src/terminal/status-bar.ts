@@ -1,0 +1,70 @@
+// The line under a terminal that always tells its state.
+import type { Mode, Notice, Started } from "../protocol/frames";
+import { make } from "./elements";
+
+const NOTICE_MS = 8000;
+const ROLES: Record<Mode, string> = { own: "owner", write: "can type", watch: "watching" };
+const LIVE: Record<Mode, string> = { own: "Live", write: "Joined", watch: "Watching" };
+
+export class StatusBar {
+  private readonly headline = make("strong", { class: "term-headline" });
+  private readonly detail = make("span", { class: "term-detail" });
+  private readonly roundTrip = make("span", { class: "term-rtt", title: "Round-trip time" });
+  private readonly recorded = make("span", { class: "term-badge term-recorded" });
+  private readonly company = make("span", { class: "term-badge term-company" });
+  private readonly title = make("span", { class: "term-title" });
+  private readonly actions = make("span", { class: "term-actions" });
+  private readonly notice = make("div", { class: "term-notice", role: "status" });
+  private noticeTimer?: number;
+  readonly element = make(
+    "div",
+    { class: "term-status" },
+    make("span", { class: "term-state", role: "status" }, this.headline, this.detail),
+    this.roundTrip,
+    this.recorded,
+    this.company,
+    this.title,
+    this.actions,
+    this.notice,
+  );
+
+  /** Forgets what only a live connection knows. */
+  show(headline: string, detail: string, actions: HTMLElement[]): void {
+    this.headline.textContent = headline;
+    this.detail.textContent = detail;
+    this.roundTrip.textContent = this.company.textContent = this.recorded.textContent = "";
+    this.actions.replaceChildren(...actions);
+  }
+
+  showLive(started: Started, actions: HTMLElement[]): void {
+    this.show(LIVE[started.Mode], "", actions);
+    if (started.Recorded)
+      this.recorded.textContent = started.InputRecorded ? "Recorded, with keystrokes" : "Recorded";
+    this.showCompany(started.Attached);
+  }
+
+  showRoundTrip(milliseconds: number): void {
+    this.roundTrip.textContent = `${Math.max(milliseconds, 1).toFixed()} ms`;
+  }
+
+  showTitle(title: string): void {
+    this.title.textContent = title.slice(0, 200);
+  }
+
+  showNotice({ Text, Attached, Recorded }: Notice): void {
+    if (Attached) this.showCompany(Attached);
+    if (Recorded !== undefined) this.recorded.textContent = Recorded ? "Recorded" : "";
+    if (!Text) return;
+    this.notice.textContent = Text;
+    clearTimeout(this.noticeTimer);
+    this.noticeTimer = window.setTimeout(() => (this.notice.textContent = ""), NOTICE_MS);
+  }
+
+  private showCompany(attached: string[]): void {
+    const names = attached.map((name) =>
+      name.replace(/\((own|write|watch)\)$/, (_, mode: Mode) => `(${ROLES[mode]})`),
+    );
+    const text = names.length > 1 ? `${String(names.length)} attached: ${names.join(", ")}` : "";
+    this.company.textContent = this.company.title = text;
+  }
+}

@@ -1,0 +1,60 @@
+// The terminal's colours, which follow the page's.
+import type { ITheme } from "@xterm/xterm";
+
+const DARK: ITheme = {
+  selectionBackground: "#5b8def66",
+  black: "#2a2f3a",
+  red: "#f2777a",
+  green: "#7ccf8a",
+  yellow: "#e6c36a",
+  blue: "#74a7f7",
+  magenta: "#c99af0",
+  cyan: "#62ccd6",
+  white: "#c9ced8",
+  brightBlack: "#7a8394",
+  brightRed: "#ff9a9c",
+  brightGreen: "#9fe6ab",
+  brightYellow: "#f7db93",
+  brightBlue: "#9dc2ff",
+  brightMagenta: "#dfbbff",
+  brightCyan: "#8fe4ec",
+  brightWhite: "#ffffff",
+};
+
+const LIGHT: ITheme = {
+  selectionBackground: "#2f6fe040",
+  black: "#1f242e",
+  red: "#bf2a35",
+  green: "#1c7535",
+  yellow: "#845d00",
+  blue: "#1d5bc7",
+  magenta: "#8a3bbd",
+  cyan: "#0e7280",
+  white: "#c4c9d2",
+  brightBlack: "#5f6877",
+  brightRed: "#d63a45",
+  brightGreen: "#238a41",
+  brightYellow: "#9c6f00",
+  brightBlue: "#2f6fe0",
+  brightMagenta: "#a04fd6",
+  brightCyan: "#128696",
+  brightWhite: "#ffffff",
+};
+
+/** The theme for a terminal that lies on an element with this computed style. */
+export function themeOn({ backgroundColor, color }: CSSStyleDeclaration): ITheme {
+  const green = Number(/\d+, (\d+)/.exec(backgroundColor)?.[1] ?? 0);
+  return {
+    ...(green < 128 ? DARK : LIGHT),
+    background: backgroundColor,
+    foreground: color,
+    cursor: color,
+    cursorAccent: backgroundColor,
+  };
+}
+
+/** Calls back when the system or the page may have changed between light and dark. */
+export function watchTheme(onChange: () => void): void {
+  matchMedia("(prefers-color-scheme: dark)").addEventListener("change", onChange);
+  new MutationObserver(onChange).observe(document.documentElement, { attributes: true });
+}

@@ -1,0 +1,172 @@
+// Tabs of terminals, which outlive a reload of the page.
+import "@xterm/xterm/css/xterm.css";
+import "./terminal.css";
+
+import type { Mode } from "../protocol/frames";
+import { make } from "./elements";
+import { Pane, type Place } from "./pane";
+import { watchTheme } from "./theme";
+
+const STORAGE_KEY = "orch.terminals";
+
+export interface Target {
+  region: string;
+  namespace: string;
+  allocId: string;
+  jobId: string;
+  task: string;
+  label: string;
+}
+
+export interface WorkspaceOptions {
+  /** The API's root, ending in "/". */
+  base: URL;
+  token: () => string;
+  /** The number of tabs has changed. */
+  onChange: () => void;
+}
+
+interface Saved {
+  places: Place[];
+  selected?: string;
+}
+
+export class Workspace {
+  private readonly tabs = make("div", {
+    class: "term-tabs",
+    role: "tablist",
+    "aria-label": "Terminals",
+  });
+  readonly element: HTMLElement = make("div", { class: "term-workspace" }, this.tabs);
+  private readonly panes: Pane[] = [];
+  private selected?: Pane;
+  private readonly storageKey: string;
+
+  constructor(private readonly options: WorkspaceOptions) {
+    this.storageKey = `${STORAGE_KEY}:${options.base.pathname}`;
+    this.tabs.addEventListener("keydown", this.onTabKey);
+    this.element.addEventListener("keydown", this.onShortcut, { capture: true });
+    watchTheme(() => {
+      for (const pane of this.panes) pane.screen.applyTheme();
+    });
+  }
+
+  get count(): number {
+    return this.panes.length;
+  }
+
+  /** An empty command is the task's shell. */
+  open({ region, label, namespace, allocId, task }: Target, command: string[]): void {
+    const launch = { namespace, allocId, task, command };
+    this.add({ region, label, launch, sessionId: "", mode: "own" }).start();
+    this.focus();
+  }
+
+  attach(region: string, sessionId: string, mode: Mode, label: string): void {
+    const pane = this.panes.find(
+      ({ place }) => place.sessionId === sessionId && place.mode === mode,
+    );
+    if (pane) this.select(pane);
+    if (!pane?.isAttached) (pane ?? this.add({ region, sessionId, mode, label })).attach();
+    this.focus();
+  }
+
+  /** Attaches to the terminals that this browser tab had before a reload. It starts nothing. */
+  restore(): void {
+    const text = sessionStorage.getItem(this.storageKey);
+    if (!text || this.count) return;
+    const { places, selected } = JSON.parse(text) as Saved;
+    for (const place of places) this.add(place).attach();
+    this.select(this.panes.find(({ place }) => place.sessionId === selected) ?? this.selected);
+    this.focus();
+  }
+
+  /** Hangs up the sessions that are owned from here. */
+  closeAll(): void {
+    for (const pane of this.panes.splice(0)) pane.close();
+    this.select(undefined);
+    this.options.onChange();
+  }
+
+  focus(): void {
+    this.selected?.screen.focus();
+  }
+
+  private add(place: Place): Pane {
+    const pane = new Pane(place, {
+      base: this.options.base,
+      token: this.options.token,
+      onPlaceChange: this.save.bind(this),
+      onClose: this.close.bind(this),
+    });
+    pane.tab.addEventListener("click", () => {
+      this.select(pane);
+      this.focus();
+    });
+    this.panes.push(pane);
+    this.tabs.append(pane.handle);
+    this.element.append(pane.element);
+    this.select(pane);
+    this.options.onChange();
+    return pane;
+  }
+
+  private close(pane: Pane): void {
+    const at = this.panes.indexOf(pane);
+    this.panes.splice(at, 1);
+    pane.close();
+    this.select(pane === this.selected ? (this.panes[at] ?? this.panes.at(-1)) : this.selected);
+    this.focus();
+    this.options.onChange();
+  }
+
+  private select(selected: Pane | undefined): void {
+    this.selected = selected;
+    for (const pane of this.panes) {
+      pane.element.hidden = pane !== selected;
+      pane.tab.ariaSelected = String(pane === selected);
+      pane.tab.tabIndex = pane === selected ? 0 : -1;
+    }
+    selected?.handle.scrollIntoView({ block: "nearest", inline: "nearest" });
+    this.save();
+  }
+
+  private step(from: Pane, by: number): void {
+    this.select(this.panes.at((this.panes.indexOf(from) + by) % this.count));
+  }
+
+  private save(): void {
+    const places = this.panes.filter((pane) => pane.isAttached).map((pane) => pane.place);
+    const saved: Saved = { places, selected: this.selected?.place.sessionId };
+    sessionStorage.setItem(this.storageKey, JSON.stringify(saved));
+  }
+
+  private readonly onTabKey = (event: KeyboardEvent): void => {
+    if (!this.selected || event.altKey) return;
+    if (event.key === "ArrowLeft") this.step(this.selected, -1);
+    else if (event.key === "ArrowRight") this.step(this.selected, 1);
+    else if (event.key === "Home") this.select(this.panes[0]);
+    else if (event.key === "End") this.select(this.panes.at(-1));
+    else if (event.key === "Delete") this.close(this.selected);
+    else return;
+    event.preventDefault();
+    if (this.count) this.selected.tab.focus();
+  };
+
+  /** A terminal takes every other key, Tab included, so one of these leads out of it. */
+  private readonly onShortcut = (event: KeyboardEvent): void => {
+    const pane = this.selected;
+    if (!pane || !event.ctrlKey || !event.shiftKey || event.altKey) return;
+    const key = event.key.toLowerCase();
+    if (key === "f") pane.finder.open();
+    else if (key === "c") pane.screen.copySelection();
+    else if (key === "arrowup") pane.tab.focus();
+    else if (key === "arrowleft" || key === "arrowright") {
+      if (event.target instanceof HTMLInputElement) return;
+      this.step(pane, key === "arrowleft" ? -1 : 1);
+      this.focus();
+    } else return;
+    event.preventDefault();
+    event.stopPropagation();
+  };
+}
