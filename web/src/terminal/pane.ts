@@ -164,6 +164,7 @@ export class Pane {
     if (command?.length) offer("Run again", command.join(" "), this.start.bind(this));
     else if (command) offer("New shell", "Open a shell in the same task", this.start.bind(this));
     this.caller = undefined;
+    this.screen.hideCursor();
     this.setState(state);
     this.status.show(headline, detail, actions);
     this.options.onPlaceChange();

@@ -47,6 +47,8 @@ export class Screen {
     this.terminal = new Terminal({
       allowProposedApi: true,
       fontSize: 14,
+      lineHeight: 1.15, // at 1, underscores are cut off in some fonts
+      minimumContrastRatio: 3, // programs pick colours for a background that may not be this one
       scrollback: 10_000,
       macOptionClickForcesSelection: true,
       linkHandler: { activate: openLink, ...hints },
@@ -111,15 +113,17 @@ export class Screen {
     });
   }
 
+  hideCursor(): void {
+    this.enqueue(`${ESCAPE}[?25l`);
+  }
+
   /** Clears the screen, its history and its modes once the output so far is drawn. */
   reset(): void {
-    this.enqueue("", () => {
-      this.terminal.reset();
-    });
+    this.enqueue(`${ESCAPE}c${ESCAPE}[?25h`);
   }
 
   copySelection(): void {
-    // eslint-disable-next-line @typescript-eslint/no-deprecated -- its successor needs TLS
+    // navigator.clipboard is missing from pages that are served without TLS.
     if (this.terminal.hasSelection()) document.execCommand("copy");
   }
 
@@ -132,7 +136,7 @@ export class Screen {
     this.terminal.dispose();
   }
 
-  private enqueue(data: string | Uint8Array, done: () => void): void {
+  private enqueue(data: string | Uint8Array, done?: () => void): void {
     // xterm.js parses on a timer, which a hidden page gets once a second or less: the command would
     // crawl. After a user's input, even of nothing, it parses at once.
     if (document.hidden) {
