@@ -26,12 +26,12 @@ class TerminalPage {
   }
 
   open(alloc, command, label = "main") {
-    const target = { region: "global", namespace: "default", allocId: alloc.ID, task: "main", label };
+    const target = { region: "", namespace: "default", allocId: alloc.ID, task: "main", label };
     return this.page.evaluate((args) => window.workspace.open(...args), [target, command]);
   }
 
   attach(sessionId, mode) {
-    const args = ["global", sessionId, mode, "shared"];
+    const args = ["", sessionId, mode, "shared"];
     return this.page.evaluate((args) => window.workspace.attach(...args), args);
   }
 
