@@ -1,0 +1,69 @@
+// Builds the page. Strings only ever become text nodes or attribute values, never markup.
+export type Child = Node | string | false | undefined;
+type Attributes = Record<string, string | boolean>;
+
+function present(children: Child[]): (Node | string)[] {
+  return children.filter((child) => child !== false && child !== undefined);
+}
+
+export function el<Tag extends keyof HTMLElementTagNameMap>(
+  tag: Tag,
+  attributes: Attributes = {},
+  ...children: Child[]
+): HTMLElementTagNameMap[Tag] {
+  const element = document.createElement(tag);
+  for (const [name, value] of Object.entries(attributes)) {
+    if (value !== false) element.setAttribute(name, value === true ? "" : value);
+  }
+  element.append(...present(children));
+  return element;
+}
+
+export function fill(parent: Element, ...children: Child[]): void {
+  parent.replaceChildren(...present(children));
+}
+
+export function button(label: string, onClick: () => void, kind = ""): HTMLButtonElement {
+  const element = el("button", { type: "button", class: `button ${kind}` }, label);
+  element.addEventListener("click", onClick);
+  return element;
+}
+
+export function field(label: string, control: HTMLElement): HTMLElement {
+  return el("label", { class: "field" }, el("span", {}, label), control);
+}
+
+/** An input for names and commands, which the browser must not correct or send to be spelled. */
+export function input(attributes: Attributes): HTMLInputElement {
+  const literal = { autocomplete: "off", autocapitalize: "off", spellcheck: "false" };
+  return el("input", { ...literal, ...attributes });
+}
+
+/** Offers `names`, after `all` if given. The chosen one stays on offer even if it has gone. */
+export function offer(select: HTMLSelectElement, names: string[], chosen: string, all = ""): void {
+  const values = [...new Set([...(all ? [""] : []), ...names, chosen])];
+  // Replacing the options would close a menu that is open.
+  if (values.length !== select.length || values.some((v, i) => v !== select.options[i]?.value)) {
+    fill(select, ...values.map((value) => el("option", { value }, value || all)));
+  }
+  select.value = chosen;
+}
+
+/** An empty or failed state: what is the matter, and what to do next. */
+export function notice(title: string, advice: string, ...actions: Child[]): HTMLElement {
+  return el("div", { class: "notice" }, el("h2", {}, title), el("p", {}, advice), ...actions);
+}
+
+export function facts(rows: Record<string, Child>): HTMLElement {
+  const pairs = Object.entries(rows).map(([name, is]) => [el("dt", {}, name), el("dd", {}, is)]);
+  return el("dl", { class: "facts" }, ...pairs.flat());
+}
+
+export function brand(): HTMLElement {
+  const mark = el("span", { class: "brand-mark", "aria-hidden": "true" }, ">_");
+  return el("span", { class: "brand" }, mark, el("span", { class: "brand-name" }, "orch"));
+}
+
+export function shortId(id: string): string {
+  return id.slice(0, 8);
+}

@@ -1,0 +1,66 @@
+// The picker's rows: one for each task of each allocation that has not ended.
+import { shortId } from "../dom";
+import type { Target } from "../terminal/workspace";
+
+export interface Allocation {
+  ID: string;
+  Name: string;
+  Namespace: string;
+  JobID: string;
+  NodeName: string;
+  ClientStatus: string;
+  TaskStates: Record<string, { State: string }> | null;
+}
+
+export interface Task {
+  key: string;
+  alloc: Allocation;
+  name: string;
+  running: boolean;
+  /** What a search looks in. */
+  text: string;
+}
+
+const { compare } = new Intl.Collator(undefined, { numeric: true });
+
+export function tasksOf(allocs: Allocation[]): Task[] {
+  return allocs
+    .filter((alloc) => alloc.ClientStatus === "running" || alloc.ClientStatus === "pending")
+    .sort((a, b) => compare(a.Name, b.Name) || compare(a.ID, b.ID))
+    .flatMap((alloc) =>
+      Object.entries(alloc.TaskStates ?? {})
+        .filter(([, task]) => task.State !== "dead")
+        .map(([name, task]) => ({
+          key: `${alloc.ID}/${name}`,
+          alloc,
+          name,
+          running: task.State === "running",
+          text: [alloc.JobID, alloc.Name, name, alloc.Namespace, alloc.NodeName]
+            .join(" ")
+            .toLowerCase(),
+        })),
+    );
+}
+
+/** Those that have every word. An ID counts from its start, or "db" would match one in eight. */
+export function search(tasks: Task[], query: string): Task[] {
+  const words = query.toLowerCase().split(/\s+/).filter(Boolean);
+  const has = (task: Task, word: string) =>
+    task.text.includes(word) || (word.length >= 4 && task.alloc.ID.startsWith(word));
+  return tasks.filter((task) => words.every((word) => has(task, word)));
+}
+
+export function distinct(names: string[]): string[] {
+  return [...new Set(names)].sort(compare);
+}
+
+export function targetOf(region: string, { alloc, name }: Task): Target {
+  return {
+    region,
+    namespace: alloc.Namespace,
+    allocId: alloc.ID,
+    jobId: alloc.JobID,
+    task: name,
+    label: `${alloc.JobID} / ${name} · ${shortId(alloc.ID)}`,
+  };
+}

@@ -1,0 +1,41 @@
+import { explain, hasStatus } from "../api";
+import { shortId } from "../dom";
+
+export interface Session {
+  ID: string;
+  State: string;
+  Command: string[] | null;
+  Tty: boolean;
+  Reason: string;
+  AccessorID: string;
+  TokenName: string;
+  Region: string;
+  Namespace: string;
+  JobID: string;
+  AllocID: string;
+  Task: string;
+  StartTime: string;
+  EndTime: string | null;
+  Attached: string[] | null;
+  ExitCode: number | null;
+  Cause: string;
+  Recorded: boolean;
+  RecordingError: string;
+}
+
+export function labelOf(session: Session): string {
+  return `${session.JobID} / ${session.Task} · ${shortId(session.AllocID)}`;
+}
+
+export function ownerOf(session: Session): string {
+  return session.TokenName || shortId(session.AccessorID) || "anonymous";
+}
+
+export function locate(session: Session): Record<string, string> {
+  return { region: session.Region, namespace: session.Namespace };
+}
+
+export function explainRefusal(error: unknown, capability: string): string {
+  if (!hasStatus(error, 403)) return explain(error);
+  return `Your token may not do this to another's session. Ask for ${capability} in its namespace.`;
+}
