@@ -25,6 +25,9 @@ export const requireFromWeb = createRequire(new URL("../../web/", import.meta.ur
 /** Only a failing test waits this long. */
 export const TIMEOUT_MS = 30_000;
 
+/** The manual's host name, which is loopback to the browser. No other name resolves. */
+export const SITE = "ops.example.com";
+
 const python = new Python();
 let browser;
 
@@ -136,6 +139,7 @@ export async function startNomadFront(t) {
 
 function launchChromium() {
   const path = execFileSync("sh", ["-c", "command -v chromium"], { encoding: "utf8" });
+  const names = [`MAP ${SITE} 127.0.0.1`, "MAP * ~NOTFOUND", "EXCLUDE 127.0.0.1", "EXCLUDE localhost"];
   return requireFromWeb("playwright-core").chromium.launch({
     executablePath: path.trim(),
     args: [
@@ -146,7 +150,7 @@ function launchChromium() {
       "--disable-sync",
       "--no-first-run",
       "--no-proxy-server",
-      "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1, EXCLUDE localhost",
+      `--host-resolver-rules=${names.join(", ")}`,
     ],
   });
 }

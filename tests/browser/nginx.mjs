@@ -30,7 +30,7 @@ function makeCertificate(directory) {
 }
 
 /** Runs for as long as test `t`. Only ports, the certificate's folder and the idle timeout differ
- * from the manual. */
+ * from the manual. Returns its port. */
 export async function startNginx(t, cluster, idleSeconds) {
   const directory = mkdtempSync(path.join(tmpdir(), "orch-nginx-"));
   const file = (name) => path.join(directory, name);
@@ -63,5 +63,5 @@ export async function startNginx(t, cluster, idleSeconds) {
     assert.equal(nginx.exitCode, null, "nginx has ended");
     return existsSync(file("pid"));
   }, "nginx to listen");
-  return { port, url: `https://127.0.0.1:${port}/orch` };
+  return port;
 }
