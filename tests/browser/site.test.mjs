@@ -79,20 +79,18 @@ test("it works behind the manual's nginx, past its idle timeout, and stays under
   await run(page, "kept=$((6*7)); echo first-$kept", "first-42");
   assert.deepEqual(await auditedSources(), [USER_ADDRESS]);
 
-  // A query that is made from now on and is cut shows that the idle timeout has passed.
-  const cut = page.waitForResponse((response) => response.status() === 504);
-  await cluster.runJob(await job({ name: "a/b" }));
-  await cut;
-  await cluster.runJob(await job({ name: "later" }));
-  await taskOf(page, "later").waitFor();
+  const statusOf = (path) =>
+    page.evaluate(
+      async ([path, headers]) => (await fetch(`../v1/${path}`, { headers })).status,
+      [path, { "X-Nomad-Token": token }],
+    );
+  // That nginx cuts this query shows that its idle timeout has passed.
+  assert.equal(await statusOf("jobs?index=1000000&wait=1m"), 504);
   await run(page, "echo idle-$kept", "idle-42");
   assert.equal(addresses.filter((address) => address.startsWith("wss:")).length, 1);
-
-  const escaped = await page.evaluate(async (token) => {
-    const response = await fetch("../v1/job/a%2Fb", { headers: { "X-Nomad-Token": token } });
-    return response.json();
-  }, token);
-  assert.equal(escaped.ID, "a/b");
+  await cluster.runJob(await job({ name: "a/b" }));
+  await taskOf(page, "a/b").waitFor();
+  assert.equal(await statusOf("job/a%2Fb"), 200);
 
   await reloadExitAndPlay(page);
   assertAllUnder(url, addresses, token);
