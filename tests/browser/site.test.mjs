@@ -85,7 +85,7 @@ test("it works behind the manual's nginx, past its idle timeout, and stays under
       [path, { "X-Nomad-Token": token }],
     );
   // That nginx cuts this query shows that its idle timeout has passed.
-  assert.equal(await statusOf("jobs?index=1000000&wait=1m"), 504);
+  assert.equal(await statusOf("allocations?index=1000000&wait=1m"), 504);
   await run(page, "echo idle-$kept", "idle-42");
   assert.equal(addresses.filter((address) => address.startsWith("wss:")).length, 1);
   await cluster.runJob(await job({ name: "a/b" }));
