@@ -74,9 +74,9 @@ test("split characters, colours, input methods, search and copying work", async 
   await terminal.run(String.raw`printf '😀漢\e[6n'; IFS=';' read -rsd R _ at; echo " column $at"`);
   await terminal.shows("column 5");
 
-  await terminal.run(String.raw`printf '\e[38;2;12;140;99m%s\e[m\n' tinted$((1+1))`);
+  await terminal.run(String.raw`printf '\e[38;2;12;110;99m%s\e[m\n' tinted$((1+1))`);
   const tinted = terminal.rows.getByText("tinted2");
-  await until(() => tinted.evaluate((span) => getComputedStyle(span).color === "rgb(12, 140, 99)"));
+  await until(() => tinted.evaluate((span) => getComputedStyle(span).color === "rgb(12, 110, 99)"));
 
   const devtools = await page.context().newCDPSession(page);
   await page.keyboard.type("printf '[%s]\\n' ");

@@ -7,7 +7,7 @@ import { Terminal } from "@xterm/xterm";
 
 import type { Size } from "../protocol/frames";
 import { make } from "./elements";
-import { themeOn } from "./theme";
+import { colorsOn } from "./theme";
 
 const ESCAPE = "\x1b";
 // Another's terminal may claim 65,535 of each, which would take gigabytes.
@@ -48,7 +48,6 @@ export class Screen {
       allowProposedApi: true,
       fontSize: 14,
       lineHeight: 1.15, // at 1, underscores are cut off in some fonts
-      minimumContrastRatio: 3, // programs pick colours for a background that may not be this one
       scrollback: 10_000,
       macOptionClickForcesSelection: true,
       linkHandler: { activate: openLink, ...hints },
@@ -87,7 +86,7 @@ export class Screen {
 
   applyTheme(): void {
     if (this.element.isConnected)
-      this.terminal.options.theme = themeOn(getComputedStyle(this.element));
+      this.terminal.options = colorsOn(getComputedStyle(this.element));
   }
 
   /** Fills the room that there is, and returns the size if the screen is on show. */

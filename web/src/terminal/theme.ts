@@ -1,5 +1,5 @@
 // The terminal's colours, which follow the page's.
-import type { ITheme } from "@xterm/xterm";
+import type { ITerminalOptions, ITheme } from "@xterm/xterm";
 
 const DARK: ITheme = {
   selectionBackground: "#5b8def66",
@@ -41,15 +41,19 @@ const LIGHT: ITheme = {
   brightWhite: "#ffffff",
 };
 
-/** The theme for a terminal that lies on an element with this computed style. */
-export function themeOn({ backgroundColor, color }: CSSStyleDeclaration): ITheme {
-  const green = Number(/\d+, (\d+)/.exec(backgroundColor)?.[1] ?? 0);
+/** The colour options of a terminal that lies on an element with this computed style. */
+export function colorsOn({ backgroundColor, color }: CSSStyleDeclaration): ITerminalOptions {
+  const isDark = Number(/\d+, (\d+)/.exec(backgroundColor)?.[1] ?? 0) < 128;
   return {
-    ...(green < 128 ? DARK : LIGHT),
-    background: backgroundColor,
-    foreground: color,
-    cursor: color,
-    cursorAccent: backgroundColor,
+    // Most programs pick their colours for a dark background.
+    minimumContrastRatio: isDark ? 1 : 4.5,
+    theme: {
+      ...(isDark ? DARK : LIGHT),
+      background: backgroundColor,
+      foreground: color,
+      cursor: color,
+      cursorAccent: backgroundColor,
+    },
   };
 }
 
