@@ -5,7 +5,7 @@ import { test } from "node:test";
 
 import { job, openPage, startCluster, startNomadFront, until } from "./harness.mjs";
 
-const HTML = "<img src=x onerror=alert(1)>";
+const HTML = "<img><script>alert(1)";
 const EXEC = ["read-job", "alloc-exec", "alloc-node-exec"];
 const west = await startCluster({ region: "west" });
 const cluster = await startCluster({ acl: true, remotes: [west] });
@@ -145,6 +145,8 @@ test("a session of a job named in HTML is watched, killed, played and downloaded
   await press(row(owner), "Play");
   await until(async () => (await owner.locator(".player").textContent()).includes("kept-42"));
   assert.equal(await owner.locator("img").count(), 0);
+  await owner.keyboard.press("Escape");
+  await owner.getByRole("dialog").waitFor({ state: "detached" });
 });
 
 test("it is the same in front of Nomad", async (t) => {

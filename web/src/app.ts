@@ -155,7 +155,12 @@ export class App {
   }
 
   private async drawRegions(): Promise<void> {
-    const draw = () => offer(this.region, this.regions, readRoute().region, "This server's");
+    const draw = () => {
+      const { region } = readRoute();
+      const only = this.regions.length === 1 ? this.regions[0] : undefined;
+      if (only) offer(this.region, [only], region || only);
+      else offer(this.region, this.regions, region, "This server's");
+    };
     draw();
     this.regions = await this.api.get<string[]>("regions").catch(() => this.regions);
     draw();

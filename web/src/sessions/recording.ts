@@ -73,6 +73,8 @@ export async function play(api: Api, session: Session): Promise<void> {
     const data = await cast.text();
     dialog.signal.throwIfAborted();
     const screen = el("div", { class: "player" });
+    // The player would keep this key from the dialog.
+    screen.addEventListener("keydown", (event) => event.key === "Escape" && dialog.close(), true);
     dialog.body.append(screen);
     const player = create({ data }, screen, {
       autoPlay: true,
