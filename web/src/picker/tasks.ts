@@ -21,7 +21,8 @@ export interface Task {
   text: string;
 }
 
-const { compare } = new Intl.Collator(undefined, { numeric: true });
+const collator = new Intl.Collator(undefined, { numeric: true });
+const compare = (a: string, b: string) => collator.compare(a, b);
 
 export function tasksOf(allocs: Allocation[]): Task[] {
   return allocs
