@@ -6,7 +6,7 @@ import { connect, createServer } from "node:net";
 import { pipeline } from "node:stream";
 import { test } from "node:test";
 
-import { SITE, job, openPage, startCluster, startNomadFront } from "./harness.mjs";
+import { SITE, job, openPage, startCluster, startNomadFront, until } from "./harness.mjs";
 import { example, startNginx } from "./nginx.mjs";
 
 const RIGHTS = ["read-job", "alloc-exec", "alloc-node-exec"];
@@ -79,18 +79,23 @@ test("it works behind the manual's nginx, past its idle timeout, and stays under
   await run(page, "kept=$((6*7)); echo first-$kept", "first-42");
   assert.deepEqual(await auditedSources(), [USER_ADDRESS]);
 
-  const statusOf = (path) =>
+  const get = (path) =>
     page.evaluate(
-      async ([path, headers]) => (await fetch(`../v1/${path}`, { headers })).status,
+      async ([path, headers]) => {
+        const response = await fetch(`../v1/${path}`, { headers });
+        return { status: response.status, index: response.headers.get("X-Nomad-Index") };
+      },
       [path, { "X-Nomad-Token": token }],
     );
-  // That nginx cuts this query shows that its idle timeout has passed.
-  assert.equal(await statusOf("allocations?index=1000000&wait=1m"), 504);
+  await until(async () => {
+    const { index } = await get("allocations");
+    return (await get(`allocations?index=${index}&wait=1m`)).status === 504;
+  }, "nginx to cut a query, which shows that its idle timeout has passed");
   await run(page, "echo idle-$kept", "idle-42");
   assert.equal(addresses.filter((address) => address.startsWith("wss:")).length, 1);
   await cluster.runJob(await job({ name: "a/b" }));
   await taskOf(page, "a/b").waitFor();
-  assert.equal(await statusOf("job/a%2Fb"), 200);
+  assert.equal((await get("job/a%2Fb")).status, 200);
 
   await reloadExitAndPlay(page);
   assertAllUnder(url, addresses, token);
