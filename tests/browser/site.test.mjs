@@ -93,9 +93,10 @@ test("it works behind the manual's nginx, past its idle timeout, and stays under
   }, "nginx to cut a query, which shows that its idle timeout has passed");
   await run(page, "echo idle-$kept", "idle-42");
   assert.equal(addresses.filter((address) => address.startsWith("wss:")).length, 1);
-  await cluster.runJob(await job({ name: "a/b" }));
-  await taskOf(page, "a/b").waitFor();
-  assert.equal((await get("job/a%2Fb")).status, 200);
+  await cluster.runJob(await job({ name: "later" }));
+  await taskOf(page, "later").waitFor();
+  assert.equal((await get("job/web/allocations")).status, 200);
+  assert.equal((await get("job/web%2Fallocations")).status, 404);
 
   await reloadExitAndPlay(page);
   assertAllUnder(url, addresses, token);
