@@ -53,10 +53,9 @@ test("a token is checked, kept for the tab only, and asked for again once lost",
   const headers = { "X-Nomad-Token": token };
   const self = await (await fetch(`${cluster.url}/v1/acl/token/self`, { headers })).json();
   await cluster.call("api.request", ["DELETE", `/v1/acl/token/${self.AccessorID}`]);
-  await visit(page, "Sessions");
   await page.getByText("expired or was deleted").waitFor();
   await signIn(page, cluster.managementToken);
-  await page.getByRole("heading", { name: "Live sessions", exact: true }).waitFor();
+  await rows(page).first().waitFor();
 });
 
 test("without ACLs there is no sign-in, and the list is live", async (t) => {
@@ -143,7 +142,8 @@ test("a session of a job named in HTML is watched, killed, played and downloaded
   assert.equal(JSON.parse(cast.split("\n")[0]).version, 2);
   assert.match(cast, /kept-42/);
   await press(row(owner), "Play");
-  await until(async () => (await owner.locator(".player").textContent()).includes("kept-42"));
+  const screen = () => owner.locator(".player").textContent();
+  await until(async () => (await screen()).includes("kept-42"));
   assert.equal(await owner.locator("img").count(), 0);
   await owner.keyboard.press("Escape");
   await owner.getByRole("dialog").waitFor({ state: "detached" });

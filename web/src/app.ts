@@ -68,7 +68,7 @@ export class App {
     this.region.addEventListener("change", () => {
       location.hash = href(readRoute().page, { region: this.region.value });
     });
-    // A blocking query does not notice that its token has gone.
+    // A blocking query may not notice that its token has gone.
     setInterval(() => void this.checkToken(), TOKEN_CHECK_MS);
     this.enter(identity);
     this.workspace.restore();
