@@ -5,8 +5,18 @@
 
 #define ANY_LIVE_STATE "live"
 
-static json_t *render_session(const struct session_info *info) {
+static json_t *render_rights(const struct call *call, const struct session_info *info) {
+    bool is_own = session_is_own(call, info);
+    return json_pack("{sb sb sb sb}", "Watch",
+                     is_own || session_may_visit(call->who.acl, info, VISIT_WATCH), "Join",
+                     is_own || session_may_visit(call->who.acl, info, VISIT_WRITE), "Kill",
+                     session_allows(call, info, CAP_SESSION_KILL), "Read",
+                     session_allows(call, info, CAP_SESSION_READ));
+}
+
+static json_t *render_session(const struct call *call, const struct session_info *info) {
     json_t *json = record_encode(&session_info_type, info);
+    json_object_set_new(json, "May", render_rights(call, info));
     if (info->exit_code == NO_EXIT_CODE)
         json_object_set_new(json, "ExitCode", json_null());
     return json;
@@ -37,17 +47,17 @@ static json_t *render_listed(const struct call *call, const void *record) {
         return NULL;
     /* One that has left the wanted state has changed the list too. */
     view_note(call->server->view, info);
-    return state_matches(info->state, call_text(call, "State")) ? render_session(info) : NULL;
+    return state_matches(info->state, call_text(call, "State")) ? render_session(call, info) : NULL;
 }
 
 static json_t *get_session(struct call *call, struct error *err) {
-    return render_session(call->session);
+    return render_session(call, call->session);
 }
 
 /* A lost session is marked too, since its node may return with it. */
 static json_t *kill_session(struct call *call, struct txn *txn, struct error *err) {
     if (call->session->state == SESSION_ENDED || *call->session->kill_cause)
-        return render_session(call->session);
+        return render_session(call, call->session);
     struct actor actor = actor_of(call);
     AUTO_FREE char *name = actor_name(&actor);
     AUTO_FREE char *cause = xasprintf("killed by %s", name);
@@ -59,7 +69,7 @@ static json_t *kill_session(struct call *call, struct txn *txn, struct error *er
         audit_write(call->server->audit,
                     &(struct audit_event){"kill", &killed, &actor, .cause = cause}, NULL, NULL);
     call->ctx = call;
-    return render_session(&killed);
+    return render_session(call, &killed);
 }
 
 static void note_revision(struct call *call, json_t *result, int64_t revision) {

@@ -124,10 +124,8 @@ test("a session of a job named in HTML is watched, killed, played and downloaded
   await run(owner, HTML, "kept");
   const guest = await enter(t, await cluster.token(["session-watch"]), "#/sessions");
   const row = (page) => page.getByRole("row").filter({ hasText: HTML });
-  await press(row(guest), "Kill");
-  await press(guest, "Kill session");
-  await guest.getByText("Ask for session-kill").waitFor();
-  await press(guest, "Cancel");
+  await row(guest).getByRole("button", { name: "Watch" }).waitFor();
+  assert.deepEqual(await row(guest).getByRole("button").allTextContents(), ["Watch"]);
   await press(row(guest), "Watch");
   await shows(guest, "kept-42");
 

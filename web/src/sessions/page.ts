@@ -126,18 +126,20 @@ export class SessionsPage {
       return element;
     };
     const live = session.State !== "ended" && session.State !== "lost";
+    const { May } = session;
+    const readable = session.Recorded && May.Read;
     const shared = live && session.Tty;
     const own = session.AccessorID === this.accessorId();
     // With no token all are one owner, and may want to look without taking over.
     const guest = !own || !session.AccessorID;
     return [
       shared && own && action("Take back", () => this.onAttach(session, "own")),
-      shared && guest && action("Watch", () => this.onAttach(session, "watch")),
-      shared && guest && action("Join", () => this.onAttach(session, "write")),
-      session.Recorded && action("Play", () => void play(this.api, session)),
-      session.Recorded && !live && action("Download", () => void download(this.api, session)),
+      shared && guest && May.Watch && action("Watch", () => this.onAttach(session, "watch")),
+      shared && guest && May.Join && action("Join", () => this.onAttach(session, "write")),
+      readable && action("Play", () => void play(this.api, session)),
+      readable && !live && action("Download", () => void download(this.api, session)),
       !session.Recorded && !live && el("span", {}, "Not recorded"),
-      live && action("Kill", () => this.confirmKill(session), "danger"),
+      live && May.Kill && action("Kill", () => this.confirmKill(session), "danger"),
     ];
   }
 

@@ -21,6 +21,7 @@ export interface Session {
   Cause: string;
   Recorded: boolean;
   RecordingError: string;
+  May: Record<"Watch" | "Join" | "Kill" | "Read", boolean>;
 }
 
 export function labelOf(session: Session): string {
