@@ -12,6 +12,7 @@ static const struct field task_event_fields[] = {
     FIELD(task_event, message, "DisplayMessage", FIELD_STRING),
     FIELD(task_event, time_ns, "Time", FIELD_INT),
     FIELD(task_event, exit_code, "ExitCode", FIELD_INT),
+    FIELD(task_event, oom_killed, "OOMKilled", FIELD_BOOL),
     FIELD(task_event, signal, "Signal", FIELD_INT),
 };
 const struct record_type task_event_type = RECORD_TYPE(task_event, task_event_fields);
@@ -48,6 +49,7 @@ static const struct field alloc_fields[] = {
     FIELD(alloc, status, "ClientStatus", FIELD_ENUM, .names = client_statuses),
     FIELD(alloc, status_description, "ClientDescription", FIELD_STRING),
     FIELD(alloc, task_states, "TaskStates", FIELD_RECORD_MAP, .type = &task_state_type),
+    FIELD(alloc, ports, "Ports", FIELD_RECORDS, .type = &port_request_type),
     STAMP_FIELDS(alloc),
 };
 const struct record_type alloc_type = RECORD_TYPE(alloc, alloc_fields);

@@ -1,7 +1,7 @@
 /* An allocation: one instance of a job's group, placed on a node. */
 #pragma once
 
-#include "model/stamp.h"
+#include "model/job.h"
 
 enum desired_status {
     DESIRED_RUN,
@@ -25,6 +25,7 @@ enum task_phase {
 struct task_event {
     char *type, *message; /* "Type", "DisplayMessage" */
     int64_t time_ns, exit_code, signal;
+    bool oom_killed;
 };
 
 struct task_state {
@@ -43,6 +44,7 @@ struct alloc {
     int64_t job_version, index, create_time_ns, modify_time_ns;
     enum desired_status desired;
     char *desired_description;
+    struct vec ports; /* of port_request, each with its number; assigned with the node */
 
     /* Reported by the node. */
     enum client_status status;

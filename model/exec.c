@@ -12,6 +12,7 @@ static const struct field exec_spec_fields[] = {
     FIELD(exec_spec, columns, "Columns", FIELD_INT),
     FIELD(exec_spec, term, "Term", FIELD_STRING),
     FIELD(exec_spec, env, "Env", FIELD_STRING_MAP),
+    FIELD(exec_spec, user, "User", FIELD_STRING),
     FIELD(exec_spec, workdir, "Workdir", FIELD_STRING),
 };
 const struct record_type exec_spec_type = RECORD_TYPE(exec_spec, exec_spec_fields);

@@ -12,6 +12,7 @@ struct exec_spec {
     char *term;            /* empty for "xterm" */
     struct string_map env; /* over the task's */
     char *workdir;         /* empty for the task's; relative to it */
+    char *user;            /* empty for the task's */
 };
 
 DECLARE_RECORD(exec_spec)
@@ -21,6 +22,7 @@ MUST_USE int exec_spec_validate(const struct exec_spec *spec, struct error *err)
 struct exit_status {
     int code; /* as a shell has it: 128 + signal, 127 not found, 126 not runnable */
     int signal;
+    bool oom_killed;
 };
 
 /* The number of "SIGTERM", "TERM" or "term"; 0 if there is no such signal. */

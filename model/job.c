@@ -22,6 +22,58 @@ static const struct field resources_fields[] = {
 };
 const struct record_type resources_type = RECORD_TYPE(resources, resources_fields);
 
+static const struct field constraint_fields[] = {
+    FIELD(constraint, left, "LTarget", FIELD_STRING),
+    FIELD(constraint, operator, "Operand", FIELD_STRING),
+    FIELD(constraint, right, "RTarget", FIELD_STRING),
+};
+const struct record_type constraint_type = RECORD_TYPE(constraint, constraint_fields);
+
+static const struct field port_request_fields[] = {
+    FIELD(port_request, label, "Label", FIELD_STRING),
+    FIELD(port_request, value, "Value", FIELD_INT),
+};
+const struct record_type port_request_type = RECORD_TYPE(port_request, port_request_fields);
+
+static const struct field network_fields[] = {
+    FIELD(network, mode, "Mode", FIELD_STRING),
+    FIELD(network, reserved_ports, "ReservedPorts", FIELD_RECORDS, .type = &port_request_type),
+    FIELD(network, dynamic_ports, "DynamicPorts", FIELD_RECORDS, .type = &port_request_type),
+};
+static const struct record_type network_type = RECORD_TYPE(network, network_fields);
+
+static const struct field check_fields[] = {
+    FIELD(check, name, "Name", FIELD_STRING),
+    FIELD(check, type, "Type", FIELD_STRING),
+    FIELD(check, port_label, "PortLabel", FIELD_STRING),
+    FIELD(check, task, "TaskName", FIELD_STRING),
+    FIELD(check, interval_ns, "Interval", FIELD_DURATION),
+    FIELD(check, timeout_ns, "Timeout", FIELD_DURATION),
+    FIELD(check, protocol, "Protocol", FIELD_STRING),
+    FIELD(check, method, "Method", FIELD_STRING),
+    FIELD(check, path, "Path", FIELD_STRING),
+    FIELD(check, body, "Body", FIELD_STRING),
+    FIELD(check, headers, "Header", FIELD_JSON),
+    FIELD(check, skips_tls_verify, "TLSSkipVerify", FIELD_BOOL),
+    FIELD(check, command, "Command", FIELD_STRING),
+    FIELD(check, args, "Args", FIELD_STRINGS),
+};
+static const struct record_type check_type = RECORD_TYPE(check, check_fields);
+
+static const struct field service_fields[] = {
+    FIELD(service, name, "Name", FIELD_STRING),
+    FIELD(service, port_label, "PortLabel", FIELD_STRING),
+    FIELD(service, task, "TaskName", FIELD_STRING),
+    FIELD(service, checks, "Checks", FIELD_RECORDS, .type = &check_type),
+};
+static const struct record_type service_type = RECORD_TYPE(service, service_fields);
+
+static const struct field log_limits_fields[] = {
+    FIELD(log_limits, max_files, "MaxFiles", FIELD_INT, .initial = 10),
+    FIELD(log_limits, max_file_mb, "MaxFileSizeMB", FIELD_INT, .initial = 10),
+};
+static const struct record_type log_limits_type = RECORD_TYPE(log_limits, log_limits_fields);
+
 static const struct field task_fields[] = {
     FIELD(task, name, "Name", FIELD_STRING),
     FIELD(task, driver, "Driver", FIELD_STRING),
@@ -33,6 +85,9 @@ static const struct field task_fields[] = {
     FIELD(task, restart, "RestartPolicy", FIELD_RECORD, .type = &restart_policy_type),
     FIELD(task, kill_signal, "KillSignal", FIELD_STRING),
     FIELD(task, kill_timeout_ns, "KillTimeout", FIELD_DURATION, .initial = 5 * SECOND_NS),
+    FIELD(task, constraints, "Constraints", FIELD_RECORDS, .type = &constraint_type),
+    FIELD(task, services, "Services", FIELD_RECORDS, .type = &service_type),
+    FIELD(task, logs, "LogConfig", FIELD_RECORD, .type = &log_limits_type),
 };
 static const struct record_type task_type = RECORD_TYPE(task, task_fields);
 
@@ -40,6 +95,9 @@ static const struct field group_fields[] = {
     FIELD(group, name, "Name", FIELD_STRING),
     FIELD(group, count, "Count", FIELD_INT, .initial = 1),
     FIELD(group, tasks, "Tasks", FIELD_RECORDS, .type = &task_type),
+    FIELD(group, constraints, "Constraints", FIELD_RECORDS, .type = &constraint_type),
+    FIELD(group, services, "Services", FIELD_RECORDS, .type = &service_type),
+    FIELD(group, networks, "Networks", FIELD_RECORDS, .type = &network_type),
     FIELD(group, meta, "Meta", FIELD_STRING_MAP),
     FIELD(group, restart, "RestartPolicy", FIELD_RECORD, .type = &restart_policy_type),
 };
@@ -59,6 +117,7 @@ static const struct field job_fields[] = {
     FIELD(job, datacenters, "Datacenters", FIELD_STRINGS),
     FIELD(job, meta, "Meta", FIELD_STRING_MAP),
     FIELD(job, groups, "TaskGroups", FIELD_RECORDS, .type = &group_type),
+    FIELD(job, constraints, "Constraints", FIELD_RECORDS, .type = &constraint_type),
     STAMP_FIELDS(job),
 };
 const struct record_type job_type = RECORD_TYPE(job, job_fields);

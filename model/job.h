@@ -22,6 +22,41 @@ struct resources {
     int64_t cpu_mhz, memory_mb, disk_mb;
 };
 
+struct constraint {
+    char *left, *operator, * right; /* "LTarget", "Operand", "RTarget" */
+};
+
+struct port_request {
+    char *label;
+    int64_t value; /* 0 for any free one */
+};
+
+struct network {
+    char *mode; /* "host", or "none" for a private namespace with only loopback */
+    struct vec reserved_ports, dynamic_ports;
+};
+
+struct check {
+    char *name, *type;       /* "http", "tcp" or "script" */
+    char *port_label, *task; /* empty for those of its service */
+    int64_t interval_ns, timeout_ns;
+    char *protocol, *method, *path, *body;
+    json_t *headers; /* names to lists of values, or NULL */
+    bool skips_tls_verify;
+    char *command;
+    struct strings args;
+};
+
+/* Only its checks are carried out: orch has no catalogue. */
+struct service {
+    char *name, *port_label, *task;
+    struct vec checks;
+};
+
+struct log_limits {
+    int64_t max_files, max_file_mb;
+};
+
 struct task {
     char *name, *driver, *user;
     json_t *config; /* the driver's */
@@ -30,6 +65,8 @@ struct task {
     struct restart_policy *restart;
     char *kill_signal; /* empty for the driver's default */
     int64_t kill_timeout_ns;
+    struct vec constraints, services;
+    struct log_limits *logs; /* NULL for the defaults */
 };
 
 struct group {
@@ -38,6 +75,8 @@ struct group {
     struct vec tasks;
     struct string_map meta;
     struct restart_policy *restart;
+    struct vec constraints, services;
+    struct vec networks; /* at most one */
 };
 
 struct job {
@@ -48,9 +87,11 @@ struct job {
     bool stop;
     struct strings datacenters; /* patterns with '*' */
     struct string_map meta;
-    struct vec groups;
+    struct vec groups, constraints;
 };
 
+DECLARE_RECORD(constraint)
+DECLARE_RECORD(port_request)
 DECLARE_RECORD(resources)
 DECLARE_RECORD(job)
 

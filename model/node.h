@@ -29,7 +29,7 @@ struct node {
 };
 
 /* Raised whenever nodes learn a new call. */
-#define NODE_PROTOCOL 1
+#define NODE_PROTOCOL 2
 
 DECLARE_RECORD(driver_info)
 DECLARE_RECORD(node)

@@ -145,7 +145,8 @@ static void on_lost(void *ctx, const struct error *err) {
 }
 
 static void adopt(struct task_runner *task, struct driver_task *run) {
-    static const struct driver_events events = {on_started, on_start_failed, on_task_exit, on_lost};
+    static const struct driver_events events = {on_started, on_start_failed, on_task_exit,
+                                                .on_lost = on_lost};
     *run = (struct driver_task){.events = &events, .ctx = task};
     task->run = run;
 }
@@ -165,7 +166,11 @@ static int start_run(struct task_runner *task, struct error *err) {
     AUTO_FREE char *log_prefix = xasprintf("%s/%s.", task->dir.logs, task->spec->name);
     const struct task_config config = {
         .state_dir = state_dir,
-        .task_dir = task->dir.own,
+        .run_id = task->setup.progress->run_id,
+        .dir = &task->dir,
+        .logs = task->spec->logs ? *task->spec->logs : (struct log_limits){10, 10},
+        .resources = task->spec->resources,
+        .network = "",
         .log_prefix = log_prefix,
         .user = task->spec->user,
         .env = &env.variables,

@@ -5,26 +5,40 @@
 #include "base/loop.h"
 #include "model/node.h"
 #include "node/config.h"
+#include "node/task_dir.h"
 #include "stream/source.h"
 
 /* One run of a task; a restart is another. Valid only during the call that takes it. */
 struct task_config {
+    const char *run_id;
     const char *state_dir; /* for the driver to make, and to keep what it needs to recover */
-    const char *task_dir, *log_prefix;
-    const char *user;
+    const struct task_dir *dir;
+    const char *log_prefix;
+    struct log_limits logs;
+    const char *user;             /* the job's, or else the driver's default */
     const struct string_map *env; /* whole, and like `config` with its references replaced */
     const json_t *config;
+    const struct resources *resources;
+    const char *network; /* from create_network; empty for the host's */
 };
 
-/* Exactly one of the last three ends a run. */
+/* Of all a task's processes, its execs included. */
+struct task_usage {
+    int64_t user_cpu_ns, system_cpu_ns;                    /* since the run began */
+    int64_t rss_bytes, cache_bytes, swap_bytes, max_bytes; /* -1 for what is not measured */
+};
+
+/* Exactly one of on_start_failed, on_exit and on_lost ends a run. */
 struct driver_events {
     void (*on_started)(void *ctx);
     /* ERR_UNAVAILABLE means that another try may work. */
     void (*on_start_failed)(void *ctx, const struct error *err);
-    /* WaitTask. No process of the task is left. */
+    /* WaitTask. No process, mount or cgroup of the task is left. */
     void (*on_exit)(void *ctx, struct exit_status status);
     /* It has ended, but how is not known. */
     void (*on_lost)(void *ctx, const struct error *err);
+    /* Answers `measure`, unless the run has ended or been released meanwhile. */
+    void (*on_measured)(void *ctx, const struct task_usage *usage, const struct error *err);
 };
 
 /* Embedded in the driver's own record. The owner sets both before it returns to the loop. */
@@ -33,11 +47,16 @@ struct driver_task {
     void *ctx;
 };
 
+/* `network` is the path of a network namespace; NULL with an error, or after destroying one. */
+typedef void driver_network_fn(void *ctx, const char *network, const struct error *err);
+
 struct driver {
     const char *name;
-    bool isolates_files; /* Capabilities */
+    /* Capabilities. Its tasks see their folders as /alloc, /local and /secrets. */
+    bool isolates_files;
+    const char *default_user; /* "" for the agent's own */
 
-    /* Fingerprint. */
+    /* Fingerprint, which comes before all else. `config` outlives the driver's tasks. */
     void (*fingerprint)(const struct driver *driver, const struct node_config *config,
                         struct driver_info *info);
     /* StartTask. NULL if the task's configuration is wrong. Use no other operation on the result
@@ -49,12 +68,23 @@ struct driver {
                                    struct error *err);
     /* StopTask. Signal 0 is the driver's default. */
     void (*stop)(struct driver_task *task, int signal, int64_t timeout_ns);
-    /* ExecTaskStreaming. */
+    /* SignalTask, to the main process. */
+    int (*signal)(struct driver_task *task, int number, struct error *err);
+    /* TaskStats: takes one sample. Only one may be under way. */
+    void (*measure)(struct driver_task *task);
+    /* ExecTaskStreaming, and with its output gathered, ExecTask. */
     struct source *(*exec)(struct driver_task *task, const struct exec_spec *spec,
                            struct error *err);
     /* Frees the record and ends its events. With `destroy` (DestroyTask), which is for a run that
      * has ended, its state goes too. Without, the run is left to be recovered. */
     void (*release)(struct driver_task *task, bool destroy, callback_fn *done, void *ctx);
+
+    /* CreateNetwork and DestroyNetwork: one namespace for an allocation, with only loopback. Both
+     * are idempotent, and NULL for a driver that has none. `state_dir` is the allocation's. */
+    void (*create_network)(const struct driver *driver, const char *state_dir,
+                           driver_network_fn *done, void *ctx);
+    void (*destroy_network)(const struct driver *driver, const char *state_dir,
+                            driver_network_fn *done, void *ctx);
 };
 
 extern const struct driver raw_exec_driver;

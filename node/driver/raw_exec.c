@@ -185,7 +185,7 @@ static struct driver_task *raw_exec_start(const struct driver *driver,
         return NULL;
     string_map_merge(&wanted->env, config->env);
     text_replace(&wanted->user, config->user);
-    text_replace(&wanted->directory, config->task_dir);
+    text_replace(&wanted->directory, config->dir->own);
     text_replace(&wanted->log_prefix, config->log_prefix);
 
     struct raw_task *task = raw_task_new(config->state_dir);
@@ -235,6 +235,7 @@ static void raw_exec_fingerprint(const struct driver *driver, const struct node_
 
 const struct driver raw_exec_driver = {
     .name = "raw_exec",
+    .default_user = "",
     .fingerprint = raw_exec_fingerprint,
     .start = raw_exec_start,
     .recover = raw_exec_recover,

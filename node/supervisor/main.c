@@ -138,7 +138,7 @@ static int start_task(int complaints, struct error *err) {
     dup2(nothing, STDIN_FILENO);
     dup2(nothing, STDOUT_FILENO);
 
-    const struct exec_spec spec = {.command = launch->command, .workdir = ""};
+    const struct exec_spec spec = {.command = launch->command, .workdir = "", .user = ""};
     self.pid = spawn(&self.task, &spec, (int[]){nothing, out, errors}, complaints);
     return self.pid < 0 ? error_errno(err, "start a process") : 0;
 }

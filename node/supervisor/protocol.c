@@ -87,6 +87,6 @@ void *parcel_unwrap(const struct record_type *type, int fd, struct error *err) {
 
 struct exit_status exit_status_of(int wait_status) {
     if (WIFSIGNALED(wait_status))
-        return (struct exit_status){128 + WTERMSIG(wait_status), WTERMSIG(wait_status)};
-    return (struct exit_status){WEXITSTATUS(wait_status), 0};
+        return (struct exit_status){128 + WTERMSIG(wait_status), .signal = WTERMSIG(wait_status)};
+    return (struct exit_status){.code = WEXITSTATUS(wait_status)};
 }
