@@ -1,4 +1,5 @@
 node_sources = files(
+  'agent.c',
   'alloc_runner.c',
   'driver/driver.c',
   'driver/raw_exec.c',
@@ -14,13 +15,13 @@ node_sources = files(
   'supervisor/process_source.c',
   'supervisor/protocol.c',
   'supervisor/spawn.c',
+  'supervisor/usage.c',
+  'sync.c',
   'task_dir.c',
   'task_env.c',
   'task_runner.c',
-  'user.c',
-  'agent.c',
-  'sync.c',
   'uplink.c',
+  'user.c',
 )
 node_needs = [stream]
 node = declare_dependency(

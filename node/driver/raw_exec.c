@@ -10,6 +10,7 @@
 #include "node/driver/driver.h"
 #include "node/supervisor/client.h"
 #include "node/supervisor/process_source.h"
+#include "node/supervisor/usage.h"
 
 #define RECONNECT_MS 1000
 
@@ -20,6 +21,7 @@ struct raw_task {
     struct watch watch;
     struct timer reconnect;
     struct message stop; /* once it has been asked for */
+    struct usage_request usage;
 
     /* While `working`, these belong to another thread. */
     bool working;
@@ -56,6 +58,7 @@ static int open_state_dir(struct raw_task *task, struct error *err) {
 }
 
 static void disconnect(struct raw_task *task) {
+    usage_request_cancel(&task->usage);
     timer_stop(&task->reconnect);
     watch_stop(&task->watch);
     fd_close(&task->connection);
@@ -81,6 +84,7 @@ static void read_exit(void *ctx) {
 static void on_exit_read(void *ctx) {
     struct raw_task *task = ctx;
     task->working = false;
+    usage_request_cancel(&task->usage);
     if (task->released)
         loop_work(remove_state, on_state_removed, task);
     else if (task->result < 0)
@@ -187,6 +191,8 @@ static struct driver_task *raw_exec_start(const struct driver *driver,
     text_replace(&wanted->user, config->user);
     text_replace(&wanted->directory, config->dir->own);
     text_replace(&wanted->log_prefix, config->log_prefix);
+    wanted->log_files = config->logs.max_files;
+    wanted->log_file_mb = config->logs.max_file_mb;
 
     struct raw_task *task = raw_task_new(config->state_dir);
     task->launch = TAKE(wanted);
@@ -210,6 +216,21 @@ static void raw_exec_stop(struct driver_task *base, int signal, int64_t timeout_
     task->stop =
         (struct message){MESSAGE_STOP, signal ? signal : SIGINT, timeout_ns / MILLISECOND_NS};
     send_stop(task);
+}
+
+static int raw_exec_signal(struct driver_task *base, int number, struct error *err) {
+    struct raw_task *task = raw_task_of(base);
+    if (supervisor_check_controls(task->directory, err) < 0)
+        return -1;
+    struct message message = {.kind = MESSAGE_SIGNAL, .value = number};
+    if (task->connection < 0 || !message_send(task->connection, message, NULL))
+        return error_set(err, ERR_UNAVAILABLE, "the task's supervisor cannot be reached");
+    return 0;
+}
+
+static void raw_exec_measure(struct driver_task *base) {
+    struct raw_task *task = raw_task_of(base);
+    usage_request_start(&task->usage, task->directory, base->events->on_measured, base->ctx);
 }
 
 static struct source *raw_exec_exec(struct driver_task *base, const struct exec_spec *spec,
@@ -240,6 +261,8 @@ const struct driver raw_exec_driver = {
     .start = raw_exec_start,
     .recover = raw_exec_recover,
     .stop = raw_exec_stop,
+    .signal = raw_exec_signal,
+    .measure = raw_exec_measure,
     .exec = raw_exec_exec,
     .release = raw_exec_release,
 };

@@ -102,3 +102,9 @@ int supervisor_saved_exit(int directory, struct exit_status *status, struct erro
     *status = exit_status_of((int)wait_status);
     return 0;
 }
+
+int supervisor_check_controls(int directory, struct error *err) {
+    if (faccessat(directory, SUPERVISOR_CONTROLS_FILE, F_OK, 0) == 0)
+        return 0;
+    return error_set(err, ERR_UNSUPPORTED, "an older orch started the task: restart it first");
+}

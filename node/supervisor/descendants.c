@@ -29,7 +29,7 @@ static bool process_read(pid_t pid, struct process *process) {
     return true;
 }
 
-static bool is_descendant(pid_t pid) {
+bool is_descendant(pid_t pid) {
     pid_t self = getpid(), at = pid;
     for (int step = 0; step < MAX_ANCESTRY_STEPS && at > 1; step++) {
         struct process process;
@@ -46,7 +46,8 @@ static bool is_descendant(pid_t pid) {
     return false;
 }
 
-static bool signal_if_descendant(pid_t pid, int number) {
+static bool signal_if_descendant(void *ctx, pid_t pid) {
+    int number = *(int *)ctx;
     AUTO_CLOSE int handle = pidfd_open(pid, 0); /* first, so that what is checked is what is hit */
     struct process process;
     if (handle < 0 || !is_descendant(pid) || !process_read(pid, &process))
@@ -57,10 +58,10 @@ static bool signal_if_descendant(pid_t pid, int number) {
     return reached && !process.is_zombie;
 }
 
-int descendants_signal(pid_t session, int number) {
+int processes_visit(pid_t session, bool (*visit)(void *ctx, pid_t pid), void *ctx) {
     DIR *all = opendir("/proc");
     if (!all)
-        return 1; /* unknown, so the caller tries again */
+        return -1;
     /* Listed before any is signalled, to spare what a handler starts in order to clean up. */
     AUTO_BUF struct buf found = {0};
     for (const struct dirent *entry; (entry = readdir(all));) {
@@ -70,11 +71,16 @@ int descendants_signal(pid_t session, int number) {
     }
     closedir(all);
 
-    int alive = 0;
+    int count = 0;
     for (struct span rest = buf_span(&found); rest.len;) {
         pid_t pid;
         memcpy(&pid, span_take(&rest, sizeof(pid)).data, sizeof(pid));
-        alive += signal_if_descendant(pid, number);
+        count += visit(ctx, pid);
     }
-    return alive;
+    return count;
+}
+
+int descendants_signal(pid_t session, int number) {
+    int alive = processes_visit(session, signal_if_descendant, &number);
+    return alive < 0 ? 1 : alive; /* if unknown, the caller tries again */
 }

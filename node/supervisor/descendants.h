@@ -1,6 +1,7 @@
-/* Signals the processes beneath this one. It is a subreaper, so none can leave. */
+/* Finds and signals the processes beneath this one. It is a subreaper, so none can leave. */
 #pragma once
 
+#include <stdbool.h>
 #include <sys/types.h>
 
 #define EVERY_SESSION 0
@@ -10,3 +11,8 @@
 /* Signals those in one session, or in all, and wakes any that are stopped. Returns how many were
  * alive. A process outside the tree is never touched, whatever IDs have been reused. */
 int descendants_signal(pid_t session, int number);
+
+bool is_descendant(pid_t pid);
+/* Visits the machine's processes in one session, or in all. Returns how often `visit` was true, or
+ * -1 if they cannot be listed. */
+int processes_visit(pid_t session, bool (*visit)(void *ctx, pid_t pid), void *ctx);

@@ -31,9 +31,11 @@ static char *file_path(const struct task_log *log, int64_t number) {
 
 static int open_file(struct task_log *log, struct error *err) {
     AUTO_FREE char *path = file_path(log, log->number);
-    AUTO_FREE char *oldest = file_path(log, log->number - LOG_FILE_COUNT);
+    AUTO_FREE char *oldest = file_path(log, log->number - log->max_files);
     unlink(oldest);
-    log->file = open(path, O_WRONLY | O_CREAT | O_APPEND | O_NOFOLLOW | O_CLOEXEC, 0640);
+    /* Without O_NONBLOCK, a FIFO that the task has put here would stop the supervisor. */
+    log->file =
+        open(path, O_WRONLY | O_CREAT | O_APPEND | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC, 0640);
     if (log->file < 0)
         return error_errno(err, "open %s", path);
     log->size = (size_t)lseek(log->file, 0, SEEK_END);
@@ -44,12 +46,12 @@ static int open_file(struct task_log *log, struct error *err) {
 static void append(struct task_log *log, struct span data) {
     struct error err;
     while (data.len && (log->file >= 0 || open_file(log, &err) == 0)) {
-        if (log->size >= LOG_FILE_BYTES) {
+        if (log->size >= log->max_size) {
             fd_close(&log->file);
             log->number++;
             continue;
         }
-        ssize_t written = write(log->file, data.data, MIN(data.len, LOG_FILE_BYTES - log->size));
+        ssize_t written = write(log->file, data.data, MIN(data.len, log->max_size - log->size));
         if (written <= 0)
             return;
         log->size += span_take(&data, (size_t)written).len;
@@ -69,8 +71,15 @@ static void on_readable(void *ctx, int events) {
         watch_stop(&log->watch);
 }
 
-int task_log_open(struct task_log *log, const char *prefix, const char *stream, struct error *err) {
-    *log = (struct task_log){.stem = xasprintf("%s%s.", prefix, stream), .pipe = -1, .file = -1};
+int task_log_open(struct task_log *log, const struct task_launch *launch, const char *stream,
+                  struct error *err) {
+    *log = (struct task_log){
+        .stem = xasprintf("%s%s.", launch->log_prefix, stream),
+        .max_files = launch->log_files,
+        .max_size = (size_t)launch->log_file_mb * MIB,
+        .pipe = -1,
+        .file = -1,
+    };
     log->number = newest_number(log->stem);
     if (open_file(log, err) < 0)
         return -1;

@@ -16,6 +16,7 @@
 #include "node/supervisor/descendants.h"
 #include "node/supervisor/execs.h"
 #include "node/supervisor/logs.h"
+#include "node/supervisor/usage.h"
 
 #define ACCEPT_PAUSE_MS 100
 #define SHUTDOWN_TIMEOUT_MS 5000
@@ -71,6 +72,10 @@ static void on_request(void *ctx, int events) {
         caller->is_watching = true;
     else if (message.kind == MESSAGE_STOP)
         stop_task(message.value, message.timeout_ms);
+    else if (message.kind == MESSAGE_SIGNAL && self.pid)
+        kill(self.pid, message.value);
+    else if (message.kind == MESSAGE_MEASURE)
+        usage_report(caller->fd);
     else if (message.kind == MESSAGE_EXEC && self.pid)
         execs_start(&self.task, caller_release(caller), &fds);
     else if (message.kind == MESSAGE_EXEC || receipt == RECEIVED_END)
@@ -128,10 +133,12 @@ static int start_task(int complaints, struct error *err) {
     self.task.launch = launch;
     if (!launch || user_find(launch->user, &self.task.user, err) < 0)
         return -1;
-    AUTO_CLOSE int out = task_log_open(&self.stdout_log, launch->log_prefix, "stdout", err);
+    if (mknod(SUPERVISOR_CONTROLS_FILE, S_IFREG | 0600, 0) < 0)
+        return error_errno(err, "create the supervisor's files");
+    AUTO_CLOSE int out = task_log_open(&self.stdout_log, launch, "stdout", err);
     if (out < 0)
         return -1;
-    AUTO_CLOSE int errors = task_log_open(&self.stderr_log, launch->log_prefix, "stderr", err);
+    AUTO_CLOSE int errors = task_log_open(&self.stderr_log, launch, "stderr", err);
     if (errors < 0)
         return -1;
     AUTO_CLOSE int nothing = open("/dev/null", O_RDWR | O_CLOEXEC);

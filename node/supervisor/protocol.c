@@ -17,6 +17,8 @@ static const struct field task_launch_fields[] = {
     FIELD(task_launch, user, "User", FIELD_STRING),
     FIELD(task_launch, directory, "Directory", FIELD_STRING),
     FIELD(task_launch, log_prefix, "LogPrefix", FIELD_STRING),
+    FIELD(task_launch, log_files, "LogFiles", FIELD_INT),
+    FIELD(task_launch, log_file_mb, "LogFileMB", FIELD_INT),
 };
 const struct record_type task_launch_type = RECORD_TYPE(task_launch, task_launch_fields);
 

@@ -3,8 +3,8 @@
  *
  * The supervisor starts in its own directory, with the task_launch on stdin and a listening socket
  * at SUPERVISOR_LISTENER_FD. It writes why the task could not start to stdout, or just closes that.
- * A connection opens with MESSAGE_WATCH or MESSAGE_EXEC. The end of an exec's connection, or of
- * the agent's half of it, is the hang-up. The agent never holds a process ID.
+ * A connection opens with MESSAGE_WATCH, MESSAGE_MEASURE or MESSAGE_EXEC. The end of an exec's
+ * connection, or of the agent's half of it, is the hang-up. The agent never holds a process ID.
  */
 #pragma once
 
@@ -13,23 +13,31 @@
 #define SUPERVISOR_LISTENER_FD 3
 #define SUPERVISOR_SOCKET "control"
 #define SUPERVISOR_EXIT_FILE "exit" /* the task's wait status, in decimal */
+/* Made by a supervisor that knows MESSAGE_MEASURE and signals for the task; others ignore them. */
+#define SUPERVISOR_CONTROLS_FILE "controls"
 
 struct task_launch {
     struct strings command;
     struct string_map env;
     char *user, *directory;
     char *log_prefix; /* "stdout.0" and so on are added to it */
+    int64_t log_files, log_file_mb;
 };
 
 DECLARE_RECORD(task_launch)
 
 enum message_kind {
     MESSAGE_WATCH = 1,
-    MESSAGE_STOP = 2,   /* a signal, and the time until the task is killed */
-    MESSAGE_EXEC = 3,   /* with stdin, stdout, stderr and a parcel of the exec_spec */
-    MESSAGE_SIGNAL = 4, /* a signal for the exec */
-    MESSAGE_EXITED = 5, /* from the supervisor: a wait status */
-    MESSAGE_FAILED = 6, /* from the supervisor: the errno of a failed exec */
+    MESSAGE_STOP = 2,    /* a signal, and the time until the task is killed */
+    MESSAGE_EXEC = 3,    /* with stdin, stdout, stderr and a parcel of the exec_spec */
+    MESSAGE_SIGNAL = 4,  /* a signal for the exec, or from a watcher, for the main process */
+    MESSAGE_EXITED = 5,  /* from the supervisor: a wait status */
+    MESSAGE_FAILED = 6,  /* from the supervisor: the errno of a failed exec */
+    MESSAGE_MEASURE = 7, /* answered with a usage_sample */
+};
+
+struct usage_sample {
+    int64_t user_cpu_ns, system_cpu_ns, rss_bytes, swap_bytes;
 };
 
 struct message {
