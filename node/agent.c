@@ -1,37 +1,15 @@
 #include "node/agent.h"
 
-#include "base/text.h"
+#include "node/calls.h"
 #include "node/sync.h"
 #include "node/uplink.h"
-#include "stream/session.h"
 
 struct node_agent {
-    const struct node_config *config;
-    struct runner *runner;
+    struct node_parts parts;
     struct uplink *uplink;
     struct rpc_peer *server; /* these two while linked */
     struct sync *sync;
-    struct sessions sessions;
 };
-
-static int start_exec(struct node_agent *agent, const json_t *args, struct port *caller,
-                      struct error *err) {
-    if (agent->config->disable_remote_exec)
-        return error_set(err, ERR_INVALID, "remote exec is disabled on this node");
-    CLEANUP(session_order_freep)
-    struct session_order *order = sessions_admit(&agent->sessions, args, err);
-    CLEANUP(exec_spec_freep)
-    struct exec_spec *spec = order ? record_decode(&exec_spec_type, args, err) : NULL;
-    if (!spec)
-        return -1;
-    struct session_info *info = order->info;
-    struct source *source =
-        runner_exec(agent->runner, info->alloc_id, info->task, spec, &info->reaches_host, err);
-    if (!source)
-        return -1;
-    session_start(&agent->sessions, order, source, caller);
-    return 0;
-}
 
 static struct port *call_keeper(void *ctx, json_t *info) {
     const struct node_agent *agent = ctx;
@@ -40,33 +18,34 @@ static struct port *call_keeper(void *ctx, json_t *info) {
 }
 
 static void on_call(void *ctx, struct rpc_request *request) {
-    rpc_fail_unknown_method(request);
+    struct node_agent *agent = ctx;
+    const struct node_call *call = node_call_named(request->method);
+    if (call && call->unary)
+        call->unary(&agent->parts, request);
+    else
+        rpc_fail_unknown_method(request);
 }
 
 static bool has_stream(void *ctx, const char *method) {
-    return text_equal(method, EXEC_METHOD) || text_equal(method, ATTACH_METHOD);
+    const struct node_call *call = node_call_named(method);
+    return call && call->stream;
 }
 
 static void on_stream(void *ctx, const struct rpc_request *request, struct channel *stream) {
-    struct port *caller = port_on_rpc_stream(stream);
     struct node_agent *agent = ctx;
-    struct error err;
-    if (text_equal(request->method, ATTACH_METHOD))
-        sessions_attach(&agent->sessions, request->args, caller);
-    else if (start_exec(agent, request->args, caller, &err) < 0)
-        port_fail(caller, &err);
+    node_call_named(request->method)->stream(&agent->parts, request->args, stream);
 }
 
 static void describe(void *ctx, json_t *registration) {
     struct node_agent *agent = ctx;
-    json_object_set_new(registration, "Sessions", sessions_ids(&agent->sessions));
+    json_object_set_new(registration, "Sessions", sessions_ids(&agent->parts.sessions));
 }
 
 static void on_linked(void *ctx, struct rpc_peer *server) {
     struct node_agent *agent = ctx;
     agent->server = server;
-    agent->sync = sync_start(agent->runner, server);
-    sessions_report(&agent->sessions);
+    agent->sync = sync_start(agent->parts.runner, server);
+    sessions_report(&agent->parts.sessions);
 }
 
 static void on_lost(void *ctx) {
@@ -83,16 +62,16 @@ struct node_agent *node_agent_start(const struct node_config *config, struct err
     static const struct uplink_events events = {
         {on_call, has_stream, on_stream}, describe, on_linked, on_lost};
     struct node_agent *agent = NEW(struct node_agent);
-    agent->config = config;
-    agent->sessions = (struct sessions){.call_keeper = call_keeper, .ctx = agent};
-    agent->runner = runner_open(config, on_alloc_change, agent, err);
-    if (!agent->runner) {
+    agent->parts.config = config;
+    agent->parts.sessions = (struct sessions){.call_keeper = call_keeper, .ctx = agent};
+    agent->parts.runner = runner_open(config, on_alloc_change, agent, err);
+    if (!agent->parts.runner) {
         free(agent);
         return NULL;
     }
-    agent->uplink = uplink_start(config, agent->runner, &events, agent, err);
+    agent->uplink = uplink_start(config, agent->parts.runner, &events, agent, err);
     if (!agent->uplink) {
-        runner_close(agent->runner, false, free, agent);
+        runner_close(agent->parts.runner, false, free, agent);
         return NULL;
     }
     return agent;
@@ -113,10 +92,10 @@ static void on_runner_closed(void *ctx) {
 void node_agent_stop(struct node_agent *agent, bool stop_tasks, callback_fn *done, void *ctx) {
     struct error err;
     error_set(&err, ERR_FAILED, "the node's agent is shutting down");
-    sessions_abort(&agent->sessions, &err);
+    sessions_abort(&agent->parts.sessions, &err);
     on_lost(agent);
     uplink_stop(agent->uplink);
     struct stopping *stopping = NEW(struct stopping);
     *stopping = (struct stopping){agent, done, ctx};
-    runner_close(agent->runner, stop_tasks, on_runner_closed, stopping);
+    runner_close(agent->parts.runner, stop_tasks, on_runner_closed, stopping);
 }

@@ -11,6 +11,7 @@ struct alloc_runner {
     const struct group *group; /* NULL if the job is not fit to run */
     struct vec tasks;          /* in the group's order, as are their states and progress */
     char *alloc_dir, *state_dir;
+    struct preparation preparation;
     struct deferred step;
     bool unreported, unsaved;
     bool destroying, removed, closing, leaving_tasks;
@@ -33,6 +34,10 @@ static void notify(void *ctx, bool changed) {
     runner->unreported |= changed;
     runner->unsaved |= changed;
     alloc_runner_wake(runner);
+}
+
+static void on_hook_done(void *ctx) {
+    alloc_runner_wake(ctx);
 }
 
 static char *state_file(const struct alloc_runner *runner) {
@@ -76,7 +81,18 @@ static bool has_failed_task(const struct alloc *alloc) {
     return false;
 }
 
-static void sum_up(struct alloc *alloc) {
+static bool are_tasks_dead(const struct alloc *alloc) {
+    VEC_EACH (const struct task_state, state, &alloc->task_states)
+        if (state->phase != TASK_DEAD)
+            return false;
+    return true;
+}
+
+/* It has not finished while it holds anything: its replacement may need the same. */
+static void sum_up(struct alloc_runner *runner) {
+    struct alloc *alloc = runner->saved->alloc;
+    if (are_tasks_dead(alloc) && runner->preparation.stage != PREPARATION_RELEASED)
+        return;
     static const char *const descriptions[] = {
         [CLIENT_PENDING] = "No tasks have started",
         [CLIENT_RUNNING] = "Tasks are running",
@@ -94,12 +110,25 @@ static void sum_up(struct alloc *alloc) {
     text_replace(&alloc->status_description, descriptions[status]);
 }
 
+static void step_preparation(struct alloc_runner *runner) {
+    struct preparation *preparation = &runner->preparation;
+    const struct alloc *alloc = runner->saved->alloc;
+    if (preparation->stage == PREPARATION_RELEASED || runner->unsaved || runner->working)
+        return;
+    if (are_tasks_dead(alloc)) {
+        preparation_release(preparation);
+        if (preparation->stage == PREPARATION_RELEASED)
+            notify(runner, true);
+    } else if (alloc->desired == DESIRED_RUN && runner->host->may_start(runner->host, alloc)) {
+        preparation_prepare(preparation);
+    }
+}
+
 /* Returns whether they are all done. */
 static bool step_tasks(struct alloc_runner *runner) {
     const struct alloc *alloc = runner->saved->alloc;
     bool sibling_failed = has_failed_task(alloc), saved = !runner->unsaved && !runner->working;
     const struct task_orders orders = {
-        .may_start = runner->host->may_start(runner->host, alloc),
         .stop = alloc->desired == DESIRED_STOP || sibling_failed,
         .sibling_failed = sibling_failed,
         .leave = runner->leaving_tasks,
@@ -119,6 +148,7 @@ static void alloc_runner_free(struct alloc_runner *runner) {
     VEC_EACH (struct task_runner, task, &runner->tasks)
         task_runner_free(task);
     vec_clear(&runner->tasks);
+    preparation_deinit(&runner->preparation);
     record_free(&saved_alloc_type, runner->saved);
     free(runner->alloc_dir);
     free(runner->state_dir);
@@ -128,11 +158,12 @@ static void alloc_runner_free(struct alloc_runner *runner) {
 static void step(void *ctx) {
     struct alloc_runner *runner = ctx;
     struct alloc *alloc = runner->saved->alloc;
-    bool tasks_done = step_tasks(runner);
+    step_preparation(runner);
+    bool tasks_done = step_tasks(runner) && !runner->preparation.busy;
     if (runner->unreported) {
         runner->unreported = false;
         if (runner->group)
-            sum_up(alloc);
+            sum_up(runner);
         runner->host->on_change(runner->host, alloc);
     }
     if (runner->working)
@@ -178,6 +209,7 @@ static void add_task(struct alloc_runner *runner, size_t index) {
         .placement = {runner->host->node, saved->job, saved->alloc, runner->group, task},
         .state = saved->alloc->task_states.items[index],
         .progress = saved->progress.items[index],
+        .preparation = &runner->preparation,
         .alloc_dir = runner->alloc_dir,
         .state_dir = runner->state_dir,
         .notify = notify,
@@ -191,10 +223,18 @@ static void add_task(struct alloc_runner *runner, size_t index) {
 static void add_tasks(struct alloc_runner *runner) {
     struct alloc *alloc = runner->saved->alloc;
     runner->group = runnable_group(runner->saved);
+    runner->preparation = (struct preparation){alloc,
+                                               runner->group,
+                                               runner->state_dir,
+                                               on_hook_done,
+                                               runner,
+                                               .stage = runner->group && !alloc_is_finished(alloc)
+                                                            ? PREPARATION_PENDING
+                                                            : PREPARATION_RELEASED};
     for (size_t i = 0; runner->group && i < runner->group->tasks.count; i++)
         add_task(runner, i);
     if (runner->group) {
-        sum_up(alloc);
+        sum_up(runner);
     } else {
         alloc->status = CLIENT_FAILED;
         text_replace(&alloc->status_description, "The job has no valid group of this name");
@@ -213,6 +253,7 @@ static struct alloc_runner *alloc_runner_new(struct alloc_host *host, const char
 struct alloc_runner *alloc_runner_start(struct alloc_host *host, const struct alloc *alloc,
                                         const struct job *job) {
     struct alloc unstarted = *alloc;
+    unstarted.status = CLIENT_PENDING;
     unstarted.task_states = (struct vec){0};
     struct alloc_runner *runner = alloc_runner_new(host, alloc->id);
     runner->saved = record_new(&saved_alloc_type);
@@ -240,6 +281,14 @@ struct alloc_runner *alloc_runner_recover(struct alloc_host *host, const char *i
 
 const struct alloc *alloc_runner_alloc(const struct alloc_runner *runner) {
     return runner->saved->alloc;
+}
+
+const struct group *alloc_runner_group(const struct alloc_runner *runner) {
+    return runner->group;
+}
+
+const char *alloc_runner_network(const struct alloc_runner *runner) {
+    return runner->preparation.network ? runner->preparation.network : "";
 }
 
 void alloc_runner_stop(struct alloc_runner *runner) {

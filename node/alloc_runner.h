@@ -24,6 +24,9 @@ MUST_USE struct alloc_runner *alloc_runner_recover(struct alloc_host *host, cons
                                                    struct error *err);
 
 const struct alloc *alloc_runner_alloc(const struct alloc_runner *runner);
+/* NULL if the job is not fit to run. */
+const struct group *alloc_runner_group(const struct alloc_runner *runner);
+const char *alloc_runner_network(const struct alloc_runner *runner);
 /* Makes it ask `may_start` again. */
 void alloc_runner_wake(struct alloc_runner *runner);
 void alloc_runner_stop(struct alloc_runner *runner);

@@ -1,9 +1,13 @@
 node_sources = files(
   'agent.c',
   'alloc_runner.c',
+  'call_exec.c',
+  'calls.c',
   'driver/driver.c',
   'driver/raw_exec.c',
   'fingerprint.c',
+  'network.c',
+  'preparation.c',
   'restart.c',
   'runner.c',
   'state.c',

@@ -140,6 +140,16 @@ const struct alloc *runner_alloc(const struct runner *runner, const char *id) {
     return alloc ? alloc_runner_alloc(alloc) : NULL;
 }
 
+const struct group *runner_group(const struct runner *runner, const char *alloc_id) {
+    const struct alloc_runner *alloc = tree_get(&runner->allocs, alloc_id);
+    return alloc ? alloc_runner_group(alloc) : NULL;
+}
+
+const char *runner_network(const struct runner *runner, const char *alloc_id) {
+    const struct alloc_runner *alloc = tree_get(&runner->allocs, alloc_id);
+    return alloc ? alloc_runner_network(alloc) : "";
+}
+
 void runner_list_allocs(const struct runner *runner, struct vec *allocs) {
     TREE_EACH (each, &runner->allocs, "")
         vec_push(allocs, (void *)alloc_runner_alloc(each->value));

@@ -24,6 +24,11 @@ const char *runner_node_secret(const struct runner *runner);
 /* The records stay valid until the caller returns to the loop. */
 const struct alloc *runner_alloc(const struct runner *runner, const char *id);
 void runner_list_allocs(const struct runner *runner, struct vec *allocs);
+/* NULL if the allocation is not here, or its job is not fit to run. */
+const struct group *runner_group(const struct runner *runner, const char *alloc_id);
+/* The path of its network namespace. "" for the host's, and also while a private one is not yet
+ * made or recovered, or is destroyed. */
+const char *runner_network(const struct runner *runner, const char *alloc_id);
 
 /* These three are idempotent. Starting copies its arguments, and waits for the allocation that
  * this one replaces to finish if that is on this node. */

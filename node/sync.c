@@ -90,7 +90,7 @@ static void start_alloc(struct sync *sync, const json_t *record) {
     if (!job) {
         error_wrap(&err, "the node cannot read the allocation");
         report_end(sync, json_text_at(record, "ID"), CLIENT_FAILED, err.message);
-    } else if (alloc->desired == DESIRED_RUN) {
+    } else if (alloc_is_live(alloc)) {
         runner_start_alloc(sync->runner, alloc, job);
     }
 }

@@ -59,9 +59,9 @@ static void add_identity(struct string_map *env, const struct placement *at,
         {"NOMAD_SHORT_ALLOC_ID", short_id},
         {"NOMAD_ALLOC_NAME", at->alloc->name},
         {"NOMAD_ALLOC_INDEX", index},
-        {"NOMAD_ALLOC_DIR", dir->shared},
-        {"NOMAD_TASK_DIR", dir->local},
-        {"NOMAD_SECRETS_DIR", dir->secrets},
+        {"NOMAD_ALLOC_DIR", at->isolates_files ? "/alloc" : dir->shared},
+        {"NOMAD_TASK_DIR", at->isolates_files ? "/local" : dir->local},
+        {"NOMAD_SECRETS_DIR", at->isolates_files ? "/secrets" : dir->secrets},
         {"NOMAD_TASK_NAME", at->task->name},
         {"NOMAD_GROUP_NAME", at->group->name},
         {"NOMAD_JOB_ID", at->job->id},
@@ -74,14 +74,50 @@ static void add_identity(struct string_map *env, const struct placement *at,
         string_map_set(env, variables[i][0], variables[i][1]);
 }
 
-/* Each key is there as it is written and in upper case, with '_' for what a name cannot hold. */
+/* To free. Has '_' for what a variable's name cannot hold. */
+static char *variable_name(const char *prefix, const char *key) {
+    char *name = xasprintf("%s%s", prefix, key);
+    for (char *c = name; *c; c++)
+        if (!isalnum((unsigned char)*c) && *c != '.')
+            *c = '_';
+    return name;
+}
+
+static void add_limits(struct string_map *env, const struct resources *resources) {
+    if (!resources)
+        return;
+    AUTO_FREE char *cpu = xasprintf("%lld", (long long)resources->cpu_mhz);
+    AUTO_FREE char *memory = xasprintf("%lld", (long long)resources->memory_mb);
+    string_map_set(env, "NOMAD_CPU_LIMIT", cpu);
+    string_map_set(env, "NOMAD_MEMORY_LIMIT", memory);
+}
+
+static void add_ports(struct string_map *env, const struct placement *at) {
+    const char *ip = node_task_address(at->node);
+    VEC_EACH (const struct port_request, port, &at->alloc->ports) {
+        AUTO_FREE char *number = xasprintf("%lld", (long long)port->value);
+        AUTO_FREE char *address = xasprintf(strchr(ip, ':') ? "[%s]:%s" : "%s:%s", ip, number);
+        const char *const variables[][2] = {
+            {"NOMAD_PORT_", number}, {"NOMAD_HOST_PORT_", number}, {"NOMAD_IP_", ip},
+            {"NOMAD_HOST_IP_", ip},  {"NOMAD_ADDR_", address},     {"NOMAD_HOST_ADDR_", address},
+        };
+        for (size_t i = 0; i < ARRAY_SIZE(variables); i++) {
+            AUTO_FREE char *name = variable_name(variables[i][0], port->label);
+            string_map_set(env, name, variables[i][1]);
+        }
+    }
+}
+
+const char *node_task_address(const struct node *node) {
+    const char *ip = string_map_get(&node->attributes, "unique.network.ip-address");
+    return ip ? ip : "127.0.0.1";
+}
+
+/* Each key is there as it is written and in upper case. */
 static void add_meta(struct string_map *env, struct scope *scope, const struct string_map *meta) {
     for (size_t i = 0; i < meta->count; i++) {
-        AUTO_FREE char *name = xasprintf("NOMAD_META_%s", meta->pairs[i].key);
+        AUTO_FREE char *name = variable_name("NOMAD_META_", meta->pairs[i].key);
         AUTO_FREE char *value = expand(scope, meta->pairs[i].value);
-        for (char *c = name; *c; c++)
-            if (!isalnum((unsigned char)*c) && *c != '.')
-                *c = '_';
         string_map_set(env, name, value);
         for (char *c = name; *c; c++)
             *c = (char)toupper((unsigned char)*c);
@@ -103,6 +139,8 @@ int task_env_build(struct task_env *env, const struct placement *placement,
                    const struct task_dir *dir, struct error *err) {
     struct scope scope = {.node = placement->node, .variables = &env->variables};
     add_identity(&env->variables, placement, dir);
+    add_limits(&env->variables, placement->task->resources);
+    add_ports(&env->variables, placement);
     add_meta(&env->variables, &scope, &placement->job->meta);
     add_meta(&env->variables, &scope, &placement->group->meta);
     add_meta(&env->variables, &scope, &placement->task->meta);

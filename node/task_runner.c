@@ -130,10 +130,12 @@ static void on_start_failed(void *ctx, const struct error *err) {
 }
 
 static void on_task_exit(void *ctx, struct exit_status status) {
+    const char *cause = status.oom_killed ? ", Exit Message: \"OOM Killed\"" : "";
     struct task_event *event =
-        status.signal
-            ? add_event(ctx, "Terminated", "Exit Code: %d, Signal: %d", status.code, status.signal)
-            : add_event(ctx, "Terminated", "Exit Code: %d", status.code);
+        status.signal ? add_event(ctx, "Terminated", "Exit Code: %d, Signal: %d%s", status.code,
+                                  status.signal, cause)
+                      : add_event(ctx, "Terminated", "Exit Code: %d%s", status.code, cause);
+    event->oom_killed = status.oom_killed;
     event->exit_code = status.code;
     event->signal = status.signal;
     end_run(ctx, status.code ? ENDING_FAILURE : ENDING_SUCCESS);
@@ -155,6 +157,10 @@ static char *run_state_dir(const struct task_runner *task) {
     return xasprintf("%s/%s", task->setup.state_dir, task->setup.progress->run_id);
 }
 
+static const char *user_name(const struct task_runner *task) {
+    return *task->spec->user || !task->driver ? task->spec->user : task->driver->default_user;
+}
+
 static int start_run(struct task_runner *task, struct error *err) {
     if (!task->driver || !node_has_driver(task->setup.placement.node, task->spec->driver))
         return error_set(err, ERR_UNSUPPORTED, "driver \"%s\" is not enabled on this node",
@@ -164,15 +170,16 @@ static int start_run(struct task_runner *task, struct error *err) {
         return -1;
     AUTO_FREE char *state_dir = run_state_dir(task);
     AUTO_FREE char *log_prefix = xasprintf("%s/%s.", task->dir.logs, task->spec->name);
+    const char *network = task->setup.preparation->network;
     const struct task_config config = {
         .state_dir = state_dir,
         .run_id = task->setup.progress->run_id,
         .dir = &task->dir,
         .logs = task->spec->logs ? *task->spec->logs : (struct log_limits){10, 10},
         .resources = task->spec->resources,
-        .network = "",
+        .network = network ? network : "",
         .log_prefix = log_prefix,
-        .user = task->spec->user,
+        .user = user_name(task),
         .env = &env.variables,
         .config = env.config,
     };
@@ -185,7 +192,7 @@ static int start_run(struct task_runner *task, struct error *err) {
 
 static void make_folders(void *ctx) {
     struct task_runner *task = ctx;
-    task->result = task_dir_make(&task->dir, task->spec->user, &task->err);
+    task->result = task_dir_make(&task->dir, user_name(task), &task->err);
 }
 
 static void on_folders_made(void *ctx) {
@@ -230,7 +237,7 @@ static void step_waiting(struct task_runner *task, const struct task_orders *ord
     } else if (progress->restart_at_ns > now_ns) {
         uint64_t delay_ms = (progress->restart_at_ns - now_ns) / MILLISECOND_NS + 1;
         timer_start(&task->restart_delay, delay_ms, on_delay_over, task);
-    } else if (orders->may_start) {
+    } else if (task->setup.preparation->stage != PREPARATION_PENDING) {
         if (!progress->interval_start_ns)
             progress->interval_start_ns = now_ns;
         free(progress->run_id);
@@ -241,12 +248,16 @@ static void step_waiting(struct task_runner *task, const struct task_orders *ord
 }
 
 static void step_recording(struct task_runner *task, const struct task_orders *orders) {
+    const struct preparation *preparation = task->setup.preparation;
     if (orders->stop) {
         announce_stop(task, orders);
         end_run(task, ENDING_SUCCESS);
     } else if (orders->saved && orders->save_error) {
         fail_setup(task, orders->save_error);
-    } else if (orders->saved) {
+    } else if (preparation->stage == PREPARATION_FAILED) {
+        add_event(task, "Setup Failure", "%s", preparation->err.message);
+        end_run(task, ENDING_HOPELESS);
+    } else if (orders->saved && preparation->stage == PREPARATION_READY) {
         move(task, STAGE_STARTING);
         loop_work(make_folders, on_folders_made, task);
     }
@@ -302,6 +313,7 @@ struct task_runner *task_runner_new(const struct task_setup *setup) {
     task->setup = *setup;
     task->spec = setup->placement.task;
     task->driver = driver_find(task->spec->driver);
+    task->setup.placement.isolates_files = task->driver && task->driver->isolates_files;
     task_dir_init(&task->dir, setup->alloc_dir, task->spec->name);
     if (!setup->state->events.count)
         add_event(task, "Received", "Task received by client");

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "node/driver/driver.h"
+#include "node/preparation.h"
 #include "node/state.h"
 #include "node/task_env.h"
 
@@ -13,6 +14,7 @@ struct task_setup {
     struct placement placement;
     struct task_state *state;
     struct task_progress *progress;
+    const struct preparation *preparation;
     const char *alloc_dir, *state_dir;
     /* The task wants a step. With `changed`, its state or its progress must be saved. */
     void (*notify)(void *ctx, bool changed);
@@ -21,7 +23,7 @@ struct task_setup {
 
 /* What the allocation wants of its tasks just now. */
 struct task_orders {
-    bool may_start, stop;
+    bool stop;
     bool sibling_failed; /* the reason to stop */
     bool leave;          /* let go of the task and leave it running */
     bool saved;          /* no change is waiting for the disk */

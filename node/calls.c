@@ -1,0 +1,15 @@
+#include "node/calls.h"
+
+#include "base/text.h"
+
+static const struct node_call calls[] = {
+    {EXEC_METHOD, .stream = call_exec_start},
+    {ATTACH_METHOD, .stream = call_exec_attach},
+};
+
+const struct node_call *node_call_named(const char *method) {
+    for (size_t i = 0; i < ARRAY_SIZE(calls); i++)
+        if (text_equal(calls[i].method, method))
+            return &calls[i];
+    return NULL;
+}

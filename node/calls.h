@@ -1,0 +1,33 @@
+/* The calls that a server may make of a node, as a table. The server has judged the caller. */
+#pragma once
+
+#include "node/runner.h"
+#include "rpc/serve.h"
+#include "stream/session.h"
+
+/* What handlers work with. It outlives every request. */
+struct node_parts {
+    const struct node_config *config;
+    struct runner *runner;
+    struct sessions sessions;
+};
+
+/* Ends with rpc_reply or rpc_fail. To answer later, set the request's `on_cancel` and `ctx`: it is
+ * cancelled when the caller goes, the link is lost or the agent stops. */
+typedef void node_unary_fn(struct node_parts *node, struct rpc_request *request);
+/* Owns `stream` and borrows `args`. The stream fails when the link is lost, but only later when the
+ * agent stops: by then `node` may be gone. */
+typedef void node_stream_fn(struct node_parts *node, const json_t *args, struct channel *stream);
+
+struct node_call {
+    const char *method;
+    /* Exactly one. */
+    node_unary_fn *unary;
+    node_stream_fn *stream;
+};
+
+/* NULL if there is none. */
+const struct node_call *node_call_named(const char *method);
+
+node_stream_fn call_exec_start;
+node_stream_fn call_exec_attach;
