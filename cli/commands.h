@@ -17,3 +17,4 @@ extern const struct command session_export_command, session_play_command;
 extern const struct command version_command;
 extern const struct command session_list_command, session_status_command, session_attach_command,
     session_kill_command;
+extern const struct command alloc_checks_command;

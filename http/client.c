@@ -10,7 +10,7 @@ struct http_fetch {
     struct timer timeout;
     http_fetch_fn *done;
     void *ctx;
-    bool connected;
+    bool connected, is_head;
 };
 
 static void stop(struct http_fetch *fetch) {
@@ -52,7 +52,7 @@ static size_t on_data(void *ctx, struct span data) {
     ssize_t used = http_read(&fetch->reader, data, &err);
     if (used < 0)
         fail(fetch, &err);
-    else if (fetch->reader.complete)
+    else if (fetch->reader.complete || (fetch->is_head && fetch->reader.has_head))
         succeed(fetch);
     return (size_t)MAX(used, 0);
 }
@@ -86,8 +86,9 @@ struct http_fetch *http_fetch(const struct http_fetch_request *request, http_fet
     struct http_fetch *fetch = NEW(struct http_fetch);
     fetch->done = done;
     fetch->ctx = ctx;
-    http_reader_init(&fetch->reader, HTTP_RESPONSE, HTTP_MAX_RESPONSE_BYTES);
-    struct link_options options = {.tls = request->tls, .server_name = request->server_name};
+    http_reader_init(&fetch->reader, HTTP_RESPONSE, request->body_limit ? request->body_limit : HTTP_MAX_RESPONSE_BYTES);
+    struct link_options options = {.tls = request->tls, .server_name = request->server_name, .network = request->network};
+    fetch->is_head = text_equal(request->method, "HEAD");
     fetch->link = link_dial(&request->address, &options);
     channel_listen(fetch->link, &events, fetch);
     timer_start(&fetch->timeout, request->timeout_ms, on_timeout, fetch);

@@ -18,6 +18,8 @@ struct http_fetch_request {
     struct string_map headers;
     struct span body;
     uint64_t timeout_ms;
+    const char *network; /* see dial_start */
+    size_t body_limit;   /* 0 for HTTP_MAX_RESPONSE_BYTES */
 };
 
 struct http_response {

@@ -18,7 +18,7 @@ static const struct field exec_spec_fields[] = {
 const struct record_type exec_spec_type = RECORD_TYPE(exec_spec, exec_spec_fields);
 
 int exec_spec_validate(const struct exec_spec *spec, struct error *err) {
-    size_t size = strlen(spec->term) + strlen(spec->workdir);
+    size_t size = strlen(spec->term) + strlen(spec->workdir) + strlen(spec->user);
     VEC_EACH (char, argument, &spec->command)
         size += strlen(argument) + 1;
     for (size_t i = 0; i < spec->env.count; i++) {

@@ -23,6 +23,7 @@ static const struct field info_fields[] = {
     FIELD(session_info, node_id, "NodeID", FIELD_STRING),
     FIELD(session_info, node_name, "NodeName", FIELD_STRING),
     FIELD(session_info, command, "Command", FIELD_STRINGS),
+    FIELD(session_info, user, "User", FIELD_STRING),
     FIELD(session_info, term, "Term", FIELD_STRING),
     FIELD(session_info, rows, "Rows", FIELD_INT),
     FIELD(session_info, columns, "Columns", FIELD_INT),

@@ -22,10 +22,11 @@ struct session_info {
     char *region, *namespace, *job_id, *alloc_id, *task, *node_id, *node_name;
     /* Any bytes, except in the store: see session_info_for_store. */
     struct strings command;
+    char *user; /* empty for the task's */
     char *term;
     int64_t rows, columns;
     bool tty;
-    bool is_plain;     /* no terminal, variables or directory: allow_exec can grant it */
+    bool is_plain;     /* no terminal, variables, directory or user: allow_exec can grant it */
     bool reaches_host; /* its driver does not isolate files */
     bool in_nomad;
     bool is_unverified; /* known only from its node: its first server died before storing it */

@@ -1,12 +1,15 @@
 #include "mux/dial.h"
 
 #include <errno.h>
+#include <fcntl.h>
+#include <sched.h>
 
 #include "base/file.h"
 #include "base/loop.h"
 
 struct dial {
     struct address address;
+    char *network;
     dial_fn *done; /* NULL once cancelled */
     void *ctx;
     bool resolving;
@@ -26,6 +29,7 @@ void dial_cancel(struct dial *dial) {
     fd_close(&dial->fd);
     if (dial->all)
         freeaddrinfo(dial->all);
+    free(dial->network);
     free_later(dial);
 }
 
@@ -35,6 +39,21 @@ static void finish(struct dial *dial, const struct error *err) {
     dial->fd = -1;
     dial_cancel(dial);
     done(dial->ctx, fd, err);
+}
+
+/* A socket stays in the namespace that its thread was in when it was made. */
+static int socket_in(const char *network, int family) {
+    int type = SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC;
+    if (!*network)
+        return socket(family, type, 0);
+    AUTO_CLOSE int home = open("/proc/thread-self/ns/net", O_RDONLY | O_CLOEXEC);
+    AUTO_CLOSE int there = open(network, O_RDONLY | O_CLOEXEC);
+    if (home < 0 || there < 0 || setns(there, CLONE_NEWNET) < 0)
+        return -1;
+    int fd = socket(family, type, 0);
+    if (setns(home, CLONE_NEWNET) < 0)
+        abort(); /* the agent must not go on in a task's network */
+    return fd;
 }
 
 static void try_next(void *ctx);
@@ -54,7 +73,7 @@ static void try_next(void *ctx) {
     for (fd_close(&dial->fd); dial->next; fd_close(&dial->fd)) {
         const struct addrinfo *to = dial->next;
         dial->next = to->ai_next;
-        dial->fd = socket(to->ai_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+        dial->fd = socket_in(dial->network, to->ai_family);
         if (dial->fd >= 0 &&
             (connect(dial->fd, to->ai_addr, to->ai_addrlen) == 0 || errno == EINPROGRESS) &&
             watch_start(&dial->watch, dial->fd, on_connected, dial)) {
@@ -85,9 +104,9 @@ static void on_resolved(void *ctx) {
         dial_cancel(dial);
 }
 
-struct dial *dial_start(const struct address *address, dial_fn *done, void *ctx) {
+struct dial *dial_start(const struct address *address, const char *network, dial_fn *done, void *ctx) {
     struct dial *dial = NEW(struct dial);
-    *dial = (struct dial){.address = *address, .done = done, .ctx = ctx, .fd = -1};
+    *dial = (struct dial){.address = *address, .network = xstrdup(network ? network : ""), .done = done, .ctx = ctx, .fd = -1};
     dial->resolving = address_resolve(address, AI_NUMERICHOST, &dial->all) != 0;
     if (dial->resolving)
         loop_work(resolve, on_resolved, dial);

@@ -247,7 +247,7 @@ struct channel *link_dial(const struct address *address, const struct link_optio
                     options->server_name ? options->server_name : address->host, options->alpn,
                     &link->wire);
     }
-    link->dial = dial_start(address, on_dialled, link);
+    link->dial = dial_start(address, options->network, on_dialled, link);
     return &link->channel;
 }
 

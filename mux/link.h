@@ -9,6 +9,7 @@ struct link_options {
     SSL_CTX *tls;            /* NULL for plain TCP */
     const char *server_name; /* to verify when dialling; NULL for the address's host */
     const char *alpn;        /* to offer when dialling, or NULL */
+    const char *network;     /* see dial_start */
     uint8_t tls_marker;      /* if not 0, the dialler sends this byte ahead of TLS */
 };
 

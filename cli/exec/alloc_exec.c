@@ -13,6 +13,7 @@ static int read_spec(const struct invocation *invocation, struct exec_spec *spec
     if (flag_pairs(invocation, "env", &spec->env, err) < 0)
         return -1;
     text_replace(&spec->workdir, flag_string(invocation, "workdir", ""));
+    text_replace(&spec->user, flag_string(invocation, "user", ""));
     if (spec->tty) {
         uint16_t rows = 0, columns = 0;
         const char *term = getenv("TERM");
@@ -43,7 +44,7 @@ static int run(const struct api *api, const struct invocation *invocation, struc
         return error_set(
             err, ERR_DENIED,
             "Permission denied; it takes a token (ORCH_TOKEN) with alloc-exec in the "
-            "namespace, and with alloc-node-exec if the task's driver does not isolate it");
+            "namespace, and with alloc-node-exec if the task's driver does not isolate it%s", *spec->user ? "; -user takes alloc-exec-as" : "");
     if (status < 0 && text_after(err->message, "Unknown allocation"))
         return error_set(err, err->code, "%s; for a job's name, use -job", err->message);
     return status;
@@ -71,6 +72,7 @@ const struct command alloc_exec_command = {
             {"e", FLAG_STRING, "CHAR", "The escape character, or \"none\" (default ~)."},
             {"env", FLAG_LIST, "NAME=VALUE", "Set a variable; may be repeated."},
             {"workdir", FLAG_STRING, "DIR", "Start there; relative to the task's directory."},
+            {"user", FLAG_STRING, "USER", "Run as this user; needs alloc-exec-as."},
             {"reason", FLAG_STRING, "TEXT", "Why, for the audit log."},
             {"resume", FLAG_BOOL, NULL, "Reconnect if the connection is lost (default true)."},
             {0},

@@ -28,11 +28,13 @@ static const char *choose_task(const struct call *call, struct error *err) {
 }
 
 static bool may_exec(const struct call *call, const char *namespace) {
-    if (acl_allows(call->who.acl, CAP_ALLOC_EXEC, namespace))
-        return true;
     struct error ignored;
     CLEANUP(exec_spec_freep)
     struct exec_spec *spec = record_decode(&exec_spec_type, call->args, &ignored);
+    if (spec && *spec->user && !acl_allows(call->who.acl, CAP_ALLOC_EXEC_AS, namespace))
+        return false;
+    if (acl_allows(call->who.acl, CAP_ALLOC_EXEC, namespace))
+        return true;
     return spec && exec_spec_is_plain(spec) &&
            acl_allows_command(call->who.acl, namespace, &spec->command);
 }

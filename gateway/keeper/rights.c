@@ -3,10 +3,12 @@
 #include "base/text.h"
 
 bool exec_spec_is_plain(const struct exec_spec *spec) {
-    return !spec->tty && !spec->env.count && !*spec->workdir;
+    return !spec->tty && !spec->env.count && !*spec->workdir && !*spec->user;
 }
 
 bool session_may_start(const struct acl *acl, const struct session_info *info) {
+    if (*info->user && !acl_allows(acl, CAP_ALLOC_EXEC_AS, info->namespace))
+        return false;
     if (info->reaches_host && !acl_allows(acl, CAP_ALLOC_NODE_EXEC, info->namespace))
         return false;
     return acl_allows(acl, CAP_ALLOC_EXEC, info->namespace) ||

@@ -249,6 +249,7 @@ static void describe_command(struct session_info *info, const struct exec_spec *
         strings_add(&info->command, argument);
     info->tty = spec->tty;
     info->is_plain = exec_spec_is_plain(spec);
+    text_replace(&info->user, spec->user);
     text_replace(&info->term, spec->term);
     info->rows = spec->rows ? spec->rows : 24;
     info->columns = spec->columns ? spec->columns : 80;

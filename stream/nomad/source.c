@@ -250,6 +250,8 @@ int nomad_source_supports(const struct exec_spec *spec, struct error *err) {
     if (spec->env.count)
         return error_set(err, ERR_UNSUPPORTED,
                          "an exec in Nomad takes no Env: run the command through env");
+    if (*spec->user)
+        return error_set(err, ERR_UNSUPPORTED, "an exec in Nomad takes no User");
     if (*spec->workdir)
         return error_set(err, ERR_UNSUPPORTED,
                          "an exec in Nomad takes no Workdir: change directory in a shell");
