@@ -117,6 +117,8 @@ void audit_line_of_event(struct buf *out, const char *server, const struct audit
     add_target(&line, info);
     add_command(&line, &info->command);
     json_object_set_new(fields, "Tty", json_boolean(info->tty));
+    if (*info->user)
+        add_text(&line, "User", info->user);
     if (event->mode)
         add_text(&line, "Mode", event->mode);
     if (event->cause || is_end)

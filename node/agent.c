@@ -1,6 +1,7 @@
 #include "node/agent.h"
 
 #include "node/calls.h"
+#include "node/checks/checks.h"
 #include "node/sync.h"
 #include "node/uplink.h"
 
@@ -55,7 +56,9 @@ static void on_lost(void *ctx) {
 }
 
 static void on_alloc_change(void *ctx, const struct alloc *alloc) {
-    sync_report(((struct node_agent *)ctx)->sync, alloc);
+    struct node_agent *agent = ctx;
+    checks_follow(agent->parts.checks, alloc);
+    sync_report(agent->sync, alloc);
 }
 
 struct node_agent *node_agent_start(const struct node_config *config, struct error *err) {
@@ -74,6 +77,7 @@ struct node_agent *node_agent_start(const struct node_config *config, struct err
         runner_close(agent->parts.runner, false, free, agent);
         return NULL;
     }
+    agent->parts.checks = checks_new(agent->parts.runner);
     return agent;
 }
 
@@ -93,6 +97,7 @@ void node_agent_stop(struct node_agent *agent, bool stop_tasks, callback_fn *don
     struct error err;
     error_set(&err, ERR_FAILED, "the node's agent is shutting down");
     sessions_abort(&agent->parts.sessions, &err);
+    checks_free(agent->parts.checks);
     on_lost(agent);
     uplink_stop(agent->uplink);
     struct stopping *stopping = NEW(struct stopping);

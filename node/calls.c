@@ -4,6 +4,7 @@
 
 static const struct node_call calls[] = {
     {EXEC_METHOD, .stream = call_exec_start},
+    {"ClientAllocations.Checks", .unary = call_checks},
     {ATTACH_METHOD, .stream = call_exec_attach},
 };
 

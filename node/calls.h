@@ -10,6 +10,7 @@ struct node_parts {
     const struct node_config *config;
     struct runner *runner;
     struct sessions sessions;
+    struct checks *checks;
 };
 
 /* Ends with rpc_reply or rpc_fail. To answer later, set the request's `on_cancel` and `ctx`: it is
@@ -31,3 +32,4 @@ const struct node_call *node_call_named(const char *method);
 
 node_stream_fn call_exec_start;
 node_stream_fn call_exec_attach;
+node_unary_fn call_checks;

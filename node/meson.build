@@ -3,6 +3,8 @@ node_sources = files(
   'alloc_runner.c',
   'call_exec.c',
   'calls.c',
+  'checks/checks.c',
+  'checks/probe.c',
   'driver/driver.c',
   'driver/raw_exec.c',
   'fingerprint.c',

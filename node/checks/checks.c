@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "base/tree.h"
+#include "node/calls.h"
 #include "node/checks/probe.h"
 
 struct checks {
@@ -24,7 +25,8 @@ static void on_result(void *ctx, const struct probe_result *result) {
     struct monitor *monitor = ctx;
     monitor->probe = NULL;
     json_object_update_new(monitor->result,
-                           json_pack("{ss ss si sI}", "Status", result->passed ? "success" : "failure", "Output",
+                           json_pack("{ss ss si sI}", "Status",
+                                     result->passed ? "success" : "failure", "Output",
                                      result->output, "StatusCode", result->status_code, "Timestamp",
                                      (json_int_t)(clock_now_ns() / SECOND_NS)));
     uint64_t interval_ms = (uint64_t)(monitor->target.check->interval_ns / MILLISECOND_NS);
@@ -47,14 +49,15 @@ static void add_monitors(struct vec *monitors, struct runner *runner, const stru
     VEC_EACH (const struct service, service, services)
         VEC_EACH (const struct check, check, &service->checks) {
             struct monitor *monitor = NEW(struct monitor);
-            monitor->target = (struct probe_target){runner, alloc->id,
-                                                    first_set(check->task, first_set(service->task, task)),
-                                                    first_set(check->port_label, service->port_label), check};
+            monitor->target = (struct probe_target){
+                runner, alloc->id, first_set(check->task, first_set(service->task, task)),
+                first_set(check->port_label, service->port_label), check};
             AUTO_FREE char *id = xasprintf("%.8s-%zu", alloc->id, monitors->count);
             monitor->result = json_pack(
-                "{ss ss ss ss ss ss ss ss sI}", "ID", id, "Check", first_set(check->name, check->type), "Service",
-                service->name, "Group", alloc->name, "Task", monitor->target.task, "Mode", "healthiness",
-                "Status", "pending", "Output", "", "Timestamp", (json_int_t)(clock_now_ns() / SECOND_NS));
+                "{ss ss ss ss ss ss ss ss sI}", "ID", id, "Check",
+                first_set(check->name, check->type), "Service", service->name, "Group", alloc->name,
+                "Task", monitor->target.task, "Mode", "healthiness", "Status", "pending", "Output",
+                "", "Timestamp", (json_int_t)(clock_now_ns() / SECOND_NS));
             timer_start(&monitor->next, 0, run_probe, monitor);
             vec_push(monitors, monitor);
         }
@@ -88,14 +91,16 @@ void checks_follow(struct checks *checks, const struct alloc *alloc) {
     tree_put(&checks->by_alloc, alloc->id, monitors);
 }
 
-json_t *checks_results(const struct checks *checks, const char *alloc_id) {
-    const struct vec *monitors = tree_get(&checks->by_alloc, alloc_id);
+void call_checks(struct node_parts *node, struct rpc_request *request) {
+    const struct vec *monitors =
+        tree_get(&node->checks->by_alloc, json_text_at(request->args, "AllocID"));
     json_t *results = json_object();
     for (size_t i = 0; monitors && i < monitors->count; i++) {
         json_t *result = ((struct monitor *)monitors->items[i])->result;
         json_object_set(results, json_text_at(result, "ID"), result);
     }
-    return results;
+    json_auto_t *reply = json_pack("{so}", "Results", results);
+    rpc_reply(request, reply);
 }
 
 struct checks *checks_new(struct runner *runner) {

@@ -8,5 +8,3 @@ struct checks *checks_new(struct runner *runner);
 void checks_free(struct checks *checks);
 /* For every change of an allocation: its checks run from when it does until it has finished. */
 void checks_follow(struct checks *checks, const struct alloc *alloc);
-/* An object of results by check ID, in Nomad's form; empty for an allocation that does not run. */
-json_t *checks_results(const struct checks *checks, const char *alloc_id);
