@@ -35,5 +35,5 @@ export default [
     },
   },
   forbidImports("protocol", "^\\.\\./", "protocol/ uses nothing else of the page."),
-  forbidImports("terminal", "^\\.\\./(?!protocol/)", "terminal/ uses only protocol/."),
+  forbidImports("terminal", "^\\.\\./(?!protocol/|dom$|kept$)", "terminal/ uses only protocol/, dom and kept."),
 ];

@@ -49,13 +49,36 @@ test("a token is checked, kept for the tab only, and asked for again once lost",
   await other.goto(cluster.ui);
   await other.getByLabel("Token").waitFor();
   await other.close();
+  await run(page, "web", "private");
 
   const headers = { "X-Nomad-Token": token };
   const self = await (await fetch(`${cluster.url}/v1/acl/token/self`, { headers })).json();
   await cluster.call("api.request", ["DELETE", `/v1/acl/token/${self.AccessorID}`]);
   await page.getByText("expired or was deleted").waitFor();
+  assert.equal(await page.locator(".term-pane").count(), 0);
   await signIn(page, cluster.managementToken);
   await rows(page).first().waitFor();
+});
+
+test("a copy of the tab gets neither the token nor the shells", async (t) => {
+  const page = await enter(t, cluster.managementToken);
+  await run(page, "web", "mine");
+  await page.reload();
+  await shows(page, "mine-42");
+  assert.equal(await page.evaluate(() => sessionStorage.length), 0);
+  // Like "Duplicate tab", this copies sessionStorage.
+  const opened = page.waitForEvent("popup");
+  await page.evaluate(() => void window.open(location.href));
+  await (await opened).getByLabel("Token").waitFor();
+});
+
+test("a redraw between press and release does not swallow the click", async (t) => {
+  const page = await enter(t, cluster.managementToken);
+  await rows(page).filter({ hasText: "web" }).hover();
+  await page.mouse.down();
+  await page.getByRole("listbox").dispatchEvent("scroll");
+  await page.mouse.up();
+  await page.getByRole("tabpanel").waitFor();
 });
 
 test("without ACLs there is no sign-in, and the list is live", async (t) => {

@@ -36,7 +36,7 @@ class TerminalPage {
   }
 
   sessionId() {
-    return this.page.evaluate(() => JSON.parse(sessionStorage["orch.terminals:/"]).selected);
+    return this.page.evaluate(() => window.workspace.selected.place.sessionId);
   }
 
   async run(line) {

@@ -229,6 +229,45 @@ test("tabs work by keyboard; closing hangs up, and detaching does not", async (t
   await until(async () => (await session(first)).State === "ended");
 });
 
+test("a tab closed before its start is confirmed starts nothing, and hangs up what did", async (t) => {
+  const relay = await cluster.relay();
+  const terminal = await openTerminalPage(t, relay.ui, token);
+  const { page } = terminal;
+  // The start arrives, but the page hears nothing of it.
+  await page.evaluate(() => {
+    window.sockets = [];
+    window.WebSocket = class extends WebSocket {
+      constructor(...args) {
+        super(...args);
+        if (window.sockets.push(this) > 1) return;
+        this.addEventListener("message", (event) => event.stopImmediatePropagation());
+      }
+    };
+  });
+  await terminal.open(alloc, SHELL);
+  const id = await terminal.sessionId();
+  await until(async () => (await session(id).catch(() => ({}))).State === "running");
+  await page.getByRole("button", { name: "Close and hang up" }).click();
+  await relay.cut();
+  await until(async () => (await session(id)).State === "ended");
+  const paths = await page.evaluate(() => window.sockets.map(({ url }) => new URL(url).pathname));
+  assert.deepEqual([...new Set(paths.slice(1))], ["/v1/exec/attach"]);
+});
+
+test("Detach waits for a paste to arrive", async (t) => {
+  const terminal = await openShell(t);
+  const text = randomBytes(1 << 20).toString("hex");
+  const arrival = await expectInput(terminal, text);
+  await terminal.page.evaluate((text) => {
+    const clipboardData = new DataTransfer();
+    clipboardData.setData("text/plain", text);
+    document.activeElement.dispatchEvent(new ClipboardEvent("paste", { clipboardData }));
+    document.querySelector('[title="Leave the command running"]').click();
+  }, text);
+  await terminal.page.getByRole("button", { name: "Attach again" }).click();
+  await arrival();
+});
+
 test("a shell in front of Nomad outlives a reload", async (t) => {
   const front = await startNomadFront(t);
   if (!front) return;

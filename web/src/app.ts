@@ -78,15 +78,11 @@ export class App {
   private enter(identity: Identity): void {
     this.identity = identity;
     remember(identity);
-    const signOut = () => {
-      if (identity.secret) this.workspace.closeAll();
-      void this.leave("");
-    };
     // Offered even with ACLs off: another region may have them.
     fill(
       this.account,
       el("span", {}, identity.name),
-      button(identity.secret ? "Sign out" : "Sign in", signOut, "quiet"),
+      button(identity.secret ? "Sign out" : "Sign in", () => void this.leave(""), "quiet"),
     );
     this.element.hidden = false;
     this.picker.reset();
@@ -94,8 +90,9 @@ export class App {
     this.navigate();
   }
 
-  /** Terminals stay as they are, so what they showed can be read after signing in again. */
   private async leave(reason: string): Promise<void> {
+    // Whoever signs in next must not see what a token's terminals showed.
+    if (this.identity?.secret) this.workspace.closeAll();
     this.identity = undefined;
     remember(undefined);
     this.watched.stop.abort();

@@ -1,8 +1,8 @@
 // Who the user is. The token is kept for this tab only.
-import { Api, ApiError, base, hasStatus } from "./api";
+import { Api, ApiError, hasStatus } from "./api";
+import { Kept } from "./kept";
 
-// Another cluster may lie under another prefix of this host.
-const STORAGE_KEY = `orch.token:${base.pathname}`;
+const kept = new Kept<Identity>("orch.token");
 
 export interface Identity {
   secret: string;
@@ -35,14 +35,9 @@ export async function identify(secret: string, region: string): Promise<Identity
 }
 
 export function recall(): Identity | undefined {
-  const stored = sessionStorage.getItem(STORAGE_KEY);
-  return stored ? (JSON.parse(stored) as Identity) : undefined;
+  return kept.value;
 }
 
 export function remember(identity: Identity | undefined): void {
-  if (identity && identity !== ACLS_OFF) {
-    sessionStorage.setItem(STORAGE_KEY, JSON.stringify(identity));
-  } else {
-    sessionStorage.removeItem(STORAGE_KEY);
-  }
+  kept.value = identity === ACLS_OFF ? undefined : identity;
 }

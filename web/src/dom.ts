@@ -23,6 +23,30 @@ export function fill(parent: Element, ...children: Child[]): void {
   parent.replaceChildren(...present(children));
 }
 
+/** Returns a function that runs a redraw, or holds the latest back while `area` is being clicked:
+ * an element that is replaced between press and release gets no click. */
+export function betweenClicks(area: HTMLElement): (redraw: () => void) => void {
+  let isPressed = false;
+  let held: (() => void) | undefined;
+  const run = (redraw: (() => void) | undefined) => {
+    held = isPressed ? redraw : undefined;
+    if (!isPressed) redraw?.();
+  };
+  area.addEventListener("pointerdown", () => {
+    isPressed = true;
+    const press = new AbortController();
+    const release = () => {
+      press.abort();
+      isPressed = false;
+      setTimeout(() => run(held)); // The click comes after the release.
+    };
+    for (const type of ["pointerup", "pointercancel", "contextmenu"]) {
+      addEventListener(type, release, { capture: true, signal: press.signal });
+    }
+  });
+  return run;
+}
+
 export function button(label: string, onClick: () => void, kind = ""): HTMLButtonElement {
   const element = el("button", { type: "button", class: `button ${kind}` }, label);
   element.addEventListener("click", onClick);

@@ -8,6 +8,7 @@ import { App, TOKEN_LOST } from "./app";
 import { type Identity, identify, recall, remember } from "./auth";
 import { el, fill, notice } from "./dom";
 import { signIn } from "./signin";
+import { forgetTerminals } from "./terminal/workspace";
 
 const RETRY_MS = 2000;
 
@@ -27,5 +28,6 @@ async function identifyAtStart(known: Identity | undefined): Promise<Identity | 
 const known = recall();
 const identity = (await identifyAtStart(known)) ?? (known?.secret ? undefined : known);
 remember(identity);
+if (!identity) forgetTerminals();
 fill(document.body);
 new App(identity ?? (await signIn(known ? TOKEN_LOST : "")));

@@ -5,6 +5,7 @@
 import { type Api, type Query, hasStatus, sleep } from "./api";
 
 const WAIT_S = 50;
+const SHORT_WAIT_KEPT_MS = 300_000;
 const UNFOCUSED_PAUSE_MS = 3000;
 const MIN_PAUSE_MS = 200;
 const MAX_RETRY_MS = 10_000;
@@ -34,6 +35,7 @@ export async function watch<T>(
   let index = "";
   let failures = 0;
   let waitS = WAIT_S;
+  let shortenedAt = 0;
   while (!stop.aborted) {
     round = new AbortController();
     const { signal } = round;
@@ -46,6 +48,8 @@ export async function watch<T>(
     blocking = focused && index !== "";
     let pauseMs = focused ? MIN_PAUSE_MS : UNFOCUSED_PAUSE_MS;
     const asked = performance.now();
+    // What looked like a proxy's timeout may have been a brief outage.
+    if (asked - shortenedAt > SHORT_WAIT_KEPT_MS) waitS = WAIT_S;
     try {
       const wait = blocking ? `${waitS}s` : "1ms";
       const response = await api.send("GET", path, { ...query, index, wait }, signal);
@@ -68,9 +72,11 @@ export async function watch<T>(
       if (blocking && heldS > 1 && hasStatus(error, 0, 502, 504)) {
         // Likely a proxy's idle timeout: stay under it. A real outage fails the next round too.
         waitS = Math.max(1, Math.floor(heldS * 0.7));
+        shortenedAt = performance.now();
         continue;
       }
       index = "";
+      waitS = WAIT_S;
       pauseMs = Math.min(500 * 2 ** failures++, MAX_RETRY_MS);
       watcher.onError(error);
     }

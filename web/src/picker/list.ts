@@ -1,5 +1,5 @@
 // A listbox of tasks that has elements only for the rows in view.
-import { el, fill, shortId } from "../dom";
+import { betweenClicks, el, fill, shortId } from "../dom";
 import type { Task } from "./tasks";
 
 const ROW_PX = 52; // as .task in picker.css
@@ -14,6 +14,7 @@ export class TaskList {
     tabindex: "-1",
   });
   private readonly canvas = el("div", { class: "task-canvas" });
+  private readonly redraw = betweenClicks(this.canvas);
   private tasks: Task[] = [];
   private rows = new Map<string, HTMLElement>();
   /** A key, not a position: an update must not move the choice to another task. */
@@ -59,6 +60,10 @@ export class TaskList {
   }
 
   private draw(): void {
+    this.redraw(() => this.drawRows());
+  }
+
+  private drawRows(): void {
     const { scrollTop, clientHeight } = this.element;
     const first = Math.max(0, Math.floor(scrollTop / ROW_PX) - SPARE_ROWS);
     const end = Math.ceil((scrollTop + clientHeight) / ROW_PX) + SPARE_ROWS;

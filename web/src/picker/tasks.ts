@@ -60,7 +60,6 @@ export function targetOf(region: string, { alloc, name }: Task): Target {
     region,
     namespace: alloc.Namespace,
     allocId: alloc.ID,
-    jobId: alloc.JobID,
     task: name,
     label: `${alloc.JobID} / ${name} · ${shortId(alloc.ID)}`,
   };

@@ -56,6 +56,8 @@ export class Caller {
   private drawn = 0;
   private size?: Size;
   private farewell?: "hangUp" | "detach";
+  /** Whether the farewell was sent on the last connection that was let in. */
+  private hasBidden = false;
   private hasGreeted = false;
   private wasStarted = false;
   private isLive = false;
@@ -74,10 +76,14 @@ export class Caller {
     this.connect();
   }
 
+  get hasPendingInput(): boolean {
+    return this.input.size > 0;
+  }
+
   write(bytes: Uint8Array): void {
     if (this.options.mode === "watch" || !this.connection) return;
     if (this.input.add(bytes)) this.flush();
-    else this.tell(`Nothing was pasted: at most ${String(MAX_INPUT_BYTES >> 20)} MiB may wait.`);
+    else this.tell(`Not sent: too much input would wait (${String(MAX_INPUT_BYTES >> 20)} MiB at most).`);
   }
 
   resize(size: Size): void {
@@ -86,7 +92,9 @@ export class Caller {
   }
 
   detach(): void {
-    this.bid("detach");
+    this.farewell = "detach";
+    if (this.hasPendingInput) this.tell("Detaching once the command has taken your input…");
+    this.flush();
   }
 
   /** An owner hangs up, as soon as there is a connection to say so on. A guest just goes. */
@@ -94,23 +102,26 @@ export class Caller {
     this.events = undefined;
     if (this.options.mode !== "own" || !this.hasGreeted) {
       this.stop();
-    } else {
-      this.acknowledge(this.received);
-      this.bid(this.farewell ?? "hangUp");
+      return;
     }
-  }
-
-  private bid(farewell: "hangUp" | "detach"): void {
-    this.farewell = farewell;
-    if (this.isLive) this.connection?.send({ type: farewell });
+    const isAboutToStart = this.exec && !this.connection?.hasGreeted;
+    this.farewell ??= "hangUp";
+    this.acknowledge(this.received);
+    this.flush();
+    if (this.connection && isAboutToStart) {
+      clearTimeout(this.retry);
+      this.connection.close();
+      this.connect();
+    }
   }
 
   private tell(text: string): void {
     this.events?.onNotice({ Text: text });
   }
 
+  /** With a farewell pending, a start that never arrived must not be repeated. */
   private get exec(): CallerOptions["exec"] {
-    return this.wasStarted ? undefined : this.options.exec;
+    return this.wasStarted || this.farewell ? undefined : this.options.exec;
   }
 
   private connect(): void {
@@ -133,14 +144,19 @@ export class Caller {
       Region: region,
       SessionID: sessionId,
       ResumeSecret: this.secret,
-      Resume: this.wasStarted && mode === "own",
+      Resume: this.options.exec ? !this.exec : this.wasStarted && mode === "own",
       Offset: this.received,
       Attempt: this.attempt,
     };
   }
 
   private flush(): void {
-    if (this.isLive) for (const frame of this.input.take()) this.connection?.send(frame);
+    if (!this.isLive) return;
+    for (const frame of this.input.take()) this.connection?.send(frame);
+    // A detach would overtake input. After leave(), nobody could end a wait for that.
+    if (!this.farewell || this.hasBidden || (this.events && this.hasPendingInput)) return;
+    this.hasBidden = true;
+    this.connection?.send({ type: this.farewell });
   }
 
   private acknowledge(offset: number): void {
@@ -191,7 +207,7 @@ export class Caller {
   private onStarted(started: Started): void {
     // A guest's input starts anew with each connection.
     if (this.wasStarted && this.options.mode !== "own") {
-      if (this.input.size) this.tell("What you typed while the connection was down was not sent.");
+      if (this.hasPendingInput) this.tell("What you typed last may not have arrived.");
       this.input = new Outbox();
     }
     this.wasStarted = true;
@@ -199,11 +215,11 @@ export class Caller {
     this.delayMs = FIRST_DELAY_MS;
     this.patienceMs = started.ResumeGrace / 1e6;
     this.isLive = true;
+    this.hasBidden = false;
     const size = this.size;
     if (size && (size.rows !== started.Rows || size.columns !== started.Columns)) this.resize(size);
     this.input.rewind();
     this.flush();
-    if (this.farewell) this.bid(this.farewell);
     this.events?.onStarted(started);
   }
 
@@ -242,7 +258,7 @@ export class Caller {
   private onLost(status: number, cause: string): void {
     if (this.connection?.hasCaughtUp) this.isReplaying = false;
     this.isLive = false;
-    if (status === Status.conflict && this.farewell === "detach") {
+    if (status === Status.conflict && this.farewell === "detach" && this.hasBidden) {
       this.end({ kind: "detached" }); // the echo was lost
     } else if (!this.patienceMs || !this.mayPass(status)) {
       this.fail(status, cause);

@@ -38,6 +38,10 @@ export class Connection {
     this.pinger = window.setInterval(this.onTick, PING_INTERVAL_MS);
   }
 
+  get hasGreeted(): boolean {
+    return this.wasOpen;
+  }
+
   /** A ping follows the start frame, so its echo follows all that the session had stored up. */
   get hasCaughtUp(): boolean {
     return this.echoes > 0;

@@ -18,12 +18,18 @@ const TYPES = {
 } as const;
 const HEAD_BYTES = 5;
 const MAX_BODY_BYTES = 1 << 20;
+const MAX_CELLS_ACROSS = 1000;
 
 export type Mode = "own" | "write" | "watch";
 
 export interface Size {
   rows: number;
   columns: number;
+}
+
+/** Another's terminal may claim 65,535 rows and columns, which would take gigabytes to show. */
+export function clampCells(count: number): number {
+  return Math.min(count, MAX_CELLS_ACROSS);
 }
 
 export interface Started {

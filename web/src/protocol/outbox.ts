@@ -6,6 +6,8 @@ const WINDOW_BYTES = 256 << 10;
 const FRAME_COST_BYTES = 64;
 // Small, so that acknowledgements show a slow connection to be alive during a paste.
 const CHUNK_BYTES = 16 << 10;
+// Each key or answer to a query is a chunk, which takes far more memory than its bytes.
+const MAX_CHUNKS = 1 << 16;
 
 type Chunk = Extract<Outgoing, { type: "data" }>;
 
@@ -22,6 +24,7 @@ export class Outbox {
   /** Takes all of the bytes, or none if they do not fit. */
   add(bytes: Uint8Array): boolean {
     if (bytes.length > MAX_INPUT_BYTES - this.size) return false;
+    if (this.chunks.length + Math.ceil(bytes.length / CHUNK_BYTES) > MAX_CHUNKS) return false;
     for (let at = 0; at < bytes.length; at += CHUNK_BYTES) {
       const part = bytes.subarray(at, at + CHUNK_BYTES);
       this.chunks.push({ type: "data", offset: this.end + at, bytes: part });

@@ -2,7 +2,7 @@
 import { type Api, explain, hasStatus } from "../api";
 import { showCommand } from "../command";
 import { openDialog, problem } from "../dialog";
-import { type Child, button, el, facts, fill, notice, shortId } from "../dom";
+import { type Child, betweenClicks, button, el, facts, fill, notice, shortId } from "../dom";
 import type { Mode } from "../protocol/frames";
 import { type Route, href } from "../route";
 import { watch } from "../watch";
@@ -66,33 +66,36 @@ export class SessionsPage {
       per_page: PER_PAGE,
       next_token: from,
     };
+    const showList = (sessions: Session[], next: string) => {
+      const focused = document.activeElement?.id;
+      fill(warning);
+      fill(
+        content,
+        sessions.length ? this.table(sessions) : empty,
+        el(
+          "div",
+          { class: "actions" },
+          from !== "" && link("Newest", href(page, { region })),
+          next !== "" && link("Older", href(page, { region, from: next })),
+        ),
+      );
+      if (focused) document.getElementById(focused)?.focus();
+    };
+    const showError = (error: unknown) => {
+      const denied = hasStatus(error, 403);
+      const advice = "Sign in with a token for this region, or choose another region.";
+      if (denied || !content.querySelector("table")) fill(content);
+      fill(
+        warning,
+        denied
+          ? notice("You may not list sessions here", advice)
+          : problem(`The list is not live. ${explain(error)} Trying again…`),
+      );
+    };
+    const redraw = betweenClicks(content);
     void watch<Session>(this.api, "sessions", query, stop, {
-      onList: (sessions, next) => {
-        const focused = document.activeElement?.id;
-        fill(warning);
-        fill(
-          content,
-          sessions.length ? this.table(sessions) : empty,
-          el(
-            "div",
-            { class: "actions" },
-            from !== "" && link("Newest", href(page, { region })),
-            next !== "" && link("Older", href(page, { region, from: next })),
-          ),
-        );
-        if (focused) document.getElementById(focused)?.focus();
-      },
-      onError: (error) => {
-        const denied = hasStatus(error, 403);
-        const advice = "Sign in with a token for this region, or choose another region.";
-        if (denied || !content.querySelector("table")) fill(content);
-        fill(
-          warning,
-          denied
-            ? notice("You may not list sessions here", advice)
-            : problem(`The list is not live. ${explain(error)} Trying again…`),
-        );
-      },
+      onList: (sessions, next) => redraw(() => showList(sessions, next)),
+      onError: (error) => redraw(() => showError(error)),
     });
   }
 

@@ -2,6 +2,7 @@
 import { type Api, hasStatus, sleep } from "../api";
 import { type Dialog, openDialog, problem } from "../dialog";
 import { button, el, fill, shortId } from "../dom";
+import { clampCells } from "../protocol/frames";
 import { type Session, explainRefusal, labelOf, locate } from "./session";
 
 const MAX_PLAY_MIB = 64;
@@ -47,6 +48,13 @@ async function read(api: Api, session: Session, dialog: Dialog, maxMib: number):
   return cast;
 }
 
+/** In the header and in resize events. Output cannot match, as its quotes are escaped. */
+function clampSizes(cast: string): string {
+  return cast.replace(/"(?:width|height)": ?\d+|, ?"r", ?"\d+x\d+"/g, (size) =>
+    size.replace(/\d+/g, (count) => String(clampCells(Number(count)))),
+  );
+}
+
 function save(session: Session, cast: Blob): void {
   const url = URL.createObjectURL(cast);
   el("a", { href: url, download: `${session.ID}.cast` }).click();
@@ -70,7 +78,7 @@ export async function play(api: Api, session: Session): Promise<void> {
       read(api, session, dialog, MAX_PLAY_MIB),
       import("asciinema-player"),
     ]);
-    const data = await cast.text();
+    const data = clampSizes(await cast.text());
     dialog.signal.throwIfAborted();
     const screen = el("div", { class: "player" });
     // The player would keep this key from the dialog.

@@ -1,5 +1,6 @@
 // The bar that searches a terminal's output.
-import { button, make } from "./elements";
+import { el } from "../dom";
+import { barButton } from "./button";
 import type { Screen } from "./screen";
 
 const DECORATIONS = {
@@ -10,21 +11,21 @@ const DECORATIONS = {
 };
 
 export class Finder {
-  private readonly field = make("input", {
+  private readonly field = el("input", {
     type: "text",
     "aria-label": "Find in the output",
     placeholder: "Find",
     spellcheck: "false",
   });
-  private readonly tally = make("span", { class: "term-tally", "aria-live": "polite" });
-  readonly element = make(
+  private readonly tally = el("span", { class: "term-tally", "aria-live": "polite" });
+  readonly element = el(
     "div",
     { class: "term-finder", role: "search", hidden: "" },
     this.field,
     this.tally,
-    button("Previous", "Shift+Enter", this.find.bind(this, "findPrevious")),
-    button("Next", "Enter", this.find.bind(this, "findNext")),
-    button("Done", "Escape", this.close.bind(this)),
+    barButton("Previous", "Shift+Enter", this.find.bind(this, "findPrevious")),
+    barButton("Next", "Enter", this.find.bind(this, "findNext")),
+    barButton("Done", "Escape", this.close.bind(this)),
   );
 
   constructor(private readonly screen: Screen) {

@@ -1,7 +1,8 @@
 // One tab: a screen, the session behind it, and its state.
+import { el } from "../dom";
 import { Caller, type CallerEvents, type Ending, newId } from "../protocol/caller";
 import type { Mode, Size, Started } from "../protocol/frames";
-import { button, make } from "./elements";
+import { barButton } from "./button";
 import { explain } from "./ending";
 import { Finder } from "./finder";
 import { Screen } from "./screen";
@@ -46,29 +47,33 @@ export class Pane {
       onLayout: this.layOut.bind(this),
     });
     this.finder = new Finder(this.screen);
-    this.findButton = button("Find", "Ctrl+Shift+F", this.finder.open.bind(this.finder));
+    this.findButton = barButton("Find", "Ctrl+Shift+F", this.finder.open.bind(this.finder));
     const id = `term-${newId()}`;
-    this.element = make(
+    this.element = el(
       "div",
       { class: "term-pane", id, role: "tabpanel", "aria-label": place.label },
       this.screen.element,
       this.finder.element,
       this.status.element,
     );
-    this.tab = make(
+    this.tab = el(
       "button",
       { type: "button", role: "tab", "aria-controls": id, title: place.label },
-      make("span", {}, place.label),
+      el("span", {}, place.label),
     );
     const hint = place.mode === "own" ? "Close and hang up" : "Close";
-    const closer = button("×", `${hint} (Delete)`, options.onClose.bind(null, this));
+    const closer = barButton("×", `${hint} (Delete)`, options.onClose.bind(null, this));
     closer.ariaLabel = `${hint}: ${place.label}`;
     closer.tabIndex = -1;
-    this.handle = make("div", { class: "term-tab", role: "presentation" }, this.tab, closer);
+    this.handle = el("div", { class: "term-tab", role: "presentation" }, this.tab, closer);
   }
 
   get isAttached(): boolean {
     return this.caller !== undefined;
+  }
+
+  get hasPendingInput(): boolean {
+    return this.caller?.hasPendingInput ?? false;
   }
 
   /** Runs the place's command in a new session. */
@@ -142,7 +147,7 @@ export class Pane {
   private onStarted(started: Started): void {
     const actions = [this.findButton];
     if (started.Mode === "own")
-      actions.push(button("Detach", "Leave the command running", () => this.caller?.detach()));
+      actions.push(barButton("Detach", "Leave the command running", () => this.caller?.detach()));
     if (!this.size) this.screen.follow({ rows: started.Rows, columns: started.Columns });
     this.setState("live");
     this.status.showLive(started, actions);
@@ -152,7 +157,7 @@ export class Pane {
     const { state, headline, detail, mayLive } = explain(ending);
     const actions = [this.findButton];
     const offer = (text: string, title: string, act: () => void) => {
-      const offered = button(text, title, () => {
+      const offered = barButton(text, title, () => {
         act();
         this.screen.focus();
       });

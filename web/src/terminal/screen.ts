@@ -5,13 +5,11 @@ import { Unicode11Addon } from "@xterm/addon-unicode11";
 import { WebLinksAddon } from "@xterm/addon-web-links";
 import { Terminal } from "@xterm/xterm";
 
-import type { Size } from "../protocol/frames";
-import { make } from "./elements";
+import { el } from "../dom";
+import { clampCells, type Size } from "../protocol/frames";
 import { colorsOn } from "./theme";
 
 const ESCAPE = "\x1b";
-// Another's terminal may claim 65,535 of each, which would take gigabytes.
-const MAX_CELLS_ACROSS = 1000;
 
 export interface ScreenEvents {
   onInput(bytes: Uint8Array): void;
@@ -26,13 +24,15 @@ function openLink(event: MouseEvent, address: string): void {
 }
 
 export class Screen {
-  private readonly host = make("div", { class: "term-host" });
-  readonly element = make("div", { class: "term-screen" }, this.host);
+  private readonly host = el("div", { class: "term-host" });
+  readonly element = el("div", { class: "term-screen" }, this.host);
   readonly search = new SearchAddon();
   private readonly fitter = new FitAddon();
   private readonly terminal: Terminal;
   private readonly observer: ResizeObserver;
   private isMuted = false;
+  /** The next data is a key or a paste, which may begin with an escape just as an answer does. */
+  private isFromUser = false;
 
   constructor(events: ScreenEvents) {
     // A link's text may differ from its address, so the address is shown.
@@ -56,8 +56,10 @@ export class Screen {
     for (const addon of [this.fitter, this.search, new Unicode11Addon(), links])
       this.terminal.loadAddon(addon);
     this.terminal.unicode.activeVersion = "11";
+    this.terminal.onKey(() => (this.isFromUser = true));
     this.terminal.onData((text) => {
-      const isAnswer = this.isMuted && text.startsWith(ESCAPE);
+      const isAnswer = this.isMuted && !this.isFromUser && text.startsWith(ESCAPE);
+      this.isFromUser = false;
       if (text && !isAnswer) events.onInput(new TextEncoder().encode(text));
     });
     this.terminal.onBinary((text) => {
@@ -99,7 +101,7 @@ export class Screen {
   /** Takes this size once the output so far is drawn. */
   follow({ rows, columns }: Size): void {
     this.enqueue("", () => {
-      this.terminal.resize(Math.min(columns, MAX_CELLS_ACROSS), Math.min(rows, MAX_CELLS_ACROSS));
+      this.terminal.resize(clampCells(columns), clampCells(rows));
     });
   }
 
@@ -151,6 +153,7 @@ export class Screen {
     const text = event.clipboardData?.getData("text/plain") ?? "";
     event.preventDefault();
     event.stopPropagation();
+    this.isFromUser = true;
     this.terminal.paste(this.terminal.modes.bracketedPasteMode ? text.replaceAll(ESCAPE, "␛") : text);
   };
 }

@@ -1,25 +1,25 @@
 // The line under a terminal that always tells its state.
+import { el } from "../dom";
 import type { Mode, Notice, Started } from "../protocol/frames";
-import { make } from "./elements";
 
 const NOTICE_MS = 8000;
 const ROLES: Record<Mode, string> = { own: "owner", write: "can type", watch: "watching" };
 const LIVE: Record<Mode, string> = { own: "Live", write: "Joined", watch: "Watching" };
 
 export class StatusBar {
-  private readonly headline = make("strong", { class: "term-headline" });
-  private readonly detail = make("span", { class: "term-detail" });
-  private readonly roundTrip = make("span", { class: "term-rtt", title: "Round-trip time" });
-  private readonly recorded = make("span", { class: "term-badge term-recorded" });
-  private readonly company = make("span", { class: "term-badge term-company" });
-  private readonly title = make("span", { class: "term-title" });
-  private readonly actions = make("span", { class: "term-actions" });
-  private readonly notice = make("div", { class: "term-notice", role: "status" });
+  private readonly headline = el("strong", { class: "term-headline" });
+  private readonly detail = el("span", { class: "term-detail" });
+  private readonly roundTrip = el("span", { class: "term-rtt", title: "Round-trip time" });
+  private readonly recorded = el("span", { class: "term-badge term-recorded" });
+  private readonly company = el("span", { class: "term-badge term-company" });
+  private readonly title = el("span", { class: "term-title" });
+  private readonly actions = el("span", { class: "term-actions" });
+  private readonly notice = el("div", { class: "term-notice", role: "status" });
   private noticeTimer?: number;
-  readonly element = make(
+  readonly element = el(
     "div",
     { class: "term-status" },
-    make("span", { class: "term-state", role: "status" }, this.headline, this.detail),
+    el("span", { class: "term-state", role: "status" }, this.headline, this.detail),
     this.roundTrip,
     this.recorded,
     this.company,

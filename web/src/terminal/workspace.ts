@@ -2,18 +2,16 @@
 import "@xterm/xterm/css/xterm.css";
 import "./terminal.css";
 
+import { el } from "../dom";
+import { Kept } from "../kept";
 import type { Mode } from "../protocol/frames";
-import { make } from "./elements";
 import { Pane, type Place } from "./pane";
 import { watchTheme } from "./theme";
-
-const STORAGE_KEY = "orch.terminals";
 
 export interface Target {
   region: string;
   namespace: string;
   allocId: string;
-  jobId: string;
   task: string;
   label: string;
 }
@@ -31,19 +29,27 @@ interface Saved {
   selected?: string;
 }
 
+const saved = new Kept<Saved>("orch.terminals");
+
+/** Leaves restore() nothing to attach to. */
+export function forgetTerminals(): void {
+  saved.value = undefined;
+}
+
 export class Workspace {
-  private readonly tabs = make("div", {
+  private readonly tabs = el("div", {
     class: "term-tabs",
     role: "tablist",
     "aria-label": "Terminals",
   });
-  readonly element: HTMLElement = make("div", { class: "term-workspace" }, this.tabs);
+  readonly element: HTMLElement = el("div", { class: "term-workspace" }, this.tabs);
   private readonly panes: Pane[] = [];
   private selected?: Pane;
-  private readonly storageKey: string;
 
   constructor(private readonly options: WorkspaceOptions) {
-    this.storageKey = `${STORAGE_KEY}:${options.base.pathname}`;
+    addEventListener("beforeunload", (event) => {
+      if (this.panes.some((pane) => pane.hasPendingInput)) event.preventDefault();
+    });
     this.tabs.addEventListener("keydown", this.onTabKey);
     this.element.addEventListener("keydown", this.onShortcut, { capture: true });
     watchTheme(() => {
@@ -73,9 +79,8 @@ export class Workspace {
 
   /** Attaches to the terminals that this browser tab had before a reload. It starts nothing. */
   restore(): void {
-    const text = sessionStorage.getItem(this.storageKey);
-    if (!text || this.count) return;
-    const { places, selected } = JSON.parse(text) as Saved;
+    if (!saved.value || this.count) return;
+    const { places, selected } = saved.value;
     for (const place of places) this.add(place).attach();
     this.select(this.panes.find(({ place }) => place.sessionId === selected) ?? this.selected);
     this.focus();
@@ -137,8 +142,7 @@ export class Workspace {
 
   private save(): void {
     const places = this.panes.filter((pane) => pane.isAttached).map((pane) => pane.place);
-    const saved: Saved = { places, selected: this.selected?.place.sessionId };
-    sessionStorage.setItem(this.storageKey, JSON.stringify(saved));
+    saved.value = { places, selected: this.selected?.place.sessionId };
   }
 
   private readonly onTabKey = (event: KeyboardEvent): void => {
