@@ -13,7 +13,8 @@
 
 /* In the order that help lists them. */
 static const struct command *const commands[] = {
-    &alloc_exec_command,       &alloc_status_command, &alloc_checks_command,
+    &alloc_exec_command,       &alloc_logs_command,
+    &alloc_status_command,     &alloc_checks_command,
     &session_list_command,     &session_status_command,
     &session_attach_command,   &session_kill_command,
     &session_export_command,   &session_play_command,

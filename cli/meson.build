@@ -7,6 +7,7 @@ cli_sources = files(
   'agent/settings.c',
   'agent/table.c',
   'alloc_checks.c',
+  'alloc_logs.c',
   'alloc_status.c',
   'api.c',
   'command.c',

@@ -35,6 +35,9 @@ come before the arguments. Whatever lists or shows takes *-json*.
 *alloc status* [_ALLOC_], *job status* [_JOB_], *node status* [_NODE_]
 	List them, or show the one whose ID starts so.
 
+*alloc logs* [*-job*] [*-task* _TASK_] [*-stderr*] [*-f*] [*-tail*] [*-n* _LINES_] [*-c* _BYTES_] _ALLOC_
+	Print a task's output, or its last lines or bytes. *-f* follows it until the task has ended.
+
 *job run* _FILE_, *job stop* _JOB_
 	Run or stop a job, and wait for the outcome.
 

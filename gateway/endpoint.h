@@ -89,8 +89,9 @@ struct endpoint {
     bool is_exact;  /* sees every acknowledged write, or is refused */
     /* Is never handed to Nomad: a gateway answers it itself, and only asks whose the token is. */
     bool is_own;
-    bool is_stream;  /* has `call->port`; over HTTP, its route is a WebSocket */
-    bool is_audited; /* a refusal gets an audit line */
+    bool is_stream;   /* has `call->port`; over HTTP, its route is a WebSocket */
+    bool is_download; /* with `is_stream`: its route sends a chunked body instead */
+    bool is_audited;  /* a refusal gets an audit line */
     /* If not 0, the handler runs on the server that holds the link of the node that was found, or
      * of the allocation's. That node must know this NODE_PROTOCOL. */
     int64_t node_protocol;
@@ -117,9 +118,9 @@ struct endpoint {
 
 /* The tables, each ended by a zeroed row. */
 extern const struct endpoint acl_endpoints[], alloc_endpoints[], client_endpoints[],
-    evaluation_endpoints[], exec_endpoints[], lifecycle_endpoints[], job_endpoints[],
-    namespace_endpoints[], metrics_endpoints[], node_endpoints[], operator_endpoints[],
-    recording_endpoints[], session_endpoints[], status_endpoints[];
+    evaluation_endpoints[], exec_endpoints[], lifecycle_endpoints[], logs_endpoints[],
+    job_endpoints[], namespace_endpoints[], metrics_endpoints[], node_endpoints[],
+    operator_endpoints[], recording_endpoints[], session_endpoints[], status_endpoints[];
 
 /* Ends with NULL. */
 const struct endpoint *const *all_endpoints(void);

@@ -9,11 +9,13 @@ struct http_fetch {
     struct http_reader reader;
     struct timer timeout;
     http_fetch_fn *done;
+    void (*on_body)(void *ctx, struct span data);
     void *ctx;
-    bool connected, is_head;
+    bool stopped, connected, is_head;
 };
 
 static void stop(struct http_fetch *fetch) {
+    fetch->stopped = true;
     channel_close(fetch->link);
     timer_stop(&fetch->timeout);
     free_later(fetch);
@@ -46,10 +48,23 @@ static void succeed(struct http_fetch *fetch) {
     http_reader_deinit(reader);
 }
 
+static void pass_body_on(struct http_fetch *fetch) {
+    struct http_reader *reader = &fetch->reader;
+    if (!fetch->on_body || !reader->has_head || reader->parser.status_code != HTTP_STATUS_OK)
+        return;
+    AUTO_BUF struct buf piece = reader->body;
+    reader->body = (struct buf){0};
+    timer_stop(&fetch->timeout);
+    fetch->on_body(fetch->ctx, buf_span(&piece));
+}
+
 static size_t on_data(void *ctx, struct span data) {
     struct http_fetch *fetch = ctx;
     struct error err;
     ssize_t used = http_read(&fetch->reader, data, &err);
+    pass_body_on(fetch);
+    if (fetch->stopped)
+        return 0;
     if (used < 0)
         fail(fetch, &err);
     else if (fetch->reader.complete || (fetch->is_head && fetch->reader.has_head))
@@ -85,9 +100,12 @@ struct http_fetch *http_fetch(const struct http_fetch_request *request, http_fet
         .on_data = on_data, .on_end = on_end, .on_open = on_open};
     struct http_fetch *fetch = NEW(struct http_fetch);
     fetch->done = done;
+    fetch->on_body = request->on_body;
     fetch->ctx = ctx;
-    http_reader_init(&fetch->reader, HTTP_RESPONSE, request->body_limit ? request->body_limit : HTTP_MAX_RESPONSE_BYTES);
-    struct link_options options = {.tls = request->tls, .server_name = request->server_name, .network = request->network};
+    http_reader_init(&fetch->reader, HTTP_RESPONSE,
+                     request->body_limit ? request->body_limit : HTTP_MAX_RESPONSE_BYTES);
+    struct link_options options = {
+        .tls = request->tls, .server_name = request->server_name, .network = request->network};
     fetch->is_head = text_equal(request->method, "HEAD");
     fetch->link = link_dial(&request->address, &options);
     channel_listen(fetch->link, &events, fetch);

@@ -18,6 +18,9 @@ struct http_fetch_request {
     struct string_map headers;
     struct span body;
     uint64_t timeout_ms;
+    /* Optional: gets the body of a 200 as it arrives, and the timeout ends with the head. It may
+     * cancel the fetch. */
+    void (*on_body)(void *ctx, struct span data);
     const char *network; /* see dial_start */
     size_t body_limit;   /* 0 for HTTP_MAX_RESPONSE_BYTES */
 };

@@ -149,3 +149,15 @@ void http_write(struct channel *channel, const char *first_line, const struct st
     if (body)
         channel_write(channel, *body);
 }
+
+void http_write_response(struct channel *channel, int status, const struct string_map *headers,
+                         const struct span *body) {
+    AUTO_FREE char *line = xasprintf("HTTP/1.1 %d %s", status, http_status_str(status));
+    http_write(channel, line, headers, body);
+}
+
+void http_write_chunk(struct channel *channel, struct span data) {
+    AUTO_FREE char *size = xasprintf("%zx\r\n", data.len);
+    struct span parts[] = {span_of_text(size), data, span_of_text("\r\n")};
+    channel_write_parts(channel, parts, ARRAY_SIZE(parts));
+}

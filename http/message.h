@@ -32,6 +32,10 @@ MUST_USE ssize_t http_read(struct http_reader *reader, struct span data, struct 
 const char *http_header(const struct string_map *headers, const char *name);
 /* Whether a comma-separated header lists `word`, in any case. */
 bool http_header_has(const struct string_map *headers, const char *name, const char *word);
+/* One piece of a chunked body; an empty one ends it. */
+void http_write_chunk(struct channel *channel, struct span data);
+void http_write_response(struct channel *channel, int status, const struct string_map *headers,
+                         const struct span *body);
 /* Control characters in a header's value are escaped. */
 void http_write(struct channel *channel, const char *first_line, const struct string_map *headers,
                 const struct span *body);

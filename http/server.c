@@ -73,8 +73,7 @@ static void on_drained(void *ctx) {
 }
 
 static void write_response(struct connection *connection, int status, const struct span *body) {
-    AUTO_FREE char *line = xasprintf("HTTP/1.1 %d %s", status, http_status_str(status));
-    http_write(connection->link, line, &connection->request.reply_headers, body);
+    http_write_response(connection->link, status, &connection->request.reply_headers, body);
     connection->request.on_cancel = NULL;
 }
 
@@ -103,13 +102,19 @@ void http_respond_error(struct http_request *request, const struct error *err) {
     http_respond(request, (int)err->code, "text/plain; charset=utf-8", span_of_text(err->message));
 }
 
-struct channel *http_upgrade(struct http_request *request) {
+struct channel *http_take_connection(struct http_request *request) {
     struct connection *connection = CONTAINER_OF(request, struct connection, request);
-    write_response(connection, HTTP_STATUS_SWITCHING_PROTOCOLS, NULL);
+    request->on_cancel = NULL;
     struct channel *link = TAKE(connection->link);
     channel_listen(link, NULL, NULL);
     finish(connection);
     return link;
+}
+
+struct channel *http_upgrade(struct http_request *request) {
+    write_response(CONTAINER_OF(request, struct connection, request),
+                   HTTP_STATUS_SWITCHING_PROTOCOLS, NULL);
+    return http_take_connection(request);
 }
 
 static void handle(struct connection *connection) {
@@ -121,6 +126,7 @@ static void handle(struct connection *connection) {
     request->query = target ? target : "";
     request->headers = &reader->headers;
     request->body = buf_span(&reader->body);
+    request->takes_chunks = reader->parser.http_major == 1 && reader->parser.http_minor >= 1;
     connection->phase = ANSWERING;
     timer_stop(&connection->timeout);
     connection->server->options.on_request(connection->server->options.ctx, request);

@@ -14,6 +14,7 @@ struct http_request {
     const struct string_map *headers;
     struct span body;
     const char *remote_host;
+    bool takes_chunks;               /* in the reply */
     struct string_map reply_headers; /* the handler adds to them */
     /* Set by a handler that answers later: the caller has gone. */
     callback_fn *on_cancel;
@@ -40,3 +41,5 @@ void http_respond(struct http_request *request, int status, const char *content_
 void http_respond_error(struct http_request *request, const struct error *err);
 /* Answers 101 and hands over the connection. */
 struct channel *http_upgrade(struct http_request *request);
+/* Hands over the connection, for the caller to answer on. */
+struct channel *http_take_connection(struct http_request *request);

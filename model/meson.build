@@ -9,6 +9,7 @@ model_sources = files(
   'job/validate.c',
   'job/variables.c',
   'jobspec.c',
+  'log_query.c',
   'namespace.c',
   'node.c',
   'session.c',

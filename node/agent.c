@@ -2,6 +2,7 @@
 
 #include "node/calls.h"
 #include "node/checks/checks.h"
+#include "node/logs/reader.h"
 #include "node/sync.h"
 #include "node/uplink.h"
 
@@ -97,6 +98,7 @@ void node_agent_stop(struct node_agent *agent, bool stop_tasks, callback_fn *don
     struct error err;
     error_set(&err, ERR_FAILED, "the node's agent is shutting down");
     sessions_abort(&agent->parts.sessions, &err);
+    log_readers_abort(&agent->parts, &err);
     checks_free(agent->parts.checks);
     on_lost(agent);
     uplink_stop(agent->uplink);

@@ -10,6 +10,7 @@ struct node_parts {
     const struct node_config *config;
     struct runner *runner;
     struct sessions sessions;
+    struct log_reader *log_readers;
     struct checks *checks;
 };
 
@@ -32,4 +33,5 @@ const struct node_call *node_call_named(const char *method);
 
 node_stream_fn call_exec_start;
 node_stream_fn call_exec_attach;
+node_stream_fn call_logs;
 node_unary_fn call_checks;

@@ -8,6 +8,8 @@ node_sources = files(
   'driver/driver.c',
   'driver/raw_exec.c',
   'fingerprint.c',
+  'logs/cursor.c',
+  'logs/reader.c',
   'network.c',
   'preparation.c',
   'restart.c',

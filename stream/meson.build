@@ -3,6 +3,7 @@ stream_sources = files(
   'frame.c',
   'frame_queue.c',
   'inbox.c',
+  'log_feed.c',
   'nomad/edge.c',
   'nomad/messages.c',
   'nomad/source.c',

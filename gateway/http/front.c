@@ -6,6 +6,7 @@
 #include "gateway/dispatch/arrival.h"
 #include "gateway/dispatch/dispatch.h"
 #include "gateway/http/arguments.h"
+#include "gateway/http/download.h"
 #include "gateway/http/guard.h"
 #include "gateway/http/proxies.h"
 #include "gateway/http/routes.h"
@@ -80,9 +81,12 @@ static int serve_api(struct server *server, struct http_request *request, struct
     AUTO_FREE char *source = source_of(request, server->config->trusted_proxies);
     struct call call = {.server = server, .endpoint = endpoint, .args = args, .source = source};
     if (endpoint->is_stream) {
-        if (!(call.port = upgrade_to_port(server, request, args, err)))
+        call.port = endpoint->is_download
+                        ? download_to_port(request, json_bool_at(args, "PlainText"), err)
+                        : upgrade_to_port(server, request, args, err);
+        if (!call.port)
             return -1;
-        arrival_start(&call, true);
+        arrival_start(&call, !endpoint->is_download);
         return 0;
     }
     request->on_cancel = call_cancel;

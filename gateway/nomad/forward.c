@@ -6,9 +6,11 @@
 #include "gateway/keeper/rights.h"
 #include "gateway/nomad/exec.h"
 #include "gateway/nomad/identify.h"
+#include "gateway/nomad/logs.h"
 #include "gateway/nomad/probe.h"
 #include "gateway/nomad/query.h"
 #include "gateway/route/regions.h"
+#include "stream/log_feed.h"
 
 static bool calls(const struct call *call, const char *method) {
     return text_equal(call->endpoint->method, method);
@@ -67,6 +69,10 @@ static void on_answer(void *call, const struct answer *answer) {
 }
 
 void nomad_forward(struct call *call, const struct rpc_destination *nomad) {
+    if (calls(call, LOGS_METHOD)) {
+        nomad_logs(call, nomad);
+        return;
+    }
     if (call->endpoint->is_own || calls(call, EXEC_METHOD)) {
         call->on_cancel = cancel_identify;
         call->ctx = nomad_identify(call->server->pool, nomad, json_text_at(call->args, "AuthToken"),

@@ -118,7 +118,10 @@ void nomad_output_to_json(const struct frame *frame, struct buf *out) {
     }
 }
 
-static int read_stream_error(const json_t *error, struct error *err) {
+int nomad_message_error(const json_t *message, struct error *err) {
+    const json_t *error = json_object_get(message, "Error");
+    if (!json_is_object(error))
+        return 0;
     int64_t code = json_int_at(error, "Code");
     rpc_error_parse(json_text_at(error, "Message"), err);
     if (code >= ERR_INVALID && code < ERR_FAILED)
@@ -127,9 +130,8 @@ static int read_stream_error(const json_t *error, struct error *err) {
 }
 
 int nomad_output_from_rpc(const json_t *message, struct nomad_output *output, struct error *err) {
-    const json_t *error = json_object_get(message, "Error");
-    if (json_is_object(error))
-        return read_stream_error(error, err);
+    if (nomad_message_error(message, err) < 0)
+        return -1;
     json_auto_t *payload = json_loads(json_text_at(message, "Payload"), 0, NULL);
     if (!payload)
         return error_set(err, ERR_PROTOCOL, "a message from Nomad is not JSON");

@@ -32,7 +32,8 @@ struct nomad_output {
     int exit_code;
 };
 
-/* Fails with Nomad's error, if the message is one. */
+/* Both fail with Nomad's error, if the message is one. */
+MUST_USE int nomad_message_error(const json_t *message, struct error *err);
 MUST_USE int nomad_output_from_rpc(const json_t *message, struct nomad_output *output,
                                    struct error *err);
 void nomad_output_clear(struct nomad_output *output);

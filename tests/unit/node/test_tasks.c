@@ -226,8 +226,7 @@ static void test_destroying_ends_the_task_and_removes_its_files(void **state) {
 }
 
 static void test_logs_are_rotated_and_the_oldest_are_removed(void **state) {
-    AUTO_FREE char *script =
-        xasprintf("head -c %zu /dev/zero; echo end", LOG_FILE_BYTES * LOG_FILE_COUNT);
+    AUTO_FREE char *script = xasprintf("head -c %zu /dev/zero; echo end", 10 * (10 * MIB));
     const char *id = start_task("batch", script, "");
     WAIT_UNTIL(status_of(id) == CLIENT_COMPLETE);
     assert_false(exists(id, "alloc/logs/main.stdout.0"));

@@ -1,0 +1,18 @@
+/* Which part of a task's log a caller wants, under Nomad's names. */
+#pragma once
+
+#include "base/record.h"
+
+struct log_query {
+    char *alloc_id, *task;
+    char *type;   /* "stdout" or "stderr" */
+    char *origin; /* "start" or "end": where `offset` counts from */
+    int64_t offset;
+    bool follow;
+    bool until_dead; /* ends following once the task will not run again */
+};
+
+DECLARE_RECORD(log_query)
+
+/* Decodes and checks a call's arguments. */
+MUST_USE struct log_query *log_query_read(const json_t *args, struct error *err);

@@ -1,0 +1,75 @@
+#include "stream/log_feed.h"
+
+#include "base/record.h"
+
+#define WINDOW_BYTES MIB
+
+bool log_feed_has_room(const struct log_feed *feed) {
+    return outbox_room(&feed->outbox);
+}
+
+static void on_frame(void *ctx, const struct frame *frame) {
+    struct log_feed *feed = ctx;
+    struct error ignored;
+    if (frame->type != FRAME_ACK)
+        return;
+    if (outbox_acknowledge(&feed->outbox, frame->offset, &ignored) < 0 ||
+        (feed->has_ended && outbox_is_empty(&feed->outbox)))
+        feed->on_done(feed->ctx);
+    else if (!feed->has_ended && log_feed_has_room(feed))
+        feed->on_room(feed->ctx);
+}
+
+static void on_end(void *ctx, const struct error *err) {
+    struct log_feed *feed = ctx;
+    feed->on_done(feed->ctx);
+}
+
+void log_feed_init(struct log_feed *feed, struct port *port, callback_fn *on_room,
+                   callback_fn *on_done, void *ctx) {
+    static const struct port_events events = {.on_frame = on_frame, .on_end = on_end};
+    *feed = (struct log_feed){.port = port,
+                              .outbox.max_window = WINDOW_BYTES,
+                              .on_room = on_room,
+                              .on_done = on_done,
+                              .ctx = ctx};
+    port_listen(port, &events, feed);
+}
+
+static void start(struct log_feed *feed) {
+    json_auto_t *nothing = json_object();
+    if (!feed->has_started)
+        port_send_fields(feed->port, FRAME_STARTED, nothing);
+    feed->has_started = true;
+}
+
+static void send_counted(struct log_feed *feed, struct frame frame) {
+    outbox_add(&feed->outbox, &frame);
+    port_send(feed->port, &frame);
+}
+
+void log_feed_send(struct log_feed *feed, const char *file, int64_t offset, struct span data) {
+    start(feed);
+    if (!data.len)
+        return;
+    json_auto_t *place = json_pack("{sI}", "Offset", (json_int_t)offset);
+    json_set_text(place, "File", file);
+    port_send_fields(feed->port, FRAME_NOTICE, place);
+    while (data.len)
+        send_counted(feed, (struct frame){FRAME_DATA, .stream = STREAM_STDOUT,
+                                          .data = span_take(&data, FRAME_DATA_BYTES)});
+}
+
+void log_feed_end(struct log_feed *feed) {
+    start(feed);
+    feed->has_ended = true;
+    send_counted(feed, (struct frame){.type = FRAME_EXIT});
+}
+
+void log_feed_close(struct log_feed *feed, const struct error *err) {
+    if (err && !feed->has_ended)
+        port_fail(TAKE(feed->port), err);
+    else
+        port_close(TAKE(feed->port));
+    outbox_deinit(&feed->outbox);
+}

@@ -1,0 +1,31 @@
+/* The sending end of a log stream.
+ *
+ * Between agents a log is frames: a started frame, data that each follows a notice of its "File"
+ * and "Offset", and an exit if the log was sent whole. The caller only acknowledges.
+ */
+#pragma once
+
+#include "stream/outbox.h"
+
+#define LOGS_METHOD "Logs.Read"
+
+/* Starts zeroed. */
+struct log_feed {
+    struct port *port;
+    struct outbox outbox;
+    bool has_started, has_ended;
+    callback_fn *on_room, *on_done;
+    void *ctx;
+};
+
+/* Takes the port. `on_done` says that the caller has it all or has gone: close the feed. */
+void log_feed_init(struct log_feed *feed, struct port *port, callback_fn *on_room,
+                   callback_fn *on_done, void *ctx);
+/* If not, wait for `on_room`. */
+bool log_feed_has_room(const struct log_feed *feed);
+/* `data` is at `offset` in `file`. Without any, it only tells that the call is not refused. */
+void log_feed_send(struct log_feed *feed, const char *file, int64_t offset, struct span data);
+/* Nothing more follows. */
+void log_feed_end(struct log_feed *feed);
+/* `err` is for the caller, and may be NULL. */
+void log_feed_close(struct log_feed *feed, const struct error *err);
