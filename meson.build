@@ -19,6 +19,7 @@ jansson = dependency('jansson')
 openssl = dependency('openssl', version: '>=3.0')
 msgpack = dependency('msgpack', 'msgpack-c')
 sqlite = dependency('sqlite3')
+seccomp = dependency('libseccomp')
 # Static, so that no command pays for loading them.
 nghttp2 = dependency('libnghttp2', static: true)
 protobuf_c = dependency('libprotobuf-c', static: true)

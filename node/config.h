@@ -11,4 +11,11 @@ struct node_config {
     const struct strings *servers; /* RPC addresses */
     const struct tls_files *tls;   /* NULL for plain links */
     bool raw_exec_enabled, disable_remote_exec;
+    struct {
+        bool enabled;
+        const char *runc_path, *init_path;   /* empty for where distributions put them */
+        const struct strings *rootfs;        /* the folders that a job may ask for */
+        const struct string_map *chroot_env; /* empty for the default */
+        const struct strings *settings_files;
+    } exec;
 };

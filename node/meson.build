@@ -5,8 +5,17 @@ node_sources = files(
   'calls.c',
   'checks/checks.c',
   'checks/probe.c',
+  'container/bundle.c',
+  'container/cgroups.c',
+  'container/container.c',
+  'container/isolation.c',
+  'container/network.c',
+  'container/privileges.c',
+  'container/runc.c',
   'driver/driver.c',
+  'driver/exec.c',
   'driver/raw_exec.c',
+  'driver/supervised.c',
   'fingerprint.c',
   'logs/cursor.c',
   'logs/reader.c',
@@ -31,7 +40,7 @@ node_sources = files(
   'uplink.c',
   'user.c',
 )
-node_needs = [stream]
+node_needs = [stream, seccomp]
 node = declare_dependency(
   link_with: static_library('node', node_sources, dependencies: node_needs),
   dependencies: node_needs)

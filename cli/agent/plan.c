@@ -3,6 +3,7 @@
 #include <sys/utsname.h>
 
 #include "base/text.h"
+#include "cli/agent/table.h"
 #include "model/check.h"
 
 static const struct region_settings *find_region(const struct settings *settings,
@@ -191,6 +192,20 @@ static int plan_server(struct server_config *config, struct settings *settings,
     return advertised_address(&settings->rpc, &config->rpc, host_name, &config->rpc_advertise, err);
 }
 
+static int check_drivers(const struct settings *settings, struct error *err) {
+    const struct plugin_settings *raw = &settings->raw_exec;
+    if (*raw->runc_path || *raw->init_path || raw->rootfs.count)
+        return error_set(
+            err, ERR_INVALID,
+            "runc_path, init_path and rootfs belong in plugin \"exec\", not \"raw_exec\"");
+    const struct string_map *binds = &settings->client.chroot_env;
+    for (size_t i = 0; i < binds->count; i++)
+        if (check_absolute(binds->pairs[i].key, err) < 0 ||
+            check_absolute(binds->pairs[i].value, err) < 0)
+            return error_wrap(err, "client.chroot_env");
+    return 0;
+}
+
 static int plan_node(struct node_config *config, struct settings *settings, struct error *err) {
     *config = (struct node_config){
         .name = settings->name,
@@ -202,9 +217,17 @@ static int plan_node(struct node_config *config, struct settings *settings, stru
         .meta = &settings->client.meta,
         .servers = &settings->client.servers,
         .tls = settings->rpc.tls ? &settings->tls : NULL,
-        .raw_exec_enabled = settings->client.raw_exec_enabled,
+        .raw_exec_enabled = settings->raw_exec.enabled,
+        .exec.enabled = settings->exec.enabled,
+        .exec.runc_path = settings->exec.runc_path,
+        .exec.init_path = settings->exec.init_path,
+        .exec.rootfs = &settings->exec.rootfs,
+        .exec.chroot_env = &settings->client.chroot_env,
+        .exec.settings_files = &settings->files,
         .disable_remote_exec = settings->client.disable_remote_exec,
     };
+    if (check_drivers(settings, err) < 0)
+        return -1;
     if (!settings->server.enabled && !config->servers->count)
         return error_set(err, ERR_INVALID, "a node needs client { servers = [\"HOST:4647\"] }");
     if (check_links(settings, config->servers, config->tls, "client.servers",

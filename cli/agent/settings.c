@@ -143,6 +143,7 @@ static int merge_file(struct settings *settings, const char *path, struct error 
     AUTO_BUF struct buf text = {0};
     if (file_read(path, HCL_MAX_BYTES, &text, err) < 0)
         return -1;
+    strings_adopt(&settings->files, realpath(path, NULL) ?: xstrdup(path));
     return settings_merge_text(settings, path, buf_span(&text), err);
 }
 
@@ -257,6 +258,8 @@ void settings_init(struct settings *settings, bool is_dev) {
     *settings = (struct settings){0};
     each_value(settings, settings_root.body, init_value);
     each_value(&settings->etcd, etcd_rows, init_value);
+    each_value(&settings->exec, plugin_rows, init_value);
+    each_value(&settings->raw_exec, plugin_rows, init_value);
     AUTO_FREE char *text = xasprintf("%s%s", default_settings, is_dev ? dev_settings : "");
     struct error err;
     if (settings_merge_text(settings, "defaults", span_of_text(text), &err) < 0)
@@ -266,11 +269,14 @@ void settings_init(struct settings *settings, bool is_dev) {
 void settings_deinit(struct settings *settings) {
     each_value(settings, settings_root.body, clear_value);
     each_value(&settings->etcd, etcd_rows, clear_value);
+    each_value(&settings->exec, plugin_rows, clear_value);
+    each_value(&settings->raw_exec, plugin_rows, clear_value);
     VEC_EACH (struct region_settings, region, &settings->regions) {
         each_value(region, region_rows, clear_value);
         free(region->remote.name);
         free(region);
     }
     vec_clear(&settings->regions);
+    strings_clear(&settings->files);
     string_map_clear(&settings->warnings);
 }

@@ -17,6 +17,12 @@ struct region_settings {
     char *kind;
 };
 
+struct plugin_settings {
+    bool enabled;
+    char *runc_path, *init_path; /* these three are for exec alone */
+    struct strings rootfs;
+};
+
 /* No string is NULL. */
 struct settings {
     char *name, *region, *datacenter, *data_dir, *bind_addr, *log_level;
@@ -45,11 +51,13 @@ struct settings {
     struct etcd_config etcd;
     struct vec regions;
     struct {
-        bool enabled, disable_remote_exec, raw_exec_enabled;
+        bool enabled, disable_remote_exec;
         struct strings servers;
         char *pool, *class;
-        struct string_map meta;
+        struct string_map meta, chroot_env;
     } client;
+    struct plugin_settings exec, raw_exec;
+    struct strings files; /* that these were read from */
 
     /* By setting, so that each is given once. They wait here until the log is set up. */
     struct string_map warnings;

@@ -19,6 +19,7 @@ const char default_settings[] = "region = \"global\"\n"
                                 "sessions { history = \"720h\", history_count = 100000 }\n"
                                 "recording { terminals = true, on_failure = \"end\" }\n"
                                 "recording { retention = \"720h\", max_size_mb = 10240 }\n"
+                                "plugin \"exec\" { config { enabled = true } }\n"
                                 "client { node_pool = \"default\" }\n";
 
 const char dev_settings[] = "bind_addr = \"127.0.0.1\"\n"
@@ -154,6 +155,10 @@ static int check_store(const char *text, struct error *err) {
                      "\"%s\" is unknown: write \"etcd\", or leave the block out for SQLite", text);
 }
 
+int check_absolute(const char *text, struct error *err) {
+    return *text == '/' ? 0 : error_set(err, ERR_INVALID, "\"%s\" is not an absolute path", text);
+}
+
 static void *open_store(struct settings *settings, const char *label) {
     settings->uses_etcd = true;
     return &settings->etcd;
@@ -164,7 +169,9 @@ static void *open_region(struct settings *settings, const char *label) {
 }
 
 static void *open_plugin(struct settings *settings, const char *label) {
-    return text_equal(label, "raw_exec") ? settings : NULL;
+    if (text_equal(label, "exec"))
+        return &settings->exec;
+    return text_equal(label, "raw_exec") ? &settings->raw_exec : NULL;
 }
 
 #define VALUE_IN(owner, key, member, ...)                                                          \
@@ -274,18 +281,23 @@ static const struct setting client[] = {
     VALUE("node_pool", client.pool, HCL_STRING, .check = check_pool),
     VALUE("node_class", client.class, HCL_STRING, .check = check_agent_name),
     VALUE("meta", client.meta, HCL_STRING_MAP),
+    VALUE("chroot_env", client.chroot_env, HCL_STRING_MAP),
     VALUE("disable_remote_exec", client.disable_remote_exec, HCL_BOOL),
     {"server_join", .body = server_join, .unused = "retry_interval retry_max start_join"},
     {0},
 };
 
-static const struct setting raw_exec_config[] = {
-    VALUE("enabled", client.raw_exec_enabled, HCL_BOOL),
+const struct setting plugin_rows[] = {
+    VALUE_IN(plugin_settings, "enabled", enabled, HCL_BOOL),
+    VALUE_IN(plugin_settings, "runc_path", runc_path, HCL_STRING, .check = check_absolute),
+    VALUE_IN(plugin_settings, "init_path", init_path, HCL_STRING, .check = check_absolute),
+    VALUE_IN(plugin_settings, "rootfs", rootfs, HCL_STRINGS, .check = check_absolute),
     {0},
 };
 
 static const struct setting plugin[] = {
-    {"config", .body = raw_exec_config, .unused = "no_cgroups"},
+    {"config", .body = plugin_rows,
+     .unused = "allow_caps default_ipc_mode default_pid_mode no_cgroups no_pivot_root"},
     {0},
 };
 
@@ -333,7 +345,7 @@ static const struct setting top_level[] = {
     {"client", .body = client,
      .unused = "alloc_dir alloc_mounts_dir artifact bind_wildcard_default_host_network "
                "bridge_network_hairpin_mode bridge_network_name bridge_network_subnet "
-               "cgroup_parent chroot_env client_max_port client_min_port cni_config_dir cni_path "
+               "cgroup_parent client_max_port client_min_port cni_config_dir cni_path "
                "cpu_total_compute disk_free_mb disk_total_mb drain_on_shutdown "
                "gc_disk_usage_threshold gc_inode_usage_threshold gc_interval gc_max_allocs "
                "gc_parallel_destroys host_network host_volume host_volume_plugin_dir "

@@ -22,8 +22,10 @@ struct setting {
 
 /* The block that a whole file is, and those whose values are in structs of their own. */
 extern const struct setting settings_root;
-extern const struct setting etcd_rows[], region_rows[];
+extern const struct setting etcd_rows[], plugin_rows[], region_rows[];
 /* As settings files. */
 extern const char default_settings[], dev_settings[], gateway_settings[];
 
 MUST_USE int log_level_parse(const char *text, enum log_level *level, struct error *err);
+
+MUST_USE int check_absolute(const char *text, struct error *err);

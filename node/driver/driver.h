@@ -22,7 +22,7 @@ struct task_config {
     const char *network; /* from create_network; empty for the host's */
 };
 
-/* Of all a task's processes, its execs included. */
+/* Of all a task's processes, its execs included. A supervisor sends it as it is laid out. */
 struct task_usage {
     int64_t user_cpu_ns, system_cpu_ns;                    /* since the run began */
     int64_t rss_bytes, cache_bytes, swap_bytes, max_bytes; /* -1 for what is not measured */
@@ -87,7 +87,7 @@ struct driver {
                             driver_network_fn *done, void *ctx);
 };
 
-extern const struct driver raw_exec_driver;
+extern const struct driver exec_driver, raw_exec_driver;
 
 /* Ends with NULL. */
 extern const struct driver *const drivers[];

@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <poll.h>
 #include <signal.h>
 #include <spawn.h>
 #include <stdio.h>
@@ -14,6 +15,7 @@
 #include "base/text.h"
 
 #define MAX_COMPLAINT_BYTES (4 * KIB)
+#define CLEAN_UP_TIMEOUT_MS 10000
 
 static int control_socket(void) {
     return socket(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
@@ -54,6 +56,14 @@ static int run_supervisor(int directory, int parcel, int complaints, int listene
     return 0;
 }
 
+/* So that its folder is not removed while it still takes down a container. */
+static void wait_for_end(int directory) {
+    struct error err;
+    AUTO_CLOSE int connection = supervisor_call(directory, MESSAGE_WATCH, NULL, &err);
+    if (connection >= 0)
+        TEMP_FAILURE_RETRY(poll(&(struct pollfd){.fd = connection}, 1, CLEAN_UP_TIMEOUT_MS));
+}
+
 int supervisor_launch(int directory, const struct task_launch *launch, struct error *err) {
     AUTO_CLOSE int parcel = parcel_wrap(&task_launch_type, launch, err);
     if (parcel < 0)
@@ -73,7 +83,11 @@ int supervisor_launch(int directory, const struct task_launch *launch, struct er
     if (result < 0 || fd_read_all(complaints, MAX_COMPLAINT_BYTES, &complaint, err) < 0)
         return -1;
     const char *line = buf_text(&complaint);
-    return *line ? error_set(err, ERR_INVALID, "%.*s", (int)strcspn(line, "\n"), line) : 0;
+    if (!*line)
+        return 0;
+    fd_close(&listener);
+    wait_for_end(directory);
+    return error_set(err, ERR_INVALID, "%.*s", (int)strcspn(line, "\n"), line);
 }
 
 int supervisor_call(int directory, enum message_kind kind, const struct exec_fds *fds,
@@ -96,7 +110,7 @@ int supervisor_saved_exit(int directory, struct exit_status *status, struct erro
     AUTO_BUF struct buf text = {0};
     int64_t wait_status;
     if (fd < 0 || fd_read_all(fd, KIB, &text, err) < 0 ||
-        !text_to_int(buf_text(&text), 0, UINT16_MAX, &wait_status))
+        !text_to_int(buf_text(&text), 0, UINT16_MAX | WAIT_OUT_OF_MEMORY, &wait_status))
         return error_set(err, ERR_FAILED,
                          "the task's supervisor was killed, or the machine was restarted");
     *status = exit_status_of((int)wait_status);

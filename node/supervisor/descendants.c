@@ -16,6 +16,12 @@ struct process {
     bool is_zombie;
 };
 
+static pid_t spared;
+
+void descendants_spare(pid_t pid) {
+    spared = pid;
+}
+
 static bool process_read(pid_t pid, struct process *process) {
     char text[256];
     snprintf(text, sizeof(text), "/proc/%d/stat", pid);
@@ -50,7 +56,7 @@ static bool signal_if_descendant(void *ctx, pid_t pid) {
     int number = *(int *)ctx;
     AUTO_CLOSE int handle = pidfd_open(pid, 0); /* first, so that what is checked is what is hit */
     struct process process;
-    if (handle < 0 || !is_descendant(pid) || !process_read(pid, &process))
+    if (handle < 0 || pid == spared || !is_descendant(pid) || !process_read(pid, &process))
         return false;
     /* A zombie is signalled too: its other threads may be running. */
     bool reached = pidfd_send_signal(handle, number, NULL, 0) == 0;

@@ -11,6 +11,8 @@
 /* Signals those in one session, or in all, and wakes any that are stopped. Returns how many were
  * alive. A process outside the tree is never touched, whatever IDs have been reused. */
 int descendants_signal(pid_t session, int number);
+/* Leaves this one out from now on: a container's init, whose end is that of all the others. */
+void descendants_spare(pid_t pid);
 
 bool is_descendant(pid_t pid);
 /* Visits the machine's processes in one session, or in all. Returns how often `visit` was true, or

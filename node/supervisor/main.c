@@ -35,7 +35,7 @@ static struct {
     int wait_status;
     struct vec callers;
     struct watch listener;
-    struct timer accept_pause, kill_timer;
+    struct timer accept_pause, kill_timer, emptiness_check;
     struct signal_watch on_child, on_terminate;
 } self;
 
@@ -63,19 +63,28 @@ static int caller_release(struct caller *caller) {
     return fd;
 }
 
+static void start_watching(struct caller *caller) {
+    caller->is_watching = true;
+    if (!self.task.container)
+        return;
+    int fd = self.task.container->terminals;
+    message_send(caller->fd, (struct message){.kind = MESSAGE_TERMINALS},
+                 &(struct exec_fds){{fd, fd, fd, fd}});
+}
+
 static void on_request(void *ctx, int events) {
     struct caller *caller = ctx;
     struct message message;
     CLEANUP(exec_fds_close) struct exec_fds fds = NO_EXEC_FDS;
     enum receipt receipt = message_receive(caller->fd, &message, &fds);
     if (message.kind == MESSAGE_WATCH)
-        caller->is_watching = true;
+        start_watching(caller);
     else if (message.kind == MESSAGE_STOP)
         stop_task(message.value, message.timeout_ms);
     else if (message.kind == MESSAGE_SIGNAL && self.pid)
         kill(self.pid, message.value);
     else if (message.kind == MESSAGE_MEASURE)
-        usage_report(caller->fd);
+        usage_report(caller->fd, self.task.container);
     else if (message.kind == MESSAGE_EXEC && self.pid)
         execs_start(&self.task, caller_release(caller), &fds);
     else if (message.kind == MESSAGE_EXEC || receipt == RECEIVED_END)
@@ -106,11 +115,21 @@ static void on_grace_over(void *ctx) {
     timer_start(&self.kill_timer, KILL_AGAIN_MS, on_grace_over, NULL);
 }
 
+/* Asked again and again, because the end of an orphan is told only to the container's init. */
+static void end_container_when_empty(void *ctx) {
+    if (descendants_signal(EVERY_SESSION, 0))
+        timer_start(&self.emptiness_check, KILL_AGAIN_MS, end_container_when_empty, NULL);
+    else
+        container_kill(self.task.container);
+}
+
 static void on_child(void *ctx, int number) {
     bool task_ended = false;
     int status;
     pid_t pid;
     while ((pid = waitpid(-1, &status, WNOHANG)) > 0) {
+        if (self.task.container && container_ran_out_of_memory(self.task.container, status))
+            status |= WAIT_OUT_OF_MEMORY;
         if (pid != self.pid) {
             execs_reaped(pid, status);
             continue;
@@ -121,10 +140,13 @@ static void on_child(void *ctx, int number) {
     }
     if (pid < 0) { /* no child is left */
         timer_stop(&self.kill_timer);
+        timer_stop(&self.emptiness_check);
         loop_stop();
     } else if (task_ended) {
         descendants_signal(EVERY_SESSION, SIGHUP);
         timer_start(&self.kill_timer, HANGUP_GRACE_MS, on_grace_over, NULL);
+        if (self.task.container)
+            end_container_when_empty(NULL);
     }
 }
 
@@ -144,6 +166,11 @@ static int start_task(int complaints, struct error *err) {
     AUTO_CLOSE int nothing = open("/dev/null", O_RDWR | O_CLOEXEC);
     dup2(nothing, STDIN_FILENO);
     dup2(nothing, STDOUT_FILENO);
+    if (launch->isolation) {
+        if (!(self.task.container = container_create(launch->isolation, err)))
+            return -1;
+        descendants_spare(self.task.container->init_pid);
+    }
 
     const struct exec_spec spec = {.command = launch->command, .workdir = "", .user = ""};
     self.pid = spawn(&self.task, &spec, (int[]){nothing, out, errors}, complaints);
@@ -174,6 +201,7 @@ static int supervise(void) {
     int complaints = dup(STDOUT_FILENO);
     if (start_task(complaints, &err) < 0) {
         dprintf(complaints, "%s\n", err.message);
+        container_destroy(self.task.container);
         return EXIT_FAILURE;
     }
     close(complaints);
@@ -185,6 +213,7 @@ static int supervise(void) {
     execs_close();
     task_log_close(&self.stdout_log);
     task_log_close(&self.stderr_log);
+    container_destroy(self.task.container);
     report_exit();
     return EXIT_SUCCESS;
 }

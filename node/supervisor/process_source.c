@@ -239,10 +239,11 @@ static bool duplicate(int fd, int *copy) {
     return *copy >= 0;
 }
 
-static int open_terminal(struct process *process, const struct exec_spec *spec,
+static int open_terminal(struct process *process, int terminals, const struct exec_spec *spec,
                          struct exec_fds *theirs, struct error *err) {
     const int flags = O_RDWR | O_NOCTTY | O_CLOEXEC;
-    int master = process->ends[STREAM_STDOUT].fd = posix_openpt(flags);
+    int master = process->ends[STREAM_STDOUT].fd =
+        terminals < 0 ? posix_openpt(flags) : openat(terminals, "ptmx", flags);
     if (master >= 0 && unlockpt(master) == 0)
         process->terminal_peer = ioctl(master, TIOCGPTPEER, flags);
     bool opened = process->terminal_peer >= 0 && duplicate(master, &process->ends[STREAM_STDIN].fd);
@@ -260,25 +261,25 @@ static int open_terminal(struct process *process, const struct exec_spec *spec,
     return 0;
 }
 
-static int request(struct process *process, int supervisor, const struct exec_spec *spec,
-                   struct error *err) {
+static int request(struct process *process, int supervisor, int terminals,
+                   const struct exec_spec *spec, struct error *err) {
     CLEANUP(exec_fds_close) struct exec_fds theirs = NO_EXEC_FDS;
-    int opened =
-        spec->tty ? open_terminal(process, spec, &theirs, err) : open_pipes(process, &theirs, err);
+    int opened = spec->tty ? open_terminal(process, terminals, spec, &theirs, err)
+                           : open_pipes(process, &theirs, err);
     if (opened < 0 || (theirs.fd[EXEC_PARCEL] = parcel_wrap(&exec_spec_type, spec, err)) < 0)
         return -1;
     process->connection = supervisor_call(supervisor, MESSAGE_EXEC, &theirs, err);
     return process->connection < 0 ? -1 : 0;
 }
 
-struct source *process_source_start(int supervisor, const struct exec_spec *spec,
+struct source *process_source_start(int supervisor, int terminals, const struct exec_spec *spec,
                                     struct error *err) {
     struct process *process = NEW(struct process);
     *process = (struct process){
         .source.ops = &process_ops, .connection = -1, .terminal_peer = -1, .tty = spec->tty};
     for (int i = 0; i < STDIO_COUNT; i++)
         process->ends[i] = (struct end){.process = process, .fd = -1};
-    if (request(process, supervisor, spec, err) < 0) {
+    if (request(process, supervisor, terminals, spec, err) < 0) {
         process_close(&process->source);
         return NULL;
     }

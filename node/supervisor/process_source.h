@@ -4,6 +4,7 @@
 
 #include "stream/source.h"
 
-/* `supervisor` is a descriptor of its folder. The source may outlive both. */
-MUST_USE struct source *process_source_start(int supervisor, const struct exec_spec *spec,
-                                             struct error *err);
+/* `supervisor` is a descriptor of its folder. The source may outlive both. `terminals` is the
+ * /dev/pts in which to open one, or -1 for the host's. */
+MUST_USE struct source *process_source_start(int supervisor, int terminals,
+                                             const struct exec_spec *spec, struct error *err);

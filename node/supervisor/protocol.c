@@ -19,6 +19,7 @@ static const struct field task_launch_fields[] = {
     FIELD(task_launch, log_prefix, "LogPrefix", FIELD_STRING),
     FIELD(task_launch, log_files, "LogFiles", FIELD_INT),
     FIELD(task_launch, log_file_mb, "LogFileMB", FIELD_INT),
+    FIELD(task_launch, isolation, "Isolation", FIELD_RECORD, .type = &isolation_type),
 };
 const struct record_type task_launch_type = RECORD_TYPE(task_launch, task_launch_fields);
 
@@ -88,7 +89,10 @@ void *parcel_unwrap(const struct record_type *type, int fd, struct error *err) {
 }
 
 struct exit_status exit_status_of(int wait_status) {
-    if (WIFSIGNALED(wait_status))
-        return (struct exit_status){128 + WTERMSIG(wait_status), .signal = WTERMSIG(wait_status)};
-    return (struct exit_status){.code = WEXITSTATUS(wait_status)};
+    int signal = WIFSIGNALED(wait_status) ? WTERMSIG(wait_status) : 0;
+    return (struct exit_status){
+        .code = signal ? 128 + signal : WEXITSTATUS(wait_status),
+        .signal = signal,
+        .oom_killed = wait_status & WAIT_OUT_OF_MEMORY,
+    };
 }

@@ -9,6 +9,7 @@
 #pragma once
 
 #include "model/exec.h"
+#include "node/container/isolation.h"
 
 #define SUPERVISOR_LISTENER_FD 3
 #define SUPERVISOR_SOCKET "control"
@@ -22,22 +23,20 @@ struct task_launch {
     char *user, *directory;
     char *log_prefix; /* "stdout.0" and so on are added to it */
     int64_t log_files, log_file_mb;
+    struct isolation *isolation; /* NULL to run on the host */
 };
 
 DECLARE_RECORD(task_launch)
 
 enum message_kind {
     MESSAGE_WATCH = 1,
-    MESSAGE_STOP = 2,    /* a signal, and the time until the task is killed */
-    MESSAGE_EXEC = 3,    /* with stdin, stdout, stderr and a parcel of the exec_spec */
-    MESSAGE_SIGNAL = 4,  /* a signal for the exec, or from a watcher, for the main process */
-    MESSAGE_EXITED = 5,  /* from the supervisor: a wait status */
-    MESSAGE_FAILED = 6,  /* from the supervisor: the errno of a failed exec */
-    MESSAGE_MEASURE = 7, /* answered with a usage_sample */
-};
-
-struct usage_sample {
-    int64_t user_cpu_ns, system_cpu_ns, rss_bytes, swap_bytes;
+    MESSAGE_STOP = 2,      /* a signal, and the time until the task is killed */
+    MESSAGE_EXEC = 3,      /* with stdin, stdout, stderr and a parcel of the exec_spec */
+    MESSAGE_SIGNAL = 4,    /* a signal for the exec, or from a watcher, for the main process */
+    MESSAGE_EXITED = 5,    /* from the supervisor: a wait status */
+    MESSAGE_FAILED = 6,    /* from the supervisor: the errno of a failed exec */
+    MESSAGE_MEASURE = 7,   /* answered with a task_usage */
+    MESSAGE_TERMINALS = 8, /* to a watcher: each descriptor is the container's /dev/pts */
 };
 
 struct message {
@@ -72,4 +71,5 @@ enum receipt message_receive(int socket, struct message *message, struct exec_fd
 MUST_USE int parcel_wrap(const struct record_type *type, const void *record, struct error *err);
 MUST_USE void *parcel_unwrap(const struct record_type *type, int fd, struct error *err);
 
+#define WAIT_OUT_OF_MEMORY 0x10000 /* added to a wait status, above the kernel's bits */
 struct exit_status exit_status_of(int wait_status);

@@ -1,6 +1,7 @@
 #include "node/supervisor/spawn.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <paths.h>
 #include <signal.h>
 #include <stdio.h>
@@ -13,7 +14,9 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "base/file.h"
 #include "base/text.h"
+#include "node/container/privileges.h"
 
 enum {
     EXIT_NOT_RUNNABLE = 126,
@@ -51,9 +54,25 @@ static int take_stdio(const int stdio[STDIO_COUNT], const struct user *user, str
         if (user->is_named && is_private(fd) && fchown(fd, user->uid, (gid_t)-1) < 0)
             return error_errno(err, "hand over descriptor %d", fd);
     }
-    if (close_range(STDIO_COUNT, ~0U, CLOSE_RANGE_CLOEXEC) < 0)
+    return 0;
+}
+
+/* Now, and not only with the program's start: a folder could be named through /proc/self/fd. */
+static int close_the_rest(int *complaints, struct error *err) {
+    if (*complaints != STDIO_COUNT && dup2(*complaints, STDIO_COUNT) < 0)
+        return error_errno(err, "set up descriptor %d", STDIO_COUNT);
+    *complaints = STDIO_COUNT;
+    if (fcntl(*complaints, F_SETFD, FD_CLOEXEC) < 0 || close_range(STDIO_COUNT + 1, ~0U, 0) < 0)
         return error_errno(err, "close the agent's descriptors");
     return 0;
+}
+
+/* The one that was handed over is the host's, whose mode user 0 could change through it. */
+static int reopen_null_input(struct error *err) {
+    if (is_private(STDIN_FILENO))
+        return 0;
+    AUTO_CLOSE int nothing = open("/dev/null", O_RDWR);
+    return dup2(nothing, STDIN_FILENO) < 0 ? error_errno(err, "open /dev/null") : 0;
 }
 
 static void set_variables(const struct string_map *variables) {
@@ -79,15 +98,22 @@ static int enter(const char *directory, struct error *err) {
     return *directory && chdir(directory) < 0 ? error_errno(err, "enter %s", name) : 0;
 }
 
-static int prepare(const struct task_context *task, const struct exec_spec *spec,
-                   const int stdio[STDIO_COUNT], struct error *err) {
+/* `task` is this process's own copy. Afterwards it has all the task's confinement. */
+static int prepare(struct task_context *task, const struct exec_spec *spec,
+                   const int stdio[STDIO_COUNT], int *complaints, struct error *err) {
     setsid();
+    if (*spec->user && user_find(spec->user, &task->user, err) < 0)
+        return -1;
     if (take_stdio(stdio, &task->user, err) < 0)
         return -1;
     if (spec->tty && ioctl(STDIN_FILENO, TIOCSCTTY, 0) < 0)
         return error_errno(err, "take the terminal");
-    if (user_become(&task->user, err) < 0 || enter(task->launch->directory, err) < 0 ||
-        enter(spec->workdir, err) < 0)
+    if (task->container &&
+        (container_enter(task->container, err) < 0 || reopen_null_input(err) < 0))
+        return -1;
+    if (close_the_rest(complaints, err) < 0 ||
+        (task->container ? privileges_drop : user_become)(&task->user, err) < 0 ||
+        enter(task->launch->directory, err) < 0 || enter(spec->workdir, err) < 0)
         return -1;
     prctl(PR_SET_PDEATHSIG, SIGKILL); /* after the change of user, which clears it */
     lower_descriptor_limit();
@@ -143,13 +169,14 @@ pid_t spawn(const struct task_context *task, const struct exec_spec *spec,
     sigset_t all, before;
     sigfillset(&all);
     sigprocmask(SIG_SETMASK, &all, &before);
-    pid_t pid = fork();
+    pid_t pid = task->container ? container_fork(task->container) : fork();
     if (pid != 0) {
         sigprocmask(SIG_SETMASK, &before, NULL);
         return pid;
     }
     struct error err;
-    if (prepare(task, spec, stdio, &err) == 0)
+    struct task_context own = *task;
+    if (prepare(&own, spec, stdio, &complaints, &err) == 0)
         run(spec, complaints);
     dprintf(complaints, "%s\n", err.message);
     _exit(EXIT_NOT_RUNNABLE);

@@ -1,6 +1,7 @@
 /* Starts a task's process, or an exec's, with nothing of the agent's. */
 #pragma once
 
+#include "node/container/container.h"
 #include "node/supervisor/protocol.h"
 #include "node/user.h"
 
@@ -8,6 +9,7 @@
 struct task_context {
     struct task_launch *launch;
     struct user user;
+    struct container *container; /* NULL on the host */
 };
 
 /* Returns the ID of a process that leads a new session, or -1 with errno set. If the command cannot

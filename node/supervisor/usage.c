@@ -8,13 +8,15 @@
 
 #include "base/clock.h"
 #include "base/file.h"
+#include "node/container/cgroups.h"
 #include "node/supervisor/client.h"
 #include "node/supervisor/descendants.h"
 
 #define ANSWER_TIMEOUT_MS 10000
 #define MAX_PROC_FILE_BYTES MIB
-#define STAT_USER_TICKS 14 /* fields of /proc/PID/stat: then system, and both of reaped children   \
-                            */
+#define STAT_USER_TICKS                                                                            \
+    14 /* fields of /proc/PID/stat: then system, and both of reaped children                       \
+        */
 
 /* Empty once the process has ended. */
 static const char *proc_read(pid_t pid, const char *name, struct buf *text) {
@@ -36,7 +38,7 @@ static int64_t status_bytes(const char *status, const char *label) {
 }
 
 static bool add_process(void *ctx, pid_t pid) {
-    struct usage_sample *sample = ctx;
+    struct task_usage *sample = ctx;
     if (!is_descendant(pid))
         return false;
     AUTO_BUF struct buf stat_text = {0};
@@ -55,19 +57,27 @@ static int64_t timeval_ns(struct timeval time) {
     return time.tv_sec * SECOND_NS + time.tv_usec * 1000;
 }
 
-void usage_report(int connection) {
-    static struct usage_sample last;
+static bool measure_descendants(struct task_usage *usage) {
+    static struct task_usage last;
     struct rusage reaped;
     getrusage(RUSAGE_CHILDREN, &reaped);
-    struct usage_sample sample = {.user_cpu_ns = timeval_ns(reaped.ru_utime),
-                                  .system_cpu_ns = timeval_ns(reaped.ru_stime)};
+    struct task_usage sample = {.user_cpu_ns = timeval_ns(reaped.ru_utime),
+                                .system_cpu_ns = timeval_ns(reaped.ru_stime),
+                                .cache_bytes = -1,
+                                .max_bytes = -1};
     if (processes_visit(EVERY_SESSION, add_process, &sample) < 0)
-        return;
+        return false;
     /* A child that is reaped during the walk is missed until the next one. */
     sample.user_cpu_ns = MAX(sample.user_cpu_ns, last.user_cpu_ns);
     sample.system_cpu_ns = MAX(sample.system_cpu_ns, last.system_cpu_ns);
-    last = sample;
-    send(connection, &sample, sizeof(sample), MSG_DONTWAIT | MSG_NOSIGNAL);
+    *usage = last = sample;
+    return true;
+}
+
+void usage_report(int connection, const struct container *container) {
+    struct task_usage usage;
+    if (container ? cgroups_measure(&container->cgroups, &usage) : measure_descendants(&usage))
+        send(connection, &usage, sizeof(usage), MSG_DONTWAIT | MSG_NOSIGNAL);
 }
 
 void usage_request_cancel(struct usage_request *request) {
@@ -88,7 +98,7 @@ static void fail(void *ctx) {
 
 static void on_sample(void *ctx, int events) {
     struct usage_request *request = ctx;
-    struct usage_sample sample;
+    struct task_usage sample;
     ssize_t got = recv(request->connection, &sample, sizeof(sample), MSG_DONTWAIT);
     if (got < 0 && errno == EAGAIN)
         return;
@@ -97,15 +107,7 @@ static void on_sample(void *ctx, int events) {
         return;
     }
     usage_request_cancel(request);
-    const struct task_usage usage = {
-        .user_cpu_ns = sample.user_cpu_ns,
-        .system_cpu_ns = sample.system_cpu_ns,
-        .rss_bytes = sample.rss_bytes,
-        .swap_bytes = sample.swap_bytes,
-        .cache_bytes = -1,
-        .max_bytes = -1,
-    };
-    request->done(request->ctx, &usage, NULL);
+    request->done(request->ctx, &sample, NULL);
 }
 
 void usage_request_start(struct usage_request *request, int directory, usage_fn *done, void *ctx) {

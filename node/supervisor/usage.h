@@ -1,10 +1,11 @@
 /* What a task's processes use: measured by the supervisor, and asked for by the agent. */
 #pragma once
 
+#include "node/container/container.h"
 #include "node/driver/driver.h"
 
-/* In the supervisor: answers MESSAGE_MEASURE on `connection`. */
-void usage_report(int connection);
+/* In the supervisor: answers MESSAGE_MEASURE on `connection`. `container` may be NULL. */
+void usage_report(int connection, const struct container *container);
 
 typedef void usage_fn(void *ctx, const struct task_usage *usage, const struct error *err);
 

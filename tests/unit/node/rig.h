@@ -78,7 +78,8 @@ static inline int rig_setup(void **state) {
                                       .class = "",
                                       .data_dir = rig.directory,
                                       .meta = &rig.meta,
-                                      .raw_exec_enabled = true};
+                                      .raw_exec_enabled = true,
+                                      .exec.runc_path = ""};
     rig_open();
     return 0;
 }

@@ -1,0 +1,92 @@
+#include "node/container/container.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <sched.h>
+#include <signal.h>
+#include <sys/pidfd.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "base/file.h"
+#include "base/log.h"
+#include "node/container/bundle.h"
+#include "node/container/cgroups.h"
+#include "node/container/runc.h"
+
+#define OTHER_NAMESPACES                                                                           \
+    (CLONE_NEWNS | CLONE_NEWIPC | CLONE_NEWUTS | CLONE_NEWNET | CLONE_NEWCGROUP)
+
+/* The init is a child that has not been reaped, so its ID is still its own. */
+static int take_hold(struct container *container, struct error *err) {
+    AUTO_FREE char *terminals = xasprintf("/proc/%d/root/dev/pts", container->init_pid);
+    if ((container->init = pidfd_open(container->init_pid, 0)) < 0 ||
+        (container->supervisor = pidfd_open(getpid(), 0)) < 0 ||
+        (container->terminals = open(terminals, O_PATH | O_DIRECTORY | O_CLOEXEC)) < 0)
+        return error_errno(err, "reach its init");
+    return runc_cgroups(".", &container->cgroups, err);
+}
+
+struct container *container_create(const struct isolation *isolation, struct error *err) {
+    struct container *container = NEW(struct container);
+    *container =
+        (struct container){.isolation = isolation, .init = -1, .supervisor = -1, .terminals = -1};
+    if (bundle_write(isolation, err) == 0 &&
+        (container->init_pid = runc_run(isolation->runc, ".", err)) > 0 &&
+        take_hold(container, err) == 0)
+        return container;
+    error_wrap(err, "create the container");
+    container_destroy(container);
+    return NULL;
+}
+
+void container_kill(const struct container *container) {
+    pidfd_send_signal(container->init, SIGKILL, NULL, 0);
+}
+
+void container_destroy(struct container *container) {
+    if (!container)
+        return;
+    struct error err;
+    if (runc_delete(container->isolation->runc, ".", &err) < 0)
+        log_warn("%s", err.message); /* the agent tries again */
+    fd_close(&container->init);
+    fd_close(&container->supervisor);
+    fd_close(&container->terminals);
+    string_map_clear(&container->cgroups);
+    free(container);
+}
+
+pid_t container_fork(const struct container *container) {
+    if (setns(container->init, CLONE_NEWPID) < 0)
+        return -1;
+    pid_t pid = fork();
+    int cause = errno;
+    if (pid != 0)
+        setns(container->supervisor, CLONE_NEWPID); /* or runc would be run in there too */
+    errno = cause;
+    return pid;
+}
+
+/* An agent that is shielded from the kernel's killer must not pass that on. */
+static bool expose_to_oom_killer(void) {
+    AUTO_CLOSE int fd = open("/proc/self/oom_score_adj", O_WRONLY | O_CLOEXEC);
+    return write(fd, "0", 1) == 1 || errno == EACCES; /* it is above 0, and may not go down */
+}
+
+int container_enter(const struct container *container, struct error *err) {
+    if (cgroups_join(&container->cgroups, err) < 0)
+        return -1;
+    if (!expose_to_oom_killer() || setns(container->init, OTHER_NAMESPACES) < 0)
+        return error_errno(err, "enter the container");
+    return 0;
+}
+
+bool container_ran_out_of_memory(struct container *container, int wait_status) {
+    /* A shell passes the death of its child on as a code. */
+    int killer = WIFSIGNALED(wait_status) ? WTERMSIG(wait_status) : WEXITSTATUS(wait_status) - 128;
+    if (killer != SIGKILL || cgroups_oom_kills(&container->cgroups) <= container->oom_kills)
+        return false;
+    container->oom_kills++;
+    return true;
+}

@@ -1,0 +1,25 @@
+/* What a task's container is made of. It is part of the supervisor's protocol. */
+#pragma once
+
+#include "base/record.h"
+
+struct bind {
+    char *source, *target; /* on the host, and in the container */
+    bool writable;
+    bool optional; /* left out if the source is missing */
+};
+
+struct isolation {
+    char *runc, *init;            /* programs of the host */
+    char *cgroup;                 /* a name that no other run has */
+    char *rootfs;                 /* a folder whose entries come before the binds; or empty */
+    struct vec binds;             /* parents first */
+    struct strings private_paths; /* of the host: covered where a read-only bind would show them */
+    char *network;                /* the path of a namespace; empty for the host's */
+    int64_t cpu_mhz, memory_mb;
+};
+
+DECLARE_RECORD(isolation)
+
+/* Adds a read-only one. */
+struct bind *isolation_bind(struct isolation *isolation, const char *source, const char *target);

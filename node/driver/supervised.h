@@ -1,0 +1,20 @@
+/* The operations of the drivers whose tasks run under a supervisor. See driver.h for each. */
+#pragma once
+
+#include "node/driver/driver.h"
+#include "node/supervisor/protocol.h"
+
+/* A launch on the host. Its config may hold `command`, `args` and `own_setting`, unless NULL. */
+MUST_USE struct task_launch *supervised_plan(const struct driver *driver,
+                                             const struct task_config *config,
+                                             const char *own_setting, struct error *err);
+/* Takes over the launch. */
+struct driver_task *supervised_start(const char *state_dir, struct task_launch *wanted);
+/* `runc` is empty for a task on the host. */
+struct driver_task *supervised_recover(const char *state_dir, const char *runc, struct error *err);
+void supervised_stop(struct driver_task *base, int signal, int64_t timeout_ns);
+int supervised_signal(struct driver_task *base, int number, struct error *err);
+void supervised_measure(struct driver_task *base);
+struct source *supervised_exec(struct driver_task *base, const struct exec_spec *spec,
+                               struct error *err);
+void supervised_release(struct driver_task *base, bool destroy, callback_fn *done, void *ctx);

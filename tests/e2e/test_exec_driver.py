@@ -1,0 +1,151 @@
+"""How the exec driver starts, limits and removes a task's container."""
+
+import os
+import shutil
+import signal
+import subprocess
+from pathlib import Path
+
+import psutil
+import pytest
+
+from harness import job, task, wait_until
+from harness.execs import command, script, wait_for_end
+
+pytestmark = pytest.mark.skipif(os.geteuid() != 0, reason="the exec driver needs root")
+
+NO_RESTARTS = {"Attempts": 0, "Mode": "fail"}
+
+
+def isolated(text="exec sleep 3600", **fields):
+    return task(command=["sh", "-c", text], Driver="exec", RestartPolicy=NO_RESTARTS, **fields)
+
+
+def start(cluster, submitted, status="running"):
+    cluster.submit(submitted)
+    alloc, = cluster.wait_for_allocs(submitted, status=status)
+    return alloc
+
+
+def last_event(alloc, kind):
+    return [each for each in alloc["TaskStates"]["main"]["Events"] if each["Type"] == kind][-1]
+
+
+def supervisor_of(alloc):
+    found, = (each for each in psutil.process_iter(["name", "cwd"])
+              if each.info["name"] == "supervise" and alloc["ID"] in (each.info["cwd"] or ""))
+    return found
+
+
+def cgroups_of(supervisor):
+    name = f"orch-{Path(supervisor.cwd()).name}"
+    return [Path(folder) for folder, _, _ in os.walk("/sys/fs/cgroup") if folder.endswith(name)]
+
+
+def test_an_exec_is_confined_like_its_task(cluster):
+    facts = ("grep -E '^(Uid|Gid|Groups|Cap|NoNewPrivs|Seccomp)' /proc/self/status;"
+             "cat /proc/self/cgroup; readlink /proc/self/ns/*; ls /proc/self/fd")
+    alloc = start(cluster, job(isolated(f"({facts}) >/tmp/new; mv /tmp/new /tmp/task; sleep 3600")))
+    read = "until [ -e /tmp/task ]; do sleep 0.01; done; cat /tmp/task"
+    of_task = cluster.orch.run(*script(alloc, read)).stdout
+    assert cluster.orch.run(*script(alloc, facts)).stdout == of_task
+    for fact in "Uid:\t65534", "CapBnd:\t" + "0" * 16, "NoNewPrivs:\t1", "Seccomp:\t2":
+        assert fact in of_task
+    assert os.readlink("/proc/self/ns/pid") not in of_task
+
+
+def test_a_terminal_is_the_containers_own(cluster):
+    alloc = start(cluster, job(isolated()))
+    result = cluster.orch.run(*command(alloc, "tty", flags=["-t"]))
+    assert result.stdout.strip() == "/dev/pts/0"
+
+
+def test_the_task_gets_its_kill_signal(cluster):
+    submitted = job(isolated(KillSignal="SIGUSR1"))
+    start(cluster, submitted)
+    cluster.stop_job(submitted)
+    alloc, = cluster.wait_for_allocs(submitted, status="complete")
+    assert last_event(alloc, "Terminated")["Signal"] == signal.SIGUSR1
+
+
+@pytest.mark.parametrize("text, is_out_of_memory", [("tail /dev/zero", True), ("kill -9 $$", False)])
+def test_only_a_kill_for_memory_is_reported_as_one(cluster, text, is_out_of_memory):
+    bounded = isolated(f"ulimit -v 500000; {text}", Resources={"MemoryMB": 32})
+    event = last_event(start(cluster, job(bounded, Type="batch"), "failed"), "Terminated")
+    assert event["ExitCode"] == 137
+    assert ("oom" in event["DisplayMessage"].lower()) == is_out_of_memory, event
+
+
+@pytest.mark.parametrize("ending", ["stopped", "supervisor killed"])
+def test_an_ended_task_leaves_nothing(cluster, ending):
+    submitted = job(isolated())
+    alloc = start(cluster, submitted)
+    assert cluster.orch.run(*script(alloc, "setsid sleep 3600 >/dev/null 2>&1 &")).returncode == 0
+    supervisor = supervisor_of(alloc)
+    processes, cgroups = supervisor.children(recursive=True), cgroups_of(supervisor)
+    assert len(processes) == 3 and cgroups
+    if ending == "stopped":
+        cluster.stop_job(submitted)
+    else:
+        supervisor.kill()
+    wait_until(lambda: any(each["ID"] == alloc["ID"] and each["ClientStatus"] != "running"
+                           for each in cluster.allocs(submitted)), "the task to end")
+    assert not any(each.exists() for each in cgroups)
+    wait_for_end(*(each.pid for each in processes))
+    assert alloc["ID"] not in Path("/proc/self/mountinfo").read_text()
+
+
+def test_a_missing_program_fails_the_task(cluster):
+    main = task(command=["no-such-program"], Driver="exec")
+    alloc = start(cluster, job(main, Type="batch"), "failed")
+    assert "no-such-program: command not found" in str(alloc["TaskStates"])
+
+
+def test_a_private_network_has_only_loopback(cluster):
+    submitted = job(isolated())
+    submitted["TaskGroups"][0]["Networks"] = [{"Mode": "none"}]
+    alloc = start(cluster, submitted)
+    assert cluster.orch.run(*script(alloc, "cd /sys/class/net; ls; cat lo/flags")).stdout == (
+        "lo\n0x9\n")
+    cluster.stop_job(submitted)
+    wait_until(lambda: alloc["ID"] not in Path("/proc/self/mountinfo").read_text(), "the unmount")
+
+
+def test_an_operator_chooses_what_the_root_holds(new_cluster, tmp_path):
+    rootfs = tmp_path / "rootfs"
+    libraries = subprocess.check_output(["ldd", "/bin/sh"], text=True).split()
+    for path in ["/bin/sh", *(each for each in libraries if each.startswith("/"))]:
+        (rootfs / path[1:]).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(path, rootfs / path[1:])
+    (rootfs / "link").symlink_to("/etc")
+    before = sorted(rootfs.iterdir())
+    cluster = new_cluster()
+    cluster.start(nodes=0)
+    node = cluster.add_node(f"""
+        plugin "exec" {{ config {{ rootfs = ["{rootfs}"] }} }}
+        client {{ chroot_env {{
+          "/bin" = "/bin", "/lib" = "/lib", "/lib64" = "/lib64", "/usr" = "/usr"
+          "/missing" = "/missing", "{cluster.directory}" = "/shown"
+        }} }}""")
+
+    alloc = start(cluster, job(isolated(User="root")))
+    data = Path("/shown") / node.data_dir.relative_to(cluster.directory)
+    result = cluster.orch.run(*script(alloc, f"ls -A {data} && ! test -e /etc"))
+    assert (result.returncode, result.stdout) == (0, "")
+
+    main = isolated("test -L /link && ! test -e /link && ! test -e /usr && echo >/local/file")
+    main["Config"]["rootfs"] = str(rootfs)
+    start(cluster, job(main, Type="batch"), "complete")
+    assert sorted(rootfs.iterdir()) == before
+
+    main["Config"]["rootfs"] = str(tmp_path)
+    assert "is not listed" in str(start(cluster, job(main, Type="batch"), "failed")["TaskStates"])
+
+
+def test_a_node_without_runc_says_so(new_cluster):
+    cluster = new_cluster()
+    cluster.start(node_settings='plugin "exec" { config { runc_path = "/no/runc" } }')
+    node, = cluster.api.get("/v1/nodes")
+    driver = cluster.api.get(f"/v1/node/{node['ID']}")["Drivers"]["exec"]
+    assert not driver["Detected"]
+    assert driver["HealthDescription"] == "runc at /no/runc: No such file or directory"
