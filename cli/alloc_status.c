@@ -1,8 +1,11 @@
 #include "cli/alloc_status.h"
 
+#include "base/id.h"
 #include "base/record.h"
+#include "base/text.h"
 #include "cli/commands.h"
 #include "cli/request.h"
+#include "cli/usage.h"
 
 static const struct column alloc_columns[] = {
     {"ID", "ID", CELL_ID},
@@ -26,6 +29,16 @@ void show_with_allocations(const struct invocation *invocation, const struct col
     print_fields(invocation, fields, object);
     print_heading("Allocations");
     print_table(invocation, alloc_columns, allocs, "No allocations");
+}
+
+json_t *find_alloc(const struct api *api, const char *prefix, struct error *err) {
+    /* An ID names one allocation in the whole region. */
+    struct api anywhere = *api;
+    anywhere.namespace = *api->namespace ? api->namespace : "*";
+    json_t *entry = api_find(&anywhere, "allocation", prefix, err);
+    if (!entry && id_is_valid(prefix) && (err->code == ERR_DENIED || err->code == ERR_NOT_FOUND))
+        return json_pack("{ss}", "ID", prefix);
+    return entry;
 }
 
 static void print_task(const struct invocation *invocation, const char *name, const json_t *state) {
@@ -68,10 +81,7 @@ static int show_alloc(const struct api *api, const struct invocation *invocation
         {"Modified", "ModifyTime", CELL_TIME},
         {0},
     };
-    /* An ID names one allocation in the whole region. */
-    struct api anywhere = *api;
-    anywhere.namespace = *api->namespace ? api->namespace : "*";
-    json_auto_t *entry = api_find(&anywhere, "allocation", invocation->args.items[0], err);
+    json_auto_t *entry = find_alloc(api, invocation->args.items[0], err);
     if (!entry)
         return -1;
     struct api within = api_within(api, entry);
@@ -84,6 +94,10 @@ static int show_alloc(const struct api *api, const struct invocation *invocation
     json_t *state;
     json_object_foreach (json_object_get(alloc, "TaskStates"), task, state)
         print_task(invocation, task, state);
+    if (text_equal(json_text_at(alloc, "ClientStatus"), "running")) {
+        print_heading("Usage");
+        print_alloc_usage(invocation, api_get(&within, err, "/v1/client/allocation/%s/stats", json_text_at(alloc, "ID")), err);
+    }
     return 0;
 }
 

@@ -23,6 +23,7 @@ cli_sources = files(
   'job/run.c',
   'job/status.c',
   'job/stop.c',
+  'lifecycle.c',
   'namespace.c',
   'node_status.c',
   'operator/restore.c',
@@ -42,6 +43,7 @@ cli_sources = files(
   'tls/ca_create.c',
   'tls/cert_create.c',
   'tls/identity.c',
+  'usage.c',
   'version.c',
 )
 cli_needs = [gateway, node]

@@ -1,7 +1,9 @@
 #include "base/record.h"
+#include "base/text.h"
 #include "cli/alloc_status.h"
 #include "cli/commands.h"
 #include "cli/request.h"
+#include "cli/usage.h"
 
 static void print_map(const char *title, json_t *map) {
     const char *key;
@@ -45,6 +47,10 @@ static int show_node(const struct api *api, const struct invocation *invocation,
     show_with_allocations(invocation, fields, node, allocs);
     if (flag_bool(invocation, "json", false))
         return 0;
+    if (text_equal(json_text_at(node, "Status"), "ready")) {
+        print_heading("Usage");
+        print_node_usage(api_get(api, err, "/v1/client/stats?node_id=%s", id), err);
+    }
     print_drivers(json_object_get(node, "Drivers"));
     print_map("Meta", json_object_get(node, "Meta"));
     if (flag_bool(invocation, "verbose", false))

@@ -38,6 +38,19 @@ come before the arguments. Whatever lists or shows takes *-json*.
 *alloc logs* [*-job*] [*-task* _TASK_] [*-stderr*] [*-f*] [*-tail*] [*-n* _LINES_] [*-c* _BYTES_] _ALLOC_
 	Print a task's output, or its last lines or bytes. *-f* follows it until the task has ended.
 
+*alloc signal* [*-s* _SIGNAL_] [*-task* _TASK_] _ALLOC_
+	Signal one task or all. The default is SIGKILL.
+
+*alloc restart* [*-task* _TASK_|*-all-tasks*] _ALLOC_
+	Restart one task or all, in place.
+
+*alloc stats* [*-task* _TASK_] _ALLOC_
+	Show the CPU and memory that its tasks use.
+
+*alloc gc* _ALLOC_, *node gc* _NODE_, *system gc*
+	Remove the files of a finished allocation, or of all on a node; or forget
+	all finished work of the region.
+
 *job run* _FILE_, *job stop* _JOB_
 	Run or stop a job, and wait for the outcome.
 

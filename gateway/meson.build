@@ -29,6 +29,7 @@ gateway_sources = files(
   'endpoints/render.c',
   'endpoints/session.c',
   'endpoints/status.c',
+  'endpoints/system_gc.c',
   'http/arguments.c',
   'http/download.c',
   'http/front.c',

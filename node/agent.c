@@ -3,11 +3,13 @@
 #include "node/calls.h"
 #include "node/checks/checks.h"
 #include "node/logs/reader.h"
+#include "node/collector.h"
 #include "node/sync.h"
 #include "node/uplink.h"
 
 struct node_agent {
     struct node_parts parts;
+    struct collector *collector;
     struct uplink *uplink;
     struct rpc_peer *server; /* these two while linked */
     struct sync *sync;
@@ -79,6 +81,7 @@ struct node_agent *node_agent_start(const struct node_config *config, struct err
         return NULL;
     }
     agent->parts.checks = checks_new(agent->parts.runner);
+    agent->collector = collector_start(config, agent->parts.runner);
     return agent;
 }
 
@@ -102,6 +105,7 @@ void node_agent_stop(struct node_agent *agent, bool stop_tasks, callback_fn *don
     checks_free(agent->parts.checks);
     on_lost(agent);
     uplink_stop(agent->uplink);
+    collector_stop(agent->collector);
     struct stopping *stopping = NEW(struct stopping);
     *stopping = (struct stopping){agent, done, ctx};
     runner_close(agent->parts.runner, stop_tasks, on_runner_closed, stopping);

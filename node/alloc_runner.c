@@ -5,6 +5,11 @@
 #include "base/text.h"
 #include "node/task_runner.h"
 
+struct collect_waiter {
+    collected_fn *done;
+    void *ctx;
+};
+
 struct alloc_runner {
     struct alloc_host *host;
     struct saved_alloc *saved;
@@ -12,6 +17,7 @@ struct alloc_runner {
     struct vec tasks;          /* in the group's order, as are their states and progress */
     char *alloc_dir, *state_dir;
     struct preparation preparation;
+    struct vec collect_waiters;
     struct deferred step;
     bool unreported, unsaved;
     bool destroying, removed, closing, leaving_tasks;
@@ -52,10 +58,15 @@ static void write_snapshot(void *ctx) {
         runner->result = state_write(path, runner->snapshot, &runner->err);
 }
 
+static void remove_folders(void *ctx) {
+    struct alloc_runner *runner = ctx;
+    runner->result = directory_remove(runner->alloc_dir, &runner->err);
+}
+
 /* The state goes last, so that the next agent knows of a removal that was cut short. */
 static void remove_files(void *ctx) {
     struct alloc_runner *runner = ctx;
-    runner->result = directory_remove(runner->alloc_dir, &runner->err);
+    remove_folders(runner);
     if (runner->result == 0)
         runner->result = directory_remove(runner->state_dir, &runner->err);
 }
@@ -69,9 +80,22 @@ static void on_disk_work_done(void *ctx) {
     alloc_runner_wake(runner);
 }
 
-static void start_disk_work(struct alloc_runner *runner, callback_fn *work) {
+static void on_folders_removed(void *ctx) {
+    struct alloc_runner *runner = ctx;
+    on_disk_work_done(runner);
+    runner->saved->collected = runner->result == 0;
+    runner->unsaved = true;
+    CLEANUP(vec_clear) struct vec waiters = runner->collect_waiters;
+    runner->collect_waiters = (struct vec){0};
+    VEC_EACH (struct collect_waiter, waiter, &waiters) {
+        waiter->done(waiter->ctx, runner->result < 0 ? &runner->err : NULL);
+        free(waiter);
+    }
+}
+
+static void start_disk_work(struct alloc_runner *runner, callback_fn *work, callback_fn *done) {
     runner->working = true;
-    loop_work(work, on_disk_work_done, runner);
+    loop_work(work, done, runner);
 }
 
 static bool has_failed_task(const struct alloc *alloc) {
@@ -129,7 +153,7 @@ static bool step_tasks(struct alloc_runner *runner) {
     const struct alloc *alloc = runner->saved->alloc;
     bool sibling_failed = has_failed_task(alloc), saved = !runner->unsaved && !runner->working;
     const struct task_orders orders = {
-        .stop = alloc->desired == DESIRED_STOP || sibling_failed,
+        .stop = alloc_runner_is_stopping(runner),
         .sibling_failed = sibling_failed,
         .leave = runner->leaving_tasks,
         .saved = saved,
@@ -171,10 +195,12 @@ static void step(void *ctx) {
     if (runner->unsaved && !runner->removed) {
         runner->unsaved = false;
         runner->snapshot = state_encode(&saved_alloc_type, runner->saved);
-        start_disk_work(runner, write_snapshot);
+        start_disk_work(runner, write_snapshot, on_disk_work_done);
+    } else if (tasks_done && runner->collect_waiters.count) {
+        start_disk_work(runner, remove_folders, on_folders_removed);
     } else if (tasks_done && runner->destroying && !runner->removed && alloc_is_finished(alloc)) {
         runner->removed = true;
-        start_disk_work(runner, remove_files);
+        start_disk_work(runner, remove_files, on_disk_work_done);
     } else if (tasks_done && (runner->removed || runner->closing)) {
         runner->host->on_gone(runner->host, alloc);
         alloc_runner_free(runner);
@@ -313,14 +339,34 @@ void alloc_runner_close(struct alloc_runner *runner, bool stop_tasks) {
     alloc_runner_wake(runner);
 }
 
-struct source *alloc_runner_exec(struct alloc_runner *runner, const char *task,
-                                 const struct exec_spec *spec, bool *reaches_host,
-                                 struct error *err) {
-    for (size_t i = 0; i < runner->tasks.count; i++) {
-        const struct task *each = runner->group->tasks.items[i];
-        if (text_equal(each->name, task))
-            return task_runner_exec(runner->tasks.items[i], spec, reaches_host, err);
-    }
-    error_set(err, ERR_INVALID, "unknown task name \"%s\"", task);
+bool alloc_runner_is_stopping(const struct alloc_runner *runner) {
+    return runner->saved->alloc->desired == DESIRED_STOP || has_failed_task(runner->saved->alloc);
+}
+
+void alloc_runner_collect(struct alloc_runner *runner, collected_fn *done, void *ctx) {
+    struct collect_waiter *waiter = NEW(struct collect_waiter);
+    *waiter = (struct collect_waiter){done, ctx};
+    vec_push(&runner->collect_waiters, waiter);
+    alloc_runner_wake(runner);
+}
+
+bool alloc_runner_is_collected(const struct alloc_runner *runner) {
+    return runner->saved->collected;
+}
+
+struct task_runner *alloc_runner_task(const struct alloc_runner *runner, const char *name, struct error *err) {
+    VEC_EACH (struct task_runner, task, &runner->tasks)
+        if (text_equal(task_runner_name(task), name))
+            return task;
+    error_set(err, ERR_INVALID, "unknown task name \"%s\"", name);
     return NULL;
+}
+
+int alloc_runner_list_tasks(const struct alloc_runner *runner, const char *name, struct vec *tasks, struct error *err) {
+    if (*name && !alloc_runner_task(runner, name, err))
+        return -1;
+    VEC_EACH (struct task_runner, task, &runner->tasks)
+        if (!*name || text_equal(task_runner_name(task), name))
+            vec_push(tasks, task);
+    return 0;
 }

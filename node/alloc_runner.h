@@ -4,7 +4,6 @@
 #include "base/loop.h"
 #include "model/alloc.h"
 #include "model/node.h"
-#include "stream/source.h"
 
 /* What all the allocations of a node share. Its functions are called from the loop. */
 struct alloc_host {
@@ -33,6 +32,14 @@ void alloc_runner_stop(struct alloc_runner *runner);
 void alloc_runner_destroy(struct alloc_runner *runner);
 void alloc_runner_close(struct alloc_runner *runner, bool stop_tasks);
 
-MUST_USE struct source *alloc_runner_exec(struct alloc_runner *runner, const char *task,
-                                          const struct exec_spec *spec, bool *reaches_host,
-                                          struct error *err);
+/* Whether its tasks have been told to end for good. */
+bool alloc_runner_is_stopping(const struct alloc_runner *runner);
+
+/* Removes the folders of a finished allocation. `done` is always called, later. */
+typedef void collected_fn(void *ctx, const struct error *err);
+void alloc_runner_collect(struct alloc_runner *runner, collected_fn *done, void *ctx);
+bool alloc_runner_is_collected(const struct alloc_runner *runner);
+
+/* For node/task_runner.h, until the caller returns to the loop. The list has all for "". */
+MUST_USE struct task_runner *alloc_runner_task(const struct alloc_runner *runner, const char *name, struct error *err);
+MUST_USE int alloc_runner_list_tasks(const struct alloc_runner *runner, const char *name, struct vec *tasks, struct error *err);

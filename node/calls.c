@@ -4,6 +4,12 @@
 #include "stream/log_feed.h"
 
 static const struct node_call calls[] = {
+    {"ClientAllocations.Signal", .unary = call_signal},
+    {"ClientAllocations.Restart", .unary = call_restart},
+    {"ClientAllocations.Stats", .unary = call_alloc_stats},
+    {"ClientAllocations.GarbageCollect", .unary = call_collect},
+    {"ClientAllocations.GarbageCollectAll", .unary = call_collect_all},
+    {"ClientStats.Stats", .unary = call_node_stats},
     {EXEC_METHOD, .stream = call_exec_start},
     {"ClientAllocations.Checks", .unary = call_checks},
     {ATTACH_METHOD, .stream = call_exec_attach},

@@ -3,6 +3,11 @@
 #include "base/vec.h"
 #include "mux/tls.h"
 
+/* Past any of these, finished allocations are collected. */
+struct gc_limits {
+    int64_t interval_ns, max_allocs, disk_percent, inodes_percent;
+};
+
 /* Borrowed from the agent's settings, which outlive the node. No string is NULL. */
 struct node_config {
     const char *name, *region, *datacenter, *pool, *class;
@@ -10,6 +15,7 @@ struct node_config {
     const struct string_map *meta;
     const struct strings *servers; /* RPC addresses */
     const struct tls_files *tls;   /* NULL for plain links */
+    struct gc_limits gc;
     bool raw_exec_enabled, disable_remote_exec;
     struct {
         bool enabled;

@@ -10,6 +10,7 @@
 #include "node/alloc_runner.h"
 #include "node/fingerprint.h"
 #include "node/state.h"
+#include "node/task_runner.h"
 
 struct runner {
     struct alloc_host host;
@@ -155,6 +156,23 @@ void runner_list_allocs(const struct runner *runner, struct vec *allocs) {
         vec_push(allocs, (void *)alloc_runner_alloc(each->value));
 }
 
+struct alloc_runner *runner_find(const struct runner *runner, const char *id, struct error *err) {
+    struct alloc_runner *alloc = tree_get(&runner->allocs, id);
+    if (!alloc)
+        error_set(err, ERR_NOT_FOUND, "allocation %s is not running on its node", id);
+    else if (alloc_runner_is_collected(alloc))
+        error_set(err, ERR_GONE, "allocation %s has been garbage collected on its node", id);
+    else
+        return alloc;
+    return NULL;
+}
+
+void runner_list_uncollected(const struct runner *runner, struct vec *alloc_runners) {
+    TREE_EACH (each, &runner->allocs, "")
+        if (!alloc_runner_is_collected(each->value))
+            vec_push(alloc_runners, each->value);
+}
+
 void runner_start_alloc(struct runner *runner, const struct alloc *alloc, const struct job *job) {
     if (!id_is_valid(alloc->id))
         log_error("\"%s\" is not the ID of an allocation", alloc->id);
@@ -176,9 +194,7 @@ void runner_destroy_alloc(struct runner *runner, const char *id) {
 
 struct source *runner_exec(struct runner *runner, const char *alloc_id, const char *task,
                            const struct exec_spec *spec, bool *reaches_host, struct error *err) {
-    struct alloc_runner *alloc = tree_get(&runner->allocs, alloc_id);
-    if (alloc)
-        return alloc_runner_exec(alloc, task, spec, reaches_host, err);
-    error_set(err, ERR_NOT_FOUND, "allocation %s is not running on its node", alloc_id);
-    return NULL;
+    struct alloc_runner *alloc = runner_find(runner, alloc_id, err);
+    struct task_runner *found = alloc ? alloc_runner_task(alloc, task, err) : NULL;
+    return found ? task_runner_exec(found, spec, reaches_host, err) : NULL;
 }

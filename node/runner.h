@@ -30,6 +30,10 @@ const struct group *runner_group(const struct runner *runner, const char *alloc_
  * made or recovered, or is destroyed. */
 const char *runner_network(const struct runner *runner, const char *alloc_id);
 
+/* For node/alloc_runner.h, and as briefly valid. ERR_GONE if it has been collected. */
+MUST_USE struct alloc_runner *runner_find(const struct runner *runner, const char *id, struct error *err);
+void runner_list_uncollected(const struct runner *runner, struct vec *alloc_runners);
+
 /* These three are idempotent. Starting copies its arguments, and waits for the allocation that
  * this one replaces to finish if that is on this node. */
 void runner_start_alloc(struct runner *runner, const struct alloc *alloc, const struct job *job);

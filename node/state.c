@@ -23,6 +23,7 @@ static const struct field task_progress_fields[] = {
     FIELD(task_progress, interval_start_ns, "IntervalStart", FIELD_INT),
     FIELD(task_progress, attempts, "Attempts", FIELD_INT),
     FIELD(task_progress, restart_at_ns, "RestartAt", FIELD_INT),
+    FIELD(task_progress, restart_ordered, "RestartOrdered", FIELD_BOOL),
 };
 const struct record_type task_progress_type = RECORD_TYPE(task_progress, task_progress_fields);
 
@@ -30,6 +31,7 @@ static const struct field saved_alloc_fields[] = {
     FIELD(saved_alloc, alloc, "Alloc", FIELD_RECORD, .type = &alloc_type),
     FIELD(saved_alloc, job, "Job", FIELD_RECORD, .type = &job_type),
     FIELD(saved_alloc, progress, "Progress", FIELD_RECORDS, .type = &task_progress_type),
+    FIELD(saved_alloc, collected, "Collected", FIELD_BOOL),
 };
 const struct record_type saved_alloc_type = RECORD_TYPE(saved_alloc, saved_alloc_fields);
 

@@ -19,12 +19,16 @@ struct task_progress {
     char *run_id; /* saved before the run starts, and emptied once its end is recorded */
     /* Of the restart policy. */
     int64_t interval_start_ns, attempts, restart_at_ns;
+    bool restart_ordered; /* by a user, so the end of this run is no failure */
 };
 
 struct saved_alloc {
     struct alloc *alloc;
     struct job *job;
     struct vec progress;
+    /* Its folders are gone. This record stays while servers know the allocation, so that they still
+     * learn how it ended and it is never started again. */
+    bool collected;
 };
 
 DECLARE_RECORD(identity)

@@ -16,6 +16,11 @@ enum stage {
     STAGE_DONE,
 };
 
+struct measure_waiter {
+    measured_fn *done;
+    void *ctx;
+};
+
 struct task_runner {
     struct task_setup setup;
     const struct task *spec;
@@ -23,7 +28,9 @@ struct task_runner {
     struct task_dir dir;
     enum stage stage;
     struct driver_task *run;
-    bool stopping;
+    bool stopping;    /* for good */
+    bool interrupted; /* this run has had its kill signal */
+    struct vec measure_waiters;
     struct timer restart_delay;
 
     /* Of making the folders, on another thread. */
@@ -71,9 +78,23 @@ static void mark_killed(struct task_runner *task) {
     mark_dead(task, false);
 }
 
+static void mark_restarting(struct task_runner *task, int64_t now_ns) {
+    AUTO_FREE char *delay = duration_format(task->setup.progress->restart_at_ns - now_ns);
+    add_event(task, "Restarting", "Task restarting in %s", delay);
+    struct task_state *state = task->setup.state;
+    state->phase = TASK_PENDING;
+    state->finished_at_ns = 0;
+    state->restarts++;
+    state->last_restart_ns = now_ns;
+}
+
+static void restart_now(struct task_runner *task) {
+    int64_t now_ns = task->setup.progress->restart_at_ns = clock_now_ns();
+    mark_restarting(task, now_ns);
+}
+
 static void restart_or_fail(struct task_runner *task) {
     const struct restart_policy *policy = task->spec->restart;
-    struct task_state *state = task->setup.state;
     int64_t now_ns = clock_now_ns();
     if (!restart_plan(task->setup.progress, policy, now_ns)) {
         AUTO_FREE char *interval = duration_format(policy->interval_ns);
@@ -83,11 +104,17 @@ static void restart_or_fail(struct task_runner *task) {
         mark_dead(task, true);
         return;
     }
-    AUTO_FREE char *delay = duration_format(task->setup.progress->restart_at_ns - now_ns);
-    add_event(task, "Restarting", "Task restarting in %s", delay);
-    state->phase = TASK_PENDING;
-    state->restarts++;
-    state->last_restart_ns = now_ns;
+    mark_restarting(task, now_ns);
+}
+
+static void on_measured(void *ctx, const struct task_usage *usage, const struct error *err) {
+    struct task_runner *task = ctx;
+    CLEANUP(vec_clear) struct vec waiters = task->measure_waiters;
+    task->measure_waiters = (struct vec){0};
+    VEC_EACH (struct measure_waiter, waiter, &waiters) {
+        waiter->done(waiter->ctx, usage, err);
+        free(waiter);
+    }
 }
 
 enum ending {
@@ -98,11 +125,16 @@ enum ending {
 
 static void end_run(struct task_runner *task, enum ending ending) {
     text_replace(&task->setup.progress->run_id, "");
+    bool restart_ordered = task->setup.progress->restart_ordered;
+    task->setup.progress->restart_ordered = task->interrupted = false;
+    on_measured(task, NULL, NULL);
     if (task->stopping) {
         mark_killed(task);
     } else if (ending == ENDING_HOPELESS) {
         add_event(task, "Not Restarting", "Error was unrecoverable");
         mark_dead(task, true);
+    } else if (restart_ordered) {
+        restart_now(task);
     } else if (ending == ENDING_SUCCESS && task->setup.placement.job->kind == JOB_BATCH) {
         mark_dead(task, false);
     } else {
@@ -148,7 +180,7 @@ static void on_lost(void *ctx, const struct error *err) {
 
 static void adopt(struct task_runner *task, struct driver_task *run) {
     static const struct driver_events events = {on_started, on_start_failed, on_task_exit,
-                                                .on_lost = on_lost};
+                                                on_lost, on_measured};
     *run = (struct driver_task){.events = &events, .ctx = task};
     task->run = run;
 }
@@ -212,6 +244,7 @@ static void on_released(void *ctx) {
 }
 
 static void release_run(struct task_runner *task, bool destroy) {
+    on_measured(task, NULL, NULL);
     move(task, task->run ? STAGE_RELEASING : STAGE_WAITING);
     if (task->run)
         task->driver->release(TAKE(task->run), destroy, on_released, task);
@@ -263,15 +296,21 @@ static void step_recording(struct task_runner *task, const struct task_orders *o
     }
 }
 
+static void interrupt(struct task_runner *task) {
+    const struct task *spec = task->spec;
+    AUTO_FREE char *timeout = duration_format(spec->kill_timeout_ns);
+    add_event(task, "Killing", "Sent %s. Waiting %s before force killing",
+              *spec->kill_signal ? spec->kill_signal : "interrupt", timeout);
+    task->interrupted = true;
+    task->driver->stop(task->run, signal_from_name(spec->kill_signal), spec->kill_timeout_ns);
+}
+
 static void step_running(struct task_runner *task, const struct task_orders *orders) {
-    if (orders->stop && !task->stopping) {
-        const struct task *spec = task->spec;
-        AUTO_FREE char *timeout = duration_format(spec->kill_timeout_ns);
+    if (orders->stop && !task->stopping)
         announce_stop(task, orders);
-        add_event(task, "Killing", "Sent %s. Waiting %s before force killing",
-                  *spec->kill_signal ? spec->kill_signal : "interrupt", timeout);
-        task->driver->stop(task->run, signal_from_name(spec->kill_signal), spec->kill_timeout_ns);
-    }
+    bool must_end = task->stopping || (task->setup.progress->restart_ordered && orders->saved);
+    if (must_end && !task->interrupted)
+        interrupt(task);
     if (orders->leave)
         release_run(task, false);
 }
@@ -329,6 +368,45 @@ bool task_runner_is_done(const struct task_runner *task) {
 void task_runner_free(struct task_runner *task) {
     task_dir_deinit(&task->dir);
     free(task);
+}
+
+const char *task_runner_name(const struct task_runner *task) {
+    return task->spec->name;
+}
+
+int64_t task_runner_restarts(const struct task_runner *task) {
+    return task->setup.state->restarts;
+}
+
+bool task_runner_is_running(const struct task_runner *task) {
+    return task->stage == STAGE_RUNNING;
+}
+
+void task_runner_restart(struct task_runner *task) {
+    if (task->setup.state->phase == TASK_PENDING)
+        return;
+    add_event(task, "Restart Signaled", "User requested task to restart");
+    if (task->stage == STAGE_RUNNING)
+        task->setup.progress->restart_ordered = true;
+    else
+        restart_now(task);
+    if (task->stage == STAGE_DONE)
+        move(task, STAGE_WAITING);
+}
+
+int task_runner_signal(struct task_runner *task, int number, struct error *err) {
+    if (task->driver->signal(task->run, number, err) < 0)
+        return -1;
+    add_event(task, "Signaling", "Task being sent signal SIG%s", sigabbrev_np(number))->signal = number;
+    return 0;
+}
+
+void task_runner_measure(struct task_runner *task, measured_fn *done, void *ctx) {
+    struct measure_waiter *waiter = NEW(struct measure_waiter);
+    *waiter = (struct measure_waiter){done, ctx};
+    vec_push(&task->measure_waiters, waiter);
+    if (task->measure_waiters.count == 1)
+        task->driver->measure(task->run);
 }
 
 struct source *task_runner_exec(struct task_runner *task, const struct exec_spec *spec,

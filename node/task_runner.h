@@ -37,5 +37,19 @@ void task_runner_step(struct task_runner *task, const struct task_orders *orders
 bool task_runner_is_done(const struct task_runner *task);
 void task_runner_free(struct task_runner *task);
 
+const char *task_runner_name(const struct task_runner *task);
+int64_t task_runner_restarts(const struct task_runner *task);
+bool task_runner_is_running(const struct task_runner *task);
+
+/* Stops a running task and starts it again, or starts one that has ended. Its restart policy does
+ * not count this. Not for an allocation that is stopping. */
+void task_runner_restart(struct task_runner *task);
+
+/* These two are for a running task. `done` is always called, later; with neither `usage` nor `err`
+ * if the run ended first. */
+MUST_USE int task_runner_signal(struct task_runner *task, int number, struct error *err);
+typedef void measured_fn(void *ctx, const struct task_usage *usage, const struct error *err);
+void task_runner_measure(struct task_runner *task, measured_fn *done, void *ctx);
+
 MUST_USE struct source *task_runner_exec(struct task_runner *task, const struct exec_spec *spec,
                                          bool *reaches_host, struct error *err);

@@ -224,6 +224,7 @@ static int plan_node(struct node_config *config, struct settings *settings, stru
         .exec.rootfs = &settings->exec.rootfs,
         .exec.chroot_env = &settings->client.chroot_env,
         .exec.settings_files = &settings->files,
+        .gc = settings->client.gc,
         .disable_remote_exec = settings->client.disable_remote_exec,
     };
     if (check_drivers(settings, err) < 0)

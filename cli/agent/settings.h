@@ -1,6 +1,7 @@
 /* An agent's settings: the defaults, then each file, merged in order. */
 #pragma once
 
+#include "node/config.h"
 #include "base/hcl.h"
 #include "base/log.h"
 #include "gateway/config.h"
@@ -55,6 +56,7 @@ struct settings {
         struct strings servers;
         char *pool, *class;
         struct string_map meta, chroot_env;
+        struct gc_limits gc;
     } client;
     struct plugin_settings exec, raw_exec;
     struct strings files; /* that these were read from */

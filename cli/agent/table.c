@@ -19,6 +19,8 @@ const char default_settings[] = "region = \"global\"\n"
                                 "sessions { history = \"720h\", history_count = 100000 }\n"
                                 "recording { terminals = true, on_failure = \"end\" }\n"
                                 "recording { retention = \"720h\", max_size_mb = 10240 }\n"
+                                "client { gc_interval = \"1m\", gc_max_allocs = 50 }\n"
+"client { gc_disk_usage_threshold = 80, gc_inode_usage_threshold = 70 }\n"
                                 "plugin \"exec\" { config { enabled = true } }\n"
                                 "client { node_pool = \"default\" }\n";
 
@@ -79,6 +81,11 @@ static int check_megabytes(const char *text, struct error *err) {
     return text_to_int(text, 1, most, &count)
                ? 0
                : error_set(err, ERR_INVALID, "must be from 1 to %jd", (intmax_t)most);
+}
+
+static int check_percent(const char *text, struct error *err) {
+    int64_t percent;
+    return text_to_int(text, 0, 100, &percent) ? 0 : error_set(err, ERR_INVALID, "must be from 0 to 100");
 }
 
 static int check_on_failure(const char *text, struct error *err) {
@@ -282,6 +289,10 @@ static const struct setting client[] = {
     VALUE("node_class", client.class, HCL_STRING, .check = check_agent_name),
     VALUE("meta", client.meta, HCL_STRING_MAP),
     VALUE("chroot_env", client.chroot_env, HCL_STRING_MAP),
+    VALUE("gc_interval", client.gc.interval_ns, HCL_DURATION, .check = check_not_zero),
+    VALUE("gc_max_allocs", client.gc.max_allocs, HCL_INT, .check = check_positive),
+    VALUE("gc_disk_usage_threshold", client.gc.disk_percent, HCL_INT, .check = check_percent),
+    VALUE("gc_inode_usage_threshold", client.gc.inodes_percent, HCL_INT, .check = check_percent),
     VALUE("disable_remote_exec", client.disable_remote_exec, HCL_BOOL),
     {"server_join", .body = server_join, .unused = "retry_interval retry_max start_join"},
     {0},
@@ -347,7 +358,6 @@ static const struct setting top_level[] = {
                "bridge_network_hairpin_mode bridge_network_name bridge_network_subnet "
                "cgroup_parent client_max_port client_min_port cni_config_dir cni_path "
                "cpu_total_compute disk_free_mb disk_total_mb drain_on_shutdown "
-               "gc_disk_usage_threshold gc_inode_usage_threshold gc_interval gc_max_allocs "
                "gc_parallel_destroys host_network host_volume host_volume_plugin_dir "
                "host_volumes_dir max_dynamic_port max_kill_timeout memory_total_mb "
                "min_dynamic_port network_interface network_speed no_host_uuid "

@@ -4,6 +4,7 @@
 #include <strings.h>
 
 #include "base/text.h"
+#include "gateway/http/routes.h"
 #include "store/tables.h"
 
 static bool lists(const struct strings *list, const char *text) {
@@ -49,6 +50,20 @@ static void allow_origin(struct string_map *headers, const char *origin) {
     string_map_set(headers, "Vary", "Origin");
 }
 
+/* A link or an image on another site's page makes a GET with no Origin. */
+static bool is_from_other_site(const struct http_request *request) {
+    const char *site = http_header(request->headers, "sec-fetch-site");
+    return *site && !text_equal(site, "same-origin") && !text_equal(site, "none");
+}
+
+/* A row that takes PUT has effects, also where Nomad's API has it take GET. */
+static bool has_effects(const struct http_request *request) {
+    json_auto_t *parameters = json_object();
+    struct error ignored;
+    const struct endpoint *row = route_find(request->method, request->path, parameters, &ignored);
+    return row && row == route_find("PUT", request->path, parameters, &ignored);
+}
+
 int guard_check(const struct server *server, struct http_request *request, struct error *err) {
     const char *host = http_header(request->headers, "host");
     const char *origin = http_header(request->headers, "origin");
@@ -60,5 +75,7 @@ int guard_check(const struct server *server, struct http_request *request, struc
         allow_origin(&request->reply_headers, origin);
     else if (*origin && !is_own_origin(origin, host))
         return error_set(err, ERR_DENIED, "allowed_origins does not list \"%s\"", origin);
+    else if (!*origin && is_from_other_site(request) && has_effects(request))
+        return error_set(err, ERR_DENIED, "a page of another site may not make this request");
     return 0;
 }

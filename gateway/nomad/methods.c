@@ -22,6 +22,7 @@ static const struct nomad_method methods[] = {
     {"ClientAllocations.Stats",
      {{"AllocID", JSON_STRING}, {"Task", JSON_STRING}},
      .reply_key = "Stats"},
+    {"ClientStats.Stats", {{"NodeID", JSON_STRING}}, .reply_key = "HostStats"},
     {"Eval.List", .reply_key = "Evaluations", .is_list = true, .lists_uuids = true},
     {"Eval.GetEval", {{"EvalID", JSON_STRING}}, "Eval", .missing = "eval not found"},
     {"Eval.Allocations", {{"EvalID", JSON_STRING}}, "Allocations", .is_list = true},

@@ -156,6 +156,7 @@ def test_allocation_calls_reach_the_task(front, gateway):
     assert "is complete" in gateway.orch.run(*command(alloc, "true")).stderr
     wait_until(lambda: gateway.api.request("GET", f"{base}/gc").status == 200)
     wait_until(lambda: not local.exists())
+    assert gateway.api.get("/v1/client/stats", node_id=alloc["NodeID"])["Memory"]["Total"] > 0
     assert gateway.api.request("GET", "/v1/client/gc", node_id=alloc["NodeID"]).status == 200
 
 
