@@ -1,5 +1,6 @@
 #include "node/task_dir.h"
 
+#include <pthread.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -7,6 +8,7 @@
 #include "node/user.h"
 
 #define OPEN_TO_ALL 01777 /* sticky, so that no task can replace what the agent put there */
+#define READ_BY_ALL 0755
 
 void task_dir_init(struct task_dir *dir, const char *alloc_dir, const char *task) {
     *dir = (struct task_dir){
@@ -46,17 +48,18 @@ static int hand_over(const char *path, const struct user *user, struct error *er
     return 0;
 }
 
-/* Both of these open their folder to tasks last, and never work in it again: a task could have put
- * a link where the agent expects a folder. */
+/* Neither of these works in its folder again once a task has run: it could have put a link where
+ * the agent expects a folder. The logs come last, as the one thing that no isolated task can alter.
+ */
 static int make_shared(const struct task_dir *dir, struct error *err) {
-    if (mode_of(dir->shared) == OPEN_TO_ALL)
+    if (mode_of(dir->logs) == READ_BY_ALL)
         return 0;
     AUTO_FREE char *data = xasprintf("%s/data", dir->shared);
     AUTO_FREE char *tmp = xasprintf("%s/tmp", dir->shared);
-    if (directory_make(dir->shared, 0700, err) < 0 || make(dir->logs, 0755, err) < 0 ||
-        make(data, OPEN_TO_ALL, err) < 0 || make(tmp, OPEN_TO_ALL, err) < 0)
+    if (directory_make(dir->shared, 0700, err) < 0 || make(data, OPEN_TO_ALL, err) < 0 ||
+        make(tmp, OPEN_TO_ALL, err) < 0 || make(dir->shared, OPEN_TO_ALL, err) < 0)
         return -1;
-    return make(dir->shared, OPEN_TO_ALL, err);
+    return make(dir->logs, READ_BY_ALL, err);
 }
 
 static int make_own(const struct task_dir *dir, const struct user *user, struct error *err) {
@@ -72,8 +75,12 @@ static int make_own(const struct task_dir *dir, const struct user *user, struct 
 
 int task_dir_make(const struct task_dir *dir, const char *user_name, struct error *err) {
     CLEANUP(user_clear) struct user user = {0};
-    if (user_find(user_name, &user, err) < 0 || make(dir->root, 0711, err) < 0 ||
-        make_shared(dir, err) < 0)
+    if (user_find(user_name, &user, err) < 0 || make(dir->root, 0711, err) < 0)
         return -1;
-    return make_own(dir, &user, err);
+    /* Or a task could start while the thread of another is still at work in what they share. */
+    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+    pthread_mutex_lock(&lock);
+    int result = make_shared(dir, err);
+    pthread_mutex_unlock(&lock);
+    return result < 0 ? -1 : make_own(dir, &user, err);
 }

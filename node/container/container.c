@@ -27,12 +27,28 @@ static int take_hold(struct container *container, struct error *err) {
     return runc_cgroups(".", &container->cgroups, err);
 }
 
+/* So that nothing outlives a supervisor that is killed, the init holds a pipe from it, and the
+ * kernel signals the init when that closes. */
+static int start_init(struct container *container, struct error *err) {
+    int ends[2];
+    if (pipe2(ends, O_CLOEXEC) < 0)
+        return error_errno(err, "create a pipe");
+    AUTO_CLOSE int input = ends[0];
+    container->lifeline = ends[1];
+    container->init_pid = runc_run(container->isolation->runc, ".", input, err);
+    if (container->init_pid < 0)
+        return -1;
+    if (fcntl(input, F_SETOWN, container->init_pid) < 0 || fcntl(input, F_SETSIG, SIGTERM) < 0 ||
+        fcntl(input, F_SETFL, O_ASYNC) < 0)
+        return error_errno(err, "tie its init to the supervisor");
+    return 0;
+}
+
 struct container *container_create(const struct isolation *isolation, struct error *err) {
     struct container *container = NEW(struct container);
-    *container =
-        (struct container){.isolation = isolation, .init = -1, .supervisor = -1, .terminals = -1};
-    if (bundle_write(isolation, err) == 0 &&
-        (container->init_pid = runc_run(isolation->runc, ".", err)) > 0 &&
+    *container = (struct container){
+        .isolation = isolation, .init = -1, .supervisor = -1, .terminals = -1, .lifeline = -1};
+    if (bundle_write(isolation, err) == 0 && start_init(container, err) == 0 &&
         take_hold(container, err) == 0)
         return container;
     error_wrap(err, "create the container");
@@ -53,6 +69,7 @@ void container_destroy(struct container *container) {
     fd_close(&container->init);
     fd_close(&container->supervisor);
     fd_close(&container->terminals);
+    fd_close(&container->lifeline);
     string_map_clear(&container->cgroups);
     free(container);
 }

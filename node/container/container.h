@@ -12,6 +12,7 @@ struct container {
     pid_t init_pid;
     int init, supervisor; /* process descriptors */
     int terminals;        /* its /dev/pts */
+    int lifeline;         /* when it closes, the init ends */
     struct string_map cgroups;
     int64_t oom_kills; /* that have been put down to a process */
 };

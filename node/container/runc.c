@@ -32,7 +32,7 @@ static bool succeeds(pid_t pid) {
     return status == 0;
 }
 
-static int call(char **argv, const char *folder, struct error *err) {
+static int call(char **argv, const char *folder, int input, struct error *err) {
     /* Not a pipe, which the init would hold open. */
     AUTO_CLOSE int complaints = memfd_create("runc", MFD_CLOEXEC);
     if (complaints < 0)
@@ -41,7 +41,7 @@ static int call(char **argv, const char *folder, struct error *err) {
     posix_spawn_file_actions_init(&files);
     posix_spawn_file_actions_addchdir_np(&files, folder);
     posix_spawn_file_actions_adddup2(&files, complaints, STDERR_FILENO);
-    posix_spawn_file_actions_addopen(&files, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
+    posix_spawn_file_actions_adddup2(&files, input, STDIN_FILENO);
     posix_spawn_file_actions_addopen(&files, STDOUT_FILENO, "/dev/null", O_WRONLY, 0);
     posix_spawn_file_actions_addclosefrom_np(&files, STDERR_FILENO + 1);
 
@@ -57,11 +57,11 @@ static int call(char **argv, const char *folder, struct error *err) {
     return error_set(err, ERR_FAILED, "%.*s", (int)strcspn(text, "\n"), text);
 }
 
-pid_t runc_run(const char *runc, const char *folder, struct error *err) {
+pid_t runc_run(const char *runc, const char *folder, int input, struct error *err) {
     AUTO_FREE char *path = xasprintf("%s/" PID_FILE, folder);
     AUTO_BUF struct buf text = {0};
     if (call(RUNC(runc, "run", "--detach", "--no-new-keyring", "--pid-file", PID_FILE, CONTAINER),
-             folder, err) < 0 ||
+             folder, input, err) < 0 ||
         file_read(path, KIB, &text, err) < 0)
         return -1;
     unlink(path);
@@ -75,7 +75,7 @@ int runc_delete(const char *runc, const char *folder, struct error *err) {
     AUTO_FREE char *state = xasprintf("%s/" STATE_ROOT "/" CONTAINER, folder);
     if (access(state, F_OK) < 0)
         return 0;
-    return call(RUNC(runc, "delete", "--force", CONTAINER), folder, err);
+    return call(RUNC(runc, "delete", "--force", CONTAINER), folder, STDIN_FILENO, err);
 }
 
 int runc_cgroups(const char *folder, struct string_map *cgroups, struct error *err) {

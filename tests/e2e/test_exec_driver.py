@@ -68,7 +68,8 @@ def test_the_task_gets_its_kill_signal(cluster):
     assert last_event(alloc, "Terminated")["Signal"] == signal.SIGUSR1
 
 
-@pytest.mark.parametrize("text, is_out_of_memory", [("tail /dev/zero", True), ("kill -9 $$", False)])
+@pytest.mark.parametrize("text, is_out_of_memory",
+                         [("tail /dev/zero", True), ("kill -9 $$", False)])
 def test_only_a_kill_for_memory_is_reported_as_one(cluster, text, is_out_of_memory):
     bounded = isolated(f"ulimit -v 500000; {text}", Resources={"MemoryMB": 32})
     event = last_event(start(cluster, job(bounded, Type="batch"), "failed"), "Terminated")
@@ -93,6 +94,29 @@ def test_an_ended_task_leaves_nothing(cluster, ending):
     assert not any(each.exists() for each in cgroups)
     wait_for_end(*(each.pid for each in processes))
     assert alloc["ID"] not in Path("/proc/self/mountinfo").read_text()
+
+
+def test_a_container_ends_with_its_supervisor_while_the_agent_is_away(new_cluster):
+    cluster = new_cluster()
+    cluster.start()
+    alloc = start(cluster, job(isolated("setsid sleep 3600 & wait")))
+    supervisor = supervisor_of(alloc)
+    wait_until(lambda: len(supervisor.children(recursive=True)) == 3, "the task's child")
+    processes, cgroups = supervisor.children(recursive=True), cgroups_of(supervisor)
+    cluster.node.kill()
+    supervisor.kill()
+    wait_for_end(*(each.pid for each in processes))
+    cluster.node.start()
+    wait_until(lambda: not any(each.exists() for each in cgroups), "the cgroups to go")
+
+
+def test_a_task_cannot_turn_the_agent_on_the_hosts_files(cluster, tmp_path):
+    tmp_path.chmod(0o700)
+    main = isolated(f"chmod 755 /alloc; rmdir /alloc/tmp; ln -s {tmp_path} /alloc/tmp; exit 1",
+                    User="root")
+    main["RestartPolicy"] = {"Attempts": 1, "Delay": 10_000_000, "Mode": "fail"}
+    assert start(cluster, job(main, Type="batch"), "failed")["TaskStates"]["main"]["Restarts"] == 1
+    assert tmp_path.stat().st_mode & 0o7777 == 0o700
 
 
 def test_a_missing_program_fails_the_task(cluster):

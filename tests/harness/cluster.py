@@ -19,6 +19,9 @@ from .wait import wait_until
 
 
 def _remove(directory):
+    # The cgroups of a supervisor that was killed wait for an agent that will not come.
+    for container in directory.glob("*/data/client/**/runc/task"):
+        subprocess.run(["runc", "--root", container.parent, "delete", "-f", "task"], check=True)
     # Run as root, Nomad leaves a tmpfs on each task's secrets.
     for mount in reversed(psutil.disk_partitions(all=True)):
         if Path(mount.mountpoint).is_relative_to(directory):
