@@ -22,6 +22,7 @@ sqlite = dependency('sqlite3')
 seccomp = dependency('libseccomp')
 # Static, so that no command pays for loading them.
 nghttp2 = dependency('libnghttp2', static: true)
+pcre2 = dependency('libpcre2-8', static: true)
 protobuf_c = dependency('libprotobuf-c', static: true)
 http_parser = cc.find_library('http_parser', has_headers: 'http_parser.h')
 cc.has_header('utlist.h', required: true)

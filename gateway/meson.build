@@ -47,6 +47,7 @@ gateway_sources = files(
   'leader/copies.c',
   'leader/global_tokens.c',
   'leader/liveness.c',
+  'leader/loads.c',
   'leader/lock.c',
   'leader/placement.c',
   'leader/plan.c',

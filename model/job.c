@@ -148,3 +148,15 @@ const struct task *group_task(const struct group *group, const char *name) {
             return each;
     return NULL;
 }
+
+const struct port_request *port_labelled(const struct vec *ports, const char *label) {
+    VEC_EACH (const struct port_request, each, ports)
+        if (text_equal(each->label, label))
+            return each;
+    return NULL;
+}
+
+const struct network *group_network(const struct group *group) {
+    static const struct network host = {.mode = "host"};
+    return group->networks.count ? group->networks.items[0] : &host;
+}

@@ -96,9 +96,9 @@ DECLARE_RECORD(resources)
 DECLARE_RECORD(job)
 
 /* Reads a submitted job in Nomad's JSON, fills in every default (so no pointer but a task's
- * `config` is NULL) and validates it. An empty namespace or region becomes the one given. What orch
- * does not carry out is refused by name if ignoring it would change what runs, and is otherwise
- * added to `warnings`. */
+ * `config` and `logs` and a check's `headers` is NULL) and validates it. An empty namespace or
+ * region becomes the one given. What orch does not carry out is refused by name if ignoring it
+ * would change what runs, and is otherwise added to `warnings`. */
 MUST_USE struct job *job_admit(const json_t *json, const char *namespace, const char *region,
                                struct strings *warnings, struct error *err);
 /* Whether the two differ in nothing but stamp, version, submit time and `stop`. */
@@ -107,3 +107,6 @@ const char *job_kind_name(enum job_kind kind);
 /* NULL if there is none. */
 const struct group *job_group(const struct job *job, const char *name);
 const struct task *group_task(const struct group *group, const char *name);
+const struct port_request *port_labelled(const struct vec *ports, const char *label);
+/* For a group that has none, one in host mode with no ports. */
+NEVER_NULL const struct network *group_network(const struct group *group);

@@ -43,13 +43,14 @@ static int read_block(struct reader *reader, const struct job_field *field, stru
     json_auto_t *object = json_object();
     if (read_body(reader, field->body, block, object, err) < 0)
         return -1;
-    if (!field->is_labelled) {
+    if (!field->is_list) {
         if (json_object_get(into, field->key))
             return hcl_error(block, err, "\"%s\" is given twice", block->name);
         return json_object_set(into, field->key, object);
     }
-    const char *label = block->labels.items[0];
-    json_set_text(object, "Name", label);
+    const char *label = field->label_key ? block->labels.items[0] : NULL;
+    if (label)
+        json_set_text(object, field->label_key, label);
     if (field->key)
         return json_array_append(list_at(into, field->key), object);
     return json_array_append_new(list_at(into, "TaskGroups"),
@@ -86,7 +87,7 @@ static int read_item(struct reader *reader, const struct job_field *field, struc
     if (!field->body)
         return read_value(reader, field, item, into, err);
     CLEANUP(vec_clear) struct vec blocks = {0};
-    if (hcl_blocks(item, field->is_labelled, &blocks, err) < 0)
+    if (hcl_blocks(item, field->label_key ? 1 : 0, &blocks, err) < 0)
         return -1;
     VEC_EACH (struct hcl_item, block, &blocks)
         if (read_block(reader, field, block, into, err) < 0)

@@ -1,10 +1,12 @@
 model_sources = files(
   'alloc.c',
   'check.c',
+  'constraint.c',
   'evaluation.c',
   'exec.c',
   'job.c',
   'job/admit.c',
+  'job/network.c',
   'job/schema.c',
   'job/validate.c',
   'job/variables.c',
@@ -12,9 +14,12 @@ model_sources = files(
   'log_query.c',
   'namespace.c',
   'node.c',
+  'node_pool.c',
+  'regexp.c',
   'session.c',
+  'version.c',
 )
-model_needs = [base]
+model_needs = [base, pcre2]
 model = declare_dependency(
   link_with: static_library('model', model_sources, dependencies: model_needs),
   dependencies: model_needs)

@@ -55,11 +55,22 @@ int node_validate(const struct node *node, struct error *err) {
     return check_size("the node's description", encoded, MAX_NODE_BYTES, err);
 }
 
+char *node_driver_obstacle(const struct node *node, const char *driver) {
+    char cause[256] = "";
+    VEC_EACH (const struct driver_info, info, &node->drivers) {
+        if (!text_equal(info->name, driver))
+            continue;
+        if (info->detected && info->healthy)
+            return NULL;
+        text_copy(cause, sizeof(cause), info->description);
+    }
+    AUTO_FREE char *printable = text_printable(cause);
+    return xasprintf("missing driver %s%s%s", driver, *cause ? ": " : "", printable);
+}
+
 bool node_has_driver(const struct node *node, const char *driver) {
-    VEC_EACH (const struct driver_info, info, &node->drivers)
-        if (text_equal(info->name, driver))
-            return info->detected && info->healthy;
-    return false;
+    AUTO_FREE char *obstacle = node_driver_obstacle(node, driver);
+    return !obstacle;
 }
 
 const char *node_lookup(const struct node *node, const char *reference) {

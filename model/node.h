@@ -38,6 +38,8 @@ DECLARE_RECORD(node)
 MUST_USE int node_validate(const struct node *node, struct error *err);
 /* Whether the driver is there and healthy. */
 bool node_has_driver(const struct node *node, const char *driver);
+/* NULL if the driver is there and healthy, or else why it is not, to free. */
+char *node_driver_obstacle(const struct node *node, const char *driver);
 /* The value of a reference such as "node.unique.name", "attr.kernel.name" or "meta.rack", or NULL.
  */
 const char *node_lookup(const struct node *node, const char *reference);

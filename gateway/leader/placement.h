@@ -1,24 +1,39 @@
-/* Which nodes can run a group, and which of them has the least to do. */
+/* Which nodes can run a group, and which of them gets its next allocation. */
 #pragma once
 
-#include "store/tables.h"
+#include "gateway/leader/plan.h"
 
-/* How many allocations each node is to run. Starts zeroed. */
-struct loads {
-    struct tree stored;  /* counts by node ID */
-    struct tree planned; /* what the transaction being built changes of them */
+/* NULL if the node suits the group, whatever else runs there. Or else why not, to free. */
+char *placement_obstacle(const struct job *job, const struct group *group, const struct node *node);
+
+/* The placing of one group in one look. */
+struct placement {
+    struct plan *plan;
+    const struct group *group;
+    struct vec nodes; /* those that are ready and suit it */
+
+    /* Private. */
+    struct vec quotas;
+    json_t *reasons; /* why nodes were ruled out, with their number */
+    int64_t evaluated, filtered;
 };
 
-/* Follows a change in the view; either may be NULL. */
-void loads_update(struct loads *loads, const struct alloc *before, const struct alloc *after);
-void loads_plan(struct loads *loads, const char *node_id, int change);
-void loads_forget_plans(struct loads *loads);
-void loads_clear(struct loads *loads);
-/* `nodes` must not be empty. */
-const struct node *least_loaded(const struct loads *loads, const struct vec *nodes);
+void placement_init(struct placement *placement, struct plan *plan, const struct group *group);
+void placement_deinit(struct placement *placement);
 
-/* NULL if the node can run the group, or else why not, to free. */
-char *placement_obstacle(const struct job *job, const struct group *group, const struct node *node);
-/* Adds the ready nodes that can run the group. If there is none, returns why, to free. */
-struct placement_failure *placement_candidates(struct view *view, const struct job *job,
-                                               const struct group *group, struct vec *nodes);
+enum choice {
+    CHOICE_NOW,
+    CHOICE_SOON, /* once the job's own leaving allocations have freed their ports there */
+    CHOICE_NONE, /* the reasons are noted */
+};
+
+/* Picks the least loaded of `nodes` that can take one more allocation. */
+enum choice placement_choose(struct placement *placement, const struct vec *nodes,
+                             const struct node **chosen);
+/* Counts a new allocation towards the distinct constraints of this and later groups. */
+void placement_note(struct placement *placement, const struct node *node);
+/* Whether it is one of the job's that will go, and holds a static port of the group on the node. */
+bool placement_waits_for(const struct placement *placement, const struct node *node,
+                         const struct alloc *alloc);
+/* Adds the noted reasons to the plan's failures. */
+void placement_fail(struct placement *placement, int64_t unplaced);

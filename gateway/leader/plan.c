@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "base/text.h"
+#include "gateway/leader/placement.h"
 
 /* The most operations that one change takes: the old allocation, the new one, and their job. */
 #define CHANGE_OPS 3
@@ -46,6 +47,8 @@ void plan_deinit(struct plan *plan) {
     vec_clear(&plan->failures);
     vec_clear(&plan->allocs);
     vec_clear(&plan->evaluations);
+    vec_clear(&plan->chosen_nodes);
+    tree_clear(&plan->retired, NULL);
     tree_clear(&plan->holders, NULL);
 }
 

@@ -6,7 +6,7 @@
  */
 #pragma once
 
-#include "gateway/leader/placement.h"
+#include "gateway/leader/loads.h"
 
 struct plan {
     struct view *view;
@@ -22,9 +22,12 @@ struct plan {
     struct tree holders;                        /* by slot */
 
     /* Set by the steps. */
-    struct vec failures;  /* of placement */
-    bool has_work_ahead;  /* a slot is yet to be filled, now or later */
-    int64_t next_look_ns; /* INT64_MAX for never */
+    struct vec failures;     /* of placement */
+    struct tree retired;     /* the allocations that this look stops, by ID */
+    struct vec chosen_nodes; /* one for each that it creates */
+    bool awaits_ports;       /* which the job's own allocations are giving up */
+    bool has_work_ahead;     /* a slot is yet to be filled, now or later */
+    int64_t next_look_ns;    /* INT64_MAX for never */
 };
 
 void plan_init(struct plan *plan);
@@ -47,5 +50,7 @@ void plan_complete_evaluations(struct plan *plan);
 /* Only if the others had nothing to write. */
 void plan_collect_garbage(struct plan *plan, int64_t threshold_ns);
 
+/* Whether it runs an earlier version of the job. */
+bool alloc_is_outdated(const struct job *job, const struct alloc *alloc);
 /* Whether a batch job leaves the slot of this finished allocation as it is. */
 bool batch_is_over(const struct alloc *ended);

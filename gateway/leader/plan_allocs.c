@@ -3,7 +3,7 @@
 
 #include "base/clock.h"
 #include "base/id.h"
-#include "gateway/leader/plan.h"
+#include "gateway/leader/placement.h"
 
 #define FIRST_RETRY_DELAY_NS (5 * SECOND_NS)
 #define MAX_RETRY_DELAY_NS (5 * MINUTE_NS)
@@ -41,6 +41,9 @@ static void depend_on_job(struct plan *plan) {
 }
 
 static void retire(struct plan *plan, const struct alloc *alloc, const char *why) {
+    if (tree_get(&plan->retired, alloc->id))
+        return;
+    tree_put(&plan->retired, alloc->id, (void *)alloc);
     stop_alloc(plan, *alloc, why);
     loads_plan(plan->loads, alloc->node_id, -1);
     depend_on_job(plan);
@@ -55,14 +58,14 @@ void plan_stop_unwanted(struct plan *plan) {
 }
 
 /* Versions start anew when a purged job is run again. */
-static bool is_outdated(const struct job *job, const struct alloc *alloc) {
+bool alloc_is_outdated(const struct job *job, const struct alloc *alloc) {
     return alloc->job_version != job->version ||
            alloc->stamp.create_index < job->stamp.create_index;
 }
 
 /* Whether it ended, or was lost, while the job still wanted it as it is. */
 static bool ended_unasked(const struct job *job, const struct alloc *alloc) {
-    return alloc_is_finished(alloc) && !is_outdated(job, alloc) &&
+    return alloc_is_finished(alloc) && !alloc_is_outdated(job, alloc) &&
            (alloc->desired == DESIRED_RUN || alloc->status == CLIENT_LOST);
 }
 
@@ -83,7 +86,7 @@ bool batch_is_over(const struct alloc *ended) {
 }
 
 static bool needs_new_alloc(struct plan *plan, const struct alloc *holder) {
-    if (holder && alloc_is_live(holder) && !is_outdated(plan->job, holder))
+    if (holder && alloc_is_live(holder) && !alloc_is_outdated(plan->job, holder))
         return false;
     bool is_retry = holder && ended_unasked(plan->job, holder);
     if (is_retry && plan->job->kind == JOB_BATCH && batch_is_over(holder))
@@ -93,11 +96,10 @@ static bool needs_new_alloc(struct plan *plan, const struct alloc *holder) {
 }
 
 static void place(struct plan *plan, const struct group *group, int64_t index,
-                  const struct alloc *holder, const struct vec *candidates) {
+                  const struct alloc *holder, const struct node *node) {
     const struct job *job = plan->job;
     if (holder && alloc_is_live(holder))
         retire(plan, holder, "the job was changed");
-    const struct node *node = least_loaded(plan->loads, candidates);
     AUTO_FREE char *id = id_new();
     AUTO_FREE char *name = xasprintf("%s.%s[%" PRId64 "]", job->id, group->name, index);
     struct alloc alloc = {
@@ -118,42 +120,70 @@ static void place(struct plan *plan, const struct group *group, int64_t index,
         .desired_description = "",
         .status_description = "",
     };
+    loads_assign_ports(plan->loads, group_network(group), &alloc);
     txn_put(plan->txn, &alloc_table, &alloc);
+    VEC_EACH (struct port_request, port, &alloc.ports)
+        record_free(&port_request_type, port);
+    vec_clear(&alloc.ports);
     loads_plan(plan->loads, node->id, 1);
     depend_on_job(plan);
 }
 
-static void fill_every_node(struct plan *plan, const struct group *group) {
-    CLEANUP(vec_clear) struct vec nodes = {0};
-    struct placement_failure *failure = placement_candidates(plan->view, plan->job, group, &nodes);
-    if (failure)
-        vec_push(&plan->failures, failure);
-    for (size_t i = 0; i < nodes.count && plan_has_room(plan); i++) {
-        const struct node *node = nodes.items[i];
-        const struct alloc *holder = plan_holder(plan, group->name, 0, node->id);
-        if (needs_new_alloc(plan, holder))
-            place(plan, group, 0, holder, &(struct vec){&nodes.items[i], 1});
+/* A replacement cannot start beside what holds its static ports, so that has to go first. */
+static void free_ports(struct placement *placement, const struct node *node) {
+    struct plan *plan = placement->plan;
+    plan->awaits_ports = true;
+    VEC_EACH (const struct alloc, alloc, &plan->allocs)
+        if (alloc_is_live(alloc) && placement_waits_for(placement, node, alloc) &&
+            plan_has_room(plan))
+            retire(plan, alloc, "the job was changed");
+}
+
+static enum choice fill_slot(struct placement *placement, int64_t index, const struct alloc *holder,
+                             const struct vec *nodes) {
+    const struct node *node;
+    enum choice choice = placement_choose(placement, nodes, &node);
+    if (choice == CHOICE_NOW) {
+        place(placement->plan, placement->group, index, holder, node);
+        placement_note(placement, node);
+    } else if (choice == CHOICE_SOON) {
+        free_ports(placement, node);
     }
+    return choice;
+}
+
+static void fill_every_node(struct plan *plan, const struct group *group) {
+    CLEANUP(placement_deinit) struct placement placement = {0};
+    placement_init(&placement, plan, group);
+    int64_t unplaced = !placement.nodes.count;
+    for (size_t i = 0; i < placement.nodes.count && plan_has_room(plan); i++) {
+        const struct node *node = placement.nodes.items[i];
+        const struct alloc *holder = plan_holder(plan, group->name, 0, node->id);
+        struct vec only = {&placement.nodes.items[i], 1};
+        if (needs_new_alloc(plan, holder))
+            unplaced += fill_slot(&placement, 0, holder, &only) == CHOICE_NONE;
+    }
+    if (unplaced)
+        placement_fail(&placement, unplaced);
 }
 
 /* An outdated allocation runs on until there is a place for its replacement. */
 static void fill_every_index(struct plan *plan, const struct group *group) {
-    CLEANUP(vec_clear) struct vec nodes = {0};
-    struct placement_failure *failure = NULL;
+    CLEANUP(placement_deinit) struct placement placement = {0};
+    enum choice last = CHOICE_NOW;
     int64_t unplaced = 0;
     for (int64_t index = 0; index < group->count && plan_has_room(plan); index++) {
         const struct alloc *holder = plan_holder(plan, group->name, index, "");
         if (!needs_new_alloc(plan, holder))
             continue;
-        if (!nodes.count && !failure)
-            failure = placement_candidates(plan->view, plan->job, group, &nodes);
-        if (failure)
-            failure->coalesced_failures = unplaced++;
-        else
-            place(plan, group, index, holder, &nodes);
+        if (!placement.plan)
+            placement_init(&placement, plan, group);
+        if (last == CHOICE_NOW)
+            last = fill_slot(&placement, index, holder, &placement.nodes);
+        unplaced += last == CHOICE_NONE;
     }
-    if (failure)
-        vec_push(&plan->failures, failure);
+    if (unplaced)
+        placement_fail(&placement, unplaced);
 }
 
 void plan_fill_slots(struct plan *plan) {

@@ -50,7 +50,8 @@ static uint64_t look_at_job(void *ctx, const char *subject, struct txn *txn) {
     };
     plan_init(&plan);
     run_steps(&plan, scheduler->server->config->gc_threshold_ns);
-    if (plan.failures.count || (plan.job && plan.job->kind == JOB_SYSTEM && !plan.job->stop))
+    if (plan.failures.count || plan.awaits_ports ||
+        (plan.job && plan.job->kind == JOB_SYSTEM && !plan.job->stop))
         tree_put(&scheduler->want_nodes, subject, NULL);
     else
         tree_remove(&scheduler->want_nodes, subject);
@@ -74,10 +75,17 @@ static void on_evaluation_changed(void *ctx, const void *before, const void *aft
     add_job(ctx, evaluation->namespace, evaluation->job_id);
 }
 
+static void add_jobs_that_want_nodes(struct scheduler *scheduler) {
+    TREE_EACH (wanting, &scheduler->want_nodes, "")
+        reconciler_add(scheduler->reconciler, wanting->key);
+}
+
 static void on_alloc_changed(void *ctx, const void *before, const void *after) {
     struct scheduler *scheduler = ctx;
     const struct alloc *old = before, *alloc = view_changed_record(before, after);
     loads_update(&scheduler->loads, before, after);
+    if (old && old->ports.count && !alloc_is_finished(old) && (!after || alloc_is_finished(alloc)))
+        add_jobs_that_want_nodes(scheduler);
     /* Most changes are a node's reports of progress, which decide nothing. */
     if (!before || !after || old->desired != alloc->desired ||
         alloc_is_finished(old) != alloc_is_finished(alloc))
@@ -87,8 +95,7 @@ static void on_alloc_changed(void *ctx, const void *before, const void *after) {
 static void on_node_changed(void *ctx, const void *before, const void *after) {
     struct scheduler *scheduler = ctx;
     const struct node *node = view_changed_record(before, after);
-    TREE_EACH (wanting, &scheduler->want_nodes, "")
-        reconciler_add(scheduler->reconciler, wanting->key);
+    add_jobs_that_want_nodes(scheduler);
     if (after && node->status == NODE_READY)
         return;
     AUTO_FREE char *allocs = allocs_of_node(node->id);

@@ -3,6 +3,8 @@
 
 #include "base/text.h"
 #include "model/check.h"
+#include "model/constraint.h"
+#include "model/job/network.h"
 #include "model/job/schema.h"
 #include "model/job/validate.h"
 
@@ -40,7 +42,7 @@ static const struct job_field *find_field(const struct job_field *schema, const 
 /* A value of the wrong type is passed on as it is, for record_decode to name. */
 static json_t *screen_value(const struct job_field *field, json_t *value, const char *place,
                             struct strings *warnings, struct error *err) {
-    if (field->body && !field->is_labelled)
+    if (field->body && !field->is_list)
         return screen_object(field->body, value, place, warnings, err);
     if (!field->body || !json_is_array(value))
         return json_incref(value);
@@ -48,8 +50,10 @@ static json_t *screen_value(const struct job_field *field, json_t *value, const 
     size_t index;
     json_t *element;
     json_array_foreach (value, index, element) {
-        AUTO_FREE char *inner =
-            xasprintf("%s%s \"%.128s\": ", place, field->name, json_text_at(element, "Name"));
+        const char *kind = field->name ? field->name : field->key;
+        const char *name = json_text_at(element, field->label_key ? field->label_key : "Name");
+        AUTO_FREE char *inner = *name ? xasprintf("%s%s \"%.128s\": ", place, kind, name)
+                                      : xasprintf("%s%s: ", place, kind);
         if (json_array_append_new(list, screen_object(field->body, element, inner, warnings, err)))
             return NULL;
     }
@@ -91,6 +95,8 @@ static json_t *screen_object(const struct job_field *schema, json_t *object, con
                 return NULL;
         }
     }
+    if (constraints_expand(json_object_get(kept, "Constraints"), err) < 0)
+        return NULL;
     return TAKE(kept);
 }
 
@@ -122,6 +128,9 @@ static void fill_defaults(json_t *job, const char *namespace, const char *region
         json_array_foreach (json_object_get(group, "Tasks"), task_index, task) {
             inherit(task, "RestartPolicy", group_restart);
             inherit(task, "Resources", resources);
+            json_t *logs = json_object_get(task, "LogConfig");
+            if (json_is_object(logs) && !json_object_size(logs))
+                json_object_del(task, "LogConfig");
         }
     }
 }
@@ -137,7 +146,11 @@ struct job *job_admit(const json_t *json, const char *namespace, const char *reg
         return NULL;
     fill_defaults(kept, namespace, region);
     CLEANUP(job_freep) struct job *job = record_decode(&job_type, kept, err);
-    if (!job || job_validate(job, err) < 0)
+    if (!job)
+        return NULL;
+    VEC_EACH (struct group, group, &job->groups)
+        network_fill_defaults(job, group);
+    if (job_validate(job, err) < 0)
         return NULL;
     json_auto_t *stored = record_encode(&job_type, job);
     return check_size("the job with its defaults", stored, MAX_JOB_BYTES, err) < 0 ? NULL

@@ -5,7 +5,9 @@
 #define BLOCK(hcl, json, table)                                                                    \
     { .name = (hcl), .key = (json), .body = (table) }
 #define BLOCKS(hcl, json, table)                                                                   \
-    { .name = (hcl), .key = (json), .body = (table), .is_labelled = true }
+    { .name = (hcl), .key = (json), .body = (table), .is_list = true }
+#define LABELLED(hcl, json, table, label)                                                          \
+    { .name = (hcl), .key = (json), .body = (table), .is_list = true, .label_key = (label) }
 #define IGNORED(hcl, json)                                                                         \
     { .name = (hcl), .key = (json), .support = JOB_IGNORED }
 #define REFUSED(hcl, json)                                                                         \
@@ -33,6 +35,110 @@ static const struct job_field resources_schema[] = {
     {0},
 };
 
+/* The keys in lower case are shorthands, which constraints_expand rewrites. */
+static const struct job_field constraint_schema[] = {
+    VALUE("attribute", "LTarget", HCL_STRING),
+    VALUE("operator", "Operand", HCL_STRING),
+    VALUE("value", "RTarget", HCL_STRING),
+    VALUE("distinct_hosts", "distinct_hosts", HCL_STRING),
+    VALUE("distinct_property", "distinct_property", HCL_STRING),
+    VALUE("regexp", "regexp", HCL_STRING),
+    VALUE("semver", "semver", HCL_STRING),
+    VALUE("set_contains", "set_contains", HCL_STRING),
+    VALUE("set_contains_all", "set_contains_all", HCL_STRING),
+    VALUE("set_contains_any", "set_contains_any", HCL_STRING),
+    VALUE("version", "version", HCL_STRING),
+    {0},
+};
+
+static const struct job_field port_schema[] = {
+    VALUE(NULL, "Label", HCL_STRING),
+    VALUE("static", "Value", HCL_INT),
+    REFUSED("host_network", "HostNetwork"),
+    REFUSED("ignore_collision", "IgnoreCollision"),
+    REFUSED("to", "To"),
+    {0},
+};
+
+static const struct job_field network_schema[] = {
+    VALUE("mode", "Mode", HCL_STRING),
+    LABELLED("port", "DynamicPorts", port_schema, "Label"),
+    LABELLED(NULL, "ReservedPorts", port_schema, "Label"),
+    IGNORED("cidr", "CIDR"),
+    IGNORED("device", "Device"),
+    IGNORED("dns", "DNS"),
+    IGNORED("hostname", "Hostname"),
+    IGNORED("ip", "IP"),
+    IGNORED("mbits", "MBits"),
+    REFUSED("cni", "CNI"),
+    REFUSED("dynamic", NULL),
+    {0},
+};
+
+static const struct job_field check_schema[] = {
+    VALUE("name", "Name", HCL_STRING),
+    VALUE("type", "Type", HCL_STRING),
+    VALUE("port", "PortLabel", HCL_STRING),
+    VALUE("task", "TaskName", HCL_STRING),
+    VALUE("protocol", "Protocol", HCL_STRING),
+    VALUE("method", "Method", HCL_STRING),
+    VALUE("path", "Path", HCL_STRING),
+    VALUE("body", "Body", HCL_STRING),
+    VALUE("command", "Command", HCL_STRING),
+    VALUE("args", "Args", HCL_STRINGS),
+    VALUE("interval", "Interval", HCL_DURATION),
+    VALUE("timeout", "Timeout", HCL_DURATION),
+    VALUE("header", "Header", HCL_OBJECT),
+    VALUE("tls_skip_verify", "TLSSkipVerify", HCL_BOOL),
+    IGNORED("address_mode", "AddressMode"),
+    IGNORED("advertise", "Advertise"),
+    IGNORED("check_restart", "CheckRestart"),
+    IGNORED("expose", "Expose"),
+    IGNORED("failures_before_critical", "FailuresBeforeCritical"),
+    IGNORED("failures_before_warning", "FailuresBeforeWarning"),
+    IGNORED("grpc_service", "GRPCService"),
+    IGNORED("grpc_use_tls", "GRPCUseTLS"),
+    IGNORED("initial_status", "InitialStatus"),
+    IGNORED("notes", "Notes"),
+    IGNORED("on_update", "OnUpdate"),
+    IGNORED("success_before_passing", "SuccessBeforePassing"),
+    IGNORED("tls_server_name", "TLSServerName"),
+    {0},
+};
+
+static const struct job_field service_schema[] = {
+    VALUE("name", "Name", HCL_STRING),
+    VALUE("port", "PortLabel", HCL_STRING),
+    VALUE("task", "TaskName", HCL_STRING),
+    BLOCKS("check", "Checks", check_schema),
+    IGNORED("address", "Address"),
+    IGNORED("address_mode", "AddressMode"),
+    IGNORED("canary_meta", "CanaryMeta"),
+    IGNORED("canary_tags", "CanaryTags"),
+    IGNORED("check_restart", "CheckRestart"),
+    IGNORED("cluster", "Cluster"),
+    IGNORED("enable_tag_override", "EnableTagOverride"),
+    IGNORED("identity", "Identity"),
+    IGNORED("kind", "Kind"),
+    IGNORED("meta", "Meta"),
+    IGNORED("on_update", "OnUpdate"),
+    IGNORED("provider", "Provider"),
+    IGNORED("tagged_addresses", "TaggedAddresses"),
+    IGNORED("tags", "Tags"),
+    IGNORED("weights", "Weights"),
+    REFUSED("connect", "Connect"),
+    REFUSED("dynamic", NULL),
+    {0},
+};
+
+static const struct job_field logs_schema[] = {
+    VALUE("max_files", "MaxFiles", HCL_INT),
+    VALUE("max_file_size", "MaxFileSizeMB", HCL_INT),
+    IGNORED("disabled", "Disabled"),
+    IGNORED("enabled", "Enabled"),
+    {0},
+};
+
 static const struct job_field task_schema[] = {
     VALUE(NULL, "Name", HCL_STRING),
     VALUE("driver", "Driver", HCL_STRING),
@@ -44,18 +150,18 @@ static const struct job_field task_schema[] = {
     VALUE("kill_timeout", "KillTimeout", HCL_DURATION),
     BLOCK("resources", "Resources", resources_schema),
     BLOCK("restart", "RestartPolicy", restart_schema),
+    BLOCK("logs", "LogConfig", logs_schema),
+    BLOCKS("constraint", "Constraints", constraint_schema),
+    BLOCKS("service", "Services", service_schema),
     IGNORED("action", "Actions"),
     IGNORED("affinity", "Affinities"),
     IGNORED("consul", "Consul"),
     IGNORED("identity", "Identity"),
     IGNORED(NULL, "Identities"),
     IGNORED("kind", "Kind"),
-    IGNORED("logs", "LogConfig"),
     IGNORED("scaling", "ScalingPolicies"),
-    IGNORED("service", "Services"),
     IGNORED("shutdown_delay", "ShutdownDelay"),
     REFUSED("artifact", "Artifacts"),
-    REFUSED("constraint", "Constraints"),
     REFUSED("csi_plugin", "CSIPluginConfig"),
     REFUSED("dispatch_payload", "DispatchPayload"),
     REFUSED("dynamic", NULL),
@@ -74,23 +180,23 @@ static const struct job_field group_schema[] = {
     VALUE("count", "Count", HCL_INT),
     VALUE("meta", "Meta", HCL_STRING_MAP),
     BLOCK("restart", "RestartPolicy", restart_schema),
-    BLOCKS("task", "Tasks", task_schema),
+    BLOCKS("constraint", "Constraints", constraint_schema),
+    BLOCKS("network", "Networks", network_schema),
+    BLOCKS("service", "Services", service_schema),
+    LABELLED("task", "Tasks", task_schema, "Name"),
     IGNORED("affinity", "Affinities"),
     IGNORED("consul", "Consul"),
     IGNORED("disconnect", "Disconnect"),
     IGNORED("ephemeral_disk", "EphemeralDisk"),
     IGNORED("max_client_disconnect", "MaxClientDisconnect"),
     IGNORED("migrate", "Migrate"),
-    IGNORED("network", "Networks"),
     IGNORED("prevent_reschedule_on_lost", "PreventRescheduleOnLost"),
     IGNORED("reschedule", "ReschedulePolicy"),
     IGNORED("scaling", "Scaling"),
-    IGNORED("service", "Services"),
     IGNORED("shutdown_delay", "ShutdownDelay"),
     IGNORED("spread", "Spreads"),
     IGNORED("stop_after_client_disconnect", "StopAfterClientDisconnect"),
     IGNORED("update", "Update"),
-    REFUSED("constraint", "Constraints"),
     REFUSED("dynamic", NULL),
     REFUSED("vault", NULL),
     REFUSED("volume", "Volumes"),
@@ -108,8 +214,9 @@ const struct job_field job_schema[] = {
     VALUE("datacenters", "Datacenters", HCL_STRINGS),
     VALUE("meta", "Meta", HCL_STRING_MAP),
     VALUE(NULL, "Stop", HCL_BOOL),
-    BLOCKS("group", "TaskGroups", group_schema),
-    BLOCKS("task", NULL, task_schema), /* each gets a group of its own */
+    BLOCKS("constraint", "Constraints", constraint_schema),
+    LABELLED("group", "TaskGroups", group_schema, "Name"),
+    LABELLED("task", NULL, task_schema, "Name"), /* each gets a group of its own */
     IGNORED("affinity", "Affinities"),
     IGNORED("all_at_once", "AllAtOnce"),
     IGNORED("consul_token", "ConsulToken"),
@@ -119,7 +226,6 @@ const struct job_field job_schema[] = {
     IGNORED("ui", "UI"),
     IGNORED("update", "Update"),
     IGNORED("vault_token", "VaultToken"),
-    REFUSED("constraint", "Constraints"),
     REFUSED("dynamic", NULL),
     REFUSED("multiregion", "Multiregion"),
     REFUSED("parameterized", "ParameterizedJob"),

@@ -18,7 +18,8 @@ struct job_field {
     enum job_support support;
     enum hcl_type type;           /* unless it has a body */
     const struct job_field *body; /* of a block */
-    bool is_labelled;             /* a list of blocks, whose label is their "Name" */
+    bool is_list;                 /* the block may be repeated */
+    const char *label_key;        /* the member that holds its label, if it has one */
 };
 
 extern const struct job_field job_schema[];

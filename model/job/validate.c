@@ -3,12 +3,16 @@
 #include "base/clock.h"
 #include "base/text.h"
 #include "model/check.h"
+#include "model/constraint.h"
 #include "model/exec.h"
+#include "model/job/network.h"
 
 #define MAX_GROUPS 100
 #define MAX_TASKS 100
 #define MAX_ALLOCS 10000
 #define MAX_DATACENTERS 100
+#define MAX_LOG_FILES 1000
+#define MAX_LOG_FILE_MB 100000
 /* A job travels to its nodes in msgpack, whose reader takes 32 levels in all. */
 #define MAX_CONFIG_DEPTH 16
 #define MAX_DURATION_NS (HOUR_NS * 24 * 365)
@@ -57,7 +61,12 @@ static int check_task(const struct task *task, struct error *err) {
         check_range("cpu", task->resources->cpu_mhz, 0, INT32_MAX, err) < 0 ||
         check_range("memory", task->resources->memory_mb, 0, INT32_MAX, err) < 0 ||
         check_range("disk", task->resources->disk_mb, 0, INT32_MAX, err) < 0 ||
-        check_duration("kill_timeout", task->kill_timeout_ns, err) < 0)
+        check_duration("kill_timeout", task->kill_timeout_ns, err) < 0 ||
+        constraints_validate(&task->constraints, err) < 0)
+        return -1;
+    if (task->logs &&
+        (check_range("max_files", task->logs->max_files, 1, MAX_LOG_FILES, err) < 0 ||
+         check_range("max_file_size", task->logs->max_file_mb, 1, MAX_LOG_FILE_MB, err) < 0))
         return -1;
     if (task->config && !json_is_object(task->config))
         return error_set(err, ERR_INVALID, "config must be an object");
@@ -73,7 +82,8 @@ static int check_task(const struct task *task, struct error *err) {
 static int check_group(const struct job *job, const struct group *group, struct error *err) {
     if (check_range("count", group->count, 0, MAX_ALLOCS, err) < 0 ||
         check_range("the number of tasks", (int64_t)group->tasks.count, 1, MAX_TASKS, err) < 0 ||
-        check_map("meta", &group->meta, err) < 0 || check_restart(group->restart, err) < 0)
+        check_map("meta", &group->meta, err) < 0 || check_restart(group->restart, err) < 0 ||
+        constraints_validate(&group->constraints, err) < 0)
         return -1;
     if (job->kind == JOB_SYSTEM && group->count > 1)
         return error_set(err, ERR_INVALID, "count must be 1: a system job runs once on each node");
@@ -85,7 +95,7 @@ static int check_group(const struct job *job, const struct group *group, struct 
         if (check_task(task, err) < 0)
             return error_wrap(err, "task \"%s\"", task->name);
     }
-    return 0;
+    return network_validate(group, err);
 }
 
 static int check_groups(const struct job *job, struct error *err) {
@@ -113,7 +123,7 @@ int job_validate(const struct job *job, struct error *err) {
         check_range("priority", job->priority, 1, 100, err) < 0 ||
         check_range("the number of datacenters", (int64_t)job->datacenters.count, 1,
                     MAX_DATACENTERS, err) < 0 ||
-        check_map("meta", &job->meta, err) < 0)
+        check_map("meta", &job->meta, err) < 0 || constraints_validate(&job->constraints, err) < 0)
         return -1;
     if (text_equal(job->id, ".") || text_equal(job->id, ".."))
         return error_set(err, ERR_INVALID, "job ID \"%s\" cannot be part of a URL", job->id);

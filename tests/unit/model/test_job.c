@@ -106,11 +106,11 @@ static void test_job_that_is_read_back_is_admitted_unchanged(void **state) {
 
 static void test_what_is_not_carried_out_gives_one_warning(void **state) {
     record_free(&job_type, load(JOB("update { canary = f(1) }\n" TASK(""))));
-    record_free(&job_type, load(API_JOB("'Services': [{}], 'Colour': 1")));
+    record_free(&job_type, load(API_JOB("'Affinities': [{}], 'Colour': 1")));
     AUTO_FREE char *all = strings_join(&warnings, "\n");
     assert_string_equal(
         all, "f:2:1: \"update\" is ignored: orch does not carry it out\n"
-             "group \"g\": task \"t\": \"service\" is ignored: orch does not carry it out\n"
+             "group \"g\": task \"t\": \"affinity\" is ignored: orch does not carry it out\n"
              "group \"g\": task \"t\": unknown field \"Colour\" is ignored");
 }
 
@@ -217,8 +217,9 @@ static void test_node_is_validated_and_answers_references(void **state) {
                   1, "Healthy", 1, "sick", "Detected", 1);
     CLEANUP(node_freep) struct node *node = record_decode(&node_type, json, &err);
     assert_int_equal(node_validate(node, &err), 0);
-    assert_true(node_has_driver(node, "good"));
-    assert_false(node_has_driver(node, "sick"));
+    assert_null(node_driver_obstacle(node, "good"));
+    AUTO_FREE char *obstacle = node_driver_obstacle(node, "sick");
+    assert_string_equal(obstacle, "missing driver sick");
     assert_string_equal(node_lookup(node, "node.unique.name"), "n1");
     assert_string_equal(node_lookup(node, "meta.rack"), "r1");
     assert_null(node_lookup(node, "attr.rack"));
