@@ -1,15 +1,26 @@
 """Fixtures. Prefer `cluster`; take `new_cluster` to change settings or to stop an agent."""
 
 import contextlib
+import functools
 import os
 
 import pytest
 
-from harness import Cluster, find_nomad, job, sanitizers
+from harness import Cluster, find_nomad, sanitizers
+from harness.drivers import DRIVERS, RAW_EXEC, HostView
 from harness.programs import NOMAD_VERSION
 
 LOG_LINES_SHOWN = 60
 CLUSTERS = pytest.StashKey[list]()
+
+
+def pytest_collection_modifyitems(items):
+    """No driver can tell one CLI from the other, so Nomad's runs on one driver only."""
+    def is_needed(item):
+        params = item.callspec.params if hasattr(item, "callspec") else {}
+        return params.get("cli") != "nomad" or params.get("driver", RAW_EXEC) == RAW_EXEC
+
+    items[:] = filter(is_needed, items)
 
 
 def pytest_runtest_setup(item):
@@ -67,15 +78,37 @@ def cluster(request, shared_cluster):
             shared_cluster.stop_job(submitted)
 
 
+@pytest.fixture(params=[
+    pytest.param(each, id=each.name, marks=[pytest.mark.root] * each.needs_root)
+    for each in DRIVERS])
+def driver(request):
+    """Each driver in turn. In a test that uses it, `alloc` runs on that driver."""
+    return request.param
+
+
 @pytest.fixture(scope="session")
-def shared_alloc(shared_cluster):
-    return shared_cluster.run_job(job())
+def shared_alloc_on(shared_cluster):
+    @functools.cache
+    def run(driver):
+        service = driver.job()
+        alloc = shared_cluster.run_job(service)
+        shared_cluster.jobs.remove(service)  # or it would end with the test that first asked
+        return alloc
+
+    return run
 
 
 @pytest.fixture
-def alloc(cluster, shared_alloc):
+def alloc(request, cluster, shared_alloc_on):
     """An allocation on `cluster` whose one task, "main", sleeps. It is shared: leave it running."""
-    return shared_alloc
+    chosen = "driver" in request.fixturenames
+    return shared_alloc_on(request.getfixturevalue("driver") if chosen else RAW_EXEC)
+
+
+@pytest.fixture
+def host(alloc):
+    """The host's view of `alloc`."""
+    return HostView(alloc)
 
 
 @pytest.fixture

@@ -5,8 +5,11 @@ import pwd
 
 import pytest
 
-from harness import JsonExec, job, task, wait_until
+from harness import JsonExec
+from harness.drivers import parse_status
 from harness.execs import command, script
+
+pytestmark = pytest.mark.usefixtures("driver")
 
 AWKWARD_ARGUMENTS = [
     "", " ", "two words", "it's", '"quoted"', "back\\slash", "line\nbreak", "$HOME", "*", "a&b=c+d",
@@ -37,30 +40,30 @@ def test_a_command_line_past_the_limit_is_refused(cluster, alloc):
     assert result.stderr
 
 
-def test_the_command_has_the_tasks_environment_and_directory(cluster, cli, tmp_path):
+def test_the_command_has_the_tasks_environment_and_directory(cluster, cli, driver):
     describe = "pwd; env | sort"
-    seen = tmp_path / "seen"
+    seen = "$NOMAD_ALLOC_DIR/seen"
     main = f"({describe}) >{seen}.new; mv {seen}.new {seen}; exec sleep 600"
-    alloc = cluster.run_job(job(task(command=["sh", "-c", main], Env={"COLOUR": "blue"})))
-    wait_until(seen.exists, "the task to describe itself")
+    alloc = cluster.run_job(driver.job(command=["sh", "-c", main], Env={"COLOUR": "blue"}))
+    own = cli.output(*script(alloc, f"until [ -e {seen} ]; do sleep 0.02; done; cat {seen}"))
     output = cli.output(*script(alloc, f"({describe})"))
-    assert output == seen.read_text()
+    assert output == own
     assert {"COLOUR=blue", f"NOMAD_ALLOC_ID={alloc['ID']}"} <= set(output.splitlines())
 
 
-def test_the_command_is_looked_up_on_the_tasks_path(cluster, cli, tmp_path):
-    (tmp_path / "tool").write_text("#!/bin/sh\necho found\n")
-    (tmp_path / "tool").chmod(0o755)
-    alloc = cluster.run_job(job(task(Env={"PATH": f"{tmp_path}:/usr/bin:/bin"})))
+def test_the_command_is_looked_up_on_the_tasks_path(cluster, cli, driver):
+    alloc = cluster.run_job(driver.job(Env={"PATH": "${NOMAD_ALLOC_DIR}:/usr/bin:/bin"}))
+    install = 'cd "$NOMAD_ALLOC_DIR" && cat >tool && chmod +x tool'
+    cli.output(*script(alloc, install), input="#!/bin/sh\necho found\n")
     assert cli.output(*command(alloc, "tool")) == "found\n"
 
 
 @pytest.mark.root
-def test_the_command_has_the_tasks_user_and_groups(cluster, cli):
+def test_the_command_has_the_tasks_user_and_groups(cluster, cli, driver):
     user = pwd.getpwnam("nobody")
-    alloc = cluster.run_job(job(task(User="nobody")))
+    alloc = cluster.run_job(driver.job(User="nobody"))
     status = cli.output(*command(alloc, "cat", "/proc/self/status"))
-    fields = {line.split(":")[0]: line.split()[1:] for line in status.splitlines()}
+    fields = parse_status(status)
     assert set(map(int, fields["Uid"])) == {user.pw_uid}
     assert set(map(int, fields["Gid"])) == {user.pw_gid}
     assert set(map(int, fields["Groups"])) == set(os.getgrouplist("nobody", user.pw_gid))
@@ -69,20 +72,20 @@ def test_the_command_has_the_tasks_user_and_groups(cluster, cli):
 
 @pytest.mark.root
 @pytest.mark.parametrize("tty", ["false", "true"])
-def test_another_user_can_write_to_its_directory_and_reopen_its_stdout(cluster, tty):
-    alloc = cluster.run_job(job(task(User="nobody")))
+def test_another_user_can_write_to_its_directory_and_reopen_its_stdout(cluster, driver, tty):
+    alloc = cluster.run_job(driver.job(User="nobody"))
     text = 'touch "$NOMAD_TASK_DIR/file" && echo written >/dev/stdout'
     assert "written" in cluster.orch.output(*script(alloc, text, flags=[f"-t={tty}"]))
 
 
 @pytest.mark.parametrize("tty", ["false", "true"])
-def test_the_command_inherits_nothing_of_the_agents(new_cluster, tty):
+def test_the_command_inherits_nothing_of_the_agents(new_cluster, driver, tty):
     cluster = new_cluster().start(nodes=0)
     with open(os.devnull) as inherited:
         cluster.add_node(
             env={"AGENT_SECRET": "hunter2"},
             launch={"pass_fds": [inherited.fileno()], "restore_signals": False})
-    alloc = cluster.run_job(job())
+    alloc = cluster.run_job(driver.job())
 
     def run(*argv):
         return cluster.orch.output(*command(alloc, *argv, flags=[f"-t={tty}"]))
@@ -114,7 +117,7 @@ def test_workdir_is_absolute_or_relative_to_the_tasks(cluster, alloc):
         return cluster.orch.output(*command(alloc, "pwd", flags=flags)).strip()
 
     assert directory("-workdir", "/usr") == "/usr"
-    assert directory("-workdir", "local") == f"{directory()}/local"
+    assert directory("-workdir", "local") == f"{directory().rstrip('/')}/local"
 
 
 def test_a_missing_workdir_is_named_and_nothing_runs(cluster, alloc):

@@ -8,16 +8,19 @@ import uuid
 import pytest
 
 from harness import TIMEOUT, JsonExec, Port, job, task
+from harness.drivers import HostView
 from harness.execs import command, read_line, read_pids, script, wait_for_end
 
 
 @pytest.mark.parametrize("code", [0, 1, 42, 255])
+@pytest.mark.usefixtures("driver")
 def test_the_exit_code_is_passed_on_without_comment(cli, alloc, code):
     result = cli.run(*script(alloc, f"exit {code}"))
     assert (result.returncode, result.stdout, result.stderr) == (code, "", "")
 
 
 @pytest.mark.parametrize("name", ["TERM", "KILL", "PIPE"])
+@pytest.mark.usefixtures("driver")
 def test_death_by_a_signal_gives_128_and_its_number(cli, alloc, name):
     result = cli.run(*script(alloc, f"kill -{name} $$"))
     assert result.returncode == 128 + signal.Signals[f"SIG{name}"]
@@ -29,6 +32,7 @@ def test_death_by_a_signal_gives_128_and_its_number(cli, alloc, name):
     ("/etc/passwd", 126),
     ("/etc", 126),
 ])
+@pytest.mark.usefixtures("driver")
 def test_a_command_that_cannot_start_is_named_and_harms_nothing(
         cluster, cli, alloc, program, status):
     result = cli.run(*command(alloc, program))
@@ -39,12 +43,14 @@ def test_a_command_that_cannot_start_is_named_and_harms_nothing(
     assert cli.output(*command(alloc, "echo", "well")) == "well\n"
 
 
+@pytest.mark.usefixtures("driver")
 def test_a_missing_command_is_named_on_a_terminal_too(cli, alloc):
     with cli.terminal(*command(alloc, "no-such-program")) as terminal:
         assert terminal.wait() == 127
         assert b"no-such-program" in terminal.output
 
 
+@pytest.mark.usefixtures("driver")
 def test_the_exit_is_reported_while_stdin_is_open(cli, alloc):
     with cli.spawn(*script(alloc, "exit 3")) as caller:
         assert caller.wait(TIMEOUT) == 3
@@ -52,6 +58,7 @@ def test_the_exit_is_reported_while_stdin_is_open(cli, alloc):
 
 @pytest.mark.parametrize("tty", ["false", "true"])
 @pytest.mark.parametrize("child", ["sleep 600", "while echo noise; do sleep 0.05; done"])
+@pytest.mark.usefixtures("driver")
 def test_a_background_child_that_holds_stdout_does_not_hold_the_exit(cluster, alloc, child, tty):
     text = f"trap '' HUP; ({child}) & echo last words; exit 3"
     result = cluster.orch.run(*script(alloc, text, flags=[f"-t={tty}"]))
@@ -59,6 +66,7 @@ def test_a_background_child_that_holds_stdout_does_not_hold_the_exit(cluster, al
     assert "last words" in result.stdout
 
 
+@pytest.mark.usefixtures("driver")
 def test_a_background_child_does_not_hold_the_exit_in_nomads_dialect(cluster, alloc):
     with JsonExec(cluster.api, alloc["ID"], ["sh", "-c", "sleep 600 & echo hi; exit 3"]) as caller:
         assert (caller.wait(), caller.stdout) == (3, b"hi\n")
@@ -105,17 +113,14 @@ def test_a_finished_allocation_gives_255(cluster):
     assert "not running" in result.stderr or "complete" in result.stderr
 
 
-@pytest.mark.parametrize("victim", ["server", "node"])
-@pytest.mark.parametrize("ending", ["kill", "stop"])
-def test_the_end_of_an_agent_ends_the_command_and_never_looks_like_success(
-        new_cluster, victim, ending):
+def assert_ends_the_command_and_fails(new_cluster, service, victim, ending):
     cluster = new_cluster().start(server_settings='sessions { resume_grace = "1s" }')
-    alloc = cluster.run_job(job())
+    alloc = cluster.run_job(service)
     text = "sleep 600 & echo $$ $!; wait"
     with (cluster.orch.spawn(*script(alloc, text)) as caller,
           JsonExec(cluster.api, alloc["ID"], ["sh", "-c", text]) as json_caller):
         json_caller.expect(b"\n")
-        pids = [*read_pids(caller.stdout), *map(int, json_caller.stdout.split())]
+        pids = HostView(alloc).pids(*read_pids(caller.stdout), *json_caller.stdout.split())
         getattr(getattr(cluster, victim), ending)()
 
         assert caller.wait(TIMEOUT) == 255
@@ -123,6 +128,17 @@ def test_the_end_of_an_agent_ends_the_command_and_never_looks_like_success(
         assert json_caller.wait() is None
         assert json_caller.close_code != 1000
         wait_for_end(*pids)
+
+
+@pytest.mark.parametrize("ending", ["kill", "stop"])
+def test_the_end_of_a_server_ends_the_command_and_never_looks_like_success(new_cluster, ending):
+    assert_ends_the_command_and_fails(new_cluster, job(), "server", ending)
+
+
+@pytest.mark.parametrize("ending", ["kill", "stop"])
+def test_the_end_of_a_node_ends_the_command_and_never_looks_like_success(
+        new_cluster, driver, ending):
+    assert_ends_the_command_and_fails(new_cluster, driver.job(), "node", ending)
 
 
 def test_a_full_disk_under_stdout_does_not_look_like_success(cluster, alloc):

@@ -8,20 +8,21 @@ import pytest
 
 from harness import TIMEOUT, JsonExec, is_alive
 from harness.execs import (
-    KIB, MIB, command, read_line, read_pids, script, wait_for_end, wait_for_stalled_output,
-    write_until_stalled,
+    KIB, MIB, command, read_line, read_pids, script, wait_for_stalled_output, write_until_stalled,
 )
 
 # The window of a pipe, and the kernel's socket buffers on each hop.
 MOST_IN_FLIGHT = 64 * MIB
 
 
+@pytest.mark.usefixtures("driver")
 def test_stdout_and_stderr_stay_apart(cli, alloc):
     result = cli.run(*script(alloc, "echo out; echo err >&2"))
     assert (result.returncode, result.stdout, result.stderr) == (0, "out\n", "err\n")
 
 
 @pytest.mark.parametrize("size", [0, 1, 64 * KIB + 1, 12 * MIB])
+@pytest.mark.usefixtures("driver")
 def test_any_bytes_survive_a_round_trip(cli, alloc, size):
     data = random.Random(size).randbytes(size)
     result = cli.run(*command(alloc, "cat"), input=data, text=False)
@@ -29,6 +30,7 @@ def test_any_bytes_survive_a_round_trip(cli, alloc, size):
     assert result.stdout == data
 
 
+@pytest.mark.usefixtures("driver")
 def test_both_outputs_arrive_whole_when_written_at_once(cli, alloc):
     result = cli.run(*script(alloc, "seq 300000 & seq 300000 >&2; wait"))
     expected = "".join(f"{n}\n" for n in range(1, 300001))
@@ -45,6 +47,7 @@ def test_files_serve_as_stdin_and_stdout(cluster, alloc, tmp_path):
     assert (tmp_path / "out").read_bytes() == data
 
 
+@pytest.mark.usefixtures("driver")
 def test_output_flows_before_input_ends(cli, alloc):
     with cli.spawn(*command(alloc, "cat")) as caller:
         for line in "one", "two":
@@ -52,18 +55,21 @@ def test_output_flows_before_input_ends(cli, alloc):
             assert read_line(caller.stdout) == line
 
 
+@pytest.mark.usefixtures("driver")
 def test_input_flows_after_the_command_closes_its_outputs(cli, alloc):
     result = cli.run(*script(alloc, 'exec >&- 2>&-; exit "$(wc -l)"'), input="line\n" * 42)
     assert result.returncode == 42
 
 
-def test_output_waits_for_a_reader_that_starts_after_the_exit(cli, alloc):
+@pytest.mark.usefixtures("driver")
+def test_output_waits_for_a_reader_that_starts_after_the_exit(cli, alloc, host):
     with cli.spawn(*script(alloc, "echo $$; head -c 100000 /dev/zero; exit 7")) as caller:
-        wait_for_end(*read_pids(caller.stdout))
+        host.wait_for_end(*read_pids(caller.stdout))
         stdout, _ = caller.communicate(timeout=TIMEOUT)
         assert (caller.returncode, len(stdout)) == (7, 100000)
 
 
+@pytest.mark.usefixtures("driver")
 def test_output_and_exit_arrive_while_input_is_still_pouring_in(cli, alloc):
     with open("/dev/zero", "rb") as endless:
         result = cli.run(*script(alloc, f"head -c {4 * MIB} /dev/zero; exit 7"), stdin=endless)
@@ -120,6 +126,7 @@ def test_the_server_closes_only_after_the_caller_has(cluster, alloc):
         assert caller.socket.sock.recv(1) == b""
 
 
+@pytest.mark.usefixtures("driver")
 def test_many_execs_at_once_keep_their_own_bytes(cluster, alloc):
     callers = [JsonExec(cluster.api, alloc["ID"], ["cat"]) for _ in range(30)]
     for number, caller in enumerate(callers):

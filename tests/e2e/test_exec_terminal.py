@@ -16,15 +16,18 @@ def wait_for_raw_mode(terminal):
     wait_until(terminal.is_raw, "raw mode")
 
 
+@pytest.mark.usefixtures("driver")
 def test_a_caller_on_a_terminal_gets_a_controlling_terminal(cli, alloc):
     with cli.terminal(*script(alloc, f"{WHICH_ARE_TERMINALS} >/dev/tty")) as terminal:
         assert (terminal.wait(), terminal.output) == (0, b"TTT")
 
 
+@pytest.mark.usefixtures("driver")
 def test_a_caller_on_pipes_gets_pipes(cli, alloc):
     assert cli.output(*script(alloc, WHICH_ARE_TERMINALS)) == "---"
 
 
+@pytest.mark.usefixtures("driver")
 def test_t_false_gives_pipes_to_a_caller_on_a_terminal(cli, alloc):
     with cli.terminal(*script(alloc, WHICH_ARE_TERMINALS, flags=["-t=false"])) as terminal:
         assert (terminal.wait(), terminal.output) == (0, b"---")
@@ -43,12 +46,14 @@ def test_redirected_output_is_not_put_through_a_terminal(cluster, alloc, tmp_pat
     assert (tmp_path / "out").read_bytes() == b"exact\n"
 
 
+@pytest.mark.usefixtures("driver")
 def test_size_and_term_are_set_before_the_command_starts(cluster, alloc):
     args = script(alloc, "stty size; echo $TERM")
     with cluster.orch.terminal(*args, size=(37, 113), env={"TERM": "vt220"}) as terminal:
         assert (terminal.wait(), terminal.output) == (0, b"37 113\r\nvt220\r\n")
 
 
+@pytest.mark.usefixtures("driver")
 def test_a_size_sent_at_once_in_nomads_dialect_is_set_before_the_command_starts(cluster, alloc):
     argv = ["sh", "-c", "stty size; echo $TERM"]
     # The handshake lets the size travel with the request, so that load cannot make it late.
@@ -58,11 +63,13 @@ def test_a_size_sent_at_once_in_nomads_dialect_is_set_before_the_command_starts(
         assert (caller.wait(), caller.stdout) == (0, b"37 113\r\nxterm\r\n")
 
 
+@pytest.mark.usefixtures("driver")
 def test_without_a_size_nomads_dialect_gets_80_by_24(cluster, alloc):
     with JsonExec(cluster.api, alloc["ID"], ["stty", "size"], tty="true") as caller:
         assert (caller.wait(), caller.stdout) == (0, b"24 80\r\n")
 
 
+@pytest.mark.usefixtures("driver")
 def test_the_command_follows_resizes(cli, alloc):
     text = "trap 'stty size' WINCH; echo ready; while :; do sleep 0.05; done"
     with cli.terminal(*script(alloc, text)) as terminal:
@@ -72,12 +79,14 @@ def test_the_command_follows_resizes(cli, alloc):
             terminal.expect(f"{rows} {columns}\r\n")
 
 
+@pytest.mark.usefixtures("driver")
 def test_all_of_a_terminals_output_precedes_the_exit(cli, alloc):
     with cli.terminal(*script(alloc, "seq 50000; exit 7")) as terminal:
         assert terminal.wait() == 7
         assert terminal.output.split() == [b"%d" % n for n in range(1, 50001)]
 
 
+@pytest.mark.usefixtures("driver")
 def test_every_key_reaches_the_command(cluster, alloc):
     text = "stty raw -echo; echo ready; head -c 256 | od -An -v -tx1"
     with cluster.orch.terminal(*script(alloc, text)) as terminal:
@@ -88,6 +97,7 @@ def test_every_key_reaches_the_command(cluster, alloc):
         assert bytes.fromhex(terminal.output.decode().removeprefix("ready")) == bytes(range(256))
 
 
+@pytest.mark.usefixtures("driver")
 def test_no_command_gives_a_shell(cluster, alloc):
     with cluster.orch.terminal(*command(alloc)) as terminal:
         wait_for_raw_mode(terminal)
@@ -105,9 +115,10 @@ def drain_slowly(terminal, done):
     return len(terminal.output) - start
 
 
-def test_ctrl_c_stops_a_flood_within_a_second_of_a_slow_terminals_output(cli, alloc):
+@pytest.mark.usefixtures("driver")
+def test_ctrl_c_stops_a_flood_within_a_second_of_a_slow_terminals_output(cli, alloc, host):
     with cli.terminal(*script(alloc, "echo $$; exec yes flood")) as terminal:
-        pid = int(terminal.expect(r"(\d+)\r")[1])
+        pid, = host.pids(terminal.expect(r"(\d+)\r")[1])
         drain_slowly(terminal, lambda: len(terminal.output) > SLOW_TERMINAL_BYTES_PER_SECOND)
         terminal.type("\x03")
         backlog = drain_slowly(terminal, lambda: terminal.process.poll() is not None)
@@ -116,9 +127,10 @@ def test_ctrl_c_stops_a_flood_within_a_second_of_a_slow_terminals_output(cli, al
         assert not is_alive(pid)
 
 
-def test_ctrl_c_reaches_the_command_while_the_terminal_takes_no_output(cli, alloc):
+@pytest.mark.usefixtures("driver")
+def test_ctrl_c_reaches_the_command_while_the_terminal_takes_no_output(cli, alloc, host):
     with cli.terminal(*script(alloc, "echo $$; exec yes flood")) as terminal:
-        pid = int(terminal.expect(r"(\d+)\r")[1])
+        pid, = host.pids(terminal.expect(r"(\d+)\r")[1])
         wait_for_stalled_output(pid)
         terminal.type("\x03")
         wait_for_end(pid)
@@ -126,9 +138,10 @@ def test_ctrl_c_reaches_the_command_while_the_terminal_takes_no_output(cli, allo
 
 
 @pytest.mark.parametrize("flags, keys", [([], "~."), ([], "text\r~."), (["-e", "%"], "\r%.")])
-def test_the_escape_sequence_hangs_up(cluster, alloc, flags, keys):
+@pytest.mark.usefixtures("driver")
+def test_the_escape_sequence_hangs_up(cluster, alloc, host, flags, keys):
     with cluster.orch.terminal(*script(alloc, "echo $$; exec sleep 600", flags=flags)) as terminal:
-        pid = int(terminal.expect(r"(\d+)\r")[1])
+        pid, = host.pids(terminal.expect(r"(\d+)\r")[1])
         wait_for_raw_mode(terminal)
         terminal.type(keys)
         assert terminal.wait() != 0

@@ -1,0 +1,88 @@
+"""The drivers that the tests of exec run on, and the host's view of a task under any of them."""
+
+import contextlib
+import dataclasses
+import os
+from pathlib import Path
+
+import psutil
+
+from . import jobs
+from .processes import is_alive
+from .wait import wait_until
+
+
+@dataclasses.dataclass(frozen=True)
+class Driver:
+    name: str
+    needs_root: bool = False
+
+    def task(self, *args, **fields):
+        return jobs.task(*args, Driver=self.name, **fields)
+
+    def job(self, **task_fields):
+        """A service of one task."""
+        return jobs.job(self.task(**task_fields))
+
+
+RAW_EXEC = Driver("raw_exec")
+EXEC = Driver("exec", needs_root=True)
+DRIVERS = [RAW_EXEC, EXEC]
+
+
+def parse_status(text):
+    """The words of each line of /proc/PID/status, by its name."""
+    return {line.split(":")[0]: line.split()[1:] for line in text.splitlines()}
+
+
+@dataclasses.dataclass
+class _Process:
+    pids: list  # the host's first, its own last
+    namespace: str
+    variables: dict
+    started: float
+
+
+def _processes():
+    for pid in psutil.pids():
+        with contextlib.suppress(psutil.Error, OSError):
+            process = psutil.Process(pid)
+            status = parse_status(Path(f"/proc/{pid}/status").read_text(errors="replace"))
+            yield _Process([int(each) for each in status["NSpid"]],
+                           os.readlink(f"/proc/{pid}/ns/pid"), process.environ(),
+                           process.create_time())
+
+
+class HostView:
+    """Of a running allocation with one task, which may have its own PIDs and root."""
+
+    def __init__(self, alloc):
+        def find():
+            found = [each for each in _processes()
+                     if each.variables.get("NOMAD_ALLOC_ID") == alloc["ID"]]
+            return min(found, key=lambda each: each.started, default=None)
+
+        self._task = wait_until(find, f"the task of {alloc['ID']}")
+        self.task_pid = self._task.pids[0]
+
+    def all_pids(self):
+        """The host's PID for each one in the task's namespace."""
+        return {each.pids[-1]: each.pids[0] for each in _processes()
+                if each.namespace == self._task.namespace and is_alive(each.pids[0])}
+
+    def pids(self, *inner):
+        """The host's PIDs of these processes, which must be alive."""
+        known = self.all_pids()
+        return [known[int(pid)] for pid in inner]
+
+    def wait_for_end(self, inner):
+        """For a process that may be gone already."""
+        wait_until(lambda: int(inner) not in self.all_pids(), f"the task's process {inner} to end")
+
+    def share_folder(self):
+        """A new folder that both can write to: its path in the task, and on the host."""
+        inside = f"{self._task.variables['NOMAD_ALLOC_DIR']}/{jobs.unique('shared')}"
+        outside = Path(f"/proc/{self.task_pid}/root{inside}")
+        outside.mkdir()
+        outside.chmod(0o777)
+        return inside, outside
