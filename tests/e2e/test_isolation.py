@@ -209,7 +209,7 @@ def test_network_none_is_shared_by_the_group_and_reaches_nothing_else(cluster, i
         "/sys/class/net/lo/operstate"]
 
 
-def test_a_stop_leaves_no_process_mount_or_cgroup(cluster):
+def test_a_stop_leaves_nothing_of_an_exec_that_ignores_it(cluster):
     service = offline_job(EXEC.task())
     alloc = cluster.run_job(service)
     host = HostView(alloc)
