@@ -3,6 +3,7 @@
 import concurrent.futures
 import re
 import uuid
+from pathlib import Path
 
 import pytest
 
@@ -276,3 +277,26 @@ def test_a_private_network_is_never_swapped_for_the_hosts(cluster, tmp_path):
     messages = [each["DisplayMessage"] for each in failed["TaskStates"]["main"]["Events"]]
     assert 'driver "raw_exec" of task "main" does not support network mode "none"' in messages
     assert not (tmp_path / "ran").exists()
+
+
+@pytest.mark.root
+def test_a_private_network_lasts_as_long_as_its_allocation(new_cluster):
+    cluster = new_cluster().start()
+    tasks = [task(name, Driver="exec") for name in ("main", "other")]
+    service = job(TaskGroups=[group(*tasks, Networks=[{"Mode": "none"}])])
+    alloc = cluster.run_job(service)
+
+    def network(name):
+        return cluster.orch.output(
+            "alloc", "exec", "-task", name, alloc["ID"], "readlink", "/proc/self/ns/net").strip()
+
+    first = network("main")
+    assert first == network("other") != str(Path("/proc/self/ns/net").readlink())
+    cluster.node.kill()
+    cluster.node.start()
+    wait_until(lambda: cluster.api.request("PUT", route(alloc, "restart"), {}).status == 200)
+    wait_for_state(cluster, alloc, "running", 1)
+    assert network("main") == first
+    cluster.stop_job(service)
+    cluster.wait_for_allocs(service, status="complete")
+    assert alloc["ID"] not in Path("/proc/self/mountinfo").read_text()
