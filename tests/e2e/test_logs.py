@@ -164,7 +164,8 @@ def test_logs_cross_servers_and_regions_and_a_lost_node_is_a_failure():
         alloc = run_talker(west)
         assert read(east.api, alloc, region="west").text == numbers(1, 20000)
         assert read(east.api, alloc, region="west", task="other").status == 400
-        with east.orch.spawn("alloc", "logs", "-region=west", "-f", "-n=1", alloc["ID"]) as follower:
+        flags = ("-region=west", "-f", "-n=1")
+        with east.orch.spawn("alloc", "logs", *flags, alloc["ID"]) as follower:
             assert "20000" in str(read_line(follower.stdout))
             west.node.stop()
             _, complaint = follower.communicate(timeout=TIMEOUT)
