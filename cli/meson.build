@@ -25,6 +25,7 @@ cli_sources = files(
   'job/stop.c',
   'lifecycle.c',
   'namespace.c',
+  'node_pool.c',
   'node_status.c',
   'operator/restore.c',
   'operator/snapshot.c',

@@ -54,6 +54,9 @@ come before the arguments. Whatever lists or shows takes *-json*.
 *job run* _FILE_, *job stop* _JOB_
 	Run or stop a job, and wait for the outcome.
 
+*node pool* apply|list|info|delete
+	Manage node pools.
+
 *server members*
 	List the servers of a region.
 

@@ -120,7 +120,8 @@ struct endpoint {
 extern const struct endpoint acl_endpoints[], alloc_endpoints[], client_endpoints[],
     evaluation_endpoints[], exec_endpoints[], lifecycle_endpoints[], logs_endpoints[],
     job_endpoints[], namespace_endpoints[], metrics_endpoints[], node_endpoints[],
-    operator_endpoints[], recording_endpoints[], session_endpoints[], status_endpoints[];
+    node_pool_endpoints[], operator_endpoints[], recording_endpoints[], session_endpoints[],
+    status_endpoints[];
 
 /* Ends with NULL. */
 const struct endpoint *const *all_endpoints(void);

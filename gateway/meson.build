@@ -24,6 +24,7 @@ gateway_sources = files(
   'endpoints/metrics.c',
   'endpoints/namespace.c',
   'endpoints/node.c',
+  'endpoints/node_pool.c',
   'endpoints/operator.c',
   'endpoints/recording.c',
   'endpoints/render.c',

@@ -88,3 +88,8 @@ const char *node_lookup(const struct node *node, const char *reference) {
     key = text_after(reference, "meta.");
     return key ? string_map_get(&node->meta, key) : NULL;
 }
+
+const char *node_task_address(const struct node *node) {
+    const char *ip = string_map_get(&node->attributes, "unique.network.ip-address");
+    return ip ? ip : "127.0.0.1";
+}

@@ -43,3 +43,5 @@ char *node_driver_obstacle(const struct node *node, const char *driver);
 /* The value of a reference such as "node.unique.name", "attr.kernel.name" or "meta.rack", or NULL.
  */
 const char *node_lookup(const struct node *node, const char *reference);
+/* NOMAD_IP_*: the node's attribute "unique.network.ip-address", or else loopback. */
+const char *node_task_address(const struct node *node);

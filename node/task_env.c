@@ -108,11 +108,6 @@ static void add_ports(struct string_map *env, const struct placement *at) {
     }
 }
 
-const char *node_task_address(const struct node *node) {
-    const char *ip = string_map_get(&node->attributes, "unique.network.ip-address");
-    return ip ? ip : "127.0.0.1";
-}
-
 /* Each key is there as it is written and in upper case. */
 static void add_meta(struct string_map *env, struct scope *scope, const struct string_map *meta) {
     for (size_t i = 0; i < meta->count; i++) {

@@ -25,6 +25,3 @@ struct task_env {
 MUST_USE int task_env_build(struct task_env *env, const struct placement *placement,
                             const struct task_dir *dir, struct error *err);
 void task_env_clear(struct task_env *env);
-
-/* NOMAD_IP_*: the node's attribute "unique.network.ip-address", or else loopback. */
-const char *node_task_address(const struct node *node);

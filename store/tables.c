@@ -46,6 +46,7 @@ const struct record_type node_link_type = RECORD_TYPE(node_link, node_link_field
     }
 
 KEYED_BY(namespace, name)
+KEYED_BY(node_pool, name)
 KEYED_BY(alloc, id)
 KEYED_BY(evaluation, id)
 KEYED_BY(node, id)
@@ -126,6 +127,7 @@ static void index_session(const void *record, struct strings *keys) {
 const struct table session_table = {"session", &session_info_type, .key = session_info_key,
                                     .index = index_session};
 const struct table namespace_table = {"namespace", &namespace_type, .key = namespace_key};
+const struct table node_pool_table = {"node-pool", &node_pool_type, .key = node_pool_key};
 const struct table job_table = {"job", &job_type, .key = job_key};
 const struct table job_version_table = {"job-version", &job_type, .key = job_version_key};
 const struct table alloc_table = {"alloc", &alloc_type, .key = alloc_key, .index = index_alloc};
@@ -141,9 +143,9 @@ const struct table member_table = {"member", &member_type, member_key, .leased =
 const struct table lock_table = {"lock", &lock_type, .key = lock_key, .leased = true};
 
 const struct table *const all_tables[] = {
-    &namespace_table, &job_table,       &job_version_table, &alloc_table, &evaluation_table,
-    &node_table,      &node_link_table, &policy_table,      &token_table, &marker_table,
-    &lock_table,      &member_table,    &session_table,     NULL,
+    &namespace_table,  &node_pool_table, &job_table,       &job_version_table, &alloc_table,
+    &evaluation_table, &node_table,      &node_link_table, &policy_table,      &token_table,
+    &marker_table,     &lock_table,      &member_table,    &session_table,     NULL,
 };
 
 const struct namespace *view_namespace(struct view *view, const char *name) {

@@ -9,6 +9,7 @@
 #include "model/evaluation.h"
 #include "model/namespace.h"
 #include "model/node.h"
+#include "model/node_pool.h"
 #include "model/session.h"
 #include "store/view.h"
 
@@ -65,6 +66,7 @@ DECLARE_RECORD(member)
 DECLARE_RECORD(node_link)
 
 extern const struct table namespace_table; /* namespace/<name> */
+extern const struct table node_pool_table; /* node-pool/<name> */
 extern const struct table job_table;       /* job/<namespace>/<id>: the latest version */
 /* job-version/<namespace>/<id>END<version>: written with the job, kept while allocations use it */
 extern const struct table job_version_table;

@@ -27,20 +27,20 @@ static int check_patience(const struct follower *follower, struct error *err) {
                      PATIENCE_MINUTES);
 }
 
-static void explain_unplaced(const char *group, const json_t *metrics) {
+void explain_unplaced(const char *group, const json_t *metrics, print_fn *print) {
     static const char *const tallies[] = {"ConstraintFiltered", "ClassFiltered",
                                           "DimensionExhausted"};
     json_int_t count = json_int_at(metrics, "CoalescedFailures");
-    print_problem("group \"%s\": %llu of its allocations could not be placed", group,
-                  (unsigned long long)count + 1);
+    print("group \"%s\": %llu of its allocations could not be placed", group,
+          (unsigned long long)count + 1);
     if (!json_int_at(metrics, "NodesEvaluated"))
-        print_problem("  no node is ready in the job's datacenters and node pool");
+        print("  no node is ready in the job's datacenters and node pool");
     for (size_t i = 0; i < ARRAY_SIZE(tallies); i++) {
         const char *reason;
         json_t *nodes;
         json_object_foreach (json_object_get(metrics, tallies[i]), reason, nodes) {
             count = json_integer_value(nodes);
-            print_problem("  %lld node%s ruled out by: %s", count, count == 1 ? "" : "s", reason);
+            print("  %lld node%s ruled out by: %s", count, count == 1 ? "" : "s", reason);
         }
     }
 }
@@ -58,7 +58,7 @@ static int await_evaluation(struct follower *follower, struct error *err) {
         if (!text_equal(status, "pending")) {
             json_t *metrics;
             json_object_foreach (json_object_get(evaluation, "FailedTGAllocs"), group, metrics) {
-                explain_unplaced(group, metrics);
+                explain_unplaced(group, metrics, print_problem);
                 follower->unplaced = true;
             }
             break;

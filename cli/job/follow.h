@@ -13,3 +13,7 @@ int follow_job_start(const struct api *api, const char *job_id, const json_t *re
                      struct error *err);
 int follow_job_stop(const struct api *api, const char *job_id, const json_t *receipt,
                     struct error *err);
+
+typedef PRINTF(1) void print_fn(const char *format, ...);
+/* Prints one member of an evaluation's "FailedTGAllocs". */
+void explain_unplaced(const char *group, const json_t *metrics, print_fn *print);

@@ -1,7 +1,26 @@
 #include "base/record.h"
 #include "cli/alloc_status.h"
 #include "cli/commands.h"
-#include "cli/request.h"
+#include "cli/job/follow.h"
+
+/* The newest evaluation says what cannot be placed now. */
+static int show_unplaced(const struct api *api, const char *id, struct error *err) {
+    json_auto_t *evaluations = api_get(api, err, "/v1/job/%s/evaluations", id);
+    if (!evaluations)
+        return -1;
+    json_t *newest = NULL, *each, *metrics;
+    size_t at;
+    json_array_foreach (evaluations, at, each)
+        if (json_int_at(each, "CreateIndex") >= json_int_at(newest, "CreateIndex"))
+            newest = each;
+    json_t *failures = json_object_get(newest, "FailedTGAllocs");
+    if (json_object_size(failures))
+        print_heading("Not placed");
+    const char *group;
+    json_object_foreach (failures, group, metrics)
+        explain_unplaced(group, metrics, print_line);
+    return 0;
+}
 
 static int show_job(const struct api *api, const struct invocation *invocation, struct error *err) {
     static const struct column fields[] = {
@@ -25,7 +44,7 @@ static int show_job(const struct api *api, const struct invocation *invocation, 
     if (!allocs)
         return -1;
     show_with_allocations(invocation, fields, job, allocs);
-    return 0;
+    return flag_bool(invocation, "json", false) ? 0 : show_unplaced(&within, id, err);
 }
 
 static int status(const struct api *api, const struct invocation *invocation, struct error *err) {

@@ -82,6 +82,26 @@ static void add_resources(json_t *json, const struct group *group) {
     json_object_set_new(json, "TaskResources", by_task);
 }
 
+static json_t *encode_ports(const struct alloc *alloc, const struct vec *requests, const char *ip) {
+    json_t *list = json_array();
+    VEC_EACH (const struct port_request, port, &alloc->ports)
+        if (port_labelled(requests, port->label))
+            json_array_append_new(list, json_pack("{ss si ss}", "Label", port->label, "Value",
+                                                  (int)port->value, "HostIP", ip));
+    return list;
+}
+
+/* Where Nomad's CLI looks for an allocation's addresses. */
+static void add_network(json_t *json, const struct alloc *alloc, const struct network *network,
+                        const char *ip) {
+    json_t *networks = json_pack("[{ss ss so so}]", "Mode", network->mode, "IP", ip,
+                                 "ReservedPorts", encode_ports(alloc, &network->reserved_ports, ip),
+                                 "DynamicPorts", encode_ports(alloc, &network->dynamic_ports, ip));
+    json_object_set_new(json, "AllocatedResources",
+                        json_pack("{s{so so}}", "Shared", "Networks", networks, "Ports",
+                                  encode_ports(alloc, &alloc->ports, ip)));
+}
+
 json_t *render_alloc(const struct call *call, const struct alloc *alloc) {
     const struct job *job = view_job_of(call->server->view, alloc);
     const struct group *group = job ? job_group(job, alloc->group) : NULL;
@@ -90,6 +110,10 @@ json_t *render_alloc(const struct call *call, const struct alloc *alloc) {
     json_object_set_new(json, "Metrics", json_object());
     if (group)
         add_resources(json, group);
+    const struct node *node =
+        alloc->ports.count ? view_node(call->server->view, alloc->node_id) : NULL;
+    if (group && node)
+        add_network(json, alloc, group_network(group), node_task_address(node));
     return json;
 }
 

@@ -30,6 +30,23 @@ job "NAME" {
 
   group "g" {
     count = var.count
+    constraint { distinct_hosts = true }
+    constraint {
+      attribute = "${attr.kernel.version}"
+      version   = ">= 3"
+    }
+    network {
+      port "any" {}
+      port "fixed" { static = 8080 }
+    }
+    service {
+      name = "web"
+      port = "any"
+      check {
+        type = "http"
+        header { Accept = ["text/plain"] }
+      }
+    }
     restart {
       attempts = 1
       mode     = "delay"
@@ -40,6 +57,7 @@ job "NAME" {
       kill_timeout = "1m30s"
       restart { delay = "1s" }
       resources { cpu = 20 }
+      logs { max_files = 2 }
       env {
         NUMBER  = 1.5
         ESCAPES = "\t\"\\\u00e9 $${var.count} %%{x} $$ ${NOMAD_DC} ${attr.kernel.name}"

@@ -1,3 +1,4 @@
 unit_tests += [
+  ['model/test_constraint', model],
   ['model/test_job', model],
 ]
