@@ -24,7 +24,8 @@ def run_unplaced(cluster, spec):
 
 def test_job_names_its_rules_and_runs_once_nodes_meet_them(new_cluster):
     cluster = new_cluster().start()
-    spec = job(TaskGroups=[group(task(Constraints=[rule("${meta.rack}", "regexp", "^r")]), Count=2)],
+    picky = task(Constraints=[rule("${meta.rack}", "regexp", "^r")])
+    spec = job(TaskGroups=[group(picky, Count=2)],
                Constraints=[rule("${meta.rack}", "distinct_property")])
     reason = "1 node ruled out by: ${meta.rack} regexp ^r"
     assert reason in run_unplaced(cluster, spec)
