@@ -96,7 +96,10 @@ static int show_alloc(const struct api *api, const struct invocation *invocation
         print_task(invocation, task, state);
     if (text_equal(json_text_at(alloc, "ClientStatus"), "running")) {
         print_heading("Usage");
-        print_alloc_usage(invocation, api_get(&within, err, "/v1/client/allocation/%s/stats", json_text_at(alloc, "ID")), err);
+        print_alloc_usage(
+            invocation,
+            api_get(&within, err, "/v1/client/allocation/%s/stats", json_text_at(alloc, "ID")),
+            err);
     }
     return 0;
 }

@@ -18,18 +18,20 @@ static const char *named_task(const struct invocation *invocation, struct error 
 }
 
 /* Takes `body`. */
-static int act_on_alloc(const struct api *api, const struct invocation *invocation, const char *action,
-                        json_t *body, const char *done, struct error *err) {
+static int act_on_alloc(const struct api *api, const struct invocation *invocation,
+                        const char *action, json_t *body, const char *done, struct error *err) {
     json_auto_t *owned = body;
     json_auto_t *entry = find_alloc(api, invocation->args.items[0], err);
     if (!entry)
         return -1;
     struct api within = api_within(api, entry);
     const char *id = json_text_at(entry, "ID");
-    return show_done(api_put(&within, owned, err, "/v1/client/allocation/%s/%s", id, action), "Allocation", id, done);
+    return show_done(api_put(&within, owned, err, "/v1/client/allocation/%s/%s", id, action),
+                     "Allocation", id, done);
 }
 
-static int signal_alloc(const struct api *api, const struct invocation *invocation, struct error *err) {
+static int signal_alloc(const struct api *api, const struct invocation *invocation,
+                        struct error *err) {
     const char *task = named_task(invocation, err);
     if (!task)
         return -1;
@@ -39,7 +41,8 @@ static int signal_alloc(const struct api *api, const struct invocation *invocati
     return act_on_alloc(api, invocation, "signal", body, "signalled", err);
 }
 
-static int restart_alloc(const struct api *api, const struct invocation *invocation, struct error *err) {
+static int restart_alloc(const struct api *api, const struct invocation *invocation,
+                         struct error *err) {
     const char *task = named_task(invocation, err);
     if (!task)
         return -1;
@@ -48,17 +51,20 @@ static int restart_alloc(const struct api *api, const struct invocation *invocat
     return act_on_alloc(api, invocation, "restart", body, "is restarting", err);
 }
 
-static int collect_alloc(const struct api *api, const struct invocation *invocation, struct error *err) {
+static int collect_alloc(const struct api *api, const struct invocation *invocation,
+                         struct error *err) {
     return act_on_alloc(api, invocation, "gc", json_object(), "collected", err);
 }
 
-static int show_stats(const struct api *api, const struct invocation *invocation, struct error *err) {
+static int show_stats(const struct api *api, const struct invocation *invocation,
+                      struct error *err) {
     const char *task = named_task(invocation, err);
     json_auto_t *entry = task ? find_alloc(api, invocation->args.items[0], err) : NULL;
     if (!entry)
         return -1;
     struct api within = api_within(api, entry);
-    json_auto_t *stats = api_get(&within, err, "/v1/client/allocation/%s/stats?task=%s", json_text_at(entry, "ID"), task);
+    json_auto_t *stats = api_get(&within, err, "/v1/client/allocation/%s/stats?task=%s",
+                                 json_text_at(entry, "ID"), task);
     if (!stats)
         return -1;
     if (flag_bool(invocation, "json", false))
@@ -68,7 +74,8 @@ static int show_stats(const struct api *api, const struct invocation *invocation
     return 0;
 }
 
-static int collect_node(const struct api *api, const struct invocation *invocation, struct error *err) {
+static int collect_node(const struct api *api, const struct invocation *invocation,
+                        struct error *err) {
     json_auto_t *entry = api_find(api, "node", invocation->args.items[0], err);
     if (!entry)
         return -1;
@@ -77,13 +84,15 @@ static int collect_node(const struct api *api, const struct invocation *invocati
                      "Finished allocations of node", json_text_at(entry, "Name"), "collected");
 }
 
-static int collect_system(const struct api *api, const struct invocation *invocation, struct error *err) {
+static int collect_system(const struct api *api, const struct invocation *invocation,
+                          struct error *err) {
     json_auto_t *body = json_object();
     json_auto_t *answer = api_put(api, body, err, "/v1/system/gc");
     return answer ? 0 : -1;
 }
 
-#define TASK_FLAG {"task", FLAG_STRING, "TASK", "Only this task."}
+#define TASK_FLAG                                                                                  \
+    { "task", FLAG_STRING, "TASK", "Only this task." }
 
 static const struct flag signal_flags[] = {
     {"s", FLAG_STRING, "SIGNAL", "Such as SIGHUP or usr1. The default is SIGKILL."},

@@ -12,19 +12,25 @@ static double mebibytes_at(const json_t *object, const char *key) {
 
 static json_t *usage_row(const char *name, const json_t *stats) {
     const json_t *usage = json_object_get(stats, "ResourceUsage");
-    const json_t *cpu = json_object_get(usage, "CpuStats"), *memory = json_object_get(usage, "MemoryStats");
+    const json_t *cpu = json_object_get(usage, "CpuStats"),
+                 *memory = json_object_get(usage, "MemoryStats");
     /* Nomad on cgroups v2 measures no RSS. */
     const char *used = number_at(memory, "RSS") > 0 ? "RSS" : "Usage";
-    return json_pack("{ss so so so}", "Task", name, "CPU",
-                     json_sprintf("%.1f%% (%.0f MHz)", number_at(cpu, "Percent"), number_at(cpu, "TotalTicks")),
-                     "Memory", json_sprintf("%.1f MiB", mebibytes_at(memory, used)), "Swap",
-                     json_sprintf("%.1f MiB", mebibytes_at(memory, "Swap")));
+    return json_pack(
+        "{ss so so so}", "Task", name, "CPU",
+        json_sprintf("%.1f%% (%.0f MHz)", number_at(cpu, "Percent"), number_at(cpu, "TotalTicks")),
+        "Memory", json_sprintf("%.1f MiB", mebibytes_at(memory, used)), "Swap",
+        json_sprintf("%.1f MiB", mebibytes_at(memory, "Swap")));
 }
 
-void print_alloc_usage(const struct invocation *invocation, json_t *stats, const struct error *err) {
+void print_alloc_usage(const struct invocation *invocation, json_t *stats,
+                       const struct error *err) {
     static const struct column columns[] = {
-        {"Task", "Task", CELL_PLAIN}, {"CPU", "CPU", CELL_PLAIN}, {"Memory", "Memory", CELL_PLAIN},
-        {"Swap", "Swap", CELL_PLAIN}, {0},
+        {"Task", "Task", CELL_PLAIN},
+        {"CPU", "CPU", CELL_PLAIN},
+        {"Memory", "Memory", CELL_PLAIN},
+        {"Swap", "Swap", CELL_PLAIN},
+        {0},
     };
     json_auto_t *rows = json_array();
     const char *name;
@@ -42,14 +48,17 @@ void print_node_usage(json_t *stats, const struct error *err) {
         print_line("%s", err->message);
         return;
     }
-    const json_t *memory = json_object_get(stats, "Memory"), *disk = json_object_get(stats, "AllocDirStats");
+    const json_t *memory = json_object_get(stats, "Memory"),
+                 *disk = json_object_get(stats, "AllocDirStats");
     json_t *cores = json_object_get(stats, "CPU"), *core;
     double idle = 0;
     size_t i, count = json_array_size(cores);
     json_array_foreach (cores, i, core)
         idle += number_at(core, "Idle");
     print_line("CPU    = %.1f%% of %zu cores", count ? 100 - idle / (double)count : 0, count);
-    print_line("Memory = %.0f of %.0f MiB", mebibytes_at(memory, "Used"), mebibytes_at(memory, "Total"));
-    print_line("Disk   = %.0f MiB used, %.0f MiB available", mebibytes_at(disk, "Used"), mebibytes_at(disk, "Available"));
+    print_line("Memory = %.0f of %.0f MiB", mebibytes_at(memory, "Used"),
+               mebibytes_at(memory, "Total"));
+    print_line("Disk   = %.0f MiB used, %.0f MiB available", mebibytes_at(disk, "Used"),
+               mebibytes_at(disk, "Available"));
     json_decref(stats);
 }

@@ -2,8 +2,8 @@
 
 #include "node/calls.h"
 #include "node/checks/checks.h"
-#include "node/logs/reader.h"
 #include "node/collector.h"
+#include "node/logs/reader.h"
 #include "node/sync.h"
 #include "node/uplink.h"
 

@@ -232,7 +232,7 @@ static void add_task(struct alloc_runner *runner, size_t index) {
     if (index == saved->progress.count)
         vec_push(&saved->progress, record_new(&task_progress_type));
     const struct task_setup setup = {
-        .placement = {runner->host->node, saved->job, saved->alloc, runner->group, task},
+        .placement = {runner->host->node, saved->job, saved->alloc, runner->group, .task = task},
         .state = saved->alloc->task_states.items[index],
         .progress = saved->progress.items[index],
         .preparation = &runner->preparation,
@@ -354,7 +354,8 @@ bool alloc_runner_is_collected(const struct alloc_runner *runner) {
     return runner->saved->collected;
 }
 
-struct task_runner *alloc_runner_task(const struct alloc_runner *runner, const char *name, struct error *err) {
+struct task_runner *alloc_runner_task(const struct alloc_runner *runner, const char *name,
+                                      struct error *err) {
     VEC_EACH (struct task_runner, task, &runner->tasks)
         if (text_equal(task_runner_name(task), name))
             return task;
@@ -362,7 +363,8 @@ struct task_runner *alloc_runner_task(const struct alloc_runner *runner, const c
     return NULL;
 }
 
-int alloc_runner_list_tasks(const struct alloc_runner *runner, const char *name, struct vec *tasks, struct error *err) {
+int alloc_runner_list_tasks(const struct alloc_runner *runner, const char *name, struct vec *tasks,
+                            struct error *err) {
     if (*name && !alloc_runner_task(runner, name, err))
         return -1;
     VEC_EACH (struct task_runner, task, &runner->tasks)

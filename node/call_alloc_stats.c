@@ -81,7 +81,8 @@ static json_t *render_load(const struct load *load, const struct node *node) {
     return json_pack("{s{so s{sf sf sf sf s[sss]}} sI}", "ResourceUsage", "MemoryStats", memory,
                      "CpuStats", "Percent", percent, "UserMode", load->user_percent, "SystemMode",
                      load->system_percent, "TotalTicks", node_mhz_of(node, percent), "Measured",
-                     "System Mode", "User Mode", "Percent", "Timestamp", (json_int_t)clock_now_ns());
+                     "System Mode", "User Mode", "Percent", "Timestamp",
+                     (json_int_t)clock_now_ns());
 }
 
 static void reply(const struct survey *survey) {
@@ -156,8 +157,10 @@ static void on_cancel(void *ctx) {
 void call_alloc_stats(struct node_parts *node, struct rpc_request *request) {
     struct error err;
     CLEANUP(vec_clear) struct vec tasks = {0};
-    struct alloc_runner *alloc = runner_find(node->runner, json_text_at(request->args, "AllocID"), &err);
-    if (!alloc || alloc_runner_list_tasks(alloc, json_text_at(request->args, "Task"), &tasks, &err) < 0) {
+    struct alloc_runner *alloc =
+        runner_find(node->runner, json_text_at(request->args, "AllocID"), &err);
+    if (!alloc ||
+        alloc_runner_list_tasks(alloc, json_text_at(request->args, "Task"), &tasks, &err) < 0) {
         rpc_fail(request, &err);
         return;
     }

@@ -41,7 +41,8 @@ static void measure(void *ctx) {
     struct cpu_sample *cpu = &survey->cpu[survey->samples];
     int status = uv_cpu_info(&cpu->cores, &cpu->count);
     if (status < 0) {
-        survey->result = error_set(&survey->err, ERR_FAILED, "measure the CPU: %s", uv_strerror(status));
+        survey->result =
+            error_set(&survey->err, ERR_FAILED, "measure the CPU: %s", uv_strerror(status));
         return;
     }
     survey->samples++;
@@ -55,7 +56,8 @@ static double growth(uint64_t before, uint64_t after) {
     return after > before ? (double)(after - before) : 0;
 }
 
-static json_t *render_core(int index, const struct uv_cpu_times_s *before, const struct uv_cpu_times_s *after) {
+static json_t *render_core(int index, const struct uv_cpu_times_s *before,
+                           const struct uv_cpu_times_s *after) {
     double user = growth(before->user + before->nice, after->user + after->nice);
     double system = growth(before->sys + before->irq, after->sys + after->irq);
     double scale = 100 / MAX(user + system + growth(before->idle, after->idle), 1);
@@ -77,13 +79,15 @@ static void reply(const struct host_survey *survey) {
     json_t *memory = json_pack("{sI sI sI}", "Total", (json_int_t)survey->total_bytes, "Available",
                                (json_int_t)survey->available_bytes, "Used",
                                (json_int_t)(survey->total_bytes - survey->available_bytes));
-    json_t *folder = json_pack("{ss sI sI sI sf sf}", "Device", "data_dir", "Size", (json_int_t)disk->size_bytes, "Used",
-                               (json_int_t)disk->used_bytes, "Available", (json_int_t)disk->available_bytes,
-                               "UsedPercent", disk->used_percent, "InodesUsedPercent", disk->inodes_percent);
-    json_auto_t *body = json_pack("{s{so so sf s[O] so sI sI}}", "HostStats", "Memory", memory, "CPU", cores,
-                                  "CPUTicksConsumed", node_mhz_of(survey->node, percent), "DiskStats", folder,
-                                  "AllocDirStats", folder, "Uptime", (json_int_t)survey->uptime_s, "Timestamp",
-                                  (json_int_t)clock_now_ns());
+    json_t *folder = json_pack("{ss sI sI sI sf sf}", "Device", "data_dir", "Size",
+                               (json_int_t)disk->size_bytes, "Used", (json_int_t)disk->used_bytes,
+                               "Available", (json_int_t)disk->available_bytes, "UsedPercent",
+                               disk->used_percent, "InodesUsedPercent", disk->inodes_percent);
+    json_auto_t *body =
+        json_pack("{s{so so sf s[O] so sI sI}}", "HostStats", "Memory", memory, "CPU", cores,
+                  "CPUTicksConsumed", node_mhz_of(survey->node, percent), "DiskStats", folder,
+                  "AllocDirStats", folder, "Uptime", (json_int_t)survey->uptime_s, "Timestamp",
+                  (json_int_t)clock_now_ns());
     rpc_reply(survey->request, body);
 }
 
@@ -115,7 +119,8 @@ static void on_cancel(void *ctx) {
 
 void call_node_stats(struct node_parts *node, struct rpc_request *request) {
     struct host_survey *survey = NEW(struct host_survey);
-    *survey = (struct host_survey){request, runner_node(node->runner), .data_dir = xstrdup(node->config->data_dir)};
+    *survey = (struct host_survey){request, runner_node(node->runner),
+                                   .data_dir = xstrdup(node->config->data_dir)};
     request->on_cancel = on_cancel;
     request->ctx = survey;
     take_sample(survey);

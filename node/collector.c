@@ -49,7 +49,8 @@ static void look(void *ctx);
 
 static void rest(struct collector *collector) {
     strings_clear(&collector->failed);
-    timer_start(&collector->pause, collector->limits.interval_ns / MILLISECOND_NS + 1, look, collector);
+    timer_start(&collector->pause, collector->limits.interval_ns / MILLISECOND_NS + 1, look,
+                collector);
 }
 
 static void on_collected(void *ctx, const struct error *err) {

@@ -31,7 +31,8 @@ const struct group *runner_group(const struct runner *runner, const char *alloc_
 const char *runner_network(const struct runner *runner, const char *alloc_id);
 
 /* For node/alloc_runner.h, and as briefly valid. ERR_GONE if it has been collected. */
-MUST_USE struct alloc_runner *runner_find(const struct runner *runner, const char *id, struct error *err);
+MUST_USE struct alloc_runner *runner_find(const struct runner *runner, const char *id,
+                                          struct error *err);
 void runner_list_uncollected(const struct runner *runner, struct vec *alloc_runners);
 
 /* These three are idempotent. Starting copies its arguments, and waits for the allocation that

@@ -179,8 +179,8 @@ static void on_lost(void *ctx, const struct error *err) {
 }
 
 static void adopt(struct task_runner *task, struct driver_task *run) {
-    static const struct driver_events events = {on_started, on_start_failed, on_task_exit,
-                                                on_lost, on_measured};
+    static const struct driver_events events = {on_started, on_start_failed, on_task_exit, on_lost,
+                                                on_measured};
     *run = (struct driver_task){.events = &events, .ctx = task};
     task->run = run;
 }
@@ -397,7 +397,8 @@ void task_runner_restart(struct task_runner *task) {
 int task_runner_signal(struct task_runner *task, int number, struct error *err) {
     if (task->driver->signal(task->run, number, err) < 0)
         return -1;
-    add_event(task, "Signaling", "Task being sent signal SIG%s", sigabbrev_np(number))->signal = number;
+    add_event(task, "Signaling", "Task being sent signal SIG%s", sigabbrev_np(number))->signal =
+        number;
     return 0;
 }
 
@@ -415,7 +416,7 @@ struct source *task_runner_exec(struct task_runner *task, const struct exec_spec
     *reaches_host = !task->driver || !task->driver->isolates_files;
     if (*reaches_host && !may_reach_host)
         error_set(err, ERR_DENIED, "Permission denied");
-    else if (task->stage != STAGE_RUNNING)
+    else if (!task->driver || task->stage != STAGE_RUNNING)
         error_set(err, ERR_CONFLICT, "task \"%s\" is not running", task->spec->name);
     else if (exec_spec_validate(spec, err) == 0)
         return task->driver->exec(task->run, spec, err);

@@ -1,10 +1,10 @@
 /* An agent's settings: the defaults, then each file, merged in order. */
 #pragma once
 
-#include "node/config.h"
 #include "base/hcl.h"
 #include "base/log.h"
 #include "gateway/config.h"
+#include "node/config.h"
 
 struct listener_settings {
     int64_t port;

@@ -7,22 +7,23 @@
 #include "model/check.h"
 #include "mux/address.h"
 
-const char default_settings[] = "region = \"global\"\n"
-                                "datacenter = \"dc1\"\n"
-                                "bind_addr = \"0.0.0.0\"\n"
-                                "log_level = \"info\"\n"
-                                "ports { http = 4646, rpc = 4647 }\n"
-                                "tls { verify_server_hostname = true }\n"
-                                "server { heartbeat_grace = \"10s\", job_gc_threshold = \"4h\" }\n"
-                                "server { max_staleness = \"60s\" }\n"
-                                "sessions { resume_grace = \"2m\", detach_grace = \"1h\" }\n"
-                                "sessions { history = \"720h\", history_count = 100000 }\n"
-                                "recording { terminals = true, on_failure = \"end\" }\n"
-                                "recording { retention = \"720h\", max_size_mb = 10240 }\n"
-                                "client { gc_interval = \"1m\", gc_max_allocs = 50 }\n"
-"client { gc_disk_usage_threshold = 80, gc_inode_usage_threshold = 70 }\n"
-                                "plugin \"exec\" { config { enabled = true } }\n"
-                                "client { node_pool = \"default\" }\n";
+const char default_settings[] =
+    "region = \"global\"\n"
+    "datacenter = \"dc1\"\n"
+    "bind_addr = \"0.0.0.0\"\n"
+    "log_level = \"info\"\n"
+    "ports { http = 4646, rpc = 4647 }\n"
+    "tls { verify_server_hostname = true }\n"
+    "server { heartbeat_grace = \"10s\", job_gc_threshold = \"4h\" }\n"
+    "server { max_staleness = \"60s\" }\n"
+    "sessions { resume_grace = \"2m\", detach_grace = \"1h\" }\n"
+    "sessions { history = \"720h\", history_count = 100000 }\n"
+    "recording { terminals = true, on_failure = \"end\" }\n"
+    "recording { retention = \"720h\", max_size_mb = 10240 }\n"
+    "client { gc_interval = \"1m\", gc_max_allocs = 50 }\n"
+    "client { gc_disk_usage_threshold = 80, gc_inode_usage_threshold = 70 }\n"
+    "plugin \"exec\" { config { enabled = true } }\n"
+    "client { node_pool = \"default\" }\n";
 
 const char dev_settings[] = "bind_addr = \"127.0.0.1\"\n"
                             "server { enabled = true }\n"
@@ -85,7 +86,9 @@ static int check_megabytes(const char *text, struct error *err) {
 
 static int check_percent(const char *text, struct error *err) {
     int64_t percent;
-    return text_to_int(text, 0, 100, &percent) ? 0 : error_set(err, ERR_INVALID, "must be from 0 to 100");
+    return text_to_int(text, 0, 100, &percent)
+               ? 0
+               : error_set(err, ERR_INVALID, "must be from 0 to 100");
 }
 
 static int check_on_failure(const char *text, struct error *err) {

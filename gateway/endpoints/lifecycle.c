@@ -7,7 +7,11 @@ static json_t *node_arguments(struct call *call, struct error *err) {
     static const struct {
         const char *key;
         bool is_flag;
-    } passed[] = {{"AllocID", false}, {"Task", false}, {"TaskName", false}, {"Signal", false}, {"AllTasks", true}};
+    } passed[] = {{"AllocID", false},
+                  {"Task", false},
+                  {"TaskName", false},
+                  {"Signal", false},
+                  {"AllTasks", true}};
     json_auto_t *args = json_object();
     for (size_t i = 0; i < ARRAY_SIZE(passed); i++) {
         json_t *value = json_object_get(call->args, passed[i].key);
@@ -15,7 +19,8 @@ static json_t *node_arguments(struct call *call, struct error *err) {
             continue;
         /* A task that is not understood must not come to mean all of them. */
         if (passed[i].is_flag ? !json_is_boolean(value) : !json_is_string(value))
-            return refuse(err, ERR_INVALID, "%s must be %s", passed[i].key, passed[i].is_flag ? "true or false" : "a string");
+            return refuse(err, ERR_INVALID, "%s must be %s", passed[i].key,
+                          passed[i].is_flag ? "true or false" : "a string");
         json_object_set(args, passed[i].key, value);
     }
     return TAKE(args);

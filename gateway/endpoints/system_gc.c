@@ -34,8 +34,12 @@ static void plan_job(struct view *view, const char *subject, struct txn *txn) {
     CLEANUP(txn_freep) struct txn *leaders_work = txn_new(view);
     CLEANUP(loads_clear) struct loads loads = {0};
     CLEANUP(plan_deinit)
-    struct plan plan = {.view = view, .txn = leaders_work, .loads = &loads, .namespace = namespace,
-                        .job_id = subject + strlen(namespace) + 1, .now_ns = clock_now_ns()};
+    struct plan plan = {.view = view,
+                        .txn = leaders_work,
+                        .loads = &loads,
+                        .namespace = namespace,
+                        .job_id = subject + strlen(namespace) + 1,
+                        .now_ns = clock_now_ns()};
     plan_init(&plan);
     plan_fill_slots(&plan);
     plan_complete_evaluations(&plan);

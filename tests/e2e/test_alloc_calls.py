@@ -109,12 +109,15 @@ def test_stats_cover_each_tasks_processes_and_their_sum(cluster):
                for name, each in stats["Tasks"].items()}
         assert rss["main"] > 40 * MIB > rss["idle"]
         assert stats["ResourceUsage"]["MemoryStats"]["RSS"] == sum(rss.values())
-    wait_until(lambda: cluster.api.get(route(alloc, "stats"))["ResourceUsage"]["CpuStats"]["Percent"])
-    assert list(cluster.orch.json("alloc", "stats", "-json", alloc["ID"], "idle")["Tasks"]) == ["idle"]
+    wait_until(
+        lambda: cluster.api.get(route(alloc, "stats"))["ResourceUsage"]["CpuStats"]["Percent"])
+    picked = cluster.orch.json("alloc", "stats", "-json", alloc["ID"], "idle")
+    assert list(picked["Tasks"]) == ["idle"]
 
 
 def test_status_shows_usage(cli, alloc):
-    for shown in (cli.run("alloc", "status", alloc["ID"]), cli.run("node", "status", alloc["NodeID"])):
+    for shown in (cli.run("alloc", "status", alloc["ID"]),
+                  cli.run("node", "status", alloc["NodeID"])):
         assert (shown.returncode, shown.stderr) == (0, "")
         assert re.search(r"\d [KMG]iB", shown.stdout)
 
@@ -179,7 +182,8 @@ def test_a_node_collects_the_oldest_past_its_count(new_cluster):
 def test_what_is_collected_with_no_server_is_reported_and_not_run_again(new_cluster, tmp_path):
     cluster = new_cluster().start(
         node_settings='client { gc_interval = "20ms", gc_disk_usage_threshold = 0 }')
-    batch = job(shell(f"cd {tmp_path}; echo >>runs; until [ -e go ]; do sleep 0.02; done"), Type="batch")
+    batch = job(shell(f"cd {tmp_path}; echo >>runs; until [ -e go ]; do sleep 0.02; done"),
+                Type="batch")
     alloc = cluster.run_job(batch)
     cluster.server.stop()
     (tmp_path / "go").touch()
@@ -195,9 +199,11 @@ def test_a_killed_agent_recovers_with_no_server(new_cluster, tmp_path):
     cluster = new_cluster().start()
     text = f"cd {tmp_path}; echo $PPID >>pids; until [ -e go ]; do sleep 0.02; done; echo bye"
     once_more = {"Attempts": 1, "Delay": 10**6, "Interval": 3600 * 10**9, "Mode": "fail"}
-    batch = job(task(command=("sh", "-c", text + "; exit 7"), RestartPolicy=once_more), Type="batch")
+    batch = job(task(command=("sh", "-c", text + "; exit 7"), RestartPolicy=once_more),
+                Type="batch")
     alloc = cluster.run_job(batch)
-    supervisor = int(wait_until(lambda: (tmp_path / "pids").exists() and (tmp_path / "pids").read_text()))
+    supervisor = int(wait_until(
+        lambda: (tmp_path / "pids").exists() and (tmp_path / "pids").read_text()))
     cluster.server.stop()
     cluster.node.kill()
     (tmp_path / "go").touch()
@@ -214,7 +220,8 @@ def test_a_task_is_told_its_ports_and_limits(cluster):
     ports = [{"DynamicPorts": [{"Label": "web-ui"}]}]
     limited = task(Resources={"CPU": 120, "MemoryMB": 64})
     alloc = cluster.run_job(job(TaskGroups=[group(limited, Networks=ports)]))
-    env = dict(line.split("=", 1) for line in cluster.orch.output(*command(alloc, "env")).splitlines())
+    lines = cluster.orch.output(*command(alloc, "env")).splitlines()
+    env = dict(line.split("=", 1) for line in lines)
     assert (env["NOMAD_CPU_LIMIT"], env["NOMAD_MEMORY_LIMIT"]) == ("120", "64")
     assert int(env["NOMAD_PORT_web_ui"]) == int(env["NOMAD_HOST_PORT_web_ui"]) > 0
     assert env["NOMAD_ADDR_web_ui"] == f"{env['NOMAD_IP_web_ui']}:{env['NOMAD_PORT_web_ui']}"
