@@ -8,6 +8,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/id.h"
 #include "base/text.h"
 
 #define MAX_DIRECTORY_DEPTH 512
@@ -71,26 +72,44 @@ int directory_make(const char *path, mode_t mode, struct error *err) {
     return mkdir(path, mode) < 0 && errno != EEXIST ? error_errno(err, "create %s", path) : 0;
 }
 
+struct removal {
+    dev_t device;
+    int top;
+    unsigned moved; /* subtrees that were too deep, and went to the top */
+};
+
 /* By descriptor, not by path as nftw does: whoever owns the tree can swap a folder for a link. */
-static int remove_at(int parent, const char *name, dev_t device, int depth) {
+static int remove_at(struct removal *removal, int parent, const char *name, int depth) {
     if (unlinkat(parent, name, 0) == 0 || errno == ENOENT)
         return 0;
+    if (depth == MAX_DIRECTORY_DEPTH) {
+        AUTO_FREE char *fresh = id_new();
+        removal->moved += renameat(parent, name, removal->top, fresh) == 0;
+        return 0;
+    }
     int fd = openat(parent, name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
     DIR *directory = fd < 0 ? NULL : fdopendir(fd);
     if (!directory)
         return -1;
     struct stat status;
-    if (fstat(fd, &status) == 0 && (!depth || status.st_dev == device) &&
-        depth < MAX_DIRECTORY_DEPTH) {
+    if (fstat(fd, &status) == 0 && (!depth || status.st_dev == removal->device)) {
+        removal->device = status.st_dev;
+        removal->top = depth ? removal->top : fd;
         fchmod(fd, 0700);
         for (const struct dirent *entry; (entry = readdir(directory));)
             if (!text_equal(entry->d_name, ".") && !text_equal(entry->d_name, ".."))
-                remove_at(fd, entry->d_name, status.st_dev, depth + 1);
+                remove_at(removal, fd, entry->d_name, depth + 1);
     }
     closedir(directory);
     return unlinkat(parent, name, AT_REMOVEDIR);
 }
 
 int directory_remove(const char *path, struct error *err) {
-    return remove_at(AT_FDCWD, path, 0, 0) < 0 ? error_errno(err, "remove %s", path) : 0;
+    struct removal removal = {0};
+    while (remove_at(&removal, AT_FDCWD, path, 0) < 0) {
+        if (!removal.moved)
+            return error_errno(err, "remove %s", path);
+        removal.moved = 0;
+    }
+    return 0;
 }

@@ -4,16 +4,21 @@
 #include "cli/output.h"
 #include "cli/request.h"
 
-static int show_checks(const struct api *api, const struct invocation *invocation, struct error *err) {
+static int show_checks(const struct api *api, const struct invocation *invocation,
+                       struct error *err) {
     static const struct column columns[] = {
-        {"Service", "Service", CELL_PLAIN}, {"Check", "Check", CELL_PLAIN},
-        {"Task", "Task", CELL_PLAIN},       {"Status", "Status", CELL_PLAIN},
-        {"Time", "Time", CELL_TIME},        {"Output", "Output", CELL_PLAIN},
+        {"Service", "Service", CELL_PLAIN},
+        {"Check", "Check", CELL_PLAIN},
+        {"Task", "Task", CELL_PLAIN},
+        {"Status", "Status", CELL_PLAIN},
+        {"Time", "Time", CELL_TIME},
+        {"Output", "Output", CELL_PLAIN},
         {0},
     };
     json_auto_t *alloc = api_find(api, "allocation", invocation->args.items[0], err);
     json_auto_t *results =
-        alloc ? api_get(api, err, "/v1/client/allocation/%s/checks", json_text_at(alloc, "ID")) : NULL;
+        alloc ? api_get(api, err, "/v1/client/allocation/%s/checks", json_text_at(alloc, "ID"))
+              : NULL;
     if (!results)
         return -1;
     if (flag_bool(invocation, "json", false)) {

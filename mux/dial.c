@@ -104,9 +104,14 @@ static void on_resolved(void *ctx) {
         dial_cancel(dial);
 }
 
-struct dial *dial_start(const struct address *address, const char *network, dial_fn *done, void *ctx) {
+struct dial *dial_start(const struct address *address, const char *network, dial_fn *done,
+                        void *ctx) {
     struct dial *dial = NEW(struct dial);
-    *dial = (struct dial){.address = *address, .network = xstrdup(network ? network : ""), .done = done, .ctx = ctx, .fd = -1};
+    *dial = (struct dial){.address = *address,
+                          .network = xstrdup(network ? network : ""),
+                          .done = done,
+                          .ctx = ctx,
+                          .fd = -1};
     dial->resolving = address_resolve(address, AI_NUMERICHOST, &dial->all) != 0;
     if (dial->resolving)
         loop_work(resolve, on_resolved, dial);

@@ -314,7 +314,9 @@ const struct group *alloc_runner_group(const struct alloc_runner *runner) {
 }
 
 const char *alloc_runner_network(const struct alloc_runner *runner) {
-    return runner->preparation.network ? runner->preparation.network : "";
+    if (runner->group && network_hooks.applies(&runner->preparation))
+        return runner->preparation.network;
+    return "";
 }
 
 void alloc_runner_stop(struct alloc_runner *runner) {

@@ -26,8 +26,8 @@ const struct alloc *runner_alloc(const struct runner *runner, const char *id);
 void runner_list_allocs(const struct runner *runner, struct vec *allocs);
 /* NULL if the allocation is not here, or its job is not fit to run. */
 const struct group *runner_group(const struct runner *runner, const char *alloc_id);
-/* The path of its network namespace. "" for the host's, and also while a private one is not yet
- * made or recovered, or is destroyed. */
+/* The path of its network namespace: "" for the host's, and NULL while a private one is not ready.
+ */
 const char *runner_network(const struct runner *runner, const char *alloc_id);
 
 /* For node/alloc_runner.h, and as briefly valid. ERR_GONE if it has been collected. */

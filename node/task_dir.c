@@ -73,9 +73,10 @@ static int make_own(const struct task_dir *dir, const struct user *user, struct 
     return hand_over(dir->own, user, err);
 }
 
-int task_dir_make(const struct task_dir *dir, const char *user_name, struct error *err) {
+int task_dir_make(const struct task_dir *dir, const char *user_name, bool is_private,
+                  struct error *err) {
     CLEANUP(user_clear) struct user user = {0};
-    if (user_find(user_name, &user, err) < 0 || make(dir->root, 0711, err) < 0)
+    if (user_find(user_name, &user, err) < 0 || make(dir->root, is_private ? 0700 : 0711, err) < 0)
         return -1;
     /* Or a task could start while the thread of another is still at work in what they share. */
     static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;

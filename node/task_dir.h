@@ -13,5 +13,7 @@ struct task_dir {
 
 void task_dir_init(struct task_dir *dir, const char *alloc_dir, const char *task);
 void task_dir_deinit(struct task_dir *dir);
-/* Blocks. Keeps what an earlier run of the task left. */
-MUST_USE int task_dir_make(const struct task_dir *dir, const char *user_name, struct error *err);
+/* Blocks. Keeps what an earlier run of the task left. With `is_private`, only the agent's user can
+ * reach the allocation's folders from the host: a task may leave set-user-ID files in them. */
+MUST_USE int task_dir_make(const struct task_dir *dir, const char *user_name, bool is_private,
+                           struct error *err);

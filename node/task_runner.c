@@ -224,7 +224,12 @@ static int start_run(struct task_runner *task, struct error *err) {
 
 static void make_folders(void *ctx) {
     struct task_runner *task = ctx;
-    task->result = task_dir_make(&task->dir, user_name(task), &task->err);
+    bool all_isolated = true;
+    VEC_EACH (const struct task, each, &task->setup.placement.group->tasks) {
+        const struct driver *driver = driver_find(each->driver);
+        all_isolated &= driver && driver->isolates_files;
+    }
+    task->result = task_dir_make(&task->dir, user_name(task), all_isolated, &task->err);
 }
 
 static void on_folders_made(void *ctx) {

@@ -74,10 +74,12 @@ static void on_dialled(void *ctx, int fd, const struct error *err) {
     finish(probe, !err, err ? err->message : "tcp ok", 0);
 }
 
-static int find_port(const struct probe_target *target, struct address *address, struct error *err) {
+static int find_port(const struct probe_target *target, struct address *address,
+                     struct error *err) {
     int64_t number = 0;
     if (!text_to_int(target->port_label, 1, UINT16_MAX, &number)) {
-        VEC_EACH (const struct port_request, port, &runner_alloc(target->runner, target->alloc_id)->ports)
+        VEC_EACH (const struct port_request, port,
+                  &runner_alloc(target->runner, target->alloc_id)->ports)
             if (text_equal(port->label, target->port_label))
                 number = port->value;
     }
@@ -102,12 +104,14 @@ static void add_headers(struct string_map *headers, json_t *wanted) {
         AUTO_BUF struct buf joined = {0};
         size_t index;
         json_array_foreach (values, index, value)
-            buf_printf(&joined, "%s%s", index ? ", " : "", json_is_string(value) ? json_string_value(value) : "");
+            buf_printf(&joined, "%s%s", index ? ", " : "",
+                       json_is_string(value) ? json_string_value(value) : "");
         string_map_set(headers, strcasecmp(name, "Host") == 0 ? "Host" : name, buf_text(&joined));
     }
 }
 
-static int start_connecting(struct probe *probe, const struct probe_target *target, struct error *err) {
+static int start_connecting(struct probe *probe, const struct probe_target *target,
+                            struct error *err) {
     const struct check *check = target->check;
     struct http_fetch_request request = {
         .method = *check->method ? check->method : "GET",
@@ -116,6 +120,8 @@ static int start_connecting(struct probe *probe, const struct probe_target *targ
         .timeout_ms = 2 * (uint64_t)(check->timeout_ns / MILLISECOND_NS) + 1,
         .network = runner_network(target->runner, target->alloc_id),
         .body_limit = MAX_BODY_BYTES};
+    if (!request.network)
+        return error_set(err, ERR_UNAVAILABLE, "the group's network is not ready");
     if (find_port(target, &request.address, err) < 0)
         return -1;
     if (text_equal(check->type, "tcp")) {
@@ -154,7 +160,8 @@ static int start_script(struct probe *probe, const struct probe_target *target, 
     strings_add(&spec->command, target->check->command);
     VEC_EACH (char, argument, &target->check->args)
         strings_add(&spec->command, argument);
-    probe->script = runner_exec(target->runner, target->alloc_id, target->task, spec, &(bool){true}, err);
+    probe->script =
+        runner_exec(target->runner, target->alloc_id, target->task, spec, &(bool){true}, err);
     if (!probe->script)
         return -1;
     probe->script->events = &events;
@@ -169,9 +176,11 @@ struct probe *probe_start(const struct probe_target *target,
     *probe = (struct probe){.done = done, .ctx = ctx};
     AUTO_FREE char *timeout = duration_format(target->check->timeout_ns);
     error_set(&probe->failure, ERR_FAILED, "no result within %s", timeout);
-    int result = text_equal(target->check->type, "script") ? start_script(probe, target, &probe->failure)
-                                                           : start_connecting(probe, target, &probe->failure);
-    timer_start(&probe->timeout, result < 0 ? 0 : (uint64_t)(target->check->timeout_ns / MILLISECOND_NS),
-                on_timeout, probe);
+    int result = text_equal(target->check->type, "script")
+                     ? start_script(probe, target, &probe->failure)
+                     : start_connecting(probe, target, &probe->failure);
+    timer_start(&probe->timeout,
+                result < 0 ? 0 : (uint64_t)(target->check->timeout_ns / MILLISECOND_NS), on_timeout,
+                probe);
     return probe;
 }

@@ -13,7 +13,8 @@
 
 #define ROOT "root"
 #define INIT_PATH "/dev/init"
-#define INIT_ID 65535 /* which no account has, so nothing in the task can signal or trace it */
+#define INIT_ID 65535      /* which no account has, so nothing in the task can signal or trace it */
+#define MAX_PROCESSES 8192 /* and threads */
 #define MIN_CPU_SHARES 2
 #define MAX_CPU_SHARES 262144
 
@@ -147,8 +148,8 @@ static json_t *describe_limits(const struct isolation *isolation) {
     /* Either way no swap. Version 1 has a limit for it only if the kernel was booted so. */
     json_t *memory = cgroups_are_unified() ? json_pack("{sI sI}", "limit", bytes, "swap", bytes)
                                            : json_pack("{sI si}", "limit", bytes, "swappiness", 0);
-    return json_pack("{so s{sI} s[{sb ss}]}", "memory", memory, "cpu", "shares", shares, "devices",
-                     "allow", false, "access", "rwm");
+    return json_pack("{so s{sI} s{si} s[{sb ss}]}", "memory", memory, "cpu", "shares", shares,
+                     "pids", "limit", MAX_PROCESSES, "devices", "allow", false, "access", "rwm");
 }
 
 int bundle_write(const struct isolation *isolation, struct error *err) {

@@ -107,3 +107,8 @@ bool container_ran_out_of_memory(struct container *container, int wait_status) {
     container->oom_kills++;
     return true;
 }
+
+void container_forget_oom_kills(struct container *container) {
+    if (container)
+        container->oom_kills = cgroups_oom_kills(&container->cgroups);
+}

@@ -31,3 +31,5 @@ MUST_USE int container_enter(const struct container *container, struct error *er
 
 /* Whether a process that has just ended this way ran out of memory. */
 bool container_ran_out_of_memory(struct container *container, int wait_status);
+/* Kills so far, of processes that others reaped, explain no later death. Takes NULL. */
+void container_forget_oom_kills(struct container *container);

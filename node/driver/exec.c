@@ -131,6 +131,10 @@ static struct driver_task *exec_start(const struct driver *driver, const struct 
     struct task_launch *launch = supervised_plan(driver, config, "rootfs", err);
     if (!launch)
         return NULL;
+    if (!config->resources->memory_mb) { /* runc would take it for no limit */
+        error_set(err, ERR_INVALID, "resources: memory must be more than 0");
+        return NULL;
+    }
     struct isolation *isolation = launch->isolation = record_new(&isolation_type);
     if (choose_root(isolation, config->config, err) < 0)
         return NULL;

@@ -249,8 +249,6 @@ void supervised_stop(struct driver_task *base, int signal, int64_t timeout_ns) {
 
 int supervised_signal(struct driver_task *base, int number, struct error *err) {
     struct supervised_task *task = supervised_task_of(base);
-    if (supervisor_check_controls(task->directory, err) < 0)
-        return -1;
     struct message message = {.kind = MESSAGE_SIGNAL, .value = number};
     if (task->connection < 0 || !message_send(task->connection, message, NULL))
         return error_set(err, ERR_UNAVAILABLE, "the task's supervisor cannot be reached");

@@ -6,6 +6,7 @@
 #include <signal.h>
 #include <spawn.h>
 #include <stdio.h>
+#include <sys/mount.h>
 #include <sys/socket.h>
 #include <sys/un.h>
 #include <sys/wait.h>
@@ -29,7 +30,16 @@ static struct sockaddr_un control_address(int directory) {
     return address;
 }
 
-static int run_supervisor(int directory, int parcel, int complaints, int listener,
+/* A task can run /proc/self/exe, and as user 0 could change the file's mode through it. */
+static int open_read_only_self(void) {
+    int fd = open_tree(AT_FDCWD, "/proc/self/exe", OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC);
+    struct mount_attr read_only = {.attr_set = MOUNT_ATTR_RDONLY};
+    if (fd >= 0 && mount_setattr(fd, "", AT_EMPTY_PATH, &read_only, sizeof(read_only)) < 0)
+        fd_close(&fd);
+    return fd;
+}
+
+static int run_supervisor(bool is_isolated, int directory, int parcel, int complaints, int listener,
                           struct error *err) {
     CLEANUP(posix_spawn_file_actions_destroy) posix_spawn_file_actions_t files;
     posix_spawn_file_actions_init(&files);
@@ -49,7 +59,12 @@ static int run_supervisor(int directory, int parcel, int complaints, int listene
 
     pid_t pid;
     char *argv[] = {"orch", "supervise", NULL};
-    errno = posix_spawn(&pid, "/proc/self/exe", &files, &attributes, argv, environ);
+    AUTO_CLOSE int program = is_isolated ? open_read_only_self() : -1;
+    if (is_isolated && program < 0)
+        return error_errno(err, "bind the supervisor's program");
+    AUTO_FREE char *bound = xasprintf("/proc/%d/fd/%d", getpid(), program);
+    errno = posix_spawn(&pid, is_isolated ? bound : "/proc/self/exe", &files, &attributes, argv,
+                        environ);
     if (errno)
         return error_errno(err, "start the task's supervisor");
     TEMP_FAILURE_RETRY(waitpid(pid, NULL, 0));
@@ -77,7 +92,7 @@ int supervisor_launch(int directory, const struct task_launch *launch, struct er
         return error_errno(err, "set up the task's supervisor");
 
     AUTO_CLOSE int complaints = ends[0];
-    int result = run_supervisor(directory, parcel, ends[1], listener, err);
+    int result = run_supervisor(launch->isolation, directory, parcel, ends[1], listener, err);
     close(ends[1]);
     AUTO_BUF struct buf complaint = {0};
     if (result < 0 || fd_read_all(complaints, MAX_COMPLAINT_BYTES, &complaint, err) < 0)
@@ -115,10 +130,4 @@ int supervisor_saved_exit(int directory, struct exit_status *status, struct erro
                          "the task's supervisor was killed, or the machine was restarted");
     *status = exit_status_of((int)wait_status);
     return 0;
-}
-
-int supervisor_check_controls(int directory, struct error *err) {
-    if (faccessat(directory, SUPERVISOR_CONTROLS_FILE, F_OK, 0) == 0)
-        return 0;
-    return error_set(err, ERR_UNSUPPORTED, "an older orch started the task: restart it first");
 }

@@ -11,5 +11,3 @@ MUST_USE int supervisor_call(int directory, enum message_kind kind, const struct
                              struct error *err);
 /* Blocks. Fails if the supervisor was killed, or the machine went down. */
 MUST_USE int supervisor_saved_exit(int directory, struct exit_status *status, struct error *err);
-/* Fails with ERR_UNSUPPORTED if the supervisor is too old to signal and measure its task. */
-MUST_USE int supervisor_check_controls(int directory, struct error *err);

@@ -40,6 +40,7 @@ static struct {
 } self;
 
 static void on_kill_timeout(void *ctx) {
+    container_forget_oom_kills(self.task.container);
     kill(self.pid, SIGKILL);
 }
 
@@ -77,6 +78,8 @@ static void on_request(void *ctx, int events) {
     struct message message;
     CLEANUP(exec_fds_close) struct exec_fds fds = NO_EXEC_FDS;
     enum receipt receipt = message_receive(caller->fd, &message, &fds);
+    if (message.kind == MESSAGE_EXEC)
+        container_forget_oom_kills(self.task.container);
     if (message.kind == MESSAGE_WATCH)
         start_watching(caller);
     else if (message.kind == MESSAGE_STOP)
@@ -111,6 +114,8 @@ static void on_connection(void *ctx, int events) {
 }
 
 static void on_grace_over(void *ctx) {
+    if (self.task.container) /* processes that keep forking could outrun a search for them */
+        container_kill(self.task.container);
     descendants_signal(EVERY_SESSION, SIGKILL);
     timer_start(&self.kill_timer, KILL_AGAIN_MS, on_grace_over, NULL);
 }
@@ -155,8 +160,6 @@ static int start_task(int complaints, struct error *err) {
     self.task.launch = launch;
     if (!launch || user_find(launch->user, &self.task.user, err) < 0)
         return -1;
-    if (mknod(SUPERVISOR_CONTROLS_FILE, S_IFREG | 0600, 0) < 0)
-        return error_errno(err, "create the supervisor's files");
     AUTO_CLOSE int out = task_log_open(&self.stdout_log, launch, "stdout", err);
     if (out < 0)
         return -1;

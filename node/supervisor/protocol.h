@@ -14,8 +14,6 @@
 #define SUPERVISOR_LISTENER_FD 3
 #define SUPERVISOR_SOCKET "control"
 #define SUPERVISOR_EXIT_FILE "exit" /* the task's wait status, in decimal */
-/* Made by a supervisor that knows MESSAGE_MEASURE and signals for the task; others ignore them. */
-#define SUPERVISOR_CONTROLS_FILE "controls"
 
 struct task_launch {
     struct strings command;

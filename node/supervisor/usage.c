@@ -112,8 +112,7 @@ static void on_sample(void *ctx, int events) {
 
 void usage_request_start(struct usage_request *request, int directory, usage_fn *done, void *ctx) {
     *request = (struct usage_request){.connection = -1, .done = done, .ctx = ctx};
-    if (supervisor_check_controls(directory, &request->err) == 0)
-        request->connection = supervisor_call(directory, MESSAGE_MEASURE, NULL, &request->err);
+    request->connection = supervisor_call(directory, MESSAGE_MEASURE, NULL, &request->err);
     timer_start(&request->timeout, request->connection < 0 ? 0 : ANSWER_TIMEOUT_MS, fail, request);
     if (request->connection < 0)
         return;

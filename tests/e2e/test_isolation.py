@@ -233,3 +233,17 @@ def test_a_stop_leaves_nothing_of_an_exec_that_ignores_it(cluster):
     wait_for_end(*pids)
     wait_until(lambda: not mounts() and not any(map(Path.exists, cgroups)),
                "the mounts and cgroups to go")
+
+
+def test_a_root_exec_cannot_change_the_program_of_its_supervisor(cluster):
+    service = job()
+    service["TaskGroups"][0]["Tasks"][0]["Driver"] = "exec"
+    alloc = cluster.run_job(service)
+    as_root = ("alloc", "exec", "-user", "root", alloc["ID"])
+    # It waits for a job file on its input.
+    with cluster.orch.spawn(*as_root, "/proc/self/exe", "job", "run", "-"):
+        touch = "for p in /proc/[0-9]*; do grep -qa job.run $p/cmdline && [ $p != /proc/$$ ] && "
+        touch += "chmod u+r $p/exe; done 2>&1; true"
+        assert "Read-only" in wait_until(
+            lambda: cluster.orch.output(*as_root, "sh", "-c", touch), "the program to run")
+    assert (cluster.node.data_dir / "alloc" / alloc["ID"]).stat().st_mode & 0o077 == 0
