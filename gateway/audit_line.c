@@ -115,6 +115,7 @@ void audit_line_of_event(struct buf *out, const char *server, const struct audit
     add_text(&line, "Source", actor.source);
     add_text(&line, "Reason", actor.reason);
     add_target(&line, info);
+    add_text(&line, "Kind", exec_kind_names[info->kind]);
     add_command(&line, &info->command);
     json_object_set_new(fields, "Tty", json_boolean(info->tty));
     if (*info->user)

@@ -5,7 +5,11 @@
 
 #include "base/text.h"
 
+const char *const exec_kind_names[] = {"command", "upload", "download", "forward", NULL};
+
 static const struct field exec_spec_fields[] = {
+    FIELD(exec_spec, kind, "Kind", FIELD_ENUM, .names = exec_kind_names),
+    FIELD(exec_spec, target, "Target", FIELD_STRING),
     FIELD(exec_spec, command, "Cmd", FIELD_STRINGS),
     FIELD(exec_spec, tty, "Tty", FIELD_BOOL),
     FIELD(exec_spec, rows, "Rows", FIELD_INT),
@@ -19,6 +23,12 @@ const struct record_type exec_spec_type = RECORD_TYPE(exec_spec, exec_spec_field
 
 int exec_spec_validate(const struct exec_spec *spec, struct error *err) {
     size_t size = strlen(spec->term) + strlen(spec->workdir) + strlen(spec->user);
+    if (spec->kind == EXEC_COMMAND
+            ? *spec->target
+            : !*spec->target || spec->command.count || spec->tty || spec->env.count)
+        return error_set(err, ERR_INVALID,
+                         "only a command has Cmd, Tty and Env, and all else has a Target");
+    size += strlen(spec->target);
     VEC_EACH (char, argument, &spec->command)
         size += strlen(argument) + 1;
     for (size_t i = 0; i < spec->env.count; i++) {

@@ -5,7 +5,16 @@
 
 #define MAX_COMMAND_BYTES (512 * KIB) /* arguments and environment together */
 
+enum exec_kind {
+    EXEC_COMMAND,
+    EXEC_UPLOAD,   /* unpacks a tar stream from its input at the path `target` */
+    EXEC_DOWNLOAD, /* packs the path `target` to its output */
+    EXEC_FORWARD,  /* connects to the port `target`, a number or a label, on the task's loopback */
+};
+
 struct exec_spec {
+    enum exec_kind kind;
+    char *target; /* for every kind but a command, which alone has `command`, `tty` and `env` */
     struct strings command; /* empty for the task's shell */
     bool tty;
     int64_t rows, columns; /* 0 for 24 by 80 */
@@ -16,6 +25,8 @@ struct exec_spec {
 };
 
 DECLARE_RECORD(exec_spec)
+
+extern const char *const exec_kind_names[];
 
 MUST_USE int exec_spec_validate(const struct exec_spec *spec, struct error *err);
 

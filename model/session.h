@@ -1,6 +1,7 @@
 /* What is known of a session: who started what, where, and how it went. */
 #pragma once
 
+#include "model/exec.h"
 #include "model/stamp.h"
 
 #define MAX_REASON_BYTES 1024
@@ -20,6 +21,7 @@ struct session_info {
     char *accessor_id, *token_name; /* empty for a caller with no token */
     char *source, *reason;
     char *region, *namespace, *job_id, *alloc_id, *task, *node_id, *node_name;
+    enum exec_kind kind; /* of the others, `command` is the target */
     /* Any bytes, except in the store: see session_info_for_store. */
     struct strings command;
     char *user; /* empty for the task's */

@@ -10,6 +10,8 @@ static int start_exec(struct node_parts *node, const json_t *args, struct port *
     struct exec_spec *spec = order ? record_decode(&exec_spec_type, args, err) : NULL;
     if (!spec)
         return -1;
+    if (spec->kind == EXEC_FORWARD)
+        return error_set(err, ERR_UNSUPPORTED, "this node cannot forward ports");
     struct session_info *info = order->info;
     struct source *source =
         runner_exec(node->runner, info->alloc_id, info->task, spec, &info->reaches_host, err);

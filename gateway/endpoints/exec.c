@@ -33,6 +33,8 @@ static bool may_exec(const struct call *call, const char *namespace) {
     struct exec_spec *spec = record_decode(&exec_spec_type, call->args, &ignored);
     if (spec && *spec->user && !acl_allows(call->who.acl, CAP_ALLOC_EXEC_AS, namespace))
         return false;
+    if (spec && spec->kind == EXEC_FORWARD)
+        return acl_allows(call->who.acl, CAP_ALLOC_PORT_FORWARD, namespace);
     if (acl_allows(call->who.acl, CAP_ALLOC_EXEC, namespace))
         return true;
     return spec && exec_spec_is_plain(spec) &&

@@ -3,7 +3,8 @@
 #include "base/text.h"
 
 bool exec_spec_is_plain(const struct exec_spec *spec) {
-    return !spec->tty && !spec->env.count && !*spec->workdir && !*spec->user;
+    return spec->kind == EXEC_COMMAND && !spec->tty && !spec->env.count && !*spec->workdir &&
+           !*spec->user;
 }
 
 bool session_may_start(const struct acl *acl, const struct session_info *info) {
@@ -11,6 +12,8 @@ bool session_may_start(const struct acl *acl, const struct session_info *info) {
         return false;
     if (info->reaches_host && !acl_allows(acl, CAP_ALLOC_NODE_EXEC, info->namespace))
         return false;
+    if (info->kind == EXEC_FORWARD)
+        return acl_allows(acl, CAP_ALLOC_PORT_FORWARD, info->namespace);
     return acl_allows(acl, CAP_ALLOC_EXEC, info->namespace) ||
            (info->is_plain && acl_allows_command(acl, info->namespace, &info->command));
 }

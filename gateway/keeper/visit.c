@@ -247,6 +247,9 @@ static void describe_command(struct session_info *info, const struct exec_spec *
                              const struct recording_config *recording) {
     VEC_EACH (char, argument, &spec->command)
         strings_add(&info->command, argument);
+    if (spec->kind != EXEC_COMMAND)
+        strings_add(&info->command, spec->target);
+    info->kind = spec->kind;
     info->tty = spec->tty;
     info->is_plain = exec_spec_is_plain(spec);
     text_replace(&info->user, spec->user);

@@ -175,7 +175,8 @@ static int start_task(int complaints, struct error *err) {
         descendants_spare(self.task.container->init_pid);
     }
 
-    const struct exec_spec spec = {.command = launch->command, .workdir = "", .user = ""};
+    const struct exec_spec spec = {
+        .command = launch->command, .target = "", .workdir = "", .user = ""};
     self.pid = spawn(&self.task, &spec, (int[]){nothing, out, errors}, complaints);
     return self.pid < 0 ? error_errno(err, "start a process") : 0;
 }
