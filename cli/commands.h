@@ -23,3 +23,4 @@ extern const struct command alloc_logs_command;
 extern const struct command session_list_command, session_status_command, session_attach_command,
     session_kill_command;
 extern const struct command alloc_checks_command;
+extern const struct command alloc_port_forward_command, job_exec_command;

@@ -13,14 +13,15 @@
 
 /* In the order that help lists them. */
 static const struct command *const commands[] = {
-    &alloc_exec_command,       &alloc_logs_command,
-    &alloc_status_command,     &alloc_checks_command,
-    &alloc_signal_command,     &alloc_restart_command,
-    &alloc_stats_command,      &alloc_gc_command,
-    &session_list_command,     &session_status_command,
-    &session_attach_command,   &session_kill_command,
-    &session_export_command,   &session_play_command,
-    &job_run_command,          &job_status_command,
+    &alloc_exec_command,       &alloc_port_forward_command,
+    &alloc_logs_command,       &alloc_status_command,
+    &alloc_checks_command,     &alloc_signal_command,
+    &alloc_restart_command,    &alloc_stats_command,
+    &alloc_gc_command,         &session_list_command,
+    &session_status_command,   &session_attach_command,
+    &session_kill_command,     &session_export_command,
+    &session_play_command,     &job_run_command,
+    &job_exec_command,         &job_status_command,
     &job_stop_command,         &node_status_command,
     &node_pool_apply_command,  &node_pool_list_command,
     &node_pool_info_command,   &node_pool_delete_command,

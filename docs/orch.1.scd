@@ -23,6 +23,15 @@ come before the arguments. Whatever lists or shows takes *-json*.
 	line hangs up and *~d* detaches. *-reason* _TEXT_ goes to the audit log.
 	It reconnects after a lost connection, unless *-resume=false* is given.
 
+*alloc port-forward* [*-job*] _ALLOC_|_JOB_ [_LOCAL_:]_REMOTE_...
+	Forward ports of 127.0.0.1 to a task's loopback.
+
+*alloc checks* _ALLOC_
+	Show the latest results of an allocation's checks.
+
+*job exec* [*-group* _G_] [*-task* _T_] [*-parallel* _N_] [*-timeout* _D_] _JOB_ _COMMAND_...
+	Run a command in every running allocation of a job.
+
 *session list* [*-state* _STATE_] [*-limit* _N_], *session status* _ID_
 	List live and ended sessions, or show the one whose ID starts so.
 

@@ -68,3 +68,18 @@ const struct task_state *alloc_task_state(const struct alloc *alloc, const char 
             return each;
     return NULL;
 }
+
+uint16_t alloc_find_port(const struct alloc *alloc, const char *name) {
+    int64_t number;
+    VEC_EACH (const struct port_request, port, &alloc->ports)
+        if (text_equal(port->label, name))
+            return (uint16_t)port->value;
+    return text_to_int(name, 1, UINT16_MAX, &number) ? (uint16_t)number : 0;
+}
+
+bool alloc_owns_port(const struct alloc *alloc, uint16_t number) {
+    VEC_EACH (const struct port_request, port, &alloc->ports)
+        if (port->value == number)
+            return true;
+    return false;
+}

@@ -70,3 +70,6 @@ const char *desired_status_name(enum desired_status status);
 const char *client_status_name(enum client_status status);
 /* NULL if the node has not reported it. */
 const struct task_state *alloc_task_state(const struct alloc *alloc, const char *task);
+/* The number that a label, or a number's text, stands for; 0 if none. */
+uint16_t alloc_find_port(const struct alloc *alloc, const char *name);
+bool alloc_owns_port(const struct alloc *alloc, uint16_t number);

@@ -9,6 +9,7 @@ const char *const exec_kind_names[] = {"command", "upload", "download", "forward
 
 static const struct field exec_spec_fields[] = {
     FIELD(exec_spec, kind, "Kind", FIELD_ENUM, .names = exec_kind_names),
+    FIELD(exec_spec, is_trial, "Trial", FIELD_BOOL),
     FIELD(exec_spec, target, "Target", FIELD_STRING),
     FIELD(exec_spec, command, "Cmd", FIELD_STRINGS),
     FIELD(exec_spec, tty, "Tty", FIELD_BOOL),

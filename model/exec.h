@@ -14,7 +14,8 @@ enum exec_kind {
 
 struct exec_spec {
     enum exec_kind kind;
-    char *target; /* for every kind but a command, which alone has `command`, `tty` and `env` */
+    char *target;  /* for every kind but a command, which alone has `command`, `tty` and `env` */
+    bool is_trial; /* of a forward: checks all but connects to nothing */
     struct strings command; /* empty for the task's shell */
     bool tty;
     int64_t rows, columns; /* 0 for 24 by 80 */

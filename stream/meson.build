@@ -13,6 +13,7 @@ stream_sources = files(
   'session/attachment.c',
   'session/journal.c',
   'session/session.c',
+  'socket_source.c',
 )
 stream_needs = [rpc, http]
 stream = declare_dependency(

@@ -2,7 +2,6 @@
 #include "cli/command.h"
 
 #include <signal.h>
-#include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -143,11 +142,7 @@ static int make_absolute(char **path, struct error *err) {
 
 static void prepare_process(void) {
     signal(SIGPIPE, SIG_IGN);
-    struct rlimit descriptors;
-    if (getrlimit(RLIMIT_NOFILE, &descriptors) == 0) {
-        descriptors.rlim_cur = descriptors.rlim_max;
-        setrlimit(RLIMIT_NOFILE, &descriptors);
-    }
+    descriptors_raise_limit();
 }
 
 static int run_with(struct settings *settings, const struct invocation *invocation,

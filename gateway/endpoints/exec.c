@@ -8,14 +8,16 @@
 #define RESEND_WINDOW_NS (30 * SECOND_NS)
 
 /* NULL with an error if the caller must say which. */
-static const char *choose_task(const struct call *call, struct error *err) {
+static const char *choose_task(const struct call *call, const struct exec_spec *spec,
+                               struct error *err) {
     const char *wanted = json_text_at(call->args, "Task");
     const struct group *group = call->job ? job_group(call->job, call->alloc->group) : NULL;
     CLEANUP(strings_clear) struct strings names = {0};
     if (!group || group_task(group, wanted))
         return wanted;
     VEC_EACH (const struct task, task, &group->tasks) {
-        if (!*wanted && group->tasks.count == 1)
+        /* A group's tasks share their network. */
+        if (!*wanted && (group->tasks.count == 1 || spec->kind == EXEC_FORWARD))
             return task->name;
         strings_add(&names, task->name);
     }
@@ -67,7 +69,8 @@ static bool may_run_twice(const struct call *call) {
     return count > 1 && has_changed;
 }
 
-static struct session_info *describe_target(const struct call *call, struct error *err) {
+static struct session_info *describe_target(const struct call *call, const struct exec_spec *spec,
+                                            struct error *err) {
     const struct alloc *alloc = call->alloc;
     /* The keeper answers a start that is sent again, whatever has become of the allocation. */
     if (alloc_is_finished(alloc) && !json_int_at(call->args, "Attempt")) {
@@ -79,7 +82,7 @@ static struct session_info *describe_target(const struct call *call, struct erro
         error_set(err, ERR_CONFLICT, "the connection was lost, and the command may have started");
         return NULL;
     }
-    const char *task = choose_task(call, err);
+    const char *task = choose_task(call, spec, err);
     if (!task)
         return NULL;
     struct session_info *info = record_new(&session_info_type);
@@ -99,7 +102,7 @@ static void start_exec(struct call *call) {
     CLEANUP(exec_spec_freep)
     struct exec_spec *spec = record_decode(&exec_spec_type, call->args, &err);
     struct session_info *info =
-        spec && exec_spec_validate(spec, &err) == 0 ? describe_target(call, &err) : NULL;
+        spec && exec_spec_validate(spec, &err) == 0 ? describe_target(call, spec, &err) : NULL;
     if (info)
         keeper_start(call, info, spec, begin_on_node);
     else

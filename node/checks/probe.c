@@ -76,14 +76,9 @@ static void on_dialled(void *ctx, int fd, const struct error *err) {
 
 static int find_port(const struct probe_target *target, struct address *address,
                      struct error *err) {
-    int64_t number = 0;
-    if (!text_to_int(target->port_label, 1, UINT16_MAX, &number)) {
-        VEC_EACH (const struct port_request, port,
-                  &runner_alloc(target->runner, target->alloc_id)->ports)
-            if (text_equal(port->label, target->port_label))
-                number = port->value;
-    }
-    *address = (struct address){"127.0.0.1", (uint16_t)number};
+    uint16_t number =
+        alloc_find_port(runner_alloc(target->runner, target->alloc_id), target->port_label);
+    *address = (struct address){"127.0.0.1", number};
     return number ? 0 : error_set(err, ERR_INVALID, "there is no port \"%s\"", target->port_label);
 }
 

@@ -1,0 +1,167 @@
+#include <signal.h>
+
+#include "base/file.h"
+#include "base/loop.h"
+#include "base/record.h"
+#include "base/text.h"
+#include "cli/commands.h"
+#include "cli/forward/tunnel.h"
+#include "cli/output.h"
+#include "mux/listener.h"
+#include "stream/socket_source.h"
+
+#define MAX_CONNECTIONS 1000
+
+static const int stop_signals[] = {SIGINT, SIGTERM, SIGHUP};
+
+struct forwarding {
+    const struct api *api;
+    json_t *start;
+    struct vec routes, tunnels;
+    size_t tried; /* how many routes have passed their trial */
+    int status;
+    struct error *err;
+};
+
+struct route {
+    struct forwarding *all;
+    struct address local;
+    const char *remote;
+    struct listener *listener;
+};
+
+/* All connections go to the allocation that the first one found. */
+static void on_started(void *ctx, const json_t *fields) {
+    json_t *start = ((struct route *)ctx)->all->start;
+    json_set_text(start, "AllocID", json_text_at(fields, "AllocID"));
+    json_object_del(start, "JobID");
+}
+
+static void open_tunnel(struct route *route, struct source *local);
+
+static void on_accepted(void *ctx, int fd) {
+    struct route *route = ctx;
+    struct source *local = socket_source_adopt(fd);
+    if (route->all->tunnels.count < MAX_CONNECTIONS) {
+        open_tunnel(route, local);
+        return;
+    }
+    print_problem("refused a connection: %d are open, which is the most", MAX_CONNECTIONS);
+    local->ops->close(local);
+}
+
+static void try_next_route(struct forwarding *all) {
+    if (all->tried < all->routes.count) {
+        open_tunnel(all->routes.items[all->tried], NULL);
+        return;
+    }
+    VEC_EACH (struct route, route, &all->routes) {
+        print_line("Forwarding 127.0.0.1:%d to port %s of allocation %.8s", route->local.port,
+                   route->remote, json_text_at(all->start, "AllocID"));
+        listener_accept(route->listener, on_accepted, route);
+    }
+    fflush(stdout);
+}
+
+static void on_ended(void *ctx, struct tunnel *tunnel, bool had_started, const struct error *err) {
+    struct route *route = ctx;
+    struct forwarding *all = route->all;
+    bool is_trial = all->tried < all->routes.count;
+    vec_remove(&all->tunnels, tunnel);
+    if (err && (is_trial || (!had_started && err->code <= ERR_GONE))) { /* so would all others be */
+        *all->err = *err;
+        all->status = error_wrap(all->err, "port %s", route->remote);
+        loop_stop();
+    } else if (err) {
+        print_problem("port %s: %s", route->remote, err->message);
+    } else if (is_trial) {
+        all->tried++;
+        try_next_route(all);
+    }
+}
+
+static void open_tunnel(struct route *route, struct source *local) {
+    static const struct tunnel_events events = {on_started, on_ended};
+    struct forwarding *all = route->all;
+    json_set_text(all->start, "Target", route->remote);
+    json_object_set_new(all->start, "Trial", json_boolean(!local));
+    vec_push(&all->tunnels, tunnel_open(all->api, all->start, local, &events, route));
+}
+
+static int add_route(struct forwarding *all, const char *text, struct error *err) {
+    const char *colon = strchr(text, ':');
+    AUTO_FREE char *local = colon ? xstrndup(text, (size_t)(colon - text)) : xstrdup(text);
+    struct route *route = NEW(struct route);
+    *route = (struct route){all, .local.host = "127.0.0.1", .remote = colon ? colon + 1 : text};
+    vec_push(&all->routes, route);
+    int64_t port = 0;
+    if (!*route->remote || (!text_to_int(local, 0, UINT16_MAX, &port) && colon && *local))
+        return error_set(err, ERR_INVALID, "\"%s\" is not [LOCAL:]REMOTE, such as 8080:80 or http",
+                         text);
+    route->local.port = (uint16_t)port;
+    return (route->listener = listener_open(&route->local, err)) ? 0 : -1;
+}
+
+static void on_signal(void *ctx, int number) {
+    loop_stop();
+}
+
+static void serve(struct forwarding *all) {
+    struct signal_watch signals[ARRAY_SIZE(stop_signals)] = {0};
+    descriptors_raise_limit();
+    for (size_t i = 0; i < ARRAY_SIZE(signals); i++)
+        signal_watch_start(&signals[i], stop_signals[i], on_signal, all);
+    try_next_route(all);
+    loop_run();
+    for (size_t i = 0; i < ARRAY_SIZE(signals); i++)
+        signal_watch_stop(&signals[i]);
+    VEC_EACH (struct tunnel, tunnel, &all->tunnels)
+        tunnel_close(tunnel);
+    vec_clear(&all->tunnels);
+}
+
+static int run(const struct api *api, const struct invocation *invocation, struct error *err) {
+    json_auto_t *start = json_pack("{ss}", "Kind", "forward");
+    json_set_text(start, flag_bool(invocation, "job", false) ? "JobID" : "AllocID",
+                  invocation->args.items[0]);
+    json_set_text(start, "Reason", flag_string(invocation, "reason", ""));
+    struct forwarding all = {api, start, .err = err};
+    for (size_t i = 1; i < invocation->args.count && all.status == 0; i++)
+        all.status = add_route(&all, invocation->args.items[i], err);
+    if (all.status == 0)
+        serve(&all);
+    VEC_EACH (struct route, route, &all.routes) {
+        listener_close(route->listener);
+        free(route);
+    }
+    vec_clear(&all.routes);
+    if (all.status < 0 && text_ends_with(err->message, "Permission denied"))
+        return error_set(
+            err, ERR_DENIED,
+            "%s; it takes alloc-port-forward, and on the host's network alloc-node-exec "
+            "for a port that is not the allocation's",
+            err->message);
+    return all.status;
+}
+
+const struct command alloc_port_forward_command = {
+    .name = "alloc port-forward",
+    .arguments = "ALLOC-PREFIX|JOB [LOCAL:]REMOTE...",
+    .summary = "Forward local ports to a task's loopback",
+    .details =
+        "REMOTE is a number or a port's label. LOCAL is by default the same number; for a label, "
+        "or\n"
+        "as 0 or empty, it is any free one. It listens on 127.0.0.1 until it is interrupted.\n"
+        "\n"
+        "  orch alloc port-forward -job db 15432:postgres",
+    .flags =
+        (const struct flag[]){
+            {"job", FLAG_BOOL, NULL, "Take a job's name, and pick one of its running allocations."},
+            {"reason", FLAG_STRING, "TEXT", "Why, for the audit log."},
+            {0},
+        },
+    .min_args = 2,
+    .max_args = -1,
+    .failure_status = 255,
+    .call = run,
+};
