@@ -17,6 +17,7 @@ model_sources = files(
   'node_pool.c',
   'regexp.c',
   'session.c',
+  'tar_command.c',
   'version.c',
 )
 model_needs = [base, pcre2]

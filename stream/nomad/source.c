@@ -3,6 +3,7 @@
 #include <signal.h>
 
 #include "base/text.h"
+#include "model/tar_command.h"
 #include "rpc/call.h"
 #include "rpc/wire.h"
 #include "stream/nomad/messages.h"
@@ -26,7 +27,7 @@ struct nomad_source {
     struct channel *stream; /* NULL once Nomad has said its last word */
     struct unpacker unpacker;
     char *program;
-    bool tty, acknowledged, input_closed, closed;
+    bool is_copy, tty, acknowledged, input_closed, closed;
     bool output_ended[STREAM_STDERR + 1];
     unsigned hang_up_steps;
     struct timer hang_up;
@@ -94,8 +95,10 @@ static void take_error(struct nomad_source *exec, const struct error *err) {
     for (size_t i = 0; why && i < ARRAY_SIZE(causes); i++) {
         if (!text_matches(why, causes[i].pattern))
             continue;
+        const char *cause =
+            exec->is_copy && causes[i].code == EXIT_NOT_FOUND ? TAR_COMMAND_LACKS : causes[i].cause;
         AUTO_FREE char *line =
-            xasprintf("%s: %s%s", exec->program, causes[i].cause, exec->tty ? "\r\n" : "\n");
+            xasprintf("%s: %s%s", exec->program, cause, exec->tty ? "\r\n" : "\n");
         give_output(exec, exec->tty ? STREAM_STDOUT : STREAM_STDERR, span_of_text(line));
         give_exit(exec, causes[i].code);
         return;
@@ -247,6 +250,9 @@ static void source_close(struct source *source) {
 }
 
 int nomad_source_supports(const struct exec_spec *spec, struct error *err) {
+    if (spec->kind == EXEC_FORWARD)
+        return error_set(err, ERR_UNSUPPORTED,
+                         "forwarding a port needs an orch node, and this task runs in Nomad");
     if (spec->env.count)
         return error_set(err, ERR_UNSUPPORTED,
                          "an exec in Nomad takes no Env: run the command through env");
@@ -258,6 +264,15 @@ int nomad_source_supports(const struct exec_spec *spec, struct error *err) {
     return 0;
 }
 
+static json_t *command_of(const struct exec_spec *spec) {
+    if (spec->kind == EXEC_COMMAND)
+        return spec->command.count ? json_from_strings(&spec->command)
+                                   : json_pack("[sss]", "/bin/sh", "-c", TASK_SHELL);
+    CLEANUP(strings_clear) struct strings command = {0};
+    tar_command(spec, &command);
+    return json_from_strings(&command);
+}
+
 struct source *nomad_source_open(struct rpc_peer *nomad, const json_t *target,
                                  const struct exec_spec *spec) {
     static const struct source_ops ops = {source_write,  source_end_input, source_pause,
@@ -265,8 +280,7 @@ struct source *nomad_source_open(struct rpc_peer *nomad, const json_t *target,
                                           source_close};
     static const struct channel_events events = {
         .on_data = on_data, .on_end = on_end, .on_drained = on_drained};
-    json_t *command = spec->command.count ? json_from_strings(&spec->command)
-                                          : json_pack("[sss]", "/bin/sh", "-c", TASK_SHELL);
+    json_t *command = command_of(spec);
     json_auto_t *request = json_pack("{so sb}", "Cmd", command, "Tty", spec->tty);
     json_object_update(request, (json_t *)target);
 
@@ -276,6 +290,7 @@ struct source *nomad_source_open(struct rpc_peer *nomad, const json_t *target,
         .stream = rpc_open_stream(nomad, NOMAD_EXEC_METHOD, request),
         .unpacker.limit = NOMAD_MAX_MESSAGE_BYTES,
         .program = xstrdup(json_string_value(json_array_get(command, 0))),
+        .is_copy = spec->kind != EXEC_COMMAND,
         .tty = spec->tty,
     };
     channel_listen(exec->stream, &events, exec);
@@ -284,5 +299,8 @@ struct source *nomad_source_open(struct rpc_peer *nomad, const json_t *target,
         yamux_widen(exec->stream, OUTPUT_WINDOW_BYTES);
     /* Nomad's terminals start at 0 by 0. */
     source_resize(&exec->source, (uint16_t)spec->rows, (uint16_t)spec->columns);
+    /* Nomad holds the exit back for as long as the input is open. */
+    if (spec->kind == EXEC_DOWNLOAD)
+        source_end_input(&exec->source);
     return &exec->source;
 }

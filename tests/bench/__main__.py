@@ -36,7 +36,14 @@ def parse_options():
         parser.add_argument(
             f"--{name}", type=positive, default=default, metavar="N", help=f"{meaning} ({default})")
     parser.add_argument("--only", choices=SYSTEMS, action="append", help="measure just this system")
-    return parser.parse_args()
+    parser.add_argument(
+        "--rows", default="", metavar="TEXT", help="measure just the rows with TEXT in their label")
+    options = parser.parse_args()
+    options.measures = [
+        measure for measure in MEASURES if any(options.rows in row.label for row in measure.rows)]
+    if not options.measures:
+        parser.error(f"no row has {options.rows!r} in its label")
+    return options
 
 
 def collect(systems, options):
@@ -44,29 +51,31 @@ def collect(systems, options):
     samples = collections.defaultdict(list)
     for number in range(options.rounds):
         print(f"round {number + 1} of {options.rounds}", file=sys.stderr)
-        for measure in MEASURES:
+        for measure in options.measures:
             if measure.repeats or number == 0:
                 for name, system in systems.items():
-                    samples[measure, name] += measure.sample(system, options)
+                    if measure.in_baseline or name != BASELINE:
+                        samples[measure, name] += measure.sample(system, options)
     return samples
 
 
 def advantage(row, own, baseline):
     """How many times better than the baseline; under 1 is worse."""
-    if min(own, baseline) <= 0:
+    if None in (own, baseline) or min(own, baseline) <= 0:
         return "-"
     return f"{own / baseline if row.more_is_better else baseline / own:.2f}x"
 
 
-def tabulate(names, samples):
+def tabulate(names, measures, samples):
     compared = [name for name in names if name != BASELINE and BASELINE in names]
     yield ["", *names, *(f"{name}'s advantage" for name in compared)]
-    for measure in MEASURES:
+    for measure in measures:
         for row in measure.rows:
-            figures = {name: row.summarise(samples[measure, name]) for name in names}
+            figures = {name: row.summarise(taken) if (taken := samples[measure, name]) else None
+                       for name in names}
             yield [
                 f"{row.label} ({row.unit})",
-                *(f"{figure:.1f}" for figure in figures.values()),
+                *("-" if figure is None else f"{figure:.1f}" for figure in figures.values()),
                 *(advantage(row, figures[name], figures[BASELINE]) for name in compared),
             ]
 
@@ -85,7 +94,7 @@ def main():
         sys.exit(f"Nomad {NOMAD_VERSION} is not on PATH or in NOMAD_BINARY; try --only orch")
     with contextlib.ExitStack() as stack:
         samples = collect({name: stack.enter_context(SYSTEMS[name]()) for name in names}, options)
-    print_table(list(tabulate(names, samples)))
+    print_table(list(tabulate(names, options.measures, samples)))
     print(f"\nOn {len(os.sched_getaffinity(0))} cores, over loopback; Nomad is {NOMAD_VERSION}.")
 
 

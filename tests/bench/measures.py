@@ -2,9 +2,12 @@
 
 import contextlib
 import dataclasses
+import os
 import statistics
 import subprocess
+import tempfile
 import time
+from pathlib import Path
 from typing import Callable
 
 from harness.execs import MIB
@@ -25,6 +28,7 @@ class Measure:
     sample: Callable  # (system, options) -> a list of numbers
     rows: tuple
     repeats: bool = True
+    in_baseline: bool = True
 
 
 @contextlib.contextmanager
@@ -100,6 +104,41 @@ def upload(system, options):
         lambda *argv, **pipes: system.cli.output(*system.exec_args(*argv), **pipes))
 
 
+def share_of_pipe(options, pipe, copy):
+    """The speed of `copy` in percent of that of `pipe`. Both take one file to a new one."""
+    def seconds(move):
+        start = time.perf_counter()
+        move(source, destination)
+        elapsed = time.perf_counter() - start
+        assert destination.stat().st_size == options.mib * MIB
+        destination.unlink()
+        return elapsed
+
+    with tempfile.TemporaryDirectory() as folder:
+        source, destination = Path(folder, "source"), Path(folder, "destination")
+        source.write_bytes(os.urandom(MIB) * options.mib)
+        return [100 * seconds(pipe) / seconds(copy)]
+
+
+def copy_down(system, options):
+    def pipe(source, destination):
+        with destination.open("wb") as file:
+            system.cli.output(*system.exec_args("cat", source), stdout=file, timeout=None)
+
+    return share_of_pipe(options, pipe, lambda source, destination: system.cli.output(
+        "alloc", "cp", f"{system.alloc['ID']}:{source}", destination, timeout=None))
+
+
+def copy_up(system, options):
+    def pipe(source, destination):
+        with source.open("rb") as file:
+            args = system.exec_args("sh", "-c", 'exec cat >"$0"', destination)
+            system.cli.output(*args, stdin=file, timeout=None)
+
+    return share_of_pipe(options, pipe, lambda source, destination: system.cli.output(
+        "alloc", "cp", source, f"{system.alloc['ID']}:{destination}", timeout=None))
+
+
 def across_regions(sample):
     return lambda system, options: sample(system.from_afar, options)
 
@@ -116,6 +155,8 @@ MEASURES = [
     Measure(keystroke, (Row("keystroke, median", "µs"), Row("keystroke, p99", "µs", p99))),
     Measure(download, (Row("download", "MiB/s", more_is_better=True),)),
     Measure(upload, (Row("upload", "MiB/s", more_is_better=True),)),
+    Measure(copy_down, (Row("`cp` down", "% of a pipe", more_is_better=True),), in_baseline=False),
+    Measure(copy_up, (Row("`cp` up", "% of a pipe", more_is_better=True),), in_baseline=False),
     Measure(across_regions(run_true), (Row("cross-region `true`", "ms"),)),
     Measure(across_regions(keystroke), (Row("cross-region keystroke", "µs"),)),
     Measure(across_regions(download),

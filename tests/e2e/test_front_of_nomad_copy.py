@@ -1,0 +1,149 @@
+"""Copying, forwarding and `job exec` in front of a real Nomad, whose tasks see the host's files."""
+
+import io
+import os
+import random
+import shutil
+import tarfile
+
+import pytest
+
+from harness import job, task
+from harness.execs import MIB
+from harness.native_exec import NativeExec, start_frame
+from harness.nomad_front import NomadFront
+
+TOOLS = "tar", "cat", "chmod", "mkdir", "mv", "rm"
+ODD_NAME = "-a b\\t$(x)'\"*\né"
+LONG_AGO = 1_000_000_000
+
+
+@pytest.fixture(scope="module")
+def front(nomad):
+    with NomadFront() as started:
+        yield started
+
+
+@pytest.fixture(scope="module")
+def allocs(front, tmp_path_factory):
+    """By the tools on the task's PATH."""
+    def run_with(tools):
+        folder = tmp_path_factory.mktemp("bin")
+        for tool in tools:
+            (folder / tool).symlink_to(shutil.which("busybox"))
+        sleeper = task(command=(shutil.which("sleep"), "3600"), Env={"PATH": str(folder)})
+        return front.nomad.run_job(job(sleeper))
+
+    return {"gnu": front.alloc, "busybox": run_with(TOOLS), "no tar": run_with(TOOLS[1:])}
+
+
+@pytest.fixture(params=["gnu", "busybox"])
+def alloc(request, allocs):
+    return allocs[request.param]
+
+
+@pytest.fixture(params=["up", "down"])
+def copy(request, front):
+    def run(alloc, source, destination):
+        paths = [str(source), str(destination)]
+        remote = int(request.param == "up")
+        paths[remote] = f"{alloc['ID']}:{paths[remote]}"
+        return front.gateway.orch.run("alloc", "cp", *paths)
+
+    return run
+
+
+@pytest.fixture
+def tree(tmp_path):
+    root = tmp_path / ODD_NAME
+    (root / "empty").mkdir(parents=True)
+    (root / "link").symlink_to("empty")
+    for name, size in (ODD_NAME, MIB + 1), (".hidden", 0), ("n" * 200, 3):
+        (root / name).write_bytes(random.Random(size).randbytes(size))
+        (root / name).chmod(0o764)
+        os.utime(root / name, (LONG_AGO, LONG_AGO))
+    return root
+
+
+def contents(path):
+    if path.is_symlink():
+        return os.readlink(path)
+    if path.is_dir():
+        return path.stat().st_mode, {each.name: contents(each) for each in path.iterdir()}
+    return path.stat().st_mode, path.stat().st_mtime, path.read_bytes()
+
+
+def test_paths_mean_what_they_do_to_cp(copy, alloc, tree, tmp_path):
+    out = tmp_path / "out"
+    out.mkdir()
+    for source, destination, original, made in [
+            (tree, out / "new", tree, out / "new"),
+            (tree, out, tree, out / ODD_NAME),
+            (f"{tree}/", out, tree, out / ODD_NAME),
+            (f"{tree}/.", out / "dot", tree, out / "dot"),
+            (f"{tree}/.", out / "dot", tree, out / "dot"),
+            (tree / ODD_NAME, out / "file", tree / ODD_NAME, out / "file"),
+            (tree / ".hidden", out / "file", tree / ".hidden", out / "file")]:
+        result = copy(alloc, source, destination)
+        assert (result.returncode, result.stderr) == (0, "")
+        assert contents(made) == contents(original)
+    assert set(os.listdir(out)) == {"new", ODD_NAME, "dot", "file"}
+
+
+def test_missing_path_is_named(copy, alloc, tree, tmp_path):
+    for paths in (tmp_path / "absent", tmp_path / "new"), (tree, tmp_path / "absent" / "new"):
+        result = copy(alloc, *paths)
+        assert result.returncode == 1
+        assert "absent" in result.stderr and "No such file or directory" in result.stderr
+    assert os.listdir(tmp_path) == [ODD_NAME]
+
+
+def test_missing_tar_is_named(copy, allocs, tree, tmp_path):
+    result = copy(allocs["no tar"], tree, tmp_path / "new")
+    assert result.returncode == 1 and "tar: not found in the task" in result.stderr
+    assert os.listdir(tmp_path) == [ODD_NAME]
+
+
+def archive_of(name, data):
+    packed, entry = io.BytesIO(), tarfile.TarInfo(name)
+    entry.size = len(data)
+    with tarfile.open(fileobj=packed, mode="w") as archive:
+        archive.addfile(entry, io.BytesIO(data))
+    return packed.getvalue()
+
+
+def upload(front, alloc, target, stream):
+    with NativeExec(front.gateway.api) as session:
+        session.send(start_frame(alloc, Kind="upload", Target=str(target)))
+        session.write(stream)
+        session.close_stdin()
+        return session.wait(), session.stderr.decode()
+
+
+def test_cut_upload_leaves_the_old_file(front, alloc, tmp_path):
+    (tmp_path / "file").write_text("old")
+    status, _ = upload(front, alloc, tmp_path, archive_of("file", bytes(MIB))[:MIB // 2])
+    assert status == 1
+    assert os.listdir(tmp_path) == ["file"] and (tmp_path / "file").read_text() == "old"
+
+
+@pytest.mark.parametrize("make, cause", [(os.mkdir, "Is a directory"), (os.mkfifo, "regular file")])
+def test_file_replaces_no_other_kind(front, alloc, tmp_path, make, cause):
+    make(tmp_path / "file")
+    status, complaint = upload(front, alloc, tmp_path, archive_of("file", b"new"))
+    assert status == 1 and cause in complaint
+    assert os.listdir(tmp_path) == ["file"] and not (tmp_path / "file").is_file()
+
+
+def test_download_ends_with_its_input_open(front, alloc, tree):
+    with NativeExec(front.gateway.api) as session:
+        session.send(start_frame(alloc, Kind="download", Target=str(tree)))
+        assert session.wait() == 0
+    with tarfile.open(fileobj=io.BytesIO(session.stdout)) as archive:
+        assert {name.split("/")[0] for name in archive.getnames()} == {ODD_NAME}
+
+
+def test_forward_needs_an_orch_node(front):
+    with NativeExec(front.gateway.api) as session:
+        session.send(start_frame(front.alloc, Kind="forward", Target="80"))
+        assert session.wait() is None and "needs an orch node" in session.error[1]
