@@ -8,7 +8,7 @@ import tarfile
 
 import pytest
 
-from harness import job, task
+from harness import group, job, task
 from harness.execs import MIB
 from harness.native_exec import NativeExec, start_frame
 from harness.nomad_front import NomadFront
@@ -147,3 +147,28 @@ def test_forward_needs_an_orch_node(front):
     with NativeExec(front.gateway.api) as session:
         session.send(start_frame(front.alloc, Kind="forward", Target="80"))
         assert session.wait() is None and "needs an orch node" in session.error[1]
+
+
+def test_missing_sh_is_named(front, tmp_path):
+    """Nomad looks for a command on its agent's PATH."""
+    for tool in "df", "ip":  # the agent itself runs these
+        (tmp_path / tool).symlink_to(shutil.which(tool) or shutil.which("busybox"))
+    front.nomad.add_node('client { node_pool = "bare" }', env={"PATH": str(tmp_path)})
+    bare = front.nomad.run_job(job(task(command=(shutil.which("sleep"), "3600")), NodePool="bare"))
+    status, complaint = upload(front, bare, tmp_path, archive_of("file", b"new"))
+    assert status == 127 and complaint.startswith("sh: not found in the task")
+
+
+def test_port_forward_says_what_it_needs(front):
+    result = front.gateway.orch.run("alloc", "port-forward", front.alloc["ID"], "0:80")
+    assert result.returncode != 0 and "needs an orch node" in result.stderr
+
+
+def test_job_exec_reaches_every_allocation(front):
+    pair = job(TaskGroups=[group(Count=2)])
+    front.nomad.submit(pair)
+    ids = [each["ID"] for each in front.nomad.wait_for_allocs(pair, count=2)]
+    lines = front.gateway.orch.output("job", "exec", pair["ID"], "printenv", "NOMAD_ALLOC_ID")
+    assert sorted(line.split()[-1] for line in lines.splitlines()) == sorted(ids)
+    failed = front.gateway.orch.run("job", "exec", pair["ID"], "sh", "-c", "echo ran; exit 3")
+    assert failed.returncode != 0 and failed.stdout.count("ran\n") == 2
