@@ -35,6 +35,7 @@ generated = []
 
 # Each folder is a library that may use only those before it.
 subdir('base')
+subdir('copy')
 subdir('model')
 subdir('auth')
 subdir('mux')

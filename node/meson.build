@@ -45,7 +45,7 @@ node_sources = files(
   'uplink.c',
   'user.c',
 )
-node_needs = [stream, seccomp]
+node_needs = [copy, stream, seccomp]
 node = declare_dependency(
   link_with: static_library('node', node_sources, dependencies: node_needs),
   dependencies: node_needs)

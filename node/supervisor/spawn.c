@@ -16,6 +16,7 @@
 
 #include "base/file.h"
 #include "base/text.h"
+#include "copy/copy.h"
 #include "node/container/privileges.h"
 
 enum {
@@ -163,6 +164,31 @@ static noreturn void run(const struct exec_spec *spec, int complaints) {
     _exit(missing ? EXIT_NOT_FOUND : EXIT_NOT_RUNNABLE);
 }
 
+static void complain(void *ctx, const char *why) {
+    dprintf(STDERR_FILENO, "%s\n", why);
+}
+
+/* No program is run, so this stays a copy of the supervisor: it takes no code from the task's root,
+ * and the task may not look into it. */
+static noreturn void run_copy(struct task_context *task, const struct exec_spec *spec,
+                              const int stdio[STDIO_COUNT], int complaints) {
+    static const struct copy_events events = {.on_skipped = complain};
+    struct error err;
+    prctl(PR_SET_DUMPABLE, 0);
+    int result = -1;
+    if (copy_load(&err) == 0 && prepare(task, spec, stdio, &complaints, &err) == 0) {
+        prctl(PR_SET_DUMPABLE, 0); /* a change of user resets it */
+        bool is_upload = spec->kind == EXEC_UPLOAD;
+        int fd = is_upload ? STDIN_FILENO : STDOUT_FILENO;
+        fcntl(fd, F_SETPIPE_SZ, COPY_PIPE_BYTES);
+        result = is_upload ? copy_unpack(fd, spec->target, NULL, &events, &err)
+                           : copy_pack(spec->target, fd, &events, &err);
+    }
+    if (result < 0)
+        dprintf(complaints, "%s\n", err.message);
+    _exit(result == 0 ? EXIT_SUCCESS : EXIT_FAILURE);
+}
+
 pid_t spawn(const struct task_context *task, const struct exec_spec *spec,
             const int stdio[STDIO_COUNT], int complaints) {
     /* A signal sent to the child at once must wait until the supervisor's handlers are gone. */
@@ -176,6 +202,8 @@ pid_t spawn(const struct task_context *task, const struct exec_spec *spec,
     }
     struct error err;
     struct task_context own = *task;
+    if (spec->kind == EXEC_UPLOAD || spec->kind == EXEC_DOWNLOAD)
+        run_copy(&own, spec, stdio, complaints);
     if (prepare(&own, spec, stdio, &complaints, &err) == 0)
         run(spec, complaints);
     dprintf(complaints, "%s\n", err.message);

@@ -1,0 +1,71 @@
+#include "cli/cp/worker.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <signal.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "base/file.h"
+#include "cli/cp/progress.h"
+#include "cli/output.h"
+#include "copy/copy.h"
+
+static void complain(void *ctx, const char *why) {
+    progress_erase();
+    print_problem("%s", why);
+}
+
+/* Another tar pads its archives, and its writer must not see a broken pipe for that. */
+static void drain(int fd) {
+    char padding[16 * KIB];
+    while (read(fd, padding, sizeof(padding)) > 0)
+        continue;
+}
+
+static enum worker_outcome work(int fd, const char *path, const char *top_name) {
+    struct error err;
+    struct progress progress = {0};
+    struct copy_events events = {complain, isatty(STDERR_FILENO) ? progress_advance : NULL,
+                                 &progress};
+    signal(SIGPIPE, SIG_IGN);
+    int result = top_name ? copy_unpack(fd, path, top_name, &events, &err)
+                          : copy_pack(path, fd, &events, &err);
+    if (result < 0 && err.code == ERR_GONE)
+        return WORKER_CUT_OFF;
+    if (result < 0) {
+        complain(NULL, err.message);
+        return WORKER_FAILED;
+    }
+    if (top_name)
+        drain(fd);
+    return result ? WORKER_INCOMPLETE : WORKER_DONE;
+}
+
+int worker_start(struct worker *worker, const char *path, const char *top_name, struct error *err) {
+    int ends[2];
+    if (copy_load(err) < 0)
+        return -1;
+    if (pipe2(ends, O_CLOEXEC) < 0)
+        return error_errno(err, "make a pipe");
+    AUTO_CLOSE int theirs = ends[top_name ? 0 : 1];
+    worker->pipe = ends[top_name ? 1 : 0];
+    fcntl(theirs, F_SETPIPE_SZ, COPY_PIPE_BYTES);
+    signal(SIGCHLD, SIG_DFL); /* if it came ignored, the outcome would be lost */
+    worker->pid = fork();
+    if (worker->pid > 0)
+        return 0;
+    fd_close(&worker->pipe);
+    if (worker->pid < 0)
+        return error_errno(err, "start a process");
+    _exit((int)work(theirs, path, top_name));
+}
+
+enum worker_outcome worker_finish(struct worker *worker) {
+    fd_close(&worker->pipe);
+    int status;
+    while (waitpid(worker->pid, &status, 0) < 0)
+        if (errno != EINTR)
+            return WORKER_KILLED;
+    return WIFEXITED(status) ? (enum worker_outcome)WEXITSTATUS(status) : WORKER_KILLED;
+}

@@ -1,0 +1,25 @@
+/* The process that packs or unpacks on this side, so that a slow disk never holds up the loop. */
+#pragma once
+
+#include <sys/types.h>
+
+#include "base/error.h"
+
+struct worker {
+    pid_t pid;
+    int pipe; /* the archive: to read if it packs, and else to write. Close it to stop it */
+};
+
+enum worker_outcome {
+    WORKER_DONE,
+    WORKER_FAILED,     /* and it has said why */
+    WORKER_INCOMPLETE, /* it left something out, and has said so */
+    WORKER_CUT_OFF,    /* the other end of the archive went away */
+    WORKER_KILLED,
+};
+
+/* Packs `path`; or with a `top_name`, unpacks the entry of that name there. */
+MUST_USE int worker_start(struct worker *worker, const char *path, const char *top_name,
+                          struct error *err);
+/* Closes the pipe, and waits. */
+enum worker_outcome worker_finish(struct worker *worker);

@@ -1,0 +1,11 @@
+copy_sources = files(
+  'draft.c',
+  'library.c',
+  'pack.c',
+  'unpack.c',
+)
+# Only its headers: library.c loads it, so that no other command pays for that.
+copy_needs = [base, dependency('libarchive').partial_dependency(compile_args: true)]
+copy = declare_dependency(
+  link_with: static_library('copy', copy_sources, dependencies: copy_needs),
+  dependencies: copy_needs)

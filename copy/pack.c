@@ -1,0 +1,182 @@
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <unistd.h>
+
+#include "base/file.h"
+#include "base/text.h"
+#include "copy/copy.h"
+#include "copy/library.h"
+
+struct packer {
+    struct archive *archive;
+    struct archive_entry_linkresolver *links;
+    const struct copy_events *events;
+    uint8_t *block;
+    int skipped;
+    struct error *err;
+};
+
+/* One thing to pack: `name` in `folder`, which the stream calls `path`. */
+struct item {
+    int folder, depth;
+    const char *name, *path;
+    struct stat status;
+};
+
+static int pack_item(struct packer *packer, struct item *item);
+
+char *copy_top_name(const char *path) {
+    size_t end = strlen(path);
+    while (end && path[end - 1] == '/')
+        end--;
+    size_t start = end;
+    while (start && path[start - 1] != '/')
+        start--;
+    AUTO_FREE char *name = xstrndup(path + start, end - start);
+    return xstrdup(*name && !text_equal(name, "..") ? name : ".");
+}
+
+static int fail(struct packer *packer, const struct item *item, const char *why) {
+    AUTO_FREE char *name = text_printable(item->depth ? item->path : item->name);
+    return error_set(packer->err, ERR_FAILED, "%.380s: %s", name, why);
+}
+
+static int skip(struct packer *packer, const struct item *item, const char *why) {
+    fail(packer, item, why);
+    if (!item->depth)
+        return -1;
+    packer->events->on_skipped(packer->events->ctx, packer->err->message);
+    packer->skipped++;
+    return 0;
+}
+
+static int fail_to_write(struct packer *packer) {
+    bool reader_left = lib.archive_errno(packer->archive) == EPIPE;
+    return error_set(packer->err, reader_left ? ERR_GONE : ERR_FAILED, "write the archive: %s",
+                     library_failure(packer->archive));
+}
+
+/* Returns how many bytes must follow (none for a further hard link), or -1. */
+static int64_t write_header(struct packer *packer, const struct item *item, const char *link) {
+    struct archive_entry *entry = lib.archive_entry_new(), *spare = NULL;
+    lib.archive_entry_copy_stat(entry, &item->status);
+    lib.archive_entry_unset_atime(entry);
+    lib.archive_entry_unset_ctime(entry);
+    lib.archive_entry_copy_pathname(entry, item->path);
+    if (link)
+        lib.archive_entry_copy_symlink(entry, link);
+    if (S_ISREG(item->status.st_mode))
+        lib.archive_entry_linkify(packer->links, &entry, &spare);
+    int64_t size = lib.archive_entry_hardlink(entry) ? 0 : item->status.st_size;
+    /* It warns of a name that is not ASCII, and stores its bytes. */
+    int result = lib.archive_write_header(packer->archive, entry);
+    lib.archive_entry_free(entry);
+    return result < ARCHIVE_WARN ? fail_to_write(packer) : size;
+}
+
+static int pack_file(struct packer *packer, struct item *item) {
+    AUTO_CLOSE int fd =
+        openat(item->folder, item->name, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
+    if (fd < 0 || fstat(fd, &item->status) < 0)
+        return skip(packer, item, strerror(errno));
+    if (!S_ISREG(item->status.st_mode))
+        return skip(packer, item, "it was replaced while it was read");
+    if (!item->status.st_size && read(fd, packer->block, 1) != 0)
+        return skip(packer, item, "its size is not known, as in /proc");
+    int64_t size = write_header(packer, item, NULL);
+    for (int64_t done = 0; done < size;) {
+        ssize_t len = read(fd, packer->block, MIN(COPY_BLOCK_BYTES, (size_t)(size - done)));
+        if (len <= 0) /* going on would fill the file with zeros */
+            return fail(packer, item, len ? strerror(errno) : "it shrank while it was read");
+        if (lib.archive_write_data(packer->archive, packer->block, (size_t)len) != len)
+            return fail_to_write(packer);
+        done += len;
+        if (packer->events->on_progress)
+            packer->events->on_progress(packer->events->ctx, item->path, (size_t)len, done, size);
+    }
+    return size < 0 ? -1 : 0;
+}
+
+static int pack_link(struct packer *packer, const struct item *item) {
+    AUTO_FREE char *target = xcalloc(1, PATH_MAX + 1);
+    if (readlinkat(item->folder, item->name, target, PATH_MAX) < 0)
+        return skip(packer, item, strerror(errno));
+    return write_header(packer, item, target) < 0 ? -1 : 0;
+}
+
+// NOLINTNEXTLINE(misc-no-recursion): COPY_MAX_DEPTH bounds it
+static int pack_children(struct packer *packer, const struct item *item, DIR *listing) {
+    for (;;) {
+        errno = 0;
+        const struct dirent *found = readdir(listing);
+        if (!found)
+            return errno ? skip(packer, item, strerror(errno)) : 0;
+        if (text_equal(found->d_name, ".") || text_equal(found->d_name, ".."))
+            continue;
+        AUTO_FREE char *path = xasprintf("%s/%s", item->path, found->d_name);
+        struct item child = {dirfd(listing), item->depth + 1, .name = found->d_name, .path = path};
+        if (pack_item(packer, &child) < 0)
+            return -1;
+    }
+}
+
+// NOLINTNEXTLINE(misc-no-recursion)
+static int pack_folder(struct packer *packer, const struct item *item) {
+    if (item->depth == COPY_MAX_DEPTH)
+        return skip(packer, item, "too many levels of folders");
+    int fd = openat(item->folder, item->name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+    DIR *listing = fd < 0 ? NULL : fdopendir(fd);
+    if (!listing) {
+        int cause = errno;
+        fd_close(&fd);
+        return skip(packer, item, strerror(cause));
+    }
+    int result = write_header(packer, item, NULL) < 0 ? -1 : pack_children(packer, item, listing);
+    closedir(listing);
+    return result;
+}
+
+// NOLINTNEXTLINE(misc-no-recursion)
+static int pack_item(struct packer *packer, struct item *item) {
+    if (fstatat(item->folder, item->name, &item->status, AT_SYMLINK_NOFOLLOW) < 0)
+        return skip(packer, item, strerror(errno));
+    switch (item->status.st_mode & S_IFMT) {
+    case S_IFREG:
+        return pack_file(packer, item);
+    case S_IFLNK:
+        return pack_link(packer, item);
+    case S_IFDIR:
+        return pack_folder(packer, item);
+    default:
+        return skip(packer, item, "not a file, folder or link");
+    }
+}
+
+static int pack_all(struct packer *packer, const char *path, int fd) {
+    AUTO_FREE char *top_name = copy_top_name(path);
+    lib.archive_entry_linkresolver_set_strategy(packer->links, ARCHIVE_FORMAT_TAR_PAX_INTERCHANGE);
+    lib.archive_write_set_format_pax(packer->archive);
+    lib.archive_write_set_bytes_per_block(packer->archive, COPY_BLOCK_BYTES);
+    lib.archive_write_set_bytes_in_last_block(packer->archive, 1);
+    if (lib.archive_write_open_fd(packer->archive, fd) != ARCHIVE_OK)
+        return fail_to_write(packer);
+    if (pack_item(packer, &(struct item){.folder = AT_FDCWD, .name = path, .path = top_name}) < 0)
+        return -1;
+    return lib.archive_write_close(packer->archive) == ARCHIVE_OK ? 0 : fail_to_write(packer);
+}
+
+int copy_pack(const char *path, int fd, const struct copy_events *events, struct error *err) {
+    AUTO_FREE uint8_t *block = xmalloc(COPY_BLOCK_BYTES);
+    struct packer packer = {.archive = lib.archive_write_new(),
+                            .links = lib.archive_entry_linkresolver_new(),
+                            .events = events,
+                            .block = block,
+                            .err = err};
+    int result = pack_all(&packer, path, fd);
+    if (result < 0)
+        lib.archive_write_fail(packer.archive); /* or freeing it would write the end */
+    lib.archive_write_free(packer.archive);
+    lib.archive_entry_linkresolver_free(packer.links);
+    return result < 0 ? -1 : packer.skipped;
+}

@@ -1,0 +1,298 @@
+/* Every step is taken from an open folder, by one name and through no link. */
+#include <errno.h>
+#include <fcntl.h>
+#include <libgen.h>
+#include <unistd.h>
+
+#include "base/file.h"
+#include "base/text.h"
+#include "base/vec.h"
+#include "copy/copy.h"
+#include "copy/draft.h"
+#include "copy/library.h"
+
+/* An open folder. It gets its mode and time when it is left, since filling it needs the one and
+ * changes the other. */
+struct level {
+    int fd;
+    char *name;
+    bool has_attributes;
+    mode_t mode;
+    struct timespec times[2];
+};
+
+struct unpacker {
+    struct archive *archive;
+    struct archive_entry *entry;
+    const struct copy_events *events;
+    int input;
+    bool was_cut;
+    uint8_t *block;
+    char *top_name;
+    char *new_name; /* of the top-level entry; NULL if it goes into a folder under its own */
+    const char *destination;
+    struct level levels[COPY_MAX_DEPTH + 1]; /* the first holds the top-level entry */
+    size_t depth;
+    struct error *err;
+};
+
+static int refuse(struct unpacker *unpacker, const char *why) {
+    AUTO_FREE char *name = text_printable(lib.archive_entry_pathname(unpacker->entry));
+    AUTO_FREE char *place = text_printable(unpacker->destination);
+    return error_set(unpacker->err, ERR_FAILED, "copy %.200s to %.200s: %s", name, place, why);
+}
+
+static int fail(struct unpacker *unpacker) {
+    return refuse(unpacker, strerror(errno));
+}
+
+static int fail_to_read(struct unpacker *unpacker) {
+    if (unpacker->was_cut)
+        return error_set(unpacker->err, ERR_GONE, "the archive was cut short");
+    AUTO_FREE char *why = text_printable(library_failure(unpacker->archive));
+    return error_set(unpacker->err, ERR_INVALID, "read the archive: %s", why);
+}
+
+/* An archive marks its own end. libarchive would accept one that stops between two entries. */
+static la_ssize_t read_block(struct archive *archive, void *ctx, const void **block) {
+    struct unpacker *unpacker = ctx;
+    *block = unpacker->block;
+    ssize_t len = read(unpacker->input, unpacker->block, COPY_BLOCK_BYTES);
+    unpacker->was_cut |= len <= 0;
+    return len > 0 ? len : ARCHIVE_FATAL;
+}
+
+static struct level attributes_of(struct archive_entry *entry) {
+    return (struct level){
+        .mode = lib.archive_entry_perm(entry) & (ACCESSPERMS | S_ISVTX),
+        .times = {{.tv_nsec = UTIME_OMIT},
+                  {lib.archive_entry_mtime(entry), lib.archive_entry_mtime_nsec(entry)}}};
+}
+
+/* A folder that was there may be somebody else's, and some file systems have no modes. */
+static bool set_attributes(int fd, const struct level *wanted) {
+    return (fchmod(fd, wanted->mode) == 0 || errno == EPERM) &&
+           (futimens(fd, wanted->times) == 0 || errno == EPERM);
+}
+
+static int leave_folders(struct unpacker *unpacker, size_t depth, struct error *err) {
+    int result = 0;
+    for (; unpacker->depth > depth; unpacker->depth--) {
+        struct level *level = &unpacker->levels[unpacker->depth];
+        AUTO_FREE char *name = text_printable(level->name);
+        if (level->has_attributes && !set_attributes(level->fd, level))
+            result = error_errno(err, "set the mode and time of %s", name);
+        close(level->fd);
+        free(level->name);
+    }
+    return result;
+}
+
+/* Opens the folders that the first `count` parts name, and makes those that are missing. */
+static int enter_folders(struct unpacker *unpacker, const struct strings *parts, size_t count,
+                         mode_t last_mode) {
+    size_t shared = 0;
+    while (shared < MIN(count, unpacker->depth) &&
+           text_equal(unpacker->levels[shared + 1].name, parts->items[shared]))
+        shared++;
+    if (leave_folders(unpacker, shared, unpacker->err) < 0)
+        return -1;
+    if (count > COPY_MAX_DEPTH)
+        return refuse(unpacker, "too many levels of folders");
+    for (size_t i = shared; i < count; i++) {
+        int parent = unpacker->levels[i].fd;
+        const char *name = parts->items[i];
+        if (mkdirat(parent, name, i + 1 == count ? last_mode : ACCESSPERMS) < 0 && errno != EEXIST)
+            return fail(unpacker);
+        int fd = openat(parent, name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+        if (fd < 0)
+            return errno == ENOTDIR ? refuse(unpacker, "a file or link is in the place of a folder")
+                                    : fail(unpacker);
+        unpacker->levels[++unpacker->depth] = (struct level){.fd = fd, .name = xstrdup(name)};
+    }
+    return 0;
+}
+
+/* From a name in the stream to the steps that lead there from the first level. */
+static int split_path(struct unpacker *unpacker, const char *path, struct strings *parts) {
+    AUTO_FREE char *copy = xstrdup(path);
+    char *rest = copy;
+    const char *top = strsep(&rest, "/");
+    if (!unpacker->top_name)
+        unpacker->top_name = xstrdup(top);
+    if (!*top || text_equal(top, "..") || !text_equal(top, unpacker->top_name))
+        return refuse(unpacker, "it is outside what was asked for");
+    strings_add(parts, unpacker->new_name ? unpacker->new_name : top);
+    for (const char *part; (part = strsep(&rest, "/"));) {
+        if (text_equal(part, ".."))
+            return refuse(unpacker, "it is outside what was asked for");
+        if (*part && !text_equal(part, "."))
+            strings_add(parts, part);
+    }
+    return 0;
+}
+
+static int make_folder(struct unpacker *unpacker, const struct strings *parts) {
+    struct level wanted = attributes_of(unpacker->entry);
+    if (enter_folders(unpacker, parts, parts->count, wanted.mode | S_IRWXU) < 0)
+        return -1;
+    struct level *level = &unpacker->levels[unpacker->depth];
+    wanted.fd = level->fd;
+    wanted.name = level->name;
+    wanted.has_attributes = !text_equal(level->name, "."); /* the destination keeps its own */
+    *level = wanted;
+    return 0;
+}
+
+static int fill_file(struct unpacker *unpacker, int fd) {
+    const struct copy_events *events = unpacker->events;
+    int64_t size = lib.archive_entry_size(unpacker->entry), end = 0;
+    const void *data;
+    size_t len;
+    la_int64_t offset;
+    int result;
+    while ((result = lib.archive_read_data_block(unpacker->archive, &data, &len, &offset)) == 0) {
+        if (offset < 0 || offset > size || (int64_t)len > size - offset)
+            return refuse(unpacker, "it has data past its end");
+        if (offset != end && lseek(fd, offset, SEEK_SET) < 0)
+            return fail(unpacker);
+        if (fd_write_all(fd, span_of(data, len), unpacker->err) < 0)
+            return fail(unpacker);
+        end = offset + (int64_t)len;
+        if (events->on_progress)
+            events->on_progress(events->ctx, lib.archive_entry_pathname(unpacker->entry), len, end,
+                                size);
+    }
+    if (result != ARCHIVE_EOF)
+        return fail_to_read(unpacker);
+    struct level wanted = attributes_of(unpacker->entry);
+    if ((end < size && ftruncate(fd, size) < 0) || !set_attributes(fd, &wanted))
+        return fail(unpacker);
+    return 0;
+}
+
+static int make_file(struct unpacker *unpacker, int folder, const char *name) {
+    int fd = openat(folder, name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+    if (fd < 0)
+        return fail(unpacker);
+    int result = fill_file(unpacker, fd);
+    return close(fd) < 0 && result == 0 ? fail(unpacker) : result;
+}
+
+static int make_symlink(struct unpacker *unpacker, int folder, const char *name) {
+    const char *target = lib.archive_entry_symlink(unpacker->entry);
+    struct level wanted = attributes_of(unpacker->entry);
+    if (symlinkat(target ? target : "", folder, name) < 0 ||
+        utimensat(folder, name, wanted.times, AT_SYMLINK_NOFOLLOW) < 0)
+        return fail(unpacker);
+    return 0;
+}
+
+static int make_hard_link(struct unpacker *unpacker, int folder, const char *name) {
+    CLEANUP(strings_clear) struct strings parts = {0};
+    if (split_path(unpacker, lib.archive_entry_hardlink(unpacker->entry), &parts) < 0)
+        return -1;
+    AUTO_CLOSE int from = fcntl(unpacker->levels[0].fd, F_DUPFD_CLOEXEC, 0);
+    for (size_t i = 0; from >= 0 && i + 1 < parts.count; i++) {
+        AUTO_CLOSE int parent = from;
+        from = openat(parent, parts.items[i], O_PATH | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+    }
+    if (from < 0 || linkat(from, parts.items[parts.count - 1], folder, name, 0) < 0)
+        return fail(unpacker);
+    return 0;
+}
+
+static int make_draft(struct unpacker *unpacker, int folder) {
+    const char *name = draft_begin(folder);
+    if (lib.archive_entry_hardlink(unpacker->entry))
+        return make_hard_link(unpacker, folder, name);
+    switch (lib.archive_entry_filetype(unpacker->entry)) {
+    case AE_IFREG:
+        return make_file(unpacker, folder, name);
+    case AE_IFLNK:
+        return make_symlink(unpacker, folder, name);
+    default:
+        return refuse(unpacker, "not a file, folder or link");
+    }
+}
+
+/* Of a destination that something other than a folder is about to replace. */
+static int check_replaceable(struct unpacker *unpacker) {
+    struct stat old;
+    if (text_ends_with(unpacker->destination, "/"))
+        return refuse(unpacker, "no such folder");
+    /* Following it could lead anywhere, and replacing it would break the likes of /dev/stdout. */
+    if (lib.archive_entry_filetype(unpacker->entry) != AE_IFLNK &&
+        lstat(unpacker->destination, &old) == 0 && S_ISLNK(old.st_mode))
+        return refuse(unpacker, "the destination is a link; name the file that it leads to");
+    return 0;
+}
+
+static int unpack_entry(struct unpacker *unpacker) {
+    CLEANUP(strings_clear) struct strings parts = {0};
+    if (split_path(unpacker, lib.archive_entry_pathname(unpacker->entry), &parts) < 0)
+        return -1;
+    if (lib.archive_entry_filetype(unpacker->entry) == AE_IFDIR)
+        return make_folder(unpacker, &parts);
+    if ((parts.count == 1 && unpacker->new_name && check_replaceable(unpacker) < 0) ||
+        enter_folders(unpacker, &parts, parts.count - 1, ACCESSPERMS) < 0)
+        return -1;
+    int result = make_draft(unpacker, unpacker->levels[unpacker->depth].fd);
+    if (result == 0 && draft_publish(parts.items[parts.count - 1]) < 0)
+        result = fail(unpacker);
+    draft_discard();
+    return result;
+}
+
+static int open_destination(struct unpacker *unpacker) {
+    int *fd = &unpacker->levels[0].fd;
+    *fd = open(unpacker->destination, O_PATH | O_DIRECTORY | O_CLOEXEC);
+    if (*fd < 0 && (errno == ENOENT || errno == ENOTDIR)) {
+        AUTO_FREE char *path = xstrdup(unpacker->destination);
+        unpacker->new_name = copy_top_name(path);
+        *fd = open(dirname(path), O_PATH | O_DIRECTORY | O_CLOEXEC);
+    }
+    AUTO_FREE char *name = text_printable(unpacker->destination);
+    return *fd < 0 ? error_errno(unpacker->err, "copy to %.400s", name) : 0;
+}
+
+static int unpack_all(struct unpacker *unpacker) {
+    if (open_destination(unpacker) < 0)
+        return -1;
+    lib.archive_read_support_format_tar(unpacker->archive);
+    if (lib.archive_read_open(unpacker->archive, unpacker, NULL, read_block, NULL) != ARCHIVE_OK)
+        return fail_to_read(unpacker);
+    for (bool is_empty = true;; is_empty = false) {
+        int result = lib.archive_read_next_header(unpacker->archive, &unpacker->entry);
+        if (result == ARCHIVE_EOF && !unpacker->was_cut)
+            return is_empty ? error_set(unpacker->err, ERR_INVALID, "the archive is empty") : 0;
+        /* It warns of a name that is not ASCII, and keeps its bytes. */
+        if ((result != ARCHIVE_OK && result != ARCHIVE_WARN) ||
+            !lib.archive_entry_pathname(unpacker->entry))
+            return fail_to_read(unpacker);
+        if (unpack_entry(unpacker) < 0)
+            return -1;
+    }
+}
+
+int copy_unpack(int fd, const char *destination, const char *top_name,
+                const struct copy_events *events, struct error *err) {
+    AUTO_FREE uint8_t *block = xmalloc(COPY_BLOCK_BYTES);
+    struct unpacker unpacker = {.archive = lib.archive_read_new(),
+                                .events = events,
+                                .input = fd,
+                                .block = block,
+                                .top_name = top_name ? xstrdup(top_name) : NULL,
+                                .destination = destination,
+                                .err = err};
+    draft_guard();
+    struct error later;
+    int result = unpack_all(&unpacker);
+    if (leave_folders(&unpacker, 0, result < 0 ? &later : err) < 0)
+        result = -1;
+    fd_close(&unpacker.levels[0].fd);
+    lib.archive_read_free(unpacker.archive);
+    free(unpacker.top_name);
+    free(unpacker.new_name);
+    return result;
+}
