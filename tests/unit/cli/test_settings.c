@@ -40,7 +40,7 @@ static void test_later_settings_replace_values_and_add_to_collections(void **sta
     assert_int_equal(settings.http.port, 1);
     assert_int_equal(settings.rpc.port, 4647);
     assert_false(settings.server.enabled);
-    assert_true(settings.client.raw_exec_enabled);
+    assert_true(settings.raw_exec.enabled);
     assert_int_equal(settings.server.heartbeat_grace_ns, 10 * SECOND_NS);
     assert_int_equal(settings.client.servers.count, 2);
     assert_string_equal(string_map_get(&settings.client.meta, "a"), "1");
@@ -60,7 +60,7 @@ static void test_unused_nomad_setting_warns_once(void **state) {
                          0);
     assert_int_equal(settings.warnings.count, 3);
     assert_contains(string_map_get(&settings.warnings, "server.bootstrap_expect"), "f:2:10: ");
-    assert_false(settings.client.raw_exec_enabled);
+    assert_false(settings.raw_exec.enabled);
 }
 
 static void test_bad_settings_are_refused_with_the_cause(void **state) {

@@ -73,7 +73,7 @@ static void on_response(void *ctx, const struct http_response *response, const s
 static void fetch(struct outcome *outcome, struct address address, const char *target, SSL_CTX *tls,
                   struct span body) {
     struct http_fetch_request request = {address, tls, "site", body.len ? "PUT" : "GET",
-                                         target,  {0}, body,   TEST_PATIENCE_MS};
+                                         target,  {0}, body,   .timeout_ms = TEST_PATIENCE_MS};
     *outcome = (struct outcome){0};
     http_fetch(&request, on_response, outcome);
 }
