@@ -88,6 +88,13 @@ export function brand(): HTMLElement {
   return el("span", { class: "brand" }, mark, el("span", { class: "brand-name" }, "orch"));
 }
 
+/** Hands `content` to the browser as a download. */
+export function saveAs(name: string, content: Blob): void {
+  const url = URL.createObjectURL(content);
+  el("a", { href: url, download: name }).click();
+  setTimeout(() => URL.revokeObjectURL(url), 60_000);
+}
+
 export function shortId(id: string): string {
   return id.slice(0, 8);
 }

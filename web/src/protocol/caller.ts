@@ -1,4 +1,4 @@
-// One attachment to a session with a terminal, kept up over as many connections as it takes.
+// One attachment to a session, kept up over as many connections as it takes.
 import { Connection } from "./connection";
 import type { Incoming, Mode, Notice, Size, Started } from "./frames";
 import { MAX_INPUT_BYTES, Outbox } from "./outbox";
@@ -18,12 +18,16 @@ export type Ending =
 
 export interface CallerEvents {
   /** For each connection that is let in. */
-  onStarted(started: Started): void;
+  onStarted?(started: Started): void;
   /** `isReplay` marks output from before this attachment. More follows once `drawn` is called. */
   onOutput(bytes: Uint8Array, isReplay: boolean, drawn: () => void): void;
-  onResize(size: Size): void;
-  onNotice(notice: Notice): void;
-  onRoundTrip(milliseconds: number): void;
+  /** A terminal has no stderr. */
+  onStderr?(bytes: Uint8Array): void;
+  /** The session has consumed the input up to `offset`. */
+  onInputTaken?(offset: number): void;
+  onResize?(size: Size): void;
+  onNotice?(notice: Notice): void;
+  onRoundTrip?(milliseconds: number): void;
   onReconnecting(): void;
   /** The last event. None follows leave(). */
   onEnded(ending: Ending): void;
@@ -86,6 +90,12 @@ export class Caller {
     else this.tell(`Not sent: too much input would wait (${String(MAX_INPUT_BYTES >> 20)} MiB at most).`);
   }
 
+  /** Only where there is no terminal. */
+  endInput(): void {
+    this.input.finish();
+    this.flush();
+  }
+
   resize(size: Size): void {
     this.size = size;
     if (this.isLive) this.connection?.send({ type: "resize", size });
@@ -116,7 +126,7 @@ export class Caller {
   }
 
   private tell(text: string): void {
-    this.events?.onNotice({ Text: text });
+    this.events?.onNotice?.({ Text: text });
   }
 
   /** With a farewell pending, a start that never arrived must not be repeated. */
@@ -129,7 +139,7 @@ export class Caller {
     this.connection = new Connection(url, {
       greeting: () => this.greeting(),
       onFrame: this.onFrame.bind(this),
-      onRoundTrip: (milliseconds) => this.events?.onRoundTrip(milliseconds),
+      onRoundTrip: (milliseconds) => this.events?.onRoundTrip?.(milliseconds),
       onLost: this.onLost.bind(this),
     });
   }
@@ -138,7 +148,7 @@ export class Caller {
     const { token, region, sessionId, mode } = this.options;
     this.hasGreeted = true;
     return {
-      ...(this.exec ? { ...this.exec, Tty: true } : { Mode: mode }),
+      ...(this.exec ?? { Mode: mode }),
       ...(this.exec && this.size && { Rows: this.size.rows, Columns: this.size.columns }),
       AuthToken: token,
       Region: region,
@@ -171,7 +181,7 @@ export class Caller {
         this.onStarted(frame.fields);
         break;
       case "data":
-        this.onData(frame.offset, frame.bytes);
+        this.onData(frame);
         break;
       case "end":
         if (this.follows(frame.offset)) this.received = Math.max(this.received, frame.offset + 1);
@@ -183,6 +193,8 @@ export class Caller {
         break;
       case "gap":
         if (frame.offset <= this.received) break;
+        // Only a terminal can do without a part of its output.
+        if (this.options.exec && !this.options.exec["Tty"] && !this.follows(frame.offset)) break;
         if (this.wasStarted && this.received) this.tell("Some output was skipped.");
         this.received = frame.offset;
         this.acknowledge(frame.offset);
@@ -190,12 +202,13 @@ export class Caller {
       case "ack":
         this.input.acknowledge(frame.offset);
         this.flush();
+        this.events?.onInputTaken?.(frame.offset);
         break;
       case "resize":
-        this.events?.onResize(frame.size);
+        this.events?.onResize?.(frame.size);
         break;
       case "notice":
-        this.events?.onNotice(frame.fields);
+        this.events?.onNotice?.(frame.fields);
         break;
       case "detach":
         this.end({ kind: "detached" });
@@ -220,7 +233,7 @@ export class Caller {
     if (size && (size.rows !== started.Rows || size.columns !== started.Columns)) this.resize(size);
     this.input.rewind();
     this.flush();
-    this.events?.onStarted(started);
+    this.events?.onStarted?.(started);
   }
 
   private follows(offset: number): boolean {
@@ -228,7 +241,7 @@ export class Caller {
     return offset <= this.received;
   }
 
-  private onData(offset: number, bytes: Uint8Array): void {
+  private onData({ offset, bytes, isStderr }: Incoming & { type: "data" }): void {
     const end = offset + bytes.length;
     if (!this.follows(offset) || end <= this.received) return;
     if (end - this.drawn > MAX_UNDRAWN_BYTES) {
@@ -239,7 +252,8 @@ export class Caller {
     const drawn = this.acknowledge.bind(this, end);
     this.received = end;
     if (this.connection?.hasCaughtUp) this.isReplaying = false;
-    if (this.events) this.events.onOutput(fresh, this.isReplaying, drawn);
+    if (isStderr) this.events?.onStderr?.(fresh);
+    if (this.events && !isStderr) this.events.onOutput(fresh, this.isReplaying, drawn);
     else drawn();
   }
 

@@ -16,6 +16,8 @@ const TYPES = {
   notice: 13,
   ping: 14,
 } as const;
+const STDIN = 0;
+const STDERR = 2;
 const HEAD_BYTES = 5;
 const MAX_BODY_BYTES = 1 << 20;
 const MAX_CELLS_ACROSS = 1000;
@@ -34,6 +36,8 @@ export function clampCells(count: number): number {
 
 export interface Started {
   SessionID: string;
+  AllocID: string;
+  Task: string;
   Mode: Mode;
   Rows: number;
   Columns: number;
@@ -51,22 +55,23 @@ export interface Notice {
 }
 
 type EitherWay =
-  | { type: "data"; offset: number; bytes: Uint8Array }
-  | { type: "ack"; offset: number }
+  | { type: "ack" | "end"; offset: number }
   | { type: "resize"; size: Size }
   | { type: "detach" }
   | { type: "ping"; stamp: number };
 
 export type Outgoing =
   | EitherWay
+  | { type: "data"; offset: number; bytes: Uint8Array }
   | { type: "start"; fields: Record<string, unknown> }
   | { type: "hangUp" };
 
 export type Incoming =
   | EitherWay
+  | { type: "data"; offset: number; bytes: Uint8Array; isStderr: boolean }
   | { type: "started"; fields: Started }
   | { type: "notice"; fields: Notice }
-  | { type: "end" | "gap"; offset: number }
+  | { type: "gap"; offset: number }
   | { type: "exit"; offset: number; code: number; signal: number }
   | { type: "error"; status: number; cause: string };
 
@@ -91,7 +96,9 @@ function encodeBody(frame: Outgoing): Uint8Array {
     case "start":
       return encode(frame.fields);
     case "data":
-      return concat(bigEndian(frame.offset, 8), Uint8Array.of(0), frame.bytes);
+      return concat(bigEndian(frame.offset, 8), Uint8Array.of(STDIN), frame.bytes);
+    case "end":
+      return concat(bigEndian(frame.offset, 8), Uint8Array.of(STDIN));
     case "ack":
       return bigEndian(frame.offset, 8);
     case "ping":
@@ -122,7 +129,7 @@ function decodeFrame(type: number, body: Uint8Array): Incoming | undefined {
     case TYPES.notice:
       return { type: "notice", fields: decode(body) as Notice };
     case TYPES.data:
-      return { type: "data", offset: first(), bytes: body.subarray(9) };
+      return { type: "data", offset: first(), bytes: body.subarray(9), isStderr: body[8] === STDERR };
     case TYPES.end:
       return { type: "end", offset: first() };
     case TYPES.ack:

@@ -9,7 +9,11 @@ const CHUNK_BYTES = 16 << 10;
 // Each key or answer to a query is a chunk, which takes far more memory than its bytes.
 const MAX_CHUNKS = 1 << 16;
 
-type Chunk = Extract<Outgoing, { type: "data" }>;
+type Chunk = Extract<Outgoing, { type: "data" }> | { type: "end"; offset: number };
+
+function lengthOf(chunk: Chunk): number {
+  return chunk.type === "data" ? chunk.bytes.length : 1;
+}
 
 export class Outbox {
   private readonly chunks: Chunk[] = [];
@@ -33,23 +37,27 @@ export class Outbox {
     return true;
   }
 
+  finish(): void {
+    this.chunks.push({ type: "end", offset: this.end++ });
+  }
+
   /** The frames that the window has room for, which then count as sent. */
   *take(): Generator<Chunk> {
     while (this.sentWeight < WINDOW_BYTES) {
       const chunk = this.chunks[this.sentCount];
       if (!chunk) return;
       this.sentCount++;
-      this.sentWeight += chunk.bytes.length + FRAME_COST_BYTES;
+      this.sentWeight += lengthOf(chunk) + FRAME_COST_BYTES;
       yield chunk;
     }
   }
 
   acknowledge(offset: number): void {
     for (let chunk = this.chunks[0]; chunk && this.sentCount; chunk = this.chunks[0]) {
-      if (chunk.offset + chunk.bytes.length > offset) return;
+      if (chunk.offset + lengthOf(chunk) > offset) return;
       this.chunks.shift();
       this.sentCount--;
-      this.sentWeight -= chunk.bytes.length + FRAME_COST_BYTES;
+      this.sentWeight -= lengthOf(chunk) + FRAME_COST_BYTES;
     }
   }
 

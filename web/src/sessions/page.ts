@@ -1,13 +1,12 @@
 // The sessions that the token may see: those that are live, or all of them, newest first.
 import { type Api, explain, hasStatus } from "../api";
-import { showCommand } from "../command";
 import { openDialog, problem } from "../dialog";
 import { type Child, betweenClicks, button, el, facts, fill, notice, shortId } from "../dom";
 import type { Mode } from "../protocol/frames";
 import { type Route, href } from "../route";
 import { watch } from "../watch";
 import { download, play } from "./recording";
-import { type Session, explainRefusal, labelOf, locate, ownerOf } from "./session";
+import { type Session, explainRefusal, labelOf, locate, ownerOf, showWork } from "./session";
 
 const PER_PAGE = "100";
 const COLUMNS = ["Task", "Command", "Who", "Started", "State", "Actions"];
@@ -114,7 +113,7 @@ export class SessionsPage {
         el("span", {}, el("b", {}, JobID), ` / ${Task}`),
         `${shortId(session.AllocID)} · ${session.Namespace}`,
       ),
-      cell(showCommand(session.Command), session.Reason),
+      cell(showWork(session), session.Reason),
       cell(ownerOf(session), Attached?.length ? `Here: ${Attached.join(", ")}` : ""),
       cell(TIME.format(new Date(session.StartTime)), duration(session)),
       cell(badge(session), session.Cause, RecordingError && `Recording failed: ${RecordingError}`),
@@ -154,7 +153,7 @@ export class SessionsPage {
       el("p", {}, "Its command is hung up, and everyone attached is told."),
       facts({
         Task: labelOf(session),
-        Command: showCommand(session.Command),
+        Command: showWork(session),
         Who: ownerOf(session),
         Session: el("code", {}, session.ID),
       }),

@@ -1,7 +1,7 @@
 // Plays and downloads recordings.
 import { type Api, hasStatus, sleep } from "../api";
 import { type Dialog, openDialog, problem } from "../dialog";
-import { button, el, fill, shortId } from "../dom";
+import { button, el, fill, saveAs, shortId } from "../dom";
 import { clampCells } from "../protocol/frames";
 import { type Session, explainRefusal, labelOf, locate } from "./session";
 
@@ -56,9 +56,7 @@ function clampSizes(cast: string): string {
 }
 
 function save(session: Session, cast: Blob): void {
-  const url = URL.createObjectURL(cast);
-  el("a", { href: url, download: `${session.ID}.cast` }).click();
-  setTimeout(() => URL.revokeObjectURL(url), 60_000);
+  saveAs(`${session.ID}.cast`, cast);
 }
 
 export async function download(api: Api, session: Session): Promise<void> {

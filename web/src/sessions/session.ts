@@ -1,9 +1,11 @@
 import { explain, hasStatus } from "../api";
-import { shortId } from "../dom";
+import { showCommand } from "../command";
+import { el, shortId } from "../dom";
 
 export interface Session {
   ID: string;
   State: string;
+  Kind: string;
   Command: string[] | null;
   Tty: boolean;
   Reason: string;
@@ -26,6 +28,12 @@ export interface Session {
 
 export function labelOf(session: Session): string {
   return `${session.JobID} / ${session.Task} · ${shortId(session.AllocID)}`;
+}
+
+/** The command, or else the kind of session with its target. */
+export function showWork({ Kind, Command }: Session): HTMLElement {
+  if (Kind === "command") return showCommand(Command);
+  return el("span", {}, el("b", {}, Kind), " ", !!Command?.length && showCommand(Command));
 }
 
 export function ownerOf(session: Session): string {

@@ -3,6 +3,7 @@ import { el } from "../dom";
 import { Caller, type CallerEvents, type Ending, newId } from "../protocol/caller";
 import type { Mode, Size, Started } from "../protocol/frames";
 import { barButton } from "./button";
+import { Copier } from "./copier";
 import { explain } from "./ending";
 import { Finder } from "./finder";
 import { Screen } from "./screen";
@@ -33,6 +34,7 @@ export class Pane {
   readonly screen: Screen;
   readonly finder: Finder;
   private readonly status = new StatusBar();
+  private readonly copier: Copier;
   private readonly findButton: HTMLElement;
   private caller?: Caller;
   private size?: Size;
@@ -48,14 +50,17 @@ export class Pane {
     });
     this.finder = new Finder(this.screen);
     this.findButton = barButton("Find", "Ctrl+Shift+F", this.finder.open.bind(this.finder));
+    this.copier = new Copier(this.screen.focus.bind(this.screen));
     const id = `term-${newId()}`;
     this.element = el(
       "div",
       { class: "term-pane", id, role: "tabpanel", "aria-label": place.label },
       this.screen.element,
       this.finder.element,
+      this.copier.element,
       this.status.element,
     );
+    this.copier.takeDrops(this.element);
     this.tab = el(
       "button",
       { type: "button", role: "tab", "aria-controls": id, title: place.label },
@@ -73,7 +78,7 @@ export class Pane {
   }
 
   get hasPendingInput(): boolean {
-    return this.caller?.hasPendingInput ?? false;
+    return this.copier.isBusy || (this.caller?.hasPendingInput ?? false);
   }
 
   /** Runs the place's command in a new session. */
@@ -86,6 +91,7 @@ export class Pane {
       AllocID: launch.allocId,
       Task: launch.task,
       Cmd: launch.command,
+      Tty: true,
       Term: "xterm-256color",
     });
   }
@@ -96,6 +102,7 @@ export class Pane {
 
   close(): void {
     this.caller?.leave();
+    this.copier.cancel();
     this.screen.dispose();
     this.element.remove();
     this.handle.remove();
@@ -146,6 +153,13 @@ export class Pane {
 
   private onStarted(started: Started): void {
     const actions = [this.findButton];
+    if (started.Mode !== "watch") {
+      const { base, token } = this.options;
+      const { region, launch } = this.place;
+      const task = { Namespace: launch?.namespace ?? "*", AllocID: started.AllocID, Task: started.Task };
+      this.copier.remote = { base, token, region, task };
+      actions.unshift(...this.copier.buttons);
+    }
     if (started.Mode === "own")
       actions.push(barButton("Detach", "Leave the command running", () => this.caller?.detach()));
     if (!this.size) this.screen.follow({ rows: started.Rows, columns: started.Columns });

@@ -1,0 +1,120 @@
+// Uploads to a terminal's task, and downloads from it.
+import assert from "node:assert/strict";
+import { execFileSync } from "node:child_process";
+import { createHash, randomBytes } from "node:crypto";
+import { readFile } from "node:fs/promises";
+import { test } from "node:test";
+
+import { job, openPage, startCluster } from "./harness.mjs";
+import { openTerminalPage } from "./terminal-page.mjs";
+
+const cluster = await startCluster();
+const alloc = await cluster.runJob(await job({ name: "web" }));
+
+const sha256 = (bytes) => createHash("sha256").update(bytes).digest("hex");
+const button = ({ page }, name) => page.getByRole("button", { name, exact: true });
+const tells = ({ page }, text) => page.locator(".term-copier", { hasText: text }).waitFor();
+
+/** A shell in the task's local folder, which has run `setup`. */
+async function openShell(t, setup = ":", url = cluster.ui) {
+  const terminal = await openTerminalPage(t, url, "");
+  await terminal.open(alloc, ["sh", "-c", `cd "$NOMAD_TASK_DIR"; ${setup}; echo ready; exec sh`]);
+  await terminal.shows("ready");
+  return terminal;
+}
+
+async function drop({ page, pane }, ...names) {
+  const dataTransfer = await page.evaluateHandle((names) => {
+    const transfer = new DataTransfer();
+    for (const name of names) transfer.items.add(new File([name === "empty" ? "" : "dropped"], name));
+    return transfer;
+  }, names);
+  await pane.locator(".xterm-screen").dispatchEvent("drop", { dataTransfer });
+}
+
+async function askFor(terminal, path) {
+  await button(terminal, "Download").click();
+  await terminal.page.getByLabel("Path to download").fill(path);
+  await terminal.page.keyboard.press("Enter");
+}
+
+async function download(terminal, path) {
+  const event = terminal.page.waitForEvent("download");
+  await askFor(terminal, path);
+  const saved = await event;
+  return { name: saved.suggestedFilename(), bytes: await readFile(await saved.path()) };
+}
+
+test("dropped files land in local, their names stay text, and the history has the kind", async (t) => {
+  const terminal = await openShell(t);
+  const name = `<img> é ${"long".repeat(40)}.txt`;
+  await drop(terminal, name, "empty");
+  assert.equal(await terminal.page.getByLabel("to the folder").inputValue(), "local");
+  await terminal.page.keyboard.press("Enter");
+  await tells(terminal, `Uploaded “${name}” (7 bytes) to local. Uploaded “empty” (0 bytes)`);
+  assert.equal(await terminal.page.locator("img").count(), 0);
+  await terminal.page.keyboard.press("Escape");
+  await terminal.run(`echo "=$(cat '${name}' empty)="`);
+  await terminal.shows("=dropped=");
+  assert.deepEqual(await download(terminal, "local/empty"), { name: "empty", bytes: Buffer.of() });
+
+  const history = await openPage(t, `${cluster.ui}#/history`);
+  await history.getByRole("cell", { name: /^download/ }).waitFor();
+});
+
+test("a file goes up by keyboard and comes back, over a network that drops", async (t) => {
+  const relay = await cluster.relay();
+  const terminal = await openShell(t, "mkdir in", relay.ui);
+  const { page } = terminal;
+  const buffer = randomBytes(12_000_001);
+  const cut = async () => {
+    await page.waitForFunction(() => document.querySelector("progress").value > 0);
+    await relay.cut();
+  };
+  const chooser = page.waitForEvent("filechooser");
+  await button(terminal, "Upload").press("Enter");
+  await (await chooser).setFiles({ name: "big.bin", mimeType: "text/plain", buffer });
+  await page.getByLabel("to the folder").fill("local/in");
+  await Promise.all([cut(), page.keyboard.press("Enter")]);
+  await tells(terminal, "Uploaded “big.bin” (11.4 MiB) to local/in.");
+  page.on("websocket", (socket) => socket.url().endsWith("/exec") && socket.once("framereceived", relay.cut));
+  const { name, bytes } = await download(terminal, "local/in/big.bin");
+  assert.deepEqual([name, sha256(bytes)], ["big.bin", sha256(buffer)]);
+});
+
+test("a folder comes as a tar, also in a terminal that was taken back", async (t) => {
+  const first = await openShell(t, "mkdir -p tree/sub; seq 50000 >tree/sub/a; ln -s sub tree/b");
+  const terminal = await openTerminalPage(t, cluster.ui, "");
+  await terminal.attach(await first.sessionId(), "own");
+  const { name, bytes } = await download(terminal, "local/tree/");
+  assert.equal(name, "tree.tar");
+  const tar = (...args) => execFileSync("tar", args, { input: bytes, encoding: "utf8" });
+  assert.deepEqual(tar("t").trim().split("\n").sort(), ["tree/", "tree/b", "tree/sub/", "tree/sub/a"]);
+  assert.match(tar("xO", "tree/sub/a"), /^1\n[^]*\n50000\n$/);
+});
+
+test("a copy that fails, is too large or is cut says so, and saves nothing", async (t) => {
+  const terminal = await openShell(t, "truncate -s 1025M huge; truncate -s 1000M slow");
+  const saved = [];
+  terminal.page.on("download", (each) => saved.push(each.suggestedFilename()));
+  await drop(terminal, "a", "b");
+  await terminal.page.getByLabel("to the folder").fill("local/missing");
+  await terminal.page.keyboard.press("Enter");
+  await tells(terminal, /“a” did not finish: [^]*1 more of the files was not sent/);
+  await askFor(terminal, "local/missing");
+  await tells(terminal, /Nothing was saved.*No such file/i);
+  await askFor(terminal, "local/huge");
+  await tells(terminal, /Nothing was saved.*over 1 GiB/);
+
+  await askFor(terminal, "local/slow");
+  await tells(terminal, "of 1000.0 MiB");
+  const sessions = await cluster.call("api.get", ["/v1/sessions"], { state: "live" });
+  const { ID } = sessions.sort((a, b) => Date.parse(a.StartTime) - Date.parse(b.StartTime)).at(-1);
+  await cluster.call("api.request", ["DELETE", `/v1/session/${ID}`]);
+  await tells(terminal, "Nothing was saved of “local/slow”");
+  await askFor(terminal, "local/slow");
+  await tells(terminal, "of 1000.0 MiB");
+  await button(terminal, "Cancel").click();
+  await tells(terminal, /Nothing was saved.*cancelled/);
+  assert.deepEqual(saved, []);
+});
