@@ -5,7 +5,7 @@ import { createHash, randomBytes } from "node:crypto";
 import { readFile } from "node:fs/promises";
 import { test } from "node:test";
 
-import { job, openPage, startCluster } from "./harness.mjs";
+import { job, openPage, startCluster, startNomadFront } from "./harness.mjs";
 import { openTerminalPage } from "./terminal-page.mjs";
 
 const cluster = await startCluster();
@@ -117,4 +117,20 @@ test("a copy that fails, is too large or is cut says so, and saves nothing", asy
   await button(terminal, "Cancel").click();
   await tells(terminal, /Nothing was saved.*cancelled/);
   assert.deepEqual(saved, []);
+});
+
+test("a file goes up and comes back in front of Nomad", async (t) => {
+  const front = await startNomadFront(t);
+  if (!front) return;
+  const wide = { viewport: { width: 2400, height: 500 } };
+  const terminal = await openTerminalPage(t, front.gateway.ui, front.nomad.managementToken, wide);
+  await terminal.open(front.alloc, ["sh", "-c", 'echo "at=$NOMAD_TASK_DIR="; cat']);
+  // Nomad's raw_exec starts an exec at the host's root.
+  const folder = (await terminal.shows(/at=.*=/)).split("=")[1];
+  await drop(terminal, "é.txt");
+  await terminal.page.getByLabel("to the folder").fill(folder);
+  await terminal.page.keyboard.press("Enter");
+  await tells(terminal, "Uploaded “é.txt”");
+  const bytes = Buffer.from("dropped");
+  assert.deepEqual(await download(terminal, `${folder}/é.txt`), { name: "é.txt", bytes });
 });

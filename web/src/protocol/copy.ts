@@ -61,8 +61,8 @@ export async function upload(remote: Remote, file: File, folder: string, observe
   let sent = 0;
   let taken = 0;
   let wake: (() => void) | undefined;
-  // Without the "/.", a folder that is missing would become the file's name.
-  const what = { Kind: "upload", Target: folder.replace(/\/*$/, "/.") };
+  // Without the slash, a folder that is missing would become the file's name.
+  const what = { Kind: "upload", Target: folder.replace(/\/*$/, "/") };
   const { caller, done } = start(remote, what, observer, {
     onOutput: (_bytes, _isReplay, consumed) => consumed(),
     onInputTaken(offset) {
