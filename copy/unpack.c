@@ -2,6 +2,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <libgen.h>
+#include <limits.h>
 #include <unistd.h>
 
 #include "base/file.h"
@@ -16,7 +17,7 @@
 struct level {
     int fd;
     char *name;
-    bool has_attributes;
+    bool is_new, has_attributes;
     mode_t mode;
     struct timespec times[2];
 };
@@ -33,6 +34,7 @@ struct unpacker {
     const char *destination;
     struct level levels[COPY_MAX_DEPTH + 1]; /* the first holds the top-level entry */
     size_t depth;
+    int skipped;
     struct error *err;
 };
 
@@ -102,13 +104,14 @@ static int enter_folders(struct unpacker *unpacker, const struct strings *parts,
     for (size_t i = shared; i < count; i++) {
         int parent = unpacker->levels[i].fd;
         const char *name = parts->items[i];
-        if (mkdirat(parent, name, i + 1 == count ? last_mode : ACCESSPERMS) < 0 && errno != EEXIST)
+        bool is_new = mkdirat(parent, name, i + 1 == count ? last_mode : ACCESSPERMS) == 0;
+        if (!is_new && errno != EEXIST)
             return fail(unpacker);
         int fd = openat(parent, name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
         if (fd < 0)
             return errno == ENOTDIR ? refuse(unpacker, "a file or link is in the place of a folder")
                                     : fail(unpacker);
-        unpacker->levels[++unpacker->depth] = (struct level){.fd = fd, .name = xstrdup(name)};
+        unpacker->levels[++unpacker->depth] = (struct level){.fd = fd, .name = xstrdup(name), .is_new = is_new};
     }
     return 0;
 }
@@ -139,7 +142,7 @@ static int make_folder(struct unpacker *unpacker, const struct strings *parts) {
     struct level *level = &unpacker->levels[unpacker->depth];
     wanted.fd = level->fd;
     wanted.name = level->name;
-    wanted.has_attributes = !text_equal(level->name, "."); /* the destination keeps its own */
+    wanted.has_attributes = wanted.is_new = level->is_new; /* one that was there keeps its own */
     *level = wanted;
     return 0;
 }
@@ -234,6 +237,15 @@ static int unpack_entry(struct unpacker *unpacker) {
         return -1;
     if (lib.archive_entry_filetype(unpacker->entry) == AE_IFDIR)
         return make_folder(unpacker, &parts);
+    if (parts.count == 1 && text_equal(unpacker->top_name, "."))
+        return refuse(unpacker, "a folder was asked for");
+    mode_t type = lib.archive_entry_filetype(unpacker->entry);
+    if (parts.count > 1 && (type == AE_IFIFO || type == AE_IFCHR || type == AE_IFBLK)) {
+        refuse(unpacker, "not a file, folder or link");
+        unpacker->events->on_skipped(unpacker->events->ctx, unpacker->err->message);
+        unpacker->skipped += unpacker->skipped < INT_MAX;
+        return 0;
+    }
     if ((parts.count == 1 && unpacker->new_name && check_replaceable(unpacker) < 0) ||
         enter_folders(unpacker, &parts, parts.count - 1, ACCESSPERMS) < 0)
         return -1;
@@ -265,7 +277,7 @@ static int unpack_all(struct unpacker *unpacker) {
     for (bool is_empty = true;; is_empty = false) {
         int result = lib.archive_read_next_header(unpacker->archive, &unpacker->entry);
         if (result == ARCHIVE_EOF && !unpacker->was_cut)
-            return is_empty ? error_set(unpacker->err, ERR_INVALID, "the archive is empty") : 0;
+            return is_empty ? error_set(unpacker->err, ERR_INVALID, "the archive is empty") : unpacker->skipped;
         /* It warns of a name that is not ASCII, and keeps its bytes. */
         if ((result != ARCHIVE_OK && result != ARCHIVE_WARN) ||
             !lib.archive_entry_pathname(unpacker->entry))

@@ -17,12 +17,16 @@
     "}\n"                                                                                          \
     "exists() { [ -e \"$1\" ] || [ -L \"$1\" ]; }\n"                                               \
     "is_folder() { [ -d \"$1\" ] && [ ! -L \"$1\" ]; }\n"                                          \
+    "[ -z \"$NOMAD_TASK_DIR\" ] || cd \"${NOMAD_TASK_DIR%/*}/\" || exit 1\n" \
     "target=$1 parent=$2 name=$3 status=0\n"
 
 static const char download_script[] = PRELUDE
     "TAR_OPTIONS='--format=pax --no-unquote'\n"
     "need tar\n"
     "exists \"$target\" || die \"$target\" 'No such file or directory'\n"
+    "if [ -f \"$target\" ] && [ ! -s \"$target\" ] && IFS= read -r _ <\"$target\"; then\n"
+    "  die \"$target\" 'has no size, so it cannot be copied: use cat'\n"
+    "fi\n"
     "case $target in */)\n"
     "  is_folder \"$parent$name\" || die \"$target\" 'is a link: end it in /. for the folder'\n"
     "esac\n"
@@ -66,6 +70,7 @@ static const char upload_script[] = PRELUDE
     "stage=$parent.orch-cp.$n\n"
     "mkdir \"$stage/in\" || exit 1\n"
     "(cd -P \"$stage/in\" && exec tar -xvpof -) >\"$stage/names\" || exit 1\n"
+    "chmod -R ug-s \"$stage/in\" || exit 1\n"
     "IFS= read -r first <\"$stage/names\" || die \"$target\" 'nothing was sent'\n"
     "if [ -d \"$target\" ]; then merge \"$stage/in\" \"$target\"\n"
     "elif [ \"${first%/}\" = . ]; then place \"$stage/in\" \"$target\"\n"

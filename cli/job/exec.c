@@ -12,6 +12,7 @@
 
 #define DEFAULT_PARALLEL 32
 #define MAX_PARALLEL 1000
+#define GIVEN_UP (-3) /* in place of a status */
 
 static const int stop_signals[] = {SIGINT, SIGTERM, SIGHUP};
 
@@ -37,10 +38,11 @@ static void begin_more(struct fan_out *all);
 
 static void conclude(struct target *target, int status, const char *failure) {
     struct fan_out *all = target->all;
-    exec_report_finish(&target->report, status, failure);
+    bool was_told = failure && caller_control(target->caller, &(struct frame){.type = FRAME_HANGUP});
+    AUTO_FREE char *with_fate =
+        status == GIVEN_UP ? xasprintf("%s; %s", failure, was_told ? "a hang-up was sent" : "it may still be running") : NULL;
+    exec_report_finish(&target->report, status, with_fate ? with_fate : failure);
     *(failure ? &all->unfinished : status ? &all->failed : &all->succeeded) += 1;
-    if (failure)
-        caller_control(target->caller, &(struct frame){.type = FRAME_HANGUP});
     caller_free(target->caller);
     timer_stop(&target->timeout);
     vec_remove(&all->running, target);
@@ -76,8 +78,8 @@ static void on_finished(void *ctx, int status, const struct error *err) {
 
 static void on_timeout(void *ctx) {
     AUTO_FREE char *time = duration_format(((struct target *)ctx)->all->timeout_ns);
-    AUTO_FREE char *failure = xasprintf("no exit within %s, so it was hung up", time);
-    conclude(ctx, -1, failure);
+    AUTO_FREE char *failure = xasprintf("no exit within %s", time);
+    conclude(ctx, GIVEN_UP, failure);
 }
 
 static void begin_more(struct fan_out *all) {
@@ -112,7 +114,7 @@ static int fan_out(struct fan_out *all) {
     begin_more(all);
     loop_run();
     while (all->running.count)
-        conclude(all->running.items[0], -1, "interrupted, so it was hung up");
+        conclude(all->running.items[0], GIVEN_UP, "interrupted");
     for (size_t i = 0; i < ARRAY_SIZE(signals); i++)
         signal_watch_stop(&signals[i]);
     vec_clear(&all->running);
