@@ -111,7 +111,8 @@ static int enter_folders(struct unpacker *unpacker, const struct strings *parts,
         if (fd < 0)
             return errno == ENOTDIR ? refuse(unpacker, "a file or link is in the place of a folder")
                                     : fail(unpacker);
-        unpacker->levels[++unpacker->depth] = (struct level){.fd = fd, .name = xstrdup(name), .is_new = is_new};
+        unpacker->levels[++unpacker->depth] =
+            (struct level){.fd = fd, .name = xstrdup(name), .is_new = is_new};
     }
     return 0;
 }
@@ -277,7 +278,8 @@ static int unpack_all(struct unpacker *unpacker) {
     for (bool is_empty = true;; is_empty = false) {
         int result = lib.archive_read_next_header(unpacker->archive, &unpacker->entry);
         if (result == ARCHIVE_EOF && !unpacker->was_cut)
-            return is_empty ? error_set(unpacker->err, ERR_INVALID, "the archive is empty") : unpacker->skipped;
+            return is_empty ? error_set(unpacker->err, ERR_INVALID, "the archive is empty")
+                            : unpacker->skipped;
         /* It warns of a name that is not ASCII, and keeps its bytes. */
         if ((result != ARCHIVE_OK && result != ARCHIVE_WARN) ||
             !lib.archive_entry_pathname(unpacker->entry))

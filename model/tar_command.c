@@ -17,7 +17,7 @@
     "}\n"                                                                                          \
     "exists() { [ -e \"$1\" ] || [ -L \"$1\" ]; }\n"                                               \
     "is_folder() { [ -d \"$1\" ] && [ ! -L \"$1\" ]; }\n"                                          \
-    "[ -z \"$NOMAD_TASK_DIR\" ] || cd \"${NOMAD_TASK_DIR%/*}/\" || exit 1\n" \
+    "[ -z \"$NOMAD_TASK_DIR\" ] || cd \"${NOMAD_TASK_DIR%/*}/\" || exit 1\n"                       \
     "target=$1 parent=$2 name=$3 status=0\n"
 
 static const char download_script[] = PRELUDE

@@ -38,9 +38,12 @@ static void begin_more(struct fan_out *all);
 
 static void conclude(struct target *target, int status, const char *failure) {
     struct fan_out *all = target->all;
-    bool was_told = failure && caller_control(target->caller, &(struct frame){.type = FRAME_HANGUP});
+    bool was_told =
+        failure && caller_control(target->caller, &(struct frame){.type = FRAME_HANGUP});
     AUTO_FREE char *with_fate =
-        status == GIVEN_UP ? xasprintf("%s; %s", failure, was_told ? "a hang-up was sent" : "it may still be running") : NULL;
+        status == GIVEN_UP ? xasprintf("%s; %s", failure,
+                                       was_told ? "a hang-up was sent" : "it may still be running")
+                           : NULL;
     exec_report_finish(&target->report, status, with_fate ? with_fate : failure);
     *(failure ? &all->unfinished : status ? &all->failed : &all->succeeded) += 1;
     caller_free(target->caller);
