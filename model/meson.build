@@ -4,6 +4,7 @@ model_sources = files(
   'constraint.c',
   'evaluation.c',
   'exec.c',
+  'host_volume.c',
   'job.c',
   'job/admit.c',
   'job/network.c',

@@ -4,12 +4,19 @@
 
 #define DEFAULT_NAMESPACE "default"
 
+/* Lists of patterns with '*'. At most one has any. */
+struct pool_rules {
+    struct strings allowed, denied;
+};
+
 struct namespace {
     struct stamp stamp;
     char *name, *description;
     struct string_map meta;
+    struct pool_rules *pools; /* NULL for no limit */
 };
 
 DECLARE_RECORD(namespace)
 
 MUST_USE int namespace_validate(const struct namespace *namespace, struct error *err);
+bool namespace_allows_pool(const struct namespace *namespace, const char *pool);

@@ -17,6 +17,13 @@ static const struct field driver_info_fields[] = {
 };
 const struct record_type driver_info_type = RECORD_TYPE(driver_info, driver_info_fields);
 
+static const struct field static_volume_fields[] = {
+    FIELD(static_volume, name, "Name", FIELD_STRING),
+    FIELD(static_volume, path, "Path", FIELD_STRING),
+    FIELD(static_volume, read_only, "ReadOnly", FIELD_BOOL),
+};
+const struct record_type static_volume_type = RECORD_TYPE(static_volume, static_volume_fields);
+
 static const struct field node_fields[] = {
     FIELD(node, id, "ID", FIELD_STRING),
     FIELD(node, name, "Name", FIELD_STRING),
@@ -32,6 +39,7 @@ static const struct field node_fields[] = {
     FIELD(node, status, "Status", FIELD_ENUM, .names = node_statuses),
     FIELD(node, status_updated_at, "StatusUpdatedAt", FIELD_INT),
     FIELD(node, secret_hash, "SecretHash", FIELD_STRING),
+    FIELD(node, static_volumes, "HostVolumes", FIELD_RECORD_MAP, .type = &static_volume_type),
     STAMP_FIELDS(node),
 };
 const struct record_type node_type = RECORD_TYPE(node, node_fields);

@@ -14,12 +14,18 @@ struct driver_info {
     char *description; /* "HealthDescription" */
 };
 
+/* A `host_volume` of a node's settings. */
+struct static_volume {
+    char *name, *path;
+    bool read_only;
+};
+
 struct node {
     struct stamp stamp;
     char *id, *name, *datacenter, *pool, *class, *version;
     int64_t protocol; /* NODE_PROTOCOL of its release */
     struct string_map attributes, meta;
-    struct vec drivers;
+    struct vec drivers, static_volumes;
     struct resources *resources;
 
     /* Set by servers. */
@@ -29,9 +35,10 @@ struct node {
 };
 
 /* Raised whenever nodes learn a new call. */
-#define NODE_PROTOCOL 2
+#define NODE_PROTOCOL 3
 
 DECLARE_RECORD(driver_info)
+DECLARE_RECORD(static_volume)
 DECLARE_RECORD(node)
 
 /* Checks what a node says of itself: its ID, the length and number of its names and attributes. */

@@ -56,6 +56,7 @@ KEYED_BY(token, accessor_id)
 KEYED_BY(marker, name)
 KEYED_BY(lock, name)
 KEYED_BY(member, id)
+KEYED_BY(host_volume, id)
 KEYED_BY(session_info, id)
 
 static char *job_key(const void *record) {
@@ -126,6 +127,13 @@ static void index_session(const void *record, struct strings *keys) {
 
 const struct table session_table = {"session", &session_info_type, .key = session_info_key,
                                     .index = index_session};
+static void index_host_volume(const void *record, struct strings *keys) {
+    const struct host_volume *volume = record;
+    strings_adopt(keys, xasprintf("host-volume-by-node/%s/%s", volume->node_id, volume->name));
+}
+
+const struct table host_volume_table = {"host-volume", &host_volume_type, .key = host_volume_key,
+                                        .index = index_host_volume};
 const struct table namespace_table = {"namespace", &namespace_type, .key = namespace_key};
 const struct table node_pool_table = {"node-pool", &node_pool_type, .key = node_pool_key};
 const struct table job_table = {"job", &job_type, .key = job_key};
@@ -143,9 +151,10 @@ const struct table member_table = {"member", &member_type, member_key, .leased =
 const struct table lock_table = {"lock", &lock_type, .key = lock_key, .leased = true};
 
 const struct table *const all_tables[] = {
-    &namespace_table,  &node_pool_table, &job_table,       &job_version_table, &alloc_table,
-    &evaluation_table, &node_table,      &node_link_table, &policy_table,      &token_table,
-    &marker_table,     &lock_table,      &member_table,    &session_table,     NULL,
+    &namespace_table, &node_pool_table,  &job_table,         &job_version_table,
+    &alloc_table,     &evaluation_table, &node_table,        &node_link_table,
+    &policy_table,    &token_table,      &marker_table,      &lock_table,
+    &member_table,    &session_table,    &host_volume_table, NULL,
 };
 
 const struct namespace *view_namespace(struct view *view, const char *name) {
@@ -184,6 +193,15 @@ const struct member *view_member(struct view *view, const char *id) {
 
 const struct session_info *view_session(struct view *view, const char *id) {
     return view_get(view, "session/%s", id);
+}
+
+const struct host_volume *view_host_volume(struct view *view, const char *id) {
+    return view_get(view, "host-volume/%s", id);
+}
+
+const struct host_volume *view_host_volume_on(struct view *view, const char *node_id,
+                                              const char *name) {
+    return view_get(view, "host-volume-by-node/%s/%s", node_id, name);
 }
 
 const struct policy *view_policy(struct view *view, const char *name) {

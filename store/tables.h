@@ -7,6 +7,7 @@
 #include "auth/token.h"
 #include "model/alloc.h"
 #include "model/evaluation.h"
+#include "model/host_volume.h"
 #include "model/namespace.h"
 #include "model/node.h"
 #include "model/node_pool.h"
@@ -51,7 +52,7 @@ struct member {
 };
 
 /* Raised whenever servers learn to store something that older ones would not understand. */
-#define SERVER_PROTOCOL 1
+#define SERVER_PROTOCOL 2
 
 /* Held by one server at a time. */
 struct lock {
@@ -74,6 +75,8 @@ extern const struct table job_version_table;
 extern const struct table alloc_table;
 /* evaluation/<id>, evaluation-by-job/<namespace>/<job>END<id> */
 extern const struct table evaluation_table;
+/* host-volume/<id>, host-volume-by-node/<node>/<name> */
+extern const struct table host_volume_table;
 extern const struct table node_table;      /* node/<id> */
 extern const struct table node_link_table; /* node-link/<node>; leased */
 extern const struct table policy_table;    /* policy/<name> */
@@ -98,6 +101,9 @@ const struct node *view_node(struct view *view, const char *id);
 const struct node_link *view_node_link(struct view *view, const char *node_id);
 const struct member *view_member(struct view *view, const char *id);
 const struct session_info *view_session(struct view *view, const char *id);
+const struct host_volume *view_host_volume(struct view *view, const char *id);
+const struct host_volume *view_host_volume_on(struct view *view, const char *node_id,
+                                              const char *name);
 const struct policy *view_policy(struct view *view, const char *name);
 const struct token *view_token(struct view *view, const char *accessor_id);
 const struct token *view_token_by_secret(struct view *view, const char *secret);
