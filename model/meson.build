@@ -4,6 +4,8 @@ model_sources = files(
   'constraint.c',
   'evaluation.c',
   'exec.c',
+  'filter/match.c',
+  'filter/parse.c',
   'host_volume.c',
   'job.c',
   'job/admit.c',

@@ -172,8 +172,9 @@ static void run_read(void *ctx) {
     view_query_clear(&dispatch->query);
     view_track(view, &dispatch->query);
     if (admit(dispatch, &err) == 0)
-        result = call->endpoint->list ? listing_run(call, &next_token, &err)
-                                      : call->endpoint->read(call, &err);
+        result = call->endpoint->list
+                     ? listing_run(call, &next_token, &err)
+                     : listing_narrow(call, call->endpoint->read(call, &err), &err);
     view_untrack(view);
     if (!result && !timer_is_running(&dispatch->wait) && catches_up(dispatch, &err))
         return;

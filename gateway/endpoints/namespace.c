@@ -38,11 +38,18 @@ static bool has_entries(const json_t *object) {
 
 /* Dropped in silence, these would leave a namespace less restricted than its owner believes. */
 static int check_no_restrictions(const json_t *definition, struct error *err) {
-    static const char *const blocks[] = {"Capabilities", "NodePoolConfiguration"};
+    const json_t *pools = json_object_get(definition, "NodePoolConfiguration");
+    const json_t *allowed = json_object_get(pools, "Allowed");
+    /* Nomad takes it for the default pool alone, and a record could not tell it from no list. */
+    if (json_is_array(allowed) && !json_array_size(allowed) &&
+        !json_array_size(json_object_get(pools, "Denied")))
+        return error_set(err, ERR_INVALID, "allowed is empty: list the pools, or leave it out");
+    const char *pool = json_text_at(pools, "Default");
     const char *found = *json_text_at(definition, "Quota") ? "Quota" : NULL;
-    for (size_t i = 0; i < ARRAY_SIZE(blocks); i++)
-        if (has_entries(json_object_get(definition, blocks[i])))
-            found = blocks[i];
+    if (has_entries(json_object_get(definition, "Capabilities")))
+        found = "Capabilities";
+    if (*pool && !text_equal(pool, "default"))
+        found = "default node pool";
     return found ? error_set(err, ERR_INVALID, "a namespace's %s is not supported", found) : 0;
 }
 
@@ -53,7 +60,10 @@ static json_t *put_namespace(struct call *call, struct txn *txn, struct error *e
         namespace_validate(namespace, err) < 0 ||
         check_no_restrictions(json_object_get(call->args, "Definition"), err) < 0)
         return NULL;
-    txn_put(txn, &namespace_table, namespace);
+    struct namespace kept = *namespace;
+    if (kept.pools && !kept.pools->allowed.count && !kept.pools->denied.count)
+        kept.pools = NULL;
+    txn_put(txn, &namespace_table, &kept);
     return json_null();
 }
 

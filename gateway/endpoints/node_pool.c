@@ -40,8 +40,6 @@ static json_t *readable_pools(const struct call *call, const char *prefix) {
 }
 
 static json_t *list_pools(struct call *call, struct error *err) {
-    if (*call_text(call, "Filter"))
-        return refuse(err, ERR_INVALID, "filter is not supported");
     return readable_pools(call, call_text(call, "Prefix"));
 }
 

@@ -262,7 +262,7 @@ def test_a_missing_object_gets_nomads_text(cluster, path, text):
     ("GET", "/v1/jobs?index=x", None, 400, "Invalid index"),
     ("GET", "/v1/jobs?index=1&wait=1", None, 400, "Invalid wait time"),
     ("GET", "/v1/jobs?per_page=-1", None, 400, "per_page"),
-    ("GET", "/v1/jobs?filter=Stop", None, 400, "filter is not supported"),
+    ("GET", "/v1/jobs?filter=Stop", None, 400, "filter: expected =="),
     ("GET", "/v1/jobs?region=absent", None, 500, "No path to region"),
     ("PUT", "/v1/jobs", b"{", 400, "JSON"),
     ("PUT", "/v1/jobs", {}, 400, "Job must be specified"),
@@ -278,3 +278,15 @@ def test_a_missing_object_gets_nomads_text(cluster, path, text):
 def test_a_bad_request_is_told_its_fault(cluster, method, path, body, status, cause):
     response = cluster.api.request(method, path, body)
     assert response.status == status and cause in response.text
+
+
+def test_a_filter_narrows_any_list_before_it_is_paged(cluster):
+    names = sorted(cluster.namespace() for _ in range(3))
+    wanted = f'Name == "{names[0]}" or Name matches "^{names[2]}$"'
+    first = cluster.api.request("GET", "/v1/namespaces", filter=wanted, per_page=1)
+    rest = cluster.api.get("/v1/namespaces", filter=wanted,
+                           next_token=first.headers["X-Nomad-NextToken"])
+    assert [each["Name"] for each in json.loads(first.body) + rest] == [names[0], names[2]]
+    assert len(cluster.api.get("/v1/node/pools", filter="Name == all")) == 1
+    assert cluster.api.get("/v1/nodes", filter="Status != ready") == []
+    assert cluster.api.request("GET", "/v1/nodes", filter="Nope == 1").status == 400

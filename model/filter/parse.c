@@ -1,0 +1,189 @@
+#include <ctype.h>
+
+#include "base/text.h"
+#include "model/filter/tree.h"
+
+#define MAX_DEPTH 32
+
+struct parser {
+    const char *start, *at;
+    struct error *err;
+};
+
+void filter_freep(struct filter **variable) {
+    struct filter *filter = *variable;
+    if (!filter)
+        return;
+    VEC_EACH (struct filter, operand, &filter->operands)
+        filter_freep(&operand);
+    vec_clear(&filter->operands);
+    strings_clear(&filter->selector);
+    regexp_freep(&filter->regexp);
+    free(filter->value);
+    free(filter);
+}
+
+static int expected(const struct parser *parser, const char *what) {
+    return error_set(parser->err, ERR_INVALID, "expected %s at character %td", what,
+                     parser->at - parser->start + 1);
+}
+
+static bool is_word_character(char c) {
+    return isalnum((unsigned char)c) || c == '_' || c == '-' || c == '/';
+}
+
+static void skip_space(struct parser *parser) {
+    parser->at += strspn(parser->at, " \t\r\n");
+}
+
+static bool take(struct parser *parser, const char *token) {
+    skip_space(parser);
+    const char *rest = text_after(parser->at, token);
+    if (!rest || (isalpha((unsigned char)*token) && (is_word_character(*rest) || *rest == '.')))
+        return false;
+    parser->at = rest;
+    return true;
+}
+
+/* In backquotes nothing is an escape. */
+static char *read_string(struct parser *parser) {
+    const char *open = parser->at, *close = open + 1;
+    while (*close && *close != *open)
+        close += *open == '"' && *close == '\\' && close[1] ? 2 : 1;
+    json_auto_t *string = !*close ? NULL
+                          : *open == '`'
+                              ? json_stringn(open + 1, (size_t)(close - open - 1))
+                              : json_loadb(open, (size_t)(close - open + 1), JSON_DECODE_ANY, NULL);
+    if (!string) {
+        expected(parser, "a whole string with valid escapes");
+        return NULL;
+    }
+    parser->at = close + 1;
+    return xstrdup(json_string_value(string));
+}
+
+static bool at_string(const struct parser *parser) {
+    return *parser->at == '"' || *parser->at == '`';
+}
+
+/* Which side of an operator is the field is known only later, so both are read alike: as a string,
+ * or as words joined by dots and ["keys"]. Returns 1 for a string. */
+static int read_term(struct parser *parser, struct strings *parts) {
+    skip_space(parser);
+    bool is_string = at_string(parser);
+    for (bool is_key = false;;) {
+        const char *word = parser->at;
+        if (at_string(parser) && (is_string || is_key)) {
+            char *text = read_string(parser);
+            if (!text)
+                return -1;
+            strings_adopt(parts, text);
+        } else {
+            while (is_word_character(*parser->at))
+                parser->at++;
+            if (parser->at == word)
+                return expected(parser, "a field or a value");
+            strings_adopt(parts, xstrndup(word, (size_t)(parser->at - word)));
+        }
+        if (is_key && !take(parser, "]"))
+            return expected(parser, "]");
+        if (is_string || (*parser->at != '.' && *parser->at != '['))
+            return is_string;
+        is_key = *parser->at++ == '[';
+    }
+}
+
+/* A field in quotes is a JSON pointer, such as "/Meta/team". */
+static int set_selector(struct parser *parser, struct filter *filter, const struct strings *parts,
+                        bool is_string) {
+    if (!is_string) {
+        VEC_EACH (char, part, parts)
+            strings_add(&filter->selector, part);
+        return 0;
+    }
+    if (*parts->items[0] != '/')
+        return expected(parser, "a field, not a string,");
+    AUTO_FREE char *pointer = xstrdup(parts->items[0] + 1);
+    for (char *rest = pointer, *part; (part = strsep(&rest, "/"));)
+        strings_add(&filter->selector, part);
+    return 0;
+}
+
+static int read_match(struct parser *parser, struct filter *filter) {
+    CLEANUP(strings_clear) struct strings left = {0};
+    CLEANUP(strings_clear) struct strings right = {0};
+    int left_is_string = read_term(parser, &left);
+    if (left_is_string < 0)
+        return -1;
+    bool is = take(parser, "is"), is_reversed = false;
+    filter->negated = take(parser, "not");
+    if (is) {
+        filter->kind = FILTER_EMPTY;
+        return take(parser, "empty") ? set_selector(parser, filter, &left, left_is_string)
+                                     : expected(parser, "\"empty\"");
+    }
+    if (take(parser, "matches"))
+        filter->kind = FILTER_MATCHES;
+    else if (take(parser, "contains") || (is_reversed = take(parser, "in")))
+        filter->kind = FILTER_CONTAINS;
+    else if (!filter->negated && (take(parser, "==") || (filter->negated = take(parser, "!="))))
+        filter->kind = FILTER_EQUALS;
+    else
+        return expected(parser, "==, !=, in, contains, matches or is");
+    int right_is_string = read_term(parser, &right);
+    if (right_is_string < 0 || set_selector(parser, filter, is_reversed ? &right : &left,
+                                            is_reversed ? right_is_string : left_is_string) < 0)
+        return -1;
+    filter->value = strings_join(is_reversed ? &left : &right, ".");
+    return filter->kind == FILTER_MATCHES &&
+                   !(filter->regexp = regexp_new(filter->value, parser->err))
+               ? -1
+               : 0;
+}
+
+static struct filter *read_chain(struct parser *parser, enum filter_kind kind, int depth);
+
+static struct filter *read_operand(struct parser *parser, int depth) {
+    CLEANUP(filter_freep) struct filter *filter = NULL;
+    bool negated = false;
+    while (take(parser, "not"))
+        negated = !negated;
+    if (!take(parser, "(")) {
+        filter = NEW(struct filter);
+        if (read_match(parser, filter) < 0)
+            return NULL;
+    } else if (depth == MAX_DEPTH) {
+        error_set(parser->err, ERR_INVALID, "over %d levels of parentheses", MAX_DEPTH);
+        return NULL;
+    } else if (!(filter = read_chain(parser, FILTER_OR, depth + 1)) ||
+               (!take(parser, ")") && expected(parser, ")") < 0)) {
+        return NULL;
+    }
+    filter->negated ^= negated;
+    return TAKE(filter);
+}
+
+static struct filter *read_chain(struct parser *parser, enum filter_kind kind, int depth) {
+    CLEANUP(filter_freep) struct filter *chain = NEW(struct filter);
+    chain->kind = kind;
+    do {
+        struct filter *operand =
+            kind == FILTER_OR ? read_chain(parser, FILTER_AND, depth) : read_operand(parser, depth);
+        if (!operand)
+            return NULL;
+        vec_push(&chain->operands, operand);
+    } while (take(parser, kind == FILTER_OR ? "or" : "and"));
+    return TAKE(chain);
+}
+
+struct filter *filter_parse(const char *text, struct error *err) {
+    struct parser parser = {text, text, err};
+    if (strlen(text) > MAX_FILTER_BYTES) {
+        error_set(err, ERR_INVALID, "over %d bytes", MAX_FILTER_BYTES);
+        return NULL;
+    }
+    CLEANUP(filter_freep) struct filter *filter = read_chain(&parser, FILTER_OR, 0);
+    return filter && *parser.at && expected(&parser, "\"and\", \"or\" or the end") < 0
+               ? NULL
+               : TAKE(filter);
+}
