@@ -47,6 +47,10 @@ come before the arguments. Whatever lists or shows takes *-json*.
 *alloc logs* [*-job*] [*-task* _TASK_] [*-stderr*] [*-f*] [*-tail*] [*-n* _LINES_] [*-c* _BYTES_] _ALLOC_
 	Print a task's output, or its last lines or bytes. *-f* follows it until the task has ended.
 
+*alloc cp* [*-job*] [*-task* _TASK_] [*-user* _USER_] [*-reason* _TEXT_] _SOURCE_ _DESTINATION_
+	Copy a file or a tree as *cp -r* does, with modes, times and links. One of the two is
+	_ALLOC_:_PATH_. The status is 0 only if everything was copied.
+
 *alloc signal* [*-s* _SIGNAL_] [*-task* _TASK_] _ALLOC_
 	Signal one task or all. The default is SIGKILL.
 

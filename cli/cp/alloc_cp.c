@@ -14,10 +14,6 @@ static const char *find_colon(const char *argument) {
 
 static int check_paths(const char *local, const struct exec_spec *spec, struct error *err) {
     struct stat status;
-    json_auto_t *as_text = json_string(spec->target);
-    if (!as_text)
-        return error_set(err, ERR_INVALID,
-                         "the path in the task must be UTF-8; copy the folder that holds it");
     if (!*local)
         return error_set(err, ERR_INVALID, "the local path is empty");
     if (spec->kind == EXEC_UPLOAD && lstat(local, &status) < 0)

@@ -1,16 +1,28 @@
 """orch alloc cp."""
 
+import base64
+import contextlib
+import dataclasses
+import hashlib
 import io
 import os
+import re
 import signal
+import socket
 import stat
 import tarfile
+import threading
 from pathlib import Path
 
-import psutil
+import msgpack
 import pytest
+from websocket import ABNF
 
+from harness import native_exec as native
+from harness.cli import Cli
+from harness.drivers import EXEC, HostView, parse_status
 from harness.execs import MIB
+from harness.programs import ORCH
 from harness.relay import Relay
 from harness.wait import TIMEOUT, wait_until
 
@@ -62,6 +74,9 @@ def test_a_tree_survives_both_ways(cluster, driver, shared, tmp_path):
     assert describe(outside / "tree") == describe(tree)
     copy(cluster, f"{remote}/tree", tmp_path / "back")
     assert describe(tmp_path / "back") == describe(tree)
+    for name in map(os.fsdecode, ODD_NAMES):
+        copy(cluster, f"{remote}/tree/closed/{name}", tmp_path)
+        assert (tmp_path / name).read_bytes() == os.fsencode(name)
 
 
 def test_paths_mean_what_they_do_to_cp(cluster, shared, tmp_path):
@@ -97,3 +112,158 @@ def test_a_terminal_shows_progress(cluster, shared, tmp_path):
     with cluster.orch.terminal("alloc", "cp", f"{remote}/f", str(tmp_path)) as terminal:
         terminal.expect("100%")
         assert terminal.wait() == 0
+
+
+class Gate(Relay):
+    """Holds a copy still once 4 MiB are through, until it is released."""
+
+    def __init__(self, api):
+        self.reached, self.released = threading.Event(), threading.Event()
+        super().__init__(api.port)
+        self.orch = Cli(ORCH, dataclasses.replace(api, port=self.port))
+
+    def _copy(self, source, sink):
+        passed = 0
+        with contextlib.suppress(OSError):
+            while data := source.recv(262144):
+                sink.sendall(data)
+                passed += len(data)
+                if passed > 4 * MIB:
+                    self.reached.set()
+                    self.released.wait(TIMEOUT)
+            sink.shutdown(socket.SHUT_WR)
+
+
+@pytest.mark.parametrize("event", ["cut", "interrupt"])
+@pytest.mark.parametrize("way", ["up", "down"])
+def test_a_file_is_replaced_whole_or_not_at_all(cluster, driver, shared, tmp_path, way, event):
+    remote, outside = shared
+    source, target = (tmp_path, outside) if way == "up" else (outside, tmp_path)
+    paths = (f"{tmp_path}/f", remote) if way == "up" else (f"{remote}/f", tmp_path)
+    content = os.urandom(24 * MIB)
+    (source / "f").write_bytes(content)
+    (target / "f").write_bytes(b"old")
+    with Gate(cluster.api) as gate, gate.orch.spawn("alloc", "cp", *paths) as caller:
+        assert gate.reached.wait(TIMEOUT)
+        wait_until(lambda: len(os.listdir(target)) == 2, "the draft")
+        assert (target / "f").read_bytes() == b"old"
+        if event == "cut":
+            gate.cut()
+        else:
+            caller.send_signal(signal.SIGINT)
+        gate.released.set()
+        assert caller.wait(TIMEOUT) == (0 if event == "cut" else 130)
+        wait_until(lambda: os.listdir(target) == ["f"], "the draft to go")
+    assert (target / "f").read_bytes() == (content if event == "cut" else b"old")
+
+
+def member(name, kind=tarfile.REGTYPE, link="", mode=0o644, size=0):
+    info = tarfile.TarInfo(str(name))
+    info.type, info.linkname, info.mode, info.size = kind, str(link), mode, size
+    return info
+
+
+def archive(*members):
+    """Of the folder "top", with these in it."""
+    packed = io.BytesIO()
+    with tarfile.open(fileobj=packed, mode="w", format=tarfile.PAX_FORMAT) as tar:
+        for info in member("top", tarfile.DIRTYPE, mode=0o755), *members:
+            tar.addfile(info, io.BytesIO(bytes(info.size)))
+    return packed.getvalue()
+
+
+def download_from_fake(data, destination, complaint=b""):
+    """From a server that answers with these bytes, and claims success."""
+    def serve():
+        with listener.accept()[0] as peer, contextlib.suppress(OSError):
+            key = re.search(rb"(?i)sec-websocket-key: (\S+)", peer.recv(65536))[1]
+            accept = hashlib.sha1(key + b"258EAFA5-E914-47DA-95CA-C5AB0DC85B11").digest()
+            peer.sendall(b"HTTP/1.1 101 Switching Protocols\r\nUpgrade: websocket\r\n"
+                         b"Connection: Upgrade\r\nSec-WebSocket-Protocol: orch.exec.v1\r\n"
+                         b"Sec-WebSocket-Accept: " + base64.b64encode(accept) + b"\r\n\r\n")
+            peer.recv(65536)
+            frames = native.frame(native.STARTED, msgpack.packb({"Mode": "own"}))
+            frames += native.data_frame(0, data, native.STDOUT)
+            if complaint:
+                frames += native.data_frame(len(data), complaint, native.STDERR)
+            frames += native.frame(native.EXIT, (len(data + complaint)).to_bytes(8, "big") + bytes(4))
+            peer.sendall(ABNF(1, 0, 0, 0, ABNF.OPCODE_BINARY, 0, frames).format())
+            while peer.recv(65536):
+                pass
+
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        threading.Thread(target=serve, daemon=True).start()
+        address = f"-address=http://127.0.0.1:{listener.getsockname()[1]}"
+        return Cli(ORCH).run("alloc", "cp", address, "8f3c:top", destination)
+
+
+def test_a_hostile_archive_writes_nothing_outside(tmp_path):
+    victim = tmp_path / "victim"
+    victim.mkdir()
+    (victim / "f").write_text("safe")
+    before = describe(victim)
+    door = member("top/door", tarfile.SYMTYPE, victim)
+    outside, in_the_way = "outside what was asked for", "in the place of a folder"
+    for number, (cause, *members) in enumerate([
+            (outside, member("top/../../victim/f")),
+            (outside, member("../victim/f")),
+            (outside, member(victim / "f")),
+            (outside, member("other")),
+            (outside, member("./other")),
+            (outside, member("top/h", tarfile.LNKTYPE, victim / "f")),
+            (outside, member("top/h", tarfile.LNKTYPE, "top/../../victim/f")),
+            ("Not a directory", door, member("top/h", tarfile.LNKTYPE, "top/door/f")),
+            (in_the_way, door, member("top/door/f")),
+            (in_the_way, door, member("top/door/", tarfile.DIRTYPE, mode=0o777)),
+            ("Is a directory", member("top", tarfile.SYMTYPE, victim), member("top/f")),
+            ("not a file", member("top/device", tarfile.CHRTYPE)),
+            ("not a file", member("top/fifo", tarfile.FIFOTYPE)),
+            ("too many levels", member("top/" + "d/" * 300 + "f")),
+            ("", member("top/l", tarfile.SYMTYPE, victim / "f"), member("top/l", size=1))]):
+        destination = tmp_path / str(number)
+        destination.mkdir()
+        result = download_from_fake(archive(*members), destination)
+        assert result.returncode == (1 if cause else 0) and cause in result.stderr, (members, result)
+        assert describe(victim) == before
+        assert os.listdir(destination) == ["top"]
+
+
+def test_set_id_bits_and_terminal_codes_do_not_pass(tmp_path):
+    data = archive(member("top/f", mode=0o6755))
+    result = download_from_fake(data, tmp_path, complaint=b"\x1b]0;title\x07")
+    assert result.returncode == 0 and "title" in result.stderr and "\x1b" not in result.stderr
+    assert stat.S_IMODE((tmp_path / "top/f").stat().st_mode) == 0o755
+
+
+@pytest.mark.parametrize("length", [512, 700, 1024, 3000])
+def test_a_short_archive_is_a_failure_and_leaves_no_part(tmp_path, length):
+    result = download_from_fake(archive(member("top/f", size=4096))[:length], tmp_path)
+    assert result.returncode == 1 and "cut short" in result.stderr
+    assert os.listdir(tmp_path / "top") == []
+
+
+@pytest.mark.root
+def test_the_copying_process_is_confined_and_closed_to_the_task(cluster, shared_alloc_on, tmp_path):
+    alloc = shared_alloc_on(EXEC)
+    host = HostView(alloc)
+    inside, outside = host.share_folder()
+    (tmp_path / "secret").write_text("the host's")
+    (outside / "door").symlink_to(tmp_path)
+    result = cp(cluster, f"{alloc['ID']}:{inside}/door/secret", tmp_path / "copy")
+    assert result.returncode == 1 and "No such file" in result.stderr
+
+    earlier = host.all_pids()
+    with native.NativeExec(cluster.api) as upload:
+        upload.send(native.start_frame(alloc, Kind="upload", Target=inside))
+        upload.write(archive(member("top/f", size=4096))[:2048])
+        wait_until((outside / "top").exists, "the copy to begin")
+        ((inner, pid),) = host.all_pids().items() - earlier.items()
+        own, task = (parse_status(Path(f"/proc/{each}/status").read_text())
+                     for each in (pid, host.task_pid))
+        for fact in "Uid", "Gid", "CapEff", "Seccomp", "NoNewPrivs":
+            assert own[fact] == task[fact]
+        look = cluster.orch.run("alloc", "exec", alloc["ID"], "cat", f"/proc/{inner}/maps")
+        assert "Permission denied" in look.stderr
+        upload.close_stdin()
+        assert upload.wait() == 1
+    assert os.listdir(outside / "top") == []
