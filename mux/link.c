@@ -83,7 +83,10 @@ static void settle(struct link *link) {
         link->finished = true;
     }
     bool reads = !link->channel.paused && !link->peer_finished;
-    watch_set(&link->watch, (reads ? WATCH_READ : 0) | (link->wire.len ? WATCH_WRITE : 0));
+    /* A short write from on_drained is not a record yet, and no flush is due for it. */
+    bool writes =
+        link->wire.len || (link->cipher.plain.len && link->cipher.established && !link->flush.run);
+    watch_set(&link->watch, (reads ? WATCH_READ : 0) | (writes ? WATCH_WRITE : 0));
 }
 
 /* Returns 0 or an errno. */

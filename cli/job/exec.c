@@ -41,9 +41,10 @@ static void conclude(struct target *target, int status, const char *failure) {
     bool was_told =
         failure && caller_control(target->caller, &(struct frame){.type = FRAME_HANGUP});
     AUTO_FREE char *with_fate =
-        status == GIVEN_UP ? xasprintf("%s; %s", failure,
-                                       was_told ? "a hang-up was sent" : "it may still be running")
-                           : NULL;
+        failure && status == GIVEN_UP
+            ? xasprintf("%s; %s", failure,
+                        was_told ? "a hang-up was sent" : "it may still be running")
+            : NULL;
     exec_report_finish(&target->report, status, with_fate ? with_fate : failure);
     *(failure ? &all->unfinished : status ? &all->failed : &all->succeeded) += 1;
     caller_free(target->caller);

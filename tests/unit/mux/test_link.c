@@ -72,6 +72,26 @@ static void test_closing_with_input_unread_still_delivers_all_output(void **stat
     }
 }
 
+static void write_last_word(void *ctx) {
+    struct sink *sink = ctx;
+    if (!sink->drained)
+        channel_write(sink->channel, span_of_text("end"));
+    sink->drained = true;
+}
+
+static void test_a_short_write_after_a_backlog_is_sent_unprompted(void **state) {
+    static const struct channel_events events = {sink_on_data, sink_on_end,
+                                                 .on_drained = write_last_word};
+    AUTO_PAIR struct pair pair;
+    AUTO_FREE void *zeros = xcalloc(8, MIB);
+    pair_init_trusting(&pair, true);
+    RUN_UNTIL(pair.dialler.opened && pair.acceptor.opened);
+    channel_listen(pair.dialler.channel, &events, &pair.dialler);
+    pair.dialler.drained = false;
+    channel_write(pair.dialler.channel, span_of(zeros, 8 * MIB));
+    RUN_UNTIL(pair.acceptor.data.len == 8 * MIB + strlen("end"));
+}
+
 static void test_each_end_learns_the_names_of_the_other(void **state) {
     AUTO_PAIR struct pair pair;
     CLEANUP(strings_clear) struct strings client = {0}, server = {0};
@@ -162,6 +182,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         loop_test(test_writes_of_any_size_arrive_in_order_both_ways),
         loop_test(test_closing_with_input_unread_still_delivers_all_output),
+        loop_test(test_a_short_write_after_a_backlog_is_sent_unprompted),
         loop_test(test_each_end_learns_the_names_of_the_other),
         loop_test(test_no_byte_passes_when_either_end_is_not_trusted),
         loop_test(test_a_plain_caller_of_a_tls_listener_is_named_as_such),
