@@ -58,6 +58,7 @@ gateway_sources = files(
   'leader/scheduler.c',
   'leader/sessions.c',
   'leader/token_expiry.c',
+  'leader/volumes.c',
   'metrics.c',
   'node_links.c',
   'nomad/exec.c',

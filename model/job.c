@@ -74,6 +74,26 @@ static const struct field log_limits_fields[] = {
 };
 static const struct record_type log_limits_type = RECORD_TYPE(log_limits, log_limits_fields);
 
+static const struct field volume_request_fields[] = {
+    FIELD(volume_request, alias, "Name", FIELD_STRING),
+    FIELD(volume_request, type, "Type", FIELD_STRING),
+    FIELD(volume_request, source, "Source", FIELD_STRING),
+    FIELD(volume_request, access_mode, "AccessMode", FIELD_STRING),
+    FIELD(volume_request, attachment_mode, "AttachmentMode", FIELD_STRING),
+    FIELD(volume_request, read_only, "ReadOnly", FIELD_BOOL),
+    FIELD(volume_request, per_alloc, "PerAlloc", FIELD_BOOL),
+};
+static const struct record_type volume_request_type =
+    RECORD_TYPE(volume_request, volume_request_fields);
+
+static const struct field volume_mount_fields[] = {
+    FIELD(volume_mount, alias, "Volume", FIELD_STRING),
+    FIELD(volume_mount, destination, "Destination", FIELD_STRING),
+    FIELD(volume_mount, propagation, "PropagationMode", FIELD_STRING),
+    FIELD(volume_mount, read_only, "ReadOnly", FIELD_BOOL),
+};
+static const struct record_type volume_mount_type = RECORD_TYPE(volume_mount, volume_mount_fields);
+
 static const struct field task_fields[] = {
     FIELD(task, name, "Name", FIELD_STRING),
     FIELD(task, driver, "Driver", FIELD_STRING),
@@ -87,6 +107,7 @@ static const struct field task_fields[] = {
     FIELD(task, kill_timeout_ns, "KillTimeout", FIELD_DURATION, .initial = 5 * SECOND_NS),
     FIELD(task, constraints, "Constraints", FIELD_RECORDS, .type = &constraint_type),
     FIELD(task, services, "Services", FIELD_RECORDS, .type = &service_type),
+    FIELD(task, mounts, "VolumeMounts", FIELD_RECORDS, .type = &volume_mount_type),
     FIELD(task, logs, "LogConfig", FIELD_RECORD, .type = &log_limits_type),
 };
 static const struct record_type task_type = RECORD_TYPE(task, task_fields);
@@ -98,6 +119,7 @@ static const struct field group_fields[] = {
     FIELD(group, constraints, "Constraints", FIELD_RECORDS, .type = &constraint_type),
     FIELD(group, services, "Services", FIELD_RECORDS, .type = &service_type),
     FIELD(group, networks, "Networks", FIELD_RECORDS, .type = &network_type),
+    FIELD(group, volumes, "Volumes", FIELD_RECORD_MAP, .type = &volume_request_type),
     FIELD(group, meta, "Meta", FIELD_STRING_MAP),
     FIELD(group, restart, "RestartPolicy", FIELD_RECORD, .type = &restart_policy_type),
 };

@@ -57,6 +57,19 @@ struct log_limits {
     int64_t max_files, max_file_mb;
 };
 
+/* A group's `volume`. model/job/volumes.h gives these two their meaning. */
+struct volume_request {
+    char *alias, *type, *source;         /* "Name"; "host"; the volume's name on the node */
+    char *access_mode, *attachment_mode; /* may be empty */
+    bool read_only, per_alloc;
+};
+
+/* Its strings may refer to the task's environment. */
+struct volume_mount {
+    char *alias, *destination, *propagation; /* "Volume", "Destination", "PropagationMode" */
+    bool read_only;
+};
+
 struct task {
     char *name, *driver, *user;
     json_t *config; /* the driver's */
@@ -65,7 +78,7 @@ struct task {
     struct restart_policy *restart;
     char *kill_signal; /* empty for the driver's default */
     int64_t kill_timeout_ns;
-    struct vec constraints, services;
+    struct vec constraints, services, mounts;
     struct log_limits *logs; /* NULL for the defaults */
 };
 
@@ -75,7 +88,7 @@ struct group {
     struct vec tasks;
     struct string_map meta;
     struct restart_policy *restart;
-    struct vec constraints, services;
+    struct vec constraints, services, volumes;
     struct vec networks; /* at most one */
 };
 

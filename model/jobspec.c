@@ -38,11 +38,25 @@ static json_t *list_at(json_t *object, const char *key) {
     return json_object_get(object, key);
 }
 
+static int add_to_map(const struct job_field *field, const struct hcl_item *block, json_t *object,
+                      json_t *into, struct error *err) {
+    const char *label = block->labels.items[0];
+    if (!json_object_get(into, field->key))
+        json_object_set_new(into, field->key, json_object());
+    json_t *map = json_object_get(into, field->key);
+    if (json_object_get(map, label))
+        return hcl_error(block, err, "%s \"%s\" is given twice", block->name, label);
+    json_set_text(object, field->label_key, label);
+    return json_object_set_nocheck(map, label, object);
+}
+
 static int read_block(struct reader *reader, const struct job_field *field, struct hcl_item *block,
                       json_t *into, struct error *err) {
     json_auto_t *object = json_object();
     if (read_body(reader, field->body, block, object, err) < 0)
         return -1;
+    if (field->is_map)
+        return add_to_map(field, block, object, into, err);
     if (!field->is_list) {
         if (json_object_get(into, field->key))
             return hcl_error(block, err, "\"%s\" is given twice", block->name);

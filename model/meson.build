@@ -13,6 +13,7 @@ model_sources = files(
   'job/schema.c',
   'job/validate.c',
   'job/variables.c',
+  'job/volumes.c',
   'jobspec.c',
   'log_query.c',
   'namespace.c',

@@ -6,6 +6,7 @@
 #include "base/id.h"
 #include "base/text.h"
 #include "gateway/endpoints/common.h"
+#include "model/job/volumes.h"
 
 /* Allocations of a purged job may still run an old version, whose number must not be used again. */
 static int64_t next_version(struct view *view, const struct job *job, const struct job *old) {
@@ -59,9 +60,12 @@ static int check_destination(const struct call *call, struct job *job, struct tx
                          job->region, region);
     text_replace(&job->region, region);
 
+    const struct namespace *namespace = view_namespace(call->server->view, job->namespace);
+    if (namespace && !namespace_allows_pool(namespace, job->node_pool))
+        return error_set(err, ERR_INVALID, "namespace \"%s\" does not allow node pool \"%s\"",
+                         job->namespace, job->node_pool);
     if (text_equal(job->namespace, DEFAULT_NAMESPACE)) /* never deleted */
         return 0;
-    const struct namespace *namespace = view_namespace(call->server->view, job->namespace);
     if (!namespace)
         return error_set(err, ERR_INVALID, "job \"%s\" is in nonexistent namespace \"%s\"", job->id,
                          job->namespace);
@@ -93,6 +97,27 @@ static void preserve_counts(struct job *job, const struct job *old) {
     }
 }
 
+static bool may_mount(struct call *call, const struct group *group,
+                      const struct volume_request *request) {
+    enum capability needed =
+        volume_request_may_write(group, request) ? CAP_MOUNT_READWRITE : CAP_MOUNT_READONLY;
+    int64_t names = request->per_alloc ? MAX(group->count, 1) : 1;
+    for (int64_t index = 0; index < names; index++) {
+        AUTO_FREE char *name = volume_request_source(request, index);
+        if (!call_allows(call, needed, name))
+            return false;
+    }
+    return true;
+}
+
+static bool may_mount_all(struct call *call, const struct job *job) {
+    VEC_EACH (const struct group, group, &job->groups)
+        VEC_EACH (const struct volume_request, request, &group->volumes)
+            if (!may_mount(call, group, request))
+                return false;
+    return true;
+}
+
 json_t *job_register(struct call *call, struct txn *txn, struct error *err) {
     struct view *view = call->server->view;
     if (!call_allows(call, CAP_SUBMIT_JOB, "*"))
@@ -114,6 +139,8 @@ json_t *job_register(struct call *call, struct txn *txn, struct error *err) {
         return NULL;
     if (old && json_bool_at(call->args, "PreserveCounts"))
         preserve_counts(job, old);
+    if (!may_mount_all(call, job)) /* with the counts that will stand */
+        return deny(err);
     json_t *reply = put_evaluation(txn, job, "job-register", put_job(view, txn, job, old));
     AUTO_FREE char *lines = strings_join(&warnings, "\n");
     json_set_text(reply, "Warnings", lines);

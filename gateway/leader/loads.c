@@ -50,8 +50,8 @@ void loads_update(struct loads *loads, const struct alloc *before, const struct 
     count_alloc(&loads->stored, before, -1);
 }
 
-void loads_plan(struct loads *loads, const char *node_id, int change) {
-    add_to_count(&loads->planned, node_id, change);
+void loads_plan(struct loads *loads, const char *key, int change) {
+    add_to_count(&loads->planned, key, change);
 }
 
 void loads_forget_plans(struct loads *loads) {

@@ -16,7 +16,7 @@ void add_to_count(struct tree *counts, const char *key, int change);
 
 /* Follows a change in the view; either may be NULL. */
 void loads_update(struct loads *loads, const struct alloc *before, const struct alloc *after);
-void loads_plan(struct loads *loads, const char *node_id, int change);
+void loads_plan(struct loads *loads, const char *key, int change);
 void loads_forget_plans(struct loads *loads);
 void loads_clear(struct loads *loads);
 /* With a node's ID as the key, the number of its allocations. */

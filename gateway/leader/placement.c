@@ -1,6 +1,7 @@
 #include "gateway/leader/placement.h"
 
 #include "base/text.h"
+#include "gateway/leader/volumes.h"
 #include "model/constraint.h"
 #include "model/node_pool.h"
 
@@ -20,12 +21,16 @@ static bool is_in_datacenters(const struct job *job, const struct node *node) {
     return false;
 }
 
-char *placement_obstacle(const struct job *job, const struct group *group,
+char *placement_obstacle(const struct plan *plan, const struct group *group,
                          const struct node *node) {
+    const struct job *job = plan->job;
     if (!is_in_datacenters(job, node))
         return xstrdup("not in the job's datacenters");
     if (!text_equal(job->node_pool, ALL_POOLS) && !text_equal(job->node_pool, node->pool))
         return xasprintf("not in node pool %s", job->node_pool);
+    const struct namespace *namespace = view_namespace(plan->view, job->namespace);
+    if (namespace && !namespace_allows_pool(namespace, node->pool))
+        return xasprintf("the namespace does not allow node pool %s", node->pool);
     char *obstacle = constraints_obstacle(&job->constraints, node);
     if (!obstacle)
         obstacle = constraints_obstacle(&group->constraints, node);
@@ -35,7 +40,7 @@ char *placement_obstacle(const struct job *job, const struct group *group,
         if (!obstacle)
             obstacle = node_driver_obstacle(node, task->driver);
     }
-    return obstacle;
+    return obstacle ? obstacle : volumes_absence(plan, group, node);
 }
 
 static void rule_out(struct placement *placement, const char *reason) {
@@ -64,11 +69,6 @@ static void use_quotas(struct placement *placement, const struct node *node, boo
     }
 }
 
-static bool is_staying(const struct plan *plan, const struct alloc *alloc) {
-    return alloc_is_live(alloc) && !alloc_is_outdated(plan->job, alloc) &&
-           !tree_get(&plan->retired, alloc->id);
-}
-
 static void load_quotas(struct placement *placement) {
     const struct plan *plan = placement->plan;
     add_quotas(placement, &plan->job->constraints, true);
@@ -78,7 +78,7 @@ static void load_quotas(struct placement *placement) {
     if (!placement->quotas.count)
         return;
     VEC_EACH (const struct alloc, alloc, &plan->allocs)
-        if (is_staying(plan, alloc))
+        if (plan_keeps(plan, alloc))
             use_quotas(placement, view_node(plan->view, alloc->node_id),
                        text_equal(alloc->group, placement->group->name));
     VEC_EACH (const struct node, node, &plan->chosen_nodes)
@@ -91,7 +91,7 @@ void placement_init(struct placement *placement, struct plan *plan, const struct
         if (node->status != NODE_READY)
             continue;
         placement->evaluated++;
-        AUTO_FREE char *obstacle = placement_obstacle(plan->job, group, node);
+        AUTO_FREE char *obstacle = placement_obstacle(plan, group, node);
         if (obstacle)
             rule_out(placement, obstacle);
         else
@@ -116,16 +116,18 @@ static bool frees_port(const struct plan *plan, const struct alloc *alloc, const
         return false;
     VEC_EACH (const struct port_request, held, &alloc->ports)
         if (held->value == port)
-            return !is_staying(plan, alloc);
+            return !plan_keeps(plan, alloc);
     return false;
 }
 
-bool placement_waits_for(const struct placement *placement, const struct node *node,
-                         const struct alloc *alloc) {
+void placement_list_awaited(const struct placement *placement, const struct node *node,
+                            struct vec *allocs) {
+    const struct plan *plan = placement->plan;
     VEC_EACH (const struct port_request, port, &group_network(placement->group)->reserved_ports)
-        if (frees_port(placement->plan, alloc, node, port->value))
-            return true;
-    return false;
+        VEC_EACH (struct alloc, alloc, &plan->allocs)
+            if (frees_port(plan, alloc, node, port->value))
+                vec_push(allocs, alloc);
+    free(volumes_obstacle(plan, placement->group, placement->index, node, allocs));
 }
 
 /* NULL if the node can take one more, or else why not, to free. */
@@ -137,6 +139,12 @@ static char *crowding(const struct placement *placement, const struct node *node
         if (!value || count_of(&quota->used, value) >= constraint_distinct_limit(quota->constraint))
             return constraint_describe(quota->constraint);
     }
+    CLEANUP(vec_clear) struct vec rivals = {0};
+    char *obstacle = volumes_obstacle(plan, placement->group, placement->index, node, &rivals);
+    if (obstacle)
+        return obstacle;
+    if (rivals.count && when == CHOICE_NOW)
+        return xstrdup("a host volume is yet to be released");
     const struct network *network = group_network(placement->group);
     VEC_EACH (const struct port_request, port, &network->reserved_ports) {
         int64_t users = loads_port_users(plan->loads, node->id, port->value);
@@ -191,7 +199,7 @@ void placement_fail(struct placement *placement, int64_t unplaced) {
     struct placement_failure *failure = record_new(&placement_failure_type);
     text_replace(&failure->group, placement->group->name);
     failure->nodes_evaluated = placement->evaluated;
-    failure->nodes_filtered = placement->filtered;
+    failure->nodes_filtered = MIN(placement->filtered, placement->evaluated);
     failure->coalesced_failures = unplaced - 1;
     failure->constraint_filtered = json_incref(placement->reasons);
     vec_push(&placement->plan->failures, failure);

@@ -4,12 +4,14 @@
 #include "gateway/leader/plan.h"
 
 /* NULL if the node suits the group, whatever else runs there. Or else why not, to free. */
-char *placement_obstacle(const struct job *job, const struct group *group, const struct node *node);
+char *placement_obstacle(const struct plan *plan, const struct group *group,
+                         const struct node *node);
 
 /* The placing of one group in one look. */
 struct placement {
     struct plan *plan;
     const struct group *group;
+    int64_t index;    /* of the allocation that is being placed */
     struct vec nodes; /* those that are ready and suit it */
 
     /* Private. */
@@ -23,7 +25,7 @@ void placement_deinit(struct placement *placement);
 
 enum choice {
     CHOICE_NOW,
-    CHOICE_SOON, /* once the job's own leaving allocations have freed their ports there */
+    CHOICE_SOON, /* once the job's own leaving allocations have freed ports and volumes there */
     CHOICE_NONE, /* the reasons are noted */
 };
 
@@ -32,8 +34,8 @@ enum choice placement_choose(struct placement *placement, const struct vec *node
                              const struct node **chosen);
 /* Counts a new allocation towards the distinct constraints of this and later groups. */
 void placement_note(struct placement *placement, const struct node *node);
-/* Whether it is one of the job's that will go, and holds a static port of the group on the node. */
-bool placement_waits_for(const struct placement *placement, const struct node *node,
-                         const struct alloc *alloc);
+/* After CHOICE_SOON: adds the job's allocations that hold a static port or a volume it needs. */
+void placement_list_awaited(const struct placement *placement, const struct node *node,
+                            struct vec *allocs);
 /* Adds the noted reasons to the plan's failures. */
 void placement_fail(struct placement *placement, int64_t unplaced);

@@ -5,7 +5,7 @@
 #include "base/text.h"
 #include "gateway/leader/placement.h"
 
-/* The most operations that one change takes: the old allocation, the new one, and their job. */
+/* What one change takes besides its volumes: the old allocation, the new one, and their job. */
 #define CHANGE_OPS 3
 
 static char *slot_name(const struct job *job, const char *group, int64_t index,
@@ -37,8 +37,11 @@ void plan_init(struct plan *plan) {
         if (!newest || newest->stamp.create_index < evaluation->stamp.create_index)
             plan->newest_evaluation = evaluation;
     }
-    if (plan->job)
-        find_holders(plan);
+    if (!plan->job)
+        return;
+    find_holders(plan);
+    VEC_EACH (const struct group, group, &plan->job->groups)
+        plan->most_volumes = MAX(plan->most_volumes, group->volumes.count);
 }
 
 void plan_deinit(struct plan *plan) {
@@ -53,7 +56,7 @@ void plan_deinit(struct plan *plan) {
 }
 
 bool plan_has_room(const struct plan *plan) {
-    return txn_room(plan->txn) >= CHANGE_OPS;
+    return txn_room(plan->txn) >= CHANGE_OPS + plan->most_volumes;
 }
 
 bool plan_is_due(struct plan *plan, int64_t time_ns) {
@@ -68,11 +71,16 @@ const struct alloc *plan_holder(const struct plan *plan, const char *group, int6
     return tree_get(&plan->holders, slot);
 }
 
+bool plan_keeps(const struct plan *plan, const struct alloc *alloc) {
+    return alloc_is_live(alloc) && !alloc_is_outdated(plan->job, alloc) &&
+           !tree_get(&plan->retired, alloc->id);
+}
+
 static bool node_suits(const struct plan *plan, const struct group *group, const char *node_id) {
     const struct node *node = view_node(plan->view, node_id);
     if (!node || node->status != NODE_READY)
         return false;
-    AUTO_FREE char *obstacle = placement_obstacle(plan->job, group, node);
+    AUTO_FREE char *obstacle = placement_obstacle(plan, group, node);
     return !obstacle;
 }
 

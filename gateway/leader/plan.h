@@ -20,12 +20,13 @@ struct plan {
     struct vec allocs, evaluations;
     const struct evaluation *newest_evaluation; /* may be NULL */
     struct tree holders;                        /* by slot */
+    size_t most_volumes;                        /* of any one group */
 
     /* Set by the steps. */
     struct vec failures;     /* of placement */
     struct tree retired;     /* the allocations that this look stops, by ID */
     struct vec chosen_nodes; /* one for each that it creates */
-    bool awaits_ports;       /* which the job's own allocations are giving up */
+    bool awaits_release;     /* of ports or volumes, by the job's own allocations */
     bool has_work_ahead;     /* a slot is yet to be filled, now or later */
     int64_t next_look_ns;    /* INT64_MAX for never */
 };
@@ -39,6 +40,8 @@ bool plan_is_due(struct plan *plan, int64_t time_ns);
 /* `node_id` counts only in a system job, and `index` only in the others. NULL if it has none. */
 const struct alloc *plan_holder(const struct plan *plan, const char *group, int64_t index,
                                 const char *node_id);
+/* Whether one of the job's allocations is to go on after this look. */
+bool plan_keeps(const struct plan *plan, const struct alloc *alloc);
 /* NULL if the allocation holds a slot that is wanted, or else why it does not. */
 const char *plan_why_unwanted(const struct plan *plan, const struct alloc *alloc);
 

@@ -4,6 +4,7 @@
 #include "base/clock.h"
 #include "base/id.h"
 #include "gateway/leader/placement.h"
+#include "gateway/leader/volumes.h"
 
 #define FIRST_RETRY_DELAY_NS (5 * SECOND_NS)
 #define MAX_RETRY_DELAY_NS (5 * MINUTE_NS)
@@ -125,29 +126,32 @@ static void place(struct plan *plan, const struct group *group, int64_t index,
     VEC_EACH (struct port_request, port, &alloc.ports)
         record_free(&port_request_type, port);
     vec_clear(&alloc.ports);
+    volumes_claim(plan, group, index, node);
     loads_plan(plan->loads, node->id, 1);
     depend_on_job(plan);
 }
 
-/* A replacement cannot start beside what holds its static ports, so that has to go first. */
-static void free_ports(struct placement *placement, const struct node *node) {
+/* A replacement cannot start beside what holds its ports or volumes, so that goes first. */
+static void make_way(struct placement *placement, const struct node *node) {
     struct plan *plan = placement->plan;
-    plan->awaits_ports = true;
-    VEC_EACH (const struct alloc, alloc, &plan->allocs)
-        if (alloc_is_live(alloc) && placement_waits_for(placement, node, alloc) &&
-            plan_has_room(plan))
+    plan->awaits_release = true;
+    CLEANUP(vec_clear) struct vec awaited = {0};
+    placement_list_awaited(placement, node, &awaited);
+    VEC_EACH (const struct alloc, alloc, &awaited)
+        if (alloc_is_live(alloc) && plan_has_room(plan))
             retire(plan, alloc, "the job was changed");
 }
 
 static enum choice fill_slot(struct placement *placement, int64_t index, const struct alloc *holder,
                              const struct vec *nodes) {
     const struct node *node;
+    placement->index = index;
     enum choice choice = placement_choose(placement, nodes, &node);
     if (choice == CHOICE_NOW) {
         place(placement->plan, placement->group, index, holder, node);
         placement_note(placement, node);
     } else if (choice == CHOICE_SOON) {
-        free_ports(placement, node);
+        make_way(placement, node);
     }
     return choice;
 }
@@ -167,6 +171,13 @@ static void fill_every_node(struct plan *plan, const struct group *group) {
         placement_fail(&placement, unplaced);
 }
 
+static bool has_volume_per_alloc(const struct group *group) {
+    VEC_EACH (const struct volume_request, request, &group->volumes)
+        if (request->per_alloc)
+            return true;
+    return false;
+}
+
 /* An outdated allocation runs on until there is a place for its replacement. */
 static void fill_every_index(struct plan *plan, const struct group *group) {
     CLEANUP(placement_deinit) struct placement placement = {0};
@@ -178,7 +189,7 @@ static void fill_every_index(struct plan *plan, const struct group *group) {
             continue;
         if (!placement.plan)
             placement_init(&placement, plan, group);
-        if (last == CHOICE_NOW)
+        if (last == CHOICE_NOW || has_volume_per_alloc(group)) /* else it would fare the same */
             last = fill_slot(&placement, index, holder, &placement.nodes);
         unplaced += last == CHOICE_NONE;
     }

@@ -23,7 +23,7 @@ static void add_evaluation(struct plan *plan) {
 
 /* The newest evaluation keeps saying what cannot be placed now, and why. */
 void plan_complete_evaluations(struct plan *plan) {
-    if (plan->awaits_ports)
+    if (plan->awaits_release)
         return;
     VEC_EACH (const struct evaluation, evaluation, &plan->evaluations) {
         if (evaluation->status != EVALUATION_PENDING && evaluation != plan->newest_evaluation)

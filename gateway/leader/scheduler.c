@@ -7,7 +7,7 @@
 #include "store/reconciler.h"
 
 enum {
-    WATCHED_TABLES = 5
+    WATCHED_TABLES = 7
 };
 
 /* A subject is "<namespace>/<job ID>". */
@@ -50,7 +50,7 @@ static uint64_t look_at_job(void *ctx, const char *subject, struct txn *txn) {
     };
     plan_init(&plan);
     run_steps(&plan, scheduler->server->config->gc_threshold_ns);
-    if (plan.failures.count || plan.awaits_ports ||
+    if (plan.failures.count || plan.awaits_release ||
         (plan.job && plan.job->kind == JOB_SYSTEM && !plan.job->stop))
         tree_put(&scheduler->want_nodes, subject, NULL);
     else
@@ -80,11 +80,22 @@ static void add_jobs_that_want_nodes(struct scheduler *scheduler) {
         reconciler_add(scheduler->reconciler, wanting->key);
 }
 
+static void on_supply_changed(void *ctx, const void *before, const void *after) {
+    add_jobs_that_want_nodes(ctx);
+}
+
+static bool may_hold_ports_or_volumes(struct view *view, const struct alloc *alloc) {
+    const struct job *job = view_job_of(view, alloc);
+    const struct group *group = job ? job_group(job, alloc->group) : NULL;
+    return alloc->ports.count || !group || group->volumes.count;
+}
+
 static void on_alloc_changed(void *ctx, const void *before, const void *after) {
     struct scheduler *scheduler = ctx;
     const struct alloc *old = before, *alloc = view_changed_record(before, after);
     loads_update(&scheduler->loads, before, after);
-    if (old && old->ports.count && !alloc_is_finished(old) && (!after || alloc_is_finished(alloc)))
+    if (old && !alloc_is_finished(old) && (!after || alloc_is_finished(alloc)) &&
+        may_hold_ports_or_volumes(scheduler->server->view, old))
         add_jobs_that_want_nodes(scheduler);
     /* Most changes are a node's reports of progress, which decide nothing. */
     if (!before || !after || old->desired != alloc->desired ||
@@ -107,9 +118,10 @@ static const struct {
     const struct table *table;
     view_change_fn *changed;
 } watched[WATCHED_TABLES] = {
-    {&job_table, on_job_changed},     {&job_version_table, on_job_changed},
-    {&alloc_table, on_alloc_changed}, {&evaluation_table, on_evaluation_changed},
-    {&node_table, on_node_changed},
+    {&job_table, on_job_changed},          {&job_version_table, on_job_changed},
+    {&alloc_table, on_alloc_changed},      {&evaluation_table, on_evaluation_changed},
+    {&node_table, on_node_changed},        {&host_volume_table, on_supply_changed},
+    {&namespace_table, on_supply_changed},
 };
 
 struct scheduler *scheduler_start(struct server *server) {

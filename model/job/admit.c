@@ -39,9 +39,25 @@ static const struct job_field *find_field(const struct job_field *schema, const 
     return NULL;
 }
 
+static json_t *screen_map(const struct job_field *field, json_t *value, const char *place,
+                          struct strings *warnings, struct error *err) {
+    json_auto_t *map = json_object();
+    const char *label;
+    json_t *member;
+    json_object_foreach (value, label, member) {
+        AUTO_FREE char *inner = xasprintf("%s%s \"%.128s\": ", place, field->name, label);
+        json_t *screened = screen_object(field->body, member, inner, warnings, err);
+        if (json_object_set_new_nocheck(map, label, screened) < 0)
+            return NULL;
+    }
+    return TAKE(map);
+}
+
 /* A value of the wrong type is passed on as it is, for record_decode to name. */
 static json_t *screen_value(const struct job_field *field, json_t *value, const char *place,
                             struct strings *warnings, struct error *err) {
+    if (field->is_map && json_is_object(value))
+        return screen_map(field, value, place, warnings, err);
     if (field->body && !field->is_list)
         return screen_object(field->body, value, place, warnings, err);
     if (!field->body || !json_is_array(value))

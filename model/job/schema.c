@@ -8,6 +8,8 @@
     { .name = (hcl), .key = (json), .body = (table), .is_list = true }
 #define LABELLED(hcl, json, table, label)                                                          \
     { .name = (hcl), .key = (json), .body = (table), .is_list = true, .label_key = (label) }
+#define KEYED(hcl, json, table, label)                                                             \
+    { .name = (hcl), .key = (json), .body = (table), .is_map = true, .label_key = (label) }
 #define IGNORED(hcl, json)                                                                         \
     { .name = (hcl), .key = (json), .support = JOB_IGNORED }
 #define REFUSED(hcl, json)                                                                         \
@@ -139,6 +141,28 @@ static const struct job_field logs_schema[] = {
     {0},
 };
 
+static const struct job_field volume_schema[] = {
+    VALUE(NULL, "Name", HCL_STRING),
+    VALUE("type", "Type", HCL_STRING),
+    VALUE("source", "Source", HCL_STRING),
+    VALUE("access_mode", "AccessMode", HCL_STRING),
+    VALUE("attachment_mode", "AttachmentMode", HCL_STRING),
+    VALUE("read_only", "ReadOnly", HCL_BOOL),
+    VALUE("per_alloc", "PerAlloc", HCL_BOOL),
+    REFUSED("mount_options", "MountOptions"),
+    REFUSED("sticky", "Sticky"),
+    {0},
+};
+
+static const struct job_field volume_mount_schema[] = {
+    VALUE("volume", "Volume", HCL_STRING),
+    VALUE("destination", "Destination", HCL_STRING),
+    VALUE("propagation_mode", "PropagationMode", HCL_STRING),
+    VALUE("read_only", "ReadOnly", HCL_BOOL),
+    IGNORED("selinux_label", "SELinuxLabel"),
+    {0},
+};
+
 static const struct job_field task_schema[] = {
     VALUE(NULL, "Name", HCL_STRING),
     VALUE("driver", "Driver", HCL_STRING),
@@ -153,6 +177,7 @@ static const struct job_field task_schema[] = {
     BLOCK("logs", "LogConfig", logs_schema),
     BLOCKS("constraint", "Constraints", constraint_schema),
     BLOCKS("service", "Services", service_schema),
+    BLOCKS("volume_mount", "VolumeMounts", volume_mount_schema),
     IGNORED("action", "Actions"),
     IGNORED("affinity", "Affinities"),
     IGNORED("consul", "Consul"),
@@ -171,7 +196,6 @@ static const struct job_field task_schema[] = {
     REFUSED("secret", "Secrets"),
     REFUSED("template", "Templates"),
     REFUSED("vault", "Vault"),
-    REFUSED("volume_mount", "VolumeMounts"),
     {0},
 };
 
@@ -183,6 +207,7 @@ static const struct job_field group_schema[] = {
     BLOCKS("constraint", "Constraints", constraint_schema),
     BLOCKS("network", "Networks", network_schema),
     BLOCKS("service", "Services", service_schema),
+    KEYED("volume", "Volumes", volume_schema, "Name"),
     LABELLED("task", "Tasks", task_schema, "Name"),
     IGNORED("affinity", "Affinities"),
     IGNORED("consul", "Consul"),
@@ -199,7 +224,6 @@ static const struct job_field group_schema[] = {
     IGNORED("update", "Update"),
     REFUSED("dynamic", NULL),
     REFUSED("vault", NULL),
-    REFUSED("volume", "Volumes"),
     {0},
 };
 

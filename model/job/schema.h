@@ -19,6 +19,7 @@ struct job_field {
     enum hcl_type type;           /* unless it has a body */
     const struct job_field *body; /* of a block */
     bool is_list;                 /* the block may be repeated */
+    bool is_map;                  /* the same, but JSON keys them by their labels */
     const char *label_key;        /* the member that holds its label, if it has one */
 };
 

@@ -118,7 +118,7 @@ static void test_what_would_change_the_outcome_is_refused_by_name(void **state) 
     static const char *const cases[][2] = {
         {JOB(TASK("template {}")), "f:4:1: \"template\" is not supported"},
         {JOB("periodic {}" TASK("")), "f:2:1: \"periodic\" is not supported"},
-        {GROUP("volume 'v' {}" TASK("")), "f:3:1: \"volume\" is not supported"},
+        {GROUP("vault {}" TASK("")), "f:3:1: \"vault\" is not supported"},
         {API_JOB("'artifacts': [{}]"), "group \"g\": task \"t\": \"artifact\" is not supported"},
         {API_JOB("'Vault': {'Policies': null}"), "\"vault\" is not supported"},
         {API_JOB("'Leader': true"), "\"leader\" is not supported"},
