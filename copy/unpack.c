@@ -41,7 +41,8 @@ struct unpacker {
 static int refuse(struct unpacker *unpacker, const char *why) {
     AUTO_FREE char *name = text_printable(lib.archive_entry_pathname(unpacker->entry));
     AUTO_FREE char *place = text_printable(unpacker->destination);
-    return error_set(unpacker->err, ERR_FAILED, "copy %.200s to %.200s: %s", name, place, why);
+    error_set(unpacker->err, ERR_FAILED, "copy %.200s to %.200s: %s", name, place, why);
+    return -1;
 }
 
 static int fail(struct unpacker *unpacker) {

@@ -85,7 +85,8 @@ def test_paths_mean_what_they_do_to_cp(cluster, shared, tmp_path):
     (tmp_path / "d/f").write_text("1")
     for source, target in ("d", "new"), ("d/", "new"), ("d/.", ""), ("d/f", "g"), ("d/f", "g"):
         copy(cluster, f"{tmp_path}/{source}", f"{remote}/{target}")
-    assert sorted(map(str, describe(outside))) == [".", "f", "g", "new", "new/d", "new/d/f", "new/f"]
+    names = sorted(map(str, describe(outside)))
+    assert names == [".", "f", "g", "new", "new/d", "new/d/f", "new/f"]
     assert stat.S_IMODE(outside.stat().st_mode) == 0o777
     copy(cluster, f"{remote}/new/d/.", tmp_path)
     assert (tmp_path / "f").read_text() == "1"
@@ -186,7 +187,7 @@ def download_from_fake(data, destination, complaint=b""):
             frames += native.data_frame(0, data, native.STDOUT)
             if complaint:
                 frames += native.data_frame(len(data), complaint, native.STDERR)
-            frames += native.frame(native.EXIT, (len(data + complaint)).to_bytes(8, "big") + bytes(4))
+            frames += native.frame(native.EXIT, len(data + complaint).to_bytes(8, "big") + bytes(4))
             peer.sendall(ABNF(1, 0, 0, 0, ABNF.OPCODE_BINARY, 0, frames).format())
             while peer.recv(65536):
                 pass
@@ -223,7 +224,7 @@ def test_a_hostile_archive_writes_nothing_outside(tmp_path):
         destination = tmp_path / str(number)
         destination.mkdir()
         result = download_from_fake(archive(*members), destination)
-        assert result.returncode == (1 if cause else 0) and cause in result.stderr, (members, result)
+        assert result.returncode == (1 if cause else 0) and cause in result.stderr, members
         assert describe(victim) == before
         assert os.listdir(destination) == ["top"]
 
