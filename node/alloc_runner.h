@@ -13,6 +13,7 @@ struct alloc_host {
     void (*on_change)(struct alloc_host *host, const struct alloc *alloc);
     /* After destroying or closing. The runner is freed when this returns. */
     void (*on_gone)(struct alloc_host *host, const struct alloc *alloc);
+    struct volumes *volumes; /* for node/volumes/volumes.h */
 };
 
 /* Copies its arguments. The ID must be valid. */

@@ -1,6 +1,7 @@
 #include "node/calls.h"
 
 #include "base/text.h"
+#include "model/host_volume.h"
 #include "stream/log_feed.h"
 
 static const struct node_call calls[] = {
@@ -14,6 +15,9 @@ static const struct node_call calls[] = {
     {"ClientAllocations.Checks", .unary = call_checks},
     {ATTACH_METHOD, .stream = call_exec_attach},
     {LOGS_METHOD, .stream = call_logs},
+    {HOST_VOLUME_CREATE_METHOD, .unary = call_volume_create},
+    {HOST_VOLUME_REGISTER_METHOD, .unary = call_volume_register},
+    {HOST_VOLUME_DELETE_METHOD, .unary = call_volume_delete},
 };
 
 const struct node_call *node_call_named(const char *method) {

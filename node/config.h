@@ -8,6 +8,13 @@ struct gc_limits {
     int64_t interval_ns, max_allocs, disk_percent, inodes_percent;
 };
 
+struct volume_settings {
+    struct vec statics; /* of static_volume */
+    char *dir, *plugin_dir;
+    struct strings allowed_paths; /* for registering */
+    int64_t plugin_timeout_ns;
+};
+
 /* Borrowed from the agent's settings, which outlive the node. No string is NULL. */
 struct node_config {
     const char *name, *region, *datacenter, *pool, *class;
@@ -16,6 +23,7 @@ struct node_config {
     const struct strings *servers; /* RPC addresses */
     const struct tls_files *tls;   /* NULL for plain links */
     struct gc_limits gc;
+    struct volume_settings volumes;
     bool raw_exec_enabled, disable_remote_exec;
     struct {
         bool enabled;

@@ -44,6 +44,12 @@ node_sources = files(
   'task_runner.c',
   'uplink.c',
   'user.c',
+  'volumes/calls.c',
+  'volumes/change.c',
+  'volumes/mkdir.c',
+  'volumes/plugins.c',
+  'volumes/program.c',
+  'volumes/volumes.c',
 )
 node_needs = [copy, stream, seccomp]
 node = declare_dependency(

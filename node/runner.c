@@ -11,6 +11,7 @@
 #include "node/fingerprint.h"
 #include "node/state.h"
 #include "node/task_runner.h"
+#include "node/volumes/volumes.h"
 
 struct runner {
     struct alloc_host host;
@@ -21,6 +22,7 @@ struct runner {
     runner_change_fn *on_change;
     callback_fn *on_closed; /* set once closing */
     void *ctx;
+    bool volumes_stopped;
     struct deferred finish;
 };
 
@@ -51,6 +53,7 @@ static void on_alloc_change(struct alloc_host *host, const struct alloc *alloc) 
 }
 
 static void runner_free(struct runner *runner) {
+    volumes_free(runner->host.volumes);
     fd_close(&runner->lock);
     record_free(&identity_type, runner->identity);
     record_free(&node_type, runner->node);
@@ -66,8 +69,19 @@ static void finish_closing(void *ctx) {
 }
 
 static void finish_if_closed(struct runner *runner) {
-    if (runner->on_closed && !runner->allocs.count)
+    if (runner->volumes_stopped && !runner->allocs.count)
         defer(&runner->finish, finish_closing, runner);
+}
+
+static void on_volumes_stopped(void *ctx) {
+    struct runner *runner = ctx;
+    runner->volumes_stopped = true;
+    finish_if_closed(runner);
+}
+
+static bool is_live(void *ctx, const char *alloc_id) {
+    const struct alloc *alloc = runner_alloc(ctx, alloc_id);
+    return alloc && !alloc_is_finished(alloc);
 }
 
 static void on_alloc_gone(struct alloc_host *host, const struct alloc *alloc) {
@@ -103,9 +117,11 @@ static int load(struct runner *runner, const struct node_config *config, struct 
         !(runner->identity = identity_load(config->data_dir, err)))
         return -1;
     runner->node = fingerprint_node(config, runner->identity->id);
-    runner->host = (struct alloc_host){runner->node, config->data_dir, may_start, on_alloc_change,
-                                       on_alloc_gone};
-    return recover_allocs(runner, err);
+    runner->host = (struct alloc_host){
+        runner->node,  config->data_dir,
+        may_start,     on_alloc_change,
+        on_alloc_gone, volumes_open(config, runner->node, is_live, runner, err)};
+    return runner->host.volumes ? recover_allocs(runner, err) : -1;
 }
 
 struct runner *runner_open(const struct node_config *config, runner_change_fn *on_change, void *ctx,
@@ -125,7 +141,7 @@ void runner_close(struct runner *runner, bool stop_tasks, callback_fn *done, voi
     runner->ctx = ctx;
     TREE_EACH (each, &runner->allocs, "")
         alloc_runner_close(each->value, stop_tasks);
-    finish_if_closed(runner);
+    volumes_stop(runner->host.volumes, on_volumes_stopped, runner);
 }
 
 const struct node *runner_node(const struct runner *runner) {
@@ -134,6 +150,10 @@ const struct node *runner_node(const struct runner *runner) {
 
 const char *runner_node_secret(const struct runner *runner) {
     return runner->identity->secret;
+}
+
+struct volumes *runner_volumes(const struct runner *runner) {
+    return runner->host.volumes;
 }
 
 const struct alloc *runner_alloc(const struct runner *runner, const char *id) {

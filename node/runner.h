@@ -20,6 +20,8 @@ void runner_close(struct runner *runner, bool stop_tasks, callback_fn *done, voi
 /* The node's description and the secret that proves its ID. Both live as long as the runner. */
 const struct node *runner_node(const struct runner *runner);
 const char *runner_node_secret(const struct runner *runner);
+/* For node/volumes/volumes.h. */
+struct volumes *runner_volumes(const struct runner *runner);
 
 /* The records stay valid until the caller returns to the loop. */
 const struct alloc *runner_alloc(const struct runner *runner, const char *id);

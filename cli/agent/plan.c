@@ -5,6 +5,7 @@
 #include "base/text.h"
 #include "cli/agent/table.h"
 #include "model/check.h"
+#include "model/node.h"
 
 static const struct region_settings *find_region(const struct settings *settings,
                                                  const char *name) {
@@ -206,7 +207,24 @@ static int check_drivers(const struct settings *settings, struct error *err) {
     return 0;
 }
 
+static void default_beneath(char **path, const char *data_dir, const char *name) {
+    AUTO_FREE char *usual = xasprintf("%s/%s", data_dir, name);
+    if (!**path)
+        text_replace(path, usual);
+}
+
+static int plan_volumes(struct volume_settings *volumes, const char *data_dir, struct error *err) {
+    default_beneath(&volumes->dir, data_dir, "host_volumes");
+    default_beneath(&volumes->plugin_dir, data_dir, "host_volume_plugins");
+    VEC_EACH (const struct static_volume, volume, &volumes->statics)
+        if (!*volume->path)
+            return error_set(err, ERR_INVALID, "host_volume \"%s\" needs a path", volume->name);
+    return 0;
+}
+
 static int plan_node(struct node_config *config, struct settings *settings, struct error *err) {
+    if (plan_volumes(&settings->client.volumes, settings->data_dir, err) < 0)
+        return -1;
     *config = (struct node_config){
         .name = settings->name,
         .region = settings->region,
@@ -225,6 +243,7 @@ static int plan_node(struct node_config *config, struct settings *settings, stru
         .exec.chroot_env = &settings->client.chroot_env,
         .exec.settings_files = &settings->files,
         .gc = settings->client.gc,
+        .volumes = settings->client.volumes,
         .disable_remote_exec = settings->client.disable_remote_exec,
     };
     if (check_drivers(settings, err) < 0)

@@ -9,6 +9,7 @@
 #include "base/suggest.h"
 #include "base/text.h"
 #include "cli/agent/table.h"
+#include "model/node.h"
 
 #define SETTING_EACH(row, block)                                                                   \
     for (const struct setting *row = (block)->body; (row)->name; (row)++)
@@ -267,6 +268,9 @@ void settings_init(struct settings *settings, bool is_dev) {
 }
 
 void settings_deinit(struct settings *settings) {
+    VEC_EACH (struct static_volume, volume, &settings->client.volumes.statics)
+        record_free(&static_volume_type, volume);
+    vec_clear(&settings->client.volumes.statics);
     each_value(settings, settings_root.body, clear_value);
     each_value(&settings->etcd, etcd_rows, clear_value);
     each_value(&settings->exec, plugin_rows, clear_value);

@@ -57,6 +57,7 @@ struct settings {
         char *pool, *class;
         struct string_map meta, chroot_env;
         struct gc_limits gc;
+        struct volume_settings volumes;
     } client;
     struct plugin_settings exec, raw_exec;
     struct strings files; /* that these were read from */

@@ -5,6 +5,7 @@
 #include "base/text.h"
 #include "gateway/http/proxies.h"
 #include "model/check.h"
+#include "model/node.h"
 #include "mux/address.h"
 
 const char default_settings[] =
@@ -23,6 +24,7 @@ const char default_settings[] =
     "client { gc_interval = \"1m\", gc_max_allocs = 50 }\n"
     "client { gc_disk_usage_threshold = 80, gc_inode_usage_threshold = 70 }\n"
     "plugin \"exec\" { config { enabled = true } }\n"
+    "client { host_volume_plugin_timeout = \"60s\" }\n"
     "client { node_pool = \"default\" }\n";
 
 const char dev_settings[] = "bind_addr = \"127.0.0.1\"\n"
@@ -169,6 +171,20 @@ int check_absolute(const char *text, struct error *err) {
     return *text == '/' ? 0 : error_set(err, ERR_INVALID, "\"%s\" is not an absolute path", text);
 }
 
+static int check_volume_name(const char *text, struct error *err) {
+    return check_name("the name", text, "", err);
+}
+
+static void *open_volume(struct settings *settings, const char *label) {
+    VEC_EACH (struct static_volume, volume, &settings->client.volumes.statics)
+        if (text_equal(volume->name, label))
+            return volume;
+    struct static_volume *volume = record_new(&static_volume_type);
+    text_replace(&volume->name, label);
+    vec_push(&settings->client.volumes.statics, volume);
+    return volume;
+}
+
 static void *open_store(struct settings *settings, const char *label) {
     settings->uses_etcd = true;
     return &settings->etcd;
@@ -285,6 +301,12 @@ static const struct setting server_join[] = {
     {0},
 };
 
+static const struct setting host_volume[] = {
+    VALUE_IN(static_volume, "path", path, HCL_STRING, .check = check_absolute),
+    VALUE_IN(static_volume, "read_only", read_only, HCL_BOOL),
+    {0},
+};
+
 static const struct setting client[] = {
     VALUE("enabled", client.enabled, HCL_BOOL),
     VALUE("servers", client.servers, HCL_STRINGS, .check = check_address),
@@ -297,6 +319,13 @@ static const struct setting client[] = {
     VALUE("gc_disk_usage_threshold", client.gc.disk_percent, HCL_INT, .check = check_percent),
     VALUE("gc_inode_usage_threshold", client.gc.inodes_percent, HCL_INT, .check = check_percent),
     VALUE("disable_remote_exec", client.disable_remote_exec, HCL_BOOL),
+    VALUE("host_volumes_dir", client.volumes.dir, HCL_STRING, .check = check_absolute),
+    VALUE("host_volume_plugin_dir", client.volumes.plugin_dir, HCL_STRING, .check = check_absolute),
+    VALUE("host_volume_plugin_timeout", client.volumes.plugin_timeout_ns, HCL_DURATION,
+          .check = check_not_zero),
+    VALUE("allowed_volume_paths", client.volumes.allowed_paths, HCL_STRINGS,
+          .check = check_absolute),
+    {"host_volume", .body = host_volume, .check = check_volume_name, .open = open_volume},
     {"server_join", .body = server_join, .unused = "retry_interval retry_max start_join"},
     {0},
 };
@@ -361,8 +390,8 @@ static const struct setting top_level[] = {
                "bridge_network_hairpin_mode bridge_network_name bridge_network_subnet "
                "cgroup_parent client_max_port client_min_port cni_config_dir cni_path "
                "cpu_total_compute disk_free_mb disk_total_mb drain_on_shutdown "
-               "gc_parallel_destroys host_network host_volume host_volume_plugin_dir "
-               "host_volumes_dir max_dynamic_port max_kill_timeout memory_total_mb "
+               "gc_parallel_destroys host_network "
+               "max_dynamic_port max_kill_timeout memory_total_mb "
                "min_dynamic_port network_interface network_speed no_host_uuid "
                "nomad_service_discovery options preferred_address_family reservable_cores "
                "reserved state_dir template users"},

@@ -72,6 +72,7 @@ static inline int rig_setup(void **state) {
     assert_int_equal(chmod(rig.directory, 0711), 0);
     string_map_set(&rig.meta, "rack", "r7");
     rig.config = (struct node_config){.name = "n1",
+                                      .volumes = {.dir = "", .plugin_dir = ""},
                                       .region = "global",
                                       .datacenter = "dc1",
                                       .pool = "default",
