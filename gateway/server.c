@@ -14,6 +14,7 @@
 #include "gateway/route/isolation.h"
 #include "gateway/route/members.h"
 #include "gateway/rpc_front.h"
+#include "gateway/volumes/worker.h"
 
 /* What only starting and stopping need. */
 struct running_server {
@@ -73,6 +74,7 @@ static void on_view_ready(void *ctx, const struct error *err) {
     server->acls = acl_cache_new(server->view, server->config->acl_enabled);
     server->node_links = node_links_new(server);
     server->keeper = keeper_new(server);
+    server->volume_worker = volume_worker_start(server);
     server->membership = membership_start(server);
     server->isolation = isolation_watch(server);
     server->leader = leader_start(server);
@@ -142,6 +144,8 @@ void server_stop(struct server *server, callback_fn *done, void *ctx) {
     if (server->keeper)
         keeper_free(TAKE(server->keeper), &err);
     bridges_abort(&server->bridges, &err);
+    if (server->volume_worker)
+        volume_worker_stop(TAKE(server->volume_worker));
     rpc_front_close(server->rpc_front);
     if (server->leader) {
         leader_stop(server->leader);

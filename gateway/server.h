@@ -24,6 +24,7 @@ struct server {
     struct membership *membership;
     struct isolation *isolation;
     struct keeper *keeper;
+    struct volume_worker *volume_worker;
     struct audit *audit;
     struct recordings *recordings;
     struct metrics *metrics;

@@ -13,6 +13,23 @@ struct volume_capability {
     char *access_mode, *attachment_mode;
 };
 
+enum volume_action {
+    VOLUME_DONE,
+    VOLUME_PROVIDE, /* create or register, also as an update */
+    VOLUME_UNDO,    /* remove what a first VOLUME_PROVIDE that failed may have left */
+    VOLUME_DELETE,
+    VOLUME_FORCE_DELETE, /* forgets the volume even if its plugin fails */
+};
+
+/* The latest thing that was asked of a volume. It is stored before the node hears of it. */
+struct volume_operation {
+    char *id;
+    enum volume_action action;
+    struct host_volume *wanted; /* what VOLUME_PROVIDE makes of the volume if it succeeds */
+    int64_t error_code;         /* 0 unless it has failed */
+    char *error;
+};
+
 struct host_volume {
     struct stamp stamp;
     char *id, *name, *namespace;
@@ -28,10 +45,18 @@ struct host_volume {
 
     enum host_volume_state state; /* only a ready one takes new allocations */
     int64_t create_time_ns, modify_time_ns;
+    struct volume_operation *operation; /* may be NULL; never leaves the servers */
 };
 
 DECLARE_RECORD(volume_capability)
 DECLARE_RECORD(host_volume)
+
+/* Checks what a user has specified. */
+MUST_USE int host_volume_validate(const struct host_volume *volume, struct error *err);
+/* Whether an operation on it is under way. */
+bool host_volume_is_busy(const struct host_volume *volume);
+/* As users and nodes get it. */
+json_t *host_volume_encode(const struct host_volume *volume);
 
 /* Calls to the node, whose argument is "Volume". All are idempotent. The first two reply with
  * "HostPath" and "CapacityBytes". */

@@ -81,6 +81,10 @@ char *allocs_of_node(const char *node_id) {
     return xasprintf("alloc-by-node/%s/", node_id);
 }
 
+char *host_volumes_of_node(const char *node_id) {
+    return xasprintf("host-volume-by-node/%s/", node_id);
+}
+
 char *evaluations_of_job(const char *namespace, const char *job_id) {
     return xasprintf("evaluation-by-job/%s/%s" JOB_ID_END, namespace, job_id);
 }

@@ -113,5 +113,6 @@ const struct marker *view_marker(struct view *view, const char *name);
 char *allocs_of_job(const char *namespace, const char *job_id);
 char *allocs_of_namespace(const char *namespace);
 char *allocs_of_node(const char *node_id);
+char *host_volumes_of_node(const char *node_id);
 char *evaluations_of_job(const char *namespace, const char *job_id);
 char *versions_of_job(const char *namespace, const char *job_id);

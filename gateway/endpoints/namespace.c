@@ -90,6 +90,10 @@ static json_t *delete_namespace(struct call *call, struct txn *txn, struct error
     if (live)
         return refuse(err, ERR_INVALID, "namespace \"%s\" has non-terminal jobs, such as \"%s\"",
                       namespace->name, live);
+    VIEW_EACH (struct host_volume, volume, call->server->view, "host-volume/")
+        if (text_equal(volume->namespace, namespace->name))
+            return refuse(err, ERR_INVALID, "namespace \"%s\" has volumes, such as \"%s\"",
+                          namespace->name, volume->name);
     AUTO_FREE char *marker = xasprintf(REGISTRATIONS_MARKER, namespace->name);
     txn_delete(txn, &marker_table, &(struct marker){.name = marker});
     txn_delete(txn, &namespace_table, namespace);

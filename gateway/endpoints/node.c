@@ -6,7 +6,14 @@ static char *nodes_with_prefix(const struct call *call) {
 }
 
 static json_t *get_node(struct call *call, struct error *err) {
-    return render_node(call->node);
+    json_t *json = render_node(call->node);
+    AUTO_FREE char *prefix = host_volumes_of_node(call->node->id);
+    VIEW_EACH (struct host_volume, volume, call->server->view, prefix)
+        if (*volume->host_path)
+            json_object_set_new(json_object_get(json, "HostVolumes"), volume->name,
+                                json_pack("{ss ss ss sb}", "ID", volume->id, "Name", volume->name,
+                                          "Path", volume->host_path, "ReadOnly", false));
+    return json;
 }
 
 static char *allocs_of_named_node(const struct call *call) {

@@ -89,6 +89,9 @@ static json_t *delete_pool(struct call *call, struct txn *txn, struct error *err
     VIEW_EACH (struct job, job, view, "job/")
         if (text_equal(job->node_pool, name) && !job_is_dead(view, job))
             return refuse(err, ERR_INVALID, "node pool \"%s\" has non-terminal jobs", name);
+    VIEW_EACH (struct host_volume, volume, view, "host-volume/")
+        if (text_equal(volume->node_pool, name))
+            return refuse(err, ERR_INVALID, "node pool \"%s\" has volumes", name);
     txn_delete(txn, &node_pool_table, pool);
     return json_null();
 }

@@ -3,8 +3,7 @@
 #include "base/clock.h"
 #include "gateway/endpoints/job_progress.h"
 
-/* A new object with the members of `whole` that `keys` names, up to a NULL. */
-static json_t *pick(const json_t *whole, const char *const *keys) {
+json_t *render_part(const json_t *whole, const char *const *keys) {
     json_t *part = json_object();
     for (; *keys; keys++)
         json_object_set(part, *keys, json_object_get(whole, *keys));
@@ -53,7 +52,7 @@ json_t *render_job_stub(const struct call *call, const struct job *job) {
         "SubmitTime", "CreateIndex", "ModifyIndex", "JobModifyIndex", NULL,
     };
     json_auto_t *whole = render_job(call, job);
-    json_t *stub = pick(whole, keys);
+    json_t *stub = render_part(whole, keys);
     json_object_set_new(stub, "JobSummary", render_job_summary(call, job));
     return stub;
 }
@@ -155,7 +154,7 @@ json_t *render_node_stub(const struct call *call, const void *record) {
         "CreateIndex", "ModifyIndex", NULL,
     };
     json_auto_t *whole = render_node(record);
-    return pick(whole, keys);
+    return render_part(whole, keys);
 }
 
 json_t *render_token(const struct token *token) {

@@ -4,6 +4,9 @@
 
 #include "gateway/endpoint.h"
 
+/* A new object with the members of `whole` that `keys` names, up to a NULL. */
+json_t *render_part(const json_t *whole, const char *const *keys);
+
 json_t *render_alloc(const struct call *call, const struct alloc *alloc);
 json_t *render_alloc_stub(const struct call *call, const void *record);
 json_t *render_evaluation(const struct call *call, const void *record);

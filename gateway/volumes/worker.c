@@ -1,0 +1,211 @@
+#include "gateway/volumes/worker.h"
+
+#include "base/log.h"
+#include "base/text.h"
+#include "gateway/node_links.h"
+#include "gateway/volumes/records.h"
+#include "model/check.h"
+#include "rpc/call.h"
+#include "store/reconciler.h"
+
+#define NODE_TIMEOUT_MS 70000 /* a plugin has 60 s */
+#define RETRY_MS 500
+#define RETRY_WINDOW_MS 30000
+
+struct volume_worker {
+    struct server *server;
+    struct reconciler *reconciler;
+    struct view_watch *volumes, *nodes, *links;
+    struct tree errands; /* by volume ID */
+};
+
+/* One action of one operation. It keeps the node's answer until the store shows it. */
+struct errand {
+    struct volume_worker *worker;
+    char *volume_id, *operation_id;
+    enum volume_action action;
+    struct rpc_call *call;
+    uint64_t began_ms, not_before_ms;
+    bool is_answered;
+    json_t *reply; /* NULL if it has failed */
+    struct error err;
+};
+
+static void errand_free(void *value) {
+    struct errand *errand = value;
+    if (!errand)
+        return;
+    rpc_call_cancel(errand->call);
+    json_decref(errand->reply);
+    free(errand->volume_id);
+    free(errand->operation_id);
+    free(errand);
+}
+
+static int check_reply(const json_t *reply, struct error *err) {
+    const char *path = json_text_at(reply, "HostPath");
+    if (*path != '/' || check_text("path", path, PATH_MAX, err) < 0 ||
+        json_int_at(reply, "CapacityBytes") < 0)
+        return error_set(err, ERR_PROTOCOL, "the node reported an invalid path or capacity");
+    return 0;
+}
+
+static void on_reply(void *ctx, json_t *reply, const struct error *err) {
+    struct errand *errand = ctx;
+    errand->call = NULL;
+    errand->not_before_ms = loop_now_ms() + RETRY_MS;
+    bool may_pass = err && (err->code == ERR_UNAVAILABLE || err->code == ERR_UNKNOWN_OUTCOME);
+    errand->is_answered = !may_pass || loop_now_ms() - errand->began_ms > RETRY_WINDOW_MS;
+    if (err)
+        error_set(&errand->err, may_pass ? ERR_FAILED : err->code, "%s", err->message);
+    else if (errand->action != VOLUME_PROVIDE || check_reply(reply, &errand->err) == 0)
+        errand->reply = json_incref(reply);
+    reconciler_add(errand->worker->reconciler, errand->volume_id);
+}
+
+static void ask_node(struct errand *errand, const struct host_volume *volume, struct rpc_peer *link) {
+    /* Only now does the view show every allocation that was placed before the intent was stored. */
+    if (volume_check_unused(errand->worker->server->view, volume, &errand->err) < 0) {
+        errand->is_answered = true;
+        return;
+    }
+    const char *method = HOST_VOLUME_DELETE_METHOD;
+    if (errand->action == VOLUME_PROVIDE) {
+        volume = volume->operation->wanted;
+        method = *volume->plugin_id ? HOST_VOLUME_CREATE_METHOD : HOST_VOLUME_REGISTER_METHOD;
+    }
+    json_auto_t *args = json_pack("{so}", "Volume", host_volume_encode(volume));
+    errand->call = rpc_call(link, method, args, NODE_TIMEOUT_MS, on_reply, errand);
+}
+
+static void record_provided(struct view *view, const struct errand *errand,
+                            const struct host_volume *volume, struct txn *txn) {
+    struct host_volume provided = *volume->operation->wanted;
+    provided.host_path = (char *)json_text_at(errand->reply, "HostPath");
+    provided.capacity_bytes = json_int_at(errand->reply, "CapacityBytes");
+    provided.create_time_ns = volume->create_time_ns;
+    provided.operation = &(struct volume_operation){errand->operation_id, VOLUME_DONE, NULL, 0, ""};
+    volume_put(view, txn, provided);
+}
+
+static void record_failure(struct view *view, const struct errand *errand,
+                           const struct host_volume *volume, struct txn *txn) {
+    struct error err = errand->err;
+    /* Its record is all that tells of what may be left on the node. */
+    if (errand->action == VOLUME_UNDO)
+        error_set(&err, (enum error_code)volume->operation->error_code,
+                  "%.250s; volume %s stays until it is deleted, because undoing failed: %s",
+                  volume->operation->error, volume->id, errand->err.message);
+    bool undoes = errand->action == VOLUME_PROVIDE && !*volume->host_path;
+    struct host_volume failed = *volume;
+    failed.operation = &(struct volume_operation){
+        errand->operation_id, undoes ? VOLUME_UNDO : VOLUME_DONE, NULL, err.code, err.message};
+    log_warn("volume %s (%s): %s", volume->name, volume->id, err.message);
+    volume_put(view, txn, failed);
+}
+
+static void record_outcome(struct view *view, const struct errand *errand,
+                           const struct host_volume *volume, struct txn *txn) {
+    struct error in_use;
+    if (errand->reply && errand->action == VOLUME_PROVIDE)
+        record_provided(view, errand, volume, txn);
+    else if (errand->reply || (errand->action == VOLUME_FORCE_DELETE &&
+                               volume_check_unused(view, volume, &in_use) == 0))
+        volume_remove(txn, volume);
+    else
+        record_failure(view, errand, volume, txn);
+}
+
+static struct errand *errand_for(struct volume_worker *worker, const struct host_volume *volume) {
+    struct errand *errand = tree_get(&worker->errands, volume->id);
+    if (errand && errand->action == volume->operation->action &&
+        text_equal(errand->operation_id, volume->operation->id))
+        return errand;
+    errand = NEW(struct errand);
+    *errand = (struct errand){worker, xstrdup(volume->id), xstrdup(volume->operation->id),
+                              volume->operation->action, .began_ms = loop_now_ms()};
+    errand_free(tree_put(&worker->errands, volume->id, errand));
+    return errand;
+}
+
+static uint64_t carry_out(struct volume_worker *worker, const struct host_volume *volume,
+                          struct txn *txn) {
+    struct errand *errand = errand_for(worker, volume);
+    if (!errand->is_answered) {
+        struct rpc_peer *link = node_links_peer(worker->server->node_links, volume->node_id);
+        if (!link || loop_now_ms() < errand->not_before_ms)
+            return RETRY_MS;
+        ask_node(errand, volume, link);
+    }
+    if (errand->is_answered)
+        record_outcome(worker->server->view, errand, volume, txn);
+    return RECONCILE_NEVER;
+}
+
+/* By the store's word: a view that shows it also shows what the link's last holder had done. */
+static bool holds_link(const struct server *server, const char *node_id) {
+    const struct node_link *link = view_node_link(server->view, node_id);
+    return link && text_equal(link->server_id, server->id);
+}
+
+static uint64_t look(void *ctx, const char *id, struct txn *txn) {
+    struct volume_worker *worker = ctx;
+    struct view *view = worker->server->view;
+    const struct host_volume *volume = view_host_volume(view, id);
+    const struct errand *errand = tree_get(&worker->errands, id);
+    if (volume && volume->state != volume_due_state(view, volume)) {
+        txn_depend(txn, &node_table, &(struct node){.id = volume->node_id});
+        volume_put(view, txn, *volume);
+    } else if (errand && errand->call) {
+        return RECONCILE_NEVER;
+    } else if (volume && host_volume_is_busy(volume) && holds_link(worker->server, volume->node_id)) {
+        return carry_out(worker, volume, txn);
+    } else {
+        errand_free(tree_remove(&worker->errands, id));
+    }
+    return RECONCILE_NEVER;
+}
+
+static void add_all(struct volume_worker *worker, const char *prefix) {
+    VIEW_EACH (struct host_volume, volume, worker->server->view, prefix)
+        reconciler_add(worker->reconciler, volume->id);
+}
+
+static void on_volume_changed(void *ctx, const void *before, const void *after) {
+    const struct volume_worker *worker = ctx;
+    const struct host_volume *volume = view_changed_record(before, after);
+    reconciler_add(worker->reconciler, volume->id);
+}
+
+static void on_node_changed(void *ctx, const void *before, const void *after) {
+    const struct node *node = view_changed_record(before, after);
+    AUTO_FREE char *prefix = host_volumes_of_node(node->id);
+    add_all(ctx, prefix);
+}
+
+static void on_link_changed(void *ctx, const void *before, const void *after) {
+    const struct node_link *link = view_changed_record(before, after);
+    AUTO_FREE char *prefix = host_volumes_of_node(link->node_id);
+    add_all(ctx, prefix);
+}
+
+struct volume_worker *volume_worker_start(struct server *server) {
+    static const struct reconciler_rules rules = {.look = look};
+    struct volume_worker *worker = NEW(struct volume_worker);
+    worker->server = server;
+    worker->reconciler = reconciler_new(server->view, &rules, worker);
+    worker->volumes = view_watch(server->view, &host_volume_table, on_volume_changed, worker);
+    worker->nodes = view_watch(server->view, &node_table, on_node_changed, worker);
+    worker->links = view_watch(server->view, &node_link_table, on_link_changed, worker);
+    add_all(worker, "host-volume/");
+    return worker;
+}
+
+void volume_worker_stop(struct volume_worker *worker) {
+    view_watch_cancel(worker->volumes);
+    view_watch_cancel(worker->nodes);
+    view_watch_cancel(worker->links);
+    tree_clear(&worker->errands, errand_free);
+    reconciler_free(worker->reconciler);
+    free(worker);
+}
