@@ -118,8 +118,8 @@ struct endpoint {
 
 /* The tables, each ended by a zeroed row. */
 extern const struct endpoint acl_endpoints[], alloc_endpoints[], client_endpoints[],
-    evaluation_endpoints[], exec_endpoints[], host_volume_endpoints[], lifecycle_endpoints[], logs_endpoints[],
-    job_endpoints[], namespace_endpoints[], metrics_endpoints[], node_endpoints[],
+    evaluation_endpoints[], exec_endpoints[], host_volume_endpoints[], lifecycle_endpoints[],
+    logs_endpoints[], job_endpoints[], namespace_endpoints[], metrics_endpoints[], node_endpoints[],
     node_pool_endpoints[], operator_endpoints[], recording_endpoints[], session_endpoints[],
     status_endpoints[];
 

@@ -16,6 +16,7 @@ gateway_sources = files(
   'endpoints/common.c',
   'endpoints/evaluation.c',
   'endpoints/exec.c',
+  'endpoints/host_volume.c',
   'endpoints/job.c',
   'endpoints/job_progress.c',
   'endpoints/job_write.c',
@@ -86,6 +87,11 @@ gateway_sources = files(
   'route/regions.c',
   'rpc_front.c',
   'server.c',
+  'volumes/intent.c',
+  'volumes/place.c',
+  'volumes/records.c',
+  'volumes/request.c',
+  'volumes/worker.c',
 )
 gateway_needs = [stream, store, web]
 gateway = declare_dependency(

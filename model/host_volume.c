@@ -6,7 +6,8 @@
 
 #define MAX_SPEC_BYTES (64 * KIB)
 
-static const char *const action_names[] = {"done", "provide", "undo", "delete", "force-delete", NULL};
+static const char *const action_names[] = {"done",   "provide",      "undo",
+                                           "delete", "force-delete", NULL};
 static const char *const state_names[] = {"pending", "ready", "unavailable", NULL};
 
 static const struct field volume_capability_fields[] = {
@@ -77,8 +78,9 @@ int host_volume_validate(const struct host_volume *volume, struct error *err) {
     if (text_equal(volume->name, ".") || text_equal(volume->name, ".."))
         return error_set(err, ERR_INVALID, "invalid name \"%s\"", volume->name);
     if (volume->capacity_max_bytes < volume->capacity_min_bytes)
-        return error_set(err, ERR_INVALID, "capacity_max (%jd) must be larger than capacity_min (%jd)",
-                         (intmax_t)volume->capacity_max_bytes, (intmax_t)volume->capacity_min_bytes);
+        return error_set(
+            err, ERR_INVALID, "capacity_max (%jd) must be larger than capacity_min (%jd)",
+            (intmax_t)volume->capacity_max_bytes, (intmax_t)volume->capacity_min_bytes);
     VEC_EACH (const struct constraint, constraint, &volume->constraints)
         if (constraint_distinct_limit(constraint))
             return error_set(err, ERR_INVALID,

@@ -25,13 +25,15 @@ static const char *volume_namespace(const void *record) {
 
 static json_t *render_if_wanted(const struct call *call, const void *record) {
     static const char *const keys[] = {
-        "ID",    "Name",        "Namespace",   "PluginID",   "NodeID",     "NodePool", "CapacityBytes",
-        "State", "CreateIndex", "ModifyIndex", "CreateTime", "ModifyTime", NULL,
+        "ID",         "Name",          "Namespace", "PluginID",    "NodeID",
+        "NodePool",   "CapacityBytes", "State",     "CreateIndex", "ModifyIndex",
+        "CreateTime", "ModifyTime",    NULL,
     };
     const struct host_volume *volume = record;
     const char *prefix = call_text(call, "Prefix");
     if (!is_unset_or(call, "VolumeType", "host") || !is_unset_or(call, "NodeID", volume->node_id) ||
-        !(is_unset_or(call, "NodePool", volume->node_pool) || is_unset_or(call, "NodePool", ALL_POOLS)) ||
+        !(is_unset_or(call, "NodePool", volume->node_pool) ||
+          is_unset_or(call, "NodePool", ALL_POOLS)) ||
         !(text_after(volume->id, prefix) || text_after(volume->name, prefix)))
         return NULL;
     json_auto_t *whole = host_volume_encode(volume);

@@ -47,7 +47,8 @@ static int validate(struct host_volume *volume, struct error *err) {
     if (!*volume->plugin_id && !*volume->node_id)
         return error_set(err, ERR_INVALID, "cannot register volume: node ID is required");
     if (!*volume->plugin_id && *volume->host_path != '/')
-        return error_set(err, ERR_INVALID, "cannot register volume: an absolute host path is required");
+        return error_set(err, ERR_INVALID,
+                         "cannot register volume: an absolute host path is required");
     return 0;
 }
 
@@ -64,7 +65,8 @@ static int record_new_volume(struct view *view, const struct volume_intent *inte
     /* The path counts only once the node has vouched for it. */
     struct host_volume added = *volume;
     added.host_path = "";
-    added.operation = &(struct volume_operation){intent->operation_id, VOLUME_PROVIDE, volume, 0, ""};
+    added.operation =
+        &(struct volume_operation){intent->operation_id, VOLUME_PROVIDE, volume, 0, ""};
     volume_add(txn, &added);
     return 0;
 }
@@ -114,9 +116,10 @@ static int record_update(struct view *view, const struct volume_intent *intent,
         validate(update, err) < 0 || volume_check_unused(view, old, err) < 0)
         return -1;
     if (intent->spec->capacity_max_bytes && update->capacity_max_bytes < update->capacity_bytes)
-        return error_set(err, ERR_INVALID,
-                         "capacity_max (%jd) cannot be less than existing provisioned capacity (%jd)",
-                         (intmax_t)update->capacity_max_bytes, (intmax_t)update->capacity_bytes);
+        return error_set(
+            err, ERR_INVALID,
+            "capacity_max (%jd) cannot be less than existing provisioned capacity (%jd)",
+            (intmax_t)update->capacity_max_bytes, (intmax_t)update->capacity_bytes);
     struct host_volume changed = *old;
     changed.operation =
         &(struct volume_operation){intent->operation_id, VOLUME_PROVIDE, update, 0, ""};
@@ -150,12 +153,14 @@ int volume_intent_record(struct view *view, const struct volume_intent *intent, 
     const struct host_volume *old = view_host_volume(view, intent->volume_id);
     if (!old || !text_equal(old->namespace, intent->spec->namespace))
         return deletes ? error_set(err, ERR_NOT_FOUND, "volume not found")
-                       : error_set(err, ERR_INVALID, "cannot update volume \"%s\": volume does not exist",
+                       : error_set(err, ERR_INVALID,
+                                   "cannot update volume \"%s\": volume does not exist",
                                    intent->volume_id);
     bool is_gone = volume_node_is_gone(view, old);
     if (is_gone && !intent->is_forced)
         return error_set(err, ERR_UNAVAILABLE, "node %s is down%s", old->node_id,
-                         deletes ? ": use -force to forget the volume and leave its data there" : "");
+                         deletes ? ": use -force to forget the volume and leave its data there"
+                                 : "");
     if (!is_gone && host_volume_is_busy(old))
         return 0;
     return deletes ? record_delete(view, intent, old, txn, err)

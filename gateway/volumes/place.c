@@ -33,8 +33,9 @@ static int check_node(struct view *view, const struct host_volume *volume, struc
     if (node->status != NODE_READY)
         return error_set(err, ERR_UNAVAILABLE, "node %s is down", node->name);
     if (node->protocol < VOLUMES_NODE_PROTOCOL)
-        return error_set(err, ERR_UNSUPPORTED, "node %s is too old for host volumes: it runs orch %s",
-                         node->name, node->version);
+        return error_set(err, ERR_UNSUPPORTED,
+                         "node %s is too old for host volumes: it runs orch %s", node->name,
+                         node->version);
     return 0;
 }
 
@@ -54,7 +55,8 @@ static bool is_feasible(const struct host_volume *volume, const struct node *nod
 
 int volume_place(struct view *view, const struct namespace *namespace, struct host_volume *volume,
                  struct error *err) {
-    if (check_pool(view, volume, err) < 0 || (*volume->node_id && check_node(view, volume, err) < 0))
+    if (check_pool(view, volume, err) < 0 ||
+        (*volume->node_id && check_node(view, volume, err) < 0))
         return -1;
     size_t existing = 0, governed = 0, infeasible = 0;
     AUTO_FREE char *candidates = xasprintf("node/%s", volume->node_id);

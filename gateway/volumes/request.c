@@ -56,7 +56,8 @@ static void fail(struct request *request, const char *otherwise) {
     if (operation && operation->error_code)
         error_set(&err, (enum error_code)operation->error_code, "%s", operation->error);
     else
-        error_set(&err, request->revision || request->commit ? ERR_UNKNOWN_OUTCOME : ERR_UNAVAILABLE,
+        error_set(&err,
+                  request->revision || request->commit ? ERR_UNKNOWN_OUTCOME : ERR_UNAVAILABLE,
                   "volume %s: %s", request->intent.volume_id, otherwise);
     finish(request, (struct answer){.err = &err});
 }
@@ -110,7 +111,8 @@ static void on_volume_changed(void *ctx, const void *before, const void *after) 
         return;
     if (!after) {
         request->is_removed = true;
-    } else if (volume->operation && text_equal(volume->operation->id, request->intent.operation_id)) {
+    } else if (volume->operation &&
+               text_equal(volume->operation->id, request->intent.operation_id)) {
         host_volume_freep(&request->seen);
         request->seen = record_copy(&host_volume_type, volume);
     } else {

@@ -63,12 +63,8 @@ static void on_reply(void *ctx, json_t *reply, const struct error *err) {
     reconciler_add(errand->worker->reconciler, errand->volume_id);
 }
 
-static void ask_node(struct errand *errand, const struct host_volume *volume, struct rpc_peer *link) {
-    /* Only now does the view show every allocation that was placed before the intent was stored. */
-    if (volume_check_unused(errand->worker->server->view, volume, &errand->err) < 0) {
-        errand->is_answered = true;
-        return;
-    }
+static void ask_node(struct errand *errand, const struct host_volume *volume,
+                     struct rpc_peer *link) {
     const char *method = HOST_VOLUME_DELETE_METHOD;
     if (errand->action == VOLUME_PROVIDE) {
         volume = volume->operation->wanted;
@@ -106,11 +102,9 @@ static void record_failure(struct view *view, const struct errand *errand,
 
 static void record_outcome(struct view *view, const struct errand *errand,
                            const struct host_volume *volume, struct txn *txn) {
-    struct error in_use;
     if (errand->reply && errand->action == VOLUME_PROVIDE)
         record_provided(view, errand, volume, txn);
-    else if (errand->reply || (errand->action == VOLUME_FORCE_DELETE &&
-                               volume_check_unused(view, volume, &in_use) == 0))
+    else if (errand->reply || errand->action == VOLUME_FORCE_DELETE)
         volume_remove(txn, volume);
     else
         record_failure(view, errand, volume, txn);
@@ -131,14 +125,13 @@ static struct errand *errand_for(struct volume_worker *worker, const struct host
 static uint64_t carry_out(struct volume_worker *worker, const struct host_volume *volume,
                           struct txn *txn) {
     struct errand *errand = errand_for(worker, volume);
-    if (!errand->is_answered) {
-        struct rpc_peer *link = node_links_peer(worker->server->node_links, volume->node_id);
-        if (!link || loop_now_ms() < errand->not_before_ms)
-            return RETRY_MS;
-        ask_node(errand, volume, link);
-    }
+    struct rpc_peer *link = node_links_peer(worker->server->node_links, volume->node_id);
     if (errand->is_answered)
         record_outcome(worker->server->view, errand, volume, txn);
+    else if (link && loop_now_ms() >= errand->not_before_ms)
+        ask_node(errand, volume, link);
+    else
+        return RETRY_MS;
     return RECONCILE_NEVER;
 }
 
@@ -158,7 +151,8 @@ static uint64_t look(void *ctx, const char *id, struct txn *txn) {
         volume_put(view, txn, *volume);
     } else if (errand && errand->call) {
         return RECONCILE_NEVER;
-    } else if (volume && host_volume_is_busy(volume) && holds_link(worker->server, volume->node_id)) {
+    } else if (volume && host_volume_is_busy(volume) &&
+               holds_link(worker->server, volume->node_id)) {
         return carry_out(worker, volume, txn);
     } else {
         errand_free(tree_remove(&worker->errands, id));
