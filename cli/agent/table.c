@@ -171,6 +171,14 @@ int check_absolute(const char *text, struct error *err) {
     return *text == '/' ? 0 : error_set(err, ERR_INVALID, "\"%s\" is not an absolute path", text);
 }
 
+/* Servers wait little longer than this for a node's answer. */
+static int check_plugin_timeout(const char *text, struct error *err) {
+    int64_t timeout_ns;
+    return text_to_int(text, 1000000000, 60000000000, &timeout_ns)
+               ? 0
+               : error_set(err, ERR_INVALID, "must be from 1s to 60s");
+}
+
 static int check_volume_name(const char *text, struct error *err) {
     return check_name("the name", text, "", err);
 }
@@ -322,7 +330,7 @@ static const struct setting client[] = {
     VALUE("host_volumes_dir", client.volumes.dir, HCL_STRING, .check = check_absolute),
     VALUE("host_volume_plugin_dir", client.volumes.plugin_dir, HCL_STRING, .check = check_absolute),
     VALUE("host_volume_plugin_timeout", client.volumes.plugin_timeout_ns, HCL_DURATION,
-          .check = check_not_zero),
+          .check = check_plugin_timeout),
     VALUE("allowed_volume_paths", client.volumes.allowed_paths, HCL_STRINGS,
           .check = check_absolute),
     {"host_volume", .body = host_volume, .check = check_volume_name, .open = open_volume},

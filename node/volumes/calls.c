@@ -40,13 +40,13 @@ static void submit(struct node_parts *node, struct rpc_request *request, enum vo
 }
 
 void call_volume_create(struct node_parts *node, struct rpc_request *request) {
-    submit(node, request, VOLUME_CREATE);
+    submit(node, request, VERB_CREATE);
 }
 
 void call_volume_register(struct node_parts *node, struct rpc_request *request) {
-    submit(node, request, VOLUME_REGISTER);
+    submit(node, request, VERB_REGISTER);
 }
 
 void call_volume_delete(struct node_parts *node, struct rpc_request *request) {
-    submit(node, request, VOLUME_DELETE);
+    submit(node, request, VERB_DELETE);
 }

@@ -112,20 +112,20 @@ static int adopt(const struct volume_settings *settings, struct host_volume *nex
 int volume_change(const struct volume_plugins *plugins, const char *state_dir,
                   enum volume_verb verb, const struct host_volume *wanted,
                   struct host_volume **record, struct error *err) {
-    if (verb == VOLUME_DELETE) {
+    if (verb == VERB_DELETE) {
         if (*record && *(*record)->plugin_id && plugin_delete(plugins, *record, err) < 0)
             return -1;
         return *record ? forget(state_dir, record, err) : 0;
     }
     CLEANUP(host_volume_freep) struct host_volume *next = record_copy(&host_volume_type, wanted);
-    if (verb == VOLUME_REGISTER)
+    if (verb == VERB_REGISTER)
         text_replace(&next->plugin_id, "");
     if (*record && !(text_equal(next->plugin_id, (*record)->plugin_id) &&
                      text_equal(next->name, (*record)->name) &&
                      text_equal(next->namespace, (*record)->namespace)))
         return error_set(err, ERR_INVALID, "a volume's name, namespace and plugin cannot change");
-    if ((verb == VOLUME_REGISTER ? adopt(plugins->settings, next, err)
-                                 : create(plugins, state_dir, next, record, err)) < 0)
+    if ((verb == VERB_REGISTER ? adopt(plugins->settings, next, err)
+                               : create(plugins, state_dir, next, record, err)) < 0)
         return -1;
     next->state = HOST_VOLUME_READY;
     return save(state_dir, next, record, err);

@@ -159,7 +159,7 @@ static int admit(const struct operation *op, struct entry *entry, struct error *
     const char *name = op->wanted->name;
     if (volumes->on_stopped.done)
         return error_set(err, ERR_UNAVAILABLE, "the node's agent is shutting down");
-    if (op->verb != VOLUME_DELETE) {
+    if (op->verb != VERB_DELETE) {
         if (!entry && (entry_named(volumes, name) || static_named(volumes, name)))
             return error_set(err, ERR_CONFLICT, "the node already has a volume \"%s\"", name);
         return 0;
@@ -245,7 +245,7 @@ static char *claim_dynamic(struct volumes *volumes, struct entry *entry, const c
         strings_add(&entry->users, alloc_id);
     if (entry->fault)
         error_set(err, ERR_FAILED, "it could not be restored: %s", entry->fault);
-    else if (entry->running && entry->running->verb == VOLUME_DELETE)
+    else if (entry->running && entry->running->verb == VERB_DELETE)
         error_set(err, ERR_CONFLICT, "it is being deleted");
     else
         return volume_resolve(volumes->plugins.settings, entry->record, err);
@@ -302,7 +302,7 @@ struct volumes *volumes_open(const struct node_config *config, struct node *node
         /* One that was never made is for a server to ask for again, or to delete. */
         if (*record->plugin_id && record->state == HOST_VOLUME_READY) {
             volumes->restoring++;
-            enqueue(volumes, VOLUME_CREATE, record, NULL, NULL);
+            enqueue(volumes, VERB_CREATE, record, NULL, NULL);
         }
     }
     return volumes;

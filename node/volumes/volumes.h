@@ -30,9 +30,9 @@ MUST_USE char *volumes_acquire(struct volumes *volumes, const struct alloc *allo
                                const char *source, bool *read_only, struct error *err);
 
 enum volume_verb {
-    VOLUME_CREATE,
-    VOLUME_REGISTER,
-    VOLUME_DELETE,
+    VERB_CREATE,
+    VERB_REGISTER,
+    VERB_DELETE,
 };
 
 /* `volume` is NULL after a delete or an error. */
