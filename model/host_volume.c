@@ -93,7 +93,7 @@ int host_volume_validate(const struct host_volume *volume, struct error *err) {
 }
 
 bool host_volume_is_busy(const struct host_volume *volume) {
-    return volume->operation && volume->operation->action != VOLUME_DONE;
+    return volume->operation && volume->operation->action != VOLUME_ACTION_DONE;
 }
 
 json_t *host_volume_encode(const struct host_volume *volume) {

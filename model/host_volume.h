@@ -14,18 +14,18 @@ struct volume_capability {
 };
 
 enum volume_action {
-    VOLUME_DONE,
-    VOLUME_PROVIDE, /* create or register, also as an update */
-    VOLUME_UNDO,    /* remove what a first VOLUME_PROVIDE that failed may have left */
-    VOLUME_DELETE,
-    VOLUME_FORCE_DELETE, /* forgets the volume even if its plugin fails */
+    VOLUME_ACTION_DONE,
+    VOLUME_ACTION_PROVIDE, /* create or register, also as an update */
+    VOLUME_ACTION_UNDO,    /* remove what a first VOLUME_ACTION_PROVIDE that failed may have left */
+    VOLUME_ACTION_DELETE,
+    VOLUME_ACTION_FORCE_DELETE, /* forgets the volume even if its plugin fails */
 };
 
 /* The latest thing that was asked of a volume. It is stored before the node hears of it. */
 struct volume_operation {
     char *id;
     enum volume_action action;
-    struct host_volume *wanted; /* what VOLUME_PROVIDE makes of the volume if it succeeds */
+    struct host_volume *wanted; /* what VOLUME_ACTION_PROVIDE makes of the volume if it succeeds */
     int64_t error_code;         /* 0 unless it has failed */
     char *error;
 };

@@ -66,7 +66,7 @@ static int record_new_volume(struct view *view, const struct volume_intent *inte
     struct host_volume added = *volume;
     added.host_path = "";
     added.operation =
-        &(struct volume_operation){intent->operation_id, VOLUME_PROVIDE, volume, 0, ""};
+        &(struct volume_operation){intent->operation_id, VOLUME_ACTION_PROVIDE, volume, 0, ""};
     volume_add(txn, &added);
     return 0;
 }
@@ -122,7 +122,7 @@ static int record_update(struct view *view, const struct volume_intent *intent,
             (intmax_t)update->capacity_max_bytes, (intmax_t)update->capacity_bytes);
     struct host_volume changed = *old;
     changed.operation =
-        &(struct volume_operation){intent->operation_id, VOLUME_PROVIDE, update, 0, ""};
+        &(struct volume_operation){intent->operation_id, VOLUME_ACTION_PROVIDE, update, 0, ""};
     volume_put(view, txn, changed);
     return 0;
 }
@@ -136,7 +136,8 @@ static int record_delete(struct view *view, const struct volume_intent *intent,
         volume_remove(txn, old);
         return 0;
     }
-    enum volume_action action = intent->is_forced ? VOLUME_FORCE_DELETE : VOLUME_DELETE;
+    enum volume_action action =
+        intent->is_forced ? VOLUME_ACTION_FORCE_DELETE : VOLUME_ACTION_DELETE;
     struct host_volume changed = *old;
     changed.operation = &(struct volume_operation){intent->operation_id, action, NULL, 0, ""};
     volume_put(view, txn, changed);

@@ -58,7 +58,7 @@ static void on_reply(void *ctx, json_t *reply, const struct error *err) {
     errand->is_answered = !may_pass || loop_now_ms() - errand->began_ms > RETRY_WINDOW_MS;
     if (err)
         error_set(&errand->err, may_pass ? ERR_FAILED : err->code, "%s", err->message);
-    else if (errand->action != VOLUME_PROVIDE || check_reply(reply, &errand->err) == 0)
+    else if (errand->action != VOLUME_ACTION_PROVIDE || check_reply(reply, &errand->err) == 0)
         errand->reply = json_incref(reply);
     reconciler_add(errand->worker->reconciler, errand->volume_id);
 }
@@ -66,7 +66,7 @@ static void on_reply(void *ctx, json_t *reply, const struct error *err) {
 static void ask_node(struct errand *errand, const struct host_volume *volume,
                      struct rpc_peer *link) {
     const char *method = HOST_VOLUME_DELETE_METHOD;
-    if (errand->action == VOLUME_PROVIDE) {
+    if (errand->action == VOLUME_ACTION_PROVIDE) {
         volume = volume->operation->wanted;
         method = *volume->plugin_id ? HOST_VOLUME_CREATE_METHOD : HOST_VOLUME_REGISTER_METHOD;
     }
@@ -80,7 +80,8 @@ static void record_provided(struct view *view, const struct errand *errand,
     provided.host_path = (char *)json_text_at(errand->reply, "HostPath");
     provided.capacity_bytes = json_int_at(errand->reply, "CapacityBytes");
     provided.create_time_ns = volume->create_time_ns;
-    provided.operation = &(struct volume_operation){errand->operation_id, VOLUME_DONE, NULL, 0, ""};
+    provided.operation =
+        &(struct volume_operation){errand->operation_id, VOLUME_ACTION_DONE, NULL, 0, ""};
     volume_put(view, txn, provided);
 }
 
@@ -88,23 +89,24 @@ static void record_failure(struct view *view, const struct errand *errand,
                            const struct host_volume *volume, struct txn *txn) {
     struct error err = errand->err;
     /* Its record is all that tells of what may be left on the node. */
-    if (errand->action == VOLUME_UNDO)
+    if (errand->action == VOLUME_ACTION_UNDO)
         error_set(&err, (enum error_code)volume->operation->error_code,
                   "%.250s; volume %s stays until it is deleted, because undoing failed: %s",
                   volume->operation->error, volume->id, errand->err.message);
-    bool undoes = errand->action == VOLUME_PROVIDE && !*volume->host_path;
+    bool undoes = errand->action == VOLUME_ACTION_PROVIDE && !*volume->host_path;
     struct host_volume failed = *volume;
-    failed.operation = &(struct volume_operation){
-        errand->operation_id, undoes ? VOLUME_UNDO : VOLUME_DONE, NULL, err.code, err.message};
+    failed.operation = &(struct volume_operation){errand->operation_id,
+                                                  undoes ? VOLUME_ACTION_UNDO : VOLUME_ACTION_DONE,
+                                                  NULL, err.code, err.message};
     log_warn("volume %s (%s): %s", volume->name, volume->id, err.message);
     volume_put(view, txn, failed);
 }
 
 static void record_outcome(struct view *view, const struct errand *errand,
                            const struct host_volume *volume, struct txn *txn) {
-    if (errand->reply && errand->action == VOLUME_PROVIDE)
+    if (errand->reply && errand->action == VOLUME_ACTION_PROVIDE)
         record_provided(view, errand, volume, txn);
-    else if (errand->reply || errand->action == VOLUME_FORCE_DELETE)
+    else if (errand->reply || errand->action == VOLUME_ACTION_FORCE_DELETE)
         volume_remove(txn, volume);
     else
         record_failure(view, errand, volume, txn);
