@@ -106,7 +106,6 @@ static void enqueue(struct volumes *volumes, enum volume_verb verb,
 }
 
 static void operation_free(struct operation *op) {
-    vec_remove(&op->volumes->operations, op);
     fd_close(&op->ended);
     host_volume_freep(&op->wanted);
     host_volume_freep(&op->record);
@@ -128,6 +127,7 @@ static void finish(struct operation *op) {
     }
     if (entry && !entry->record && !entry->running)
         entry_free(tree_remove(&volumes->entries, op->wanted->id));
+    vec_remove(&volumes->operations, op);
     operation_free(op);
     defer(&volumes->step, step, volumes);
 }
@@ -214,7 +214,8 @@ static void step(void *ctx) {
     for (struct operation *op; volumes->running < MAX_RUNNING && (op = next_operation(volumes));)
         if (start(op, &op->err) < 0) {
             op->failed = true;
-            finish(op);
+            finish(op); /* which steps again */
+            return;
         }
     if (volumes->on_stopped.done && !volumes->operations.count && !volumes->waiters.count)
         volumes->on_stopped.done(volumes->on_stopped.ctx);
@@ -284,10 +285,11 @@ static void describe_statics(const struct volume_settings *settings, struct node
 struct volumes *volumes_open(const struct node_config *config, struct node *node,
                              alloc_is_live_fn *is_live, void *ctx, struct error *err) {
     struct volumes *volumes = NEW(struct volumes);
-    *volumes = (struct volumes){.plugins = {&config->volumes, node, eventfd(0, EFD_CLOEXEC)},
-                                .state_dir = xasprintf("%s/client/volumes", config->data_dir),
-                                .is_live = is_live,
-                                .ctx = ctx};
+    *volumes =
+        (struct volumes){.plugins = {&config->volumes, node, .cancel = eventfd(0, EFD_CLOEXEC)},
+                         .state_dir = xasprintf("%s/client/volumes", config->data_dir),
+                         .is_live = is_live,
+                         .ctx = ctx};
     CLEANUP(vec_clear) struct vec records = {0};
     if ((volumes->plugins.cancel < 0
              ? error_errno(err, "create an event")
@@ -318,8 +320,8 @@ void volumes_free(struct volumes *volumes) {
     if (!volumes)
         return;
     defer_cancel(&volumes->step);
-    while (volumes->operations.count)
-        operation_free(volumes->operations.items[0]);
+    VEC_EACH (struct operation, op, &volumes->operations)
+        operation_free(op);
     vec_clear(&volumes->operations);
     vec_clear(&volumes->waiters);
     tree_clear(&volumes->entries, entry_free);
