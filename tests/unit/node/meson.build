@@ -1,4 +1,5 @@
 unit_tests += [
   ['node/test_process_source', node],
   ['node/test_tasks', node],
+  ['node/test_volumes', node],
 ]
