@@ -25,7 +25,7 @@ void call_run(struct call *call);
 void call_cancel(void *call);
 
 /* For whatever the call was handed to: answers and frees it. Its `on_cancel` is not called. */
-void call_answer(struct call *call, struct answer answer);
+void call_answer(struct call *call, struct answer result);
 /* For how long the call's arguments ask it to block. */
 uint64_t call_wait_ms(const struct call *call);
 

@@ -154,13 +154,30 @@ static void on_worked(void *ctx, int events) {
     finish(op);
 }
 
+/* Servers keep names unique, so a namesake is one that they forgot by force. Its data stays. */
+static bool forget_namesake(struct volumes *volumes, const char *name) {
+    struct entry *old = entry_named(volumes, name);
+    if (!old)
+        return true;
+    drop_finished_users(volumes, old);
+    if (old->running || old->users.count || !old->record || volumes->restoring)
+        return false;
+    AUTO_FREE char *path = xasprintf("%s/%s.json", volumes->state_dir, old->record->id);
+    if (unlink(path) < 0)
+        return false;
+    log_warn("volume \"%s\" was deleted by force; its data stays at %s", name,
+             old->record->host_path);
+    entry_free(tree_remove(&volumes->entries, old->record->id));
+    return true;
+}
+
 static int admit(const struct operation *op, struct entry *entry, struct error *err) {
-    const struct volumes *volumes = op->volumes;
+    struct volumes *volumes = op->volumes;
     const char *name = op->wanted->name;
     if (volumes->on_stopped.done)
         return error_set(err, ERR_UNAVAILABLE, "the node's agent is shutting down");
     if (op->verb != VERB_DELETE) {
-        if (!entry && (entry_named(volumes, name) || static_named(volumes, name)))
+        if (!entry && (static_named(volumes, name) || !forget_namesake(volumes, name)))
             return error_set(err, ERR_CONFLICT, "the node already has a volume \"%s\"", name);
         return 0;
     }

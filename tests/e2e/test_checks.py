@@ -5,7 +5,8 @@ import pytest
 from harness import job, wait_until
 from harness.execs import script
 
-SERVE = "cd $NOMAD_TASK_DIR; echo fine >ok; exec python3 -m http.server -b 127.0.0.1 $NOMAD_PORT_web"
+SERVE = """cd $NOMAD_TASK_DIR; echo fine >ok
+    exec python3 -m http.server -b 127.0.0.1 $NOMAD_PORT_web"""
 
 
 def check(name, kind, **fields):
@@ -32,7 +33,8 @@ def await_statuses(cluster, alloc, **wanted):
     def find():
         results = cluster.api.get(f"/v1/client/allocation/{alloc['ID']}/checks").values()
         by_name = {each["Check"]: each for each in results}
-        return by_name if all(by_name.get(n, {}).get("Status") == s for n, s in wanted.items()) else None
+        statuses = {name: each["Status"] for name, each in by_name.items()}
+        return by_name if wanted.items() <= statuses.items() else None
 
     return wait_until(find, f"the checks to be {wanted}")
 

@@ -278,6 +278,7 @@ def test_volume_is_unavailable_while_its_node_is_down(new_cluster):
     cluster.node.start()
     wait_until(lambda: api.get(route(kept))["State"] == "ready", "ready")
     assert listed(api) == [kept["ID"]]
+    assert create(api, Name=dropped["Name"])["State"] == "ready"
 
 
 def test_racing_creates_and_deletes_end_consistent(new_cluster, etcd):

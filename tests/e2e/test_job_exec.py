@@ -31,7 +31,8 @@ def test_lines_stay_whole_and_name_their_allocation(cluster, fleet):
 
 def test_a_stuck_or_failing_target_holds_up_no_other(cluster, fleet):
     text = r"""case $NOMAD_ALLOC_INDEX in
-        0) echo $$; exec sleep 600;; 1) exit 3;; 2) printf '\377';; 3) head -c 2M /dev/zero;; esac"""
+        0) echo $$; exec sleep 600;; 1) exit 3;;
+        2) printf '\377';; 3) head -c 2M /dev/zero;; esac"""
     result = cluster.orch.run("job", "exec", "-json", "-timeout", "5s", fleet[0], "sh", "-c", text)
     results = [json.loads(line) for line in result.stdout.splitlines()]
     stuck, failed, binary, long = sorted(results, key=lambda each: each["Name"])
