@@ -95,6 +95,9 @@ static void record_failure(struct view *view, const struct errand *errand,
                   volume->operation->error, volume->id, errand->err.message);
     bool undoes = errand->action == VOLUME_ACTION_PROVIDE && !*volume->host_path;
     struct host_volume failed = *volume;
+    /* A delete that was begun may have taken a part, so nothing more is placed on it. */
+    if (errand->action == VOLUME_ACTION_DELETE && err.code != ERR_CONFLICT)
+        failed.host_path = "";
     failed.operation = &(struct volume_operation){errand->operation_id,
                                                   undoes ? VOLUME_ACTION_UNDO : VOLUME_ACTION_DONE,
                                                   NULL, err.code, err.message};

@@ -79,7 +79,9 @@ char *volume_resolve(const struct volume_settings *settings, const struct host_v
             error_set(err, ERR_FAILED, "%s: %m", volume->host_path);
         return TAKE(resolved);
     }
-    if (resolved && *volume->host_path == '/' && is_allowed(settings, resolved))
+    /* A registered path is stored resolved, so it differs only if a link has been put in. */
+    if (resolved && *volume->host_path == '/' && is_allowed(settings, resolved) &&
+        (volume->state != HOST_VOLUME_READY || text_equal(resolved, volume->host_path)))
         return TAKE(resolved);
     /* One answer, so that nobody learns which files the node has. */
     error_set(err, ERR_INVALID,
@@ -93,7 +95,6 @@ static int create(const struct volume_plugins *plugins, const char *state_dir,
     if (plugin_check(plugins, next->plugin_id, err) < 0)
         return -1;
     text_replace(&next->host_path, *record ? (*record)->host_path : "");
-    next->state = HOST_VOLUME_PENDING;
     /* The intent, so that a delete finds whatever the plugin leaves. An update needs none. */
     if (!*next->host_path && save(state_dir, next, record, err) < 0)
         return -1;
@@ -118,6 +119,7 @@ int volume_change(const struct volume_plugins *plugins, const char *state_dir,
         return *record ? forget(state_dir, record, err) : 0;
     }
     CLEANUP(host_volume_freep) struct host_volume *next = record_copy(&host_volume_type, wanted);
+    next->state = HOST_VOLUME_PENDING;
     if (verb == VERB_REGISTER)
         text_replace(&next->plugin_id, "");
     if (*record && !(text_equal(next->plugin_id, (*record)->plugin_id) &&

@@ -51,8 +51,9 @@ int mkdir_create(const char *volumes_dir, struct host_volume *volume, struct err
     }
     AUTO_FREE char *path = path_of(volumes_dir, volume);
     /* Once made, the folder is its users'. One from an interrupted create still needs its mode. */
-    bool is_made = *volume->host_path && access(path, F_OK) == 0;
-    if (!is_made && make(path, &wanted, err) < 0)
+    if (*volume->host_path && access(path, F_OK) < 0) /* an empty one would pass for the data */
+        return error_errno(err, "%s", path);
+    if (!*volume->host_path && make(path, &wanted, err) < 0)
         return -1;
     text_replace(&volume->host_path, path);
     volume->capacity_bytes = 0;

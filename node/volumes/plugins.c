@@ -143,7 +143,10 @@ static int delete_external(const struct volume_plugins *plugins, const struct ho
     CLEANUP(strings_clear) struct strings env = {0};
     json_auto_t *reply = NULL;
     describe(plugins, volume, &env);
-    strings_adopt(&env, xasprintf("DHV_CREATED_PATH=%s", volume->host_path));
+    /* Never empty: a plugin may well remove all that is under "$DHV_CREATED_PATH/". */
+    AUTO_FREE char *usual = xasprintf("%s/%s", plugins->settings->dir, volume->id);
+    strings_adopt(&env,
+                  xasprintf("DHV_CREATED_PATH=%s", *volume->host_path ? volume->host_path : usual));
     return run(plugins, volume->plugin_id, "delete", &env, &reply, err);
 }
 

@@ -171,6 +171,31 @@ static bool forget_namesake(struct volumes *volumes, const char *name) {
     return true;
 }
 
+static bool holds(const char *outer, const char *inner) {
+    const char *rest = text_after(inner, text_equal(outer, "/") ? "" : outer);
+    return *outer && rest && (!*rest || *rest == '/');
+}
+
+/* Or one namespace could adopt another's data. */
+static int check_is_apart(const struct volumes *volumes, const struct host_volume *wanted,
+                          struct error *err) {
+    struct host_volume asked = *wanted;
+    asked.state = HOST_VOLUME_PENDING;
+    AUTO_FREE char *path = volume_resolve(volumes->plugins.settings, &asked, err);
+    if (!path)
+        return -1;
+    bool overlaps = holds(path, volumes->plugins.settings->dir);
+    TREE_EACH (each, &volumes->entries, "") {
+        const struct entry *other = each->value;
+        const struct host_volume *volume = other->running ? other->running->wanted : other->record;
+        if (volume && !text_equal(each->key, wanted->id) && *volume->host_path)
+            overlaps |= holds(path, volume->host_path) || holds(volume->host_path, path);
+    }
+    return overlaps ? error_set(err, ERR_CONFLICT, "\"%s\" holds, or lies in, another volume",
+                                wanted->host_path)
+                    : 0;
+}
+
 static int admit(const struct operation *op, struct entry *entry, struct error *err) {
     struct volumes *volumes = op->volumes;
     const char *name = op->wanted->name;
@@ -179,7 +204,7 @@ static int admit(const struct operation *op, struct entry *entry, struct error *
     if (op->verb != VERB_DELETE) {
         if (!entry && (static_named(volumes, name) || !forget_namesake(volumes, name)))
             return error_set(err, ERR_CONFLICT, "the node already has a volume \"%s\"", name);
-        return 0;
+        return op->verb == VERB_REGISTER ? check_is_apart(volumes, op->wanted, err) : 0;
     }
     if (!entry)
         return 0;

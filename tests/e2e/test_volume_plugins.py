@@ -223,6 +223,9 @@ def test_registered_path_is_resolved_and_keeps_its_files(site):
     (site.directory / "allowed/alias").symlink_to(data)
     volume = register(site, site.directory / "allowed/alias")
     assert volume["HostPath"] == str(data)
+    for overlapping in data, data.parent, data / "file":
+        with pytest.raises(ApiError, match="another volume"):
+            register(site, overlapping)
     delete(site, volume)
     assert (data / "file").exists()
 

@@ -53,7 +53,8 @@ static int set_up(void **state) {
     assert_non_null(mkdtemp(rig.top));
     rig.path = xasprintf("%s/data", rig.top);
     assert_int_equal(directory_make(rig.path, 0700, &rig.err), 0);
-    rig.config = (struct node_config){.data_dir = rig.top, .volumes.plugin_dir = ""};
+    rig.config =
+        (struct node_config){.data_dir = rig.top, .volumes = {.dir = "", .plugin_dir = ""}};
     strings_add(&rig.config.volumes.allowed_paths, rig.top);
     rig.node = record_new(&node_type);
     rig.volumes = volumes_open(&rig.config, rig.node, is_live, NULL, &rig.err);
