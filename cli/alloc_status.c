@@ -118,5 +118,6 @@ const struct command alloc_status_command = {
     .details = "ALLOC is an allocation's ID, or the start of it.\n",
     .flags = status_flags,
     .max_args = 1,
+    .lists = true,
     .call = status,
 };

@@ -62,6 +62,7 @@ int api_init(struct api *api, const struct invocation *invocation, struct error 
         .token = setting(invocation, "token", "TOKEN"),
         .region = setting(invocation, "region", "REGION"),
         .namespace = setting(invocation, "namespace", "NAMESPACE"),
+        .filter = flag_string(invocation, "filter", ""),
     };
     const char *url = setting(invocation, "address", "ADDR");
     bool uses_tls;
@@ -100,6 +101,7 @@ char *api_target(const struct api *api, const char *path) {
     buf_printf(&target, "%s%s", api->path_prefix, path);
     add_parameter(&target, "region", api->region);
     add_parameter(&target, "namespace", api->namespace);
+    add_parameter(&target, "filter", api->filter);
     return xstrdup(buf_text(&target));
 }
 

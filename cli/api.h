@@ -12,7 +12,7 @@ struct api {
     SSL_CTX *tls;            /* NULL for http:// */
     const char *server_name; /* NULL for the address's host */
     char *path_prefix;       /* of an address such as https://host/orch; no slash at its end */
-    const char *token, *region, *namespace;
+    const char *token, *region, *namespace, *filter;
 };
 
 MUST_USE int api_init(struct api *api, const struct invocation *invocation, struct error *err);
@@ -20,7 +20,8 @@ void api_deinit(struct api *api);
 
 /* Fills in the address, the TLS settings and the token's header. The caller clears the headers. */
 void api_prepare(const struct api *api, struct http_fetch_request *request);
-/* A request's target, to free: `path` may have a query, to which region and namespace are added. */
+/* A request's target, to free: `path` may have a query, to which region, namespace and filter are
+ * added. */
 char *api_target(const struct api *api, const char *path);
 /* Both set `err` to what went wrong and what to do about it, and return -1: for a request that got
  * no answer, and for an answer that is an error. */

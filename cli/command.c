@@ -26,9 +26,15 @@ const struct flag api_flags[] = {
     {0},
 };
 
+const struct flag list_flags[] = {
+    {"filter", FLAG_STRING, "EXPR", "Only the entries that match, as in 'Name contains \"web\"'."},
+    {0},
+};
+
 static const struct flag *find_flag(const struct command *command, const char *name,
                                     struct error *err) {
-    const struct flag *tables[] = {command->flags, command_calls_api(command) ? api_flags : NULL};
+    const struct flag *tables[] = {command->flags, command->lists ? list_flags : NULL,
+                                   command_calls_api(command) ? api_flags : NULL};
     CLEANUP(strings_clear) struct strings known = {0};
     for (size_t i = 0; i < ARRAY_SIZE(tables); i++)
         for (const struct flag *flag = tables[i]; flag && flag->name; flag++) {
@@ -94,6 +100,8 @@ static int check_arguments(const struct invocation *invocation, struct error *er
     int count = (int)invocation->args.count;
     if (count < command->min_args)
         return error_set(err, ERR_INVALID, "expected %s", command->arguments);
+    if (count && flag_given(invocation, "filter"))
+        return error_set(err, ERR_INVALID, "-filter is for the list; give it no argument");
     if (command->max_args < 0 || count <= command->max_args)
         return 0;
     VEC_EACH (const char, arg, &invocation->args)

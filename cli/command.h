@@ -35,6 +35,7 @@ struct command {
     const char *details;   /* paragraphs and examples; may be NULL */
     const struct flag *flags;
     bool calls_api;         /* adds -address, -token, -region, -namespace and the TLS flags */
+    bool lists;             /* when given no argument: adds -filter, which goes with each request */
     int min_args, max_args; /* -1 for no most */
     int failure_status;     /* of orch's own failures, bad usage included; 0 means 1 */
     /* Returns the exit status, or -1 with an error that main prints. */
@@ -45,6 +46,8 @@ struct command {
 
 /* The flags of every command that calls the API. */
 extern const struct flag api_flags[];
+/* And those of every command that lists. */
+extern const struct flag list_flags[];
 
 static inline bool command_calls_api(const struct command *command) {
     return command->calls_api || command->call;

@@ -24,3 +24,5 @@ extern const struct command session_list_command, session_status_command, sessio
     session_kill_command;
 extern const struct command alloc_checks_command;
 extern const struct command alloc_port_forward_command, job_exec_command;
+extern const struct command volume_create_command, volume_register_command, volume_status_command,
+    volume_delete_command;

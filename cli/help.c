@@ -39,6 +39,8 @@ void help_for_command(FILE *out, const struct command *command) {
                 text_ends_with(command->details, "\n") ? "" : "\n");
     if (command->flags)
         print_flags(out, "Flags", command->flags);
+    if (command->lists)
+        print_flags(out, "List flags", list_flags);
     if (command_calls_api(command))
         print_flags(out, "Connection flags (each variable falls back to its NOMAD_ twin)",
                     api_flags);

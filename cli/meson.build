@@ -32,6 +32,7 @@ cli_sources = files(
   'job/status.c',
   'job/stop.c',
   'lifecycle.c',
+  'named.c',
   'namespace.c',
   'node_pool.c',
   'node_status.c',
@@ -49,11 +50,16 @@ cli_sources = files(
   'session/pages.c',
   'session/play.c',
   'session/status.c',
+  'spec.c',
   'tls/ca_create.c',
   'tls/cert_create.c',
   'tls/identity.c',
   'usage.c',
   'version.c',
+  'volume/command.c',
+  'volume/host.c',
+  'volume/host_spec.c',
+  'volume/size.c',
 )
 cli_needs = [gateway, node]
 cli = declare_dependency(

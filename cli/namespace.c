@@ -1,58 +1,99 @@
-#include "base/record.h"
-#include "cli/commands.h"
-#include "cli/output.h"
-#include "cli/request.h"
+#include <sys/stat.h>
 
-static const struct column columns[] = {
-    {"Name", "Name", CELL_PLAIN},
-    {"Description", "Description", CELL_PLAIN},
+#include "base/text.h"
+#include "cli/commands.h"
+#include "cli/named.h"
+#include "cli/spec.h"
+
+#define POOL_RULES_KEY "NodePoolConfiguration"
+
+static const struct job_field pool_rules_schema[] = {
+    {.name = "allowed", .key = "Allowed", .type = HCL_STRINGS},
+    {.name = "denied", .key = "Denied", .type = HCL_STRINGS},
+    {.name = "default", .key = "Default", .support = JOB_REFUSED},
     {0},
 };
 
+static const struct job_field schema[] = {
+    {.name = "name", .key = "Name"},
+    {.name = "description", .key = "Description"},
+    {.name = "meta", .key = "Meta", .type = HCL_STRING_MAP},
+    {.name = "node_pool_config", .key = POOL_RULES_KEY, .body = pool_rules_schema},
+    {.name = "capabilities", .key = "Capabilities", .support = JOB_REFUSED},
+    {.name = "quota", .key = "Quota", .support = JOB_REFUSED},
+    {.key = "CreateIndex", .support = JOB_DROPPED},
+    {.key = "ModifyIndex", .support = JOB_DROPPED},
+    {0},
+};
+
+static int check_pool_rules(const struct hcl_item *item, json_t *namespace, struct error *err) {
+    json_t *rules = json_object_get(namespace, POOL_RULES_KEY);
+    json_t *allowed = json_object_get(rules, "Allowed"), *denied = json_object_get(rules, "Denied");
+    if (json_array_size(allowed) && json_array_size(denied))
+        return hcl_error(item, err, "give \"allowed\" or \"denied\", not both");
+    /* To the server an empty list is no limit, which is the opposite of what it says. */
+    if (allowed && !json_array_size(allowed) && !denied)
+        return hcl_error(item, err,
+                         "\"allowed\" is empty; to allow no pool, write denied = [\"*\"]");
+    return 0;
+}
+
+static const struct column fields[] = {
+    {"Name", "Name", CELL_PLAIN},
+    {"Description", "Description", CELL_PLAIN},
+    {"Meta", "Meta", CELL_PLAIN},
+    {"Allowed Node Pools", POOL_RULES_KEY ".Allowed", CELL_PLAIN},
+    {"Denied Node Pools", POOL_RULES_KEY ".Denied", CELL_PLAIN},
+    {0},
+};
+
+static const struct named_kind namespaces = {
+    .noun = "Namespace",
+    .if_none = "No namespaces",
+    .list_path = "/v1/namespaces",
+    .item_path = "/v1/namespace/%s",
+    .write_path = "/v1/namespace",
+    .fields = fields,
+};
+
+/* No name holds a dot or a slash, so a mistyped path is reported as one. */
+static bool is_file(const char *argument) {
+    struct stat info;
+    return text_equal(argument, "-") || strpbrk(argument, "./") ||
+           (stat(argument, &info) == 0 && S_ISREG(info.st_mode));
+}
+
 static int apply(const struct api *api, const struct invocation *invocation, struct error *err) {
-    const char *name = invocation->args.items[0];
-    /* A write replaces the whole namespace, so start from what is there. */
-    json_auto_t *record = api_get(api, err, "/v1/namespace/%s", name);
-    if (!record && err->code != ERR_NOT_FOUND)
-        return -1;
-    if (!record)
-        record = json_object();
-    json_set_text(record, "Name", name);
-    if (flag_given(invocation, "description"))
-        json_set_text(record, "Description", flag_string(invocation, "description", ""));
-    return show_done(api_put(api, record, err, "/v1/namespace"), "Namespace", name, "applied");
+    static const struct spec_format format = {"namespace", schema, check_pool_rules};
+    const char *argument = invocation->args.items[0];
+    if (!is_file(argument))
+        return named_apply(&namespaces, api, invocation, err);
+    CLEANUP(hcl_freep) struct hcl_item *file = spec_load(argument, err);
+    json_auto_t *namespace = file ? spec_read(&format, file, err) : NULL;
+    return namespace ? named_write(&namespaces, api, invocation, namespace, err) : -1;
 }
 
 static int list(const struct api *api, const struct invocation *invocation, struct error *err) {
-    return show_list(invocation, columns, api_get(api, err, "/v1/namespaces"), "No namespaces");
+    return named_list(&namespaces, api, invocation, err);
 }
 
 static int status(const struct api *api, const struct invocation *invocation, struct error *err) {
-    static const struct column fields[] = {
-        {"Name", "Name", CELL_PLAIN},
-        {"Description", "Description", CELL_PLAIN},
-        {"Meta", "Meta", CELL_PLAIN},
-        {0},
-    };
-    return show_object(invocation, fields,
-                       api_get(api, err, "/v1/namespace/%s", invocation->args.items[0]));
+    return named_show(&namespaces, api, invocation, err);
 }
 
 static int delete_namespace(const struct api *api, const struct invocation *invocation,
                             struct error *err) {
-    const char *name = invocation->args.items[0];
-    return show_done(api_delete(api, err, "/v1/namespace/%s", name), "Namespace", name, "deleted");
+    return named_delete(&namespaces, api, invocation, err);
 }
 
 const struct command namespace_apply_command = {
     .name = "namespace apply",
-    .arguments = "NAME",
+    .arguments = "NAME|FILE",
     .summary = "Create or change a namespace.",
-    .flags =
-        (const struct flag[]){
-            {"description", FLAG_STRING, "TEXT", "What it is for. Kept as it is if not given."},
-            {0},
-        },
+    .details = "FILE is HCL or JSON, or - for standard input, and replaces the whole namespace:\n\n"
+               "  name = \"prod\"\n"
+               "  node_pool_config { allowed = [\"prod-*\"] }\n",
+    .flags = description_flags,
     .min_args = 1,
     .max_args = 1,
     .call = apply,
@@ -62,6 +103,7 @@ const struct command namespace_list_command = {
     .name = "namespace list",
     .summary = "List the namespaces.",
     .flags = json_flags,
+    .lists = true,
     .call = list,
 };
 

@@ -1,58 +1,44 @@
-#include "base/record.h"
 #include "cli/commands.h"
-#include "cli/output.h"
-#include "cli/request.h"
+#include "cli/named.h"
 
-static const struct column columns[] = {
+static const struct column fields[] = {
     {"Name", "Name", CELL_PLAIN},
     {"Description", "Description", CELL_PLAIN},
+    {"Meta", "Meta", CELL_PLAIN},
     {0},
 };
 
+static const struct named_kind pools = {
+    .noun = "Node pool",
+    .if_none = "No node pools",
+    .list_path = "/v1/node/pools",
+    .item_path = "/v1/node/pool/%s",
+    .write_path = "/v1/node/pools",
+    .fields = fields,
+};
+
 static int apply(const struct api *api, const struct invocation *invocation, struct error *err) {
-    const char *name = invocation->args.items[0];
-    /* A write replaces the whole node pool, so start from what is there. */
-    json_auto_t *record = api_get(api, err, "/v1/node/pool/%s", name);
-    if (!record && err->code != ERR_NOT_FOUND)
-        return -1;
-    if (!record)
-        record = json_object();
-    json_set_text(record, "Name", name);
-    if (flag_given(invocation, "description"))
-        json_set_text(record, "Description", flag_string(invocation, "description", ""));
-    return show_done(api_put(api, record, err, "/v1/node/pools"), "Node pool", name, "applied");
+    return named_apply(&pools, api, invocation, err);
 }
 
 static int list(const struct api *api, const struct invocation *invocation, struct error *err) {
-    return show_list(invocation, columns, api_get(api, err, "/v1/node/pools"), "No node pools");
+    return named_list(&pools, api, invocation, err);
 }
 
 static int info(const struct api *api, const struct invocation *invocation, struct error *err) {
-    static const struct column fields[] = {
-        {"Name", "Name", CELL_PLAIN},
-        {"Description", "Description", CELL_PLAIN},
-        {"Meta", "Meta", CELL_PLAIN},
-        {0},
-    };
-    return show_object(invocation, fields,
-                       api_get(api, err, "/v1/node/pool/%s", invocation->args.items[0]));
+    return named_show(&pools, api, invocation, err);
 }
 
 static int delete_pool(const struct api *api, const struct invocation *invocation,
                        struct error *err) {
-    const char *name = invocation->args.items[0];
-    return show_done(api_delete(api, err, "/v1/node/pool/%s", name), "Node pool", name, "deleted");
+    return named_delete(&pools, api, invocation, err);
 }
 
 const struct command node_pool_apply_command = {
     .name = "node pool apply",
     .arguments = "NAME",
     .summary = "Create or change a node pool.",
-    .flags =
-        (const struct flag[]){
-            {"description", FLAG_STRING, "TEXT", "What it is for. Kept as it is if not given."},
-            {0},
-        },
+    .flags = description_flags,
     .min_args = 1,
     .max_args = 1,
     .call = apply,
@@ -62,6 +48,7 @@ const struct command node_pool_list_command = {
     .name = "node pool list",
     .summary = "List the node pools.",
     .flags = json_flags,
+    .lists = true,
     .call = list,
 };
 

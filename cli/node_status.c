@@ -80,5 +80,6 @@ const struct command node_status_command = {
     .details = "NODE is a node's ID, or the start of it.\n",
     .flags = status_flags,
     .max_args = 1,
+    .lists = true,
     .call = status,
 };

@@ -84,9 +84,15 @@ static char *format_plain(json_t *value) {
     return strings_join(&parts, ", ");
 }
 
+static json_t *member_at(const json_t *object, const char *path) {
+    size_t len = strcspn(path, ".");
+    json_t *member = json_object_getn(object, path, len);
+    return path[len] ? member_at(member, path + len + 1) : member;
+}
+
 static char *format_cell(const struct invocation *invocation, const struct column *column,
                          const json_t *object) {
-    json_t *value = json_object_get(object, column->key);
+    json_t *value = member_at(object, column->key);
     AUTO_FREE char *text = column->kind == CELL_TIME ? format_time(value) : format_plain(value);
     if (column->kind == CELL_ID && !flag_bool(invocation, "verbose", false))
         text[strnlen(text, SHORT_ID_LENGTH)] = 0;

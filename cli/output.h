@@ -31,7 +31,8 @@ enum cell_kind {
     CELL_TIME,  /* Unix nanoseconds or RFC 3339 */
 };
 
-/* Shows one member of an object. A table of them ends with a zeroed row. */
+/* Shows one member of an object, or with "A.B" one of a member. A table of them ends with a zeroed
+ * row. */
 struct column {
     const char *title, *key;
     enum cell_kind kind;

@@ -122,6 +122,17 @@ static int refuse_ambiguity(const struct vec *matches, const char *noun, const c
                      noun, list, shown.count < matches->count ? ", ..." : "");
 }
 
+json_t *only_match(const struct vec *matches, const char *noun, const char *prefix,
+                   struct error *err) {
+    if (matches->count == 1)
+        return json_incref(matches->items[0]);
+    if (matches->count)
+        refuse_ambiguity(matches, noun, prefix, err);
+    else
+        error_set(err, ERR_NOT_FOUND, "no %s matches \"%s\"", noun, prefix);
+    return NULL;
+}
+
 json_t *api_find(const struct api *api, const char *noun, const char *prefix, struct error *err) {
     if (!*prefix) {
         error_set(err, ERR_INVALID, "the %s's ID is empty", noun);
@@ -145,14 +156,7 @@ json_t *api_find(const struct api *api, const char *noun, const char *prefix, st
         if (rest)
             vec_push(*rest ? &partial : &exact, entry);
     }
-    const struct vec *matches = exact.count ? &exact : &partial;
-    if (matches->count == 1)
-        return json_incref(matches->items[0]);
-    if (matches->count)
-        refuse_ambiguity(matches, noun, prefix, err);
-    else
-        error_set(err, ERR_NOT_FOUND, "no %s matches \"%s\"", noun, prefix);
-    return NULL;
+    return only_match(exact.count ? &exact : &partial, noun, prefix, err);
 }
 
 json_t *api_find_job(const struct api *api, const char *prefix, struct error *err) {

@@ -18,6 +18,9 @@ MUST_USE PRINTF(4) json_t *api_put(const struct api *api, const json_t *body, st
 MUST_USE PRINTF(3) json_t *api_delete(const struct api *api, struct error *err, const char *path,
                                       ...);
 
+/* The one entry in `matches`, or an error that says that `prefix` matches none, or which. */
+MUST_USE json_t *only_match(const struct vec *matches, const char *noun, const char *prefix,
+                            struct error *err);
 /* From the list of each "job", "allocation" or "node": the entry whose ID is `prefix`, or else the
  * only one that starts with it. */
 MUST_USE json_t *api_find(const struct api *api, const char *noun, const char *prefix,

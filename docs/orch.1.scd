@@ -74,7 +74,7 @@ come before the arguments. Whatever lists or shows takes *-json*.
 	List the servers of a region.
 
 *namespace* apply|list|status|delete
-	Manage namespaces.
+	Manage namespaces. *apply* takes a name or a spec file.
 
 *acl bootstrap* [_FILE_]
 	Create the first management token.
@@ -103,6 +103,17 @@ come before the arguments. Whatever lists or shows takes *-json*.
 
 *version*
 	Print the version.
+
+*volume* create|register [-type host] [-detach] _FILE_
+	Make a volume or adopt a path, and wait until it is ready.
+
+*volume status* [-node _ID_] [-node-pool _NAME_] [_VOLUME_]
+	List volumes, or show one by its name or the start of its ID.
+
+*volume delete* [-node _ID_] [-node-pool _NAME_] [-force] _VOLUME_
+	Delete a volume. -force forgets one whose node is gone.
+
+Commands that list records take *-filter* _EXPR_, such as 'Name contains "web"'.
 
 # ENVIRONMENT
 

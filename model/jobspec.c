@@ -185,3 +185,11 @@ json_t *jobspec_parse(const char *filename, struct span text, const struct strin
     scope_deinit(&reader.scope);
     return TAKE(job);
 }
+
+int jobspec_read_item(const struct job_field *schema, const struct hcl_item *block,
+                      struct hcl_item *item, json_t *into, struct strings *warnings,
+                      struct error *err) {
+    struct reader reader = {.warnings = warnings};
+    const struct job_field *field = find_field(schema, block, item, err);
+    return field ? read_item(&reader, field, item, into, err) : -1;
+}

@@ -12,3 +12,12 @@
 MUST_USE json_t *jobspec_parse(const char *filename, struct span text,
                                const struct string_map *variables, struct strings *warnings,
                                struct error *err);
+
+struct hcl_item;
+struct job_field;
+
+/* For other files in the same style: adds one item of a `block` that `schema` describes to `into`.
+ */
+MUST_USE int jobspec_read_item(const struct job_field *schema, const struct hcl_item *block,
+                               struct hcl_item *item, json_t *into, struct strings *warnings,
+                               struct error *err);

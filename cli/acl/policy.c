@@ -74,6 +74,7 @@ const struct command acl_policy_list_command = {
     .name = "acl policy list",
     .summary = "List the policies.",
     .flags = json_flags,
+    .lists = true,
     .call = list,
 };
 

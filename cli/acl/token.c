@@ -134,6 +134,7 @@ const struct command acl_token_list_command = {
     .name = "acl token list",
     .summary = "List the tokens.",
     .flags = json_flags,
+    .lists = true,
     .call = list,
 };
 

@@ -68,5 +68,6 @@ const struct command job_status_command = {
     .details = "JOB is a job's ID, or the start of it.\n",
     .flags = status_flags,
     .max_args = 1,
+    .lists = true,
     .call = status,
 };

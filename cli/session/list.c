@@ -76,5 +76,6 @@ const struct command session_list_command = {
             VERBOSE_FLAG,
             {0},
         },
+    .lists = true,
     .call = list,
 };

@@ -38,7 +38,7 @@ static const struct job_field resources_schema[] = {
 };
 
 /* The keys in lower case are shorthands, which constraints_expand rewrites. */
-static const struct job_field constraint_schema[] = {
+const struct job_field constraint_schema[] = {
     VALUE("attribute", "LTarget", HCL_STRING),
     VALUE("operator", "Operand", HCL_STRING),
     VALUE("value", "RTarget", HCL_STRING),

@@ -1,0 +1,18 @@
+/* Spec files: one named object, in HCL or JSON, read as the blocks of a job file are. A member may
+ * also be spelled as the API does. Errors start with "file:line:column: ". */
+#pragma once
+
+#include "model/job/schema.h"
+
+struct spec_format {
+    const char *noun;
+    const struct job_field *schema;
+    /* Called when each top-level item has been added to `spec`, to check or convert it. */
+    int (*finish_item)(const struct hcl_item *item, json_t *spec, struct error *err);
+};
+
+/* `path` must outlive the result; "-" is standard input. */
+MUST_USE struct hcl_item *spec_load(const char *path, struct error *err);
+/* The object in the API's form. Warnings are printed. */
+MUST_USE json_t *spec_read(const struct spec_format *format, struct hcl_item *file,
+                           struct error *err);

@@ -1,0 +1,22 @@
+# orch volume create examples/data.volume.hcl
+type      = "host"
+name      = "data"
+plugin_id = "mkdir"
+
+# mkdir sets no limit; other plugins make a volume of a size in this range.
+capacity_min = "10MiB"
+capacity_max = "1.5GiB"
+
+capability {
+  access_mode     = "single-node-writer"
+  attachment_mode = "file-system"
+}
+
+constraint {
+  attribute = "${attr.kernel.name}"
+  value     = "linux"
+}
+
+parameters {
+  mode = "0755"
+}
