@@ -92,7 +92,7 @@ static const struct field volume_mount_fields[] = {
     FIELD(volume_mount, propagation, "PropagationMode", FIELD_STRING),
     FIELD(volume_mount, read_only, "ReadOnly", FIELD_BOOL),
 };
-static const struct record_type volume_mount_type = RECORD_TYPE(volume_mount, volume_mount_fields);
+const struct record_type volume_mount_type = RECORD_TYPE(volume_mount, volume_mount_fields);
 
 static const struct field task_fields[] = {
     FIELD(task, name, "Name", FIELD_STRING),

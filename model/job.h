@@ -106,6 +106,7 @@ struct job {
 DECLARE_RECORD(constraint)
 DECLARE_RECORD(port_request)
 DECLARE_RECORD(resources)
+DECLARE_RECORD(volume_mount)
 DECLARE_RECORD(job)
 
 /* Reads a submitted job in Nomad's JSON, fills in every default (so no pointer but a task's

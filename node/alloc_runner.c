@@ -254,6 +254,7 @@ static void add_tasks(struct alloc_runner *runner) {
                                                runner->state_dir,
                                                on_hook_done,
                                                runner,
+                                               runner->host->volumes,
                                                .stage = runner->group && !alloc_is_finished(alloc)
                                                             ? PREPARATION_PENDING
                                                             : PREPARATION_RELEASED};

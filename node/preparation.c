@@ -2,7 +2,7 @@
 
 #include "base/log.h"
 
-static const struct preparation_hooks *const rows[] = {&network_hooks};
+static const struct preparation_hooks *const rows[] = {&network_hooks, &volume_hooks};
 
 void preparation_hook_done(struct preparation *preparation, const struct error *err) {
     preparation->busy = false;

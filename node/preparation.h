@@ -20,6 +20,7 @@ struct preparation {
     const char *state_dir;
     callback_fn *wake; /* a hook has ended: call the same function again */
     void *ctx;
+    struct volumes *volumes;
 
     enum preparation_stage stage;
     bool busy; /* a hook is at work, and the record must stay */
@@ -44,4 +45,4 @@ struct preparation_hooks {
 
 void preparation_hook_done(struct preparation *preparation, const struct error *err);
 
-extern const struct preparation_hooks network_hooks;
+extern const struct preparation_hooks network_hooks, volume_hooks;

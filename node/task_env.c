@@ -130,6 +130,21 @@ static void add_own(struct string_map *env, struct scope *scope, const struct st
     string_map_merge(env, &expanded);
 }
 
+static void expand_field(struct scope *scope, char **field) {
+    AUTO_FREE char *text = *field;
+    *field = expand(scope, text);
+}
+
+static void add_mounts(struct vec *mounts, struct scope *scope, const struct task *task) {
+    VEC_EACH (const struct volume_mount, written, &task->mounts) {
+        struct volume_mount *mount = record_copy(&volume_mount_type, written);
+        expand_field(scope, &mount->alias);
+        expand_field(scope, &mount->destination);
+        expand_field(scope, &mount->propagation);
+        vec_push(mounts, mount);
+    }
+}
+
 int task_env_build(struct task_env *env, const struct placement *placement,
                    const struct task_dir *dir, struct error *err) {
     struct scope scope = {.node = placement->node, .variables = &env->variables};
@@ -142,6 +157,7 @@ int task_env_build(struct task_env *env, const struct placement *placement,
     add_own(&env->variables, &scope, &placement->task->env);
     env->config = json_deep_copy(placement->task->config);
     expand_strings(&scope, env->config);
+    add_mounts(&env->mounts, &scope, placement->task);
     if (scope.substituted > MAX_SUBSTITUTED_BYTES)
         return error_set(err, ERR_TOO_LARGE, "the task's references come to over %zu bytes",
                          MAX_SUBSTITUTED_BYTES);
@@ -151,4 +167,7 @@ int task_env_build(struct task_env *env, const struct placement *placement,
 void task_env_clear(struct task_env *env) {
     string_map_clear(&env->variables);
     json_decref(TAKE(env->config));
+    VEC_EACH (struct volume_mount, mount, &env->mounts)
+        record_free(&volume_mount_type, mount);
+    vec_clear(&env->mounts);
 }

@@ -17,7 +17,8 @@ struct placement {
 
 struct task_env {
     struct string_map variables;
-    json_t *config; /* the driver's, with its references replaced */
+    json_t *config;    /* the driver's, with its references replaced */
+    struct vec mounts; /* of volume_mount, likewise */
 };
 
 /* A reference to nothing that is known stays as it is, for a shell to read. Fails if the result

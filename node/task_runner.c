@@ -4,6 +4,7 @@
 #include "base/id.h"
 #include "base/log.h"
 #include "base/text.h"
+#include "node/mounts.h"
 #include "node/restart.h"
 
 enum stage {
@@ -28,8 +29,10 @@ struct task_runner {
     struct task_dir dir;
     enum stage stage;
     struct driver_task *run;
-    bool stopping;    /* for good */
-    bool interrupted; /* this run has had its kill signal */
+    bool stopping;      /* for good */
+    bool interrupted;   /* this run has had its kill signal */
+    bool unchecked;     /* this run was recovered, and its volumes are yet to be checked */
+    bool lacks_volumes; /* this run was recovered without them, and must end */
     struct vec measure_waiters;
     struct timer restart_delay;
 
@@ -126,11 +129,11 @@ enum ending {
 static void end_run(struct task_runner *task, enum ending ending) {
     text_replace(&task->setup.progress->run_id, "");
     bool restart_ordered = task->setup.progress->restart_ordered;
-    task->setup.progress->restart_ordered = task->interrupted = false;
+    task->setup.progress->restart_ordered = task->interrupted = task->unchecked = false;
     on_measured(task, NULL, NULL);
     if (task->stopping) {
         mark_killed(task);
-    } else if (ending == ENDING_HOPELESS) {
+    } else if (ending == ENDING_HOPELESS || task->lacks_volumes) {
         add_event(task, "Not Restarting", "Error was unrecoverable");
         mark_dead(task, true);
     } else if (restart_ordered) {
@@ -140,6 +143,7 @@ static void end_run(struct task_runner *task, enum ending ending) {
     } else {
         restart_or_fail(task);
     }
+    task->lacks_volumes = false;
     move(task, STAGE_ENDED);
 }
 
@@ -198,8 +202,13 @@ static int start_run(struct task_runner *task, struct error *err) {
         return error_set(err, ERR_UNSUPPORTED, "driver \"%s\" is not enabled on this node",
                          task->spec->driver);
     CLEANUP(task_env_clear) struct task_env env = {0};
-    if (task_env_build(&env, &task->setup.placement, &task->dir, err) < 0)
+    CLEANUP(mounts_clear) struct vec mounts = {0};
+    if (task_env_build(&env, &task->setup.placement, &task->dir, err) < 0 ||
+        mounts_plan(&mounts, task->setup.preparation, &env, err) < 0)
         return -1;
+    if (mounts.count && !task->driver->mounts_volumes)
+        return error_set(err, ERR_UNSUPPORTED, "driver \"%s\" cannot mount volumes",
+                         task->spec->driver);
     AUTO_FREE char *state_dir = run_state_dir(task);
     AUTO_FREE char *log_prefix = xasprintf("%s/%s.", task->dir.logs, task->spec->name);
     const char *network = task->setup.preparation->network;
@@ -209,6 +218,7 @@ static int start_run(struct task_runner *task, struct error *err) {
         .dir = &task->dir,
         .logs = task->spec->logs ? *task->spec->logs : (struct log_limits){10, 10},
         .resources = task->spec->resources,
+        .mounts = &mounts,
         .network = network ? network : "",
         .log_prefix = log_prefix,
         .user = user_name(task),
@@ -310,10 +320,22 @@ static void interrupt(struct task_runner *task) {
     task->driver->stop(task->run, signal_from_name(spec->kill_signal), spec->kill_timeout_ns);
 }
 
+static void check_recovered_volumes(struct task_runner *task) {
+    struct error err;
+    task->unchecked = false;
+    task->lacks_volumes = mounts_check(task->setup.preparation, &err) < 0;
+    if (task->lacks_volumes)
+        add_event(task, "Failed Restoring Task", "%s", err.message);
+}
+
 static void step_running(struct task_runner *task, const struct task_orders *orders) {
+    /* An agent that is leaving may have cut their restoring short. */
+    if (task->unchecked && !orders->leave && task->setup.preparation->stage == PREPARATION_READY)
+        check_recovered_volumes(task);
     if (orders->stop && !task->stopping)
         announce_stop(task, orders);
-    bool must_end = task->stopping || (task->setup.progress->restart_ordered && orders->saved);
+    bool must_end = task->stopping || task->lacks_volumes ||
+                    (task->setup.progress->restart_ordered && orders->saved);
     if (must_end && !task->interrupted)
         interrupt(task);
     if (orders->leave)
@@ -344,6 +366,7 @@ static void recover(struct task_runner *task) {
             move(task, STAGE_RUNNING);
         else
             on_started(task);
+        task->unchecked = true;
     } else if (!was_running && err.code == ERR_NOT_FOUND) {
         move(task, STAGE_RECORDING);
     } else { /* it may still run, so it is not started a second time */

@@ -11,7 +11,6 @@
 #include "base/text.h"
 #include "node/container/cgroups.h"
 
-#define ROOT "root"
 #define INIT_PATH "/dev/init"
 #define INIT_ID 65535      /* which no account has, so nothing in the task can signal or trace it */
 #define MAX_PROCESSES 8192 /* and threads */
@@ -97,7 +96,7 @@ static int add_rootfs_entry(struct layout *layout, const char *name, struct erro
     char link[PATH_MAX] = "";
     if (readlink(source, link, sizeof(link) - 1) < 0)
         return add_bind(layout, &(struct bind){.source = source, .target = target}, err);
-    AUTO_FREE char *path = xasprintf(ROOT "%s", target);
+    AUTO_FREE char *path = xasprintf(BUNDLE_ROOT "%s", target);
     return symlink(link, path) < 0 ? error_errno(err, "link %s", target) : 0;
 }
 
@@ -118,7 +117,7 @@ static int lay_out(struct layout *layout, struct error *err) {
     for (size_t i = 0; i < ARRAY_SIZE(kernel_mounts); i++)
         add_mount(layout, kernel_mounts[i].type, kernel_mounts[i].target, kernel_mounts[i].type,
                   kernel_mounts[i].options);
-    if (directory_make(ROOT, 0755, err) < 0 ||
+    if (directory_make(BUNDLE_ROOT, 0755, err) < 0 ||
         add_bind(layout, &(struct bind){.source = isolation->init, .target = INIT_PATH}, err) < 0 ||
         (*isolation->rootfs && add_rootfs(layout, err) < 0))
         return -1;
@@ -159,7 +158,7 @@ int bundle_write(const struct isolation *isolation, struct error *err) {
         return -1;
     json_auto_t *config = json_pack(
         "{ss so s{ss sb} sO s{so so ss sO so}}", "ociVersion", "1.0.2", "process", describe_init(),
-        "root", "path", ROOT, "readonly", true, "mounts", mounts, "linux", "namespaces",
+        "root", "path", BUNDLE_ROOT, "readonly", true, "mounts", mounts, "linux", "namespaces",
         describe_namespaces(isolation), "resources", describe_limits(isolation), "cgroupsPath",
         isolation->cgroup, "maskedPaths", masked, "readonlyPaths", list_of(read_only_paths));
     if (json_dump_file(config, "config.json", JSON_COMPACT) < 0)

@@ -3,5 +3,7 @@
 
 #include "node/container/isolation.h"
 
+#define BUNDLE_ROOT "root"
+
 /* Blocks. Writes config.json, and the empty root that the binds fill, into the current folder. */
 MUST_USE int bundle_write(const struct isolation *isolation, struct error *err);

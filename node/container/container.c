@@ -10,6 +10,7 @@
 
 #include "base/file.h"
 #include "base/log.h"
+#include "node/container/attach.h"
 #include "node/container/bundle.h"
 #include "node/container/cgroups.h"
 #include "node/container/runc.h"
@@ -49,7 +50,7 @@ struct container *container_create(const struct isolation *isolation, struct err
     *container = (struct container){
         .isolation = isolation, .init = -1, .supervisor = -1, .terminals = -1, .lifeline = -1};
     if (bundle_write(isolation, err) == 0 && start_init(container, err) == 0 &&
-        take_hold(container, err) == 0)
+        take_hold(container, err) == 0 && attach_volumes(isolation, container->init, err) == 0)
         return container;
     error_wrap(err, "create the container");
     container_destroy(container);

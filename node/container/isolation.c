@@ -7,6 +7,7 @@ static const struct field bind_fields[] = {
     FIELD(bind, target, "Target", FIELD_STRING),
     FIELD(bind, writable, "Writable", FIELD_BOOL),
     FIELD(bind, optional, "Optional", FIELD_BOOL),
+    FIELD(bind, follows_host, "FollowsHost", FIELD_BOOL),
 };
 static const struct record_type bind_type = RECORD_TYPE(bind, bind_fields);
 
@@ -16,6 +17,7 @@ static const struct field isolation_fields[] = {
     FIELD(isolation, cgroup, "Cgroup", FIELD_STRING),
     FIELD(isolation, rootfs, "Rootfs", FIELD_STRING),
     FIELD(isolation, binds, "Binds", FIELD_RECORDS, .type = &bind_type),
+    FIELD(isolation, volumes, "Volumes", FIELD_RECORDS, .type = &bind_type),
     FIELD(isolation, private_paths, "PrivatePaths", FIELD_STRINGS),
     FIELD(isolation, network, "Network", FIELD_STRING),
     FIELD(isolation, cpu_mhz, "CPU", FIELD_INT),
@@ -23,10 +25,19 @@ static const struct field isolation_fields[] = {
 };
 const struct record_type isolation_type = RECORD_TYPE(isolation, isolation_fields);
 
-struct bind *isolation_bind(struct isolation *isolation, const char *source, const char *target) {
+static struct bind *add(struct vec *binds, const char *source, const char *target) {
     struct bind *bind = record_new(&bind_type);
     text_replace(&bind->source, source);
     text_replace(&bind->target, target);
-    vec_push(&isolation->binds, bind);
+    vec_push(binds, bind);
     return bind;
+}
+
+struct bind *isolation_bind(struct isolation *isolation, const char *source, const char *target) {
+    return add(&isolation->binds, source, target);
+}
+
+struct bind *isolation_add_volume(struct isolation *isolation, const char *source,
+                                  const char *target) {
+    return add(&isolation->volumes, source, target);
 }

@@ -6,7 +6,8 @@
 struct bind {
     char *source, *target; /* on the host, and in the container */
     bool writable;
-    bool optional; /* left out if the source is missing */
+    bool optional;     /* left out if the source is missing */
+    bool follows_host; /* of a volume: what the host later mounts beneath it shows too */
 };
 
 struct isolation {
@@ -14,6 +15,7 @@ struct isolation {
     char *cgroup;                 /* a name that no other run has */
     char *rootfs;                 /* a folder whose entries come before the binds; or empty */
     struct vec binds;             /* parents first */
+    struct vec volumes;           /* binds whose targets a job chose; parents first */
     struct strings private_paths; /* of the host: covered where a read-only bind would show them */
     char *network;                /* the path of a namespace; empty for the host's */
     int64_t cpu_mhz, memory_mb;
@@ -21,5 +23,7 @@ struct isolation {
 
 DECLARE_RECORD(isolation)
 
-/* Adds a read-only one. */
+/* Each adds a read-only one. */
+struct bind *isolation_add_volume(struct isolation *isolation, const char *source,
+                                  const char *target);
 struct bind *isolation_bind(struct isolation *isolation, const char *source, const char *target);

@@ -3,10 +3,17 @@
 #pragma once
 
 #include "base/loop.h"
+#include "model/job/volumes.h"
 #include "model/node.h"
 #include "node/config.h"
 #include "node/task_dir.h"
 #include "stream/source.h"
+
+struct task_mount {
+    char *host_path, *task_path; /* absolute; the second has no "." or ".." */
+    bool read_only;
+    enum propagation propagation;
+};
 
 /* One run of a task; a restart is another. Valid only during the call that takes it. */
 struct task_config {
@@ -19,7 +26,8 @@ struct task_config {
     const struct string_map *env; /* whole, and like `config` with its references replaced */
     const json_t *config;
     const struct resources *resources;
-    const char *network; /* from create_network; empty for the host's */
+    const struct vec *mounts; /* of task_mount, parents first; empty unless it `mounts_volumes` */
+    const char *network;      /* from create_network; empty for the host's */
 };
 
 /* Of all a task's processes, its execs included. A supervisor sends it as it is laid out. */
@@ -54,6 +62,7 @@ struct driver {
     const char *name;
     /* Capabilities. Its tasks see their folders as /alloc, /local and /secrets. */
     bool isolates_files;
+    bool mounts_volumes;
     const char *default_user; /* "" for the agent's own */
 
     /* Fingerprint, which comes before all else. `config` outlives the driver's tasks. */

@@ -115,6 +115,15 @@ static void bind_task_folders(struct isolation *isolation, const struct task_dir
     isolation_bind(isolation, dir->secrets, "/secrets")->writable = true;
 }
 
+/* No task here can mount anything, so "bidirectional" has only the one direction. */
+static void add_volumes(struct isolation *isolation, const struct vec *mounts) {
+    VEC_EACH (const struct task_mount, mount, mounts) {
+        struct bind *volume = isolation_add_volume(isolation, mount->host_path, mount->task_path);
+        volume->writable = !mount->read_only;
+        volume->follows_host = mount->propagation != PROPAGATION_PRIVATE;
+    }
+}
+
 static void list_private_paths(struct strings *paths) {
     for (size_t i = 0; i < ARRAY_SIZE(private_paths); i++)
         strings_add(paths, private_paths[i]);
@@ -139,6 +148,7 @@ static struct driver_task *exec_start(const struct driver *driver, const struct 
     if (choose_root(isolation, config->config, err) < 0)
         return NULL;
     bind_task_folders(isolation, config->dir);
+    add_volumes(isolation, config->mounts);
     list_private_paths(&isolation->private_paths);
     AUTO_FREE char *cgroup = xasprintf("orch-%s", config->run_id);
     text_replace(&isolation->cgroup, cgroup);
@@ -208,6 +218,7 @@ static void exec_destroy_network(const struct driver *driver, const char *state_
 const struct driver exec_driver = {
     .name = "exec",
     .isolates_files = true,
+    .mounts_volumes = true,
     .default_user = "nobody",
     .fingerprint = exec_fingerprint,
     .start = exec_start,
