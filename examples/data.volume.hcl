@@ -17,6 +17,8 @@ constraint {
   value     = "linux"
 }
 
+# Owned by nobody, the user of the exec driver's tasks.
 parameters {
   mode = "0755"
+  uid  = "65534"
 }
