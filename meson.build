@@ -29,7 +29,7 @@ cc.has_header('utlist.h', required: true)
 cc.has_header('bsd/sys/tree.h', required: true)
 
 protoc_outputs = ['@BASENAME@.pb-c.c', '@BASENAME@.pb-c.h']
-protoc_command = [find_program('protoc-c'), '--proto_path=@CURRENT_SOURCE_DIR@', '--c_out=@OUTDIR@',
+protoc_command = [find_program('protoc-c'), '--proto_path=@SOURCE_ROOT@', '--c_out=@BUILD_ROOT@',
                   '@INPUT@']
 generated = []
 

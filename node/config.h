@@ -1,5 +1,7 @@
 #pragma once
 
+#include <jansson.h>
+
 #include "base/vec.h"
 #include "mux/tls.h"
 
@@ -15,6 +17,13 @@ struct volume_settings {
     int64_t plugin_timeout_ns;
 };
 
+/* A `plugin` block that names no built-in driver. */
+struct plugin_block {
+    char *name; /* of its file in plugin_dir */
+    struct strings args;
+    json_t *config; /* as HCL_OBJECT reads it; NULL if it has none */
+};
+
 /* Borrowed from the agent's settings, which outlive the node. No string is NULL. */
 struct node_config {
     const char *name, *region, *datacenter, *pool, *class;
@@ -24,6 +33,8 @@ struct node_config {
     const struct tls_files *tls;   /* NULL for plain links */
     struct gc_limits gc;
     struct volume_settings volumes;
+    const char *plugin_dir;
+    struct vec plugins; /* of plugin_block */
     bool raw_exec_enabled, disable_remote_exec;
     struct {
         bool enabled;

@@ -27,6 +27,7 @@ node_sources = files(
   'logs/reader.c',
   'mounts.c',
   'network.c',
+  'plugin/protocol.c',
   'preparation.c',
   'restart.c',
   'runner.c',
@@ -53,7 +54,8 @@ node_sources = files(
   'volumes/program.c',
   'volumes/volumes.c',
 )
+subdir('plugin')
 node_needs = [copy, stream, seccomp]
 node = declare_dependency(
-  link_with: static_library('node', node_sources, dependencies: node_needs),
+  link_with: static_library('node', node_sources, plugin_protos, dependencies: node_needs),
   dependencies: node_needs)

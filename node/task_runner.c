@@ -182,9 +182,13 @@ static void on_lost(void *ctx, const struct error *err) {
     end_run(ctx, ENDING_FAILURE);
 }
 
+static void on_news(void *ctx, const char *message) {
+    add_event(ctx, "Driver", "%s", message);
+}
+
 static void adopt(struct task_runner *task, struct driver_task *run) {
-    static const struct driver_events events = {on_started, on_start_failed, on_task_exit, on_lost,
-                                                on_measured};
+    static const struct driver_events events = {on_started, on_start_failed, on_task_exit,
+                                                on_lost,    on_measured,     on_news};
     *run = (struct driver_task){.events = &events, .ctx = task};
     task->run = run;
 }
@@ -224,6 +228,7 @@ static int start_run(struct task_runner *task, struct error *err) {
         .user = user_name(task),
         .env = &env.variables,
         .config = env.config,
+        .placement = &task->setup.placement,
     };
     struct driver_task *run = task->driver->start(task->driver, &config, err);
     if (!run)

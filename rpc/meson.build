@@ -5,13 +5,16 @@ rpc_sources = files(
   'grpc/message.c',
   'grpc/status.c',
   'grpc/stream.c',
+  'grpc/types.c',
   'pack.c',
   'peer.c',
   'pool.c',
   'serve.c',
   'wire.c',
 )
+subdir('grpc')
 rpc_needs = [mux, msgpack, nghttp2, protobuf_c]
 rpc = declare_dependency(
-  link_with: static_library('rpc', rpc_sources, dependencies: rpc_needs),
+  link_with: static_library('rpc', rpc_sources, grpc_types_proto, dependencies: rpc_needs),
+  sources: grpc_types_proto[1],
   dependencies: rpc_needs)

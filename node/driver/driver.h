@@ -6,7 +6,7 @@
 #include "model/job/volumes.h"
 #include "model/node.h"
 #include "node/config.h"
-#include "node/task_dir.h"
+#include "node/task_env.h"
 #include "stream/source.h"
 
 struct task_mount {
@@ -21,6 +21,7 @@ struct task_config {
     const char *state_dir; /* for the driver to make, and to keep what it needs to recover */
     const struct task_dir *dir;
     const char *log_prefix;
+    const char *stdout_path, *stderr_path; /* FIFOs to write to in place of log files, or NULL */
     struct log_limits logs;
     const char *user;             /* the job's, or else the driver's default */
     const struct string_map *env; /* whole, and like `config` with its references replaced */
@@ -28,6 +29,7 @@ struct task_config {
     const struct resources *resources;
     const struct vec *mounts; /* of task_mount, parents first; empty unless it `mounts_volumes` */
     const char *network;      /* from create_network; empty for the host's */
+    const struct placement *placement; /* for a plugin; built-in drivers do without */
 };
 
 /* Of all a task's processes, its execs included. A supervisor sends it as it is laid out. */
@@ -47,6 +49,8 @@ struct driver_events {
     void (*on_lost)(void *ctx, const struct error *err);
     /* Answers `measure`, unless the run has ended or been released meanwhile. */
     void (*on_measured)(void *ctx, const struct task_usage *usage, const struct error *err);
+    /* TaskEvents: news for the task's owner. Only a plugin has any. */
+    void (*on_news)(void *ctx, const char *message);
 };
 
 /* Embedded in the driver's own record. The owner sets both before it returns to the loop. */

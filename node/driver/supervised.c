@@ -217,6 +217,8 @@ struct task_launch *supervised_plan(const struct driver *driver, const struct ta
     text_replace(&wanted->user, config->user);
     text_replace(&wanted->directory, config->dir->own);
     text_replace(&wanted->log_prefix, config->log_prefix);
+    text_replace(&wanted->stdout_path, config->stdout_path ?: "");
+    text_replace(&wanted->stderr_path, config->stderr_path ?: "");
     wanted->log_files = config->logs.max_files;
     wanted->log_file_mb = config->logs.max_file_mb;
     return TAKE(wanted);

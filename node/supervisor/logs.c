@@ -1,13 +1,19 @@
 #include "node/supervisor/logs.h"
 
 #include <dirent.h>
+#include <errno.h>
 #include <fcntl.h>
 #include <libgen.h>
+#include <poll.h>
 #include <sys/ioctl.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/file.h"
 #include "base/text.h"
+
+#define READER_WAIT_MS 10000
+#define READER_POLL_MS 10
 
 static int64_t newest_number(const char *stem) {
     AUTO_FREE char *folder = xstrdup(stem);
@@ -71,8 +77,29 @@ static void on_readable(void *ctx, int events) {
         watch_stop(&log->watch);
 }
 
+/* Its reader may be a moment late. */
+static int open_for_writing(const char *fifo, struct error *err) {
+    int fd;
+    for (int tries = 0; (fd = open(fifo, O_WRONLY | O_NONBLOCK | O_NOFOLLOW | O_CLOEXEC)) < 0;) {
+        if (errno != ENXIO || ++tries > READER_WAIT_MS / READER_POLL_MS)
+            return error_errno(err, "open %s", fifo);
+        poll(NULL, 0, READER_POLL_MS);
+    }
+    fcntl(fd, F_SETFL, 0);
+    return fd;
+}
+
+/* Open for writing too, it has no end, so writers may come and go. */
+static int make_fifo(const char *fifo, int ends[2]) {
+    if (mkfifo(fifo, 0600) < 0 || (ends[0] = open(fifo, O_RDWR | O_CLOEXEC)) < 0)
+        return -1;
+    return ends[1] = fcntl(ends[0], F_DUPFD_CLOEXEC, 0);
+}
+
 int task_log_open(struct task_log *log, const struct task_launch *launch, const char *stream,
-                  struct error *err) {
+                  const char *fifo, struct error *err) {
+    if (*fifo && launch->command.count)
+        return open_for_writing(fifo, err);
     *log = (struct task_log){
         .stem = xasprintf("%s%s.", launch->log_prefix, stream),
         .max_files = launch->log_files,
@@ -84,7 +111,7 @@ int task_log_open(struct task_log *log, const struct task_launch *launch, const 
     if (open_file(log, err) < 0)
         return -1;
     int ends[2];
-    if (pipe2(ends, O_CLOEXEC) < 0)
+    if ((*fifo ? make_fifo(fifo, ends) : pipe2(ends, O_CLOEXEC)) < 0)
         return error_errno(err, "create a pipe");
     log->pipe = ends[0];
     watch_start(&log->watch, log->pipe, on_readable, log);

@@ -14,6 +14,6 @@ struct task_log {
 
 /* Continues after the files of earlier runs. Returns the descriptor that the task writes to. */
 MUST_USE int task_log_open(struct task_log *log, const struct task_launch *launch,
-                           const char *stream, struct error *err);
+                           const char *stream, const char *fifo, struct error *err);
 /* Saves what is left in the pipe. Takes a zeroed log. */
 void task_log_close(struct task_log *log);

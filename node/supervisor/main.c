@@ -45,6 +45,8 @@ static void on_kill_timeout(void *ctx) {
 }
 
 static void stop_task(int number, int64_t timeout_ms) {
+    if (!self.task.launch->command.count)
+        loop_stop();
     if (!self.pid || timer_is_running(&self.kill_timer))
         return;
     kill(self.pid, number);
@@ -160,15 +162,19 @@ static int start_task(int complaints, struct error *err) {
     self.task.launch = launch;
     if (!launch || user_find(launch->user, &self.task.user, err) < 0)
         return -1;
-    AUTO_CLOSE int out = task_log_open(&self.stdout_log, launch, "stdout", err);
+    AUTO_CLOSE int out =
+        task_log_open(&self.stdout_log, launch, "stdout", launch->stdout_path, err);
     if (out < 0)
         return -1;
-    AUTO_CLOSE int errors = task_log_open(&self.stderr_log, launch, "stderr", err);
+    AUTO_CLOSE int errors =
+        task_log_open(&self.stderr_log, launch, "stderr", launch->stderr_path, err);
     if (errors < 0)
         return -1;
     AUTO_CLOSE int nothing = open("/dev/null", O_RDWR | O_CLOEXEC);
     dup2(nothing, STDIN_FILENO);
     dup2(nothing, STDOUT_FILENO);
+    if (!launch->command.count)
+        return 0;
     if (launch->isolation) {
         if (!(self.task.container = container_create(launch->isolation, err)))
             return -1;

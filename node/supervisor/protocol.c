@@ -17,6 +17,8 @@ static const struct field task_launch_fields[] = {
     FIELD(task_launch, user, "User", FIELD_STRING),
     FIELD(task_launch, directory, "Directory", FIELD_STRING),
     FIELD(task_launch, log_prefix, "LogPrefix", FIELD_STRING),
+    FIELD(task_launch, stdout_path, "StdoutPath", FIELD_STRING),
+    FIELD(task_launch, stderr_path, "StderrPath", FIELD_STRING),
     FIELD(task_launch, log_files, "LogFiles", FIELD_INT),
     FIELD(task_launch, log_file_mb, "LogFileMB", FIELD_INT),
     FIELD(task_launch, isolation, "Isolation", FIELD_RECORD, .type = &isolation_type),
