@@ -3,6 +3,7 @@ cli_sources = files(
   'acl/token.c',
   'agent/command.c',
   'agent/plan.c',
+  'agent/plugin_block.c',
   'agent/run.c',
   'agent/settings.c',
   'agent/table.c',

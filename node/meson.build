@@ -28,6 +28,8 @@ node_sources = files(
   'mounts.c',
   'network.c',
   'plugin/protocol.c',
+  'plugin/schema.c',
+  'plugin/value_type.c',
   'preparation.c',
   'restart.c',
   'runner.c',

@@ -149,6 +149,7 @@ static int run_with(struct settings *settings, const struct invocation *invocati
                     struct error *err) {
     struct agent_plan plan = {0};
     if (make_absolute(&settings->data_dir, err) < 0 ||
+        make_absolute(&settings->plugin_dir, err) < 0 ||
         make_absolute(&settings->audit_file, err) < 0 || agent_plan_make(&plan, settings, err) < 0)
         return -1;
     struct run_options options = {

@@ -225,6 +225,7 @@ static int plan_volumes(struct volume_settings *volumes, const char *data_dir, s
 static int plan_node(struct node_config *config, struct settings *settings, struct error *err) {
     if (plan_volumes(&settings->client.volumes, settings->data_dir, err) < 0)
         return -1;
+    default_beneath(&settings->plugin_dir, settings->data_dir, "plugins");
     *config = (struct node_config){
         .name = settings->name,
         .region = settings->region,
@@ -242,6 +243,8 @@ static int plan_node(struct node_config *config, struct settings *settings, stru
         .exec.rootfs = &settings->exec.rootfs,
         .exec.chroot_env = &settings->client.chroot_env,
         .exec.settings_files = &settings->files,
+        .plugin_dir = settings->plugin_dir,
+        .plugins = settings->plugins,
         .gc = settings->client.gc,
         .volumes = settings->client.volumes,
         .disable_remote_exec = settings->client.disable_remote_exec,

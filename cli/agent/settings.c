@@ -8,6 +8,7 @@
 #include "base/record.h"
 #include "base/suggest.h"
 #include "base/text.h"
+#include "cli/agent/plugin_block.h"
 #include "cli/agent/table.h"
 #include "model/node.h"
 
@@ -102,7 +103,7 @@ static int merge_blocks(const struct place *place, const struct setting *row, st
         AUTO_FREE char *prefix = xasprintf("%s.", own_path);
         void *base = row->open ? row->open(place->settings, label) : place->base;
         if (!base)
-            warn_unused(place->settings, block, own_path);
+            row->merge_other(place->settings, block);
         else if (merge_body(&(struct place){place->settings, row, base, prefix}, block, err) < 0)
             return -1;
     }
@@ -281,6 +282,9 @@ void settings_deinit(struct settings *settings) {
         free(region);
     }
     vec_clear(&settings->regions);
+    VEC_EACH (struct plugin_block, plugin, &settings->plugins)
+        plugin_block_free(plugin);
+    vec_clear(&settings->plugins);
     strings_clear(&settings->files);
     string_map_clear(&settings->warnings);
 }

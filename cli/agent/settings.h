@@ -60,6 +60,8 @@ struct settings {
         struct volume_settings volumes;
     } client;
     struct plugin_settings exec, raw_exec;
+    char *plugin_dir;     /* empty for the default */
+    struct vec plugins;   /* of plugin_block */
     struct strings files; /* that these were read from */
 
     /* By setting, so that each is given once. They wait here until the log is set up. */

@@ -3,6 +3,7 @@
 #include <strings.h>
 
 #include "base/text.h"
+#include "cli/agent/plugin_block.h"
 #include "gateway/http/proxies.h"
 #include "model/check.h"
 #include "model/node.h"
@@ -358,6 +359,7 @@ static const struct setting top_level[] = {
     VALUE("authoritative_region", server.authoritative_region, HCL_STRING, .check = check_region),
     VALUE("datacenter", datacenter, HCL_STRING, .check = check_datacenter),
     VALUE("data_dir", data_dir, HCL_STRING),
+    VALUE("plugin_dir", plugin_dir, HCL_STRING),
     VALUE("bind_addr", bind_addr, HCL_STRING, .check = check_host),
     VALUE("log_level", log_level, HCL_STRING, .check = check_log_level),
     VALUE("log_json", log_json, HCL_BOOL),
@@ -403,7 +405,8 @@ static const struct setting top_level[] = {
                "min_dynamic_port network_interface network_speed no_host_uuid "
                "nomad_service_discovery options preferred_address_family reservable_cores "
                "reserved state_dir template users"},
-    {"plugin", .body = plugin, .unused = "args", .open = open_plugin},
+    {"plugin", .body = plugin, .unused = "args", .open = open_plugin,
+     .merge_other = plugin_block_merge},
     {"store", .body = etcd_rows, .check = check_store, .open = open_store},
     {"remote_region", .body = region_rows, .check = check_region, .open = open_region},
     {0},
@@ -415,6 +418,6 @@ const struct setting settings_root = {
     .unused = "autopilot consul disable_anonymous_signature disable_update_check "
               "enable_debug enable_syslog http_api_response_headers keyring leave_on_interrupt "
               "leave_on_terminate log_file log_include_location log_rotate_bytes "
-              "log_rotate_duration log_rotate_max_files plugin_dir reporting rpc sentinel "
+              "log_rotate_duration log_rotate_max_files reporting rpc sentinel "
               "syslog_facility telemetry ui vault",
 };

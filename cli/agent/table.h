@@ -16,8 +16,9 @@ struct setting {
     const struct setting *body;
     const char *unused; /* Nomad's names in it that orch has no use for, separated by spaces */
     /* For a block with a label: returns the struct that the offsets in its body refer to, or NULL
-     * if orch has no use for that label. */
+     * to leave the block to `merge_other`. */
     void *(*open)(struct settings *settings, const char *label);
+    void (*merge_other)(struct settings *settings, struct hcl_item *block);
 };
 
 /* The block that a whole file is, and those whose values are in structs of their own. */

@@ -58,9 +58,34 @@ static void test_unused_nomad_setting_warns_once(void **state) {
         assert_int_equal(merge("consul { a = 1, b = 2 }\nserver { bootstrap_expect = 1 }\n"
                                "plugin \"docker\" { config { enabled = true } }"),
                          0);
-    assert_int_equal(settings.warnings.count, 3);
+    assert_int_equal(settings.warnings.count, 2);
     assert_contains(string_map_get(&settings.warnings, "server.bootstrap_expect"), "f:2:10: ");
     assert_false(settings.raw_exec.enabled);
+}
+
+static void test_plugin_blocks_merge_by_file_name(void **state) {
+    settings_init(&settings, false);
+    assert_int_equal(merge("plugin \"p\" { args = [\"old\"], config { a = 1, b = 1 } }\n"
+                           "plugin \"p\" { args = [\"-v\", \"x\", \"-v\"] }\n"
+                           "plugin \"p\" { config { b = 2, gc { on = true } } }\n"
+                           "plugin \"bare\" {}"),
+                     0);
+    assert_int_equal(settings.plugins.count, 2);
+    const struct plugin_block *plugin = settings.plugins.items[0],
+                              *bare = settings.plugins.items[1];
+    AUTO_FREE char *args = strings_join(&plugin->args, " ");
+    assert_string_equal(args, "-v x -v");
+    AUTO_FREE char *config = json_dumps(plugin->config, JSON_COMPACT);
+    assert_string_equal(config, "{\"a\":1,\"b\":2,\"gc\":[{\"on\":true}]}");
+    assert_null(bare->config);
+}
+
+static void test_malformed_plugin_block_is_left_out_with_a_warning(void **state) {
+    settings_init(&settings, false);
+    assert_int_equal(merge("plugin \"../sh\" {}\nplugin \"p\" { confg {} }"), 0);
+    assert_int_equal(settings.plugins.count, 0);
+    assert_contains(string_map_get(&settings.warnings, "plugin.../sh"), "a file in plugin_dir");
+    assert_contains(string_map_get(&settings.warnings, "plugin.p"), "did you mean \"config\"?");
 }
 
 static void test_bad_settings_are_refused_with_the_cause(void **state) {
@@ -184,6 +209,8 @@ int main(void) {
         cmocka_unit_test_teardown(test_later_settings_replace_values_and_add_to_collections,
                                   forget),
         cmocka_unit_test_teardown(test_unused_nomad_setting_warns_once, forget),
+        cmocka_unit_test_teardown(test_plugin_blocks_merge_by_file_name, forget),
+        cmocka_unit_test_teardown(test_malformed_plugin_block_is_left_out_with_a_warning, forget),
         cmocka_unit_test_teardown(test_bad_settings_are_refused_with_the_cause, forget),
         cmocka_unit_test_teardown(test_server_may_listen_widely_when_secure_or_told_to, forget),
         cmocka_unit_test_teardown(test_blocks_of_one_region_merge, forget),

@@ -1,5 +1,6 @@
 unit_tests += [
   ['node/test_process_source', node],
+  ['node/test_schema', node],
   ['node/test_tasks', node],
   ['node/test_volumes', node],
 ]
