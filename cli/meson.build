@@ -40,6 +40,7 @@ cli_sources = files(
   'operator/restore.c',
   'operator/snapshot.c',
   'output.c',
+  'plugin/serve.c',
   'request.c',
   'server_members.c',
   'session/attach.c',

@@ -1,6 +1,7 @@
 #include "mux/listener.h"
 
 #include <errno.h>
+#include <sys/un.h>
 
 #include "base/file.h"
 #include "base/log.h"
@@ -71,6 +72,25 @@ struct listener *listener_open(struct address *address, struct error *err) {
     address_from_socket(&socket, &bound);
     address->port = bound.port;
     return listener;
+}
+
+struct listener *listener_open_unix(const char *path, struct error *err) {
+    struct sockaddr_un address = {.sun_family = AF_UNIX};
+    struct addrinfo where = {.ai_family = AF_UNIX,
+                             .ai_addr = (struct sockaddr *)&address,
+                             .ai_addrlen = sizeof(address)};
+    if (strlen(path) >= sizeof(address.sun_path)) {
+        error_set(err, ERR_INVALID, "%s is too long for the path of a socket", path);
+        return NULL;
+    }
+    memcpy(address.sun_path, path, strlen(path));
+    struct listener *listener = NEW(struct listener);
+    int number = bind_to(listener, &where);
+    if (!number)
+        return listener;
+    error_set(err, ERR_FAILED, "listen on %s: %s", path, strerror(number));
+    listener_close(listener);
+    return NULL;
 }
 
 void listener_accept(struct listener *listener, listener_fn *accepted, void *ctx) {

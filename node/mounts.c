@@ -48,7 +48,7 @@ int mounts_check(const struct preparation *preparation, struct error *err) {
     return error_set(err, ERR_NOT_FOUND, "missing host volumes: %s (%s)", names, cause);
 }
 
-static int add_once(struct vec *mounts, const struct task_mount *mount, struct error *err) {
+int mounts_add(struct vec *mounts, const struct task_mount *mount, struct error *err) {
     VEC_EACH (const struct task_mount, other, mounts) {
         if (!text_equal(other->task_path, mount->task_path))
             continue;
@@ -84,12 +84,17 @@ static int add_mount(struct vec *mounts, const struct preparation *preparation,
         .read_only = read_only || request->read_only || wanted->read_only,
         .propagation = propagation,
     };
-    return add_once(mounts, &mount, err);
+    return mounts_add(mounts, &mount, err);
 }
 
 static int by_task_path(const void *a, const void *b) {
     return strcmp((*(struct task_mount *const *)a)->task_path,
                   (*(struct task_mount *const *)b)->task_path);
+}
+
+void mounts_sort(struct vec *mounts) {
+    if (mounts->count)
+        qsort(mounts->items, mounts->count, sizeof(void *), by_task_path);
 }
 
 int mounts_plan(struct vec *mounts, const struct preparation *preparation,
@@ -99,8 +104,7 @@ int mounts_plan(struct vec *mounts, const struct preparation *preparation,
     VEC_EACH (const struct volume_mount, wanted, &env->mounts)
         if (add_mount(mounts, preparation, wanted, err) < 0)
             return error_wrap(err, "volume_mount");
-    if (mounts->count)
-        qsort(mounts->items, mounts->count, sizeof(void *), by_task_path);
+    mounts_sort(mounts);
     return 0;
 }
 

@@ -11,4 +11,8 @@ MUST_USE int mounts_check(const struct preparation *preparation, struct error *e
 /* Checks the same, and fills `mounts` for task_config. Clear it even after a failure. */
 MUST_USE int mounts_plan(struct vec *mounts, const struct preparation *preparation,
                          const struct task_env *env, struct error *err);
+/* Adds a copy, unless the same is there. Fails if another is at its path. */
+MUST_USE int mounts_add(struct vec *mounts, const struct task_mount *mount, struct error *err);
+/* Parents first. */
+void mounts_sort(struct vec *mounts);
 void mounts_clear(struct vec *mounts);

@@ -3,6 +3,7 @@ rpc_sources = files(
   'grpc/client.c',
   'grpc/connection.c',
   'grpc/message.c',
+  'grpc/server.c',
   'grpc/status.c',
   'grpc/stream.c',
   'grpc/types.c',

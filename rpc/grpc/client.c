@@ -31,7 +31,8 @@ static void on_peer_finished(struct grpc_stream *stream) {
 static struct grpc_connection *client_new(struct channel *channel, const char *scheme,
                                           const char *authority,
                                           const struct grpc_client_options *options) {
-    static const struct grpc_role role = {nghttp2_session_client_new2, on_header, on_peer_finished};
+    static const struct grpc_role role = {nghttp2_session_client_new2, on_header, on_peer_finished,
+                                          .on_bad_message = grpc_stream_abort};
     struct grpc_connection *connection = grpc_connection_new(
         channel, &role, options->max_message_bytes, options->lost, options->ctx);
     const char *fixed[][2] = {{":method", "POST"},
@@ -72,20 +73,16 @@ struct grpc_connection *grpc_dial_unix(const char *path, const struct grpc_clien
     return client_new(link_accept(fd, &(struct link_options){0}), "http", "localhost", options);
 }
 
-static nghttp2_nv field(const char *name, const char *value) {
-    return (nghttp2_nv){(uint8_t *)name, (uint8_t *)value, strlen(name), strlen(value), 0};
-}
-
 static int32_t submit(struct grpc_stream *stream, const char *path, uint64_t timeout_ms) {
     const struct strings *headers = &stream->connection->headers;
     AUTO_FREE nghttp2_nv *fields = xcalloc(headers->count / 2 + 2, sizeof(*fields));
     AUTO_FREE char *timeout = xasprintf("%" PRIu64 "m", timeout_ms);
     size_t count = 0;
-    fields[count++] = field(":path", path);
+    fields[count++] = grpc_header(":path", path);
     for (size_t i = 0; i + 1 < headers->count; i += 2)
-        fields[count++] = field(headers->items[i], headers->items[i + 1]);
+        fields[count++] = grpc_header(headers->items[i], headers->items[i + 1]);
     if (timeout_ms && timeout_ms <= MAX_TIMEOUT_VALUE)
-        fields[count++] = field("grpc-timeout", timeout);
+        fields[count++] = grpc_header("grpc-timeout", timeout);
     return nghttp2_submit_request(stream->connection->session, NULL, fields, count,
                                   &grpc_stream_provider, stream);
 }

@@ -3,6 +3,7 @@
 #define STREAM_WINDOW_BYTES MIB
 /* Given back on arrival, so that a paused stream holds up no other. */
 #define CONNECTION_WINDOW_BYTES (16 * MIB)
+#define MAX_STREAMS 16384
 #define MAX_UNSENT_BYTES (256 * KIB)
 
 static void note_end(struct grpc_connection *connection, const char *reason) {
@@ -81,6 +82,13 @@ static struct grpc_stream *stream_of(nghttp2_session *session, int32_t id) {
     return stream && !stream->ended ? stream : NULL;
 }
 
+static int on_headers_begun(nghttp2_session *session, const nghttp2_frame *frame, void *ctx) {
+    struct grpc_connection *connection = ctx;
+    if (frame->hd.type == NGHTTP2_HEADERS && frame->headers.cat == NGHTTP2_HCAT_REQUEST)
+        connection->role->on_request(connection, frame->hd.stream_id);
+    return 0;
+}
+
 static int on_header(nghttp2_session *session, const nghttp2_frame *frame, const uint8_t *name,
                      size_t name_len, const uint8_t *value, size_t value_len, uint8_t flags,
                      void *ctx) {
@@ -125,6 +133,11 @@ static int on_frame_sent(nghttp2_session *session, const nghttp2_frame *frame, v
                   nghttp2_http2_strerror(frame->goaway.error_code));
         channel_fail(connection->channel, &err);
     }
+    /* The status ends a call, even if the caller has more to send. */
+    if (frame->hd.type == NGHTTP2_HEADERS && (frame->hd.flags & NGHTTP2_FLAG_END_STREAM) &&
+        !nghttp2_session_get_stream_remote_close(session, frame->hd.stream_id))
+        nghttp2_submit_rst_stream(session, NGHTTP2_FLAG_NONE, frame->hd.stream_id,
+                                  NGHTTP2_NO_ERROR);
     return 0;
 }
 
@@ -148,17 +161,21 @@ static void start_session(struct grpc_connection *connection) {
     static const nghttp2_settings_entry settings[] = {
         {NGHTTP2_SETTINGS_ENABLE_PUSH, 0},
         {NGHTTP2_SETTINGS_INITIAL_WINDOW_SIZE, STREAM_WINDOW_BYTES},
+        {NGHTTP2_SETTINGS_MAX_CONCURRENT_STREAMS, MAX_STREAMS},
     };
     nghttp2_session_callbacks *callbacks;
     nghttp2_option *option;
     if (nghttp2_session_callbacks_new(&callbacks) || nghttp2_option_new(&option))
         abort(); /* out of memory, as below */
+    nghttp2_session_callbacks_set_on_begin_headers_callback(callbacks, on_headers_begun);
     nghttp2_session_callbacks_set_on_header_callback(callbacks, on_header);
     nghttp2_session_callbacks_set_on_data_chunk_recv_callback(callbacks, on_chunk);
     nghttp2_session_callbacks_set_on_frame_recv_callback(callbacks, on_frame_received);
     nghttp2_session_callbacks_set_on_frame_send_callback(callbacks, on_frame_sent);
     nghttp2_session_callbacks_set_on_stream_close_callback(callbacks, on_stream_closed);
     nghttp2_option_set_no_auto_window_update(option, 1);
+    /* Cancelling is how a caller ends a stream, and only trusted ones reach a server's socket. */
+    nghttp2_option_set_stream_reset_rate_limit(option, UINT32_MAX, UINT32_MAX);
     if (connection->role->new_session(&connection->session, callbacks, connection, option))
         abort();
     nghttp2_session_callbacks_del(callbacks);

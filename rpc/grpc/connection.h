@@ -1,5 +1,5 @@
 /* gRPC on a channel: what is the same at both ends of a connection and of a stream of messages.
- * rpc/grpc/client.h makes both. Events come from the loop, and may call anything here. */
+ * client.h and server.h make both. Events come from the loop, and may call anything here. */
 #pragma once
 
 #include "mux/channel.h"
@@ -21,6 +21,8 @@ struct grpc_stream_events {
     void (*on_end)(void *ctx, const struct grpc_status *status);
     /* Optional: what was queued has gone out. */
     void (*on_drained)(void *ctx);
+    /* Optional, and a server's alone: the caller has sent its last message. */
+    void (*on_finished)(void *ctx);
 };
 
 /* Queues a copy, without limit: the sender bounds itself by grpc_stream_queued. */

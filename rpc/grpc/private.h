@@ -13,6 +13,10 @@ struct grpc_role {
                        void *connection, const nghttp2_option *option);
     void (*on_header)(struct grpc_stream *stream, const char *name, const char *value);
     void (*on_peer_finished)(struct grpc_stream *stream);
+    void (*on_bad_message)(struct grpc_stream *stream, enum grpc_code code, const char *message);
+    /* A server's alone. */
+    void (*on_request)(struct grpc_connection *connection, int32_t id);
+    void (*submit_trailers)(struct grpc_stream *stream);
 };
 
 struct grpc_connection {
@@ -21,8 +25,9 @@ struct grpc_connection {
     nghttp2_session *session;
     struct grpc_stream *streams;
     size_t max_message_bytes;
-    struct strings headers; /* names and values, which start each stream */
-    bool greeted;           /* the peer's settings have come, so it speaks HTTP/2 and accepts us */
+    struct strings headers;          /* names and values, which start each stream */
+    const struct grpc_route *routes; /* a server's */
+    bool greeted; /* the peer's settings have come, so it speaks HTTP/2 and accepts us */
     bool released;
     struct error end; /* its code is 0 while new streams can start */
     grpc_lost_fn *lost;
@@ -37,13 +42,20 @@ struct grpc_stream {
     struct buf inbox, outbox;
     size_t uncredited;
     bool paused, finished, has_sent, drained, ended, released;
+    bool peer_finished; /* and the owner has yet to be told */
     struct grpc_status status;
+    const struct grpc_route *route; /* a server's, as are the names and values that end it */
+    struct strings trailers;
     struct timer deadline;
     struct deferred step;
     const struct grpc_stream_events *events;
     void *ctx;
     struct grpc_stream *prev, *next;
 };
+
+static inline nghttp2_nv grpc_header(const char *name, const char *value) {
+    return (nghttp2_nv){(uint8_t *)name, (uint8_t *)value, strlen(name), strlen(value), 0};
+}
 
 /* Takes the channel. */
 struct grpc_connection *grpc_connection_new(struct channel *channel, const struct grpc_role *role,

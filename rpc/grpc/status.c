@@ -51,6 +51,58 @@ void grpc_status_read(struct grpc_status *status, const char *name, const char *
     }
 }
 
+void grpc_status_write(const struct grpc_status *status, struct strings *trailers) {
+    strings_add(trailers, "grpc-status");
+    strings_adopt(trailers, xasprintf("%d", status->code));
+    if (*status->message) {
+        AUTO_BUF struct buf escaped = {0};
+        for (const uint8_t *at = (const uint8_t *)status->message; *at; at++) {
+            bool is_inner_space = *at == ' ' && escaped.len && at[1];
+            bool is_plain = is_inner_space || (*at > ' ' && *at <= '~' && *at != '%');
+            buf_printf(&escaped, is_plain ? "%c" : "%%%02X", *at);
+        }
+        strings_add(trailers, "grpc-message");
+        strings_add(trailers, buf_text(&escaped));
+    }
+    if (status->details.len) {
+        AUTO_BUF struct buf encoded = {0};
+        base64_encode(&encoded, buf_span(&status->details));
+        const char *padded = buf_text(&encoded);
+        strings_add(trailers, "grpc-status-details-bin");
+        strings_adopt(trailers, xstrndup(padded, strcspn(padded, "=")));
+    }
+}
+
+static enum grpc_code code_of(enum error_code code) {
+    switch (code) {
+    case ERR_INVALID:
+        return GRPC_INVALID_ARGUMENT;
+    case ERR_DENIED:
+        return GRPC_PERMISSION_DENIED;
+    case ERR_NOT_FOUND:
+    case ERR_GONE:
+        return GRPC_NOT_FOUND;
+    case ERR_CONFLICT:
+        return GRPC_FAILED_PRECONDITION;
+    case ERR_TOO_LARGE:
+    case ERR_FULL:
+        return GRPC_RESOURCE_EXHAUSTED;
+    case ERR_METHOD:
+    case ERR_UNSUPPORTED:
+        return GRPC_UNIMPLEMENTED;
+    case ERR_UNAVAILABLE:
+        return GRPC_UNAVAILABLE;
+    default:
+        return GRPC_INTERNAL;
+    }
+}
+
+struct grpc_status grpc_status_of_error(const struct error *err) {
+    struct grpc_status status = {0};
+    grpc_status_set(&status, code_of(err->code), "%s", err->message);
+    return status;
+}
+
 void grpc_status_deinit(struct grpc_status *status) {
     buf_clear(&status->details);
 }

@@ -2,6 +2,8 @@
 #pragma once
 
 #include "base/buf.h"
+#include "base/error.h"
+#include "base/vec.h"
 
 enum grpc_code {
     GRPC_OK,
@@ -36,4 +38,8 @@ PRINTF(3)
 void grpc_status_set(struct grpc_status *status, enum grpc_code code, const char *format, ...);
 /* Takes note of a header or trailer of a response, if it is about the status. */
 void grpc_status_read(struct grpc_status *status, const char *name, const char *value);
+/* Adds the names and values of the trailers that say it. */
+void grpc_status_write(const struct grpc_status *status, struct strings *trailers);
+/* The nearest code, and the same message. */
+struct grpc_status grpc_status_of_error(const struct error *err);
 void grpc_status_deinit(struct grpc_status *status);

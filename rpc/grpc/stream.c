@@ -39,6 +39,7 @@ void grpc_stream_cancel(struct grpc_stream *stream) {
     defer_cancel(&stream->step);
     buf_clear(&stream->inbox);
     grpc_status_deinit(&stream->status);
+    strings_clear(&stream->trailers);
     free_later(stream);
 }
 
@@ -50,6 +51,8 @@ void grpc_stream_end(struct grpc_stream *stream) {
 void grpc_stream_fail(struct grpc_stream *stream, enum grpc_code code, const char *message) {
     if (stream->ended)
         return;
+    if (stream->connection->role->on_request) /* nobody waits for the answer any more */
+        buf_clear(&stream->inbox);
     grpc_status_set(&stream->status, code, "%s", message);
     stream->status.unsent = !stream->has_sent;
     grpc_stream_end(stream);
@@ -69,13 +72,16 @@ static void deliver_messages(struct grpc_stream *stream) {
         void *message;
         if (grpc_message_take(&input, stream->incoming, stream->connection->max_message_bytes,
                               &message, &err) < 0)
-            grpc_stream_abort(stream,
-                              err.code == ERR_TOO_LARGE ? GRPC_RESOURCE_EXHAUSTED : GRPC_INTERNAL,
-                              err.message);
+            stream->connection->role->on_bad_message(
+                stream, err.code == ERR_TOO_LARGE ? GRPC_RESOURCE_EXHAUSTED : GRPC_INTERNAL,
+                err.message);
         if (!message)
             return;
         buf_consume(&stream->inbox, stream->inbox.len - input.len);
-        stream->events->on_message(stream->ctx, message);
+        if (stream->events->on_message)
+            stream->events->on_message(stream->ctx, message);
+        else
+            grpc_message_free(message);
     }
 }
 
@@ -104,7 +110,15 @@ static void step(void *ctx) {
         stream->uncredited = 0;
         grpc_connection_wake(stream->connection);
     }
-    bool drained = stream->drained && !stream->outbox.len;
+    if (stream->peer_finished && !stream->paused) {
+        stream->peer_finished = false;
+        if (stream->inbox.len)
+            stream->connection->role->on_bad_message(stream, GRPC_INTERNAL,
+                                                     "the stream ends inside a message");
+        else if (stream->events->on_finished)
+            stream->events->on_finished(stream->ctx);
+    }
+    bool drained = stream->drained && !stream->outbox.len && !stream->released;
     stream->drained = false;
     if (drained && stream->events->on_drained)
         stream->events->on_drained(stream->ctx);
@@ -134,6 +148,10 @@ static ssize_t provide(nghttp2_session *session, int32_t id, uint8_t *to, size_t
     stream->has_sent = true;
     if (!stream->outbox.len) {
         *flags |= stream->finished ? NGHTTP2_DATA_FLAG_EOF : 0;
+        if (stream->finished && stream->connection->role->submit_trailers) {
+            *flags |= NGHTTP2_DATA_FLAG_NO_END_STREAM;
+            stream->connection->role->submit_trailers(stream);
+        }
         stream->drained = true;
         wake(stream);
     }

@@ -20,7 +20,8 @@ from .wait import wait_until
 
 def _remove(directory):
     # The cgroups of a supervisor that was killed wait for an agent that will not come.
-    for container in directory.glob("*/data/client/**/runc/task"):
+    for container in [*directory.glob("*/data/client/**/runc/task"),
+                      *directory.glob("*/data/alloc/.orch-*/runc/task")]:
         subprocess.run(["runc", "--root", container.parent, "delete", "-f", "task"], check=True)
     # Run as root, Nomad leaves a tmpfs on each task's secrets.
     for mount in reversed(psutil.disk_partitions(all=True)):
