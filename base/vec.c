@@ -84,6 +84,16 @@ void string_map_set(struct string_map *map, const char *key, const char *value) 
     map->pairs[at] = (struct string_pair){xstrdup(key), copy};
 }
 
+void string_map_remove(struct string_map *map, const char *key) {
+    bool found;
+    size_t at = position(map, key, &found);
+    if (!found)
+        return;
+    free(map->pairs[at].key);
+    free(map->pairs[at].value);
+    memmove(&map->pairs[at], &map->pairs[at + 1], (--map->count - at) * sizeof(*map->pairs));
+}
+
 const char *string_map_get(const struct string_map *map, const char *key) {
     bool found;
     size_t at = position(map, key, &found);

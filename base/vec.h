@@ -43,6 +43,7 @@ struct string_map {
 };
 
 void string_map_set(struct string_map *map, const char *key, const char *value);
+void string_map_remove(struct string_map *map, const char *key);
 /* NULL if absent. */
 const char *string_map_get(const struct string_map *map, const char *key);
 void string_map_merge(struct string_map *into, const struct string_map *from);

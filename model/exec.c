@@ -54,3 +54,7 @@ int signal_from_name(const char *name) {
             return number;
     return 0;
 }
+
+char *signal_name(int number) {
+    return xasprintf("SIG%s", sigabbrev_np(number));
+}

@@ -4,6 +4,8 @@
 #include "base/record.h"
 
 #define MAX_COMMAND_BYTES (512 * KIB) /* arguments and environment together */
+#define DEFAULT_ROWS 24
+#define DEFAULT_COLUMNS 80
 
 enum exec_kind {
     EXEC_COMMAND,
@@ -39,3 +41,5 @@ struct exit_status {
 
 /* The number of "SIGTERM", "TERM" or "term"; 0 if there is no such signal. */
 int signal_from_name(const char *name);
+/* "SIGTERM", to free. */
+char *signal_name(int number);

@@ -19,6 +19,7 @@ model_sources = files(
   'namespace.c',
   'node.c',
   'node_pool.c',
+  'plain_command.c',
   'regexp.c',
   'session.c',
   'tar_command.c',

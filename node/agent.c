@@ -60,6 +60,10 @@ static void on_lost(void *ctx) {
 
 static void on_alloc_change(void *ctx, const struct alloc *alloc) {
     struct node_agent *agent = ctx;
+    if (!alloc) {
+        uplink_update(agent->uplink);
+        return;
+    }
     checks_follow(agent->parts.checks, alloc);
     sync_report(agent->sync, alloc);
 }

@@ -9,6 +9,7 @@
 #include "base/tree.h"
 #include "node/alloc_runner.h"
 #include "node/fingerprint.h"
+#include "node/plugin/host/plugins.h"
 #include "node/state.h"
 #include "node/task_runner.h"
 #include "node/volumes/volumes.h"
@@ -18,12 +19,12 @@ struct runner {
     int lock;
     struct identity *identity;
     struct node *node;
+    struct plugins *plugins; /* NULL once they are stopping */
     struct tree allocs; /* of alloc_runner, by ID */
     runner_change_fn *on_change;
     callback_fn *on_closed; /* set once closing */
     void *ctx;
     bool volumes_stopped;
-    struct deferred finish;
 };
 
 static struct runner *runner_of(struct alloc_host *host) {
@@ -69,8 +70,8 @@ static void finish_closing(void *ctx) {
 }
 
 static void finish_if_closed(struct runner *runner) {
-    if (runner->volumes_stopped && !runner->allocs.count)
-        defer(&runner->finish, finish_closing, runner);
+    if (runner->volumes_stopped && !runner->allocs.count && runner->plugins)
+        plugins_stop(TAKE(runner->plugins), finish_closing, runner);
 }
 
 static void on_volumes_stopped(void *ctx) {
@@ -100,11 +101,18 @@ static void recover_alloc(struct runner *runner, const char *id) {
         log_error("cannot recover allocation %s: %s", id, err.message);
 }
 
-static int recover_allocs(struct runner *runner, struct error *err) {
+static void on_node_change(void *ctx) {
+    struct runner *runner = ctx;
+    if (runner->plugins && !runner->on_closed)
+        runner->on_change(runner->ctx, NULL);
+}
+
+static int recover_allocs(struct runner *runner, const struct node_config *config, struct error *err) {
     AUTO_FREE char *path = xasprintf("%s/client/allocs", runner->host.data_dir);
     DIR *folders = opendir(path);
     if (!folders)
         return error_errno(err, "open %s", path);
+    runner->plugins = plugins_start(config, runner->node, on_node_change, runner);
     for (const struct dirent *entry; (entry = readdir(folders));)
         if (id_is_valid(entry->d_name))
             recover_alloc(runner, entry->d_name);
@@ -121,7 +129,7 @@ static int load(struct runner *runner, const struct node_config *config, struct 
         runner->node,  config->data_dir,
         may_start,     on_alloc_change,
         on_alloc_gone, volumes_open(config, runner->node, is_live, runner, err)};
-    return runner->host.volumes ? recover_allocs(runner, err) : -1;
+    return runner->host.volumes ? recover_allocs(runner, config, err) : -1;
 }
 
 struct runner *runner_open(const struct node_config *config, runner_change_fn *on_change, void *ctx,
@@ -137,6 +145,7 @@ struct runner *runner_open(const struct node_config *config, runner_change_fn *o
 }
 
 void runner_close(struct runner *runner, bool stop_tasks, callback_fn *done, void *ctx) {
+    plugins_hurry(runner->plugins);
     runner->on_closed = done;
     runner->ctx = ctx;
     TREE_EACH (each, &runner->allocs, "")

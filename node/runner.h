@@ -7,7 +7,8 @@
 #include "node/config.h"
 #include "stream/source.h"
 
-/* An allocation's status or task states changed. The record is valid during the call. */
+/* An allocation's status or task states changed. The record is valid during the call. With NULL,
+ * it is the node's description that has changed. */
 typedef void runner_change_fn(void *ctx, const struct alloc *alloc);
 
 /* Locks the data directory, loads or makes the node's identity, and takes up the allocations and

@@ -37,6 +37,8 @@ struct task_runner {
     struct timer restart_delay;
 
     /* Of making the folders, on another thread. */
+    char *owner;
+    bool all_isolated;
     int result;
     struct error err;
 };
@@ -202,7 +204,7 @@ static const char *user_name(const struct task_runner *task) {
 }
 
 static int start_run(struct task_runner *task, struct error *err) {
-    if (!task->driver || !node_has_driver(task->setup.placement.node, task->spec->driver))
+    if (!task->driver || (task->driver->fingerprint && !node_has_driver(task->setup.placement.node, task->spec->driver)))
         return error_set(err, ERR_UNSUPPORTED, "driver \"%s\" is not enabled on this node",
                          task->spec->driver);
     CLEANUP(task_env_clear) struct task_env env = {0};
@@ -239,12 +241,17 @@ static int start_run(struct task_runner *task, struct error *err) {
 
 static void make_folders(void *ctx) {
     struct task_runner *task = ctx;
-    bool all_isolated = true;
+    task->result = task_dir_make(&task->dir, task->owner, task->all_isolated, &task->err);
+    free(TAKE(task->owner));
+}
+
+static void plan_folders(struct task_runner *task) {
+    task->all_isolated = true;
     VEC_EACH (const struct task, each, &task->setup.placement.group->tasks) {
         const struct driver *driver = driver_find(each->driver);
-        all_isolated &= driver && driver->isolates_files;
+        task->all_isolated &= driver && driver->isolates_files;
     }
-    task->result = task_dir_make(&task->dir, user_name(task), all_isolated, &task->err);
+    task->owner = task->driver && task->driver->has_own_users ? NULL : xstrdup(user_name(task));
 }
 
 static void on_folders_made(void *ctx) {
@@ -312,6 +319,7 @@ static void step_recording(struct task_runner *task, const struct task_orders *o
         end_run(task, ENDING_HOPELESS);
     } else if (orders->saved && preparation->stage == PREPARATION_READY) {
         move(task, STAGE_STARTING);
+        plan_folders(task);
         loop_work(make_folders, on_folders_made, task);
     }
 }

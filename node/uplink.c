@@ -11,6 +11,7 @@
 #define FIRST_DELAY_MS 100
 #define MAX_DELAY_MS 3000
 #define REGISTER_TIMEOUT_MS 15000
+#define UPDATE_PAUSE_MS 250
 #define STEADY_AFTER_MS 2000
 #define WATCH_TIMEOUT_MS 600000
 #define MAX_LEARNT_SERVERS 64
@@ -25,6 +26,9 @@ struct uplink {
     SSL_CTX *tls;
     struct rpc_peer *peer;
     struct rpc_call *call; /* the registration, and then the watch on the servers */
+    struct rpc_call *update;
+    struct timer update_pause;
+    bool is_outdated; /* what the servers have of the node's description */
     struct strings learnt; /* the other servers, as the last one named them */
     char *address;
     struct timer redial;
@@ -48,6 +52,8 @@ static void dial(void *ctx);
 
 static void hang_up(struct uplink *uplink) {
     rpc_call_cancel(TAKE(uplink->call));
+    rpc_call_cancel(TAKE(uplink->update));
+    timer_stop(&uplink->update_pause);
     if (uplink->peer)
         rpc_peer_close(TAKE(uplink->peer));
 }
@@ -95,6 +101,39 @@ static void on_servers(void *ctx, json_t *reply, const struct error *err) {
     watch_servers(uplink, json_int_at(reply, "Index"));
 }
 
+static json_t *introduction(struct uplink *uplink) {
+    uplink->is_outdated = false;
+    return json_pack("{so ss ss}", "Node", record_encode(&node_type, runner_node(uplink->runner)),
+                     "SecretID", runner_node_secret(uplink->runner), "Region",
+                     uplink->config->region);
+}
+
+static void send_update(void *ctx);
+
+static void on_updated(void *ctx, json_t *reply, const struct error *err) {
+    struct uplink *uplink = ctx;
+    uplink->update = NULL;
+    if (err)
+        log_warn("could not update the node's description: %s", err->message);
+    uplink->is_outdated |= err != NULL;
+    timer_start(&uplink->update_pause, err ? MAX_DELAY_MS : UPDATE_PAUSE_MS, send_update, uplink);
+}
+
+static void send_update(void *ctx) {
+    struct uplink *uplink = ctx;
+    if (!uplink->is_outdated || !uplink->linked_at_ms || uplink->update ||
+        timer_is_running(&uplink->update_pause))
+        return;
+    json_auto_t *args = introduction(uplink);
+    uplink->update =
+        rpc_call(uplink->peer, "Node.Update", args, REGISTER_TIMEOUT_MS, on_updated, uplink);
+}
+
+void uplink_update(struct uplink *uplink) {
+    uplink->is_outdated = true;
+    send_update(uplink);
+}
+
 static void on_registered(void *ctx, json_t *reply, const struct error *err) {
     struct uplink *uplink = ctx;
     uplink->call = NULL;
@@ -106,14 +145,13 @@ static void on_registered(void *ctx, json_t *reply, const struct error *err) {
     uplink->last_logged = (struct error){0};
     uplink->linked_at_ms = loop_now_ms();
     watch_servers(uplink, 0);
+    send_update(uplink);
     uplink->events->on_linked(uplink->ctx, uplink->peer);
 }
 
 static void on_open(void *ctx, struct rpc_peer *peer) {
     struct uplink *uplink = ctx;
-    json_auto_t *args =
-        json_pack("{so ss ss}", "Node", record_encode(&node_type, runner_node(uplink->runner)),
-                  "SecretID", runner_node_secret(uplink->runner), "Region", uplink->config->region);
+    json_auto_t *args = introduction(uplink);
     uplink->events->describe(uplink->ctx, args);
     uplink->call =
         rpc_call(peer, "Node.Register", args, REGISTER_TIMEOUT_MS, on_registered, uplink);

@@ -16,5 +16,7 @@ struct uplink_events {
 MUST_USE struct uplink *uplink_start(const struct node_config *config, const struct runner *runner,
                                      const struct uplink_events *events, void *ctx,
                                      struct error *err);
+/* The node's description has changed. */
+void uplink_update(struct uplink *uplink);
 /* Takes NULL. on_lost is not called. */
 void uplink_stop(struct uplink *uplink);

@@ -202,6 +202,7 @@ const struct endpoint client_endpoints[] = {
      .access = ACCESS_NODE_CERT,
      .write = register_node,
      .written = bind_link},
+    {.method = "Node.Update", .access = ACCESS_NODE, .write = register_node},
     {.method = "Node.GetClientAllocs",
      .reply_key = "Allocs",
      .access = ACCESS_NODE,

@@ -6,6 +6,7 @@
 #include "gateway/nomad/probe.h"
 #include "gateway/nomad/resolve.h"
 #include "gateway/route/regions.h"
+#include "model/plain_command.h"
 #include "stream/nomad/source.h"
 
 struct exec_start {
@@ -106,7 +107,7 @@ void nomad_exec(struct call *call, const struct rpc_destination *nomad, bool is_
     call->on_cancel = release;
     call->ctx = start;
     if (!start->spec || exec_spec_validate(start->spec, &err) < 0 ||
-        nomad_source_supports(start->spec, &err) < 0 ||
+        plain_command_check(start->spec, "Nomad", &err) < 0 ||
         !(start->resolve = nomad_resolve(call, nomad, on_resolved, start, &err)))
         refuse(start, &err);
 }

@@ -8,8 +8,6 @@
 #include "gateway/recording/segment.h"
 
 #define REPLACEMENT "\xef\xbf\xbd"
-#define DEFAULT_COLUMNS 80
-#define DEFAULT_ROWS 24
 #define MAX_TIME_MS (UINT64_C(1) << 40)
 #define CURSOR_BYTES (3 * 8 + 1 + sizeof(((struct cast *)0)->held))
 

@@ -34,17 +34,14 @@ bool volume_request_may_write(const struct group *group, const struct volume_req
     return !request->read_only;
 }
 
+const char *const propagation_names[] = {"private", "host-to-task", "bidirectional"};
+
 int propagation_parse(const char *text, enum propagation *mode, struct error *err) {
-    if (!*text || text_equal(text, "private"))
-        *mode = PROPAGATION_PRIVATE;
-    else if (text_equal(text, "host-to-task"))
-        *mode = PROPAGATION_HOST_TO_TASK;
-    else if (text_equal(text, "bidirectional"))
-        *mode = PROPAGATION_BIDIRECTIONAL;
-    else
-        return error_set(err, ERR_INVALID,
-                         "propagation_mode must be private, host-to-task or bidirectional");
-    return 0;
+    for (*mode = PROPAGATION_PRIVATE; *mode <= PROPAGATION_BIDIRECTIONAL; ++*mode)
+        if (!*text || text_equal(text, propagation_names[*mode]))
+            return 0;
+    return error_set(err, ERR_INVALID,
+                     "propagation_mode must be private, host-to-task or bidirectional");
 }
 
 char *mount_destination_clean(const char *destination, struct error *err) {

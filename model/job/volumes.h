@@ -17,6 +17,8 @@ enum propagation {
     PROPAGATION_BIDIRECTIONAL,
 };
 
+extern const char *const propagation_names[];
+
 MUST_USE int group_volumes_validate(const struct group *group, struct error *err);
 /* NULL if the group has no volume of that alias. */
 const struct volume_request *group_volume(const struct group *group, const char *alias);

@@ -4,7 +4,20 @@
 
 const struct driver *const drivers[] = {&exec_driver, &raw_exec_driver, NULL};
 
+static struct vec added;
+
+void driver_add(const struct driver *driver) {
+    vec_push(&added, (void *)driver);
+}
+
+void driver_remove(const struct driver *driver) {
+    vec_remove(&added, driver);
+}
+
 const struct driver *driver_find(const char *name) {
+    VEC_EACH (const struct driver, driver, &added)
+        if (text_equal(driver->name, name))
+            return driver;
     for (const struct driver *const *driver = drivers; *driver; driver++)
         if (text_equal((*driver)->name, name))
             return *driver;

@@ -67,9 +67,11 @@ struct driver {
     /* Capabilities. Its tasks see their folders as /alloc, /local and /secrets. */
     bool isolates_files;
     bool mounts_volumes;
+    bool has_own_users; /* a task's user is one of its image, not of the host */
     const char *default_user; /* "" for the agent's own */
 
-    /* Fingerprint, which comes before all else. `config` outlives the driver's tasks. */
+    /* Fingerprint, which comes before all else. `config` outlives the driver's tasks. NULL for a
+     * plugin, whose health comes and goes, and whose `start` waits for it. */
     void (*fingerprint)(const struct driver *driver, const struct node_config *config,
                         struct driver_info *info);
     /* StartTask. NULL if the task's configuration is wrong. Use no other operation on the result
@@ -102,7 +104,10 @@ struct driver {
 
 extern const struct driver exec_driver, raw_exec_driver;
 
-/* Ends with NULL. */
+/* The built-in ones. Ends with NULL. */
 extern const struct driver *const drivers[];
+/* For plugins. */
+void driver_add(const struct driver *driver);
+void driver_remove(const struct driver *driver);
 /* NULL if there is none. */
 const struct driver *driver_find(const char *name);

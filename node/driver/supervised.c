@@ -200,6 +200,17 @@ static int read_command(const json_t *config, struct strings *command, struct er
     return 0;
 }
 
+struct task_launch *supervised_plan_logs(const struct task_config *config, const char *stdout_path,
+                                         const char *stderr_path) {
+    struct task_launch *wanted = record_new(&task_launch_type);
+    text_replace(&wanted->log_prefix, config->log_prefix);
+    text_replace(&wanted->stdout_path, stdout_path);
+    text_replace(&wanted->stderr_path, stderr_path);
+    wanted->log_files = config->logs.max_files;
+    wanted->log_file_mb = config->logs.max_file_mb;
+    return wanted;
+}
+
 struct task_launch *supervised_plan(const struct driver *driver, const struct task_config *config,
                                     const char *own_setting, struct error *err) {
     const char *key;
@@ -210,17 +221,12 @@ struct task_launch *supervised_plan(const struct driver *driver, const struct ta
             error_set(err, ERR_INVALID, "config: %s has no setting \"%s\"", driver->name, key);
             return NULL;
         }
-    CLEANUP(task_launch_freep) struct task_launch *wanted = record_new(&task_launch_type);
+    CLEANUP(task_launch_freep) struct task_launch *wanted = supervised_plan_logs(config, config->stdout_path ?: "", config->stderr_path ?: "");
     if (read_command(config->config, &wanted->command, err) < 0)
         return NULL;
     string_map_merge(&wanted->env, config->env);
     text_replace(&wanted->user, config->user);
     text_replace(&wanted->directory, config->dir->own);
-    text_replace(&wanted->log_prefix, config->log_prefix);
-    text_replace(&wanted->stdout_path, config->stdout_path ?: "");
-    text_replace(&wanted->stderr_path, config->stderr_path ?: "");
-    wanted->log_files = config->logs.max_files;
-    wanted->log_file_mb = config->logs.max_file_mb;
     return TAKE(wanted);
 }
 

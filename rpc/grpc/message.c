@@ -1,6 +1,17 @@
 #include "rpc/grpc/message.h"
 
 #define PREFIX_BYTES 5 /* a flag for compression, and the length */
+#define MAX_STACK_BYTES (128 * KIB)
+
+/* protobuf-c recurses into nested messages without a limit, but allocates at each level. */
+static void *allocate_unless_deep(void *first_frame, size_t size) {
+    uintptr_t depth = (uintptr_t)first_frame - (uintptr_t)__builtin_frame_address(0);
+    return depth > MAX_STACK_BYTES ? NULL : xmalloc(size);
+}
+
+static void release(void *first_frame, void *memory) {
+    free(memory);
+}
 
 void grpc_message_append(struct buf *out, const ProtobufCMessage *message) {
     size_t len = protobuf_c_message_get_packed_size(message);
@@ -23,7 +34,8 @@ int grpc_message_take(struct span *input, const ProtobufCMessageDescriptor *type
     if (input->len - PREFIX_BYTES < len)
         return 0;
     span_take(input, PREFIX_BYTES);
-    *message = protobuf_c_message_unpack(type, NULL, len, span_take(input, len).data);
+    ProtobufCAllocator shallow = {allocate_unless_deep, release, __builtin_frame_address(0)};
+    *message = protobuf_c_message_unpack(type, &shallow, len, span_take(input, len).data);
     return *message ? 0 : error_set(err, ERR_PROTOCOL, "a message is no valid %s", type->name);
 }
 

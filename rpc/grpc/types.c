@@ -36,3 +36,12 @@ void pb_pack(struct buf *out, const ProtobufCMessage *message) {
     uint8_t *to = buf_reserve(out, protobuf_c_message_get_packed_size(message) + 1);
     out->len += protobuf_c_message_pack(message, to);
 }
+
+void *pb_copy(const ProtobufCMessage *message) {
+    AUTO_BUF struct buf packed = {0};
+    pb_pack(&packed, message);
+    void *copy = protobuf_c_message_unpack(message->descriptor, NULL, packed.len, packed.memory);
+    if (!copy)
+        abort(); /* out of memory */
+    return copy;
+}

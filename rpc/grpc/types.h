@@ -23,3 +23,5 @@ static inline struct span pb_span(ProtobufCBinaryData bytes) {
 
 /* Appends the message with no framing. */
 void pb_pack(struct buf *out, const ProtobufCMessage *message);
+/* For grpc_message_free. */
+NEVER_NULL void *pb_copy(const ProtobufCMessage *message);

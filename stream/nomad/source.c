@@ -3,6 +3,7 @@
 #include <signal.h>
 
 #include "base/text.h"
+#include "model/plain_command.h"
 #include "model/tar_command.h"
 #include "rpc/call.h"
 #include "rpc/wire.h"
@@ -11,8 +12,6 @@
 #define INPUT_MESSAGE_BYTES (32 * KIB)
 #define INPUT_QUEUE_BYTES (256 * KIB)
 #define OUTPUT_WINDOW_BYTES (4 * MIB)
-#define DEFAULT_ROWS 24
-#define DEFAULT_COLUMNS 80
 #define HANG_UP_STEP_MS 250
 #define HANG_UP_KEY_STEPS 4 /* one for each nested shell */
 #define HANG_UP_STEPS 12
@@ -20,7 +19,6 @@
 #define END_OF_FILE_KEY "\x04"
 #define EXIT_NOT_RUNNABLE 126
 #define EXIT_NOT_FOUND 127
-#define TASK_SHELL "for s in \"$SHELL\" /bin/bash /bin/sh; do [ -x \"$s\" ] && exec \"$s\"; done"
 
 struct nomad_source {
     struct source source;
@@ -249,30 +247,6 @@ static void source_close(struct source *source) {
         release(exec);
 }
 
-int nomad_source_supports(const struct exec_spec *spec, struct error *err) {
-    if (spec->kind == EXEC_FORWARD)
-        return error_set(err, ERR_UNSUPPORTED,
-                         "forwarding a port needs an orch node, and this task runs in Nomad");
-    if (spec->env.count)
-        return error_set(err, ERR_UNSUPPORTED,
-                         "an exec in Nomad takes no Env: run the command through env");
-    if (*spec->user)
-        return error_set(err, ERR_UNSUPPORTED, "an exec in Nomad takes no User");
-    if (*spec->workdir)
-        return error_set(err, ERR_UNSUPPORTED,
-                         "an exec in Nomad takes no Workdir: change directory in a shell");
-    return 0;
-}
-
-static json_t *command_of(const struct exec_spec *spec) {
-    if (spec->kind == EXEC_COMMAND)
-        return spec->command.count ? json_from_strings(&spec->command)
-                                   : json_pack("[sss]", "/bin/sh", "-c", TASK_SHELL);
-    CLEANUP(strings_clear) struct strings command = {0};
-    tar_command(spec, &command);
-    return json_from_strings(&command);
-}
-
 struct source *nomad_source_open(struct rpc_peer *nomad, const json_t *target,
                                  const struct exec_spec *spec) {
     static const struct source_ops ops = {source_write,  source_end_input, source_pause,
@@ -280,8 +254,9 @@ struct source *nomad_source_open(struct rpc_peer *nomad, const json_t *target,
                                           source_close};
     static const struct channel_events events = {
         .on_data = on_data, .on_end = on_end, .on_drained = on_drained};
-    json_t *command = command_of(spec);
-    json_auto_t *request = json_pack("{so sb}", "Cmd", command, "Tty", spec->tty);
+    CLEANUP(strings_clear) struct strings command = {0};
+    plain_command(spec, &command);
+    json_auto_t *request = json_pack("{so sb}", "Cmd", json_from_strings(&command), "Tty", spec->tty);
     json_object_update(request, (json_t *)target);
 
     struct nomad_source *exec = NEW(struct nomad_source);
@@ -289,7 +264,7 @@ struct source *nomad_source_open(struct rpc_peer *nomad, const json_t *target,
         .source.ops = &ops,
         .stream = rpc_open_stream(nomad, NOMAD_EXEC_METHOD, request),
         .unpacker.limit = NOMAD_MAX_MESSAGE_BYTES,
-        .program = xstrdup(json_string_value(json_array_get(command, 0))),
+        .program = xstrdup(command.items[0]),
         .is_copy = spec->kind != EXEC_COMMAND,
         .tty = spec->tty,
     };

@@ -4,8 +4,6 @@
 #include "rpc/peer.h"
 #include "stream/source.h"
 
-/* Refuses, by name, an option that Nomad lacks. */
-MUST_USE int nomad_source_supports(const struct exec_spec *spec, struct error *err);
 /* `target` has the request's "Region", "Namespace", "AuthToken", "AllocID" and "Task". A refusal by
  * Nomad comes as on_failure. Once closed, the source spends a few more seconds on hanging up. */
 struct source *nomad_source_open(struct rpc_peer *nomad, const json_t *target,
