@@ -38,7 +38,8 @@ static void report_failure(void *ctx) {
     exec->source.events->on_failure(exec->source.ctx, &exec->failure);
 }
 
-static void fail(struct exec_source *exec, enum error_code code, const char *what, const char *why) {
+static void fail(struct exec_source *exec, enum error_code code, const char *what,
+                 const char *why) {
     if (exec->is_over)
         return;
     leave(exec);
@@ -151,8 +152,8 @@ static void on_signalled(void *ctx, const void *reply, const struct grpc_status 
     if (reply || status->code == GRPC_NOT_FOUND)
         send_signal(exec);
     else
-        fail(exec, ERR_UNKNOWN_OUTCOME, "the driver could not signal the command: ",
-             status->message);
+        fail(exec, ERR_UNKNOWN_OUTCOME,
+             "the driver could not signal the command: ", status->message);
 }
 
 static void send_signal(struct exec_source *exec) {
@@ -245,11 +246,12 @@ struct source *exec_source_open(struct plugin *plugin, char *task_id, const stru
     static const struct source_ops full = {source_write,  source_end_input, source_pause,
                                            source_resize, source_signal,    source_hang_up,
                                            source_close};
-    static const struct source_ops plain = {source_write, source_end_input, source_pause,
-                                            source_resize, NULL, source_hang_up, source_close};
+    static const struct source_ops plain = {
+        source_write, source_end_input, source_pause, source_resize,
+        NULL,         source_hang_up,   source_close};
     static const struct grpc_method method = {DRIVER_PATH("ExecTaskStreaming"),
                                               &drv__exec_output__descriptor};
-    static const struct grpc_stream_events events = {on_message, on_end, on_drained};
+    static const struct grpc_stream_events events = {on_message, on_end, .on_drained = on_drained};
     bool has_options = plugin->facts->has_exec_options;
     AUTO_FREE char *place = xasprintf("driver \"%s\"", plugin->driver.name);
     if (!has_options && plain_command_check(spec, place, err) < 0)
