@@ -95,6 +95,9 @@ come before the arguments. Whatever lists or shows takes *-json*.
 *tls ca create*, *tls cert create* -server|-client|-cli
 	Write a certificate and its key to the current directory.
 
+*plugin serve* raw_exec|exec
+	Serve a driver to a Nomad or orch node, as a plugin. The node's agent runs it.
+
 *agent* -config _PATH_|-dev
 	Run a server, a node or both.
 

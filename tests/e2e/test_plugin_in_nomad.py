@@ -94,9 +94,10 @@ def test_nomad_runs_enters_signals_recovers_and_stops_a_task(hosting, driver):
 
     plugin_of(hosting, driver).kill()
     wait_until(is_recovered, "a new plugin to recover the task")
-    hosting.server.stop()
-    hosting.start_server(hosting.server)
-    wait_until(is_recovered, "a new agent to recover the task")
+    for end_agent in hosting.server.kill, hosting.server.stop:  # the plugin outlives only the first
+        end_agent()
+        hosting.start_server(hosting.server)
+        wait_until(is_recovered, "a new agent to recover the task")
     assert HostView(alloc).task_pid == pid
 
     hosting.nomad.output("alloc", "signal", "-s", "SIGUSR1", alloc["ID"])

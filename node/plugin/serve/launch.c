@@ -39,21 +39,23 @@ static char *parent_of(const char *path) {
 
 /* The state lies beside the allocation's folder, because Nomad shows what is in there to the job's
  * readers. It is named by a digest, because an ID has slashes and may be long. */
-static int locate(struct plan *plan, const Drv__TaskConfig *config, struct error *err) {
-    if (!*config->id || *config->alloc_dir != '/')
-        return error_set(err, ERR_INVALID, "a task needs an id and an absolute alloc_dir");
+static bool locate(struct plan *plan, const Drv__TaskConfig *config, struct error *err) {
+    if (!*config->id || *config->alloc_dir != '/') {
+        error_set(err, ERR_INVALID, "a task needs an id and an absolute alloc_dir");
+        return false;
+    }
     AUTO_FREE char *allocs = parent_of(config->alloc_dir);
     AUTO_FREE char *identity = xasprintf("%s//%s", config->alloc_dir, config->id);
     uint8_t digest[SHA256_DIGEST_LENGTH];
     if (!SHA256((const uint8_t *)identity, strlen(identity), digest))
-        return error_set(err, ERR_FAILED, "SHA-256 is not available");
+        abort(); /* out of memory */
     AUTO_BUF struct buf hex = {0};
     for (size_t i = 0; i < RUN_ID_BYTES; i++)
         buf_printf(&hex, "%02x", digest[i]);
     plan->run_id = xstrdup(buf_text(&hex));
     plan->state_dir = xasprintf("%s/.orch-%s", allocs, plan->run_id);
     plan->data_dir = text_ends_with(allocs, "/alloc") ? parent_of(allocs) : xstrdup(allocs);
-    return 0;
+    return true;
 }
 
 static int plan_folders(struct plan *plan, const Drv__TaskConfig *config, struct error *err) {
@@ -145,7 +147,7 @@ static int check_can_start(const struct plan *plan, struct error *err) {
 struct driver_task *launch_start(const Drv__TaskConfig *config, struct error *err) {
     CLEANUP(plan_deinit) struct plan plan = {0};
     struct resources resources = {0};
-    if (locate(&plan, config, err) < 0 || check_can_start(&plan, err) < 0 ||
+    if (!locate(&plan, config, err) || check_can_start(&plan, err) < 0 ||
         plan_folders(&plan, config, err) < 0 || plan_mounts(&plan.mounts, config, err) < 0 ||
         check_network(config, err) < 0 || read_resources(&resources, config->resources, err) < 0 ||
         plan_process(&plan, config, err) < 0)
@@ -174,7 +176,7 @@ struct driver_task *launch_start(const Drv__TaskConfig *config, struct error *er
 struct driver_task *launch_recover(const Drv__TaskConfig *config, struct error *err) {
     CLEANUP(plan_deinit) struct plan plan = {0};
     struct stat status;
-    if (locate(&plan, config, err) < 0)
+    if (!locate(&plan, config, err))
         return NULL;
     if (lstat(plan.state_dir, &status) < 0)
         error_errno(err, "find the state of task %s", config->id);

@@ -60,7 +60,7 @@ grpc_handler_fn serve_start, serve_recover, serve_wait, serve_stop, serve_destro
     serve_signal, serve_events;
 
 /* stats.c */
-void meters_report(void *task, const struct task_usage *usage, const struct error *err);
+void meters_report(void *ctx, const struct task_usage *usage, const struct error *err);
 void meters_end(struct served_task *task);
 grpc_handler_fn serve_stats;
 
