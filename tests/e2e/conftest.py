@@ -7,7 +7,7 @@ import os
 import pytest
 
 from harness import Cluster, find_nomad, sanitizers
-from harness.drivers import DRIVERS, RAW_EXEC, HostView
+from harness.drivers import DRIVERS, HOSTED_EXEC, HOSTED_RAW_EXEC, RAW_EXEC, HostView, hosting
 from harness.programs import NOMAD_VERSION
 
 LOG_LINES_SHOWN = 60
@@ -56,7 +56,7 @@ def nomad():
 @pytest.fixture(scope="session")
 def shared_cluster():
     with Cluster(tls=True, acl=True) as cluster:
-        yield cluster.start()
+        yield cluster.start(node_settings=hosting(cluster))
 
 
 @pytest.fixture
@@ -80,7 +80,7 @@ def cluster(request, shared_cluster):
 
 @pytest.fixture(params=[
     pytest.param(each, id=each.name, marks=[pytest.mark.root] * each.needs_root)
-    for each in DRIVERS])
+    for each in [*DRIVERS, HOSTED_EXEC, HOSTED_RAW_EXEC]])
 def driver(request):
     """Each driver in turn. In a test that uses it, `alloc` runs on that driver."""
     return request.param

@@ -7,6 +7,7 @@ import pytest
 
 from harness import JsonExec
 from harness.drivers import parse_status
+from harness.drivers import hosting
 from harness.execs import command, script
 
 pytestmark = pytest.mark.usefixtures("driver")
@@ -83,7 +84,7 @@ def test_the_command_inherits_nothing_of_the_agents(new_cluster, driver, tty):
     cluster = new_cluster().start(nodes=0)
     with open(os.devnull) as inherited:
         cluster.add_node(
-            env={"AGENT_SECRET": "hunter2"},
+            hosting(cluster), env={"AGENT_SECRET": "hunter2"},
             launch={"pass_fds": [inherited.fileno()], "restore_signals": False})
     alloc = cluster.run_job(driver.job())
 

@@ -8,7 +8,7 @@ import uuid
 import pytest
 
 from harness import TIMEOUT, JsonExec, Port, job, task
-from harness.drivers import HostView
+from harness.drivers import HostView, hosting
 from harness.execs import command, read_line, read_pids, script, wait_for_end
 
 
@@ -114,7 +114,8 @@ def test_a_finished_allocation_gives_255(cluster):
 
 
 def assert_ends_the_command_and_fails(new_cluster, service, victim, ending):
-    cluster = new_cluster().start(server_settings='sessions { resume_grace = "1s" }')
+    cluster = new_cluster()
+    cluster.start(1, 'sessions { resume_grace = "1s" }', hosting(cluster))
     alloc = cluster.run_job(service)
     text = "sleep 600 & echo $$ $!; wait"
     with (cluster.orch.spawn(*script(alloc, text)) as caller,
