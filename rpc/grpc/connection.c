@@ -1,6 +1,6 @@
 #include "rpc/grpc/private.h"
 
-#define STREAM_WINDOW_BYTES MIB
+#define FIRST_WINDOW_BYTES (32 * KIB)
 /* Given back on arrival, so that a paused stream holds up no other. */
 #define CONNECTION_WINDOW_BYTES (16 * MIB)
 #define MAX_STREAMS 16384
@@ -160,7 +160,7 @@ static int on_stream_closed(nghttp2_session *session, int32_t id, uint32_t code,
 static void start_session(struct grpc_connection *connection) {
     static const nghttp2_settings_entry settings[] = {
         {NGHTTP2_SETTINGS_ENABLE_PUSH, 0},
-        {NGHTTP2_SETTINGS_INITIAL_WINDOW_SIZE, STREAM_WINDOW_BYTES},
+        {NGHTTP2_SETTINGS_INITIAL_WINDOW_SIZE, FIRST_WINDOW_BYTES},
         {NGHTTP2_SETTINGS_MAX_CONCURRENT_STREAMS, MAX_STREAMS},
     };
     nghttp2_session_callbacks *callbacks;

@@ -30,6 +30,8 @@ void grpc_stream_send(struct grpc_stream *stream, const ProtobufCMessage *messag
 size_t grpc_stream_queued(const struct grpc_stream *stream);
 /* No message follows those that are queued. The peer may still send. */
 void grpc_stream_finish(struct grpc_stream *stream);
+/* Before the first message comes: lets the peer send little ahead, as a terminal needs. */
+void grpc_stream_keep_narrow(struct grpc_stream *stream);
 /* Holds back messages and the end behind them, but not a deadline. The peer soon has to wait; other
  * streams do not. */
 void grpc_stream_pause(struct grpc_stream *stream, bool paused);

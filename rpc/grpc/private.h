@@ -41,6 +41,7 @@ struct grpc_stream {
     const ProtobufCMessageDescriptor *incoming;
     struct buf inbox, outbox;
     size_t uncredited;
+    bool has_its_window;
     bool paused, finished, has_sent, drained, ended, released;
     bool peer_finished; /* and the owner has yet to be told */
     struct grpc_status status;

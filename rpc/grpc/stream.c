@@ -2,6 +2,8 @@
 
 #include "rpc/grpc/private.h"
 
+#define WIDE_WINDOW_BYTES MIB
+
 static void step(void *ctx);
 
 static void wake(struct grpc_stream *stream) {
@@ -125,9 +127,17 @@ static void step(void *ctx) {
 }
 
 void grpc_stream_receive(struct grpc_stream *stream, struct span data) {
+    if (!stream->has_its_window)
+        nghttp2_session_set_local_window_size(stream->connection->session, NGHTTP2_FLAG_NONE,
+                                              stream->id, WIDE_WINDOW_BYTES);
+    stream->has_its_window = true;
     buf_append(&stream->inbox, data);
     stream->uncredited += data.len;
     wake(stream);
+}
+
+void grpc_stream_keep_narrow(struct grpc_stream *stream) {
+    stream->has_its_window = true;
 }
 
 void grpc_stream_pause(struct grpc_stream *stream, bool paused) {

@@ -7,7 +7,7 @@ import os
 import pytest
 
 from harness import Cluster, find_nomad, sanitizers
-from harness.drivers import DRIVERS, HOSTED_EXEC, HOSTED_RAW_EXEC, RAW_EXEC, HostView, hosting
+from harness.drivers import DRIVERS, HOSTED_EXEC, RAW_EXEC, HostView, hosting
 from harness.programs import NOMAD_VERSION
 
 LOG_LINES_SHOWN = 60
@@ -18,7 +18,10 @@ def pytest_collection_modifyitems(items):
     """No driver can tell one CLI from the other, so Nomad's runs on one driver only."""
     def is_needed(item):
         params = item.callspec.params if hasattr(item, "callspec") else {}
-        return params.get("cli") != "nomad" or params.get("driver", RAW_EXEC) == RAW_EXEC
+        driver = params.get("driver", RAW_EXEC)
+        if item.path.name.startswith("test_plugin_"):  # these start their own plugins
+            return driver in DRIVERS
+        return params.get("cli") != "nomad" or driver == RAW_EXEC
 
     items[:] = filter(is_needed, items)
 
@@ -80,7 +83,7 @@ def cluster(request, shared_cluster):
 
 @pytest.fixture(params=[
     pytest.param(each, id=each.name, marks=[pytest.mark.root] * each.needs_root)
-    for each in [*DRIVERS, HOSTED_EXEC, HOSTED_RAW_EXEC]])
+    for each in [*DRIVERS, HOSTED_EXEC]])
 def driver(request):
     """Each driver in turn. In a test that uses it, `alloc` runs on that driver."""
     return request.param

@@ -12,7 +12,7 @@ import psutil
 import pytest
 
 from harness import TIMEOUT, JsonExec, group, job, unique, wait_until
-from harness.drivers import EXEC, RAW_EXEC, HostView, parse_status
+from harness.drivers import EXEC, HOSTED_EXEC, RAW_EXEC, HostView, parse_status
 from harness.execs import command, read_line, read_pids, script, wait_for_end
 from harness.sessions import audit_lines, find_session, rules
 
@@ -21,6 +21,7 @@ pytestmark = pytest.mark.root
 NAMESPACES = "mnt", "pid", "ipc"
 CAPABILITY_SETS = "CapInh", "CapPrm", "CapEff", "CapBnd", "CapAmb"
 MAY_EXEC = {EXEC: ["alloc-exec"], RAW_EXEC: ["alloc-exec", "alloc-node-exec"]}
+MAY_EXEC[HOSTED_EXEC] = MAY_EXEC[EXEC]
 WAYS_IN = {"pipes": [], "terminal": ["-t"], "as root": ["-user", "root"]}
 # Exits with 0 if it can connect to that port of loopback.
 DIAL = "exec 3<>/dev/tcp/127.0.0.1/$0"

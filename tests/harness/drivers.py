@@ -29,25 +29,21 @@ class Driver:
 RAW_EXEC = Driver("raw_exec")
 EXEC = Driver("exec", needs_root=True)
 DRIVERS = [RAW_EXEC, EXEC]
-# The same two, through `orch plugin serve`.
-HOSTED_RAW_EXEC = Driver("orch_raw_exec")
-HOSTED_EXEC = Driver("orch_exec", needs_root=True)
+HOSTED_EXEC = Driver("orch_exec", needs_root=True)  # through `orch plugin serve`
 
 
 def hosting(cluster):
-    """The settings of a node that has the hosted drivers too."""
+    """The settings of a node that has HOSTED_EXEC too."""
     folder = cluster.directory / "plugins"
     folder.mkdir()
-    settings = f'plugin_dir = "{folder}"'
-    for driver in DRIVERS:
-        (folder / f"orch-{driver.name}").symlink_to(ORCH)
-        config = f'config {{ state_dir = "{folder}/state" }}' if driver == EXEC else ""
-        settings += f"""
-            plugin "orch-{driver.name}" {{
-              args = ["plugin", "serve", "{driver.name}"]
-              {config}
-            }}"""
-    return settings
+    (folder / "orch").symlink_to(ORCH)
+    return f"""
+        plugin_dir = "{folder}"
+        plugin "orch" {{
+          args = ["plugin", "serve", "exec"]
+          config {{ state_dir = "{folder}/state" }}
+        }}
+    """
 
 
 def parse_status(text):

@@ -267,6 +267,8 @@ struct source *exec_source_open(struct plugin *plugin, char *task_id, const stru
         .has_options = has_options,
     };
     plugin_add_user(plugin, &exec->user);
+    if (spec->tty)
+        grpc_stream_keep_narrow(exec->stream);
     send_setup(exec, spec);
     return &exec->source;
 }

@@ -3,8 +3,8 @@
 #include "base/text.h"
 #include "node/plugin/serve/private.h"
 
-#define MAX_UNSENT_BYTES (256 * KIB)
-#define MAX_GATHERED_BYTES MIB /* of each of ExecTask's outputs; the rest is dropped */
+#define MAX_UNSENT_BYTES (16 * KIB) /* little, since Ctrl-C waits for it to be shown */
+#define MAX_GATHERED_BYTES MIB      /* of each of ExecTask's outputs; the rest is dropped */
 /* Nomad notices that its caller has gone only when it has something to pass on. */
 #define HEARTBEAT_MS 2000
 
