@@ -74,6 +74,23 @@ static const struct field log_limits_fields[] = {
 };
 static const struct record_type log_limits_type = RECORD_TYPE(log_limits, log_limits_fields);
 
+static const struct field mount_options_fields[] = {
+    FIELD(mount_options, fs_type, "FSType", FIELD_STRING),
+    FIELD(mount_options, flags, "MountFlags", FIELD_STRINGS),
+};
+const struct record_type mount_options_type = RECORD_TYPE(mount_options, mount_options_fields);
+
+static const char *const csi_plugin_kinds[] = {"monolith", "controller", "node", NULL};
+
+static const struct field csi_plugin_fields[] = {
+    FIELD(csi_plugin, id, "ID", FIELD_STRING),
+    FIELD(csi_plugin, kind, "Type", FIELD_ENUM, .names = csi_plugin_kinds),
+    FIELD(csi_plugin, mount_dir, "MountDir", FIELD_STRING),
+    FIELD(csi_plugin, staging_dir, "StagePublishBaseDir", FIELD_STRING),
+    FIELD(csi_plugin, health_timeout_ns, "HealthTimeout", FIELD_DURATION),
+};
+static const struct record_type csi_plugin_type = RECORD_TYPE(csi_plugin, csi_plugin_fields);
+
 static const struct field volume_request_fields[] = {
     FIELD(volume_request, alias, "Name", FIELD_STRING),
     FIELD(volume_request, type, "Type", FIELD_STRING),
@@ -82,6 +99,7 @@ static const struct field volume_request_fields[] = {
     FIELD(volume_request, attachment_mode, "AttachmentMode", FIELD_STRING),
     FIELD(volume_request, read_only, "ReadOnly", FIELD_BOOL),
     FIELD(volume_request, per_alloc, "PerAlloc", FIELD_BOOL),
+    FIELD(volume_request, mount_options, "MountOptions", FIELD_RECORD, .type = &mount_options_type),
 };
 static const struct record_type volume_request_type =
     RECORD_TYPE(volume_request, volume_request_fields);
@@ -107,6 +125,7 @@ static const struct field task_fields[] = {
     FIELD(task, kill_timeout_ns, "KillTimeout", FIELD_DURATION, .initial = 5 * SECOND_NS),
     FIELD(task, constraints, "Constraints", FIELD_RECORDS, .type = &constraint_type),
     FIELD(task, services, "Services", FIELD_RECORDS, .type = &service_type),
+    FIELD(task, csi_plugin, "CSIPluginConfig", FIELD_RECORD, .type = &csi_plugin_type),
     FIELD(task, mounts, "VolumeMounts", FIELD_RECORDS, .type = &volume_mount_type),
     FIELD(task, logs, "LogConfig", FIELD_RECORD, .type = &log_limits_type),
 };

@@ -57,11 +57,31 @@ struct log_limits {
     int64_t max_files, max_file_mb;
 };
 
+struct mount_options {
+    char *fs_type;
+    struct strings flags; /* may hold secrets */
+};
+
+enum csi_plugin_kind {
+    CSI_MONOLITH,
+    CSI_CONTROLLER,
+    CSI_NODE,
+};
+
+/* A task's `csi_plugin`. */
+struct csi_plugin {
+    char *id;
+    enum csi_plugin_kind kind;     /* "Type" */
+    char *mount_dir, *staging_dir; /* in the task; the second is "StagePublishBaseDir" */
+    int64_t health_timeout_ns;
+};
+
 /* A group's `volume`. model/job/volumes.h gives these two their meaning. */
 struct volume_request {
-    char *alias, *type, *source;         /* "Name"; "host"; the volume's name on the node */
+    char *alias, *type, *source;         /* "Name"; "host" or "csi"; its name or CSI ID */
     char *access_mode, *attachment_mode; /* may be empty */
     bool read_only, per_alloc;
+    struct mount_options *mount_options; /* for CSI, over the volume's; may be NULL */
 };
 
 /* Its strings may refer to the task's environment. */
@@ -79,7 +99,8 @@ struct task {
     char *kill_signal; /* empty for the driver's default */
     int64_t kill_timeout_ns;
     struct vec constraints, services, mounts;
-    struct log_limits *logs; /* NULL for the defaults */
+    struct log_limits *logs;       /* NULL for the defaults */
+    struct csi_plugin *csi_plugin; /* NULL unless the task is one */
 };
 
 struct group {
@@ -104,15 +125,17 @@ struct job {
 };
 
 DECLARE_RECORD(constraint)
+DECLARE_RECORD(mount_options)
 DECLARE_RECORD(port_request)
 DECLARE_RECORD(resources)
 DECLARE_RECORD(volume_mount)
 DECLARE_RECORD(job)
 
 /* Reads a submitted job in Nomad's JSON, fills in every default (so no pointer but a task's
- * `config` and `logs` and a check's `headers` is NULL) and validates it. An empty namespace or
- * region becomes the one given. What orch does not carry out is refused by name if ignoring it
- * would change what runs, and is otherwise added to `warnings`. */
+ * `config`, `logs` and `csi_plugin`, a volume's `mount_options` and a check's `headers` is NULL)
+ * and validates it. An empty namespace or region becomes the one given. What orch does not carry
+ * out is refused by name if ignoring it would change what runs, and is otherwise added to
+ * `warnings`. */
 MUST_USE struct job *job_admit(const json_t *json, const char *namespace, const char *region,
                                struct strings *warnings, struct error *err);
 /* Whether the two differ in nothing but stamp, version, submit time and `stop`. */

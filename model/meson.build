@@ -2,6 +2,7 @@ model_sources = files(
   'alloc.c',
   'check.c',
   'constraint.c',
+  'csi.c',
   'evaluation.c',
   'exec.c',
   'filter/match.c',

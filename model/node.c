@@ -40,6 +40,7 @@ static const struct field node_fields[] = {
     FIELD(node, status_updated_at, "StatusUpdatedAt", FIELD_INT),
     FIELD(node, secret_hash, "SecretHash", FIELD_STRING),
     FIELD(node, static_volumes, "HostVolumes", FIELD_RECORD_MAP, .type = &static_volume_type),
+    FIELD(node, csi_instances, "CSIInstances", FIELD_RECORDS, .type = &csi_instance_type),
     STAMP_FIELDS(node),
 };
 const struct record_type node_type = RECORD_TYPE(node, node_fields);
@@ -58,6 +59,9 @@ int node_validate(const struct node *node, struct error *err) {
         return -1;
     VEC_EACH (const struct driver_info, driver, &node->drivers)
         if (check_identifier("driver", driver->name, "-_.", err) < 0)
+            return -1;
+    VEC_EACH (const struct csi_instance, instance, &node->csi_instances)
+        if (check_name("CSI plugin ID", instance->plugin_id, "/", err) < 0)
             return -1;
     json_auto_t *encoded = record_encode(&node_type, node);
     return check_size("the node's description", encoded, MAX_NODE_BYTES, err);

@@ -1,7 +1,7 @@
 /* A node, as it describes itself and as servers judge it. */
 #pragma once
 
-#include "model/job.h"
+#include "model/csi.h"
 
 enum node_status {
     NODE_READY,
@@ -26,6 +26,7 @@ struct node {
     int64_t protocol; /* NODE_PROTOCOL of its release */
     struct string_map attributes, meta;
     struct vec drivers, static_volumes;
+    struct vec csi_instances;
     struct resources *resources;
 
     /* Set by servers. */
@@ -35,7 +36,7 @@ struct node {
 };
 
 /* Raised whenever nodes learn a new call. */
-#define NODE_PROTOCOL 3
+#define NODE_PROTOCOL 4
 
 DECLARE_RECORD(driver_info)
 DECLARE_RECORD(static_volume)

@@ -15,6 +15,10 @@ const struct volume_request *group_volume(const struct group *group, const char 
     return NULL;
 }
 
+bool volume_request_is_csi(const struct volume_request *request) {
+    return text_equal(request->type, "csi");
+}
+
 char *volume_request_source(const struct volume_request *request, int64_t index) {
     return request->per_alloc ? xasprintf("%s[%" PRId64 "]", request->source, index)
                               : xstrdup(request->source);
