@@ -67,7 +67,7 @@ struct driver {
     /* Capabilities. Its tasks see their folders as /alloc, /local and /secrets. */
     bool isolates_files;
     bool mounts_volumes;
-    bool has_own_users; /* a task's user is one of its image, not of the host */
+    bool has_own_users;       /* a task's user is one of its image, not of the host */
     const char *default_user; /* "" for the agent's own */
 
     /* Fingerprint, which comes before all else. `config` outlives the driver's tasks. NULL for a
@@ -103,6 +103,9 @@ struct driver {
 };
 
 extern const struct driver exec_driver, raw_exec_driver;
+
+/* Adds what no isolated task may read: the agent's settings files, TLS key and data folder. */
+void list_agent_paths(const struct node_config *config, struct strings *paths);
 
 /* The built-in ones. Ends with NULL. */
 extern const struct driver *const drivers[];

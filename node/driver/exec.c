@@ -127,11 +127,7 @@ static void add_volumes(struct isolation *isolation, const struct vec *mounts) {
 static void list_private_paths(struct strings *paths) {
     for (size_t i = 0; i < ARRAY_SIZE(private_paths); i++)
         strings_add(paths, private_paths[i]);
-    VEC_EACH (char, file, self.config->exec.settings_files)
-        strings_add(paths, file);
-    if (self.config->tls)
-        strings_adopt(paths, realpath(self.config->tls->key_file, NULL) ?: xstrdup(""));
-    strings_add(paths, self.config->data_dir);
+    list_agent_paths(self.config, paths);
 }
 
 static struct driver_task *exec_start(const struct driver *driver, const struct task_config *config,

@@ -1,11 +1,13 @@
 """A node that hosts driver plugins: good ones, and ones that crash, hang or talk rubbish."""
 
 import os
+import re
 import signal
+from pathlib import Path
 
 import pytest
 
-from harness import Cluster, is_alive, job, wait_until
+from harness import ORCH, Cluster, is_alive, job, task, wait_until
 from harness.execs import MIB, command, read_line, script, wait_for_end
 from harness.plugins import (FakePlugin, messages, node_record, plugin_dir, plugin_settings,
                              run_to_failure, task_state, wait_for_driver, wait_for_log)
@@ -236,6 +238,8 @@ def test_tasks_and_their_logs_outlive_the_agent_and_plugins_do_not(new_cluster, 
         f"echo before; cd {tmp_path}; until [ -e go ]; do sleep 0.02; done; "
         f"seq 20000; touch done; {LISTENER}"))
     wait_for_log(cluster, alloc, "before\n")
+    if ending == "kill":
+        os.kill(plugin.pid, signal.SIGSTOP)  # which leaves it deaf to all but SIGKILL
     getattr(cluster.node, ending)()
     wait_for_end(plugin.pid)
     (tmp_path / "go").touch()
@@ -244,6 +248,38 @@ def test_tasks_and_their_logs_outlive_the_agent_and_plugins_do_not(new_cluster, 
     wait_for_exec(cluster, alloc)
     wait_for_log(cluster, alloc, "before\n" + "".join(f"{n + 1}\n" for n in range(20000)) + "up\n")
     assert len(plugin.calls("StartTask")) == 1
+
+
+@pytest.mark.root
+def test_a_hosted_exec_driver_hides_the_agent_and_makes_networks(new_cluster):
+    cluster = new_cluster(tls=True)
+    (plugin_dir(cluster) / "orch").symlink_to(ORCH)
+    (cluster.directory / "note").write_text("public")
+    cluster.start(node_settings=plugin_settings(cluster, "orch", f"""
+        args = ["plugin", "serve", "exec"]
+        config {{
+          state_dir = "{cluster.directory}/networks"
+          chroot_env = {{
+            "/bin" = "/bin", "/lib" = "/lib", "/lib64" = "/lib64", "/usr" = "/usr"
+            "{cluster.directory}" = "{cluster.directory}"
+          }}
+        }}"""))
+    submitted = job(task(Driver="orch_exec", User="root"))
+    submitted["TaskGroups"][0]["Networks"] = [{"Mode": "none"}]
+    alloc = cluster.run_job(submitted)
+    assert cluster.orch.output(*command(alloc, "ls", "/sys/class/net")) == "lo\n"
+
+    settings = next(path for path in cluster.directory.rglob("*.hcl")
+                    if "plugin_dir" in path.read_text())
+    key = re.search(r'key_file *= "(.*)"', "".join(
+        path.read_text() for path in settings.parent.glob("*.hcl")))[1]
+    read = cluster.orch.run(*command(alloc, "cat", settings, key, cluster.directory / "note"))
+    assert read.stdout == "public"
+
+    mounts = Path("/proc/self/mountinfo")
+    assert f"/networks/{alloc['ID']}" in mounts.read_text()
+    cluster.stop_job(submitted)
+    wait_until(lambda: alloc["ID"] not in mounts.read_text(), "the network to go")
 
 
 def test_bad_settings_of_a_plugin_are_reported_by_field(new_cluster):

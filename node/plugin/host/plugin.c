@@ -48,7 +48,7 @@ void plugin_remove_user(struct plugin *plugin, struct plugin_user *user) {
 
 static void tell_users(struct plugin *plugin) {
     struct plugin_user *user, *next;
-    DL_FOREACH_SAFE(plugin->users, user, next) {
+    DL_FOREACH_SAFE (plugin->users, user, next) {
         user->on_change(user);
     }
 }
@@ -231,8 +231,8 @@ static void on_capabilities(void *ctx, const void *reply, const struct grpc_stat
     char user[MAX_NAME_BYTES];
     text_copy(user, sizeof(user), can->default_user);
     text_replace(&facts->default_user, user);
-    facts->has_images = can->file_isolation == DRV__CAPABILITIES__FILE_ISOLATION__IMAGE &&
-                        !can->exec_options;
+    facts->has_images =
+        can->file_isolation == DRV__CAPABILITIES__FILE_ISOLATION__IMAGE && !can->exec_options;
     facts->isolates_files = can->file_isolation == DRV__CAPABILITIES__FILE_ISOLATION__IMAGE ||
                             can->file_isolation == DRV__CAPABILITIES__FILE_ISOLATION__CHROOT;
     facts->mounts_volumes = !can->no_mounts;
@@ -268,7 +268,11 @@ static void on_config_schema(void *ctx, const void *reply, const struct grpc_sta
     AUTO_BUF struct buf packed = {0};
     if (spec)
         pack_value(&packed, config);
+    CLEANUP(strings_clear) struct strings private_paths = {0};
+    list_agent_paths(plugin->config, &private_paths);
     Drv__SetConfig request = DRV__SET_CONFIG__INIT;
+    request.n_private_paths = private_paths.count;
+    request.private_paths = private_paths.items;
     request.msgpack_config = pb_bytes(buf_span(&packed));
     request.api_version = PLUGIN_API_VERSION;
     ask(plugin, BASE_PATH("SetConfig"), &pb__empty__descriptor, &request.base, on_configured);

@@ -36,9 +36,10 @@ struct plugin_events {
 };
 
 struct plugin {
-    /* Its owner's, as are the next four. */
+    /* Its owner's, as are the next five. */
     struct driver driver;
     struct plugin_facts *facts; /* NULL until it has first declared them */
+    const struct node_config *config;
     const struct plugin_block *block;
     char *path;
     const struct plugin_events *events;

@@ -158,9 +158,10 @@ static void load(struct plugins *plugins, const struct node_config *config,
         return;
     }
     struct loaded *loaded = NEW(struct loaded);
-    *loaded = (struct loaded){{.block = block, .path = TAKE(path), .events = &events},
-                              plugins,
-                              .facts_path = TAKE(facts_path)};
+    *loaded =
+        (struct loaded){{.config = config, .block = block, .path = TAKE(path), .events = &events},
+                        plugins,
+                        .facts_path = TAKE(facts_path)};
     vec_push(&plugins->loaded, loaded);
     remember(loaded);
     plugin_start(&loaded->plugin);

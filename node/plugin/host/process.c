@@ -47,7 +47,8 @@ static void on_grace_over(void *ctx) {
     kill(process->pid, SIGKILL);
 }
 
-void plugin_process_end(struct plugin_process *process, uint64_t grace_ms, const struct error *why) {
+void plugin_process_end(struct plugin_process *process, uint64_t grace_ms,
+                        const struct error *why) {
     if (process->why.code)
         return;
     process->why = *why;
@@ -139,8 +140,8 @@ static void on_end(void *ctx, int events) {
     if (!process->was_killed && process->why.code != ERR_PROTOCOL)
         error_set(&process->why, ERR_FAILED, "it %s %d%s%s",
                   exited ? "exited with" : "was ended by signal",
-                  exited ? WEXITSTATUS(status) : WTERMSIG(status),
-                  *process->last_words ? ": " : "", process->last_words);
+                  exited ? WEXITSTATUS(status) : WTERMSIG(status), *process->last_words ? ": " : "",
+                  process->last_words);
     process_free(process);
     process->events->on_ended(process->ctx, &process->why);
 }
@@ -156,7 +157,8 @@ static int output_open(struct output *output) {
     return ends[1];
 }
 
-/* Not posix_spawn, which cannot ask for the signal at the parent's death. */
+/* Not posix_spawn, which cannot ask for the signal at the parent's death. That is SIGKILL,
+ * because nobody is left to follow up a gentler one. */
 static pid_t spawn_plugin(char **argv, char **env, int out, int errors) {
     pid_t parent = getpid(), pid = fork();
     if (pid != 0)
@@ -164,7 +166,7 @@ static pid_t spawn_plugin(char **argv, char **env, int out, int errors) {
     for (int number = 1; number < NSIG; number++)
         signal(number, SIG_DFL);
     int nothing = open("/dev/null", O_RDONLY);
-    if (prctl(PR_SET_PDEATHSIG, SIGTERM) == 0 && getppid() == parent && setsid() >= 0 &&
+    if (prctl(PR_SET_PDEATHSIG, SIGKILL) == 0 && getppid() == parent && setsid() >= 0 &&
         dup2(nothing, STDIN_FILENO) >= 0 && dup2(out, STDOUT_FILENO) >= 0 &&
         dup2(errors, STDERR_FILENO) >= 0) {
         closefrom(STDERR_FILENO + 1);

@@ -311,6 +311,13 @@ static void on_stop_answered(void *ctx, const void *reply, const struct grpc_sta
     timer_start(&run->pause, RETRY_MS, wake, run);
 }
 
+/* DestroyTask follows, with force. */
+static void on_stop_overdue(void *ctx) {
+    struct error err;
+    error_set(&err, ERR_FAILED, "the driver did not stop the task in time");
+    end(ctx, &err);
+}
+
 static void send_stop(struct hosted_run *run) {
     static const struct grpc_method method = {DRIVER_PATH("StopTask"), &pb__empty__descriptor};
     Pb__Time timeout = pb_time(run->stop_timeout_ns);
@@ -320,9 +327,12 @@ static void send_stop(struct hosted_run *run) {
     request.timeout = &timeout;
     request.signal = signal;
     run->is_stop_sent = true;
-    uint64_t timeout_ms = (uint64_t)(run->stop_timeout_ns / MILLISECOND_NS) + PLUGIN_CALL_TIMEOUT_MS;
+    uint64_t timeout_ms =
+        (uint64_t)(run->stop_timeout_ns / MILLISECOND_NS) + PLUGIN_CALL_TIMEOUT_MS;
     run->stop_call = grpc_call(run->plugin->connection, &method, &request.base, timeout_ms,
                                on_stop_answered, run);
+    if (!timer_is_running(&run->patience))
+        timer_start(&run->patience, timeout_ms, on_stop_overdue, run);
 }
 
 /* The task may be running, so this waits for the plugin for as long as the agent stays. */
@@ -377,7 +387,8 @@ static void on_destroyed(void *ctx, const void *reply, const struct grpc_status 
     enter(run, PHASE_FORGOTTEN);
 }
 
-static void on_recovered_to_destroy(void *ctx, const void *reply, const struct grpc_status *status) {
+static void on_recovered_to_destroy(void *ctx, const void *reply,
+                                    const struct grpc_status *status) {
     struct hosted_run *run = ctx;
     run->call = NULL;
     run->is_known = true;
@@ -456,12 +467,15 @@ static void on_plugin_change(struct plugin_user *user) {
     const struct plugin *plugin = run->plugin;
     bool is_starting = run->phase == PHASE_PREPARED && run->call;
     if (is_starting && (!plugin->is_ready || plugin->out_of_patience)) {
-        error_set(&run->err, ERR_UNAVAILABLE, "the driver's plugin ended while it started the task");
+        error_set(&run->err, ERR_UNAVAILABLE,
+                  "the driver's plugin ended while it started the task");
         run->phase = PHASE_WATCHED;
     }
     if (!plugin->is_ready || (is_starting && plugin->out_of_patience)) {
         cancel_calls(run);
         run->is_known = run->is_stop_sent = false;
+        if (run->phase == PHASE_WATCHED)
+            timer_stop(&run->patience);
     }
     wake(run);
 }
@@ -582,6 +596,7 @@ void hosted_release(struct driver_task *base, bool destroy, callback_fn *done, v
     struct hosted_run *run = run_of(base);
     cancel_calls(run);
     meter_stop(&run->meter);
+    timer_stop(&run->patience);
     run->destroy = destroy;
     run->released = done;
     run->released_ctx = ctx;

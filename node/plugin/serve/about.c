@@ -74,6 +74,8 @@ void serve_set_config(struct grpc_stream *call, const void *request) {
         grpc_refuse(call, &err);
         return;
     }
+    for (size_t i = 0; i < wanted->n_private_paths; i++)
+        strings_add(&served.options->private_paths, wanted->private_paths[i]);
     send_fingerprint(NULL);
     grpc_reply(call, NULL);
 }
