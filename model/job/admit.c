@@ -125,7 +125,23 @@ static json_t *inherit(json_t *owner, const char *key, json_t *defaults) {
     return member;
 }
 
-static void fill_defaults(json_t *job, const char *namespace, const char *region) {
+static int fill_csi_plugin(json_t *task, struct error *err) {
+    json_t *plugin = json_object_get(task, "CSIPluginConfig");
+    if (!json_is_object(plugin))
+        return 0;
+    /* Once it is decoded, a missing type looks like the first one. */
+    if (!json_object_get(plugin, "Type"))
+        return error_set(err, ERR_INVALID,
+                         "task \"%.128s\": csi_plugin: type must be controller, node or monolith",
+                         json_text_at(task, "Name"));
+    if (is_zero(json_object_get(plugin, "HealthTimeout")))
+        json_set_text(plugin, "HealthTimeout", "30s");
+    return json_object_update_missing_new(
+        plugin, json_pack("{ss ss}", "MountDir", "/csi", "StagePublishBaseDir", "/local/csi"));
+}
+
+static int fill_defaults(json_t *job, const char *namespace, const char *region,
+                         struct error *err) {
     json_auto_t *own = json_pack("{s[s] ss}", "Datacenters", "*", "NodePool", "default");
     json_set_text(own, "ID", json_text_at(job, "Name"));
     json_set_text(own, "Name", json_text_at(job, "ID"));
@@ -147,8 +163,11 @@ static void fill_defaults(json_t *job, const char *namespace, const char *region
             json_t *logs = json_object_get(task, "LogConfig");
             if (json_is_object(logs) && !json_object_size(logs))
                 json_object_del(task, "LogConfig");
+            if (fill_csi_plugin(task, err) < 0)
+                return -1;
         }
     }
+    return 0;
 }
 
 struct job *job_admit(const json_t *json, const char *namespace, const char *region,
@@ -158,9 +177,9 @@ struct job *job_admit(const json_t *json, const char *namespace, const char *reg
         return NULL;
     }
     json_auto_t *kept = screen_object(job_schema, (json_t *)json, "", warnings, err);
-    if (!kept || check_size("the job", kept, MAX_JOB_BYTES, err) < 0)
+    if (!kept || check_size("the job", kept, MAX_JOB_BYTES, err) < 0 ||
+        fill_defaults(kept, namespace, region, err) < 0)
         return NULL;
-    fill_defaults(kept, namespace, region);
     CLEANUP(job_freep) struct job *job = record_decode(&job_type, kept, err);
     if (!job)
         return NULL;

@@ -141,6 +141,12 @@ static const struct job_field logs_schema[] = {
     {0},
 };
 
+const struct job_field mount_options_schema[] = {
+    VALUE("fs_type", "FSType", HCL_STRING),
+    VALUE("mount_flags", "MountFlags", HCL_STRINGS),
+    {0},
+};
+
 static const struct job_field volume_schema[] = {
     VALUE(NULL, "Name", HCL_STRING),
     VALUE("type", "Type", HCL_STRING),
@@ -149,7 +155,7 @@ static const struct job_field volume_schema[] = {
     VALUE("attachment_mode", "AttachmentMode", HCL_STRING),
     VALUE("read_only", "ReadOnly", HCL_BOOL),
     VALUE("per_alloc", "PerAlloc", HCL_BOOL),
-    REFUSED("mount_options", "MountOptions"),
+    BLOCK("mount_options", "MountOptions", mount_options_schema),
     REFUSED("sticky", "Sticky"),
     {0},
 };
@@ -160,6 +166,15 @@ static const struct job_field volume_mount_schema[] = {
     VALUE("propagation_mode", "PropagationMode", HCL_STRING),
     VALUE("read_only", "ReadOnly", HCL_BOOL),
     IGNORED("selinux_label", "SELinuxLabel"),
+    {0},
+};
+
+static const struct job_field csi_plugin_schema[] = {
+    VALUE("id", "ID", HCL_STRING),
+    VALUE("type", "Type", HCL_STRING),
+    VALUE("mount_dir", "MountDir", HCL_STRING),
+    VALUE("stage_publish_base_dir", "StagePublishBaseDir", HCL_STRING),
+    VALUE("health_timeout", "HealthTimeout", HCL_DURATION),
     {0},
 };
 
@@ -174,6 +189,7 @@ static const struct job_field task_schema[] = {
     VALUE("kill_timeout", "KillTimeout", HCL_DURATION),
     BLOCK("resources", "Resources", resources_schema),
     BLOCK("restart", "RestartPolicy", restart_schema),
+    BLOCK("csi_plugin", "CSIPluginConfig", csi_plugin_schema),
     BLOCK("logs", "LogConfig", logs_schema),
     BLOCKS("constraint", "Constraints", constraint_schema),
     BLOCKS("service", "Services", service_schema),
@@ -187,7 +203,6 @@ static const struct job_field task_schema[] = {
     IGNORED("scaling", "ScalingPolicies"),
     IGNORED("shutdown_delay", "ShutdownDelay"),
     REFUSED("artifact", "Artifacts"),
-    REFUSED("csi_plugin", "CSIPluginConfig"),
     REFUSED("dispatch_payload", "DispatchPayload"),
     REFUSED("dynamic", NULL),
     REFUSED("leader", "Leader"),

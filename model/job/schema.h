@@ -23,7 +23,7 @@ struct job_field {
     const char *label_key;        /* the member that holds its label, if it has one */
 };
 
-extern const struct job_field job_schema[], constraint_schema[];
+extern const struct job_field job_schema[], constraint_schema[], mount_options_schema[];
 
 #define JOB_FIELD_EACH(field, table)                                                               \
     for (const struct job_field *field = (table); (field)->name || (field)->key; (field)++)

@@ -55,6 +55,26 @@ static bool nests_within(json_t *value, int levels) {
     return true;
 }
 
+static int check_plugin_dir(const char *what, const char *path, struct error *err) {
+    if (*path != '/')
+        return error_set(err, ERR_INVALID, "%s must be an absolute path", what);
+    AUTO_FREE char *clean = mount_destination_clean(path, err);
+    return clean ? 0 : error_wrap(err, "%s", what);
+}
+
+/* Its ID names a directory on the node. */
+static int check_csi_plugin(const struct csi_plugin *plugin, struct error *err) {
+    if (check_identifier("id", plugin->id, "-_.", err) < 0 ||
+        check_plugin_dir("mount_dir", plugin->mount_dir, err) < 0 ||
+        check_plugin_dir("stage_publish_base_dir", plugin->staging_dir, err) < 0)
+        return -1;
+    if (*plugin->id == '.')
+        return error_set(err, ERR_INVALID, "id \"%s\" must not start with '.'", plugin->id);
+    if (text_equal(plugin->mount_dir, plugin->staging_dir))
+        return error_set(err, ERR_INVALID, "mount_dir and stage_publish_base_dir must differ");
+    return check_duration("health_timeout", plugin->health_timeout_ns, err);
+}
+
 static int check_task(const struct task *task, struct error *err) {
     if (check_identifier("driver", task->driver, "-_.", err) < 0 ||
         check_text("user", task->user, MAX_NAME_BYTES, err) < 0 ||
@@ -69,6 +89,8 @@ static int check_task(const struct task *task, struct error *err) {
         (check_range("max_files", task->logs->max_files, 1, MAX_LOG_FILES, err) < 0 ||
          check_range("max_file_size", task->logs->max_file_mb, 1, MAX_LOG_FILE_MB, err) < 0))
         return -1;
+    if (task->csi_plugin && check_csi_plugin(task->csi_plugin, err) < 0)
+        return error_wrap(err, "csi_plugin");
     if (task->config && !json_is_object(task->config))
         return error_set(err, ERR_INVALID, "config must be an object");
     if (!nests_within(task->config, MAX_CONFIG_DEPTH))

@@ -4,9 +4,11 @@
 
 #include "base/text.h"
 #include "model/check.h"
+#include "model/csi.h"
 
 #define MAX_TASK_MOUNTS 64
 #define MAX_DESTINATION_BYTES KIB
+#define MAX_MOUNT_FLAGS_BYTES (4 * KIB) /* CSI's limit */
 
 const struct volume_request *group_volume(const struct group *group, const char *alias) {
     VEC_EACH (const struct volume_request, each, &group->volumes)
@@ -69,7 +71,7 @@ char *mount_destination_clean(const char *destination, struct error *err) {
     return xasprintf("/%s", joined);
 }
 
-static int check_modes(const struct volume_request *request, struct error *err) {
+static int check_host_modes(const struct volume_request *request, struct error *err) {
     const char *access = request->access_mode, *attachment = request->attachment_mode;
     if (*attachment && !text_equal(attachment, ATTACHMENT_FILE_SYSTEM) &&
         !text_equal(attachment, "block-device"))
@@ -86,15 +88,61 @@ static int check_modes(const struct volume_request *request, struct error *err) 
     return 0;
 }
 
-static int check_request(const struct volume_request *request, struct error *err) {
-    if (text_equal(request->type, "csi"))
-        return error_set(err, ERR_INVALID, "type \"csi\" is not supported: use \"host\"");
+int mount_options_validate(const struct mount_options *options, struct error *err) {
+    if (!options)
+        return 0;
+    size_t bytes = 0;
+    VEC_EACH (const char, flag, &options->flags) {
+        if (text_equal(flag, REDACTED))
+            return error_set(err, ERR_INVALID,
+                             "mount_flags holds " REDACTED
+                             ", which replies show in place of the flags: give the real ones");
+        bytes += strlen(flag) + 1;
+    }
+    if (bytes > MAX_MOUNT_FLAGS_BYTES)
+        return error_set(err, ERR_INVALID, "mount_flags is longer than %zu bytes",
+                         MAX_MOUNT_FLAGS_BYTES);
+    return check_text("fs_type", options->fs_type, MAX_NAME_BYTES, err);
+}
+
+/* Each allocation has one claim on a volume. A per_alloc source stands for any of its indexes. */
+static bool may_share_volume(const struct volume_request *a, const struct volume_request *b) {
+    if (a->per_alloc == b->per_alloc)
+        return text_equal(a->source, b->source);
+    const char *rest =
+        a->per_alloc ? text_after(b->source, a->source) : text_after(a->source, b->source);
+    return rest && *rest == '[' && text_equal(rest + 1 + strspn(rest + 1, "0123456789"), "]");
+}
+
+static int check_csi_request(const struct group *group, const struct volume_request *request,
+                             struct error *err) {
+    const char *access = request->access_mode;
+    if (check_name("source", request->source, "/", err) < 0 ||
+        csi_modes_validate(access, request->attachment_mode, err) < 0)
+        return -1;
+    if (!request->read_only &&
+        (text_equal(access, ACCESS_READER_ONLY) || text_equal(access, CSI_MULTI_READER)))
+        return error_set(err, ERR_INVALID, "%s needs read_only = true", access);
+    VEC_EACH (const struct volume_request, other, &group->volumes)
+        if (other != request && volume_request_is_csi(other) && may_share_volume(request, other))
+            return error_set(err, ERR_INVALID,
+                             "volume \"%.128s\" has the same source; ask once, and mount it twice",
+                             other->alias);
+    return mount_options_validate(request->mount_options, err);
+}
+
+static int check_request(const struct group *group, const struct volume_request *request,
+                         struct error *err) {
+    if (volume_request_is_csi(request))
+        return check_csi_request(group, request, err);
     if (!text_equal(request->type, "host"))
-        return error_set(err, ERR_INVALID, "type must be \"host\"");
+        return error_set(err, ERR_INVALID, "type must be \"host\" or \"csi\"");
+    if (request->mount_options)
+        return error_set(err, ERR_INVALID, "mount_options is only for type \"csi\"");
     /* To the ACL, the name "*" stands for any volume at all. */
     if (check_name("source", request->source, "*", err) < 0)
         return -1;
-    return check_modes(request, err);
+    return check_host_modes(request, err);
 }
 
 /* What holds a reference is checked on the node. */
@@ -130,7 +178,7 @@ int group_volumes_validate(const struct group *group, struct error *err) {
             return -1;
         if (group_volume(group, request->alias) != request)
             return error_set(err, ERR_INVALID, "two volumes are named \"%s\"", request->alias);
-        if (check_request(request, err) < 0)
+        if (check_request(group, request, err) < 0)
             return error_wrap(err, "volume \"%s\"", request->alias);
     }
     VEC_EACH (const struct task, task, &group->tasks)

@@ -20,6 +20,8 @@ enum propagation {
 extern const char *const propagation_names[];
 
 MUST_USE int group_volumes_validate(const struct group *group, struct error *err);
+/* Takes NULL. No error quotes a flag. */
+MUST_USE int mount_options_validate(const struct mount_options *options, struct error *err);
 bool volume_request_is_csi(const struct volume_request *request);
 /* NULL if the group has no volume of that alias. */
 const struct volume_request *group_volume(const struct group *group, const char *alias);

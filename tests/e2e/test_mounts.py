@@ -132,7 +132,7 @@ def test_a_mount_that_cannot_be_made_fails_the_task(cluster, mounts, fields, mes
 
 
 @pytest.mark.parametrize("wanted, alias, message", [
-    (volume("data", Type="csi"), "v", 'type "csi" is not supported'),
+    (volume("data", Type="csi"), "v", "attachment_mode must be"),
     (volume("*"), "v", "source"),
     (volume("data", AccessMode="single-node-reader-only"), "v", "needs read_only"),
     (volume("data"), "w", 'the group has no volume "w"'),

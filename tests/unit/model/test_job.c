@@ -104,6 +104,62 @@ static void test_job_that_is_read_back_is_admitted_unchanged(void **state) {
     assert_false(job_same_spec(job, again));
 }
 
+#define PLUGIN(body) JOB(TASK("csi_plugin {\n" body "\n}"))
+#define CSI_VOLUME(alias, body) "volume '" alias "' {\n type = 'csi'\n" body "\n}\n"
+#define MODES(access) "attachment_mode = 'file-system', access_mode = '" access "'\n"
+#define WRITER MODES("single-node-writer")
+#define USER(body) GROUP(CSI_VOLUME("v", body) TASK(""))
+
+static void test_csi_plugin_gets_its_defaults_in_both_forms(void **state) {
+    AUTO_JOB struct job *job =
+        load(GROUP("task 't' {\n driver = 'd'\n csi_plugin { id = 'a.b', type = 'node' }\n}"));
+    const struct csi_plugin *plugin = first_task(job)->csi_plugin;
+    assert_int_equal(plugin->kind, CSI_NODE);
+    assert_string_equal(plugin->mount_dir, "/csi");
+    assert_string_equal(plugin->staging_dir, "/local/csi");
+    assert_int_equal(plugin->health_timeout_ns, 30 * SECOND_NS);
+    AUTO_JOB struct job *sent = load(API_JOB(
+        "'CSIPluginConfig': {'ID': 'a.b', 'Type': 'node', 'MountDir': '', 'HealthTimeout': 0}"));
+    assert_true(job_same_spec(job, sent));
+}
+
+static void test_csi_volume_keeps_its_mount_options(void **state) {
+    AUTO_JOB struct job *job = load(USER("source = 's', " MODES(
+        "multi-node-multi-writer") "mount_options { fs_type = 'xfs', mount_flags = ['a', 'b'] }"));
+    const struct volume_request *request = job_group(job, "g")->volumes.items[0];
+    assert_string_equal(request->mount_options->fs_type, "xfs");
+    assert_string_equal(request->mount_options->flags.items[1], "b");
+}
+
+static void test_bad_csi_block_is_refused(void **state) {
+    static const char *const cases[][2] = {
+        {PLUGIN("id = 'p'"), "type must be controller, node or monolith"},
+        {PLUGIN("id = 'p', type = 'both'"), "monolith"},
+        {PLUGIN("type = 'node'"), "id is missing"},
+        {PLUGIN("id = 'a/b', type = 'node'"), "invalid id"},
+        {PLUGIN("id = '..', type = 'node'"), "must not start with"},
+        {PLUGIN("id = 'p', type = 'node', mount_dir = 'csi'"), "must be an absolute path"},
+        {PLUGIN("id = 'p', type = 'node', stage_publish_base_dir = '/a/..'"), "must not hold"},
+        {PLUGIN("id = 'p', type = 'node', mount_dir = '/local/csi'"), "must differ"},
+        {USER("source = 's', access_mode = 'single-node-writer'"), "attachment_mode must be"},
+        {USER("source = 's', attachment_mode = 'file-system'"), "access_mode must be"},
+        {USER("source = 's', " MODES("multi-node-reader-only")), "needs read_only"},
+        {USER("source = 'a/b', " WRITER), "must not contain '/'"},
+        {USER("source = 's', " WRITER "mount_options { mount_flags = ['[REDACTED]'] }"),
+         "give the real ones"},
+        {GROUP(CSI_VOLUME("v", WRITER "source = 's'") CSI_VOLUME("w", WRITER "source = 's'")
+                   TASK("")),
+         "the same source"},
+        {GROUP(CSI_VOLUME("v", WRITER "source = 's[1]'")
+                   CSI_VOLUME("w", WRITER "source = 's', per_alloc = true") TASK("")),
+         "the same source"},
+        {GROUP("volume 'v' {\n type = 'host', source = 's'\n mount_options { fs_type = 'x' "
+               "}\n}\n" TASK("")),
+         "only for type"},
+    };
+    assert_all_refused(cases, ARRAY_SIZE(cases));
+}
+
 static void test_what_is_not_carried_out_gives_one_warning(void **state) {
     record_free(&job_type, load(JOB("update { canary = f(1) }\n" TASK(""))));
     record_free(&job_type, load(API_JOB("'Affinities': [{}], 'Colour': 1")));
@@ -248,6 +304,9 @@ static void test_namespace_name_is_letters_digits_and_dashes(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test_teardown(test_job_gets_every_default, forget),
+        cmocka_unit_test_teardown(test_csi_plugin_gets_its_defaults_in_both_forms, forget),
+        cmocka_unit_test_teardown(test_csi_volume_keeps_its_mount_options, forget),
+        cmocka_unit_test_teardown(test_bad_csi_block_is_refused, forget),
         cmocka_unit_test_teardown(test_task_inherits_each_restart_field_that_it_leaves_out, forget),
         cmocka_unit_test_teardown(test_job_is_the_same_in_every_form, forget),
         cmocka_unit_test_teardown(test_job_that_is_read_back_is_admitted_unchanged, forget),
