@@ -1,6 +1,7 @@
 #include "node/driver/supervised.h"
 
 #include <fcntl.h>
+#include <poll.h>
 #include <signal.h>
 #include <unistd.h>
 
@@ -14,6 +15,7 @@
 #include "node/supervisor/usage.h"
 
 #define RECONNECT_MS 1000
+#define TERMINALS_WAIT_MS 1000
 
 struct supervised_task {
     struct driver_task base;
@@ -115,6 +117,11 @@ static void collect_exit(struct supervised_task *task) {
     loop_work(read_exit, on_exit_read, task);
 }
 
+static void take_terminals(struct supervised_task *task, struct exec_fds *fds) {
+    task->terminals = fds->fd[0];
+    fds->fd[0] = -1;
+}
+
 static void on_message(void *ctx, int events) {
     struct supervised_task *task = ctx;
     struct message message;
@@ -122,8 +129,7 @@ static void on_message(void *ctx, int events) {
     if (message_receive(task->connection, &message, &fds) == RECEIVED_NOTHING_YET)
         return;
     if (message.kind == MESSAGE_TERMINALS) {
-        task->terminals = fds.fd[0];
-        fds.fd[0] = -1;
+        take_terminals(task, &fds);
         return;
     }
     disconnect(task);
@@ -268,10 +274,21 @@ void supervised_measure(struct driver_task *base) {
     usage_request_start(&task->usage, task->directory, base->events->on_measured, base->ctx);
 }
 
+/* They are a container's first message, which an exec right after the start can be ahead of. */
+static bool has_terminals(struct supervised_task *task) {
+    struct pollfd first = {.fd = task->connection, .events = POLLIN};
+    struct message message;
+    CLEANUP(exec_fds_close) struct exec_fds fds = NO_EXEC_FDS;
+    if (task->terminals < 0 && task->connection >= 0 && poll(&first, 1, TERMINALS_WAIT_MS) > 0 &&
+        message_receive(task->connection, &message, &fds) == RECEIVED_MESSAGE)
+        take_terminals(task, &fds);
+    return task->terminals >= 0;
+}
+
 struct source *supervised_exec(struct driver_task *base, const struct exec_spec *spec,
                                struct error *err) {
-    const struct supervised_task *task = supervised_task_of(base);
-    if (spec->tty && *task->runc && task->terminals < 0) {
+    struct supervised_task *task = supervised_task_of(base);
+    if (spec->tty && *task->runc && !has_terminals(task)) {
         error_set(err, ERR_UNAVAILABLE, "the task's terminals cannot be reached yet");
         return NULL;
     }
