@@ -7,7 +7,7 @@ static const struct endpoint *const tables[] = {
     alloc_endpoints,       client_endpoints,    evaluation_endpoints, job_endpoints,
     namespace_endpoints,   metrics_endpoints,   node_pool_endpoints,  node_endpoints,
     operator_endpoints,    recording_endpoints, session_endpoints,    status_endpoints,
-    host_volume_endpoints,
+    host_volume_endpoints, csi_volume_endpoints, csi_external_endpoints, csi_controller_endpoints,
 };
 
 const struct endpoint *const *all_endpoints(void) {

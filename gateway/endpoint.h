@@ -70,7 +70,8 @@ struct listing {
 
 struct endpoint {
     const char *method; /* over RPC: "Job.GetJob" */
-    /* Over HTTP: "GET /v1/job/{JobID}". PUT also takes POST. */
+    /* Over HTTP: "GET /v1/job/{JobID}". PUT also takes POST. One that ends in "?name=value"
+     * needs that in the query, and wins over the same without. */
     const char *routes[2];
     /* The HTTP body goes under this argument. With NULL, its members are the arguments. */
     const char *body_key;
@@ -121,7 +122,7 @@ extern const struct endpoint acl_endpoints[], alloc_endpoints[], client_endpoint
     evaluation_endpoints[], exec_endpoints[], host_volume_endpoints[], lifecycle_endpoints[],
     logs_endpoints[], job_endpoints[], namespace_endpoints[], metrics_endpoints[], node_endpoints[],
     node_pool_endpoints[], operator_endpoints[], recording_endpoints[], session_endpoints[],
-    status_endpoints[];
+    status_endpoints[], csi_volume_endpoints[], csi_external_endpoints[], csi_controller_endpoints[];
 
 /* Ends with NULL. */
 const struct endpoint *const *all_endpoints(void);

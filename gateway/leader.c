@@ -1,6 +1,7 @@
 #include "gateway/leader.h"
 
 #include "base/log.h"
+#include "gateway/leader/csi_worker.h"
 #include "gateway/leader/global_tokens.h"
 #include "gateway/leader/liveness.h"
 #include "gateway/leader/lock.h"
@@ -21,6 +22,7 @@ struct leader {
     struct token_expiry *token_expiry;
     struct global_tokens *global_tokens;
     struct session_sweeper *sessions;
+    struct csi_worker *csi;
 };
 
 static void set_leading(struct leader *leader, bool leading) {
@@ -31,12 +33,14 @@ static void set_leading(struct leader *leader, bool leading) {
         leader->token_expiry = token_expiry_start(leader->server);
         leader->global_tokens = global_tokens_start(leader->server);
         leader->sessions = session_sweeper_start(leader->server);
+        leader->csi = csi_worker_start(leader->server);
     } else if (!leading && leader->scheduler) {
         liveness_stop(TAKE(leader->liveness));
         scheduler_stop(TAKE(leader->scheduler));
         token_expiry_stop(TAKE(leader->token_expiry));
         global_tokens_stop(TAKE(leader->global_tokens));
         session_sweeper_stop(TAKE(leader->sessions));
+        csi_worker_stop(TAKE(leader->csi));
     }
 }
 

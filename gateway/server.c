@@ -4,7 +4,7 @@
 #include "base/log.h"
 #include "gateway/audit.h"
 #include "gateway/dispatch/arrival.h"
-#include "gateway/dispatch/dispatch.h"
+#include "gateway/dispatch/own_call.h"
 #include "gateway/http/front.h"
 #include "gateway/keeper/keeper.h"
 #include "gateway/leader.h"
@@ -24,12 +24,7 @@ struct running_server {
     void *ctx;
     struct deferred step;
     struct view_query first_start;
-    struct vec own_calls;
-};
-
-struct own_call {
-    struct running_server *running;
-    struct call *call;
+    struct own_call *own_call;
 };
 
 static struct running_server *running_of(struct server *server) {
@@ -134,11 +129,7 @@ void server_stop(struct server *server, callback_fn *done, void *ctx) {
     running->ctx = ctx;
     defer_cancel(&running->step);
     view_query_clear(&running->first_start);
-    VEC_EACH (struct own_call, own, &running->own_calls) {
-        call_cancel(own->call);
-        free(own);
-    }
-    vec_clear(&running->own_calls);
+    own_call_cancel(TAKE(running->own_call));
     http_front_close(server->http_front);
     arrivals_abort(server, &err);
     if (server->keeper)
@@ -163,20 +154,12 @@ void server_stop(struct server *server, callback_fn *done, void *ctx) {
 }
 
 static void on_own_answer(void *ctx, const struct answer *answer) {
-    AUTO_FREE struct own_call *own = ctx;
+    ((struct running_server *)ctx)->own_call = NULL;
     if (answer->err)
-        log_error("%s: %s", own->call->endpoint->method, answer->err->message);
-    vec_remove(&own->running->own_calls, own);
+        log_error("%s", answer->err->message);
 }
 
 void server_call(struct server *server, const char *method, json_t *args) {
-    struct own_call *own = NEW(struct own_call);
-    struct call request = {
-        .server = server, .endpoint = endpoint_named(method), .args = args, .source = ""};
-    own->running = running_of(server);
-    own->call = call_new(&request, on_own_answer, own);
-    json_decref(args);
-    vec_push(&own->running->own_calls, own);
-    call_assume(own->call, NULL, true);
-    call_run(own->call);
+    struct running_server *running = running_of(server);
+    running->own_call = own_call_start(server, method, args, on_own_answer, running);
 }

@@ -36,6 +36,6 @@ struct server *server_start(const struct server_config *config,
 /* Frees the server, then calls `done`. */
 void server_stop(struct server *server, callback_fn *done, void *ctx);
 
-/* Makes a call from inside the agent, with a management token's rights, and logs a failure. Takes
+/* Makes one call from inside the agent, with a management token's rights, and logs a failure. Takes
  * `args`. */
 void server_call(struct server *server, const char *method, json_t *args);

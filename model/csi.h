@@ -69,7 +69,7 @@ struct csi_claim {
     bool read_only;
     enum csi_claim_state state;
     struct string_map publish_context;
-    bool was_published; /* by a controller, which can therefore cut off a node that is down */
+    bool was_published; /* by a controller, or is to be; that can cut off a node that is down */
     bool is_forced;     /* `volume detach`: the node's word is not waited for */
     char *error;        /* why its next step keeps failing */
 };
@@ -104,6 +104,10 @@ bool csi_volume_reaches(const struct csi_volume *volume, const struct csi_instan
 /* Calls from a server to a node. All are idempotent, and take "PluginID" beside what is named.
  * ERR_UNAVAILABLE and ERR_UNKNOWN_OUTCOME mean that another try or another controller may work. No
  * error holds a secret or a mount flag. */
+static inline bool csi_error_may_pass(const struct error *err) {
+    return err->code == ERR_UNAVAILABLE || err->code == ERR_UNKNOWN_OUTCOME;
+}
+
 #define CSI_NODE_PROTOCOL 4
 #define CSI_CALL_TIMEOUT_MS 120000
 /* "Volume" and "Claim". Attaching replies with "PublishContext". */

@@ -11,7 +11,7 @@
 
 #define RECONCILE_NEVER UINT64_MAX
 /* A look starts with at least this much room. */
-#define RECONCILE_ROOM 8
+#define RECONCILE_ROOM 36
 
 struct reconciler_rules {
     /* Optional: starts each transaction. False leaves everything waiting until the next add. */

@@ -85,6 +85,14 @@ char *host_volumes_of_node(const char *node_id) {
     return xasprintf("host-volume-by-node/%s/", node_id);
 }
 
+char *csi_claims_of_volume(const char *namespace, const char *id) {
+    return xasprintf("csi-claim/%s/%s/", namespace, id);
+}
+
+char *csi_claims_on_node(const char *node_id, const char *alloc_id) {
+    return xasprintf("csi-claim-by-node/%s/%s%s", node_id, alloc_id ?: "", alloc_id ? "/" : "");
+}
+
 char *evaluations_of_job(const char *namespace, const char *job_id) {
     return xasprintf("evaluation-by-job/%s/%s" JOB_ID_END, namespace, job_id);
 }
@@ -138,6 +146,35 @@ static void index_host_volume(const void *record, struct strings *keys) {
 
 const struct table host_volume_table = {"host-volume", &host_volume_type, .key = host_volume_key,
                                         .index = index_host_volume};
+
+static char *csi_volume_key(const void *record) {
+    const struct csi_volume *volume = record;
+    return xasprintf("%s/%s", volume->namespace, volume->id);
+}
+
+static char *csi_claim_key(const void *record) {
+    const struct csi_claim *claim = record;
+    return xasprintf("%s/%s/%s/%s", claim->namespace, claim->volume_id, claim->node_id,
+                     claim->alloc_id);
+}
+
+static void index_csi_claim(const void *record, struct strings *keys) {
+    const struct csi_claim *claim = record;
+    add_key(keys, csi_claims_on_node(claim->node_id, claim->alloc_id), claim->volume_id);
+}
+
+static void index_node(const void *record, struct strings *keys) {
+    const struct node *node = record;
+    VEC_EACH (const struct csi_instance, instance, &node->csi_instances) {
+        AUTO_FREE char *key = xasprintf("node-by-csi-plugin/%s/%s", instance->plugin_id, node->id);
+        if (!strings_contain(keys, key))
+            strings_add(keys, key);
+    }
+}
+
+const struct table csi_volume_table = {"csi-volume", &csi_volume_type, .key = csi_volume_key};
+const struct table csi_claim_table = {"csi-claim", &csi_claim_type, .key = csi_claim_key,
+                                      .index = index_csi_claim};
 const struct table namespace_table = {"namespace", &namespace_type, .key = namespace_key};
 const struct table node_pool_table = {"node-pool", &node_pool_type, .key = node_pool_key};
 const struct table job_table = {"job", &job_type, .key = job_key};
@@ -145,7 +182,7 @@ const struct table job_version_table = {"job-version", &job_type, .key = job_ver
 const struct table alloc_table = {"alloc", &alloc_type, .key = alloc_key, .index = index_alloc};
 const struct table evaluation_table = {"evaluation", &evaluation_type, .key = evaluation_key,
                                        .index = index_evaluation};
-const struct table node_table = {"node", &node_type, .key = node_key};
+const struct table node_table = {"node", &node_type, .key = node_key, .index = index_node};
 const struct table node_link_table = {"node-link", &node_link_type, .key = node_link_key,
                                       .leased = true};
 const struct table policy_table = {"policy", &policy_type, .key = policy_key};
@@ -158,7 +195,7 @@ const struct table *const all_tables[] = {
     &namespace_table, &node_pool_table,  &job_table,         &job_version_table,
     &alloc_table,     &evaluation_table, &node_table,        &node_link_table,
     &policy_table,    &token_table,      &marker_table,      &lock_table,
-    &member_table,    &session_table,    &host_volume_table, NULL,
+    &member_table,    &session_table,    &host_volume_table, &csi_volume_table, &csi_claim_table, NULL,
 };
 
 const struct namespace *view_namespace(struct view *view, const char *name) {
@@ -206,6 +243,11 @@ const struct host_volume *view_host_volume(struct view *view, const char *id) {
 const struct host_volume *view_host_volume_on(struct view *view, const char *node_id,
                                               const char *name) {
     return view_get(view, "host-volume-by-node/%s/%s", node_id, name);
+}
+
+const struct csi_volume *view_csi_volume(struct view *view, const char *namespace, const char *id) {
+    const struct csi_volume *volume = view_get(view, "csi-volume/%s/%s", namespace, id);
+    return volume && volume->state != CSI_VOLUME_FAILED ? volume : NULL;
 }
 
 const struct policy *view_policy(struct view *view, const char *name) {

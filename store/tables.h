@@ -52,7 +52,7 @@ struct member {
 };
 
 /* Raised whenever servers learn to store something that older ones would not understand. */
-#define SERVER_PROTOCOL 2
+#define SERVER_PROTOCOL 3
 
 /* Held by one server at a time. */
 struct lock {
@@ -77,6 +77,11 @@ extern const struct table alloc_table;
 extern const struct table evaluation_table;
 /* host-volume/<id>, host-volume-by-node/<node>/<name> */
 extern const struct table host_volume_table;
+/* csi-volume/<namespace>/<id> */
+extern const struct table csi_volume_table;
+/* csi-claim/<namespace>/<volume>/<node>/<alloc>, csi-claim-by-node/<node>/<alloc>/<volume> */
+extern const struct table csi_claim_table;
+/* Also node-by-csi-plugin/<plugin>/<id> */
 extern const struct table node_table;      /* node/<id> */
 extern const struct table node_link_table; /* node-link/<node>; leased */
 extern const struct table policy_table;    /* policy/<name> */
@@ -104,6 +109,7 @@ const struct session_info *view_session(struct view *view, const char *id);
 const struct host_volume *view_host_volume(struct view *view, const char *id);
 const struct host_volume *view_host_volume_on(struct view *view, const char *node_id,
                                               const char *name);
+const struct csi_volume *view_csi_volume(struct view *view, const char *namespace, const char *id);
 const struct policy *view_policy(struct view *view, const char *name);
 const struct token *view_token(struct view *view, const char *accessor_id);
 const struct token *view_token_by_secret(struct view *view, const char *secret);
@@ -114,5 +120,8 @@ char *allocs_of_job(const char *namespace, const char *job_id);
 char *allocs_of_namespace(const char *namespace);
 char *allocs_of_node(const char *node_id);
 char *host_volumes_of_node(const char *node_id);
+char *csi_claims_of_volume(const char *namespace, const char *id);
+/* Of one of its allocations, or with NULL, of all. */
+char *csi_claims_on_node(const char *node_id, const char *alloc_id);
 char *evaluations_of_job(const char *namespace, const char *job_id);
 char *versions_of_job(const char *namespace, const char *job_id);

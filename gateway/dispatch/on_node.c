@@ -47,14 +47,17 @@ static void on_cancel(void *ctx) {
     rpc_call_cancel(ctx);
 }
 
-void on_node_ask(struct call *call) {
-    struct error err;
-    json_auto_t *args = call->endpoint->ask_node(call, &err);
-    if (!args) {
-        call_answer(call, (struct answer){.err = &err});
-        return;
-    }
+void on_node_send(struct call *call, json_t *args) {
     call->on_cancel = on_cancel;
     call->ctx = rpc_call(call->node_link, call->endpoint->method, args,
                          ANSWER_TIMEOUT_MS + call->endpoint->timeout_ms, on_reply, call);
+}
+
+void on_node_ask(struct call *call) {
+    struct error err;
+    json_auto_t *args = call->endpoint->ask_node(call, &err);
+    if (args)
+        on_node_send(call, args);
+    else
+        call_answer(call, (struct answer){.err = &err});
 }

@@ -10,7 +10,7 @@ static bool is_unset_or(const struct call *call, const char *key, const char *va
 }
 
 static int check_type(const struct call *call, struct error *err) {
-    if (is_unset_or(call, "VolumeType", "host") || is_unset_or(call, "VolumeType", "csi"))
+    if (is_unset_or(call, "VolumeType", "host"))
         return 0;
     return error_set(err, ERR_INVALID, "type must be host or csi");
 }
@@ -31,7 +31,7 @@ static json_t *render_if_wanted(const struct call *call, const void *record) {
     };
     const struct host_volume *volume = record;
     const char *prefix = call_text(call, "Prefix");
-    if (!is_unset_or(call, "VolumeType", "host") || !is_unset_or(call, "NodeID", volume->node_id) ||
+    if (!is_unset_or(call, "NodeID", volume->node_id) ||
         !(is_unset_or(call, "NodePool", volume->node_pool) ||
           is_unset_or(call, "NodePool", ALL_POOLS)) ||
         !(text_after(volume->id, prefix) || text_after(volume->name, prefix)))

@@ -5,6 +5,7 @@
 #include "base/clock.h"
 #include "base/id.h"
 #include "base/text.h"
+#include "gateway/csi/rights.h"
 #include "gateway/endpoints/common.h"
 #include "model/job/volumes.h"
 
@@ -98,7 +99,9 @@ static void preserve_counts(struct job *job, const struct job *old) {
 }
 
 static bool may_mount(struct call *call, const struct group *group,
-                      const struct volume_request *request) {
+                      const char *namespace, const struct volume_request *request) {
+    if (volume_request_is_csi(request))
+        return csi_may_mount(call, namespace);
     enum capability needed =
         volume_request_may_write(group, request) ? CAP_MOUNT_READWRITE : CAP_MOUNT_READONLY;
     int64_t names = request->per_alloc ? MAX(group->count, 1) : 1;
@@ -110,11 +113,15 @@ static bool may_mount(struct call *call, const struct group *group,
     return true;
 }
 
-static bool may_mount_all(struct call *call, const struct job *job) {
-    VEC_EACH (const struct group, group, &job->groups)
+static bool may_use_storage(struct call *call, const struct job *job) {
+    VEC_EACH (const struct group, group, &job->groups) {
         VEC_EACH (const struct volume_request, request, &group->volumes)
-            if (!may_mount(call, group, request))
+            if (!may_mount(call, group, job->namespace, request))
                 return false;
+        VEC_EACH (const struct task, task, &group->tasks)
+            if (task->csi_plugin && !call_allows(call, CAP_CSI_REGISTER_PLUGIN, job->namespace))
+                return false;
+    }
     return true;
 }
 
@@ -139,7 +146,7 @@ json_t *job_register(struct call *call, struct txn *txn, struct error *err) {
         return NULL;
     if (old && json_bool_at(call->args, "PreserveCounts"))
         preserve_counts(job, old);
-    if (!may_mount_all(call, job)) /* with the counts that will stand */
+    if (!may_use_storage(call, job)) /* with the counts that will stand */
         return deny(err);
     json_t *reply = put_evaluation(txn, job, "job-register", put_job(view, txn, job, old));
     AUTO_FREE char *lines = strings_join(&warnings, "\n");

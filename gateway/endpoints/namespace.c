@@ -94,6 +94,11 @@ static json_t *delete_namespace(struct call *call, struct txn *txn, struct error
         if (text_equal(volume->namespace, namespace->name))
             return refuse(err, ERR_INVALID, "namespace \"%s\" has volumes, such as \"%s\"",
                           namespace->name, volume->name);
+    AUTO_FREE char *csi_volumes = xasprintf("csi-volume/%s/", namespace->name);
+    VIEW_EACH (struct csi_volume, volume, call->server->view, csi_volumes)
+        if (volume->state != CSI_VOLUME_FAILED)
+            return refuse(err, ERR_INVALID, "namespace \"%s\" has volumes, such as \"%s\"",
+                          namespace->name, volume->id);
     AUTO_FREE char *marker = xasprintf(REGISTRATIONS_MARKER, namespace->name);
     txn_delete(txn, &marker_table, &(struct marker){.name = marker});
     txn_delete(txn, &namespace_table, namespace);

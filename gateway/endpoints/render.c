@@ -14,8 +14,19 @@ static void set_int(json_t *object, const char *key, int64_t value) {
     json_object_set_new(object, key, json_integer(value));
 }
 
+void redact_mount_flags(json_t *volume) {
+    json_t *options = json_object_get(volume, "MountOptions");
+    if (json_array_size(json_object_get(options, "MountFlags")))
+        json_object_set_new(options, "MountFlags", json_pack("[s]", REDACTED));
+}
+
 static json_t *encode_job(const struct job *job) {
-    json_t *json = record_encode(&job_type, job);
+    json_t *json = record_encode(&job_type, job), *group, *request;
+    size_t index;
+    const char *alias;
+    json_array_foreach (json_object_get(json, "TaskGroups"), index, group)
+        json_object_foreach (json_object_get(group, "Volumes"), alias, request)
+            redact_mount_flags(request);
     set_int(json, "JobModifyIndex", job->stamp.modify_index);
     return json;
 }

@@ -7,6 +7,9 @@
 /* A new object with the members of `whole` that `keys` names, up to a NULL. */
 json_t *render_part(const json_t *whole, const char *const *keys);
 
+/* In the "MountOptions" of a CSI volume, or of a job's request for one. */
+void redact_mount_flags(json_t *volume);
+
 json_t *render_alloc(const struct call *call, const struct alloc *alloc);
 json_t *render_alloc_stub(const struct call *call, const void *record);
 json_t *render_evaluation(const struct call *call, const void *record);

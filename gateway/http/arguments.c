@@ -32,6 +32,9 @@ static const struct parameter {
     {"purge", "Purge", BOOLEAN, NULL},
     {"node_id", "NodeID", TEXT, NULL},
     {"node_pool", "NodePool", TEXT, NULL},
+    {"node", "NodeID", TEXT, NULL},
+    {"plugin_id", "PluginID", TEXT, NULL},
+    {"snapshot_id", "SnapshotID", TEXT, NULL},
     {"force", "Force", BOOLEAN, NULL},
     {"type", "VolumeType", TEXT, NULL},
     {"task", "Task", TEXT, NULL},
@@ -111,12 +114,26 @@ static const char *token_of(const struct http_request *request) {
     return token + strspn(token, " ");
 }
 
+/* "key=value,key=value" */
+static void add_secrets(json_t *args, const char *header) {
+    AUTO_FREE char *copy = xstrdup(header);
+    json_auto_t *secrets = json_object();
+    for (char *rest = copy, *value; (value = strsep(&rest, ","));) {
+        const char *key = strsep(&value, "=");
+        if (value)
+            json_set_text(secrets, key, value);
+    }
+    if (json_object_size(secrets))
+        json_object_set(args, "Secrets", secrets);
+}
+
 json_t *arguments_from_http(const struct http_request *request, const struct endpoint *endpoint,
                             struct error *err) {
     json_auto_t *args = json_object();
     if (add_body(args, request->body, endpoint->body_key, err) < 0 ||
         add_query(args, request->query, err) < 0)
         return NULL;
+    add_secrets(args, http_header(request->headers, "x-nomad-csi-secrets"));
     json_set_text(args, "AuthToken", token_of(request));
     return TAKE(args);
 }

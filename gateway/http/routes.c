@@ -6,7 +6,7 @@
 /* Returns the parameters, or NULL if the path does not fit. */
 static json_t *match_path(const char *pattern, const char *path) {
     json_auto_t *parameters = NULL;
-    while (*pattern) {
+    while (*pattern && *pattern != '?') {
         if (*pattern != '{') {
             if (*pattern++ != *path++)
                 return NULL;
@@ -30,7 +30,13 @@ static bool takes_method(const char *route, const char *method) {
     return rest && *rest == ' ';
 }
 
-const struct endpoint *route_find(const char *method, const char *path, json_t *parameters,
+static bool query_has(const char *query, const char *pair) {
+    AUTO_FREE char *all = xasprintf("&%s&", query);
+    AUTO_FREE char *wanted = xasprintf("&%s&", pair);
+    return strstr(all, wanted);
+}
+
+const struct endpoint *route_find(const char *method, const char *path, const char *query, json_t *parameters,
                                   struct error *err) {
     const struct endpoint *best = NULL;
     json_auto_t *best_parameters = NULL;
@@ -40,9 +46,10 @@ const struct endpoint *route_find(const char *method, const char *path, json_t *
             const char *route = (*row)->routes[i];
             json_auto_t *found = match_path(strchr(route, '/'), path);
             path_is_known |= found != NULL;
+            const char *condition = strchr(route, '?');
             /* /v1/acl/token/self wins over /v1/acl/token/{AccessorID}. */
             if (!found || !takes_method(route, method) ||
-                (best && json_object_size(found) >= json_object_size(best_parameters)))
+                (condition ? !query_has(query, condition + 1) : best && json_object_size(found) >= json_object_size(best_parameters)))
                 continue;
             best = *row;
             json_decref(best_parameters);

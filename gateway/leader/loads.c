@@ -54,7 +54,12 @@ void loads_plan(struct loads *loads, const char *key, int change) {
     add_to_count(&loads->planned, key, change);
 }
 
+static void free_claim(void *claim) {
+    record_free(&csi_claim_type, claim);
+}
+
 void loads_forget_plans(struct loads *loads) {
+    tree_clear(&loads->planned_claims, free_claim);
     tree_clear(&loads->planned, free);
 }
 

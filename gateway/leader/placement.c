@@ -144,7 +144,7 @@ static char *crowding(const struct placement *placement, const struct node *node
     if (obstacle)
         return obstacle;
     if (rivals.count && when == CHOICE_NOW)
-        return xstrdup("a host volume is yet to be released");
+        return xstrdup("a volume is yet to be released");
     const struct network *network = group_network(placement->group);
     VEC_EACH (const struct port_request, port, &network->reserved_ports) {
         int64_t users = loads_port_users(plan->loads, node->id, port->value);

@@ -4,6 +4,7 @@
 
 #include "base/text.h"
 #include "gateway/leader/placement.h"
+#include "gateway/leader/volumes.h"
 
 /* What one change takes besides its volumes: the old allocation, the new one, and their job. */
 #define CHANGE_OPS 3
@@ -56,7 +57,7 @@ void plan_deinit(struct plan *plan) {
 }
 
 bool plan_has_room(const struct plan *plan) {
-    return txn_room(plan->txn) >= CHANGE_OPS + plan->most_volumes;
+    return txn_room(plan->txn) >= CHANGE_OPS + VOLUME_OPS * plan->most_volumes;
 }
 
 bool plan_is_due(struct plan *plan, int64_t time_ns) {

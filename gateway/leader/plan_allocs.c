@@ -126,7 +126,7 @@ static void place(struct plan *plan, const struct group *group, int64_t index,
     VEC_EACH (struct port_request, port, &alloc.ports)
         record_free(&port_request_type, port);
     vec_clear(&alloc.ports);
-    volumes_claim(plan, group, index, node);
+    volumes_claim(plan, group, &alloc, node);
     loads_plan(plan->loads, node->id, 1);
     depend_on_job(plan);
 }

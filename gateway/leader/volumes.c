@@ -1,6 +1,7 @@
 #include "gateway/leader/volumes.h"
 
 #include "base/text.h"
+#include "gateway/leader/csi_claims.h"
 #include "model/job/volumes.h"
 
 /* In rising order of what it denies to others. */
@@ -28,7 +29,7 @@ static enum use use_of_alloc(struct view *view, const struct alloc *alloc,
     enum use use = USE_NONE;
     VEC_EACH (const struct volume_request, request, &group->volumes) {
         AUTO_FREE char *name = volume_request_source(request, alloc->index);
-        if (text_equal(name, volume->name))
+        if (!volume_request_is_csi(request) && text_equal(name, volume->name))
             use = MAX(use, use_of_request(request));
     }
     return use;
@@ -63,7 +64,7 @@ static char *find(const struct plan *plan, const struct node *node, const char *
 char *volumes_absence(const struct plan *plan, const struct group *group, const struct node *node) {
     VEC_EACH (const struct volume_request, request, &group->volumes) {
         const struct host_volume *volume;
-        char *absence = request->per_alloc ? NULL : find(plan, node, request->source, &volume);
+        char *absence = request->per_alloc || volume_request_is_csi(request) ? NULL : find(plan, node, request->source, &volume);
         if (absence)
             return absence;
     }
@@ -117,8 +118,8 @@ char *volumes_obstacle(const struct plan *plan, const struct group *group, int64
                        const struct node *node, struct vec *rivals) {
     VEC_EACH (const struct volume_request, request, &group->volumes) {
         AUTO_FREE char *name = volume_request_source(request, index);
-        const struct host_volume *volume;
-        char *obstacle = find(plan, node, name, &volume);
+        const struct host_volume *volume = NULL;
+        char *obstacle = volume_request_is_csi(request) ? csi_claim_obstacle(plan, request, name, node, rivals) : find(plan, node, name, &volume);
         if (volume)
             obstacle = request_obstacle(plan, request, volume, rivals);
         if (obstacle)
@@ -127,12 +128,15 @@ char *volumes_obstacle(const struct plan *plan, const struct group *group, int64
     return NULL;
 }
 
-void volumes_claim(struct plan *plan, const struct group *group, int64_t index,
+void volumes_claim(struct plan *plan, const struct group *group, const struct alloc *alloc,
                    const struct node *node) {
     VEC_EACH (const struct volume_request, request, &group->volumes) {
-        AUTO_FREE char *name = volume_request_source(request, index);
-        const struct host_volume *volume;
-        free(find(plan, node, name, &volume));
+        AUTO_FREE char *name = volume_request_source(request, alloc->index);
+        const struct host_volume *volume = NULL;
+        if (volume_request_is_csi(request))
+            csi_claim_add(plan, request, name, alloc, node);
+        else
+            free(find(plan, node, name, &volume));
         if (!volume)
             continue;
         /* Unchanged, but a deletion that has not seen this allocation then fails. */

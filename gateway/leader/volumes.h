@@ -1,4 +1,4 @@
-/* Which allocations use a host volume, and whether it has room for another. */
+/* Which allocations use a host volume, and whether a volume of either type has room for another. */
 #pragma once
 
 #include "gateway/leader/plan.h"
@@ -15,6 +15,7 @@ char *volumes_absence(const struct plan *plan, const struct group *group, const 
  * would have to finish first, which is no obstacle in itself. */
 char *volumes_obstacle(const struct plan *plan, const struct group *group, int64_t index,
                        const struct node *node, struct vec *rivals);
-/* Takes at most one operation for each of the group's volumes. */
-void volumes_claim(struct plan *plan, const struct group *group, int64_t index,
+/* Takes at most VOLUME_OPS operations for each of the group's volumes. */
+#define VOLUME_OPS 2
+void volumes_claim(struct plan *plan, const struct group *group, const struct alloc *alloc,
                    const struct node *node);

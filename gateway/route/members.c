@@ -68,3 +68,11 @@ struct rpc_errand *member_call(struct server *server, const char *id, const char
     struct rpc_destination destination = destination_of(server, id, &addresses);
     return rpc_pool_call(server->pool, &destination, method, args, timeout_ms, done, ctx);
 }
+
+int members_check_protocol(struct view *view, int64_t protocol, const char *what, struct error *err) {
+    VIEW_EACH (struct member, member, view, "member/")
+        if (member->protocol < protocol)
+            return error_set(err, ERR_UNSUPPORTED, "server %s is too old for %s: it runs orch %s",
+                             member->name, what, member->version);
+    return 0;
+}

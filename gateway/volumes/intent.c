@@ -1,20 +1,12 @@
 #include "gateway/volumes/intent.h"
 
 #include "base/text.h"
+#include "gateway/route/members.h"
 #include "gateway/volumes/place.h"
 #include "gateway/volumes/records.h"
 
 #define VOLUMES_SERVER_PROTOCOL 2
 #define DEFAULT_PLUGIN "default"
-
-static int check_servers(struct view *view, struct error *err) {
-    VIEW_EACH (struct member, member, view, "member/")
-        if (member->protocol < VOLUMES_SERVER_PROTOCOL)
-            return error_set(err, ERR_UNSUPPORTED,
-                             "server %s is too old for host volumes: it runs orch %s", member->name,
-                             member->version);
-    return 0;
-}
 
 static void default_to(char **field, const char *value) {
     if (!**field)
@@ -147,7 +139,7 @@ static int record_delete(struct view *view, const struct volume_intent *intent,
 int volume_intent_record(struct view *view, const struct volume_intent *intent, struct txn *txn,
                          struct error *err) {
     bool deletes = intent->verb == VERB_DELETE;
-    if (check_servers(view, err) < 0)
+    if (members_check_protocol(view, VOLUMES_SERVER_PROTOCOL, "host volumes", err) < 0)
         return -1;
     if (!deletes && !*intent->spec->id)
         return record_new_volume(view, intent, txn, err);

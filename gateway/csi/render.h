@@ -1,0 +1,9 @@
+/* CSI volumes and plugins in the shapes of Nomad's API, without secrets or mount flags. */
+#pragma once
+
+#include "gateway/endpoint.h"
+
+json_t *render_csi_volume(const struct call *call, const struct csi_volume *volume);
+json_t *render_csi_volume_stub(const struct call *call, const struct csi_volume *volume);
+json_t *render_csi_plugin(const struct call *call, const char *id);
+json_t *render_csi_plugin_stub(const struct call *call, const char *id);

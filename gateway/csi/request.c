@@ -1,0 +1,127 @@
+#include "gateway/csi/request.h"
+
+#include "base/id.h"
+#include "gateway/csi/plugins.h"
+#include "gateway/csi/render.h"
+#include "gateway/dispatch/own_call.h"
+
+struct request {
+    struct call *call;
+    struct csi_intent intent;
+    struct own_call *validation;
+    struct txn *commit;
+    struct view_query query;
+    struct timer patience;
+};
+
+static void request_free(void *ctx) {
+    struct request *request = ctx;
+    own_call_cancel(request->validation);
+    if (request->commit)
+        txn_abandon(request->commit);
+    view_query_clear(&request->query);
+    timer_stop(&request->patience);
+    csi_volume_freep(&request->intent.spec);
+    free(request->intent.node_id);
+    free(request->intent.operation_id);
+    free(request);
+}
+
+static void finish(struct request *request, const struct error *err) {
+    struct call *call = request->call;
+    struct view *view = call->server->view;
+    const struct csi_volume *spec = request->intent.spec;
+    const struct csi_volume *made = view_csi_volume(view, spec->namespace, spec->id);
+    json_auto_t *result = !err && made && request->intent.verb == CSI_CREATE
+                              ? json_pack("{s[o]}", "Volumes", render_csi_volume(call, made))
+                              : json_null();
+    request_free(request);
+    call_answer(call, (struct answer){err, err ? NULL : result, .index = view_revision(view)});
+}
+
+static void await_outcome(void *ctx) {
+    struct request *request = ctx;
+    struct view *view = request->call->server->view;
+    struct error err;
+    view_query_clear(&request->query);
+    view_track(view, &request->query);
+    int outcome = csi_intent_outcome(view, &request->intent, &err);
+    view_untrack(view);
+    if (outcome)
+        finish(request, outcome < 0 ? &err : NULL);
+    else
+        view_query_wait(&request->query, await_outcome, request);
+}
+
+static void on_committed(void *ctx, int64_t revision, const struct error *err);
+
+static void record(struct request *request) {
+    struct view *view = request->call->server->view;
+    struct error err;
+    CLEANUP(txn_freep) struct txn *txn = txn_new(view);
+    if (csi_intent_record(view, &request->intent, txn, &err) < 0)
+        finish(request, &err);
+    else if (txn_is_empty(txn))
+        await_outcome(request);
+    else
+        request->commit = txn_commit(TAKE(txn), on_committed, request);
+}
+
+static void on_committed(void *ctx, int64_t revision, const struct error *err) {
+    struct request *request = ctx;
+    request->commit = NULL;
+    if (!err)
+        await_outcome(request);
+    else if (err->code == ERR_CONFLICT)
+        record(request);
+    else
+        finish(request, err);
+}
+
+static void on_validated(void *ctx, const struct answer *answer) {
+    struct request *request = ctx;
+    request->validation = NULL;
+    if (answer->err)
+        finish(request, answer->err);
+    else
+        record(request);
+}
+
+static void validate(struct request *request) {
+    struct server *server = request->call->server;
+    struct error err;
+    CLEANUP(csi_volume_freep)
+    struct csi_volume *volume = csi_intent_volume(server->view, &request->intent, &err);
+    const struct csi_instance *plugin =
+        volume ? csi_plugin_find(server->view, volume->plugin_id, &err) : NULL;
+    if (!plugin)
+        finish(request, &err);
+    else if (volume->state != CSI_VOLUME_READY || (plugin->healthy && !plugin->needs_controller))
+        record(request);
+    else
+        request->validation =
+            own_call_start(server, CSI_VALIDATE_METHOD,
+                           json_pack("{ss so}", "PluginID", volume->plugin_id, "Volume",
+                                     record_encode(&csi_volume_type, volume)),
+                           on_validated, request);
+}
+
+static void on_waited_enough(void *ctx) {
+    struct error err;
+    error_set(&err, ERR_UNKNOWN_OUTCOME, "the plugin has not finished in time");
+    finish(ctx, &err);
+}
+
+void csi_request(struct call *call, enum csi_verb verb, struct csi_volume *spec) {
+    struct request *request = NEW(struct request);
+    request->call = call;
+    request->intent = (struct csi_intent){verb, spec, xstrdup(json_text_at(call->args, "NodeID")),
+                                          json_bool_at(call->args, "Force"), id_new()};
+    timer_start(&request->patience, CSI_REQUEST_TIMEOUT_MS, on_waited_enough, request);
+    call->on_cancel = request_free;
+    call->ctx = request;
+    if (verb == CSI_CREATE || verb == CSI_REGISTER)
+        validate(request);
+    else
+        record(request);
+}

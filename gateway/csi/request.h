@@ -1,0 +1,11 @@
+/* A user's write to a CSI volume: has a controller confirm the volume where that applies, records
+ * the intent, and answers with the outcome that the leader writes. */
+#pragma once
+
+#include "gateway/csi/intent.h"
+#include "gateway/endpoint.h"
+
+#define CSI_REQUEST_TIMEOUT_MS (2 * CSI_CALL_TIMEOUT_MS)
+
+/* Takes `spec`, in whose namespace the caller's rights have been checked, and answers the call. */
+void csi_request(struct call *call, enum csi_verb verb, struct csi_volume *spec);

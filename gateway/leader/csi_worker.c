@@ -1,0 +1,333 @@
+/* A subject is "<namespace>/<volume>/" for the volume itself, with "<node>/" after it for its claims
+ * on that node. It has one call under way at a time, so an attach never races a detach. */
+#include "gateway/leader/csi_worker.h"
+
+#include "base/clock.h"
+#include "base/id.h"
+#include "base/log.h"
+#include "base/text.h"
+#include "gateway/csi/plugins.h"
+#include "gateway/csi/records.h"
+#include "gateway/dispatch/own_call.h"
+#include "gateway/leader/lock.h"
+#include "store/reconciler.h"
+
+#define FIRST_DELAY_MS 250
+#define MAX_DELAY_MS 15000
+#define QUIET_FAILURES 3 /* tries of one that may pass, before whoever waits is told */
+#define KEEP_FAILED_NS MINUTE_NS
+
+enum {
+    WATCHED_TABLES = 4
+};
+
+struct csi_worker {
+    struct server *server;
+    struct reconciler *reconciler;
+    struct view_watch *watches[WATCHED_TABLES];
+    struct tree errands; /* by subject */
+};
+
+/* One step. It keeps the answer until the store shows it. */
+struct errand {
+    struct csi_worker *worker;
+    char *subject, *step;
+    struct own_call *call;
+    json_t *reply; /* once it has worked */
+    struct error err;
+    unsigned failures;
+    uint64_t not_before_ms;
+};
+
+struct look {
+    struct csi_worker *worker;
+    struct view *view;
+    struct txn *txn;
+    const char *subject;
+    const struct csi_volume *volume;
+};
+
+static void errand_free(void *value) {
+    struct errand *errand = value;
+    if (!errand)
+        return;
+    own_call_cancel(errand->call);
+    json_decref(errand->reply);
+    free(errand->subject);
+    free(errand->step);
+    free(errand);
+}
+
+static struct errand *errand_for(const struct look *look, const char *method, const char *id) {
+    AUTO_FREE char *step = xasprintf("%s %s", method, id);
+    struct errand *errand = tree_get(&look->worker->errands, look->subject);
+    if (errand && text_equal(errand->step, step))
+        return errand;
+    errand = NEW(struct errand);
+    *errand = (struct errand){look->worker, xstrdup(look->subject), .step = TAKE(step)};
+    errand_free(tree_put(&look->worker->errands, look->subject, errand));
+    return errand;
+}
+
+static void on_answer(void *ctx, const struct answer *answer) {
+    struct errand *errand = ctx;
+    errand->call = NULL;
+    reconciler_add(errand->worker->reconciler, errand->subject);
+    if (!answer->err) {
+        errand->reply = json_incref(answer->result);
+        return;
+    }
+    if (!text_equal(errand->err.message, answer->err->message))
+        log_warn("volume %s: %s", errand->subject, answer->err->message);
+    errand->err = *answer->err;
+    uint64_t delay_ms = MIN(FIRST_DELAY_MS << MIN(errand->failures, 16), MAX_DELAY_MS);
+    errand->not_before_ms = loop_now_ms() + random_jitter(delay_ms);
+    errand->failures++;
+}
+
+/* Takes `args`. */
+static uint64_t send_when_due(struct errand *errand, const char *method, json_t *args) {
+    uint64_t now_ms = loop_now_ms();
+    if (now_ms < errand->not_before_ms) {
+        json_decref(args);
+        return errand->not_before_ms - now_ms;
+    }
+    errand->call = own_call_start(errand->worker->server, method, args, on_answer, errand);
+    return RECONCILE_NEVER;
+}
+
+/* A plugin that is not found has only lost its tasks for now. */
+static bool has_failed_for_good(const struct look *look, const struct errand *errand) {
+    struct error ignored;
+    return errand->failures && !csi_error_may_pass(&errand->err) &&
+           csi_plugin_find(look->view, look->volume->plugin_id, &ignored);
+}
+
+static void record_error(const struct look *look, enum csi_volume_state state,
+                         const struct error *err) {
+    struct csi_volume changed = *look->volume;
+    changed.state = state;
+    changed.error = (char *)err->message;
+    changed.error_code = err->code;
+    csi_volume_put(look->txn, changed);
+}
+
+static void record_created(const struct look *look, const json_t *reply) {
+    struct error err;
+    CLEANUP(csi_volume_freep) struct csi_volume *made = record_decode(&csi_volume_type, reply, &err);
+    struct csi_volume ready = *look->volume;
+    if (made) {
+        ready.external_id = made->external_id;
+        ready.capacity_bytes = made->capacity_bytes;
+        ready.context = made->context;
+        ready.topologies = made->topologies;
+        error_set(&err, ERR_PROTOCOL, "the plugin gave the volume no ID");
+    }
+    ready.state = CSI_VOLUME_READY;
+    ready.error = "";
+    ready.error_code = 0;
+    if (*ready.external_id && csi_volume_validate(&ready, &err) == 0 &&
+        csi_volume_own_storage(look->view, look->txn, &ready, &err) == 0)
+        csi_volume_put(look->txn, ready);
+    else
+        record_error(look, CSI_VOLUME_FAILED, &err);
+}
+
+static uint64_t change_volume(const struct look *look) {
+    const struct csi_volume *volume = look->volume;
+    bool creates = volume->state == CSI_VOLUME_CREATING;
+    const char *method = creates ? CSI_CREATE_METHOD : CSI_DELETE_METHOD;
+    struct errand *errand = errand_for(look, method, volume->operation_id);
+    if (errand->reply && creates)
+        record_created(look, errand->reply);
+    else if (errand->reply)
+        csi_volume_remove(look->txn, volume);
+    else if (has_failed_for_good(look, errand))
+        record_error(look, creates ? CSI_VOLUME_FAILED : CSI_VOLUME_READY, &errand->err);
+    else if (errand->failures >= QUIET_FAILURES && !text_equal(volume->error, errand->err.message))
+        record_error(look, volume->state, &errand->err);
+    else
+        return send_when_due(errand, method,
+                             json_pack("{ss so}", "PluginID", volume->plugin_id, "Volume",
+                                       record_encode(&csi_volume_type, volume)));
+    return RECONCILE_NEVER;
+}
+
+static uint64_t rest(const struct look *look) {
+    errand_free(tree_remove(&look->worker->errands, look->subject));
+    return RECONCILE_NEVER;
+}
+
+static uint64_t look_at_volume(const struct look *look) {
+    const struct csi_volume *volume = look->volume;
+    if (volume && (volume->state == CSI_VOLUME_CREATING || volume->state == CSI_VOLUME_DELETING))
+        return change_volume(look);
+    if (volume && volume->state == CSI_VOLUME_FAILED) {
+        int64_t left_ns = volume->modify_time_ns + KEEP_FAILED_NS - clock_now_ns();
+        if (left_ns > 0)
+            return (uint64_t)(left_ns / MILLISECOND_NS) + 1;
+        csi_volume_remove(look->txn, volume);
+    }
+    return rest(look);
+}
+
+static uint64_t advance(const struct look *look, struct csi_claim claim,
+                        enum csi_claim_state state) {
+    claim.state = state;
+    claim.error = "";
+    txn_put(look->txn, &csi_claim_table, &claim);
+    return RECONCILE_NEVER;
+}
+
+static uint64_t pursue(const struct look *look, struct errand *errand, const char *method,
+                       struct csi_claim claim) {
+    if (errand->failures < QUIET_FAILURES || text_equal(claim.error, errand->err.message))
+        return send_when_due(errand, method, csi_claim_arguments(look->view, look->volume, &claim));
+    claim.error = errand->err.message;
+    txn_put(look->txn, &csi_claim_table, &claim);
+    return RECONCILE_NEVER;
+}
+
+static uint64_t attach(const struct look *look, const struct csi_claim *claim) {
+    struct errand *errand = errand_for(look, CSI_ATTACH_METHOD, claim->alloc_id);
+    struct error err;
+    CLEANUP(csi_claim_freep)
+    struct csi_claim *reply =
+        errand->reply ? record_decode(&csi_claim_type, errand->reply, &err) : NULL;
+    if (errand->reply && !reply) {
+        json_decref(TAKE(errand->reply));
+        on_answer(errand, &(struct answer){.err = &err});
+    }
+    if (!reply)
+        return pursue(look, errand, CSI_ATTACH_METHOD, *claim);
+    struct csi_claim attached = *claim;
+    attached.publish_context = reply->publish_context;
+    return advance(look, attached, CSI_CLAIM_ATTACHED);
+}
+
+/* A node that is down may still be writing. Its word can be done without only if that is harmless,
+ * or the controller is about to cut it off. */
+static uint64_t unmount(const struct look *look, const struct csi_claim *claim) {
+    const struct node *node = view_node(look->view, claim->node_id);
+    bool is_down = !node || node->status != NODE_READY;
+    bool is_safe = claim->was_published || claim->read_only || claim->is_forced ||
+                   text_equal(claim->access_mode, CSI_MULTI_WRITER);
+    struct errand *errand = errand_for(look, CSI_NODE_DETACH_METHOD, claim->alloc_id);
+    if (claim->state == CSI_CLAIM_ATTACHING || errand->reply || (is_down && is_safe) ||
+        (claim->is_forced && errand->failures))
+        return advance(look, *claim, CSI_CLAIM_UNMOUNTED);
+    return pursue(look, errand, CSI_NODE_DETACH_METHOD, *claim);
+}
+
+static uint64_t detach(const struct look *look, const struct csi_claim *claim, bool is_last) {
+    struct errand *errand = errand_for(look, CSI_DETACH_METHOD, claim->alloc_id);
+    if (claim->was_published && is_last && !errand->reply)
+        return pursue(look, errand, CSI_DETACH_METHOD, *claim);
+    txn_delete(look->txn, &csi_claim_table, claim);
+    return RECONCILE_NEVER;
+}
+
+static uint64_t look_at_claims(const struct look *look) {
+    AUTO_FREE char *prefix = xasprintf("%s/%s", csi_claim_table.name, look->subject);
+    const struct csi_claim *over = NULL, *waiting = NULL;
+    size_t count = 0;
+    VIEW_EACH (struct csi_claim, claim, look->view, prefix) {
+        count++;
+        if (!look->volume || csi_claim_is_over(look->view, claim))
+            over = over ?: claim;
+        else if (claim->state == CSI_CLAIM_ATTACHING)
+            waiting = waiting ?: claim;
+    }
+    if (over && !look->volume) /* deregistered by force */
+        txn_delete(look->txn, &csi_claim_table, over);
+    else if (over && over->state == CSI_CLAIM_UNMOUNTED)
+        return detach(look, over, count == 1);
+    else if (over)
+        return unmount(look, over);
+    else if (waiting)
+        return attach(look, waiting);
+    return rest(look);
+}
+
+static uint64_t look_at(void *ctx, const char *subject, struct txn *txn) {
+    struct csi_worker *worker = ctx;
+    struct view *view = worker->server->view;
+    const struct errand *errand = tree_get(&worker->errands, subject);
+    if (errand && errand->call)
+        return RECONCILE_NEVER;
+    const char *end = strchr(strchr(subject, '/') + 1, '/');
+    const struct look look = {
+        worker, view, txn, subject,
+        view_get(view, "%s/%.*s", csi_volume_table.name, (int)(end - subject), subject)};
+    return end[1] ? look_at_claims(&look) : look_at_volume(&look);
+}
+
+static void add_subject(struct csi_worker *worker, char *subject) {
+    reconciler_add(worker->reconciler, subject);
+    free(subject);
+}
+
+static void on_claim_changed(void *ctx, const void *before, const void *after) {
+    const struct csi_claim *claim = view_changed_record(before, after);
+    add_subject(ctx, xasprintf("%s/%s/%s/", claim->namespace, claim->volume_id, claim->node_id));
+}
+
+static void add_claims(struct csi_worker *worker, char *prefix) {
+    VIEW_EACH (struct csi_claim, claim, worker->server->view, prefix)
+        on_claim_changed(worker, NULL, claim);
+    free(prefix);
+}
+
+static void on_volume_changed(void *ctx, const void *before, const void *after) {
+    const struct csi_volume *volume = view_changed_record(before, after);
+    add_subject(ctx, xasprintf("%s/%s/", volume->namespace, volume->id));
+    if (!after)
+        add_claims(ctx, csi_claims_of_volume(volume->namespace, volume->id));
+}
+
+static void on_alloc_changed(void *ctx, const void *before, const void *after) {
+    const struct alloc *alloc = view_changed_record(before, after);
+    if (!after || alloc_is_finished(alloc))
+        add_claims(ctx, csi_claims_on_node(alloc->node_id, alloc->id));
+}
+
+/* A plugin may have come back, which is worth a try at once. */
+static void on_node_changed(void *ctx, const void *before, const void *after) {
+    struct csi_worker *worker = ctx;
+    const struct node *node = view_changed_record(before, after);
+    add_claims(worker, csi_claims_on_node(node->id, NULL));
+    if (!node->csi_instances.count)
+        return;
+    TREE_EACH (each, &worker->errands, "") {
+        ((struct errand *)each->value)->not_before_ms = 0;
+        reconciler_add(worker->reconciler, each->key);
+    }
+}
+
+static bool begin(void *ctx, struct txn *txn) {
+    return leader_lock_fence(((struct csi_worker *)ctx)->server, txn);
+}
+
+struct csi_worker *csi_worker_start(struct server *server) {
+    static const struct reconciler_rules rules = {begin, look_at};
+    struct csi_worker *worker = NEW(struct csi_worker);
+    struct view *view = server->view;
+    *worker = (struct csi_worker){
+        server, reconciler_new(view, &rules, worker),
+        .watches = {view_watch(view, &csi_volume_table, on_volume_changed, worker),
+                    view_watch(view, &csi_claim_table, on_claim_changed, worker),
+                    view_watch(view, &alloc_table, on_alloc_changed, worker),
+                    view_watch(view, &node_table, on_node_changed, worker)}};
+    VIEW_EACH (struct csi_volume, volume, view, "csi-volume/")
+        on_volume_changed(worker, NULL, volume);
+    add_claims(worker, xstrdup("csi-claim/"));
+    return worker;
+}
+
+void csi_worker_stop(struct csi_worker *worker) {
+    for (size_t i = 0; i < WATCHED_TABLES; i++)
+        view_watch_cancel(worker->watches[i]);
+    tree_clear(&worker->errands, errand_free);
+    reconciler_free(worker->reconciler);
+    free(worker);
+}
