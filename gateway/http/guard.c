@@ -60,8 +60,9 @@ static bool is_from_other_site(const struct http_request *request) {
 static bool has_effects(const struct http_request *request) {
     json_auto_t *parameters = json_object();
     struct error ignored;
-    const struct endpoint *row = route_find(request->method, request->path, parameters, &ignored);
-    return row && row == route_find("PUT", request->path, parameters, &ignored);
+    const struct endpoint *row =
+        route_find(request->method, request->path, request->query, parameters, &ignored);
+    return row && row == route_find("PUT", request->path, request->query, parameters, &ignored);
 }
 
 int guard_check(const struct server *server, struct http_request *request, struct error *err) {
