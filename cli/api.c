@@ -83,7 +83,9 @@ void api_prepare(const struct api *api, struct http_fetch_request *request) {
     request->address = api->address;
     request->tls = api->tls;
     request->server_name = api->server_name;
-    request->timeout_ms = REQUEST_TIMEOUT_MS;
+    request->timeout_ms = REQUEST_TIMEOUT_MS + api->extra_timeout_ms;
+    if (api->csi_secrets && *api->csi_secrets)
+        string_map_set(&request->headers, "X-Nomad-CSI-Secrets", api->csi_secrets);
     /* One that was read from a file may end with a carriage return. */
     AUTO_FREE char *token = xstrndup(api->token, strcspn(api->token, "\r\n"));
     if (*token)

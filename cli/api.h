@@ -13,6 +13,9 @@ struct api {
     const char *server_name; /* NULL for the address's host */
     char *path_prefix;       /* of an address such as https://host/orch; no slash at its end */
     const char *token, *region, *namespace, *filter;
+    /* Only views have these. */
+    const char *csi_secrets; /* "k=v,k2=v2"; may be NULL */
+    int extra_timeout_ms;
 };
 
 MUST_USE int api_init(struct api *api, const struct invocation *invocation, struct error *err);

@@ -19,11 +19,12 @@ extern const struct command snapshot_save_command, snapshot_restore_command;
 extern const struct command tls_ca_create_command, tls_cert_create_command;
 extern const struct command session_export_command, session_play_command;
 extern const struct command version_command;
-extern const struct command plugin_serve_command;
+extern const struct command plugin_serve_command, plugin_status_command;
 extern const struct command alloc_logs_command, alloc_cp_command;
 extern const struct command session_list_command, session_status_command, session_attach_command,
     session_kill_command;
 extern const struct command alloc_checks_command;
 extern const struct command alloc_port_forward_command, job_exec_command;
 extern const struct command volume_create_command, volume_register_command, volume_status_command,
-    volume_delete_command;
+    volume_delete_command, volume_deregister_command, volume_detach_command;
+extern const struct command volume_snapshot_create_command, volume_snapshot_list_command, volume_snapshot_delete_command;

@@ -24,7 +24,7 @@ static const struct command *const commands[] = {
     &job_run_command,           &job_exec_command,
     &job_status_command,        &job_stop_command,
     &volume_create_command,     &volume_register_command,
-    &volume_status_command,     &volume_delete_command,
+    &volume_status_command,     &volume_delete_command, &volume_deregister_command, &volume_detach_command, &volume_snapshot_create_command, &volume_snapshot_list_command, &volume_snapshot_delete_command,
     &node_status_command,       &node_pool_apply_command,
     &node_pool_list_command,    &node_pool_info_command,
     &node_pool_delete_command,  &node_gc_command,
@@ -38,7 +38,7 @@ static const struct command *const commands[] = {
     &acl_token_self_command,    &acl_token_delete_command,
     &snapshot_save_command,     &snapshot_restore_command,
     &tls_ca_create_command,     &tls_cert_create_command,
-    &plugin_serve_command,      &agent_command,
+    &plugin_status_command, &plugin_serve_command,      &agent_command,
     &version_command,           NULL,
 };
 

@@ -41,6 +41,7 @@ cli_sources = files(
   'operator/snapshot.c',
   'output.c',
   'plugin/serve.c',
+  'plugin/status.c',
   'request.c',
   'server_members.c',
   'session/attach.c',
@@ -59,9 +60,14 @@ cli_sources = files(
   'usage.c',
   'version.c',
   'volume/command.c',
+  'volume/csi.c',
+  'volume/csi_spec.c',
+  'volume/find.c',
   'volume/host.c',
   'volume/host_spec.c',
+  'volume/release.c',
   'volume/size.c',
+  'volume/snapshot.c',
 )
 cli_needs = [gateway, node]
 cli = declare_dependency(

@@ -133,6 +133,18 @@ json_t *only_match(const struct vec *matches, const char *noun, const char *pref
     return NULL;
 }
 
+json_t *match_id(const json_t *list, const char *noun, const char *prefix, struct error *err) {
+    CLEANUP(vec_clear) struct vec exact = {0}, partial = {0};
+    size_t at;
+    json_t *entry;
+    json_array_foreach (list, at, entry) {
+        const char *rest = text_after(json_text_at(entry, "ID"), prefix);
+        if (rest)
+            vec_push(*rest ? &partial : &exact, entry);
+    }
+    return only_match(exact.count ? &exact : &partial, noun, prefix, err);
+}
+
 json_t *api_find(const struct api *api, const char *noun, const char *prefix, struct error *err) {
     if (!*prefix) {
         error_set(err, ERR_INVALID, "the %s's ID is empty", noun);
@@ -145,18 +157,7 @@ json_t *api_find(const struct api *api, const char *noun, const char *prefix, st
             len = i + 1;
     AUTO_FREE char *start = xstrndup(prefix, len);
     json_auto_t *list = api_get(api, err, "/v1/%ss?prefix=%s", noun, start);
-    if (!list)
-        return NULL;
-
-    CLEANUP(vec_clear) struct vec exact = {0}, partial = {0};
-    size_t at;
-    json_t *entry;
-    json_array_foreach (list, at, entry) {
-        const char *rest = text_after(json_text_at(entry, "ID"), prefix);
-        if (rest)
-            vec_push(*rest ? &partial : &exact, entry);
-    }
-    return only_match(exact.count ? &exact : &partial, noun, prefix, err);
+    return list ? match_id(list, noun, prefix, err) : NULL;
 }
 
 json_t *api_find_job(const struct api *api, const char *prefix, struct error *err) {

@@ -55,8 +55,9 @@ json_t *spec_read(const struct spec_format *format, struct hcl_item *file, struc
             format->finish_item(item, spec, err) < 0)
             return NULL;
     }
-    if (!*json_text_at(spec, "Name")) {
-        hcl_error(file, err, "a %s needs a name, like name = \"example\"", format->noun);
+    if (!*json_text_at(spec, format->is_known_by_id ? "ID" : "Name")) {
+        hcl_error(file, err, "a %s needs %s = \"example\"", format->noun,
+                  format->is_known_by_id ? "an id, like id" : "a name, like name");
         return NULL;
     }
     VEC_EACH (const char, warning, &warnings)

@@ -9,6 +9,7 @@ struct spec_format {
     const struct job_field *schema;
     /* Called when each top-level item has been added to `spec`, to check or convert it. */
     int (*finish_item)(const struct hcl_item *item, json_t *spec, struct error *err);
+    bool is_known_by_id; /* it needs an id, instead of a name */
 };
 
 /* `path` must outlive the result; "-" is standard input. */

@@ -15,7 +15,7 @@ static const struct column columns[] = {
     {"Plugin", "PluginID", CELL_PLAIN},
     {"Node", "NodeID", CELL_ID},
     {"Node Pool", "NodePool", CELL_PLAIN},
-    {"Capacity", "Capacity", CELL_PLAIN},
+    {"Capacity", "Size", CELL_PLAIN},
     {"State", "State", CELL_PLAIN},
     {0},
 };
@@ -29,7 +29,7 @@ static const struct column fields[] = {
     {"Node ID", "NodeID", CELL_PLAIN},
     {"Node Pool", "NodePool", CELL_PLAIN},
     {"Host Path", "HostPath", CELL_PLAIN},
-    {"Capacity", "Capacity", CELL_PLAIN},
+    {"Capacity", "Size", CELL_PLAIN},
     {"Capabilities", "RequestedCapabilities", CELL_PLAIN},
     {"Created", "CreateTime", CELL_TIME},
     {0},
@@ -67,18 +67,33 @@ static json_t *await_ready(const struct api *api, const char *id, struct error *
     }
 }
 
+static void announce(const json_t *spec, const json_t *volume, const char *done) {
+    print_line("Volume \"%s\" %s with ID %s", json_text_at(volume, "Name"),
+               *json_text_at(spec, "ID") ? "updated" : done, json_text_at(volume, "ID"));
+}
+
 static void describe(json_t *volume) {
-    int64_t bytes = json_int_at(volume, "CapacityBytes");
-    AUTO_FREE char *capacity = size_format(bytes);
-    json_set_text(volume, "Capacity", bytes ? capacity : "");
+    size_describe(volume, "CapacityBytes");
+}
+
+static json_t *delete_volume(const struct api *api, const struct invocation *invocation, const char *id, struct error *err) {
+    if (flag_given(invocation, "secret")) {
+        error_set(err, ERR_INVALID, "-secret is for CSI volumes");
+        return NULL;
+    }
+    return api_delete(api, err, "/v1/volume/host/%s?force=%s", id, flag_string(invocation, "force", "false"));
 }
 
 const struct volume_type host_volumes = {
     .name = "host",
+    .title = "Host volumes",
+    .handle_key = "Name",
     .spec = &host_volume_spec,
     .columns = columns,
     .fields = fields,
     .submit = submit,
+    .announce = announce,
     .await = await_ready,
     .describe = describe,
+    .delete = delete_volume,
 };

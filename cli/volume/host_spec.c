@@ -5,7 +5,7 @@
 #include "model/constraint.h"
 #include "model/host_volume.h"
 
-static const struct job_field capability_schema[] = {
+const struct job_field capability_schema[] = {
     {.name = "access_mode", .key = "AccessMode"},
     {.name = "attachment_mode", .key = "AttachmentMode"},
     {0},
@@ -38,16 +38,6 @@ static const struct job_field schema[] = {
     {0},
 };
 
-static int convert_size(const struct hcl_item *item, json_t *spec, const char *key,
-                        struct error *err) {
-    int64_t bytes;
-    if (!size_parse(json_text_at(spec, key), &bytes))
-        return hcl_error(item, err,
-                         "\"%s\" must be a size like \"10MiB\" or \"1.5GB\", not \"%.40s\"",
-                         item->name, json_text_at(spec, key));
-    return json_object_set_new(spec, key, json_integer(bytes));
-}
-
 static int check_constraints(json_t *spec, struct error *err) {
     if (constraints_expand(json_object_get(spec, "Constraints"), err) < 0)
         return -1;
@@ -62,7 +52,7 @@ static int finish_item(const struct hcl_item *item, json_t *spec, struct error *
         return hcl_error(item, err, "%s", cause.message);
     JOB_FIELD_EACH(field, schema) {
         if (text_ends_with(field->key, "Bytes") && text_equal(field->name, item->name))
-            return convert_size(item, spec, field->key, err);
+            return size_convert_item(item, spec, field->key, err);
     }
     return 0;
 }

@@ -2,6 +2,7 @@
 
 #include <ctype.h>
 
+#include "base/record.h"
 #include "base/text.h"
 
 #define DIGITS "0123456789"
@@ -39,4 +40,20 @@ char *size_format(int64_t bytes) {
     for (; size >= 1024 && prefixes[steps]; steps++)
         size /= 1024;
     return steps ? xasprintf("%.4g %ciB", size, prefixes[steps - 1]) : xasprintf("%.0f B", size);
+}
+
+int size_convert_item(const struct hcl_item *item, json_t *spec, const char *key,
+                        struct error *err) {
+    int64_t bytes;
+    if (!size_parse(json_text_at(spec, key), &bytes))
+        return hcl_error(item, err,
+                         "\"%s\" must be a size like \"10MiB\" or \"1.5GB\", not \"%.40s\"",
+                         item->name, json_text_at(spec, key));
+    return json_object_set_new(spec, key, json_integer(bytes));
+}
+
+void size_describe(json_t *object, const char *key) {
+    int64_t bytes = json_int_at(object, key);
+    AUTO_FREE char *size = size_format(bytes);
+    json_set_text(object, "Size", bytes ? size : "");
 }

@@ -1,4 +1,4 @@
-/* What differs between the types of volume. The commands find a type by its row in command.c. */
+/* What differs between the types of volume. The commands find a type by its row in find.c. */
 #pragma once
 
 #include "cli/api.h"
@@ -7,15 +7,23 @@
 
 struct volume_type {
     const char *name; /* as in -type, a spec file and the routes */
+    const char *title;
+    const char *handle_key; /* the member by which people know a volume */
     const struct spec_format *spec;
     const struct column *columns, *fields;
     /* Sends a spec to "create" or "register", and returns the volume as it is stored. */
     json_t *(*submit)(const struct api *api, const char *verb, json_t *spec, struct error *err);
-    /* Waits until the volume can be used, and returns it. */
+    /* Says that it was `done`: "created" or "registered". */
+    void (*announce)(const json_t *spec, const json_t *volume, const char *done);
+    /* Waits until the volume can be used, and returns it. NULL if `submit` does. */
     json_t *(*await)(const struct api *api, const char *id, struct error *err);
     /* Adds the members that only `columns` and `fields` use. */
     void (*describe)(json_t *volume);
+    /* What follows a volume's fields and allocations; may be NULL. */
+    void (*print_more)(const struct invocation *invocation, const json_t *volume);
+    json_t *(*delete)(const struct api *api, const struct invocation *invocation, const char *id, struct error *err);
 };
 
-extern const struct volume_type host_volumes;
-extern const struct spec_format host_volume_spec;
+extern const struct volume_type host_volumes, csi_volumes;
+extern const struct spec_format host_volume_spec, csi_volume_spec;
+extern const struct job_field capability_schema[];

@@ -21,7 +21,7 @@ def orch(cluster):
 
 
 @pytest.mark.parametrize(("command", "line", "message"), [
-    ("volume create", 'type = "csi"', 'volumes of type "csi" are not supported; use host'),
+    ("volume create", 'type = "nfs"', 'type "nfs" are not supported; use host or csi'),
     ("volume create", 'plugin_di = "x"', 'did you mean "plugin_id"'),
     ("volume create", 'name = "b"', "given twice"),
     ("volume create", 'capacity_min = "1,5GB"', "must be a size"),
