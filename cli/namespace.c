@@ -64,7 +64,7 @@ static bool is_file(const char *argument) {
 }
 
 static int apply(const struct api *api, const struct invocation *invocation, struct error *err) {
-    static const struct spec_format format = {"namespace", schema, check_pool_rules};
+    static const struct spec_format format = {"namespace", schema, .finish_item = check_pool_rules};
     const char *argument = invocation->args.items[0];
     if (!is_file(argument))
         return named_apply(&namespaces, api, invocation, err);

@@ -57,4 +57,4 @@ static int finish_item(const struct hcl_item *item, json_t *spec, struct error *
     return 0;
 }
 
-const struct spec_format host_volume_spec = {"volume", schema, finish_item};
+const struct spec_format host_volume_spec = {"volume", schema, .finish_item = finish_item};
