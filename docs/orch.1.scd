@@ -95,6 +95,9 @@ come before the arguments. Whatever lists or shows takes *-json*.
 *tls ca create*, *tls cert create* -server|-client|-cli
 	Write a certificate and its key to the current directory.
 
+*plugin status* [_PLUGIN_]
+	List CSI plugins, or show one and its health.
+
 *plugin serve* raw_exec|exec
 	Serve a driver to a Nomad or orch node, as a plugin. The node's agent runs it.
 
@@ -107,14 +110,30 @@ come before the arguments. Whatever lists or shows takes *-json*.
 *version*
 	Print the version.
 
-*volume* create|register [-type host] [-detach] _FILE_
-	Make a volume or adopt a path, and wait until it is ready.
+*volume* create|register [-type host|csi] [-detach] _FILE_
+	Make a volume or adopt what exists, and wait until it is ready.
 
-*volume status* [-node _ID_] [-node-pool _NAME_] [_VOLUME_]
-	List volumes, or show one by its name or the start of its ID.
+*volume status* [-type host|csi] [-verbose] [-node _ID_] [-node-pool _NAME_] [_VOLUME_]
+	List volumes, or show one by its name or the start of its ID. -verbose also
+	lists each CSI plugin's storage.
 
-*volume delete* [-node _ID_] [-node-pool _NAME_] [-force] _VOLUME_
-	Delete a volume. -force forgets one whose node is gone.
+*volume delete* [-type host|csi] [-node _ID_] [-node-pool _NAME_] [-force] [-secret _K=V_] _VOLUME_
+	Delete a volume. -force forgets a host volume whose node is gone.
+
+*volume deregister* [-force] _VOLUME_
+	Forget a CSI volume, and keep its data.
+
+*volume detach* _VOLUME_ _NODE_
+	Release a CSI volume from a node that is down.
+
+*volume snapshot create* [-secret _K=V_] [-parameter _K=V_] _VOLUME_ _NAME_
+	Take a snapshot of a CSI volume.
+
+*volume snapshot list* [-plugin _ID_] [-secret _K=V_] [-per-page _N_] [-page-token _TOKEN_]
+	List a CSI plugin's snapshots.
+
+*volume snapshot delete* [-secret _K=V_] _PLUGIN_ _SNAPSHOT_
+	Delete a snapshot.
 
 Commands that list records take *-filter* _EXPR_, such as 'Name contains "web"'.
 

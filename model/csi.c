@@ -142,7 +142,8 @@ int csi_volume_validate(const struct csi_volume *volume, struct error *err) {
         check_text("external ID", volume->external_id, MAX_EXTERNAL_ID_BYTES, err) < 0 ||
         check_range("capacity_min", volume->capacity_min_bytes, 0, INT64_MAX, err) < 0 ||
         check_range("capacity_max", volume->capacity_max_bytes, 0, INT64_MAX, err) < 0 ||
-        check_capabilities(volume, err) < 0)
+        check_capabilities(volume, err) < 0 ||
+        mount_options_validate(volume->mount_options, err) < 0)
         return -1;
     if (volume->capacity_max_bytes && volume->capacity_max_bytes < volume->capacity_min_bytes)
         return error_set(err, ERR_INVALID, "capacity_max must not be less than capacity_min");

@@ -18,7 +18,8 @@
 
 static const struct volume_type *type_of_file(const struct invocation *invocation,
                                               struct hcl_item *file, struct error *err) {
-    const struct volume_type *type = volume_type_named(flag_string(invocation, "type", host_volumes.name), err);
+    const struct volume_type *type =
+        volume_type_named(flag_string(invocation, "type", host_volumes.name), err);
     VEC_EACH (struct hcl_item, item, &file->body) {
         if (!type || strcasecmp(item->name, "type") != 0)
             continue;
@@ -139,17 +140,18 @@ static int delete_volume(const struct api *api, const struct invocation *invocat
         return -1;
     struct api within = api_within(api, entry);
     const char *id = json_text_at(entry, "ID");
-    return show_done(volume_type_of(entry)->delete(&within, invocation, id, err), "Volume", id, "deleted");
+    return show_done(volume_type_of(entry)->delete (&within, invocation, id, err), "Volume", id,
+                     "deleted");
 }
 
 static const struct flag submit_flags[] = {TYPE_FLAG, DETACH_FLAG, JSON_FLAG, {0}};
 
-#define FILE_DETAILS \
-    "FILE is HCL or JSON, or - for standard input. A type or namespace in it counts\n" \
-    "before the flags; the default type is host. With the id of a volume that exists,\n" \
+#define FILE_DETAILS                                                                               \
+    "FILE is HCL or JSON, or - for standard input. A type or namespace in it counts\n"             \
+    "before the flags; the default type is host. With the id of a volume that exists,\n"           \
     "it changes that volume. The command waits until the volume is ready.\n"
-#define VOLUME_DETAILS \
-    "VOLUME is a volume's ID, the start of its ID, or a host volume's name. Without\n" \
+#define VOLUME_DETAILS                                                                             \
+    "VOLUME is a volume's ID, the start of its ID, or a host volume's name. Without\n"             \
     "-type, the command looks among both types.\n"
 
 const struct command volume_create_command = {
@@ -178,7 +180,8 @@ const struct command volume_status_command = {
     .name = "volume status",
     .arguments = "[VOLUME]",
     .summary = "List volumes, or show one and its allocations.",
-    .details = VOLUME_DETAILS "With -verbose, the list is followed by what each CSI plugin's storage holds.\n",
+    .details = VOLUME_DETAILS
+    "With -verbose, the list is followed by what each CSI plugin's storage holds.\n",
     .flags = (const struct flag[]){TYPE_FLAG, NODE_FLAG, POOL_FLAG, JSON_FLAG, VERBOSE_FLAG, {0}},
     .max_args = 1,
     .lists = true,
@@ -189,14 +192,16 @@ const struct command volume_delete_command = {
     .name = "volume delete",
     .arguments = "VOLUME",
     .summary = "Delete a volume that no allocation uses.",
-    .details = VOLUME_DETAILS "A created host volume's data is deleted; a registered one's stays. A CSI volume\n" "needs its whole ID, and its data is always deleted: volume deregister keeps it.\n",
+    .details = VOLUME_DETAILS
+    "A created host volume's data is deleted; a registered one's stays. A CSI volume\n"
+    "needs its whole ID, and its data is always deleted: volume deregister keeps it.\n",
     .flags =
         (const struct flag[]){
             TYPE_FLAG,
             NODE_FLAG,
             POOL_FLAG,
             {"force", FLAG_BOOL, NULL, "Forget a host volume even though its node is gone."},
- SECRET_FLAG,
+            SECRET_FLAG,
             {0},
         },
     .min_args = 1,

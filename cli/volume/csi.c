@@ -49,12 +49,9 @@ static const struct column fields[] = {
 };
 
 static const struct column claim_columns[] = {
-    {"Allocation", "AllocID", CELL_ID},
-    {"Node", "NodeID", CELL_ID},
-    {"State", "State", CELL_PLAIN},
-    {"Read Only", "ReadOnly", CELL_PLAIN},
-    {"Error", "Error", CELL_PLAIN},
-    {0},
+    {"Allocation", "AllocID", CELL_ID}, {"Node", "NodeID", CELL_ID},
+    {"State", "State", CELL_PLAIN},     {"Read Only", "ReadOnly", CELL_PLAIN},
+    {"Error", "Error", CELL_PLAIN},     {0},
 };
 
 static const struct column external_columns[] = {
@@ -79,24 +76,28 @@ char *csi_secrets_header(const struct invocation *invocation, struct error *err)
     VEC_EACH (const char, pair, flag_list(invocation, "secret")) {
         AUTO_FREE char *printable = text_printable(pair);
         if (strchr(pair, ',') || !text_equal(pair, printable)) {
-            error_set(err, ERR_INVALID, "this command's -secret cannot hold a comma or a control character");
+            error_set(err, ERR_INVALID,
+                      "this command's -secret cannot hold a comma or a control character");
             return NULL;
         }
     }
     return strings_join(flag_list(invocation, "secret"), ",");
 }
 
-json_t *csi_fetch_pages(const struct api *api, const struct csi_listing *listing, struct error *err) {
+json_t *csi_fetch_pages(const struct api *api, const struct csi_listing *listing,
+                        struct error *err) {
     struct api patient = api_for_plugin(api);
     AUTO_FREE char *size = xasprintf("%" PRId64, listing->per_page ? listing->per_page : PAGE_SIZE);
     json_auto_t *all = json_pack("{s[]}", listing->member);
     json_set_text(all, "NextToken", listing->page_token);
     for (int count = 0; count < MAX_PAGES; count++) {
-        json_auto_t *page = api_get(&patient, err, "/v1/volumes/%s?plugin_id=%s&per_page=%s&next_token=%s",
+        json_auto_t *page =
+            api_get(&patient, err, "/v1/volumes/%s?plugin_id=%s&per_page=%s&next_token=%s",
                     listing->route, listing->plugin_id, size, json_text_at(all, "NextToken"));
         if (!page)
             return NULL;
-        json_array_extend(json_object_get(all, listing->member), json_object_get(page, listing->member));
+        json_array_extend(json_object_get(all, listing->member),
+                          json_object_get(page, listing->member));
         json_set_text(all, "NextToken", json_text_at(page, "NextToken"));
         if (listing->per_page || !*json_text_at(all, "NextToken"))
             return TAKE(all);
@@ -113,7 +114,8 @@ static json_t *create(const struct api *api, json_t *request, const char *id, st
     return json_incref(volume);
 }
 
-static json_t *register_volume(const struct api *api, json_t *request, const char *id, struct error *err) {
+static json_t *register_volume(const struct api *api, json_t *request, const char *id,
+                               struct error *err) {
     json_auto_t *receipt = api_put(api, request, err, "/v1/volume/csi/%s", id);
     if (!receipt)
         return NULL;
@@ -126,11 +128,8 @@ static json_t *submit(const struct api *api, const char *verb, json_t *spec, str
     const char *id = json_text_at(spec, "ID");
     if (check_name("volume ID", id, "/", err) < 0) /* it is part of the route */
         return NULL;
-    bool creates = text_equal(verb, "create");
-    if (creates && !*json_text_at(spec, "Name"))
-        json_set_text(spec, "Name", id);
     json_auto_t *request = json_pack("{s[O]}", "Volumes", spec);
-    return (creates ? create : register_volume)(&patient, request, id, err);
+    return (text_equal(verb, "create") ? create : register_volume)(&patient, request, id, err);
 }
 
 static void announce(const json_t *spec, const json_t *volume, const char *done) {
@@ -163,7 +162,8 @@ static int print_plugin_volumes(const struct api *api, const struct invocation *
     json_auto_t *plugin = api_get(api, err, "/v1/plugin/csi/%s", id);
     if (!plugin || !lists_volumes(plugin))
         return plugin ? 0 : -1;
-    json_auto_t *all = csi_fetch_pages(api, &(struct csi_listing){"external", "Volumes", id, .page_token = ""}, err);
+    json_auto_t *all = csi_fetch_pages(
+        api, &(struct csi_listing){"external", "Volumes", id, .page_token = ""}, err);
     if (!all)
         return -1;
     json_t *volumes = json_object_get(all, "Volumes");
@@ -176,7 +176,8 @@ static int print_plugin_volumes(const struct api *api, const struct invocation *
 }
 
 /* One plugin that fails must not hide the others. */
-int csi_print_external(const struct api *api, const struct invocation *invocation, struct error *err) {
+int csi_print_external(const struct api *api, const struct invocation *invocation,
+                       struct error *err) {
     struct api patient = api_for_plugin(api);
     json_auto_t *plugins = list_csi_plugins(&patient, "", err);
     if (!plugins)
@@ -195,12 +196,14 @@ int csi_print_external(const struct api *api, const struct invocation *invocatio
 static json_t *delete_volume(const struct api *api, const struct invocation *invocation,
                              const char *id, struct error *err) {
     if (flag_bool(invocation, "force", false)) {
-        error_set(err, ERR_INVALID, "-force is for host volumes; to forget a CSI volume, use volume deregister");
+        error_set(err, ERR_INVALID,
+                  "-force is for host volumes; to forget a CSI volume, use volume deregister");
         return NULL;
     }
     /* People choose these IDs: deleting "db" a second time must not take "db-2". */
     if (!text_equal(id, invocation->args.items[0])) {
-        error_set(err, ERR_INVALID, "to delete a CSI volume, give its whole ID, such as \"%s\"", id);
+        error_set(err, ERR_INVALID, "to delete a CSI volume, give its whole ID, such as \"%s\"",
+                  id);
         return NULL;
     }
     AUTO_FREE char *secrets = csi_secrets_header(invocation, err);

@@ -3,7 +3,8 @@
 
 #include "cli/api.h"
 
-#define SECRET_FLAG {"secret", FLAG_LIST, "KEY=VALUE", "A secret for the plugin. May be repeated."}
+#define SECRET_FLAG                                                                                \
+    { "secret", FLAG_LIST, "KEY=VALUE", "A secret for the plugin. May be repeated." }
 #define CSI_VOLUME_DETAILS "VOLUME is a CSI volume's ID, or the start of it.\n"
 
 /* A view of `api` for requests that wait for a plugin. It owns nothing. */
@@ -24,4 +25,5 @@ MUST_USE json_t *csi_fetch_pages(const struct api *api, const struct csi_listing
                                  struct error *err);
 /* Prints what each plugin's storage holds, and returns a command's result. Without -type, a plugin
  * that fails is only a warning. */
-int csi_print_external(const struct api *api, const struct invocation *invocation, struct error *err);
+int csi_print_external(const struct api *api, const struct invocation *invocation,
+                       struct error *err);

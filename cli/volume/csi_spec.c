@@ -3,9 +3,9 @@
 #include "cli/volume/size.h"
 #include "cli/volume/type.h"
 #include "model/csi.h"
-#include "model/job/volumes.h"
 
-#define READ_BACK(json) {.key = (json), .support = JOB_DROPPED}
+#define READ_BACK(json)                                                                            \
+    { .key = (json), .support = JOB_DROPPED }
 
 static const struct job_field topology_schema[] = {
     {.name = "segments", .key = "Segments", .type = HCL_STRING_MAP},
@@ -40,7 +40,10 @@ static const struct job_field schema[] = {
     {.name = "secrets", .key = "Secrets", .type = HCL_STRING_MAP},
     {.name = "parameters", .key = "Parameters", .type = HCL_STRING_MAP},
     {.name = "context", .key = "Context", .type = HCL_STRING_MAP},
-    {.name = "capability", .key = "RequestedCapabilities", .body = capability_schema, .is_list = true},
+    {.name = "capability",
+     .key = "RequestedCapabilities",
+     .body = capability_schema,
+     .is_list = true},
     {.name = "mount_options", .key = "MountOptions", .body = mount_options_schema},
     {.name = "topology_request", .key = "RequestedTopologies", .body = topology_request_schema},
     READ_BACK("AccessMode"),
@@ -83,14 +86,15 @@ static void flatten_topologies(json_t *request, const char *key) {
 }
 
 /* Of the items so far, so that the first to be wrong is the one that gets the blame. */
-static int check_blocks(const json_t *spec, struct error *err) {
-    CLEANUP(csi_volume_freep) struct csi_volume *volume = record_decode(&csi_volume_type, spec, err);
+static int check_capabilities(const json_t *spec, struct error *err) {
+    CLEANUP(csi_volume_freep)
+    struct csi_volume *volume = record_decode(&csi_volume_type, spec, err);
     if (!volume)
         return -1;
     VEC_EACH (const struct volume_capability, each, &volume->capabilities)
         if (csi_modes_validate(each->access_mode, each->attachment_mode, err) < 0)
             return -1;
-    return mount_options_validate(volume->mount_options, err);
+    return 0;
 }
 
 static int finish_item(const struct hcl_item *item, json_t *spec, struct error *err) {
@@ -107,7 +111,8 @@ static int finish_item(const struct hcl_item *item, json_t *spec, struct error *
         flatten_topologies(json_object_get(spec, "RequestedTopologies"), "Required");
         flatten_topologies(json_object_get(spec, "RequestedTopologies"), "Preferred");
     }
-    return check_blocks(spec, &cause) < 0 ? hcl_error(item, err, "%s", cause.message) : 0;
+    return check_capabilities(spec, &cause) < 0 ? hcl_error(item, err, "%s", cause.message) : 0;
 }
 
-const struct spec_format csi_volume_spec = {"CSI volume", schema, finish_item, .is_known_by_id = true};
+const struct spec_format csi_volume_spec = {"CSI volume", schema, finish_item,
+                                            .is_known_by_id = true};

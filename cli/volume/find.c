@@ -13,7 +13,8 @@ const struct volume_type *volume_type_named(const char *name, struct error *err)
     for (const struct volume_type *const *type = volume_types; *type; type++)
         if (strcasecmp((*type)->name, name) == 0)
             return *type;
-    error_set(err, ERR_INVALID, "volumes of type \"%.40s\" are not supported; use host or csi", name);
+    error_set(err, ERR_INVALID, "volumes of type \"%.40s\" are not supported; use host or csi",
+              name);
     return NULL;
 }
 
@@ -54,8 +55,8 @@ static json_t *list_type(const struct api *api, const struct invocation *invocat
     AUTO_FREE char *node_id = node ? volume_node_id(api, node, err) : xstrdup("");
     if (!node_id)
         return NULL;
-    json_t *list = api_get(api, err, "/v1/volumes?type=%s&prefix=%s&node_id=%s&node_pool=%s", type->name,
-                   prefix, node_id, flag_string(invocation, "node-pool", ""));
+    json_t *list = api_get(api, err, "/v1/volumes?type=%s&prefix=%s&node_id=%s&node_pool=%s",
+                           type->name, prefix, node_id, flag_string(invocation, "node-pool", ""));
     for (size_t i = 0; i < json_array_size(list); i++)
         volume_mark(json_array_get(list, i), type);
     return list;
@@ -66,10 +67,11 @@ json_t *volume_list(const struct api *api, const struct invocation *invocation,
     if (type)
         return list_type(api, invocation, type, prefix, err);
     json_auto_t *all = NULL;
-    struct error causes[ARRAY_SIZE(volume_types)];
+    struct error causes[ARRAY_SIZE(volume_types)] = {0};
     for (size_t i = 0; volume_types[i]; i++) {
         json_auto_t *list = list_type(api, invocation, volume_types[i], prefix, &causes[i]);
-        if (!list && causes[i].code != ERR_DENIED && !(*api->filter && causes[i].code == ERR_INVALID)) {
+        if (!list && causes[i].code != ERR_DENIED &&
+            !(*api->filter && causes[i].code == ERR_INVALID)) {
             *err = causes[i];
             return NULL;
         }
@@ -99,7 +101,8 @@ static json_t *match_volume(json_t *list, const char *given, struct error *err) 
     const struct vec *matches = is_id ? &by_id : &by_name;
     VEC_EACH (const json_t, match, matches)
         if (volume_type_of(match) != volume_type_of(matches->items[0])) {
-            error_set(err, ERR_CONFLICT, "\"%s\" matches a host volume and a CSI volume; give -type", given);
+            error_set(err, ERR_CONFLICT,
+                      "\"%s\" matches a host volume and a CSI volume; give -type", given);
             return NULL;
         }
     return only_match(matches, "volume", given, err);

@@ -76,12 +76,14 @@ static void describe(json_t *volume) {
     size_describe(volume, "CapacityBytes");
 }
 
-static json_t *delete_volume(const struct api *api, const struct invocation *invocation, const char *id, struct error *err) {
+static json_t *delete_volume(const struct api *api, const struct invocation *invocation,
+                             const char *id, struct error *err) {
     if (flag_given(invocation, "secret")) {
         error_set(err, ERR_INVALID, "-secret is for CSI volumes");
         return NULL;
     }
-    return api_delete(api, err, "/v1/volume/host/%s?force=%s", id, flag_string(invocation, "force", "false"));
+    return api_delete(api, err, "/v1/volume/host/%s?force=%s", id,
+                      flag_string(invocation, "force", "false"));
 }
 
 const struct volume_type host_volumes = {

@@ -6,7 +6,8 @@
 #include "cli/volume/csi.h"
 #include "cli/volume/find.h"
 
-static int deregister(const struct api *api, const struct invocation *invocation, struct error *err) {
+static int deregister(const struct api *api, const struct invocation *invocation,
+                      struct error *err) {
     json_auto_t *entry = volume_find(api, invocation, &csi_volumes, err);
     if (!entry)
         return -1;
@@ -34,10 +35,11 @@ const struct command volume_deregister_command = {
     .arguments = "VOLUME",
     .summary = "Forget a CSI volume, and keep its data.",
     .details = CSI_VOLUME_DETAILS,
-    .flags = (const struct flag[]){
-        {"force", FLAG_BOOL, NULL, "Even though finished allocations still have claims on it."},
-        {0},
-    },
+    .flags =
+        (const struct flag[]){
+            {"force", FLAG_BOOL, NULL, "Even though finished allocations still have claims on it."},
+            {0},
+        },
     .min_args = 1,
     .max_args = 1,
     .call = deregister,

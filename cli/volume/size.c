@@ -43,7 +43,7 @@ char *size_format(int64_t bytes) {
 }
 
 int size_convert_item(const struct hcl_item *item, json_t *spec, const char *key,
-                        struct error *err) {
+                      struct error *err) {
     int64_t bytes;
     if (!size_parse(json_text_at(spec, key), &bytes))
         return hcl_error(item, err,

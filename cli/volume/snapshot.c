@@ -10,12 +10,9 @@
 #include "cli/volume/size.h"
 
 static const struct column columns[] = {
-    {"ID", "ID", CELL_PLAIN},
-    {"External Volume ID", "ExternalSourceVolumeID", CELL_PLAIN},
-    {"Size", "Size", CELL_PLAIN},
-    {"Created", "CreateTimeNs", CELL_TIME},
-    {"Ready", "IsReady", CELL_PLAIN},
-    {0},
+    {"ID", "ID", CELL_PLAIN},         {"External Volume ID", "ExternalSourceVolumeID", CELL_PLAIN},
+    {"Size", "Size", CELL_PLAIN},     {"Created", "CreateTimeNs", CELL_TIME},
+    {"Ready", "IsReady", CELL_PLAIN}, {0},
 };
 
 static void describe(json_t *snapshot) {
@@ -70,12 +67,14 @@ static char *only_plugin_id(const struct api *api, struct error *err) {
     if (json_array_size(plugins) == 1)
         return xstrdup(json_text_at(json_array_get(plugins, 0), "ID"));
     if (plugins)
-        error_set(err, ERR_INVALID, "there are %zu CSI plugins; give one with -plugin", json_array_size(plugins));
+        error_set(err, ERR_INVALID, "there are %zu CSI plugins; give one with -plugin",
+                  json_array_size(plugins));
     return NULL;
 }
 
 static int list(const struct api *api, const struct invocation *invocation, struct error *err) {
-    struct csi_listing listing = {"snapshot", "Snapshots", .page_token = flag_string(invocation, "page-token", "")};
+    struct csi_listing listing = {"snapshot", "Snapshots",
+                                  .page_token = flag_string(invocation, "page-token", "")};
     AUTO_FREE char *secrets = csi_secrets_header(invocation, err);
     if (!secrets || flag_int(invocation, "per-page", 1, INT32_MAX, &listing.per_page, err) < 0)
         return -1;
@@ -102,7 +101,8 @@ static int list(const struct api *api, const struct invocation *invocation, stru
     return 0;
 }
 
-static int delete_snapshot(const struct api *api, const struct invocation *invocation, struct error *err) {
+static int delete_snapshot(const struct api *api, const struct invocation *invocation,
+                           struct error *err) {
     AUTO_FREE char *secrets = csi_secrets_header(invocation, err);
     AUTO_FREE char *plugin_id = secrets ? plugin_id_of(api, invocation->args.items[0], err) : NULL;
     if (!plugin_id)
@@ -110,7 +110,8 @@ static int delete_snapshot(const struct api *api, const struct invocation *invoc
     const char *id = invocation->args.items[1];
     struct api patient = api_for_plugin(api);
     patient.csi_secrets = secrets;
-    return show_done(api_delete(&patient, err, "/v1/volumes/snapshot?plugin_id=%s&snapshot_id=%s", plugin_id, id),
+    return show_done(api_delete(&patient, err, "/v1/volumes/snapshot?plugin_id=%s&snapshot_id=%s",
+                                plugin_id, id),
                      "Snapshot", id, "deleted");
 }
 
@@ -118,12 +119,16 @@ const struct command volume_snapshot_create_command = {
     .name = "volume snapshot create",
     .arguments = "VOLUME NAME",
     .summary = "Have a CSI volume's plugin take a snapshot of it.",
-    .details = CSI_VOLUME_DETAILS "The same NAME again gives the same snapshot. The plugin also gets the volume's\n"
+    .details = CSI_VOLUME_DETAILS
+    "The same NAME again gives the same snapshot. The plugin also gets the volume's\n"
     "secrets. To restore a snapshot, create a volume with its ID as snapshot_id.\n",
-    .flags = (const struct flag[]){
-        {"parameter", FLAG_LIST, "KEY=VALUE", "A parameter for the plugin. May be repeated."},
-        SECRET_FLAG, JSON_FLAG, {0},
-    },
+    .flags =
+        (const struct flag[]){
+            {"parameter", FLAG_LIST, "KEY=VALUE", "A parameter for the plugin. May be repeated."},
+            SECRET_FLAG,
+            JSON_FLAG,
+            {0},
+        },
     .min_args = 2,
     .max_args = 2,
     .call = create,
@@ -132,12 +137,16 @@ const struct command volume_snapshot_create_command = {
 const struct command volume_snapshot_list_command = {
     .name = "volume snapshot list",
     .summary = "List the snapshots that a CSI plugin has.",
-    .flags = (const struct flag[]){
-        {"plugin", FLAG_STRING, "PLUGIN", "The plugin's ID, or its start. Needed if there are several."},
-        {"per-page", FLAG_STRING, "COUNT", "Show one page of this many, instead of all."},
-        {"page-token", FLAG_STRING, "TOKEN", "Go on where an earlier page ended."},
-        SECRET_FLAG, JSON_FLAG, {0},
-    },
+    .flags =
+        (const struct flag[]){
+            {"plugin", FLAG_STRING, "PLUGIN",
+             "The plugin's ID, or its start. Needed if there are several."},
+            {"per-page", FLAG_STRING, "COUNT", "Show one page of this many, instead of all."},
+            {"page-token", FLAG_STRING, "TOKEN", "Go on where an earlier page ended."},
+            SECRET_FLAG,
+            JSON_FLAG,
+            {0},
+        },
     .call = list,
 };
 

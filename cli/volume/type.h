@@ -21,7 +21,8 @@ struct volume_type {
     void (*describe)(json_t *volume);
     /* What follows a volume's fields and allocations; may be NULL. */
     void (*print_more)(const struct invocation *invocation, const json_t *volume);
-    json_t *(*delete)(const struct api *api, const struct invocation *invocation, const char *id, struct error *err);
+    json_t *(*delete)(const struct api *api, const struct invocation *invocation, const char *id,
+                      struct error *err);
 };
 
 extern const struct volume_type host_volumes, csi_volumes;
