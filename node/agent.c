@@ -3,6 +3,7 @@
 #include "node/calls.h"
 #include "node/checks/checks.h"
 #include "node/collector.h"
+#include "node/csi/claims.h"
 #include "node/logs/reader.h"
 #include "node/sync.h"
 #include "node/uplink.h"
@@ -49,6 +50,7 @@ static void on_linked(void *ctx, struct rpc_peer *server) {
     struct node_agent *agent = ctx;
     agent->server = server;
     agent->sync = sync_start(agent->parts.runner, server);
+    claims_use_server(runner_csi(agent->parts.runner), server);
     sessions_report(&agent->parts.sessions);
 }
 
@@ -56,6 +58,7 @@ static void on_lost(void *ctx) {
     struct node_agent *agent = ctx;
     agent->server = NULL;
     sync_stop(TAKE(agent->sync));
+    claims_use_server(runner_csi(agent->parts.runner), NULL);
 }
 
 static void on_alloc_change(void *ctx, const struct alloc *alloc) {

@@ -46,6 +46,12 @@ static void on_hook_done(void *ctx) {
     alloc_runner_wake(ctx);
 }
 
+static void tell_tasks(void *ctx, const char *news) {
+    const struct alloc_runner *runner = ctx;
+    VEC_EACH (struct task_runner, task, &runner->tasks)
+        task_runner_tell(task, news);
+}
+
 static char *state_file(const struct alloc_runner *runner) {
     return xasprintf("%s/state.json", runner->state_dir);
 }
@@ -143,7 +149,9 @@ static void step_preparation(struct alloc_runner *runner) {
         preparation_release(preparation);
         if (preparation->stage == PREPARATION_RELEASED)
             notify(runner, true);
-    } else if (alloc->desired == DESIRED_RUN && runner->host->may_start(runner->host, alloc)) {
+    } else if (runner->closing || alloc_runner_is_stopping(runner)) {
+        preparation_interrupt(preparation);
+    } else if (runner->host->may_start(runner->host, alloc)) {
         preparation_prepare(preparation);
     }
 }
@@ -253,8 +261,10 @@ static void add_tasks(struct alloc_runner *runner) {
                                                runner->group,
                                                runner->state_dir,
                                                on_hook_done,
+                                               tell_tasks,
                                                runner,
                                                runner->host->volumes,
+                                               runner->host->csi,
                                                .stage = runner->group && !alloc_is_finished(alloc)
                                                             ? PREPARATION_PENDING
                                                             : PREPARATION_RELEASED};

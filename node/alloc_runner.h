@@ -14,6 +14,7 @@ struct alloc_host {
     /* After destroying or closing. The runner is freed when this returns. */
     void (*on_gone)(struct alloc_host *host, const struct alloc *alloc);
     struct volumes *volumes; /* for node/volumes/volumes.h */
+    struct csi *csi;
 };
 
 /* Copies its arguments. The ID must be valid. */

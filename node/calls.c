@@ -18,6 +18,16 @@ static const struct node_call calls[] = {
     {HOST_VOLUME_CREATE_METHOD, .unary = call_volume_create},
     {HOST_VOLUME_REGISTER_METHOD, .unary = call_volume_register},
     {HOST_VOLUME_DELETE_METHOD, .unary = call_volume_delete},
+    {CSI_ATTACH_METHOD, .unary = call_csi_controller},
+    {CSI_DETACH_METHOD, .unary = call_csi_controller},
+    {CSI_VALIDATE_METHOD, .unary = call_csi_controller},
+    {CSI_CREATE_METHOD, .unary = call_csi_controller},
+    {CSI_DELETE_METHOD, .unary = call_csi_controller},
+    {CSI_LIST_METHOD, .unary = call_csi_controller},
+    {CSI_CREATE_SNAPSHOT_METHOD, .unary = call_csi_controller},
+    {CSI_DELETE_SNAPSHOT_METHOD, .unary = call_csi_controller},
+    {CSI_LIST_SNAPSHOTS_METHOD, .unary = call_csi_controller},
+    {CSI_NODE_DETACH_METHOD, .unary = call_csi_node_detach},
 };
 
 const struct node_call *node_call_named(const char *method) {

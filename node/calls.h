@@ -42,3 +42,4 @@ node_stream_fn call_exec_attach;
 node_stream_fn call_logs;
 node_unary_fn call_checks;
 node_unary_fn call_volume_create, call_volume_register, call_volume_delete;
+node_unary_fn call_csi_controller, call_csi_node_detach;

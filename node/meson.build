@@ -17,6 +17,14 @@ node_sources = files(
   'container/network.c',
   'container/privileges.c',
   'container/runc.c',
+  'csi/calls.c',
+  'csi/claims.c',
+  'csi/csi.c',
+  'csi/mount_record.c',
+  'csi/mounter.c',
+  'csi/plugin.c',
+  'csi/prober.c',
+  'csi/request.c',
   'disk.c',
   'driver/driver.c',
   'driver/exec.c',
@@ -72,8 +80,10 @@ node_sources = files(
   'volumes/program.c',
   'volumes/volumes.c',
 )
+subdir('csi')
 subdir('plugin')
 node_needs = [copy, stream, seccomp]
 node = declare_dependency(
-  link_with: static_library('node', node_sources, plugin_protos, dependencies: node_needs),
+  link_with: static_library('node', node_sources, csi_proto, plugin_protos,
+                            dependencies: node_needs),
   dependencies: node_needs)

@@ -1,10 +1,14 @@
 #include "node/mounts.h"
 
 #include "base/text.h"
+#include "node/csi/mounter.h"
 #include "node/volumes/volumes.h"
 
-static bool has_volumes(const struct preparation *preparation) {
-    return preparation->group->volumes.count > 0;
+static bool has_host_volumes(const struct preparation *preparation) {
+    VEC_EACH (const struct volume_request, request, &preparation->group->volumes)
+        if (!volume_request_is_csi(request))
+            return true;
+    return false;
 }
 
 static void on_restored(void *ctx) {
@@ -16,17 +20,18 @@ static void await_volumes(struct preparation *preparation) {
 }
 
 /* A host volume is free once the allocation has finished. */
-static void release_volumes(struct preparation *preparation) {
-    preparation_hook_done(preparation, NULL);
-}
-
-const struct preparation_hooks volume_hooks = {has_volumes, await_volumes, release_volumes};
+const struct preparation_hooks volume_hooks = {has_host_volumes, .prepare = await_volumes};
 
 /* The path on the host, to free. The only part that depends on a volume's type. */
 static char *locate(const struct preparation *preparation, const struct volume_request *request,
                     bool *read_only, struct error *err) {
     AUTO_FREE char *name = volume_request_source(request, preparation->alloc->index);
-    return volumes_acquire(preparation->volumes, preparation->alloc, name, read_only, err);
+    if (!volume_request_is_csi(request))
+        return volumes_acquire(preparation->volumes, preparation->alloc, name, read_only, err);
+    char *path = mounter_path(preparation->csi, preparation->alloc, name);
+    if (!path)
+        error_set(err, ERR_NOT_FOUND, "CSI volume \"%s\" is not published", name);
+    return path;
 }
 
 int mounts_check(const struct preparation *preparation, struct error *err) {

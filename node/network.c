@@ -52,4 +52,4 @@ static void destroy(struct preparation *preparation) {
         preparation_hook_done(preparation, NULL);
 }
 
-const struct preparation_hooks network_hooks = {is_private, create, destroy};
+const struct preparation_hooks network_hooks = {is_private, create, .release = destroy};

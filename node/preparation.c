@@ -2,7 +2,7 @@
 
 #include "base/log.h"
 
-static const struct preparation_hooks *const rows[] = {&network_hooks, &volume_hooks};
+static const struct preparation_hooks *const rows[] = {&network_hooks, &volume_hooks, &csi_hooks};
 
 void preparation_hook_done(struct preparation *preparation, const struct error *err) {
     preparation->busy = false;
@@ -27,14 +27,22 @@ void preparation_prepare(struct preparation *preparation) {
     }
 }
 
+void preparation_interrupt(struct preparation *preparation) {
+    if (!preparation->busy || preparation->released || !rows[preparation->prepared - 1]->abandon)
+        return;
+    rows[--preparation->prepared]->abandon(preparation);
+    preparation->busy = false;
+}
+
 void preparation_release(struct preparation *preparation) {
+    preparation_interrupt(preparation);
     while (!preparation->busy && preparation->stage != PREPARATION_RELEASED) {
         if (preparation->released == ARRAY_SIZE(rows)) {
             preparation->stage = PREPARATION_RELEASED;
             return;
         }
         const struct preparation_hooks *hooks = rows[ARRAY_SIZE(rows) - ++preparation->released];
-        if ((preparation->busy = hooks->applies(preparation)))
+        if ((preparation->busy = hooks->release && hooks->applies(preparation)))
             hooks->release(preparation);
     }
 }

@@ -18,9 +18,11 @@ struct preparation {
     const struct alloc *alloc;
     const struct group *group;
     const char *state_dir;
-    callback_fn *wake; /* a hook has ended: call the same function again */
+    callback_fn *wake;                         /* a hook has ended: call the same function again */
+    void (*tell)(void *ctx, const char *news); /* why a hook is held up */
     void *ctx;
     struct volumes *volumes;
+    struct csi *csi;
 
     enum preparation_stage stage;
     bool busy; /* a hook is at work, and the record must stay */
@@ -33,16 +35,20 @@ struct preparation {
 /* Each goes as far as it can without waiting. `state_dir` must exist. */
 void preparation_prepare(struct preparation *preparation);
 void preparation_release(struct preparation *preparation);
+/* Gives up a hook that could wait without end. Preparing again would repeat it. */
+void preparation_interrupt(struct preparation *preparation);
 void preparation_deinit(struct preparation *preparation);
 
 struct preparation_hooks {
     bool (*applies)(const struct preparation *preparation);
     /* Both end with preparation_hook_done, at once or later. A release may follow a prepare that
-     * failed or never ran. */
+     * failed or never ran, and is NULL if there is nothing to give back. */
     void (*prepare)(struct preparation *preparation);
     void (*release)(struct preparation *preparation);
+    /* Optional: ends a prepare at once, without preparation_hook_done. */
+    void (*abandon)(struct preparation *preparation);
 };
 
 void preparation_hook_done(struct preparation *preparation, const struct error *err);
 
-extern const struct preparation_hooks network_hooks, volume_hooks;
+extern const struct preparation_hooks network_hooks, volume_hooks, csi_hooks;

@@ -8,6 +8,7 @@
 #include "base/log.h"
 #include "base/tree.h"
 #include "node/alloc_runner.h"
+#include "node/csi/mounter.h"
 #include "node/fingerprint.h"
 #include "node/plugin/host/plugins.h"
 #include "node/state.h"
@@ -19,8 +20,9 @@ struct runner {
     int lock;
     struct identity *identity;
     struct node *node;
+    struct csi csi;
     struct plugins *plugins; /* NULL once they are stopping */
-    struct tree allocs; /* of alloc_runner, by ID */
+    struct tree allocs;      /* of alloc_runner, by ID */
     runner_change_fn *on_change;
     callback_fn *on_closed; /* set once closing */
     void *ctx;
@@ -45,6 +47,7 @@ static bool may_start(struct alloc_host *host, const struct alloc *alloc) {
 static void on_alloc_change(struct alloc_host *host, const struct alloc *alloc) {
     struct runner *runner = runner_of(host);
     if (alloc_is_finished(alloc)) {
+        mounter_wake(&runner->csi);
         TREE_EACH (each, &runner->allocs, "")
             if (alloc_runner_alloc(each->value)->status == CLIENT_PENDING)
                 alloc_runner_wake(each->value);
@@ -54,6 +57,7 @@ static void on_alloc_change(struct alloc_host *host, const struct alloc *alloc) 
 }
 
 static void runner_free(struct runner *runner) {
+    csi_deinit(&runner->csi);
     volumes_free(runner->host.volumes);
     fd_close(&runner->lock);
     record_free(&identity_type, runner->identity);
@@ -107,7 +111,8 @@ static void on_node_change(void *ctx) {
         runner->on_change(runner->ctx, NULL);
 }
 
-static int recover_allocs(struct runner *runner, const struct node_config *config, struct error *err) {
+static int recover_allocs(struct runner *runner, const struct node_config *config,
+                          struct error *err) {
     AUTO_FREE char *path = xasprintf("%s/client/allocs", runner->host.data_dir);
     DIR *folders = opendir(path);
     if (!folders)
@@ -126,10 +131,13 @@ static int load(struct runner *runner, const struct node_config *config, struct 
         return -1;
     runner->node = fingerprint_node(config, runner->identity->id);
     runner->host = (struct alloc_host){
-        runner->node,  config->data_dir,
-        may_start,     on_alloc_change,
-        on_alloc_gone, volumes_open(config, runner->node, is_live, runner, err)};
-    return runner->host.volumes ? recover_allocs(runner, config, err) : -1;
+        runner->node,    config->data_dir, may_start,
+        on_alloc_change, on_alloc_gone,    volumes_open(config, runner->node, is_live, runner, err),
+        &runner->csi};
+    runner->csi = (struct csi){runner->node, is_live, on_node_change, .ctx = runner};
+    if (!runner->host.volumes || csi_init(&runner->csi, config->data_dir, err) < 0)
+        return -1;
+    return recover_allocs(runner, config, err);
 }
 
 struct runner *runner_open(const struct node_config *config, runner_change_fn *on_change, void *ctx,
@@ -163,6 +171,10 @@ const char *runner_node_secret(const struct runner *runner) {
 
 struct volumes *runner_volumes(const struct runner *runner) {
     return runner->host.volumes;
+}
+
+struct csi *runner_csi(const struct runner *runner) {
+    return runner->host.csi;
 }
 
 const struct alloc *runner_alloc(const struct runner *runner, const char *id) {

@@ -23,6 +23,8 @@ const struct node *runner_node(const struct runner *runner);
 const char *runner_node_secret(const struct runner *runner);
 /* For node/volumes/volumes.h. */
 struct volumes *runner_volumes(const struct runner *runner);
+/* For node/csi. */
+struct csi *runner_csi(const struct runner *runner);
 
 /* The records stay valid until the caller returns to the loop. */
 const struct alloc *runner_alloc(const struct runner *runner, const char *id);

@@ -21,7 +21,8 @@ struct task_env {
     struct vec mounts; /* of volume_mount, likewise */
 };
 
-/* A reference to nothing that is known stays as it is, for a shell to read. Fails if the result
+/* What `variables` holds already can be referred to, and replaced by the task's own.
+ * A reference to nothing that is known stays as it is, for a shell to read. Fails if the result
  * would be too large for a process. */
 MUST_USE int task_env_build(struct task_env *env, const struct placement *placement,
                             const struct task_dir *dir, struct error *err);

@@ -4,6 +4,7 @@
 #include "base/id.h"
 #include "base/log.h"
 #include "base/text.h"
+#include "node/csi/plugin.h"
 #include "node/mounts.h"
 #include "node/restart.h"
 
@@ -29,10 +30,11 @@ struct task_runner {
     struct task_dir dir;
     enum stage stage;
     struct driver_task *run;
-    bool stopping;      /* for good */
-    bool interrupted;   /* this run has had its kill signal */
-    bool unchecked;     /* this run was recovered, and its volumes are yet to be checked */
-    bool lacks_volumes; /* this run was recovered without them, and must end */
+    bool stopping;             /* for good */
+    bool interrupted;          /* this run has had its kill signal */
+    bool unchecked;            /* this run was recovered, and its volumes are yet to be checked */
+    bool doomed;               /* this run must end, and no other follows */
+    struct csi_task *csi_task; /* if it is a plugin, until its allocation has finished */
     struct vec measure_waiters;
     struct timer restart_delay;
 
@@ -43,8 +45,14 @@ struct task_runner {
     struct error err;
 };
 
+static void update_prober(struct task_runner *task) {
+    if (task->csi_task)
+        prober_follow(&task->csi_task->prober, task->stage == STAGE_RUNNING && !task->interrupted);
+}
+
 static void move(struct task_runner *task, enum stage stage) {
     task->stage = stage;
+    update_prober(task);
     task->setup.notify(task->setup.ctx, false);
 }
 
@@ -135,7 +143,7 @@ static void end_run(struct task_runner *task, enum ending ending) {
     on_measured(task, NULL, NULL);
     if (task->stopping) {
         mark_killed(task);
-    } else if (ending == ENDING_HOPELESS || task->lacks_volumes) {
+    } else if (ending == ENDING_HOPELESS || task->doomed) {
         add_event(task, "Not Restarting", "Error was unrecoverable");
         mark_dead(task, true);
     } else if (restart_ordered) {
@@ -145,7 +153,7 @@ static void end_run(struct task_runner *task, enum ending ending) {
     } else {
         restart_or_fail(task);
     }
-    task->lacks_volumes = false;
+    task->doomed = false;
     move(task, STAGE_ENDED);
 }
 
@@ -204,11 +212,15 @@ static const char *user_name(const struct task_runner *task) {
 }
 
 static int start_run(struct task_runner *task, struct error *err) {
-    if (!task->driver || (task->driver->fingerprint && !node_has_driver(task->setup.placement.node, task->spec->driver)))
+    if (!task->driver || (task->driver->fingerprint &&
+                          !node_has_driver(task->setup.placement.node, task->spec->driver)))
         return error_set(err, ERR_UNSUPPORTED, "driver \"%s\" is not enabled on this node",
                          task->spec->driver);
     CLEANUP(task_env_clear) struct task_env env = {0};
     CLEANUP(mounts_clear) struct vec mounts = {0};
+    if (task->csi_task &&
+        csi_task_plan(task->csi_task, task->driver, &env.variables, &mounts, err) < 0)
+        return -1;
     if (task_env_build(&env, &task->setup.placement, &task->dir, err) < 0 ||
         mounts_plan(&mounts, task->setup.preparation, &env, err) < 0)
         return -1;
@@ -242,6 +254,8 @@ static int start_run(struct task_runner *task, struct error *err) {
 static void make_folders(void *ctx) {
     struct task_runner *task = ctx;
     task->result = task_dir_make(&task->dir, task->owner, task->all_isolated, &task->err);
+    if (task->result == 0 && task->csi_task)
+        task->result = csi_task_make_folders(task->csi_task, task->owner, &task->err);
     free(TAKE(task->owner));
 }
 
@@ -317,6 +331,8 @@ static void step_recording(struct task_runner *task, const struct task_orders *o
     } else if (preparation->stage == PREPARATION_FAILED) {
         add_event(task, "Setup Failure", "%s", preparation->err.message);
         end_run(task, ENDING_HOPELESS);
+    } else if (orders->leave && preparation->stage == PREPARATION_PENDING) {
+        move(task, STAGE_DONE);
     } else if (orders->saved && preparation->stage == PREPARATION_READY) {
         move(task, STAGE_STARTING);
         plan_folders(task);
@@ -330,32 +346,56 @@ static void interrupt(struct task_runner *task) {
     add_event(task, "Killing", "Sent %s. Waiting %s before force killing",
               *spec->kill_signal ? spec->kill_signal : "interrupt", timeout);
     task->interrupted = true;
+    update_prober(task);
     task->driver->stop(task->run, signal_from_name(spec->kill_signal), spec->kill_timeout_ns);
 }
 
 static void check_recovered_volumes(struct task_runner *task) {
-    struct error err;
+    const struct preparation *preparation = task->setup.preparation;
+    struct error err = preparation->err;
     task->unchecked = false;
-    task->lacks_volumes = mounts_check(task->setup.preparation, &err) < 0;
-    if (task->lacks_volumes)
+    /* Without its claim, the volume may have another writer. Any other failure can wait. */
+    if (preparation->stage == PREPARATION_READY ? mounts_check(preparation, &err) < 0
+                                                : err.code == ERR_GONE) {
+        task->doomed = true;
         add_event(task, "Failed Restoring Task", "%s", err.message);
+    }
 }
 
 static void step_running(struct task_runner *task, const struct task_orders *orders) {
     /* An agent that is leaving may have cut their restoring short. */
-    if (task->unchecked && !orders->leave && task->setup.preparation->stage == PREPARATION_READY)
+    if (task->unchecked && !orders->leave && task->setup.preparation->stage != PREPARATION_PENDING)
         check_recovered_volumes(task);
     if (orders->stop && !task->stopping)
         announce_stop(task, orders);
-    bool must_end = task->stopping || task->lacks_volumes ||
-                    (task->setup.progress->restart_ordered && orders->saved);
+    bool must_end =
+        task->stopping || task->doomed || (task->setup.progress->restart_ordered && orders->saved);
     if (must_end && !task->interrupted)
         interrupt(task);
     if (orders->leave)
         release_run(task, false);
 }
 
+static void on_plugin_overdue(void *ctx) {
+    struct task_runner *task = ctx;
+    AUTO_FREE char *timeout = duration_format(task->spec->csi_plugin->health_timeout_ns);
+    task->doomed = true;
+    add_event(task, "Plugin became unhealthy",
+              "CSI plugin did not become healthy within its health_timeout of %s: %s", timeout,
+              task->csi_task->prober.instance->description);
+}
+
+static void list_plugin(struct task_runner *task) {
+    const struct preparation *preparation = task->setup.preparation;
+    if (preparation->stage == PREPARATION_RELEASED)
+        csi_task_close(TAKE(task->csi_task), true);
+    else if (task->spec->csi_plugin && !task->csi_task)
+        task->csi_task =
+            csi_task_open(preparation->csi, &task->setup.placement, on_plugin_overdue, task);
+}
+
 void task_runner_step(struct task_runner *task, const struct task_orders *orders) {
+    list_plugin(task);
     if (task->stage == STAGE_WAITING)
         step_waiting(task, orders);
     else if (task->stage == STAGE_RECORDING)
@@ -397,6 +437,7 @@ struct task_runner *task_runner_new(const struct task_setup *setup) {
     task_dir_init(&task->dir, setup->alloc_dir, task->spec->name);
     if (!setup->state->events.count)
         add_event(task, "Received", "Task received by client");
+    list_plugin(task);
     if (*setup->progress->run_id)
         recover(task);
     return task;
@@ -407,8 +448,14 @@ bool task_runner_is_done(const struct task_runner *task) {
 }
 
 void task_runner_free(struct task_runner *task) {
+    csi_task_close(task->csi_task, false);
     task_dir_deinit(&task->dir);
     free(task);
+}
+
+void task_runner_tell(struct task_runner *task, const char *news) {
+    if (task->setup.state->phase != TASK_DEAD)
+        add_event(task, "Task Setup", "%s", news);
 }
 
 const char *task_runner_name(const struct task_runner *task) {

@@ -37,6 +37,9 @@ void task_runner_step(struct task_runner *task, const struct task_orders *orders
 bool task_runner_is_done(const struct task_runner *task);
 void task_runner_free(struct task_runner *task);
 
+/* Shows why its allocation's preparation is held up. */
+void task_runner_tell(struct task_runner *task, const char *news);
+
 const char *task_runner_name(const struct task_runner *task);
 int64_t task_runner_restarts(const struct task_runner *task);
 bool task_runner_is_running(const struct task_runner *task);

@@ -67,6 +67,7 @@ struct driver {
     /* Capabilities. Its tasks see their folders as /alloc, /local and /secrets. */
     bool isolates_files;
     bool mounts_volumes;
+    bool confines_mounts;     /* what a task mounts never shows on the host */
     bool has_own_users;       /* a task's user is one of its image, not of the host */
     const char *default_user; /* "" for the agent's own */
 

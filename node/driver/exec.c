@@ -215,6 +215,7 @@ const struct driver exec_driver = {
     .name = "exec",
     .isolates_files = true,
     .mounts_volumes = true,
+    .confines_mounts = true,
     .default_user = "nobody",
     .fingerprint = exec_fingerprint,
     .start = exec_start,

@@ -31,6 +31,7 @@ struct grpc_status {
     char message[400];  /* valid UTF-8 */
     struct buf details; /* a packed google.rpc.Status, or empty */
     bool known;         /* `code` has been set */
+    bool cut_off;       /* the call broke off, and the peer gave no status */
     bool unsent;        /* the peer cannot have acted on the call, so it is safe to repeat */
 };
 

@@ -56,6 +56,7 @@ void grpc_stream_fail(struct grpc_stream *stream, enum grpc_code code, const cha
     if (stream->connection->role->on_request) /* nobody waits for the answer any more */
         buf_clear(&stream->inbox);
     grpc_status_set(&stream->status, code, "%s", message);
+    stream->status.cut_off = true;
     stream->status.unsent = !stream->has_sent;
     grpc_stream_end(stream);
 }
