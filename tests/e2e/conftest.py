@@ -63,19 +63,28 @@ def shared_cluster():
 
 
 @pytest.fixture
-def cluster(request, shared_cluster):
+def watch_cluster(request):
+    """Takes up a shared cluster: its agents run, must not crash, and show their logs on failure."""
+    with contextlib.ExitStack() as checks:
+        def watch(cluster):
+            request.node.stash.setdefault(CLUSTERS, []).append(cluster)
+            for agent in cluster.agents:
+                if not agent.process:  # it crashed, and the test that saw it has failed
+                    agent.start()
+                checks.callback(agent.check)
+            return cluster
+
+        yield watch
+
+
+@pytest.fixture
+def cluster(watch_cluster, shared_cluster):
     """A server and a node, with TLS and ACLs, that this worker's tests use one after another.
 
     Give things unique() names. Jobs sent with submit() or run_job() are stopped afterwards.
     """
-    request.node.stash.setdefault(CLUSTERS, []).append(shared_cluster)
     earlier_jobs = list(shared_cluster.jobs)
-    for agent in shared_cluster.agents:
-        if not agent.process:  # it crashed, and the test that saw it has failed
-            agent.start()
-    yield shared_cluster
-    for agent in shared_cluster.agents:
-        agent.check()
+    yield watch_cluster(shared_cluster)
     for submitted in shared_cluster.jobs:
         if submitted not in earlier_jobs:
             shared_cluster.stop_job(submitted)

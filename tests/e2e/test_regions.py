@@ -3,20 +3,16 @@
 import concurrent.futures
 import contextlib
 import os
-import socket
-import ssl
 import uuid
 
-import msgpack
 import pytest
 
 from harness import ORCH, TIMEOUT, Api, Cli, Cluster, JsonExec, Port, job, unique, wait_until
 from harness.etcd import Etcd
 from harness.execs import MIB, command, read_line, read_pids, script, wait_for_end
-from harness.rpc import DATA, HEADER, MULTIPLEX, SYN, UNARY, RpcLink
+from harness.rpc import RpcLink, call_with_certificate
 
 TO_WEST = ("-region=west",)
-TLS = b"\x04"
 
 
 def remote_region(name, *addresses):
@@ -214,23 +210,6 @@ def test_another_listed_server_takes_over_but_no_call_is_sent_twice(new_cluster,
         assert second.api.request("GET", "/v1/namespace/n").status == 404
     second.kill()
     assert wait_until(answerer, "the first server to answer again") == first.name
-
-
-def call_with_certificate(cluster, files, method, **args):
-    """The error of a unary call on the RPC port."""
-    context = ssl.create_default_context(cafile=cluster.authority.ca_file)
-    context.load_cert_chain(*files)
-    with socket.create_connection(("127.0.0.1", cluster.server.rpc.number), TIMEOUT) as plain:
-        plain.sendall(TLS)
-        with context.wrap_socket(plain, server_hostname="localhost") as link, \
-                link.makefile("rb") as incoming:
-            body = UNARY + msgpack.packb({"ServiceMethod": method, "Seq": 1}) + msgpack.packb(args)
-            link.sendall(MULTIPLEX + HEADER.pack(0, DATA, SYN, 1, len(body)) + body)
-            unpacker = msgpack.Unpacker()
-            while not (header := next(unpacker, None)):
-                _, kind, _, _, length = HEADER.unpack(incoming.read(HEADER.size))
-                unpacker.feed(incoming.read(length if kind == DATA else 0))
-            return header["Error"]
 
 
 @pytest.mark.parametrize("method", [

@@ -141,6 +141,11 @@ class Storage:
     def state(self):
         return csi_state.read(self.folder)
 
+    def take_violations(self):
+        with csi_state.changing(self.folder) as state:
+            taken, state["violations"] = state["violations"], []
+        return taken
+
     def calls(self, method=None, volume=None):
         """Each has "method", the "node" of the plugin, and the request's fields from csi.proto."""
         lines = (self.folder / "calls").read_text().split("\n")[:-1]

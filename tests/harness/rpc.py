@@ -4,6 +4,7 @@ import contextlib
 import itertools
 import queue
 import socket
+import ssl
 import struct
 import threading
 
@@ -14,7 +15,7 @@ from .wait import TIMEOUT
 HEADER = struct.Struct(">BBHII")  # version, type, flags, stream, length
 DATA, WINDOW, PING = range(3)
 SYN, ACK, FIN = 1, 2, 4
-UNARY, MULTIPLEX = b"\x01", b"\x06"
+UNARY, TLS, MULTIPLEX = b"\x01", b"\x04", b"\x06"
 
 
 class RpcError(Exception):
@@ -70,3 +71,20 @@ class RpcLink:
         if header["Error"]:
             raise RpcError(header["Error"])
         return reply
+
+
+def call_with_certificate(cluster, files, method, **args):
+    """The error of a unary call on the RPC port."""
+    context = ssl.create_default_context(cafile=cluster.authority.ca_file)
+    context.load_cert_chain(*files)
+    with socket.create_connection(("127.0.0.1", cluster.server.rpc.number), TIMEOUT) as plain:
+        plain.sendall(TLS)
+        with context.wrap_socket(plain, server_hostname="localhost") as link, \
+                link.makefile("rb") as incoming:
+            body = UNARY + msgpack.packb({"ServiceMethod": method, "Seq": 1}) + msgpack.packb(args)
+            link.sendall(MULTIPLEX + HEADER.pack(0, DATA, SYN, 1, len(body)) + body)
+            unpacker = msgpack.Unpacker()
+            while not (header := next(unpacker, None)):
+                _, kind, _, _, length = HEADER.unpack(incoming.read(HEADER.size))
+                unpacker.feed(incoming.read(length if kind == DATA else 0))
+            return header["Error"]
