@@ -147,6 +147,30 @@ def test_data_written_by_a_task_is_read_by_its_replacement_on_another_node(site,
     assert site.api.request("GET", route(volume)).status == 404
 
 
+@pytest.mark.parametrize("mode", [WRITER, SINGLE_WRITER])
+def test_a_replacement_on_the_same_node_waits_for_the_writer_to_be_unmounted(site, storage, mode):
+    volume = storage.create(mode)
+    service = user(volume, SIGN, site.node)
+    site.submit(service)
+    wait_for_users(storage, volume, 1)
+    with storage.fail("NodeUnpublishVolume", "UNAVAILABLE") as fault:
+        service["Meta"] = {"release": "2"}
+        site.submit(service)
+        wait_until(lambda: len(fault.hits()) > 1, "a second try")
+        assert len(storage.calls("NodePublishVolume", volume)) == 1
+    wait_for_users(storage, volume, 2)
+    site.stop_job(service)
+    wait_until_free(storage, volume)
+
+
+def test_volumes_with_one_id_in_two_namespaces_stay_apart_on_a_node(site, storage):
+    first = storage.create()
+    second = storage.create(ID=first["ID"], Name=unique("other"), Namespace=site.namespace())
+    for volume in first, second:
+        alloc = site.run_job(user(volume, SIGN, site.node))
+        assert wait_for_users(storage, volume, 1) == [alloc["ID"]]
+
+
 @pytest.mark.parametrize("mode", [WRITER, READER, SINGLE_WRITER])
 def test_a_second_claim_that_the_mode_forbids_waits_for_the_first(site, storage, mode):
     volume = storage.create(mode)
@@ -217,7 +241,7 @@ def test_per_alloc_gives_each_allocation_its_own_volume(site, storage):
 
 def test_a_volume_is_neither_deleted_nor_deregistered_until_it_is_released(site, storage):
     def assert_kept():
-        for verb, query in ("delete", {}), ("", {}), ("", {"force": "true"}):
+        for verb, query in [("delete", {}), ("", {}), ("", {"force": "true"})]:
             assert "in use" in refusal(site.api.request("DELETE", route(volume, verb), **query))
 
     volume = storage.create()
@@ -328,13 +352,13 @@ def test_a_step_that_fails_for_a_while_is_repeated(site, storage):
 
 
 def test_a_mount_that_is_refused_for_good_fails_the_allocation_and_is_undone(site, storage):
-    volume = storage.create()
+    volume = storage.create(Secrets={"key": SECRET}, MountOptions={"MountFlags": [FLAG]})
     service = user(volume)
-    with storage.fail("NodePublishVolume", "INVALID_ARGUMENT"):
+    with storage.fail("NodePublishVolume", "INVALID_ARGUMENT", quotes=True):
         site.submit(service)
         failed = wait_until(lambda: [alloc for alloc in site.allocs(service)
                                      if alloc["ClientStatus"] == "failed"], "a failure")
-        assert "told to fail" in json.dumps(failed)
+        assert "told to fail" in json.dumps(failed) and "s3cret" not in json.dumps(failed)
         site.stop_job(service)
         wait_until_free(storage, volume)
 
@@ -474,6 +498,24 @@ def test_detach_does_not_take_a_volume_from_a_running_task(site, storage):
     assert storage.holdings(volume)[0] == [alloc["NodeName"]]
 
 
+def test_a_release_waits_for_a_node_plugin_and_a_controller_that_were_stopped(site):
+    storage = Storage(site)
+    plugins = [storage.add(site.nodes[1], "node"), storage.add(site.nodes[0], "controller")]
+    storage.wait_until_healthy()
+    volume = storage.create()
+    service = user(volume)
+    assert site.run_job(service)["NodeName"] == site.nodes[1].name
+    for plugin in plugins:
+        site.stop_job(plugin)
+        site.wait_for_allocs(plugin, status="complete")
+    site.stop_job(service)
+    for plugin in plugins:
+        assert "in use" in refusal(site.api.request("DELETE", route(volume)))
+        site.submit(plugin)
+        wait_until(lambda: not storage.holdings(volume)[1], "the mounts to go")
+    wait_until_free(storage, volume)
+
+
 def test_a_plugin_without_a_controller_serves_its_own_node_up_to_its_limit(site):
     storage = Storage(site, has_controller=False, max_volumes=1)
     storage.add(site.nodes[1], "node")
@@ -490,52 +532,79 @@ def test_a_plugin_without_a_controller_serves_its_own_node_up_to_its_limit(site)
     wait_until_free(storage, first)
 
 
-def test_calls_go_to_the_first_controller_that_works_through_any_server(new_cluster):
-    with Etcd() as etcd, new_cluster() as cluster:
-        for _ in range(2):
-            cluster.add_server(etcd.settings())
-        storage = Storage(cluster)
-        for server in cluster.servers:
-            storage.add(cluster.add_node(servers=[server]), "controller")
-        storage.wait_until_healthy()
-        assert [cluster.holder(node) for node in cluster.nodes] == cluster.servers
-        ids = {node: node_id(cluster, node) for node in cluster.nodes}
-        first, second = sorted(ids, key=ids.get)
-        apis = [cluster.api_of(server) for server in cluster.servers]
+@pytest.fixture(scope="module")
+def etcd():
+    with Etcd() as started:
+        yield started
 
-        def ask(api):
-            """The reply, and the controllers that were tried."""
-            earlier = len(storage.calls("ListVolumes"))
-            reply = api.request("GET", "/v1/volumes/external", plugin_id=storage.id)
-            tried = [call["node"] for call in storage.calls("ListVolumes")[earlier:]]
-            return reply, list(dict.fromkeys(tried))
 
-        for api in apis:
-            wait_until(lambda: api.get(f"/v1/plugin/csi/{storage.id}")["ControllersHealthy"] == 2)
+@pytest.fixture
+def pair(new_cluster, etcd):
+    """A plugin on two nodes, each linked to a server of its own."""
+    cluster = new_cluster()
+    for _ in range(2):
+        cluster.add_server(etcd.settings(f"/{cluster.directory.name}/"))
+    for server in cluster.servers:
+        cluster.add_node(servers=[server])
+    assert [cluster.holder(node) for node in cluster.nodes] == cluster.servers
+    return Storage(cluster).start()
+
+
+def test_the_next_leader_finishes_what_a_killed_one_began(pair):
+    storage, cluster = pair, pair.cluster
+    address = cluster.api.get("/v1/status/leader")
+    leader, = (server for server in cluster.servers if server.rpc.address == address)
+    node, = (node for node in cluster.nodes if cluster.holder(node) is not leader)
+    volume = storage.create()
+    service = user(volume, SIGN, node)
+    with storage.pause("ControllerPublishVolume") as pause:
+        cluster.submit(service)
+        pause.wait()
+        leader.kill()
+    wait_for_users(storage, volume, 1)
+    cluster.stop_job(service)
+    wait_until_free(storage, volume)
+
+
+def test_calls_go_to_the_first_controller_that_works_through_any_server(pair):
+    storage, cluster = pair, pair.cluster
+    ids = {node: node_id(cluster, node) for node in cluster.nodes}
+    first, second = sorted(ids, key=ids.get)
+    apis = [cluster.api_of(server) for server in cluster.servers]
+
+    def ask(api):
+        """The reply, and the controllers that were tried."""
+        earlier = len(storage.calls("ListVolumes"))
+        reply = api.request("GET", "/v1/volumes/external", plugin_id=storage.id)
+        tried = [call["node"] for call in storage.calls("ListVolumes")[earlier:]]
+        return reply, list(dict.fromkeys(tried))
+
+    for api in apis:
+        wait_until(lambda: api.get(f"/v1/plugin/csi/{storage.id}")["ControllersHealthy"] == 2)
+        reply, tried = ask(api)
+        assert (reply.status, tried) == (200, [first.name])
+        with storage.fail("ListVolumes", "INVALID_ARGUMENT", first):
             reply, tried = ask(api)
-            assert (reply.status, tried) == (200, [first.name])
-            with storage.fail("ListVolumes", "INVALID_ARGUMENT", first):
-                reply, tried = ask(api)
-                assert tried == [first.name] and "list" in refusal(reply).lower()
-            with storage.fail("ListVolumes", "UNAVAILABLE", first):
-                reply, tried = ask(api)
-                assert (reply.status, tried) == (200, [first.name, second.name])
-                with storage.fail("ListVolumes", "UNAVAILABLE", second):
-                    error = refusal(ask(api)[0])
-                assert all(f"{node.name} was told to fail" in error for node in ids)
-            with storage.fail("CreateVolume", "UNAVAILABLE", first, moment="after") as fault:
-                assert write(api, storage.spec(), "create").status == 200 and fault.hits()
-            assert storage.calls("CreateVolume")[-1]["node"] == second.name
-        assert len(storage.state["volumes"]) == len(apis)
-
-        first.kill()
-        for api in apis:
+            assert tried == [first.name] and "list" in refusal(reply).lower()
+        with storage.fail("ListVolumes", "UNAVAILABLE", first):
             reply, tried = ask(api)
-            assert (reply.status, tried) == (200, [second.name])
-            with storage.fail("ListVolumes", "UNAVAILABLE"):
+            assert (reply.status, tried) == (200, [first.name, second.name])
+            with storage.fail("ListVolumes", "UNAVAILABLE", second):
                 error = refusal(ask(api)[0])
-            assert f"{second.name} was told to fail" in error
-            assert first.name in error or ids[first][:8] in error
+            assert all(f"{node.name} was told to fail" in error for node in ids)
+        with storage.fail("CreateVolume", "UNAVAILABLE", first, moment="after") as fault:
+            assert write(api, storage.spec(), "create").status == 200 and fault.hits()
+        assert storage.calls("CreateVolume")[-1]["node"] == second.name
+    assert len(storage.state["volumes"]) == len(apis)
+
+    first.kill()
+    for api in apis:
+        reply, tried = ask(api)
+        assert (reply.status, tried) == (200, [second.name])
+        with storage.fail("ListVolumes", "UNAVAILABLE"):
+            error = refusal(ask(api)[0])
+        assert f"{second.name} was told to fail" in error
+        assert first.name in error or ids[first][:8] in error
 
 
 def test_a_missing_and_an_unknown_plugin_id_have_their_own_errors(site, storage):
@@ -598,8 +667,8 @@ def test_each_route_needs_its_capability(site, storage):
     routes = [  # any of these capabilities; whether plugin read is needed too; the request
         (readers, False, "GET", route(volume), None, {}),
         (listers, False, "GET", "/v1/volumes", None, {"type": "csi"}),
-        (listers, False, "GET", "/v1/volumes/external", None, plugin),
-        (listers, False, "GET", "/v1/volumes/snapshot", None, plugin),
+        (listers, True, "GET", "/v1/volumes/external", None, plugin),
+        (listers, True, "GET", "/v1/volumes/snapshot", None, plugin),
         (writers, True, "PUT", route(made, "create"), {"Volumes": [made]}, {}),
         (writers, True, "DELETE", route(made, "delete"), None, {}),
         (writers, True, "PUT", route(found), {"Volumes": [found]}, {}),
@@ -679,6 +748,8 @@ def test_secrets_and_mount_flags_reach_the_plugin_and_nobody_else(site, storage)
     assert read(site, volume)["MountOptions"]["MountFlags"] == ["[REDACTED]"]
 
     seen.append(site.api.put("/v1/volumes/snapshot", snapshot_body(volume, Secrets={"k": SECRET})))
+    with storage.fail("CreateSnapshot", "INVALID_ARGUMENT", quotes=True):
+        seen.append(refusal(site.api.request("PUT", "/v1/volumes/snapshot", snapshot_body(volume))))
     seen += [site.api.get(path) for path in (
         route(volume), "/v1/volumes?type=csi", f"/v1/plugin/csi/{storage.id}", "/v1/jobs",
         f"/v1/volumes/external?plugin_id={storage.id}", f"/v1/job/{service['ID']}",
