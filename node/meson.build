@@ -86,4 +86,5 @@ node_needs = [copy, stream, seccomp]
 node = declare_dependency(
   link_with: static_library('node', node_sources, csi_proto, plugin_protos,
                             dependencies: node_needs),
+  sources: csi_proto[1],
   dependencies: node_needs)
