@@ -27,4 +27,5 @@ extern const struct command alloc_checks_command;
 extern const struct command alloc_port_forward_command, job_exec_command;
 extern const struct command volume_create_command, volume_register_command, volume_status_command,
     volume_delete_command, volume_deregister_command, volume_detach_command;
-extern const struct command volume_snapshot_create_command, volume_snapshot_list_command, volume_snapshot_delete_command;
+extern const struct command volume_snapshot_create_command, volume_snapshot_list_command,
+    volume_snapshot_delete_command;

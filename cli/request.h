@@ -22,7 +22,8 @@ MUST_USE PRINTF(3) json_t *api_delete(const struct api *api, struct error *err, 
 MUST_USE json_t *only_match(const struct vec *matches, const char *noun, const char *prefix,
                             struct error *err);
 /* The entry whose ID is `prefix`, or else the only one that starts with it. */
-MUST_USE json_t *match_id(const json_t *list, const char *noun, const char *prefix, struct error *err);
+MUST_USE json_t *match_id(const json_t *list, const char *noun, const char *prefix,
+                          struct error *err);
 /* The same, from the list of each "job", "allocation" or "node". */
 MUST_USE json_t *api_find(const struct api *api, const char *noun, const char *prefix,
                           struct error *err);

@@ -75,7 +75,10 @@ static void describe_instance(json_t *instance, const char *node_id) {
             json_array_append_new(supports, json_string(text_after(key, "Supports")));
     json_object_set_new(instance, "Supports", supports);
     json_set_text(instance, "NodeID", node_id);
-    json_set_text(instance, "Health", json_bool_at(instance, "Healthy") ? "healthy" : *why ? why : "unhealthy");
+    json_set_text(instance, "Health",
+                  json_bool_at(instance, "Healthy") ? "healthy"
+                  : *why                            ? why
+                                                    : "unhealthy");
 }
 
 static void print_instances(const struct invocation *invocation, const json_t *plugin,
@@ -94,7 +97,8 @@ static void print_instances(const struct invocation *invocation, const json_t *p
 static int show_plugin(const struct api *api, const struct invocation *invocation,
                        struct error *err) {
     json_auto_t *entry = find_csi_plugin(api, invocation->args.items[0], err);
-    json_auto_t *plugin = entry ? api_get(api, err, "/v1/plugin/csi/%s", json_text_at(entry, "ID")) : NULL;
+    json_auto_t *plugin =
+        entry ? api_get(api, err, "/v1/plugin/csi/%s", json_text_at(entry, "ID")) : NULL;
     if (!plugin)
         return -1;
     if (flag_bool(invocation, "json", false)) {
@@ -126,7 +130,9 @@ const struct command plugin_status_command = {
     .details = "PLUGIN is a plugin's ID, or the start of it. A plugin is a task that has a\n"
                "csi_plugin block.\n",
     .flags = (const struct flag[]){{"type", FLAG_STRING, "TYPE", "csi, which is the default."},
-                                   JSON_FLAG, VERBOSE_FLAG, {0}},
+                                   JSON_FLAG,
+                                   VERBOSE_FLAG,
+                                   {0}},
     .max_args = 1,
     .call = status,
 };
