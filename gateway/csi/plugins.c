@@ -63,23 +63,30 @@ size_t csi_sites_healthy(const struct csi_sites *sites) {
     return count;
 }
 
+static const struct csi_instance *healthy_on(struct view *view, const struct node *node,
+                                             const char *plugin_id, enum csi_role role) {
+    VEC_EACH (const struct csi_instance, instance, &node->csi_instances) {
+        struct csi_site site = {node, instance};
+        if (is_healthy(site) && counts(view, site, plugin_id, role))
+            return instance;
+    }
+    return NULL;
+}
+
+/* Stops at the first, since the scheduler asks once for each node that it considers. */
 const struct csi_instance *csi_controller(struct view *view, const char *plugin_id) {
-    CLEANUP(csi_sites_clear)
-    struct csi_sites sites = csi_sites_of(view, plugin_id, CSI_ROLE_CONTROLLER);
-    for (size_t i = 0; i < sites.count; i++)
-        if (is_healthy(sites.items[i]))
-            return sites.items[i].instance;
+    AUTO_FREE char *prefix = xasprintf(INDEX "%s/", plugin_id);
+    VIEW_EACH (struct node, node, view, prefix) {
+        const struct csi_instance *found = healthy_on(view, node, plugin_id, CSI_ROLE_CONTROLLER);
+        if (found)
+            return found;
+    }
     return NULL;
 }
 
 const struct csi_instance *csi_node_plugin(struct view *view, const struct node *node,
                                            const char *plugin_id) {
-    VEC_EACH (const struct csi_instance, instance, &node->csi_instances) {
-        struct csi_site site = {node, instance};
-        if (is_healthy(site) && counts(view, site, plugin_id, CSI_ROLE_NODE))
-            return instance;
-    }
-    return NULL;
+    return healthy_on(view, node, plugin_id, CSI_ROLE_NODE);
 }
 
 const struct csi_instance *csi_plugin_find(struct view *view, const char *plugin_id,

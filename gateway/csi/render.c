@@ -17,9 +17,9 @@ json_t *render_csi_plugin_stub(const struct call *call, const char *id) {
     struct view *view = call->server->view;
     struct error ignored;
     const struct csi_instance *any = csi_plugin_find(view, id, &ignored);
-    json_t *json = json_pack("{ss ss ss sb}", "ID", id, "Provider", any ? any->provider : "",
-                             "Version", any ? any->version : "", "ControllerRequired",
-                             any && any->needs_controller);
+    json_t *json =
+        json_pack("{ss ss ss sb}", "ID", id, "Provider", any ? any->provider : "", "Version",
+                  any ? any->version : "", "ControllerRequired", any && any->needs_controller);
     for (enum csi_role role = CSI_ROLE_CONTROLLER; role <= CSI_ROLE_NODE; role++) {
         CLEANUP(csi_sites_clear) struct csi_sites sites = csi_sites_of(view, id, role);
         json_object_set_new(json, role_keys[role].healthy,
@@ -32,22 +32,26 @@ json_t *render_csi_plugin_stub(const struct call *call, const char *id) {
 static json_t *render_site(struct csi_site site, enum csi_role role) {
     static const char *const keys[] = {"PluginID", "AllocID", "HealthDescription",
                                        "RequiresControllerPlugin", NULL};
-    static const char *const controller_keys[] = {
-        "SupportsCreateDelete", "SupportsAttachDetach",         "SupportsReadOnlyAttach",
-        "SupportsListVolumes",  "SupportsCreateDeleteSnapshot", "SupportsListSnapshots",
-        "SupportsClone",        NULL};
+    static const char *const controller_keys[] = {"SupportsCreateDelete",
+                                                  "SupportsAttachDetach",
+                                                  "SupportsReadOnlyAttach",
+                                                  "SupportsListVolumes",
+                                                  "SupportsCreateDeleteSnapshot",
+                                                  "SupportsListSnapshots",
+                                                  "SupportsClone",
+                                                  NULL};
     json_auto_t *whole = record_encode(&csi_instance_type, site.instance);
     json_t *json = render_part(whole, keys);
     AUTO_FREE char *obstacle = csi_site_obstacle(site);
     json_object_set_new(json, "Healthy", json_boolean(!obstacle));
-    json_object_set_new(
-        json, role_keys[role].info,
-        role == CSI_ROLE_CONTROLLER
-            ? render_part(whole, controller_keys)
-            : json_pack("{ss sI sb s{sO}}", "ID", site.instance->external_node_id, "MaxVolumes",
-                        (json_int_t)site.instance->max_volumes, "RequiresNodeStageVolume",
-                        site.instance->stages, "AccessibleTopology", "Segments",
-                        json_object_get(whole, "Topology")));
+    json_object_set_new(json, role_keys[role].info,
+                        role == CSI_ROLE_CONTROLLER
+                            ? render_part(whole, controller_keys)
+                            : json_pack("{ss sI sb s{sO}}", "ID", site.instance->external_node_id,
+                                        "MaxVolumes", (json_int_t)site.instance->max_volumes,
+                                        "RequiresNodeStageVolume", site.instance->stages,
+                                        "AccessibleTopology", "Segments",
+                                        json_object_get(whole, "Topology")));
     return json;
 }
 
@@ -63,10 +67,12 @@ static void add_alloc(const struct call *call, json_t *stubs, const char *id) {
 json_t *render_csi_plugin(const struct call *call, const char *id) {
     json_t *json = render_csi_plugin_stub(call, id), *allocs = json_array();
     for (enum csi_role role = CSI_ROLE_CONTROLLER; role <= CSI_ROLE_NODE; role++) {
-        CLEANUP(csi_sites_clear) struct csi_sites sites = csi_sites_of(call->server->view, id, role);
+        CLEANUP(csi_sites_clear)
+        struct csi_sites sites = csi_sites_of(call->server->view, id, role);
         json_t *by_node = json_object();
         for (size_t i = 0; i < sites.count; i++) {
-            json_object_set_new(by_node, sites.items[i].node->id, render_site(sites.items[i], role));
+            json_object_set_new(by_node, sites.items[i].node->id,
+                                render_site(sites.items[i], role));
             add_alloc(call, allocs, sites.items[i].instance->alloc_id);
         }
         json_object_set_new(json, role_keys[role].all, by_node);
@@ -76,8 +82,9 @@ json_t *render_csi_plugin(const struct call *call, const char *id) {
 }
 
 json_t *render_csi_volume_stub(const struct call *call, const struct csi_volume *volume) {
-    static const char *const keys[] = {"ID",         "Name",        "Namespace",   "PluginID", "ExternalID",
-                                       "Topologies", "CreateIndex", "ModifyIndex", "State",    NULL};
+    static const char *const keys[] = {"ID",         "Name",       "Namespace",   "PluginID",
+                                       "ExternalID", "Topologies", "CreateIndex", "ModifyIndex",
+                                       "State",      NULL};
     json_auto_t *whole = record_encode(&csi_volume_type, volume);
     json_t *json = render_csi_plugin_stub(call, volume->plugin_id);
     json_object_set(json, "ProviderVersion", json_object_get(json, "Version"));
@@ -102,23 +109,31 @@ json_t *render_csi_volume_stub(const struct call *call, const struct csi_volume 
 }
 
 json_t *render_csi_volume(const struct call *call, const struct csi_volume *volume) {
-    static const char *const claim_keys[] = {"AllocID", "NodeID", "State", "ReadOnly", "Error", NULL};
+    static const char *const claim_keys[] = {"AllocID",  "NodeID", "State",
+                                             "ReadOnly", "Error",  NULL};
     json_t *json = record_encode(&csi_volume_type, volume);
     json_object_set_new(json, "Secrets", json_null());
     json_object_del(json, "OperationID");
     json_object_del(json, "ErrorCode");
     redact_mount_flags(json);
     json_object_update_new(json, render_csi_volume_stub(call, volume));
-    json_t *allocs = json_array(), *claims = json_array();
-    json_t *readers = json_object(), *writers = json_object();
+    json_t *claims = json_array(), *readers = json_object(), *writers = json_object();
     AUTO_FREE char *prefix = csi_claims_of_volume(volume->namespace, volume->id);
     VIEW_EACH (struct csi_claim, claim, call->server->view, prefix) {
         json_auto_t *whole = record_encode(&csi_claim_type, claim);
         json_array_append_new(claims, render_part(whole, claim_keys));
         json_object_set_new(claim->read_only ? readers : writers, claim->alloc_id, json_null());
-        add_alloc(call, allocs, claim->alloc_id);
     }
-    json_object_update_new(json, json_pack("{so so so so}", "Allocations", allocs, "Claims", claims,
-                                           "ReadAllocs", readers, "WriteAllocs", writers));
+    json_object_update_new(json, json_pack("{so so so}", "Claims", claims, "ReadAllocs", readers,
+                                           "WriteAllocs", writers));
+    return json;
+}
+
+json_t *render_csi_volume_with_allocs(const struct call *call, const struct csi_volume *volume) {
+    json_t *json = render_csi_volume(call, volume), *allocs = json_array();
+    AUTO_FREE char *prefix = csi_claims_of_volume(volume->namespace, volume->id);
+    VIEW_EACH (struct csi_claim, claim, call->server->view, prefix)
+        add_alloc(call, allocs, claim->alloc_id);
+    json_object_set_new(json, "Allocations", allocs);
     return json;
 }

@@ -5,6 +5,7 @@
 #include "gateway/csi/rights.h"
 #include "gateway/dispatch/own_call.h"
 #include "gateway/endpoints/common.h"
+#include "model/check.h"
 
 static void on_cancel(void *ctx) {
     own_call_cancel(ctx);
@@ -70,8 +71,9 @@ static struct csi_snapshot *read_snapshot(const struct call *call, struct error 
         return NULL;
     }
     CLEANUP(csi_snapshot_freep)
-    struct csi_snapshot *snapshot = record_decode(&csi_snapshot_type, json_array_get(wanted, 0), err);
-    if (!snapshot)
+    struct csi_snapshot *snapshot =
+        record_decode(&csi_snapshot_type, json_array_get(wanted, 0), err);
+    if (!snapshot || check_name("the snapshot's name", snapshot->name, "", err) < 0)
         return NULL;
     const struct csi_volume *source =
         view_csi_volume(call->server->view, call->namespace, snapshot->source_volume_id);
@@ -107,11 +109,16 @@ static void delete_snapshot(struct call *call) {
         call_refuse(call, ERR_INVALID, "missing snapshot ID");
 }
 
-#define ROW(name, route, rule, handler) {.method = (name), .routes = {(route)}, .access = ACCESS_CAPABILITY, .allows = (rule), .is_exact = true, .timeout_ms = CSI_REQUEST_TIMEOUT_MS, .run = (handler)}
+#define ROW(name, route, rule, handler)                                                            \
+    {                                                                                              \
+        .method = (name), .routes = {(route)}, .access = ACCESS_CAPABILITY, .allows = (rule),      \
+        .is_exact = true, .timeout_ms = CSI_REQUEST_TIMEOUT_MS, .run = (handler)                   \
+    }
 
 const struct endpoint csi_external_endpoints[] = {
     ROW("CSIVolume.ListExternal", "GET /v1/volumes/external", csi_may_list_external, list_volumes),
-    ROW("CSIVolume.ListSnapshots", "GET /v1/volumes/snapshot", csi_may_list_external, list_snapshots),
+    ROW("CSIVolume.ListSnapshots", "GET /v1/volumes/snapshot", csi_may_list_external,
+        list_snapshots),
     ROW("CSIVolume.CreateSnapshot", "PUT /v1/volumes/snapshot", csi_may_write, create_snapshot),
     ROW("CSIVolume.DeleteSnapshot", "DELETE /v1/volumes/snapshot", csi_may_write, delete_snapshot),
     {0},

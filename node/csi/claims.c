@@ -66,7 +66,7 @@ static bool has_all(const struct claimer *claimer) {
 }
 
 static void on_tried(void *ctx, const char *volume_id, const struct error *err) {
-    if (err && csi_error_is_passing(err))
+    if (err && csi_error_may_pass(err))
         tell_once(ctx, volume_id, err->message);
     else if (err)
         fail(ctx, volume_id, *err);

@@ -129,7 +129,7 @@ static bool shares_staging(const struct lane *lane, bool only_published) {
 
 static void tell_user(struct mount *mount, const struct error *err) {
     struct listener user = mount->user;
-    if (!err || !csi_error_is_passing(err))
+    if (!err || !csi_error_may_pass(err))
         mount->user = (struct listener){0};
     if (user.tried)
         user.tried(user.ctx, mount->record->volume_id, err);

@@ -9,7 +9,7 @@
 MUST_USE int mounter_load(struct csi *csi, struct error *err);
 void mounter_clear(struct csi *csi);
 
-/* How a try has ended. Another follows an error if csi_error_is_passing. */
+/* How a try has ended. Another follows an error if csi_error_may_pass. */
 typedef void mount_tried_fn(void *ctx, const char *volume_id, const struct error *err);
 /* Copies its arguments, which replace those of an earlier call. Does nothing once published. */
 MUST_USE int mounter_want(struct csi *csi, const struct csi_volume *volume,

@@ -162,10 +162,6 @@ static void explain(const struct csi_request *request, const struct grpc_status 
         error_set(err, meanings[status->code].code, "%s (%s)", said, meanings[status->code].name);
 }
 
-bool csi_error_is_passing(const struct error *err) {
-    return err->code == ERR_UNAVAILABLE || err->code == ERR_UNKNOWN_OUTCOME;
-}
-
 static void on_answered(void *ctx, const void *reply, const struct grpc_status *status) {
     AUTO_FREE struct csi_request *request = ctx;
     struct error err;

@@ -32,9 +32,6 @@ struct csi_method {
     bool lists;  /* ABORTED is a stale token */
 };
 
-/* Whether the same call may work later. */
-bool csi_error_is_passing(const struct error *err);
-
 /* `reply` is borrowed. */
 typedef void csi_done_fn(void *ctx, const void *reply, const struct error *err);
 /* Calls `done` once, unless it is cancelled before. Borrows `hidden` until then. */

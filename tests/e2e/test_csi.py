@@ -325,6 +325,8 @@ def test_snapshots_and_clones_hold_the_data_and_lists_come_in_pages(site, storag
     assert (snapshot["ExternalSourceVolumeID"], snapshot["SizeBytes"], snapshot["IsReady"]) == (
         volume["ExternalID"], 512, True)
     assert abs(snapshot["CreateTime"] - time.time()) < 60
+    assert "name is missing" in refusal(
+        site.api.request("PUT", "/v1/volumes/snapshot", snapshot_body(volume, Name="")))
     storage.path(volume, "file").write_text("late")
     copies = storage.create(SnapshotID=snapshot["ID"]), storage.create(CloneID=volume["ExternalID"])
     assert [storage.path(copy, "file").read_text() for copy in copies] == ["early", "late"]
@@ -728,6 +730,20 @@ def test_a_volume_is_judged_by_its_own_namespace(site, storage):
         with pytest.raises(ApiError):
             api.put("/v1/volumes/snapshot", snapshot_body(hidden), namespace=namespace)
     assert_unplaced(site, user({**hidden, "Namespace": "default"}))
+
+
+def test_a_slow_create_does_not_answer_by_the_rights_that_its_caller_once_had(site, storage):
+    volume = storage.create()
+    alloc = site.run_job(user(volume))
+    policy = site.policy(f'namespace "default" {{ policy = "write" }}\n{PLUGIN_READ}')
+    api = site.api.with_token(site.create_token(policy)["SecretID"])
+    with concurrent.futures.ThreadPoolExecutor() as pool, \
+            storage.pause("ValidateVolumeCapabilities") as pause:
+        update = pool.submit(write, api, storage.spec(ID=volume["ID"]), "create")
+        pause.wait()
+        site.api.delete(f"/v1/acl/policy/{policy}")
+    assert not update.result().json()["Volumes"][0].get("Allocations")
+    assert [each["ID"] for each in read(site, volume)["Allocations"]] == [alloc["ID"]]
 
 
 def test_secrets_and_mount_flags_reach_the_plugin_and_nobody_else(site, storage):
