@@ -3,10 +3,10 @@
 #include "base/text.h"
 
 static const struct endpoint *const tables[] = {
-    exec_endpoints,        lifecycle_endpoints, logs_endpoints,       acl_endpoints,
-    alloc_endpoints,       client_endpoints,    evaluation_endpoints, job_endpoints,
-    namespace_endpoints,   metrics_endpoints,   node_pool_endpoints,  node_endpoints,
-    operator_endpoints,    recording_endpoints, session_endpoints,    status_endpoints,
+    exec_endpoints,        lifecycle_endpoints,  logs_endpoints,         acl_endpoints,
+    alloc_endpoints,       client_endpoints,     evaluation_endpoints,   job_endpoints,
+    namespace_endpoints,   metrics_endpoints,    node_pool_endpoints,    node_endpoints,
+    operator_endpoints,    recording_endpoints,  session_endpoints,      status_endpoints,
     host_volume_endpoints, csi_volume_endpoints, csi_external_endpoints, csi_controller_endpoints,
 };
 

@@ -122,7 +122,8 @@ extern const struct endpoint acl_endpoints[], alloc_endpoints[], client_endpoint
     evaluation_endpoints[], exec_endpoints[], host_volume_endpoints[], lifecycle_endpoints[],
     logs_endpoints[], job_endpoints[], namespace_endpoints[], metrics_endpoints[], node_endpoints[],
     node_pool_endpoints[], operator_endpoints[], recording_endpoints[], session_endpoints[],
-    status_endpoints[], csi_volume_endpoints[], csi_external_endpoints[], csi_controller_endpoints[];
+    status_endpoints[], csi_volume_endpoints[], csi_external_endpoints[],
+    csi_controller_endpoints[];
 
 /* Ends with NULL. */
 const struct endpoint *const *all_endpoints(void);

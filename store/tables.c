@@ -192,10 +192,12 @@ const struct table member_table = {"member", &member_type, member_key, .leased =
 const struct table lock_table = {"lock", &lock_type, .key = lock_key, .leased = true};
 
 const struct table *const all_tables[] = {
-    &namespace_table, &node_pool_table,  &job_table,         &job_version_table,
-    &alloc_table,     &evaluation_table, &node_table,        &node_link_table,
-    &policy_table,    &token_table,      &marker_table,      &lock_table,
-    &member_table,    &session_table,    &host_volume_table, &csi_volume_table, &csi_claim_table, NULL,
+    &namespace_table,   &node_pool_table, &job_table,
+    &job_version_table, &alloc_table,     &evaluation_table,
+    &node_table,        &node_link_table, &policy_table,
+    &token_table,       &marker_table,    &lock_table,
+    &member_table,      &session_table,   &host_volume_table,
+    &csi_volume_table,  &csi_claim_table, NULL,
 };
 
 const struct namespace *view_namespace(struct view *view, const char *name) {

@@ -14,7 +14,8 @@ enum csi_verb {
 
 struct csi_intent {
     enum csi_verb verb;
-    /* As the user gave it. Only creating and registering read more than ID, namespace and secrets. */
+    /* As the user gave it. Only creating and registering read more than ID, namespace and secrets.
+     */
     struct csi_volume *spec;
     char *node_id; /* to detach from */
     bool is_forced;

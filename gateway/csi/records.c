@@ -20,7 +20,8 @@ int csi_volume_own_storage(struct view *view, struct txn *txn, const struct csi_
     AUTO_FREE char *owner = csi_volume_table.key(volume);
     const struct marker *marker = view_marker(view, name);
     if (marker && !text_equal(marker->value, owner))
-        return error_set(err, ERR_INVALID, "external volume %s is already registered under another ID",
+        return error_set(err, ERR_INVALID,
+                         "external volume %s is already registered under another ID",
                          volume->external_id);
     txn_put(txn, &marker_table, &(struct marker){.name = name, .value = owner});
     return 0;

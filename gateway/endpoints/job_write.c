@@ -98,8 +98,8 @@ static void preserve_counts(struct job *job, const struct job *old) {
     }
 }
 
-static bool may_mount(struct call *call, const struct group *group,
-                      const char *namespace, const struct volume_request *request) {
+static bool may_mount(struct call *call, const struct group *group, const char *namespace,
+                      const struct volume_request *request) {
     if (volume_request_is_csi(request))
         return csi_may_mount(call, namespace);
     enum capability needed =

@@ -6,8 +6,8 @@
 
 /* Starts zeroed. */
 struct loads {
-    struct tree stored;  /* counts by "<node ID>" and "<node ID> <port>" */
-    struct tree planned; /* what the transaction being built changes of them */
+    struct tree stored;         /* counts by "<node ID>" and "<node ID> <port>" */
+    struct tree planned;        /* what the transaction being built changes of them */
     struct tree planned_claims; /* the CSI claims that it adds, under the keys they will have */
 };
 

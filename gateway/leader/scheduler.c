@@ -121,7 +121,8 @@ static const struct {
     {&job_table, on_job_changed},          {&job_version_table, on_job_changed},
     {&alloc_table, on_alloc_changed},      {&evaluation_table, on_evaluation_changed},
     {&node_table, on_node_changed},        {&host_volume_table, on_supply_changed},
-    {&namespace_table, on_supply_changed}, {&csi_volume_table, on_supply_changed}, {&csi_claim_table, on_supply_changed},
+    {&namespace_table, on_supply_changed}, {&csi_volume_table, on_supply_changed},
+    {&csi_claim_table, on_supply_changed},
 };
 
 struct scheduler *scheduler_start(struct server *server) {

@@ -64,7 +64,9 @@ static char *find(const struct plan *plan, const struct node *node, const char *
 char *volumes_absence(const struct plan *plan, const struct group *group, const struct node *node) {
     VEC_EACH (const struct volume_request, request, &group->volumes) {
         const struct host_volume *volume;
-        char *absence = request->per_alloc || volume_request_is_csi(request) ? NULL : find(plan, node, request->source, &volume);
+        char *absence = request->per_alloc || volume_request_is_csi(request)
+                            ? NULL
+                            : find(plan, node, request->source, &volume);
         if (absence)
             return absence;
     }
@@ -119,7 +121,9 @@ char *volumes_obstacle(const struct plan *plan, const struct group *group, int64
     VEC_EACH (const struct volume_request, request, &group->volumes) {
         AUTO_FREE char *name = volume_request_source(request, index);
         const struct host_volume *volume = NULL;
-        char *obstacle = volume_request_is_csi(request) ? csi_claim_obstacle(plan, request, name, node, rivals) : find(plan, node, name, &volume);
+        char *obstacle = volume_request_is_csi(request)
+                             ? csi_claim_obstacle(plan, request, name, node, rivals)
+                             : find(plan, node, name, &volume);
         if (volume)
             obstacle = request_obstacle(plan, request, volume, rivals);
         if (obstacle)
