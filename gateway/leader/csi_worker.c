@@ -31,7 +31,7 @@ struct csi_worker {
 /* One step. It keeps the answer until the store shows it. */
 struct errand {
     struct csi_worker *worker;
-    char *subject, *step;
+    char *subject, *step, *plugin_id;
     struct own_call *call;
     json_t *reply; /* once it has worked */
     struct error err;
@@ -55,6 +55,7 @@ static void errand_free(void *value) {
     json_decref(errand->reply);
     free(errand->subject);
     free(errand->step);
+    free(errand->plugin_id);
     free(errand);
 }
 
@@ -64,7 +65,7 @@ static struct errand *errand_for(const struct look *look, const char *method, co
     if (errand && text_equal(errand->step, step))
         return errand;
     errand = NEW(struct errand);
-    *errand = (struct errand){look->worker, xstrdup(look->subject), .step = TAKE(step)};
+    *errand = (struct errand){look->worker, xstrdup(look->subject), .step = TAKE(step), .plugin_id = xstrdup(look->volume->plugin_id)};
     errand_free(tree_put(&look->worker->errands, look->subject, errand));
     return errand;
 }
@@ -80,6 +81,10 @@ static void on_answer(void *ctx, const struct answer *answer) {
     if (!text_equal(errand->err.message, answer->err->message))
         log_warn("volume %s: %s", errand->subject, answer->err->message);
     errand->err = *answer->err;
+    /* A plugin that is not found has only lost its tasks for now. */
+    struct error ignored;
+    if (!csi_plugin_find(errand->worker->server->view, errand->plugin_id, &ignored))
+        errand->err.code = ERR_UNAVAILABLE;
     uint64_t delay_ms = MIN(FIRST_DELAY_MS << MIN(errand->failures, 16), MAX_DELAY_MS);
     errand->not_before_ms = loop_now_ms() + random_jitter(delay_ms);
     errand->failures++;
@@ -94,13 +99,6 @@ static uint64_t send_when_due(struct errand *errand, const char *method, json_t 
     }
     errand->call = own_call_start(errand->worker->server, method, args, on_answer, errand);
     return RECONCILE_NEVER;
-}
-
-/* A plugin that is not found has only lost its tasks for now. */
-static bool has_failed_for_good(const struct look *look, const struct errand *errand) {
-    struct error ignored;
-    return errand->failures && !csi_error_may_pass(&errand->err) &&
-           csi_plugin_find(look->view, look->volume->plugin_id, &ignored);
 }
 
 static void record_error(const struct look *look, enum csi_volume_state state,
@@ -142,7 +140,7 @@ static uint64_t change_volume(const struct look *look) {
         record_created(look, errand->reply);
     else if (errand->reply)
         csi_volume_remove(look->txn, volume);
-    else if (has_failed_for_good(look, errand))
+    else if (errand->failures && !csi_error_may_pass(&errand->err))
         record_error(look, creates ? CSI_VOLUME_FAILED : CSI_VOLUME_READY, &errand->err);
     else if (errand->failures >= QUIET_FAILURES && !text_equal(volume->error, errand->err.message))
         record_error(look, volume->state, &errand->err);
@@ -207,10 +205,10 @@ static uint64_t attach(const struct look *look, const struct csi_claim *claim) {
 
 /* A node that is down may still be writing. Its word can be done without only if that is harmless,
  * or the controller is about to cut it off. */
-static uint64_t unmount(const struct look *look, const struct csi_claim *claim) {
+static uint64_t unmount(const struct look *look, const struct csi_claim *claim, bool is_last) {
     const struct node *node = view_node(look->view, claim->node_id);
     bool is_down = !node || node->status != NODE_READY;
-    bool is_safe = claim->was_published || claim->read_only || claim->is_forced ||
+    bool is_safe = (claim->was_published && is_last) || claim->read_only || claim->is_forced ||
                    text_equal(claim->access_mode, CSI_MULTI_WRITER);
     struct errand *errand = errand_for(look, CSI_NODE_DETACH_METHOD, claim->alloc_id);
     if (claim->state == CSI_CLAIM_ATTACHING || errand->reply || (is_down && is_safe) ||
@@ -234,7 +232,7 @@ static uint64_t look_at_claims(const struct look *look) {
     VIEW_EACH (struct csi_claim, claim, look->view, prefix) {
         count++;
         if (!look->volume || csi_claim_is_over(look->view, claim))
-            over = over ?: claim;
+            over = over && over->read_only ? over : claim; /* a writer goes last */
         else if (claim->state == CSI_CLAIM_ATTACHING)
             waiting = waiting ?: claim;
     }
@@ -243,7 +241,7 @@ static uint64_t look_at_claims(const struct look *look) {
     else if (over && over->state == CSI_CLAIM_UNMOUNTED)
         return detach(look, over, count == 1);
     else if (over)
-        return unmount(look, over);
+        return unmount(look, over, count == 1);
     else if (waiting)
         return attach(look, waiting);
     return rest(look);
