@@ -70,6 +70,7 @@ static const struct field csi_volume_fields[] = {
     FIELD(csi_volume, topologies, "Topologies", FIELD_RECORDS, .type = &csi_topology_type),
     FIELD(csi_volume, state, "State", FIELD_ENUM, .names = volume_states),
     FIELD(csi_volume, operation_id, "OperationID", FIELD_STRING),
+    FIELD(csi_volume, delete_secrets, "DeleteSecrets", FIELD_STRING_MAP),
     FIELD(csi_volume, error, "Error", FIELD_STRING),
     FIELD(csi_volume, error_code, "ErrorCode", FIELD_INT),
     FIELD(csi_volume, modify_time_ns, "ModifyTime", FIELD_INT),

@@ -51,6 +51,7 @@ struct csi_volume {
     enum csi_volume_state state;
     /* Of the latest create or delete. It is stored before the plugin hears of it. */
     char *operation_id, *error;
+    struct string_map delete_secrets; /* given with the delete, and for it alone */
     int64_t error_code, modify_time_ns;
 };
 

@@ -62,13 +62,15 @@ static int make_shared(const struct task_dir *dir, struct error *err) {
     return make(dir->logs, READ_BY_ALL, err);
 }
 
-static int make_own(const struct task_dir *dir, const struct user *user, bool is_open, struct error *err) {
+static int make_own(const struct task_dir *dir, const struct user *user, bool is_open,
+                    struct error *err) {
     struct stat status;
     if (lstat(dir->own, &status) == 0 && status.st_uid != geteuid())
         return 0;
-    if (make(dir->own, is_open ? 0700 : 0755, err) < 0 || make(dir->local, is_open ? OPEN_TO_ALL : 0755, err) < 0 ||
-        make(dir->secrets, is_open ? OPEN_TO_ALL : 0700, err) < 0 || hand_over(dir->local, user, err) < 0 ||
-        hand_over(dir->secrets, user, err) < 0)
+    if (make(dir->own, is_open ? 0700 : 0755, err) < 0 ||
+        make(dir->local, is_open ? OPEN_TO_ALL : 0755, err) < 0 ||
+        make(dir->secrets, is_open ? OPEN_TO_ALL : 0700, err) < 0 ||
+        hand_over(dir->local, user, err) < 0 || hand_over(dir->secrets, user, err) < 0)
         return -1;
     return hand_over(dir->own, user, err);
 }
@@ -76,7 +78,8 @@ static int make_own(const struct task_dir *dir, const struct user *user, bool is
 int task_dir_make(const struct task_dir *dir, const char *user_name, bool is_private,
                   struct error *err) {
     CLEANUP(user_clear) struct user user = {0};
-    if (user_find(user_name ?: "", &user, err) < 0 || make(dir->root, is_private ? 0700 : 0711, err) < 0)
+    if (user_find(user_name ?: "", &user, err) < 0 ||
+        make(dir->root, is_private ? 0700 : 0711, err) < 0)
         return -1;
     /* Or a task could start while the thread of another is still at work in what they share. */
     static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;

@@ -28,7 +28,7 @@ struct uplink {
     struct rpc_call *call; /* the registration, and then the watch on the servers */
     struct rpc_call *update;
     struct timer update_pause;
-    bool is_outdated; /* what the servers have of the node's description */
+    bool is_outdated;      /* what the servers have of the node's description */
     struct strings learnt; /* the other servers, as the last one named them */
     char *address;
     struct timer redial;

@@ -1,6 +1,6 @@
 /* The calls that servers make of CSI plugins, through their nodes. A controller's goes to one
- * healthy instance after another, as the same row with "ControllerNodeID", until one gives an answer
- * that trying elsewhere would not change. */
+ * healthy instance after another, as the same row with "ControllerNodeID", until one gives an
+ * answer that trying elsewhere would not change. */
 #include "base/text.h"
 #include "gateway/csi/plugins.h"
 #include "gateway/dispatch/on_node.h"
@@ -9,7 +9,8 @@
 #include "gateway/endpoints/render.h"
 
 #define CHOSEN_NODE "ControllerNodeID"
-#define MAX_TRIES 8
+#define REASONS_BYTES 400 /* of an error's message */
+#define MIN_REASON_BYTES 32
 
 struct search {
     struct call *call;
@@ -62,14 +63,24 @@ static void finish(struct search *search, struct answer answer) {
 }
 
 static void pass_over(struct search *search, const char *node_id, const char *reason) {
-    strings_adopt(&search->reasons, xasprintf("node %.8s: %.160s", node_id, reason));
+    strings_adopt(&search->reasons, xasprintf("node %.8s: %s", node_id, reason));
+}
+
+/* Each gets an equal share, so that a long one does not push out the rest. */
+static char *join_reasons(const struct strings *reasons) {
+    CLEANUP(strings_clear) struct strings shortened = {0};
+    for (size_t i = 0; i < reasons->count; i++) {
+        int share = (int)MAX(REASONS_BYTES / reasons->count, MIN_REASON_BYTES);
+        strings_adopt(&shortened, xasprintf("%.*s", share - 2, reasons->items[i]));
+    }
+    return strings_join(&shortened, "; ");
 }
 
 static void on_attempted(void *ctx, const struct answer *answer);
 
 static void try_next(struct search *search) {
     struct call *call = search->call;
-    if (search->tried < MIN(search->nodes.count, MAX_TRIES)) {
+    if (search->tried < search->nodes.count) {
         json_t *args = node_arguments(call);
         json_set_text(args, CHOSEN_NODE, search->nodes.items[search->tried]);
         search->attempt =
@@ -77,7 +88,7 @@ static void try_next(struct search *search) {
         return;
     }
     struct error err;
-    AUTO_FREE char *reasons = strings_join(&search->reasons, "; ");
+    AUTO_FREE char *reasons = join_reasons(&search->reasons);
     error_set(&err, search->may_have_acted ? ERR_UNKNOWN_OUTCOME : ERR_UNAVAILABLE,
               "no controller of plugin %s could be used: %s", call_text(call, "PluginID"),
               *reasons ? reasons : "it has none");
@@ -153,7 +164,11 @@ static void call_node_plugin(struct call *call) {
     }
 }
 
-#define ROW(name, handler) {.method = (name), .access = ACCESS_SERVER, .timeout_ms = CSI_CALL_TIMEOUT_MS, .run = (handler)}
+#define ROW(name, handler)                                                                         \
+    {                                                                                              \
+        .method = (name), .access = ACCESS_SERVER, .timeout_ms = CSI_CALL_TIMEOUT_MS,              \
+        .run = (handler)                                                                           \
+    }
 
 const struct endpoint csi_controller_endpoints[] = {
     ROW(CSI_ATTACH_METHOD, call_controller),

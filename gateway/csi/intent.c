@@ -12,7 +12,8 @@ static int keep_fixed(const char *what, char **field, char *old, struct error *e
         *field = old;
     return text_equal(*field, old)
                ? 0
-               : error_set(err, ERR_INVALID, "volume %s cannot be updated: it is \"%s\"", what, old);
+               : error_set(err, ERR_INVALID, "volume %s cannot be updated: it is \"%s\"", what,
+                           old);
 }
 
 static bool maps_equal(const struct string_map *a, const struct string_map *b) {
@@ -23,7 +24,8 @@ static bool maps_equal(const struct string_map *a, const struct string_map *b) {
     return a->count == b->count;
 }
 
-/* `update` is a shallow copy, and borrows from `old` what the user left out. */
+/* `update` is a shallow copy with mount options of its own, and borrows from `old` what the user
+ * left out. */
 static int merge(struct csi_volume *update, const struct csi_volume *old, struct error *err) {
     if (keep_fixed("name", &update->name, old->name, err) < 0 ||
         keep_fixed("plugin ID", &update->plugin_id, old->plugin_id, err) < 0 ||
@@ -48,8 +50,11 @@ static int merge(struct csi_volume *update, const struct csi_volume *old, struct
         update->context = old->context;
     if (!update->requested_topologies)
         update->requested_topologies = old->requested_topologies;
-    if (!update->mount_options || strings_contain(&update->mount_options->flags, REDACTED))
+    if (!update->mount_options)
         update->mount_options = old->mount_options;
+    else if (strings_contain(&update->mount_options->flags, REDACTED))
+        update->mount_options->flags =
+            old->mount_options ? old->mount_options->flags : (struct strings){0};
     return 0;
 }
 
@@ -77,8 +82,14 @@ struct csi_volume *csi_intent_volume(struct view *view, const struct csi_intent 
                                      struct error *err) {
     struct csi_volume volume = *intent->spec;
     const struct csi_volume *old = view_csi_volume(view, volume.namespace, volume.id);
+    struct mount_options mount_options;
+    if (volume.mount_options) {
+        mount_options = *volume.mount_options;
+        volume.mount_options = &mount_options;
+    }
     bool creates = intent->verb == CSI_CREATE;
     volume.operation_id = intent->operation_id;
+    volume.delete_secrets = (struct string_map){0};
     volume.error = "";
     volume.error_code = volume.capacity_bytes = 0;
     volume.state = creates ? CSI_VOLUME_CREATING : CSI_VOLUME_READY;
@@ -137,7 +148,10 @@ static int record_delete(struct view *view, const struct csi_intent *intent,
     if (check_unused(view, old, false, err) < 0 || check_can_create(view, old, err) < 0)
         return -1;
     CLEANUP(csi_volume_freep) struct csi_volume *doomed = record_copy(&csi_volume_type, old);
-    string_map_merge(&doomed->secrets, &intent->spec->secrets);
+    string_map_clear(&doomed->delete_secrets);
+    string_map_merge(&doomed->delete_secrets, &intent->spec->secrets);
+    if (csi_volume_validate(doomed, err) < 0)
+        return -1;
     text_replace(&doomed->operation_id, intent->operation_id);
     text_replace(&doomed->error, "");
     doomed->error_code = 0;

@@ -113,6 +113,7 @@ json_t *render_csi_volume(const struct call *call, const struct csi_volume *volu
                                              "ReadOnly", "Error",  NULL};
     json_t *json = record_encode(&csi_volume_type, volume);
     json_object_set_new(json, "Secrets", json_null());
+    json_object_del(json, "DeleteSecrets");
     json_object_del(json, "OperationID");
     json_object_del(json, "ErrorCode");
     redact_mount_flags(json);

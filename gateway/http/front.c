@@ -70,7 +70,8 @@ static bool is_for_nomad(const struct server *server, const struct http_request 
 
 static int serve_api(struct server *server, struct http_request *request, struct error *err) {
     json_auto_t *parameters = json_object();
-    const struct endpoint *endpoint = route_find(request->method, request->path, request->query, parameters, err);
+    const struct endpoint *endpoint =
+        route_find(request->method, request->path, request->query, parameters, err);
     if (!endpoint && err->code == ERR_NOT_FOUND && is_for_nomad(server, request))
         return error_set(err, ERR_UNSUPPORTED,
                          "orch does not pass this route on; call Nomad itself for it");

@@ -36,8 +36,8 @@ static bool query_has(const char *query, const char *pair) {
     return strstr(all, wanted);
 }
 
-const struct endpoint *route_find(const char *method, const char *path, const char *query, json_t *parameters,
-                                  struct error *err) {
+const struct endpoint *route_find(const char *method, const char *path, const char *query,
+                                  json_t *parameters, struct error *err) {
     const struct endpoint *best = NULL;
     json_auto_t *best_parameters = NULL;
     bool path_is_known = false;
@@ -49,7 +49,8 @@ const struct endpoint *route_find(const char *method, const char *path, const ch
             const char *condition = strchr(route, '?');
             /* /v1/acl/token/self wins over /v1/acl/token/{AccessorID}. */
             if (!found || !takes_method(route, method) ||
-                (condition ? !query_has(query, condition + 1) : best && json_object_size(found) >= json_object_size(best_parameters)))
+                (condition ? !query_has(query, condition + 1)
+                           : best && json_object_size(found) >= json_object_size(best_parameters)))
                 continue;
             best = *row;
             json_decref(best_parameters);

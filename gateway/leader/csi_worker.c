@@ -1,5 +1,5 @@
-/* A subject is "<namespace>/<volume>/" for the volume itself, with "<node>/" after it for its claims
- * on that node. It has one call under way at a time, so an attach never races a detach. */
+/* A subject is "<namespace>/<volume>/" for the volume itself, with "<node>/" after it for its
+ * claims on that node. It has one call under way at a time, so an attach never races a detach. */
 #include "gateway/leader/csi_worker.h"
 
 #include "base/clock.h"
@@ -36,6 +36,7 @@ struct errand {
     json_t *reply; /* once it has worked */
     struct error err;
     unsigned failures;
+    bool is_reported; /* the error is in the claim */
     uint64_t not_before_ms;
 };
 
@@ -65,7 +66,8 @@ static struct errand *errand_for(const struct look *look, const char *method, co
     if (errand && text_equal(errand->step, step))
         return errand;
     errand = NEW(struct errand);
-    *errand = (struct errand){look->worker, xstrdup(look->subject), .step = TAKE(step), .plugin_id = xstrdup(look->volume->plugin_id)};
+    *errand = (struct errand){look->worker, xstrdup(look->subject), .step = TAKE(step),
+                              .plugin_id = xstrdup(look->volume->plugin_id)};
     errand_free(tree_put(&look->worker->errands, look->subject, errand));
     return errand;
 }
@@ -105,6 +107,8 @@ static void record_error(const struct look *look, enum csi_volume_state state,
                          const struct error *err) {
     struct csi_volume changed = *look->volume;
     changed.state = state;
+    if (state != CSI_VOLUME_DELETING)
+        changed.delete_secrets = (struct string_map){0};
     changed.error = (char *)err->message;
     changed.error_code = err->code;
     csi_volume_put(look->txn, changed);
@@ -112,7 +116,8 @@ static void record_error(const struct look *look, enum csi_volume_state state,
 
 static void record_created(const struct look *look, const json_t *reply) {
     struct error err;
-    CLEANUP(csi_volume_freep) struct csi_volume *made = record_decode(&csi_volume_type, reply, &err);
+    CLEANUP(csi_volume_freep)
+    struct csi_volume *made = record_decode(&csi_volume_type, reply, &err);
     struct csi_volume ready = *look->volume;
     if (made) {
         ready.external_id = made->external_id;
@@ -131,6 +136,13 @@ static void record_created(const struct look *look, const json_t *reply) {
         record_error(look, CSI_VOLUME_FAILED, &err);
 }
 
+static json_t *volume_arguments(const struct csi_volume *volume) {
+    json_t *encoded = record_encode(&csi_volume_type, volume);
+    json_object_update(json_object_get(encoded, "Secrets"),
+                       json_object_get(encoded, "DeleteSecrets"));
+    return json_pack("{ss so}", "PluginID", volume->plugin_id, "Volume", encoded);
+}
+
 static uint64_t change_volume(const struct look *look) {
     const struct csi_volume *volume = look->volume;
     bool creates = volume->state == CSI_VOLUME_CREATING;
@@ -145,9 +157,7 @@ static uint64_t change_volume(const struct look *look) {
     else if (errand->failures >= QUIET_FAILURES && !text_equal(volume->error, errand->err.message))
         record_error(look, volume->state, &errand->err);
     else
-        return send_when_due(errand, method,
-                             json_pack("{ss so}", "PluginID", volume->plugin_id, "Volume",
-                                       record_encode(&csi_volume_type, volume)));
+        return send_when_due(errand, method, volume_arguments(volume));
     return RECONCILE_NEVER;
 }
 
@@ -179,9 +189,15 @@ static uint64_t advance(const struct look *look, struct csi_claim claim,
 
 static uint64_t pursue(const struct look *look, struct errand *errand, const char *method,
                        struct csi_claim claim) {
+    if (errand->is_reported && !*claim.error) { /* a user has asked anew, and is owed a fresh try */
+        errand->is_reported = false;
+        errand->failures = QUIET_FAILURES - 1;
+        errand->not_before_ms = 0;
+    }
     if (errand->failures < QUIET_FAILURES || text_equal(claim.error, errand->err.message))
         return send_when_due(errand, method, csi_claim_arguments(look->view, look->volume, &claim));
     claim.error = errand->err.message;
+    errand->is_reported = true;
     txn_put(look->txn, &csi_claim_table, &claim);
     return RECONCILE_NEVER;
 }

@@ -69,7 +69,8 @@ struct rpc_errand *member_call(struct server *server, const char *id, const char
     return rpc_pool_call(server->pool, &destination, method, args, timeout_ms, done, ctx);
 }
 
-int members_check_protocol(struct view *view, int64_t protocol, const char *what, struct error *err) {
+int members_check_protocol(struct view *view, int64_t protocol, const char *what,
+                           struct error *err) {
     VIEW_EACH (struct member, member, view, "member/")
         if (member->protocol < protocol)
             return error_set(err, ERR_UNSUPPORTED, "server %s is too old for %s: it runs orch %s",

@@ -15,4 +15,5 @@ struct rpc_errand *member_call(struct server *server, const char *id, const char
                                json_t *args, uint64_t timeout_ms, rpc_done_fn *done, void *ctx);
 
 /* Refuses a write of `what` while some server is too old to understand it. */
-MUST_USE int members_check_protocol(struct view *view, int64_t protocol, const char *what, struct error *err);
+MUST_USE int members_check_protocol(struct view *view, int64_t protocol, const char *what,
+                                    struct error *err);

@@ -227,7 +227,9 @@ struct task_launch *supervised_plan(const struct driver *driver, const struct ta
             error_set(err, ERR_INVALID, "config: %s has no setting \"%s\"", driver->name, key);
             return NULL;
         }
-    CLEANUP(task_launch_freep) struct task_launch *wanted = supervised_plan_logs(config, config->stdout_path ?: "", config->stderr_path ?: "");
+    CLEANUP(task_launch_freep)
+    struct task_launch *wanted =
+        supervised_plan_logs(config, config->stdout_path ?: "", config->stderr_path ?: "");
     if (read_command(config->config, &wanted->command, err) < 0)
         return NULL;
     string_map_merge(&wanted->env, config->env);

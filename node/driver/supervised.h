@@ -9,7 +9,8 @@ MUST_USE struct task_launch *supervised_plan(const struct driver *driver,
                                              const struct task_config *config,
                                              const char *own_setting, struct error *err);
 /* A launch of no command, which makes these FIFOs and copies from them to the task's logs. */
-struct task_launch *supervised_plan_logs(const struct task_config *config, const char *stdout_path, const char *stderr_path);
+struct task_launch *supervised_plan_logs(const struct task_config *config, const char *stdout_path,
+                                         const char *stderr_path);
 /* Takes over the launch. */
 struct driver_task *supervised_start(const char *state_dir, struct task_launch *wanted);
 /* `runc` is empty for a task on the host. */

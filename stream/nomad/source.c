@@ -256,7 +256,8 @@ struct source *nomad_source_open(struct rpc_peer *nomad, const json_t *target,
         .on_data = on_data, .on_end = on_end, .on_drained = on_drained};
     CLEANUP(strings_clear) struct strings command = {0};
     plain_command(spec, &command);
-    json_auto_t *request = json_pack("{so sb}", "Cmd", json_from_strings(&command), "Tty", spec->tty);
+    json_auto_t *request =
+        json_pack("{so sb}", "Cmd", json_from_strings(&command), "Tty", spec->tty);
     json_object_update(request, (json_t *)target);
 
     struct nomad_source *exec = NEW(struct nomad_source);

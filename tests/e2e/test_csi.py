@@ -307,6 +307,53 @@ def test_the_plugin_can_refuse_a_registration_or_a_creation(site, storage):
     assert write(site.api, spec, "create").status == 200
 
 
+def test_a_volume_that_was_read_can_be_written_back_with_a_change(site, storage):
+    volume = storage.create(MountOptions={"FSType": "ext4", "MountFlags": ["noatime"]})
+    shown = read(site, volume)["MountOptions"]
+    update = storage.spec(ID=volume["ID"], Name="", MountOptions={**shown, "FSType": "xfs"})
+    site.api.put(route(volume), {"Volumes": [update]})
+    mount = storage.calls("ValidateVolumeCapabilities", volume)[-1]
+    assert "xfs" in str(mount) and "noatime" in str(mount)
+    assert read(site, volume)["MountOptions"] == {**shown, "FSType": "xfs"}
+
+
+def test_the_secrets_of_a_delete_serve_that_delete_alone(site, storage):
+    volume = storage.create(Secrets={"key": SECRET})
+    with storage.fail("DeleteVolume", "PERMISSION_DENIED"):
+        refusal(site.api.request(
+            "DELETE", route(volume, "delete"), headers={"X-Nomad-CSI-Secrets": "key=typo"}))
+    assert storage.calls("DeleteVolume", volume)[-1]["secrets"] == {"key": "typo"}
+    storage.take_violations()
+    site.api.delete(route(volume, "delete"))
+    assert storage.calls("DeleteVolume", volume)[-1]["secrets"] == {"key": SECRET}
+
+
+def test_a_create_outlasts_its_plugins_absence(site):
+    storage = Storage(site)
+    plugin = storage.add(site.node)
+    storage.wait_until_healthy()
+    spec = storage.spec()
+    with storage.fail("CreateVolume", "UNAVAILABLE", moment="after"):
+        write(site.api, spec, "create")
+        site.stop_job(plugin)
+        wait_until(lambda: "no CSI plugin" in read(site, spec)["Error"], "the plugin's absence")
+    site.submit(plugin)
+    wait_until(lambda: read(site, spec)["ExternalID"], "the volume to be made")
+
+
+def test_a_writer_on_a_down_node_keeps_its_claim_until_the_node_is_cut_off(new_cluster):
+    cluster = new_cluster().start(nodes=2, server_settings='server { heartbeat_grace = "1s" }')
+    storage = Storage(cluster).start()
+    volume = storage.create(SINGLE_WRITER)
+    writer = cluster.run_job(user(volume, SIGN, cluster.node))
+    for _ in range(3):  # claims are taken in the order of their random IDs
+        cluster.run_job(user(volume, node=cluster.node, ReadOnly=True))
+    with storage.fail("ControllerUnpublishVolume", "UNAVAILABLE") as fault:
+        cluster.node.kill()  # only the agent: the writer's task goes on
+        wait_until(fault.hits, "a detach")
+        assert list(read(cluster, volume)["WriteAllocs"]) == [writer["ID"]]
+
+
 def all_pages(api, path, key, **query):
     found, token = [], ""
     while True:

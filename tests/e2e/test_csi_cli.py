@@ -141,7 +141,7 @@ def test_a_claim_that_is_stuck_is_shown_and_detached(cluster, cli, storage):
                    "the claim's error")
         assert "told to fail" in failure(cli, *detach)
         assert "in use" in failure(cli, "volume", "deregister", volume["ID"])
-    wait_until(lambda: cli.run(*detach).returncode == 0, "the volume to be detached")
+    cli.output(*detach)
     assert storage.holdings(volume) == ([], [])
     cli.output("volume", "deregister", "-force", volume["ID"], input="y\n")  # Nomad asks
 

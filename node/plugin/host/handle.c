@@ -131,8 +131,9 @@ char *network_override_describe(const Drv__NetworkOverride *network, struct erro
     for (size_t i = 0; i < network->n_ports; i++) {
         const Drv__NetworkOverride__Port *port = network->ports[i];
         if (port->value < 0 || port->value > UINT16_MAX) {
-            error_set(err, ERR_PROTOCOL, "the driver maps port \"%.64s\" to %d, which is out of range",
-                      port->label, port->value);
+            error_set(err, ERR_PROTOCOL,
+                      "the driver maps port \"%.64s\" to %d, which is out of range", port->label,
+                      port->value);
             return NULL;
         }
         buf_printf(&text, ", port %s is %d", port->label, port->value);

@@ -38,7 +38,8 @@ static void on_destroyed(void *ctx, const void *reply, const struct grpc_status 
 }
 
 static void on_created(void *ctx, const void *reply, const struct grpc_status *status) {
-    static const struct grpc_method method = {DRIVER_PATH("DestroyNetwork"), &pb__empty__descriptor};
+    static const struct grpc_method method = {DRIVER_PATH("DestroyNetwork"),
+                                              &pb__empty__descriptor};
     struct network_call *change = ctx;
     if (!answered(change, status))
         return;
