@@ -1,0 +1,1 @@
+"""One real server under many simulated nodes and callers."""

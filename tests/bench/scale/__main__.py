@@ -1,0 +1,71 @@
+"""Runs the scenarios, and prints a Markdown table."""
+
+import argparse
+import asyncio
+import gc
+import resource
+import sys
+
+from .fleet import start_fleet
+from .scenarios import SCENARIOS
+
+SIZES = [
+    ("nodes", 1000, "simulated nodes"),
+    ("sessions", 10000, "terminals open at once"),
+    ("execs", 200, "runs of `true` at each number of allocations"),
+]
+SPARE_DESCRIPTORS = 200
+
+
+def positive(kind):
+    def number(text):
+        if not kind(text) > 0:
+            raise ValueError
+        return kind(text)
+
+    return number
+
+
+def parse_options():
+    parser = argparse.ArgumentParser(
+        prog="./dev bench scale",
+        description="Measures one server, with TLS, ACLs, audit, recording and resume, under nodes "
+        "and callers that one process simulates.")
+    for name, default, meaning in SIZES:
+        parser.add_argument(f"--{name}", type=positive(int), default=default, metavar="N",
+                            help=f"{meaning} ({default})")
+    parser.add_argument("--allocs", type=positive(int), nargs="+", default=[10000, 100000],
+                        metavar="N", help="numbers of allocations (10000 100000)")
+    parser.add_argument("--rest", type=positive(float), default=20, metavar="SECONDS",
+                        help="for how long the idle server is watched (20)")
+    parser.add_argument("--only", choices=SCENARIOS, help="run just this scenario")
+    options = parser.parse_args()
+    options.allocs = sorted(set(options.allocs))
+    _, limit = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if options.nodes + options.sessions + SPARE_DESCRIPTORS > limit:
+        parser.error(f"the hard limit of {limit} open files is too low for these sizes")
+    resource.setrlimit(resource.RLIMIT_NOFILE, (limit, limit))
+    return options
+
+
+async def measure(scenario, options):
+    rows = []
+    async with start_fleet() as fleet:
+        async for label, figure in scenario(fleet, options):
+            rows.append((label, f"{figure:,.{2 if isinstance(figure, float) else 0}f}"))
+            print(*rows[-1], file=sys.stderr)
+    return rows
+
+
+def main():
+    options = parse_options()
+    gc.disable()  # its pauses, with so many objects, would be counted as the server's
+    rows = [row for name, scenario in SCENARIOS.items() if options.only in (None, name)
+            for row in asyncio.run(measure(scenario, options))]
+    left, right = (max(map(len, column)) for column in zip(("", "orch"), *rows))
+    for label, figure in [("", "orch"), ("-" * left, "-" * (right - 1) + ":"), *rows]:
+        print(f"| {label:{left}} | {figure:>{right}} |")
+
+
+if __name__ == "__main__":
+    main()

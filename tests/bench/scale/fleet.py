@@ -1,0 +1,123 @@
+"""A server with one real node, and the simulated nodes and callers around it."""
+
+import asyncio
+import contextlib
+import itertools
+import ssl
+import time
+
+import psutil
+
+from harness import Cluster, group, job, unique
+
+from .caller import Caller
+from .node import DATACENTER, PROMPT, Node
+
+ALLOCS_PER_JOB = 100
+CONNECTING_CALLERS = 256  # more would keep this process from answering its nodes' pings
+TIMEOUT = 300
+
+
+class Fleet:
+    """`alloc` runs on the real node. `api` has a token that may exec and no more."""
+
+    def __init__(self, cluster):
+        self.cluster = cluster
+        self.alloc = cluster.run_job(job())
+        self.api = cluster.api.with_token(
+            cluster.token("read-job", "alloc-exec", "alloc-node-exec"))
+        self.nodes, self.callers = [], []
+        self._tasks, self._failures = [], []
+        asyncio.get_running_loop().set_exception_handler(
+            lambda _, context: self._failures.append(
+                context.get("exception") or RuntimeError(context["message"])))
+
+    def _start(self, actors):
+        def note_failure(task):
+            if not task.cancelled():
+                self._failures.append(task.exception())
+
+        for actor in actors:
+            self._tasks.append(asyncio.create_task(actor.run()))
+            self._tasks[-1].add_done_callback(note_failure)
+
+    async def stop(self):
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+
+    async def until(self, condition, what):
+        deadline = time.monotonic() + TIMEOUT
+        while not self._failures and not condition():
+            self.cluster.server.check()
+            assert time.monotonic() < deadline, f"timed out waiting for {what}"
+            await asyncio.sleep(0.05)
+        if self._failures:
+            raise self._failures[0]
+
+    async def until_settled(self):
+        await self.until(lambda: all(node.is_settled for node in self.nodes), "the nodes to link")
+
+    def _tls(self):
+        return ssl.create_default_context(cafile=self.cluster.authority.ca_file)
+
+    async def add_nodes(self, count):
+        cluster, context = self.cluster, self._tls()
+        context.load_cert_chain(*cluster.authority.issue("client", cluster.region))
+        real = cluster.api.get(f"/v1/node/{self.alloc['NodeID']}")
+        self.nodes = [Node(f"simulated{number}", real, cluster.server.rpc.number, context)
+                      for number in range(count)]
+        self._start(self.nodes)
+        await self.until_settled()
+
+    def alloc_count(self):
+        return sum(len(node.allocs) for node in self.nodes)
+
+    async def grow_to(self, total):
+        """Runs jobs until the simulated nodes have so many allocations."""
+        for left in range(total - self.alloc_count(), 0, -ALLOCS_PER_JOB):
+            groups = [group(Count=min(left, ALLOCS_PER_JOB))]
+            await asyncio.to_thread(
+                self.cluster.submit, job(Datacenters=[DATACENTER], TaskGroups=groups))
+        await self.until(lambda: self.alloc_count() == total, f"{total} allocations")
+        await self.until_settled()
+
+    async def open_sessions(self, count):
+        context, turns = self._tls(), asyncio.Semaphore(CONNECTING_CALLERS)
+        layers = itertools.zip_longest(*(node.allocs for node in self.nodes))
+        allocs = itertools.cycle(filter(None, itertools.chain.from_iterable(layers)))
+        self.callers = [Caller(self.api, context, turns, next(allocs)) for _ in range(count)]
+        self._start(self.callers)
+        await self.until(lambda: all(each.output == PROMPT for each in self.callers), "the prompts")
+
+    async def type_everywhere(self, key):
+        for caller in self.callers:
+            caller.type(key)
+        await self.until(lambda: all(each.output.endswith(key) for each in self.callers), "echoes")
+
+    @property
+    def _server(self):
+        return psutil.Process(self.cluster.server.pid)
+
+    def memory_kib(self):
+        return self._server.memory_info().rss / 1024
+
+    def cpu_seconds(self):
+        return sum(self._server.cpu_times()[:2])
+
+    async def revision(self):
+        """Takes a write of its own."""
+        name = unique("namespace")
+        reply = await asyncio.to_thread(
+            self.cluster.api.request, "PUT", f"/v1/namespace/{name}", {"Name": name})
+        return reply.index
+
+
+@contextlib.asynccontextmanager
+async def start_fleet():
+    with Cluster(tls=True, acl=True) as cluster:
+        fleet = Fleet(cluster.start())
+        try:
+            yield fleet
+        finally:
+            await fleet.stop()

@@ -1,0 +1,94 @@
+"""What is measured. Each scenario gets a new fleet, and yields pairs of label and figure."""
+
+import asyncio
+import statistics
+import time
+
+from . import witness
+
+
+async def _at_rest(fleet, options, state):
+    await asyncio.sleep(options.rest / 4)  # recordings are still being synced
+    revision, began, cpu = await fleet.revision(), time.monotonic(), fleet.cpu_seconds()
+    await asyncio.sleep(options.rest)
+    cpu, seconds = fleet.cpu_seconds() - cpu, time.monotonic() - began
+    writes = await fleet.revision() - revision - 1
+    return [(f"{state}: idle CPU (% of a core)", 100 * cpu / seconds),
+            (f"{state}: store writes at rest (1/s)", writes / seconds),
+            (f"{state}: memory (MiB)", fleet.memory_kib() / 1024)]
+
+
+async def _reconnect(fleet):
+    label = f"{len(fleet.nodes):,} links cut at once"
+    starts = [caller.starts for caller in fleet.callers]
+    async with witness.typing(fleet) as delays:
+        began = time.monotonic()
+        for node in fleet.nodes:
+            node.drop_link()
+        await fleet.until_settled()
+        nodes_back = time.monotonic() - began
+        await fleet.until(
+            lambda: all(caller.starts > before for caller, before in zip(fleet.callers, starts)),
+            "the sessions to resume")
+        sessions_back = time.monotonic() - began
+    await fleet.type_everywhere(b"b")
+    return [(f"{label}: all nodes back (s)", nodes_back),
+            (f"{label}: all their sessions resumed (s)", sessions_back),
+            (f"{label}: keystroke on another node, median (ms)", 1000 * statistics.median(delays)),
+            (f"{label}: keystroke on another node, worst (ms)", 1000 * max(delays))]
+
+
+async def sessions(fleet, options):
+    memory = fleet.memory_kib()
+    await fleet.add_nodes(options.nodes)
+    yield "memory for each linked node (KiB)", (fleet.memory_kib() - memory) / options.nodes
+    for row in await _at_rest(fleet, options, f"{options.nodes:,} nodes"):
+        yield row
+    await fleet.grow_to(options.allocs[0])
+    memory = fleet.memory_kib()
+    await fleet.open_sessions(options.sessions)
+    yield "memory for each open terminal (KiB)", (fleet.memory_kib() - memory) / options.sessions
+    state = f"{options.nodes:,} nodes, {options.sessions:,} terminals"
+    for row in await _at_rest(fleet, options, state):
+        yield row
+    assert all(caller.starts == 1 for caller in fleet.callers), "a session was cut at rest"
+    for row in await _reconnect(fleet):
+        yield row
+
+
+async def _restart(fleet):
+    """The seconds until the server is ready, and until all nodes are back."""
+    server = fleet.cluster.server
+    await asyncio.to_thread(server.stop)
+    await fleet.until(lambda: not any(node.is_settled for node in fleet.nodes), "the links to end")
+    began = time.monotonic()
+    await asyncio.to_thread(fleet.cluster.start_server, server)
+    ready = time.monotonic() - began
+    await fleet.until_settled()
+    back = time.monotonic() - began
+    await asyncio.to_thread(fleet.cluster.holder, fleet.cluster.node)
+    return ready, back
+
+
+async def allocations(fleet, options):
+    await fleet.add_nodes(options.nodes)
+    empty = fleet.memory_kib()
+    for count in options.allocs:
+        label = f"{count:,} allocations"
+        began, added = time.monotonic(), count - fleet.alloc_count()
+        await fleet.grow_to(count)
+        yield f"{label}: placed and reported (1/s)", added / (time.monotonic() - began)
+        delays = await witness.exec_seconds(fleet, options.execs)
+        yield f"{label}: run `true`, median (ms)", 1000 * statistics.median(delays)
+        yield f"{label}: memory for each (KiB)", (fleet.memory_kib() - empty) / count
+        ready, back = await _restart(fleet)
+        yield f"{label}: server start-up (s)", ready
+        yield f"{label}: start-up until all nodes are back (s)", back
+        yield f"{label}: memory after that (MiB)", fleet.memory_kib() / 1024
+    wakes = [node.wakes for node in fleet.nodes]
+    await fleet.grow_to(fleet.alloc_count() + 1)
+    yield "nodes woken by one more allocation", sum(
+        node.wakes > before for node, before in zip(fleet.nodes, wakes))
+
+
+SCENARIOS = {"sessions": sessions, "allocations": allocations}
