@@ -116,8 +116,10 @@ struct session_info *session_info_for_store(const struct session_info *info) {
 }
 
 int session_explain_end(const struct session_info *info, struct error *err) {
-    if (*info->cause)
-        return error_set(err, ERR_GONE, "the session has ended: %s", info->cause);
+    bool awaits_kill = info->state == SESSION_LOST && *info->kill_cause;
+    const char *cause = awaits_kill ? info->kill_cause : info->cause;
+    if (*cause)
+        return error_set(err, ERR_GONE, "the session has ended: %s", cause);
     return error_set(err, ERR_GONE, "the session has ended with exit code %jd",
                      (intmax_t)info->exit_code);
 }

@@ -12,9 +12,9 @@
 #define INPUT_MESSAGE_BYTES (32 * KIB)
 #define INPUT_QUEUE_BYTES (256 * KIB)
 #define OUTPUT_WINDOW_BYTES (4 * MIB)
-#define HANG_UP_STEP_MS 250
-#define HANG_UP_KEY_STEPS 4 /* one for each nested shell */
-#define HANG_UP_STEPS 12
+#define HANG_UP_STEP_MS 125
+#define HANG_UP_KEY_STEPS 8 /* two for each nested shell */
+#define HANG_UP_STEPS 24
 #define INTERRUPT_KEY "\x03"
 #define END_OF_FILE_KEY "\x04"
 #define EXIT_NOT_RUNNABLE 126
@@ -192,7 +192,8 @@ static void source_resize(struct source *source, uint16_t rows, uint16_t columns
 }
 
 /* Nomad leaves the command running when the stream ends, so all that can end it is its input. The
- * interrupt comes first: it discards a half-typed line, which the end of file would run. */
+ * interrupt comes first: it discards a half-typed line, which the end of file would run. That is
+ * then typed again alone, as a shell may lose it while it handles the interrupt. */
 static void on_hang_up_step(void *ctx) {
     struct nomad_source *exec = ctx;
     if (++exec->hang_up_steps > HANG_UP_STEPS) {
@@ -202,7 +203,8 @@ static void on_hang_up_step(void *ctx) {
         fail(exec, &err);
         return;
     }
-    send_input(exec, span_of_text(exec->tty ? INTERRUPT_KEY END_OF_FILE_KEY : ""),
+    const char *keys = exec->hang_up_steps % 2 ? INTERRUPT_KEY END_OF_FILE_KEY : END_OF_FILE_KEY;
+    send_input(exec, span_of_text(exec->tty ? keys : ""),
                !exec->tty || exec->hang_up_steps == HANG_UP_KEY_STEPS);
     timer_start(&exec->hang_up, HANG_UP_STEP_MS, on_hang_up_step, exec);
 }

@@ -143,8 +143,8 @@ def test_sessions_of_a_down_node_are_lost_until_it_returns_with_them(new_cluster
                 record = wait_for_state(cluster.api, session.id, "lost")
                 assert (record["Cause"], record["ExitCode"]) == ("its node is down", None)
             assert "pending" in cluster.orch.output("session", "kill", killed.id)
+            assert "killed by" in killed.last_words()
         assert "killed by" in wait_for_state(cluster.api, killed.id, "ended")["KillCause"]
-        assert "killed by" in killed.last_words()
         # Its allocation has been replaced, so the node hangs it up; the caller has waited for that.
         assert kept.caller.wait() == 129
         assert wait_for_state(cluster.api, kept.id, "ended")["ExitCode"] == 129
