@@ -1,1 +1,1 @@
-"""Measures orch beside Nomad. Run it with ./dev bench."""
+"""Measures orch beside its peers. Run it with ./dev bench."""

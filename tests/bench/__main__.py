@@ -4,11 +4,13 @@ import argparse
 import collections
 import contextlib
 import os
+import statistics
 import sys
 
 from harness import find_nomad
 from harness.programs import NOMAD_VERSION
 
+from . import chart
 from .measures import MEASURES
 from .systems import BASELINE, SYSTEMS
 
@@ -31,13 +33,14 @@ def parse_options():
     parser = argparse.ArgumentParser(
         prog="./dev bench",
         description="Measures each system through its own CLI, TLS, a server with ACLs, mutual TLS "
-        "and a separate node.")
+        "and a separate node. `./dev bench scale` loads one server instead.")
     for name, default, meaning in SIZES:
         parser.add_argument(
             f"--{name}", type=positive, default=default, metavar="N", help=f"{meaning} ({default})")
     parser.add_argument("--only", choices=SYSTEMS, action="append", help="measure just this system")
     parser.add_argument(
         "--rows", default="", metavar="TEXT", help="measure just the rows with TEXT in their label")
+    parser.add_argument("--chart", metavar="FILE.svg", help="also draw the main rows")
     options = parser.parse_args()
     options.measures = [
         measure for measure in MEASURES if any(options.rows in row.label for row in measure.rows)]
@@ -54,30 +57,33 @@ def collect(systems, options):
         for measure in options.measures:
             if measure.repeats or number == 0:
                 for name, system in systems.items():
-                    if measure.in_baseline or name != BASELINE:
+                    if name in (measure.systems or systems):
                         samples[measure, name] += measure.sample(system, options)
     return samples
 
 
-def advantage(row, own, baseline):
-    """How many times better than the baseline; under 1 is worse."""
-    if None in (own, baseline) or min(own, baseline) <= 0:
-        return "-"
-    return f"{own / baseline if row.more_is_better else baseline / own:.2f}x"
+def summarise(names, measures, samples):
+    """The figures by row and system."""
+    return {row: {name: row.summarise(taken) for name in names if (taken := samples[measure, name])}
+            for measure in measures for row in measure.rows}
 
 
-def tabulate(names, measures, samples):
-    compared = [name for name in names if name != BASELINE and BASELINE in names]
-    yield ["", *names, *(f"{name}'s advantage" for name in compared)]
-    for measure in measures:
-        for row in measure.rows:
-            figures = {name: row.summarise(taken) if (taken := samples[measure, name]) else None
-                       for name in names}
-            yield [
-                f"{row.label} ({row.unit})",
-                *("-" if figure is None else f"{figure:.1f}" for figure in figures.values()),
-                *(advantage(row, figures[name], figures[BASELINE]) for name in compared),
-            ]
+def advantage(row, own, other):
+    """How many times better orch is; under 1 is worse."""
+    if None in (own, other) or min(own, other) <= 0:
+        return ""
+    return f" ({own / other if row.more_is_better else other / own:.2f}x)"
+
+
+def tabulate(names, figures):
+    yield ["", *names]
+    for row, by_system in figures.items():
+        def cell(name):
+            ratio = advantage(row, by_system.get("orch"), by_system[name]) * (name != "orch")
+            return f"{by_system[name]:.1f}{ratio}"
+
+        yield [f"{row.label} ({row.unit})",
+               *(cell(name) if name in by_system else "" for name in names)]
 
 
 def print_table(lines):
@@ -94,8 +100,14 @@ def main():
         sys.exit(f"Nomad {NOMAD_VERSION} is not on PATH or in NOMAD_BINARY; try --only orch")
     with contextlib.ExitStack() as stack:
         samples = collect({name: stack.enter_context(SYSTEMS[name]()) for name in names}, options)
-    print_table(list(tabulate(names, options.measures, samples)))
-    print(f"\nOn {len(os.sched_getaffinity(0))} cores, over loopback; Nomad is {NOMAD_VERSION}.")
+    figures = summarise(names, options.measures, samples)
+    print_table(list(tabulate(names, figures)))
+    if options.chart:
+        chart.draw({row: each for row, each in figures.items()
+                    if len(each) == len(names) and row.summarise is statistics.median},
+                   options.chart)
+    print(f"\nOn {len(os.sched_getaffinity(0))} cores, over loopback; Nomad is {NOMAD_VERSION}.",
+          "In brackets is how many times better orch does.")
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """What is measured. To add a row, write a function that returns samples and list it in MEASURES."""
 
+import argparse
 import contextlib
 import dataclasses
 import os
@@ -12,7 +13,11 @@ from typing import Callable
 
 from harness.execs import MIB
 
+from .delay import ROUND_TRIP_MS
+
 TRANSFER_TIMEOUT = 600
+BULK_STREAMS = 4
+ORCH_ALONE, ORCH_AND_NOMAD = ("orch",), ("orch", "Nomad")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -27,14 +32,14 @@ class Row:
 class Measure:
     sample: Callable  # (system, options) -> a list of numbers
     rows: tuple
+    systems: "tuple | None" = None  # those that it applies to, if not all
     repeats: bool = True
-    in_baseline: bool = True
 
 
 @contextlib.contextmanager
 def echoing_terminal(system):
     """A terminal whose keys are echoed by a process in the task, not by its line discipline."""
-    args = system.exec_args("sh", "-c", "stty -icanon -echo; echo ready; exec cat")
+    args = system.exec_args("sh", "-c", "stty -icanon -echo; echo ready; exec cat", tty=True)
     with system.cli.terminal(*args) as terminal:
         terminal.expect("ready\r+\n")
         system.check_route(terminal.process.pid)
@@ -60,9 +65,10 @@ def run_true(system, options):
     def once():
         start = time.perf_counter()
         # With a timeout, subprocess would poll for the exit and so round the time up.
-        system.cli.output(*system.exec_args("true"), timeout=None)
+        system.cli.output(*args, timeout=None)
         return (time.perf_counter() - start) * 1e3
 
+    args = system.exec_args("true")
     return [once() for _ in range(options.execs)]
 
 
@@ -79,29 +85,56 @@ def keystroke(system, options):
         return [once() for _ in range(options.keys)]
 
 
+def keystroke_beside_bulk(system, options):
+    """Half of the streams flow each way, as fast as they can."""
+    def flood(command, source):
+        args = system.exec_args("timeout", "60", "sh", "-c", f"echo flowing >&2; exec {command}")
+        process = streams.enter_context(
+            system.cli.spawn(*args, stdin=source, stdout=subprocess.DEVNULL))
+        streams.callback(process.wait, TRANSFER_TIMEOUT)
+        streams.callback(process.terminate)
+        assert process.stderr.readline() == b"flowing\n"
+        return process
+
+    with open("/dev/zero", "rb") as zeros, contextlib.ExitStack() as streams:
+        floods = [flood(*each) for each in BULK_STREAMS // 2 * [
+            ("cat /dev/zero", subprocess.DEVNULL), ("cat >/dev/null", zeros)]]
+        samples = keystroke(system, options)
+        assert all(each.poll() is None for each in floods), "a stream ended early"
+        return samples
+
+
+def sender_argv(options):
+    return "head", "-c", str(options.mib * MIB), "/dev/zero"
+
+
 def transfer(options, start_sender, count_received):
     """MiB/s from `head` at one end to `wc` at the other, the start of the exec included."""
-    size = options.mib * MIB
     start = time.perf_counter()
-    with start_sender("head", "-c", str(size), "/dev/zero") as sender:
-        count = int(count_received("wc", "-c", stdin=sender.stdout, timeout=TRANSFER_TIMEOUT))
+    with start_sender() as sender:
+        count = int(count_received(stdin=sender.stdout, timeout=TRANSFER_TIMEOUT))
         elapsed = time.perf_counter() - start
-    assert count == size, f"{count} of {size} bytes arrived"
+    assert count == options.mib * MIB, f"{count} bytes arrived"
     return [options.mib / elapsed]
 
 
 def download(system, options):
-    return transfer(
-        options,
-        lambda *argv: system.cli.spawn(*system.exec_args(*argv), stdin=subprocess.DEVNULL),
-        lambda *argv, **pipes: subprocess.check_output(argv, **pipes))
+    args = system.exec_args(*sender_argv(options))
+    return transfer(options, lambda: system.cli.spawn(*args, stdin=subprocess.DEVNULL),
+                    lambda **pipes: subprocess.check_output(["wc", "-c"], **pipes))
 
 
 def upload(system, options):
-    return transfer(
-        options,
-        lambda *argv: subprocess.Popen(argv, stdout=subprocess.PIPE),
-        lambda *argv, **pipes: system.cli.output(*system.exec_args(*argv), **pipes))
+    args = system.exec_args("wc", "-c")
+    return transfer(options, lambda: subprocess.Popen(sender_argv(options), stdout=subprocess.PIPE),
+                    lambda **pipes: system.cli.output(*args, **pipes))
+
+
+def round_trips_to_start(system, options):
+    """How much longer `true` takes with the delay than without."""
+    run_true(system.delayed, argparse.Namespace(execs=1))  # warms the link
+    undelayed = statistics.median(run_true(system.from_afar, options))
+    return [(each - undelayed) / ROUND_TRIP_MS for each in run_true(system.delayed, options)]
 
 
 def share_of_pipe(options, pipe, copy):
@@ -139,26 +172,41 @@ def copy_up(system, options):
         "alloc", "cp", source, f"{system.alloc['ID']}:{destination}", timeout=None))
 
 
-def across_regions(sample):
-    return lambda system, options: sample(system.from_afar, options)
+def by_way_of(way, sample):
+    """`way` names another of a System's ways to its task."""
+    return lambda system, options: sample(other, options) if (other := getattr(system, way)) else []
 
 
 def p99(samples):
     return sorted(samples)[len(samples) * 99 // 100]
 
 
+def speed(label):
+    return (Row(label, "MiB/s", more_is_better=True),)
+
+
 # Memory comes first and only once, before any load has grown the heaps.
 MEASURES = [
-    Measure(memory_at_rest, (Row("memory at rest", "MiB"),), repeats=False),
-    Measure(memory_per_terminal, (Row("memory per terminal", "KiB"),), repeats=False),
+    Measure(memory_at_rest, (Row("memory at rest", "MiB"),), ORCH_AND_NOMAD, repeats=False),
+    Measure(memory_per_terminal, (Row("memory per terminal", "KiB"),), ORCH_AND_NOMAD,
+            repeats=False),
     Measure(run_true, (Row("run `true`", "ms"),)),
     Measure(keystroke, (Row("keystroke, median", "µs"), Row("keystroke, p99", "µs", p99))),
-    Measure(download, (Row("download", "MiB/s", more_is_better=True),)),
-    Measure(upload, (Row("upload", "MiB/s", more_is_better=True),)),
-    Measure(copy_down, (Row("`cp` down", "% of a pipe", more_is_better=True),), in_baseline=False),
-    Measure(copy_up, (Row("`cp` up", "% of a pipe", more_is_better=True),), in_baseline=False),
-    Measure(across_regions(run_true), (Row("cross-region `true`", "ms"),)),
-    Measure(across_regions(keystroke), (Row("cross-region keystroke", "µs"),)),
-    Measure(across_regions(download),
-            (Row("cross-region download", "MiB/s", more_is_better=True),)),
+    Measure(download, speed("download")),
+    Measure(upload, speed("upload")),
+    Measure(by_way_of("by_nomad_cli", download), speed("Nomad's CLI, download"), ORCH_AND_NOMAD),
+    Measure(by_way_of("by_nomad_cli", upload), speed("Nomad's CLI, upload"), ORCH_AND_NOMAD),
+    Measure(keystroke_beside_bulk, (Row(f"keystroke beside {BULK_STREAMS} pipes, p99", "µs", p99),),
+            ORCH_ALONE),
+    Measure(copy_down, (Row("`cp` down", "% of a pipe", more_is_better=True),), ORCH_ALONE),
+    Measure(copy_up, (Row("`cp` up", "% of a pipe", more_is_better=True),), ORCH_ALONE),
+    Measure(by_way_of("from_afar", run_true), (Row("cross-region `true`", "ms"),), ORCH_AND_NOMAD),
+    Measure(by_way_of("from_afar", keystroke), (Row("cross-region keystroke", "µs"),),
+            ORCH_AND_NOMAD),
+    Measure(by_way_of("from_afar", download), speed("cross-region download"), ORCH_AND_NOMAD),
+    Measure(round_trips_to_start, (Row(f"{ROUND_TRIP_MS} ms away, `true`", "round trips"),),
+            ORCH_ALONE),
+    Measure(by_way_of("delayed", download), speed(f"{ROUND_TRIP_MS} ms away, download"),
+            ORCH_ALONE),
+    Measure(by_way_of("delayed", upload), speed(f"{ROUND_TRIP_MS} ms away, upload"), ORCH_ALONE),
 ]

@@ -6,8 +6,11 @@ from pathlib import Path
 
 import psutil
 
-from harness import Cli, Cluster, NomadAgent, OrchAgent, job, processes, wait_until
+from harness import Cli, Cluster, NomadAgent, OrchAgent, find_nomad, job, processes, wait_until
 from harness.execs import command
+
+from .delay import delayed
+from .peers import BareRelay, Ssh
 
 # Both would otherwise refuse the hundredth terminal from one address.
 SERVER_SETTINGS = "limits { http_max_conns_per_client = 0 }"
@@ -21,9 +24,13 @@ class System:
     alloc: dict
     clusters: list  # callers enter at the first one's server
     flags: tuple = ()
-    from_afar: "System | None" = None  # the same task, through a server of another region
+    # Other ways to the same task.
+    from_afar: "System | None" = None  # through a server of another region
+    delayed: "System | None" = None  # the same, with a long way between the regions
+    by_nomad_cli: "System | None" = None
 
-    def exec_args(self, *argv):
+    def exec_args(self, *argv, tty=False):
+        """Both CLIs ask for a terminal when they have one."""
         return command(self.alloc, *argv, flags=self.flags)
 
     def memory_kib(self, field):
@@ -65,8 +72,21 @@ def _system(kind, prefix):
         def cli_at(cluster):
             return Cli(kind.program(), cluster.api.with_token(token), prefix)
 
-        from_afar = System(cli_at(near), alloc, [near, home], (f"-region={home.region}",))
-        yield System(cli_at(home), alloc, [home], from_afar=from_afar)
+        def through(cluster):
+            return System(cli_at(cluster), alloc, [cluster, home], (f"-region={home.region}",))
+
+        system = System(cli_at(home), alloc, [home], from_afar=through(near))
+        if find_nomad():
+            system.by_nomad_cli = System(
+                Cli(find_nomad(), home.api.with_token(token), "NOMAD"), alloc, [home])
+        if kind is NomadAgent:  # its servers learn each other's addresses, and would go direct
+            yield system
+            return
+        with delayed(home.server.rpc.number) as address, \
+                Cluster(tls=home.authority, acl=True, region="far") as far:
+            far.add_server(home.as_remote_region().replace(home.server.rpc.address, address))
+            system.delayed = through(far)
+            yield system
 
 
 def orch():
@@ -78,4 +98,4 @@ def nomad():
 
 
 BASELINE = "Nomad"
-SYSTEMS = {"orch": orch, BASELINE: nomad}
+SYSTEMS = {"orch": orch, BASELINE: nomad, "ssh -J": Ssh, "bare relay": BareRelay}
