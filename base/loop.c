@@ -112,6 +112,11 @@ void timer_start(struct timer *timer, uint64_t delay_ms, callback_fn *fire, void
     uv_timer_start(timer->handle, on_timer, delay_ms, 0);
 }
 
+void timer_start_roughly(struct timer *timer, uint64_t delay_ms, callback_fn *fire, void *ctx) {
+    uint64_t step_ms = MAX(delay_ms / 16, 1);
+    timer_start(timer, delay_ms - (loop_now_ms() + delay_ms) % step_ms, fire, ctx);
+}
+
 void timer_stop(struct timer *timer) {
     release(TAKE(timer->handle));
 }

@@ -45,6 +45,8 @@ struct timer {
 };
 
 void timer_start(struct timer *timer, uint64_t delay_ms, callback_fn *fire, void *ctx);
+/* Up to a sixteenth early, so that the ticks of many connections share their wake-ups. */
+void timer_start_roughly(struct timer *timer, uint64_t delay_ms, callback_fn *fire, void *ctx);
 void timer_stop(struct timer *timer);
 static inline bool timer_is_running(const struct timer *timer) {
     return timer->handle;

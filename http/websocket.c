@@ -7,7 +7,7 @@
 
 #define TICK_MS 2000
 #define PING_TICKS 5
-#define CLIENT_SILENT_TICKS 6
+#define CLIENT_SILENT_TICKS 8 /* a client only listens for the server's pings */
 #define CLOSING_TICKS (24 * 3600 * 1000 / TICK_MS)
 #define PACE_BYTES (8 * KIB)
 #define UNMASK_BYTES (128 * KIB)
@@ -82,21 +82,23 @@ static void fail(struct websocket *ws, const struct error *err) {
 static void on_tick(void *ctx) {
     struct websocket *ws = ctx;
     ws->quiet_ticks++;
-    if (link_is_dead(ws->link) || (ws->channel.closed && ws->quiet_ticks > CLOSING_TICKS) ||
+    bool is_overdue = ws->quiet_ticks >= PING_TICKS; /* spares most ticks a system call */
+    if ((is_overdue && link_is_dead(ws->link)) ||
+        (ws->channel.closed && ws->quiet_ticks > CLOSING_TICKS) ||
         (ws->options.is_client && ws->quiet_ticks > CLIENT_SILENT_TICKS)) {
         struct error err;
         error_set(&err, ERR_UNAVAILABLE, "the peer stopped answering");
         fail(ws, &err);
         return;
     }
-    timer_start(&ws->tick, TICK_MS, on_tick, ws);
+    timer_start_roughly(&ws->tick, TICK_MS, on_tick, ws);
     if (ws->channel.closed || channel_queued(ws->link))
         return;
     /* While we do not read, only the reset that a write provokes shows that the peer has gone. A
      * ping's answer would only queue behind its input. */
     if (ws->channel.paused)
         send_frame(ws, WEBSOCKET_PONG, NULL, 0);
-    else if (ws->options.is_client ? ws->quiet_ticks > 1 : ++ws->ticks % PING_TICKS == 0)
+    else if (!ws->options.is_client && ++ws->ticks % PING_TICKS == 0)
         send_ping(ws);
 }
 
@@ -241,7 +243,7 @@ struct channel *websocket_new(struct channel *link, const struct websocket_optio
     websocket_set_close_reason(&ws->channel, WEBSOCKET_NORMAL, "");
     channel_listen(link, &events, ws);
     link_probe_when_idle(link);
-    timer_start(&ws->tick, TICK_MS, on_tick, ws);
+    timer_start_roughly(&ws->tick, TICK_MS, on_tick, ws);
     return &ws->channel;
 }
 

@@ -37,7 +37,7 @@ static void on_tick(void *ctx);
 
 static void await_tick(struct rpc_peer *peer) {
     uint64_t silence_ms = peer->options.silence_ms ? peer->options.silence_ms : DEFAULT_SILENCE_MS;
-    timer_start(&peer->timer, silence_ms / (SILENT_TICKS + 1), on_tick, peer);
+    timer_start_roughly(&peer->timer, silence_ms / (SILENT_TICKS + 1), on_tick, peer);
 }
 
 static void on_tick(void *ctx) {

@@ -5,6 +5,7 @@ import asyncio
 import gc
 import resource
 import sys
+import time
 
 from .fleet import start_fleet
 from .scenarios import SCENARIOS
@@ -14,6 +15,7 @@ SIZES = [
     ("sessions", 10000, "terminals open at once"),
     ("execs", 200, "runs of `true` at each number of allocations"),
 ]
+CURVES = ["prime256v1", "secp384r1"]
 SPARE_DESCRIPTORS = 200
 
 
@@ -38,6 +40,8 @@ def parse_options():
                         metavar="N", help="numbers of allocations (10000 100000)")
     parser.add_argument("--rest", type=positive(float), default=20, metavar="SECONDS",
                         help="for how long the idle server is watched (20)")
+    parser.add_argument("--curve", choices=CURVES, default=CURVES[0],
+                        help=f"of the key exchange, which sets a handshake's cost ({CURVES[0]})")
     parser.add_argument("--only", choices=SCENARIOS, help="run just this scenario")
     options = parser.parse_args()
     options.allocs = sorted(set(options.allocs))
@@ -50,10 +54,10 @@ def parse_options():
 
 async def measure(scenario, options):
     rows = []
-    async with start_fleet() as fleet:
+    async with start_fleet(options.curve) as fleet:
         async for label, figure in scenario(fleet, options):
             rows.append((label, f"{figure:,.{2 if isinstance(figure, float) else 0}f}"))
-            print(*rows[-1], file=sys.stderr)
+            print(time.strftime("%T"), *rows[-1], file=sys.stderr)
     return rows
 
 

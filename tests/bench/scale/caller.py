@@ -1,4 +1,4 @@
-"""A caller with a terminal that pings and resumes as the CLI does."""
+"""A caller with a terminal that answers pings and resumes as the CLI does."""
 
 import asyncio
 import base64
@@ -16,7 +16,7 @@ BINARY, CLOSE, PING, PONG = 2, 8, 9, 10
 FINAL = MASKED = 0x80
 LONG = 126  # the length follows in two bytes
 # As in http/websocket.c.
-TICK, QUIET_TICKS, SILENT_TICKS = 2, 1, 6
+TICK, SILENT_TICKS = 2, 8
 FIRST_DELAY, MAX_DELAY = 0.05, 2
 UNAVAILABLE = 503
 
@@ -45,8 +45,6 @@ class WebSocket(Wire):
         self._quiet_ticks += 1
         if self._quiet_ticks > SILENT_TICKS:
             self.close()
-        elif self._quiet_ticks > QUIET_TICKS:
-            self.send(bytes(8), PING)
 
     def send(self, payload, opcode=BINARY):
         length = len(payload)

@@ -14,15 +14,15 @@ from .caller import Caller
 from .node import DATACENTER, PROMPT, Node
 
 ALLOCS_PER_JOB = 100
-CONNECTING_CALLERS = 256  # more would keep this process from answering its nodes' pings
+CONNECTING_CALLERS = 64  # more would keep this process from answering its nodes' pings
 TIMEOUT = 300
 
 
 class Fleet:
     """`alloc` runs on the real node. `api` has a token that may exec and no more."""
 
-    def __init__(self, cluster):
-        self.cluster = cluster
+    def __init__(self, cluster, curve):
+        self.cluster, self._curve = cluster, curve
         self.alloc = cluster.run_job(job())
         self.api = cluster.api.with_token(
             cluster.token("read-job", "alloc-exec", "alloc-node-exec"))
@@ -59,7 +59,13 @@ class Fleet:
         await self.until(lambda: all(node.is_settled for node in self.nodes), "the nodes to link")
 
     def _tls(self):
-        return ssl.create_default_context(cafile=self.cluster.authority.ca_file)
+        """Checking the server would slow this process alone. And given a CA, Python would send it
+        along with a node's certificate, which no node does.
+        """
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+        context.set_ecdh_curve(self._curve)
+        return context
 
     async def add_nodes(self, count):
         cluster, context = self.cluster, self._tls()
@@ -114,9 +120,9 @@ class Fleet:
 
 
 @contextlib.asynccontextmanager
-async def start_fleet():
+async def start_fleet(curve):
     with Cluster(tls=True, acl=True) as cluster:
-        fleet = Fleet(cluster.start())
+        fleet = Fleet(cluster.start(), curve)
         try:
             yield fleet
         finally:

@@ -22,20 +22,19 @@ async def _reconnect(fleet):
     label = f"{len(fleet.nodes):,} links cut at once"
     starts = [caller.starts for caller in fleet.callers]
     async with witness.typing(fleet) as delays:
-        began = time.monotonic()
+        began, cpu = time.monotonic(), fleet.cpu_seconds()
         for node in fleet.nodes:
             node.drop_link()
         await fleet.until_settled()
-        nodes_back = time.monotonic() - began
+        yield f"{label}: all nodes back (s)", time.monotonic() - began
         await fleet.until(
             lambda: all(caller.starts > before for caller, before in zip(fleet.callers, starts)),
             "the sessions to resume")
-        sessions_back = time.monotonic() - began
+        yield f"{label}: all their sessions resumed (s)", time.monotonic() - began
+        yield f"{label}: server CPU for both (s)", fleet.cpu_seconds() - cpu
+    yield f"{label}: keystroke on another node, median (ms)", 1000 * statistics.median(delays)
+    yield f"{label}: keystroke on another node, worst (ms)", 1000 * max(delays)
     await fleet.type_everywhere(b"b")
-    return [(f"{label}: all nodes back (s)", nodes_back),
-            (f"{label}: all their sessions resumed (s)", sessions_back),
-            (f"{label}: keystroke on another node, median (ms)", 1000 * statistics.median(delays)),
-            (f"{label}: keystroke on another node, worst (ms)", 1000 * max(delays))]
 
 
 async def sessions(fleet, options):
@@ -52,7 +51,7 @@ async def sessions(fleet, options):
     for row in await _at_rest(fleet, options, state):
         yield row
     assert all(caller.starts == 1 for caller in fleet.callers), "a session was cut at rest"
-    for row in await _reconnect(fleet):
+    async for row in _reconnect(fleet):
         yield row
 
 
