@@ -4,7 +4,12 @@
 
 uint8_t *buf_reserve(struct buf *buf, size_t len) {
     size_t needed = buf->len + len;
-    if (!buf->memory || buf->start + needed > buf->capacity) {
+    bool fits = buf->memory && buf->start + needed <= buf->capacity;
+    if (!fits && buf->memory && needed <= buf->capacity / 4 * 3) {
+        /* In place: faulting in megabytes of new memory would stall the loop. */
+        memmove(buf->memory, buf->memory + buf->start, buf->len);
+        buf->start = 0;
+    } else if (!fits) {
         /* Twice what is held, so that a queue that never empties is not moved at every append. */
         size_t capacity = MAX(needed + buf->len, 128);
         uint8_t *memory = xmalloc(capacity);

@@ -1,5 +1,6 @@
 #include <errno.h>
 #include <fcntl.h>
+#include <malloc.h>
 #include <signal.h>
 #include <unistd.h>
 
@@ -185,5 +186,9 @@ int main(int argc, char **argv) {
               NULL);
     if (argc > 1 && text_equal(argv[1], "supervise"))
         return supervisor_main(argc - 1, argv + 1);
+    /* Buffers are freed whenever they empty. Handing each back to the kernel would make every byte
+     * of a transfer pay for page faults. */
+    mallopt(M_MMAP_THRESHOLD, (int)(4 * MIB));
+    mallopt(M_TRIM_THRESHOLD, (int)(8 * MIB));
     return dispatch("", argv + 1, false);
 }

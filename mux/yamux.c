@@ -11,6 +11,10 @@
 #define TRANSPORT_MAX_BYTES (16 * MIB)
 #define LINGER_MS 30000
 #define MAX_PARTS 4
+/* Turns cannot overtake what the peer has received and not read, nor free a busy processor. So
+ * while someone types, the other streams share a rate at which neither builds up. */
+#define TYPING_MS 5000
+#define PACED_BYTES_PER_MS (64 * KIB)
 
 enum frame_type {
     TYPE_DATA,
@@ -41,7 +45,7 @@ struct stream {
     uint64_t may_send;
     uint32_t window, may_receive;
     struct timer linger;
-    bool announced, fin_sent, fin_received;
+    bool announced, fin_sent, fin_received, is_terminal;
 };
 
 struct yamux {
@@ -52,6 +56,9 @@ struct yamux {
     uint64_t next_id;
     struct header body; /* of the data frame being read; `length` is what remains */
     struct deferred pump;
+    uint64_t typing_until_ms, paced_at_ms;
+    size_t paced_bytes; /* sent in that millisecond */
+    struct timer pace;
     unsigned silent_ticks;
     uint32_t next_ping;
     bool heard, peer_going_away;
@@ -92,6 +99,7 @@ static void send_data(struct stream *stream, const struct span *parts, size_t co
         send_control(stream, FLAG_SYN, 0);
     stream->announced = true;
     stream->may_send -= len;
+    stream->session->paced_bytes += len;
     send_frame(stream->session, (struct header){TYPE_DATA, 0, stream->id, len}, parts, count);
     give_credit(stream);
 }
@@ -141,13 +149,28 @@ static bool transport_has_room(const struct yamux *session) {
     return channel_queued(session->transport) < TRANSPORT_HIGH_BYTES;
 }
 
+static size_t turn_bytes(struct yamux *session) {
+    uint64_t now_ms = loop_now_ms();
+    if (now_ms >= session->typing_until_ms)
+        return TURN_BYTES;
+    if (session->paced_at_ms != now_ms)
+        session->paced_bytes = 0;
+    session->paced_at_ms = now_ms;
+    return PACED_BYTES_PER_MS - MIN(session->paced_bytes, PACED_BYTES_PER_MS);
+}
+
 static void on_pump(void *ctx) {
     struct yamux *session = ctx;
     while (session->waiting && transport_has_room(session)) {
+        size_t most = turn_bytes(session);
+        if (!most) {
+            timer_start(&session->pace, 1, on_pump, session);
+            return;
+        }
         struct stream *stream = session->waiting;
         stop_waiting(stream);
         struct span turn = buf_span(&stream->out);
-        turn.len = MIN(turn.len, MIN(TURN_BYTES, stream->may_send));
+        turn.len = MIN(turn.len, MIN(most, stream->may_send));
         send_data(stream, &turn, 1);
         buf_consume(&stream->out, turn.len);
         settle(stream);
@@ -159,8 +182,11 @@ static void on_pump(void *ctx) {
 static void stream_write(struct channel *channel, const struct span *parts, size_t count) {
     struct stream *stream = stream_of(channel);
     size_t len = spans_length(parts, count);
-    if (!stream->out.len && !stream->session->waiting && count <= MAX_PARTS &&
-        len <= MIN(TURN_BYTES, stream->may_send) && transport_has_room(stream->session)) {
+    struct yamux *session = stream->session;
+    bool has_turn =
+        stream->is_terminal ? len <= TURN_BYTES : !session->waiting && len <= turn_bytes(session);
+    if (has_turn && !stream->out.len && count <= MAX_PARTS && len <= stream->may_send &&
+        transport_has_room(session)) {
         send_data(stream, parts, count);
         return;
     }
@@ -220,6 +246,7 @@ static void shut_down(struct yamux *session, const struct error *cause) {
     while (session->streams)
         detach(session->streams, &err);
     defer_cancel(&session->pump);
+    timer_stop(&session->pace);
     channel_close(TAKE(session->transport));
 }
 
@@ -367,6 +394,13 @@ void yamux_widen(struct channel *channel, uint32_t window) {
     struct stream *stream = stream_of(channel);
     stream->window = MAX(stream->window, window);
     give_credit(stream);
+}
+
+void yamux_note_typing(struct channel *channel) {
+    if (channel->ops != &stream_ops || !stream_of(channel)->session)
+        return;
+    stream_of(channel)->is_terminal = true;
+    stream_of(channel)->session->typing_until_ms = loop_now_ms() + TYPING_MS;
 }
 
 void yamux_reset(struct channel *channel) {

@@ -2,6 +2,7 @@
 
 #include <utlist.h>
 
+#include "mux/yamux.h"
 #include "stream/outbox.h"
 
 /* Only a peer that ignores its window gets this far ahead. */
@@ -14,7 +15,7 @@ struct bridge {
     char *far_end;
     bridge_ended_fn *ended;
     void *ctx;
-    bool has_started, has_exited;
+    bool is_terminal, has_started, has_exited;
 };
 
 /* `err` may be NULL. */
@@ -41,6 +42,8 @@ static void relay(struct port *from, struct port *to, const struct frame *frame)
 static void on_caller_frame(void *ctx, const struct frame *frame) {
     struct bridge *bridge = ctx;
     bridge->all->bytes_in += frame->type == FRAME_DATA ? frame->data.len : 0;
+    if (bridge->is_terminal && frame->type == FRAME_DATA)
+        yamux_note_typing(bridge->upstream->channel);
     relay(bridge->caller, bridge->upstream, frame);
 }
 
@@ -94,6 +97,10 @@ struct bridge *bridge_start(struct bridges *all, struct port *caller, struct por
     port_listen(upstream, &upstream_events, bridge);
     all->count++;
     return bridge;
+}
+
+void bridge_set_terminal(struct bridge *bridge) {
+    bridge->is_terminal = true;
 }
 
 void bridge_watch(struct bridge *bridge, bridge_ended_fn *ended, void *ctx) {

@@ -21,3 +21,5 @@ void bridge_watch(struct bridge *bridge, bridge_ended_fn *ended, void *ctx);
 /* Both tell the callers why. */
 void bridge_cut(struct bridge *bridge, const struct error *err);
 void bridges_abort(struct bridges *all, const struct error *err);
+/* Its input then goes ahead of other traffic on the upstream link. */
+void bridge_set_terminal(struct bridge *bridge);

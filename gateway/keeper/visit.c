@@ -82,6 +82,8 @@ static struct visit *visit_new(struct kept *kept, struct call *call, enum visit_
     *visit = (struct visit){kept, .mode = mode, .accessor_id = xstrdup(accessor_id)};
     visit->bridge = bridge_start(&call->server->bridges, call->port, upstream, "the node");
     bridge_watch(visit->bridge, on_visit_ended, visit);
+    if (kept->info->tty && mode != VISIT_WATCH)
+        bridge_set_terminal(visit->bridge);
     DL_APPEND(kept->visits, visit);
     if (kept->info->in_nomad && !text_equal(accessor_id, kept->info->accessor_id))
         visit->recheck =

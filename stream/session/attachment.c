@@ -1,6 +1,7 @@
 #include <utlist.h>
 
 #include "base/text.h"
+#include "mux/yamux.h"
 #include "rpc/pack.h"
 #include "stream/session/private.h"
 
@@ -196,7 +197,10 @@ static void on_frame(void *ctx, const struct frame *frame) {
 }
 
 static size_t consume_input(void *ctx, const struct frame *frame) {
-    return session_take_input(((struct attachment *)ctx)->session, frame);
+    const struct attachment *attachment = ctx;
+    if (attachment->session->tty && attachment->port)
+        yamux_note_typing(attachment->port->channel);
+    return session_take_input(attachment->session, frame);
 }
 
 static void send_ack(void *ctx, const struct frame *ack) {

@@ -4,6 +4,7 @@ import argparse
 import collections
 import contextlib
 import os
+import re
 import statistics
 import sys
 
@@ -39,13 +40,14 @@ def parse_options():
             f"--{name}", type=positive, default=default, metavar="N", help=f"{meaning} ({default})")
     parser.add_argument("--only", choices=SYSTEMS, action="append", help="measure just this system")
     parser.add_argument(
-        "--rows", default="", metavar="TEXT", help="measure just the rows with TEXT in their label")
+        "--rows", default="", metavar="REGEX", help="measure just the rows whose label matches")
     parser.add_argument("--chart", metavar="FILE.svg", help="also draw the main rows")
     options = parser.parse_args()
     options.measures = [
-        measure for measure in MEASURES if any(options.rows in row.label for row in measure.rows)]
+        measure for measure in MEASURES
+        if any(re.search(options.rows, row.label) for row in measure.rows)]
     if not options.measures:
-        parser.error(f"no row has {options.rows!r} in its label")
+        parser.error(f"no row has a label that matches {options.rows!r}")
     return options
 
 

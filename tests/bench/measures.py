@@ -11,6 +11,8 @@ import time
 from pathlib import Path
 from typing import Callable
 
+import psutil
+
 from harness.execs import MIB
 
 from .delay import ROUND_TRIP_MS
@@ -86,7 +88,11 @@ def keystroke(system, options):
 
 
 def keystroke_beside_bulk(system, options):
-    """Half of the streams flow each way, as fast as they can."""
+    """Half of the streams flow each way. Each sample has their joint speed beside it."""
+    def moved_mib():
+        counters = [psutil.Process(each.pid).io_counters() for each in floods]
+        return sum(each.read_chars + each.write_chars for each in counters) / MIB
+
     def flood(command, source):
         args = system.exec_args("timeout", "60", "sh", "-c", f"echo flowing >&2; exec {command}")
         process = streams.enter_context(
@@ -99,9 +105,11 @@ def keystroke_beside_bulk(system, options):
     with open("/dev/zero", "rb") as zeros, contextlib.ExitStack() as streams:
         floods = [flood(*each) for each in BULK_STREAMS // 2 * [
             ("cat /dev/zero", subprocess.DEVNULL), ("cat >/dev/null", zeros)]]
+        start, before = time.perf_counter(), moved_mib()
         samples = keystroke(system, options)
+        joint_speed = (moved_mib() - before) / (time.perf_counter() - start)
         assert all(each.poll() is None for each in floods), "a stream ended early"
-        return samples
+        return [(each, joint_speed) for each in samples]
 
 
 def sender_argv(options):
@@ -181,6 +189,10 @@ def p99(samples):
     return sorted(samples)[len(samples) * 99 // 100]
 
 
+def of_part(index, summarise):
+    return lambda samples: summarise([each[index] for each in samples])
+
+
 def speed(label):
     return (Row(label, "MiB/s", more_is_better=True),)
 
@@ -196,8 +208,10 @@ MEASURES = [
     Measure(upload, speed("upload")),
     Measure(by_way_of("by_nomad_cli", download), speed("Nomad's CLI, download"), ORCH_AND_NOMAD),
     Measure(by_way_of("by_nomad_cli", upload), speed("Nomad's CLI, upload"), ORCH_AND_NOMAD),
-    Measure(keystroke_beside_bulk, (Row(f"keystroke beside {BULK_STREAMS} pipes, p99", "µs", p99),),
-            ORCH_ALONE),
+    Measure(keystroke_beside_bulk, (
+        Row(f"keystroke beside {BULK_STREAMS} pipes, p99", "µs", of_part(0, p99)),
+        Row("those pipes meanwhile", "MiB/s", of_part(1, statistics.median), more_is_better=True),
+    ), ORCH_ALONE),
     Measure(copy_down, (Row("`cp` down", "% of a pipe", more_is_better=True),), ORCH_ALONE),
     Measure(copy_up, (Row("`cp` up", "% of a pipe", more_is_better=True),), ORCH_ALONE),
     Measure(by_way_of("from_afar", run_true), (Row("cross-region `true`", "ms"),), ORCH_AND_NOMAD),

@@ -229,6 +229,19 @@ static void test_after_go_away_old_streams_go_on_and_new_ones_fail(void **state)
     assert_int_equal(late->err.code, ERR_UNAVAILABLE);
 }
 
+static void test_typing_paces_the_other_streams_and_goes_ahead_of_them(void **state) {
+    AUTO_SIDE struct side side;
+    side_init(&side, true);
+    struct sink *terminal = open_stream(&side), *bulk = open_stream(&side);
+    yamux_note_typing(terminal->channel);
+    uint64_t began_ms = loop_now_ms();
+    write_zeros(bulk, WINDOW);
+    channel_write(terminal->channel, hex("6b"));
+    assert_holds(&side.wire.sent, hex(OPEN_1 "0000 0000 00000001 00000001 6b"));
+    RUN_UNTIL((buf_clear(&side.wire.sent), !channel_queued(bulk->channel)));
+    assert_true(loop_now_ms() - began_ms >= 3);
+}
+
 static void test_only_a_silent_peer_is_pinged(void **state) {
     AUTO_SIDE struct side side;
     side_init(&side, true);
@@ -251,6 +264,7 @@ int main(void) {
         loop_test(test_breaking_the_rules_fails_the_session_and_its_streams),
         loop_test(test_a_cut_transport_is_never_a_clean_end),
         loop_test(test_after_go_away_old_streams_go_on_and_new_ones_fail),
+        loop_test(test_typing_paces_the_other_streams_and_goes_ahead_of_them),
         loop_test(test_only_a_silent_peer_is_pinged),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
