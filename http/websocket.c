@@ -24,6 +24,7 @@ struct websocket {
     unsigned ticks, quiet_ticks;
     uint64_t written, asked, confirmed; /* for pacing: payload bytes, at the last ping, the pong */
     bool pacing, has_ponged, peer_closed;
+    bool is_resting; /* a server with nothing to write skips the ticks between its pings */
 };
 
 static struct websocket *websocket_of(const struct channel *channel) {
@@ -74,14 +75,30 @@ static void fail(struct websocket *ws, const struct error *err) {
         return;
     }
     ws->peer_closed = true;
+    ws->is_resting = false;
     timer_stop(&ws->tick);
     channel_pause(ws->link, true);
     channel_fail(&ws->channel, err);
 }
 
+static void on_tick(void *ctx);
+
+static void set_resting(struct websocket *ws, bool is_resting) {
+    ws->is_resting = is_resting;
+    timer_start_roughly(&ws->tick, is_resting ? PING_TICKS * TICK_MS : TICK_MS, on_tick, ws);
+}
+
+static void ping_and_rest_if_idle(struct websocket *ws) {
+    if (ws->written == ws->asked)
+        set_resting(ws, true);
+    else
+        ws->ticks = 0;
+    send_ping(ws);
+}
+
 static void on_tick(void *ctx) {
     struct websocket *ws = ctx;
-    ws->quiet_ticks++;
+    ws->quiet_ticks += ws->is_resting ? PING_TICKS : 1;
     bool is_overdue = ws->quiet_ticks >= PING_TICKS; /* spares most ticks a system call */
     if ((is_overdue && link_is_dead(ws->link)) ||
         (ws->channel.closed && ws->quiet_ticks > CLOSING_TICKS) ||
@@ -91,15 +108,15 @@ static void on_tick(void *ctx) {
         fail(ws, &err);
         return;
     }
-    timer_start_roughly(&ws->tick, TICK_MS, on_tick, ws);
+    set_resting(ws, false);
     if (ws->channel.closed || channel_queued(ws->link))
         return;
     /* While we do not read, only the reset that a write provokes shows that the peer has gone. A
      * ping's answer would only queue behind its input. */
     if (ws->channel.paused)
         send_frame(ws, WEBSOCKET_PONG, NULL, 0);
-    else if (!ws->options.is_client && ++ws->ticks % PING_TICKS == 0)
-        send_ping(ws);
+    else if (!ws->options.is_client && ++ws->ticks >= PING_TICKS)
+        ping_and_rest_if_idle(ws);
 }
 
 static size_t websocket_queued(const struct channel *channel) {
@@ -206,6 +223,8 @@ static void websocket_write(struct channel *channel, const struct span *parts, s
     struct websocket *ws = websocket_of(channel);
     send_frame(ws, ws->options.message_limit ? WEBSOCKET_TEXT : WEBSOCKET_BINARY, parts, count);
     ws->written += spans_length(parts, count);
+    if (ws->is_resting)
+        set_resting(ws, false);
     if (ws->pacing && !channel->paused && ws->written - ws->asked >= PACE_BYTES)
         send_ping(ws);
 }
@@ -215,6 +234,8 @@ static void websocket_pause_changed(struct channel *channel) {
     if (ws->peer_closed)
         return;
     channel_pause(ws->link, channel->paused);
+    if (ws->is_resting)
+        set_resting(ws, false);
     if (channel->paused)
         defer(&ws->drain_check, on_drained, ws);
     else if (ws->pacing && ws->written - ws->asked >= PACE_BYTES)

@@ -13,7 +13,6 @@ from harness import Cluster, group, job, unique
 from .caller import Caller
 from .node import DATACENTER, PROMPT, Node
 
-ALLOCS_PER_JOB = 100
 CONNECTING_CALLERS = 64  # more would keep this process from answering its nodes' pings
 TIMEOUT = 300
 
@@ -80,11 +79,12 @@ class Fleet:
         return sum(len(node.allocs) for node in self.nodes)
 
     async def grow_to(self, total):
-        """Runs jobs until the simulated nodes have so many allocations."""
-        for left in range(total - self.alloc_count(), 0, -ALLOCS_PER_JOB):
-            groups = [group(Count=min(left, ALLOCS_PER_JOB))]
-            await asyncio.to_thread(
-                self.cluster.submit, job(Datacenters=[DATACENTER], TaskGroups=groups))
+        """Gives each node its share in one job, which is far quicker than many spread over all."""
+        for number, node in enumerate(self.nodes):
+            if count := len(range(number, total, len(self.nodes))) - len(node.allocs):
+                here = {"LTarget": "${node.unique.name}", "Operand": "=", "RTarget": node.name}
+                await asyncio.to_thread(self.cluster.submit, job(
+                    Datacenters=[DATACENTER], Constraints=[here], TaskGroups=[group(Count=count)]))
         await self.until(lambda: self.alloc_count() == total, f"{total} allocations")
         await self.until_settled()
 

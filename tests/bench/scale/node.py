@@ -119,6 +119,7 @@ class Node:
     """
 
     def __init__(self, name, description, port, context):
+        self.name = name
         self._description = {
             **description, "ID": str(uuid.uuid4()), "Name": name, "Datacenter": DATACENTER}
         self._secret = secrets.token_hex(18)

@@ -8,7 +8,6 @@ from . import witness
 
 
 async def _at_rest(fleet, options, state):
-    await asyncio.sleep(options.rest / 4)  # recordings are still being synced
     revision, began, cpu = await fleet.revision(), time.monotonic(), fleet.cpu_seconds()
     await asyncio.sleep(options.rest)
     cpu, seconds = fleet.cpu_seconds() - cpu, time.monotonic() - began
@@ -47,6 +46,7 @@ async def sessions(fleet, options):
     memory = fleet.memory_kib()
     await fleet.open_sessions(options.sessions)
     yield "memory for each open terminal (KiB)", (fleet.memory_kib() - memory) / options.sessions
+    await asyncio.sleep(3 * options.rest)  # each reports its byte counts a minute after its prompt
     state = f"{options.nodes:,} nodes, {options.sessions:,} terminals"
     for row in await _at_rest(fleet, options, state):
         yield row
@@ -71,19 +71,19 @@ async def _restart(fleet):
 
 async def allocations(fleet, options):
     await fleet.add_nodes(options.nodes)
-    empty = fleet.memory_kib()
+    memory = {}
     for count in options.allocs:
         label = f"{count:,} allocations"
-        began, added = time.monotonic(), count - fleet.alloc_count()
         await fleet.grow_to(count)
-        yield f"{label}: placed and reported (1/s)", added / (time.monotonic() - began)
         delays = await witness.exec_seconds(fleet, options.execs)
         yield f"{label}: run `true`, median (ms)", 1000 * statistics.median(delays)
-        yield f"{label}: memory for each (KiB)", (fleet.memory_kib() - empty) / count
         ready, back = await _restart(fleet)
         yield f"{label}: server start-up (s)", ready
         yield f"{label}: start-up until all nodes are back (s)", back
-        yield f"{label}: memory after that (MiB)", fleet.memory_kib() / 1024
+        memory[count] = fleet.memory_kib()
+        yield f"{label}: memory after that (MiB)", memory[count] / 1024
+    if (fewest := min(memory)) < (most := max(memory)):
+        yield "memory for each allocation (KiB)", (memory[most] - memory[fewest]) / (most - fewest)
     wakes = [node.wakes for node in fleet.nodes]
     await fleet.grow_to(fleet.alloc_count() + 1)
     yield "nodes woken by one more allocation", sum(
