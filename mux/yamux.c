@@ -15,6 +15,7 @@
  * while someone types, the other streams share a rate at which neither builds up. */
 #define TYPING_MS 5000
 #define PACED_BYTES_PER_MS (64 * KIB)
+#define KEY_BYTES KIB /* the longest write of a terminal that goes out of turn */
 
 enum frame_type {
     TYPE_DATA,
@@ -56,6 +57,7 @@ struct yamux {
     uint64_t next_id;
     struct header body; /* of the data frame being read; `length` is what remains */
     struct deferred pump;
+    const struct stream *typist; /* the latest */
     uint64_t typing_until_ms, paced_at_ms;
     size_t paced_bytes; /* sent in that millisecond */
     struct timer pace;
@@ -114,6 +116,8 @@ static void stop_waiting(struct stream *stream) {
 static void detach(struct stream *stream, const struct error *err) {
     if (stream->session) {
         stop_waiting(stream);
+        if (stream->session->typist == stream)
+            stream->session->typist = NULL;
         HASH_DEL(stream->session->streams, stream);
         stream->session = NULL;
     }
@@ -151,7 +155,7 @@ static bool transport_has_room(const struct yamux *session) {
 
 static size_t turn_bytes(struct yamux *session) {
     uint64_t now_ms = loop_now_ms();
-    if (now_ms >= session->typing_until_ms)
+    if (!session->typist || now_ms >= session->typing_until_ms)
         return TURN_BYTES;
     if (session->paced_at_ms != now_ms)
         session->paced_bytes = 0;
@@ -183,11 +187,13 @@ static void stream_write(struct channel *channel, const struct span *parts, size
     struct stream *stream = stream_of(channel);
     size_t len = spans_length(parts, count);
     struct yamux *session = stream->session;
-    bool has_turn =
-        stream->is_terminal ? len <= TURN_BYTES : !session->waiting && len <= turn_bytes(session);
+    bool has_turn = (stream->is_terminal && len <= KEY_BYTES) ||
+                    (!session->waiting && len <= turn_bytes(session));
     if (has_turn && !stream->out.len && count <= MAX_PARTS && len <= stream->may_send &&
         transport_has_room(session)) {
         send_data(stream, parts, count);
+        if (session->waiting) /* keys alone could keep the transport from ever draining */
+            defer(&session->pump, on_pump, session);
         return;
     }
     for (size_t i = 0; i < count; i++)
@@ -399,8 +405,10 @@ void yamux_widen(struct channel *channel, uint32_t window) {
 void yamux_note_typing(struct channel *channel) {
     if (channel->ops != &stream_ops || !stream_of(channel)->session)
         return;
-    stream_of(channel)->is_terminal = true;
-    stream_of(channel)->session->typing_until_ms = loop_now_ms() + TYPING_MS;
+    struct stream *stream = stream_of(channel);
+    stream->is_terminal = true;
+    stream->session->typist = stream;
+    stream->session->typing_until_ms = loop_now_ms() + TYPING_MS;
 }
 
 void yamux_reset(struct channel *channel) {

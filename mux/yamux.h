@@ -33,6 +33,7 @@ struct channel *yamux_open(struct yamux *session);
 void yamux_widen(struct channel *channel, uint32_t window);
 /* Closes the stream and tells the peer to drop it. Go's yamux cannot take this on a new stream. */
 void yamux_reset(struct channel *channel);
-/* The stream carries a terminal, which has just had input. It goes first from now on, and for a few
- * seconds the others are paced. Does nothing to a channel of another kind. */
+/* The stream carries a terminal, which has just had input. Its short writes go first from now
+ * on, and for a few seconds, or until it closes, the others are paced. Does nothing to a channel of
+ * another kind. */
 void yamux_note_typing(struct channel *channel);

@@ -11,7 +11,6 @@ import sys
 from harness import find_nomad
 from harness.programs import NOMAD_VERSION
 
-from . import chart
 from .measures import MEASURES
 from .systems import BASELINE, SYSTEMS
 
@@ -105,6 +104,7 @@ def main():
     figures = summarise(names, options.measures, samples)
     print_table(list(tabulate(names, figures)))
     if options.chart:
+        from . import chart  # matplotlib is slow to load, and only this needs it
         chart.draw({row: each for row, each in figures.items()
                     if len(each) == len(names) and row.summarise is statistics.median},
                    options.chart)

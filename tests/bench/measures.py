@@ -88,7 +88,7 @@ def keystroke(system, options):
 
 
 def keystroke_beside_bulk(system, options):
-    """Half of the streams flow each way. Each sample has their joint speed beside it."""
+    """Half of the streams flow each way. A sample is the keys' times and the streams' speed."""
     def moved_mib():
         counters = [psutil.Process(each.pid).io_counters() for each in floods]
         return sum(each.read_chars + each.write_chars for each in counters) / MIB
@@ -109,32 +109,34 @@ def keystroke_beside_bulk(system, options):
         samples = keystroke(system, options)
         joint_speed = (moved_mib() - before) / (time.perf_counter() - start)
         assert all(each.poll() is None for each in floods), "a stream ended early"
-        return [(each, joint_speed) for each in samples]
+        return [(samples, joint_speed)]
 
 
 def sender_argv(options):
     return "head", "-c", str(options.mib * MIB), "/dev/zero"
 
 
-def transfer(options, start_sender, count_received):
-    """MiB/s from `head` at one end to `wc` at the other, the start of the exec included."""
+def transfer(system, options, start_sender, count_received):
+    """MiB/s from `head` at one end to `wc` at the other, less the time that any exec takes."""
+    overhead = min(run_true(system, argparse.Namespace(execs=2))) / 1e3
     start = time.perf_counter()
     with start_sender() as sender:
         count = int(count_received(stdin=sender.stdout, timeout=TRANSFER_TIMEOUT))
         elapsed = time.perf_counter() - start
     assert count == options.mib * MIB, f"{count} bytes arrived"
-    return [options.mib / elapsed]
+    return [options.mib / (elapsed - overhead)]
 
 
 def download(system, options):
     args = system.exec_args(*sender_argv(options))
-    return transfer(options, lambda: system.cli.spawn(*args, stdin=subprocess.DEVNULL),
+    return transfer(system, options, lambda: system.cli.spawn(*args, stdin=subprocess.DEVNULL),
                     lambda **pipes: subprocess.check_output(["wc", "-c"], **pipes))
 
 
 def upload(system, options):
     args = system.exec_args("wc", "-c")
-    return transfer(options, lambda: subprocess.Popen(sender_argv(options), stdout=subprocess.PIPE),
+    return transfer(system, options,
+                    lambda: subprocess.Popen(sender_argv(options), stdout=subprocess.PIPE),
                     lambda **pipes: system.cli.output(*args, **pipes))
 
 
@@ -189,15 +191,15 @@ def p99(samples):
     return sorted(samples)[len(samples) * 99 // 100]
 
 
-def of_part(index, summarise):
-    return lambda samples: summarise([each[index] for each in samples])
+def median_of(pick):
+    return lambda samples: statistics.median(pick(*each) for each in samples)
 
 
 def speed(label):
     return (Row(label, "MiB/s", more_is_better=True),)
 
 
-# Memory comes first and only once, before any load has grown the heaps.
+# Memory at rest comes first and only once, before any load has grown the heaps.
 MEASURES = [
     Measure(memory_at_rest, (Row("memory at rest", "MiB"),), ORCH_AND_NOMAD, repeats=False),
     Measure(memory_per_terminal, (Row("memory per terminal", "KiB"),), ORCH_AND_NOMAD,
@@ -209,8 +211,11 @@ MEASURES = [
     Measure(by_way_of("by_nomad_cli", download), speed("Nomad's CLI, download"), ORCH_AND_NOMAD),
     Measure(by_way_of("by_nomad_cli", upload), speed("Nomad's CLI, upload"), ORCH_AND_NOMAD),
     Measure(keystroke_beside_bulk, (
-        Row(f"keystroke beside {BULK_STREAMS} pipes, p99", "µs", of_part(0, p99)),
-        Row("those pipes meanwhile", "MiB/s", of_part(1, statistics.median), more_is_better=True),
+        Row(f"keystroke beside {BULK_STREAMS} pipes, p99", "µs",
+            median_of(lambda keys, _: p99(keys))),
+        Row("the first of those keystrokes", "µs", median_of(lambda keys, _: keys[0])),
+        Row("those pipes meanwhile", "MiB/s", median_of(lambda _, speed: speed),
+            more_is_better=True),
     ), ORCH_ALONE),
     Measure(copy_down, (Row("`cp` down", "% of a pipe", more_is_better=True),), ORCH_ALONE),
     Measure(copy_up, (Row("`cp` up", "% of a pipe", more_is_better=True),), ORCH_ALONE),
@@ -223,4 +228,5 @@ MEASURES = [
     Measure(by_way_of("delayed", download), speed(f"{ROUND_TRIP_MS} ms away, download"),
             ORCH_ALONE),
     Measure(by_way_of("delayed", upload), speed(f"{ROUND_TRIP_MS} ms away, upload"), ORCH_ALONE),
+    Measure(memory_at_rest, (Row("memory after these loads", "MiB", max),), ORCH_AND_NOMAD),
 ]

@@ -240,6 +240,11 @@ static void test_typing_paces_the_other_streams_and_goes_ahead_of_them(void **st
     assert_holds(&side.wire.sent, hex(OPEN_1 "0000 0000 00000001 00000001 6b"));
     RUN_UNTIL((buf_clear(&side.wire.sent), !channel_queued(bulk->channel)));
     assert_true(loop_now_ms() - began_ms >= 3);
+
+    feed(&side, "0001 0008 00000001 00000000"); /* the terminal is reset */
+    const struct sink *later = open_stream(&side);
+    write_zeros(later, WINDOW / 2);
+    assert_int_equal(channel_queued(later->channel), 0);
 }
 
 static void test_only_a_silent_peer_is_pinged(void **state) {

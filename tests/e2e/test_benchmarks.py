@@ -1,0 +1,27 @@
+"""The benchmarks, at sizes that only show that they still work."""
+
+import os
+import subprocess
+import sys
+
+from harness import ROOT
+
+
+def figures_of(module, options):
+    table = subprocess.run(
+        [sys.executable, "-m", module, *options.split()], check=True, text=True, timeout=120,
+        stdout=subprocess.PIPE, env={**os.environ, "PYTHONPATH": str(ROOT / "tests")}).stdout
+    return dict(map(str.strip, line.split("|")[1:3]) for line in table.splitlines() if "|" in line)
+
+
+def test_the_speed_benchmark_runs():
+    figures = figures_of(
+        "bench", "--only orch --rounds 1 --execs 1 --keys 9 --rows ^(key|memory.a)")
+    assert float(figures["keystroke beside 4 pipes, p99 (µs)"]) > 0
+
+
+def test_the_scale_benchmark_runs_and_a_new_allocation_wakes_one_node():
+    figures = figures_of(
+        "bench.scale", "--nodes 3 --sessions 6 --allocs 6 12 --execs 1 --rest 0.01")
+    assert float(figures["3 links cut at once: all their sessions resumed (s)"]) > 0
+    assert figures["nodes woken by one more allocation"] == "1"
