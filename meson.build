@@ -55,4 +55,5 @@ executable('orch', 'cli/main.c', dependencies: cli, install: true)
 cmocka = dependency('cmocka', required: get_option('tests'))
 if cmocka.found()
   subdir('tests/unit')
+  subdir('tests/fuzz')
 endif
