@@ -1,4 +1,4 @@
-"""rsync, with `orch alloc exec` as its remote shell, as docs/rsync.md has it."""
+"""rsync, with `orch alloc exec` as its remote shell, as docs/copy.md has it."""
 
 import random
 import shlex
