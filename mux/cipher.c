@@ -41,7 +41,7 @@ static const BIO_METHOD *bio_method(void) {
 
 void cipher_init(struct cipher *cipher, SSL_CTX *context, const char *server_name, const char *alpn,
                  struct buf *wire) {
-    *cipher = (struct cipher){.ssl = SSL_new(context), .wire = wire};
+    *cipher = (struct cipher){.ssl = tls_connection_new(context), .wire = wire};
     BIO *bio = BIO_new(bio_method());
     if (!cipher->ssl || !bio)
         abort();

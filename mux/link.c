@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <netinet/tcp.h>
+#include <openssl/ssl.h>
 
 #include "base/file.h"
 #include "mux/cipher.h"
@@ -275,7 +276,7 @@ const char *link_remote_host(const struct channel *link) {
 bool link_peer_names(const struct channel *link, struct strings *names) {
     const SSL *ssl = link_of(link)->cipher.ssl;
     if (ssl)
-        tls_peer_names(ssl, names);
+        tls_names(SSL_get0_peer_certificate(ssl), names);
     return ssl;
 }
 

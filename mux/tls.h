@@ -1,4 +1,4 @@
-/* TLS contexts made from PEM files. */
+/* TLS contexts made from PEM files, which can be read again while connections go on. */
 #pragma once
 
 #include <openssl/types.h>
@@ -18,11 +18,23 @@ enum tls_use {
     TLS_ACCEPT_MUTUAL, /* demands a certificate of the CA */
 };
 
-/* Free it with SSL_CTX_free. */
+/* Refuses a certificate that is not valid at this time. Free it with SSL_CTX_free. */
 MUST_USE SSL_CTX *tls_context_new(const struct tls_files *files, enum tls_use use,
                                   struct error *err);
+/* With the files as they were last read. */
+SSL *tls_connection_new(SSL_CTX *context);
+
+typedef int tls_check_fn(const void *ctx, const struct tls_files *files, const SSL_CTX *loaded,
+                         struct error *err);
+/* From now on, files must also pass this whenever they are read. NULL for no check. */
+void tls_set_check(tls_check_fn *check, const void *ctx);
+/* Reads the files of every context of this process again, for the connections to come. If one
+ * fails, none changes. Returns how many there are, or -1. */
+MUST_USE int tls_reload(struct error *err);
 
 /* Sets `err` to why OpenSSL last failed; `ssl` may be NULL. Returns -1. */
 int tls_error(const SSL *ssl, struct error *err);
-/* Adds the DNS names and the common name of the peer's verified certificate. */
-void tls_peer_names(const SSL *ssl, struct strings *names);
+/* Adds its DNS names and its common name; none if it is NULL. */
+void tls_names(const X509 *certificate, struct strings *names);
+/* Its names and dates, for a message. To free. */
+char *tls_describe(const X509 *certificate);

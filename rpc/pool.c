@@ -91,7 +91,8 @@ static void pooled_free(void *value) {
 
 static void on_closed(void *ctx, struct rpc_peer *peer, const struct error *err) {
     struct pooled *link = ctx;
-    log_debug("no link to server %s: %s", link->address, err->message);
+    log_at(err->code == ERR_UNAVAILABLE ? LOG_DEBUG : LOG_WARN, "no link to server %s: %s",
+           link->address, err->message);
     for (struct rpc_connect *connect = link->pool->waiting; connect; connect = connect->next) {
         size_t before = connect->candidates.count;
         vec_remove(&connect->candidates, link);

@@ -1,7 +1,9 @@
 #include "cli/agent/run.h"
 
+#include <openssl/ssl.h>
 #include <signal.h>
 
+#include "auth/role.h"
 #include "base/text.h"
 #include "gateway/audit.h"
 #include "gateway/server.h"
@@ -10,6 +12,7 @@
 static const int handled_signals[] = {SIGINT, SIGTERM, SIGHUP, SIGXFSZ};
 
 struct agent {
+    const struct agent_plan *plan;
     struct run_options options;
     struct node_config node_config;
     struct strings servers; /* its own, then those of the settings */
@@ -32,18 +35,77 @@ static void stop_next_part(void *ctx) {
         loop_stop();
 }
 
+static int check_role(const char *path, const X509 *certificate, const char *region,
+                      bool (*suffices)(enum role role), const char *kind, struct error *err) {
+    CLEANUP(strings_clear) struct strings names = {0};
+    tls_names(certificate, &names);
+    if (suffices(role_from_names(&names, region)))
+        return 0;
+    AUTO_FREE char *description = tls_describe(certificate);
+    return error_set(err, ERR_INVALID,
+                     "the certificate %s has the wrong name: it must be that of %s.%s.nomad (%s)",
+                     path, kind, region, description);
+}
+
+static bool is_server(enum role role) {
+    return role == ROLE_SERVER;
+}
+
+static bool may_register(enum role role) {
+    return role == ROLE_SERVER || role == ROLE_NODE;
+}
+
+static bool may_link(enum role role) {
+    return role != ROLE_NONE;
+}
+
+/* Refuses a certificate that every peer would refuse. What Nomad accepts depends on its settings.
+ */
+static int check_names(const void *ctx, const struct tls_files *files, const SSL_CTX *loaded,
+                       struct error *err) {
+    const struct agent *agent = ctx;
+    const struct server_config *server = &agent->plan->server;
+    const struct node_config *node = &agent->plan->node;
+    const X509 *certificate = SSL_CTX_get0_certificate(loaded);
+    const char *path = files->cert_file;
+    if (agent->options.has_node && node->tls && text_equal(path, node->tls->cert_file) &&
+        check_role(path, certificate, node->region, may_register, "client", err) < 0)
+        return -1;
+    if (!agent->options.has_server)
+        return 0;
+    bool serves_region = server->tls_rpc && text_equal(path, server->tls->cert_file);
+    VEC_EACH (const struct remote_region, remote, &server->remote_regions) {
+        serves_region &= !text_equal(remote->name, server->region);
+        if (!remote->is_nomad && *path && text_equal(path, remote->tls.cert_file) &&
+            check_role(path, certificate, remote->name, may_link, "server", err) < 0)
+            return -1;
+    }
+    return serves_region ? check_role(path, certificate, server->region, is_server, "server", err)
+                         : 0;
+}
+
+static void reload(struct agent *agent) {
+    struct error err;
+    int count = tls_reload(&err);
+    if (count < 0)
+        log_error("SIGHUP keeps the old certificates: %s", err.message);
+    else if (count)
+        log_info("SIGHUP has reloaded the certificates");
+    if (agent->server && agent->server->audit) {
+        audit_reopen(agent->server->audit);
+        log_info("SIGHUP reopens the audit log: restart the agent to apply new settings");
+    } else if (!count) {
+        log_warn("SIGHUP is ignored: restart the agent to apply new settings");
+    }
+}
+
 static void on_signal(void *ctx, int number) {
     struct agent *agent = ctx;
     if (number == SIGXFSZ) /* the write fails instead, as on a full disk */
         return;
     /* To a dev agent it means that its terminal is gone. */
     if (number == SIGHUP && !agent->options.is_dev) {
-        if (agent->server && agent->server->audit) {
-            audit_reopen(agent->server->audit);
-            log_info("SIGHUP reopens the audit log: restart the agent to apply new settings");
-        } else {
-            log_warn("SIGHUP is ignored: restart the agent to apply new settings");
-        }
+        reload(agent);
         return;
     }
     if (agent->is_stopping)
@@ -104,7 +166,8 @@ static void finish_starting(void *ctx, const struct error *server_failure) {
 }
 
 int agent_run(const struct agent_plan *plan, struct run_options options, struct error *err) {
-    struct agent agent = {.options = options, .node_config = plan->node, .err = err};
+    struct agent agent = {.plan = plan, .options = options, .node_config = plan->node, .err = err};
+    tls_set_check(check_names, &agent);
     for (size_t i = 0; i < ARRAY_SIZE(handled_signals); i++)
         signal_watch_start(&agent.signals[i], handled_signals[i], on_signal, &agent);
     if (options.has_server)
@@ -122,6 +185,7 @@ int agent_run(const struct agent_plan *plan, struct run_options options, struct 
         signal_watch_stop(&agent.signals[i]);
     }
     loop_step();
+    tls_set_check(NULL, NULL);
     strings_clear(&agent.servers);
     return agent.result;
 }

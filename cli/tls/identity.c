@@ -68,7 +68,7 @@ int identity_make(struct identity *identity, const struct identity_request *requ
 
 int identity_load_ca(struct identity *ca, const char *certificate_path, const char *key_path,
                      struct error *err) {
-    /* A context reads both files, and checks that they belong together. */
+    /* A context reads both files, and checks that they belong together and are valid. */
     struct tls_files files = {"", (char *)certificate_path, (char *)key_path};
     SSL_CTX *context = tls_context_new(&files, TLS_ACCEPT, err);
     if (!context)
@@ -78,8 +78,6 @@ int identity_load_ca(struct identity *ca, const char *certificate_path, const ch
     SSL_CTX_free(context);
     if (!X509_check_ca(ca->certificate))
         return error_set(err, ERR_INVALID, "%s is not a CA's certificate", certificate_path);
-    if (X509_cmp_current_time(X509_get0_notAfter(ca->certificate)) <= 0)
-        return error_set(err, ERR_INVALID, "%s has expired", certificate_path);
     return 0;
 }
 

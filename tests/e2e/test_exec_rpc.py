@@ -8,9 +8,7 @@ import msgpack
 import pytest
 
 from harness import TIMEOUT, Cluster, job
-from harness.rpc import DATA, FIN, SYN, WINDOW, RpcError, RpcLink
-
-STREAMING = b"\x05"
+from harness.rpc import DATA, FIN, STREAMING, SYN, WINDOW, RpcError, RpcLink
 
 
 class ExecLink(RpcLink):

@@ -101,6 +101,18 @@ def test_it_takes_read_logs_or_read_fs(cluster, talker):
         assert (reply.status, reply.text) == (403, "Permission denied")
 
 
+@pytest.mark.parametrize("loss", ["token", "policy", "expiry"])
+def test_following_ends_with_the_right_to_it(cluster, talker, loss):
+    policy = cluster.policy('namespace "default" { capabilities = ["read-logs"] }')
+    token = cluster.create_token(policy, **({"ExpirationTTL": "2s"} if loss == "expiry" else {}))
+    with following(cluster.api.with_token(token["SecretID"]), talker, "plain=true") as reply:
+        if loss != "expiry":
+            name = policy if loss == "policy" else token["AccessorID"]
+            cluster.api.delete(f"/v1/acl/{loss}/{name}")
+        with pytest.raises(http.client.IncompleteRead):
+            reply.read()
+
+
 @pytest.mark.parametrize("query, complaint", [
     ({"task": ""}, "must provide task name"), ({"task": "../main"}, "unknown task name"),
     ({"type": "stdin"}, "log type"), ({"origin": "middle"}, "origin must be"),

@@ -1,11 +1,14 @@
 """What a server lets a node do, shown by playing the node."""
 
 import contextlib
+import struct
 import uuid
 
 import pytest
 
-from harness import job
+from harness import group, job, task, wait_until
+from harness.csi import capability
+from harness.native_exec import ACK, ERROR, frame
 from harness.rpc import RpcError, RpcLink
 
 
@@ -35,8 +38,8 @@ def dial(empty):
 @pytest.fixture
 def owner(dial):
     link = dial()
-    link.node_id = new_id()
-    register(link, link.node_id, new_id())
+    link.node_id, link.secret = new_id(), new_id()
+    register(link, link.node_id, link.secret)
     return link
 
 
@@ -86,6 +89,57 @@ def test_a_node_reads_and_reports_only_its_own_allocations(empty, dial, owner, a
         alloc_id: {"DesiredStatus": "run", "ClientStatus": "pending"}}
     [own] = owner.call("Alloc.GetAllocs", AllocIDs=[new_id(), alloc_id, 7])["Allocs"]
     assert own["Job"]["ID"] == own["JobID"]
+
+
+def test_a_node_writes_only_the_journals_of_its_own_sessions(empty, dial, owner, alloc_id):
+    other, other_id, secret, session_id = dial(), new_id(), new_id(), new_id()
+    register(other, other_id, secret, Datacenter="dc2")
+    denied = ERROR, (403).to_bytes(2, "big") + b"Permission denied"
+
+    def journal(link, **fields):
+        entry = frame(15, struct.pack(">QQH", 0, 0, 1) + b"output")
+        session = {"ID": session_id, "AllocID": alloc_id, **fields}
+        return link.first_frame("Exec.Journal", entry, Session=session)
+
+    def stored():
+        return [(each["NodeID"], each["State"]) for each in empty.api.get("/v1/sessions")]
+
+    assert journal(other, NodeID=other_id) == journal(other, NodeID=owner.node_id) == denied
+    assert journal(owner)[0] == ACK
+    assert wait_until(stored) == [(owner.node_id, "running")]
+
+    own_job = job(Datacenters=["dc2"])
+    empty.submit(own_job)
+    own_alloc_id = empty.wait_for_allocs(own_job, status="pending")[0]["ID"]
+    assert journal(other, AllocID=own_alloc_id, NodeID=other_id) == denied
+    empty.server.restart()  # now only the store knows the session
+    other = dial()
+    register(other, other_id, secret, Datacenter="dc2")
+    assert journal(other, AllocID=own_alloc_id, NodeID=other_id) == denied
+    assert journal(other, AllocID=own_alloc_id, ID=new_id())[0] == ACK
+
+
+def test_a_node_gets_only_its_own_claims_and_is_no_plugin_by_saying_so(empty, dial, owner):
+    plugin = job(task(CSIPluginConfig={"ID": "storage", "Type": "node"}))
+    empty.submit(plugin)
+    instance = {"PluginID": "storage", "IsNode": True, "Healthy": True, "ExternalNodeID": "one",
+                "AllocID": empty.wait_for_allocs(plugin, status="pending")[0]["ID"]}
+    other = dial()
+    register(other, new_id(), new_id(), CSIInstances=[instance], Protocol=4)
+    assert empty.api.get("/v1/plugins") == []
+
+    register(owner, owner.node_id, owner.secret, CSIInstances=[instance], Protocol=4)
+    empty.api.put("/v1/volume/csi/data", {"Volumes": [{
+        "ID": "data", "Name": "data", "PluginID": "storage", "ExternalID": "disk",
+        "RequestedCapabilities": [capability()], "Secrets": {"password": "of-the-volume"}}]})
+    block = {"Name": "data", "Type": "csi", "Source": "data", **capability()}
+    user = job(TaskGroups=[group(Volumes={"data": block})])
+    empty.submit(user)
+    user_id = empty.wait_for_allocs(user, status="pending")[0]["ID"]
+    assert "of-the-volume" in str(owner.call("CSIVolume.GetClaims", AllocID=user_id))
+    for asked in user_id, "", f"../{owner.node_id}/{user_id}":
+        reply = other.call("CSIVolume.GetClaims", AllocID=asked, NodeID=owner.node_id)
+        assert reply["Claims"] == []
 
 
 def test_a_report_changes_only_the_status_and_is_cut_to_size(empty, owner, alloc_id):

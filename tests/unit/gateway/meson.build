@@ -2,3 +2,5 @@ unit_tests += [
   ['gateway/test_leader', gateway],
   ['gateway/test_recording', gateway],
 ]
+
+executable('print_endpoints', 'print_endpoints.c', dependencies: gateway)

@@ -1,0 +1,19 @@
+/* Prints the endpoint table as JSON, for tests/e2e/test_access.py. It says how to call each row,
+ * and leaves out who may: the test must know that by itself. */
+#include <stdio.h>
+
+#include "gateway/endpoint.h"
+
+int main(void) {
+    json_auto_t *rows = json_array();
+    for (const struct endpoint *const *each = all_endpoints(); *each; each++) {
+        const struct endpoint *row = *each;
+        json_t *routes = json_array();
+        for (size_t i = 0; i < ARRAY_SIZE(row->routes) && row->routes[i]; i++)
+            json_array_append_new(routes, json_string(row->routes[i]));
+        json_array_append_new(rows, json_pack("{ss so ss? sb sb}", "method", row->method, "routes",
+                                              routes, "body_key", row->body_key, "is_stream",
+                                              row->is_stream, "is_download", row->is_download));
+    }
+    return json_dumpf(rows, stdout, JSON_INDENT(1)) < 0;
+}
