@@ -37,6 +37,10 @@ char *rpc_error_text(const struct error *err) {
     return xasprintf(CODED_PREFIX "%d,%s", err->code, err->message);
 }
 
+int rpc_error_of_peer(struct error *err, enum error_code code, const char *text) {
+    return error_set(err, code, "%s", *text ? text : "the peer failed and gave no reason");
+}
+
 int rpc_error_parse(const char *text, struct error *err) {
     while (text_after(text, HOP_PREFIX) && !text_after(text, HOP_PREFIX "code = "))
         text += strlen(HOP_PREFIX);
@@ -44,6 +48,6 @@ int rpc_error_parse(const char *text, struct error *err) {
     const char *coded = text_after(text, CODED_PREFIX);
     long code = coded ? strtol(coded, &message, 10) : 0;
     if (code >= 400 && code < 600 && *message == ',')
-        return error_set(err, (enum error_code)code, "%s", message + 1);
-    return error_set(err, code_of_bare(text), "%s", text);
+        return rpc_error_of_peer(err, (enum error_code)code, message + 1);
+    return rpc_error_of_peer(err, code_of_bare(text), text);
 }

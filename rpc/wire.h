@@ -21,3 +21,5 @@ void rpc_write(struct channel *channel, json_t *value);
 /* Errors travel as text. `rpc_error_text` is to free. */
 char *rpc_error_text(const struct error *err);
 int rpc_error_parse(const char *text, struct error *err);
+/* Sets `err` to what a peer has reported; the message is never empty. Returns -1. */
+int rpc_error_of_peer(struct error *err, enum error_code code, const char *text);

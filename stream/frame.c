@@ -1,6 +1,6 @@
 #include "stream/frame.h"
 
-#include "rpc/pack.h"
+#include "rpc/wire.h"
 
 #define PREFIX_BYTES 5 /* type and length */
 
@@ -44,8 +44,9 @@ json_t *frame_fields(const struct frame *frame, struct error *err) {
 
 int frame_error(const struct frame *frame, struct error *err) {
     enum error_code code = frame->code >= 400 && frame->code < 600 ? frame->code : ERR_FAILED;
-    return error_set(err, code, "%.*s", (int)frame->data.len,
-                     frame->data.len ? (const char *)frame->data.data : "");
+    AUTO_FREE char *text = xasprintf("%.*s", (int)frame->data.len,
+                                     frame->data.len ? (const char *)frame->data.data : "");
+    return rpc_error_of_peer(err, code, text);
 }
 
 static uint8_t *put(uint8_t *to, size_t width, uint64_t value) {

@@ -1,0 +1,217 @@
+/* The small parsers. The input is a parser's name on a line, then its text. Those that take two
+ * texts get the next line and the rest. */
+#include "base/text.h"
+#include "base/base64.h"
+#include "base/clock.h"
+#include "cli/volume/size.h"
+#include "gateway/http/proxies.h"
+#include "gateway/recording/cast.h"
+#include "gateway/recording/segment.h"
+#include "http/url.h"
+#include "model/version.h"
+#include "mux/address.h"
+#include "node/plugin/value_type.h"
+#include "rpc/grpc/status.h"
+#include "rpc/wire.h"
+#include "tests/fuzz/wire.h"
+
+static bool accepted(int result, const struct error *err) {
+    if (result < 0)
+        check_error(err);
+    return result >= 0;
+}
+
+static void try_clock(const char *text, int (*parse)(const char *, int64_t *, struct error *),
+                      char *(*format)(int64_t)) {
+    int64_t ns, again;
+    struct error err;
+    if (!accepted(parse(text, &ns, &err), &err))
+        return;
+    AUTO_FREE char *formatted = format(ns);
+    int result = parse(formatted, &again, &err);
+    assert(ns >= 0 && result == 0 && again == ns);
+}
+
+static void try_duration(const char *text, const char *unused) {
+    try_clock(text, duration_parse, duration_format);
+}
+
+static void try_time(const char *text, const char *unused) {
+    try_clock(text, time_parse, time_format);
+}
+
+static void try_size(const char *text, const char *unused) {
+    int64_t bytes;
+    if (!size_parse(text, &bytes))
+        return;
+    assert(bytes >= 0);
+    free(size_format(bytes));
+}
+
+static void try_address(const char *text, const char *unused) {
+    struct address address, again;
+    struct error err;
+    if (!accepted(address_parse(text, 80, &address, &err), &err))
+        return;
+    AUTO_FREE char *formatted = address_format(&address);
+    int result = address_parse(formatted, 0, &again, &err);
+    assert(result == 0 && again.port == address.port && text_equal(again.host, address.host));
+}
+
+static void try_proxies(const char *block, const char *forwarded_for) {
+    struct error err;
+    if (!accepted(proxy_check(block, &err), &err))
+        return;
+    CLEANUP(string_map_clear) struct string_map headers = {0};
+    string_map_set(&headers, "x-forwarded-for", forwarded_for);
+    const struct http_request request = {.headers = &headers, .remote_host = "127.0.0.1"};
+    AUTO_FREE char *source = source_of(&request, &(struct strings){(char **)&block, 1});
+    int result = proxy_check(source, &err);
+    assert(result == 0);
+}
+
+static void try_query(const char *text, const char *unused) {
+    CLEANUP(string_map_clear) struct string_map query = {0};
+    struct error err;
+    accepted(url_parse_query(text, &query, &err), &err);
+    AUTO_FREE char *escaped = url_escape(text);
+    AUTO_FREE char *again = url_unescape(span_of_text(escaped), true);
+    assert(again && text_equal(again, text));
+}
+
+static void try_version(const char *version, const char *conditions) {
+    struct error err;
+    accepted(version_meets(version, conditions, VERSION_LOOSE, &err), &err);
+    accepted(version_meets(version, conditions, VERSION_SEMVER, &err), &err);
+    AUTO_FREE char *below = xasprintf("< %s", conditions), *above = xasprintf("> %s", version);
+    int is_below = version_meets(version, below, VERSION_SEMVER, &err);
+    int is_above = version_meets(conditions, above, VERSION_SEMVER, &err);
+    assert(is_below < 0 || is_above < 0 || is_below == is_above || strchr(conditions, ',') ||
+           strchr(version, ','));
+}
+
+static void try_value_type(const char *expression, const char *json) {
+    struct error err;
+    CLEANUP(value_type_freep) struct value_type *type = value_type_parse(expression, &err);
+    json_auto_t *value = json_loads(json, JSON_DECODE_ANY, NULL);
+    if (!accepted(type ? 0 : -1, &err) || !value)
+        return;
+    json_auto_t *converted = value_convert(type, value, "field", &err);
+    if (!accepted(converted ? 0 : -1, &err))
+        return;
+    json_auto_t *again = value_convert(type, converted, "field", &err);
+    assert(json_equal(converted, again));
+}
+
+static void try_base64(const char *text, const char *unused) {
+    AUTO_BUF struct buf bytes = {0}, encoded = {0}, again = {0};
+    if (!base64_decode(&bytes, span_of_text(text)))
+        assert(!bytes.len);
+    base64_encode(&encoded, span_of_text(text));
+    bool is_base64 = base64_decode(&again, buf_span(&encoded));
+    assert(is_base64 && same_bytes(buf_span(&again), span_of_text(text)));
+}
+
+static void try_characters(const char *text, const char *pattern) {
+    char copy[16];
+    text_copy(copy, sizeof(copy), text);
+    AUTO_FREE char *printable = text_printable(text);
+    assert(is_utf8(copy) && is_utf8(printable) && !strpbrk(printable, "\033\r\177"));
+    assert(!text_matches(text, pattern) || strchr(pattern, '*') || text_equal(text, pattern));
+}
+
+static void try_rpc_error(const char *text, const char *unused) {
+    struct error err;
+    rpc_error_parse(text, &err);
+    check_error(&err);
+}
+
+static void try_grpc_status(const char *name, const char *value) {
+    CLEANUP(grpc_status_deinit) struct grpc_status status = {0}, again = {0};
+    CLEANUP(strings_clear) struct strings trailers = {0};
+    grpc_status_read(&status, name, value);
+    grpc_status_write(&status, &trailers);
+    for (size_t i = 0; i < trailers.count; i += 2)
+        grpc_status_read(&again, trailers.items[i], trailers.items[i + 1]);
+    assert(is_utf8(status.message) && text_equal(status.message, again.message));
+    assert(status.code == again.code && same_content(&status.details, &again.details));
+}
+
+static void try_segment_name(const char *text, const char *unused) {
+    struct segment_name name;
+    if (!segment_name_parse(text, &name))
+        return;
+    AUTO_FREE char *formatted = segment_name_format(name);
+    assert(text_equal(formatted, text));
+}
+
+/* A cursor comes back from the caller, who may have changed it. */
+static void try_cursor(const char *text, const char *unused) {
+    struct cast cast;
+    struct error err;
+    if (!accepted(cast_from_cursor(&cast, text, &err), &err))
+        return;
+    uint8_t entry[FRAME_MAX_HEAD_BYTES];
+    size_t len = frame_write_head(&(struct frame){FRAME_ENTRY, (uint64_t)cast.offset}, entry);
+    AUTO_BUF struct buf out = {0};
+    cast_write_entries(&cast, span_of(entry, len), SIZE_MAX, &out);
+    cast_write_missing(&cast, "the rest", &out);
+    assert(is_utf8(buf_text(&out)));
+}
+
+/* Describes the message, if it is whole and good. */
+static void read_http(enum http_parser_type type, struct span text, size_t piece_bytes,
+                      struct buf *out) {
+    CLEANUP(http_reader_deinit) struct http_reader reader;
+    http_reader_init(&reader, type, 100);
+    struct error err;
+    while (text.len && !reader.complete)
+        if (!accepted((int)http_read(&reader, span_take(&text, piece_bytes), &err), &err))
+            return;
+    if (!reader.complete)
+        return;
+    buf_printf(out, "%s\n%s\n", buf_text(&reader.target), buf_text(&reader.body));
+    for (size_t i = 0; i < reader.headers.count; i++)
+        buf_printf(out, "%s: %s\n", reader.headers.pairs[i].key, reader.headers.pairs[i].value);
+}
+
+static void try_http(const char *kind, const char *text) {
+    enum http_parser_type type = text_equal(kind, "request") ? HTTP_REQUEST : HTTP_RESPONSE;
+    AUTO_BUF struct buf whole = {0}, cut = {0};
+    read_http(type, span_of_text(text), WHOLE, &whole);
+    read_http(type, span_of_text(text), piece_bytes_for(span_of_text(text)), &cut);
+    /* http-parser refuses some bad characters only at the start of a piece. */
+    assert(!whole.len || !cut.len || same_content(&whole, &cut));
+}
+
+static const struct {
+    const char *name;
+    void (*try)(const char *line, const char *rest);
+} parsers[] = {
+    {"address", try_address},
+    {"base64", try_base64},
+    {"characters", try_characters},
+    {"cursor", try_cursor},
+    {"duration", try_duration},
+    {"grpc-status", try_grpc_status},
+    {"http", try_http},
+    {"proxies", try_proxies},
+    {"query", try_query},
+    {"rpc-error", try_rpc_error},
+    {"segment-name", try_segment_name},
+    {"size", try_size},
+    {"time", try_time},
+    {"value-type", try_value_type},
+    {"version", try_version},
+};
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
+    struct span input = span_of(data, size);
+    AUTO_FREE char *name = text_of(take_line(&input));
+    AUTO_FREE char *line = text_of(take_line(&input));
+    AUTO_FREE char *rest = text_of(input);
+    for (size_t i = 0; i < ARRAY_SIZE(parsers); i++)
+        if (text_equal(name, parsers[i].name))
+            parsers[i].try(line, rest);
+    return 0;
+}

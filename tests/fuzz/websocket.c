@@ -1,0 +1,67 @@
+/* A WebSocket that echoes. The input is a byte of options, then the peer's bytes. */
+#include "http/websocket.h"
+#include "tests/fuzz/wire.h"
+
+#define MESSAGE_LIMIT_BYTES 300
+
+enum {
+    IS_CLIENT = 1,
+    HAS_MESSAGES = 2,
+    IS_PACED = 4,
+    CLOSES_FIRST = 8
+};
+
+struct end {
+    struct channel *websocket;
+    bool has_messages;
+    struct buf *heard;
+};
+
+static size_t on_data(void *ctx, struct span data) {
+    struct end *end = ctx;
+    if (end->has_messages) {
+        assert(data.len <= MESSAGE_LIMIT_BYTES);
+        buf_printf(end->heard, "<%zu>", data.len);
+    }
+    buf_append(end->heard, data);
+    channel_write(end->websocket, data);
+    return data.len;
+}
+
+static void on_end(void *ctx, const struct error *err) {
+    struct end *end = ctx;
+    check_error(err);
+    websocket_set_close_reason(end->websocket, WEBSOCKET_POLICY, err->message);
+    channel_close(TAKE(end->websocket));
+}
+
+static void run(uint8_t flags, struct span input, size_t piece_bytes, struct buf *heard,
+                struct buf *written) {
+    static const struct channel_events events = {.on_data = on_data, .on_end = on_end};
+    struct websocket_options options = {flags & IS_CLIENT,
+                                        flags & HAS_MESSAGES ? MESSAGE_LIMIT_BYTES : 0};
+    struct wire wire = wire_make(piece_bytes);
+    struct end end = {websocket_new(&wire.channel, &options), flags & HAS_MESSAGES, heard};
+    channel_listen(end.websocket, &events, &end);
+    if (flags & IS_PACED)
+        websocket_pace(end.websocket);
+    if (flags & CLOSES_FIRST)
+        channel_close(TAKE(end.websocket));
+    wire_feed(&wire, input);
+    loop_step();
+    if (written)
+        buf_append(written, buf_span(&wire.written));
+    wire_finish(&wire);
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
+    struct span input = span_of(data, size);
+    uint8_t flags = take_byte(&input);
+    AUTO_BUF struct buf whole = {0}, cut = {0}, written = {0}, echo = {0};
+    run(flags, input, WHOLE, &whole, &written);
+    run(flags, input, piece_bytes_for(input), &cut, NULL);
+    assert(same_content(&whole, &cut));
+    run(flags ^ IS_CLIENT, buf_span(&written), WHOLE, &echo, NULL);
+    assert(same_content(&whole, &echo));
+    return 0;
+}
