@@ -152,7 +152,8 @@ static void try_cursor(const char *text, const char *unused) {
     if (!accepted(cast_from_cursor(&cast, text, &err), &err))
         return;
     uint8_t entry[FRAME_MAX_HEAD_BYTES];
-    size_t len = frame_write_head(&(struct frame){FRAME_ENTRY, (uint64_t)cast.offset}, entry);
+    size_t len =
+        frame_write_head(&(struct frame){FRAME_ENTRY, .offset = (uint64_t)cast.offset}, entry);
     AUTO_BUF struct buf out = {0};
     cast_write_entries(&cast, span_of(entry, len), SIZE_MAX, &out);
     cast_write_missing(&cast, "the rest", &out);
