@@ -11,6 +11,13 @@ add_project_arguments(
   '-Wno-unused-parameter', # callbacks have fixed signatures
   '-fstack-protector-strong',
   language: 'c')
+if get_option('optimization') not in ['0', 'plain'] and get_option('b_sanitize') == 'none'
+  add_project_arguments(
+    '-U_FORTIFY_SOURCE', '-D_FORTIFY_SOURCE=3', # some compilers define it themselves
+    cc.get_supported_arguments(
+      '-fstack-clash-protection', '-fcf-protection=full', '-mbranch-protection=standard'),
+    language: 'c')
+endif
 add_project_link_arguments('-Wl,-z,relro,-z,now', language: 'c')
 
 root = include_directories('.')
@@ -47,10 +54,11 @@ subdir('web')
 subdir('gateway')
 subdir('node')
 subdir('cli')
-subdir('docs')
 
 alias_target('generated', generated) # what static analysis needs before it can read the sources
-executable('orch', 'cli/main.c', dependencies: cli, install: true)
+orch = executable('orch', 'cli/main.c', dependencies: cli, install: true)
+subdir('docs')
+subdir('packaging')
 
 cmocka = dependency('cmocka', required: get_option('tests'))
 if cmocka.found()

@@ -31,17 +31,24 @@ const struct flag list_flags[] = {
     {0},
 };
 
-static const struct flag *find_flag(const struct command *command, const char *name,
-                                    struct error *err) {
+void command_collect_flags(const struct command *command, struct vec *flags) {
     const struct flag *tables[] = {command->flags, command->lists ? list_flags : NULL,
                                    command_calls_api(command) ? api_flags : NULL};
-    CLEANUP(strings_clear) struct strings known = {0};
     for (size_t i = 0; i < ARRAY_SIZE(tables); i++)
-        for (const struct flag *flag = tables[i]; flag && flag->name; flag++) {
-            if (text_equal(flag->name, name))
-                return flag;
-            strings_add(&known, flag->name);
-        }
+        for (const struct flag *flag = tables[i]; flag && flag->name; flag++)
+            vec_push(flags, (void *)flag);
+}
+
+static const struct flag *find_flag(const struct command *command, const char *name,
+                                    struct error *err) {
+    CLEANUP(vec_clear) struct vec flags = {0};
+    CLEANUP(strings_clear) struct strings known = {0};
+    command_collect_flags(command, &flags);
+    VEC_EACH (const struct flag, flag, &flags) {
+        if (text_equal(flag->name, name))
+            return flag;
+        strings_add(&known, flag->name);
+    }
     const char *nearest = known.count ? nearest_name(name, (const char *const *)known.items) : NULL;
     if (nearest)
         error_set(err, ERR_INVALID, "unknown flag -%s; did you mean -%s?", name, nearest);
@@ -65,10 +72,6 @@ static void add_value(struct invocation *invocation, const struct flag *flag, co
         vec_push(&invocation->flags, given);
     }
     strings_add(&given->values, value);
-}
-
-static bool is_flag(const char *word) {
-    return word[0] == '-' && word[1];
 }
 
 /* Returns how many words it used. */
@@ -105,7 +108,7 @@ static int check_arguments(const struct invocation *invocation, struct error *er
     if (command->max_args < 0 || count <= command->max_args)
         return 0;
     VEC_EACH (const char, arg, &invocation->args)
-        if (is_flag(arg))
+        if (word_is_flag(arg))
             return error_set(err, ERR_INVALID, "put %.*s before the arguments",
                              (int)strcspn(arg, "="), arg);
     return error_set(err, ERR_INVALID, "too many arguments; expected %s",
@@ -115,7 +118,7 @@ static int check_arguments(const struct invocation *invocation, struct error *er
 int invocation_parse(struct invocation *invocation, const struct command *command,
                      char *const *words, struct error *err) {
     *invocation = (struct invocation){.command = command};
-    while (*words && is_flag(*words)) {
+    while (*words && word_is_flag(*words)) {
         if (text_equal(*words, "--")) {
             words++;
             break;

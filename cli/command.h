@@ -53,6 +53,13 @@ static inline bool command_calls_api(const struct command *command) {
     return command->calls_api || command->call;
 }
 
+static inline bool word_is_flag(const char *word) {
+    return word[0] == '-' && word[1];
+}
+
+/* Adds each `struct flag` that the command takes. */
+void command_collect_flags(const struct command *command, struct vec *flags);
+
 /* `words` follow the command's name and end with NULL. Deinit the invocation even on failure. */
 MUST_USE int invocation_parse(struct invocation *invocation, const struct command *command,
                               char *const *words, struct error *err);

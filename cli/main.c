@@ -8,6 +8,7 @@
 #include "base/text.h"
 #include "cli/api.h"
 #include "cli/commands.h"
+#include "cli/complete.h"
 #include "cli/help.h"
 #include "cli/output.h"
 #include "node/supervisor/main.h"
@@ -186,6 +187,8 @@ int main(int argc, char **argv) {
               NULL);
     if (argc > 1 && text_equal(argv[1], "supervise"))
         return supervisor_main(argc - 1, argv + 1);
+    if (argc > 2 && text_equal(argv[1], "complete"))
+        return complete(commands, argv + 2);
     /* Buffers are freed whenever they empty. Handing each back to the kernel would make every byte
      * of a transfer pay for page faults. */
     mallopt(M_MMAP_THRESHOLD, (int)(4 * MIB));

@@ -12,6 +12,7 @@ cli_sources = files(
   'alloc_status.c',
   'api.c',
   'command.c',
+  'complete.c',
   'cp/alloc_cp.c',
   'cp/progress.c',
   'cp/transfer.c',

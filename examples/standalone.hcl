@@ -1,0 +1,24 @@
+# A server and a node on one machine, reachable only from it. See orch.hcl(5).
+# Run `orch acl bootstrap` as soon as it is up: until then any local user can.
+
+data_dir  = "/var/lib/orch"
+bind_addr = "127.0.0.1"
+
+server {
+  enabled = true
+}
+
+acl {
+  enabled = true
+}
+
+client {
+  enabled = true
+}
+
+# The exec driver isolates tasks. This one runs them on the host, as root.
+plugin "raw_exec" {
+  config {
+    enabled = false
+  }
+}
