@@ -143,7 +143,8 @@ static void on_probed(void *ctx, const void *message, const struct grpc_status *
         contact->probe = etcd_put_own(store, FORMAT_KEY, FORMAT, true, on_format_written);
     } else if (!text_equal(reply->pairs[0]->value, FORMAT)) {
         AUTO_FREE char *reason =
-            xasprintf("%s was written by a newer orch in format %.20s; this one reads format %s",
+            xasprintf("%s" FORMAT_KEY " was written by a newer orch in format %.20s; this one "
+                      "reads format %s. Run the release that wrote it, or a later one",
                       store->prefix, reply->pairs[0]->value, FORMAT);
         give_up(store, reason);
     } else {

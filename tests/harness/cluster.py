@@ -133,11 +133,11 @@ class Cluster:
             }}
         """
 
-    def as_remote_region(self):
-        """The settings with which another region's server reaches this one."""
+    def as_remote_region(self, servers=None):
+        """The settings with which another region's server reaches these, or all, of this one."""
         return f"""
             remote_region "{self.region}" {{
-              servers = {json.dumps([server.rpc.address for server in self.servers])}
+              servers = {json.dumps([server.rpc.address for server in servers or self.servers])}
               kind    = "{'orch' if self.kind is OrchAgent else 'nomad'}"
             }}
         """

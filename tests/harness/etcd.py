@@ -143,9 +143,9 @@ class Etcd:
     def leader(self):
         return wait_until(lambda: next(filter(Member.is_leader, self.members), None), "a leader")
 
-    def settings(self, prefix=None):
+    def settings(self, prefix=None, endpoints=None):
         """The agent's `store` block. Clusters with different prefixes can share one etcd."""
-        values = {"endpoints": self.endpoints, **self.tls_files}
+        values = {"endpoints": endpoints or self.endpoints, **self.tls_files}
         if prefix is not None:
             values["prefix"] = prefix
         lines = (f"  {name} = {json.dumps(value, default=str)}\n" for name, value in values.items())

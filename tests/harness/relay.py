@@ -1,6 +1,7 @@
-"""A caller's network, which a test can cut."""
+"""A caller's network, which a test can cut or freeze."""
 
 import contextlib
+import itertools
 import socket
 import threading
 
@@ -16,6 +17,9 @@ class Relay:
         self._connections, self._unheard = [], []
         self._open = threading.Event()
         self._open.set()
+        self._flowing = threading.Event()
+        self._flowing.set()
+        self._lock = threading.Lock()  # so that no socket is closed while another thread cuts it
         self._acceptor = threading.Thread(target=self._accept, daemon=True)
         self._acceptor.start()
 
@@ -30,11 +34,10 @@ class Relay:
 
     def cut(self):
         """Breaks every connection, and drops what is on its way. New ones are still taken."""
-        while self._connections:
-            for end in self._connections.pop():
+        with self._lock:
+            for end in itertools.chain(*self._connections):
                 with contextlib.suppress(OSError):
                     end.shutdown(socket.SHUT_RDWR)
-                end.close()
 
     @contextlib.contextmanager
     def down(self):
@@ -45,6 +48,15 @@ class Relay:
             yield
         finally:
             self._open.set()
+
+    @contextlib.contextmanager
+    def frozen(self):
+        """Every connection stays open and falls silent. What was sent arrives afterwards."""
+        self._flowing.clear()
+        try:
+            yield
+        finally:
+            self._flowing.set()
 
     @contextlib.contextmanager
     def one_way(self):
@@ -67,15 +79,26 @@ class Relay:
         except OSError:
             near.close()
             return
-        self._connections.append(ends)
-        for pair in ends, ends[::-1]:
-            pair[0].setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            threading.Thread(target=self._copy, args=pair, daemon=True).start()
+        for end in ends:
+            end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        with self._lock:
+            self._connections.append(ends)
+        threading.Thread(target=self._serve, args=ends, daemon=True).start()
+
+    def _serve(self, near, far):
+        back = threading.Thread(target=self._copy, args=(far, near), daemon=True)
+        back.start()
+        self._copy(near, far)
+        back.join()
+        with self._lock, near, far:
+            self._connections.remove((near, far))
 
     def _copy(self, source, sink):
         with contextlib.suppress(OSError):
             while data := source.recv(262144):
+                self._flowing.wait()
                 if source not in self._unheard:
                     sink.sendall(data)
+        self._flowing.wait()
         with contextlib.suppress(OSError):
             sink.shutdown(socket.SHUT_WR)

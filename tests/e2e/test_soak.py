@@ -1,0 +1,14 @@
+"""The soak, for a few seconds."""
+
+import os
+import subprocess
+import sys
+
+from harness import ROOT
+
+
+def test_a_short_soak_passes():
+    done = subprocess.run(
+        [sys.executable, "-m", "soak", "--seed=1", "--seconds=5"], text=True, timeout=400,
+        stdout=subprocess.PIPE, env={**os.environ, "PYTHONPATH": str(ROOT / "tests")})
+    assert (done.returncode, done.stdout.splitlines()[-1]) == (0, "passed"), done.stdout

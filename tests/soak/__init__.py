@@ -1,0 +1,1 @@
+"""A mixed load on two regions under faults: ./dev soak."""
