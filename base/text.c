@@ -23,6 +23,11 @@ void text_replace(char **field, const char *text) {
     *field = copy;
 }
 
+void text_default(char **field, const char *text) {
+    if (!**field)
+        text_replace(field, text);
+}
+
 /* The length of the character that starts `text`; not positive if it is not UTF-8. */
 static int next_character(const char *text, unsigned long *character) {
     static _Thread_local locale_t utf8;
@@ -52,6 +57,13 @@ void text_copy(char *to, size_t size, const char *text) {
         text += len;
     }
     to[used] = 0;
+}
+
+char *text_cut(const char *text, size_t max_bytes) {
+    size_t size = strnlen(text, max_bytes) + 1;
+    char *copy = xmalloc(size);
+    text_copy(copy, size, text);
+    return copy;
 }
 
 char *text_printable(const char *text) {

@@ -14,8 +14,12 @@ const char *text_after(const char *text, const char *prefix);
 bool text_ends_with(const char *text, const char *suffix);
 /* Frees `*field` and puts a copy of `text` there. */
 void text_replace(char **field, const char *text);
+/* The same, but only if `*field` is empty. */
+void text_default(char **field, const char *text);
 /* Copies what fits, in whole characters. Bytes that are not UTF-8 become '?'. */
 void text_copy(char *to, size_t size, const char *text);
+/* The same, of at most `max_bytes`, to free. */
+char *text_cut(const char *text, size_t max_bytes);
 /* A copy in which control characters are escaped, safe for a terminal or a log line. */
 char *text_printable(const char *text);
 /* A whole decimal number in [min, max]. */

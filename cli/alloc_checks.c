@@ -1,8 +1,8 @@
 #include "base/clock.h"
 #include "base/record.h"
 #include "cli/commands.h"
+#include "cli/find.h"
 #include "cli/output.h"
-#include "cli/request.h"
 
 static int show_checks(const struct api *api, const struct invocation *invocation,
                        struct error *err) {

@@ -5,7 +5,7 @@
 #include "base/record.h"
 #include "base/text.h"
 #include "cli/commands.h"
-#include "cli/request.h"
+#include "cli/find.h"
 #include "http/message.h"
 #include "http/url.h"
 

@@ -1,10 +1,9 @@
 #include "cli/alloc_status.h"
 
-#include "base/id.h"
 #include "base/record.h"
 #include "base/text.h"
 #include "cli/commands.h"
-#include "cli/request.h"
+#include "cli/find.h"
 #include "cli/usage.h"
 
 static const struct column alloc_columns[] = {
@@ -29,16 +28,6 @@ void show_with_allocations(const struct invocation *invocation, const struct col
     print_fields(invocation, fields, object);
     print_heading("Allocations");
     print_table(invocation, alloc_columns, allocs, "No allocations");
-}
-
-json_t *find_alloc(const struct api *api, const char *prefix, struct error *err) {
-    /* An ID names one allocation in the whole region. */
-    struct api anywhere = *api;
-    anywhere.namespace = *api->namespace ? api->namespace : "*";
-    json_t *entry = api_find(&anywhere, "allocation", prefix, err);
-    if (!entry && id_is_valid(prefix) && (err->code == ERR_DENIED || err->code == ERR_NOT_FOUND))
-        return json_pack("{ss}", "ID", prefix);
-    return entry;
 }
 
 static void print_task(const struct invocation *invocation, const char *name, const json_t *state) {
@@ -81,7 +70,7 @@ static int show_alloc(const struct api *api, const struct invocation *invocation
         {"Modified", "ModifyTime", CELL_TIME},
         {0},
     };
-    json_auto_t *entry = find_alloc(api, invocation->args.items[0], err);
+    json_auto_t *entry = api_find_alloc(api, invocation->args.items[0], err);
     if (!entry)
         return -1;
     struct api within = api_within(api, entry);

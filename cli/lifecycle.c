@@ -1,8 +1,8 @@
 /* The commands that act on a running allocation, and those that collect garbage. */
 #include "base/record.h"
-#include "cli/alloc_status.h"
 #include "cli/commands.h"
-#include "cli/request.h"
+#include "cli/find.h"
+#include "cli/output.h"
 #include "cli/usage.h"
 
 #define ALLOC_DETAILS "ALLOC is an allocation's ID, or the start of it.\n"
@@ -21,7 +21,7 @@ static const char *named_task(const struct invocation *invocation, struct error 
 static int act_on_alloc(const struct api *api, const struct invocation *invocation,
                         const char *action, json_t *body, const char *done, struct error *err) {
     json_auto_t *owned = body;
-    json_auto_t *entry = find_alloc(api, invocation->args.items[0], err);
+    json_auto_t *entry = api_find_alloc(api, invocation->args.items[0], err);
     if (!entry)
         return -1;
     struct api within = api_within(api, entry);
@@ -59,7 +59,7 @@ static int collect_alloc(const struct api *api, const struct invocation *invocat
 static int show_stats(const struct api *api, const struct invocation *invocation,
                       struct error *err) {
     const char *task = named_task(invocation, err);
-    json_auto_t *entry = task ? find_alloc(api, invocation->args.items[0], err) : NULL;
+    json_auto_t *entry = task ? api_find_alloc(api, invocation->args.items[0], err) : NULL;
     if (!entry)
         return -1;
     struct api within = api_within(api, entry);

@@ -23,6 +23,7 @@ cli_sources = files(
   'exec/console.c',
   'exec/escape.c',
   'exec/stdio.c',
+  'find.c',
   'forward/command.c',
   'forward/tunnel.c',
   'help.c',
@@ -62,13 +63,13 @@ cli_sources = files(
   'version.c',
   'volume/command.c',
   'volume/csi.c',
-  'volume/csi_spec.c',
   'volume/find.c',
   'volume/host.c',
-  'volume/host_spec.c',
   'volume/release.c',
   'volume/size.c',
   'volume/snapshot.c',
+  'volume/spec.c',
+  'volume/storage.c',
 )
 cli_needs = [gateway, node]
 cli = declare_dependency(

@@ -8,21 +8,21 @@
 #define POOL_RULES_KEY "NodePoolConfiguration"
 
 static const struct job_field pool_rules_schema[] = {
-    {.name = "allowed", .key = "Allowed", .type = HCL_STRINGS},
-    {.name = "denied", .key = "Denied", .type = HCL_STRINGS},
-    {.name = "default", .key = "Default", .support = JOB_REFUSED},
+    ROW_VALUE("allowed", "Allowed", HCL_STRINGS),
+    ROW_VALUE("denied", "Denied", HCL_STRINGS),
+    ROW_REFUSED("default", "Default"),
     {0},
 };
 
 static const struct job_field schema[] = {
-    {.name = "name", .key = "Name"},
-    {.name = "description", .key = "Description"},
-    {.name = "meta", .key = "Meta", .type = HCL_STRING_MAP},
-    {.name = "node_pool_config", .key = POOL_RULES_KEY, .body = pool_rules_schema},
-    {.name = "capabilities", .key = "Capabilities", .support = JOB_REFUSED},
-    {.name = "quota", .key = "Quota", .support = JOB_REFUSED},
-    {.key = "CreateIndex", .support = JOB_DROPPED},
-    {.key = "ModifyIndex", .support = JOB_DROPPED},
+    ROW_VALUE("name", "Name", HCL_STRING),
+    ROW_VALUE("description", "Description", HCL_STRING),
+    ROW_VALUE("meta", "Meta", HCL_STRING_MAP),
+    ROW_BLOCK("node_pool_config", POOL_RULES_KEY, pool_rules_schema),
+    ROW_REFUSED("capabilities", "Capabilities"),
+    ROW_REFUSED("quota", "Quota"),
+    ROW_DROPPED("CreateIndex"),
+    ROW_DROPPED("ModifyIndex"),
     {0},
 };
 

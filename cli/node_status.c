@@ -2,7 +2,7 @@
 #include "base/text.h"
 #include "cli/alloc_status.h"
 #include "cli/commands.h"
-#include "cli/request.h"
+#include "cli/find.h"
 #include "cli/usage.h"
 
 static void print_map(const char *title, json_t *map) {

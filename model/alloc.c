@@ -83,3 +83,41 @@ bool alloc_owns_port(const struct alloc *alloc, uint16_t number) {
             return true;
     return false;
 }
+
+bool alloc_has_failed_task(const struct alloc *alloc) {
+    VEC_EACH (const struct task_state, state, &alloc->task_states)
+        if (state->failed)
+            return true;
+    return false;
+}
+
+bool alloc_are_tasks_dead(const struct alloc *alloc) {
+    VEC_EACH (const struct task_state, state, &alloc->task_states)
+        if (state->phase != TASK_DEAD)
+            return false;
+    return true;
+}
+
+void alloc_sum_up(struct alloc *alloc) {
+    static const char *const descriptions[] = {
+        [CLIENT_PENDING] = "No tasks have started",
+        [CLIENT_RUNNING] = "Tasks are running",
+        [CLIENT_COMPLETE] = "All tasks have completed",
+        [CLIENT_FAILED] = "Failed tasks",
+    };
+    enum client_status status = alloc_has_failed_task(alloc) ? CLIENT_FAILED : CLIENT_COMPLETE;
+    VEC_EACH (const struct task_state, state, &alloc->task_states) {
+        if (state->phase == TASK_RUNNING)
+            status = CLIENT_RUNNING;
+        else if (state->phase == TASK_PENDING && status != CLIENT_RUNNING)
+            status = CLIENT_PENDING;
+    }
+    alloc->status = status;
+    text_replace(&alloc->status_description, descriptions[status]);
+}
+
+bool alloc_json_runs(const json_t *alloc, const char *task) {
+    return text_equal(json_text_at(alloc, "ClientStatus"), "running") &&
+           text_equal(json_text_at(alloc, "DesiredStatus"), "run") &&
+           (!*task || json_object_get(json_object_get(alloc, "TaskStates"), task));
+}

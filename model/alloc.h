@@ -73,3 +73,11 @@ const struct task_state *alloc_task_state(const struct alloc *alloc, const char 
 /* The number that a label, or a number's text, stands for; 0 if none. */
 uint16_t alloc_find_port(const struct alloc *alloc, const char *name);
 bool alloc_owns_port(const struct alloc *alloc, uint16_t number);
+
+bool alloc_has_failed_task(const struct alloc *alloc);
+bool alloc_are_tasks_dead(const struct alloc *alloc);
+/* Sets its status from the states of its tasks. */
+void alloc_sum_up(struct alloc *alloc);
+
+/* Whether one in the API's form runs and should go on, and has that task unless it is "". */
+bool alloc_json_runs(const json_t *alloc, const char *task);

@@ -112,9 +112,8 @@ static const struct field csi_snapshot_fields[] = {
 const struct record_type csi_snapshot_type = RECORD_TYPE(csi_snapshot, csi_snapshot_fields);
 
 int csi_modes_validate(const char *access_mode, const char *attachment_mode, struct error *err) {
-    if (!text_equal(attachment_mode, ATTACHMENT_FILE_SYSTEM) &&
-        !text_equal(attachment_mode, "block-device"))
-        return error_set(err, ERR_INVALID, "attachment_mode must be file-system or block-device");
+    if (attachment_mode_validate(attachment_mode, err) < 0)
+        return -1;
     for (const char *const *mode = csi_access_modes; *mode; mode++)
         if (text_equal(*mode, access_mode))
             return 0;

@@ -3,6 +3,7 @@
 #include "base/text.h"
 #include "model/check.h"
 #include "model/constraint.h"
+#include "model/job/volumes.h"
 
 #define MAX_SPEC_BYTES (64 * KIB)
 
@@ -51,13 +52,9 @@ static const struct field host_volume_fields[] = {
 const struct record_type host_volume_type = RECORD_TYPE(host_volume, host_volume_fields);
 
 static int validate_capability(const struct volume_capability *capability, struct error *err) {
-    static char *access[] = {"single-node-writer", "single-node-reader-only",
-                             "single-node-single-writer", "single-node-multi-writer"};
-    static char *attachment[] = {"file-system", "block-device"};
-    if (!strings_contain(&(struct strings){access, ARRAY_SIZE(access)}, capability->access_mode))
+    if (!is_host_access_mode(capability->access_mode))
         return error_set(err, ERR_INVALID, "invalid access mode \"%s\"", capability->access_mode);
-    if (!strings_contain(&(struct strings){attachment, ARRAY_SIZE(attachment)},
-                         capability->attachment_mode))
+    if (attachment_mode_validate(capability->attachment_mode, err) < 0)
         return error_set(err, ERR_INVALID, "invalid attachment mode \"%s\"",
                          capability->attachment_mode);
     return 0;

@@ -13,6 +13,13 @@ struct volume_capability {
     char *access_mode, *attachment_mode;
 };
 
+/* What a user asks of a server, and a server of a node. */
+enum volume_verb {
+    VERB_CREATE,
+    VERB_REGISTER,
+    VERB_DELETE
+};
+
 enum volume_action {
     VOLUME_ACTION_DONE,
     VOLUME_ACTION_PROVIDE, /* create or register, also as an update */

@@ -12,6 +12,7 @@ model_sources = files(
   'job/admit.c',
   'job/network.c',
   'job/schema.c',
+  'job/services.c',
   'job/validate.c',
   'job/variables.c',
   'job/volumes.c',

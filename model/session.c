@@ -77,18 +77,11 @@ const char *visit_mode_name(enum visit_mode mode) {
     return mode_names[mode];
 }
 
-static char *short_text(const char *text, size_t limit) {
-    size_t size = MIN(strlen(text), limit) + 1;
-    char *copy = xmalloc(size);
-    text_copy(copy, size, text);
-    return copy;
-}
-
 static void shorten_list(struct strings *list) {
     struct strings kept = {0};
     size_t room = MAX_STORED_COMMAND_BYTES;
     VEC_EACH (char, item, list) {
-        strings_adopt(&kept, short_text(item, room));
+        strings_adopt(&kept, text_cut(item, room));
         if (strlen(item) > room ||
             (kept.count == MAX_STORED_ARGUMENTS && kept.count < list->count)) {
             strings_add(&kept, "[cut]");
@@ -109,7 +102,7 @@ struct session_info *session_info_for_store(const struct session_info *info) {
             shorten_list(member);
         } else if (field->kind == FIELD_STRING) {
             AUTO_FREE char *whole = *(char **)member;
-            *(char **)member = short_text(whole, MAX_REASON_BYTES);
+            *(char **)member = text_cut(whole, MAX_REASON_BYTES);
         }
     }
     return copy;

@@ -104,40 +104,11 @@ static void start_disk_work(struct alloc_runner *runner, callback_fn *work, call
     loop_work(work, done, runner);
 }
 
-static bool has_failed_task(const struct alloc *alloc) {
-    VEC_EACH (const struct task_state, state, &alloc->task_states)
-        if (state->failed)
-            return true;
-    return false;
-}
-
-static bool are_tasks_dead(const struct alloc *alloc) {
-    VEC_EACH (const struct task_state, state, &alloc->task_states)
-        if (state->phase != TASK_DEAD)
-            return false;
-    return true;
-}
-
 /* It has not finished while it holds anything: its replacement may need the same. */
 static void sum_up(struct alloc_runner *runner) {
     struct alloc *alloc = runner->saved->alloc;
-    if (are_tasks_dead(alloc) && runner->preparation.stage != PREPARATION_RELEASED)
-        return;
-    static const char *const descriptions[] = {
-        [CLIENT_PENDING] = "No tasks have started",
-        [CLIENT_RUNNING] = "Tasks are running",
-        [CLIENT_COMPLETE] = "All tasks have completed",
-        [CLIENT_FAILED] = "Failed tasks",
-    };
-    enum client_status status = has_failed_task(alloc) ? CLIENT_FAILED : CLIENT_COMPLETE;
-    VEC_EACH (const struct task_state, state, &alloc->task_states) {
-        if (state->phase == TASK_RUNNING)
-            status = CLIENT_RUNNING;
-        else if (state->phase == TASK_PENDING && status != CLIENT_RUNNING)
-            status = CLIENT_PENDING;
-    }
-    alloc->status = status;
-    text_replace(&alloc->status_description, descriptions[status]);
+    if (!alloc_are_tasks_dead(alloc) || runner->preparation.stage == PREPARATION_RELEASED)
+        alloc_sum_up(alloc);
 }
 
 static void step_preparation(struct alloc_runner *runner) {
@@ -145,7 +116,7 @@ static void step_preparation(struct alloc_runner *runner) {
     const struct alloc *alloc = runner->saved->alloc;
     if (preparation->stage == PREPARATION_RELEASED || runner->unsaved || runner->working)
         return;
-    if (are_tasks_dead(alloc)) {
+    if (alloc_are_tasks_dead(alloc)) {
         preparation_release(preparation);
         if (preparation->stage == PREPARATION_RELEASED)
             notify(runner, true);
@@ -159,7 +130,8 @@ static void step_preparation(struct alloc_runner *runner) {
 /* Returns whether they are all done. */
 static bool step_tasks(struct alloc_runner *runner) {
     const struct alloc *alloc = runner->saved->alloc;
-    bool sibling_failed = has_failed_task(alloc), saved = !runner->unsaved && !runner->working;
+    bool sibling_failed = alloc_has_failed_task(alloc),
+         saved = !runner->unsaved && !runner->working;
     const struct task_orders orders = {
         .stop = alloc_runner_is_stopping(runner),
         .sibling_failed = sibling_failed,
@@ -217,9 +189,7 @@ static void step(void *ctx) {
 
 /* A task's name becomes a folder beside "alloc". */
 static bool is_runnable(const struct task *task) {
-    const char *name = task->name;
-    return task->restart && *name && !strchr(name, '/') && !text_equal(name, ".") &&
-           !text_equal(name, "..") && !text_equal(name, "alloc");
+    return task->restart && task_dir_is_name(task->name) && !text_equal(task->name, "alloc");
 }
 
 static const struct group *runnable_group(const struct saved_alloc *saved) {
@@ -353,7 +323,8 @@ void alloc_runner_close(struct alloc_runner *runner, bool stop_tasks) {
 }
 
 bool alloc_runner_is_stopping(const struct alloc_runner *runner) {
-    return runner->saved->alloc->desired == DESIRED_STOP || has_failed_task(runner->saved->alloc);
+    return runner->saved->alloc->desired == DESIRED_STOP ||
+           alloc_has_failed_task(runner->saved->alloc);
 }
 
 void alloc_runner_collect(struct alloc_runner *runner, collected_fn *done, void *ctx) {

@@ -2,6 +2,7 @@
 #include "base/clock.h"
 #include "node/calls.h"
 #include "node/disk.h"
+#include "node/driver/driver.h"
 
 struct cpu_sample {
     uv_cpu_info_t *cores;

@@ -31,8 +31,7 @@ struct node_call {
 /* NULL if there is none. */
 const struct node_call *node_call_named(const char *method);
 
-/* For the stats calls: the time between two samples, and what a share of one core comes to. */
-#define CPU_SAMPLE_MS 250
+/* For the stats calls: what a share of one core comes to. */
 double node_mhz_of(const struct node *node, double core_percent);
 
 node_unary_fn call_signal, call_restart, call_collect, call_collect_all;

@@ -5,16 +5,22 @@
 #include <unistd.h>
 
 #include "base/file.h"
+#include "base/text.h"
 #include "node/user.h"
 
 #define OPEN_TO_ALL 01777 /* sticky, so that no task can replace what the agent put there */
 #define READ_BY_ALL 0755
+
+bool task_dir_is_name(const char *task) {
+    return *task && !strchr(task, '/') && !text_equal(task, ".") && !text_equal(task, "..");
+}
 
 void task_dir_init(struct task_dir *dir, const char *alloc_dir, const char *task) {
     *dir = (struct task_dir){
         .root = xstrdup(alloc_dir),
         .shared = xasprintf("%s/alloc", alloc_dir),
         .logs = xasprintf("%s/alloc/logs", alloc_dir),
+        .log_prefix = xasprintf("%s/alloc/logs/%s.", alloc_dir, task),
         .own = xasprintf("%s/%s", alloc_dir, task),
         .local = xasprintf("%s/%s/local", alloc_dir, task),
         .secrets = xasprintf("%s/%s/secrets", alloc_dir, task),
@@ -25,6 +31,7 @@ void task_dir_deinit(struct task_dir *dir) {
     free(dir->root);
     free(dir->shared);
     free(dir->logs);
+    free(dir->log_prefix);
     free(dir->own);
     free(dir->local);
     free(dir->secrets);
@@ -40,12 +47,6 @@ static int make(const char *path, mode_t mode, struct error *err) {
 static mode_t mode_of(const char *path) {
     struct stat status;
     return lstat(path, &status) == 0 ? status.st_mode & ALLPERMS : 0;
-}
-
-static int hand_over(const char *path, const struct user *user, struct error *err) {
-    if (user->is_named && lchown(path, user->uid, user->gid) < 0)
-        return error_errno(err, "give %s to %s", path, user->name);
-    return 0;
 }
 
 /* Neither of these works in its folder again once a task has run: it could have put a link where
@@ -70,9 +71,9 @@ static int make_own(const struct task_dir *dir, const struct user *user, bool is
     if (make(dir->own, is_open ? 0700 : 0755, err) < 0 ||
         make(dir->local, is_open ? OPEN_TO_ALL : 0755, err) < 0 ||
         make(dir->secrets, is_open ? OPEN_TO_ALL : 0700, err) < 0 ||
-        hand_over(dir->local, user, err) < 0 || hand_over(dir->secrets, user, err) < 0)
+        user_hand_over(dir->local, user, err) < 0 || user_hand_over(dir->secrets, user, err) < 0)
         return -1;
-    return hand_over(dir->own, user, err);
+    return user_hand_over(dir->own, user, err);
 }
 
 int task_dir_make(const struct task_dir *dir, const char *user_name, bool is_private,

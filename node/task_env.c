@@ -4,7 +4,6 @@
 
 #include "base/buf.h"
 
-#define DEFAULT_PATH "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 #define MAX_SUBSTITUTED_BYTES MIB
 
 struct scope {

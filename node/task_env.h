@@ -5,6 +5,8 @@
 #include "model/node.h"
 #include "node/task_dir.h"
 
+#define DEFAULT_PATH "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+
 /* Which task this is, and where. All borrowed. */
 struct placement {
     const struct node *node;

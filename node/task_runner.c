@@ -2,11 +2,10 @@
 
 #include "base/clock.h"
 #include "base/id.h"
-#include "base/log.h"
 #include "base/text.h"
 #include "node/csi/plugin.h"
 #include "node/mounts.h"
-#include "node/restart.h"
+#include "node/task_history.h"
 
 enum stage {
     STAGE_WAITING,   /* for its turn, or for the delay before a restart */
@@ -56,70 +55,6 @@ static void move(struct task_runner *task, enum stage stage) {
     task->setup.notify(task->setup.ctx, false);
 }
 
-PRINTF(3)
-static struct task_event *add_event(struct task_runner *task, const char *type, const char *format,
-                                    ...) {
-    va_list args;
-    va_start(args, format);
-    struct task_event *event = NEW(struct task_event);
-    *event = (struct task_event){
-        .type = xstrdup(type), .message = xvasprintf(format, args), .time_ns = clock_now_ns()};
-    va_end(args);
-    log_info("task %s of allocation %.8s: %s: %s", task->spec->name,
-             task->setup.placement.alloc->id, type, event->message);
-
-    struct vec *events = &task->setup.state->events;
-    vec_push(events, event);
-    if (events->count > MAX_TASK_EVENTS) {
-        struct task_event *oldest = events->items[0];
-        vec_remove(events, oldest);
-        record_free(&task_event_type, oldest);
-    }
-    task->setup.notify(task->setup.ctx, true);
-    return event;
-}
-
-static void mark_dead(struct task_runner *task, bool failed) {
-    struct task_state *state = task->setup.state;
-    state->phase = TASK_DEAD;
-    state->failed = failed;
-    state->finished_at_ns = clock_now_ns();
-}
-
-static void mark_killed(struct task_runner *task) {
-    add_event(task, "Killed", "Task successfully killed");
-    mark_dead(task, false);
-}
-
-static void mark_restarting(struct task_runner *task, int64_t now_ns) {
-    AUTO_FREE char *delay = duration_format(task->setup.progress->restart_at_ns - now_ns);
-    add_event(task, "Restarting", "Task restarting in %s", delay);
-    struct task_state *state = task->setup.state;
-    state->phase = TASK_PENDING;
-    state->finished_at_ns = 0;
-    state->restarts++;
-    state->last_restart_ns = now_ns;
-}
-
-static void restart_now(struct task_runner *task) {
-    int64_t now_ns = task->setup.progress->restart_at_ns = clock_now_ns();
-    mark_restarting(task, now_ns);
-}
-
-static void restart_or_fail(struct task_runner *task) {
-    const struct restart_policy *policy = task->spec->restart;
-    int64_t now_ns = clock_now_ns();
-    if (!restart_plan(task->setup.progress, policy, now_ns)) {
-        AUTO_FREE char *interval = duration_format(policy->interval_ns);
-        add_event(task, "Not Restarting",
-                  "Exceeded allowed attempts %lld in interval %s and mode is \"fail\"",
-                  (long long)policy->attempts, interval);
-        mark_dead(task, true);
-        return;
-    }
-    mark_restarting(task, now_ns);
-}
-
 static void on_measured(void *ctx, const struct task_usage *usage, const struct error *err) {
     struct task_runner *task = ctx;
     CLEANUP(vec_clear) struct vec waiters = task->measure_waiters;
@@ -142,23 +77,23 @@ static void end_run(struct task_runner *task, enum ending ending) {
     task->setup.progress->restart_ordered = task->interrupted = task->unchecked = false;
     on_measured(task, NULL, NULL);
     if (task->stopping) {
-        mark_killed(task);
+        history_mark_killed(&task->setup);
     } else if (ending == ENDING_HOPELESS || task->doomed) {
-        add_event(task, "Not Restarting", "Error was unrecoverable");
-        mark_dead(task, true);
+        history_add(&task->setup, "Not Restarting", "Error was unrecoverable");
+        history_mark_dead(&task->setup, true);
     } else if (restart_ordered) {
-        restart_now(task);
+        history_restart_now(&task->setup);
     } else if (ending == ENDING_SUCCESS && task->setup.placement.job->kind == JOB_BATCH) {
-        mark_dead(task, false);
+        history_mark_dead(&task->setup, false);
     } else {
-        restart_or_fail(task);
+        history_restart_or_fail(&task->setup);
     }
     task->doomed = false;
     move(task, STAGE_ENDED);
 }
 
 static void fail_setup(struct task_runner *task, const struct error *err) {
-    add_event(task, "Setup Failure", "%s", err->message);
+    history_add(&task->setup, "Setup Failure", "%s", err->message);
     end_run(task, err->code == ERR_FAILED ? ENDING_FAILURE : ENDING_HOPELESS);
 }
 
@@ -166,34 +101,31 @@ static void on_started(void *ctx) {
     struct task_runner *task = ctx;
     task->setup.state->phase = TASK_RUNNING;
     task->setup.state->started_at_ns =
-        add_event(task, "Started", "Task started by client")->time_ns;
+        history_add(&task->setup, "Started", "Task started by client")->time_ns;
     move(task, STAGE_RUNNING);
 }
 
 static void on_start_failed(void *ctx, const struct error *err) {
-    add_event(ctx, "Driver Failure", "%s", err->message);
-    end_run(ctx, err->code == ERR_UNAVAILABLE ? ENDING_FAILURE : ENDING_HOPELESS);
+    struct task_runner *task = ctx;
+    history_add(&task->setup, "Driver Failure", "%s", err->message);
+    end_run(task, err->code == ERR_UNAVAILABLE ? ENDING_FAILURE : ENDING_HOPELESS);
 }
 
 static void on_task_exit(void *ctx, struct exit_status status) {
-    const char *cause = status.oom_killed ? ", Exit Message: \"OOM Killed\"" : "";
-    struct task_event *event =
-        status.signal ? add_event(ctx, "Terminated", "Exit Code: %d, Signal: %d%s", status.code,
-                                  status.signal, cause)
-                      : add_event(ctx, "Terminated", "Exit Code: %d%s", status.code, cause);
-    event->oom_killed = status.oom_killed;
-    event->exit_code = status.code;
-    event->signal = status.signal;
-    end_run(ctx, status.code ? ENDING_FAILURE : ENDING_SUCCESS);
+    struct task_runner *task = ctx;
+    history_add_exit(&task->setup, status);
+    end_run(task, status.code ? ENDING_FAILURE : ENDING_SUCCESS);
 }
 
 static void on_lost(void *ctx, const struct error *err) {
-    add_event(ctx, "Terminated", "Exit Code: unknown, %s", err->message)->exit_code = -1;
-    end_run(ctx, ENDING_FAILURE);
+    struct task_runner *task = ctx;
+    history_add(&task->setup, "Terminated", "Exit Code: unknown, %s", err->message)->exit_code = -1;
+    end_run(task, ENDING_FAILURE);
 }
 
 static void on_news(void *ctx, const char *message) {
-    add_event(ctx, "Driver", "%s", message);
+    struct task_runner *task = ctx;
+    history_add(&task->setup, "Driver", "%s", message);
 }
 
 static void adopt(struct task_runner *task, struct driver_task *run) {
@@ -228,17 +160,15 @@ static int start_run(struct task_runner *task, struct error *err) {
         return error_set(err, ERR_UNSUPPORTED, "driver \"%s\" cannot mount volumes",
                          task->spec->driver);
     AUTO_FREE char *state_dir = run_state_dir(task);
-    AUTO_FREE char *log_prefix = xasprintf("%s/%s.", task->dir.logs, task->spec->name);
     const char *network = task->setup.preparation->network;
     const struct task_config config = {
         .state_dir = state_dir,
         .run_id = task->setup.progress->run_id,
         .dir = &task->dir,
-        .logs = task->spec->logs ? *task->spec->logs : (struct log_limits){10, 10},
+        .logs = task->spec->logs ? *task->spec->logs : DEFAULT_LOG_LIMITS,
         .resources = task->spec->resources,
         .mounts = &mounts,
         .network = network ? network : "",
-        .log_prefix = log_prefix,
         .user = user_name(task),
         .env = &env.variables,
         .config = env.config,
@@ -294,7 +224,7 @@ static void release_run(struct task_runner *task, bool destroy) {
 static void announce_stop(struct task_runner *task, const struct task_orders *orders) {
     task->stopping = true;
     if (orders->sibling_failed)
-        add_event(task, "Sibling Task Failed", "Another task of the group failed");
+        history_add(&task->setup, "Sibling Task Failed", "Another task of the group failed");
 }
 
 static void step_waiting(struct task_runner *task, const struct task_orders *orders) {
@@ -307,7 +237,7 @@ static void step_waiting(struct task_runner *task, const struct task_orders *ord
         move(task, STAGE_DONE);
     } else if (orders->stop) {
         announce_stop(task, orders);
-        mark_killed(task);
+        history_mark_killed(&task->setup);
     } else if (progress->restart_at_ns > now_ns) {
         uint64_t delay_ms = (progress->restart_at_ns - now_ns) / MILLISECOND_NS + 1;
         timer_start(&task->restart_delay, delay_ms, on_delay_over, task);
@@ -329,7 +259,7 @@ static void step_recording(struct task_runner *task, const struct task_orders *o
     } else if (orders->saved && orders->save_error) {
         fail_setup(task, orders->save_error);
     } else if (preparation->stage == PREPARATION_FAILED) {
-        add_event(task, "Setup Failure", "%s", preparation->err.message);
+        history_add(&task->setup, "Setup Failure", "%s", preparation->err.message);
         end_run(task, ENDING_HOPELESS);
     } else if (orders->leave && preparation->stage == PREPARATION_PENDING) {
         move(task, STAGE_DONE);
@@ -343,8 +273,8 @@ static void step_recording(struct task_runner *task, const struct task_orders *o
 static void interrupt(struct task_runner *task) {
     const struct task *spec = task->spec;
     AUTO_FREE char *timeout = duration_format(spec->kill_timeout_ns);
-    add_event(task, "Killing", "Sent %s. Waiting %s before force killing",
-              *spec->kill_signal ? spec->kill_signal : "interrupt", timeout);
+    history_add(&task->setup, "Killing", "Sent %s. Waiting %s before force killing",
+                *spec->kill_signal ? spec->kill_signal : "interrupt", timeout);
     task->interrupted = true;
     update_prober(task);
     task->driver->stop(task->run, signal_from_name(spec->kill_signal), spec->kill_timeout_ns);
@@ -358,7 +288,7 @@ static void check_recovered_volumes(struct task_runner *task) {
     if (preparation->stage == PREPARATION_READY ? mounts_check(preparation, &err) < 0
                                                 : err.code == ERR_GONE) {
         task->doomed = true;
-        add_event(task, "Failed Restoring Task", "%s", err.message);
+        history_add(&task->setup, "Failed Restoring Task", "%s", err.message);
     }
 }
 
@@ -380,9 +310,9 @@ static void on_plugin_overdue(void *ctx) {
     struct task_runner *task = ctx;
     AUTO_FREE char *timeout = duration_format(task->spec->csi_plugin->health_timeout_ns);
     task->doomed = true;
-    add_event(task, "Plugin became unhealthy",
-              "CSI plugin did not become healthy within its health_timeout of %s: %s", timeout,
-              task->csi_task->prober.instance->description);
+    history_add(&task->setup, "Plugin became unhealthy",
+                "CSI plugin did not become healthy within its health_timeout of %s: %s", timeout,
+                task->csi_task->prober.instance->description);
 }
 
 static void list_plugin(struct task_runner *task) {
@@ -423,7 +353,7 @@ static void recover(struct task_runner *task) {
     } else if (!was_running && err.code == ERR_NOT_FOUND) {
         move(task, STAGE_RECORDING);
     } else { /* it may still run, so it is not started a second time */
-        add_event(task, "Failed Restoring Task", "%s", err.message);
+        history_add(&task->setup, "Failed Restoring Task", "%s", err.message);
         end_run(task, ENDING_HOPELESS);
     }
 }
@@ -436,7 +366,7 @@ struct task_runner *task_runner_new(const struct task_setup *setup) {
     task->setup.placement.isolates_files = task->driver && task->driver->isolates_files;
     task_dir_init(&task->dir, setup->alloc_dir, task->spec->name);
     if (!setup->state->events.count)
-        add_event(task, "Received", "Task received by client");
+        history_add(&task->setup, "Received", "Task received by client");
     list_plugin(task);
     if (*setup->progress->run_id)
         recover(task);
@@ -455,7 +385,7 @@ void task_runner_free(struct task_runner *task) {
 
 void task_runner_tell(struct task_runner *task, const char *news) {
     if (task->setup.state->phase != TASK_DEAD)
-        add_event(task, "Task Setup", "%s", news);
+        history_add(&task->setup, "Task Setup", "%s", news);
 }
 
 const char *task_runner_name(const struct task_runner *task) {
@@ -473,11 +403,11 @@ bool task_runner_is_running(const struct task_runner *task) {
 void task_runner_restart(struct task_runner *task) {
     if (task->setup.state->phase == TASK_PENDING)
         return;
-    add_event(task, "Restart Signaled", "User requested task to restart");
+    history_add(&task->setup, "Restart Signaled", "User requested task to restart");
     if (task->stage == STAGE_RUNNING)
         task->setup.progress->restart_ordered = true;
     else
-        restart_now(task);
+        history_restart_now(&task->setup);
     if (task->stage == STAGE_DONE)
         move(task, STAGE_WAITING);
 }
@@ -485,8 +415,8 @@ void task_runner_restart(struct task_runner *task) {
 int task_runner_signal(struct task_runner *task, int number, struct error *err) {
     if (task->driver->signal(task->run, number, err) < 0)
         return -1;
-    add_event(task, "Signaling", "Task being sent signal SIG%s", sigabbrev_np(number))->signal =
-        number;
+    history_add(&task->setup, "Signaling", "Task being sent signal SIG%s", sigabbrev_np(number))
+        ->signal = number;
     return 0;
 }
 

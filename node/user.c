@@ -56,3 +56,9 @@ int user_become(const struct user *user, struct error *err) {
         return error_errno(err, "become user %s", user->name);
     return 0;
 }
+
+int user_hand_over(const char *path, const struct user *user, struct error *err) {
+    if (user->is_named && lchown(path, user->uid, user->gid) < 0)
+        return error_errno(err, "give %s to %s", path, user->name);
+    return 0;
+}

@@ -19,3 +19,5 @@ MUST_USE int user_find(const char *name, struct user *user, struct error *err);
 void user_clear(struct user *user);
 /* Changes this process for good. */
 MUST_USE int user_become(const struct user *user, struct error *err);
+/* Makes a named user the owner of a file. Follows no link. */
+MUST_USE int user_hand_over(const char *path, const struct user *user, struct error *err);

@@ -9,6 +9,7 @@
 #include "cli/job/exec_report.h"
 #include "cli/output.h"
 #include "cli/request.h"
+#include "model/alloc.h"
 
 #define DEFAULT_PARALLEL 32
 #define MAX_PARALLEL 1000
@@ -128,10 +129,8 @@ static int fan_out(struct fan_out *all) {
 }
 
 static bool is_target(const json_t *alloc, const char *group, const char *task) {
-    return text_equal(json_text_at(alloc, "ClientStatus"), "running") &&
-           text_equal(json_text_at(alloc, "DesiredStatus"), "run") &&
-           (!*group || text_equal(json_text_at(alloc, "TaskGroup"), group)) &&
-           (!*task || json_object_get(json_object_get(alloc, "TaskStates"), task));
+    return alloc_json_runs(alloc, task) &&
+           (!*group || text_equal(json_text_at(alloc, "TaskGroup"), group));
 }
 
 static json_t *describe_start(const struct invocation *invocation, struct error *err) {

@@ -1,6 +1,7 @@
 #include "base/record.h"
 #include "base/text.h"
 #include "cli/commands.h"
+#include "cli/find.h"
 #include "cli/job/follow.h"
 #include "cli/output.h"
 

@@ -6,7 +6,7 @@
 #include "base/text.h"
 #include "cli/alloc_status.h"
 #include "cli/commands.h"
-#include "cli/request.h"
+#include "cli/find.h"
 
 static const struct column fields[] = {
     {"ID", "ID", CELL_PLAIN},

@@ -32,8 +32,7 @@ static char *command_line(const json_t *command, size_t max_bytes) {
     const char *whole = json_array_size(command) ? buf_text(&line) : "(shell)";
     if (strlen(whole) <= max_bytes)
         return xstrdup(whole);
-    AUTO_FREE char *start = xmalloc(max_bytes + 1);
-    text_copy(start, max_bytes + 1, whole);
+    AUTO_FREE char *start = text_cut(whole, max_bytes);
     return xasprintf("%s...", start);
 }
 

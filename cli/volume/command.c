@@ -6,8 +6,8 @@
 #include "cli/alloc_status.h"
 #include "cli/commands.h"
 #include "cli/job/follow.h"
-#include "cli/volume/csi.h"
 #include "cli/volume/find.h"
+#include "cli/volume/storage.h"
 
 #define TYPE_FLAG                                                                                  \
     { "type", FLAG_STRING, "TYPE", "The type of volume: host or csi." }

@@ -3,8 +3,8 @@
 #include "base/text.h"
 #include "cli/commands.h"
 #include "cli/request.h"
-#include "cli/volume/csi.h"
 #include "cli/volume/find.h"
+#include "cli/volume/storage.h"
 
 static int deregister(const struct api *api, const struct invocation *invocation,
                       struct error *err) {

@@ -34,22 +34,13 @@ bool size_parse(const char *text, int64_t *bytes) {
     return prefix || (long double)*bytes == size; /* "1.5" lacks its unit */
 }
 
-char *size_format(int64_t bytes) {
+/* "1.5 GiB", to free. */
+static char *size_format(int64_t bytes) {
     double size = (double)bytes;
     size_t steps = 0;
     for (; size >= 1024 && prefixes[steps]; steps++)
         size /= 1024;
     return steps ? xasprintf("%.4g %ciB", size, prefixes[steps - 1]) : xasprintf("%.0f B", size);
-}
-
-int size_convert_item(const struct hcl_item *item, json_t *spec, const char *key,
-                      struct error *err) {
-    int64_t bytes;
-    if (!size_parse(json_text_at(spec, key), &bytes))
-        return hcl_error(item, err,
-                         "\"%s\" must be a size like \"10MiB\" or \"1.5GB\", not \"%.40s\"",
-                         item->name, json_text_at(spec, key));
-    return json_object_set_new(spec, key, json_integer(bytes));
 }
 
 void size_describe(json_t *object, const char *key) {

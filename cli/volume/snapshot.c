@@ -5,9 +5,9 @@
 #include "cli/commands.h"
 #include "cli/plugin/status.h"
 #include "cli/request.h"
-#include "cli/volume/csi.h"
 #include "cli/volume/find.h"
 #include "cli/volume/size.h"
+#include "cli/volume/storage.h"
 
 static const struct column columns[] = {
     {"ID", "ID", CELL_PLAIN},         {"External Volume ID", "ExternalSourceVolumeID", CELL_PLAIN},

@@ -27,4 +27,3 @@ struct volume_type {
 
 extern const struct volume_type host_volumes, csi_volumes;
 extern const struct spec_format host_volume_spec, csi_volume_spec;
-extern const struct job_field capability_schema[];

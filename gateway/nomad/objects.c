@@ -49,8 +49,7 @@ static void repair_string(json_t *string) {
     json_auto_t *checked = json_stringn(json_string_value(string), length);
     if (checked)
         return;
-    AUTO_FREE char *text = xmalloc(length + 1);
-    text_copy(text, length + 1, json_string_value(string));
+    AUTO_FREE char *text = text_cut(json_string_value(string), length);
     json_string_set(string, text);
 }
 

@@ -3,6 +3,7 @@
 #include "base/id.h"
 #include "base/text.h"
 #include "gateway/nomad/query.h"
+#include "model/alloc.h"
 
 struct nomad_resolve {
     const struct call *call;
@@ -126,12 +127,6 @@ static void on_alloc(void *ctx, const struct answer *answer) {
         finish(ctx, NULL, &err);
 }
 
-static bool runs(const json_t *alloc, const char *task) {
-    return text_equal(json_text_at(alloc, "ClientStatus"), "running") &&
-           text_equal(json_text_at(alloc, "DesiredStatus"), "run") &&
-           (!*task || json_object_get(json_object_get(alloc, "TaskStates"), task));
-}
-
 /* At random, so that shells spread over the allocations; but the same for a repeated start. */
 static size_t draw(const struct call *call) {
     const char *session_id = json_text_at(call->args, "SessionID");
@@ -149,7 +144,7 @@ static void on_allocs_of_job(void *ctx, const struct answer *answer) {
     size_t index;
     json_t *alloc;
     json_array_foreach (answer->result, index, alloc)
-        if (runs(alloc, resolve->task))
+        if (alloc_json_runs(alloc, resolve->task))
             vec_push(&running, alloc);
     if (*resolve->task)
         error_set(&err, ERR_NOT_FOUND, "job \"%s\" has no running task \"%s\"", resolve->job_id,

@@ -4,14 +4,10 @@
 #include "gateway/route/members.h"
 #include "gateway/volumes/place.h"
 #include "gateway/volumes/records.h"
+#include "model/job/volumes.h"
 
 #define VOLUMES_SERVER_PROTOCOL 2
 #define DEFAULT_PLUGIN "default"
-
-static void default_to(char **field, const char *value) {
-    if (!**field)
-        text_replace(field, value);
-}
 
 /* The spec without what is not the user's to say. */
 static struct host_volume *copy_spec(const struct volume_intent *intent) {
@@ -31,8 +27,8 @@ static int validate(struct host_volume *volume, struct error *err) {
     if (!volume->capabilities.count)
         vec_push(&volume->capabilities, record_new(&volume_capability_type));
     VEC_EACH (struct volume_capability, capability, &volume->capabilities) {
-        default_to(&capability->access_mode, "single-node-writer");
-        default_to(&capability->attachment_mode, "file-system");
+        text_default(&capability->access_mode, ACCESS_WRITER);
+        text_default(&capability->attachment_mode, ATTACHMENT_FILE_SYSTEM);
     }
     if (host_volume_validate(volume, err) < 0)
         return error_wrap(err, "volume validation failed");
@@ -51,7 +47,7 @@ static int record_new_volume(struct view *view, const struct volume_intent *inte
     if (!namespace)
         return error_set(err, ERR_INVALID, "namespace \"%s\" does not exist", volume->namespace);
     if (intent->verb == VERB_CREATE)
-        default_to(&volume->plugin_id, DEFAULT_PLUGIN);
+        text_default(&volume->plugin_id, DEFAULT_PLUGIN);
     if (validate(volume, err) < 0 || volume_place(view, namespace, volume, err) < 0)
         return -1;
     /* The path counts only once the node has vouched for it. */
@@ -64,7 +60,7 @@ static int record_new_volume(struct view *view, const struct volume_intent *inte
 }
 
 static int keep_fixed(const char *what, char **field, const char *old, struct error *err) {
-    default_to(field, old);
+    text_default(field, old);
     return text_equal(*field, old)
                ? 0
                : error_set(err, ERR_INVALID, "%s cannot be updated: it is \"%s\"", what, old);
@@ -88,7 +84,7 @@ static void keep_omitted(struct host_volume *update, const struct host_volume *o
         update->capacity_max_bytes = old->capacity_max_bytes;
     if (!update->capacity_bytes)
         update->capacity_bytes = old->capacity_bytes;
-    default_to(&update->host_path, old->host_path);
+    text_default(&update->host_path, old->host_path);
     update->create_time_ns = old->create_time_ns;
 }
 

@@ -4,12 +4,6 @@
 
 #include "store/tables.h"
 
-enum volume_verb {
-    VERB_CREATE,
-    VERB_REGISTER,
-    VERB_DELETE,
-};
-
 struct volume_intent {
     enum volume_verb verb;
     struct host_volume *spec; /* as the user gave it, with its namespace; no ID for a new volume */

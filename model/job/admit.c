@@ -6,6 +6,7 @@
 #include "model/constraint.h"
 #include "model/job/network.h"
 #include "model/job/schema.h"
+#include "model/job/services.h"
 #include "model/job/validate.h"
 
 #define MAX_JOB_BYTES (750 * KIB) /* one write to the store holds a job twice */
@@ -183,8 +184,10 @@ struct job *job_admit(const json_t *json, const char *namespace, const char *reg
     CLEANUP(job_freep) struct job *job = record_decode(&job_type, kept, err);
     if (!job)
         return NULL;
-    VEC_EACH (struct group, group, &job->groups)
-        network_fill_defaults(job, group);
+    VEC_EACH (struct group, group, &job->groups) {
+        network_fill_defaults(group);
+        services_fill_defaults(job, group);
+    }
     if (job_validate(job, err) < 0)
         return NULL;
     json_auto_t *stored = record_encode(&job_type, job);

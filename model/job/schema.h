@@ -23,6 +23,23 @@ struct job_field {
     const char *label_key;        /* the member that holds its label, if it has one */
 };
 
+#define ROW_VALUE(hcl, json, value_type)                                                           \
+    { .name = (hcl), .key = (json), .type = (value_type) }
+#define ROW_BLOCK(hcl, json, table)                                                                \
+    { .name = (hcl), .key = (json), .body = (table) }
+#define ROW_BLOCKS(hcl, json, table)                                                               \
+    { .name = (hcl), .key = (json), .body = (table), .is_list = true }
+#define ROW_LABELLED(hcl, json, table, label)                                                      \
+    { .name = (hcl), .key = (json), .body = (table), .is_list = true, .label_key = (label) }
+#define ROW_KEYED(hcl, json, table, label)                                                         \
+    { .name = (hcl), .key = (json), .body = (table), .is_map = true, .label_key = (label) }
+#define ROW_IGNORED(hcl, json)                                                                     \
+    { .name = (hcl), .key = (json), .support = JOB_IGNORED }
+#define ROW_REFUSED(hcl, json)                                                                     \
+    { .name = (hcl), .key = (json), .support = JOB_REFUSED }
+#define ROW_DROPPED(json)                                                                          \
+    { .key = (json), .support = JOB_DROPPED }
+
 extern const struct job_field job_schema[], constraint_schema[], mount_options_schema[];
 
 #define JOB_FIELD_EACH(field, table)                                                               \

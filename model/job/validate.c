@@ -6,6 +6,7 @@
 #include "model/constraint.h"
 #include "model/exec.h"
 #include "model/job/network.h"
+#include "model/job/services.h"
 #include "model/job/volumes.h"
 
 #define MAX_GROUPS 100
@@ -121,7 +122,9 @@ static int check_group(const struct job *job, const struct group *group, struct 
     VEC_EACH (const struct volume_request, request, &group->volumes)
         if (request->per_alloc && job->kind == JOB_SYSTEM)
             return error_set(err, ERR_INVALID, "a system job cannot have a per_alloc volume");
-    return group_volumes_validate(group, err) < 0 ? -1 : network_validate(group, err);
+    if (group_volumes_validate(group, err) < 0 || network_validate(group, err) < 0)
+        return -1;
+    return services_validate(group, err);
 }
 
 static int check_groups(const struct job *job, struct error *err) {

@@ -71,17 +71,26 @@ char *mount_destination_clean(const char *destination, struct error *err) {
     return xasprintf("/%s", joined);
 }
 
+bool is_host_access_mode(const char *mode) {
+    return text_equal(mode, ACCESS_READER_ONLY) || text_equal(mode, ACCESS_WRITER) ||
+           text_equal(mode, ACCESS_SINGLE_WRITER) || text_equal(mode, ACCESS_MULTI_WRITER);
+}
+
+int attachment_mode_validate(const char *mode, struct error *err) {
+    if (text_equal(mode, ATTACHMENT_FILE_SYSTEM) || text_equal(mode, "block-device"))
+        return 0;
+    return error_set(err, ERR_INVALID, "attachment_mode must be file-system or block-device");
+}
+
 static int check_host_modes(const struct volume_request *request, struct error *err) {
     const char *access = request->access_mode, *attachment = request->attachment_mode;
-    if (*attachment && !text_equal(attachment, ATTACHMENT_FILE_SYSTEM) &&
-        !text_equal(attachment, "block-device"))
-        return error_set(err, ERR_INVALID, "attachment_mode must be file-system or block-device");
+    if (*attachment && attachment_mode_validate(attachment, err) < 0)
+        return -1;
     if (text_equal(access, ACCESS_READER_ONLY))
         return request->read_only
                    ? 0
                    : error_set(err, ERR_INVALID, ACCESS_READER_ONLY " needs read_only = true");
-    if (*access && !text_equal(access, ACCESS_WRITER) &&
-        !text_equal(access, ACCESS_SINGLE_WRITER) && !text_equal(access, ACCESS_MULTI_WRITER))
+    if (*access && !is_host_access_mode(access))
         return error_set(err, ERR_INVALID,
                          "access_mode must be " ACCESS_READER_ONLY ", " ACCESS_WRITER
                          ", " ACCESS_SINGLE_WRITER " or " ACCESS_MULTI_WRITER);

@@ -19,6 +19,8 @@ enum propagation {
 
 extern const char *const propagation_names[];
 
+bool is_host_access_mode(const char *mode);
+MUST_USE int attachment_mode_validate(const char *mode, struct error *err);
 MUST_USE int group_volumes_validate(const struct group *group, struct error *err);
 /* Takes NULL. No error quotes a flag. */
 MUST_USE int mount_options_validate(const struct mount_options *options, struct error *err);

@@ -2,8 +2,7 @@
 
 #include "base/log.h"
 #include "base/text.h"
-#include "node/csi/mount_record.h"
-#include "node/csi/plugin.h"
+#include "node/csi/mount_step.h"
 
 #define FIRST_RETRY_MS 250
 #define MAX_RETRY_MS 30000
@@ -14,26 +13,10 @@ struct listener {
 };
 
 struct mount {
-    struct mount_record *record;
+    struct mount_plan plan;
     bool may_be_saved, is_published, has_failed;
-    /* Both are NULL until it is wanted, and are never saved. */
-    struct csi_volume *volume;
-    struct csi_claim *claim;
-    struct strings hidden;
     struct listener user; /* zero unless it is wanted */
     struct vec release_listeners;
-};
-
-/* The steps of a mount and then of a release, each in order. */
-enum step {
-    STEP_SAVE,
-    STEP_STAGE,
-    STEP_PUBLISH,
-    STEP_PUBLISHED,
-    STEP_UNPUBLISH,
-    STEP_UNSTAGE,
-    STEP_REMOVE,
-    STEP_RELEASED,
 };
 
 struct lane {
@@ -59,14 +42,6 @@ struct disk_work {
     struct error err;
 };
 
-static const struct csi_method methods[] = {
-    [STEP_STAGE] = {.grpc = {"/csi.v1.Node/NodeStageVolume", &pb__empty__descriptor}},
-    [STEP_PUBLISH] = {.grpc = {"/csi.v1.Node/NodePublishVolume", &pb__empty__descriptor}},
-    [STEP_UNPUBLISH] = {{"/csi.v1.Node/NodeUnpublishVolume", &pb__empty__descriptor},
-                        .undoes = true},
-    [STEP_UNSTAGE] = {{"/csi.v1.Node/NodeUnstageVolume", &pb__empty__descriptor}, .undoes = true},
-};
-
 static struct lane *lane_of(const struct csi *csi, const char *namespace, const char *volume_id) {
     AUTO_FREE char *key = xasprintf("%s/%s", namespace, volume_id);
     return tree_get(&csi->volumes, key);
@@ -75,7 +50,7 @@ static struct lane *lane_of(const struct csi *csi, const char *namespace, const 
 static struct mount *mount_of(const struct lane *lane, const char *alloc_id) {
     if (lane)
         VEC_EACH (struct mount, mount, &lane->mounts)
-            if (text_equal(mount->record->alloc_id, alloc_id))
+            if (text_equal(mount->plan.record->alloc_id, alloc_id))
                 return mount;
     return NULL;
 }
@@ -89,16 +64,16 @@ static struct mount *mount_add(struct csi *csi, struct mount_record *record) {
         tree_put(&csi->volumes, lane->key, lane);
     }
     struct mount *mount = NEW(struct mount);
-    mount->record = record;
+    mount->plan.record = record;
     vec_push(&lane->mounts, mount);
     return mount;
 }
 
 static void mount_free(struct mount *mount) {
-    record_free(&mount_record_type, mount->record);
-    record_free(&csi_volume_type, mount->volume);
-    record_free(&csi_claim_type, mount->claim);
-    strings_clear(&mount->hidden);
+    record_free(&mount_record_type, mount->plan.record);
+    record_free(&csi_volume_type, mount->plan.volume);
+    record_free(&csi_claim_type, mount->plan.claim);
+    strings_clear(&mount->plan.hidden);
     vec_clear(&mount->release_listeners);
     free(mount);
 }
@@ -117,12 +92,12 @@ static void lane_free(struct lane *lane) {
 }
 
 static bool shares_staging(const struct lane *lane, bool only_published) {
-    const struct mount_record *own = lane->current->record;
+    const struct mount_record *own = lane->current->plan.record;
     VEC_EACH (const struct mount, other, &lane->mounts)
         if (other != lane->current &&
             (only_published ? other->is_published : other->may_be_saved) &&
-            text_equal(other->record->usage, own->usage) &&
-            text_equal(other->record->folder, own->folder))
+            text_equal(other->plan.record->usage, own->usage) &&
+            text_equal(other->plan.record->folder, own->folder))
             return true;
     return false;
 }
@@ -132,14 +107,14 @@ static void tell_user(struct mount *mount, const struct error *err) {
     if (!err || !csi_error_may_pass(err))
         mount->user = (struct listener){0};
     if (user.tried)
-        user.tried(user.ctx, mount->record->volume_id, err);
+        user.tried(user.ctx, mount->plan.record->volume_id, err);
 }
 
 static void tell_release_listeners(struct mount *mount, const struct error *err) {
     while (mount->release_listeners.count) {
         AUTO_FREE struct listener *listener = mount->release_listeners.items[0];
         vec_remove(&mount->release_listeners, listener);
-        listener->tried(listener->ctx, mount->record->volume_id, err);
+        listener->tried(listener->ctx, mount->plan.record->volume_id, err);
     }
 }
 
@@ -152,11 +127,11 @@ static void fail_release(struct lane *lane, struct mount *mount, struct error *e
     err->code = ERR_UNAVAILABLE;
     if (!text_equal(lane->last_logged.message, err->message))
         log_warn("cannot release CSI volume %s of allocation %.8s yet: %s", lane->key,
-                 mount->record->alloc_id, err->message);
+                 mount->plan.record->alloc_id, err->message);
     lane->last_logged = *err;
     VEC_EACH (struct mount, each, &lane->mounts)
         tell_release_listeners(each, err);
-    error_wrap(err, "allocation %.8s has yet to release it", mount->record->alloc_id);
+    error_wrap(err, "allocation %.8s has yet to release it", mount->plan.record->alloc_id);
     VEC_EACH (struct mount, each, &lane->mounts)
         tell_user(each, err);
     /* So that the other releases get their turn. */
@@ -200,7 +175,7 @@ static void on_answered(void *ctx, const void *reply, const struct error *failur
         return;
     }
     struct error err = *failure;
-    error_wrap(&err, "%s", strrchr(methods[lane->step].grpc.path, '/') + 1);
+    error_wrap(&err, "%s", mount_step_name(lane->step));
     fail(lane, &err);
 }
 
@@ -229,66 +204,9 @@ static void start_disk_work(struct lane *lane) {
     lane->current->may_be_saved = true;
     lane->disk_work = NEW(struct disk_work);
     *lane->disk_work = (struct disk_work){
-        lane, xstrdup(lane->csi->root), record_copy(&mount_record_type, lane->current->record),
+        lane, xstrdup(lane->csi->root), record_copy(&mount_record_type, lane->current->plan.record),
         .removes = lane->step == STEP_REMOVE, .with_staging = !shares_staging(lane, false)};
     loop_work(do_disk_work, on_disk_work_done, lane->disk_work);
-}
-
-static void *draft_stage(struct draft *draft, const struct mount *mount, char *staging) {
-    const struct csi_claim *claim = mount->claim;
-    Csi__Stage *stage = draft_message(draft, &csi__stage__descriptor);
-    stage->volume_id = mount->record->external_id;
-    stage->staging_path = staging;
-    stage->capability =
-        draft_capability(draft, mount->volume, claim->access_mode, claim->attachment_mode);
-    stage->publish_context = draft_map(draft, &claim->publish_context, &stage->n_publish_context);
-    stage->secrets = draft_secrets(draft, &mount->volume->secrets, &stage->n_secrets);
-    stage->context = draft_map(draft, &mount->volume->context, &stage->n_context);
-    return stage;
-}
-
-static void *draft_publish(struct draft *draft, const struct mount *mount, char *staging,
-                           char *target) {
-    const struct csi_claim *claim = mount->claim;
-    Csi__Publish *publish = draft_message(draft, &csi__publish__descriptor);
-    publish->volume_id = mount->record->external_id;
-    publish->staging_path = staging;
-    publish->target_path = target;
-    publish->read_only = claim->read_only;
-    publish->capability =
-        draft_capability(draft, mount->volume, claim->access_mode, claim->attachment_mode);
-    publish->publish_context =
-        draft_map(draft, &claim->publish_context, &publish->n_publish_context);
-    publish->secrets = draft_secrets(draft, &mount->volume->secrets, &publish->n_secrets);
-    publish->context = draft_map(draft, &mount->volume->context, &publish->n_context);
-    return publish;
-}
-
-static void *draft_unmount(struct draft *draft, const struct mount *mount, char *path) {
-    Csi__Unmount *unmount = draft_message(draft, &csi__unmount__descriptor);
-    unmount->volume_id = mount->record->external_id;
-    unmount->path = path;
-    return unmount;
-}
-
-static void call_plugin(struct lane *lane, const struct csi_task *plugin) {
-    const struct mount *mount = lane->current;
-    AUTO_FREE char *staging_path = mount_staging_path(mount->record);
-    AUTO_FREE char *target_path = mount_target_path(mount->record);
-    AUTO_FREE char *staging = plugin->prober.instance->stages
-                                  ? csi_task_path(plugin, mount->record->folder, staging_path)
-                                  : xstrdup("");
-    AUTO_FREE char *target = csi_task_path(plugin, mount->record->folder, target_path);
-    CLEANUP(draft_clear) struct draft draft = {0};
-    const void *message;
-    if (lane->step == STEP_STAGE)
-        message = draft_stage(&draft, mount, staging);
-    else if (lane->step == STEP_PUBLISH)
-        message = draft_publish(&draft, mount, staging, target);
-    else
-        message = draft_unmount(&draft, mount, lane->step == STEP_UNSTAGE ? staging : target);
-    lane->request = csi_request_send(plugin->prober.connection, &methods[lane->step], message,
-                                     &mount->hidden, CSI_CALL_TIMEOUT_MS, on_answered, lane);
 }
 
 static bool is_needless(const struct lane *lane, const struct csi_task *plugin) {
@@ -299,7 +217,7 @@ static bool is_needless(const struct lane *lane, const struct csi_task *plugin) 
 }
 
 static void take_step(struct lane *lane, enum step step) {
-    struct mount_record *record = lane->current->record;
+    struct mount_record *record = lane->current->plan.record;
     lane->step = step;
     if (step == STEP_PUBLISHED || step == STEP_RELEASED) {
         succeed(lane);
@@ -326,14 +244,14 @@ static void take_step(struct lane *lane, enum step step) {
     else if (is_needless(lane, plugin))
         take_step(lane, step + 1);
     else
-        call_plugin(lane, plugin);
+        lane->request = mount_step_send(&lane->current->plan, step, plugin, on_answered, lane);
 }
 
 static void begin_operation(struct lane *lane) {
     const struct csi *csi = lane->csi;
     struct mount *wanted = NULL;
     VEC_EACH (struct mount, mount, &lane->mounts) {
-        if (!csi->is_live(csi->ctx, mount->record->alloc_id)) {
+        if (!csi->is_live(csi->ctx, mount->plan.record->alloc_id)) {
             lane->current = mount;
             mount->is_published = false;
             take_step(lane, mount->may_be_saved ? STEP_UNPUBLISH : STEP_RELEASED);
@@ -372,7 +290,7 @@ void mounter_retry(struct csi *csi, const char *plugin_id) {
     TREE_EACH (each, &csi->volumes, "") {
         struct lane *lane = each->value;
         VEC_EACH (const struct mount, mount, &lane->mounts) {
-            if (text_equal(mount->record->plugin_id, plugin_id)) {
+            if (text_equal(mount->plan.record->plugin_id, plugin_id)) {
                 lane->retry_ms = FIRST_RETRY_MS;
                 hurry(lane);
             }
@@ -392,11 +310,11 @@ int mounter_want(struct csi *csi, const struct csi_volume *volume, const struct 
     }
     if (mount->is_published)
         return 0;
-    record_free(&csi_volume_type, mount->volume);
-    record_free(&csi_claim_type, mount->claim);
-    mount->volume = record_copy(&csi_volume_type, volume);
-    mount->claim = record_copy(&csi_claim_type, claim);
-    hidden_add_volume(&mount->hidden, volume);
+    record_free(&csi_volume_type, mount->plan.volume);
+    record_free(&csi_claim_type, mount->plan.claim);
+    mount->plan.volume = record_copy(&csi_volume_type, volume);
+    mount->plan.claim = record_copy(&csi_claim_type, claim);
+    hidden_add_volume(&mount->plan.hidden, volume);
     mount->user = (struct listener){tried, ctx};
     mounter_wake(csi);
     return 0;
@@ -406,8 +324,8 @@ char *mounter_path(const struct csi *csi, const struct alloc *alloc, const char 
     const struct mount *mount = mount_of(lane_of(csi, alloc->namespace, volume_id), alloc->id);
     if (!mount || !mount->is_published)
         return NULL;
-    AUTO_FREE char *target = mount_target_path(mount->record);
-    return xasprintf("%s/%s/%s", csi->root, mount->record->folder, target);
+    AUTO_FREE char *target = mount_target_path(mount->plan.record);
+    return xasprintf("%s/%s/%s", csi->root, mount->plan.record->folder, target);
 }
 
 bool mounter_await_release(struct csi *csi, const struct csi_claim *claim, mount_tried_fn *tried,

@@ -102,14 +102,6 @@ void csi_task_close(struct csi_task *plugin, bool for_good) {
     free(plugin);
 }
 
-static int make_folder(const char *path, const struct user *user, struct error *err) {
-    if (directory_make(path, 0700, err) < 0)
-        return -1;
-    if (user->is_named && lchown(path, user->uid, user->gid) < 0)
-        return error_errno(err, "give %s to %s", path, user->name);
-    return 0;
-}
-
 int csi_task_make_folders(const struct csi_task *plugin, const char *user_name, struct error *err) {
     if (check_name("csi_plugin: id", plugin->spec->id, "/", err) < 0)
         return -1;
@@ -123,7 +115,8 @@ int csi_task_make_folders(const struct csi_task *plugin, const char *user_name, 
                          "a CSI plugin without file isolation must run as the agent's user, not as "
                          "\"%s\": no other can reach its socket",
                          user.name);
-    if (make_folder(plugin->socket_dir, &user, err) < 0)
+    if (directory_make(plugin->socket_dir, 0700, err) < 0 ||
+        user_hand_over(plugin->socket_dir, &user, err) < 0)
         return -1;
     unlink(plugin->prober.socket); /* or the next run could not bind it */
     AUTO_FREE char *volumes = xasprintf("%s/%s", plugin->csi->root, plugin->folder);

@@ -34,8 +34,7 @@ enum {
 static void set_label(char **field, const char *text, size_t max_bytes) {
     AUTO_FREE char *printable = text_printable(text);
     free(*field);
-    *field = xmalloc(max_bytes + 1);
-    text_copy(*field, max_bytes + 1, printable);
+    *field = text_cut(printable, max_bytes);
 }
 
 static bool has(const Csi__Abilities *abilities, int kind) {

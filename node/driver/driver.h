@@ -15,12 +15,13 @@ struct task_mount {
     enum propagation propagation;
 };
 
+#define DEFAULT_LOG_LIMITS ((struct log_limits){.max_files = 10, .max_file_mb = 10})
+
 /* One run of a task; a restart is another. Valid only during the call that takes it. */
 struct task_config {
     const char *run_id;
     const char *state_dir; /* for the driver to make, and to keep what it needs to recover */
     const struct task_dir *dir;
-    const char *log_prefix;
     const char *stdout_path, *stderr_path; /* FIFOs to write to in place of log files, or NULL */
     struct log_limits logs;
     const char *user;             /* the job's, or else the driver's default */
@@ -31,6 +32,9 @@ struct task_config {
     const char *network;      /* from create_network; empty for the host's */
     const struct placement *placement; /* for a plugin; built-in drivers do without */
 };
+
+/* CPU is reported as a rate, between two samples this far apart. */
+#define CPU_SAMPLE_MS 250
 
 /* Of all a task's processes, its execs included. A supervisor sends it as it is laid out. */
 struct task_usage {

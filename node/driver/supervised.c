@@ -209,7 +209,7 @@ static int read_command(const json_t *config, struct strings *command, struct er
 struct task_launch *supervised_plan_logs(const struct task_config *config, const char *stdout_path,
                                          const char *stderr_path) {
     struct task_launch *wanted = record_new(&task_launch_type);
-    text_replace(&wanted->log_prefix, config->log_prefix);
+    text_replace(&wanted->log_prefix, config->dir->log_prefix);
     text_replace(&wanted->stdout_path, stdout_path);
     text_replace(&wanted->stderr_path, stderr_path);
     wanted->log_files = config->logs.max_files;

@@ -11,7 +11,7 @@
 #include "base/text.h"
 #include "node/state.h"
 
-static char *record_path(const char *state_dir, const char *id) {
+char *volume_record_path(const char *state_dir, const char *id) {
     return xasprintf("%s/%s.json", state_dir, id);
 }
 
@@ -25,7 +25,7 @@ int volume_records_load(const char *state_dir, struct vec *volumes, struct error
         AUTO_FREE char *id = xstrndup(entry->d_name, strcspn(entry->d_name, "."));
         if (!id_is_valid(id) || !text_equal(entry->d_name + strlen(id), ".json"))
             continue;
-        AUTO_FREE char *path = record_path(state_dir, id);
+        AUTO_FREE char *path = volume_record_path(state_dir, id);
         struct host_volume *volume = state_read(path, &host_volume_type, err);
         if (!volume) {
             log_error("cannot recover volume %s: %s", id, err->message);
@@ -42,7 +42,7 @@ static int save(const char *state_dir, const struct host_volume *volume,
                 struct host_volume **record, struct error *err) {
     if (*record && record_equal(&host_volume_type, *record, volume))
         return 0;
-    AUTO_FREE char *path = record_path(state_dir, volume->id);
+    AUTO_FREE char *path = volume_record_path(state_dir, volume->id);
     json_auto_t *encoded = state_encode(&host_volume_type, volume);
     if (state_write(path, encoded, err) < 0)
         return -1;
@@ -53,7 +53,7 @@ static int save(const char *state_dir, const struct host_volume *volume,
 
 /* Durably: a record that came back would have its volume made again. */
 static int forget(const char *state_dir, struct host_volume **record, struct error *err) {
-    AUTO_FREE char *path = record_path(state_dir, (*record)->id);
+    AUTO_FREE char *path = volume_record_path(state_dir, (*record)->id);
     AUTO_CLOSE int folder = open(state_dir, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     if (folder < 0 || (unlink(path) < 0 && errno != ENOENT) || fsync(folder) < 0)
         return error_errno(err, "remove %s", path);
@@ -61,11 +61,15 @@ static int forget(const char *state_dir, struct host_volume **record, struct err
     return 0;
 }
 
+bool path_holds(const char *outer, const char *inner) {
+    const char *rest = text_after(inner, text_equal(outer, "/") ? "" : outer);
+    return *outer && rest && (!*rest || *rest == '/');
+}
+
 static bool is_allowed(const struct volume_settings *settings, const char *resolved) {
     VEC_EACH (char, allowed, &settings->allowed_paths) {
         AUTO_FREE char *root = realpath(allowed, NULL);
-        const char *rest = root ? text_after(resolved, root) : NULL;
-        if (rest && (!*rest || *rest == '/' || text_equal(root, "/")))
+        if (root && path_holds(root, resolved))
             return true;
     }
     return false;
@@ -92,13 +96,13 @@ char *volume_resolve(const struct volume_settings *settings, const struct host_v
 
 static int create(const struct volume_plugins *plugins, const char *state_dir,
                   struct host_volume *next, struct host_volume **record, struct error *err) {
-    if (plugin_check(plugins, next->plugin_id, err) < 0)
+    if (volume_plugin_check(plugins, next->plugin_id, err) < 0)
         return -1;
     text_replace(&next->host_path, *record ? (*record)->host_path : "");
     /* The intent, so that a delete finds whatever the plugin leaves. An update needs none. */
     if (!*next->host_path && save(state_dir, next, record, err) < 0)
         return -1;
-    return plugin_create(plugins, next, err);
+    return volume_plugin_create(plugins, next, err);
 }
 
 static int adopt(const struct volume_settings *settings, struct host_volume *next,
@@ -114,7 +118,7 @@ int volume_change(const struct volume_plugins *plugins, const char *state_dir,
                   enum volume_verb verb, const struct host_volume *wanted,
                   struct host_volume **record, struct error *err) {
     if (verb == VERB_DELETE) {
-        if (*record && *(*record)->plugin_id && plugin_delete(plugins, *record, err) < 0)
+        if (*record && *(*record)->plugin_id && volume_plugin_delete(plugins, *record, err) < 0)
             return -1;
         return *record ? forget(state_dir, record, err) : 0;
     }

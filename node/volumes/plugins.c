@@ -65,7 +65,7 @@ static bool is_executable(int folder, const char *name) {
            faccessat(folder, name, X_OK, 0) == 0;
 }
 
-void plugins_fingerprint(struct volume_plugins *plugins, struct string_map *attributes) {
+void volume_plugins_fingerprint(struct volume_plugins *plugins, struct string_map *attributes) {
     add(plugins, MKDIR_PLUGIN, MKDIR_VERSION, attributes);
     struct error err;
     DIR *folder = opendir(plugins->settings->plugin_dir);
@@ -87,7 +87,7 @@ void plugins_fingerprint(struct volume_plugins *plugins, struct string_map *attr
     closedir(folder);
 }
 
-int plugin_check(const struct volume_plugins *plugins, const char *name, struct error *err) {
+int volume_plugin_check(const struct volume_plugins *plugins, const char *name, struct error *err) {
     return strings_contain(&plugins->names, name)
                ? 0
                : error_set(err, ERR_INVALID, "the node has no volume plugin \"%s\"", name);
@@ -157,9 +157,9 @@ static int blame(const struct host_volume *volume, struct error *err) {
     return error_wrap(err, "plugin \"%s\"", volume->plugin_id);
 }
 
-int plugin_create(const struct volume_plugins *plugins, struct host_volume *volume,
-                  struct error *err) {
-    if (plugin_check(plugins, volume->plugin_id, err) < 0)
+int volume_plugin_create(const struct volume_plugins *plugins, struct host_volume *volume,
+                         struct error *err) {
+    if (volume_plugin_check(plugins, volume->plugin_id, err) < 0)
         return -1;
     if (directory_make(plugins->settings->dir, 0700, err) < 0 ||
         (text_equal(volume->plugin_id, MKDIR_PLUGIN)
@@ -169,9 +169,9 @@ int plugin_create(const struct volume_plugins *plugins, struct host_volume *volu
     return 0;
 }
 
-int plugin_delete(const struct volume_plugins *plugins, const struct host_volume *volume,
-                  struct error *err) {
-    if (plugin_check(plugins, volume->plugin_id, err) < 0)
+int volume_plugin_delete(const struct volume_plugins *plugins, const struct host_volume *volume,
+                         struct error *err) {
+    if (volume_plugin_check(plugins, volume->plugin_id, err) < 0)
         return -1;
     if ((text_equal(volume->plugin_id, MKDIR_PLUGIN)
              ? mkdir_delete(plugins->settings->dir, volume, err)

@@ -14,11 +14,11 @@ struct volume_plugins {
 };
 
 /* Fills `names`, and adds each version to `attributes`. One that fails is logged and left out. */
-void plugins_fingerprint(struct volume_plugins *plugins, struct string_map *attributes);
+void volume_plugins_fingerprint(struct volume_plugins *plugins, struct string_map *attributes);
 /* Sets the volume's path and capacity. */
-MUST_USE int plugin_create(const struct volume_plugins *plugins, struct host_volume *volume,
-                           struct error *err);
-MUST_USE int plugin_delete(const struct volume_plugins *plugins, const struct host_volume *volume,
-                           struct error *err);
-MUST_USE int plugin_check(const struct volume_plugins *plugins, const char *name,
-                          struct error *err);
+MUST_USE int volume_plugin_create(const struct volume_plugins *plugins, struct host_volume *volume,
+                                  struct error *err);
+MUST_USE int volume_plugin_delete(const struct volume_plugins *plugins,
+                                  const struct host_volume *volume, struct error *err);
+MUST_USE int volume_plugin_check(const struct volume_plugins *plugins, const char *name,
+                                 struct error *err);

@@ -162,18 +162,13 @@ static bool forget_namesake(struct volumes *volumes, const char *name) {
     drop_finished_users(volumes, old);
     if (old->running || old->users.count || !old->record || volumes->restoring)
         return false;
-    AUTO_FREE char *path = xasprintf("%s/%s.json", volumes->state_dir, old->record->id);
+    AUTO_FREE char *path = volume_record_path(volumes->state_dir, old->record->id);
     if (unlink(path) < 0)
         return false;
     log_warn("volume \"%s\" was deleted by force; its data stays at %s", name,
              old->record->host_path);
     entry_free(tree_remove(&volumes->entries, old->record->id));
     return true;
-}
-
-static bool holds(const char *outer, const char *inner) {
-    const char *rest = text_after(inner, text_equal(outer, "/") ? "" : outer);
-    return *outer && rest && (!*rest || *rest == '/');
 }
 
 /* Or one namespace could adopt another's data. */
@@ -184,12 +179,12 @@ static int check_is_apart(const struct volumes *volumes, const struct host_volum
     AUTO_FREE char *path = volume_resolve(volumes->plugins.settings, &asked, err);
     if (!path)
         return -1;
-    bool overlaps = holds(path, volumes->plugins.settings->dir);
+    bool overlaps = path_holds(path, volumes->plugins.settings->dir);
     TREE_EACH (each, &volumes->entries, "") {
         const struct entry *other = each->value;
         const struct host_volume *volume = other->running ? other->running->wanted : other->record;
         if (volume && !text_equal(each->key, wanted->id) && *volume->host_path)
-            overlaps |= holds(path, volume->host_path) || holds(volume->host_path, path);
+            overlaps |= path_holds(path, volume->host_path) || path_holds(volume->host_path, path);
     }
     return overlaps ? error_set(err, ERR_CONFLICT, "\"%s\" holds, or lies in, another volume",
                                 wanted->host_path)
@@ -340,7 +335,7 @@ struct volumes *volumes_open(const struct node_config *config, struct node *node
         return NULL;
     }
     describe_statics(&config->volumes, node);
-    plugins_fingerprint(&volumes->plugins, &node->attributes);
+    volume_plugins_fingerprint(&volumes->plugins, &node->attributes);
     VEC_EACH (struct host_volume, record, &records) {
         entry_add(volumes, record)->record = record;
         /* One that was never made is for a server to ask for again, or to delete. */

@@ -29,12 +29,6 @@ void volumes_when_restored(struct volumes *volumes, callback_fn *done, void *ctx
 MUST_USE char *volumes_acquire(struct volumes *volumes, const struct alloc *alloc,
                                const char *source, bool *read_only, struct error *err);
 
-enum volume_verb {
-    VERB_CREATE,
-    VERB_REGISTER,
-    VERB_DELETE,
-};
-
 /* `volume` is NULL after a delete or an error. */
 typedef void volume_done_fn(void *ctx, const struct host_volume *volume, const struct error *err);
 

@@ -5,7 +5,6 @@
 #include "base/id.h"
 #include "base/log.h"
 #include "base/text.h"
-#include "model/check.h"
 #include "node/plugin/host/process.h"
 #include "node/plugin/schema.h"
 #include "rpc/pack.h"
@@ -17,22 +16,6 @@
 #define PING_TIMEOUT_MS 10000
 #define SHUTDOWN_GRACE_MS 2000
 #define LAST_WORDS_GRACE_MS 200 /* how it exits says more than the end of its connection */
-#define MAX_ATTRIBUTES 128
-#define MAX_TEXT_BYTES 512
-
-static const struct field facts_fields[] = {
-    FIELD(plugin_facts, name, "Name", FIELD_STRING),
-    FIELD(plugin_facts, default_user, "DefaultUser", FIELD_STRING),
-    FIELD(plugin_facts, isolates_files, "IsolatesFiles", FIELD_BOOL),
-    FIELD(plugin_facts, has_images, "HasImages", FIELD_BOOL),
-    FIELD(plugin_facts, mounts_volumes, "MountsVolumes", FIELD_BOOL),
-    FIELD(plugin_facts, sends_signals, "SendsSignals", FIELD_BOOL),
-    FIELD(plugin_facts, has_exec_options, "HasExecOptions", FIELD_BOOL),
-    FIELD(plugin_facts, joins_networks, "JoinsNetworks", FIELD_BOOL),
-    FIELD(plugin_facts, creates_networks, "CreatesNetworks", FIELD_BOOL),
-    FIELD(plugin_facts, has_own_logs, "HasOwnLogs", FIELD_BOOL),
-};
-const struct record_type plugin_facts_type = RECORD_TYPE(plugin_facts, facts_fields);
 
 static const Pb__Empty nothing = PB__EMPTY__INIT;
 static const struct grpc_method capabilities_method = {DRIVER_PATH("Capabilities"),
@@ -123,18 +106,8 @@ static void ping(void *ctx) {
                              PING_TIMEOUT_MS, on_pong, plugin);
 }
 
-static char *attribute_text(const Drv__Attribute *value) {
-    if (value->value_case == DRV__ATTRIBUTE__VALUE_REAL)
-        return xasprintf("%.15g%s", value->real, value->unit);
-    if (value->value_case == DRV__ATTRIBUTE__VALUE_WHOLE)
-        return xasprintf("%lld%s", (long long)value->whole, value->unit);
-    if (value->value_case == DRV__ATTRIBUTE__VALUE_FLAG)
-        return xstrdup(value->flag ? "true" : "false");
-    return xstrdup(value->value_case == DRV__ATTRIBUTE__VALUE_TEXT ? value->text : "");
-}
-
 static void set_health(struct plugin *plugin, bool detected, bool healthy, const char *why) {
-    char description[MAX_TEXT_BYTES];
+    char description[PLUGIN_MAX_TEXT_BYTES];
     text_copy(description, sizeof(description), why);
     plugin->info->detected = detected;
     plugin->info->healthy = healthy;
@@ -145,15 +118,7 @@ static void set_health(struct plugin *plugin, bool detected, bool healthy, const
 static void on_fingerprint(void *ctx, void *message) {
     struct plugin *plugin = ctx;
     const Drv__Fingerprint *print = message;
-    string_map_clear(&plugin->attributes);
-    for (size_t i = 0; i < MIN(print->n_attributes, MAX_ATTRIBUTES); i++) {
-        const Drv__Fingerprint__Entry *entry = print->attributes[i];
-        AUTO_FREE char *text = entry->value ? attribute_text(entry->value) : NULL;
-        char key[MAX_TEXT_BYTES], value[MAX_TEXT_BYTES];
-        text_copy(key, sizeof(key), entry->key);
-        text_copy(value, sizeof(value), text ?: "");
-        string_map_set(&plugin->attributes, key, value);
-    }
+    fingerprint_read_attributes(print, &plugin->attributes);
     set_health(plugin, print->health != DRV__FINGERPRINT__HEALTH__UNDETECTED,
                print->health == DRV__FINGERPRINT__HEALTH__HEALTHY, print->description);
     grpc_message_free(message);
@@ -222,26 +187,10 @@ static bool declare(struct plugin *plugin) {
 }
 
 static void on_capabilities(void *ctx, const void *reply, const struct grpc_status *status) {
-    static const Drv__Capabilities none = DRV__CAPABILITIES__INIT;
     struct plugin *plugin = ctx;
     if (!answered(plugin, "Capabilities", status))
         return;
-    const Drv__Capabilities *can = ((const Drv__CapabilitiesReply *)reply)->capabilities ?: &none;
-    struct plugin_facts *facts = plugin->declaring;
-    char user[MAX_NAME_BYTES];
-    text_copy(user, sizeof(user), can->default_user);
-    text_replace(&facts->default_user, user);
-    facts->has_images =
-        can->file_isolation == DRV__CAPABILITIES__FILE_ISOLATION__IMAGE && !can->exec_options;
-    facts->isolates_files = can->file_isolation == DRV__CAPABILITIES__FILE_ISOLATION__IMAGE ||
-                            can->file_isolation == DRV__CAPABILITIES__FILE_ISOLATION__CHROOT;
-    facts->mounts_volumes = !can->no_mounts;
-    facts->sends_signals = can->send_signals;
-    facts->has_exec_options = can->exec_options;
-    facts->creates_networks = can->must_create_network;
-    facts->has_own_logs = can->disable_log_collection;
-    for (size_t i = 0; i < can->n_network_modes; i++)
-        facts->joins_networks |= can->network_modes[i] == DRV__NETWORK_MODE__GROUP;
+    plugin_facts_read(plugin->declaring, reply);
     if (declare(plugin))
         ask(plugin, DRIVER_PATH("TaskConfigSchema"), &drv__schema_reply__descriptor, &nothing.base,
             on_task_schema);
@@ -278,22 +227,13 @@ static void on_config_schema(void *ctx, const void *reply, const struct grpc_sta
     ask(plugin, BASE_PATH("SetConfig"), &pb__empty__descriptor, &request.base, on_configured);
 }
 
-static int check_info(const Drv__PluginInfo *info, struct error *err) {
-    if (info->type != DRV__PLUGIN_TYPE__DRIVER)
-        return error_set(err, ERR_UNSUPPORTED, "it is not a task driver");
-    for (size_t i = 0; i < info->n_api_versions; i++)
-        if (text_equal(info->api_versions[i], PLUGIN_API_VERSION))
-            return check_identifier("its name", info->name, "-_.", err);
-    return error_set(err, ERR_UNSUPPORTED, "it does not speak " PLUGIN_API_VERSION);
-}
-
 static void on_info(void *ctx, const void *reply, const struct grpc_status *status) {
     struct plugin *plugin = ctx;
     const Drv__PluginInfo *info = reply;
     struct error err;
     if (!answered(plugin, "PluginInfo", status))
         return;
-    if (check_info(info, &err) < 0) {
+    if (plugin_info_check(info, &err) < 0) {
         give_up(plugin, &err);
         return;
     }

@@ -2,21 +2,11 @@
 #pragma once
 
 #include "node/driver/driver.h"
-#include "node/plugin/protocol.h"
+#include "node/plugin/host/facts.h"
 #include "rpc/grpc/client.h"
 
 #define PLUGIN_CALL_TIMEOUT_MS 30000
 #define PLUGIN_WAIT_MS 60000 /* for a plugin that is down, by work that has not begun */
-
-/* What a plugin has declared. It is kept on disk, so that the next agent can take up the plugin's
- * tasks whether or not the plugin starts. */
-struct plugin_facts {
-    char *name, *default_user;
-    bool isolates_files, has_images, mounts_volumes, sends_signals, has_exec_options;
-    bool joins_networks, creates_networks, has_own_logs;
-};
-
-DECLARE_RECORD(plugin_facts)
 
 /* Embedded in whatever needs the plugin. */
 struct plugin_user {

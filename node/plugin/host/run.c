@@ -268,6 +268,13 @@ static void step_prepared(struct hosted_run *run) {
         &request.base, START_TIMEOUT_MS, on_start_answered);
 }
 
+static void ask_to_recover(struct hosted_run *run, grpc_done_fn *done) {
+    Drv__Recover request = DRV__RECOVER__INIT;
+    request.handle = run->handle;
+    ask(run, (struct grpc_method){DRIVER_PATH("RecoverTask"), &pb__empty__descriptor},
+        &request.base, PLUGIN_CALL_TIMEOUT_MS, done);
+}
+
 static void on_recovered(void *ctx, const void *reply, const struct grpc_status *status) {
     struct hosted_run *run = ctx;
     struct error err;
@@ -287,11 +294,9 @@ static void on_waited(void *ctx, const void *message, const struct grpc_status *
     const Drv__WaitReply *reply = message;
     struct error err;
     run->call = NULL;
-    if (reply && reply->result && !*reply->error) {
-        run->status = plugin_exit_decode(reply->result);
-        end(run, NULL);
-    } else if (reply && reply->result && plugin_exit_decode(reply->result).code) {
-        tell(run, reply->error);
+    if (reply && reply->result && (!*reply->error || plugin_exit_decode(reply->result).code)) {
+        if (*reply->error)
+            tell(run, reply->error);
         run->status = plugin_exit_decode(reply->result);
         end(run, NULL);
     } else if (!is_unanswered(run, status)) {
@@ -348,13 +353,10 @@ static void step_watched(struct hosted_run *run) {
             on_out_of_patience(run);
         return;
     }
-    Drv__Recover recover = DRV__RECOVER__INIT;
     Drv__TaskId wait = DRV__TASK_ID__INIT;
-    recover.handle = run->handle;
     wait.task_id = run_id(run);
     if (!run->call && !run->is_known)
-        ask(run, (struct grpc_method){DRIVER_PATH("RecoverTask"), &pb__empty__descriptor},
-            &recover.base, PLUGIN_CALL_TIMEOUT_MS, on_recovered);
+        ask_to_recover(run, on_recovered);
     else if (!run->call)
         ask(run, (struct grpc_method){DRIVER_PATH("WaitTask"), &drv__wait_reply__descriptor},
             &wait.base, 0, on_waited);
@@ -397,17 +399,14 @@ static void on_recovered_to_destroy(void *ctx, const void *reply,
 
 /* A plugin that was launched since the run ended must hear of it again to clean up after it. */
 static void step_released(struct hosted_run *run) {
-    Drv__Recover recover = DRV__RECOVER__INIT;
     Drv__Destroy destroy = DRV__DESTROY__INIT;
-    recover.handle = run->handle;
     destroy.task_id = run_id(run);
     destroy.force = true;
     if (run->is_known || run->err.code)
         ask(run, (struct grpc_method){DRIVER_PATH("DestroyTask"), &pb__empty__descriptor},
             &destroy.base, PLUGIN_CALL_TIMEOUT_MS, on_destroyed);
     else
-        ask(run, (struct grpc_method){DRIVER_PATH("RecoverTask"), &pb__empty__descriptor},
-            &recover.base, PLUGIN_CALL_TIMEOUT_MS, on_recovered_to_destroy);
+        ask_to_recover(run, on_recovered_to_destroy);
 }
 
 static void remove_state(void *ctx) {

@@ -7,14 +7,14 @@
 #include "base/text.h"
 #include "node/mounts.h"
 #include "node/plugin/serve/private.h"
+#include "node/task_env.h"
 #include "rpc/pack.h"
 
 #define RUN_ID_BYTES 16
-#define DEFAULT_PATH "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 /* What a task_config points to. */
 struct plan {
-    char *run_id, *state_dir, *data_dir, *log_prefix;
+    char *run_id, *state_dir, *data_dir;
     struct task_dir dir;
     struct string_map env;
     json_t *settings;
@@ -25,7 +25,6 @@ static void plan_deinit(struct plan *plan) {
     free(plan->run_id);
     free(plan->state_dir);
     free(plan->data_dir);
-    free(plan->log_prefix);
     task_dir_deinit(&plan->dir);
     string_map_clear(&plan->env);
     json_decref(plan->settings);
@@ -60,10 +59,9 @@ static bool locate(struct plan *plan, const Drv__TaskConfig *config, struct erro
 
 static int plan_folders(struct plan *plan, const Drv__TaskConfig *config, struct error *err) {
     const char *name = config->name;
-    if (!*name || strchr(name, '/') || text_equal(name, ".") || text_equal(name, ".."))
+    if (!task_dir_is_name(name))
         return error_set(err, ERR_INVALID, "\"%s\" is not a name for a task", name);
     task_dir_init(&plan->dir, config->alloc_dir, name);
-    plan->log_prefix = xasprintf("%s/%s.", plan->dir.logs, name);
     /* Nomad lets tasks write where these lie, and a link would bind a folder of the host. */
     const char *bound[] = {plan->dir.logs, plan->dir.local, plan->dir.secrets};
     struct stat status;
@@ -156,10 +154,9 @@ struct driver_task *launch_start(const Drv__TaskConfig *config, struct error *er
         .run_id = plan.run_id,
         .state_dir = plan.state_dir,
         .dir = &plan.dir,
-        .log_prefix = plan.log_prefix,
         .stdout_path = config->stdout_path,
         .stderr_path = config->stderr_path,
-        .logs = {.max_files = 10, .max_file_mb = 10}, /* for a host that gives no FIFOs */
+        .logs = DEFAULT_LOG_LIMITS, /* for a host that gives no FIFOs */
         .user = *config->user ? config->user : served.driver->default_user,
         .env = &plan.env,
         .config = plan.settings,

@@ -1,6 +1,5 @@
 /* TaskStats. CPU is a rate, so a message takes two samples. */
 #include "base/clock.h"
-#include "node/calls.h"
 #include "node/plugin/serve/private.h"
 
 #define DEFAULT_INTERVAL_MS 1000

@@ -133,13 +133,6 @@ static void on_news(void *ctx, const char *message) {
     grpc_waiters_send(&event_watchers, &event.base);
 }
 
-/* Keeps the fields that orch does not know, which the host wants back in the handle. */
-static Drv__TaskConfig *copy_config(const Drv__TaskConfig *config) {
-    AUTO_BUF struct buf packed = {0};
-    pb_pack(&packed, &config->base);
-    return drv__task_config__unpack(NULL, packed.len, buf_span(&packed).data);
-}
-
 static struct served_task *adopt(const Drv__TaskConfig *config, struct driver_task *run) {
     static const struct driver_events events = {
         .on_started = on_started,
@@ -150,7 +143,9 @@ static struct served_task *adopt(const Drv__TaskConfig *config, struct driver_ta
         .on_news = on_news,
     };
     struct served_task *task = NEW(struct served_task);
-    *task = (struct served_task){copy_config(config), run, .started_ns = clock_now_ns()};
+    /* The copy keeps the fields that orch does not know, which the host wants back in the handle.
+     */
+    *task = (struct served_task){pb_copy(&config->base), run, .started_ns = clock_now_ns()};
     run->events = &events;
     run->ctx = task;
     vec_push(&tasks, task);

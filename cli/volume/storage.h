@@ -1,4 +1,4 @@
-/* What the commands that only CSI volumes have share. */
+/* Requests that a server passes on to a CSI plugin's storage. */
 #pragma once
 
 #include "cli/api.h"
