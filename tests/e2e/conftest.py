@@ -6,7 +6,7 @@ import os
 
 import pytest
 
-from harness import Cluster, find_nomad, sanitizers
+from harness import Cluster, Etcd, find_nomad, sanitizers
 from harness.drivers import DRIVERS, HOSTED_EXEC, RAW_EXEC, HostView, hosting
 from harness.programs import NOMAD_VERSION
 
@@ -54,6 +54,12 @@ def nomad():
         give_up = pytest.fail if os.environ.get("CI") else pytest.skip
         give_up(f"needs Nomad {NOMAD_VERSION}, on PATH or in NOMAD_BINARY")
     return find_nomad()
+
+
+@pytest.fixture(scope="module")
+def etcd():
+    with Etcd() as started:
+        yield started
 
 
 @pytest.fixture(scope="session")

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import ApiError, Cluster, Etcd, group, job, unique, wait_until
+from harness import ApiError, Cluster, group, job, unique, wait_until
 
 # Files in its own folder steer it: NAME.hold stalls a create, NAME.no-OPERATION fails one.
 PLUGIN = """#!/bin/sh
@@ -44,12 +44,6 @@ def add_node(cluster, **options):
 def site():
     with Cluster(acl=True) as cluster:
         yield add_node(cluster.start(nodes=0))
-
-
-@pytest.fixture(scope="module")
-def etcd():
-    with Etcd() as started:
-        yield started
 
 
 def start_pair(cluster, etcd):

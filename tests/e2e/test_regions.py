@@ -8,7 +8,6 @@ import uuid
 import pytest
 
 from harness import ORCH, TIMEOUT, Api, Cli, Cluster, JsonExec, Port, job, unique, wait_until
-from harness.etcd import Etcd
 from harness.execs import MIB, command, read_line, read_pids, script, wait_for_end
 from harness.rpc import RpcLink, call_with_certificate
 
@@ -18,12 +17,6 @@ TO_WEST = ("-region=west",)
 def remote_region(name, *addresses):
     listed = ", ".join(f'"{address}"' for address in addresses)
     return f'remote_region "{name}" {{ servers = [{listed}] }}\n'
-
-
-@pytest.fixture(scope="module")
-def etcd():
-    with Etcd() as started:
-        yield started
 
 
 @pytest.fixture(scope="module")

@@ -16,12 +16,6 @@ from harness.execs import MIB, command, read_line, read_pids, script, wait_for_e
 PREFIX = "/trio/"
 
 
-@pytest.fixture(scope="module")
-def etcd():
-    with Etcd() as started:
-        yield started
-
-
 def start(cluster, settings, servers=3):
     """The node is told of the last server alone."""
     for _ in range(servers):

@@ -12,28 +12,11 @@ import pytest
 
 from harness import ORCH, Cli, JsonExec, NomadAgent, job, task, unique, wait_until
 from harness.execs import MIB, command, read_pids, script, wait_for_end
-from harness.nomad_front import REGION, NomadFront
+from harness.nomad_front import REGION
 from harness.relay import Relay
 
 EXEC_RIGHTS = ("read-job", "alloc-exec", "alloc-node-exec")
 CAT = "echo $$; exec cat"
-
-
-@pytest.fixture(scope="module")
-def front(nomad):
-    with NomadFront() as started:
-        yield started
-
-
-@pytest.fixture
-def gateway(front):
-    yield front.gateway
-    front.gateway.server.check()
-
-
-@pytest.fixture
-def alloc(front):
-    return front.alloc
 
 
 @pytest.fixture

@@ -1,4 +1,4 @@
-"""orch in front of a real Nomad cluster. One file, so that its tests share that cluster."""
+"""Reads, calls and execs through orch in front of a real Nomad cluster."""
 
 import concurrent.futures
 import os
@@ -10,27 +10,10 @@ from harness import JsonExec, NomadAgent, is_alive, job, task, wait_until
 from harness.execs import (
     MIB, command, read_pids, script, wait_for_end, wait_for_stalled_output)
 from harness.native_exec import NativeExec, start_frame
-from harness.nomad_front import REGION, NomadFront
+from harness.nomad_front import REGION
 
 IN_REGION = {"ORCH_REGION": REGION, "NOMAD_REGION": REGION}
 UNKNOWN_ID = "11111111-2222-3333-4444-555555555555"
-
-
-@pytest.fixture(scope="module")
-def front(nomad):
-    with NomadFront() as started:
-        yield started
-
-
-@pytest.fixture
-def gateway(front):
-    yield front.gateway
-    front.gateway.server.check()
-
-
-@pytest.fixture
-def alloc(front):
-    return front.alloc
 
 
 @pytest.fixture(params=["gateway-orch", "gateway-nomad", "neighbour-orch", "neighbour-nomad"])

@@ -11,17 +11,10 @@ import pytest
 from harness import group, job, task
 from harness.execs import MIB
 from harness.native_exec import NativeExec, start_frame
-from harness.nomad_front import NomadFront
 
 TOOLS = "tar", "cat", "chmod", "mkdir", "mv", "rm"
 ODD_NAME = "-a b\\t$(x)'\"*\né"
 LONG_AGO = 1_000_000_000
-
-
-@pytest.fixture(scope="module")
-def front(nomad):
-    with NomadFront() as started:
-        yield started
 
 
 @pytest.fixture(scope="module")
