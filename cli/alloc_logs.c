@@ -175,7 +175,7 @@ static int run(const struct api *api, const struct invocation *invocation, struc
 const struct command alloc_logs_command = {
     .name = "alloc logs",
     .arguments = "ALLOC-PREFIX|JOB [TASK]",
-    .summary = "Print a task's output",
+    .summary = "Print a task's output.",
     .details = "A log that is cut short gives a message and status 1.\n"
                "\n"
                "  orch alloc logs -job web\n"

@@ -7,10 +7,10 @@
 
 /* A term, and its description wrapped in a column to its right. */
 static void print_entry(FILE *out, const char *term, const char *text) {
-    int column = fprintf(out, "  %s ", term);
+    int column = fprintf(out, "  %s", term);
     for (bool first = true; *text; first = false) {
         int len = (int)strcspn(text, " ");
-        if (first ? column >= TEXT_COLUMN : column + 1 + len > LINE_WIDTH) {
+        if (first ? column + 2 > TEXT_COLUMN : column + 1 + len > LINE_WIDTH) {
             fputc('\n', out);
             column = 0;
         }

@@ -52,7 +52,7 @@ static int run(const struct api *api, const struct invocation *invocation, struc
 const struct command alloc_cp_command = {
     .name = "alloc cp",
     .arguments = "SOURCE ALLOC:PATH | ALLOC:PATH DESTINATION",
-    .summary = "Copy a file or a tree into or out of a running task",
+    .summary = "Copy a file or a tree into or out of a running task.",
     .details = "Paths mean what they do to cp -r; in the task they start at its directory. Modes,\n"
                "times and links are kept, and a file appears whole or not at all. It takes the\n"
                "rights of alloc exec.\n"

@@ -147,7 +147,7 @@ static int run(const struct api *api, const struct invocation *invocation, struc
 const struct command alloc_port_forward_command = {
     .name = "alloc port-forward",
     .arguments = "ALLOC-PREFIX|JOB [LOCAL:]REMOTE...",
-    .summary = "Forward local ports to a task's loopback",
+    .summary = "Forward local ports to a task's loopback.",
     .details =
         "REMOTE is a number or a port's label. LOCAL is by default the same number; for a label, "
         "or\n"

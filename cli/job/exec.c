@@ -173,7 +173,7 @@ static int run(const struct api *api, const struct invocation *invocation, struc
 const struct command job_exec_command = {
     .name = "job exec",
     .arguments = "JOB COMMAND [ARG...]",
-    .summary = "Run a command in every running allocation of a job",
+    .summary = "Run a command in every running allocation of a job.",
     .details = "Each line of output starts with its allocation, and a summary goes to stderr. The "
                "status is 0\n"
                "if every command exited with 0, and otherwise 1. The commands get no input.\n"

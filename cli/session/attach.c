@@ -25,7 +25,7 @@ static int run(const struct api *api, const struct invocation *invocation, struc
 const struct command session_attach_command = {
     .name = "session attach",
     .arguments = "SESSION-PREFIX",
-    .summary = "Return to a terminal, or watch or join another's",
+    .summary = "Return to a terminal, or watch or join another's.",
     .details =
         "The token that started the session gets it back, with its recent output; any other\n"
         "watches. Watchers leave with Ctrl-C, and those who joined with ~. or ~d.",

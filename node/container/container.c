@@ -2,9 +2,11 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <pthread.h>
 #include <sched.h>
 #include <signal.h>
 #include <sys/pidfd.h>
+#include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -17,6 +19,25 @@
 
 #define OTHER_NAMESPACES                                                                           \
     (CLONE_NEWNS | CLONE_NEWIPC | CLONE_NEWUTS | CLONE_NEWNET | CLONE_NEWCGROUP)
+
+/* Joining a mount namespace, even one's own, moves the thread to that namespace's root. */
+static void *compare_roots(void *differ) {
+    struct statx own, outer;
+    AUTO_CLOSE int process = pidfd_open(getpid(), 0);
+    *(bool *)differ = statx(AT_FDCWD, "/", 0, STATX_INO | STATX_MNT_ID, &own) == 0 &&
+                      unshare(CLONE_FS) == 0 && setns(process, CLONE_NEWNS) == 0 &&
+                      statx(AT_FDCWD, "/", 0, STATX_INO | STATX_MNT_ID, &outer) == 0 &&
+                      (own.stx_mnt_id != outer.stx_mnt_id || own.stx_ino != outer.stx_ino);
+    return NULL;
+}
+
+bool container_host_is_chrooted(void) {
+    bool differ = false;
+    pthread_t thread;
+    if (pthread_create(&thread, NULL, compare_roots, &differ) == 0)
+        pthread_join(thread, NULL);
+    return differ;
+}
 
 /* The init is a child that has not been reaped, so its ID is still its own. */
 static int take_hold(struct container *container, struct error *err) {

@@ -17,6 +17,10 @@ struct container {
     int64_t oom_kills; /* that have been put down to a process */
 };
 
+/* Whether this process is in a chroot. Whatever entered one of its containers would then find
+ * itself at the root outside, unconfined. */
+bool container_host_is_chrooted(void);
+
 /* Blocks, and keeps its state in the current folder. The caller is a subreaper. */
 MUST_USE struct container *container_create(const struct isolation *isolation, struct error *err);
 /* Kills all that is in it. */

@@ -3,6 +3,7 @@
 
 #include "base/file.h"
 #include "base/text.h"
+#include "node/container/container.h"
 #include "node/container/network.h"
 #include "node/driver/supervised.h"
 
@@ -71,6 +72,8 @@ static int detect(const struct node_config *config, struct error *err) {
         return error_set(err, ERR_UNSUPPORTED, "disabled");
     if (geteuid() != 0)
         return error_set(err, ERR_DENIED, "the agent does not run as root");
+    if (container_host_is_chrooted())
+        return error_set(err, ERR_UNSUPPORTED, "the agent runs in a chroot");
     return found < 0 ? -1 : find_program("catatonit", config->exec.init_path, &self.init, err);
 }
 

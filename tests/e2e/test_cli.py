@@ -23,7 +23,7 @@ def failure(cli, *args, **options):
 
 def test_every_command_has_help_and_the_manual_has_its_flags():
     manual = (ROOT / "docs/cli.md").read_text()
-    commands = re.findall(r"^  ([a-z]+(?: [a-z]+)*)  ", offline.output("-h"), re.MULTILINE)
+    commands = re.findall(r"^  ([a-z-]+(?: [a-z-]+)*)", offline.output("-h"), re.MULTILINE)
     assert {"alloc exec", "acl token create", "version"} <= set(commands)
     for command in commands:
         usage = offline.output(*command.split(), "-h")

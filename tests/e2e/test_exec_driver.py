@@ -9,7 +9,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from harness import job, task, wait_until
+from harness import ORCH, job, task, wait_until
 from harness.execs import command, script, wait_for_end
 
 pytestmark = pytest.mark.skipif(os.geteuid() != 0, reason="the exec driver needs root")
@@ -173,3 +173,17 @@ def test_a_node_without_runc_says_so(new_cluster):
     driver = cluster.api.get(f"/v1/node/{node['ID']}")["Drivers"]["exec"]
     assert not driver["Detected"]
     assert driver["HealthDescription"] == "runc at /no/runc: No such file or directory"
+
+
+def test_in_a_chroot_it_is_undetected_since_tasks_would_land_outside(new_cluster, tmp_path):
+    chrooted = tmp_path / "chrooted"
+    chrooted.write_text(f"""#!/bin/sh
+        exec unshare --mount sh -c 'mount --rbind / /mnt && exec chroot /mnt "$0" "$@"' {ORCH} "$@"
+    """)
+    chrooted.chmod(0o755)
+    cluster = new_cluster().start(nodes=0)
+    cluster.add_node(launch={"executable": chrooted})
+    node, = cluster.api.get("/v1/nodes")
+    driver = cluster.api.get(f"/v1/node/{node['ID']}")["Drivers"]["exec"]
+    assert not driver["Detected"]
+    assert driver["HealthDescription"] == "the agent runs in a chroot"
