@@ -13,7 +13,7 @@ from harness import TIMEOUT, processes
 from harness.drivers import parse_status
 
 # Most of this is ASan's: its quarantine, its stack traces, and pages that it does not give back.
-MAX_GROWTH_MIB = 96
+MAX_GROWTH_MIB = 64
 
 
 def _eventually(check):
