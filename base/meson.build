@@ -2,6 +2,7 @@ base_sources = files(
   'base64.c',
   'buf.c',
   'clock.c',
+  'descriptors.c',
   'error.c',
   'file.c',
   'hcl/item.c',

@@ -68,3 +68,13 @@ void tree_clear(struct tree *tree, void (*free_value)(void *)) {
             free_value(value);
     }
 }
+
+size_t tree_tally(struct tree *tree, const char *key, int change) {
+    size_t *count = tree_get(tree, key);
+    if (!count)
+        tree_put(tree, key, count = NEW(size_t));
+    size_t now = *count += (size_t)change;
+    if (!now)
+        free(tree_remove(tree, key));
+    return now;
+}

@@ -30,5 +30,7 @@ struct tree_node *tree_first(const struct tree *tree, const char *prefix, const 
 struct tree_node *tree_next(struct tree_node *node, const char *prefix);
 /* Any value, or NULL when empty: for `while ((item = tree_any(tree))) item_close(item)`. */
 void *tree_any(const struct tree *tree);
+/* For a tree of counts, in which a key stays while its count is not 0. Returns the new count. */
+size_t tree_tally(struct tree *tree, const char *key, int change);
 /* `free_value` may be NULL. */
 void tree_clear(struct tree *tree, void (*free_value)(void *));

@@ -19,6 +19,16 @@ struct recording_config {
     int64_t retention_ns, max_bytes; /* for this server's disk */
 };
 
+struct connection_limits {
+    int64_t http_per_client, unauthenticated;    /* 0 for no limit */
+    int64_t http_handshake_ns, rpc_handshake_ns; /* 0 for 30 s */
+};
+
+/* Of the live sessions that one server keeps; 0 for no limit. */
+struct session_limits {
+    int64_t per_token, per_node;
+};
+
 /* Borrowed from the agent's settings, which outlive the server. No string is NULL. */
 struct server_config {
     const char *name, *region, *datacenter;
@@ -30,8 +40,8 @@ struct server_config {
     bool acl_enabled;
     const struct strings *allowed_origins; /* such as "https://ops.example.com" */
     const struct strings *allowed_hosts;   /* further names for Host, when ACLs are off */
-    int64_t http_max_conns_per_client;     /* 0 for no limit */
-    int64_t heartbeat_grace_ns;            /* a node with no link for this long is down */
+    struct connection_limits connection_limits;
+    int64_t heartbeat_grace_ns;       /* a node with no link for this long is down */
     int64_t max_staleness_ns;         /* for how long it serves while the store is unreachable */
     struct vec remote_regions;        /* may include this region, if that is Nomad's */
     const char *authoritative_region; /* of global tokens; empty for none */
@@ -39,6 +49,7 @@ struct server_config {
     const struct strings *trusted_proxies;
     const char *audit_file; /* absolute */
     struct session_terms session_terms;
+    struct session_limits session_limits;
     int64_t session_history_ns, session_history_count; /* of ended sessions */
     struct recording_config recording;
 };

@@ -54,6 +54,7 @@ gateway_sources = files(
   'keeper/keeper.c',
   'keeper/revoke.c',
   'keeper/rights.c',
+  'keeper/room.c',
   'keeper/visit.c',
   'leader.c',
   'leader/copies.c',

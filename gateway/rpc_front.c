@@ -1,7 +1,9 @@
 #include "gateway/rpc_front.h"
 
 #include <openssl/ssl.h>
+#include <utlist.h>
 
+#include "base/clock.h"
 #include "base/file.h"
 #include "base/log.h"
 #include "base/text.h"
@@ -10,16 +12,27 @@
 #include "gateway/node_links.h"
 #include "gateway/route/forward.h"
 #include "mux/listener.h"
+#include "mux/lobby.h"
 #include "rpc/peer.h"
 #include "stream/nomad/edge.h"
 #include "stream/nomad/messages.h"
+
+#define UNSET_HANDSHAKE_TIMEOUT_MS 30000
 
 struct rpc_front {
     struct server *server;
     struct listener *listener;
     SSL_CTX *tls;
-    struct vec peers;
+    struct inbound *links;
+    struct lobby lobby; /* those that are not open yet */
     bool turns_away;
+};
+
+struct inbound {
+    struct rpc_front *front;
+    struct rpc_peer *peer;
+    struct lobby_place place;
+    struct inbound *prev, *next;
 };
 
 static json_t *wrap_result(const struct endpoint *endpoint, const struct answer *answer) {
@@ -57,9 +70,9 @@ static char *source_of(const struct rpc_request *request) {
                                      : xasprintf("%.100s via %s", told, peer->remote_host);
 }
 
-static struct call call_of(struct rpc_front *front, const struct rpc_request *request) {
+static struct call call_of(const struct inbound *link, const struct rpc_request *request) {
     bool is_nomad_exec = text_equal(request->method, NOMAD_EXEC_METHOD);
-    return (struct call){.server = front->server,
+    return (struct call){.server = link->front->server,
                          .endpoint = endpoint_named(is_nomad_exec ? EXEC_METHOD : request->method),
                          .args = request->args,
                          .role = request->peer->role,
@@ -94,36 +107,59 @@ static void on_stream(void *ctx, const struct rpc_request *request, struct chann
     arrival_start(&call, is_nomad);
 }
 
-static void forget(struct rpc_front *front, struct rpc_peer *peer) {
-    vec_remove(&front->peers, peer);
-    node_links_drop(front->server->node_links, peer);
+static void forget(struct inbound *link) {
+    lobby_leave(&link->place);
+    DL_DELETE(link->front->links, link);
+    node_links_drop(link->front->server->node_links, link->peer);
+    free_later(link);
+}
+
+static void on_open(void *ctx, struct rpc_peer *peer) {
+    lobby_leave(&((struct inbound *)ctx)->place);
 }
 
 static void on_closed(void *ctx, struct rpc_peer *peer, const struct error *err) {
     log_at(err->code == ERR_UNAVAILABLE ? LOG_DEBUG : LOG_WARN, "link from %s ended: %s",
            peer->remote_host, err->message);
-    forget(ctx, peer);
+    forget(ctx);
+}
+
+static void on_expelled(void *ctx, const struct error *why) {
+    rpc_peer_fail(((struct inbound *)ctx)->peer, ERR_UNAVAILABLE, why->message);
+}
+
+static void on_handshake_timeout(void *ctx) {
+    static const struct error why = {ERR_UNAVAILABLE, "no handshake within rpc_handshake_timeout"};
+    lobby_expel(&((struct inbound *)ctx)->place, &why);
 }
 
 static void on_accepted(void *ctx, int fd) {
-    static const struct rpc_peer_events events = {{on_call, has_stream, on_stream},
-                                                  .on_closed = on_closed};
+    static const struct rpc_peer_events events = {
+        {on_call, has_stream, on_stream}, .on_open = on_open, .on_closed = on_closed};
     struct rpc_front *front = ctx;
     if (front->turns_away) {
         fd_close(&fd);
         return;
     }
-    struct rpc_peer_options options = {.tls = front->tls,
-                                       .region = front->server->config->region,
-                                       .events = &events,
-                                       .ctx = front};
-    vec_push(&front->peers, rpc_peer_accept(fd, &options));
+    const struct server_config *config = front->server->config;
+    struct inbound *link = NEW(struct inbound);
+    struct rpc_peer_options options = {
+        .tls = front->tls, .region = config->region, .events = &events, .ctx = link};
+    struct rpc_peer *peer = rpc_peer_accept(fd, &options);
+    *link = (struct inbound){front, peer, .place = {peer->link, fd, on_expelled, .ctx = link}};
+    DL_APPEND(front->links, link);
+    lobby_enter(&front->lobby, &link->place);
+    /* In place of the peer's own wait, which also ends when it opens. */
+    uint64_t timeout_ms = (uint64_t)config->connection_limits.rpc_handshake_ns / MILLISECOND_NS;
+    timer_start(&peer->timer, timeout_ms ?: UNSET_HANDSHAKE_TIMEOUT_MS, on_handshake_timeout, link);
 }
 
 struct rpc_front *rpc_front_open(struct server *server, struct error *err) {
     const struct server_config *config = server->config;
     struct rpc_front *front = NEW(struct rpc_front);
     front->server = server;
+    front->lobby =
+        (struct lobby){"RPC", .capacity = (size_t)config->connection_limits.unauthenticated};
     server->rpc = config->rpc;
     if ((config->tls_rpc && !(front->tls = tls_context_new(config->tls, TLS_ACCEPT_MUTUAL, err))) ||
         !(front->listener = listener_open(&server->rpc, err))) {
@@ -139,10 +175,10 @@ void rpc_front_serve(struct rpc_front *front) {
 
 void rpc_front_turn_away(struct rpc_front *front, bool turns_away) {
     front->turns_away = turns_away;
-    while (turns_away && front->peers.count) {
-        struct rpc_peer *peer = front->peers.items[front->peers.count - 1];
-        rpc_peer_close(peer);
-        forget(front, peer);
+    while (turns_away && front->links) {
+        struct inbound *link = front->links;
+        rpc_peer_close(link->peer);
+        forget(link);
     }
 }
 
@@ -151,7 +187,6 @@ void rpc_front_close(struct rpc_front *front) {
         return;
     listener_close(front->listener);
     rpc_front_turn_away(front, true);
-    vec_clear(&front->peers);
     SSL_CTX_free(front->tls);
     free(front);
 }

@@ -2,12 +2,14 @@
 
 #include <utlist.h>
 
+#include "base/descriptors.h"
 #include "base/log.h"
 #include "base/text.h"
 #include "base/tree.h"
 #include "mux/link.h"
+#include "mux/lobby.h"
 
-#define REQUEST_TIMEOUT_MS 30000 /* from the connection, or the first byte, to the last */
+#define REQUEST_TIMEOUT_MS 30000 /* from the first byte to the last */
 #define REFUSAL_TIMEOUT_MS 1000  /* for TLS to come up, so that a refusal can be sent */
 #define IDLE_TIMEOUT_MS 120000   /* to read an answer and send the next request */
 
@@ -16,6 +18,7 @@ struct http_server {
     struct listener *listener;
     struct connection *connections;
     struct tree counts; /* of connections, by client address */
+    struct lobby lobby; /* those with no request to answer */
 };
 
 enum phase {
@@ -32,19 +35,10 @@ struct connection {
     struct http_reader reader;
     struct timer timeout;
     enum phase phase;
-    bool invited_body, is_one_too_many;
+    struct lobby_place place;
+    struct error *refusal; /* the answer to whatever it asks */
+    bool invited_body;
 };
-
-/* Returns the client's new number of connections. */
-static size_t count_connection(struct http_server *server, const char *host, int change) {
-    size_t *count = tree_get(&server->counts, host);
-    if (!count)
-        tree_put(&server->counts, host, count = NEW(size_t));
-    size_t now = *count += (size_t)change;
-    if (!now)
-        free(tree_remove(&server->counts, host));
-    return now;
-}
 
 static void forget_request(struct connection *connection) {
     http_reader_deinit(&connection->reader);
@@ -58,18 +52,40 @@ static void finish(void *ctx) {
     if (connection->request.on_cancel)
         connection->request.on_cancel(connection->request.ctx);
     forget_request(connection);
-    count_connection(connection->server, connection->request.remote_host, -1);
+    tree_tally(&connection->server->counts, connection->request.remote_host, -1);
+    lobby_leave(&connection->place);
+    free_later(connection->refusal);
     timer_stop(&connection->timeout);
     channel_close(connection->link);
     DL_DELETE(connection->server->connections, connection);
     free_later(connection);
 }
 
+/* A caller who has asked nothing would take an answer for that of its next request. */
+static void on_expelled(void *ctx, const struct error *why) {
+    struct connection *connection = ctx;
+    if (connection->phase == READING)
+        http_respond_error(&connection->request, why);
+    else
+        finish(connection);
+}
+
+static void on_timeout(void *ctx) {
+    struct connection *connection = ctx;
+    struct error why;
+    error_set(&why, ERR_INVALID, "the request did not arrive within %d s",
+              REQUEST_TIMEOUT_MS / 1000);
+    lobby_expel(&connection->place, &why);
+}
+
 /* The next request is read only once the last answer has gone out. */
 static void on_drained(void *ctx) {
     struct connection *connection = ctx;
-    if (connection->phase != ANSWERING)
-        channel_pause(connection->link, false);
+    if (connection->phase == ANSWERING)
+        return;
+    channel_pause(connection->link, false);
+    if (!connection->place.lobby)
+        lobby_enter(&connection->server->lobby, &connection->place);
 }
 
 static void write_response(struct connection *connection, int status, const struct span *body) {
@@ -95,7 +111,7 @@ void http_respond(struct http_request *request, int status, const char *content_
     forget_request(connection);
     http_reader_init(&connection->reader, HTTP_REQUEST, HTTP_MAX_REQUEST_BYTES);
     connection->phase = IDLE;
-    timer_start(&connection->timeout, IDLE_TIMEOUT_MS, finish, connection);
+    timer_start(&connection->timeout, IDLE_TIMEOUT_MS, on_timeout, connection);
 }
 
 void http_respond_error(struct http_request *request, const struct error *err) {
@@ -129,6 +145,7 @@ static void handle(struct connection *connection) {
     request->takes_chunks = reader->parser.http_major == 1 && reader->parser.http_minor >= 1;
     connection->phase = ANSWERING;
     timer_stop(&connection->timeout);
+    lobby_leave(&connection->place);
     connection->server->options.on_request(connection->server->options.ctx, request);
 }
 
@@ -140,14 +157,17 @@ static size_t on_data(void *ctx, struct span data) {
         channel_pause(connection->link, true);
         return 0;
     }
-    if (connection->phase == IDLE)
-        timer_start(&connection->timeout, REQUEST_TIMEOUT_MS, finish, connection);
+    if (connection->refusal) {
+        http_respond_error(&connection->request, connection->refusal);
+        return 0;
+    }
+    if (connection->phase == IDLE) {
+        timer_start(&connection->timeout, REQUEST_TIMEOUT_MS, on_timeout, connection);
+        lobby_enter(&connection->server->lobby, &connection->place);
+    }
     connection->phase = READING;
     struct error err;
-    ssize_t used = connection->is_one_too_many
-                       ? error_set(&err, ERR_FULL, "over %zu connections from one address",
-                                   connection->server->options.max_links_per_client)
-                       : http_read(reader, data, &err);
+    ssize_t used = http_read(reader, data, &err);
     if (used < 0) {
         http_respond_error(&connection->request, &err);
         return 0;
@@ -169,6 +189,14 @@ static void on_end(void *ctx, const struct error *err) {
     finish(connection);
 }
 
+/* Counts the connection in either case. */
+static int admit(struct http_server *server, const char *host, struct error *err) {
+    size_t limit = server->options.max_links_per_client;
+    if (tree_tally(&server->counts, host, 1) > limit && limit)
+        return error_set(err, ERR_FULL, "over %zu connections from one address", limit);
+    return descriptors_check(DESCRIPTORS_KEPT_FROM_WORK, "the server", err);
+}
+
 static void on_accepted(void *ctx, int fd) {
     static const struct channel_events events = {
         .on_data = on_data, .on_end = on_end, .on_drained = on_drained};
@@ -180,12 +208,16 @@ static void on_accepted(void *ctx, int fd) {
     http_reader_init(&connection->reader, HTTP_REQUEST, HTTP_MAX_REQUEST_BYTES);
     DL_APPEND(server->connections, connection);
     channel_listen(connection->link, &events, connection);
-    size_t limit = server->options.max_links_per_client;
-    connection->is_one_too_many =
-        count_connection(server, connection->request.remote_host, 1) > limit && limit;
-    timer_start(&connection->timeout,
-                connection->is_one_too_many ? REFUSAL_TIMEOUT_MS : REQUEST_TIMEOUT_MS, finish,
-                connection);
+    connection->place = (struct lobby_place){connection->link, fd, on_expelled, .ctx = connection};
+    lobby_enter(&server->lobby, &connection->place);
+    uint64_t timeout_ms = server->options.handshake_timeout_ms ?: REQUEST_TIMEOUT_MS;
+    struct error err;
+    if (admit(server, connection->request.remote_host, &err) < 0) {
+        connection->refusal = NEW(struct error);
+        *connection->refusal = err;
+        timeout_ms = REFUSAL_TIMEOUT_MS;
+    }
+    timer_start(&connection->timeout, timeout_ms, on_timeout, connection);
 }
 
 struct http_server *http_server_start(struct listener *listener,
@@ -193,6 +225,7 @@ struct http_server *http_server_start(struct listener *listener,
     struct http_server *server = NEW(struct http_server);
     server->options = *options;
     server->listener = listener;
+    server->lobby = (struct lobby){"HTTP", .capacity = options->max_waiting_links};
     listener_accept(listener, on_accepted, server);
     return server;
 }

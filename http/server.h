@@ -27,6 +27,8 @@ struct http_server_options {
     /* Must end, now or later, with one of the functions below. */
     void (*on_request)(void *ctx, struct http_request *request);
     void *ctx;
+    size_t max_waiting_links;      /* with no request to answer; see mux/lobby.h */
+    uint64_t handshake_timeout_ms; /* until the first byte of a request; 0 for 30 s */
 };
 
 /* Takes the listener. */

@@ -3,12 +3,14 @@
 #include <errno.h>
 #include <sys/un.h>
 
+#include "base/descriptors.h"
 #include "base/file.h"
 #include "base/log.h"
 #include "base/loop.h"
 
 #define ACCEPTS_PER_TURN 64
 #define REST_MS 250
+#define WARNING_INTERVAL_MS 60000
 
 struct listener {
     int fd;
@@ -16,6 +18,7 @@ struct listener {
     struct timer rest;
     listener_fn *accepted;
     void *ctx;
+    uint64_t quiet_until_ms;
 };
 
 static void on_rested(void *ctx) {
@@ -23,17 +26,34 @@ static void on_rested(void *ctx) {
     watch_set(&listener->watch, WATCH_READ);
 }
 
+static void warn(struct listener *listener, const char *cause) {
+    if (loop_now_ms() < listener->quiet_until_ms)
+        return;
+    log_warn("cannot accept a connection: %s", cause);
+    listener->quiet_until_ms = loop_now_ms() + WARNING_INTERVAL_MS;
+}
+
+static void hand_over(struct listener *listener, int fd) {
+    struct error err;
+    if (descriptors_check(DESCRIPTORS_KEPT_FROM_CONNECTIONS, "this process", &err) == 0) {
+        listener->accepted(listener->ctx, fd);
+        return;
+    }
+    warn(listener, err.message);
+    fd_close(&fd);
+}
+
 static void on_readable(void *ctx, int events) {
     struct listener *listener = ctx;
     for (int i = 0; i < ACCEPTS_PER_TURN; i++) {
         int fd = accept4(listener->fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
         if (fd >= 0) {
-            listener->accepted(listener->ctx, fd);
+            hand_over(listener, fd);
         } else if (errno == EAGAIN) {
             return;
         } else if (errno != ECONNABORTED && errno != EINTR) {
             /* Out of descriptors: the socket stays readable, so waiting on it would spin. */
-            log_warn("cannot accept a connection: %s", strerror(errno));
+            warn(listener, strerror(errno));
             watch_set(&listener->watch, 0);
             timer_start(&listener->rest, REST_MS, on_rested, listener);
             return;

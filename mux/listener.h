@@ -3,7 +3,7 @@
 
 #include "mux/address.h"
 
-/* Gets each new connection's socket. */
+/* Gets each new connection's socket, unless it is one of the process's last descriptors. */
 typedef void listener_fn(void *ctx, int fd);
 
 /* Fills in `address->port` if it is 0. Connections wait until listener_accept. */

@@ -5,6 +5,7 @@ mux_sources = files(
   'dial.c',
   'link.c',
   'listener.c',
+  'lobby.c',
   'pair.c',
   'tls.c',
   'yamux.c',

@@ -1,5 +1,6 @@
 #include "node/calls.h"
 
+#include "base/descriptors.h"
 #include "stream/socket_source.h"
 
 /* On the host's network, any port but the allocation's own is the host's. */
@@ -32,7 +33,7 @@ static int start_exec(struct node_parts *node, const json_t *args, struct port *
     struct session_order *order = sessions_admit(&node->sessions, args, err);
     CLEANUP(exec_spec_freep)
     struct exec_spec *spec = order ? record_decode(&exec_spec_type, args, err) : NULL;
-    if (!spec)
+    if (!spec || descriptors_check(DESCRIPTORS_KEPT_FROM_WORK, "the node", err) < 0)
         return -1;
     struct session_info *info = order->info;
     struct source *source =

@@ -32,7 +32,7 @@ struct settings {
     struct tls_files tls;
     bool verify_server_hostname, verify_https_client;
     struct strings allowed_origins, allowed_hosts, trusted_proxies;
-    int64_t http_max_conns_per_client;
+    struct connection_limits limits;
     struct {
         bool enabled;
         int64_t heartbeat_grace_ns, gc_threshold_ns, max_staleness_ns;
@@ -40,6 +40,7 @@ struct settings {
     } server;
     struct {
         struct session_terms terms;
+        struct session_limits limits;
         int64_t history_ns, history_count;
     } sessions;
     struct {

@@ -18,7 +18,10 @@ const char default_settings[] =
     "tls { verify_server_hostname = true }\n"
     "server { heartbeat_grace = \"10s\", job_gc_threshold = \"4h\" }\n"
     "server { max_staleness = \"60s\" }\n"
+    "limits { max_unauthenticated_conns = 2048 }\n"
+    "limits { https_handshake_timeout = \"10s\", rpc_handshake_timeout = \"5s\" }\n"
     "sessions { resume_grace = \"2m\", detach_grace = \"1h\" }\n"
+    "sessions { max_per_token = 4096, max_per_node = 2048 }\n"
     "sessions { history = \"720h\", history_count = 100000 }\n"
     "recording { terminals = true, on_failure = \"end\" }\n"
     "recording { retention = \"720h\", max_size_mb = 10240 }\n"
@@ -266,8 +269,12 @@ static const struct setting tls[] = {
 };
 
 static const struct setting limits[] = {
-    VALUE("http_max_conns_per_client", http_max_conns_per_client, HCL_INT,
+    VALUE("http_max_conns_per_client", limits.http_per_client, HCL_INT,
           .check = check_not_negative),
+    VALUE("max_unauthenticated_conns", limits.unauthenticated, HCL_INT,
+          .check = check_not_negative),
+    VALUE("https_handshake_timeout", limits.http_handshake_ns, HCL_DURATION),
+    VALUE("rpc_handshake_timeout", limits.rpc_handshake_ns, HCL_DURATION),
     {0},
 };
 
@@ -285,6 +292,8 @@ static const struct setting sessions[] = {
     VALUE("detach_grace", sessions.terms.detach_grace_ns, HCL_DURATION),
     VALUE("idle_timeout", sessions.terms.idle_timeout_ns, HCL_DURATION),
     VALUE("max_duration", sessions.terms.max_duration_ns, HCL_DURATION),
+    VALUE("max_per_token", sessions.limits.per_token, HCL_INT, .check = check_not_negative),
+    VALUE("max_per_node", sessions.limits.per_node, HCL_INT, .check = check_not_negative),
     VALUE("history", sessions.history_ns, HCL_DURATION, .check = check_not_zero),
     VALUE("history_count", sessions.history_count, HCL_INT, .check = check_positive),
     {0},
@@ -379,8 +388,7 @@ static const struct setting top_level[] = {
     {"tls", .body = tls,
      .unused = "rpc_upgrade_mode tls_cipher_suites tls_min_version "
                "tls_prefer_server_cipher_suites"},
-    {"limits", .body = limits,
-     .unused = "https_handshake_timeout rpc_handshake_timeout rpc_max_conns_per_client"},
+    {"limits", .body = limits, .unused = "rpc_max_conns_per_client"},
     {"server", .body = server,
      .unused = "acl_token_gc_threshold batch_eval_gc_threshold "
                "bootstrap_expect csi_plugin_gc_threshold csi_volume_claim_gc_interval "

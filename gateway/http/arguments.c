@@ -95,6 +95,9 @@ static int add_body(json_t *args, struct span text, const char *key, struct erro
         return 0;
     json_error_t syntax;
     json_auto_t *body = json_loadb((const char *)text.data, text.len, JSON_DECODE_ANY, &syntax);
+    if (!body && json_error_code(&syntax) == json_error_stack_overflow)
+        return error_set(err, ERR_INVALID, "the body is nested more than %d levels deep",
+                         JSON_PARSER_MAX_DEPTH);
     if (!body) /* not jansson's text: it quotes the input, which may be a secret */
         return error_set(err, ERR_INVALID, "the body is not JSON at line %d, column %d",
                          syntax.line, syntax.column);

@@ -2,6 +2,7 @@
 
 #include <openssl/ssl.h>
 
+#include "base/clock.h"
 #include "base/text.h"
 #include "gateway/dispatch/arrival.h"
 #include "gateway/dispatch/dispatch.h"
@@ -128,11 +129,14 @@ struct http_front *http_front_open(struct server *server, struct error *err) {
 }
 
 void http_front_serve(struct http_front *front) {
-    struct http_server_options options = {
-        .tls = front->tls,
-        .max_links_per_client = (size_t)front->server->config->http_max_conns_per_client,
-        .on_request = on_request,
-        .ctx = front->server};
+    const struct connection_limits *limits = &front->server->config->connection_limits;
+    struct http_server_options options = {.tls = front->tls,
+                                          .max_links_per_client = (size_t)limits->http_per_client,
+                                          .max_waiting_links = (size_t)limits->unauthenticated,
+                                          .handshake_timeout_ms =
+                                              (uint64_t)limits->http_handshake_ns / MILLISECOND_NS,
+                                          .on_request = on_request,
+                                          .ctx = front->server};
     front->http = http_server_start(TAKE(front->listener), &options);
 }
 

@@ -117,6 +117,7 @@ void kept_take_journal(struct kept *kept, struct port *journal) {
     /* If it had ended, the node still has the entry that says so. */
     if (!session_is_live(info))
         info->state = SESSION_RUNNING;
+    kept_count(kept, true);
     AUTO_FREE char *name = recording_name_of(info);
     if (info->records_output)
         kept->recorder =

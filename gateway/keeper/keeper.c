@@ -14,6 +14,7 @@ static void kept_free(struct kept *kept, const struct error *why) {
     audit_write_cancel(kept->audit);
     timer_stop(&kept->journal_wait);
     defer_cancel(&kept->settle);
+    kept_count(kept, false);
     tree_remove(&kept->keeper->kept, kept->info->id);
     reconciler_add(kept->keeper->mirror, kept->info->id);
     session_info_freep(&kept->info);
@@ -26,6 +27,7 @@ struct kept *kept_new(struct keeper *keeper, struct session_info *info) {
     *kept = (struct kept){.keeper = keeper, .info = info};
     text_replace(&info->keeper_id, keeper->server->id);
     tree_put(&keeper->kept, info->id, kept);
+    kept_count(kept, true);
     return kept;
 }
 
@@ -86,6 +88,7 @@ void kept_finish(struct kept *kept, const char *event) {
     const struct session_info *stored = view_session(kept->keeper->server->view, info->id);
     bool is_known = stored && stored->state == SESSION_ENDED && is_same_session(stored, info);
     info->state = SESSION_ENDED;
+    kept_count(kept, false);
     info->end_time_ns = is_known ? stored->end_time_ns : clock_now_ns();
     strings_clear(&info->attached);
     if (kept->verdict)

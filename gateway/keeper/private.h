@@ -11,6 +11,7 @@ struct keeper {
     struct tree kept; /* by session ID */
     struct tree
         expected; /* by node ID, a set (JSON object) of IDs whose journals are still to come */
+    struct tree live_by_token, live_by_node; /* tallies, by accessor ID and node ID */
     struct sessions hosted;
     struct reconciler *mirror;
     struct view_watch *sessions, *links, *tokens, *policies;
@@ -49,7 +50,8 @@ struct kept {
 
     struct audit_write *audit;
     struct deferred settle;
-    bool is_stored; /* the store has `info` as it is */
+    bool is_counted; /* in the keeper's tallies */
+    bool is_stored;  /* the store has `info` as it is */
 };
 
 /* keeper.c */
@@ -73,6 +75,14 @@ bool keeper_expects(const struct keeper *keeper, const struct session_info *info
 void kept_take_journal(struct kept *kept, struct port *journal);
 void kept_send_verdict(struct kept *kept);
 void kept_drop_journal(struct kept *kept);
+
+/* room.c */
+
+/* Call whenever it begins or ceases to be live; safe twice. */
+void kept_count(struct kept *kept, bool is_live);
+/* Only for a new session: one that moves here from another server is always taken. */
+MUST_USE int keeper_check_room(const struct keeper *keeper, const struct session_info *info,
+                               struct error *err);
 
 /* visit.c */
 

@@ -27,7 +27,9 @@ bool session_may_visit(const struct acl *acl, const struct session_info *info,
 }
 
 bool session_is_own(const struct call *call, const struct session_info *info) {
-    return text_equal(call->who.token ? call->who.token->accessor_id : "", info->accessor_id);
+    if (call->who.token)
+        return text_equal(call->who.token->accessor_id, info->accessor_id);
+    return !*info->accessor_id && (info->in_nomad || session_may_start(call->who.acl, info));
 }
 
 bool session_allows(const struct call *call, const struct session_info *info,

@@ -12,7 +12,7 @@ bool session_may_start(const struct acl *acl, const struct session_info *info);
 bool session_may_visit(const struct acl *acl, const struct session_info *info,
                        enum visit_mode mode);
 
-/* Callers with no token count as one owner. */
+/* Callers with no token count as one owner, of only what they could start now. */
 bool session_is_own(const struct call *call, const struct session_info *info);
 /* Whether it is of the call's region, and the caller owns it or holds `capability` in its
  * namespace. With CAP_NONE, any capability over sessions will do. */

@@ -297,6 +297,10 @@ void keeper_start(struct call *call, struct session_info *info, const struct exe
         return;
     }
     describe_caller(own, call);
+    if (keeper_check_room(call->server->keeper, own, &err) < 0) {
+        call_answer(call, (struct answer){.err = &err});
+        return;
+    }
     describe_command(own, spec, &config->recording);
     struct actor actor = actor_of(call);
     AUTO_FREE char *name = actor_name(&actor);

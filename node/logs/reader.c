@@ -2,6 +2,7 @@
 
 #include <utlist.h>
 
+#include "base/descriptors.h"
 #include "node/logs/cursor.h"
 #include "stream/log_feed.h"
 
@@ -114,7 +115,8 @@ static void step(void *ctx) {
 void call_logs(struct node_parts *node, const json_t *args, struct channel *stream) {
     struct port *caller = port_on_rpc_stream(stream);
     struct error err;
-    struct log_query *query = log_query_read(args, &err);
+    bool has_room = descriptors_check(DESCRIPTORS_KEPT_FROM_WORK, "the node", &err) == 0;
+    struct log_query *query = has_room ? log_query_read(args, &err) : NULL;
     if (!query) {
         port_fail(caller, &err);
         return;

@@ -244,6 +244,9 @@ static int open_terminal(struct process *process, int terminals, const struct ex
     const int flags = O_RDWR | O_NOCTTY | O_CLOEXEC;
     int master = process->ends[STREAM_STDOUT].fd =
         terminals < 0 ? posix_openpt(flags) : openat(terminals, "ptmx", flags);
+    if (master < 0 && errno == ENOSPC) /* whose text would blame a disk */
+        return error_set(err, ERR_FULL,
+                         "the node is out of terminals; a command without one can still run");
     if (master >= 0 && unlockpt(master) == 0)
         process->terminal_peer = ioctl(master, TIOCGPTPEER, flags);
     bool opened = process->terminal_peer >= 0 && duplicate(master, &process->ends[STREAM_STDIN].fd);

@@ -38,7 +38,7 @@ def test_a_long_command_line_arrives_whole(cluster, alloc):
 def test_a_command_line_past_the_limit_is_refused(cluster, alloc):
     result = cluster.orch.run(*command(alloc, "echo", *["x" * 100_000] * 6))
     assert (result.returncode, result.stdout) == (255, "")
-    assert result.stderr
+    assert "command and environment are over 524288 bytes" in result.stderr
 
 
 def test_the_command_has_the_tasks_environment_and_directory(cluster, cli, driver):

@@ -15,6 +15,7 @@ from .node import DATACENTER, PROMPT, Node
 
 CONNECTING_CALLERS = 64  # more would keep this process from answering its nodes' pings
 TIMEOUT = 300
+NO_SESSION_LIMITS = "sessions { max_per_token = 0, max_per_node = 0 }"
 
 
 class Fleet:
@@ -122,7 +123,7 @@ class Fleet:
 @contextlib.asynccontextmanager
 async def start_fleet(curve):
     with Cluster(tls=True, acl=True) as cluster:
-        fleet = Fleet(cluster.start(), curve)
+        fleet = Fleet(cluster.start(server_settings=NO_SESSION_LIMITS), curve)
         try:
             yield fleet
         finally:

@@ -41,7 +41,7 @@ static void site_init(struct site *site, SSL_CTX *tls, size_t max_links) {
     *site = (struct site){0};
     site->server =
         http_server_start(listen_on_loopback(&site->address),
-                          &(struct http_server_options){tls, max_links, on_request, site});
+                          &(struct http_server_options){tls, max_links, on_request, .ctx = site});
 }
 
 static void site_deinit(struct site *site) {

@@ -258,6 +258,25 @@ static void test_only_a_silent_peer_is_pinged(void **state) {
     assert_int_equal(side.wire.sent.len, 0);
 }
 
+static void test_a_stream_past_the_limit_is_refused_and_the_rest_go_on(void **state) {
+    static struct channel *others[YAMUX_MAX_STREAMS - 1];
+    AUTO_SIDE struct side side;
+    side_init(&side, false);
+    feed(&side, OPEN_1);
+    for (size_t i = 0; i < ARRAY_SIZE(others); i++)
+        others[i] = yamux_open(side.session);
+    struct sink *own = open_stream(&side);
+    RUN_UNTIL(own->err.code);
+    assert_string_equal(own->err.message, "the link takes no more streams");
+    feed(&side, "0001 0001 00000003 00000000  0000 0000 00000001 00000001 61");
+    assert_holds(&side.wire.sent, hex(ACK_1 "0001 0008 00000003 00000000"));
+    assert_holds(&side.streams[0].data, span_of_text("a"));
+    for (size_t i = 0; i < ARRAY_SIZE(others); i++)
+        channel_close(others[i]);
+    feed(&side, "0001 0001 00000005 00000000");
+    assert_int_equal(side.stream_count, 3);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         loop_test(test_a_stream_is_announced_with_its_first_byte_and_finished_once),
@@ -271,6 +290,7 @@ int main(void) {
         loop_test(test_after_go_away_old_streams_go_on_and_new_ones_fail),
         loop_test(test_typing_paces_the_other_streams_and_goes_ahead_of_them),
         loop_test(test_only_a_silent_peer_is_pinged),
+        loop_test(test_a_stream_past_the_limit_is_refused_and_the_rest_go_on),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
