@@ -58,7 +58,7 @@ const struct command alloc_cp_command = {
                "rights of alloc exec.\n"
                "\n"
                "  orch alloc cp app.conf 8f3c:local/\n"
-               "  orch alloc cp -job web:/alloc/logs .",
+               "  orch alloc cp -job web:local/reports .",
     .flags =
         (const struct flag[]){
             {"job", FLAG_BOOL, NULL, "Take a job's name, and pick one of its running allocations."},
