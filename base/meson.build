@@ -5,6 +5,7 @@ base_sources = files(
   'descriptors.c',
   'error.c',
   'file.c',
+  'format.c',
   'hcl/item.c',
   'hcl/parse.c',
   'hcl/scan.c',

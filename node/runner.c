@@ -126,7 +126,8 @@ static int recover_allocs(struct runner *runner, const struct node_config *confi
 }
 
 static int load(struct runner *runner, const struct node_config *config, struct error *err) {
-    if ((runner->lock = state_lock(config->data_dir, err)) < 0 ||
+    if (state_check_formats(config->data_dir, err) < 0 ||
+        (runner->lock = state_lock(config->data_dir, err)) < 0 ||
         !(runner->identity = identity_load(config->data_dir, err)))
         return -1;
     runner->node = fingerprint_node(config, runner->identity->id);

@@ -2,14 +2,28 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <glob.h>
 #include <sys/file.h>
 #include <unistd.h>
 
 #include "base/file.h"
+#include "base/format.h"
 #include "base/id.h"
 
 #define STATE_FORMAT 1
 #define MAX_STATE_BYTES (64 * MIB)
+#define RUN_FORMAT_FILE "format.json"
+
+/* Every file under client/ that has a "Format". */
+static const char *const versioned_files[] = {
+    "identity.json",
+    "allocs/*/state.json",
+    ("allocs/*/*/" RUN_FORMAT_FILE),
+    ("allocs/*/*/logs/" RUN_FORMAT_FILE),
+    "volumes/*.json",
+    "csi/mounts/*.json",
+    "plugin-*",
+};
 
 static const struct field identity_fields[] = {
     FIELD(identity, id, "ID", FIELD_STRING),
@@ -48,28 +62,61 @@ int state_write(const char *path, const json_t *encoded, struct error *err) {
     return file_replace(path, span_of_text(text), 0600, err);
 }
 
-static void *decode(const char *text, const struct record_type *type, struct error *err) {
-    json_error_t problem;
-    json_auto_t *json = json_loads(text, 0, &problem);
+static json_t *load(const char *path, struct error *err) {
+    AUTO_BUF struct buf text = {0};
+    if (file_read(path, MAX_STATE_BYTES, &text, err) < 0)
+        return NULL;
+    json_auto_t *json = json_loads(buf_text(&text), 0, NULL);
     int64_t format = json_int_at(json, "Format");
-    if (format == STATE_FORMAT)
-        return record_decode(type, json, err);
-    if (format > STATE_FORMAT)
-        error_set(err, ERR_UNSUPPORTED, "written by a newer orch, in format %lld",
-                  (long long)format);
-    else /* without the parser's message, which may quote a secret */
+    if (format < 1) /* without the parser's message, which may quote a secret */
         error_set(err, ERR_INVALID, "the file is damaged");
+    else if (format_check(format, STATE_FORMAT, err) == 0)
+        return TAKE(json);
+    error_wrap(err, "%s", path);
     return NULL;
 }
 
 void *state_read(const char *path, const struct record_type *type, struct error *err) {
-    AUTO_BUF struct buf text = {0};
-    if (file_read(path, MAX_STATE_BYTES, &text, err) < 0)
-        return NULL;
-    void *record = decode(buf_text(&text), type, err);
-    if (!record)
+    json_auto_t *json = load(path, err);
+    void *record = json ? record_decode(type, json, err) : NULL;
+    if (json && !record)
         error_wrap(err, "%s", path);
     return record;
+}
+
+/* A file that is missing or damaged is for its reader to deal with. */
+static int refuse_if_newer(const char *path, struct error *err) {
+    json_auto_t *json = load(path, err);
+    return !json && err->code == ERR_UNSUPPORTED ? -1 : 0;
+}
+
+int state_make_run_folder(const char *folder, struct error *err) {
+    AUTO_FREE char *path = xasprintf("%s/" RUN_FORMAT_FILE, folder);
+    if (access(path, F_OK) == 0)
+        return 0;
+    json_auto_t *encoded = json_pack("{si}", "Format", STATE_FORMAT);
+    return directory_make(folder, 0700, err) < 0 ? -1 : state_write(path, encoded, err);
+}
+
+int state_check_run_folder(const char *folder, struct error *err) {
+    AUTO_FREE char *path = xasprintf("%s/" RUN_FORMAT_FILE, folder);
+    return refuse_if_newer(path, err);
+}
+
+int state_check_formats(const char *data_dir, struct error *err) {
+    AUTO_BUF struct buf escaped = {0};
+    for (const char *at = data_dir; *at; at++)
+        buf_printf(&escaped, "%s%c", strchr("*?[\\", *at) ? "\\" : "", *at);
+    for (size_t i = 0; i < ARRAY_SIZE(versioned_files); i++) {
+        AUTO_FREE char *pattern = xasprintf("%s/client/%s", buf_text(&escaped), versioned_files[i]);
+        CLEANUP(globfree) glob_t found = {0};
+        if (glob(pattern, 0, NULL, &found) == GLOB_NOSPACE)
+            abort();
+        for (size_t j = 0; j < found.gl_pathc; j++)
+            if (refuse_if_newer(found.gl_pathv[j], err) < 0)
+                return -1;
+    }
+    return 0;
 }
 
 int state_lock(const char *data_dir, struct error *err) {

@@ -1,8 +1,5 @@
 /* The node's files: records in JSON, beside a format version. Reading and writing block.
- *
- *   client/lock, client/identity.json
- *   client/allocs/<id>/state.json, and a folder for the driver's state of each run
- *   alloc/<id>/: what the tasks see
+ * docs/formats.md lists them. A new kind also needs a row in `versioned_files`.
  */
 #pragma once
 
@@ -41,6 +38,15 @@ MUST_USE int state_write(const char *path, const json_t *encoded, struct error *
 /* ERR_NOT_FOUND if there is no such file. */
 MUST_USE void *state_read(const char *path, const struct record_type *type, struct error *err);
 
+/* The folder of one run of a task has one version for all that its driver and supervisor keep
+ * there. */
+MUST_USE int state_make_run_folder(const char *folder, struct error *err);
+/* ERR_UNSUPPORTED if a newer release made it. */
+MUST_USE int state_check_run_folder(const char *folder, struct error *err);
+
+/* ERR_UNSUPPORTED if a newer release wrote any file. It changes nothing, and comes first: a node
+ * that went on without such a file would start its task again, or remove what that task uses. */
+MUST_USE int state_check_formats(const char *data_dir, struct error *err);
 /* Makes the folders and returns a descriptor that keeps other agents out of them. */
 MUST_USE int state_lock(const char *data_dir, struct error *err);
 /* Makes one on first use. */

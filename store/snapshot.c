@@ -1,7 +1,6 @@
 #include "store/snapshot.h"
 
-#include <inttypes.h>
-
+#include "base/format.h"
 #include "base/text.h"
 #include "store/tables.h"
 #include "store/view_private.h"
@@ -40,10 +39,8 @@ json_t *snapshot_take(struct view *view, const char *region, struct error *err) 
 int snapshot_verify(const json_t *document, struct error *err) {
     int64_t format = json_int_at(document, "Format");
     const json_t *state = json_object_get(document, "State");
-    if (format > SNAPSHOT_FORMAT)
-        return error_set(err, ERR_UNSUPPORTED,
-                         "written by a newer orch in format %" PRId64 "; this one reads format %d",
-                         format, SNAPSHOT_FORMAT);
+    if (format_check(format, SNAPSHOT_FORMAT, err) < 0)
+        return -1;
     if (format != SNAPSHOT_FORMAT || !json_is_array(json_object_get(state, "Records")))
         return error_set(err, ERR_INVALID, "not a snapshot of orch");
     AUTO_FREE char *sum = checksum(state);
@@ -58,7 +55,10 @@ static int read_record(struct snapshot *snapshot, const json_t *json, struct err
     while (*table && !text_equal((*table)->name, name))
         table++;
     if (!*table)
-        return error_set(err, ERR_UNSUPPORTED, "only a newer orch knows the table \"%s\"", name);
+        return error_set(
+            err, ERR_UNSUPPORTED,
+            "only a newer orch knows the table \"%s\". Restore with the release that saved it",
+            name);
     struct stamp *record = table_decode(*table, value, err);
     if (!record)
         return -1;

@@ -2,13 +2,13 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <inttypes.h>
 #include <sqlite3.h>
 #include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/file.h"
+#include "base/format.h"
 
 #define FILE_FORMAT 1
 #define BUSY_TIMEOUT_MS 5000
@@ -94,24 +94,50 @@ static int lock_directory(struct sqlite_file *file, const char *directory, struc
     return parent < 0 || fsync(parent) < 0 ? error_errno(err, "sync %s", directory) : 0;
 }
 
+static int check_records(struct sqlite_file *file, struct error *err) {
+    static const char newest[] = "SELECT key, max(json_extract(value, '$.Format')) FROM entries "
+                                 "WHERE json_valid(value)";
+    sqlite3_stmt *row;
+    if (sqlite3_prepare_v2(file->db, newest, -1, &row, NULL) != SQLITE_OK)
+        return fail(file, err);
+    int result = sqlite3_step(row) == SQLITE_ROW ? 0 : fail(file, err);
+    if (result == 0 && format_check(sqlite3_column_int64(row, 1), RECORD_FORMAT, err) < 0)
+        result = error_wrap(err, "stored record %s", sqlite3_column_text(row, 0));
+    sqlite3_finalize(row);
+    return result;
+}
+
+static void close_database(struct sqlite_file *file) {
+    sqlite3_close(TAKE(file->db));
+}
+
+/* Refuses a newer database or record, and leaves every file as it was. An ordinary connection, even
+ * a read-only one, would make or rewrite the log's index. This one keeps the index in memory, and
+ * relies on the directory's lock. */
+static int check_formats(const char *path, int64_t *format, struct error *err) {
+    CLEANUP(close_database) struct sqlite_file probe = {0};
+    AUTO_FREE char *log = xasprintf("%s-wal", path);
+    int keeps_log = access(log, F_OK) == 0; /* or else closing removes the one that reading makes */
+    if (sqlite3_open_v2(path, &probe.db, SQLITE_OPEN_READWRITE, "unix-none") != SQLITE_OK)
+        return fail(&probe, err);
+    sqlite3_db_config(probe.db, SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, keeps_log, NULL);
+    if (execute(&probe, "PRAGMA locking_mode = EXCLUSIVE", err) < 0 ||
+        read_number(&probe, "PRAGMA user_version", format, err) < 0 ||
+        format_check(*format, FILE_FORMAT, err) < 0)
+        return -1;
+    return *format ? check_records(&probe, err) : 0;
+}
+
 static int open_database(struct sqlite_file *file, const char *path, struct error *err) {
     /* SQLite would create it readable by all. Its log takes the same mode. */
     if (mknod(path, S_IFREG | 0600, 0) < 0 && errno != EEXIST)
         return error_errno(err, "create");
+    int64_t format = 0;
+    if (check_formats(path, &format, err) < 0)
+        return -1;
     if (sqlite3_open_v2(path, &file->db, SQLITE_OPEN_READWRITE, NULL) != SQLITE_OK)
         return fail(file, err);
     sqlite3_busy_timeout(file->db, BUSY_TIMEOUT_MS);
-
-    int64_t format = 0;
-    sqlite3_db_config(file->db, SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 1, NULL);
-    if (read_number(file, "PRAGMA user_version", &format, err) < 0)
-        return -1;
-    if (format > FILE_FORMAT)
-        return error_set(err, ERR_UNSUPPORTED,
-                         "written by a newer orch in format %" PRId64 "; this one reads format %d",
-                         format, FILE_FORMAT);
-    sqlite3_db_config(file->db, SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 0, NULL);
-
     if (execute(file, "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL", err) < 0 ||
         (!format && execute(file, schema, err) < 0))
         return -1;

@@ -11,7 +11,7 @@ struct sqlite_write {
 };
 
 /* Locks the directory, makes it private, drops the leased keys of the last run, and adds all others
- * to `entries`. A database of a newer format is refused and left as it is. */
+ * to `entries`. A database or record of a newer format is refused, and no file is changed. */
 MUST_USE struct sqlite_file *sqlite_file_open(const char *directory, struct vec *entries,
                                               int64_t *revision, struct error *err);
 /* Takes NULL. */

@@ -11,6 +11,9 @@
 #include "base/vec.h"
 #include "mux/tls.h"
 
+/* The "Format" of every value. See docs/formats.md for when to raise it. */
+#define RECORD_FORMAT 1
+
 #define STORE_MAX_OPS 128
 #define STORE_MAX_BYTES (3 * MIB / 2)
 #define STORE_ANY_REVISION (-1) /* as an expected revision: the key may be in any state */

@@ -1,9 +1,5 @@
-#include <inttypes.h>
-
+#include "base/format.h"
 #include "store/view_private.h"
-
-/* Raised when an older release would misread a record. A new field alone does not need it. */
-#define RECORD_FORMAT 1
 
 char *table_key(const struct table *table, const void *record) {
     AUTO_FREE char *parts = table->key(record);
@@ -33,16 +29,11 @@ char *table_encode(const struct table *table, const void *record, struct error *
 void *table_decode(const struct table *table, const char *value, struct error *err) {
     json_error_t problem;
     json_auto_t *json = json_loads(value, JSON_ALLOW_NUL, &problem);
-    int64_t format = json_int_at(json, "Format");
     if (!json) /* not its message, which quotes the record */
         error_set(err, ERR_INVALID, "%s",
                   json_error_code(&problem) == json_error_stack_overflow ? "nested too deeply"
                                                                          : "not valid JSON");
-    else if (format > RECORD_FORMAT)
-        error_set(err, ERR_UNSUPPORTED,
-                  "written by a newer orch in format %" PRId64 "; this one reads format %d", format,
-                  RECORD_FORMAT);
-    else
+    else if (format_check(json_int_at(json, "Format"), RECORD_FORMAT, err) == 0)
         return record_decode(table->type, json_object_get(json, "Record"), err);
     return NULL;
 }

@@ -111,20 +111,36 @@ static int by_offset(const void *left, const void *right) {
     return a->first != b->first ? compare(a->first, b->first) : compare(a->began_ns, b->began_ns);
 }
 
+int disk_take_header(int fd, struct error *err) {
+    uint8_t start[SEGMENT_HEADER_BYTES];
+    ssize_t got = read(fd, start, sizeof(start));
+    if (got < 0)
+        return error_errno(err, "read");
+    struct span header = span_of(start, (size_t)got);
+    return segment_take_header(&header, err) < 0 ? -1 : got == sizeof(start);
+}
+
+/* A file that retention has removed has none. */
+static int read_entries(const char *path, struct buf *entries, struct error *err) {
+    AUTO_CLOSE int fd = open(path, O_RDONLY | O_CLOEXEC);
+    if (fd < 0)
+        return errno == ENOENT ? 0 : error_errno(err, "open");
+    int has_header = disk_take_header(fd, err);
+    return has_header <= 0 ? has_header : fd_read_all(fd, SEGMENT_MAX_BYTES, entries, err);
+}
+
 /* Whether the file has entries from `from` on. */
 static bool read_file(const char *folder, struct segment_name name, int64_t from,
                       struct excerpt *excerpt) {
     AUTO_FREE char *path = disk_path(folder, name);
     AUTO_BUF struct buf file = {0};
-    AUTO_CLOSE int fd = open(path, O_RDONLY | O_CLOEXEC);
-    if (fd < 0 && errno != ENOENT)
-        error_errno(&excerpt->problem, "open");
-    if (fd < 0 || fd_read_all(fd, SEGMENT_MAX_BYTES, &file, &excerpt->problem) < 0)
+    if (read_entries(path, &file, &excerpt->problem) < 0) {
+        /* Users read this, so it does not say where the server keeps its data. */
+        error_wrap(&excerpt->problem, "%s/%s", basename(folder), basename(path));
         return false;
-    struct span entries = buf_span(&file);
-    if (segment_take_header(&entries, &excerpt->problem) < 0)
-        return false;
-    entries = segment_entries_from(entries, (uint64_t)name.first, (uint64_t)from);
+    }
+    struct span entries =
+        segment_entries_from(buf_span(&file), (uint64_t)name.first, (uint64_t)from);
     excerpt->name = (struct segment_name){name.began_ns, MAX(name.first, from)};
     buf_append(&excerpt->entries, entries);
     return entries.len;

@@ -30,6 +30,9 @@ MUST_USE int disk_list(const char *folder, segment_visit_fn *visit, void *ctx, s
 /* To free. */
 char *disk_path(const char *folder, struct segment_name name);
 
+/* Reads and checks the header, as segment_take_header does. Returns 1, or 0 for a torn one. */
+MUST_USE int disk_take_header(int fd, struct error *err);
+
 /* Consecutive entries of one file. */
 struct excerpt {
     struct segment_name name; /* `first` is the offset of the first entry here */

@@ -66,24 +66,23 @@ static int oldest_first(const void *left, const void *right) {
 }
 
 static int remove_file(const char *path, struct error *err) {
-    uint8_t start[SEGMENT_HEADER_BYTES];
     AUTO_CLOSE int fd = open(path, O_RDONLY | O_CLOEXEC);
-    ssize_t got = fd < 0 ? -1 : read(fd, start, sizeof(start));
-    if (got < 0)
-        return error_errno(err, "read");
-    struct span header = span_of(start, (size_t)got);
-    if (segment_take_header(&header, err) < 0 && err->code == ERR_UNSUPPORTED)
+    if (fd < 0)
+        return error_errno(err, "open");
+    if (disk_take_header(fd, err) < 0 && err->code != ERR_INVALID)
         return -1;
     return unlink(path) < 0 ? error_errno(err, "remove") : 0;
 }
 
+/* Whether the file has stopped counting. One of a newer format has, though it stays: or enough of
+ * those would have every new recording deleted at once. */
 static bool expire(const char *root, const struct stored_file *file, bool is_old) {
     AUTO_FREE char *folder = xasprintf("%s/%s", root, file->recording_name);
     AUTO_FREE char *path = disk_path(folder, file->name);
     struct error err;
     if (remove_file(path, &err) < 0) {
         log_warn("recording: retention leaves %s: %s", path, err.message);
-        return false;
+        return err.code == ERR_UNSUPPORTED;
     }
     rmdir(folder); /* only with its last file */
     log_at(is_old ? LOG_INFO : LOG_WARN,

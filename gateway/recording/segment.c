@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 
+#include "base/format.h"
 #include "base/text.h"
 
 #define NAME_DIGITS 19
@@ -29,12 +30,9 @@ int segment_take_header(struct span *file, struct error *err) {
     struct span header = span_take(file, SEGMENT_HEADER_BYTES);
     if (header.len < SEGMENT_HEADER_BYTES)
         return 0;
-    if (memcmp(header.data, SEGMENT_HEADER, version_at) != 0)
-        return error_set(err, ERR_FAILED, "a file is damaged");
-    if (header.data[version_at] != (uint8_t)SEGMENT_HEADER[version_at])
-        return error_set(err, ERR_UNSUPPORTED, "a file has format %d, which needs a newer orch",
-                         header.data[version_at]);
-    return 0;
+    if (memcmp(header.data, SEGMENT_HEADER, version_at) != 0 || !header.data[version_at])
+        return error_set(err, ERR_INVALID, "the file is damaged");
+    return format_check(header.data[version_at], SEGMENT_HEADER[version_at], err);
 }
 
 bool segment_take_entry(struct span *entries, uint64_t offset, struct frame *entry) {

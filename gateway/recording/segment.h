@@ -21,8 +21,8 @@ struct segment_name {
 char *segment_name_format(struct segment_name name);
 MUST_USE bool segment_name_parse(const char *text, struct segment_name *name);
 
-/* Cuts the header off a file. ERR_UNSUPPORTED for a newer format. One with a torn header is empty.
- */
+/* Cuts the header off a file. ERR_UNSUPPORTED for a newer format, and ERR_INVALID for damage. One
+ * with a torn header is empty. */
 MUST_USE int segment_take_header(struct span *file, struct error *err);
 /* Cuts off the entry with that offset. False if anything else comes next, as in a torn tail. */
 MUST_USE bool segment_take_entry(struct span *entries, uint64_t offset, struct frame *entry);

@@ -10,6 +10,7 @@
 #include "base/log.h"
 #include "base/text.h"
 #include "node/container/runc.h"
+#include "node/state.h"
 #include "node/supervisor/client.h"
 #include "node/supervisor/process_source.h"
 #include "node/supervisor/usage.h"
@@ -164,7 +165,7 @@ static void launch(void *ctx) {
     struct supervised_task *task = ctx;
     struct error *err = &task->err;
     task->result = -1;
-    if (directory_make(task->state_dir, 0700, err) == 0 && open_state_dir(task, err) == 0)
+    if (state_make_run_folder(task->state_dir, err) == 0 && open_state_dir(task, err) == 0)
         task->result = supervisor_launch(task->directory, task->launch, err);
 }
 
@@ -248,7 +249,7 @@ struct driver_task *supervised_start(const char *state_dir, struct task_launch *
 
 struct driver_task *supervised_recover(const char *state_dir, const char *runc, struct error *err) {
     struct supervised_task *task = supervised_task_new(state_dir, runc);
-    if (open_state_dir(task, err) < 0) {
+    if (state_check_run_folder(state_dir, err) < 0 || open_state_dir(task, err) < 0) {
         supervised_task_free(task);
         return NULL;
     }

@@ -333,6 +333,16 @@ def test_a_new_plugin_recovers_tasks_from_their_config_alone(serve, driver):
     new = serve(driver.name)
     events = new.stream("TaskEvents")
     new.call("PluginInfo")  # behind the request for events
+    newer = "written by a newer orch in format 2; this one reads format 1"
+    with pytest.raises(grpc.RpcError, match=f"the handle of task .*: {newer}"):
+        new.call("RecoverTask", handle={"config": handle.config, "version": 2})
+    versions = {path: path.read_text() for path in (each / "format.json" for each in states(new))}
+    for path in versions:
+        path.write_text('{"Format": 2}')
+    with pytest.raises(grpc.RpcError, match=f"format.json: {newer}"):
+        new.call("RecoverTask", handle=handle)
+    for path, text in versions.items():
+        path.write_text(text)
     new.call("RecoverTask", handle=handle)
     new.call("RecoverTask", handle=handle)
     event = next(events)

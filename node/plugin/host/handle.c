@@ -2,6 +2,7 @@
 
 #include "base/file.h"
 #include "node/plugin/schema.h"
+#include "node/state.h"
 #include "rpc/grpc/message.h"
 #include "rpc/pack.h"
 
@@ -107,7 +108,7 @@ int handle_save(const Drv__Handle *handle, const char *state_dir, struct error *
     AUTO_FREE char *path = xasprintf("%s/handle", state_dir);
     AUTO_BUF struct buf packed = {0};
     pb_pack(&packed, &handle->base);
-    if (directory_make(state_dir, 0700, err) < 0)
+    if (state_make_run_folder(state_dir, err) < 0)
         return -1;
     return file_replace(path, buf_span(&packed), 0600, err);
 }

@@ -2,13 +2,12 @@
 
 #include <unistd.h>
 
-#include "base/file.h"
 #include "base/log.h"
 #include "base/text.h"
 #include "node/plugin/host/network.h"
 #include "node/plugin/host/run.h"
+#include "node/state.h"
 
-#define MAX_FACTS_BYTES (16 * KIB)
 #define PATIENCE_MS 5000
 
 struct plugins {
@@ -109,21 +108,16 @@ static int on_declared(void *ctx, const struct plugin_facts *facts, struct error
     struct plugin *plugin = &loaded->plugin;
     if (plugin->facts && record_equal(&plugin_facts_type, plugin->facts, facts))
         return 0;
-    json_auto_t *encoded = record_encode(&plugin_facts_type, facts);
-    AUTO_FREE char *text = json_dumps(encoded, JSON_COMPACT);
-    if (file_replace(loaded->facts_path, span_of_text(text), 0600, err) < 0)
+    json_auto_t *encoded = state_encode(&plugin_facts_type, facts);
+    if (state_write(loaded->facts_path, encoded, err) < 0)
         return -1;
     return become_driver(plugin, facts, err);
 }
 
 static void remember(struct loaded *loaded) {
     struct error err;
-    AUTO_BUF struct buf text = {0};
-    if (file_read(loaded->facts_path, MAX_FACTS_BYTES, &text, &err) < 0)
-        return;
-    json_auto_t *json = json_loads(buf_text(&text), 0, NULL);
     CLEANUP(plugin_facts_freep)
-    struct plugin_facts *facts = json ? record_decode(&plugin_facts_type, json, &err) : NULL;
+    struct plugin_facts *facts = state_read(loaded->facts_path, &plugin_facts_type, &err);
     if (facts)
         become_driver(&loaded->plugin, facts, &err);
 }

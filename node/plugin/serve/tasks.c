@@ -2,6 +2,7 @@
 #include <signal.h>
 
 #include "base/clock.h"
+#include "base/format.h"
 #include "base/text.h"
 #include "node/plugin/serve/private.h"
 
@@ -171,6 +172,10 @@ void serve_start(struct grpc_stream *call, const void *request) {
 static struct served_task *recover(const Drv__Handle *handle, struct error *err) {
     if (!handle || !handle->config) {
         error_set(err, ERR_INVALID, "the request has no handle with a config");
+        return NULL;
+    }
+    if (format_check(handle->version, HANDLE_VERSION, err) < 0) {
+        error_wrap(err, "the handle of task %s", handle->config->id);
         return NULL;
     }
     struct served_task *task = find(handle->config->id, err);

@@ -1,0 +1,202 @@
+#!/usr/bin/python3
+"""Makes a sample of everything that this build stores: make.py tests/samples/NAME
+
+Needs root. It runs in namespaces of its own, so that no path, name or address of the machine gets
+into the sample. See docs/formats.md.
+"""
+
+import contextlib
+import json
+import os
+import re
+import shutil
+import socket
+import subprocess
+import sys
+import tempfile
+from base64 import b64decode
+from pathlib import Path
+
+import psutil
+
+sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
+
+from harness import ORCH, ROOT, Cli, Cluster, Etcd, group, job, task, wait_until  # noqa: E402
+from harness.csi import Storage, user  # noqa: E402
+from harness.execs import script  # noqa: E402
+from harness.processes import working_in  # noqa: E402
+from harness.samples import KEEP_ALL, hosting_raw_exec  # noqa: E402
+
+SCRATCH = Path("/srv")
+NO_RESTARTS = {"Attempts": 0, "Mode": "fail"}
+UNTIL_TOLD = 'echo started; until [ -e "$NOMAD_ALLOC_DIR/end" ]; do sleep 0.1; done; exit 7'
+
+
+def isolate():
+    if not os.environ.get("ORCH_SAMPLE_ISOLATED"):
+        os.environ["ORCH_SAMPLE_ISOLATED"] = "1"
+        os.execvp("unshare", ["unshare", "--mount", "--uts", "--net", sys.executable, *sys.argv])
+    socket.sethostname("sample")
+    subprocess.run(["ip", "link", "set", "lo", "up"], check=True)
+    subprocess.run(["mount", "-t", "tmpfs", "-o", "mode=755", "sample", SCRATCH], check=True)
+    tempfile.tempdir = str(SCRATCH)
+
+
+def once(spec, name):
+    """Names a job, and keeps its node from restarting the task."""
+    spec.update(ID=name, Name=name)
+    spec["TaskGroups"][0].update(RestartPolicy=NO_RESTARTS)
+    return spec
+
+
+def add_access(cluster):
+    """Returns the secret of a token that may read namespace "team" only."""
+    api = cluster.api
+    api.put("/v1/node/pool/spare", {"Name": "spare", "Description": "idle", "Meta": {"a": "b"}})
+    api.put("/v1/namespace/team", {"Name": "team", "Description": "équipe", "Meta": {"c": "d"}})
+    api.put("/v1/acl/policy/reader", {"Name": "reader", "Description": "reads",
+                                      "Rules": 'namespace "team" { policy = "read" }'})
+    cluster.create_token("reader", Name="everywhere", Global=True)
+    return cluster.create_token("reader", Name="reader")["SecretID"]
+
+
+def add_csi_user(cluster):
+    storage = Storage(cluster)
+    storage.id = "disks"
+    plugin = once(storage.job(cluster.node), "plugin")
+    (SCRATCH / "harness").symlink_to(ROOT / "tests/harness")
+    config = plugin["TaskGroups"][0]["Tasks"][0]["Config"]
+    config["command"], config["args"][0] = "python3", f"{SCRATCH}/harness/csi_plugin.py"
+    cluster.submit(plugin)
+    storage.wait_until_healthy(1, 1)
+    volume = storage.create(ID="data", Parameters={"tier": "fast"})
+    cluster.run_job(once(user(volume, UNTIL_TOLD), "database"))
+
+
+def add_work(cluster):
+    """Returns the allocation of the service "web"."""
+    volume = {"Name": "cache", "PluginID": "mkdir", "RequestedCapabilities": [
+        {"AccessMode": "single-node-writer", "AttachmentMode": "file-system"}]}
+    cluster.api.put("/v1/volume/host/create", {"Volume": volume})
+    add_csi_user(cluster)
+    command = ("sh", "-c", UNTIL_TOLD)
+    cluster.run_job(once(job(task(command=command, Driver="orch_raw_exec")), "hosted"))
+    report = job(task(command=("echo", "done")), name="report", Type="batch", Namespace="team")
+    cluster.submit(report)
+    cluster.wait_for_allocs(report, status="complete")
+    cluster.submit(job(name="unplaced", NodePool="spare"))
+    web = job(Meta={"owner": "ops"}, TaskGroups=[group(
+        task(command=command, Env={"GREETING": "héllo"}),
+        Networks=[{"DynamicPorts": [{"Label": "http"}]}])])
+    return cluster.run_job(once(web, "web"))
+
+
+def add_session(cluster, alloc):
+    text = "stty -echo; echo 'ready €'; read -r x; stty size; exit 3"
+    with cluster.orch.terminal(*script(alloc, text, ["-reason", "sample"]), size=(30, 100)) as tty:
+        tty.expect("ready")
+        [session] = wait_until(lambda: cluster.api.get("/v1/sessions"), "the session")
+        tty.resize(40, 120)
+        wait_until(lambda: "120x40" in cluster.orch.output("session", "export", session["ID"]),
+                   "the resize")
+        tty.type("\n")
+        assert tty.wait() == 3
+    wait_until(lambda: cluster.api.get("/v1/sessions", state="ended"), "the session's end")
+    return session["ID"]
+
+
+def read_everything(api):
+    """Each object, by the route that shows it."""
+    details = {
+        "/v1/namespaces": "/v1/namespace/{Name}",
+        "/v1/node/pools": "/v1/node/pool/{Name}",
+        "/v1/acl/policies": "/v1/acl/policy/{Name}",
+        "/v1/acl/tokens": "/v1/acl/token/{AccessorID}",
+        "/v1/nodes": "/v1/node/{ID}",
+        "/v1/jobs?namespace=*": "/v1/job/{ID}?namespace={Namespace}",
+        "/v1/allocations?namespace=*": "/v1/allocation/{ID}",
+        "/v1/volumes?type=host": "/v1/volume/host/{ID}",
+        "/v1/volumes?type=csi": "/v1/volume/csi/{ID}",
+        "/v1/sessions": "/v1/session/{ID}",
+    }
+    routes = [detail.format(**each) for route, detail in details.items() for each in api.get(route)]
+    return {route: api.get(route) for route in [*routes, "/v1/job/unplaced/evaluations"]}
+
+
+def end_tasks_unseen(cluster):
+    """So that their supervisors leave the exit statuses on disk."""
+    for folder in cluster.node.data_dir.glob("alloc/*/alloc"):
+        (folder / "end").touch()
+    for process in working_in(cluster.directory):
+        with contextlib.suppress(psutil.NoSuchProcess):
+            if process.cmdline()[1:2] == [f"{SCRATCH}/harness/csi_plugin.py"]:
+                process.kill()
+    wait_until(lambda: len([*cluster.node.data_dir.glob("client/allocs/*/*/exit")]) == 3, "exits")
+
+
+def dump_etcd(cluster, snapshot):
+    """Keys and values in the order of their creation."""
+    with Etcd() as etcd:
+        settings = cluster.directory / "etcd.hcl"
+        settings.write_text(etcd.settings())
+        Cli(ORCH).output("operator", "snapshot", "restore", "-config", settings,
+                         "-data-dir", cluster.directory / "unused", snapshot)
+        reply = etcd.members[0].ctl("get", "--prefix", "", "--sort-by=CREATE", "-w", "json")
+    return {b64decode(each["key"]).decode(): b64decode(each["value"]).decode()
+            for each in json.loads(reply.stdout)["kvs"]}
+
+
+def copy_files(source, target):
+    """Leaves out sockets, mounts, and what only runc reads."""
+    for folder, folders, names in os.walk(source):
+        folders[:] = [name for name in folders if not os.path.ismount(Path(folder, name))
+                      and name not in ("rootfs", "runc")]
+        for path in (Path(folder, name) for name in names if name != "config.json"):
+            if path.is_file() and path.stat().st_size:
+                copy = target / path.relative_to(source)
+                copy.parent.mkdir(parents=True, exist_ok=True)
+                shutil.copyfile(path, copy)
+
+
+def make(cluster, sample):
+    cluster.start(server_settings=KEEP_ALL, node_settings=hosting_raw_exec(cluster))
+    reader_token = add_access(cluster)
+    session = add_session(cluster, add_work(cluster))
+    cluster.node.stop()
+    end_tasks_unseen(cluster)
+    cluster.orch.output("operator", "snapshot", "save", sample / "snapshot.json")
+    expected = {
+        "Directory": str(cluster.directory),
+        "ManagementToken": cluster.management_token,
+        "ReaderToken": reader_token,
+        "Casts": {session: cluster.orch.output("session", "export", session)},
+        "Answers": read_everything(cluster.api),
+    }
+    cluster.server.stop()
+    for name in ("server", "recordings"):
+        copy_files(cluster.server.data_dir / name, sample / name)
+    copy_files(cluster.node.data_dir / "client", sample / "client")
+    etcd = dump_etcd(cluster, sample / "snapshot.json")
+    for name, content in ("expected.json", expected), ("etcd.json", etcd):
+        (sample / name).write_text(json.dumps(content, indent=1, ensure_ascii=False) + "\n")
+
+
+def main():
+    if len(sys.argv) != 2 or os.geteuid() != 0:
+        sys.exit(__doc__)
+    sample = Path(sys.argv[1]).absolute()
+    if sample.exists():
+        sys.exit(f"{sample} exists, and a sample is never changed: give a new name")
+    isolate()
+    with Cluster(acl=True) as cluster:
+        made = cluster.directory / "sample"
+        made.mkdir()
+        make(cluster, made)
+        private = re.compile(re.escape(bytes(ROOT)) + b"/|PRIVATE KEY")
+        for path in filter(Path.is_file, made.rglob("*")):
+            assert not private.search(path.read_bytes()), f"{path} holds something private"
+        copy_files(made, sample)
+
+
+if __name__ == "__main__":
+    main()
