@@ -43,9 +43,10 @@ static void on_answer(void *ctx, const struct http_response *response, const str
     struct log_fetch *log = ctx;
     loop_stop();
     if (cause && log->has_begun)
-        log->status = error_set(log->err, cause->code,
-                                "the log was cut short: a connection was lost, or the rest was "
-                                "removed before it could be read");
+        log->status = error_set(
+            log->err, cause->code,
+            "the log was cut short: a connection or the right to read it was lost, or the rest was "
+            "removed before it could be read");
     else if (cause)
         log->status = api_connection_error(&log->api, cause, log->err);
     else if (response->status != HTTP_STATUS_OK)

@@ -58,6 +58,8 @@ static void describe_resources(struct node *node, const char *data_dir) {
     uint64_t memory = uv_get_total_memory();
     resources->memory_mb = (int64_t)(memory / MIB);
     set_number(node, "memory.totalbytes", (int64_t)memory);
+    /* Nomad's CLI shows the disk of this name in the node's stats. */
+    string_map_set(&node->attributes, "unique.storage.volume", "data_dir");
     struct statvfs disk;
     if (statvfs(data_dir, &disk) == 0)
         resources->disk_mb = (int64_t)(disk.f_bavail * disk.f_frsize / MIB);

@@ -40,6 +40,8 @@ void session_describe(json_t *session, size_t max_bytes) {
     AUTO_FREE char *line = command_line(json_object_get(session, "Command"), max_bytes);
     const char *name = json_text_at(session, "TokenName");
     const char *accessor_id = json_text_at(session, "AccessorID");
-    json_set_text(session, "CommandLine", line);
+    const char *kind = json_text_at(session, "Kind");
+    AUTO_FREE char *labelled = xasprintf("(%s) %s", kind, line);
+    json_set_text(session, "CommandLine", *kind && !text_equal(kind, "command") ? labelled : line);
     json_set_text(session, "Who", *name ? name : *accessor_id ? accessor_id : "anonymous");
 }

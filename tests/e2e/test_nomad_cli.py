@@ -102,6 +102,7 @@ def test_node_status_shows_the_node_and_its_allocations(cluster, cli, alloc, fla
     output = cli.output("node", "status", *flags, alloc["NodeID"][:8])
     assert (fields(output)["Name"], fields(output)["Status"]) == (cluster.node.name, "ready")
     assert "raw_exec" in output and alloc["ID"][:8] in output
+    assert "()" not in output  # Nomad's CLI, for a disk that it cannot find
 
 
 def test_a_namespace_is_made_shown_used_and_deleted(cli, job_file):

@@ -72,6 +72,7 @@ def test_a_closed_port_resets_the_connection_and_says_why(cluster):
             with pytest.raises(ConnectionResetError):
                 connection.recv(1)
         assert "refused" in str(read_line(process.stderr))
+    wait_until(lambda: "(forward) idle" in cluster.orch.output("session", "list"), "its session")
 
 
 def test_only_the_allocations_own_ports_are_open_without_node_exec(cluster):
