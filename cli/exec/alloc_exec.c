@@ -54,7 +54,7 @@ static int run(const struct api *api, const struct invocation *invocation, struc
 const struct command alloc_exec_command = {
     .name = "alloc exec",
     .arguments = "ALLOC-PREFIX|JOB [COMMAND [ARG...]]",
-    .summary = "Run a command, or a shell, inside a running task",
+    .summary = "Run a command, or a shell, inside a running task.",
     .details =
         "The command has the task's user, environment and directory. orch exits with its status:\n"
         "128+N after signal N, 127 if it was not found and 126 if it could not be run. 255 with a\n"

@@ -8,7 +8,8 @@ from harness import ROOT
 
 
 def test_a_short_soak_passes():
+    # This seed's first faults kill a server, cut links, and kill a node and a member of etcd.
     done = subprocess.run(
-        [sys.executable, "-m", "soak", "--seed=1", "--seconds=5"], text=True, timeout=400,
+        [sys.executable, "-m", "soak", "--seed=6222", "--seconds=5"], text=True, timeout=400,
         stdout=subprocess.PIPE, env={**os.environ, "PYTHONPATH": str(ROOT / "tests")})
     assert (done.returncode, done.stdout.splitlines()[-1]) == (0, "passed"), done.stdout
