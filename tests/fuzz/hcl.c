@@ -1,8 +1,10 @@
 /* One text, read as a job file and as an agent's settings. */
 #include "base/text.h"
 #include "cli/agent/plan.h"
+#include "model/constraint.h"
 #include "model/job.h"
 #include "model/jobspec.h"
+#include "node/task_env.h"
 #include "rpc/pack.h"
 #include "tests/fuzz/fuzz.h"
 
@@ -25,6 +27,30 @@ static void check_round_trip(const struct job *job) {
     assert(loaded && job_same_spec(job, loaded));
 }
 
+static void expand_task(const struct placement *placement) {
+    CLEANUP(task_dir_deinit) struct task_dir dir;
+    CLEANUP(task_env_clear) struct task_env env = {0};
+    struct error err;
+    task_dir_init(&dir, "/alloc", placement->task->name);
+    if (task_env_build(&env, placement, &dir, &err) < 0)
+        check_error(&err);
+    free(constraints_obstacle(&placement->task->constraints, placement->node));
+}
+
+/* Constraints and ${...} references are read only once there is a node. */
+static void place(const struct job *job) {
+    CLEANUP(node_freep) struct node *node = record_new(&node_type);
+    CLEANUP(alloc_freep) struct alloc *alloc = record_new(&alloc_type);
+    string_map_set(&node->attributes, "kernel.version", "6.1.0-rc1");
+    string_map_set(&node->meta, "a", "a,1.5");
+    free(constraints_obstacle(&job->constraints, node));
+    VEC_EACH (const struct group, group, &job->groups) {
+        free(constraints_obstacle(&group->constraints, node));
+        VEC_EACH (const struct task, task, &group->tasks)
+            expand_task(&(struct placement){node, job, alloc, group, .task = task});
+    }
+}
+
 static void read_job(struct span text, const struct string_map *variables) {
     CLEANUP(strings_clear) struct strings warnings = {0};
     struct error err;
@@ -34,10 +60,12 @@ static void read_job(struct span text, const struct string_map *variables) {
         return;
     }
     CLEANUP(job_freep) struct job *job = job_admit(json, "default", "global", &warnings, &err);
-    if (job)
-        check_round_trip(job);
-    else
+    if (!job) {
         check_error(&err);
+        return;
+    }
+    check_round_trip(job);
+    place(job);
 }
 
 static void read_settings(struct span text) {

@@ -8,23 +8,25 @@ enum {
     IS_CLIENT = 1,
     HAS_MESSAGES = 2,
     IS_PACED = 4,
-    CLOSES_FIRST = 8
+    CLOSES_FIRST = 8,
+    PAUSES = 16 /* after all that it hears */
 };
 
 struct end {
     struct channel *websocket;
-    bool has_messages;
+    uint8_t flags;
     struct buf *heard;
 };
 
 static size_t on_data(void *ctx, struct span data) {
     struct end *end = ctx;
-    if (end->has_messages) {
+    if (end->flags & HAS_MESSAGES) {
         assert(data.len <= MESSAGE_LIMIT_BYTES);
         buf_printf(end->heard, "<%zu>", data.len);
     }
     buf_append(end->heard, data);
     channel_write(end->websocket, data);
+    channel_pause(end->websocket, end->flags & PAUSES);
     return data.len;
 }
 
@@ -41,7 +43,7 @@ static void run(uint8_t flags, struct span input, size_t piece_bytes, struct buf
     struct websocket_options options = {flags & IS_CLIENT,
                                         flags & HAS_MESSAGES ? MESSAGE_LIMIT_BYTES : 0};
     struct wire wire = wire_make(piece_bytes);
-    struct end end = {websocket_new(&wire.channel, &options), flags & HAS_MESSAGES, heard};
+    struct end end = {websocket_new(&wire.channel, &options), flags, heard};
     channel_listen(end.websocket, &events, &end);
     if (flags & IS_PACED)
         websocket_pace(end.websocket);
@@ -49,6 +51,10 @@ static void run(uint8_t flags, struct span input, size_t piece_bytes, struct buf
         channel_close(TAKE(end.websocket));
     wire_feed(&wire, input);
     loop_step();
+    while (end.websocket && end.websocket->paused) {
+        channel_pause(end.websocket, false);
+        loop_step();
+    }
     if (written)
         buf_append(written, buf_span(&wire.written));
     wire_finish(&wire);
