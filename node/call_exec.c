@@ -35,6 +35,10 @@ static int start_exec(struct node_parts *node, const json_t *args, struct port *
     struct exec_spec *spec = order ? record_decode(&exec_spec_type, args, err) : NULL;
     if (!spec || descriptors_check(DESCRIPTORS_KEPT_FROM_WORK, "the node", err) < 0)
         return -1;
+    /* The first try may have reached the earlier agent and left no record in the store. */
+    if (order->owner->attempt && runner_has_just_taken_over(node->runner))
+        return error_set(err, ERR_CONFLICT,
+                         "the node's agent was restarted, and the command may have started");
     struct session_info *info = order->info;
     struct source *source =
         spec->kind == EXEC_FORWARD

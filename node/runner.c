@@ -15,6 +15,9 @@
 #include "node/task_runner.h"
 #include "node/volumes/volumes.h"
 
+/* Longer than a caller takes to notice a dead connection and to give up sending its start again. */
+#define TAKEOVER_MS 30000
+
 struct runner {
     struct alloc_host host;
     int lock;
@@ -27,6 +30,7 @@ struct runner {
     callback_fn *on_closed; /* set once closing */
     void *ctx;
     bool volumes_stopped;
+    uint64_t recovered_at_ms; /* 0 if no earlier agent left an allocation */
 };
 
 static struct runner *runner_of(struct alloc_host *host) {
@@ -99,10 +103,12 @@ static void on_alloc_gone(struct alloc_host *host, const struct alloc *alloc) {
 static void recover_alloc(struct runner *runner, const char *id) {
     struct error err;
     struct alloc_runner *alloc = alloc_runner_recover(&runner->host, id, &err);
-    if (alloc)
+    if (alloc) {
         tree_put(&runner->allocs, id, alloc);
-    else if (err.code != ERR_NOT_FOUND)
+        runner->recovered_at_ms = loop_now_ms();
+    } else if (err.code != ERR_NOT_FOUND) {
         log_error("cannot recover allocation %s: %s", id, err.message);
+    }
 }
 
 static void on_node_change(void *ctx) {
@@ -168,6 +174,10 @@ const struct node *runner_node(const struct runner *runner) {
 
 const char *runner_node_secret(const struct runner *runner) {
     return runner->identity->secret;
+}
+
+bool runner_has_just_taken_over(const struct runner *runner) {
+    return runner->recovered_at_ms && loop_now_ms() - runner->recovered_at_ms < TAKEOVER_MS;
 }
 
 struct volumes *runner_volumes(const struct runner *runner) {

@@ -21,6 +21,8 @@ void runner_close(struct runner *runner, bool stop_tasks, callback_fn *done, voi
 /* The node's description and the secret that proves its ID. Both live as long as the runner. */
 const struct node *runner_node(const struct runner *runner);
 const char *runner_node_secret(const struct runner *runner);
+/* Whether an earlier agent ran its tasks so lately that its callers may still be trying. */
+bool runner_has_just_taken_over(const struct runner *runner);
 /* For node/volumes/volumes.h. */
 struct volumes *runner_volumes(const struct runner *runner);
 /* For node/csi. */

@@ -304,3 +304,30 @@ def test_a_start_that_is_sent_twice_runs_once(cluster, alloc, tmp_path):
         second.close_stdin()
         assert second.wait() == 0
     assert runs.read_bytes() == first.stdout == second.stdout
+
+
+def test_a_start_that_only_an_earlier_agent_saw_is_not_run_again(new_cluster, tmp_path):
+    runs, session_id = tmp_path / "runs", str(uuid.uuid4())
+
+    def start(attempt):
+        return start_frame(alloc, "sh", "-c", f"echo ran | tee -a {runs}", Attempt=attempt,
+                           SessionID=session_id, ResumeSecret=SECRET)
+
+    with Etcd() as etcd:
+        cluster = new_cluster().start(server_settings=etcd.settings())
+        alloc = cluster.run_job(job())
+        etcd.members[0].kill()  # so that the session's record is never stored
+        with NativeExec(cluster.api, acknowledges=False) as first:
+            first.send(start(0))
+            first.expect(b"\n")
+            for agent in cluster.agents:
+                agent.kill()
+        etcd.start()
+        for agent in cluster.agents:
+            agent.start()
+        wait_until(lambda: cluster.orch.run(*command(alloc, "true")).returncode == 0, "an exec")
+        with NativeExec(cluster.api) as second:
+            second.send(start(1))
+            second.wait()
+        assert runs.read_text() == "ran\n"
+        assert second.error[0] == 409
