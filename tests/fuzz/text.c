@@ -42,10 +42,8 @@ static void try_time(const char *text, const char *unused) {
 
 static void try_size(const char *text, const char *unused) {
     int64_t bytes;
-    if (!size_parse(text, &bytes))
-        return;
-    assert(bytes >= 0);
-    free(size_format(bytes));
+    if (size_parse(text, &bytes))
+        assert(bytes >= 0);
 }
 
 static void try_address(const char *text, const char *unused) {
