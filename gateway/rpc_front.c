@@ -104,7 +104,7 @@ static void on_stream(void *ctx, const struct rpc_request *request, struct chann
     bool is_nomad = text_equal(request->method, NOMAD_EXEC_METHOD);
     call.port = is_nomad ? nomad_edge_on_rpc_stream(stream, json_bool_at(call.args, "Tty"))
                          : port_on_rpc_stream(stream);
-    arrival_start(&call, is_nomad);
+    arrival_start(&call, is_nomad, NULL);
 }
 
 static void forget(struct inbound *link) {
@@ -158,8 +158,8 @@ struct rpc_front *rpc_front_open(struct server *server, struct error *err) {
     const struct server_config *config = server->config;
     struct rpc_front *front = NEW(struct rpc_front);
     front->server = server;
-    front->lobby =
-        (struct lobby){"RPC", .capacity = (size_t)config->connection_limits.unauthenticated};
+    front->lobby = (struct lobby){"to the RPC port have yet to authenticate",
+                                  .capacity = (size_t)config->connection_limits.unauthenticated};
     server->rpc = config->rpc;
     if ((config->tls_rpc && !(front->tls = tls_context_new(config->tls, TLS_ACCEPT_MUTUAL, err))) ||
         !(front->listener = listener_open(&server->rpc, err))) {

@@ -130,8 +130,8 @@ void server_stop(struct server *server, callback_fn *done, void *ctx) {
     defer_cancel(&running->step);
     view_query_clear(&running->first_start);
     own_call_cancel(TAKE(running->own_call));
-    http_front_close(server->http_front);
     arrivals_abort(server, &err);
+    http_front_close(server->http_front);
     if (server->keeper)
         keeper_free(TAKE(server->keeper), &err);
     bridges_abort(&server->bridges, &err);

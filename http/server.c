@@ -225,9 +225,14 @@ struct http_server *http_server_start(struct listener *listener,
     struct http_server *server = NEW(struct http_server);
     server->options = *options;
     server->listener = listener;
-    server->lobby = (struct lobby){"HTTP", .capacity = options->max_waiting_links};
+    server->lobby = (struct lobby){"to the HTTP port have yet to authenticate",
+                                   .capacity = options->max_waiting_links};
     listener_accept(listener, on_accepted, server);
     return server;
+}
+
+struct lobby *http_server_lobby(struct http_server *server) {
+    return &server->lobby;
 }
 
 void http_server_stop(struct http_server *server) {

@@ -34,6 +34,8 @@ struct http_server_options {
 /* Takes the listener. */
 struct http_server *http_server_start(struct listener *listener,
                                       const struct http_server_options *options);
+/* For upgraded connections to wait in. They must have left before the server stops. */
+struct lobby *http_server_lobby(struct http_server *server);
 /* Cancels the requests that are unanswered. */
 void http_server_stop(struct http_server *server);
 

@@ -7,9 +7,11 @@
 #include "base/file.h"
 #include "mux/cipher.h"
 #include "mux/dial.h"
+#include "mux/lobby.h"
 
 #define READ_BYTES (256 * KIB)
 #define LINGER_MS 30000
+#define MAX_LINGERING 2048
 /* What waits in the kernel cannot be overtaken by a keystroke. */
 #define KERNEL_UNSENT_BYTES (128 * 1024)
 #define DEAD_AFTER_MS 8000
@@ -25,9 +27,13 @@ struct link {
     struct buf wire;
     struct deferred flush;
     struct timer linger;
+    struct lobby_place place; /* only of an accepted link */
     uint8_t awaited_marker;
     bool broken, peer_finished, finished;
 };
+
+/* Only links that have handed all their output to the kernel, which goes on sending it. */
+static struct lobby lingering = {"wait for their peers to close", .capacity = MAX_LINGERING};
 
 static struct link *link_of(const struct channel *channel) {
     return CONTAINER_OF(channel, struct link, channel);
@@ -47,9 +53,14 @@ static void destroy(void *ctx) {
     struct link *link = ctx;
     disconnect(link);
     timer_stop(&link->linger);
+    lobby_leave(&link->place);
     cipher_deinit(&link->cipher);
     free_later(link->remote_host);
     free_later(link);
+}
+
+static void on_expelled(void *ctx, const struct error *why) {
+    destroy(ctx);
 }
 
 static void fail(struct link *link, const struct error *err) {
@@ -79,8 +90,11 @@ static void settle(struct link *link) {
             destroy(link);
             return;
         }
-        if (!link->finished)
+        if (!link->finished) {
             shutdown(link->fd, SHUT_WR);
+            if (link->place.on_expelled)
+                lobby_enter(&lingering, &link->place);
+        }
         link->finished = true;
     }
     bool reads = !link->channel.paused && !link->peer_finished;
@@ -261,6 +275,7 @@ struct channel *link_accept(int fd, const struct link_options *options) {
     getpeername(fd, (struct sockaddr *)&socket, &(socklen_t){sizeof(socket)});
     address_from_socket(&socket, &remote);
     struct link *link = link_new(remote.host);
+    link->place = (struct lobby_place){.on_expelled = on_expelled, .ctx = link};
     if (options->tls) {
         link->awaited_marker = options->tls_marker;
         cipher_init(&link->cipher, options->tls, NULL, NULL, &link->wire);

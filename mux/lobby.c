@@ -18,15 +18,15 @@ void lobby_leave(struct lobby_place *place) {
 }
 
 void lobby_expel(struct lobby_place *place, const struct error *why) {
-    if (!place->link->failure) /* else the descriptor is closed, and may be another's by now */
+    /* A failed link's descriptor is closed, and may be another's by now. */
+    if (place->link && !place->link->failure)
         shutdown(place->fd, SHUT_RD);
     place->on_expelled(place->ctx, why);
 }
 
 static void expel_oldest(struct lobby *lobby, size_t capacity) {
     struct error why;
-    error_set(&why, ERR_FULL, "over %zu connections to the %s port have yet to authenticate",
-              capacity, lobby->port_name);
+    error_set(&why, ERR_FULL, "over %zu connections %s", capacity, lobby->state);
     if (loop_now_ms() >= lobby->quiet_until_ms) {
         log_warn("%s; closing the oldest", why.message);
         lobby->quiet_until_ms = loop_now_ms() + WARNING_INTERVAL_MS;

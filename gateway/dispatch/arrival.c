@@ -13,6 +13,7 @@ struct arrival {
     struct call *call; /* once it is dispatched */
     char *source;
     struct timer timeout;
+    struct lobby_place place;
 };
 
 /* Without an error, the port has been taken. */
@@ -23,6 +24,7 @@ static void finish(void *ctx, const struct error *err) {
     if (err)
         port_fail(arrival->request.port, err);
     timer_stop(&arrival->timeout);
+    lobby_leave(&arrival->place);
     json_decref(arrival->request.args);
     free(arrival->source);
     DL_DELETE(arrival->request.server->arrivals, arrival);
@@ -37,6 +39,7 @@ static void on_answer(void *ctx, const struct answer *answer) {
 
 static void run(struct arrival *arrival) {
     timer_stop(&arrival->timeout);
+    lobby_leave(&arrival->place);
     port_pause(arrival->request.port, true);
     arrival->call = call_new(&arrival->request, on_answer, arrival);
     call_run(arrival->call);
@@ -62,7 +65,7 @@ static void on_timeout(void *ctx) {
     finish(ctx, &err);
 }
 
-void arrival_start(const struct call *request, bool awaits_start) {
+void arrival_start(const struct call *request, bool awaits_start, struct lobby *lobby) {
     static const struct port_events events = {.on_frame = on_frame, .on_end = finish};
     struct arrival *arrival = NEW(struct arrival);
     arrival->request = *request;
@@ -72,6 +75,9 @@ void arrival_start(const struct call *request, bool awaits_start) {
     json_incref(request->args);
     DL_APPEND(request->server->arrivals, arrival);
     port_listen(request->port, &events, arrival);
+    arrival->place = (struct lobby_place){.on_expelled = finish, .ctx = arrival};
+    if (awaits_start && lobby)
+        lobby_enter(lobby, &arrival->place);
     if (awaits_start)
         timer_start(&arrival->timeout, START_TIMEOUT_MS, on_timeout, arrival);
     else

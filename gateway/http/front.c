@@ -88,7 +88,7 @@ static int serve_api(struct server *server, struct http_request *request, struct
                         : upgrade_to_port(server, request, args, err);
         if (!call.port)
             return -1;
-        arrival_start(&call, !endpoint->is_download);
+        arrival_start(&call, !endpoint->is_download, http_server_lobby(server->http_front->http));
         return 0;
     }
     request->on_cancel = call_cancel;

@@ -11,6 +11,7 @@ from websocket import ABNF
 
 from harness import TIMEOUT, JsonExec, job, wait_until
 from harness.execs import MIB, command
+from harness.native_exec import NativeExec
 from harness.sessions import EXEC, open_session, wait_for_state
 
 SILENT = 1500
@@ -141,6 +142,26 @@ def test_a_request_that_has_to_make_room_is_told_and_one_that_waits_is_spared(ne
     assert text.startswith(b"HTTP/1.1 429") and b"over 3 connections to the HTTP port" in text
     cluster.namespace()
     assert waiting.recv(4096).startswith(b"HTTP/1.1 200")
+
+
+def test_silent_websockets_and_unclosed_connections_keep_nobody_out(new_cluster, hold):
+    cluster = new_cluster().start()
+    server, alloc = cluster.server, cluster.run_job(job())
+    resource.prlimit(server.pid, resource.RLIMIT_NOFILE, (256, 256))
+    with open_session(cluster, alloc) as session, contextlib.ExitStack() as stack:
+        for _ in range(256):
+            connection, = hold(server.http, 1)
+            connection.sendall(b"GET /v1/regions HTTP/1.0\r\nHost: 127.0.0.1\r\n\r\n")
+            assert connection.recv(4096).startswith(b"HTTP/1.1 200")
+        silent = [stack.enter_context(NativeExec(cluster.api)) for _ in range(256)]
+        assert cluster.orch.output(*command(alloc, "echo", "ran")) == "ran\n"
+        expelled = silent[-65]
+        expelled.wait()
+        assert expelled.error == (
+            429, "over 64 connections to the HTTP port have yet to authenticate")
+        session.caller.type("still here\n")
+        session.caller.expect("got still here")
+        assert b"reconnecting" not in session.caller.output
 
 
 def test_a_handshake_that_stalls_is_cut_off(new_cluster, hold):
