@@ -21,7 +21,7 @@ const char default_settings[] =
     "limits { max_unauthenticated_conns = 2048 }\n"
     "limits { https_handshake_timeout = \"10s\", rpc_handshake_timeout = \"5s\" }\n"
     "sessions { resume_grace = \"2m\", detach_grace = \"1h\" }\n"
-    "sessions { max_per_token = 4096, max_per_node = 2048 }\n"
+    "sessions { max_per_token = 1024, max_per_node = 2048 }\n"
     "sessions { history = \"720h\", history_count = 100000 }\n"
     "recording { terminals = true, on_failure = \"end\" }\n"
     "recording { retention = \"720h\", max_size_mb = 10240 }\n"

@@ -16,7 +16,7 @@ char *segment_name_format(struct segment_name name) {
 static bool read_number(const char *text, int64_t *number) {
     char digits[NAME_DIGITS + 1] = {0};
     memcpy(digits, text, NAME_DIGITS);
-    return text_to_int(digits, 0, INT64_MAX, number);
+    return strspn(digits, "0123456789") == NAME_DIGITS && text_to_int(digits, 0, INT64_MAX, number);
 }
 
 bool segment_name_parse(const char *text, struct segment_name *name) {
