@@ -183,7 +183,7 @@ static void test_sessions_are_audited_and_terminals_recorded_by_default(void **s
     assert_int_equal(plan.server.session_terms.resume_grace_ns, 2 * MINUTE_NS);
     assert_int_equal(plan.server.session_terms.detach_grace_ns, HOUR_NS);
     assert_int_equal(plan.server.session_terms.idle_timeout_ns, 0);
-    assert_int_equal(plan.server.session_limits.per_token, 4096);
+    assert_int_equal(plan.server.session_limits.per_token, 1024);
     assert_int_equal(plan.server.session_limits.per_node, 2048);
     assert_int_equal(plan.server.connection_limits.unauthenticated, 2048);
     assert_int_equal(plan.server.session_history_count, 100000);
