@@ -6,7 +6,7 @@ import signal
 
 import pytest
 
-from harness import JsonExec, NomadAgent, is_alive, job, task, wait_until
+from harness import TIMEOUT, JsonExec, NomadAgent, is_alive, job, task, wait_until
 from harness.execs import (
     MIB, command, read_pids, script, wait_for_end, wait_for_stalled_output)
 from harness.native_exec import NativeExec, start_frame
@@ -164,8 +164,10 @@ def test_exec_finds_its_target_by_prefix_or_job(gateway, alloc):
     ("absent", 127), ("/absent", 127), ("/etc/passwd", 126)])
 def test_command_that_cannot_start_has_a_shells_status(gateway, alloc, program, status):
     for cli in gateway.orch, gateway.nomad:
-        result = cli.run(*command(alloc, program))
-        assert (result.returncode, program in result.stderr) == (status, True), result.stderr
+        # Stdin stays open: its end is input too, which could make Nomad lose its answer.
+        with cli.spawn(*command(alloc, program)) as caller:
+            assert caller.wait(TIMEOUT) == status
+            assert program in caller.stderr.read().decode()
 
 
 @pytest.mark.parametrize("capabilities", [(), ("read-job",), ("read-job", "alloc-exec")])

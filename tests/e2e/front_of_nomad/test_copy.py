@@ -148,8 +148,11 @@ def test_missing_sh_is_named(front, tmp_path):
         (tmp_path / tool).symlink_to(shutil.which(tool) or shutil.which("busybox"))
     front.nomad.add_node('client { node_pool = "bare" }', env={"PATH": str(tmp_path)})
     bare = front.nomad.run_job(job(task(command=(shutil.which("sleep"), "3600")), NodePool="bare"))
-    status, complaint = upload(front, bare, tmp_path, archive_of("file", b"new"))
-    assert status == 127 and complaint.startswith("sh: not found in the task")
+    # With no input, which could make Nomad lose its answer.
+    with NativeExec(front.gateway.api) as session:
+        session.send(start_frame(bare, Kind="upload", Target=str(tmp_path)))
+        assert session.wait() == 127, session.error
+        assert session.stderr.startswith(b"sh: not found in the task")
 
 
 def test_port_forward_says_what_it_needs(front):
