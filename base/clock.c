@@ -13,6 +13,23 @@ int64_t clock_now_ns(void) {
     return now.tv_sec * SECOND_NS + now.tv_nsec;
 }
 
+int64_t clock_settled_ns(void) {
+    /* Offsets of the wall clock from the time since boot, which nobody can set. */
+    static int64_t trusted_ns = INT64_MAX, ahead_since_ns;
+    struct timespec since_boot;
+    clock_gettime(CLOCK_BOOTTIME, &since_boot);
+    int64_t boot_ns = since_boot.tv_sec * SECOND_NS + since_boot.tv_nsec;
+    int64_t offset_ns = clock_now_ns() - boot_ns;
+    bool is_ahead = offset_ns - SECOND_NS > trusted_ns;
+    if (is_ahead && !ahead_since_ns)
+        ahead_since_ns = boot_ns;
+    if (!is_ahead || boot_ns - ahead_since_ns >= HOUR_NS) {
+        trusted_ns = offset_ns;
+        ahead_since_ns = 0;
+    }
+    return boot_ns + trusted_ns;
+}
+
 static void append_fraction(struct buf *out, int64_t part, int64_t unit) {
     if (part)
         buf_printf(out, ".");

@@ -10,6 +10,9 @@
 
 /* Since the Unix epoch. */
 int64_t clock_now_ns(void);
+/* The time by which to decide what is old enough to delete. It is never ahead of clock_now_ns, and
+ * follows a forward jump only once that has lasted an hour. Call only on the loop. */
+int64_t clock_settled_ns(void);
 
 /* RFC 3339. The formatted text is in UTC, to free. Times before 1970 read as 0. */
 char *time_format(int64_t unix_ns);

@@ -13,6 +13,7 @@ base_sources = files(
   'log.c',
   'loop.c',
   'memory.c',
+  'quota.c',
   'record.c',
   'suggest.c',
   'text.c',

@@ -13,6 +13,7 @@ static const struct field info_fields[] = {
     FIELD(session_info, id, "ID", FIELD_STRING),
     FIELD(session_info, accessor_id, "AccessorID", FIELD_STRING),
     FIELD(session_info, token_name, "TokenName", FIELD_STRING),
+    FIELD(session_info, peer, "Peer", FIELD_STRING),
     FIELD(session_info, source, "Source", FIELD_STRING),
     FIELD(session_info, reason, "Reason", FIELD_STRING),
     FIELD(session_info, region, "Region", FIELD_STRING),

@@ -19,6 +19,7 @@ struct session_info {
     struct stamp stamp;
     char *id;
     char *accessor_id, *token_name; /* empty for a caller with no token */
+    char *peer; /* who a caller with no token is by its connection; empty if unknown */
     char *source, *reason;
     char *region, *namespace, *job_id, *alloc_id, *task, *node_id, *node_name;
     enum exec_kind kind; /* of the others, `command` is the target */
@@ -72,6 +73,11 @@ DECLARE_RECORD(visitor)
 
 static inline bool session_is_live(const struct session_info *info) {
     return info->state < SESSION_ENDED;
+}
+
+/* Whom the session's use of the server is charged to. Unknown callers share the account "". */
+static inline const char *session_account(const struct session_info *info) {
+    return *info->accessor_id ? info->accessor_id : info->peer;
 }
 
 const char *session_state_name(enum session_state state);
