@@ -66,6 +66,12 @@ static inline bool alloc_is_live(const struct alloc *alloc) {
     return alloc->desired == DESIRED_RUN && !alloc_is_finished(alloc);
 }
 
+/* Whether it was lost with its node, and has been neither replaced nor stopped since. The scheduler
+ * revives it if the node returns. */
+static inline bool alloc_may_return(const struct alloc *alloc) {
+    return alloc->desired == DESIRED_RUN && alloc->status == CLIENT_LOST;
+}
+
 const char *desired_status_name(enum desired_status status);
 const char *client_status_name(enum client_status status);
 /* NULL if the node has not reported it. */
