@@ -73,6 +73,7 @@ gateway_sources = files(
   'leader/sessions.c',
   'leader/token_expiry.c',
   'leader/volumes.c',
+  'node_leftovers.c',
   'metrics.c',
   'node_links.c',
   'nomad/exec.c',

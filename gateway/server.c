@@ -143,6 +143,7 @@ void server_stop(struct server *server, callback_fn *done, void *ctx) {
         isolation_stop(server->isolation);
         membership_stop(server->membership);
         node_links_free(server->node_links);
+        tree_clear(&server->legacy_links, free);
         acl_cache_free(server->acls);
     }
     regions_close(server);

@@ -13,6 +13,7 @@ struct server {
     struct view *view;
     struct leader *leader;
     struct node_links *node_links;
+    struct tree legacy_links; /* see gateway/endpoints/client.c */
     struct acl_cache *acls;
     struct http_front *http_front;
     struct rpc_front *rpc_front;

@@ -16,7 +16,7 @@ const char default_settings[] =
     "log_level = \"info\"\n"
     "ports { http = 4646, rpc = 4647 }\n"
     "tls { verify_server_hostname = true }\n"
-    "server { heartbeat_grace = \"10s\", job_gc_threshold = \"4h\" }\n"
+    "server { heartbeat_grace = \"90s\", job_gc_threshold = \"4h\" }\n"
     "server { max_staleness = \"60s\" }\n"
     "limits { max_unauthenticated_conns = 2048 }\n"
     "limits { https_handshake_timeout = \"10s\", rpc_handshake_timeout = \"5s\" }\n"

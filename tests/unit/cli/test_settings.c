@@ -41,7 +41,7 @@ static void test_later_settings_replace_values_and_add_to_collections(void **sta
     assert_int_equal(settings.rpc.port, 4647);
     assert_false(settings.server.enabled);
     assert_true(settings.raw_exec.enabled);
-    assert_int_equal(settings.server.heartbeat_grace_ns, 10 * SECOND_NS);
+    assert_int_equal(settings.server.heartbeat_grace_ns, 90 * SECOND_NS);
     assert_int_equal(settings.client.servers.count, 2);
     assert_string_equal(string_map_get(&settings.client.meta, "a"), "1");
     assert_string_equal(string_map_get(&settings.client.meta, "b"), "2");
