@@ -112,7 +112,12 @@ static json_t *get_plugin(struct call *call, struct error *err) {
 
 static json_t *get_claims(struct call *call, struct error *err) {
     struct view *view = call->server->view;
-    AUTO_FREE char *prefix = csi_claims_on_node(call->node_id, call_text(call, "AllocID"));
+    const char *id = call_text(call, "AllocID");
+    const struct alloc *alloc = view_alloc(view, id);
+    /* A node stops a recovered task that has no claim, so an empty list would be an order. */
+    if (!alloc || strcmp(alloc->node_id, call->node_id) != 0 || alloc_may_return(alloc))
+        return refuse(err, ERR_UNAVAILABLE, "the servers do not know that the allocation runs");
+    AUTO_FREE char *prefix = csi_claims_on_node(call->node_id, id);
     json_t *claims = json_array();
     VIEW_EACH (struct csi_claim, claim, view, prefix) {
         const struct csi_volume *volume = view_csi_volume(view, claim->namespace, claim->volume_id);

@@ -138,8 +138,8 @@ def test_a_node_gets_only_its_own_claims_and_is_no_plugin_by_saying_so(empty, di
     user_id = empty.wait_for_allocs(user, status="pending")[0]["ID"]
     assert "of-the-volume" in str(owner.call("CSIVolume.GetClaims", AllocID=user_id))
     for asked in user_id, "", f"../{owner.node_id}/{user_id}":
-        reply = other.call("CSIVolume.GetClaims", AllocID=asked, NodeID=owner.node_id)
-        assert reply["Claims"] == []
+        with pytest.raises(RpcError, match="do not know"):
+            other.call("CSIVolume.GetClaims", AllocID=asked, NodeID=owner.node_id)
 
 
 def test_a_report_changes_only_the_status_and_is_cut_to_size(empty, owner, alloc_id):
