@@ -47,6 +47,7 @@ struct stream {
     uint32_t window, may_receive;
     struct timer linger;
     bool announced, fin_sent, fin_received, is_terminal;
+    bool is_ending; /* its owner writes no more */
 };
 
 struct yamux {
@@ -55,6 +56,7 @@ struct yamux {
     void *ctx;
     struct stream *streams, *waiting;
     uint64_t next_id;
+    uint32_t initial_window;
     struct header body; /* of the data frame being read; `length` is what remains */
     struct deferred pump;
     const struct stream *typist; /* the latest */
@@ -140,11 +142,11 @@ static void settle(struct stream *stream) {
         DL_APPEND(session->waiting, stream);
         defer(&session->pump, on_pump, session);
     }
-    if (stream->channel.closed && !stream->out.len) {
+    if ((stream->channel.closed || stream->is_ending) && !stream->out.len) {
         if (stream->announced && !stream->fin_sent)
             send_control(stream, FLAG_FIN, 0);
         stream->fin_sent = true;
-        if (stream->fin_received || !stream->announced)
+        if (stream->channel.closed && (stream->fin_received || !stream->announced))
             detach(stream, NULL);
     }
 }
@@ -234,7 +236,8 @@ static const struct channel_ops stream_ops = {stream_write, stream_queued, strea
 static struct stream *stream_new(struct yamux *session, uint32_t id) {
     struct stream *stream = NEW(struct stream);
     *stream = (struct stream){.channel.ops = &stream_ops, .session = session, .id = id};
-    stream->may_send = stream->may_receive = stream->window = INITIAL_WINDOW;
+    stream->window = session && session->initial_window ? session->initial_window : INITIAL_WINDOW;
+    stream->may_send = stream->may_receive = stream->window;
     if (session)
         HASH_ADD(hh, session->streams, id, sizeof(id), stream);
     return stream;
@@ -394,6 +397,15 @@ struct channel *yamux_open(struct yamux *session) {
     struct stream *stream = stream_new(NULL, 0);
     channel_fail(&stream->channel, &err);
     return &stream->channel;
+}
+
+void yamux_set_initial_window(struct yamux *session, uint32_t window) {
+    session->initial_window = window;
+}
+
+void yamux_end(struct channel *channel) {
+    stream_of(channel)->is_ending = true;
+    settle(stream_of(channel));
 }
 
 void yamux_widen(struct channel *channel, uint32_t window) {

@@ -29,6 +29,10 @@ unsigned yamux_tick(struct yamux *session);
 /* The peer learns of a stream with its first byte. If none can be opened, the one returned fails.
  */
 struct channel *yamux_open(struct yamux *session);
+/* Replaces the protocol's 256 KiB. Both ends must call it, with one value, before any stream. */
+void yamux_set_initial_window(struct yamux *session, uint32_t window);
+/* A half close, after what is queued. Only for a stream that the peer knows of. */
+void yamux_end(struct channel *channel);
 /* Lets the peer have this many bytes in flight on the stream, instead of 256 KiB. */
 void yamux_widen(struct channel *channel, uint32_t window);
 /* Closes the stream and tells the peer to drop it. Go's yamux cannot take this on a new stream. */
