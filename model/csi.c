@@ -111,6 +111,19 @@ static const struct field csi_snapshot_fields[] = {
 };
 const struct record_type csi_snapshot_type = RECORD_TYPE(csi_snapshot, csi_snapshot_fields);
 
+static const struct field csi_snapshot_intent_fields[] = {
+    FIELD(csi_snapshot_intent, id, "ID", FIELD_STRING),
+    FIELD(csi_snapshot_intent, namespace, "Namespace", FIELD_STRING),
+    FIELD(csi_snapshot_intent, snapshot, "Snapshot", FIELD_RECORD, .type = &csi_snapshot_type),
+    FIELD(csi_snapshot_intent, state, "State", FIELD_ENUM, .names = volume_states),
+    FIELD(csi_snapshot_intent, error, "Error", FIELD_STRING),
+    FIELD(csi_snapshot_intent, error_code, "ErrorCode", FIELD_INT),
+    FIELD(csi_snapshot_intent, modify_time_ns, "ModifyTime", FIELD_INT),
+    STAMP_FIELDS(csi_snapshot_intent),
+};
+const struct record_type csi_snapshot_intent_type =
+    RECORD_TYPE(csi_snapshot_intent, csi_snapshot_intent_fields);
+
 int csi_modes_validate(const char *access_mode, const char *attachment_mode, struct error *err) {
     if (attachment_mode_validate(attachment_mode, err) < 0)
         return -1;

@@ -82,11 +82,23 @@ struct csi_snapshot {
     struct string_map secrets, parameters;
 };
 
+/* A request for a snapshot. It is stored before the plugin hears of it, and kept for a while after
+ * the plugin's answer, for the requester to read. */
+struct csi_snapshot_intent {
+    struct stamp stamp;
+    char *id, *namespace;
+    struct csi_snapshot *snapshot; /* as requested; once it is made, as the plugin describes it */
+    enum csi_volume_state state;   /* creating, ready or failed */
+    char *error;
+    int64_t error_code, modify_time_ns;
+};
+
 DECLARE_RECORD(csi_instance)
 DECLARE_RECORD(csi_topology)
 DECLARE_RECORD(csi_volume)
 DECLARE_RECORD(csi_claim)
 DECLARE_RECORD(csi_snapshot)
+DECLARE_RECORD(csi_snapshot_intent)
 
 /* In the order of CSI's numbers, from 1. Ends with NULL. */
 extern const char *const csi_access_modes[];

@@ -11,6 +11,7 @@ static const struct field exec_spec_fields[] = {
     FIELD(exec_spec, kind, "Kind", FIELD_ENUM, .names = exec_kind_names),
     FIELD(exec_spec, is_trial, "Trial", FIELD_BOOL),
     FIELD(exec_spec, target, "Target", FIELD_STRING),
+    FIELD(exec_spec, ports, "Ports", FIELD_STRINGS),
     FIELD(exec_spec, command, "Cmd", FIELD_STRINGS),
     FIELD(exec_spec, tty, "Tty", FIELD_BOOL),
     FIELD(exec_spec, rows, "Rows", FIELD_INT),
@@ -24,12 +25,20 @@ const struct record_type exec_spec_type = RECORD_TYPE(exec_spec, exec_spec_field
 
 int exec_spec_validate(const struct exec_spec *spec, struct error *err) {
     size_t size = strlen(spec->term) + strlen(spec->workdir) + strlen(spec->user);
+    if (spec->ports.count && (spec->kind != EXEC_FORWARD || *spec->target || spec->is_trial))
+        return error_set(err, ERR_INVALID, "only a forward with no Target and no Trial has Ports");
+    if (spec->ports.count > MAX_FORWARDED_PORTS)
+        return error_set(err, ERR_INVALID, "a session forwards at most %d ports",
+                         MAX_FORWARDED_PORTS);
+    bool has_target = *spec->target || spec->ports.count;
     if (spec->kind == EXEC_COMMAND
-            ? *spec->target
-            : !*spec->target || spec->command.count || spec->tty || spec->env.count)
+            ? has_target
+            : !has_target || spec->command.count || spec->tty || spec->env.count)
         return error_set(err, ERR_INVALID,
                          "only a command has Cmd, Tty and Env, and all else has a Target");
     size += strlen(spec->target);
+    VEC_EACH (char, port, &spec->ports)
+        size += strlen(port) + 1;
     VEC_EACH (char, argument, &spec->command)
         size += strlen(argument) + 1;
     for (size_t i = 0; i < spec->env.count; i++) {

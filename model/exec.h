@@ -4,6 +4,8 @@
 #include "base/record.h"
 
 #define MAX_COMMAND_BYTES (512 * KIB) /* arguments and environment together */
+#define MAX_FORWARDED_PORTS 256
+#define MULTIPLEX_NODE_PROTOCOL 5
 #define DEFAULT_ROWS 24
 #define DEFAULT_COLUMNS 80
 
@@ -16,8 +18,10 @@ enum exec_kind {
 
 struct exec_spec {
     enum exec_kind kind;
-    char *target;  /* for every kind but a command, which alone has `command`, `tty` and `env` */
-    bool is_trial; /* of a forward: checks all but connects to nothing */
+    char *target; /* for every kind but a command, which alone has `command`, `tty` and `env` */
+    /* Of a forward, in place of `target`: the session multiplexes connections to these ports. */
+    struct strings ports;
+    bool is_trial;          /* of a forward: checks all but connects to nothing */
     struct strings command; /* empty for the task's shell */
     bool tty;
     int64_t rows, columns; /* 0 for 24 by 80 */

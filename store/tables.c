@@ -58,6 +58,7 @@ KEYED_BY(lock, name)
 KEYED_BY(member, id)
 KEYED_BY(host_volume, id)
 KEYED_BY(session_info, id)
+KEYED_BY(csi_snapshot_intent, id)
 
 static char *job_key(const void *record) {
     const struct job *job = record;
@@ -175,6 +176,8 @@ static void index_node(const void *record, struct strings *keys) {
 const struct table csi_volume_table = {"csi-volume", &csi_volume_type, .key = csi_volume_key};
 const struct table csi_claim_table = {"csi-claim", &csi_claim_type, .key = csi_claim_key,
                                       .index = index_csi_claim};
+const struct table csi_snapshot_intent_table = {"csi-snapshot-intent", &csi_snapshot_intent_type,
+                                                .key = csi_snapshot_intent_key};
 const struct table namespace_table = {"namespace", &namespace_type, .key = namespace_key};
 const struct table node_pool_table = {"node-pool", &node_pool_type, .key = node_pool_key};
 const struct table job_table = {"job", &job_type, .key = job_key};
@@ -192,12 +195,25 @@ const struct table member_table = {"member", &member_type, member_key, .leased =
 const struct table lock_table = {"lock", &lock_type, .key = lock_key, .leased = true};
 
 const struct table *const all_tables[] = {
-    &namespace_table,   &node_pool_table, &job_table,
-    &job_version_table, &alloc_table,     &evaluation_table,
-    &node_table,        &node_link_table, &policy_table,
-    &token_table,       &marker_table,    &lock_table,
-    &member_table,      &session_table,   &host_volume_table,
-    &csi_volume_table,  &csi_claim_table, NULL,
+    &namespace_table,
+    &node_pool_table,
+    &job_table,
+    &job_version_table,
+    &alloc_table,
+    &evaluation_table,
+    &node_table,
+    &node_link_table,
+    &policy_table,
+    &token_table,
+    &marker_table,
+    &lock_table,
+    &member_table,
+    &session_table,
+    &host_volume_table,
+    &csi_volume_table,
+    &csi_claim_table,
+    &csi_snapshot_intent_table,
+    NULL,
 };
 
 const struct namespace *view_namespace(struct view *view, const char *name) {

@@ -52,7 +52,7 @@ struct member {
 };
 
 /* Raised whenever servers learn to store something that older ones would not understand. */
-#define SERVER_PROTOCOL 3
+#define SERVER_PROTOCOL 4
 
 /* Held by one server at a time. */
 struct lock {
@@ -81,6 +81,8 @@ extern const struct table host_volume_table;
 extern const struct table csi_volume_table;
 /* csi-claim/<namespace>/<volume>/<node>/<alloc>, csi-claim-by-node/<node>/<alloc>/<volume> */
 extern const struct table csi_claim_table;
+/* csi-snapshot-intent/<id> */
+extern const struct table csi_snapshot_intent_table;
 /* Also node-by-csi-plugin/<plugin>/<id> */
 extern const struct table node_table;      /* node/<id> */
 extern const struct table node_link_table; /* node-link/<node>; leased */
