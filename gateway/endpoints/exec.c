@@ -78,7 +78,15 @@ static struct session_info *describe_target(const struct call *call, const struc
                   alloc->id, client_status_name(alloc->status));
         return NULL;
     }
-    if (may_run_twice(call)) {
+    const struct node *node = view_node(call->server->view, alloc->node_id);
+    if (spec->ports.count && node && node->protocol < MULTIPLEX_NODE_PROTOCOL) {
+        error_set(err, ERR_UNSUPPORTED,
+                  "node %s cannot carry several connections in one session: upgrade its orch, or "
+                  "forward ports with the CLI of its release",
+                  node->name);
+        return NULL;
+    }
+    if (!spec->ports.count && may_run_twice(call)) {
         error_set(err, ERR_CONFLICT, "the connection was lost, and the command may have started");
         return NULL;
     }

@@ -249,7 +249,9 @@ static void describe_command(struct session_info *info, const struct exec_spec *
                              const struct recording_config *recording) {
     VEC_EACH (char, argument, &spec->command)
         strings_add(&info->command, argument);
-    if (spec->kind != EXEC_COMMAND)
+    VEC_EACH (char, port, &spec->ports)
+        strings_add(&info->command, port);
+    if (*spec->target)
         strings_add(&info->command, spec->target);
     info->kind = spec->kind;
     info->tty = spec->tty;
