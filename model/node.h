@@ -36,7 +36,7 @@ struct node {
 };
 
 /* Raised whenever nodes learn a new call. */
-#define NODE_PROTOCOL 4
+#define NODE_PROTOCOL 5
 
 DECLARE_RECORD(driver_info)
 DECLARE_RECORD(static_volume)
