@@ -56,6 +56,21 @@ struct tree_node *tree_next(struct tree_node *node, const char *prefix) {
     return within(RB_NEXT(tree_root, NULL, node), prefix);
 }
 
+struct tree_node *tree_last(const struct tree *tree, const char *prefix, const char *from) {
+    struct tree_node *last = NULL;
+    for (struct tree_node *node = RB_ROOT(&tree->root); node;) {
+        bool is_past = strncmp(node->key, prefix, strlen(prefix)) > 0 ||
+                       (*from && strcmp(node->key, from) > 0);
+        last = is_past ? last : node;
+        node = is_past ? RB_LEFT(node, link) : RB_RIGHT(node, link);
+    }
+    return within(last, prefix);
+}
+
+struct tree_node *tree_previous(struct tree_node *node, const char *prefix) {
+    return within(RB_PREV(tree_root, NULL, node), prefix);
+}
+
 void *tree_any(const struct tree *tree) {
     return tree->count ? RB_ROOT(&tree->root)->value : NULL;
 }

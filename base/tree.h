@@ -28,6 +28,9 @@ void *tree_remove(struct tree *tree, const char *key);
 /* The first node at or after `from`, and the one after `node`; NULL once past `prefix`. */
 struct tree_node *tree_first(const struct tree *tree, const char *prefix, const char *from);
 struct tree_node *tree_next(struct tree_node *node, const char *prefix);
+/* The same backward: the last node at or before `from`, or with "" the last of all. */
+struct tree_node *tree_last(const struct tree *tree, const char *prefix, const char *from);
+struct tree_node *tree_previous(struct tree_node *node, const char *prefix);
 /* Any value, or NULL when empty: for `while ((item = tree_any(tree))) item_close(item)`. */
 void *tree_any(const struct tree *tree);
 /* For a tree of counts, in which a key stays while its count is not 0. Returns the new count. */

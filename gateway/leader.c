@@ -1,5 +1,6 @@
 #include "gateway/leader.h"
 
+#include "base/id.h"
 #include "base/log.h"
 #include "gateway/leader/csi_worker.h"
 #include "gateway/leader/global_tokens.h"
@@ -60,6 +61,9 @@ static uint64_t elect(void *ctx, const char *lock_name, struct txn *txn) {
     AUTO_FREE char *address = address_format(&server->rpc_advertise);
     txn_put(txn, &lock_table,
             &(struct lock){.name = LEADER_LOCK, .server_id = server->id, .address = address});
+    AUTO_FREE char *secret = id_new();
+    if (!view_marker(server->view, PAGE_SECRET_MARKER))
+        txn_put(txn, &marker_table, &(struct marker){.name = PAGE_SECRET_MARKER, .value = secret});
     /* In the same write, so that a cluster with a leader can take jobs. */
     if (!view_namespace(server->view, DEFAULT_NAMESPACE))
         txn_put(txn, &namespace_table,

@@ -28,6 +28,8 @@ struct marker {
 
 /* Holds the accessor ID of the latest bootstrap token. */
 #define BOOTSTRAP_MARKER "acl-bootstrap"
+/* Holds the secret with which all servers encrypt the tokens of lists' pages. */
+#define PAGE_SECRET_MARKER "page-secret"
 /* Present while the store holds only a part of a snapshot. */
 #define RESTORE_MARKER "restore"
 

@@ -203,6 +203,19 @@ const void *view_next(struct view_cursor *cursor) {
     return current(cursor);
 }
 
+const void *view_last_quietly(struct view *view, struct view_cursor *cursor, const char *prefix,
+                              const char *from) {
+    *cursor =
+        (struct view_cursor){prefix, tree_last(&view->records, prefix, from), view, .quiet = true};
+    query_read_prefix(view, prefix);
+    return current(cursor);
+}
+
+const void *view_previous(struct view_cursor *cursor) {
+    cursor->node = tree_previous(cursor->node, cursor->prefix);
+    return current(cursor);
+}
+
 struct view_watch *view_watch(struct view *view, const struct table *table, view_change_fn *changed,
                               void *ctx) {
     struct view_watch *watch = NEW(struct view_watch);

@@ -57,6 +57,10 @@ const void *view_next(struct view_cursor *cursor);
  */
 const void *view_first_quietly(struct view *view, struct view_cursor *cursor, const char *prefix,
                                const char *from);
+/* The same backward, from the key `from`, or "" for the last. */
+const void *view_last_quietly(struct view *view, struct view_cursor *cursor, const char *prefix,
+                              const char *from);
+const void *view_previous(struct view_cursor *cursor);
 void view_note(struct view *view, const void *record);
 
 /* VIEW_EACH (struct alloc, alloc, view, "alloc/") */
