@@ -40,6 +40,7 @@ static const struct field info_fields[] = {
     FIELD(session_info, state, "State", FIELD_ENUM, .names = state_names),
     FIELD(session_info, attached, "Attached", FIELD_STRINGS),
     FIELD(session_info, end_time_ns, "EndTime", FIELD_TIME),
+    FIELD(session_info, retained_since_ns, "RetainedSince", FIELD_INT),
     FIELD(session_info, bytes_in, "BytesIn", FIELD_INT),
     FIELD(session_info, bytes_out, "BytesOut", FIELD_INT),
     FIELD(session_info, exit_code, "ExitCode", FIELD_INT, .initial = NO_EXIT_CODE),

@@ -39,6 +39,7 @@ struct session_info {
     enum session_state state;
     struct strings attached; /* "name (mode)" */
     int64_t end_time_ns, bytes_in, bytes_out, exit_code;
+    int64_t retained_since_ns; /* its end by clock_stamp_ns, from which its age counts */
     char *cause; /* of an end that was not the command's own */
     char *recording_error;
     char *keeper_id;        /* the server that last wrote this */
