@@ -14,6 +14,7 @@ struct exchange {
     const struct api *api;
     json_t *answer;
     int64_t index;
+    char **next_token; /* or NULL */
     struct error *err;
 };
 
@@ -32,6 +33,8 @@ static void on_answer(void *ctx, const struct http_response *response, const str
     if (!text_to_int(http_header(&response->headers, "x-nomad-index"), 0, INT64_MAX,
                      &exchange->index))
         exchange->index = 0;
+    if (exchange->next_token)
+        text_replace(exchange->next_token, http_header(&response->headers, "x-nomad-nexttoken"));
     struct span body = response->body;
     exchange->answer = body.len ? json_loadb((const char *)body.data, body.len,
                                              JSON_DECODE_ANY | JSON_ALLOW_NUL, NULL)
@@ -52,7 +55,8 @@ static char *format_target(const struct api *api, const char *path, va_list args
 }
 
 static json_t *send_request(const struct api *api, const char *method, const json_t *body,
-                            int64_t *index, struct error *err, const char *path, va_list args) {
+                            int64_t *index, char **next_token, struct error *err, const char *path,
+                            va_list args) {
     AUTO_FREE char *plain = format_target(api, path, args);
     AUTO_FREE char *target = index && *index
                                  ? xasprintf("%s%cindex=%" PRId64 "&wait=" AWAIT_WAIT, plain,
@@ -62,7 +66,7 @@ static json_t *send_request(const struct api *api, const char *method, const jso
     struct http_fetch_request request = {
         .method = method, .target = target, .body = span_of_text(text ? text : "")};
     api_prepare(api, &request);
-    struct exchange exchange = {.api = api, .err = err};
+    struct exchange exchange = {.api = api, .next_token = next_token, .err = err};
     http_fetch(&request, on_answer, &exchange);
     string_map_clear(&request.headers);
     loop_run();
@@ -74,7 +78,16 @@ static json_t *send_request(const struct api *api, const char *method, const jso
 json_t *api_get(const struct api *api, struct error *err, const char *path, ...) {
     va_list args;
     va_start(args, path);
-    json_t *answer = send_request(api, "GET", NULL, NULL, err, path, args);
+    json_t *answer = send_request(api, "GET", NULL, NULL, NULL, err, path, args);
+    va_end(args);
+    return answer;
+}
+
+json_t *api_get_page(const struct api *api, char **next_token, struct error *err, const char *path,
+                     ...) {
+    va_list args;
+    va_start(args, path);
+    json_t *answer = send_request(api, "GET", NULL, NULL, next_token, err, path, args);
     va_end(args);
     return answer;
 }
@@ -83,7 +96,7 @@ json_t *api_await(const struct api *api, int64_t *index, struct error *err, cons
     int64_t before = *index;
     va_list args;
     va_start(args, path);
-    json_t *answer = send_request(api, "GET", NULL, index, err, path, args);
+    json_t *answer = send_request(api, "GET", NULL, index, NULL, err, path, args);
     va_end(args);
     /* A proxy that drops the index must not make the caller spin. */
     if (answer && *index == before)
@@ -95,7 +108,7 @@ json_t *api_put(const struct api *api, const json_t *body, struct error *err, co
                 ...) {
     va_list args;
     va_start(args, path);
-    json_t *answer = send_request(api, "PUT", body, NULL, err, path, args);
+    json_t *answer = send_request(api, "PUT", body, NULL, NULL, err, path, args);
     va_end(args);
     return answer;
 }
@@ -103,7 +116,7 @@ json_t *api_put(const struct api *api, const json_t *body, struct error *err, co
 json_t *api_delete(const struct api *api, struct error *err, const char *path, ...) {
     va_list args;
     va_start(args, path);
-    json_t *answer = send_request(api, "DELETE", NULL, NULL, err, path, args);
+    json_t *answer = send_request(api, "DELETE", NULL, NULL, NULL, err, path, args);
     va_end(args);
     return answer;
 }

@@ -9,6 +9,9 @@
 #include "cli/api.h"
 
 MUST_USE PRINTF(3) json_t *api_get(const struct api *api, struct error *err, const char *path, ...);
+/* Also replaces `*next_token` with the token of the list's next page, or "" after the last. */
+MUST_USE PRINTF(4) json_t *api_get_page(const struct api *api, char **next_token, struct error *err,
+                                        const char *path, ...);
 /* A blocking query: waits a few seconds at most for a change after `*index`, and updates that.
  * Start with 0. */
 MUST_USE PRINTF(4) json_t *api_await(const struct api *api, int64_t *index, struct error *err,
