@@ -2,17 +2,23 @@
 
 #include "base/clock.h"
 #include "base/text.h"
-#include "http/url.h"
+#include "gateway/dispatch/page_token.h"
 #include "model/filter.h"
 
-/* It runs on the loop. */
+/* A page is made on the loop, where everybody's keys wait for it. */
+#define MAX_BYTES MIB
+#define MAX_VISITED 10000
+#define MAX_WALK_NS (10 * MILLISECOND_NS)
+#define MIN_VISITED 128 /* however busy the machine is, so that short lists come in one page */
 #define MAX_FILTERING_NS SECOND_NS
+
+#define VALUE_BYTES 8 /* of a number, or a string's punctuation */
 
 struct page {
     const struct call *call;
     json_t *entries;
     size_t size; /* 0 for no limit */
-    char *next_token;
+    size_t bytes;
     const struct filter *filter; /* or NULL */
     uint64_t filtering_ns;
     struct error *err;
@@ -38,40 +44,51 @@ static bool is_visible(const struct call *call, const void *record) {
            acl_allows(call->who.acl, call->endpoint->needs, namespace);
 }
 
-/* A token is the key of the first entry that did not fit, so it names nothing that is hidden. */
-static void add_entry(struct page *page, const struct tree_node *at, const void *record) {
+/* About the length of its text. */
+static size_t estimate_bytes(json_t *json) {
+    size_t bytes = json_string_length(json) + VALUE_BYTES, index;
+    const char *key;
+    json_t *member;
+    json_array_foreach (json, index, member)
+        bytes += estimate_bytes(member);
+    json_object_foreach (json, key, member)
+        bytes += strlen(key) + estimate_bytes(member);
+    return bytes;
+}
+
+/* Returns false if the record belongs in the list and the page is full. */
+static bool add_entry(struct page *page, const void *record) {
     json_auto_t *entry = is_visible(page->call, record)
                              ? page->call->endpoint->list->render(page->call, record)
                              : NULL;
     if (!entry)
-        return;
+        return true;
     view_note(page->call->server->view, record);
     if (page->filter && !passes_filter(page, entry))
-        return;
-    if (page->size && json_array_size(page->entries) == page->size)
-        page->next_token = url_escape(at->key);
-    else
-        json_array_append(page->entries, entry);
+        return true;
+    if (page->size && (json_array_size(page->entries) == page->size || page->bytes > MAX_BYTES))
+        return false;
+    page->bytes += estimate_bytes(entry);
+    json_array_append(page->entries, entry);
+    return true;
 }
 
-static void walk_forward(struct page *page, const char *prefix, const char *from) {
+/* Returns the key at which the next page starts, or NULL. */
+static const char *walk(struct page *page, const char *prefix, const char *from) {
+    struct view *view = page->call->server->view;
+    bool is_reverse = json_bool_at(page->call->args, "Reverse");
     struct view_cursor cursor;
-    for (const void *record = view_first_quietly(page->call->server->view, &cursor, prefix, from);
-         record && !page->next_token && !page->failed; record = view_next(&cursor))
-        add_entry(page, cursor.node, record);
-}
-
-static void walk_backward(struct page *page, const char *prefix, const char *from) {
-    CLEANUP(vec_clear) struct vec places = {0};
-    CLEANUP(vec_clear) struct vec records = {0};
-    struct view_cursor cursor;
-    for (const void *record = view_first_quietly(page->call->server->view, &cursor, prefix, "");
-         record && (!*from || strcmp(cursor.node->key, from) <= 0); record = view_next(&cursor)) {
-        vec_push(&places, cursor.node);
-        vec_push(&records, (void *)record);
+    const void *record = is_reverse ? view_last_quietly(view, &cursor, prefix, from)
+                                    : view_first_quietly(view, &cursor, prefix, from);
+    uint64_t deadline_ns = uv_hrtime() + MAX_WALK_NS;
+    for (size_t visited = 0; record && !page->failed; visited++) {
+        bool is_spent =
+            visited == MAX_VISITED || (visited >= MIN_VISITED && uv_hrtime() > deadline_ns);
+        if ((page->size && is_spent) || !add_entry(page, record))
+            return cursor.node->key;
+        record = is_reverse ? view_previous(&cursor) : view_next(&cursor);
     }
-    for (size_t i = records.count; i-- > 0 && !page->next_token && !page->failed;)
-        add_entry(page, places.items[i], records.items[i]);
+    return NULL;
 }
 
 static int read_filter(const struct call *call, struct filter **filter, struct error *err) {
@@ -96,8 +113,10 @@ json_t *listing_narrow(const struct call *call, json_t *result, struct error *er
 }
 
 json_t *listing_run(const struct call *call, char **next_token, struct error *err) {
+    struct view *view = call->server->view;
+    const char *token = json_text_at(call->args, "NextToken");
     AUTO_FREE char *prefix = call->endpoint->list->prefix(call);
-    AUTO_FREE char *from = url_unescape(span_of_text(json_text_at(call->args, "NextToken")), false);
+    AUTO_FREE char *from = *token ? page_token_open(view, token) : xstrdup("");
     int64_t size = json_int_at(call->args, "PerPage");
     CLEANUP(filter_freep) struct filter *filter = NULL;
     if (read_filter(call, &filter, err) < 0)
@@ -110,15 +129,12 @@ json_t *listing_run(const struct call *call, char **next_token, struct error *er
     }
     struct page page = {.call = call,
                         .entries = json_array(),
-                        .size = (size_t)MAX(size, 0),
+                        .size = (size_t)MIN(MAX(size, 0), LISTING_MAX_ENTRIES),
                         .filter = filter,
                         .err = err};
-    if (json_bool_at(call->args, "Reverse"))
-        walk_backward(&page, prefix, from);
-    else
-        walk_forward(&page, prefix, from);
+    const char *next_key = walk(&page, prefix, from);
     if (page.failed)
         json_decref(TAKE(page.entries));
-    *next_token = page.next_token;
+    *next_token = next_key ? page_token_seal(view, next_key) : NULL;
     return page.entries;
 }
