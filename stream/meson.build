@@ -4,6 +4,7 @@ stream_sources = files(
   'frame_queue.c',
   'inbox.c',
   'log_feed.c',
+  'multiplexer.c',
   'nomad/edge.c',
   'nomad/messages.c',
   'nomad/source.c',

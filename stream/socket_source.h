@@ -4,8 +4,12 @@
 
 #include "stream/source.h"
 
+#define SOCKET_READ_BYTES (128 * KIB)
+
 /* Takes the socket. */
 struct source *socket_source_adopt(int fd);
 /* Connects to 127.0.0.1, or else ::1, in that network (see dial_start). With port 0 it connects to
  * nothing and exits at once. */
 struct source *socket_source_dial(uint16_t port, const char *network);
+/* Gives at most this much in one event, if it is less than SOCKET_READ_BYTES. */
+void socket_source_limit_reads(struct source *source, size_t bytes);

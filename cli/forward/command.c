@@ -10,15 +10,14 @@
 #include "mux/listener.h"
 #include "stream/socket_source.h"
 
-#define MAX_CONNECTIONS 1000
-
 static const int stop_signals[] = {SIGINT, SIGTERM, SIGHUP};
 
 struct forwarding {
     const struct api *api;
     json_t *start;
-    struct vec routes, tunnels;
-    size_t tried; /* how many routes have passed their trial */
+    struct vec routes;
+    struct tunnel *tunnel; /* NULL from the loss of a session until the next connection */
+    bool is_listening;
     int status;
     struct error *err;
 };
@@ -30,31 +29,23 @@ struct route {
     struct listener *listener;
 };
 
-/* All connections go to the allocation that the first one found. */
-static void on_started(void *ctx, const json_t *fields) {
-    json_t *start = ((struct route *)ctx)->all->start;
-    json_set_text(start, "AllocID", json_text_at(fields, "AllocID"));
-    json_object_del(start, "JobID");
-}
-
-static void open_tunnel(struct route *route, struct source *local);
+static void open_tunnel(struct forwarding *all);
 
 static void on_accepted(void *ctx, int fd) {
     struct route *route = ctx;
-    struct source *local = socket_source_adopt(fd);
-    if (route->all->tunnels.count < MAX_CONNECTIONS) {
-        open_tunnel(route, local);
-        return;
-    }
-    print_problem("refused a connection: %d are open, which is the most", MAX_CONNECTIONS);
-    local->ops->close(local);
+    if (!route->all->tunnel)
+        open_tunnel(route->all);
+    tunnel_connect(route->all->tunnel, route->remote, socket_source_adopt(fd));
 }
 
-static void try_next_route(struct forwarding *all) {
-    if (all->tried < all->routes.count) {
-        open_tunnel(all->routes.items[all->tried], NULL);
+static void on_started(void *ctx, const json_t *fields) {
+    struct forwarding *all = ctx;
+    if (all->is_listening)
         return;
-    }
+    all->is_listening = true;
+    /* Later sessions go to the allocation that the first one found. */
+    json_set_text(all->start, "AllocID", json_text_at(fields, "AllocID"));
+    json_object_del(all->start, "JobID");
     VEC_EACH (struct route, route, &all->routes) {
         print_line("Forwarding 127.0.0.1:%d to port %s of allocation %.8s", route->local.port,
                    route->remote, json_text_at(all->start, "AllocID"));
@@ -63,29 +54,30 @@ static void try_next_route(struct forwarding *all) {
     fflush(stdout);
 }
 
-static void on_ended(void *ctx, struct tunnel *tunnel, bool had_started, const struct error *err) {
-    struct route *route = ctx;
-    struct forwarding *all = route->all;
-    bool is_trial = all->tried < all->routes.count;
-    vec_remove(&all->tunnels, tunnel);
-    if (err && (is_trial || (!had_started && err->code <= ERR_GONE))) { /* so would all others be */
-        *all->err = *err;
-        all->status = error_wrap(all->err, "port %s", route->remote);
-        loop_stop();
-    } else if (err) {
-        print_problem("port %s: %s", route->remote, err->message);
-    } else if (is_trial) {
-        all->tried++;
-        try_next_route(all);
-    }
+/* Whether a new session would be refused too, or would undo somebody's decision. ERR_GONE is also
+ * the code of a time limit and of a restarted agent, so only its text tells. */
+static bool is_final(bool had_started, const struct error *err) {
+    if (err->code == ERR_GONE)
+        return strstr(err->message, "killed by ") || strstr(err->message, "access was lost");
+    return err->code == ERR_INVALID || err->code == ERR_DENIED ||
+           (err->code == ERR_NOT_FOUND && !had_started);
 }
 
-static void open_tunnel(struct route *route, struct source *local) {
+static void on_ended(void *ctx, bool had_started, const struct error *err) {
+    struct forwarding *all = ctx;
+    all->tunnel = NULL;
+    if (all->is_listening && !is_final(had_started, err)) {
+        print_problem("%s; the next connection starts a new session", err->message);
+        return;
+    }
+    *all->err = *err;
+    all->status = -1;
+    loop_stop();
+}
+
+static void open_tunnel(struct forwarding *all) {
     static const struct tunnel_events events = {on_started, on_ended};
-    struct forwarding *all = route->all;
-    json_set_text(all->start, "Target", route->remote);
-    json_object_set_new(all->start, "Trial", json_boolean(!local));
-    vec_push(&all->tunnels, tunnel_open(all->api, all->start, local, &events, route));
+    all->tunnel = tunnel_open(all->api, all->start, &events, all);
 }
 
 static int add_route(struct forwarding *all, const char *text, struct error *err) {
@@ -99,6 +91,7 @@ static int add_route(struct forwarding *all, const char *text, struct error *err
         return error_set(err, ERR_INVALID, "\"%s\" is not [LOCAL:]REMOTE, such as 8080:80 or http",
                          text);
     route->local.port = (uint16_t)port;
+    json_array_append_new(json_object_get(all->start, "Ports"), json_string_nocheck(route->remote));
     return (route->listener = listener_open(&route->local, err)) ? 0 : -1;
 }
 
@@ -111,17 +104,16 @@ static void serve(struct forwarding *all) {
     descriptors_raise_limit();
     for (size_t i = 0; i < ARRAY_SIZE(signals); i++)
         signal_watch_start(&signals[i], stop_signals[i], on_signal, all);
-    try_next_route(all);
+    open_tunnel(all);
     loop_run();
     for (size_t i = 0; i < ARRAY_SIZE(signals); i++)
         signal_watch_stop(&signals[i]);
-    VEC_EACH (struct tunnel, tunnel, &all->tunnels)
-        tunnel_close(tunnel);
-    vec_clear(&all->tunnels);
+    if (all->tunnel)
+        tunnel_close(all->tunnel);
 }
 
 static int run(const struct api *api, const struct invocation *invocation, struct error *err) {
-    json_auto_t *start = json_pack("{ss}", "Kind", "forward");
+    json_auto_t *start = json_pack("{ss s[]}", "Kind", "forward", "Ports");
     json_set_text(start, flag_bool(invocation, "job", false) ? "JobID" : "AllocID",
                   invocation->args.items[0]);
     json_set_text(start, "Reason", flag_string(invocation, "reason", ""));

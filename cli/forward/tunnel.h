@@ -1,4 +1,4 @@
-/* Joins one local connection to a session that forwards a port. */
+/* The session of a port-forward, which carries all its connections. */
 #pragma once
 
 #include "cli/api.h"
@@ -7,14 +7,16 @@
 struct tunnel;
 
 struct tunnel_events {
-    /* With the started frame's fields. */
+    /* With the started frame's fields; again after each resume. */
     void (*on_started)(void *ctx, const json_t *fields);
-    /* The tunnel is gone. `err` is NULL after a clean end, or if the local side broke. */
-    void (*on_ended)(void *ctx, struct tunnel *tunnel, bool had_started, const struct error *err);
+    /* The tunnel is gone, and its connections have been reset. */
+    void (*on_ended)(void *ctx, bool had_started, const struct error *err);
 };
 
-/* Takes `local`, which may be NULL for a trial. */
-struct tunnel *tunnel_open(const struct api *api, const json_t *start, struct source *local,
+struct tunnel *tunnel_open(const struct api *api, const json_t *start,
                            const struct tunnel_events *events, void *ctx);
+/* Takes `local`, a socket source. It waits while the session starts or reconnects. A problem with
+ * this connection alone is printed. */
+void tunnel_connect(struct tunnel *tunnel, const char *port, struct source *local);
 /* Hangs up; no event follows. */
 void tunnel_close(struct tunnel *tunnel);
