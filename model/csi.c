@@ -64,6 +64,7 @@ static const struct field csi_volume_fields[] = {
     FIELD(csi_volume, context, "Context", FIELD_STRING_MAP),
     FIELD(csi_volume, snapshot_id, "SnapshotID", FIELD_STRING),
     FIELD(csi_volume, clone_id, "CloneID", FIELD_STRING),
+    FIELD(csi_volume, storage_name, "StorageName", FIELD_STRING),
     FIELD(csi_volume, requested_topologies, "RequestedTopologies", FIELD_RECORD,
           .type = &csi_topology_request_type),
     FIELD(csi_volume, capacity_bytes, "Capacity", FIELD_INT),

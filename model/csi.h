@@ -42,6 +42,7 @@ struct csi_volume {
     struct mount_options *mount_options; /* may be NULL */
     struct string_map secrets, parameters, context;
     char *snapshot_id, *clone_id;
+    char *storage_name; /* if not empty, the plugin gets it in place of `name` */
     struct csi_topology_request *requested_topologies; /* may be NULL */
 
     /* From its plugin. */

@@ -71,9 +71,9 @@ static int check_can_create(struct view *view, const struct csi_volume *volume, 
 
 /* The source is named by its external ID, which must not open another namespace's data. */
 static int check_clone(struct view *view, const struct csi_volume *volume, struct error *err) {
-    const char *owner = csi_storage_owner(view, volume->plugin_id, volume->clone_id);
-    const char *rest = owner ? text_after(owner, volume->namespace) : "/";
-    if (!rest || *rest != '/')
+    const char *owner =
+        csi_storage_owner(view, CSI_STORED_VOLUME, volume->plugin_id, volume->clone_id);
+    if (owner && !text_equal(owner, volume->namespace))
         return error_set(err, ERR_DENIED, "Permission denied");
     return 0;
 }
@@ -90,6 +90,7 @@ struct csi_volume *csi_intent_volume(struct view *view, const struct csi_intent 
     bool creates = intent->verb == CSI_CREATE;
     volume.operation_id = intent->operation_id;
     volume.delete_secrets = (struct string_map){0};
+    volume.storage_name = old ? old->storage_name : "";
     volume.error = "";
     volume.error_code = volume.capacity_bytes = 0;
     volume.state = creates ? CSI_VOLUME_CREATING : CSI_VOLUME_READY;

@@ -4,22 +4,31 @@
 #include "base/text.h"
 #include "model/job/volumes.h"
 
-static char *storage_marker(const char *plugin_id, const char *external_id) {
-    return xasprintf("csi-volume/%s/%s", plugin_id, external_id);
+/* Its value is "<namespace>/<ID>" while a volume holds the storage, and else "<namespace>/". */
+static char *storage_marker(enum csi_storage_kind kind, const char *plugin_id,
+                            const char *external_id) {
+    return xasprintf("%s/%s/%s", kind == CSI_STORED_VOLUME ? "csi-volume" : "csi-snapshot",
+                     plugin_id, external_id);
 }
 
-const char *csi_storage_owner(struct view *view, const char *plugin_id, const char *external_id) {
-    AUTO_FREE char *name = storage_marker(plugin_id, external_id);
-    const struct marker *marker = view_marker(view, name);
-    return marker ? marker->value : NULL;
+const char *csi_storage_owner(struct view *view, enum csi_storage_kind kind, const char *plugin_id,
+                              const char *external_id) {
+    AUTO_FREE char *name = storage_marker(kind, plugin_id, external_id);
+    const struct marker *marker = strchr(plugin_id, '/') ? NULL : view_marker(view, name);
+    if (!marker)
+        return NULL;
+    AUTO_FREE char *owner = xstrndup(marker->value, strcspn(marker->value, "/"));
+    const struct namespace *namespace = view_namespace(view, owner);
+    return namespace ? namespace->name : NULL;
 }
 
 int csi_volume_own_storage(struct view *view, struct txn *txn, const struct csi_volume *volume,
                            struct error *err) {
-    AUTO_FREE char *name = storage_marker(volume->plugin_id, volume->external_id);
+    AUTO_FREE char *name =
+        storage_marker(CSI_STORED_VOLUME, volume->plugin_id, volume->external_id);
     AUTO_FREE char *owner = csi_volume_table.key(volume);
     const struct marker *marker = view_marker(view, name);
-    if (marker && !text_equal(marker->value, owner))
+    if (marker && !text_ends_with(marker->value, "/") && !text_equal(marker->value, owner))
         return error_set(err, ERR_INVALID,
                          "external volume %s is already registered under another ID",
                          volume->external_id);
@@ -33,10 +42,76 @@ void csi_volume_put(struct txn *txn, struct csi_volume changed) {
 }
 
 void csi_volume_remove(struct txn *txn, const struct csi_volume *volume) {
-    AUTO_FREE char *name = storage_marker(volume->plugin_id, volume->external_id);
+    AUTO_FREE char *name =
+        storage_marker(CSI_STORED_VOLUME, volume->plugin_id, volume->external_id);
     if (*volume->external_id)
         txn_delete(txn, &marker_table, &(struct marker){.name = name});
     txn_delete(txn, &csi_volume_table, volume);
+}
+
+static void give_to_namespace(struct txn *txn, enum csi_storage_kind kind, const char *plugin_id,
+                              const char *external_id, const char *namespace) {
+    AUTO_FREE char *name = storage_marker(kind, plugin_id, external_id);
+    AUTO_FREE char *owner = xasprintf("%s/", namespace);
+    txn_put(txn, &marker_table, &(struct marker){.name = name, .value = owner});
+}
+
+void csi_volume_deregister(struct txn *txn, const struct csi_volume *volume) {
+    if (*volume->external_id)
+        give_to_namespace(txn, CSI_STORED_VOLUME, volume->plugin_id, volume->external_id,
+                          volume->namespace);
+    txn_delete(txn, &csi_volume_table, volume);
+}
+
+void csi_snapshot_intent_put(struct txn *txn, struct csi_snapshot_intent changed) {
+    struct csi_snapshot snapshot = *changed.snapshot;
+    if (changed.state != CSI_VOLUME_CREATING)
+        snapshot.secrets = (struct string_map){0};
+    changed.snapshot = &snapshot;
+    changed.modify_time_ns = clock_now_ns();
+    txn_put(txn, &csi_snapshot_intent_table, &changed);
+}
+
+void csi_snapshot_record_error(struct txn *txn, const struct csi_snapshot_intent *intent,
+                               enum csi_volume_state state, const struct error *err) {
+    struct csi_snapshot_intent changed = *intent;
+    changed.state = state;
+    changed.error = (char *)err->message;
+    changed.error_code = err->code;
+    csi_snapshot_intent_put(txn, changed);
+}
+
+/* A plugin may take a name that it knows for a repeat, and answer with somebody else's snapshot. */
+static int check_made(const struct csi_snapshot *wanted, const struct csi_snapshot *made,
+                      struct error *err) {
+    if (!*made->id)
+        return error_set(err, ERR_PROTOCOL, "the plugin gave the snapshot no ID");
+    if (*made->external_source_volume_id &&
+        !text_equal(made->external_source_volume_id, wanted->external_source_volume_id))
+        return error_set(err, ERR_INVALID, "a snapshot of another volume has the name \"%s\"",
+                         wanted->name);
+    return 0;
+}
+
+void csi_snapshot_record_made(struct txn *txn, const struct csi_snapshot_intent *intent,
+                              const json_t *reply) {
+    struct error err;
+    CLEANUP(csi_snapshot_freep)
+    struct csi_snapshot *made = record_decode(&csi_snapshot_type, reply, &err);
+    if (!made || check_made(intent->snapshot, made, &err) < 0) {
+        csi_snapshot_record_error(txn, intent, CSI_VOLUME_FAILED, &err);
+        return;
+    }
+    give_to_namespace(txn, CSI_STORED_SNAPSHOT, intent->snapshot->plugin_id, made->id,
+                      intent->namespace);
+    csi_snapshot_intent_put(txn, (struct csi_snapshot_intent){intent->stamp, intent->id,
+                                                              intent->namespace, made,
+                                                              CSI_VOLUME_READY, .error = ""});
+}
+
+void csi_snapshot_forget(struct txn *txn, const char *plugin_id, const char *id) {
+    AUTO_FREE char *name = storage_marker(CSI_STORED_SNAPSHOT, plugin_id, id);
+    txn_delete(txn, &marker_table, &(struct marker){.name = name});
 }
 
 bool csi_claim_is_over(struct view *view, const struct csi_claim *claim) {

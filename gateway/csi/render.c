@@ -115,6 +115,7 @@ json_t *render_csi_volume(const struct call *call, const struct csi_volume *volu
     json_object_set_new(json, "Secrets", json_null());
     json_object_del(json, "DeleteSecrets");
     json_object_del(json, "OperationID");
+    json_object_del(json, "StorageName");
     json_object_del(json, "ErrorCode");
     redact_mount_flags(json);
     json_object_update_new(json, render_csi_volume_stub(call, volume));
