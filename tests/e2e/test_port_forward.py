@@ -5,12 +5,16 @@ import contextlib
 import hashlib
 import os
 import re
+import resource
 import socket
+import struct
+import time
 
 import pytest
 
 from harness import TIMEOUT, job, wait_until
-from harness.execs import MIB, read_line
+from harness.execs import MIB, read_line, session_of
+from harness.native_exec import NativeExec, start_frame
 
 # Answers with the hash of what it got, so only after a half close.
 SERVER = """
@@ -33,12 +37,50 @@ def serving_job(driver="raw_exec", mode="host"):
     return service
 
 
+def read_port(process):
+    return int(re.search(r"127.0.0.1:(\d+)", str(read_line(process.stdout)))[1])
+
+
 @contextlib.contextmanager
 def forward(cluster, alloc, remote, token):
     with cluster.orch.spawn("alloc", "port-forward", alloc["ID"], remote, token=token) as process:
-        yield int(re.search(r"127.0.0.1:(\d+)", str(read_line(process.stdout)))[1]), process
+        yield read_port(process), process
         process.terminate()
         assert process.wait(TIMEOUT) == 0
+
+
+@pytest.fixture
+def listener():
+    """Stands for a task's server, so that a test holds both ends of each connection."""
+    with socket.create_server(("127.0.0.1", 0), backlog=4096) as listening:
+        listening.settimeout(TIMEOUT)
+        yield listening
+
+
+def route_to(listener):
+    return f"0:{listener.getsockname()[1]}"
+
+
+@contextlib.contextmanager
+def connected(port, listener):
+    with socket.create_connection(("127.0.0.1", port), TIMEOUT) as near, \
+            listener.accept()[0] as far:
+        far.settimeout(TIMEOUT)
+        yield near, far
+
+
+def assert_passes(sender, receiver, data=b"ping"):
+    sender.sendall(data)
+    assert receiver.recv(len(data), socket.MSG_WAITALL) == data
+
+
+def assert_reset(connection):
+    with pytest.raises(ConnectionResetError):
+        connection.recv(1)
+
+
+def sessions_of(cluster, alloc):
+    return [each for each in cluster.api.get("/v1/sessions") if each["AllocID"] == alloc["ID"]]
 
 
 def exchange(port, data):
@@ -63,16 +105,140 @@ def test_many_connections_keep_their_bytes_and_half_closes(cluster, driver, mode
         with concurrent.futures.ThreadPoolExecutor(len(payloads)) as pool:
             replies = list(pool.map(lambda data: exchange(port, data), payloads))
     assert replies == [hashlib.sha256(data).digest() + data for data in payloads]
+    assert len(sessions_of(cluster, alloc)) == 1
 
 
-def test_a_closed_port_resets_the_connection_and_says_why(cluster):
+def test_a_closed_port_resets_that_connection_alone_and_says_why(cluster, listener):
     alloc = cluster.run_job(serving_job())
-    with forward(cluster, alloc, "idle", cluster.management_token) as (port, process):
-        with socket.create_connection(("127.0.0.1", port), TIMEOUT) as connection:
-            with pytest.raises(ConnectionResetError):
-                connection.recv(1)
-        assert "refused" in str(read_line(process.stderr))
-    wait_until(lambda: "(forward) idle" in cluster.orch.output("session", "list"), "its session")
+    with cluster.orch.spawn("alloc", "port-forward", alloc["ID"], "idle",
+                            route_to(listener)) as process:
+        closed, served = read_port(process), read_port(process)
+        with connected(served, listener) as (near, far):
+            with socket.create_connection(("127.0.0.1", closed), TIMEOUT) as connection:
+                assert_reset(connection)
+            assert re.search("port idle: .*refused", str(read_line(process.stderr)))
+            assert_passes(near, far)
+        process.terminate()
+    (session,) = sessions_of(cluster, alloc)
+    assert session["Command"] == ["idle", str(listener.getsockname()[1])]
+
+
+def test_a_stalled_connection_blocks_no_other_and_loses_nothing(cluster, alloc, listener):
+    with forward(cluster, alloc, route_to(listener), cluster.management_token) as (port, _), \
+            connected(port, listener) as stalled:
+        sent = {}
+        for end in stalled:
+            end.settimeout(0.3)
+            sent[end] = 0
+            with contextlib.suppress(TimeoutError):
+                while sent[end] < 128 * MIB:
+                    sent[end] += end.send(bytes(MIB))
+            assert sent[end] < 128 * MIB
+            end.settimeout(TIMEOUT)
+            end.shutdown(socket.SHUT_WR)
+        with connected(port, listener) as (near, far):
+            assert_passes(near, far)
+            far.shutdown(socket.SHUT_WR)
+            assert near.recv(1) == b""
+            assert_passes(near, far)
+        for reader, writer in stalled, stalled[::-1]:
+            assert len(reader.makefile("rb").read()) == sent[writer]
+
+
+def test_a_reset_is_passed_on_in_either_direction(cluster, alloc, listener):
+    with forward(cluster, alloc, route_to(listener), cluster.management_token) as (port, _):
+        for order in 1, -1:
+            with connected(port, listener) as ends:
+                breaker, other = ends[::order]
+                assert_passes(breaker, other)
+                breaker.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+                breaker.close()
+                assert_reset(other)
+
+
+def test_2000_connections_outlast_a_restart_of_the_server(new_cluster, listener):
+    hard_limit = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    if hard_limit < 4200:
+        pytest.skip("needs 4,200 descriptors")
+    resource.setrlimit(resource.RLIMIT_NOFILE, (hard_limit, hard_limit))
+    cluster = new_cluster(tls=True, acl=True).start()
+    alloc = cluster.run_job(job())
+    with forward(cluster, alloc, route_to(listener), cluster.management_token) as (port, process):
+        with contextlib.ExitStack() as stack:
+            pairs = [stack.enter_context(connected(port, listener)) for _ in range(2000)]
+            cluster.server.kill()
+            for number, (near, far) in enumerate(pairs):
+                near.sendall(b"%4d" % number)
+                far.sendall(b"%4d" % number)
+            began = time.monotonic()
+            cluster.start_server(cluster.server)
+            for number, ends in enumerate(pairs):
+                assert [end.recv(4, socket.MSG_WAITALL) for end in ends] == [b"%4d" % number] * 2
+            assert time.monotonic() - began < 30
+        assert len(sessions_of(cluster, alloc)) == 1
+
+        cluster.node.restart()
+        assert "starts a new session" in str(read_line(process.stderr))
+        wait_until(lambda: cluster.orch.run("alloc", "exec", alloc["ID"], "true").returncode == 0,
+                   "the node to be back")
+        with connected(port, listener) as (near, far):
+            assert_passes(near, far)
+
+
+def test_a_token_gets_half_of_the_nodes_descriptors_and_an_idle_session_is_replaced(
+        new_cluster, listener):
+    cluster = new_cluster(acl=True).start(nodes=0, server_settings='sessions { idle_timeout = "2s" }')
+    cluster.add_node(
+        launch={"preexec_fn": lambda: resource.setrlimit(resource.RLIMIT_NOFILE, (256, 256))})
+    alloc = cluster.run_job(job())
+    with forward(cluster, alloc, route_to(listener), cluster.management_token) as (port, process):
+        with contextlib.ExitStack() as stack:
+            pairs = [stack.enter_context(connected(port, listener)) for _ in range(128)]
+            with socket.create_connection(("127.0.0.1", port), TIMEOUT) as one_more:
+                assert_reset(one_more)
+            assert "share of the node's file descriptors" in str(read_line(process.stderr))
+            assert_passes(*pairs[0])
+            cluster.orch.output("alloc", "exec", alloc["ID"], "true")
+            assert "idle for 2s" in str(read_line(process.stderr))
+            assert_reset(pairs[0][0])
+        with connected(port, listener) as (near, far):
+            assert_passes(near, far)
+
+
+@pytest.mark.parametrize("cause", ["killed by", "access was lost", "has ended"])
+def test_a_kill_a_revocation_or_the_allocations_end_ends_the_command(cluster, cause):
+    service = serving_job()
+    alloc = cluster.run_job(service)
+    token = cluster.token("alloc-port-forward")
+    with cluster.orch.spawn("alloc", "port-forward", alloc["ID"], "echo", token=token) as process:
+        port = read_port(process)
+        session = session_of(cluster.api, alloc)
+        if cause == "killed by":
+            cluster.orch.output("session", "kill", session["ID"])
+        elif cause == "access was lost":
+            cluster.api.delete(f"/v1/acl/token/{session['AccessorID']}")
+        else:
+            cluster.stop_job(service)
+            wait_until(lambda: not answers(port) and process.poll(), "the command to end")
+        assert process.wait(TIMEOUT) == 255
+        assert cause in str(process.stderr.read())
+
+
+def test_a_program_forwards_one_connection_or_only_the_ports_that_it_named(
+        cluster, alloc, listener):
+    port = str(listener.getsockname()[1])
+    with NativeExec(cluster.api) as single:
+        single.send(start_frame(alloc, Kind="forward", Target=port))
+        single.write(b"ping")
+        with listener.accept()[0] as far:
+            assert far.recv(4) == b"ping"
+            far.sendall(b"pong")
+            single.until(lambda: single.stdout == b"pong")
+    with NativeExec(cluster.api) as multiplexed:
+        multiplexed.send(start_frame(alloc, Kind="forward", Ports=["1"]))
+        line = f"{port}\n".encode()
+        multiplexed.write(struct.pack(">BBHII", 0, 0, 1, 1, len(line)) + line)  # data with SYN
+        multiplexed.until(lambda: b"not started for this port\n" in multiplexed.stdout)
 
 
 def test_only_the_allocations_own_ports_are_open_without_node_exec(cluster):
@@ -90,6 +256,9 @@ def test_only_the_allocations_own_ports_are_open_without_node_exec(cluster):
     with socket.create_server(("127.0.0.1", 0)) as hosts_own:
         route = f"0:{hosts_own.getsockname()[1]}"
         assert "Permission denied" in refusal(route, "alloc-port-forward")
+        both = cluster.orch.run("alloc", "port-forward", alloc["ID"], "echo", route,
+                                token=cluster.token("alloc-port-forward"))
+        assert "Permission denied" in both.stderr and not both.stdout
         token = cluster.token("alloc-port-forward", "alloc-node-exec")
         assert cluster.orch.run("alloc", "exec", alloc["ID"], "true", token=token).returncode == 255
         with forward(cluster, alloc, route, token) as (port, _), \
