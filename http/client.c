@@ -104,8 +104,10 @@ struct http_fetch *http_fetch(const struct http_fetch_request *request, http_fet
     fetch->ctx = ctx;
     http_reader_init(&fetch->reader, HTTP_RESPONSE,
                      request->body_limit ? request->body_limit : HTTP_MAX_RESPONSE_BYTES);
-    struct link_options options = {
-        .tls = request->tls, .server_name = request->server_name, .network = request->network};
+    struct link_options options = {.tls = request->tls,
+                                   .server_name = request->server_name,
+                                   .network = request->network,
+                                   .connect_timeout_ms = request->connect_timeout_ms};
     fetch->is_head = text_equal(request->method, "HEAD");
     fetch->link = link_dial(&request->address, &options);
     channel_listen(fetch->link, &events, fetch);

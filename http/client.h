@@ -18,6 +18,7 @@ struct http_fetch_request {
     struct string_map headers;
     struct span body;
     uint64_t timeout_ms;
+    uint64_t connect_timeout_ms; /* see link_options */
     /* Optional: gets the body of a 200 as it arrives, and the timeout ends with the head. It may
      * cancel the fetch. */
     void (*on_body)(void *ctx, struct span data);

@@ -7,6 +7,7 @@
 
 #define TICK_MS 2000
 #define PING_TICKS 5
+#define SILENCE_MS 9000
 #define CLIENT_SILENT_TICKS 8 /* a client only listens for the server's pings */
 #define CLOSING_TICKS (24 * 3600 * 1000 / TICK_MS)
 #define PACE_BYTES (8 * KIB)
@@ -81,6 +82,10 @@ static void fail(struct websocket *ws, const struct error *err) {
     channel_fail(&ws->channel, err);
 }
 
+static uint64_t silence_ms(const struct websocket *ws) {
+    return ws->options.is_patient ? LINK_PATIENCE_MS : SILENCE_MS;
+}
+
 static void on_tick(void *ctx);
 
 static void set_resting(struct websocket *ws, bool is_resting) {
@@ -100,7 +105,7 @@ static void on_tick(void *ctx) {
     struct websocket *ws = ctx;
     ws->quiet_ticks += ws->is_resting ? PING_TICKS : 1;
     bool is_overdue = ws->quiet_ticks >= PING_TICKS; /* spares most ticks a system call */
-    if ((is_overdue && link_is_dead(ws->link)) ||
+    if ((is_overdue && link_is_dead(ws->link, silence_ms(ws))) ||
         (ws->channel.closed && ws->quiet_ticks > CLOSING_TICKS) ||
         (ws->options.is_client && ws->quiet_ticks > CLIENT_SILENT_TICKS)) {
         struct error err;
@@ -263,7 +268,7 @@ struct channel *websocket_new(struct channel *link, const struct websocket_optio
     *ws = (struct websocket){.channel.ops = &ops, .link = link, .options = *options};
     websocket_set_close_reason(&ws->channel, WEBSOCKET_NORMAL, "");
     channel_listen(link, &events, ws);
-    link_probe_when_idle(link);
+    link_probe_when_idle(link, silence_ms(ws));
     timer_start_roughly(&ws->tick, TICK_MS, on_tick, ws);
     return &ws->channel;
 }

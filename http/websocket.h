@@ -1,7 +1,8 @@
 /* A WebSocket as a channel, with its pings and its closing handshake.
  *
  * A server pings every 10 s, and gives a caller up only when its kernel stops answering: one that
- * sends no pong may only have stopped reading. A client gives up on a server that is silent.
+ * sends no pong may only have stopped reading. That takes 9 s, or LINK_PATIENCE_MS for a caller who
+ * cannot resume. A client gives up on a server that is silent.
  */
 #pragma once
 
@@ -13,6 +14,7 @@
 
 struct websocket_options {
     bool is_client;
+    bool is_patient; /* the peer cannot resume */
     /* If not 0, it writes text, and each on_data is one whole message of at most this size, which
      * must be used whole. Otherwise it writes binary, and what it reads is a stream of bytes. */
     size_t message_limit;

@@ -5,7 +5,13 @@
 #include <sched.h>
 
 #include "base/file.h"
+#include "base/id.h"
 #include "base/loop.h"
+
+#define FIRST_PAUSE_MS 100
+#define MAX_PAUSE_MS 4000
+#define MAX_TIMEOUT_MS 30000
+#define MAX_ROUNDS 8
 
 struct dial {
     struct address address;
@@ -118,4 +124,18 @@ struct dial *dial_start(const struct address *address, const char *network, dial
     else
         defer(&dial->start, on_resolved, dial);
     return dial;
+}
+
+uint64_t redial_pause_ms(struct redial *redial, size_t server_count) {
+    uint32_t random, limit_ms = MIN((uint32_t)FIRST_PAUSE_MS << redial->rounds, MAX_PAUSE_MS);
+    random_fill(&random, sizeof(random));
+    if (redial->failures++ >= server_count) {
+        redial->failures = 1;
+        redial->rounds = MIN(redial->rounds + 1, MAX_ROUNDS);
+    }
+    return random % limit_ms;
+}
+
+uint64_t redial_timeout_ms(const struct redial *redial) {
+    return MIN((uint64_t)TCP_CONNECT_TIMEOUT_MS << redial->rounds, MAX_TIMEOUT_MS);
 }

@@ -1,9 +1,13 @@
 #include "mux/link.h"
 
 #include <errno.h>
+#include <linux/sockios.h>
 #include <netinet/tcp.h>
 #include <openssl/ssl.h>
+#include <sys/ioctl.h>
+#include <utlist.h>
 
+#include "base/clock.h"
 #include "base/file.h"
 #include "mux/cipher.h"
 #include "mux/dial.h"
@@ -14,8 +18,12 @@
 #define MAX_LINGERING 2048
 /* What waits in the kernel cannot be overtaken by a keystroke. */
 #define KERNEL_UNSENT_BYTES (128 * 1024)
-#define DEAD_AFTER_MS 8000
 #define DEAD_AFTER_PROBES 3
+#define PROBE_AFTER_S 5
+#define MAX_PROBES 30
+/* Bounds on the time that one turn of the loop spends on accepted links' TLS handshakes. */
+#define MIN_HANDSHAKE_SLICE_NS (2 * MILLISECOND_NS)
+#define MAX_HANDSHAKE_SLICE_NS (50 * MILLISECOND_NS)
 
 struct link {
     struct channel channel;
@@ -26,11 +34,26 @@ struct link {
     struct cipher cipher; /* unused on a plain link */
     struct buf wire;
     struct deferred flush;
-    struct timer linger;
-    struct lobby_place place; /* only of an accepted link */
+    struct timer timeout;              /* for connecting, and for lingering once closed */
+    struct lobby_place place;          /* only of an accepted link */
+    struct link **queue, *prev, *next; /* in `handshakes`, while it waits for a turn */
+    uint64_t sent_bytes;               /* handed to the kernel */
+    uint64_t sampled_written_bytes, sampled_acknowledged_bytes; /* see link_backlog_advances */
     uint8_t awaited_marker;
-    bool broken, peer_finished, finished;
+    bool is_accepted, broken, peer_finished, finished;
 };
+
+/* Accepted links whose TLS handshake has input. A handshake costs milliseconds, so thousands at
+ * once would stall every session; they get a slice of each turn of the loop instead.
+ *
+ * Begun ones go first, so that the work spent on them is not lost. Of the others the newest goes
+ * first: under overload the oldest is about to time out, and would do so halfway through. */
+static struct {
+    struct link *begun, *fresh;
+    struct deferred slice;
+    struct timer next_turn;
+    uint64_t yielded_at_ns; /* 0 unless the last slice left some waiting */
+} handshakes;
 
 /* Only links that have handed all their output to the kernel, which goes on sending it. */
 static struct lobby lingering = {"wait for their peers to close", .capacity = MAX_LINGERING};
@@ -39,8 +62,16 @@ static struct link *link_of(const struct channel *channel) {
     return CONTAINER_OF(channel, struct link, channel);
 }
 
+static void leave_handshake_queue(struct link *link) {
+    if (link->queue)
+        DL_DELETE(*link->queue, link);
+    link->queue = NULL;
+}
+
 static void disconnect(struct link *link) {
     link->broken = true;
+    leave_handshake_queue(link);
+    timer_stop(&link->timeout);
     if (link->dial)
         dial_cancel(TAKE(link->dial));
     defer_cancel(&link->flush);
@@ -52,7 +83,6 @@ static void disconnect(struct link *link) {
 static void destroy(void *ctx) {
     struct link *link = ctx;
     disconnect(link);
-    timer_stop(&link->linger);
     lobby_leave(&link->place);
     cipher_deinit(&link->cipher);
     free_later(link->remote_host);
@@ -97,7 +127,7 @@ static void settle(struct link *link) {
         }
         link->finished = true;
     }
-    bool reads = !link->channel.paused && !link->peer_finished;
+    bool reads = !link->channel.paused && !link->peer_finished && !link->queue;
     /* A short write from on_drained is not a record yet, and no flush is due for it. */
     bool writes =
         link->wire.len || (link->cipher.plain.len && link->cipher.established && !link->flush.run);
@@ -111,6 +141,7 @@ static int send_some(struct link *link) {
     if (sent < 0)
         return errno == EAGAIN || errno == EINTR ? 0 : errno;
     buf_consume(&link->wire, (size_t)sent);
+    link->sent_bytes += (size_t)sent;
     return 0;
 }
 
@@ -181,9 +212,62 @@ static void on_flush(void *ctx) {
     settle(link);
 }
 
+static bool peer_has_hung_up(const struct link *link) {
+    struct tcp_info info = {0};
+    getsockopt(link->fd, IPPROTO_TCP, TCP_INFO, &info, &(socklen_t){sizeof(info)});
+    return info.tcpi_state == TCP_CLOSE_WAIT;
+}
+
+static void advance_handshake(struct link *link) {
+    leave_handshake_queue(link);
+    /* A dialler that gave up waiting has left its hello behind, which is not worth a signature. */
+    if (!link->sent_bytes && peer_has_hung_up(link))
+        fail_with_errno(link, ECONNABORTED);
+    else
+        receive(link);
+    settle(link);
+}
+
+static void on_handshake_turn(void *ctx);
+
+/* A slice lasts as long as the loop's other work since the last one, so neither starves. */
+static void run_handshake_slice(void *ctx) {
+    uint64_t began_ns = uv_hrtime();
+    uint64_t others_ns = handshakes.yielded_at_ns ? began_ns - handshakes.yielded_at_ns : 0;
+    uint64_t slice_ns = MIN(MAX(others_ns, MIN_HANDSHAKE_SLICE_NS), MAX_HANDSHAKE_SLICE_NS);
+    handshakes.yielded_at_ns = 0;
+    for (struct link *link; (link = handshakes.begun ?: handshakes.fresh);) {
+        if (uv_hrtime() - began_ns >= slice_ns) {
+            handshakes.yielded_at_ns = uv_hrtime();
+            timer_start(&handshakes.next_turn, 0, on_handshake_turn, NULL);
+            return;
+        }
+        advance_handshake(link);
+    }
+}
+
+/* Not from the timer itself: libuv would run one that restarts at once again without polling. */
+static void on_handshake_turn(void *ctx) {
+    defer(&handshakes.slice, run_handshake_slice, NULL);
+}
+
+static void await_handshake_turn(struct link *link) {
+    if (link->sent_bytes) {
+        link->queue = &handshakes.begun;
+        DL_APPEND(handshakes.begun, link);
+    } else {
+        link->queue = &handshakes.fresh;
+        DL_PREPEND(handshakes.fresh, link);
+    }
+    if (!timer_is_running(&handshakes.next_turn))
+        on_handshake_turn(NULL);
+}
+
 static void on_ready(void *ctx, int events) {
     struct link *link = ctx;
-    if (events & WATCH_READ)
+    if (events & WATCH_READ && link->is_accepted && link->cipher.ssl && !link->cipher.established)
+        await_handshake_turn(link);
+    else if (events & WATCH_READ)
         receive(link);
     if (events & WATCH_WRITE)
         on_flush(link);
@@ -217,7 +301,7 @@ static void link_close(struct channel *channel) {
         return;
     }
     cipher_finish(&link->cipher);
-    timer_start(&link->linger, LINGER_MS, destroy, link);
+    timer_start(&link->timeout, LINGER_MS, destroy, link);
     /* At once, since the process may be about to exit. */
     if (send_some(link))
         destroy(link);
@@ -240,6 +324,7 @@ static void attach(struct link *link, int fd) {
 static void on_dialled(void *ctx, int fd, const struct error *err) {
     struct link *link = ctx;
     link->dial = NULL;
+    timer_stop(&link->timeout);
     if (err) {
         fail(link, err);
         return;
@@ -247,6 +332,12 @@ static void on_dialled(void *ctx, int fd, const struct error *err) {
     attach(link, fd);
     if (!link->cipher.ssl && !link->broken)
         announce_open(link);
+}
+
+static void on_connect_timeout(void *ctx) {
+    struct error err;
+    error_set(&err, ERR_UNAVAILABLE, "no answer in time");
+    fail(ctx, &err);
 }
 
 static struct link *link_new(const char *remote_host) {
@@ -266,6 +357,8 @@ struct channel *link_dial(const struct address *address, const struct link_optio
                     &link->wire);
     }
     link->dial = dial_start(address, options->network, on_dialled, link);
+    if (options->connect_timeout_ms)
+        timer_start(&link->timeout, options->connect_timeout_ms, on_connect_timeout, link);
     return &link->channel;
 }
 
@@ -275,6 +368,7 @@ struct channel *link_accept(int fd, const struct link_options *options) {
     getpeername(fd, (struct sockaddr *)&socket, &(socklen_t){sizeof(socket)});
     address_from_socket(&socket, &remote);
     struct link *link = link_new(remote.host);
+    link->is_accepted = true;
     link->place = (struct lobby_place){.on_expelled = on_expelled, .ctx = link};
     if (options->tls) {
         link->awaited_marker = options->tls_marker;
@@ -295,20 +389,34 @@ bool link_peer_names(const struct channel *link, struct strings *names) {
     return ssl;
 }
 
-void link_probe_when_idle(struct channel *link) {
+void link_probe_when_idle(struct channel *link, uint64_t silence_ms) {
     if (link->ops != &link_ops)
         return;
     int fd = link_of(link)->fd;
-    setsockopt(fd, IPPROTO_TCP, TCP_KEEPIDLE, &(int){5}, sizeof(int));
-    setsockopt(fd, IPPROTO_TCP, TCP_KEEPINTVL, &(int){1}, sizeof(int));
-    setsockopt(fd, IPPROTO_TCP, TCP_KEEPCNT, &(int){4}, sizeof(int));
+    int probing_s = MAX((int)(silence_ms / 1000) - PROBE_AFTER_S, DEAD_AFTER_PROBES);
+    int interval_s = probing_s / MAX_PROBES + 1;
+    setsockopt(fd, IPPROTO_TCP, TCP_KEEPIDLE, &(int){PROBE_AFTER_S}, sizeof(int));
+    setsockopt(fd, IPPROTO_TCP, TCP_KEEPINTVL, &interval_s, sizeof(int));
+    setsockopt(fd, IPPROTO_TCP, TCP_KEEPCNT, &(int){probing_s / interval_s}, sizeof(int));
     setsockopt(fd, SOL_SOCKET, SO_KEEPALIVE, &(int){1}, sizeof(int));
 }
 
 /* TCP_USER_TIMEOUT would be simpler, but it also drops a peer whose window is merely full. */
-bool link_is_dead(const struct channel *link) {
+bool link_is_dead(const struct channel *link, uint64_t silence_ms) {
     struct tcp_info info = {0};
     getsockopt(link_of(link)->fd, IPPROTO_TCP, TCP_INFO, &info, &(socklen_t){sizeof(info)});
-    return info.tcpi_last_ack_recv >= DEAD_AFTER_MS &&
+    return info.tcpi_last_ack_recv >= silence_ms &&
            MAX(info.tcpi_retransmits, info.tcpi_probes) >= DEAD_AFTER_PROBES;
+}
+
+bool link_backlog_advances(struct channel *channel) {
+    struct link *link = link_of(channel);
+    int in_kernel = 0;
+    ioctl(link->fd, SIOCOUTQ, &in_kernel);
+    uint64_t acknowledged = link->sent_bytes - (uint64_t)in_kernel;
+    bool advances = acknowledged > link->sampled_acknowledged_bytes &&
+                    acknowledged < link->sampled_written_bytes;
+    link->sampled_acknowledged_bytes = acknowledged;
+    link->sampled_written_bytes = link->sent_bytes + link->wire.len;
+    return advances;
 }

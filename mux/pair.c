@@ -60,3 +60,12 @@ void channel_pair(struct channel *ends[2]) {
     ends[0] = &first->channel;
     ends[1] = &second->channel;
 }
+
+void channel_pair_break(struct channel *channel, const struct error *err) {
+    struct end *other = end_of(channel)->other;
+    channel_close(channel);
+    if (!other)
+        return;
+    on_deliver(other);
+    channel_fail(&other->channel, err);
+}

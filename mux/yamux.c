@@ -46,7 +46,7 @@ struct stream {
     uint64_t may_send;
     uint32_t window, may_receive;
     struct timer linger;
-    bool announced, fin_sent, fin_received, is_terminal;
+    bool announced, fin_sent, fin_received, is_terminal, is_patient;
     bool is_ending; /* its owner writes no more */
 };
 
@@ -64,8 +64,10 @@ struct yamux {
     size_t paced_bytes; /* sent in that millisecond */
     struct timer pace;
     unsigned silent_ticks;
-    uint32_t next_ping;
-    bool heard, peer_going_away;
+    uint32_t next_ping, next_pong;
+    uint64_t congested_at_ms; /* 0 if it never was */
+    size_t patient_count;
+    bool heard, heard_data, peer_going_away;
 };
 
 static struct stream *stream_of(const struct channel *channel) {
@@ -120,6 +122,7 @@ static void detach(struct stream *stream, const struct error *err) {
         stop_waiting(stream);
         if (stream->session->typist == stream)
             stream->session->typist = NULL;
+        stream->session->patient_count -= stream->is_patient;
         HASH_DEL(stream->session->streams, stream);
         stream->session = NULL;
     }
@@ -324,12 +327,15 @@ static int read_header(struct yamux *session, const uint8_t *bytes, struct error
         return read_stream_header(session, header, err);
     if (header.flags & FLAG_SYN)
         send_frame(session, (struct header){TYPE_PING, FLAG_ACK, 0, header.length}, NULL, 0);
+    else
+        session->next_pong = header.length + 1;
     return 0;
 }
 
 static size_t read_body(struct yamux *session, struct span data) {
     data = span_take(&data, session->body.length);
     session->body.length -= (uint32_t)data.len;
+    session->heard_data = true;
     struct stream *stream = find_stream(session, session->body.id);
     if (stream && !stream->fin_received) {
         stream->may_receive -= (uint32_t)data.len;
@@ -380,10 +386,31 @@ void yamux_close(struct yamux *session) {
 
 unsigned yamux_tick(struct yamux *session) {
     session->silent_ticks = session->heard ? 0 : session->silent_ticks + 1;
-    session->heard = false;
-    if (session->silent_ticks && session->transport)
+    if (session->heard && session->next_pong != session->next_ping)
+        session->congested_at_ms = loop_now_ms();
+    if ((!session->heard || session->heard_data) && session->transport)
         send_frame(session, (struct header){TYPE_PING, FLAG_SYN, 0, session->next_ping++}, NULL, 0);
+    session->heard = session->heard_data = false;
     return session->silent_ticks;
+}
+
+void yamux_note_progress(struct yamux *session) {
+    session->heard = true;
+    session->congested_at_ms = loop_now_ms();
+}
+
+bool yamux_was_congested(const struct yamux *session, uint64_t period_ms) {
+    return session->congested_at_ms && loop_now_ms() - session->congested_at_ms < period_ms;
+}
+
+bool yamux_has_patient_streams(const struct yamux *session) {
+    return session->patient_count;
+}
+
+void yamux_fail_impatient_streams(struct yamux *session, const struct error *err) {
+    for (struct stream *stream = session->streams; stream; stream = stream->hh.next)
+        if (!stream->is_patient)
+            channel_fail(&stream->channel, err);
 }
 
 struct channel *yamux_open(struct yamux *session) {
@@ -421,6 +448,14 @@ void yamux_note_typing(struct channel *channel) {
     stream->is_terminal = true;
     stream->session->typist = stream;
     stream->session->typing_until_ms = loop_now_ms() + TYPING_MS;
+}
+
+void yamux_set_patient(struct channel *channel) {
+    struct stream *stream = channel->ops == &stream_ops ? stream_of(channel) : NULL;
+    if (!stream || !stream->session || stream->is_patient)
+        return;
+    stream->is_patient = true;
+    stream->session->patient_count++;
 }
 
 void yamux_reset(struct channel *channel) {

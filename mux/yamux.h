@@ -22,9 +22,20 @@ struct yamux *yamux_new(struct channel *transport, bool dialled, const struct ya
                         void *ctx);
 /* Streams that are still open fail; their owners close them. */
 void yamux_close(struct yamux *session);
-/* Call at a steady interval: it pings a silent peer. Returns for how many calls in a row the peer
- * has been silent. */
+/* Call at a steady interval. Returns for how many calls in a row the peer has been silent.
+ *
+ * It pings a silent peer, and also one that is sending data: on a slow link, that peer's own ping
+ * waits behind the data, and it would hear nothing else. */
 unsigned yamux_tick(struct yamux *session);
+/* Counts as hearing from the peer: the transport knows that it is taking data. */
+void yamux_note_progress(struct yamux *session);
+/* Whether, at some time in the last `period_ms`, a ping went unanswered from one tick to the next
+ * although the peer was heard: queues then delay every call by seconds. */
+bool yamux_was_congested(const struct yamux *session, uint64_t period_ms);
+/* Whether any open stream was given to yamux_set_patient. */
+bool yamux_has_patient_streams(const struct yamux *session);
+/* Fails all the others. */
+void yamux_fail_impatient_streams(struct yamux *session, const struct error *err);
 
 /* The peer learns of a stream with its first byte. If none can be opened, the one returned fails.
  */
@@ -35,6 +46,9 @@ void yamux_set_initial_window(struct yamux *session, uint32_t window);
 void yamux_end(struct channel *channel);
 /* Lets the peer have this many bytes in flight on the stream, instead of 256 KiB. */
 void yamux_widen(struct channel *channel, uint32_t window);
+/* Marks a stream that cannot be resumed, for whose sake a silent link is worth waiting for. Does
+ * nothing to a channel of another kind. */
+void yamux_set_patient(struct channel *channel);
 /* Closes the stream and tells the peer to drop it. Go's yamux cannot take this on a new stream. */
 void yamux_reset(struct channel *channel);
 /* The stream carries a terminal, which has just had input. Its short writes go first from now

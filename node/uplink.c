@@ -5,13 +5,13 @@
 #include "base/id.h"
 #include "base/log.h"
 #include "base/text.h"
+#include "mux/dial.h"
 #include "rpc/call.h"
 #include "rpc/wire.h"
 
-#define FIRST_DELAY_MS 100
-#define MAX_DELAY_MS 3000
 #define REGISTER_TIMEOUT_MS 15000
 #define UPDATE_PAUSE_MS 250
+#define UPDATE_RETRY_MS 3000
 #define STEADY_AFTER_MS 2000
 #define WATCH_TIMEOUT_MS 600000
 #define MAX_LEARNT_SERVERS 64
@@ -31,9 +31,10 @@ struct uplink {
     bool is_outdated;      /* what the servers have of the node's description */
     struct strings learnt; /* the other servers, as the last one named them */
     char *address;
-    struct timer redial;
+    struct redial redial;
+    struct timer pause;
     size_t turn; /* through the learnt servers, then those of the settings */
-    uint64_t delay_ms, linked_at_ms;
+    uint64_t linked_at_ms;
     struct error last_logged;
 };
 
@@ -65,13 +66,12 @@ static void try_next(struct uplink *uplink, const struct error *err) {
     uplink->last_logged = *err;
     if (uplink->linked_at_ms) {
         if (loop_now_ms() - uplink->linked_at_ms >= STEADY_AFTER_MS)
-            uplink->delay_ms = FIRST_DELAY_MS;
+            uplink->redial = (struct redial){0};
         uplink->linked_at_ms = 0;
         uplink->events->on_lost(uplink->ctx);
     }
-    timer_start(&uplink->redial, random_jitter(uplink->delay_ms), dial, uplink);
-    if (uplink->turn % server_count(uplink) == 0)
-        uplink->delay_ms = MIN(uplink->delay_ms * 2, MAX_DELAY_MS);
+    timer_start(&uplink->pause, redial_pause_ms(&uplink->redial, server_count(uplink)), dial,
+                uplink);
 }
 
 static void on_servers(void *ctx, json_t *reply, const struct error *err);
@@ -116,7 +116,8 @@ static void on_updated(void *ctx, json_t *reply, const struct error *err) {
     if (err)
         log_warn("could not update the node's description: %s", err->message);
     uplink->is_outdated |= err != NULL;
-    timer_start(&uplink->update_pause, err ? MAX_DELAY_MS : UPDATE_PAUSE_MS, send_update, uplink);
+    timer_start(&uplink->update_pause, err ? UPDATE_RETRY_MS : UPDATE_PAUSE_MS, send_update,
+                uplink);
 }
 
 static void send_update(void *ctx) {
@@ -178,10 +179,13 @@ static void on_stream(void *ctx, const struct rpc_request *request, struct chann
 
 static void dial(void *ctx) {
     static const struct rpc_peer_events events = {
-        {on_call, has_stream, on_stream}, on_open, on_closed};
+        {on_call, has_stream, on_stream}, .on_open = on_open, .on_closed = on_closed};
     struct uplink *uplink = ctx;
-    struct rpc_peer_options options = {
-        .tls = uplink->tls, .region = uplink->config->region, .events = &events, .ctx = uplink};
+    struct rpc_peer_options options = {.tls = uplink->tls,
+                                       .region = uplink->config->region,
+                                       .open_timeout_ms = redial_timeout_ms(&uplink->redial),
+                                       .events = &events,
+                                       .ctx = uplink};
     struct address address;
     struct error err;
     text_replace(&uplink->address, next_server(uplink));
@@ -201,7 +205,7 @@ struct uplink *uplink_start(const struct node_config *config, const struct runne
     if (config->tls && !(tls = tls_context_new(config->tls, TLS_DIAL, err)))
         return NULL;
     struct uplink *uplink = NEW(struct uplink);
-    *uplink = (struct uplink){config, runner, events, ctx, tls, .delay_ms = FIRST_DELAY_MS};
+    *uplink = (struct uplink){config, runner, events, ctx, .tls = tls};
     uplink->turn = random_jitter(2 * config->servers->count); /* spreads nodes over the servers */
     dial(uplink);
     return uplink;
@@ -211,7 +215,7 @@ void uplink_stop(struct uplink *uplink) {
     if (!uplink)
         return;
     hang_up(uplink);
-    timer_stop(&uplink->redial);
+    timer_stop(&uplink->pause);
     SSL_CTX_free(uplink->tls);
     strings_clear(&uplink->learnt);
     free(uplink->address);

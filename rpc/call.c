@@ -6,12 +6,18 @@
 #define MAX_ACK_BYTES (4 * KIB)
 #define MAX_NODE_REPLY_BYTES (4 * MIB)
 #define MAX_SERVER_REPLY_BYTES (512 * MIB)
+/* A shorter timeout asks whether the peer is quick, so it is never extended. */
+#define MIN_EXTENDED_TIMEOUT_MS 10000
+#define MAX_EXTENSIONS 10
 
 struct rpc_call {
+    const struct yamux *session; /* until the stream fails */
     struct channel *stream;
     struct unpacker unpacker;
     json_t *header;
     struct timer timeout;
+    uint64_t timeout_ms;
+    unsigned extensions;
     rpc_done_fn *done;
     void *ctx;
     bool can_reset;
@@ -75,6 +81,13 @@ static void on_end(void *ctx, const struct error *err) {
 }
 
 static void on_timeout(void *ctx) {
+    struct rpc_call *call = ctx;
+    if (call->timeout_ms >= MIN_EXTENDED_TIMEOUT_MS && !call->stream->failure &&
+        call->extensions++ < MAX_EXTENSIONS &&
+        yamux_was_congested(call->session, call->timeout_ms)) {
+        timer_start(&call->timeout, call->timeout_ms, on_timeout, call);
+        return;
+    }
     struct error err;
     error_set(&err, ERR_UNKNOWN_OUTCOME, "no answer in time");
     fail(ctx, &err);
@@ -84,7 +97,8 @@ struct rpc_call *rpc_call(struct rpc_peer *peer, const char *method, const json_
                           uint64_t timeout_ms, rpc_done_fn *done, void *ctx) {
     static const struct channel_events events = {.on_data = on_data, .on_end = on_end};
     struct rpc_call *call = NEW(struct rpc_call);
-    *call = (struct rpc_call){.done = done, .ctx = ctx, .can_reset = !peer->options.is_nomad};
+    *call = (struct rpc_call){peer->session, .timeout_ms = timeout_ms, .done = done, .ctx = ctx,
+                              .can_reset = !peer->options.is_nomad};
     call->unpacker.limit = peer->role == ROLE_NODE ? MAX_NODE_REPLY_BYTES : MAX_SERVER_REPLY_BYTES;
     call->stream =
         open_stream(peer, RPC_UNARY, json_pack("{si ss}", "Seq", 1, "ServiceMethod", method), args);
@@ -94,7 +108,11 @@ struct rpc_call *rpc_call(struct rpc_peer *peer, const char *method, const json_
 }
 
 struct channel *rpc_open_stream(struct rpc_peer *peer, const char *method, const json_t *args) {
-    return open_stream(peer, RPC_STREAMING, json_pack("{ss}", "Method", method), args);
+    struct channel *stream =
+        open_stream(peer, RPC_STREAMING, json_pack("{ss}", "Method", method), args);
+    if (peer->options.is_nomad) /* Nomad can resume nothing */
+        yamux_set_patient(stream);
+    return stream;
 }
 
 ssize_t rpc_read_stream_ack(struct span data, struct error *err) {

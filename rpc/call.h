@@ -6,7 +6,9 @@
 /* Gets the reply's body, borrowed, or an error. */
 typedef void rpc_done_fn(void *ctx, json_t *reply, const struct error *err);
 
-/* Calls `done` once, unless it is cancelled before. */
+/* Calls `done` once, unless it is cancelled before. A timeout of 10 s or more starts again, up to
+ * 10 times, if the link was congested meanwhile. Once the request may have left, the link's
+ * failures and the timeout are ERR_UNKNOWN_OUTCOME. */
 struct rpc_call *rpc_call(struct rpc_peer *peer, const char *method, const json_t *args,
                           uint64_t timeout_ms, rpc_done_fn *done, void *ctx);
 /* Takes NULL. */

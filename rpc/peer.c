@@ -1,5 +1,6 @@
 #include "rpc/peer.h"
 
+#include "mux/dial.h"
 #include "rpc/wire.h"
 
 #define OPEN_TIMEOUT_MS 5000
@@ -35,17 +36,32 @@ void rpc_peer_fail(struct rpc_peer *peer, enum error_code code, const char *why)
 
 static void on_tick(void *ctx);
 
+static uint64_t tick_ms(const struct rpc_peer *peer) {
+    return (peer->options.silence_ms ?: DEFAULT_SILENCE_MS) / (SILENT_TICKS + 1);
+}
+
 static void await_tick(struct rpc_peer *peer) {
-    uint64_t silence_ms = peer->options.silence_ms ? peer->options.silence_ms : DEFAULT_SILENCE_MS;
-    timer_start_roughly(&peer->timer, silence_ms / (SILENT_TICKS + 1), on_tick, peer);
+    timer_start_roughly(&peer->timer, tick_ms(peer), on_tick, peer);
 }
 
 static void on_tick(void *ctx) {
     struct rpc_peer *peer = ctx;
-    if (yamux_tick(peer->session) >= SILENT_TICKS)
-        rpc_peer_fail(peer, ERR_UNAVAILABLE, "the peer stopped answering");
-    else
-        await_tick(peer);
+    static const struct error silent = {ERR_UNKNOWN_OUTCOME, "the peer stopped answering"};
+    if (link_backlog_advances(peer->link))
+        yamux_note_progress(peer->session);
+    unsigned silent_ticks = yamux_tick(peer->session);
+    bool is_silent = silent_ticks >= SILENT_TICKS;
+    if (yamux_has_patient_streams(peer->session) ? silent_ticks * tick_ms(peer) >= LINK_PATIENCE_MS
+                                                 : is_silent || peer->has_stalled) {
+        rpc_peer_fail(peer, ERR_UNAVAILABLE, silent.message);
+        return;
+    }
+    await_tick(peer);
+    if (is_silent && !peer->has_stalled && peer->options.events->on_stalled) {
+        peer->has_stalled = true;
+        yamux_fail_impatient_streams(peer->session, &silent);
+        peer->options.events->on_stalled(peer->options.ctx, peer, &silent);
+    }
 }
 
 void rpc_peer_set_silence(struct rpc_peer *peer, uint64_t silence_ms) {
@@ -109,7 +125,7 @@ static struct rpc_peer *peer_new(struct channel *link, const struct channel_even
     peer->link = link;
     peer->remote_host = xstrdup(link_remote_host(link));
     channel_listen(link, events, peer);
-    timer_start(&peer->timer, OPEN_TIMEOUT_MS, on_open_timeout, peer);
+    timer_start(&peer->timer, options->open_timeout_ms ?: OPEN_TIMEOUT_MS, on_open_timeout, peer);
     return peer;
 }
 
@@ -118,8 +134,10 @@ struct rpc_peer *rpc_peer_dial(const struct address *address,
     /* Nothing is read before on_open. */
     static const struct channel_events events = {.on_end = on_early_end, .on_open = on_dialled};
     AUTO_FREE char *name = xasprintf("server.%s.nomad", options->region);
-    struct link_options link_options = {
-        .tls = options->tls, .server_name = name, .tls_marker = RPC_TLS};
+    struct link_options link_options = {.tls = options->tls,
+                                        .server_name = name,
+                                        .tls_marker = RPC_TLS,
+                                        .connect_timeout_ms = TCP_CONNECT_TIMEOUT_MS};
     struct channel *link = link_dial(address, &link_options);
     channel_write(link, span_of(&(uint8_t){RPC_MULTIPLEX}, 1));
     return peer_new(link, &events, options);

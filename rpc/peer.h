@@ -12,12 +12,17 @@ struct rpc_peer_events {
     void (*on_open)(void *ctx, struct rpc_peer *peer);
     /* The link has failed or could not be made. The peer is already closed. */
     void (*on_closed)(void *ctx, struct rpc_peer *peer, const struct error *err);
+    /* Optional: the link counts as dead, but is kept for its patient streams (see
+     * yamux_set_patient). Its other streams fail, and it must get no new ones. on_closed follows
+     * when the last has ended. Without this event, such a link goes on as a whole. */
+    void (*on_stalled)(void *ctx, struct rpc_peer *peer, const struct error *err);
 };
 
 struct rpc_peer_options {
-    SSL_CTX *tls;        /* NULL for a plain link, on which a role cannot be known */
-    const char *region;  /* of the server dialled, or of this one when accepting */
-    uint64_t silence_ms; /* after which the link counts as dead; 0 for 10 s */
+    SSL_CTX *tls;             /* NULL for a plain link, on which a role cannot be known */
+    const char *region;       /* of the server dialled, or of this one when accepting */
+    uint64_t silence_ms;      /* after which the link counts as dead; 0 for 10 s */
+    uint64_t open_timeout_ms; /* 0 for 5 s */
     bool is_nomad;
     const struct rpc_peer_events *events;
     void *ctx;
@@ -31,7 +36,7 @@ struct rpc_peer {
     struct yamux *session; /* NULL until open */
     struct rpc_request *requests;
     struct timer timer;
-    bool closed;
+    bool has_stalled, closed;
 };
 
 /* Accepts only a server of the region. */

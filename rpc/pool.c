@@ -89,8 +89,8 @@ static void pooled_free(void *value) {
     free(link);
 }
 
-static void on_closed(void *ctx, struct rpc_peer *peer, const struct error *err) {
-    struct pooled *link = ctx;
+/* Takes the link out of the pool, and from those who wait for it. */
+static void withdraw(struct pooled *link, const struct error *err) {
     log_at(err->code == ERR_UNAVAILABLE ? LOG_DEBUG : LOG_WARN, "no link to server %s: %s",
            link->address, err->message);
     for (struct rpc_connect *connect = link->pool->waiting; connect; connect = connect->next) {
@@ -101,7 +101,21 @@ static void on_closed(void *ctx, struct rpc_peer *peer, const struct error *err)
         error_set(&connect->failure, ERR_UNAVAILABLE, "%s: %s", link->address, err->message);
         defer(&connect->check, on_check, connect);
     }
-    pooled_free(tree_remove(&link->pool->links, link->key));
+    tree_remove(&link->pool->links, link->key);
+}
+
+static void on_closed(void *ctx, struct rpc_peer *peer, const struct error *err) {
+    withdraw(ctx, err);
+    pooled_free(ctx);
+}
+
+/* The pool still owns the link, under a key that no destination has. The next call dials anew. */
+static void on_stalled(void *ctx, struct rpc_peer *peer, const struct error *err) {
+    struct pooled *link = ctx;
+    withdraw(link, err);
+    free(link->key);
+    link->key = xasprintf("%p", ctx);
+    tree_put(&link->pool->links, link->key, link);
 }
 
 static char *link_key(const struct rpc_destination *destination, const char *address) {
@@ -116,7 +130,8 @@ static struct pooled *find_link(const struct rpc_pool *pool,
 
 static struct pooled *dial(struct rpc_pool *pool, const struct rpc_destination *destination,
                            const char *text, struct error *err) {
-    static const struct rpc_peer_events events = {.on_open = on_open, .on_closed = on_closed};
+    static const struct rpc_peer_events events = {
+        .on_open = on_open, .on_closed = on_closed, .on_stalled = on_stalled};
     struct address address;
     if (address_parse(text, RPC_PORT, &address, err) < 0)
         return NULL;

@@ -20,10 +20,14 @@ struct bridge {
 
 /* `err` may be NULL. */
 void bridge_cut(struct bridge *bridge, const struct error *err) {
-    if (err && !bridge->has_exited)
-        port_fail(bridge->caller, err);
-    else
+    if (err && !bridge->has_exited) {
+        struct error told = *err;
+        if (told.code == ERR_UNAVAILABLE) /* the request has left, so it may have been done */
+            told.code = ERR_UNKNOWN_OUTCOME;
+        port_fail(bridge->caller, &told);
+    } else {
         port_close(bridge->caller);
+    }
     port_close(bridge->upstream);
     DL_DELETE(bridge->all->first, bridge);
     free(bridge->far_end);

@@ -49,11 +49,14 @@ static void send_counted(struct log_feed *feed, struct frame frame) {
 }
 
 void log_feed_send(struct log_feed *feed, const char *file, int64_t offset, struct span data) {
+    bool is_first_place = feed->file_number && !feed->has_started;
     start(feed);
-    if (!data.len)
+    if (!data.len && !is_first_place)
         return;
     json_auto_t *place = json_pack("{sI}", "Offset", (json_int_t)offset);
     json_set_text(place, "File", file);
+    if (feed->file_number)
+        json_object_set_new(place, "FileNumber", json_integer(*feed->file_number));
     port_send_fields(feed->port, FRAME_NOTICE, place);
     while (data.len)
         send_counted(feed, (struct frame){FRAME_DATA, .stream = STREAM_STDOUT,

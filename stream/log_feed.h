@@ -1,7 +1,8 @@
 /* The sending end of a log stream.
  *
  * Between agents a log is frames: a started frame, data that each follows a notice of its "File"
- * and "Offset", and an exit if the log was sent whole. The caller only acknowledges.
+ * and "Offset", and an exit if the log was sent whole. The caller only acknowledges. If a notice
+ * has a "FileNumber", a later call can go on from there with the origin "file".
  */
 #pragma once
 
@@ -14,6 +15,7 @@ struct log_feed {
     struct port *port;
     struct outbox outbox;
     bool has_started, has_ended;
+    const int64_t *file_number; /* optional: of the file that is being sent */
     callback_fn *on_room, *on_done;
     void *ctx;
 };

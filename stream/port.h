@@ -20,6 +20,7 @@ struct port {
     struct channel *channel;
     const struct port_events *events;
     void *ctx;
+    bool cannot_resume; /* its caller's dialect has no way to */
     bool paused, closed;
 };
 

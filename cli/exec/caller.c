@@ -9,8 +9,6 @@
 #include "stream/outbox.h"
 
 #define ACCESS_LOST "access was lost"
-#define FIRST_DELAY_MS 50
-#define MAX_DELAY_MS 2000
 /* For a start that may or may not have arrived. */
 #define UNCONFIRMED_PATIENCE_MS 10000
 
@@ -28,8 +26,9 @@ struct caller {
     enum frame_type farewell; /* a hang-up or a detach that was asked for */
 
     int64_t attempt;
-    uint64_t patience_ms, delay_ms; /* no patience for no resuming */
-    struct timer retry, deadline;   /* the deadline runs while it reconnects */
+    uint64_t patience_ms; /* 0 for no resuming */
+    struct redial redial;
+    struct timer retry, deadline; /* the deadline runs while it reconnects */
     struct error last_cause;
 
     struct deferred settle;
@@ -75,7 +74,7 @@ static void conclude(struct caller *caller, int status) {
 static void connect_to_server(void *ctx) {
     struct caller *caller = ctx;
     connection_open(&caller->connection, caller->is_attaching ? "/v1/exec/attach" : "/v1/exec",
-                    caller->attempt);
+                    caller->attempt ? &caller->redial : NULL);
 }
 
 static void on_deadline(void *ctx) {
@@ -109,11 +108,12 @@ static void on_lost(struct caller *caller, const struct error *err) {
     if (!timer_is_running(&caller->deadline)) {
         notify(caller, "connection lost; reconnecting");
         timer_start(&caller->deadline, caller->patience_ms, on_deadline, caller);
-        caller->delay_ms = FIRST_DELAY_MS;
+        caller->redial = (struct redial){0};
     }
-    timer_start(&caller->retry, random_jitter(caller->delay_ms), connect_to_server, caller);
-    if (++caller->attempt % (int64_t)(caller->connection.others.count + 1) == 0)
-        caller->delay_ms = MIN(caller->delay_ms * 2, MAX_DELAY_MS);
+    caller->attempt++;
+    timer_start(&caller->retry,
+                redial_pause_ms(&caller->redial, caller->connection.others.count + 1),
+                connect_to_server, caller);
 }
 
 static size_t consume_output(void *ctx, const struct frame *frame) {

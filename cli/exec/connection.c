@@ -6,8 +6,6 @@
 #include "http/message.h"
 #include "http/websocket.h"
 
-#define RETRY_TIMEOUT_MS 4000
-
 static int check_upgrade(const struct api *api, const struct http_response *response,
                          struct error *err) {
     if (response->status == HTTP_STATUS_NOT_FOUND)
@@ -46,10 +44,10 @@ static void on_upgraded(void *ctx, const struct http_response *response,
     connection->done(connection->ctx, port_on_websocket(websocket), NULL);
 }
 
-void connection_open(struct connection *connection, const char *path, bool is_retry) {
+void connection_open(struct connection *connection, const char *path, const struct redial *retry) {
     struct api api = *connection->api;
     struct error ignored;
-    size_t turn = (connection->turn += is_retry) % (connection->others.count + 1);
+    size_t turn = (connection->turn += retry != NULL) % (connection->others.count + 1);
     if (turn && address_parse(connection->others.items[turn - 1], api.address.port, &api.address,
                               &ignored) == 0)
         api.path_prefix = "";
@@ -60,8 +58,10 @@ void connection_open(struct connection *connection, const char *path, bool is_re
     AUTO_FREE char *target = api_target(&api, path);
     struct http_fetch_request request = {.method = "GET", .target = target};
     api_prepare(&api, &request);
-    if (is_retry)
-        request.timeout_ms = RETRY_TIMEOUT_MS;
+    if (retry) {
+        request.connect_timeout_ms = TCP_CONNECT_TIMEOUT_MS;
+        request.timeout_ms = redial_timeout_ms(retry);
+    }
     string_map_set(&request.headers, "Connection", "Upgrade");
     string_map_set(&request.headers, "Upgrade", "websocket");
     string_map_set(&request.headers, "Sec-WebSocket-Version", "13");

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cli/api.h"
+#include "mux/dial.h"
 #include "stream/port.h"
 
 /* Gets a port, which it now owns, or an error. */
@@ -17,7 +18,8 @@ struct connection {
     size_t turn; /* 0 for the user's address */
 };
 
-/* A retry goes to the next address, and waits less long for an answer. */
-void connection_open(struct connection *connection, const char *path, bool is_retry);
+/* `retry` is NULL for the first attempt. A retry goes to the next address, and takes its timeout
+ * from there. */
+void connection_open(struct connection *connection, const char *path, const struct redial *retry);
 void connection_cancel(struct connection *connection);
 void connection_deinit(struct connection *connection);

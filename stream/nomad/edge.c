@@ -2,6 +2,7 @@
 
 #include "base/record.h"
 #include "http/websocket.h"
+#include "mux/yamux.h"
 #include "rpc/wire.h"
 #include "stream/frame_queue.h"
 #include "stream/nomad/messages.h"
@@ -206,7 +207,7 @@ static struct edge *edge_new(struct channel *channel, bool tty, bool expects_han
     static const struct channel_events events = {
         .on_data = on_data, .on_end = port_on_channel_end, .on_drained = on_drained};
     struct edge *edge = NEW(struct edge);
-    *edge = (struct edge){.port = {.ops = &ops, .channel = channel},
+    *edge = (struct edge){.port = {.ops = &ops, .channel = channel, .cannot_resume = true},
                           .tty = tty,
                           .awaits_handshake = expects_handshake,
                           .unpacker.limit = NOMAD_MAX_MESSAGE_BYTES,
@@ -219,7 +220,8 @@ static struct edge *edge_new(struct channel *channel, bool tty, bool expects_han
 
 struct port *nomad_edge_on_link(struct channel *link, bool tty, bool expects_handshake) {
     struct channel *websocket =
-        websocket_new(link, &(struct websocket_options){.message_limit = NOMAD_MAX_MESSAGE_BYTES});
+        websocket_new(link, &(struct websocket_options){.is_patient = true,
+                                                        .message_limit = NOMAD_MAX_MESSAGE_BYTES});
     if (tty)
         websocket_pace(websocket);
     struct edge *edge = edge_new(websocket, tty, expects_handshake);
@@ -228,5 +230,6 @@ struct port *nomad_edge_on_link(struct channel *link, bool tty, bool expects_han
 }
 
 struct port *nomad_edge_on_rpc_stream(struct channel *stream, bool tty) {
+    yamux_set_patient(stream);
     return &edge_new(stream, tty, false)->port;
 }

@@ -247,7 +247,7 @@ static void test_typing_paces_the_other_streams_and_goes_ahead_of_them(void **st
     assert_int_equal(channel_queued(later->channel), 0);
 }
 
-static void test_only_a_silent_peer_is_pinged(void **state) {
+static void test_an_idle_peer_is_pinged_only_when_silent(void **state) {
     AUTO_SIDE struct side side;
     side_init(&side, true);
     assert_int_equal(yamux_tick(side.session), 1);
@@ -256,6 +256,18 @@ static void test_only_a_silent_peer_is_pinged(void **state) {
     feed(&side, "0002 0002 00000000 00000000");
     assert_int_equal(yamux_tick(side.session), 0);
     assert_int_equal(side.wire.sent.len, 0);
+}
+
+static void test_a_peer_that_sends_data_is_pinged_and_may_prove_congested(void **state) {
+    AUTO_SIDE struct side side;
+    side_init(&side, true);
+    feed(&side, "0000 0000 00000009 00000003 61");
+    assert_int_equal(yamux_tick(side.session), 0);
+    assert_holds(&side.wire.sent, hex("0002 0001 00000000 00000000"));
+    assert_false(yamux_was_congested(side.session, 1000));
+    feed(&side, "62");
+    assert_int_equal(yamux_tick(side.session), 0);
+    assert_true(yamux_was_congested(side.session, 1000));
 }
 
 static void test_a_stream_past_the_limit_is_refused_and_the_rest_go_on(void **state) {
@@ -289,7 +301,8 @@ int main(void) {
         loop_test(test_a_cut_transport_is_never_a_clean_end),
         loop_test(test_after_go_away_old_streams_go_on_and_new_ones_fail),
         loop_test(test_typing_paces_the_other_streams_and_goes_ahead_of_them),
-        loop_test(test_only_a_silent_peer_is_pinged),
+        loop_test(test_an_idle_peer_is_pinged_only_when_silent),
+        loop_test(test_a_peer_that_sends_data_is_pinged_and_may_prove_congested),
         loop_test(test_a_stream_past_the_limit_is_refused_and_the_rest_go_on),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
