@@ -1,19 +1,26 @@
-"""A caller's network, which a test can cut or freeze."""
+"""A caller's network, which a test can cut, freeze or slow down."""
 
 import contextlib
 import itertools
 import socket
 import threading
+import time
+
+SLOW_READ_BYTES = 2048
 
 
 class Relay:
-    """A context manager that passes connections to its `port` on to another port of loopback."""
+    """A context manager that passes connections to its `port` on to another port of loopback.
+
+    `bytes_per_second`, if it is set, limits each direction of each connection.
+    """
 
     def __init__(self, target_port):
         self._target = ("127.0.0.1", target_port)
         self._listener = socket.create_server(("127.0.0.1", 0))
         self.port = self._listener.getsockname()[1]
         self.address = f"127.0.0.1:{self.port}"
+        self.bytes_per_second, self.passed_bytes = None, 0
         self._connections, self._unheard = [], []
         self._open = threading.Event()
         self._open.set()
@@ -59,9 +66,11 @@ class Relay:
             self._flowing.set()
 
     @contextlib.contextmanager
-    def one_way(self):
-        """Drops what the target sends on its present connections, and breaks them afterwards."""
-        self._unheard = [far for _, far in self._connections]
+    def one_way(self, to_target=False):
+        """Drops what the target sends, or is sent, on its present connections, and breaks them
+        afterwards.
+        """
+        self._unheard = [near if to_target else far for near, far in self._connections]
         try:
             yield
         finally:
@@ -95,8 +104,11 @@ class Relay:
 
     def _copy(self, source, sink):
         with contextlib.suppress(OSError):
-            while data := source.recv(262144):
+            while data := source.recv(SLOW_READ_BYTES if self.bytes_per_second else 262144):
                 self._flowing.wait()
+                if rate := self.bytes_per_second:
+                    time.sleep(len(data) / rate)
+                self.passed_bytes += len(data)
                 if source not in self._unheard:
                     sink.sendall(data)
         self._flowing.wait()
