@@ -61,7 +61,7 @@ static void on_closed(void *ctx, struct rpc_peer *peer, const struct error *err)
 
 static struct rpc_peer_options options_for(struct end *end, SSL_CTX *tls) {
     static const struct rpc_peer_events events = {
-        {on_call, has_stream, on_stream}, on_open, on_closed};
+        {on_call, has_stream, on_stream}, .on_open = on_open, .on_closed = on_closed};
     return (struct rpc_peer_options){.tls = tls, .region = "east", .events = &events, .ctx = end};
 }
 
