@@ -101,6 +101,7 @@ gateway_sources = files(
   'route/isolation.c',
   'route/members.c',
   'route/regions.c',
+  'route/resumer.c',
   'rpc_front.c',
   'server.c',
   'volumes/intent.c',

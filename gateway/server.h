@@ -18,6 +18,7 @@ struct server {
     struct http_front *http_front;
     struct rpc_front *rpc_front;
     struct arrival *arrivals; /* streams that are not bridged yet */
+    struct resumer *resumers;
     struct bridges bridges;
     struct rpc_pool *pool;
     struct tree regions; /* see gateway/route/regions.h */

@@ -8,6 +8,7 @@ static const struct field log_query_fields[] = {
     FIELD(log_query, type, "LogType", FIELD_STRING),
     FIELD(log_query, origin, "Origin", FIELD_STRING),
     FIELD(log_query, offset, "Offset", FIELD_INT),
+    FIELD(log_query, file_number, "FileNumber", FIELD_INT),
     FIELD(log_query, follow, "Follow", FIELD_BOOL),
     FIELD(log_query, until_dead, "UntilDead", FIELD_BOOL),
 };
@@ -18,7 +19,8 @@ static int validate(const struct log_query *query, struct error *err) {
         return error_set(err, ERR_INVALID, "must provide task name");
     if (!text_equal(query->type, "stdout") && !text_equal(query->type, "stderr"))
         return error_set(err, ERR_INVALID, "must provide log type (stdout/stderr)");
-    if (!text_equal(query->origin, "start") && !text_equal(query->origin, "end"))
+    if (!text_equal(query->origin, "start") && !text_equal(query->origin, "end") &&
+        !text_equal(query->origin, "file"))
         return error_set(err, ERR_INVALID, "origin must be start or end");
     return query->offset < 0 ? error_set(err, ERR_INVALID, "offset must not be negative") : 0;
 }

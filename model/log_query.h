@@ -5,9 +5,10 @@
 
 struct log_query {
     char *alloc_id, *task;
-    char *type;   /* "stdout" or "stderr" */
-    char *origin; /* "start" or "end": where `offset` counts from */
-    int64_t offset;
+    char *type; /* "stdout" or "stderr" */
+    /* Where `offset` counts from: "start", "end", or, to resume, the "file" with `file_number`. */
+    char *origin;
+    int64_t offset, file_number;
     bool follow;
     bool until_dead; /* ends following once the task will not run again */
 };

@@ -3,6 +3,7 @@
 #include <utlist.h>
 
 #include "gateway/dispatch/dispatch.h"
+#include "gateway/route/resumer.h"
 #include "stream/port.h"
 
 #define START_TIMEOUT_MS 10000
@@ -41,6 +42,11 @@ static void run(struct arrival *arrival) {
     timer_stop(&arrival->timeout);
     lobby_leave(&arrival->place);
     port_pause(arrival->request.port, true);
+    if (arrival->request.port->cannot_resume) {
+        resumer_start(&arrival->request);
+        finish(arrival, NULL);
+        return;
+    }
     arrival->call = call_new(&arrival->request, on_answer, arrival);
     call_run(arrival->call);
 }
@@ -87,4 +93,5 @@ void arrival_start(const struct call *request, bool awaits_start, struct lobby *
 void arrivals_abort(struct server *server, const struct error *err) {
     while (server->arrivals)
         finish(server->arrivals, err);
+    resumers_abort(server, err);
 }

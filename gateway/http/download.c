@@ -146,7 +146,8 @@ struct port *download_to_port(struct http_request *request, bool is_plain, struc
     string_map_merge(&download->headers, &request->reply_headers);
     string_map_set(&download->headers, "Connection", "close");
     string_map_set(&download->headers, "X-Content-Type-Options", "nosniff");
-    download->port = (struct port){.ops = &ops, .channel = http_take_connection(request)};
+    download->port =
+        (struct port){.ops = &ops, .channel = http_take_connection(request), .cannot_resume = true};
     channel_listen(download->port.channel, &events, download);
     return &download->port;
 }

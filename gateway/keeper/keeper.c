@@ -4,8 +4,10 @@
 #include "gateway/keeper/private.h"
 #include "gateway/node_links.h"
 #include "gateway/nomad/recheck.h"
+#include "rpc/peer.h"
 
 #define JOURNAL_WAIT_MS 30000
+#define MAX_JOURNAL_WAITS 10
 
 static void kept_free(struct kept *kept, const struct error *why) {
     kept_cut_visits(kept, why);
@@ -36,13 +38,23 @@ void kept_changed(struct kept *kept) {
     reconciler_add(kept->keeper->mirror, kept->info->id);
 }
 
+/* On a slow link, a long command takes a while to reach the node, and its journal to come back. */
 static void on_no_journal(void *ctx) {
+    struct kept *kept = ctx;
+    const struct rpc_peer *node =
+        node_links_peer(kept->keeper->server->node_links, kept->info->node_id);
+    if (node && yamux_was_congested(node->session, JOURNAL_WAIT_MS) &&
+        ++kept->journal_waits < MAX_JOURNAL_WAITS) {
+        timer_start(&kept->journal_wait, JOURNAL_WAIT_MS, on_no_journal, kept);
+        return;
+    }
     struct error err;
-    error_set(&err, ERR_UNAVAILABLE, "the node has not reported the session");
-    kept_free(ctx, &err);
+    error_set(&err, ERR_UNKNOWN_OUTCOME, "the node has not reported the session");
+    kept_free(kept, &err);
 }
 
 void kept_await_journal(struct kept *kept) {
+    kept->journal_waits = 0;
     timer_start(&kept->journal_wait, JOURNAL_WAIT_MS, on_no_journal, kept);
 }
 

@@ -44,6 +44,7 @@ struct kept {
 
     struct port *journal;
     struct timer journal_wait;
+    unsigned journal_waits;
     struct recorder *recorder;
     uint64_t received, recorded;
     bool has_entries, was_begun;

@@ -295,7 +295,8 @@ void keeper_start(struct call *call, struct session_info *info, const struct exe
     free(own->id);
     own->id = *chosen_id ? xstrdup(chosen_id) : id_new();
     if (keeper_expects(call->server->keeper, own)) {
-        call_refuse(call, ERR_UNAVAILABLE, "the node has not reported the session yet");
+        /* A start that is sent again: the node has the session, so its command has run. */
+        call_refuse(call, ERR_UNKNOWN_OUTCOME, "the node has not reported the session yet");
         return;
     }
     describe_caller(own, call);

@@ -103,6 +103,8 @@ static int move_to(struct log_cursor *cursor, struct log_place place, struct err
 
 /* An offset past either end of the log means that end. */
 static struct log_place first_place(const struct log_query *query, const struct log_files *files) {
+    if (text_equal(query->origin, "file"))
+        return (struct log_place){query->file_number, query->offset};
     bool backwards = text_equal(query->origin, "end");
     int64_t left = query->offset;
     for (size_t i = 0;; i++) {

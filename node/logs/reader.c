@@ -127,6 +127,7 @@ void call_logs(struct node_parts *node, const json_t *args, struct channel *stre
     AUTO_FREE char *alloc_dir = xasprintf("%s/alloc/%s", node->config->data_dir, query->alloc_id);
     log_cursor_init(&reader->cursor, alloc_dir, query);
     log_feed_init(&reader->feed, caller, step, on_done, reader);
+    reader->feed.file_number = &reader->cursor.at.number;
     DL_APPEND(node->log_readers, reader);
     step(reader);
 }
