@@ -7,27 +7,62 @@
 #include "base/buf.h"
 #include "base/text.h"
 
-int64_t clock_now_ns(void) {
+#define MAX_DRIFT_NS SECOND_NS /* a smaller step is no jump */
+#define MAX_HOLD_NS DAY_NS
+/* Between two readings that are further apart, a jump may have been undone and made again. */
+#define MAX_READING_GAP_NS HOUR_NS
+
+/* Offsets are those of a clock from the time since boot, which nobody can set. */
+static struct {
+    bool is_set;
+    int64_t offset_ns;
+    int64_t jump_offset_ns, jump_lasted_ns;
+    int64_t read_at_ns;
+} steady;
+
+static int64_t read_clock(clockid_t id) {
     struct timespec now;
-    clock_gettime(CLOCK_REALTIME, &now);
+    clock_gettime(id, &now);
     return now.tv_sec * SECOND_NS + now.tv_nsec;
 }
 
-int64_t clock_settled_ns(void) {
-    /* Offsets of the wall clock from the time since boot, which nobody can set. */
-    static int64_t trusted_ns = INT64_MAX, ahead_since_ns;
-    struct timespec since_boot;
-    clock_gettime(CLOCK_BOOTTIME, &since_boot);
-    int64_t boot_ns = since_boot.tv_sec * SECOND_NS + since_boot.tv_nsec;
-    int64_t offset_ns = clock_now_ns() - boot_ns;
-    bool is_ahead = offset_ns - SECOND_NS > trusted_ns;
-    if (is_ahead && !ahead_since_ns)
-        ahead_since_ns = boot_ns;
-    if (!is_ahead || boot_ns - ahead_since_ns >= HOUR_NS) {
-        trusted_ns = offset_ns;
-        ahead_since_ns = 0;
+int64_t clock_now_ns(void) {
+    return read_clock(CLOCK_REALTIME);
+}
+
+int64_t clock_steady_ns(void) {
+    int64_t boot_ns = read_clock(CLOCK_BOOTTIME), offset_ns = clock_now_ns() - boot_ns;
+    bool is_same_jump = imaxabs(offset_ns - steady.jump_offset_ns) <= MAX_DRIFT_NS;
+    steady.jump_lasted_ns =
+        is_same_jump ? steady.jump_lasted_ns + MIN(boot_ns - steady.read_at_ns, MAX_READING_GAP_NS)
+                     : 0;
+    steady.jump_offset_ns = offset_ns;
+    steady.read_at_ns = boot_ns;
+    int64_t size_ns = imaxabs(offset_ns - steady.offset_ns);
+    if (!steady.is_set || size_ns <= MAX_DRIFT_NS ||
+        steady.jump_lasted_ns >= MIN(size_ns, MAX_HOLD_NS)) {
+        steady.is_set = true;
+        steady.offset_ns = offset_ns;
+        steady.jump_lasted_ns = 0;
     }
-    return boot_ns + trusted_ns;
+    return boot_ns + steady.offset_ns;
+}
+
+void clock_resume(int64_t steady_ns) {
+    steady.is_set = true;
+    steady.read_at_ns = read_clock(CLOCK_BOOTTIME);
+    steady.offset_ns = steady_ns - steady.read_at_ns;
+    steady.jump_lasted_ns = 0;
+}
+
+int64_t clock_settled_ns(void) {
+    int64_t steady_ns = clock_steady_ns(), now_ns = clock_now_ns();
+    return MIN(steady_ns, now_ns);
+}
+
+int64_t clock_stamp_ns(void) {
+    int64_t steady_ns = clock_steady_ns(), now_ns = clock_now_ns();
+    return MAX(steady_ns, now_ns);
 }
 
 static void append_fraction(struct buf *out, int64_t part, int64_t unit) {

@@ -7,12 +7,20 @@
 #define SECOND_NS INT64_C(1000000000)
 #define MINUTE_NS (60 * SECOND_NS)
 #define HOUR_NS (60 * MINUTE_NS)
+#define DAY_NS (24 * HOUR_NS)
 
 /* Since the Unix epoch. */
 int64_t clock_now_ns(void);
-/* The time by which to decide what is old enough to delete. It is never ahead of clock_now_ns, and
- * follows a forward jump only once that has lasted an hour. Call only on the loop. */
+
+/* The wall clock without its jumps: it follows one, forward or back, only once that has lasted as
+ * long as it is large, or a day. Call these four only on the loop. */
+int64_t clock_steady_ns(void);
+/* Goes on from a steady time that an earlier process saved, taking the time since as a jump. */
+void clock_resume(int64_t steady_ns);
+/* The time by which to decide what is old enough to delete: the earlier of the two clocks. */
 int64_t clock_settled_ns(void);
+/* The time with which to date what is deleted by age: the later of the two. */
+int64_t clock_stamp_ns(void);
 
 /* RFC 3339. The formatted text is in UTC, to free. Times before 1970 read as 0. */
 char *time_format(int64_t unix_ns);
