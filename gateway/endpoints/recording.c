@@ -123,11 +123,11 @@ static void export_page(struct call *call) {
         (struct page){call, session_info_for_store(info), .cast = cast, .missing = json_array()};
     if (!*cursor)
         cast_write_header(page->info, &page->text);
-    /* Without a limit, the export of a session that keeps writing would never end. */
-    if (!*cursor && session_is_live(info)) {
-        int64_t age_ms = (clock_now_ns() - info->start_time_ns) / MILLISECOND_NS;
+    /* Without a limit, the export of a session that keeps writing would never end. The age of one
+     * that started while the clock was ahead is unknown, and a guess would cut it silently. */
+    int64_t age_ms = (clock_stamp_ns() - info->start_time_ns) / MILLISECOND_NS;
+    if (!*cursor && session_is_live(info) && age_ms > -CLOCK_SLACK_MS)
         page->cast.until_ms = MAX(age_ms, 0) + CLOCK_SLACK_MS;
-    }
     AUTO_FREE char *name = recording_name_of(info);
     page->gather = gather_start(call->server, name, cast.offset, &info->keepers, on_gathered, page);
     call->on_cancel = page_free;

@@ -118,10 +118,9 @@ void kept_take_journal(struct kept *kept, struct port *journal) {
     if (!session_is_live(info))
         info->state = SESSION_RUNNING;
     kept_count(kept, true);
-    AUTO_FREE char *name = recording_name_of(info);
     if (info->records_output)
         kept->recorder =
-            recorder_open(kept->keeper->server->recordings, name, &recorder_events, kept);
+            recorder_open(kept->keeper->server->recordings, info, &recorder_events, kept);
     port_listen(journal, &events, kept);
     kept_send_verdict(kept);
     kept_changed(kept);

@@ -3,18 +3,15 @@
 #include "base/clock.h"
 #include "base/text.h"
 #include "gateway/keeper/keeper.h"
+#include "gateway/leader/history.h"
 #include "gateway/leader/lock.h"
 #include "store/reconciler.h"
 
-#define HISTORY "history" /* the one subject of its reconciler */
-/* A keeper that has not seen its last write yet would store the record again. */
-#define MIN_HISTORY_NS (2 * SECOND_NS)
-
 struct session_sweeper {
     struct server *server;
-    struct reconciler *losses, *history;
+    struct reconciler *losses;
+    struct history *history;
     struct view_watch *sessions, *nodes, *members;
-    struct tree ended;     /* keys alone: "<end time>/<id>", so the oldest comes first */
     struct tree deadlines; /* loop times (uint64_t), by the ID of a session with no gateway */
 };
 
@@ -60,42 +57,11 @@ static uint64_t judge_session(void *ctx, const char *id, struct txn *txn) {
     return RECONCILE_NEVER;
 }
 
-static uint64_t forget_oldest(void *ctx, const char *subject, struct txn *txn) {
-    const struct session_sweeper *sweeper = ctx;
-    const struct server_config *config = sweeper->server->config;
-    int64_t now_ns = clock_now_ns(), count = (int64_t)sweeper->ended.count;
-    TREE_EACH (each, &sweeper->ended, "") {
-        const struct session_info *info =
-            view_session(sweeper->server->view, strchr(each->key, '/') + 1);
-        int64_t keep_ns = count-- > config->session_history_count ? 0 : config->session_history_ns;
-        int64_t left_ns = MAX(keep_ns, MIN_HISTORY_NS) - MAX(now_ns - info->end_time_ns, 0);
-        if (left_ns > 0)
-            return (uint64_t)left_ns / MILLISECOND_NS + 1;
-        if (!txn_room(txn))
-            break;
-        txn_delete(txn, &session_table, info);
-    }
-    return RECONCILE_NEVER;
-}
-
-static char *history_key(const struct session_info *info) {
-    return xasprintf("%019jd/%s", (intmax_t)info->end_time_ns, info->id);
-}
-
 static void on_session_changed(void *ctx, const void *before, const void *after) {
     struct session_sweeper *sweeper = ctx;
-    const struct session_info *old = before, *info = after;
-    if (old && !session_is_live(old)) {
-        AUTO_FREE char *key = history_key(old);
-        tree_remove(&sweeper->ended, key);
-    }
-    if (info && session_is_live(info)) {
+    const struct session_info *info = after;
+    if (info && session_is_live(info))
         reconciler_add(sweeper->losses, info->id);
-    } else if (info) {
-        AUTO_FREE char *key = history_key(info);
-        tree_put(&sweeper->ended, key, sweeper);
-        reconciler_add(sweeper->history, HISTORY);
-    }
 }
 
 static void reconsider_sessions_of(struct session_sweeper *sweeper, const char *node_id) {
@@ -116,15 +82,14 @@ static void on_member_changed(void *ctx, const void *before, const void *after) 
 
 struct session_sweeper *session_sweeper_start(struct server *server) {
     static const struct reconciler_rules losses = {.begin = begin, .look = judge_session};
-    static const struct reconciler_rules history = {.begin = begin, .look = forget_oldest};
     struct session_sweeper *sweeper = NEW(struct session_sweeper);
     sweeper->server = server;
     sweeper->losses = reconciler_new(server->view, &losses, sweeper);
-    sweeper->history = reconciler_new(server->view, &history, sweeper);
+    sweeper->history = history_start(server);
     sweeper->sessions = view_watch(server->view, &session_table, on_session_changed, sweeper);
     sweeper->nodes = view_watch(server->view, &node_table, on_node_changed, sweeper);
     sweeper->members = view_watch(server->view, &member_table, on_member_changed, sweeper);
-    VIEW_EACH (struct session_info, info, server->view, "session/")
+    VIEW_EACH (struct session_info, info, server->view, "session-by-node/")
         on_session_changed(sweeper, NULL, info);
     return sweeper;
 }
@@ -134,8 +99,7 @@ void session_sweeper_stop(struct session_sweeper *sweeper) {
     view_watch_cancel(sweeper->nodes);
     view_watch_cancel(sweeper->members);
     reconciler_free(sweeper->losses);
-    reconciler_free(sweeper->history);
-    tree_clear(&sweeper->ended, NULL);
+    history_stop(sweeper->history);
     tree_clear(&sweeper->deadlines, free);
     free(sweeper);
 }

@@ -1,5 +1,5 @@
-/* Marks the sessions of a node that is down, or of a gateway that is gone, as lost, and forgets the
- * ended ones that are too old or too many. */
+/* Marks the sessions of a node that is down, or of a gateway that is gone, as lost, and runs the
+ * history, which forgets the ended ones. */
 #pragma once
 
 #include "gateway/server.h"

@@ -6,7 +6,11 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/clock.h"
 #include "base/file.h"
+
+#define ACCOUNT_FILE "account"
+#define FLOOD_FILE "flood"
 
 char *disk_path(const char *folder, struct segment_name name) {
     AUTO_FREE char *text = segment_name_format(name);
@@ -24,14 +28,44 @@ static int create_in(const char *folder, const char *path) {
     return fd;
 }
 
+static int write_account(const struct segment_writer *writer, struct strings *unsynced,
+                         struct error *err) {
+    AUTO_FREE char *path = xasprintf("%s/" ACCOUNT_FILE, writer->folder);
+    AUTO_CLOSE int fd = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+    if (fd < 0)
+        return errno == EEXIST ? 0 : error_errno(err, "create");
+    strings_add(unsynced, path);
+    return fd_write_all(fd, span_of_text(writer->account), err);
+}
+
+char *disk_read_account(const char *folder) {
+    AUTO_FREE char *path = xasprintf("%s/" ACCOUNT_FILE, folder);
+    AUTO_BUF struct buf account = {0};
+    struct error err;
+    return file_read(path, ACCOUNT_FILE_BYTES, &account, &err) < 0 ? NULL
+                                                                   : xstrdup(buf_text(&account));
+}
+
+/* If this fails, the next sweep tries again. */
+void disk_mark_flood(const char *folder) {
+    AUTO_FREE char *path = xasprintf("%s/" FLOOD_FILE, folder);
+    int fd = open(path, O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
+    fd_close(&fd);
+}
+
+bool disk_is_flood(const char *folder) {
+    AUTO_FREE char *path = xasprintf("%s/" FLOOD_FILE, folder);
+    return access(path, F_OK) == 0;
+}
+
 /* Opens the file that takes the entry at `offset`: a new one if the last is full or removed. */
-static int open_for(struct segment_writer *writer, uint64_t offset, struct disk_changes *changes,
+static int open_for(struct segment_writer *writer, uint64_t offset, struct strings *unsynced,
                     struct error *err) {
     if (writer->size && writer->size < writer->full_size) {
         AUTO_FREE char *path = disk_path(writer->folder, writer->name);
         int fd = open(path, O_WRONLY | O_APPEND | O_CLOEXEC);
         if (fd >= 0) {
-            strings_add(&changes->paths, path);
+            strings_add(unsynced, path);
             return fd;
         }
         if (errno != ENOENT)
@@ -43,18 +77,18 @@ static int open_for(struct segment_writer *writer, uint64_t offset, struct disk_
     int fd = create_in(writer->folder, path);
     if (fd < 0)
         return error_errno(err, "create");
-    strings_add(&changes->paths, path);
-    strings_add(&changes->paths, writer->folder);
-    changes->bytes += FILE_OVERHEAD_BYTES;
-    if (fd_write_all(fd, span_of_text(SEGMENT_HEADER), err) < 0)
+    strings_add(unsynced, path);
+    strings_add(unsynced, writer->folder);
+    if (write_account(writer, unsynced, err) < 0 ||
+        fd_write_all(fd, span_of_text(SEGMENT_HEADER), err) < 0)
         fd_close(&fd);
     return fd;
 }
 
 int disk_append(struct segment_writer *writer, struct span entries, uint64_t first,
-                struct disk_changes *changes, struct error *err) {
+                struct strings *unsynced, struct error *err) {
     for (uint64_t offset = first; entries.len;) {
-        AUTO_CLOSE int fd = open_for(writer, offset, changes, err);
+        AUTO_CLOSE int fd = open_for(writer, offset, unsynced, err);
         if (fd < 0)
             return -1;
         struct span rest = entries;
@@ -65,9 +99,10 @@ int disk_append(struct segment_writer *writer, struct span entries, uint64_t fir
         } while (rest.len && writer->size + entries.len - rest.len < writer->full_size);
         struct span piece = span_take(&entries, entries.len - rest.len);
         writer->size += piece.len;
-        changes->bytes += (int64_t)piece.len;
         if (fd_write_all(fd, piece, err) < 0)
             return -1;
+        struct timespec stamp = {writer->stamp_ns / SECOND_NS, writer->stamp_ns % SECOND_NS};
+        futimens(fd, (struct timespec[]){stamp, stamp});
     }
     return 0;
 }
@@ -82,6 +117,22 @@ int disk_list(const char *folder, segment_visit_fn *visit, void *ctx, struct err
             visit(ctx, folder, name);
     closedir(directory);
     return 0;
+}
+
+static void note_found(void *ctx, const char *folder, struct segment_name name) {
+    *(bool *)ctx = true;
+}
+
+void disk_remove_if_empty(const char *folder) {
+    bool has_files = false;
+    struct error err;
+    if (disk_list(folder, note_found, &has_files, &err) < 0 || has_files)
+        return;
+    AUTO_FREE char *account = xasprintf("%s/" ACCOUNT_FILE, folder);
+    AUTO_FREE char *flood = xasprintf("%s/" FLOOD_FILE, folder);
+    unlink(account);
+    unlink(flood);
+    rmdir(folder);
 }
 
 struct names {

@@ -1,4 +1,5 @@
-/* The files of recordings: <data_dir>/recordings/<session>/<segment_name>. These calls block. */
+/* The files of recordings: <data_dir>/recordings/<session>/<segment_name>. Beside them are a file
+ * with the account that they are charged to, and perhaps the mark of a flood. These calls block. */
 #pragma once
 
 #include "base/vec.h"
@@ -6,23 +7,28 @@
 
 /* What even the smallest file takes, with its folder. */
 #define FILE_OVERHEAD_BYTES (8 * (int64_t)KIB)
+#define ACCOUNT_FILE_BYTES (4 * (int64_t)KIB)
 
 struct segment_writer {
     char *folder;
     struct segment_name name;
     size_t size;      /* of the file being filled; 0 before the first */
     size_t full_size; /* at most SEGMENT_FULL_BYTES */
+    char *account;
+    int64_t stamp_ns; /* by clock_stamp_ns: what the files that it writes are dated */
 };
 
-/* What writes have done. */
-struct disk_changes {
-    struct strings paths; /* which are not synced yet */
-    int64_t bytes;
-};
-
-/* Appends whole entries, the first of which has the offset `first`. */
+/* Appends whole entries, the first of which has the offset `first`. Adds to `unsynced` the paths
+ * that it has changed. */
 MUST_USE int disk_append(struct segment_writer *writer, struct span entries, uint64_t first,
-                         struct disk_changes *changes, struct error *err);
+                         struct strings *unsynced, struct error *err);
+
+/* To free; NULL if the folder names none. */
+char *disk_read_account(const char *folder);
+void disk_mark_flood(const char *folder);
+bool disk_is_flood(const char *folder);
+/* Removes the folder unless it has a file of entries. */
+void disk_remove_if_empty(const char *folder);
 
 /* Calls `visit` for each file of a session's folder. A missing folder has none. */
 typedef void segment_visit_fn(void *ctx, const char *folder, struct segment_name name);

@@ -15,7 +15,8 @@
 #define MAX_UNWRITTEN_BYTES (64 * MIB)
 #define MAX_UNWRITTEN_TOTAL_BYTES (1024 * MIB)
 #define MAX_WAITING_READS 64
-#define MIN_FILES_IN_LIMIT 8 /* so that retention takes a small part at a time */
+#define MIN_FILES_IN_LIMIT 8                    /* so that retention takes a small part at a time */
+#define NOTHING_RECORDED "nothing was recorded" /* starts the RecordingError of such a session */
 
 struct recordings {
     const struct recording_config *config;
@@ -35,14 +36,16 @@ struct recorder {
     struct recordings *recordings;
     const struct recorder_events *events; /* NULL once closed, or told of a failure */
     void *ctx;
-    char *recording_name;
+    char *recording_name, *account;
     struct buf added;
+    int64_t added_charge;
     uint64_t added_first, next_offset;
     struct error failure; /* with a code, nothing more is taken */
     bool is_waiting, is_writing, is_closed;
     struct { /* the thread's, while `is_writing` */
         struct segment_writer writer;
         struct buf entries;
+        int64_t charge;
         uint64_t first, end;
         struct error failure;
     } batch;
@@ -52,7 +55,7 @@ struct batch {
     struct lane_job job;
     struct recordings *recordings;
     struct vec recorders;
-    struct disk_changes changes;
+    struct strings unsynced;
 };
 
 struct recording_read {
@@ -69,6 +72,7 @@ static void release_if_done(struct recorder *recorder) {
     if (!recorder->is_closed || recorder->is_waiting || recorder->is_writing)
         return;
     free(recorder->recording_name);
+    free(recorder->account);
     free(recorder->batch.writer.folder);
     free_later(recorder);
 }
@@ -79,13 +83,17 @@ static void begin_batch(void *ctx) {
     batch->recorders = recordings->waiting;
     recordings->waiting = (struct vec){0};
     recordings->batch_is_queued = false;
+    int64_t stamp_ns = clock_stamp_ns();
     VEC_EACH (struct recorder, recorder, &batch->recorders) {
         recorder->is_waiting = false;
         recorder->is_writing = true;
         recorder->batch.entries = recorder->added;
         recorder->batch.first = recorder->added_first;
         recorder->batch.end = recorder->next_offset;
+        recorder->batch.charge = recorder->added_charge;
+        recorder->batch.writer.stamp_ns = stamp_ns;
         recorder->added = (struct buf){0};
+        recorder->added_charge = 0;
     }
 }
 
@@ -95,7 +103,7 @@ static void write_batch(void *ctx) {
         struct error *failure = &recorder->batch.failure;
         if (!failure->code &&
             disk_append(&recorder->batch.writer, buf_span(&recorder->batch.entries),
-                        recorder->batch.first, &batch->changes, failure) < 0)
+                        recorder->batch.first, &batch->unsynced, failure) < 0)
             failure->code = ERR_FAILED;
     }
 }
@@ -117,8 +125,9 @@ static void report(struct recorder *recorder) {
 
 static void end_batch(void *ctx) {
     struct batch *batch = ctx;
-    upkeep_note(batch->recordings->upkeep, &batch->changes);
+    upkeep_sync(batch->recordings->upkeep, &batch->unsynced);
     VEC_EACH (struct recorder, recorder, &batch->recorders) {
+        upkeep_note_written(batch->recordings->upkeep, recorder->account, recorder->batch.charge);
         batch->recordings->unwritten_bytes -= recorder->batch.entries.len;
         buf_clear(&recorder->batch.entries);
         report(recorder);
@@ -126,7 +135,7 @@ static void end_batch(void *ctx) {
         release_if_done(recorder);
     }
     vec_clear(&batch->recorders);
-    strings_clear(&batch->changes.paths);
+    strings_clear(&batch->unsynced);
     free(batch);
 }
 
@@ -150,7 +159,7 @@ struct recordings *recordings_open(struct server *server, struct error *err) {
     struct recordings *recordings = NEW(struct recordings);
     recordings->config = &server->config->recording;
     recordings->root = TAKE(root);
-    recordings->upkeep = upkeep_start(recordings->root, recordings->config);
+    recordings->upkeep = upkeep_start(recordings->root, server, &recordings->lane);
     return recordings;
 }
 
@@ -173,6 +182,26 @@ void recordings_close(struct recordings *recordings, callback_fn *done, void *ct
     lane_drain(&recordings->lane, on_drained, recordings);
 }
 
+int recordings_check_room(struct recordings *recordings, const struct session_info *info,
+                          struct error *err) {
+    if (!info->records_output || !recordings->config->ends_session_on_failure)
+        return 0;
+    if (upkeep_check_room(recordings->upkeep, session_account(info),
+                          upkeep_opening_bytes(recordings->upkeep), err) < 0)
+        return error_wrap(err, "the session cannot be recorded");
+    return 0;
+}
+
+struct recordings_usage recordings_usage(const struct recordings *recordings) {
+    return upkeep_usage(recordings->upkeep);
+}
+
+bool session_has_recording(const struct session_info *info) {
+    bool has_run = info->exit_code != NO_EXIT_CODE || info->bytes_in || info->bytes_out ||
+                   info->state == SESSION_LOST;
+    return info->records_output && has_run && !text_after(info->recording_error, NOTHING_RECORDED);
+}
+
 char *recording_name_of(const struct session_info *info) {
     return xasprintf("%s.%jd", info->id, (intmax_t)info->start_time_ns);
 }
@@ -190,18 +219,20 @@ static char *folder_of(const struct recordings *recordings, const char *recordin
     return xasprintf("%s/%s", recordings->root, recording_name);
 }
 
-struct recorder *recorder_open(struct recordings *recordings, const char *recording_name,
+struct recorder *recorder_open(struct recordings *recordings, const struct session_info *info,
                                const struct recorder_events *events, void *ctx) {
     struct recorder *recorder = NEW(struct recorder);
     recorder->recordings = recordings;
     recorder->events = events;
     recorder->ctx = ctx;
-    recorder->recording_name = xstrdup(recording_name);
-    int64_t now_ns = clock_now_ns();
+    recorder->recording_name = recording_name_of(info);
+    recorder->account = xstrdup(session_account(info));
+    int64_t now_ns = clock_stamp_ns();
     recordings->last_began_ns = MAX(recordings->last_began_ns + 1, now_ns);
     size_t share = (size_t)recordings->config->max_bytes / MIN_FILES_IN_LIMIT;
     recorder->batch.writer = (struct segment_writer){
-        .folder = folder_of(recordings, recording_name),
+        .folder = folder_of(recordings, recorder->recording_name),
+        .account = recorder->account,
         .name.began_ns = recordings->last_began_ns,
         .full_size = share ? MIN(share, SEGMENT_FULL_BYTES) : SEGMENT_FULL_BYTES,
     };
@@ -209,8 +240,19 @@ struct recorder *recorder_open(struct recordings *recordings, const char *record
 }
 
 static void append(struct recorder *recorder, const struct frame *entry) {
+    struct upkeep *upkeep = recorder->recordings->upkeep;
+    /* The last entry may pass the share, so that an account that was stopped is refused too. */
+    if (upkeep_check_room(upkeep, recorder->account, 1, &recorder->failure) < 0) {
+        if (!entry->offset)
+            error_wrap(&recorder->failure, NOTHING_RECORDED);
+        return;
+    }
     uint8_t head[FRAME_MAX_HEAD_BYTES];
     size_t head_len = frame_write_head(entry, head);
+    int64_t charge = (int64_t)(head_len + entry->data.len) +
+                     (recorder->next_offset ? 0 : upkeep_opening_bytes(upkeep));
+    upkeep_charge(upkeep, recorder->account, charge);
+    recorder->added_charge += charge;
     if (!recorder->added.len)
         recorder->added_first = entry->offset;
     buf_append(&recorder->added, span_of(head, head_len));
@@ -233,7 +275,7 @@ void recorder_add(struct recorder *recorder, const struct frame *entry) {
     if (!recorder->is_waiting)
         vec_push(&recordings->waiting, recorder);
     recorder->is_waiting = true;
-    if (recorder->added.len >= URGENT_BYTES)
+    if (recorder->added.len >= URGENT_BYTES || recorder->failure.code)
         queue_batch(recordings);
     else if (!recordings->batch_is_queued && !timer_is_running(&recordings->batch_timer))
         timer_start(&recordings->batch_timer, BATCH_DELAY_MS, queue_batch, recordings);

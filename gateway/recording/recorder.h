@@ -2,6 +2,7 @@
 #pragma once
 
 #include "gateway/server.h"
+#include "model/session.h"
 #include "stream/frame.h"
 
 /* Needs a loaded view. Also deletes what is past its retention. */
@@ -9,6 +10,20 @@ MUST_USE struct recordings *recordings_open(struct server *server, struct error 
 /* Close every recorder first. Calls `done` once nothing is being written. */
 void recordings_close(struct recordings *recordings, callback_fn *done, void *ctx);
 
+/* Refuses a new session that would be ended for want of room for its recording. */
+MUST_USE int recordings_check_room(struct recordings *recordings, const struct session_info *info,
+                                   struct error *err);
+
+/* As of the last second in which something was written. */
+struct recordings_usage {
+    int64_t bytes, capacity;
+    bool is_low;           /* room will run out, or recordings be deleted early */
+    int64_t retired_files; /* deleted early, since the server started */
+};
+struct recordings_usage recordings_usage(const struct recordings *recordings);
+
+/* Whether some server has written a recording of an ended session. */
+bool session_has_recording(const struct session_info *info);
 /* "<session ID>.<start time>", to free. Callers pick IDs, so a forgotten one may be used again. */
 char *recording_name_of(const struct session_info *info);
 bool is_recording_name(const char *text);
@@ -22,10 +37,10 @@ struct recorder_events {
 };
 
 /* Starts a segment: one run of entries. A session has one for each time that a keeper took it. */
-struct recorder *recorder_open(struct recordings *recordings, const char *recording_name,
+struct recorder *recorder_open(struct recordings *recordings, const struct session_info *info,
                                const struct recorder_events *events, void *ctx);
-/* Copies a FRAME_ENTRY, whose offset follows the last one's. Only a node that ignores its window
- * gets far ahead of the disk, which is a failure. */
+/* Copies a FRAME_ENTRY, whose offset follows the last one's. It is a failure if the session's
+ * account is over its share, or if a node that ignores its window gets far ahead of the disk. */
 void recorder_add(struct recorder *recorder, const struct frame *entry);
 /* Asks for what has been added to be written without the usual delay. */
 void recorder_flush(struct recorder *recorder);

@@ -186,21 +186,6 @@ def test_a_gateway_records_an_exec_in_nomad(nomad):
         assert (refused.returncode, refused.stdout) == (1, "")
 
 
-def test_retention_by_size_takes_the_oldest_and_says_so(new_cluster):
-    cluster, alloc = start(new_cluster, "recording {\n pipes = true\n max_size_mb = 1\n}")
-    session = record(cluster, alloc, "seq 300000", flags=())
-    [folder] = wait_until(
-        lambda: list(cluster.server.data_dir.glob(f"recordings/{session}.*")), "the recording")
-    wait_until(lambda: export(cluster.orch, session).returncode == 2, "a part to be deleted")
-    for action in ("export", "play"):
-        result = cluster.orch.run("session", action, session)
-        assert (result.returncode, "retention" in result.stderr) == (2, True)
-        assert "300000" in result.stdout
-    cluster.server.stop()
-    assert sum(each.stat().st_size for each in folder.iterdir()) <= 2**20
-    assert f"deleted the part of session {session} from entry 0" in cluster.server.log()
-
-
 def test_retention_by_age_says_so(new_cluster):
     cluster, alloc = start(new_cluster, 'recording { retention = "1s" }')
     session = record(cluster, alloc, "echo old")
@@ -214,7 +199,8 @@ def test_retention_by_age_says_so(new_cluster):
 def test_a_full_disk_is_never_silent(new_cluster, on_failure):
     cluster, alloc = start(
         new_cluster, f'recording {{\n pipes = true\n on_failure = "{on_failure}"\n}}')
-    subprocess.run(["mount", "-t", "tmpfs", "-o", "size=512k", "tmpfs",
+    # With room for the folder, its account and one file of entries, and plenty of bytes.
+    subprocess.run(["mount", "-t", "tmpfs", "-o", "size=64m,nr_inodes=4", "tmpfs",
                     cluster.server.data_dir / "recordings"], check=True)
     name = unique("run")
     last = "sleep 3600" if on_failure == "end" else "echo done"

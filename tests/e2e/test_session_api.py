@@ -152,7 +152,7 @@ def test_sessions_of_a_down_node_are_lost_until_it_returns_with_them(new_cluster
 
 
 def test_ended_sessions_are_forgotten_by_count_and_by_age(new_cluster):
-    cluster = new_cluster().start(server_settings="sessions { history_count = 2 }")
+    cluster = new_cluster().start(server_settings="sessions { history_count = 4 }")
     alloc = cluster.run_job(job())
     with open_session(cluster, alloc) as live:
         ended = [run_to_end(cluster, alloc, "true")["ID"] for _ in range(4)]

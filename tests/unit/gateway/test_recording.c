@@ -36,15 +36,15 @@ static void add_entry(struct buf *out, int64_t offset, enum entry_kind kind, str
 
 /* One entry for each letter. */
 static void write_segment(struct segment_name name, size_t full_size, const char *letters) {
-    struct segment_writer writer = {folder, name, .full_size = full_size};
-    struct disk_changes changes = {0};
+    struct segment_writer writer = {folder, name, .full_size = full_size, .account = "ada",
+                                    .stamp_ns = clock_now_ns()};
+    CLEANUP(strings_clear) struct strings unsynced = {0};
     AUTO_BUF struct buf entries = {0};
     struct error err;
     for (int64_t i = 0; letters[i]; i++)
         add_entry(&entries, name.first + i, ENTRY_STDOUT, span_of(letters + i, 1));
-    assert_int_equal(disk_append(&writer, buf_span(&entries), (uint64_t)name.first, &changes, &err),
-                     0);
-    strings_clear(&changes.paths);
+    assert_int_equal(
+        disk_append(&writer, buf_span(&entries), (uint64_t)name.first, &unsynced, &err), 0);
 }
 
 /* A dot stands for each entry that is missing. */
@@ -62,6 +62,13 @@ static void assert_recording(const char *expected) {
         buf_clear(&excerpt.entries);
     }
     assert_string_equal(buf_text(&letters), expected);
+}
+
+/* Sweeps as a server does that starts at that time. */
+static struct retention sweep_at(int64_t now_ns, const struct recording_config *config) {
+    struct retention retention = {root, config, 100000, .now_ns = now_ns};
+    retention_sweep(&retention);
+    return retention;
 }
 
 static void test_segments_join_and_the_oldest_counts(void **state) {
@@ -94,18 +101,42 @@ static void test_a_newer_format_is_named_and_left_alone(void **state) {
     disk_read(folder, 0, &excerpt);
     assert_int_equal(excerpt.entries.len, 0);
     assert_contains(excerpt.problem.message, "newer orch");
-    retention_sweep(root, &(struct recording_config){.max_bytes = 1});
+    const struct recording_config config = {.retention_ns = HOUR_NS};
+    CLEANUP(retention_deinit) struct retention swept = sweep_at(clock_now_ns() + DAY_NS, &config);
+    assert_int_equal(swept.team_bytes, 0);
     assert_int_equal(access(path, F_OK), 0);
 }
 
-static void test_retention_takes_the_oldest_files_and_then_the_folder(void **state) {
+static void test_retention_takes_the_oldest_files_after_a_week_and_then_the_folder(void **state) {
+    static const struct {
+        int64_t days;
+        const char *left;
+    } steps[] = {{0, "abcd"}, {6, "abcd"}, {8, "..cd"}, {29, "..cd"}, {31, ""}};
+    const struct recording_config config = {.retention_ns = 30 * DAY_NS, .max_bytes = 20 * KIB};
     write_segment((struct segment_name){1, 0}, 1, "abcd");
-    retention_sweep(root, &(struct recording_config){.retention_ns = HOUR_NS, .max_bytes = MIB});
-    assert_recording("abcd");
-    retention_sweep(root, &(struct recording_config){.max_bytes = 3 * FILE_OVERHEAD_BYTES});
-    assert_recording("..cd");
-    assert_int_equal(retention_sweep(root, &(struct recording_config){.retention_ns = 1}), 0);
+    /* As an earlier release left it: these files are the team's from the start. */
+    AUTO_FREE char *account = xasprintf("%s/account", folder);
+    assert_int_equal(unlink(account), 0);
+    for (size_t i = 0; i < ARRAY_SIZE(steps); i++) {
+        CLEANUP(retention_deinit)
+        struct retention swept = sweep_at(clock_now_ns() + steps[i].days * DAY_NS, &config);
+        assert_recording(steps[i].left);
+    }
     assert_int_equal(access(folder, F_OK), -1);
+}
+
+static void test_a_flood_stays_charged_and_an_ordinary_day_does_not(void **state) {
+    write_segment((struct segment_name){1, 0}, 1, "abcd");
+    for (int is_flood = 0; is_flood <= 1; is_flood++) {
+        const struct recording_config config = {.max_bytes = is_flood ? 100 * KIB : 100 * MIB};
+        CLEANUP(retention_deinit) struct retention today = sweep_at(clock_now_ns(), &config);
+        CLEANUP(retention_deinit)
+        struct retention later = sweep_at(clock_now_ns() + 20 * DAY_NS, &config);
+        int64_t bytes = quota_held(&today.accounts, "ada");
+        assert_true(bytes > 4 * FILE_OVERHEAD_BYTES);
+        assert_int_equal(quota_held(&later.accounts, "ada"), is_flood ? bytes : 0);
+        assert_int_equal(later.team_bytes, is_flood ? 0 : bytes);
+    }
 }
 
 /* Makes a page of one entry, with only a cursor between pages, and appends its events' text. */
@@ -160,7 +191,8 @@ int main(void) {
         ON_DISK(test_segments_join_and_the_oldest_counts),
         ON_DISK(test_a_file_torn_anywhere_gives_its_whole_entries),
         ON_DISK(test_a_newer_format_is_named_and_left_alone),
-        ON_DISK(test_retention_takes_the_oldest_files_and_then_the_folder),
+        ON_DISK(test_retention_takes_the_oldest_files_after_a_week_and_then_the_folder),
+        ON_DISK(test_a_flood_stays_charged_and_an_ordinary_day_does_not),
         cmocka_unit_test(test_characters_are_whole_however_they_are_cut),
         cmocka_unit_test(test_any_entry_makes_valid_json),
     };
