@@ -6,6 +6,10 @@
 #include "base/clock.h"
 #include "base/text.h"
 
+/* Beyond ASCII there are control characters that JSON need not escape. */
+#define JSON_STYLE (JSON_INDENT(2) | JSON_ENSURE_ASCII | JSON_ENCODE_ANY)
+#define MAX_HELD_ROWS 1000
+
 const struct flag json_flags[] = {JSON_FLAG, {0}};
 const struct flag status_flags[] = {JSON_FLAG, VERBOSE_FLAG, {0}};
 
@@ -53,8 +57,7 @@ void print_heading(const char *title) {
 }
 
 void print_json(const json_t *json) {
-    /* Beyond ASCII there are control characters that JSON need not escape. */
-    json_dumpf(json, stdout, JSON_INDENT(2) | JSON_ENSURE_ASCII | JSON_ENCODE_ANY);
+    json_dumpf(json, stdout, JSON_STYLE);
     putchar('\n');
 }
 
@@ -106,9 +109,9 @@ static size_t count_characters(const char *text) {
     return count;
 }
 
-/* `cells` holds one row after another. */
-static void print_grid(const struct strings *cells, size_t row_length, const char *separator) {
-    AUTO_FREE size_t *widths = xcalloc(row_length, sizeof(*widths));
+/* `cells` holds one row after another. The columns' widths grow to fit them. */
+static void print_grid(const struct strings *cells, size_t *widths, size_t row_length,
+                       const char *separator) {
     for (size_t i = 0; i < cells->count; i++)
         widths[i % row_length] = MAX(widths[i % row_length], count_characters(cells->items[i]));
     for (size_t i = 0; i < cells->count; i++) {
@@ -121,22 +124,64 @@ static void print_grid(const struct strings *cells, size_t row_length, const cha
     }
 }
 
-void print_table(const struct invocation *invocation, const struct column *columns,
-                 const json_t *list, const char *if_empty) {
-    CLEANUP(strings_clear) struct strings cells = {0};
-    for (const struct column *column = columns; column->title; column++)
-        strings_add(&cells, column->title);
-    size_t row_length = cells.count;
-    if (!row_length || !json_array_size(list)) {
+static void print_held_rows(struct list_printer *printer) {
+    size_t row_length = 1;
+    while (printer->columns[row_length].title)
+        row_length++;
+    if (!printer->widths)
+        printer->widths = xcalloc(row_length, sizeof(*printer->widths));
+    print_grid(&printer->cells, printer->widths, row_length, "  ");
+    strings_clear(&printer->cells);
+}
+
+static void add_row(struct list_printer *printer, const json_t *object) {
+    for (const struct column *column = printer->columns; !printer->count && column->title; column++)
+        strings_add(&printer->cells, column->title);
+    for (const struct column *column = printer->columns; column->title; column++) {
+        AUTO_FREE char *cell = format_cell(printer->invocation, column, object);
+        strings_add(&printer->cells, *cell ? cell : "-");
+    }
+    if (++printer->count % MAX_HELD_ROWS == 0)
+        print_held_rows(printer);
+}
+
+static void finish_table(struct list_printer *printer, const char *if_empty) {
+    if (printer->count)
+        print_held_rows(printer);
+    else
         puts(if_empty);
+}
+
+void list_printer_add(struct list_printer *printer, const json_t *object) {
+    if (!flag_bool(printer->invocation, "json", false)) {
+        add_row(printer, object);
         return;
     }
+    /* As the only member of an array, for its indentation. */
+    json_auto_t *alone = json_pack("[O]", object);
+    AUTO_FREE char *text = json_dumps(alone, JSON_STYLE);
+    putchar(printer->count++ ? ',' : '[');
+    fwrite(text + strlen("["), 1, strlen(text) - strlen("[\n]"), stdout);
+}
+
+void list_printer_finish(struct list_printer *printer, const char *if_empty) {
+    if (flag_bool(printer->invocation, "json", false))
+        puts(printer->count ? "\n]" : "[]");
+    else
+        finish_table(printer, if_empty);
+}
+
+void list_printer_deinit(struct list_printer *printer) {
+    strings_clear(&printer->cells);
+    free(TAKE(printer->widths));
+}
+
+void print_table(const struct invocation *invocation, const struct column *columns,
+                 const json_t *list, const char *if_empty) {
+    CLEANUP(list_printer_deinit) struct list_printer printer = {invocation, .columns = columns};
     for (size_t row = 0; row < json_array_size(list); row++)
-        for (const struct column *column = columns; column->title; column++) {
-            AUTO_FREE char *cell = format_cell(invocation, column, json_array_get(list, row));
-            strings_add(&cells, *cell ? cell : "-");
-        }
-    print_grid(&cells, row_length, "  ");
+        add_row(&printer, json_array_get(list, row));
+    finish_table(&printer, if_empty);
 }
 
 void print_fields(const struct invocation *invocation, const struct column *columns,
@@ -149,7 +194,7 @@ void print_fields(const struct invocation *invocation, const struct column *colu
             strings_add(&cells, cell);
         }
     }
-    print_grid(&cells, 2, " = ");
+    print_grid(&cells, (size_t[2]){0}, 2, " = ");
 }
 
 int show_list(const struct invocation *invocation, const struct column *columns, json_t *list,

@@ -45,6 +45,20 @@ void print_table(const struct invocation *invocation, const struct column *colum
 void print_fields(const struct invocation *invocation, const struct column *columns,
                   const json_t *object);
 
+/* Prints a list as it arrives, as JSON with -json and otherwise as a table. Set the first two. */
+struct list_printer {
+    const struct invocation *invocation;
+    const struct column *columns;
+    size_t count;
+    struct strings cells; /* held back, so that the columns of many rows line up */
+    size_t *widths;
+};
+
+void list_printer_add(struct list_printer *printer, const json_t *object);
+/* Without this call the JSON stays unfinished, so that no program takes a part for the whole. */
+void list_printer_finish(struct list_printer *printer, const char *if_empty);
+void list_printer_deinit(struct list_printer *printer);
+
 /* The whole of most commands: take a request's result, print it as JSON with -json and otherwise as
  * above, and return the command's. */
 int show_list(const struct invocation *invocation, const struct column *columns, json_t *list,

@@ -1,4 +1,6 @@
 #include "base/record.h"
+#include "base/text.h"
+#include "base/tree.h"
 #include "cli/commands.h"
 #include "cli/output.h"
 #include "cli/request.h"
@@ -6,30 +8,51 @@
 
 #define SHORT_COMMAND_BYTES 60
 #define DEFAULT_LIMIT 50
+#define PAGE_SIZE 1000
 
-/* Both come newest first. No live session is left out for being old. */
-static json_t *live_then_recent(json_t *live, const json_t *recent) {
-    json_auto_t *seen = json_object();
-    size_t at;
-    json_t *session;
-    json_array_foreach (live, at, session)
-        json_object_set_new(seen, json_text_at(session, "ID"), json_true());
-    json_array_foreach (recent, at, session)
-        if (!json_object_get(seen, json_text_at(session, "ID")))
-            json_array_append(live, session);
-    return live;
+struct session_list {
+    struct list_printer printer;
+    struct tree live_ids; /* a set, of those that were printed first */
+    bool has_more;
+};
+
+static void session_list_deinit(struct session_list *list) {
+    list_printer_deinit(&list->printer);
+    tree_clear(&list->live_ids, NULL);
 }
 
-static json_t *fetch_sessions(const struct api *api, const char *state, int64_t limit,
-                              bool *may_be_more, struct error *err) {
-    AUTO_FREE char *per_page = xasprintf("%jd", (intmax_t)limit);
-    json_auto_t *recent =
-        api_get(api, err, "/v1/sessions?reverse=true&state=%s&per_page=%s", state, per_page);
-    *may_be_more = limit && json_array_size(recent) == (size_t)limit;
-    if (!recent || *state)
-        return TAKE(recent);
-    json_t *live = api_get(api, err, "/v1/sessions?reverse=true&state=live");
-    return live ? live_then_recent(live, recent) : NULL;
+static void print_session(struct session_list *list, json_t *session) {
+    const struct invocation *invocation = list->printer.invocation;
+    if (!flag_bool(invocation, "json", false))
+        session_describe(session,
+                         flag_bool(invocation, "verbose", false) ? SIZE_MAX : SHORT_COMMAND_BYTES);
+    list_printer_add(&list->printer, session);
+}
+
+/* Prints the newest `limit` in that state. A page may be empty and yet not be the last. */
+static int print_sessions(const struct api *api, struct session_list *list, const char *state,
+                          int64_t limit, struct error *err) {
+    AUTO_FREE char *token = xstrdup("");
+    do {
+        AUTO_FREE char *per_page = xasprintf("%jd", (intmax_t)MIN(limit, PAGE_SIZE));
+        json_auto_t *page = api_get_page(
+            api, &token, err, "/v1/sessions?reverse=true&state=%s&per_page=%s&next_token=%s", state,
+            per_page, token);
+        if (!page)
+            return -1;
+        size_t at;
+        json_t *session;
+        json_array_foreach (page, at, session) {
+            const char *id = json_text_at(session, "ID");
+            if (!tree_get(&list->live_ids, id))
+                print_session(list, session);
+            if (text_equal(state, "live"))
+                tree_put(&list->live_ids, id, list);
+        }
+        limit -= (int64_t)json_array_size(page);
+    } while (*token && limit > 0);
+    list->has_more = *token;
+    return 0;
 }
 
 static int list(const struct api *api, const struct invocation *invocation, struct error *err) {
@@ -45,18 +68,19 @@ static int list(const struct api *api, const struct invocation *invocation, stru
         {"Command", "CommandLine", CELL_PLAIN},
         {0},
     };
-    bool is_json = flag_bool(invocation, "json", false), may_be_more;
+    bool is_json = flag_bool(invocation, "json", false);
     int64_t limit = is_json ? 0 : DEFAULT_LIMIT;
     if (flag_int(invocation, "limit", 0, INT32_MAX, &limit, err) < 0)
         return -1;
-    json_t *sessions =
-        fetch_sessions(api, flag_string(invocation, "state", ""), limit, &may_be_more, err);
-    size_t max_bytes = flag_bool(invocation, "verbose", false) ? SIZE_MAX : SHORT_COMMAND_BYTES;
-    for (size_t i = 0; !is_json && i < json_array_size(sessions); i++)
-        session_describe(json_array_get(sessions, i), max_bytes);
-    if (show_list(invocation, columns, sessions, "No sessions that this token may see") < 0)
+    const char *state = flag_string(invocation, "state", "");
+    CLEANUP(session_list_deinit)
+    struct session_list sessions = {.printer = {invocation, .columns = columns}};
+    /* No live session is left out for being old. */
+    if ((!*state && print_sessions(api, &sessions, "live", INT64_MAX, err) < 0) ||
+        print_sessions(api, &sessions, state, limit ? limit : INT64_MAX, err) < 0)
         return -1;
-    if (may_be_more && !is_json)
+    list_printer_finish(&sessions.printer, "No sessions that this token may see");
+    if (sessions.has_more && !is_json)
         print_line("(There may be older ones: -limit 0 lists all.)");
     return 0;
 }

@@ -9,11 +9,30 @@ const SHORT_WAIT_KEPT_MS = 300_000;
 const UNFOCUSED_PAUSE_MS = 3000;
 const MIN_PAUSE_MS = 200;
 const MAX_RETRY_MS = 10_000;
+const JOINED_WAIT_S = 3;
 
 export interface Watcher<T> {
   onList(items: T[], nextToken: string): void;
   /** It goes on trying; onList follows once that works. */
   onError(error: unknown): void;
+}
+
+const nextTokenOf = (response: Response) => response.headers.get("X-Nomad-NextToken") ?? "";
+
+/** The server may end a page early. This reads on until `per_page` items are there, or all. */
+async function fillPage<T>(api: Api, path: string, query: Query, first: Response, signal: AbortSignal) {
+  const items = ((await first.json()) as T[] | null) ?? [];
+  const size = Number(query.per_page ?? 0);
+  let nextToken = nextTokenOf(first);
+  let isJoined = false;
+  while (nextToken && items.length < size) {
+    const rest = { ...query, per_page: String(size - items.length), next_token: nextToken };
+    const response = await api.send("GET", path, rest, signal);
+    items.push(...(((await response.json()) as T[] | null) ?? []));
+    nextToken = nextTokenOf(response);
+    isJoined = true;
+  }
+  return { items, nextToken, isJoined };
 }
 
 /** Watches until `stop` is aborted. */
@@ -33,6 +52,8 @@ export async function watch<T>(
   document.addEventListener("visibilitychange", interrupt, { signal: stop });
 
   let index = "";
+  // The index covers only the first page, so a list of several is read anew every few seconds.
+  let isJoined = false;
   let failures = 0;
   let waitS = WAIT_S;
   let shortenedAt = 0;
@@ -51,16 +72,17 @@ export async function watch<T>(
     // What looked like a proxy's timeout may have been a brief outage.
     if (asked - shortenedAt > SHORT_WAIT_KEPT_MS) waitS = WAIT_S;
     try {
-      const wait = blocking ? `${waitS}s` : "1ms";
+      const wait = blocking ? `${isJoined ? Math.min(waitS, JOINED_WAIT_S) : waitS}s` : "1ms";
       const response = await api.send("GET", path, { ...query, index, wait }, signal);
       const answered = performance.now();
       const latest = response.headers.get("X-Nomad-Index") ?? "";
-      if (index && latest === index) {
+      if (index && latest === index && !isJoined) {
         await response.body?.cancel();
       } else {
-        const items = (await response.json()) as T[] | null;
+        const page = await fillPage<T>(api, path, query, response, signal);
         signal.throwIfAborted();
-        watcher.onList(items ?? [], response.headers.get("X-Nomad-NextToken") ?? "");
+        isJoined = page.isJoined;
+        watcher.onList(page.items, page.nextToken);
       }
       index = latest;
       failures = 0;
