@@ -1,5 +1,6 @@
 /* A subject is "<namespace>/<volume>/" for the volume itself, with "<node>/" after it for its
- * claims on that node. It has one call under way at a time, so an attach never races a detach. */
+ * claims on that node. It has one call under way at a time, so an attach never races a detach.
+ * That of a snapshot's intent is "/<id>". */
 #include "gateway/leader/csi_worker.h"
 
 #include "base/clock.h"
@@ -18,7 +19,7 @@
 #define KEEP_FAILED_NS MINUTE_NS
 
 enum {
-    WATCHED_TABLES = 4
+    WATCHED_TABLES = 5
 };
 
 struct csi_worker {
@@ -46,6 +47,7 @@ struct look {
     struct txn *txn;
     const char *subject;
     const struct csi_volume *volume;
+    const struct csi_snapshot_intent *intent; /* in place of a volume */
 };
 
 static void errand_free(void *value) {
@@ -65,9 +67,11 @@ static struct errand *errand_for(const struct look *look, const char *method, co
     struct errand *errand = tree_get(&look->worker->errands, look->subject);
     if (errand && text_equal(errand->step, step))
         return errand;
+    const char *plugin_id =
+        look->intent ? look->intent->snapshot->plugin_id : look->volume->plugin_id;
     errand = NEW(struct errand);
     *errand = (struct errand){look->worker, xstrdup(look->subject), .step = TAKE(step),
-                              .plugin_id = xstrdup(look->volume->plugin_id)};
+                              .plugin_id = xstrdup(plugin_id)};
     errand_free(tree_put(&look->worker->errands, look->subject, errand));
     return errand;
 }
@@ -140,6 +144,8 @@ static json_t *volume_arguments(const struct csi_volume *volume) {
     json_t *encoded = record_encode(&csi_volume_type, volume);
     json_object_update(json_object_get(encoded, "Secrets"),
                        json_object_get(encoded, "DeleteSecrets"));
+    if (*volume->storage_name)
+        json_set_text(encoded, "Name", volume->storage_name);
     return json_pack("{ss so}", "PluginID", volume->plugin_id, "Volume", encoded);
 }
 
@@ -175,6 +181,35 @@ static uint64_t look_at_volume(const struct look *look) {
         if (left_ns > 0)
             return (uint64_t)(left_ns / MILLISECOND_NS) + 1;
         csi_volume_remove(look->txn, volume);
+    }
+    return rest(look);
+}
+
+static uint64_t make_snapshot(const struct look *look) {
+    const struct csi_snapshot_intent *intent = look->intent;
+    struct errand *errand = errand_for(look, CSI_CREATE_SNAPSHOT_METHOD, intent->id);
+    if (errand->reply)
+        csi_snapshot_record_made(look->txn, intent, errand->reply);
+    else if (errand->failures && !csi_error_may_pass(&errand->err))
+        csi_snapshot_record_error(look->txn, intent, CSI_VOLUME_FAILED, &errand->err);
+    else if (errand->failures >= QUIET_FAILURES && !text_equal(intent->error, errand->err.message))
+        csi_snapshot_record_error(look->txn, intent, CSI_VOLUME_CREATING, &errand->err);
+    else
+        return send_when_due(errand, CSI_CREATE_SNAPSHOT_METHOD,
+                             json_pack("{ss so}", "PluginID", errand->plugin_id, "Snapshot",
+                                       record_encode(&csi_snapshot_type, intent->snapshot)));
+    return RECONCILE_NEVER;
+}
+
+static uint64_t look_at_snapshot(const struct look *look) {
+    const struct csi_snapshot_intent *intent = look->intent;
+    if (intent && intent->snapshot && intent->state == CSI_VOLUME_CREATING)
+        return make_snapshot(look);
+    if (intent) {
+        int64_t left_ns = intent->modify_time_ns + KEEP_FAILED_NS - clock_settled_ns();
+        if (left_ns > 0)
+            return (uint64_t)(MIN(left_ns, HOUR_NS) / MILLISECOND_NS) + 1;
+        txn_delete(look->txn, &csi_snapshot_intent_table, intent);
     }
     return rest(look);
 }
@@ -269,10 +304,14 @@ static uint64_t look_at(void *ctx, const char *subject, struct txn *txn) {
     const struct errand *errand = tree_get(&worker->errands, subject);
     if (errand && errand->call)
         return RECONCILE_NEVER;
+    if (*subject == '/')
+        return look_at_snapshot(&(struct look){
+            worker, view, txn, subject,
+            .intent = view_get(view, "%s%s", csi_snapshot_intent_table.name, subject)});
     const char *end = strchr(strchr(subject, '/') + 1, '/');
     const struct look look = {
         worker, view, txn, subject,
-        view_get(view, "%s/%.*s", csi_volume_table.name, (int)(end - subject), subject)};
+        .volume = view_get(view, "%s/%.*s", csi_volume_table.name, (int)(end - subject), subject)};
     return end[1] ? look_at_claims(&look) : look_at_volume(&look);
 }
 
@@ -290,6 +329,11 @@ static void add_claims(struct csi_worker *worker, char *prefix) {
     VIEW_EACH (struct csi_claim, claim, worker->server->view, prefix)
         on_claim_changed(worker, NULL, claim);
     free(prefix);
+}
+
+static void on_intent_changed(void *ctx, const void *before, const void *after) {
+    const struct csi_snapshot_intent *intent = view_changed_record(before, after);
+    add_subject(ctx, xasprintf("/%s", intent->id));
 }
 
 static void on_volume_changed(void *ctx, const void *before, const void *after) {
@@ -330,10 +374,13 @@ struct csi_worker *csi_worker_start(struct server *server) {
         server, reconciler_new(view, &rules, worker),
         .watches = {view_watch(view, &csi_volume_table, on_volume_changed, worker),
                     view_watch(view, &csi_claim_table, on_claim_changed, worker),
+                    view_watch(view, &csi_snapshot_intent_table, on_intent_changed, worker),
                     view_watch(view, &alloc_table, on_alloc_changed, worker),
                     view_watch(view, &node_table, on_node_changed, worker)}};
     VIEW_EACH (struct csi_volume, volume, view, "csi-volume/")
         on_volume_changed(worker, NULL, volume);
+    VIEW_EACH (struct csi_snapshot_intent, intent, view, "csi-snapshot-intent/")
+        on_intent_changed(worker, NULL, intent);
     add_claims(worker, xstrdup("csi-claim/"));
     return worker;
 }
