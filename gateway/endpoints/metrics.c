@@ -6,6 +6,7 @@
 #include "gateway/dispatch/dispatch.h"
 #include "gateway/endpoints/common.h"
 #include "gateway/keeper/keeper.h"
+#include "gateway/recording/recorder.h"
 
 #define PREFIX "orch"
 #define MS_PER_SECOND 1000.0
@@ -115,6 +116,7 @@ static void get_metrics(struct call *call) {
         call_refuse(call, ERR_INVALID, "format must be json or prometheus");
         return;
     }
+    struct recordings_usage recorded = recordings_usage(server->recordings);
     const struct reading readings[] = {
         {"sessions.live", "Sessions that this server keeps.",
          (int64_t)keeper_live_count(server->keeper), true},
@@ -125,6 +127,10 @@ static void get_metrics(struct call *call) {
         {"sessions.attaches", "Attaches other than resumes.", counted[COUNT_ATTACHES], false},
         {"sessions.refusals", "Refused requests for a session.", counted[COUNT_REFUSALS], false},
         {"recording.failures", "Recordings that failed.", counted[COUNT_RECORDING_FAILURES], false},
+        {"recording.bytes", "What recordings count as.", recorded.bytes, true},
+        {"recording.capacity_bytes", "The most that they may.", recorded.capacity, true},
+        {"recording.space_low", "1 once they near that.", recorded.is_low, true},
+        {"recording.retired_files", "Files deleted early.", recorded.retired_files, false},
         {"streams.in_bytes", "Bytes relayed from callers.", (int64_t)bridges->bytes_in, false},
         {"streams.out_bytes", "Bytes relayed to callers.", (int64_t)bridges->bytes_out, false},
         {0},

@@ -102,6 +102,7 @@ void kept_finish(struct kept *kept, const char *event) {
     info->state = SESSION_ENDED;
     kept_count(kept, false);
     info->end_time_ns = is_known ? stored->end_time_ns : clock_now_ns();
+    info->retained_since_ns = clock_stamp_ns();
     strings_clear(&info->attached);
     if (kept->verdict)
         text_replace(&info->cause, kept->verdict->message);
@@ -120,6 +121,7 @@ void session_mark_lost(const struct server *server, const struct session_info *s
     struct session_info lost = *stored;
     lost.state = SESSION_LOST;
     lost.end_time_ns = clock_now_ns();
+    lost.retained_since_ns = clock_stamp_ns();
     lost.attached = (struct strings){0};
     lost.cause = (char *)cause;
     lost.keeper_id = server->id;

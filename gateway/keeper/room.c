@@ -1,6 +1,7 @@
 /* Whether there is room for one more session. */
 #include "base/descriptors.h"
 #include "gateway/keeper/private.h"
+#include "gateway/recording/recorder.h"
 
 void kept_count(struct kept *kept, bool is_live) {
     int change = is_live - kept->is_counted;
@@ -25,5 +26,7 @@ int keeper_check_room(const struct keeper *keeper, const struct session_info *in
         return error_set(err, ERR_FULL,
                          "too many live sessions on this node: sessions.max_per_node is %jd",
                          (intmax_t)limits->per_node);
+    if (recordings_check_room(keeper->server->recordings, info, err) < 0)
+        return -1;
     return descriptors_check(DESCRIPTORS_KEPT_FROM_WORK, "the server", err);
 }

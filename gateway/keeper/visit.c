@@ -300,11 +300,11 @@ void keeper_start(struct call *call, struct session_info *info, const struct exe
         return;
     }
     describe_caller(own, call);
+    describe_command(own, spec, &config->recording);
     if (keeper_check_room(call->server->keeper, own, &err) < 0) {
         call_answer(call, (struct answer){.err = &err});
         return;
     }
-    describe_command(own, spec, &config->recording);
     struct actor actor = actor_of(call);
     AUTO_FREE char *name = actor_name(&actor);
     strings_adopt(&own->attached, xasprintf("%s (%s)", name, visit_mode_name(VISIT_OWN)));
