@@ -26,8 +26,9 @@ MUST_USE int copy_load(struct error *err);
 /* The name of the top-level entry for `path`, to free: its last component, or ".". */
 char *copy_top_name(const char *path);
 
-/* Follows no link. Returns how many things it left out, or -1; then the stream lacks its end, so
- * that no reader takes it for whole. ERR_GONE if the reader has left. */
+/* Follows no link, and fails if a file is rewritten meanwhile. Returns how many things it left out,
+ * or -1; then the stream lacks its end, so that no reader takes it for whole. ERR_GONE if the
+ * reader has left. */
 MUST_USE int copy_pack(const char *path, int fd, const struct copy_events *events,
                        struct error *err);
 

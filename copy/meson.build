@@ -1,4 +1,5 @@
 copy_sources = files(
+  'checksum.c',
   'draft.c',
   'library.c',
   'pack.c',

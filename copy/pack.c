@@ -1,12 +1,16 @@
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <poll.h>
 #include <unistd.h>
 
 #include "base/file.h"
 #include "base/text.h"
+#include "copy/checksum.h"
 #include "copy/copy.h"
 #include "copy/library.h"
+
+#define APPEND_WAIT_MS 100
 
 struct packer {
     struct archive *archive;
@@ -75,6 +79,58 @@ static int64_t write_header(struct packer *packer, const struct item *item, cons
     return result < ARCHIVE_WARN ? fail_to_write(packer) : size;
 }
 
+/* Fills the block from `offset` of the file, adds it to `sum`, and returns its length. */
+static ssize_t read_block(struct packer *packer, const struct item *item, int fd, int64_t offset,
+                          uint64_t *sum) {
+    size_t len = (size_t)MIN((int64_t)COPY_BLOCK_BYTES, item->status.st_size - offset);
+    for (size_t filled = 0; filled < len;) {
+        ssize_t got = pread(fd, packer->block + filled, len - filled, offset + (off_t)filled);
+        if (got <= 0) /* going on would fill the file with zeros */
+            return fail(packer, item, got ? strerror(errno) : "it shrank while it was read");
+        filled += (size_t)got;
+    }
+    *sum = checksum_add(*sum, span_of(packer->block, len));
+    return (ssize_t)len;
+}
+
+/* Whether it has been written to without growing. An append sets the time before the size. */
+static bool was_overwritten(int fd, const struct stat *before) {
+    for (int waited_ms = 0; waited_ms < APPEND_WAIT_MS; waited_ms++) {
+        struct stat now;
+        if (fstat(fd, &now) < 0 || now.st_size < before->st_size)
+            break;
+        if (now.st_size > before->st_size || (now.st_mtim.tv_sec == before->st_mtim.tv_sec &&
+                                              now.st_mtim.tv_nsec == before->st_mtim.tv_nsec))
+            return false;
+        poll(NULL, 0, 1);
+    }
+    return true;
+}
+
+/* Reads the file twice, since times and sizes cannot tell an append from a rewrite that also grows,
+ * and miss writes through a mapping. The last block goes only if both readings agree, so that the
+ * receiver never has the whole of a mixed file. */
+static int write_content(struct packer *packer, const struct item *item, int fd) {
+    const int64_t size = item->status.st_size;
+    uint64_t first_sum = 0, sent_sum = 0;
+    for (int64_t done = 0, len; done < size; done += len)
+        if ((len = read_block(packer, item, fd, done, &first_sum)) < 0)
+            return -1;
+    for (int64_t done = 0; done < size;) {
+        ssize_t len = read_block(packer, item, fd, done, &sent_sum);
+        if (len < 0)
+            return -1;
+        done += len;
+        if (done == size && (sent_sum != first_sum || was_overwritten(fd, &item->status)))
+            return fail(packer, item, "it changed while it was read");
+        if (lib.archive_write_data(packer->archive, packer->block, (size_t)len) != len)
+            return fail_to_write(packer);
+        if (packer->events->on_progress)
+            packer->events->on_progress(packer->events->ctx, item->path, (size_t)len, done, size);
+    }
+    return 0;
+}
+
 static int pack_file(struct packer *packer, struct item *item) {
     AUTO_CLOSE int fd =
         openat(item->folder, item->name, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
@@ -85,17 +141,7 @@ static int pack_file(struct packer *packer, struct item *item) {
     if (!item->status.st_size && read(fd, packer->block, 1) != 0)
         return skip(packer, item, "its size is not known, as in /proc");
     int64_t size = write_header(packer, item, NULL);
-    for (int64_t done = 0; done < size;) {
-        ssize_t len = read(fd, packer->block, MIN(COPY_BLOCK_BYTES, (size_t)(size - done)));
-        if (len <= 0) /* going on would fill the file with zeros */
-            return fail(packer, item, len ? strerror(errno) : "it shrank while it was read");
-        if (lib.archive_write_data(packer->archive, packer->block, (size_t)len) != len)
-            return fail_to_write(packer);
-        done += len;
-        if (packer->events->on_progress)
-            packer->events->on_progress(packer->events->ctx, item->path, (size_t)len, done, size);
-    }
-    return size < 0 ? -1 : 0;
+    return size > 0 ? write_content(packer, item, fd) : (int)size;
 }
 
 static int pack_link(struct packer *packer, const struct item *item) {

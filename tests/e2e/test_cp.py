@@ -158,6 +158,43 @@ def test_a_file_is_replaced_whole_or_not_at_all(cluster, driver, shared, tmp_pat
     assert (target / "f").read_bytes() == (content if event == "cut" else b"old")
 
 
+def overwrite(file):
+    file.write(b"n" * 24 * MIB)
+
+
+def overwrite_and_grow(file):
+    file.seek(23 * MIB)
+    file.write(b"n" * 2 * MIB)
+
+
+def append(file):
+    file.seek(0, os.SEEK_END)
+    file.write(b"a line\n")
+
+
+@pytest.mark.parametrize("way, change",
+                         [("up", overwrite), ("down", overwrite_and_grow), ("down", append)])
+def test_a_changing_file_arrives_as_it_was_or_not_at_all(cluster, shared, tmp_path, way, change):
+    remote, outside = shared
+    source, target = (tmp_path, outside) if way == "up" else (outside, tmp_path)
+    paths = (f"{tmp_path}/data", remote) if way == "up" else (f"{remote}/data", tmp_path)
+    content = os.urandom(24 * MIB)
+    (source / "data").write_bytes(content)
+    (target / "data").write_bytes(b"old")
+    with Gate(cluster.api) as gate, gate.orch.spawn("alloc", "cp", *paths) as caller:
+        assert gate.reached.wait(TIMEOUT)
+        with (source / "data").open("r+b") as file:
+            change(file)
+        gate.released.set()
+        _, complaint = caller.communicate(timeout=TIMEOUT)
+    wait_until(lambda: os.listdir(target) == ["data"], "the draft to go")
+    if change is append:
+        assert (caller.returncode, (target / "data").read_bytes() == content) == (0, True)
+    else:
+        assert (caller.returncode, (target / "data").read_bytes() == b"old") == (1, True)
+        assert b"data: it changed while it was read" in complaint
+
+
 def member(name, kind=tarfile.REGTYPE, link="", mode=0o644, size=0):
     info = tarfile.TarInfo(str(name))
     info.type, info.linkname, info.mode, info.size = kind, str(link), mode, size
