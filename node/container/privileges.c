@@ -2,6 +2,8 @@
 
 #include <errno.h>
 #include <linux/capability.h>
+#include <linux/filter.h>
+#include <linux/seccomp.h>
 #include <sched.h>
 #include <seccomp.h>
 #include <sys/ioctl.h>
@@ -9,6 +11,11 @@
 #include <sys/socket.h>
 #include <sys/syscall.h>
 #include <unistd.h>
+
+/* New calls have the same numbers on every architecture, apart from a fixed offset. */
+#define CALL_NUMBER(number) (SYS_pidfd_send_signal - 424 + (number))
+#define LAST_REVIEWED_CALL CALL_NUMBER(456) /* futex_requeue, of Linux 6.7 */
+#define FIRST_PRIVATE_CALL 0xf0000          /* 32-bit ARM's own, such as set_tls */
 
 /* What changes namespaces, mounts or the machine, is not kept apart by namespaces, or opens much
  * of the kernel to a process without privileges. */
@@ -26,12 +33,13 @@ static const int refused_calls[] = {
     SCMP_SYS(move_mount),    SCMP_SYS(open_by_handle_at),
     SCMP_SYS(open_tree),     SCMP_SYS(perf_event_open),
     SCMP_SYS(pivot_root),    SCMP_SYS(quotactl),
-    SCMP_SYS(reboot),        SCMP_SYS(request_key),
-    SCMP_SYS(setns),         SCMP_SYS(settimeofday),
-    SCMP_SYS(swapoff),       SCMP_SYS(swapon),
-    SCMP_SYS(syslog),        SCMP_SYS(umount2),
-    SCMP_SYS(unshare),       SCMP_SYS(uselib),
-    SCMP_SYS(userfaultfd),   SCMP_SYS(vhangup),
+    SCMP_SYS(quotactl_fd),   SCMP_SYS(reboot),
+    SCMP_SYS(request_key),   SCMP_SYS(setns),
+    SCMP_SYS(settimeofday),  SCMP_SYS(swapoff),
+    SCMP_SYS(swapon),        SCMP_SYS(syslog),
+    SCMP_SYS(umount2),       SCMP_SYS(unshare),
+    SCMP_SYS(uselib),        SCMP_SYS(userfaultfd),
+    SCMP_SYS(vhangup),
 };
 
 /* A filter cannot see their arguments. Programs do without a call that the kernel seems to lack. */
@@ -62,12 +70,29 @@ static int load_filter(scmp_filter_ctx filter) {
     return result < 0 ? result : seccomp_load(filter); /* which sets no_new_privs */
 }
 
+/* The lists above were made from the calls up to LAST_REVIEWED_CALL, so any later one must seem to
+ * be missing. libseccomp has no rule for a range, and a rule for each call would slow every exec.
+ */
+static int hide_newer_calls(struct error *err) {
+    struct sock_filter steps[] = {
+        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
+        BPF_JUMP(BPF_JMP | BPF_JGT | BPF_K, LAST_REVIEWED_CALL, 0, 2),
+        BPF_JUMP(BPF_JMP | BPF_JGE | BPF_K, FIRST_PRIVATE_CALL, 1, 0),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | ENOSYS),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
+    };
+    struct sock_fprog program = {ARRAY_SIZE(steps), steps};
+    if (prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program) < 0)
+        return error_errno(err, "load the seccomp filter");
+    return 0;
+}
+
 static int filter_calls(struct error *err) {
     scmp_filter_ctx filter = seccomp_init(SCMP_ACT_ALLOW);
     int result = load_filter(filter);
     seccomp_release(filter);
     errno = -result;
-    return result < 0 ? error_errno(err, "load the seccomp filter") : 0;
+    return result < 0 ? error_errno(err, "load the seccomp filter") : hide_newer_calls(err);
 }
 
 int privileges_drop(const struct user *user, struct error *err) {

@@ -1,5 +1,6 @@
 """What a task of the exec driver and its execs can see and do, and who may exec as whom."""
 
+import errno
 import json
 import os
 import pwd
@@ -109,6 +110,11 @@ def test_an_exec_has_exactly_the_tasks_confinement(cluster, isolated, way):
     with cluster.orch.spawn(*script(isolated, "echo $$; read x", WAYS_IN[way])) as caller:
         assert describe(*host.pids(*read_pids(caller.stdout))) == own
         caller.communicate(b"\n", TIMEOUT)
+
+
+def test_calls_that_are_newer_than_the_filter_seem_to_be_missing(cluster, isolated):
+    listmount = "syscall(458, 0, 0, 0, 0); print $! + 0"  # of Linux 6.8
+    assert cluster.orch.output(*command(isolated, "perl", "-e", listmount)) == str(errno.ENOSYS)
 
 
 def test_the_user_is_nobody_by_default(cluster, isolated):
