@@ -137,7 +137,7 @@ static int locate(struct log_cursor *cursor, struct error *err) {
 }
 
 static bool is_in_last_file(const struct log_cursor *cursor) {
-    return !cursor->query->follow && cursor->at.number == cursor->end.number;
+    return !cursor->query->follow && cursor->at.number >= cursor->end.number;
 }
 
 static int read_piece(struct log_cursor *cursor, struct buf *piece, struct error *err) {
@@ -152,10 +152,32 @@ static int read_piece(struct log_cursor *cursor, struct buf *piece, struct error
     return 0;
 }
 
+static struct log_place next_file(const struct log_cursor *cursor, const struct log_files *files) {
+    for (size_t i = 0; i < files->count; i++)
+        if (files->ends[i].number > cursor->at.number)
+            return (struct log_place){files->ends[i].number, 0};
+    return (struct log_place){cursor->at.number + 1, 0};
+}
+
+/* `last` is the end of the last file that was read. Every full file has about its size. */
+static void mark_gap(struct log_cursor *cursor, struct log_place last, struct buf *piece) {
+    bool is_past_end = !cursor->query->follow && cursor->at.number > cursor->end.number;
+    int64_t files = (is_past_end ? cursor->end.number : cursor->at.number) - last.number - 1;
+    double bytes = (double)files * (double)last.offset;
+    if (is_past_end) {
+        bytes += (double)cursor->end.offset;
+        cursor->end = cursor->at;
+    }
+    buf_printf(piece,
+               "\n[orch: about %.0f bytes of output were rotated away before they were read]\n",
+               bytes);
+    cursor->has_gap = true;
+}
+
 int log_cursor_read(struct log_cursor *cursor, struct buf *piece, struct error *err) {
     if (cursor->file < 0 && locate(cursor, err) < 0)
         return -1;
-    for (;;) {
+    for (int misses = 0;;) {
         /* Listed before reading: a file is complete only once a later one exists. */
         CLEANUP(log_files_clear) struct log_files files = {0};
         if (list_files(cursor, &files, err) < 0 || read_piece(cursor, piece, err) < 0)
@@ -163,10 +185,13 @@ int log_cursor_read(struct log_cursor *cursor, struct buf *piece, struct error *
         bool has_later = files.count && files.ends[files.count - 1].number > cursor->at.number;
         if (piece->len || is_in_last_file(cursor) || (cursor->query->follow && !has_later))
             return 0;
-        if (move_to(cursor, (struct log_place){cursor->at.number + 1, 0}, err) == 0)
-            continue;
-        if (err->code == ERR_NOT_FOUND)
-            error_set(err, ERR_GONE, "a part of the log was removed before it could be read");
-        return -1;
+        struct log_place last = cursor->at;
+        if (move_to(cursor, next_file(cursor, &files), err) < 0) {
+            if (err->code != ERR_NOT_FOUND || ++misses == LOCATE_ATTEMPTS) /* it may be rotating */
+                return -1;
+        } else if (cursor->at.number > last.number + 1) {
+            mark_gap(cursor, last, piece);
+            return 0;
+        }
     }
 }

@@ -17,6 +17,7 @@ struct log_cursor {
     int folder, file;
     struct log_place at;  /* of the next byte */
     struct log_place end; /* of the log, when reading began */
+    bool has_gap;         /* rotation has removed a part before it was read */
 };
 
 /* `query` must outlive the cursor. */
@@ -24,5 +25,5 @@ void log_cursor_init(struct log_cursor *cursor, const char *alloc_dir,
                      const struct log_query *query);
 void log_cursor_deinit(struct log_cursor *cursor);
 /* Blocks. Puts in `piece` the next bytes, which end at `at`; none if there are no more just now.
- * ERR_GONE if they have been rotated away. */
+ * If they have been rotated away, it puts there a line that says so, and goes on after them. */
 MUST_USE int log_cursor_read(struct log_cursor *cursor, struct buf *piece, struct error *err);

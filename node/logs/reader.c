@@ -80,6 +80,18 @@ static bool send_piece(struct log_reader *reader) {
     return len;
 }
 
+/* A log with a gap ends in an error, but only once the caller has all the rest. */
+static void end_log(struct log_reader *reader) {
+    struct error err;
+    error_set(&err, ERR_GONE, "a part of the log was removed before it could be read");
+    if (!reader->cursor.has_gap)
+        log_feed_end(&reader->feed);
+    else if (outbox_is_empty(&reader->feed.outbox))
+        reader_close(reader, &err);
+    else
+        timer_start(&reader->poll, POLL_MS, step, reader);
+}
+
 static void on_piece_read(void *ctx) {
     struct log_reader *reader = ctx;
     reader->working = false;
@@ -90,7 +102,7 @@ static void on_piece_read(void *ctx) {
     else if (send_piece(reader))
         step(reader);
     else if (reader->is_last_round)
-        log_feed_end(&reader->feed);
+        end_log(reader);
     else
         timer_start(&reader->poll, POLL_MS, step, reader);
 }

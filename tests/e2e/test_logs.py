@@ -6,6 +6,7 @@ import http.client
 import json
 import os
 import pathlib
+import re
 
 import pytest
 
@@ -142,16 +143,19 @@ def test_following_crosses_rotations_and_a_restart_and_ends_with_the_task(cluste
     assert read(cluster.api, alloc, origin="end", offset=2 * MIB).body == rest[-2 * MIB:]
 
 
-def test_a_reader_that_rotation_overtakes_is_cut_and_holds_nothing_up(cluster):
+def test_a_reader_that_rotation_overtakes_is_told_how_much_and_holds_nothing_up(cluster):
     script = f"{GATE}; head -c {64 * MIB} /dev/zero; echo done >&2; sleep 3600"
     alloc = cluster.run_job(shell(script, LogConfig={"MaxFiles": 2, "MaxFileSizeMB": 1}))
     logs = log_folder(cluster, alloc)
-    with following(cluster.api, alloc, "plain=true") as reply:
-        in_task(cluster, alloc, "touch go")
+    with following(cluster.api, alloc, "plain=true&until_dead=true") as reply:
+        (logs.parent.parent / "main/go").touch()
         wait_until(lambda: read(cluster.api, alloc, type="stderr").body)
+        cluster.stop_job(cluster.jobs[-1])
         with pytest.raises(http.client.IncompleteRead) as cut:
             reply.read()
-    assert len(cut.value.partial) < 16 * MIB
+    kept = cut.value.partial.count(0)
+    gaps = re.findall(rb"\n\[orch: about (\d+) bytes of output were rotated", cut.value.partial)
+    assert kept < 16 * MIB and kept + sum(map(int, gaps)) == 64 * MIB
     assert len(list(logs.glob("main.stdout.*"))) == 2
 
 
