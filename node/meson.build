@@ -64,6 +64,7 @@ node_sources = files(
   'supervisor/client.c',
   'supervisor/descendants.c',
   'supervisor/execs.c',
+  'supervisor/guard.c',
   'supervisor/logs.c',
   'supervisor/main.c',
   'supervisor/process_source.c',

@@ -1,7 +1,15 @@
 #include "node/task_dir.h"
 
+#include <dirent.h>
+#include <endian.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <linux/posix_acl.h>
+#include <linux/posix_acl_xattr.h>
 #include <pthread.h>
+#include <sys/mount.h>
 #include <sys/stat.h>
+#include <sys/xattr.h>
 #include <unistd.h>
 
 #include "base/file.h"
@@ -10,6 +18,7 @@
 
 #define OPEN_TO_ALL 01777 /* sticky, so that no task can replace what the agent put there */
 #define READ_BY_ALL 0755
+#define SECRETS_SIZE "1m" /* as in Nomad */
 
 bool task_dir_is_name(const char *task) {
     return *task && !strchr(task, '/') && !text_equal(task, ".") && !text_equal(task, "..");
@@ -49,10 +58,35 @@ static mode_t mode_of(const char *path) {
     return lstat(path, &status) == 0 ? status.st_mode & ALLPERMS : 0;
 }
 
+static void add_acl_entry(struct buf *acl, uint16_t tag, uint16_t permissions, uint32_t id) {
+    struct posix_acl_xattr_entry entry = {htole16(tag), htole16(permissions), htole32(id)};
+    buf_append(acl, span_of(&entry, sizeof(entry)));
+}
+
+/* Where the host's users can reach the logs, a default ACL opens them to the tasks' users alone.
+ * On a file system without ACLs they stay closed to those too. */
+static void admit_log_readers(const char *logs, const struct strings *names) {
+    AUTO_BUF struct buf acl = {0};
+    struct posix_acl_xattr_header header = {htole32(POSIX_ACL_XATTR_VERSION)};
+    buf_append(&acl, span_of(&header, sizeof(header)));
+    add_acl_entry(&acl, ACL_USER_OBJ, ACL_READ | ACL_WRITE, 0);
+    VEC_EACH (const char, name, names) {
+        CLEANUP(user_clear) struct user user = {0};
+        struct error ignored; /* its own task reports it */
+        if (user_find(name, &user, &ignored) == 0)
+            add_acl_entry(&acl, ACL_USER, ACL_READ, user.uid);
+    }
+    add_acl_entry(&acl, ACL_GROUP_OBJ, ACL_READ, 0);
+    add_acl_entry(&acl, ACL_MASK, ACL_READ, 0);
+    add_acl_entry(&acl, ACL_OTHER, 0, 0);
+    lsetxattr(logs, "system.posix_acl_default", buf_span(&acl).data, acl.len, 0);
+}
+
 /* Neither of these works in its folder again once a task has run: it could have put a link where
  * the agent expects a folder. The logs come last, as the one thing that no isolated task can alter.
  */
-static int make_shared(const struct task_dir *dir, struct error *err) {
+static int make_shared(const struct task_dir *dir, const struct strings *log_readers,
+                       struct error *err) {
     if (mode_of(dir->logs) == READ_BY_ALL)
         return 0;
     AUTO_FREE char *data = xasprintf("%s/data", dir->shared);
@@ -60,7 +94,11 @@ static int make_shared(const struct task_dir *dir, struct error *err) {
     if (directory_make(dir->shared, 0700, err) < 0 || make(data, OPEN_TO_ALL, err) < 0 ||
         make(tmp, OPEN_TO_ALL, err) < 0 || make(dir->shared, OPEN_TO_ALL, err) < 0)
         return -1;
-    return make(dir->logs, READ_BY_ALL, err);
+    if (make(dir->logs, READ_BY_ALL, err) < 0)
+        return -1;
+    if (!dir->is_private)
+        admit_log_readers(dir->logs, log_readers);
+    return 0;
 }
 
 static int make_own(const struct task_dir *dir, const struct user *user, bool is_open,
@@ -76,16 +114,52 @@ static int make_own(const struct task_dir *dir, const struct user *user, bool is
     return user_hand_over(dir->own, user, err);
 }
 
-int task_dir_make(const struct task_dir *dir, const char *user_name, bool is_private,
-                  struct error *err) {
+static bool is_empty_folder(const char *path) {
+    DIR *folder = opendir(path);
+    int entries = 0;
+    while (folder && entries <= 2 && readdir(folder))
+        entries++;
+    if (folder)
+        closedir(folder);
+    return entries == 2; /* "." and ".." */
+}
+
+/* By descriptor, because the task owns the folder above and could put a link here. Files that are
+ * on the disk already, from an agent that mounted nothing, are not covered. */
+static int mount_secrets(const struct task_dir *dir, struct error *err) {
+    AUTO_CLOSE int fd = open(dir->secrets, O_PATH | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+    AUTO_FREE char *place = xasprintf("/proc/self/fd/%d", fd);
+    struct stat own, secrets;
+    if (fd < 0 || fstat(fd, &secrets) < 0 || lstat(dir->own, &own) < 0 ||
+        secrets.st_dev != own.st_dev || !is_empty_folder(place))
+        return 0;
+    AUTO_FREE char *options = xasprintf("noswap,size=" SECRETS_SIZE ",mode=%o,uid=%u,gid=%u",
+                                        secrets.st_mode & ALLPERMS, secrets.st_uid, secrets.st_gid);
+    const unsigned long flags = MS_NOEXEC | MS_NOSUID | MS_NODEV;
+    int result = mount("tmpfs", place, "tmpfs", flags, options);
+    if (result < 0 && errno == EINVAL) /* noswap needs Linux 6.4 */
+        result = mount("tmpfs", place, "tmpfs", flags, text_after(options, "noswap,"));
+    if (result < 0 && errno != EPERM && errno != EACCES && errno != ENOSYS)
+        return error_errno(err, "mount a tmpfs at %s", dir->secrets);
+    return 0;
+}
+
+void task_dir_unmount(const struct task_dir *dir) {
+    umount2(dir->secrets, MNT_DETACH | UMOUNT_NOFOLLOW);
+}
+
+int task_dir_make(const struct task_dir *dir, const char *user_name,
+                  const struct strings *log_readers, struct error *err) {
     CLEANUP(user_clear) struct user user = {0};
     if (user_find(user_name ?: "", &user, err) < 0 ||
-        make(dir->root, is_private ? 0700 : 0711, err) < 0)
+        make(dir->root, dir->is_private ? 0700 : 0711, err) < 0)
         return -1;
     /* Or a task could start while the thread of another is still at work in what they share. */
     static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
     pthread_mutex_lock(&lock);
-    int result = make_shared(dir, err);
+    int result = make_shared(dir, log_readers, err);
     pthread_mutex_unlock(&lock);
-    return result < 0 ? -1 : make_own(dir, &user, !user_name, err);
+    if (result < 0 || make_own(dir, &user, !user_name, err) < 0)
+        return -1;
+    return mount_secrets(dir, err);
 }

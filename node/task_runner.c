@@ -15,6 +15,7 @@ enum stage {
     STAGE_ENDED,     /* the end is being saved */
     STAGE_RELEASING, /* the driver is letting go */
     STAGE_DONE,
+    STAGE_UNMOUNTING, /* its allocation has finished; done again afterwards */
 };
 
 struct measure_waiter {
@@ -29,17 +30,18 @@ struct task_runner {
     struct task_dir dir;
     enum stage stage;
     struct driver_task *run;
-    bool stopping;             /* for good */
-    bool interrupted;          /* this run has had its kill signal */
-    bool unchecked;            /* this run was recovered, and its volumes are yet to be checked */
-    bool doomed;               /* this run must end, and no other follows */
+    bool stopping;    /* for good */
+    bool interrupted; /* this run has had its kill signal */
+    bool unchecked;   /* this run was recovered, and its volumes are yet to be checked */
+    bool doomed;      /* this run must end, and no other follows */
+    bool is_unmounted;
     struct csi_task *csi_task; /* if it is a plugin, until its allocation has finished */
     struct vec measure_waiters;
     struct timer restart_delay;
 
     /* Of making the folders, on another thread. */
     char *owner;
-    bool all_isolated;
+    struct strings log_readers;
     int result;
     struct error err;
 };
@@ -139,8 +141,8 @@ static char *run_state_dir(const struct task_runner *task) {
     return xasprintf("%s/%s", task->setup.state_dir, task->setup.progress->run_id);
 }
 
-static const char *user_name(const struct task_runner *task) {
-    return *task->spec->user || !task->driver ? task->spec->user : task->driver->default_user;
+static const char *user_name(const struct task *spec, const struct driver *driver) {
+    return *spec->user || !driver ? spec->user : driver->default_user;
 }
 
 static int start_run(struct task_runner *task, struct error *err) {
@@ -169,7 +171,7 @@ static int start_run(struct task_runner *task, struct error *err) {
         .resources = task->spec->resources,
         .mounts = &mounts,
         .network = network ? network : "",
-        .user = user_name(task),
+        .user = user_name(task->spec, task->driver),
         .env = &env.variables,
         .config = env.config,
         .placement = &task->setup.placement,
@@ -183,19 +185,29 @@ static int start_run(struct task_runner *task, struct error *err) {
 
 static void make_folders(void *ctx) {
     struct task_runner *task = ctx;
-    task->result = task_dir_make(&task->dir, task->owner, task->all_isolated, &task->err);
+    task->result = task_dir_make(&task->dir, task->owner, &task->log_readers, &task->err);
     if (task->result == 0 && task->csi_task)
         task->result = csi_task_make_folders(task->csi_task, task->owner, &task->err);
     free(TAKE(task->owner));
+    strings_clear(&task->log_readers);
+}
+
+/* NULL if it is not a user of the host. */
+static const char *host_user(const struct task *spec, const struct driver *driver) {
+    return driver && driver->has_own_users ? NULL : user_name(spec, driver);
 }
 
 static void plan_folders(struct task_runner *task) {
-    task->all_isolated = true;
+    task->dir.is_private = true;
     VEC_EACH (const struct task, each, &task->setup.placement.group->tasks) {
         const struct driver *driver = driver_find(each->driver);
-        task->all_isolated &= driver && driver->isolates_files;
+        const char *user = host_user(each, driver);
+        task->dir.is_private &= driver && driver->isolates_files;
+        if (user && !strings_contain(&task->log_readers, user))
+            strings_add(&task->log_readers, user);
     }
-    task->owner = task->driver && task->driver->has_own_users ? NULL : xstrdup(user_name(task));
+    const char *owner = host_user(task->spec, task->driver);
+    task->owner = owner ? xstrdup(owner) : NULL;
 }
 
 static void on_folders_made(void *ctx) {
@@ -324,6 +336,25 @@ static void list_plugin(struct task_runner *task) {
             csi_task_open(preparation->csi, &task->setup.placement, on_plugin_overdue, task);
 }
 
+static void unmount(void *ctx) {
+    const struct task_runner *task = ctx;
+    task_dir_unmount(&task->dir);
+}
+
+static void on_unmounted(void *ctx) {
+    struct task_runner *task = ctx;
+    task->is_unmounted = true;
+    move(task, STAGE_DONE);
+}
+
+/* Until its allocation has finished, even a dead task can be restarted, and needs its secrets. */
+static void step_done(struct task_runner *task) {
+    if (task->is_unmounted || task->setup.preparation->stage != PREPARATION_RELEASED)
+        return;
+    move(task, STAGE_UNMOUNTING);
+    loop_work(unmount, on_unmounted, task);
+}
+
 void task_runner_step(struct task_runner *task, const struct task_orders *orders) {
     list_plugin(task);
     if (task->stage == STAGE_WAITING)
@@ -334,6 +365,8 @@ void task_runner_step(struct task_runner *task, const struct task_orders *orders
         step_running(task, orders);
     else if (task->stage == STAGE_ENDED && orders->saved)
         release_run(task, !orders->save_error); /* else the driver's is the only record of it */
+    if (task->stage == STAGE_DONE)
+        step_done(task);
 }
 
 static void recover(struct task_runner *task) {
@@ -412,8 +445,13 @@ void task_runner_restart(struct task_runner *task) {
         move(task, STAGE_WAITING);
 }
 
+static void on_signalled(void *ctx, const struct error *err) {
+    if (err)
+        on_news(ctx, err->message);
+}
+
 int task_runner_signal(struct task_runner *task, int number, struct error *err) {
-    if (task->driver->signal(task->run, number, err) < 0)
+    if (task->driver->signal(task->run, number, on_signalled, task, err) < 0)
         return -1;
     history_add(&task->setup, "Signaling", "Task being sent signal SIG%s", sigabbrev_np(number))
         ->signal = number;

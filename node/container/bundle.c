@@ -70,8 +70,9 @@ static int add_bind(struct layout *layout, const struct bind *bind, struct error
     AUTO_FREE char *source = realpath(bind->source, NULL);
     if (!source)
         return bind->optional && errno == ENOENT ? 0 : error_errno(err, "bind %s", bind->source);
-    add_mount(layout, source, bind->target, "bind",
-              bind->writable ? "bind,nosuid,nodev" : "bind,nosuid,nodev,ro");
+    AUTO_FREE char *options = xasprintf("bind,nosuid,nodev%s%s", bind->writable ? "" : ",ro",
+                                        bind->noexec ? ",noexec" : "");
+    add_mount(layout, source, bind->target, "bind", options);
     if (!bind->writable)
         mask_private_paths(layout, source, bind->target);
     return 0;

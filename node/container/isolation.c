@@ -6,6 +6,7 @@ static const struct field bind_fields[] = {
     FIELD(bind, source, "Source", FIELD_STRING),
     FIELD(bind, target, "Target", FIELD_STRING),
     FIELD(bind, writable, "Writable", FIELD_BOOL),
+    FIELD(bind, noexec, "NoExec", FIELD_BOOL),
     FIELD(bind, optional, "Optional", FIELD_BOOL),
     FIELD(bind, follows_host, "FollowsHost", FIELD_BOOL),
 };

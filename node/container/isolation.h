@@ -5,7 +5,7 @@
 
 struct bind {
     char *source, *target; /* on the host, and in the container */
-    bool writable;
+    bool writable, noexec;
     bool optional;     /* left out if the source is missing */
     bool follows_host; /* of a volume: what the host later mounts beneath it shows too */
 };

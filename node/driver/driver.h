@@ -15,6 +15,7 @@ struct task_mount {
     enum propagation propagation;
 };
 
+#define MAX_SIGNALS_UNDER_WAY 64 /* for one task */
 #define DEFAULT_LOG_LIMITS ((struct log_limits){.max_files = 10, .max_file_mb = 10})
 
 /* One run of a task; a restart is another. Valid only during the call that takes it. */
@@ -63,6 +64,9 @@ struct driver_task {
     void *ctx;
 };
 
+/* `err` is NULL if the signal was delivered. */
+typedef void signalled_fn(void *ctx, const struct error *err);
+
 /* `network` is the path of a network namespace; NULL with an error, or after destroying one. */
 typedef void driver_network_fn(void *ctx, const char *network, const struct error *err);
 
@@ -86,10 +90,12 @@ struct driver {
     /* RecoverTask, while the agent starts. NULL, with ERR_NOT_FOUND, if the run never began. */
     struct driver_task *(*recover)(const struct driver *driver, const char *state_dir,
                                    struct error *err);
-    /* StopTask. Signal 0 is the driver's default. */
+    /* StopTask. Signal 0 is the driver's default. If the task cannot be stopped, it is lost. */
     void (*stop)(struct driver_task *task, int signal, int64_t timeout_ns);
-    /* SignalTask, to the main process. */
-    int (*signal)(struct driver_task *task, int number, struct error *err);
+    /* SignalTask, to the main process. Unless this fails, `done` is called once, at the latest
+     * when the run is released. */
+    int (*signal)(struct driver_task *task, int number, signalled_fn *done, void *ctx,
+                  struct error *err);
     /* TaskStats: takes one sample. Only one may be under way. */
     void (*measure)(struct driver_task *task);
     /* ExecTaskStreaming, and with its output gathered, ExecTask. */

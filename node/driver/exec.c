@@ -115,7 +115,8 @@ static void bind_task_folders(struct isolation *isolation, const struct task_dir
     isolation_bind(isolation, dir->shared, "/alloc")->writable = true;
     isolation_bind(isolation, dir->logs, "/alloc/logs");
     isolation_bind(isolation, dir->local, "/local")->writable = true;
-    isolation_bind(isolation, dir->secrets, "/secrets")->writable = true;
+    struct bind *secrets = isolation_bind(isolation, dir->secrets, "/secrets");
+    secrets->writable = secrets->noexec = true;
 }
 
 /* No task here can mount anything, so "bidirectional" has only the one direction. */

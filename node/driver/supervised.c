@@ -1,8 +1,10 @@
 #include "node/driver/supervised.h"
 
+#include <errno.h>
 #include <fcntl.h>
 #include <poll.h>
 #include <signal.h>
+#include <sys/socket.h>
 #include <unistd.h>
 
 #include "base/clock.h"
@@ -12,11 +14,23 @@
 #include "node/container/runc.h"
 #include "node/state.h"
 #include "node/supervisor/client.h"
+#include "node/supervisor/descendants.h"
 #include "node/supervisor/process_source.h"
 #include "node/supervisor/usage.h"
 
 #define RECONNECT_MS 1000
 #define TERMINALS_WAIT_MS 1000
+#define CONTINUE_AFTER_MS 2000 /* from a stop to looking whether the supervisor is stopped */
+
+/* A signal has a connection of its own, which the supervisor closes when it has delivered it. */
+struct signal_request {
+    struct supervised_task *task;
+    int connection;
+    struct watch watch;
+    struct timer timeout;
+    signalled_fn *done;
+    void *ctx;
+};
 
 struct supervised_task {
     struct driver_task base;
@@ -27,7 +41,10 @@ struct supervised_task {
     struct watch watch;
     struct timer reconnect;
     struct message stop; /* once it has been asked for */
+    struct timer stop_timeout;
+    bool has_awaited_terminals;
     struct usage_request usage;
+    struct vec signals; /* of signal_request */
 
     /* While `working`, these belong to another thread. */
     bool working;
@@ -58,6 +75,7 @@ static struct supervised_task *supervised_task_new(const char *state_dir, const 
 static void supervised_task_free(struct supervised_task *task) {
     fd_close(&task->directory);
     record_free(&task_launch_type, task->launch);
+    vec_clear(&task->signals);
     free(task->runc);
     free(task->state_dir);
     free(task);
@@ -114,6 +132,7 @@ static void on_exit_read(void *ctx) {
 }
 
 static void collect_exit(struct supervised_task *task) {
+    timer_stop(&task->stop_timeout);
     task->working = true;
     loop_work(read_exit, on_exit_read, task);
 }
@@ -122,6 +141,8 @@ static void take_terminals(struct supervised_task *task, struct exec_fds *fds) {
     task->terminals = fds->fd[0];
     fds->fd[0] = -1;
 }
+
+static void watch_supervisor(void *ctx);
 
 static void on_message(void *ctx, int events) {
     struct supervised_task *task = ctx;
@@ -134,10 +155,12 @@ static void on_message(void *ctx, int events) {
         return;
     }
     disconnect(task);
-    if (message.kind == MESSAGE_EXITED)
+    if (message.kind == MESSAGE_EXITED) {
+        timer_stop(&task->stop_timeout);
         task->base.events->on_exit(task->base.ctx, exit_status_of(message.value));
-    else
-        collect_exit(task);
+    } else { /* the supervisor was killed; its guard listens until the task's processes are gone */
+        watch_supervisor(task);
+    }
 }
 
 static void send_stop(const struct supervised_task *task) {
@@ -148,7 +171,8 @@ static void send_stop(const struct supervised_task *task) {
 static void watch_supervisor(void *ctx) {
     struct supervised_task *task = ctx;
     struct error err;
-    task->connection = supervisor_call(task->directory, MESSAGE_WATCH, NULL, &err);
+    task->connection =
+        supervisor_call(task->directory, (struct message){.kind = MESSAGE_WATCH}, NULL, &err);
     if (task->connection >= 0) {
         watch_start(&task->watch, task->connection, on_message, task);
         watch_set(&task->watch, WATCH_READ);
@@ -213,6 +237,7 @@ struct task_launch *supervised_plan_logs(const struct task_config *config, const
     text_replace(&wanted->log_prefix, config->dir->log_prefix);
     text_replace(&wanted->stdout_path, stdout_path);
     text_replace(&wanted->stderr_path, stderr_path);
+    wanted->logs_are_open = config->dir->is_private;
     wanted->log_files = config->logs.max_files;
     wanted->log_file_mb = config->logs.max_file_mb;
     return wanted;
@@ -257,18 +282,75 @@ struct driver_task *supervised_recover(const char *state_dir, const char *runc, 
     return &task->base;
 }
 
+static void abandon_supervisor(void *ctx) {
+    struct supervised_task *task = ctx;
+    log_warn("some processes of the task in %s cannot be killed", task->state_dir);
+    disconnect(task);
+    collect_exit(task);
+}
+
+static void kill_supervisor(void *ctx) {
+    struct supervised_task *task = ctx;
+    log_warn("the supervisor in %s did not stop its task in time; killing it", task->state_dir);
+    supervisor_kill(task->directory);
+    timer_start(&task->stop_timeout, SUPERVISOR_TIMEOUT_MS, abandon_supervisor, task);
+}
+
+/* Killing a supervisor that is only stopped would cost the task its kill signal and timeout. */
+static void continue_supervisor(void *ctx) {
+    struct supervised_task *task = ctx;
+    supervisor_continue(task->directory);
+    timer_start(&task->stop_timeout,
+                MAX(task->stop.timeout_ms, 0) + HANGUP_GRACE_MS + SUPERVISOR_TIMEOUT_MS,
+                kill_supervisor, task);
+}
+
 void supervised_stop(struct driver_task *base, int signal, int64_t timeout_ns) {
     struct supervised_task *task = supervised_task_of(base);
+    bool is_first = !task->stop.kind;
     task->stop =
         (struct message){MESSAGE_STOP, signal ? signal : SIGINT, timeout_ns / MILLISECOND_NS};
     send_stop(task);
+    if (is_first && (task->connection >= 0 || timer_is_running(&task->reconnect)))
+        timer_start(&task->stop_timeout, CONTINUE_AFTER_MS, continue_supervisor, task);
 }
 
-int supervised_signal(struct driver_task *base, int number, struct error *err) {
+static void conclude_signal(void *ctx) {
+    AUTO_FREE struct signal_request *request = ctx;
+    struct error err = {0};
+    if (message_is_unread(request->connection))
+        error_set(&err, ERR_UNKNOWN_OUTCOME,
+                  "the task's supervisor does not answer, and may deliver the signal later");
+    else if (recv(request->connection, &(char){0}, 1, MSG_DONTWAIT) < 0 && errno == ECONNRESET)
+        error_set(&err, ERR_CONFLICT, "the task is not running any more");
+    timer_stop(&request->timeout);
+    watch_stop(&request->watch);
+    close(request->connection);
+    vec_remove(&request->task->signals, request);
+    request->done(request->ctx, err.code ? &err : NULL);
+}
+
+static void on_signal_answered(void *ctx, int events) {
+    conclude_signal(ctx);
+}
+
+int supervised_signal(struct driver_task *base, int number, signalled_fn *done, void *ctx,
+                      struct error *err) {
     struct supervised_task *task = supervised_task_of(base);
+    if (task->signals.count >= MAX_SIGNALS_UNDER_WAY)
+        return error_set(err, ERR_FULL, "the task's supervisor has yet to deliver %zu signals",
+                         task->signals.count);
     struct message message = {.kind = MESSAGE_SIGNAL, .value = number};
-    if (task->connection < 0 || !message_send(task->connection, message, NULL))
-        return error_set(err, ERR_UNAVAILABLE, "the task's supervisor cannot be reached");
+    int connection = supervisor_call(task->directory, message, NULL, err);
+    if (connection < 0)
+        return -1;
+    shutdown(connection, SHUT_WR);
+    struct signal_request *request = NEW(struct signal_request);
+    *request = (struct signal_request){task, connection, .done = done, .ctx = ctx};
+    vec_push(&task->signals, request);
+    watch_start(&request->watch, connection, on_signal_answered, request);
+    watch_set(&request->watch, WATCH_READ);
+    timer_start(&request->timeout, SUPERVISOR_TIMEOUT_MS, conclude_signal, request);
     return 0;
 }
 
@@ -277,12 +359,15 @@ void supervised_measure(struct driver_task *base) {
     usage_request_start(&task->usage, task->directory, base->events->on_measured, base->ctx);
 }
 
-/* They are a container's first message, which an exec right after the start can be ahead of. */
+/* They are a container's first message, which an exec right after the start can be ahead of.
+ * Waiting holds up the whole agent, so only the first exec does. */
 static bool has_terminals(struct supervised_task *task) {
     struct pollfd first = {.fd = task->connection, .events = POLLIN};
     struct message message;
     CLEANUP(exec_fds_close) struct exec_fds fds = NO_EXEC_FDS;
-    if (task->terminals < 0 && task->connection >= 0 && poll(&first, 1, TERMINALS_WAIT_MS) > 0 &&
+    int wait_ms = task->has_awaited_terminals ? 0 : TERMINALS_WAIT_MS;
+    task->has_awaited_terminals = true;
+    if (task->terminals < 0 && task->connection >= 0 && poll(&first, 1, wait_ms) > 0 &&
         message_receive(task->connection, &message, &fds) == RECEIVED_MESSAGE)
         take_terminals(task, &fds);
     return task->terminals >= 0;
@@ -301,6 +386,9 @@ struct source *supervised_exec(struct driver_task *base, const struct exec_spec 
 void supervised_release(struct driver_task *base, bool destroy, callback_fn *done, void *ctx) {
     struct supervised_task *task = supervised_task_of(base);
     disconnect(task);
+    timer_stop(&task->stop_timeout);
+    while (task->signals.count)
+        conclude_signal(task->signals.items[0]);
     task->destroy = destroy;
     task->released = done;
     task->released_ctx = ctx;

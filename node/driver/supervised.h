@@ -16,7 +16,8 @@ struct driver_task *supervised_start(const char *state_dir, struct task_launch *
 /* `runc` is empty for a task on the host. */
 struct driver_task *supervised_recover(const char *state_dir, const char *runc, struct error *err);
 void supervised_stop(struct driver_task *base, int signal, int64_t timeout_ns);
-int supervised_signal(struct driver_task *base, int number, struct error *err);
+int supervised_signal(struct driver_task *base, int number, signalled_fn *done, void *ctx,
+                      struct error *err);
 void supervised_measure(struct driver_task *base);
 struct source *supervised_exec(struct driver_task *base, const struct exec_spec *spec,
                                struct error *err);

@@ -1,5 +1,10 @@
-/* Copies one of a task's outputs to numbered files, and removes the oldest. */
+/* Copies one of a task's outputs to numbered files, and removes the oldest.
+ *
+ * The task must not stall on its logs, so what the disk refuses is dropped. A line in the log marks
+ * each end of such a gap, and room for both lines is kept reserved past the end of the file. */
 #pragma once
+
+#include <sys/types.h>
 
 #include "base/loop.h"
 #include "node/supervisor/protocol.h"
@@ -8,8 +13,13 @@ struct task_log {
     char *stem; /* the path of a file, up to its number */
     int64_t number, max_files;
     size_t size, max_size;
+    size_t reserved; /* the size up to which the file can grow on a full disk */
+    mode_t mode;
     int pipe, file;
     struct watch watch;
+    uint64_t dropped; /* bytes, in a gap whose end is not marked yet */
+    int cause;        /* the errno that began the gap */
+    struct timer retry;
 };
 
 /* Continues after the files of earlier runs. Returns the descriptor that the task writes to. */

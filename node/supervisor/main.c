@@ -4,6 +4,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <poll.h>
 #include <signal.h>
 #include <stdio.h>
 #include <sys/prctl.h>
@@ -15,11 +16,13 @@
 #include "base/file.h"
 #include "node/supervisor/descendants.h"
 #include "node/supervisor/execs.h"
+#include "node/supervisor/guard.h"
 #include "node/supervisor/logs.h"
 #include "node/supervisor/usage.h"
 
 #define ACCEPT_PAUSE_MS 100
 #define SHUTDOWN_TIMEOUT_MS 5000
+#define SAVE_AGAIN_MS 1000
 
 /* A connection that watches the task, or has yet to say what it wants. */
 struct caller {
@@ -32,10 +35,11 @@ static struct {
     struct task_context task;
     struct task_log stdout_log, stderr_log;
     pid_t pid; /* of the task's main process; 0 once it is reaped */
-    int wait_status;
+    int wait_status, exit_file;
+    bool has_ended; /* nothing of the task is left but its status */
     struct vec callers;
     struct watch listener;
-    struct timer accept_pause, kill_timer, emptiness_check;
+    struct timer accept_pause, kill_timer, emptiness_check, save_again;
     struct signal_watch on_child, on_terminate;
 } self;
 
@@ -45,7 +49,7 @@ static void on_kill_timeout(void *ctx) {
 }
 
 static void stop_task(int number, int64_t timeout_ms) {
-    if (!self.task.launch->command.count)
+    if (!self.task.launch->command.count && !self.has_ended)
         loop_stop();
     if (!self.pid || timer_is_running(&self.kill_timer))
         return;
@@ -54,6 +58,8 @@ static void stop_task(int number, int64_t timeout_ms) {
 }
 
 static void on_terminate(void *ctx, int number) {
+    if (self.has_ended)
+        loop_stop();
     stop_task(SIGTERM, SHUTDOWN_TIMEOUT_MS);
 }
 
@@ -66,8 +72,20 @@ static int caller_release(struct caller *caller) {
     return fd;
 }
 
+static void send_exit(const struct caller *caller) {
+    message_send(caller->fd, (struct message){.kind = MESSAGE_EXITED, .value = self.wait_status},
+                 NULL);
+}
+
+/* Whether the agent has given up on what it asked for, or has ended. */
+static bool has_left(const struct caller *caller) {
+    return poll(&(struct pollfd){.fd = caller->fd}, 1, 0) > 0;
+}
+
 static void start_watching(struct caller *caller) {
     caller->is_watching = true;
+    if (self.has_ended)
+        send_exit(caller);
     if (!self.task.container)
         return;
     int fd = self.task.container->terminals;
@@ -86,11 +104,11 @@ static void on_request(void *ctx, int events) {
         start_watching(caller);
     else if (message.kind == MESSAGE_STOP)
         stop_task(message.value, message.timeout_ms);
-    else if (message.kind == MESSAGE_SIGNAL && self.pid)
+    else if (message.kind == MESSAGE_SIGNAL && self.pid && !has_left(caller))
         kill(self.pid, message.value);
     else if (message.kind == MESSAGE_MEASURE)
         usage_report(caller->fd, self.task.container);
-    else if (message.kind == MESSAGE_EXEC && self.pid)
+    else if (message.kind == MESSAGE_EXEC && self.pid && !has_left(caller))
         execs_start(&self.task, caller_release(caller), &fds);
     else if (message.kind == MESSAGE_EXEC || receipt == RECEIVED_END)
         close(caller_release(caller));
@@ -158,9 +176,10 @@ static void on_child(void *ctx, int number) {
 }
 
 static int start_task(int complaints, struct error *err) {
-    struct task_launch *launch = parcel_unwrap(&task_launch_type, STDIN_FILENO, err);
-    self.task.launch = launch;
-    if (!launch || user_find(launch->user, &self.task.user, err) < 0)
+    const struct task_launch *launch = self.task.launch;
+    if ((self.exit_file = open(SUPERVISOR_EXIT_FILE, O_WRONLY | O_CLOEXEC)) < 0)
+        return error_errno(err, "open the file for the task's exit status");
+    if (user_find(launch->user, &self.task.user, err) < 0)
         return -1;
     AUTO_CLOSE int out =
         task_log_open(&self.stdout_log, launch, "stdout", launch->stdout_path, err);
@@ -187,27 +206,53 @@ static int start_task(int complaints, struct error *err) {
     return self.pid < 0 ? error_errno(err, "start a process") : 0;
 }
 
-/* The file is for an agent that is away. One that watches is told even if the disk is full. */
-static void report_exit(void) {
+static bool save_exit(void) {
     AUTO_FREE char *text = xasprintf("%d", self.wait_status);
-    struct error err;
-    if (file_replace(SUPERVISOR_EXIT_FILE, span_of_text(text), 0600, &err) < 0)
-        fprintf(stderr, "%s\n", err.message);
-    struct message exited = {.kind = MESSAGE_EXITED, .value = self.wait_status};
-    VEC_EACH (struct caller, caller, &self.callers)
-        if (caller->is_watching)
-            message_send(caller->fd, exited, NULL);
+    AUTO_CLOSE int folder = open(".", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    return pwrite(self.exit_file, text, strlen(text), 0) == (ssize_t)strlen(text) &&
+           fsync(self.exit_file) == 0 && fsync(folder) == 0;
 }
 
-static int supervise(void) {
+/* The agent removes the file once it has saved the status itself. */
+static void save_exit_again(void *ctx) {
+    struct stat status;
+    if (save_exit() || (fstat(self.exit_file, &status) == 0 && !status.st_nlink))
+        loop_stop();
+    else
+        timer_start(&self.save_again, SAVE_AGAIN_MS, save_exit_again, NULL);
+}
+
+/* The file is for an agent that is away, or restarts before it has saved the status. Some file
+ * systems reserve nothing: while such a one is full, the supervisor stays to tell the status. */
+static void report_exit(void) {
+    self.has_ended = true;
+    bool is_saved = save_exit();
+    VEC_EACH (struct caller, caller, &self.callers)
+        if (caller->is_watching)
+            send_exit(caller);
+    if (is_saved)
+        return;
+    signal_watch_stop(&self.on_child);
+    timer_start(&self.save_again, SAVE_AGAIN_MS, save_exit_again, NULL);
+    loop_run();
+}
+
+static int supervise(char *title) {
+    struct error err;
+    const struct task_launch *launch = self.task.launch =
+        parcel_unwrap(&task_launch_type, STDIN_FILENO, &err);
+    if (!launch || (launch->command.count && !launch->isolation && guard_start(title, &err) < 0)) {
+        dprintf(STDOUT_FILENO, "%s\n", err.message);
+        return EXIT_FAILURE;
+    }
     prctl(PR_SET_CHILD_SUBREAPER, 1);
-    prctl(PR_SET_NAME, "supervise");
+    prctl(PR_SET_NAME, SUPERVISOR_NAME);
     umask(022);
     signal(SIGPIPE, SIG_IGN);
+    signal(SIGXFSZ, SIG_IGN);
     signal_watch_start(&self.on_child, SIGCHLD, on_child, NULL);
     signal_watch_start(&self.on_terminate, SIGTERM, on_terminate, NULL);
 
-    struct error err;
     int complaints = dup(STDOUT_FILENO);
     if (start_task(complaints, &err) < 0) {
         dprintf(complaints, "%s\n", err.message);
@@ -223,7 +268,7 @@ static int supervise(void) {
     execs_close();
     task_log_close(&self.stdout_log);
     task_log_close(&self.stderr_log);
-    container_destroy(self.task.container);
+    container_destroy(TAKE(self.task.container));
     report_exit();
     return EXIT_SUCCESS;
 }
@@ -239,7 +284,7 @@ int supervisor_main(int argc, char **argv) {
     /* The agent reaps this process at once, and so has no child to look after. */
     pid_t pid = fork();
     if (pid == 0)
-        return supervise();
+        return supervise(argv[0]);
     if (pid < 0)
         dprintf(STDOUT_FILENO, "start a process: %s\n", strerror(errno));
     _exit(pid < 0 ? EXIT_FAILURE : EXIT_SUCCESS);

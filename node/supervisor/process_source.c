@@ -10,6 +10,7 @@
 #include "base/file.h"
 #include "base/loop.h"
 #include "node/supervisor/client.h"
+#include "node/supervisor/descendants.h"
 
 #define DEFAULT_PIPE_BYTES (64 * KIB)
 #define BUSY_PIPE_BYTES (256 * KIB)
@@ -18,6 +19,9 @@
 #define TERMINAL_HELD_BYTES (128 * KIB)
 /* How long the command's children may keep its output open after it has ended. */
 #define OUTPUT_WAIT_MS 1500
+#define PING_INTERVAL_MS 5000
+/* A command's bytes do not pass its supervisor, so one that still runs can sit out a long stall. */
+#define RUNNING_TIMEOUT_MS 60000
 
 /* The agent's end of stdin, stdout or stderr. */
 struct end {
@@ -34,7 +38,12 @@ struct process {
     /* Held while the command lives, so that a terminal that it closes and reopens does not end. */
     int terminal_peer;
     struct watch connection_watch;
-    struct timer output_wait;
+    struct timer output_wait, ping;
+    int parcel;               /* the request, until the supervisor is known to have read it */
+    uint64_t unread_since_ms; /* when the oldest message that may be unread was sent */
+    uint64_t hung_up_at_ms;   /* 0 until then */
+    bool has_sent_more;       /* than the request */
+    bool is_signal_unread;
     bool tty, paused, input_blocked, ended;
     bool silent; /* the last event has been given, or the owner has closed the source */
     struct message outcome;
@@ -56,7 +65,15 @@ static void end_grow(struct end *end) {
     end->grown = true;
 }
 
+/* A supervisor that comes to the request later finds it empty, and starts nothing. */
+static bool withdraw_request(const struct process *process) {
+    return process->parcel >= 0 && ftruncate(process->parcel, 0) == 0;
+}
+
 static void disconnect(struct process *process) {
+    withdraw_request(process);
+    fd_close(&process->parcel);
+    timer_stop(&process->ping);
     watch_stop(&process->connection_watch);
     fd_close(&process->connection);
     fd_close(&process->terminal_peer);
@@ -110,6 +127,7 @@ static size_t pass_output(struct end *end, size_t limit) {
             finish_output(end);
         return 0;
     }
+    fd_close(&end->process->parcel);
     if ((size_t)got >= DEFAULT_PIPE_BYTES / 2)
         end_grow(end);
     const struct source *source = &end->process->source;
@@ -159,6 +177,59 @@ static void on_outcome(void *ctx, int events) {
     report_when_drained(process);
 }
 
+static void send_message(struct process *process, struct message message) {
+    if (!message_is_unread(process->connection)) {
+        fd_close(&process->parcel);
+        process->unread_since_ms = loop_now_ms();
+        process->is_signal_unread = false;
+    }
+    process->has_sent_more = true;
+    process->is_signal_unread |= message.kind == MESSAGE_SIGNAL;
+    message_send(process->connection, message, NULL);
+}
+
+/* A terminal loses its session when the command exits, even if nobody reaps that. */
+static bool seems_to_have_exited(const struct process *process) {
+    int output = process->ends[STREAM_STDOUT].fd;
+    return process->tty ? tcgetsid(output) < 0 : output < 0 && process->ends[STREAM_STDERR].fd < 0;
+}
+
+static bool is_supervisor_overdue(const struct process *process) {
+    uint64_t now_ms = loop_now_ms();
+    if (process->hung_up_at_ms &&
+        now_ms - process->hung_up_at_ms >= HANGUP_GRACE_MS + SUPERVISOR_TIMEOUT_MS)
+        return true;
+    bool is_awaited =
+        process->parcel >= 0 || process->is_signal_unread || seems_to_have_exited(process);
+    return message_is_unread(process->connection) &&
+           now_ms - process->unread_since_ms >=
+               (is_awaited ? SUPERVISOR_TIMEOUT_MS : RUNNING_TIMEOUT_MS);
+}
+
+static void give_up(struct process *process) {
+    /* In this order: a request that is still unread once it is withdrawn can never start. */
+    bool never_starts = withdraw_request(process) && !process->has_sent_more &&
+                        message_is_unread(process->connection);
+    struct error err;
+    error_set(&err, never_starts ? ERR_UNAVAILABLE : ERR_UNKNOWN_OUTCOME,
+              "the task's supervisor does not answer, so %s",
+              never_starts ? "the command was not started"
+                           : "the command may have run, and its exit status is unknown");
+    shut_down(process);
+    process->source.events->on_failure(process->source.ctx, &err);
+}
+
+static void on_ping_due(void *ctx) {
+    struct process *process = ctx;
+    if (is_supervisor_overdue(process)) {
+        give_up(process);
+        return;
+    }
+    if (!message_is_unread(process->connection))
+        send_message(process, (struct message){.kind = MESSAGE_PING});
+    timer_start(&process->ping, PING_INTERVAL_MS, on_ping_due, process);
+}
+
 static size_t process_write(struct source *source, struct span data) {
     struct end *input = &process_of(source)->ends[STREAM_STDIN];
     if (input->fd < 0 || !data.len)
@@ -195,16 +266,17 @@ static void process_resize(struct source *source, uint16_t rows, uint16_t column
 }
 
 static void process_signal(struct source *source, int number) {
-    const struct process *process = process_of(source);
+    struct process *process = process_of(source);
     if (process->connection >= 0)
-        message_send(process->connection, (struct message){.kind = MESSAGE_SIGNAL, .value = number},
-                     NULL);
+        send_message(process, (struct message){.kind = MESSAGE_SIGNAL, .value = number});
 }
 
 static void process_hang_up(struct source *source) {
-    const struct process *process = process_of(source);
-    if (process->connection >= 0)
-        shutdown(process->connection, SHUT_WR);
+    struct process *process = process_of(source);
+    if (process->connection < 0 || process->hung_up_at_ms)
+        return;
+    shutdown(process->connection, SHUT_WR);
+    process->hung_up_at_ms = loop_now_ms();
 }
 
 static void process_close(struct source *source) {
@@ -271,15 +343,22 @@ static int request(struct process *process, int supervisor, int terminals,
                            : open_pipes(process, &theirs, err);
     if (opened < 0 || (theirs.fd[EXEC_PARCEL] = parcel_wrap(&exec_spec_type, spec, err)) < 0)
         return -1;
-    process->connection = supervisor_call(supervisor, MESSAGE_EXEC, &theirs, err);
+    process->connection =
+        supervisor_call(supervisor, (struct message){.kind = MESSAGE_EXEC}, &theirs, err);
+    process->parcel = theirs.fd[EXEC_PARCEL];
+    theirs.fd[EXEC_PARCEL] = -1;
+    process->unread_since_ms = loop_now_ms();
     return process->connection < 0 ? -1 : 0;
 }
 
 struct source *process_source_start(int supervisor, int terminals, const struct exec_spec *spec,
                                     struct error *err) {
     struct process *process = NEW(struct process);
-    *process = (struct process){
-        .source.ops = &process_ops, .connection = -1, .terminal_peer = -1, .tty = spec->tty};
+    *process = (struct process){.source.ops = &process_ops,
+                                .connection = -1,
+                                .parcel = -1,
+                                .terminal_peer = -1,
+                                .tty = spec->tty};
     for (int i = 0; i < STDIO_COUNT; i++)
         process->ends[i] = (struct end){.process = process, .fd = -1};
     if (request(process, supervisor, terminals, spec, err) < 0) {
@@ -294,5 +373,6 @@ struct source *process_source_start(int supervisor, int terminals, const struct 
     process_pause(&process->source, false);
     watch_start(&process->connection_watch, process->connection, on_outcome, process);
     watch_set(&process->connection_watch, WATCH_READ);
+    timer_start(&process->ping, PING_INTERVAL_MS, on_ping_due, process);
     return &process->source;
 }

@@ -1,6 +1,8 @@
 #include "node/supervisor/protocol.h"
 
 #include <errno.h>
+#include <linux/sockios.h>
+#include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
@@ -21,6 +23,7 @@ static const struct field task_launch_fields[] = {
     FIELD(task_launch, stderr_path, "StderrPath", FIELD_STRING),
     FIELD(task_launch, log_files, "LogFiles", FIELD_INT),
     FIELD(task_launch, log_file_mb, "LogFileMB", FIELD_INT),
+    FIELD(task_launch, logs_are_open, "LogsAreOpen", FIELD_BOOL),
     FIELD(task_launch, isolation, "Isolation", FIELD_RECORD, .type = &isolation_type),
 };
 const struct record_type task_launch_type = RECORD_TYPE(task_launch, task_launch_fields);
@@ -67,6 +70,11 @@ enum receipt message_receive(int socket, struct message *message, struct exec_fd
     if (fds && CMSG_FIRSTHDR(&packet))
         memcpy(fds, CMSG_DATA(&rights.header), rights.header.cmsg_len - CMSG_LEN(0));
     return RECEIVED_MESSAGE;
+}
+
+bool message_is_unread(int socket) {
+    int queued = 0;
+    return ioctl(socket, SIOCOUTQ, &queued) == 0 && queued > 0;
 }
 
 int parcel_wrap(const struct record_type *type, const void *record, struct error *err) {

@@ -12,7 +12,6 @@
 #include "node/supervisor/client.h"
 #include "node/supervisor/descendants.h"
 
-#define ANSWER_TIMEOUT_MS 10000
 #define MAX_PROC_FILE_BYTES MIB
 #define STAT_USER_TICKS                                                                            \
     14 /* fields of /proc/PID/stat: then system, and both of reaped children                       \
@@ -112,8 +111,10 @@ static void on_sample(void *ctx, int events) {
 
 void usage_request_start(struct usage_request *request, int directory, usage_fn *done, void *ctx) {
     *request = (struct usage_request){.connection = -1, .done = done, .ctx = ctx};
-    request->connection = supervisor_call(directory, MESSAGE_MEASURE, NULL, &request->err);
-    timer_start(&request->timeout, request->connection < 0 ? 0 : ANSWER_TIMEOUT_MS, fail, request);
+    request->connection =
+        supervisor_call(directory, (struct message){.kind = MESSAGE_MEASURE}, NULL, &request->err);
+    timer_start(&request->timeout, request->connection < 0 ? 0 : SUPERVISOR_TIMEOUT_MS, fail,
+                request);
     if (request->connection < 0)
         return;
     error_set(&request->err, ERR_UNAVAILABLE, "the task's supervisor sent no measurement");

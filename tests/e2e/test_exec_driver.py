@@ -93,7 +93,7 @@ def test_an_ended_task_leaves_nothing(cluster, ending):
                            for each in cluster.allocs(submitted)), "the task to end")
     assert not any(each.exists() for each in cgroups)
     wait_for_end(*(each.pid for each in processes))
-    assert alloc["ID"] not in Path("/proc/self/mountinfo").read_text()
+    wait_until(lambda: alloc["ID"] not in Path("/proc/self/mountinfo").read_text(), "its mounts")
 
 
 def test_a_container_ends_with_its_supervisor_while_the_agent_is_away(new_cluster):

@@ -210,6 +210,8 @@ class Plugin:
         return pb.Empty()
 
     def SignalTask(self, request, context):
+        if request.signal == "SIGXCPU":
+            context.abort(grpc.StatusCode.UNKNOWN, "the runtime refuses this signal")
         self.tasks[request.task_id].signal(request.signal)
         return pb.Empty()
 

@@ -17,7 +17,7 @@
 #define START_TIMEOUT_MS (15 * 60 * 1000) /* it may have an image to fetch */
 #define RETRY_MS 1000
 #define MAX_NEWS_BYTES 1024
-#define MAX_SIGNALS_UNDER_WAY 64
+#define SIGNAL_TIMEOUT_MS 15000 /* less than a server waits for the node's answer */
 
 enum phase {
     PHASE_NEW,       /* waits for the plugin's schema */
@@ -33,6 +33,8 @@ enum phase {
 struct signal_call {
     struct hosted_run *run;
     struct grpc_call *call;
+    signalled_fn *done;
+    void *ctx;
     struct signal_call *prev, *next;
 };
 
@@ -53,7 +55,7 @@ struct hosted_run {
     struct grpc_call *call, *stop_call;
     struct signal_call *signals;
     struct meter meter;
-    struct timer pause, patience;
+    struct timer pause, patience, save_again;
     struct deferred step;
 
     bool must_stop, is_stop_sent;
@@ -88,19 +90,26 @@ static void enter(struct hosted_run *run, enum phase phase) {
     wake(run);
 }
 
-static void forget_signal(struct signal_call *signal) {
+static void conclude_signal(struct signal_call *signal, const struct error *err) {
     DL_DELETE(signal->run->signals, signal);
+    signal->done(signal->ctx, err);
     free(signal);
+}
+
+/* Not when the task ends: a signal that ends it may be answered after WaitTask is. */
+static void cancel_signals(struct hosted_run *run) {
+    struct error err;
+    error_set(&err, ERR_UNKNOWN_OUTCOME, "the driver did not say whether it delivered the signal");
+    struct signal_call *signal, *next;
+    DL_FOREACH_SAFE (run->signals, signal, next) {
+        grpc_call_cancel(signal->call);
+        conclude_signal(signal, &err);
+    }
 }
 
 static void cancel_calls(struct hosted_run *run) {
     grpc_call_cancel(TAKE(run->call));
     grpc_call_cancel(TAKE(run->stop_call));
-    for (struct signal_call *signal = TAKE(run->signals), *next; signal; signal = next) {
-        next = signal->next;
-        grpc_call_cancel(signal->call);
-        free(signal);
-    }
     timer_stop(&run->pause);
 }
 
@@ -139,20 +148,30 @@ static void save(void *ctx) {
         run->disk_err.code = 0;
 }
 
+static void start_saving(void *ctx);
+
+/* A task that has started goes on without its handle on disk: ending it would repeat its work. */
 static void on_saved(void *ctx) {
     struct hosted_run *run = ctx;
     run->busy = false;
-    if (run->disk_err.code) {
+    if (run->disk_err.code && run->phase == PHASE_SAVED) {
         run->disk_err.code = ERR_UNAVAILABLE;
         end(run, &run->disk_err);
+    } else if (run->disk_err.code) {
+        timer_start(&run->save_again, RETRY_MS, start_saving, run);
     }
     wake(run);
 }
 
-static void save_and_enter(struct hosted_run *run, enum phase phase) {
-    run->phase = phase;
+static void start_saving(void *ctx) {
+    struct hosted_run *run = ctx;
     run->busy = true;
     loop_work(save, on_saved, run);
+}
+
+static void save_and_enter(struct hosted_run *run, enum phase phase) {
+    run->phase = phase;
+    start_saving(run);
 }
 
 static void on_logs_started(void *ctx) {
@@ -433,7 +452,9 @@ static void on_logs_released(void *ctx) {
 
 static void step_forgotten(struct hosted_run *run) {
     cancel_calls(run);
+    cancel_signals(run);
     timer_stop(&run->patience);
+    timer_stop(&run->save_again);
     run->busy = true;
     if (run->logs)
         supervised_release(run->logs, run->destroy, on_logs_released, run);
@@ -472,6 +493,7 @@ static void on_plugin_change(struct plugin_user *user) {
     }
     if (!plugin->is_ready || (is_starting && plugin->out_of_patience)) {
         cancel_calls(run);
+        cancel_signals(run);
         run->is_known = run->is_stop_sent = false;
         if (run->phase == PHASE_WATCHED)
             timer_stop(&run->patience);
@@ -542,14 +564,20 @@ static int check_reachable(const struct hosted_run *run, struct error *err) {
 }
 
 static void on_signalled(void *ctx, const void *reply, const struct grpc_status *status) {
-    struct signal_call *signal = ctx;
-    AUTO_FREE char *news = xasprintf("The signal was not delivered: %s", status->message);
-    if (!reply)
-        tell(signal->run, news);
-    forget_signal(signal);
+    struct error err;
+    if (!reply) {
+        plugin_call_error(status, &err);
+        if (status->code == GRPC_UNAVAILABLE || status->code == GRPC_DEADLINE_EXCEEDED)
+            err.code = ERR_UNKNOWN_OUTCOME;
+        else if (err.code == ERR_DENIED) /* which would blame the caller's token */
+            err.code = ERR_FAILED;
+        error_wrap(&err, "the driver failed to signal the task");
+    }
+    conclude_signal(ctx, reply ? NULL : &err);
 }
 
-int hosted_signal(struct driver_task *base, int number, struct error *err) {
+int hosted_signal(struct driver_task *base, int number, signalled_fn *done, void *ctx,
+                  struct error *err) {
     static const struct grpc_method method = {DRIVER_PATH("SignalTask"), &pb__empty__descriptor};
     struct hosted_run *run = run_of(base);
     struct signal_call *signal;
@@ -567,9 +595,9 @@ int hosted_signal(struct driver_task *base, int number, struct error *err) {
     request.task_id = run_id(run);
     request.signal = name;
     signal = NEW(struct signal_call);
-    signal->run = run;
-    signal->call = grpc_call(run->plugin->connection, &method, &request.base,
-                             PLUGIN_CALL_TIMEOUT_MS, on_signalled, signal);
+    *signal = (struct signal_call){run, .done = done, .ctx = ctx};
+    signal->call = grpc_call(run->plugin->connection, &method, &request.base, SIGNAL_TIMEOUT_MS,
+                             on_signalled, signal);
     DL_APPEND(run->signals, signal);
     return 0;
 }

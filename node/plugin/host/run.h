@@ -8,7 +8,8 @@ struct driver_task *hosted_start(const struct driver *driver, const struct task_
 struct driver_task *hosted_recover(const struct driver *driver, const char *state_dir,
                                    struct error *err);
 void hosted_stop(struct driver_task *base, int signal, int64_t timeout_ns);
-int hosted_signal(struct driver_task *base, int number, struct error *err);
+int hosted_signal(struct driver_task *base, int number, signalled_fn *done, void *ctx,
+                  struct error *err);
 void hosted_measure(struct driver_task *base);
 struct source *hosted_exec(struct driver_task *base, const struct exec_spec *spec,
                            struct error *err);

@@ -56,6 +56,16 @@ static void on_released(void *ctx) {
     free(task);
 }
 
+/* `ctx` holds the SignalTask call, unless that has been cancelled, or is NULL. */
+static void on_signalled(void *ctx, const struct error *err) {
+    AUTO_FREE struct grpc_waiters *caller = ctx;
+    for (struct grpc_stream *call; caller && (call = grpc_waiters_take(caller));)
+        if (err)
+            grpc_refuse(call, err);
+        else
+            grpc_reply(call, NULL);
+}
+
 /* Does what has been asked for, as far as the task's stage allows. */
 static void step(struct served_task *task) {
     const struct driver *driver = served.driver;
@@ -67,7 +77,8 @@ static void step(struct served_task *task) {
     if (task->stage == SERVED_RUNNING) {
         if (task->must_go) {
             driver->stop(task->run, SIGKILL, 0);
-            driver->signal(task->run, SIGKILL, &ignored); /* a gentler stop may be under way */
+            /* A gentler stop may be under way. */
+            driver->signal(task->run, SIGKILL, on_signalled, NULL, &ignored);
         } else if (task->must_stop) {
             driver->stop(task->run, task->stop_signal, task->stop_timeout_ns);
         }
@@ -277,22 +288,28 @@ void serve_inspect(struct grpc_stream *call, const void *request) {
     grpc_reply(call, &reply.base);
 }
 
-static int send_signal(const Drv__Signal *wanted, struct error *err) {
+static int send_signal(struct grpc_stream *call, const Drv__Signal *wanted, struct error *err) {
     int number = 0;
     if (!(*wanted->exec_id && wanted->hang_up) && parse_signal(wanted->signal, &number, err) < 0)
         return -1;
-    if (*wanted->exec_id)
-        return execs_signal(wanted->task_id, wanted->exec_id, number, err);
+    if (*wanted->exec_id) {
+        if (execs_signal(wanted->task_id, wanted->exec_id, number, err) < 0)
+            return -1;
+        grpc_reply(call, NULL);
+        return 0;
+    }
     struct served_task *task = served_task_running(wanted->task_id, err);
-    return task ? served.driver->signal(task->run, number, err) : -1;
+    AUTO_FREE struct grpc_waiters *caller = NEW(struct grpc_waiters);
+    if (!task || served.driver->signal(task->run, number, on_signalled, caller, err) < 0)
+        return -1;
+    grpc_waiters_add(TAKE(caller), call);
+    return 0;
 }
 
 void serve_signal(struct grpc_stream *call, const void *request) {
     struct error err;
-    if (send_signal(request, &err) < 0)
+    if (send_signal(call, request, &err) < 0)
         grpc_refuse(call, &err);
-    else
-        grpc_reply(call, NULL);
 }
 
 void serve_events(struct grpc_stream *call, const void *request) {
