@@ -23,7 +23,9 @@ def run(cluster, alloc, text="echo hello", flags=("-t",), **options):
     """Returns the CLI's result and the ended session's ID."""
     reason = unique("reason")
     result = cluster.orch.run(*script(alloc, text, [*flags, "-reason", reason]), **options)
-    return result, wait_for_state(cluster.api, find_session(cluster.api, reason)["ID"], "ended")["ID"]
+    session = find_session(cluster.api, reason)["ID"]
+    wait_for_state(cluster.api, session, "ended")
+    return result, session
 
 
 def listed(api, **query):
@@ -64,7 +66,8 @@ def test_a_flood_of_output_deletes_nothing_and_ordinary_growth_the_oldest(new_cl
     assert not gauge(cluster, "recording.space_low")
     old = [plant_recording(cluster, 500, days * DAY) for days in range(24, 8, -1)]
     restart(cluster)
-    assert gauge(cluster, "recording.space_low") and "Raise recording.max_size_mb" in cluster.server.log()
+    assert gauge(cluster, "recording.space_low")
+    assert "Raise recording.max_size_mb" in cluster.server.log()
 
     flood, session = run(cluster, alloc, "yes", token=flooder)
     assert (flood.returncode, OVER_SHARE in flood.stderr) == (255, True)

@@ -118,8 +118,8 @@ static void test_retention_takes_the_oldest_files_after_a_week_and_then_the_fold
     AUTO_FREE char *account = xasprintf("%s/account", folder);
     assert_int_equal(unlink(account), 0);
     for (size_t i = 0; i < ARRAY_SIZE(steps); i++) {
-        CLEANUP(retention_deinit)
         struct retention swept = sweep_at(clock_now_ns() + steps[i].days * DAY_NS, &config);
+        retention_deinit(&swept);
         assert_recording(steps[i].left);
     }
     assert_int_equal(access(folder, F_OK), -1);
