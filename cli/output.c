@@ -5,10 +5,11 @@
 
 #include "base/clock.h"
 #include "base/text.h"
+#include "cli/request.h"
+#include "gateway/dispatch/page_token.h"
 
 /* Beyond ASCII there are control characters that JSON need not escape. */
 #define JSON_STYLE (JSON_INDENT(2) | JSON_ENSURE_ASCII | JSON_ENCODE_ANY)
-#define MAX_HELD_ROWS 1000
 
 const struct flag json_flags[] = {JSON_FLAG, {0}};
 const struct flag status_flags[] = {JSON_FLAG, VERBOSE_FLAG, {0}};
@@ -141,7 +142,7 @@ static void add_row(struct list_printer *printer, const json_t *object) {
         AUTO_FREE char *cell = format_cell(printer->invocation, column, object);
         strings_add(&printer->cells, *cell ? cell : "-");
     }
-    if (++printer->count % MAX_HELD_ROWS == 0)
+    if (++printer->count % LIST_PAGE_SIZE == 0)
         print_held_rows(printer);
 }
 
@@ -206,6 +207,29 @@ int show_list(const struct invocation *invocation, const struct column *columns,
     else
         print_table(invocation, columns, list, if_empty);
     json_decref(list);
+    return 0;
+}
+
+int show_pages(const struct api *api, const struct invocation *invocation,
+               const struct column *columns, const char *route, const char *if_empty,
+               struct error *err) {
+    CLEANUP(list_printer_deinit) struct list_printer printer = {invocation, .columns = columns};
+    AUTO_FREE char *token = xstrdup("");
+    AUTO_FREE char *per_page = xasprintf("%d", LIST_PAGE_SIZE);
+    for (bool is_first = true; is_first || *token; is_first = false) {
+        json_auto_t *page = api_get_page(api, &token, err, "/v1/%s?per_page=%s&next_token=%s",
+                                         route, per_page, token);
+        /* Nomad's own pages can repeat entries and leave some out, so its list is read whole. */
+        if (page && is_first && *token && !text_after(token, PAGE_TOKEN_PREFIX)) {
+            json_decref(page);
+            page = api_get_page(api, &token, err, "/v1/%s", route);
+        }
+        if (!page)
+            return -1;
+        for (size_t i = 0; i < json_array_size(page); i++)
+            list_printer_add(&printer, json_array_get(page, i));
+    }
+    list_printer_finish(&printer, if_empty);
     return 0;
 }
 

@@ -4,6 +4,7 @@
 
 #include <jansson.h>
 
+#include "cli/api.h"
 #include "cli/command.h"
 
 #define JSON_FLAG                                                                                  \
@@ -12,6 +13,7 @@
     { "verbose", FLAG_BOOL, NULL, "Print whole IDs and more detail." }
 
 #define SHORT_ID_LENGTH 8
+#define LIST_PAGE_SIZE 1000
 
 /* For commands that have no flags but these. */
 extern const struct flag json_flags[], status_flags[];
@@ -64,5 +66,10 @@ void list_printer_deinit(struct list_printer *printer);
 int show_list(const struct invocation *invocation, const struct column *columns, json_t *list,
               const char *if_empty);
 int show_object(const struct invocation *invocation, const struct column *columns, json_t *object);
+/* The same for a list that may be long: reads and prints it page by page. `route` is the one word
+ * after "/v1/". */
+MUST_USE int show_pages(const struct api *api, const struct invocation *invocation,
+                        const struct column *columns, const char *route, const char *if_empty,
+                        struct error *err);
 /* Takes a request's result, and unless that is a failure prints: <noun> "<name>" <done>. */
 int show_done(json_t *answer, const char *noun, const char *name, const char *done);

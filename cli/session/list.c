@@ -8,7 +8,6 @@
 
 #define SHORT_COMMAND_BYTES 60
 #define DEFAULT_LIMIT 50
-#define PAGE_SIZE 1000
 
 struct session_list {
     struct list_printer printer;
@@ -34,7 +33,7 @@ static int print_sessions(const struct api *api, struct session_list *list, cons
                           int64_t limit, struct error *err) {
     AUTO_FREE char *token = xstrdup("");
     do {
-        AUTO_FREE char *per_page = xasprintf("%jd", (intmax_t)MIN(limit, PAGE_SIZE));
+        AUTO_FREE char *per_page = xasprintf("%jd", (intmax_t)MIN(limit, LIST_PAGE_SIZE));
         json_auto_t *page = api_get_page(
             api, &token, err, "/v1/sessions?reverse=true&state=%s&per_page=%s&next_token=%s", state,
             per_page, token);

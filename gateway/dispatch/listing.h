@@ -14,7 +14,10 @@
  *
  * The query's index covers this page alone. A reply that joins pages must take view_revision() as
  * its index when the first page has a next token, also to decide whether to block: or a blocking
- * query would sleep through changes to the later pages. */
+ * query would sleep through changes to the later pages.
+ *
+ * Never page a list of Nomad's on a caller's behalf: across the namespaces "a" and "a-b", Nomad 1.6
+ * repeats the first one's jobs for good. */
 MUST_USE json_t *listing_run(const struct call *call, char **next_token, struct error *err);
 /* Takes the result of a read, which may be NULL, and filters it if it is a list. */
 MUST_USE json_t *listing_narrow(const struct call *call, json_t *result, struct error *err);

@@ -7,7 +7,7 @@
 #include "base/text.h"
 #include "store/tables.h"
 
-/* A token is the hexadecimal form of an AES-GCM nonce, tag and ciphertext, in that order. */
+/* After its prefix, a token is an AES-GCM nonce, tag and ciphertext, in hexadecimal. */
 #define NONCE_BYTES 12
 #define TAG_BYTES 16
 #define HEAD_BYTES (NONCE_BYTES + TAG_BYTES)
@@ -47,24 +47,26 @@ char *page_token_seal(struct view *view, const char *key) {
     AUTO_FREE uint8_t *bytes = xcalloc(len, 1);
     random_fill(bytes, NONCE_BYTES);
     memcpy(bytes + HEAD_BYTES, key, strlen(key) + 1);
-    char *token = xcalloc(2 * len + 1, 1);
+    AUTO_FREE char *hex = xcalloc(2 * len + 1, 1);
     if (!run_cipher(region_secret(view), true, bytes, len) ||
-        !OPENSSL_buf2hexstr_ex(token, 2 * len + 1, NULL, bytes, len, 0))
+        !OPENSSL_buf2hexstr_ex(hex, 2 * len + 1, NULL, bytes, len, 0))
         abort(); /* out of memory */
-    return token;
+    return xasprintf(PAGE_TOKEN_PREFIX "%s", hex);
 }
 
-static char *open_with(const char *secret, const char *token) {
-    size_t len = strlen(token) / 2;
+static char *open_with(const char *secret, const char *hex) {
+    size_t len = strlen(hex) / 2;
     AUTO_FREE uint8_t *bytes = xcalloc(len + 1, 1);
-    if (len <= HEAD_BYTES || strspn(token, "0123456789ABCDEF") != 2 * len || token[2 * len] ||
-        !OPENSSL_hexstr2buf_ex(bytes, len, NULL, token, 0) ||
-        !run_cipher(secret, false, bytes, len))
+    if (len <= HEAD_BYTES || strspn(hex, "0123456789ABCDEF") != 2 * len || hex[2 * len] ||
+        !OPENSSL_hexstr2buf_ex(bytes, len, NULL, hex, 0) || !run_cipher(secret, false, bytes, len))
         return NULL;
     return xstrdup((const char *)bytes + HEAD_BYTES);
 }
 
 char *page_token_open(struct view *view, const char *token) {
-    char *key = open_with(region_secret(view), token);
-    return key ? key : open_with(process_secret(), token);
+    const char *hex = text_after(token, PAGE_TOKEN_PREFIX);
+    if (!hex)
+        return NULL;
+    char *key = open_with(region_secret(view), hex);
+    return key ? key : open_with(process_secret(), hex);
 }

@@ -5,6 +5,9 @@
 
 #include "store/view.h"
 
+/* Starts every token, which tells it from one that Nomad made. */
+#define PAGE_TOKEN_PREFIX "orch-"
+
 /* To free. It needs no escaping in a URL. */
 char *page_token_seal(struct view *view, const char *key);
 /* The key, to free; NULL if no server of this region made the token. */

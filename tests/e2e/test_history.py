@@ -214,7 +214,7 @@ def test_a_long_list_comes_in_bounded_pages_that_name_nothing_hidden(new_cluster
         while next_token is not None:
             page = api.request("GET", "/v1/sessions", next_token=next_token, **query)
             next_token = page.headers["X-Nomad-NextToken"]
-            assert b"session" not in bytes.fromhex(next_token or "")
+            assert b"session" not in bytes.fromhex((next_token or "").removeprefix("orch-"))
             yield [session["ID"] for session in page.json()]
 
     for reverse, expected in ("false", [first, last]), ("true", [last, first]):
