@@ -12,6 +12,7 @@ import uuid
 import pytest
 
 from harness import job, sanitizers, unique, wait_until
+from harness.agent import NomadAgent
 from harness.execs import script
 from harness.sessions import EXEC, find_session, open_session, wait_for_state
 
@@ -230,3 +231,15 @@ def test_a_long_list_comes_in_bounded_pages_that_name_nothing_hidden(new_cluster
     rows = cluster.orch.output("session", "list", "-limit", "2100").splitlines()[1:-1]
     newest = [last, *sorted([model, *hidden], reverse=True)][:2100]
     assert [row[:8] for row in rows] == [id[:8] for id in newest]
+
+
+@pytest.mark.full
+def test_the_cli_lists_each_of_many_jobs_in_nomad_once(nomad, new_cluster):
+    cluster = new_cluster(kind=NomadAgent)
+    cluster.add_server()
+    # Nomad's tokens for the second namespace sort before all of the first.
+    for namespace, count in ("a", 1000), ("a-b", 1):
+        cluster.api.put(f"/v1/namespace/{namespace}", {"Name": namespace})
+        for _ in range(count):
+            cluster.api.put("/v1/jobs", {"Job": job(Namespace=namespace)}, namespace=namespace)
+    assert len(cluster.orch.json("job", "status", "-json", "-namespace", "*")) == 1001
