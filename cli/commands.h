@@ -6,7 +6,7 @@
 extern const struct command job_run_command, job_status_command, job_stop_command;
 extern const struct command alloc_status_command, node_status_command, server_members_command;
 extern const struct command alloc_signal_command, alloc_restart_command, alloc_stats_command,
-    alloc_gc_command, node_gc_command, system_gc_command;
+    alloc_gc_command, node_gc_command, node_purge_unknown_command, system_gc_command;
 extern const struct command node_pool_apply_command, node_pool_list_command, node_pool_info_command,
     node_pool_delete_command;
 extern const struct command namespace_apply_command, namespace_list_command,

@@ -50,6 +50,7 @@ static const struct command *const commands[] = {
     &node_pool_info_command,
     &node_pool_delete_command,
     &node_gc_command,
+    &node_purge_unknown_command,
     &system_gc_command,
     &server_members_command,
     &namespace_apply_command,

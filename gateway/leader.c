@@ -1,5 +1,6 @@
 #include "gateway/leader.h"
 
+#include "base/clock.h"
 #include "base/id.h"
 #include "base/log.h"
 #include "gateway/leader/csi_worker.h"
@@ -86,6 +87,7 @@ struct leader *leader_start(struct server *server) {
     static const struct reconciler_rules rules = {.look = elect};
     struct leader *leader = NEW(struct leader);
     leader->server = server;
+    clock_settled_ns(); /* it trusts its first reading, which must not fall into a later jump */
     leader->election = reconciler_new(server->view, &rules, leader);
     leader->locks = view_watch(server->view, &lock_table, on_lock_changed, leader);
     leader->markers = view_watch(server->view, &marker_table, on_marker_changed, leader);

@@ -21,6 +21,8 @@ enum task_phase {
 };
 
 #define MAX_TASK_EVENTS 10
+/* In a node's list of allocations, the "DesiredStatus" of one that it must stop and delete. */
+#define DESIRED_DESTROY "destroy"
 
 struct task_event {
     char *type, *message; /* "Type", "DisplayMessage" */
@@ -70,6 +72,11 @@ static inline bool alloc_is_live(const struct alloc *alloc) {
  * revives it if the node returns. */
 static inline bool alloc_may_return(const struct alloc *alloc) {
     return alloc->desired == DESIRED_RUN && alloc->status == CLIENT_LOST;
+}
+
+/* Whether its ports and volumes are not for others to take. */
+static inline bool alloc_holds_resources(const struct alloc *alloc) {
+    return !alloc_is_finished(alloc) || alloc_may_return(alloc);
 }
 
 const char *desired_status_name(enum desired_status status);

@@ -42,6 +42,11 @@ DECLARE_RECORD(driver_info)
 DECLARE_RECORD(static_volume)
 DECLARE_RECORD(node)
 
+/* Takes NULL. */
+static inline bool node_is_ready(const struct node *node) {
+    return node && node->status == NODE_READY;
+}
+
 /* Checks what a node says of itself: its ID, the length and number of its names and attributes. */
 MUST_USE int node_validate(const struct node *node, struct error *err);
 /* Whether the driver is there and healthy. */

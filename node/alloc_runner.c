@@ -5,6 +5,8 @@
 #include "base/text.h"
 #include "node/task_runner.h"
 
+#define SAVE_RETRY_MS 1000
+
 struct collect_waiter {
     collected_fn *done;
     void *ctx;
@@ -20,11 +22,17 @@ struct alloc_runner {
     struct vec collect_waiters;
     struct deferred step;
     bool unreported, unsaved;
+    struct timer save_retry; /* runs while the state on disk is behind because a write failed */
+    bool is_save_failing;
     bool destroying, removed, closing, leaving_tasks;
+    bool was_cut_short; /* it had not finished when its destruction was ordered */
+    bool is_new;        /* it is yet to be looked up among those destroyed */
 
     /* One piece of disk work at a time. While it runs, the rest belongs to another thread. */
     bool working;
     json_t *snapshot;
+    bool has_state_dir, completed;
+    enum client_status earlier_end;
     int result;
     struct error err;
 };
@@ -59,9 +67,11 @@ static char *state_file(const struct alloc_runner *runner) {
 static void write_snapshot(void *ctx) {
     struct alloc_runner *runner = ctx;
     AUTO_FREE char *path = state_file(runner);
-    runner->result = directory_make(runner->state_dir, 0700, &runner->err);
-    if (runner->result == 0)
-        runner->result = state_write(path, runner->snapshot, &runner->err);
+    AUTO_FREE char *parent = xasprintf("%s/..", runner->state_dir);
+    runner->has_state_dir =
+        runner->has_state_dir || (directory_make(runner->state_dir, 0700, &runner->err) == 0 &&
+                                  state_sync_folder(parent, &runner->err) == 0);
+    runner->result = runner->has_state_dir ? state_write(path, runner->snapshot, &runner->err) : -1;
 }
 
 static void remove_folders(void *ctx) {
@@ -74,16 +84,57 @@ static void remove_files(void *ctx) {
     struct alloc_runner *runner = ctx;
     remove_folders(runner);
     if (runner->result == 0)
+        runner->result = destroyed_log_add(runner->host->data_dir, runner->saved->alloc->id,
+                                           runner->completed, &runner->err);
+    if (runner->result == 0)
         runner->result = directory_remove(runner->state_dir, &runner->err);
 }
 
 static void on_disk_work_done(void *ctx) {
     struct alloc_runner *runner = ctx;
     runner->working = false;
-    json_decref(TAKE(runner->snapshot));
     if (runner->result < 0)
         log_error("allocation %.8s: %s", runner->saved->alloc->id, runner->err.message);
     alloc_runner_wake(runner);
+}
+
+static void save_again(void *ctx) {
+    struct alloc_runner *runner = ctx;
+    runner->unsaved = true;
+    alloc_runner_wake(runner);
+}
+
+static void on_saved(void *ctx) {
+    struct alloc_runner *runner = ctx;
+    runner->working = false;
+    json_decref(TAKE(runner->snapshot));
+    if (runner->result < 0 && !runner->is_save_failing)
+        log_error("allocation %.8s: %s; trying again every second", runner->saved->alloc->id,
+                  runner->err.message);
+    runner->is_save_failing = runner->result < 0;
+    timer_stop(&runner->save_retry);
+    if (runner->is_save_failing)
+        timer_start(&runner->save_retry, SAVE_RETRY_MS, save_again, runner);
+    alloc_runner_wake(runner);
+}
+
+static void look_up_earlier_end(void *ctx) {
+    struct alloc_runner *runner = ctx;
+    runner->earlier_end = destroyed_log_find(runner->host->data_dir, runner->saved->alloc->id);
+}
+
+static void on_looked_up(void *ctx) {
+    struct alloc_runner *runner = ctx;
+    runner->working = runner->is_new = false;
+    alloc_runner_wake(runner);
+    if (runner->earlier_end == CLIENT_PENDING)
+        return;
+    tell_tasks(runner, "Not started again: the node has already run and removed this allocation");
+    VEC_EACH (struct task_state, state, &runner->saved->alloc->task_states) {
+        state->phase = TASK_DEAD;
+        state->failed = runner->earlier_end == CLIENT_FAILED;
+    }
+    runner->saved->collected = true;
 }
 
 static void on_folders_removed(void *ctx) {
@@ -149,6 +200,7 @@ static bool step_tasks(struct alloc_runner *runner) {
 
 static void alloc_runner_free(struct alloc_runner *runner) {
     defer_cancel(&runner->step);
+    timer_stop(&runner->save_retry);
     VEC_EACH (struct task_runner, task, &runner->tasks)
         task_runner_free(task);
     vec_clear(&runner->tasks);
@@ -162,6 +214,8 @@ static void alloc_runner_free(struct alloc_runner *runner) {
 static void step(void *ctx) {
     struct alloc_runner *runner = ctx;
     struct alloc *alloc = runner->saved->alloc;
+    if (runner->is_new)
+        return;
     step_preparation(runner);
     bool tasks_done = step_tasks(runner) && !runner->preparation.busy;
     if (runner->unreported) {
@@ -175,14 +229,15 @@ static void step(void *ctx) {
     if (runner->unsaved && !runner->removed) {
         runner->unsaved = false;
         runner->snapshot = state_encode(&saved_alloc_type, runner->saved);
-        start_disk_work(runner, write_snapshot, on_disk_work_done);
+        start_disk_work(runner, write_snapshot, on_saved);
     } else if (tasks_done && runner->collect_waiters.count) {
         start_disk_work(runner, remove_folders, on_folders_removed);
     } else if (tasks_done && runner->destroying && !runner->removed && alloc_is_finished(alloc)) {
         runner->removed = true;
+        runner->completed = alloc->status == CLIENT_COMPLETE && !runner->was_cut_short;
         start_disk_work(runner, remove_files, on_disk_work_done);
     } else if (tasks_done && (runner->removed || runner->closing)) {
-        runner->host->on_gone(runner->host, alloc);
+        runner->host->on_gone(runner->host, alloc, runner->removed && runner->result == 0);
         alloc_runner_free(runner);
     }
 }
@@ -268,6 +323,8 @@ struct alloc_runner *alloc_runner_start(struct alloc_host *host, const struct al
     runner->saved->job = record_copy(&job_type, job);
     add_tasks(runner);
     notify(runner, true);
+    runner->is_new = true;
+    start_disk_work(runner, look_up_earlier_end, on_looked_up);
     return runner;
 }
 
@@ -309,6 +366,7 @@ void alloc_runner_stop(struct alloc_runner *runner) {
 }
 
 void alloc_runner_destroy(struct alloc_runner *runner) {
+    runner->was_cut_short |= !alloc_is_finished(runner->saved->alloc);
     alloc_runner_stop(runner);
     runner->destroying = true;
     alloc_runner_wake(runner);
@@ -318,8 +376,23 @@ void alloc_runner_close(struct alloc_runner *runner, bool stop_tasks) {
     if (stop_tasks)
         alloc_runner_stop(runner);
     runner->closing = true;
+    runner->unsaved |= runner->is_save_failing;
     runner->leaving_tasks = !stop_tasks;
     alloc_runner_wake(runner);
+}
+
+void alloc_runner_set_unknown(struct alloc_runner *runner, bool unknown) {
+    if (runner->saved->unknown == unknown)
+        return;
+    runner->saved->unknown = unknown;
+    if (unknown)
+        log_warn("the servers do not know allocation %.8s; it is left as it is",
+                 runner->saved->alloc->id);
+    save_again(runner);
+}
+
+bool alloc_runner_is_unknown(const struct alloc_runner *runner) {
+    return runner->saved->unknown;
 }
 
 bool alloc_runner_is_stopping(const struct alloc_runner *runner) {

@@ -12,7 +12,7 @@ struct alloc_host {
     bool (*may_start)(struct alloc_host *host, const struct alloc *alloc);
     void (*on_change)(struct alloc_host *host, const struct alloc *alloc);
     /* After destroying or closing. The runner is freed when this returns. */
-    void (*on_gone)(struct alloc_host *host, const struct alloc *alloc);
+    void (*on_gone)(struct alloc_host *host, const struct alloc *alloc, bool was_destroyed);
     struct volumes *volumes; /* for node/volumes/volumes.h */
     struct csi *csi;
 };
@@ -33,6 +33,10 @@ void alloc_runner_wake(struct alloc_runner *runner);
 void alloc_runner_stop(struct alloc_runner *runner);
 void alloc_runner_destroy(struct alloc_runner *runner);
 void alloc_runner_close(struct alloc_runner *runner, bool stop_tasks);
+
+/* Whether the servers have no record of it. Kept on disk. */
+void alloc_runner_set_unknown(struct alloc_runner *runner, bool unknown);
+bool alloc_runner_is_unknown(const struct alloc_runner *runner);
 
 /* Whether its tasks have been told to end for good. */
 bool alloc_runner_is_stopping(const struct alloc_runner *runner);

@@ -29,6 +29,8 @@ struct runner {
     runner_change_fn *on_change;
     callback_fn *on_closed; /* set once closing */
     void *ctx;
+    void (*on_destroyed)(void *ctx, const char *id);
+    void *destroyed_ctx;
     bool volumes_stopped;
     uint64_t recovered_at_ms; /* 0 if no earlier agent left an allocation */
 };
@@ -37,9 +39,23 @@ static struct runner *runner_of(struct alloc_host *host) {
     return CONTAINER_OF(host, struct runner, host);
 }
 
+/* Servers give the ports of a lost allocation away once it is replaced, while it may still run. */
+static bool awaits_port(const struct runner *runner, const struct alloc *alloc) {
+    VEC_EACH (const struct port_request, port, &alloc->ports)
+        TREE_EACH (each, &runner->allocs, "") {
+            const struct alloc *other = alloc_runner_alloc(each->value);
+            if (other->desired == DESIRED_STOP && !alloc_is_finished(other) &&
+                alloc_owns_port(other, (uint16_t)port->value))
+                return true;
+        }
+    return false;
+}
+
 /* Looks further back too: what it replaces may itself have been stopped while it waited. */
 static bool may_start(struct alloc_host *host, const struct alloc *alloc) {
     const struct runner *runner = runner_of(host);
+    if (alloc->status == CLIENT_PENDING && awaits_port(runner, alloc))
+        return false;
     for (size_t steps = runner->allocs.count; steps > 0; steps--) {
         alloc = runner_alloc(runner, alloc->previous_id);
         if (!alloc || !alloc_is_finished(alloc))
@@ -93,9 +109,11 @@ static bool is_live(void *ctx, const char *alloc_id) {
     return alloc && !alloc_is_finished(alloc);
 }
 
-static void on_alloc_gone(struct alloc_host *host, const struct alloc *alloc) {
+static void on_alloc_gone(struct alloc_host *host, const struct alloc *alloc, bool was_destroyed) {
     struct runner *runner = runner_of(host);
     tree_remove(&runner->allocs, alloc->id);
+    if (was_destroyed && runner->on_destroyed)
+        runner->on_destroyed(runner->destroyed_ctx, alloc->id);
     finish_if_closed(runner);
 }
 
@@ -221,7 +239,7 @@ struct alloc_runner *runner_find(const struct runner *runner, const char *id, st
 
 void runner_list_uncollected(const struct runner *runner, struct vec *alloc_runners) {
     TREE_EACH (each, &runner->allocs, "")
-        if (!alloc_runner_is_collected(each->value))
+        if (!alloc_runner_is_collected(each->value) && !alloc_runner_is_unknown(each->value))
             vec_push(alloc_runners, each->value);
 }
 
@@ -242,6 +260,18 @@ void runner_destroy_alloc(struct runner *runner, const char *id) {
     struct alloc_runner *alloc = tree_get(&runner->allocs, id);
     if (alloc)
         alloc_runner_destroy(alloc);
+}
+
+void runner_on_destroyed(struct runner *runner, void (*tell)(void *ctx, const char *id),
+                         void *ctx) {
+    runner->on_destroyed = tell;
+    runner->destroyed_ctx = ctx;
+}
+
+void runner_set_unknown(struct runner *runner, const char *id, bool unknown) {
+    struct alloc_runner *alloc = tree_get(&runner->allocs, id);
+    if (alloc)
+        alloc_runner_set_unknown(alloc, unknown);
 }
 
 struct source *runner_exec(struct runner *runner, const char *alloc_id, const char *task,

@@ -40,14 +40,20 @@ const char *runner_network(const struct runner *runner, const char *alloc_id);
 /* For node/alloc_runner.h, and as briefly valid. ERR_GONE if it has been collected. */
 MUST_USE struct alloc_runner *runner_find(const struct runner *runner, const char *id,
                                           struct error *err);
+/* Those that have files, but for the unknown ones, whose files only an operator may remove. */
 void runner_list_uncollected(const struct runner *runner, struct vec *alloc_runners);
 
 /* These three are idempotent. Starting copies its arguments, and waits for the allocation that
- * this one replaces to finish if that is on this node. */
+ * this one replaces to finish if that is on this node, and for any that is stopping on its ports.
+ */
 void runner_start_alloc(struct runner *runner, const struct alloc *alloc, const struct job *job);
 void runner_stop_alloc(struct runner *runner, const char *id);
 /* Stops it, then removes its files and forgets it. */
 void runner_destroy_alloc(struct runner *runner, const char *id);
+/* Names whom to tell when that is done, or with NULL nobody. */
+void runner_on_destroyed(struct runner *runner, void (*tell)(void *ctx, const char *id), void *ctx);
+/* Whether the servers have no record of it. */
+void runner_set_unknown(struct runner *runner, const char *id, bool unknown);
 
 /* Starts a command in a running task. `*reaches_host` says whether it may, and then whether it
  * does: without it, a driver that does not isolate files gives ERR_DENIED. A command that cannot be

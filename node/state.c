@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <glob.h>
+#include <pthread.h>
 #include <sys/file.h>
 #include <unistd.h>
 
@@ -13,6 +14,12 @@
 #define STATE_FORMAT 1
 #define MAX_STATE_BYTES (64 * MIB)
 #define RUN_FORMAT_FILE "format.json"
+/* Lines of "<allocation ID> <status>". A full file replaces the one before it, which ends in ".1".
+ */
+#define DESTROYED_LOG "%s/client/destroyed-v1.log%s"
+#define DESTROYED_LOG_BYTES (512 * KIB)
+
+static pthread_mutex_t destroyed_log_lock = PTHREAD_MUTEX_INITIALIZER;
 
 /* Every file under client/ that has a "Format". */
 static const char *const versioned_files[] = {
@@ -46,6 +53,7 @@ static const struct field saved_alloc_fields[] = {
     FIELD(saved_alloc, job, "Job", FIELD_RECORD, .type = &job_type),
     FIELD(saved_alloc, progress, "Progress", FIELD_RECORDS, .type = &task_progress_type),
     FIELD(saved_alloc, collected, "Collected", FIELD_BOOL),
+    FIELD(saved_alloc, unknown, "Unknown", FIELD_BOOL),
 };
 const struct record_type saved_alloc_type = RECORD_TYPE(saved_alloc, saved_alloc_fields);
 
@@ -82,6 +90,52 @@ void *state_read(const char *path, const struct record_type *type, struct error 
     if (json && !record)
         error_wrap(err, "%s", path);
     return record;
+}
+
+int state_sync_folder(const char *path, struct error *err) {
+    AUTO_CLOSE int fd = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    return fd < 0 || fsync(fd) < 0 ? error_errno(err, "sync %s", path) : 0;
+}
+
+static int append_destroyed(const char *data_dir, const char *line, struct error *err) {
+    AUTO_FREE char *path = xasprintf(DESTROYED_LOG, data_dir, "");
+    AUTO_FREE char *older = xasprintf(DESTROYED_LOG, data_dir, ".1");
+    AUTO_FREE char *folder = xasprintf("%s/client", data_dir);
+    AUTO_CLOSE int fd = open(path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600);
+    off_t size = fd < 0 ? -1 : lseek(fd, 0, SEEK_END);
+    if (size < 0 || fd_write_all(fd, span_of_text(line), err) < 0 || fdatasync(fd) < 0 ||
+        (size >= (off_t)DESTROYED_LOG_BYTES && rename(path, older) < 0))
+        return error_errno(err, "write %s", path);
+    return size ? 0 : state_sync_folder(folder, err);
+}
+
+int destroyed_log_add(const char *data_dir, const char *alloc_id, bool completed,
+                      struct error *err) {
+    AUTO_FREE char *line = xasprintf(
+        "%s %s\n", alloc_id, client_status_name(completed ? CLIENT_COMPLETE : CLIENT_FAILED));
+    pthread_mutex_lock(&destroyed_log_lock);
+    int result = append_destroyed(data_dir, line, err);
+    pthread_mutex_unlock(&destroyed_log_lock);
+    return result;
+}
+
+/* The newer file first: if it becomes the older one meanwhile, it is read twice and not missed. */
+enum client_status destroyed_log_find(const char *data_dir, const char *alloc_id) {
+    static const char *const suffixes[] = {"", ".1"};
+    AUTO_FREE char *completed = xasprintf("%s %s\n", alloc_id, client_status_name(CLIENT_COMPLETE));
+    for (size_t i = 0; i < ARRAY_SIZE(suffixes); i++) {
+        AUTO_FREE char *path = xasprintf(DESTROYED_LOG, data_dir, suffixes[i]);
+        AUTO_BUF struct buf text = {0};
+        struct error err;
+        if (file_read(path, 2 * DESTROYED_LOG_BYTES, &text, &err) < 0)
+            continue;
+        struct span all = buf_span(&text);
+        if (all.len && memmem(all.data, all.len, completed, strlen(completed)))
+            return CLIENT_COMPLETE;
+        if (all.len && memmem(all.data, all.len, alloc_id, strlen(alloc_id)))
+            return CLIENT_FAILED;
+    }
+    return CLIENT_PENDING;
 }
 
 /* A file that is missing or damaged is for its reader to deal with. */

@@ -26,6 +26,8 @@ struct saved_alloc {
     /* Its folders are gone. This record stays while servers know the allocation, so that they still
      * learn how it ended and it is never started again. */
     bool collected;
+    /* The servers' last list left it out, so its files stay until they order otherwise. */
+    bool unknown;
 };
 
 DECLARE_RECORD(identity)
@@ -37,6 +39,16 @@ json_t *state_encode(const struct record_type *type, const void *record);
 MUST_USE int state_write(const char *path, const json_t *encoded, struct error *err);
 /* ERR_NOT_FOUND if there is no such file. */
 MUST_USE void *state_read(const char *path, const struct record_type *type, struct error *err);
+
+/* Makes the names in a folder durable. */
+MUST_USE int state_sync_folder(const char *path, struct error *err);
+
+/* The node remembers how its last 10,000 destroyed allocations ended, at least, so that servers
+ * with an older state cannot have one run again. Both are safe on any thread. */
+MUST_USE int destroyed_log_add(const char *data_dir, const char *alloc_id, bool completed,
+                               struct error *err);
+/* CLIENT_COMPLETE or CLIENT_FAILED; CLIENT_PENDING if it is not there. */
+enum client_status destroyed_log_find(const char *data_dir, const char *alloc_id);
 
 /* The folder of one run of a task has one version for all that its driver and supervisor keep
  * there. */

@@ -82,6 +82,12 @@ static void report_end(struct sync *sync, const char *id, enum client_status sta
     queue_report(sync, record);
 }
 
+static void report_destroyed(void *ctx, const char *id) {
+    json_t *record = json_pack("{sb}", "Destroyed", true);
+    json_set_text(record, "ID", id);
+    queue_report(ctx, record);
+}
+
 static void start_alloc(struct sync *sync, const json_t *record) {
     struct error err;
     CLEANUP(alloc_freep) struct alloc *alloc = record_decode(&alloc_type, record, &err);
@@ -116,10 +122,14 @@ static bool is_finished(const json_t *entry) {
 }
 
 static void follow_entry(struct sync *sync, const char *id, const json_t *entry) {
-    bool should_run =
-        text_equal(json_text_at(entry, "DesiredStatus"), "run") && !is_finished(entry);
+    const char *desired = json_text_at(entry, "DesiredStatus");
+    bool should_run = text_equal(desired, "run") && !is_finished(entry);
     bool is_here = runner_alloc(sync->runner, id);
-    if (is_here && !should_run)
+    if (is_here && text_equal(desired, DESIRED_DESTROY))
+        runner_destroy_alloc(sync->runner, id);
+    else if (text_equal(desired, DESIRED_DESTROY))
+        report_destroyed(sync, id);
+    else if (is_here && !should_run)
         runner_stop_alloc(sync->runner, id);
     else if (!is_here && should_run)
         json_array_append_new(sync->wanted, json_string(id));
@@ -127,12 +137,12 @@ static void follow_entry(struct sync *sync, const char *id, const json_t *entry)
         report_end(sync, id, CLIENT_COMPLETE, "Stopped before it started");
 }
 
-static void destroy_forgotten(struct sync *sync, const json_t *entries) {
+/* Absence from the list is no order: the servers may have lost their state. */
+static void mark_unknown(struct sync *sync, const json_t *entries) {
     CLEANUP(vec_clear) struct vec here = {0};
     runner_list_allocs(sync->runner, &here);
     VEC_EACH (const struct alloc, alloc, &here)
-        if (!json_object_get(entries, alloc->id))
-            runner_destroy_alloc(sync->runner, alloc->id);
+        runner_set_unknown(sync->runner, alloc->id, !json_object_get(entries, alloc->id));
 }
 
 static void on_watched(void *ctx, json_t *reply, const struct error *err) {
@@ -145,7 +155,7 @@ static void on_watched(void *ctx, json_t *reply, const struct error *err) {
         return;
     }
     sync->index = json_int_at(reply, "Index");
-    destroy_forgotten(sync, entries);
+    mark_unknown(sync, entries);
     json_object_foreach (entries, id, entry)
         follow_entry(sync, id, entry);
     watch(sync);
@@ -179,6 +189,7 @@ struct sync *sync_start(struct runner *runner, struct rpc_peer *server) {
     runner_list_allocs(runner, &here);
     VEC_EACH (const struct alloc, alloc, &here)
         sync_report(sync, alloc);
+    runner_on_destroyed(runner, report_destroyed, sync);
     watch(sync);
     return sync;
 }
@@ -190,6 +201,7 @@ static void release_record(void *record) {
 void sync_stop(struct sync *sync) {
     if (!sync)
         return;
+    runner_on_destroyed(sync->runner, NULL, NULL);
     rpc_call_cancel(sync->watch);
     rpc_call_cancel(sync->report);
     timer_stop(&sync->watch_retry);

@@ -4,6 +4,7 @@
 #include "base/text.h"
 #include "gateway/endpoint.h"
 #include "gateway/keeper/keeper.h"
+#include "gateway/node_leftovers.h"
 #include "gateway/node_links.h"
 #include "rpc/peer.h"
 
@@ -13,6 +14,37 @@
 #define MAX_EVENT_TYPE_BYTES 64
 #define MAX_MESSAGE_BYTES 1024
 #define MAX_REPORT_BYTES (40 * KIB) /* so that a full call fits one write */
+
+/* A node of this protocol destroys every allocation that its list leaves out. So it gets no list
+ * until it has reported all that it has, and the list then includes the unknown ones. */
+#define LEGACY_PROTOCOL 4
+/* Such a node does not say that it has no more to report. A batch that is not full shows it, or
+ * else this much silence. */
+#define LEGACY_SILENCE_MS 5000
+#define LEGACY_WRITE_MS 35000 /* it has sent a report again by then */
+
+/* In `server->legacy_links`, by node ID. */
+struct legacy_link {
+    uint64_t list_from_ms;
+    bool is_listed;     /* since then, whatever it reports and the list lacks is being destroyed */
+    bool has_too_many;  /* unknown allocations to list */
+    int64_t seen_index; /* of the last list that it has acted on */
+};
+
+/* NULL for any other node. */
+static struct legacy_link *legacy_link(const struct call *call) {
+    return tree_get(&call->server->legacy_links, call->node_id);
+}
+
+static void reset_legacy_link(struct server *server, const char *node_id) {
+    const struct node *node = view_node(server->view, node_id);
+    free(tree_remove(&server->legacy_links, node_id));
+    if (!node || node->protocol != LEGACY_PROTOCOL)
+        return;
+    struct legacy_link *link = NEW(struct legacy_link);
+    link->list_from_ms = loop_now_ms() + LEGACY_SILENCE_MS;
+    tree_put(&server->legacy_links, node_id, link);
+}
 
 static int check_identity(const struct call *call, const struct node *node, struct error *err) {
     const struct node *known = view_node(call->server->view, node->id);
@@ -64,20 +96,53 @@ static void bind_link(struct call *call, json_t *result, int64_t revision) {
     const char *id = json_text_at(result, "NodeID");
     struct rpc_peer *older = node_links_peer(call->server->node_links, id);
     node_links_bind(call->server->node_links, id, call->peer);
+    reset_legacy_link(call->server, id);
     keeper_node_linked(call->server->keeper, id, json_object_get(call->args, "Sessions"));
     if (older && older != call->peer)
         rpc_peer_fail(older, ERR_CONFLICT, "its node has linked again, or has a twin");
 }
 
+static void add_entry(json_t *allocs, const char *id, const char *desired,
+                      enum client_status status) {
+    json_object_set_new(
+        allocs, id,
+        json_pack("{ss ss}", "DesiredStatus", desired, "ClientStatus", client_status_name(status)));
+}
+
+static int add_legacy_entries(const struct call *call, struct legacy_link *link, json_t *allocs,
+                              struct error *err) {
+    if (link->has_too_many)
+        return error_set(err, ERR_UNAVAILABLE,
+                         "the node has more than %d allocations that the servers do not know: "
+                         "restore their state, or upgrade the node",
+                         MAX_UNKNOWN_ALLOCS);
+    if (!link->is_listed && loop_now_ms() < link->list_from_ms)
+        return error_set(err, ERR_UNAVAILABLE, "the server is waiting for the node's reports");
+    link->is_listed = true;
+    link->seen_index = json_int_at(call->args, "MinQueryIndex");
+    json_auto_t *unknown = unknown_allocs_of(call->server->view, call->node_id);
+    const char *id;
+    json_t *summary;
+    json_object_foreach (unknown, id, summary)
+        add_entry(allocs, id, desired_status_name(DESIRED_RUN), CLIENT_RUNNING);
+    return 0;
+}
+
 static json_t *list_allocs(struct call *call, struct error *err) {
-    json_t *allocs = json_object();
+    struct legacy_link *legacy = legacy_link(call);
+    json_auto_t *allocs = json_object();
+    if (legacy && add_legacy_entries(call, legacy, allocs, err) < 0)
+        return NULL;
+    AUTO_FREE char *orders = destroy_orders_of(call->node_id);
+    VIEW_EACH (struct marker, order, call->server->view, orders)
+        if (!legacy)
+            add_entry(allocs, order->value, DESIRED_DESTROY, CLIENT_COMPLETE);
+    /* A node stops what is lost, so one that the scheduler is about to revive shows as pending. */
     AUTO_FREE char *prefix = allocs_of_node(call->node_id);
     VIEW_EACH (struct alloc, alloc, call->server->view, prefix)
-        json_object_set_new(allocs, alloc->id,
-                            json_pack("{ss ss}", "DesiredStatus",
-                                      desired_status_name(alloc->desired), "ClientStatus",
-                                      client_status_name(alloc->status)));
-    return allocs;
+        add_entry(allocs, alloc->id, desired_status_name(alloc->desired),
+                  alloc_may_return(alloc) ? CLIENT_PENDING : alloc->status);
+    return TAKE(allocs);
 }
 
 static const struct alloc *own_alloc(const struct call *call, const char *id) {
@@ -179,11 +244,22 @@ static void take_report(struct view *view, const struct alloc *alloc, struct all
     txn_put(txn, &alloc_table, &updated);
 }
 
+/* A legacy node never confirms an order, but has acted on every list that it has seen. */
+static void complete_seen_orders(const struct call *call, int64_t seen_index, struct txn *txn) {
+    AUTO_FREE char *orders = destroy_orders_of(call->node_id);
+    VIEW_EACH (struct marker, order, call->server->view, orders)
+        if (order->stamp.modify_index <= seen_index && txn_room(txn))
+            destroy_order_complete(call->server->view, txn, call->node_id, order->value);
+}
+
 static json_t *update_allocs(struct call *call, struct txn *txn, struct error *err) {
     json_t *reports = list_argument(call, "Alloc", MAX_REPORTED_ALLOCS, err), *json;
     if (!reports)
         return NULL;
-    size_t i;
+    struct view *view = call->server->view;
+    struct legacy_link *legacy = legacy_link(call);
+    size_t i, unknown = unknown_allocs_count(view, call->node_id);
+    bool all_fit = true;
     json_array_foreach (reports, i, json) {
         CLEANUP(alloc_freep) struct alloc *report = record_decode(&alloc_type, json, err);
         if (!report) {
@@ -191,10 +267,27 @@ static json_t *update_allocs(struct call *call, struct txn *txn, struct error *e
             return NULL;
         }
         const struct alloc *alloc = own_alloc(call, report->id);
-        if (alloc)
-            take_report(call->server->view, alloc, report, txn);
+        if (json_bool_at(json, "Destroyed"))
+            destroy_order_complete(view, txn, call->node_id, report->id);
+        else if (alloc)
+            take_report(view, alloc, report, txn);
+        else if (!legacy || !legacy->is_listed ||
+                 unknown_alloc_is_noted(view, call->node_id, report->id))
+            all_fit &= unknown_alloc_note(view, txn, call->node_id, report, &unknown);
+    }
+    if (legacy) {
+        legacy->has_too_many |= !all_fit;
+        legacy->list_from_ms = loop_now_ms() + LEGACY_WRITE_MS;
+        complete_seen_orders(call, legacy->seen_index, txn);
     }
     return json_object();
+}
+
+static void on_allocs_updated(struct call *call, json_t *result, int64_t revision) {
+    struct legacy_link *legacy = legacy_link(call);
+    bool is_full = json_array_size(json_object_get(call->args, "Alloc")) == MAX_REPORTED_ALLOCS;
+    if (legacy)
+        legacy->list_from_ms = is_full ? loop_now_ms() + LEGACY_SILENCE_MS : 0;
 }
 
 const struct endpoint client_endpoints[] = {
@@ -211,6 +304,9 @@ const struct endpoint client_endpoints[] = {
      .reply_key = "Allocs",
      .access = ACCESS_NODE,
      .read = fetch_allocs},
-    {.method = "Node.UpdateAlloc", .access = ACCESS_NODE, .write = update_allocs},
+    {.method = "Node.UpdateAlloc",
+     .access = ACCESS_NODE,
+     .write = update_allocs,
+     .written = on_allocs_updated},
     {0},
 };

@@ -1,12 +1,35 @@
 #include "gateway/endpoints/common.h"
 #include "gateway/endpoints/render.h"
+#include "gateway/node_leftovers.h"
 
 static char *nodes_with_prefix(const struct call *call) {
     return call_prefix(call, &node_table);
 }
 
+/* Whose they are is only for those who may read jobs there. */
+static json_t *render_unknown_allocs(const struct call *call) {
+    static const char *const public_keys[] = {"ID", "ClientStatus", NULL};
+    json_auto_t *summaries = unknown_allocs_of(call->server->view, call->node->id);
+    json_t *list = json_array(), *summary;
+    const char *id;
+    json_object_foreach (summaries, id, summary) {
+        bool is_readable = call_allows(call, CAP_READ_JOB, json_text_at(summary, "Namespace"));
+        json_array_append_new(list, is_readable ? json_incref(summary)
+                                                : render_part(summary, public_keys));
+    }
+    return list;
+}
+
+static json_t *purge_unknown_alloc(struct call *call, struct txn *txn, struct error *err) {
+    const char *id = call_text(call, "AllocID");
+    return unknown_alloc_purge(call->server->view, txn, call->node->id, id, err) < 0
+               ? NULL
+               : json_object();
+}
+
 static json_t *get_node(struct call *call, struct error *err) {
     json_t *json = render_node(call->node);
+    json_object_set_new(json, "UnknownAllocations", render_unknown_allocs(call));
     AUTO_FREE char *prefix = host_volumes_of_node(call->node->id);
     VIEW_EACH (struct host_volume, volume, call->server->view, prefix)
         if (*volume->host_path)
@@ -54,6 +77,15 @@ const struct endpoint node_endpoints[] = {
         .access = ACCESS_CAPABILITY,
         .needs = CAP_NODE_READ,
         .list = &node_allocs,
+    },
+    {
+        /* Nothing vouches for the namespace of an unknown allocation. */
+        .method = "Node.PurgeUnknownAlloc",
+        .routes = {"DELETE /v1/node/{NodeID}/unknown-allocation/{AllocID}"},
+        .access = ACCESS_CAPABILITY,
+        .needs = CAP_MANAGEMENT,
+        .finds = TARGET_NODE,
+        .write = purge_unknown_alloc,
     },
     {0},
 };

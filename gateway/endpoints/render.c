@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "gateway/endpoints/job_progress.h"
+#include "gateway/node_leftovers.h"
 
 json_t *render_part(const json_t *whole, const char *const *keys) {
     json_t *part = json_object();
@@ -164,8 +165,12 @@ json_t *render_node_stub(const struct call *call, const void *record) {
         "Version",     "Status",      "Drivers",    "Drain",    "SchedulingEligibility",
         "CreateIndex", "ModifyIndex", NULL,
     };
-    json_auto_t *whole = render_node(record);
-    return render_part(whole, keys);
+    const struct node *node = record;
+    json_auto_t *whole = render_node(node);
+    json_t *stub = render_part(whole, keys);
+    set_int(stub, "UnknownAllocationCount",
+            (int64_t)unknown_allocs_count(call->server->view, node->id));
+    return stub;
 }
 
 json_t *render_token(const struct token *token) {

@@ -39,7 +39,8 @@ static void plan_job(struct view *view, const char *subject, struct txn *txn) {
                         .loads = &loads,
                         .namespace = namespace,
                         .job_id = subject + strlen(namespace) + 1,
-                        .now_ns = clock_now_ns()};
+                        .now_ns = clock_now_ns(),
+                        .settled_ns = INT64_MAX}; /* whatever the age */
     plan_init(&plan);
     plan_fill_slots(&plan);
     plan_complete_evaluations(&plan);

@@ -2,6 +2,7 @@
 
 #include "base/text.h"
 #include "gateway/csi/plugins.h"
+#include "model/job/volumes.h"
 
 /* Whether there cannot be a new claim beside this one. The first claim sets the volume's modes. */
 static bool clashes(const struct volume_request *request, const struct csi_claim *claim) {
@@ -22,6 +23,29 @@ static void list_claims(const struct plan *plan, const char *prefix, struct vec 
         vec_push(claims, each->value);
 }
 
+bool csi_claim_can_be_taken(const struct csi_claim *claim, bool is_last) {
+    return (claim->was_published && is_last) || claim->read_only || claim->is_forced ||
+           text_equal(claim->access_mode, CSI_MULTI_WRITER);
+}
+
+bool csi_claims_confirm(struct plan *plan, const struct alloc *alloc) {
+    const struct job *job = view_job_of(plan->view, alloc);
+    const struct group *group = job ? job_group(job, alloc->group) : NULL;
+    for (size_t i = 0; group && i < group->volumes.count; i++) {
+        const struct volume_request *request = group->volumes.items[i];
+        if (!volume_request_is_csi(request))
+            continue;
+        AUTO_FREE char *volume_id = volume_request_source(request, alloc->index);
+        AUTO_FREE char *claims = csi_claims_of_volume(alloc->namespace, volume_id);
+        const struct csi_claim *claim =
+            view_get(plan->view, "%s%s/%s", claims, alloc->node_id, alloc->id);
+        if (!claim || claim->is_forced || claim->state == CSI_CLAIM_UNMOUNTED)
+            return false;
+        txn_depend(plan->txn, &csi_claim_table, claim);
+    }
+    return true;
+}
+
 static char *claims_obstacle(const struct plan *plan, const struct volume_request *request,
                              const struct csi_volume *volume, struct vec *rivals) {
     AUTO_FREE char *prefix = csi_claims_of_volume(volume->namespace, volume->id);
@@ -33,8 +57,14 @@ static char *claims_obstacle(const struct plan *plan, const struct volume_reques
         const struct alloc *holder = view_alloc(plan->view, claim->alloc_id);
         if (*claim->error && (!holder || alloc_is_finished(holder)))
             return xasprintf("CSI volume %s has not been released: %s", volume->id, claim->error);
-        if (!holder || (alloc_is_live(holder) &&
-                        (!text_equal(holder->job_id, plan->job_id) || plan_keeps(plan, holder))))
+        bool may_return = holder && alloc_may_return(holder);
+        bool is_back = may_return && node_is_ready(view_node(plan->view, holder->node_id));
+        if (may_return && !is_back && !csi_claim_can_be_taken(claim, true))
+            return xasprintf("CSI volume %s has not been released: node %s is down", volume->id,
+                             holder->node_name);
+        if (!holder || is_back ||
+            (alloc_is_live(holder) &&
+             (!text_equal(holder->job_id, plan->job_id) || plan_keeps(plan, holder))))
             return xasprintf("CSI volume %s has exhausted its available claims", volume->id);
         vec_push(rivals, (void *)holder);
     }

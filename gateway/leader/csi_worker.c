@@ -10,6 +10,7 @@
 #include "gateway/csi/plugins.h"
 #include "gateway/csi/records.h"
 #include "gateway/dispatch/own_call.h"
+#include "gateway/leader/csi_claims.h"
 #include "gateway/leader/lock.h"
 #include "store/reconciler.h"
 
@@ -177,9 +178,9 @@ static uint64_t look_at_volume(const struct look *look) {
     if (volume && (volume->state == CSI_VOLUME_CREATING || volume->state == CSI_VOLUME_DELETING))
         return change_volume(look);
     if (volume && volume->state == CSI_VOLUME_FAILED) {
-        int64_t left_ns = volume->modify_time_ns + KEEP_FAILED_NS - clock_now_ns();
+        int64_t left_ns = volume->modify_time_ns + KEEP_FAILED_NS - clock_settled_ns();
         if (left_ns > 0)
-            return (uint64_t)(left_ns / MILLISECOND_NS) + 1;
+            return (uint64_t)(MIN(left_ns, HOUR_NS) / MILLISECOND_NS) + 1;
         csi_volume_remove(look->txn, volume);
     }
     return rest(look);
@@ -254,13 +255,9 @@ static uint64_t attach(const struct look *look, const struct csi_claim *claim) {
     return advance(look, attached, CSI_CLAIM_ATTACHED);
 }
 
-/* A node that is down may still be writing. Its word can be done without only if that is harmless,
- * or the controller is about to cut it off. */
 static uint64_t unmount(const struct look *look, const struct csi_claim *claim, bool is_last) {
-    const struct node *node = view_node(look->view, claim->node_id);
-    bool is_down = !node || node->status != NODE_READY;
-    bool is_safe = (claim->was_published && is_last) || claim->read_only || claim->is_forced ||
-                   text_equal(claim->access_mode, CSI_MULTI_WRITER);
+    bool is_down = !node_is_ready(view_node(look->view, claim->node_id));
+    bool is_safe = csi_claim_can_be_taken(claim, is_last);
     struct errand *errand = errand_for(look, CSI_NODE_DETACH_METHOD, claim->alloc_id);
     if (claim->state == CSI_CLAIM_ATTACHING || errand->reply || (is_down && is_safe) ||
         (claim->is_forced && errand->failures))
@@ -276,17 +273,30 @@ static uint64_t detach(const struct look *look, const struct csi_claim *claim, b
     return RECONCILE_NEVER;
 }
 
+/* A lost allocation keeps its claims until the scheduler or a user needs them for another. */
+static bool is_reserved(struct view *view, const struct csi_claim *claim) {
+    const struct alloc *alloc = view_alloc(view, claim->alloc_id);
+    return alloc && alloc_may_return(alloc) && !claim->is_forced &&
+           claim->state != CSI_CLAIM_UNMOUNTED;
+}
+
 static uint64_t look_at_claims(const struct look *look) {
     AUTO_FREE char *prefix = xasprintf("%s/%s", csi_claim_table.name, look->subject);
-    const struct csi_claim *over = NULL, *waiting = NULL;
+    const struct csi_claim *over = NULL, *waiting = NULL, *reserved = NULL;
     size_t count = 0;
     VIEW_EACH (struct csi_claim, claim, look->view, prefix) {
         count++;
-        if (!look->volume || csi_claim_is_over(look->view, claim))
+        if (look->volume && is_reserved(look->view, claim))
+            reserved = claim;
+        else if (!look->volume || csi_claim_is_over(look->view, claim))
             over = over && over->read_only ? over : claim; /* a writer goes last */
         else if (claim->state == CSI_CLAIM_ATTACHING)
             waiting = waiting ?: claim;
     }
+    /* Cutting a writer off takes the node's readers with it. */
+    if (over && reserved && reserved->read_only && over->was_published &&
+        !csi_claim_can_be_taken(over, false))
+        over = reserved;
     if (over && !look->volume) /* deregistered by force */
         txn_delete(look->txn, &csi_claim_table, over);
     else if (over && over->state == CSI_CLAIM_UNMOUNTED)
@@ -344,8 +354,8 @@ static void on_volume_changed(void *ctx, const void *before, const void *after) 
 }
 
 static void on_alloc_changed(void *ctx, const void *before, const void *after) {
-    const struct alloc *alloc = view_changed_record(before, after);
-    if (!after || alloc_is_finished(alloc))
+    const struct alloc *old = before, *alloc = view_changed_record(before, after);
+    if (!after || alloc_is_finished(alloc) || (old && alloc_may_return(old)))
         add_claims(ctx, csi_claims_on_node(alloc->node_id, alloc->id));
 }
 

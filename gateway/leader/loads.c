@@ -37,7 +37,7 @@ static void count_port(struct tree *counts, const char *node_id, int64_t port, i
 }
 
 static void count_alloc(struct tree *counts, const struct alloc *alloc, int change) {
-    if (!alloc || alloc_is_finished(alloc))
+    if (!alloc || !alloc_holds_resources(alloc))
         return;
     if (alloc_is_live(alloc))
         add_to_count(counts, alloc->node_id, change);

@@ -77,10 +77,11 @@ bool plan_keeps(const struct plan *plan, const struct alloc *alloc) {
            !tree_get(&plan->retired, alloc->id);
 }
 
-static bool node_suits(const struct plan *plan, const struct group *group, const char *node_id) {
-    const struct node *node = view_node(plan->view, node_id);
-    if (!node || node->status != NODE_READY)
-        return false;
+static bool node_suits(const struct plan *plan, const struct group *group,
+                       const struct alloc *alloc) {
+    const struct node *node = view_node(plan->view, alloc->node_id);
+    if (!node_is_ready(node))
+        return alloc_may_return(alloc);
     AUTO_FREE char *obstacle = placement_obstacle(plan, group, node);
     return !obstacle;
 }
@@ -92,7 +93,7 @@ const char *plan_why_unwanted(const struct plan *plan, const struct alloc *alloc
     if (!group || alloc->index >= group->count ||
         plan_holder(plan, alloc->group, alloc->index, alloc->node_id) != alloc)
         return "the job no longer asks for it";
-    if (plan->job->kind == JOB_SYSTEM && !node_suits(plan, group, alloc->node_id))
+    if (plan->job->kind == JOB_SYSTEM && !node_suits(plan, group, alloc))
         return "its node no longer suits the job";
     return NULL;
 }

@@ -14,6 +14,8 @@ struct plan {
     struct loads *loads;
     const char *namespace, *job_id;
     int64_t now_ns;
+    int64_t settled_ns;     /* the time by which garbage is old enough */
+    int64_t node_return_ns; /* when a node that was down last came back; may be 0 */
 
     /* Set by plan_init. */
     const struct job *job; /* NULL once purged */
@@ -45,8 +47,9 @@ bool plan_keeps(const struct plan *plan, const struct alloc *alloc);
 /* NULL if the allocation holds a slot that is wanted, or else why it does not. */
 const char *plan_why_unwanted(const struct plan *plan, const struct alloc *alloc);
 
-/* The steps, in order. If the first returns true, the others must wait for its write. */
-bool plan_mark_lost(struct plan *plan);
+/* The steps, in order. The first marks allocations lost with their nodes, and revives them when
+ * those return. If it returns true, the others must wait for its write. */
+bool plan_follow_nodes(struct plan *plan);
 void plan_stop_unwanted(struct plan *plan);
 void plan_fill_slots(struct plan *plan);
 void plan_complete_evaluations(struct plan *plan);

@@ -3,13 +3,19 @@
 
 #include "base/clock.h"
 #include "base/id.h"
+#include "base/text.h"
+#include "gateway/leader/csi_claims.h"
 #include "gateway/leader/placement.h"
 #include "gateway/leader/volumes.h"
+#include "store/reconciler.h"
 
 #define FIRST_RETRY_DELAY_NS (5 * SECOND_NS)
 #define MAX_RETRY_DELAY_NS (5 * MINUTE_NS)
 #define STEADY_RUN_NS (10 * MINUTE_NS) /* after which earlier failures are forgiven */
 #define MAX_BATCH_RETRIES 1
+/* After an outage, nodes link again within this time of each other. The first one back must not be
+ * given the work that the others are still doing. */
+#define RETURN_SPREAD_NS (10 * SECOND_NS)
 
 /* `ended` is a shallow copy of the allocation. */
 static void stop_alloc(struct plan *plan, struct alloc ended, const char *why) {
@@ -19,18 +25,42 @@ static void stop_alloc(struct plan *plan, struct alloc ended, const char *why) {
     txn_put(plan->txn, &alloc_table, &ended);
 }
 
-bool plan_mark_lost(struct plan *plan) {
+/* It stays wanted until it is replaced, so that it can be revived. */
+static void mark_lost(struct plan *plan, struct alloc lost) {
+    lost.status = CLIENT_LOST;
+    lost.status_description = "its node is down";
+    lost.modify_time_ns = plan->now_ns;
+    txn_put(plan->txn, &alloc_table, &lost);
+}
+
+/* The node's report may come before this or after it: the task states are the last that it sent. */
+static void revive(struct plan *plan, const struct alloc *lost) {
+    if (!csi_claims_confirm(plan, lost)) {
+        stop_alloc(plan, *lost, "it lost a CSI volume while its node was down");
+        return;
+    }
+    CLEANUP(alloc_freep) struct alloc *revived = record_copy(&alloc_type, lost);
+    revived->status = CLIENT_PENDING;
+    text_replace(&revived->status_description, "");
+    if (revived->task_states.count)
+        alloc_sum_up(revived);
+    revived->modify_time_ns = plan->now_ns;
+    txn_put(plan->txn, &alloc_table, revived);
+}
+
+bool plan_follow_nodes(struct plan *plan) {
     bool found = false;
     VEC_EACH (const struct alloc, alloc, &plan->allocs) {
-        const struct node *node = view_node(plan->view, alloc->node_id);
-        if (alloc_is_finished(alloc) || (node && node->status == NODE_READY) ||
-            !plan_has_room(plan))
+        bool is_ready = node_is_ready(view_node(plan->view, alloc->node_id));
+        if (is_ready ? !alloc_may_return(alloc) : alloc_is_finished(alloc))
             continue;
-        struct alloc lost = *alloc;
-        lost.status = CLIENT_LOST;
-        lost.status_description = "its node is down";
-        stop_alloc(plan, lost, lost.status_description);
         found = true;
+        if (txn_room(plan->txn) < RECONCILE_ROOM) /* for one, with all its claims */
+            break;
+        if (is_ready)
+            revive(plan, alloc);
+        else
+            mark_lost(plan, *alloc);
     }
     return found;
 }
@@ -41,18 +71,24 @@ static void depend_on_job(struct plan *plan) {
                &(struct job){.namespace = (char *)plan->namespace, .id = (char *)plan->job_id});
 }
 
+/* Whether it is live, or lost and may return. */
+static bool can_retire(const struct alloc *alloc) {
+    return alloc_is_live(alloc) || alloc_may_return(alloc);
+}
+
 static void retire(struct plan *plan, const struct alloc *alloc, const char *why) {
     if (tree_get(&plan->retired, alloc->id))
         return;
     tree_put(&plan->retired, alloc->id, (void *)alloc);
     stop_alloc(plan, *alloc, why);
-    loads_plan(plan->loads, alloc->node_id, -1);
+    if (alloc_is_live(alloc))
+        loads_plan(plan->loads, alloc->node_id, -1);
     depend_on_job(plan);
 }
 
 void plan_stop_unwanted(struct plan *plan) {
     VEC_EACH (const struct alloc, alloc, &plan->allocs) {
-        const char *why = alloc_is_live(alloc) ? plan_why_unwanted(plan, alloc) : NULL;
+        const char *why = can_retire(alloc) ? plan_why_unwanted(plan, alloc) : NULL;
         if (why && plan_has_room(plan))
             retire(plan, alloc, why);
     }
@@ -86,6 +122,15 @@ bool batch_is_over(const struct alloc *ended) {
            (ended->status == CLIENT_FAILED && ended->retries >= MAX_BATCH_RETRIES);
 }
 
+/* A start that lies far ahead was noted while the clock had jumped, and is not waited for. */
+static bool has_passed(struct plan *plan, int64_t start_ns, int64_t delay_ns) {
+    return start_ns - plan->now_ns > MAX_RETRY_DELAY_NS || plan_is_due(plan, start_ns + delay_ns);
+}
+
+static const char *why_replaced(const struct alloc *alloc) {
+    return alloc->status == CLIENT_LOST ? "its node is down" : "the job was changed";
+}
+
 static bool needs_new_alloc(struct plan *plan, const struct alloc *holder) {
     if (holder && alloc_is_live(holder) && !alloc_is_outdated(plan->job, holder))
         return false;
@@ -93,14 +138,17 @@ static bool needs_new_alloc(struct plan *plan, const struct alloc *holder) {
     if (is_retry && plan->job->kind == JOB_BATCH && batch_is_over(holder))
         return false;
     plan->has_work_ahead = true;
-    return !is_retry || plan_is_due(plan, holder->modify_time_ns + retry_delay_ns(holder));
+    if (holder && alloc_may_return(holder) && holder->modify_time_ns < plan->node_return_ns &&
+        !has_passed(plan, plan->node_return_ns, RETURN_SPREAD_NS))
+        return false;
+    return !is_retry || has_passed(plan, holder->modify_time_ns, retry_delay_ns(holder));
 }
 
 static void place(struct plan *plan, const struct group *group, int64_t index,
                   const struct alloc *holder, const struct node *node) {
     const struct job *job = plan->job;
-    if (holder && alloc_is_live(holder))
-        retire(plan, holder, "the job was changed");
+    if (holder && can_retire(holder))
+        retire(plan, holder, why_replaced(holder));
     AUTO_FREE char *id = id_new();
     AUTO_FREE char *name = xasprintf("%s.%s[%" PRId64 "]", job->id, group->name, index);
     struct alloc alloc = {
@@ -138,8 +186,8 @@ static void make_way(struct placement *placement, const struct node *node) {
     CLEANUP(vec_clear) struct vec awaited = {0};
     placement_list_awaited(placement, node, &awaited);
     VEC_EACH (const struct alloc, alloc, &awaited)
-        if (alloc_is_live(alloc) && plan_has_room(plan))
-            retire(plan, alloc, "the job was changed");
+        if (can_retire(alloc) && plan_has_room(plan))
+            retire(plan, alloc, why_replaced(alloc));
 }
 
 static enum choice fill_slot(struct placement *placement, int64_t index, const struct alloc *holder,

@@ -1,7 +1,14 @@
 #include "gateway/leader/plan.h"
 
+#include "base/clock.h"
+#include "gateway/node_leftovers.h"
+
 static bool is_old(struct plan *plan, int64_t time_ns, int64_t threshold_ns) {
-    return plan_is_due(plan, time_ns + MIN(threshold_ns, INT64_MAX - MAX(time_ns, 0)));
+    int64_t due_ns = time_ns + MIN(threshold_ns, INT64_MAX - MAX(time_ns, 0));
+    if (due_ns <= plan->settled_ns)
+        return true;
+    /* Within the hour, since the settled clock may catch up with a jump meanwhile. */
+    return plan_is_due(plan, plan->now_ns + MIN(due_ns - plan->settled_ns, HOUR_NS));
 }
 
 static void collect(struct plan *plan, const struct table *table, const void *record) {
@@ -40,8 +47,10 @@ void plan_collect_garbage(struct plan *plan, int64_t threshold_ns) {
     }
     VEC_EACH (const struct alloc, alloc, &plan->allocs)
         if (alloc_is_finished(alloc) && plan_why_unwanted(plan, alloc) &&
-            is_old(plan, alloc->modify_time_ns, threshold_ns))
-            collect(plan, &alloc_table, alloc);
+            is_old(plan, alloc->modify_time_ns, threshold_ns) && plan_has_room(plan)) {
+            txn_delete(plan->txn, &alloc_table, alloc);
+            destroy_order_add(plan->txn, alloc->node_id, alloc->id);
+        }
     VEC_EACH (const struct evaluation, evaluation, &plan->evaluations) {
         bool explains = evaluation == plan->newest_evaluation && plan->failures.count;
         if (!explains && is_old(plan, evaluation->create_time_ns, threshold_ns))

@@ -17,6 +17,7 @@ struct scheduler {
     struct view_watch *watches[WATCHED_TABLES];
     struct loads loads;
     struct tree want_nodes; /* the subjects that a change to any node may concern */
+    int64_t node_return_ns;
 };
 
 static bool begin(void *ctx, struct txn *txn) {
@@ -27,7 +28,7 @@ static bool begin(void *ctx, struct txn *txn) {
 
 static void run_steps(struct plan *plan, int64_t gc_threshold_ns) {
     size_t earlier_writes = txn_write_count(plan->txn);
-    if (plan_mark_lost(plan))
+    if (plan_follow_nodes(plan))
         return;
     plan_stop_unwanted(plan);
     plan_fill_slots(plan);
@@ -47,6 +48,8 @@ static uint64_t look_at_job(void *ctx, const char *subject, struct txn *txn) {
         .namespace = namespace,
         .job_id = subject + strlen(namespace) + 1,
         .now_ns = clock_now_ns(),
+        .settled_ns = clock_settled_ns(),
+        .node_return_ns = scheduler->node_return_ns,
     };
     plan_init(&plan);
     run_steps(&plan, scheduler->server->config->gc_threshold_ns);
@@ -94,7 +97,7 @@ static void on_alloc_changed(void *ctx, const void *before, const void *after) {
     struct scheduler *scheduler = ctx;
     const struct alloc *old = before, *alloc = view_changed_record(before, after);
     loads_update(&scheduler->loads, before, after);
-    if (old && !alloc_is_finished(old) && (!after || alloc_is_finished(alloc)) &&
+    if (old && alloc_holds_resources(old) && !(after && alloc_holds_resources(alloc)) &&
         may_hold_ports_or_volumes(scheduler->server->view, old))
         add_jobs_that_want_nodes(scheduler);
     /* Most changes are a node's reports of progress, which decide nothing. */
@@ -105,10 +108,13 @@ static void on_alloc_changed(void *ctx, const void *before, const void *after) {
 
 static void on_node_changed(void *ctx, const void *before, const void *after) {
     struct scheduler *scheduler = ctx;
-    const struct node *node = view_changed_record(before, after);
+    const struct node *old = before, *node = view_changed_record(before, after);
+    bool is_ready = after && node->status == NODE_READY;
     add_jobs_that_want_nodes(scheduler);
-    if (after && node->status == NODE_READY)
+    if (is_ready && (!old || old->status == NODE_READY))
         return;
+    if (is_ready)
+        scheduler->node_return_ns = clock_now_ns();
     AUTO_FREE char *allocs = allocs_of_node(node->id);
     VIEW_EACH (struct alloc, alloc, scheduler->server->view, allocs)
         add_job(scheduler, alloc->namespace, alloc->job_id);

@@ -18,14 +18,14 @@ static bool begin(void *ctx, struct txn *txn) {
 static uint64_t collect(void *ctx, const char *accessor_id, struct txn *txn) {
     const struct token_expiry *expiry = ctx;
     const struct token *token = view_token(expiry->server->view, accessor_id);
-    int64_t due_ns, now_ns = clock_now_ns();
+    int64_t due_ns, now_ns = clock_settled_ns();
     /* A copy goes with its original. */
     if (!token || !token->expiration_time_ns || *token->origin ||
         __builtin_add_overflow(token->expiration_time_ns, expiry->server->config->gc_threshold_ns,
                                &due_ns))
         return RECONCILE_NEVER;
-    if (due_ns > now_ns)
-        return (uint64_t)(due_ns - now_ns) / MILLISECOND_NS + 1;
+    if (due_ns > now_ns) /* within the hour, since the settled clock may catch up with a jump */
+        return (uint64_t)MIN(due_ns - now_ns, HOUR_NS) / MILLISECOND_NS + 1;
     txn_delete(txn, &token_table, token);
     return RECONCILE_NEVER;
 }

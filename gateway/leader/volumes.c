@@ -20,7 +20,9 @@ static enum use use_of_request(const struct volume_request *request) {
 
 static enum use use_of_alloc(struct view *view, const struct alloc *alloc,
                              const struct host_volume *volume) {
-    if (alloc_is_finished(alloc) || !text_equal(alloc->namespace, volume->namespace))
+    /* While its node is down, a lost one must not keep the volume from being deleted by force. */
+    bool is_back = alloc_may_return(alloc) && node_is_ready(view_node(view, alloc->node_id));
+    if ((alloc_is_finished(alloc) && !is_back) || !text_equal(alloc->namespace, volume->namespace))
         return USE_NONE;
     const struct job *job = view_job_of(view, alloc);
     const struct group *group = job ? job_group(job, alloc->group) : NULL;

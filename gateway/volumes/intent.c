@@ -121,7 +121,7 @@ static int record_delete(struct view *view, const struct volume_intent *intent,
         return -1;
     if (volume_node_is_gone(view, old)) {
         txn_depend(txn, &node_table, &(struct node){.id = old->node_id});
-        volume_remove(txn, old);
+        volume_forget(txn, old);
         return 0;
     }
     enum volume_action action =

@@ -28,6 +28,22 @@ void volume_remove(struct txn *txn, const struct host_volume *volume) {
     txn_delete(txn, &host_volume_table, volume);
 }
 
+static char *forgotten_marker(const struct host_volume *volume) {
+    return xasprintf("forgotten-host-volume/%s/%s", volume->node_id, volume->name);
+}
+
+void volume_forget(struct txn *txn, const struct host_volume *volume) {
+    AUTO_FREE char *name = forgotten_marker(volume);
+    txn_put(txn, &marker_table, &(struct marker){.name = name, .value = volume->id});
+    volume_remove(txn, volume);
+}
+
+const struct marker *volume_forgotten_namesake(struct view *view,
+                                               const struct host_volume *volume) {
+    AUTO_FREE char *name = forgotten_marker(volume);
+    return view_marker(view, name);
+}
+
 void volume_put(struct view *view, struct txn *txn, struct host_volume changed) {
     changed.state = volume_due_state(view, &changed);
     changed.modify_time_ns = clock_now_ns();

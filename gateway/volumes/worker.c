@@ -70,7 +70,9 @@ static void ask_node(struct errand *errand, const struct host_volume *volume,
         volume = volume->operation->wanted;
         method = *volume->plugin_id ? HOST_VOLUME_CREATE_METHOD : HOST_VOLUME_REGISTER_METHOD;
     }
-    json_auto_t *args = json_pack("{so}", "Volume", host_volume_encode(volume));
+    bool replaces = volume_forgotten_namesake(errand->worker->server->view, volume);
+    json_auto_t *args =
+        json_pack("{so sb}", "Volume", host_volume_encode(volume), "ReplacesNamesake", replaces);
     errand->call = rpc_call(link, method, args, NODE_TIMEOUT_MS, on_reply, errand);
 }
 
@@ -83,6 +85,9 @@ static void record_provided(struct view *view, const struct errand *errand,
     provided.operation =
         &(struct volume_operation){errand->operation_id, VOLUME_ACTION_DONE, NULL, 0, ""};
     volume_put(view, txn, provided);
+    const struct marker *namesake = volume_forgotten_namesake(view, volume);
+    if (namesake)
+        txn_delete(txn, &marker_table, namesake);
 }
 
 static void record_failure(struct view *view, const struct errand *errand,
@@ -109,8 +114,10 @@ static void record_outcome(struct view *view, const struct errand *errand,
                            const struct host_volume *volume, struct txn *txn) {
     if (errand->reply && errand->action == VOLUME_ACTION_PROVIDE)
         record_provided(view, errand, volume, txn);
-    else if (errand->reply || errand->action == VOLUME_ACTION_FORCE_DELETE)
+    else if (errand->reply)
         volume_remove(txn, volume);
+    else if (errand->action == VOLUME_ACTION_FORCE_DELETE)
+        volume_forget(txn, volume);
     else
         record_failure(view, errand, volume, txn);
 }

@@ -34,6 +34,8 @@ static void submit(struct node_parts *node, struct rpc_request *request, enum vo
     caller->request = request;
     request->on_cancel = on_cancel;
     request->ctx = caller;
+    if (volume && json_bool_at(request->args, "ReplacesNamesake"))
+        volumes_release_name(runner_volumes(node->runner), volume);
     if (!volume ||
         volumes_submit(runner_volumes(node->runner), verb, volume, on_done, caller, &err) < 0)
         on_done(caller, NULL, &err);

@@ -22,6 +22,7 @@ struct entry {
     char *fault;          /* why it could not be restored */
     struct strings users; /* allocations, some of which may have finished */
     struct operation *running;
+    bool is_forgotten; /* the servers say that it was deleted by force */
 };
 
 /* Each runs on a thread of its own: plugins that hang must not use up those of loop_work. */
@@ -154,13 +155,20 @@ static void on_worked(void *ctx, int events) {
     finish(op);
 }
 
-/* Servers keep names unique, so a namesake is one that they forgot by force. Its data stays. */
+void volumes_release_name(struct volumes *volumes, const struct host_volume *successor) {
+    struct entry *old = entry_named(volumes, successor->name);
+    if (old && old != tree_get(&volumes->entries, successor->id))
+        old->is_forgotten = true;
+}
+
+/* Its data stays. */
 static bool forget_namesake(struct volumes *volumes, const char *name) {
     struct entry *old = entry_named(volumes, name);
     if (!old)
         return true;
     drop_finished_users(volumes, old);
-    if (old->running || old->users.count || !old->record || volumes->restoring)
+    if (!old->is_forgotten || old->running || old->users.count || !old->record ||
+        volumes->restoring)
         return false;
     AUTO_FREE char *path = volume_record_path(volumes->state_dir, old->record->id);
     if (unlink(path) < 0)
@@ -197,6 +205,13 @@ static int admit(const struct operation *op, struct entry *entry, struct error *
     if (volumes->on_stopped.done)
         return error_set(err, ERR_UNAVAILABLE, "the node's agent is shutting down");
     if (op->verb != VERB_DELETE) {
+        const struct entry *namesake = entry ? NULL : entry_named(volumes, name);
+        if (namesake && namesake->record && !namesake->is_forgotten)
+            return error_set(err, ERR_CONFLICT,
+                             "the node has a volume \"%s\" that the servers do not know. Restore "
+                             "their state, or remove client/volumes/%s.json from the node's "
+                             "data_dir and restart its agent",
+                             name, namesake->record->id);
         if (!entry && (static_named(volumes, name) || !forget_namesake(volumes, name)))
             return error_set(err, ERR_CONFLICT, "the node already has a volume \"%s\"", name);
         return op->verb == VERB_REGISTER ? check_is_apart(volumes, op->wanted, err) : 0;

@@ -36,3 +36,5 @@ typedef void volume_done_fn(void *ctx, const struct host_volume *volume, const s
 MUST_USE int volumes_submit(struct volumes *volumes, enum volume_verb verb,
                             const struct host_volume *volume, volume_done_fn *done, void *ctx,
                             struct error *err);
+/* Lets `successor` take the name of an older volume that a user has deleted by force. */
+void volumes_release_name(struct volumes *volumes, const struct host_volume *successor);
