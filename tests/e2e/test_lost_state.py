@@ -4,6 +4,7 @@ import contextlib
 import glob
 import json
 import shutil
+import signal
 import subprocess
 import time
 import uuid
@@ -12,7 +13,9 @@ import pytest
 
 from harness import ApiError, group, is_alive, job, sanitizers, task, unique, wait_until
 from harness.csi import Storage, user
+from harness.execs import read_line
 from harness.rpc import RpcError, RpcLink
+from harness.sessions import open_session
 
 QUICK_GRACE = 'server { heartbeat_grace = "200ms" }'
 
@@ -96,6 +99,19 @@ def test_an_empty_server_destroys_nothing_and_the_right_state_carries_on(new_clu
     batch.assert_ran_once("complete")
     service.assert_ran_once("running")
     assert not unknown(cluster.api, node_id).keys() & {service.id, batch.id}
+
+
+def test_a_session_outlasts_an_empty_server(new_cluster):
+    cluster = new_cluster().start()
+    with open_session(cluster, cluster.run_job(job()), tty=False) as session:
+        session.caller.send_signal(signal.SIGSTOP)
+        swap_state(cluster, keep_as="right")
+        wait_until_node_follows(cluster)
+        swap_state(cluster, keep_as="empty", use="right")
+        session.caller.send_signal(signal.SIGCONT)
+        session.caller.stdin.write(b"this\n")
+        session.caller.stdin.flush()
+        assert "got this" in read_line(session.caller.stdout)
 
 
 def test_only_a_management_token_purges_and_only_what_it_names(new_cluster):
