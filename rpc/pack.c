@@ -11,29 +11,100 @@
 #define GO_TIME_BYTES 15
 #define GO_EPOCH_SECONDS INT64_C(62135596800)
 
-static bool is_among(const char *key, const char *const *names) {
-    for (; *names; names++)
-        if (text_equal(key, *names))
-            return true;
-    return false;
-}
-
-/* Where a value stands decides whether it can be a time. */
-enum place {
-    PLACE_PLAIN,
-    PLACE_TIME,
-    PLACE_USER_DATA
+/* Go writes a time as a string of bytes, so only a value's place in a message tells that it is one.
+ * These are the types of Nomad's messages that lead to a time. Everything else, and with it every
+ * map whose keys a user chooses, is opaque, and nothing below an opaque value is interpreted. */
+enum type {
+    OPAQUE,
+    TIME,
+    /* Arguments, a reply or a forwarded result. It wraps objects, or is any one of them. */
+    MESSAGE,
+    ALLOC,
+    TOKEN,
+    NODE,
+    EVALUATION,
+    DEPLOYMENT,
+    VOLUME,
+    PLUGIN,
+    /* Parts of those. */
+    FIRST_PART,
+    TASK_STATE = FIRST_PART,
+    ALLOC_STATE,
+    EVENT,
+    FINGERPRINT,
+    DRAIN,
+    GROUP_DEPLOYMENT,
 };
 
-static enum place place_of(const char *key, enum place parent) {
-    static const char *const times[] = {
-        "StartedAt",  "FinishedAt",        "LastRestart",    "UpdateTime", "Timestamp",
-        "CreateTime", "Established",       "ExpirationTime", "WaitUntil",  "ForceDeadline",
-        "UpdatedAt",  "RequireProgressBy", "Time",           NULL};
-    static const char *const user_data[] = {"Env", "Meta", "Config", "Attributes", NULL};
-    if (parent == PLACE_USER_DATA || is_among(key, user_data))
-        return PLACE_USER_DATA;
-    return is_among(key, times) ? PLACE_TIME : PLACE_PLAIN;
+/* What is expected of a value: one of the type or a list of them, or else a map of them. */
+struct place {
+    enum type type;
+    bool is_map;
+};
+
+static const struct member {
+    enum type owner;
+    const char *key;
+    struct place place;
+} schema[] = {
+    {MESSAGE, "Result", {.type = MESSAGE}},
+    {MESSAGE, "Established", {.type = TIME}},
+    {MESSAGE, "Alloc", {.type = ALLOC}},
+    {MESSAGE, "Allocs", {.type = ALLOC}},
+    {MESSAGE, "Allocations", {.type = ALLOC}},
+    {MESSAGE, "Token", {.type = TOKEN}},
+    {MESSAGE, "Tokens", {.type = TOKEN}},
+    {MESSAGE, "Node", {.type = NODE}},
+    {MESSAGE, "Nodes", {.type = NODE}},
+    {MESSAGE, "Eval", {.type = EVALUATION}},
+    {MESSAGE, "Evaluations", {.type = EVALUATION}},
+    {MESSAGE, "Deployment", {.type = DEPLOYMENT}},
+    {MESSAGE, "Volume", {.type = VOLUME}},
+    {MESSAGE, "Volumes", {.type = VOLUME}},
+    {MESSAGE, "Plugin", {.type = PLUGIN}},
+    {ALLOC, "TaskStates", {TASK_STATE, .is_map = true}},
+    {ALLOC, "AllocStates", {.type = ALLOC_STATE}},
+    {ALLOC, "DeploymentStatus", {.type = EVENT}},
+    {TOKEN, "CreateTime", {.type = TIME}},
+    {TOKEN, "ExpirationTime", {.type = TIME}},
+    {NODE, "Drivers", {FINGERPRINT, .is_map = true}},
+    {NODE, "CSIControllerPlugins", {FINGERPRINT, .is_map = true}},
+    {NODE, "CSINodePlugins", {FINGERPRINT, .is_map = true}},
+    {NODE, "Events", {.type = EVENT}},
+    {NODE, "DrainStrategy", {.type = DRAIN}},
+    {NODE, "LastDrain", {.type = DRAIN}},
+    {EVALUATION, "WaitUntil", {.type = TIME}},
+    {DEPLOYMENT, "TaskGroups", {GROUP_DEPLOYMENT, .is_map = true}},
+    {VOLUME, "Allocations", {.type = ALLOC}},
+    {PLUGIN, "Allocations", {.type = ALLOC}},
+    {TASK_STATE, "StartedAt", {.type = TIME}},
+    {TASK_STATE, "FinishedAt", {.type = TIME}},
+    {TASK_STATE, "LastRestart", {.type = TIME}},
+    {ALLOC_STATE, "Time", {.type = TIME}},
+    {EVENT, "Timestamp", {.type = TIME}},
+    {FINGERPRINT, "UpdateTime", {.type = TIME}},
+    {DRAIN, "ForceDeadline", {.type = TIME}},
+    {DRAIN, "StartedAt", {.type = TIME}},
+    {DRAIN, "UpdatedAt", {.type = TIME}},
+    {GROUP_DEPLOYMENT, "RequireProgressBy", {.type = TIME}},
+};
+
+static struct place place_of(const char *key, struct place parent) {
+    if (parent.is_map)
+        return (struct place){.type = parent.type};
+    for (size_t i = 0; parent.type >= MESSAGE && i < ARRAY_SIZE(schema); i++) {
+        const struct member *member = &schema[i];
+        if ((member->owner == parent.type ||
+             (parent.type == MESSAGE && member->owner < FIRST_PART)) &&
+            *member->key == *key && text_equal(member->key, key))
+            return member->place;
+    }
+    return (struct place){.type = OPAQUE};
+}
+
+/* A job's TaskGroups is a list, where a deployment's is a map. */
+static struct place place_of_items(struct place list) {
+    return list.is_map ? (struct place){.type = OPAQUE} : list;
 }
 
 static int append(void *out, const char *data, size_t len) {
@@ -46,10 +117,10 @@ static void pack_bytes(msgpack_packer *packer, const void *data, size_t len) {
     msgpack_pack_v4raw_body(packer, data, len);
 }
 
-static void pack_string(msgpack_packer *packer, const json_t *value, enum place place) {
+static void pack_string(msgpack_packer *packer, const json_t *value, struct place place) {
     int64_t unix_ns;
     struct error not_a_time;
-    if (place != PLACE_TIME || time_parse(json_string_value(value), &unix_ns, &not_a_time) < 0) {
+    if (place.type != TIME || time_parse(json_string_value(value), &unix_ns, &not_a_time) < 0) {
         pack_bytes(packer, json_string_value(value), json_string_length(value));
         return;
     }
@@ -59,7 +130,7 @@ static void pack_string(msgpack_packer *packer, const json_t *value, enum place 
     pack_bytes(packer, time, sizeof(time));
 }
 
-static void pack(msgpack_packer *packer, const json_t *value, enum place place) {
+static void pack(msgpack_packer *packer, const json_t *value, struct place place) {
     const char *key;
     size_t index;
     json_t *member;
@@ -72,7 +143,7 @@ static void pack(msgpack_packer *packer, const json_t *value, enum place place) 
     } else if (json_is_array(value)) {
         msgpack_pack_array(packer, json_array_size(value));
         json_array_foreach (value, index, member)
-            pack(packer, member, place);
+            pack(packer, member, place_of_items(place));
     } else if (json_is_string(value)) {
         pack_string(packer, value, place);
     } else if (json_is_integer(value)) {
@@ -89,11 +160,17 @@ static void pack(msgpack_packer *packer, const json_t *value, enum place place) 
 void pack_value(struct buf *out, const json_t *value) {
     msgpack_packer packer;
     msgpack_packer_init(&packer, out, append);
-    pack(&packer, value, PLACE_PLAIN);
+    pack(&packer, value, (struct place){.type = MESSAGE});
 }
 
-static json_t *convert_string(const char *data, size_t len, enum place place) {
-    if (place != PLACE_TIME || len != GO_TIME_BYTES || data[0] != 1)
+void pack_opaque(struct buf *out, const json_t *value) {
+    msgpack_packer packer;
+    msgpack_packer_init(&packer, out, append);
+    pack(&packer, value, (struct place){.type = OPAQUE});
+}
+
+static json_t *convert_string(const char *data, size_t len, struct place place) {
+    if (place.type != TIME || len != GO_TIME_BYTES || data[0] != 1)
         return json_stringn_nocheck(len ? data : "", len);
     uint64_t seconds = load_be((const uint8_t *)data + 1, 8) - GO_EPOCH_SECONDS;
     int64_t nanoseconds = (int64_t)load_be((const uint8_t *)data + 9, 4) % SECOND_NS;
@@ -103,9 +180,9 @@ static json_t *convert_string(const char *data, size_t len, enum place place) {
     return json_string(text);
 }
 
-static json_t *convert(const msgpack_object *object, enum place place);
+static json_t *convert(const msgpack_object *object, struct place place);
 
-static json_t *convert_map(const msgpack_object_map *map, enum place place) {
+static json_t *convert_map(const msgpack_object_map *map, struct place place) {
     json_t *object = json_object();
     for (size_t i = 0; i < map->size; i++) {
         const msgpack_object_kv *entry = &map->ptr[i];
@@ -117,7 +194,7 @@ static json_t *convert_map(const msgpack_object_map *map, enum place place) {
     return object;
 }
 
-static json_t *convert(const msgpack_object *object, enum place place) {
+static json_t *convert(const msgpack_object *object, struct place place) {
     const msgpack_object_union *via = &object->via;
     switch (object->type) {
     case MSGPACK_OBJECT_BOOLEAN:
@@ -137,7 +214,7 @@ static json_t *convert(const msgpack_object *object, enum place place) {
     case MSGPACK_OBJECT_ARRAY: {
         json_t *array = json_array();
         for (size_t i = 0; i < via->array.size; i++)
-            json_array_append_new(array, convert(&via->array.ptr[i], place));
+            json_array_append_new(array, convert(&via->array.ptr[i], place_of_items(place)));
         return array;
     }
     default:
@@ -218,7 +295,7 @@ ssize_t unpack_next(struct unpacker *unpacker, struct span data, json_t **value,
     if (msgpack_unpack_next(&unpacked, (const char *)data.data, size, NULL) !=
         MSGPACK_UNPACK_SUCCESS)
         return error_set(err, ERR_INVALID, "a message is not msgpack, or is nested too deeply");
-    *value = convert(&unpacked.data, PLACE_PLAIN);
+    *value = convert(&unpacked.data, (struct place){.type = MESSAGE});
     return (ssize_t)size;
 }
 

@@ -1,7 +1,7 @@
 /* msgpack in Nomad's dialect, to and from JSON values.
  *
- * Strings are bytes and need not be UTF-8. Go's binary times, under the keys that hold them, are
- * RFC 3339 strings on the JSON side.
+ * Strings are bytes and need not be UTF-8. Go's binary times, at the places where Nomad's messages
+ * have them, are RFC 3339 strings on the JSON side. A time anywhere else travels as that text.
  */
 #pragma once
 
@@ -11,6 +11,8 @@
 #include "base/error.h"
 
 void pack_value(struct buf *out, const json_t *value);
+/* For a value whose own keys are a user's, such as a plugin's configuration: it holds no time. */
+void pack_opaque(struct buf *out, const json_t *value);
 
 /* Reads values that arrive in pieces. Set `limit`, the most bytes in one value; zero the rest. */
 struct unpacker {

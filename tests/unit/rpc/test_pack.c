@@ -9,7 +9,8 @@
     "69746572616c80ad5858585f73697a65636163686500b05858585f756e7265636f676e697a6564c0a75474795369" \
     "7a65c0b45858585f4e6f556e6b657965644c69746572616c80ad5858585f73697a65636163686500b05858585f75" \
     "6e7265636f676e697a6564c0"
-#define STARTED_AT "81 a9 537461727465644174"
+#define ESTABLISHED "81 ab 45737461626c6973686564"
+#define GO_TIME "af 01 0000000ee2c092d7 14ea3303 ffff"
 
 static json_t *parse(const char *text) {
     json_t *value = json_loads(text, JSON_DECODE_ANY, NULL);
@@ -34,8 +35,7 @@ static void test_values_are_written_and_read_as_nomad_does(void **state) {
          "{\"Error\":{\"Code\":null,\"Message\":\"Permission denied\"},\"Payload\":null}"},
         {"da0020 3030303030303030303030303030303030303030303030303030303030303030",
          "\"00000000000000000000000000000000\""},
-        {STARTED_AT "af 01 0000000ee2c092d7 14ea3303 ffff",
-         "{\"StartedAt\":\"2026-12-25T16:37:43.350892803Z\"}"},
+        {ESTABLISHED GO_TIME, "{\"Established\":\"2026-12-25T16:37:43.350892803Z\"}"},
         {"93 c3 ff cb3ff8000000000000", "[true,-1,1.5]"},
     };
     for (size_t i = 0; i < ARRAY_SIZE(vectors); i++) {
@@ -53,17 +53,71 @@ static void test_other_spellings_are_read_too(void **state) {
     assert_unpacks("de0001 a0 dd00000001 ca3fc00000", "{\"\":[1.5]}");
     assert_unpacks("94 d40100 c7020100ff d8 01 00000000000000000000000000000000 07",
                    "[null,null,null,7]");
-    assert_unpacks(STARTED_AT "af 01 0000000000000000 00000000 ffff", "{\"StartedAt\":null}");
-    assert_unpacks(STARTED_AT "05", "{\"StartedAt\":5}");
+    assert_unpacks(ESTABLISHED "af 01 0000000000000000 00000000 ffff", "{\"Established\":null}");
+    assert_unpacks(ESTABLISHED "05", "{\"Established\":5}");
 }
 
-static void test_a_variable_that_looks_like_a_time_stays_text(void **state) {
-    json_auto_t *task = parse("{\"Env\":{\"StartedAt\":\"2026-12-25T18:00:00.0+02:00\"}}");
+/* "A.*.b" gives {"A": [{"b": leaf}]}. Takes `leaf`. */
+static json_t *nest(const char *path, json_t *leaf) {
+    size_t len = strcspn(path, ".");
+    json_t *inner = path[len] ? nest(path + len + 1, leaf) : leaf;
+    return *path == '*' ? json_pack("[o]", inner) : json_pack("{s#o}", path, (int)len, inner);
+}
+
+static bool ends_with(const struct buf *bytes, struct span end) {
+    return bytes->len >= end.len &&
+           !memcmp(buf_span(bytes).data + bytes->len - end.len, end.data, end.len);
+}
+
+static void assert_travels_as(const char *path, struct span text, struct span wire) {
+    json_auto_t *value = nest(path, json_stringn_nocheck((const char *)text.data, text.len));
     AUTO_BUF struct buf bytes = {0};
     struct error err;
-    pack_value(&bytes, task);
+    pack_value(&bytes, value);
     json_auto_t *copy = unpack_whole(buf_span(&bytes), MIB, &err);
-    assert_true(json_equal(task, copy));
+    if (!ends_with(&bytes, wire) || !json_equal(value, copy))
+        fail_msg("wrong at %s", path);
+}
+
+static void test_a_time_is_known_by_its_place_in_the_message(void **state) {
+    static const char *const paths[] = {"Alloc.TaskStates.web.StartedAt",
+                                        "Alloc.*.TaskStates.Env.FinishedAt",
+                                        "Result.*.TaskStates.Meta.LastRestart",
+                                        "Result.CreateTime",
+                                        "Tokens.*.ExpirationTime",
+                                        "Nodes.*.Drivers.exec.UpdateTime",
+                                        "Node.Events.*.Timestamp",
+                                        "Deployment.TaskGroups.Config.RequireProgressBy",
+                                        "Volume.Allocations.*.TaskStates.web.StartedAt"};
+    for (size_t i = 0; i < ARRAY_SIZE(paths); i++)
+        assert_travels_as(paths[i], span_of_text("2026-12-25T16:37:43.350892803Z"), hex(GO_TIME));
+}
+
+static void test_users_data_is_never_taken_for_a_time(void **state) {
+    static const char *const paths[] = {"Env.StartedAt",
+                                        "Secrets.ExpirationTime",
+                                        "Context.CreateTime",
+                                        "PublishContext.Time",
+                                        "Volume.Parameters.CreateTime",
+                                        "Volumes.*.Secrets.Established",
+                                        "Result.Topologies.*.Segments.Timestamp",
+                                        "Snapshot.Parameters.UpdatedAt",
+                                        "Node.Drivers.exec.Attributes.UpdateTime",
+                                        "Result.Meta.CreateTime",
+                                        "Result.TaskGroups.*.Meta.RequireProgressBy",
+                                        "Alloc.TaskStates.web.Events.*.Details.StartedAt",
+                                        "Job.TaskGroups.*.Tasks.*.Config.Token.CreateTime"};
+    struct span text = span_of_text("2026-12-25T18:00:00.0+02:00");
+    for (size_t i = 0; i < ARRAY_SIZE(paths); i++) {
+        struct span binary = hex(GO_TIME);
+        span_take(&binary, 1);
+        assert_travels_as(paths[i], text, text);
+        assert_travels_as(paths[i], binary, binary);
+    }
+    json_auto_t *config = nest("CreateTime", json_string((const char *)text.data));
+    AUTO_BUF struct buf bytes = {0};
+    pack_opaque(&bytes, config);
+    assert_true(ends_with(&bytes, text));
 }
 
 /* Offers one more byte at a time, from memory that ends there. */
@@ -180,7 +234,8 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_values_are_written_and_read_as_nomad_does),
         cmocka_unit_test(test_other_spellings_are_read_too),
-        cmocka_unit_test(test_a_variable_that_looks_like_a_time_stays_text),
+        cmocka_unit_test(test_a_time_is_known_by_its_place_in_the_message),
+        cmocka_unit_test(test_users_data_is_never_taken_for_a_time),
         cmocka_unit_test(test_a_real_message_is_read_in_pieces),
         cmocka_unit_test(test_random_values_survive_being_cut_at_every_point),
         cmocka_unit_test(test_a_size_over_the_limit_is_refused_from_its_header),
