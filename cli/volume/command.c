@@ -40,13 +40,14 @@ static int submit(const struct api *api, const struct invocation *invocation, co
     if (!spec)
         return -1;
     struct api within = api_within(api, spec);
-    json_auto_t *stored = type->submit(&within, verb, spec, err);
+    bool is_update = false;
+    json_auto_t *stored = type->submit(&within, verb, spec, &is_update, err);
     if (!stored)
         return -1;
     bool is_json = flag_bool(invocation, "json", false);
     const char *id = json_text_at(stored, "ID"), *name = json_text_at(stored, "Name");
     if (!is_json)
-        type->announce(spec, stored, done);
+        type->announce(stored, is_update ? "updated" : done);
     bool waits = type->await && !flag_bool(invocation, "detach", false);
     json_auto_t *volume = waits ? type->await(&within, id, err) : json_incref(stored);
     if (!volume)

@@ -47,33 +47,30 @@ static const struct column claim_columns[] = {
     {"Error", "Error", CELL_PLAIN},     {0},
 };
 
-static json_t *create(const struct api *api, json_t *request, const char *id, struct error *err) {
-    json_auto_t *receipt = api_put(api, request, err, "/v1/volume/csi/%s/create", id);
-    json_t *volume = json_array_get(json_object_get(receipt, "Volumes"), 0);
-    if (receipt && !volume)
-        error_set(err, ERR_PROTOCOL, "the answer holds no volume");
-    return json_incref(volume);
-}
-
-static json_t *register_volume(const struct api *api, json_t *request, const char *id,
-                               struct error *err) {
-    json_auto_t *receipt = api_put(api, request, err, "/v1/volume/csi/%s", id);
-    if (!receipt)
-        return NULL;
-    json_t *volume = api_get(api, err, "/v1/volume/csi/%s", id);
-    return volume ? volume : json_pack("{ss}", "ID", id); /* the token may not read it */
-}
-
-static json_t *submit(const struct api *api, const char *verb, json_t *spec, struct error *err) {
+static json_t *submit(const struct api *api, const char *verb, json_t *spec, bool *is_update,
+                      struct error *err) {
     struct api patient = api_for_plugin(api);
     const char *id = json_text_at(spec, "ID");
     if (check_name("volume ID", id, "/", err) < 0) /* it is part of the route */
         return NULL;
+    bool creates = text_equal(verb, "create");
     json_auto_t *request = json_pack("{s[O]}", "Volumes", spec);
-    return (text_equal(verb, "create") ? create : register_volume)(&patient, request, id, err);
+    json_auto_t *receipt = creates ? api_put(&patient, request, err, "/v1/volume/csi/%s/create", id)
+                                   : api_put(&patient, request, err, "/v1/volume/csi/%s", id);
+    if (!receipt)
+        return NULL;
+    *is_update = json_bool_at(receipt, "Updated");
+    if (!creates) {
+        json_t *volume = api_get(&patient, err, "/v1/volume/csi/%s", id);
+        return volume ? volume : json_pack("{ss}", "ID", id); /* the token may not read it */
+    }
+    json_t *volume = json_array_get(json_object_get(receipt, "Volumes"), 0);
+    if (!volume)
+        error_set(err, ERR_PROTOCOL, "the answer holds no volume");
+    return json_incref(volume);
 }
 
-static void announce(const json_t *spec, const json_t *volume, const char *done) {
+static void announce(const json_t *volume, const char *done) {
     const char *external_id = json_text_at(volume, "ExternalID");
     print_line("Volume \"%s\" %s%s%s", json_text_at(volume, "ID"), done,
                *external_id ? " with external ID " : "", external_id);

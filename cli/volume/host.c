@@ -35,7 +35,9 @@ static const struct column fields[] = {
     {0},
 };
 
-static json_t *submit(const struct api *api, const char *verb, json_t *spec, struct error *err) {
+static json_t *submit(const struct api *api, const char *verb, json_t *spec, bool *is_update,
+                      struct error *err) {
+    *is_update = *json_text_at(spec, "ID");
     json_auto_t *request = json_pack("{sO}", "Volume", spec);
     json_auto_t *receipt = api_put(api, request, err, "/v1/volume/host/%s", verb);
     if (!receipt)
@@ -67,9 +69,9 @@ static json_t *await_ready(const struct api *api, const char *id, struct error *
     }
 }
 
-static void announce(const json_t *spec, const json_t *volume, const char *done) {
-    print_line("Volume \"%s\" %s with ID %s", json_text_at(volume, "Name"),
-               *json_text_at(spec, "ID") ? "updated" : done, json_text_at(volume, "ID"));
+static void announce(const json_t *volume, const char *done) {
+    print_line("Volume \"%s\" %s with ID %s", json_text_at(volume, "Name"), done,
+               json_text_at(volume, "ID"));
 }
 
 static void describe(json_t *volume) {

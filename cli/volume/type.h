@@ -12,9 +12,10 @@ struct volume_type {
     const struct spec_format *spec;
     const struct column *columns, *fields;
     /* Sends a spec to "create" or "register", and returns the volume as it is stored. */
-    json_t *(*submit)(const struct api *api, const char *verb, json_t *spec, struct error *err);
-    /* Says that it was `done`: "created" or "registered". */
-    void (*announce)(const json_t *spec, const json_t *volume, const char *done);
+    json_t *(*submit)(const struct api *api, const char *verb, json_t *spec, bool *is_update,
+                      struct error *err);
+    /* Says that it was `done`: "created", "registered" or "updated". */
+    void (*announce)(const json_t *volume, const char *done);
     /* Waits until the volume can be used, and returns it. NULL if `submit` does. */
     json_t *(*await)(const struct api *api, const char *id, struct error *err);
     /* Adds the members that only `columns` and `fields` use. */

@@ -1,8 +1,8 @@
-/* Judges a user's write to a CSI volume against the view, and builds it. Nothing here checks rights
- * or reaches a plugin. */
+/* Judges a user's write to a CSI volume against the view, and builds it. Nothing here reaches a
+ * plugin, or checks any right but that to the storage which the write names. */
 #pragma once
 
-#include "store/tables.h"
+#include "gateway/csi/rights.h"
 
 enum csi_verb {
     CSI_CREATE,
@@ -10,6 +10,7 @@ enum csi_verb {
     CSI_DELETE,
     CSI_DEREGISTER,
     CSI_DETACH,
+    CSI_SNAPSHOT,
 };
 
 struct csi_intent {
@@ -20,6 +21,8 @@ struct csi_intent {
     char *node_id; /* to detach from */
     bool is_forced;
     char *operation_id;
+    struct csi_snapshot *snapshot; /* to make of the volume */
+    struct csi_reach reach;
 };
 
 /* What creating or registering makes of the volume, to free. */
@@ -27,6 +30,9 @@ MUST_USE struct csi_volume *csi_intent_volume(struct view *view, const struct cs
                                               struct error *err);
 MUST_USE int csi_intent_record(struct view *view, const struct csi_intent *intent, struct txn *txn,
                                struct error *err);
+/* The stored request for a snapshot, or NULL. */
+const struct csi_snapshot_intent *csi_intent_snapshot(struct view *view,
+                                                      const struct csi_intent *intent);
 /* Once it is recorded: 1 if it has been carried out, 0 if not yet, or -1. */
 MUST_USE int csi_intent_outcome(struct view *view, const struct csi_intent *intent,
                                 struct error *err);

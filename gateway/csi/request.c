@@ -1,6 +1,7 @@
 #include "gateway/csi/request.h"
 
 #include "base/id.h"
+#include "base/text.h"
 #include "gateway/csi/plugins.h"
 #include "gateway/csi/render.h"
 #include "gateway/dispatch/own_call.h"
@@ -12,6 +13,7 @@ struct request {
     struct txn *commit;
     struct view_query query;
     struct timer patience;
+    bool is_update;
 };
 
 static void request_free(void *ctx) {
@@ -22,21 +24,37 @@ static void request_free(void *ctx) {
     view_query_clear(&request->query);
     timer_stop(&request->patience);
     csi_volume_freep(&request->intent.spec);
+    csi_snapshot_freep(&request->intent.snapshot);
+    csi_reach_clear(&request->intent.reach);
     free(request->intent.node_id);
     free(request->intent.operation_id);
     free(request);
 }
 
+static json_t *result_of(const struct request *request) {
+    struct view *view = request->call->server->view;
+    const struct csi_intent *intent = &request->intent;
+    if (intent->verb == CSI_SNAPSHOT) {
+        json_t *made =
+            record_encode(&csi_snapshot_type, csi_intent_snapshot(view, intent)->snapshot);
+        json_object_del(made, "Secrets");
+        return json_pack("{s[o]}", "Snapshots", made);
+    }
+    const struct csi_volume *made =
+        view_csi_volume(view, intent->spec->namespace, intent->spec->id);
+    if (made && intent->verb == CSI_CREATE)
+        return json_pack("{s[o] sb}", "Volumes", render_csi_volume(request->call, made), "Updated",
+                         request->is_update);
+    return intent->verb == CSI_REGISTER ? json_pack("{sb}", "Updated", request->is_update)
+                                        : json_null();
+}
+
 static void finish(struct request *request, const struct error *err) {
     struct call *call = request->call;
     struct view *view = call->server->view;
-    const struct csi_volume *spec = request->intent.spec;
-    const struct csi_volume *made = view_csi_volume(view, spec->namespace, spec->id);
-    json_auto_t *result = !err && made && request->intent.verb == CSI_CREATE
-                              ? json_pack("{s[o]}", "Volumes", render_csi_volume(call, made))
-                              : json_null();
+    json_auto_t *result = err ? NULL : result_of(request);
     request_free(request);
-    call_answer(call, (struct answer){err, err ? NULL : result, .index = view_revision(view)});
+    call_answer(call, (struct answer){err, result, .index = view_revision(view)});
 }
 
 static void await_outcome(void *ctx) {
@@ -58,6 +76,9 @@ static void on_committed(void *ctx, int64_t revision, const struct error *err);
 static void record(struct request *request) {
     struct view *view = request->call->server->view;
     struct error err;
+    const struct csi_volume *spec = request->intent.spec;
+    const struct csi_volume *old = view_csi_volume(view, spec->namespace, spec->id);
+    request->is_update = old && old->state == CSI_VOLUME_READY;
     CLEANUP(txn_freep) struct txn *txn = txn_new(view);
     if (csi_intent_record(view, &request->intent, txn, &err) < 0)
         finish(request, &err);
@@ -112,14 +133,32 @@ static void on_waited_enough(void *ctx) {
     finish(ctx, &err);
 }
 
-void csi_request(struct call *call, enum csi_verb verb, struct csi_volume *spec) {
+static struct request *request_new(struct call *call, enum csi_verb verb, struct csi_volume *spec) {
     struct request *request = NEW(struct request);
     request->call = call;
-    request->intent = (struct csi_intent){verb, spec, xstrdup(json_text_at(call->args, "NodeID")),
-                                          json_bool_at(call->args, "Force"), id_new()};
+    request->intent = (struct csi_intent){verb,
+                                          spec,
+                                          xstrdup(json_text_at(call->args, "NodeID")),
+                                          json_bool_at(call->args, "Force"),
+                                          id_new(),
+                                          .reach = csi_reach_of(call, csi_may_write)};
     timer_start(&request->patience, CSI_REQUEST_TIMEOUT_MS, on_waited_enough, request);
     call->on_cancel = request_free;
     call->ctx = request;
+    return request;
+}
+
+void csi_request_snapshot(struct call *call, struct csi_snapshot *snapshot) {
+    struct csi_volume *source = record_new(&csi_volume_type);
+    text_replace(&source->namespace, call->namespace);
+    text_replace(&source->id, snapshot->source_volume_id);
+    struct request *request = request_new(call, CSI_SNAPSHOT, source);
+    request->intent.snapshot = snapshot;
+    record(request);
+}
+
+void csi_request(struct call *call, enum csi_verb verb, struct csi_volume *spec) {
+    struct request *request = request_new(call, verb, spec);
     if (verb == CSI_CREATE || verb == CSI_REGISTER)
         validate(request);
     else

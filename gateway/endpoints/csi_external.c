@@ -1,4 +1,4 @@
-/* What only a CSI plugin's storage knows: its own list of volumes, and snapshots. */
+/* A CSI plugin's own list of volumes, and its snapshots, as far as the caller may reach them. */
 #include "base/text.h"
 #include "gateway/csi/plugins.h"
 #include "gateway/csi/request.h"
@@ -7,37 +7,73 @@
 #include "gateway/endpoints/common.h"
 #include "model/check.h"
 
-static void on_cancel(void *ctx) {
-    own_call_cancel(ctx);
+/* A user's call that goes straight to a controller. */
+struct relay {
+    struct call *call;
+    enum csi_storage_kind kind;
+    struct csi_reach reach;
+    struct own_call *sent;
+    struct txn *commit;
+};
+
+static struct relay *relay_new(struct call *call, enum csi_storage_kind kind,
+                               bool (*allows)(const struct call *call, const char *namespace)) {
+    struct relay *relay = NEW(struct relay);
+    *relay = (struct relay){call, kind, .reach = csi_reach_of(call, allows)};
+    return relay;
 }
 
-static void pass_on(void *ctx, const struct answer *answer) {
-    call_answer(ctx, *answer);
+static void relay_free(void *ctx) {
+    struct relay *relay = ctx;
+    own_call_cancel(relay->sent);
+    if (relay->commit)
+        txn_abandon(relay->commit);
+    csi_reach_clear(&relay->reach);
+    free(relay);
 }
 
-static void pass_on_nothing(void *ctx, const struct answer *answer) {
-    call_answer(ctx, (struct answer){answer->err, .result = answer->err ? NULL : json_null()});
+static void relay_finish(struct relay *relay, struct answer answer) {
+    struct call *call = relay->call;
+    relay_free(relay);
+    call_answer(call, answer);
 }
 
-static void pass_on_snapshot(void *ctx, const struct answer *answer) {
-    json_auto_t *result = answer->err ? NULL : json_pack("{s[O]}", "Snapshots", answer->result);
-    json_object_del(answer->result, "Secrets");
-    call_answer(ctx, (struct answer){answer->err, .result = result});
+static const char *owner_of(const struct relay *relay, const char *id) {
+    return csi_storage_owner(relay->call->server->view, relay->kind,
+                             call_text(relay->call, "PluginID"), id);
 }
 
 /* Takes `args`. `ability` is the offset of a flag in csi_instance. */
-static void ask_controller(struct call *call, const char *method, const char *plugin_id,
-                           size_t ability, json_t *args, answer_fn *answered) {
+static void ask_controller(struct relay *relay, const char *method, size_t ability, json_t *args,
+                           answer_fn *answered) {
+    struct call *call = relay->call;
+    const char *plugin_id = call_text(call, "PluginID");
     const struct csi_instance *controller = csi_controller(call->server->view, plugin_id);
     if (controller && !*(const bool *)((const char *)controller + ability)) {
+        struct error err;
+        error_set(&err, ERR_UNSUPPORTED, "%s: plugin %s does not support this",
+                  strchr(method, '.') + 1, plugin_id);
         json_decref(args);
-        call_refuse(call, ERR_UNSUPPORTED, "%s: plugin %s does not support this",
-                    strchr(method, '.') + 1, plugin_id);
+        relay_finish(relay, (struct answer){.err = &err});
         return;
     }
     json_set_text(args, "PluginID", plugin_id);
-    call->on_cancel = on_cancel;
-    call->ctx = own_call_start(call->server, method, args, answered, call);
+    call->on_cancel = relay_free;
+    call->ctx = relay;
+    relay->sent = own_call_start(call->server, method, args, answered, relay);
+}
+
+static void on_page(void *ctx, const struct answer *answer) {
+    struct relay *relay = ctx;
+    relay->sent = NULL;
+    bool of_volumes = relay->kind == CSI_STORED_VOLUME;
+    json_t *entries = json_object_get(answer->result, of_volumes ? "Volumes" : "Snapshots");
+    for (size_t i = json_array_size(entries); i-- > 0;) {
+        const char *id = json_text_at(json_array_get(entries, i), of_volumes ? "ExternalID" : "ID");
+        if (!csi_reach_includes(&relay->reach, relay->call->namespace, owner_of(relay, id)))
+            json_array_remove(entries, i);
+    }
+    relay_finish(relay, *answer);
 }
 
 static json_t *page_of(const struct call *call) {
@@ -47,21 +83,13 @@ static json_t *page_of(const struct call *call) {
 }
 
 static void list_volumes(struct call *call) {
-    ask_controller(call, CSI_LIST_METHOD, call_text(call, "PluginID"),
-                   offsetof(struct csi_instance, lists), page_of(call), pass_on);
+    ask_controller(relay_new(call, CSI_STORED_VOLUME, csi_may_list), CSI_LIST_METHOD,
+                   offsetof(struct csi_instance, lists), page_of(call), on_page);
 }
 
 static void list_snapshots(struct call *call) {
-    ask_controller(call, CSI_LIST_SNAPSHOTS_METHOD, call_text(call, "PluginID"),
-                   offsetof(struct csi_instance, lists_snapshots), page_of(call), pass_on);
-}
-
-static void change_snapshot(struct call *call, const char *method, struct csi_snapshot *snapshot,
-                            answer_fn *answered) {
-    csi_add_secrets(call, &snapshot->secrets);
-    ask_controller(call, method, snapshot->plugin_id, offsetof(struct csi_instance, snapshots),
-                   json_pack("{so}", "Snapshot", record_encode(&csi_snapshot_type, snapshot)),
-                   answered);
+    ask_controller(relay_new(call, CSI_STORED_SNAPSHOT, csi_may_list), CSI_LIST_SNAPSHOTS_METHOD,
+                   offsetof(struct csi_instance, lists_snapshots), page_of(call), on_page);
 }
 
 static struct csi_snapshot *read_snapshot(const struct call *call, struct error *err) {
@@ -75,38 +103,58 @@ static struct csi_snapshot *read_snapshot(const struct call *call, struct error 
         record_decode(&csi_snapshot_type, json_array_get(wanted, 0), err);
     if (!snapshot || check_name("the snapshot's name", snapshot->name, "", err) < 0)
         return NULL;
-    const struct csi_volume *source =
-        view_csi_volume(call->server->view, call->namespace, snapshot->source_volume_id);
-    if (!source || source->state != CSI_VOLUME_READY) {
-        error_set(err, ERR_NOT_FOUND, "volume not found: %s", snapshot->source_volume_id);
-        return NULL;
-    }
-    text_replace(&snapshot->plugin_id, source->plugin_id);
-    text_replace(&snapshot->external_source_volume_id, source->external_id);
-    for (size_t i = 0; i < source->secrets.count; i++)
-        if (!string_map_get(&snapshot->secrets, source->secrets.pairs[i].key))
-            string_map_set(&snapshot->secrets, source->secrets.pairs[i].key,
-                           source->secrets.pairs[i].value);
+    csi_add_secrets(call, &snapshot->secrets);
     return TAKE(snapshot);
 }
 
 static void create_snapshot(struct call *call) {
     struct error err;
-    CLEANUP(csi_snapshot_freep) struct csi_snapshot *snapshot = read_snapshot(call, &err);
+    struct csi_snapshot *snapshot = read_snapshot(call, &err);
     if (snapshot)
-        change_snapshot(call, CSI_CREATE_SNAPSHOT_METHOD, snapshot, pass_on_snapshot);
+        csi_request_snapshot(call, snapshot);
     else
         call_answer(call, (struct answer){.err = &err});
 }
 
+/* The snapshot is gone even if its record stays, and a later one with its ID replaces that. */
+static void on_forgotten(void *ctx, int64_t revision, const struct error *err) {
+    struct relay *relay = ctx;
+    relay->commit = NULL;
+    relay_finish(relay, (struct answer){.result = json_null()});
+}
+
+static void on_deleted(void *ctx, const struct answer *answer) {
+    struct relay *relay = ctx;
+    const struct call *call = relay->call;
+    relay->sent = NULL;
+    if (answer->err) {
+        relay_finish(relay, (struct answer){.err = answer->err});
+        return;
+    }
+    struct txn *txn = txn_new(call->server->view);
+    csi_snapshot_forget(txn, call_text(call, "PluginID"), call_text(call, "SnapshotID"));
+    relay->commit = txn_commit(txn, on_forgotten, relay);
+}
+
 static void delete_snapshot(struct call *call) {
-    CLEANUP(csi_snapshot_freep) struct csi_snapshot *snapshot = record_new(&csi_snapshot_type);
-    text_replace(&snapshot->id, call_text(call, "SnapshotID"));
-    text_replace(&snapshot->plugin_id, call_text(call, "PluginID"));
-    if (*snapshot->id)
-        change_snapshot(call, CSI_DELETE_SNAPSHOT_METHOD, snapshot, pass_on_nothing);
-    else
+    const char *id = call_text(call, "SnapshotID");
+    if (!*id) {
         call_refuse(call, ERR_INVALID, "missing snapshot ID");
+        return;
+    }
+    struct relay *relay = relay_new(call, CSI_STORED_SNAPSHOT, csi_may_write);
+    struct error err;
+    if (csi_reach_check(&relay->reach, call->namespace, owner_of(relay, id), id, &err) < 0) {
+        relay_finish(relay, (struct answer){.err = &err});
+        return;
+    }
+    CLEANUP(csi_snapshot_freep) struct csi_snapshot *snapshot = record_new(&csi_snapshot_type);
+    text_replace(&snapshot->id, id);
+    text_replace(&snapshot->plugin_id, call_text(call, "PluginID"));
+    csi_add_secrets(call, &snapshot->secrets);
+    ask_controller(relay, CSI_DELETE_SNAPSHOT_METHOD, offsetof(struct csi_instance, snapshots),
+                   json_pack("{so}", "Snapshot", record_encode(&csi_snapshot_type, snapshot)),
+                   on_deleted);
 }
 
 #define ROW(name, route, rule, handler)                                                            \

@@ -64,6 +64,9 @@ def test_a_volume_is_created_snapshotted_registered_and_deleted(cluster, cli, st
     assert name in volume("status", "-type", "csi")
     assert external_id in volume("status", "-verbose")
 
+    if cli.program == cluster.orch.program:
+        assert "created" in printed[0] and "updated" in volume("create", "-", input=spec)
+
     snapshot = f"snap-{name}"
     assert snapshot[:12] in volume(
         "snapshot", "create", "-secret", "key=hush", "-parameter", "speed=slow", name, name)

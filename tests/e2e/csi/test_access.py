@@ -64,7 +64,9 @@ def test_only_a_server_of_the_region_may_make_the_ten_calls(site, storage):
 
 def test_each_route_needs_its_capability(site, storage):
     volume, made = storage.create(), storage.spec()
-    found = storage.spec(ExternalID=storage.provision())
+    found = storage.spec(ExternalID=storage.create(ID=made["ID"] + "-old")["ExternalID"])
+    site.api.delete(route({"ID": made["ID"] + "-old"}))
+    snapshot = site.api.put("/v1/volumes/snapshot", snapshot_body(volume))["Snapshots"][0]["ID"]
     plugin = {"plugin_id": storage.id}
     readers = {"csi-read-volume", "csi-mount-volume", "read-job"}
     listers = {"csi-list-volume", "csi-read-volume", "csi-mount-volume", "list-jobs"}
@@ -79,7 +81,7 @@ def test_each_route_needs_its_capability(site, storage):
         (writers, True, "PUT", route(found), {"Volumes": [found]}, {}),
         (writers, False, "DELETE", route(found), None, {}),
         (writers, True, "PUT", "/v1/volumes/snapshot", snapshot_body(volume), {}),
-        (writers, True, "DELETE", "/v1/volumes/snapshot", None, {**plugin, "snapshot_id": "gone"}),
+        (writers, True, "DELETE", "/v1/volumes/snapshot", None, {**plugin, "snapshot_id": snapshot}),
         (mounters, True, "DELETE", route(volume, "detach"), None,
          {"node": node_id(site, site.node)}),
     ]
@@ -133,6 +135,57 @@ def test_a_volume_is_judged_by_its_own_namespace(site, storage):
         with pytest.raises(ApiError):
             api.put("/v1/volumes/snapshot", snapshot_body(hidden), namespace=namespace)
     assert_unplaced(site, user({**hidden, "Namespace": "default"}))
+
+
+def test_storage_and_snapshots_belong_to_a_namespace_or_need_plugin_write(site, storage):
+    mine, theirs = site.namespace(), site.namespace()
+
+    def writer(policy):
+        return site.api.with_token(site.token("csi-write-volume", "csi-list-volume", namespace=mine,
+                                              rules=f'plugin {{ policy = "{policy}" }}'))
+
+    def leave_behind(namespace):
+        """A snapshot, and the storage of its deregistered volume."""
+        volume = storage.create(Namespace=namespace)
+        made = site.api.put("/v1/volumes/snapshot", snapshot_body(volume), namespace=namespace)
+        site.api.delete(route(volume), namespace=namespace)
+        return volume["ExternalID"], made["Snapshots"][0]["ID"]
+
+    def listed(api, namespace):
+        query = {"plugin_id": storage.id, "namespace": namespace}
+        return ({each["ExternalID"] for each in api.get("/v1/volumes/external", **query)["Volumes"]}
+                | {each["ID"] for each in api.get("/v1/volumes/snapshot", **query)["Snapshots"]})
+
+    def statuses(api, external_id, snapshot_id):
+        uses = [("create", {"CloneID": external_id}), ("create", {"SnapshotID": snapshot_id}),
+                ("", {"ExternalID": external_id})]
+        return [*(write(api, storage.spec(Namespace=mine, **fields), verb).status
+                  for verb, fields in uses),
+                api.request("DELETE", "/v1/volumes/snapshot", plugin_id=storage.id,
+                            snapshot_id=snapshot_id, namespace=mine).status]
+
+    own, foreign = leave_behind(mine), leave_behind(theirs)
+    unowned = leave_behind(deleted := site.namespace())
+    site.api.delete(f"/v1/namespace/{deleted}")
+    outside = storage.provision()
+    member, admin = writer("read"), writer("write")
+    assert listed(member, mine) == listed(member, "*") == {*own}
+    assert listed(admin, mine) >= {*own, *unowned, outside}
+    assert not listed(admin, mine) & {*foreign}
+    assert listed(site.api, "default") >= {*own, *foreign, *unowned, outside}
+    for api, ids in [(member, foreign), (member, unowned), (member, (outside, "absent")),
+                     (admin, foreign)]:
+        assert statuses(api, *ids) == [403] * 4
+    assert statuses(member, *own) == statuses(admin, *unowned) == [200] * 4
+
+    # The plugin takes a name that it knows for a repeat.
+    for taken in outside, foreign[0]:
+        spec = storage.spec(Namespace=mine, Name=taken.removeprefix("vol-"))
+        (volume,) = write(member, spec, "create").json()["Volumes"]
+        assert volume["Name"] == spec["Name"] and volume["ExternalID"] != taken
+    body = snapshot_body(volume, Name=foreign[1].removeprefix("snap-"))
+    assert refusal(member.request("PUT", "/v1/volumes/snapshot", body, namespace=mine))
+    assert foreign[1] not in listed(member, mine)
 
 
 def test_a_slow_create_does_not_answer_by_the_rights_that_its_caller_once_had(site, storage):

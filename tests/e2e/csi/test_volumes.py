@@ -6,7 +6,7 @@ import time
 import pytest
 
 from harness import wait_until
-from harness.csi import Storage, capability, user
+from harness.csi import READER, Storage, capability, user
 
 from .helpers import (
     SECRET, assert_unplaced, read, refusal, route, snapshot_body, wait_until_free, write)
@@ -90,6 +90,50 @@ def test_a_volume_that_was_read_can_be_written_back_with_a_change(site, storage)
     mount = storage.calls("ValidateVolumeCapabilities", volume)[-1]
     assert "xfs" in str(mount) and "noatime" in str(mount)
     assert read(site, volume)["MountOptions"] == {**shown, "FSType": "xfs"}
+
+
+def test_an_update_keeps_the_capability_that_a_claim_uses(site, storage):
+    volume = storage.create(RequestedCapabilities=[capability(), capability(READER)])
+    service = user(volume)
+    alloc = site.run_job(service)
+    for verb in "create", "":
+        assert alloc["ID"] in refusal(write(site.api, storage.spec(READER, ID=volume["ID"]), verb))
+        assert write(site.api, storage.spec(ID=volume["ID"]), verb).json()["Updated"]
+    assert alloc["ID"] in refusal(
+        write(site.api, storage.spec(ID=volume["ID"], MountOptions={"FSType": "xfs"})))
+    site.stop_job(service)
+    wait_until_free(storage, volume)
+    assert write(site.api, storage.spec(READER, ID=volume["ID"])).status == 200
+
+
+def test_an_update_keeps_what_it_leaves_out_and_refuses_what_it_cannot_do(site, storage):
+    volume = storage.create(RequestedCapacityMin=1000, Context={"from": "the file"})
+    again = storage.create(ID=volume["ID"], Context={"from": "the file"})
+    assert (again["RequestedCapacityMin"], again["Context"]) == (1000, volume["Context"])
+    moved = storage.spec(ID=volume["ID"],
+                         RequestedTopologies={"Required": [{"Segments": {"zone": "other"}}]})
+    assert "cannot be updated" in refusal(write(site.api, moved))
+
+
+def test_values_that_look_like_times_reach_the_plugin_as_they_are(site, storage):
+    values = dict.fromkeys(["CreateTime", "Time"], "2026-12-25T18:00:00.50+02:00")
+    storage.create(Parameters=values, Secrets=values)
+    call = storage.calls("CreateVolume")[-1]
+    assert call["parameters"] == call["secrets"] == values
+
+
+def test_a_snapshot_gets_its_namespace_although_the_server_died_meanwhile(site, storage):
+    volume = storage.create()
+    body = snapshot_body(volume)
+    with concurrent.futures.ThreadPoolExecutor() as pool, \
+            storage.pause("CreateSnapshot", "after") as pause:
+        pool.submit(site.api.request, "PUT", "/v1/volumes/snapshot", body)
+        pause.wait()
+        site.server.kill()
+    site.start_server(site.server)
+    api = site.api.with_token(site.token("csi-list-volume", rules='plugin { policy = "read" }'))
+    wait_until(lambda: body["Snapshots"][0]["Name"] in api.request(
+        "GET", "/v1/volumes/snapshot", plugin_id=storage.id).text, "the snapshot to be listed")
 
 
 def test_the_secrets_of_a_delete_serve_that_delete_alone(site, storage):
