@@ -9,7 +9,6 @@
 #include "stream/socket_source.h"
 
 #define MAX_LINE_BYTES KIB
-#define OUTPUT_BYTES (128 * KIB) /* the most in one event */
 /* Windows start small, so that thousands of stalled connections hold little. A busy connection's
  * window grows, out of a budget of which the large ones may take only half. */
 #define FIRST_WINDOW_BYTES (32 * KIB)
@@ -323,7 +322,7 @@ static void on_flush(void *ctx) {
     struct multiplexer *self = ctx;
     const struct source *source = &self->source;
     while (self->output.len && !self->is_paused) {
-        struct span rest = buf_span(&self->output), part = span_take(&rest, OUTPUT_BYTES);
+        struct span rest = buf_span(&self->output), part = span_take(&rest, FRAME_DATA_BYTES);
         source->events->on_output(source->ctx, STREAM_STDOUT, part);
         if (self->is_closed)
             return;
