@@ -11,6 +11,40 @@ static void answer(struct rpc_request *request, const struct error *err) {
         rpc_reply(request, reply);
 }
 
+/* Operations that are answered together, with the last error. They go on if their caller leaves. */
+struct batch {
+    struct rpc_request *request; /* NULL once cancelled */
+    size_t pending;
+    bool failed;
+    struct error err;
+};
+
+static void on_cancel(void *ctx) {
+    ((struct batch *)ctx)->request = NULL;
+}
+
+/* Settle it once for each operation, and once more when they have all been started. */
+static struct batch *batch_new(struct rpc_request *request) {
+    struct batch *batch = NEW(struct batch);
+    *batch = (struct batch){request, .pending = 1};
+    request->on_cancel = on_cancel;
+    request->ctx = batch;
+    return batch;
+}
+
+static void batch_settle(void *ctx, const struct error *err) {
+    struct batch *batch = ctx;
+    if (err) {
+        batch->failed = true;
+        batch->err = *err;
+    }
+    if (--batch->pending)
+        return;
+    if (batch->request)
+        answer(batch->request, batch->failed ? &batch->err : NULL);
+    free(batch);
+}
+
 /* The task that is named, which must be running, or else all that are. */
 static int find_running(struct node_parts *node, const json_t *args, const char *name,
                         struct vec *running, struct error *err) {
@@ -28,9 +62,23 @@ static int find_running(struct node_parts *node, const json_t *args, const char 
                  : error_set(err, ERR_CONFLICT, "no task of allocation %s is running", id);
 }
 
-static int signal_tasks(struct node_parts *node, const json_t *args, struct error *err) {
+struct task_signal {
+    struct batch *batch;
+    const char *task; /* its name, which outlives the answer */
+};
+
+static void on_signalled(void *ctx, const struct error *err) {
+    AUTO_FREE struct task_signal *signal = ctx;
+    struct error named = err ? *err : (struct error){0};
+    if (err)
+        error_wrap(&named, "task \"%s\"", signal->task);
+    batch_settle(signal->batch, err ? &named : NULL);
+}
+
+static int signal_tasks(struct node_parts *node, const json_t *args, struct batch *batch,
+                        struct error *err) {
     const char *name = json_text_at(args, "Signal");
-    int number = signal_from_name(name), result = 0;
+    int number = signal_from_name(name);
     if (!*name)
         return error_set(err, ERR_INVALID, "missing Signal");
     if (!number)
@@ -38,15 +86,20 @@ static int signal_tasks(struct node_parts *node, const json_t *args, struct erro
     CLEANUP(vec_clear) struct vec tasks = {0};
     if (find_running(node, args, json_text_at(args, "Task"), &tasks, err) < 0)
         return -1;
-    VEC_EACH (struct task_runner, task, &tasks)
-        if (task_runner_signal(task, number, err) < 0)
-            result = error_wrap(err, "task \"%s\"", task_runner_name(task));
-    return result;
+    VEC_EACH (struct task_runner, task, &tasks) {
+        struct task_signal *signal = NEW(struct task_signal);
+        *signal = (struct task_signal){batch, task_runner_name(task)};
+        batch->pending++;
+        if (task_runner_signal(task, number, on_signalled, signal, err) < 0)
+            on_signalled(signal, err);
+    }
+    return 0;
 }
 
 void call_signal(struct node_parts *node, struct rpc_request *request) {
     struct error err;
-    answer(request, signal_tasks(node, request->args, &err) < 0 ? &err : NULL);
+    struct batch *batch = batch_new(request);
+    batch_settle(batch, signal_tasks(node, request->args, batch, &err) < 0 ? &err : NULL);
 }
 
 static int restart_tasks(struct node_parts *node, const json_t *args, struct error *err) {
@@ -76,42 +129,14 @@ void call_restart(struct node_parts *node, struct rpc_request *request) {
     answer(request, restart_tasks(node, request->args, &err) < 0 ? &err : NULL);
 }
 
-/* It goes on if its caller leaves. */
-struct collection {
-    struct rpc_request *request; /* NULL once cancelled */
-    size_t pending;
-    bool failed;
-    struct error err;
-};
-
-static void on_cancel(void *ctx) {
-    ((struct collection *)ctx)->request = NULL;
-}
-
-static void on_collected(void *ctx, const struct error *err) {
-    struct collection *collection = ctx;
-    if (err) {
-        collection->failed = true;
-        collection->err = *err;
-    }
-    if (--collection->pending)
-        return;
-    if (collection->request)
-        answer(collection->request, collection->failed ? &collection->err : NULL);
-    free(collection);
-}
-
 static void collect_finished(struct rpc_request *request, const struct vec *allocs) {
-    struct collection *collection = NEW(struct collection);
-    *collection = (struct collection){request, .pending = 1};
-    request->on_cancel = on_cancel;
-    request->ctx = collection;
+    struct batch *batch = batch_new(request);
     VEC_EACH (struct alloc_runner, alloc, allocs)
         if (alloc_is_finished(alloc_runner_alloc(alloc))) {
-            collection->pending++;
-            alloc_runner_collect(alloc, on_collected, collection);
+            batch->pending++;
+            alloc_runner_collect(alloc, batch_settle, batch);
         }
-    on_collected(collection, NULL);
+    batch_settle(batch, NULL);
 }
 
 void call_collect(struct node_parts *node, struct rpc_request *request) {

@@ -445,13 +445,9 @@ void task_runner_restart(struct task_runner *task) {
         move(task, STAGE_WAITING);
 }
 
-static void on_signalled(void *ctx, const struct error *err) {
-    if (err)
-        on_news(ctx, err->message);
-}
-
-int task_runner_signal(struct task_runner *task, int number, struct error *err) {
-    if (task->driver->signal(task->run, number, on_signalled, task, err) < 0)
+int task_runner_signal(struct task_runner *task, int number, signalled_fn *done, void *ctx,
+                       struct error *err) {
+    if (task->driver->signal(task->run, number, done, ctx, err) < 0)
         return -1;
     history_add(&task->setup, "Signaling", "Task being sent signal SIG%s", sigabbrev_np(number))
         ->signal = number;

@@ -48,9 +48,11 @@ bool task_runner_is_running(const struct task_runner *task);
  * not count this. Not for an allocation that is stopping. */
 void task_runner_restart(struct task_runner *task);
 
-/* These two are for a running task. `done` is always called, later; with neither `usage` nor `err`
- * if the run ended first. */
-MUST_USE int task_runner_signal(struct task_runner *task, int number, struct error *err);
+/* For a running task. Unless this fails, `done` is called later with the driver's answer. */
+MUST_USE int task_runner_signal(struct task_runner *task, int number, signalled_fn *done, void *ctx,
+                                struct error *err);
+/* For a running task. `done` is always called, later; with neither `usage` nor `err` if the run
+ * ended first. */
 typedef void measured_fn(void *ctx, const struct task_usage *usage, const struct error *err);
 void task_runner_measure(struct task_runner *task, measured_fn *done, void *ctx);
 

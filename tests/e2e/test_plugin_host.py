@@ -165,6 +165,13 @@ def test_exec_options_that_the_protocol_lacks_are_refused_by_name(cluster, fake)
     assert alloc["ID"] not in str(fake.calls("ExecTaskStreaming"))
 
 
+def test_a_signal_that_the_plugin_fails_to_deliver_is_an_error(cluster, fake):
+    alloc = cluster.run_job(fake.job())
+    result = cluster.orch.run("alloc", "signal", "-s", "SIGXCPU", alloc["ID"])
+    assert result.returncode == 1
+    assert 'task "main"' in result.stderr and "the runtime refuses this signal" in result.stderr
+
+
 def test_a_signal_for_an_exec_never_reaches_the_task(cluster, fake):
     alloc = cluster.run_job(fake.job())
     with cluster.orch.spawn(*script(alloc, "echo up; exec sleep 600")) as caller:

@@ -55,9 +55,7 @@ def test_every_call_to_a_stopped_supervisor_fails_and_none_acts_later(cluster, t
         measured = pool.submit(cluster.api.request, "GET", f"{route}/stats")
         late = cluster.orch.run(*command(alloc, "touch", str(tmp_path / "ran")))
         assert (late.returncode, "was not started" in late.stderr) == (255, True)
-        assert measured.result().status == 503
-        signalled.result()
-        wait_until(lambda: "does not answer" in str(events(cluster, alloc)))
+        assert (signalled.result().status, measured.result().status) == (504, 503)
     assert cluster.orch.output(*command(alloc, "echo", "back")) == "back\n"
     assert not (tmp_path / "ran").exists()
 
