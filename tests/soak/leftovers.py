@@ -102,7 +102,7 @@ class Leftovers:
                  for process in processes.working_in(region.directory)}
         found.update(*[process.children(recursive=True) for process in found])
         agents = {agent.pid for agent in self._world.agents}
-        return [" ".join(each.cmdline()) or f"zombie {each.name()}"
+        return [" ".join(each.cmdline()).strip() or f"zombie {each.name()}"
                 for each in found if each.pid not in agents]
 
     def check_processes(self):
@@ -114,6 +114,7 @@ class Leftovers:
         tasks = self._world.tasks
         expected = collections.Counter({
             "orch supervise": len(tasks), "sleep infinity": len(tasks),
+            "orch guard": sum(not task.driver.needs_root for task in tasks),
             "/dev/init -P": sum(task.driver.needs_root for task in tasks)})
         _eventually(check)
 
