@@ -96,8 +96,7 @@ static int show_alloc(const struct api *api, const struct invocation *invocation
 static int status(const struct api *api, const struct invocation *invocation, struct error *err) {
     if (invocation->args.count)
         return show_alloc(api, invocation, err);
-    return show_list(invocation, alloc_columns, api_get(api, err, "/v1/allocations"),
-                     "No allocations");
+    return show_pages(api, invocation, alloc_columns, "allocations", "No allocations", err);
 }
 
 const struct command alloc_status_command = {

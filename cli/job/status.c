@@ -59,7 +59,7 @@ static int status(const struct api *api, const struct invocation *invocation, st
     };
     if (invocation->args.count)
         return show_job(api, invocation, err);
-    return show_list(invocation, columns, api_get(api, err, "/v1/jobs"), "No jobs");
+    return show_pages(api, invocation, columns, "jobs", "No jobs", err);
 }
 
 const struct command job_status_command = {
