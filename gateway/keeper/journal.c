@@ -151,7 +151,11 @@ static struct session_info *believe(const struct call *call, struct session_info
     }
     if ((stored || (alloc && node)) && !info.in_nomad && text_equal(info.node_id, call->node_id))
         return record_copy(&session_info_type, &info);
-    error_denied(err);
+    /* A refusal ends the session, and the store may only have lost its state for now. */
+    if (!stored && !alloc)
+        error_set(err, ERR_UNAVAILABLE, "the servers do not know the session's allocation");
+    else
+        error_denied(err);
     return NULL;
 }
 

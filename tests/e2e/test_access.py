@@ -131,6 +131,11 @@ class World:
         self.cluster.submit(batch)
         return {"AllocID": self.cluster.wait_for_allocs(batch, status="complete")[0]["ID"]}
 
+    def unknown_alloc(self):
+        alloc_id = new_id()
+        self.registered.call("Node.UpdateAlloc", Alloc=[{"ID": alloc_id, "Namespace": MARK}])
+        return {"NodeID": self.played["Node"]["ID"], "AllocID": alloc_id}
+
     def unplaced_job(self):
         unplaced = {**self.new_job(), "Datacenters": ["nowhere"]}
         self.cluster.submit(unplaced)
@@ -271,6 +276,7 @@ def expectations(world):
         "Node.GetNode": row(BY_CLUSTER_READ, node, shows_mark=True),
         "Node.GetServers": row(REGISTERED),
         "Node.List": row(BY_CLUSTER_READ),
+        "Node.PurgeUnknownAlloc": row(DENIED, world.unknown_alloc),
         "Node.Register": row(MAY_REGISTER, played_node),
         "Node.Update": row(REGISTERED, world.played),
         "Node.UpdateAlloc": row(

@@ -28,6 +28,7 @@ def test_a_writer_on_a_down_node_keeps_its_claim_until_the_node_is_cut_off(new_c
         cluster.run_job(user(volume, node=cluster.node, ReadOnly=True))
     with storage.fail("ControllerUnpublishVolume", "UNAVAILABLE") as fault:
         cluster.node.kill()  # only the agent: the writer's task goes on
+        cluster.submit(user(volume, node=cluster.nodes[1]))
         wait_until(fault.hits, "a detach")
         assert list(read(cluster, volume)["WriteAllocs"]) == [writer["ID"]]
 
