@@ -37,8 +37,6 @@ BY_NAMESPACE = 403, 403, 403, 404, 404
 LIST_BY_NAMESPACE = 403, 403, 403, 200, 200
 ANY_TOKEN = 403, 200, 200, 200, 200
 BY_CLUSTER_READ = 403, 403, 200, 200, 200
-# What only a plugin's storage knows belongs to no namespace: see docs/security.md.
-UNSCOPED = 403, 403, 403, 200, 200
 
 # The links that are served by rows that go by the certificate, whatever the token.
 MAY_REGISTER = {"node", "registered node", "server"}
@@ -223,13 +221,13 @@ def expectations(world):
         "CSIVolume.Create": row(DENIED, world.csi_spec),
         "CSIVolume.CreateSnapshot": row(BY_NAMESPACE, snapshot),
         "CSIVolume.Delete": row(BY_NAMESPACE, world.csi_volume),
-        "CSIVolume.DeleteSnapshot": row(UNSCOPED, made_snapshot),
+        "CSIVolume.DeleteSnapshot": row(DENIED, made_snapshot),
         "CSIVolume.Deregister": row(BY_NAMESPACE, world.csi_volume),
         "CSIVolume.Get": row(BY_NAMESPACE, csi_volume),
         "CSIVolume.GetClaims": row(REGISTERED, {"AllocID": world.played_alloc_id}),
         "CSIVolume.List": row(LIST_BY_NAMESPACE),
-        "CSIVolume.ListExternal": row(UNSCOPED, plugin, shows_mark=True),
-        "CSIVolume.ListSnapshots": row(UNSCOPED, plugin, shows_mark=True),
+        "CSIVolume.ListExternal": row(LIST_BY_NAMESPACE, plugin),
+        "CSIVolume.ListSnapshots": row(LIST_BY_NAMESPACE, plugin),
         "CSIVolume.Register": row(
             DENIED, lambda: world.csi_spec(ExternalID=world.storage.provision())),
         "CSIVolume.Unpublish": row(BY_NAMESPACE, csi_volume),
