@@ -99,7 +99,7 @@ int handle_configure(Drv__Handle *handle, const Schema__Spec *spec, const json_t
     if (!checked)
         return error_wrap(err, "config");
     struct buf packed = {0};
-    pack_value(&packed, checked);
+    pack_opaque(&packed, checked);
     handle->config->msgpack_config = pb_bytes(buf_span(&packed)); /* the handle frees it */
     return 0;
 }

@@ -216,7 +216,7 @@ static void on_config_schema(void *ctx, const void *reply, const struct grpc_sta
     }
     AUTO_BUF struct buf packed = {0};
     if (spec)
-        pack_value(&packed, config);
+        pack_opaque(&packed, config);
     CLEANUP(strings_clear) struct strings private_paths = {0};
     list_agent_paths(plugin->config, &private_paths);
     Drv__SetConfig request = DRV__SET_CONFIG__INIT;
