@@ -165,15 +165,18 @@ def test_2000_connections_outlast_a_restart_of_the_server(new_cluster, listener)
     alloc = cluster.run_job(job())
     with forward(cluster, alloc, route_to(listener), cluster.management_token) as (port, process):
         with contextlib.ExitStack() as stack:
-            pairs = [stack.enter_context(connected(port, listener)) for _ in range(2000)]
+            nears = [stack.enter_context(socket.create_connection(("127.0.0.1", port), TIMEOUT))
+                     for _ in range(2000)]
+            fars = [stack.enter_context(listener.accept()[0]) for _ in nears]
             cluster.server.kill()
-            for number, (near, far) in enumerate(pairs):
+            for number, near in enumerate(nears):
                 near.sendall(b"%4d" % number)
-                far.sendall(b"%4d" % number)
             began = time.monotonic()
             cluster.start_server(cluster.server)
-            for number, ends in enumerate(pairs):
-                assert [end.recv(4, socket.MSG_WAITALL) for end in ends] == [b"%4d" % number] * 2
+            for far in fars:
+                far.settimeout(TIMEOUT)
+                far.sendall(far.recv(4))
+            assert [int(near.recv(4)) for near in nears] == list(range(2000))
             assert time.monotonic() - began < 30
         assert len(sessions_of(cluster, alloc)) == 1
 
@@ -187,7 +190,8 @@ def test_2000_connections_outlast_a_restart_of_the_server(new_cluster, listener)
 
 def test_a_token_gets_half_of_the_nodes_descriptors_and_an_idle_session_is_replaced(
         new_cluster, listener):
-    cluster = new_cluster(acl=True).start(nodes=0, server_settings='sessions { idle_timeout = "2s" }')
+    cluster = new_cluster(acl=True).start(
+        nodes=0, server_settings='sessions { idle_timeout = "2s" }')
     cluster.add_node(
         launch={"preexec_fn": lambda: resource.setrlimit(resource.RLIMIT_NOFILE, (256, 256))})
     alloc = cluster.run_job(job())

@@ -81,7 +81,8 @@ def test_each_route_needs_its_capability(site, storage):
         (writers, True, "PUT", route(found), {"Volumes": [found]}, {}),
         (writers, False, "DELETE", route(found), None, {}),
         (writers, True, "PUT", "/v1/volumes/snapshot", snapshot_body(volume), {}),
-        (writers, True, "DELETE", "/v1/volumes/snapshot", None, {**plugin, "snapshot_id": snapshot}),
+        (writers, True, "DELETE", "/v1/volumes/snapshot", None,
+         {**plugin, "snapshot_id": snapshot}),
         (mounters, True, "DELETE", route(volume, "detach"), None,
          {"node": node_id(site, site.node)}),
     ]
