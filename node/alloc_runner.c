@@ -1,11 +1,13 @@
 #include "node/alloc_runner.h"
 
+#include "auth/token.h"
 #include "base/file.h"
 #include "base/log.h"
 #include "base/text.h"
 #include "node/task_runner.h"
 
 #define SAVE_RETRY_MS 1000
+#define SLOT_DIGITS 32
 
 struct collect_waiter {
     collected_fn *done;
@@ -18,6 +20,9 @@ struct alloc_runner {
     const struct group *group; /* NULL if the job is not fit to run */
     struct vec tasks;          /* in the group's order, as are their states and progress */
     char *alloc_dir, *state_dir;
+    /* Names one index of one submission of a batch job; NULL for other kinds. Servers with an older
+     * state may place the same slot again, under a new ID. */
+    char *slot;
     struct preparation preparation;
     struct vec collect_waiters;
     struct deferred step;
@@ -31,7 +36,7 @@ struct alloc_runner {
     /* One piece of disk work at a time. While it runs, the rest belongs to another thread. */
     bool working;
     json_t *snapshot;
-    bool has_state_dir, completed;
+    bool has_state_dir, completed, completed_slot;
     enum client_status earlier_end;
     int result;
     struct error err;
@@ -86,6 +91,9 @@ static void remove_files(void *ctx) {
     if (runner->result == 0)
         runner->result = destroyed_log_add(runner->host->data_dir, runner->saved->alloc->id,
                                            runner->completed, &runner->err);
+    if (runner->result == 0 && runner->completed_slot)
+        runner->result =
+            destroyed_log_add(runner->host->data_dir, runner->slot, true, &runner->err);
     if (runner->result == 0)
         runner->result = directory_remove(runner->state_dir, &runner->err);
 }
@@ -121,20 +129,27 @@ static void on_saved(void *ctx) {
 static void look_up_earlier_end(void *ctx) {
     struct alloc_runner *runner = ctx;
     runner->earlier_end = destroyed_log_find(runner->host->data_dir, runner->saved->alloc->id);
+    if (runner->earlier_end == CLIENT_PENDING && runner->slot)
+        runner->earlier_end = destroyed_log_find(runner->host->data_dir, runner->slot);
+}
+
+/* Only before any task has had a run. */
+static void end_as_before(struct alloc_runner *runner, enum client_status status) {
+    tell_tasks(runner, "Not started: this node has already run it");
+    VEC_EACH (struct task_state, state, &runner->saved->alloc->task_states) {
+        state->phase = TASK_DEAD;
+        state->failed = status == CLIENT_FAILED;
+    }
+    runner->saved->collected = true;
+    notify(runner, true);
 }
 
 static void on_looked_up(void *ctx) {
     struct alloc_runner *runner = ctx;
     runner->working = runner->is_new = false;
+    if (runner->earlier_end != CLIENT_PENDING)
+        end_as_before(runner, runner->earlier_end);
     alloc_runner_wake(runner);
-    if (runner->earlier_end == CLIENT_PENDING)
-        return;
-    tell_tasks(runner, "Not started again: the node has already run and removed this allocation");
-    VEC_EACH (struct task_state, state, &runner->saved->alloc->task_states) {
-        state->phase = TASK_DEAD;
-        state->failed = runner->earlier_end == CLIENT_FAILED;
-    }
-    runner->saved->collected = true;
 }
 
 static void on_folders_removed(void *ctx) {
@@ -162,6 +177,24 @@ static void sum_up(struct alloc_runner *runner) {
         alloc_sum_up(alloc);
 }
 
+static bool has_had_run(const struct alloc_runner *runner) {
+    VEC_EACH (const struct task_progress, progress, &runner->saved->progress)
+        if (progress->interval_start_ns)
+            return true;
+    return false;
+}
+
+static void prepare_unless_done(struct alloc_runner *runner) {
+    enum client_status others =
+        runner->slot && !runner->preparation.prepared && !has_had_run(runner)
+            ? runner->host->slot_status(runner->host, runner->slot)
+            : CLIENT_PENDING;
+    if (others == CLIENT_COMPLETE)
+        end_as_before(runner, CLIENT_COMPLETE);
+    else if (others == CLIENT_PENDING)
+        preparation_prepare(&runner->preparation);
+}
+
 static void step_preparation(struct alloc_runner *runner) {
     struct preparation *preparation = &runner->preparation;
     const struct alloc *alloc = runner->saved->alloc;
@@ -174,7 +207,7 @@ static void step_preparation(struct alloc_runner *runner) {
     } else if (runner->closing || alloc_runner_is_stopping(runner)) {
         preparation_interrupt(preparation);
     } else if (runner->host->may_start(runner->host, alloc)) {
-        preparation_prepare(preparation);
+        prepare_unless_done(runner);
     }
 }
 
@@ -206,6 +239,7 @@ static void alloc_runner_free(struct alloc_runner *runner) {
     vec_clear(&runner->tasks);
     preparation_deinit(&runner->preparation);
     record_free(&saved_alloc_type, runner->saved);
+    free(runner->slot);
     free(runner->alloc_dir);
     free(runner->state_dir);
     free(runner);
@@ -235,6 +269,8 @@ static void step(void *ctx) {
     } else if (tasks_done && runner->destroying && !runner->removed && alloc_is_finished(alloc)) {
         runner->removed = true;
         runner->completed = alloc->status == CLIENT_COMPLETE && !runner->was_cut_short;
+        runner->completed_slot =
+            runner->slot && alloc_runner_slot_status(runner, runner->slot) == CLIENT_COMPLETE;
         start_disk_work(runner, remove_files, on_disk_work_done);
     } else if (tasks_done && (runner->removed || runner->closing)) {
         runner->host->on_gone(runner->host, alloc, runner->removed && runner->result == 0);
@@ -279,9 +315,21 @@ static void add_task(struct alloc_runner *runner, size_t index) {
     vec_push(&runner->tasks, task_runner_new(&setup));
 }
 
+static char *batch_slot(const struct saved_alloc *saved) {
+    const struct alloc *alloc = saved->alloc;
+    if (saved->job->kind != JOB_BATCH)
+        return NULL;
+    AUTO_FREE char *name = xasprintf(
+        "%s\n%s\n%s\n%jd %jd %jd", alloc->namespace, alloc->job_id, alloc->group,
+        (intmax_t)alloc->index, (intmax_t)alloc->job_version, (intmax_t)saved->job->submit_time_ns);
+    AUTO_FREE char *hash = secret_hash(name);
+    return xstrndup(hash, SLOT_DIGITS);
+}
+
 static void add_tasks(struct alloc_runner *runner) {
     struct alloc *alloc = runner->saved->alloc;
     runner->group = runnable_group(runner->saved);
+    runner->slot = batch_slot(runner->saved);
     runner->preparation = (struct preparation){alloc,
                                                runner->group,
                                                runner->state_dir,
@@ -357,8 +405,15 @@ const char *alloc_runner_network(const struct alloc_runner *runner) {
     return "";
 }
 
+enum client_status alloc_runner_slot_status(const struct alloc_runner *runner, const char *slot) {
+    const struct alloc *alloc = runner->saved->alloc;
+    /* One that was stopped is "complete" too, without having done its work. */
+    bool counts = runner->slot && text_equal(runner->slot, slot) && alloc->desired == DESIRED_RUN;
+    return counts && alloc->status != CLIENT_FAILED ? alloc->status : CLIENT_PENDING;
+}
+
 void alloc_runner_stop(struct alloc_runner *runner) {
-    if (runner->saved->alloc->desired == DESIRED_STOP)
+    if (!alloc_is_live(runner->saved->alloc))
         return;
     runner->saved->alloc->desired = DESIRED_STOP;
     runner->unsaved = true;

@@ -10,6 +10,9 @@ struct alloc_host {
     const struct node *node;
     const char *data_dir;
     bool (*may_start)(struct alloc_host *host, const struct alloc *alloc);
+    /* CLIENT_COMPLETE if an allocation here has completed that batch slot, else CLIENT_RUNNING if
+     * one is running it, else CLIENT_PENDING. */
+    enum client_status (*slot_status)(struct alloc_host *host, const char *slot);
     void (*on_change)(struct alloc_host *host, const struct alloc *alloc);
     /* After destroying or closing. The runner is freed when this returns. */
     void (*on_gone)(struct alloc_host *host, const struct alloc *alloc, bool was_destroyed);
@@ -28,6 +31,8 @@ const struct alloc *alloc_runner_alloc(const struct alloc_runner *runner);
 /* NULL if the job is not fit to run. */
 const struct group *alloc_runner_group(const struct alloc_runner *runner);
 const char *alloc_runner_network(const struct alloc_runner *runner);
+/* How far it has got with that batch slot, as for `slot_status`. */
+enum client_status alloc_runner_slot_status(const struct alloc_runner *runner, const char *slot);
 /* Makes it ask `may_start` again. */
 void alloc_runner_wake(struct alloc_runner *runner);
 void alloc_runner_stop(struct alloc_runner *runner);

@@ -64,6 +64,13 @@ static bool may_start(struct alloc_host *host, const struct alloc *alloc) {
     return true;
 }
 
+static enum client_status slot_status(struct alloc_host *host, const char *slot) {
+    enum client_status furthest = CLIENT_PENDING;
+    TREE_EACH (each, &runner_of(host)->allocs, "")
+        furthest = MAX(furthest, alloc_runner_slot_status(each->value, slot));
+    return furthest;
+}
+
 static void on_alloc_change(struct alloc_host *host, const struct alloc *alloc) {
     struct runner *runner = runner_of(host);
     if (alloc_is_finished(alloc)) {
@@ -155,10 +162,14 @@ static int load(struct runner *runner, const struct node_config *config, struct 
         !(runner->identity = identity_load(config->data_dir, err)))
         return -1;
     runner->node = fingerprint_node(config, runner->identity->id);
-    runner->host = (struct alloc_host){
-        runner->node,    config->data_dir, may_start,
-        on_alloc_change, on_alloc_gone,    volumes_open(config, runner->node, is_live, runner, err),
-        &runner->csi};
+    runner->host = (struct alloc_host){runner->node,
+                                       config->data_dir,
+                                       may_start,
+                                       slot_status,
+                                       on_alloc_change,
+                                       on_alloc_gone,
+                                       volumes_open(config, runner->node, is_live, runner, err),
+                                       &runner->csi};
     runner->csi = (struct csi){runner->node, is_live, on_node_change, .ctx = runner};
     if (!runner->host.volumes || csi_init(&runner->csi, config->data_dir, err) < 0)
         return -1;

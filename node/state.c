@@ -14,10 +14,10 @@
 #define STATE_FORMAT 1
 #define MAX_STATE_BYTES (64 * MIB)
 #define RUN_FORMAT_FILE "format.json"
-/* Lines of "<allocation ID> <status>". A full file replaces the one before it, which ends in ".1".
+/* Lines of "<key> <status>". A full file replaces the one before it, which ends in ".1".
  */
 #define DESTROYED_LOG "%s/client/destroyed-v1.log%s"
-#define DESTROYED_LOG_BYTES (512 * KIB)
+#define DESTROYED_LOG_BYTES MIB
 
 static pthread_mutex_t destroyed_log_lock = PTHREAD_MUTEX_INITIALIZER;
 
@@ -109,10 +109,9 @@ static int append_destroyed(const char *data_dir, const char *line, struct error
     return size ? 0 : state_sync_folder(folder, err);
 }
 
-int destroyed_log_add(const char *data_dir, const char *alloc_id, bool completed,
-                      struct error *err) {
-    AUTO_FREE char *line = xasprintf(
-        "%s %s\n", alloc_id, client_status_name(completed ? CLIENT_COMPLETE : CLIENT_FAILED));
+int destroyed_log_add(const char *data_dir, const char *key, bool completed, struct error *err) {
+    AUTO_FREE char *line =
+        xasprintf("%s %s\n", key, client_status_name(completed ? CLIENT_COMPLETE : CLIENT_FAILED));
     pthread_mutex_lock(&destroyed_log_lock);
     int result = append_destroyed(data_dir, line, err);
     pthread_mutex_unlock(&destroyed_log_lock);
@@ -120,9 +119,9 @@ int destroyed_log_add(const char *data_dir, const char *alloc_id, bool completed
 }
 
 /* The newer file first: if it becomes the older one meanwhile, it is read twice and not missed. */
-enum client_status destroyed_log_find(const char *data_dir, const char *alloc_id) {
+enum client_status destroyed_log_find(const char *data_dir, const char *key) {
     static const char *const suffixes[] = {"", ".1"};
-    AUTO_FREE char *completed = xasprintf("%s %s\n", alloc_id, client_status_name(CLIENT_COMPLETE));
+    AUTO_FREE char *completed = xasprintf("%s %s\n", key, client_status_name(CLIENT_COMPLETE));
     for (size_t i = 0; i < ARRAY_SIZE(suffixes); i++) {
         AUTO_FREE char *path = xasprintf(DESTROYED_LOG, data_dir, suffixes[i]);
         AUTO_BUF struct buf text = {0};
@@ -132,7 +131,7 @@ enum client_status destroyed_log_find(const char *data_dir, const char *alloc_id
         struct span all = buf_span(&text);
         if (all.len && memmem(all.data, all.len, completed, strlen(completed)))
             return CLIENT_COMPLETE;
-        if (all.len && memmem(all.data, all.len, alloc_id, strlen(alloc_id)))
+        if (all.len && memmem(all.data, all.len, key, strlen(key)))
             return CLIENT_FAILED;
     }
     return CLIENT_PENDING;

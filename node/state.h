@@ -44,11 +44,12 @@ MUST_USE void *state_read(const char *path, const struct record_type *type, stru
 MUST_USE int state_sync_folder(const char *path, struct error *err);
 
 /* The node remembers how its last 10,000 destroyed allocations ended, at least, so that servers
- * with an older state cannot have one run again. Both are safe on any thread. */
-MUST_USE int destroyed_log_add(const char *data_dir, const char *alloc_id, bool completed,
+ * with an older state cannot have one run again. A key is an allocation's ID or its batch slot.
+ * Both are safe on any thread. */
+MUST_USE int destroyed_log_add(const char *data_dir, const char *key, bool completed,
                                struct error *err);
 /* CLIENT_COMPLETE or CLIENT_FAILED; CLIENT_PENDING if it is not there. */
-enum client_status destroyed_log_find(const char *data_dir, const char *alloc_id);
+enum client_status destroyed_log_find(const char *data_dir, const char *key);
 
 /* The folder of one run of a task has one version for all that its driver and supervisor keep
  * there. */

@@ -23,18 +23,23 @@ QUICK_GRACE = 'server { heartbeat_grace = "200ms" }'
 class Work:
     """A job that adds its PID to a ledger at each start, and runs until `finish` is called."""
 
-    def __init__(self, cluster, kind="service", status=0, **group_fields):
+    def __init__(self, cluster, kind="service", start=True, **group_fields):
         self.cluster = cluster
         self.ledger = cluster.directory / unique("ledger")
         self.gate = self.ledger.with_suffix(".gate")
         script = (f"echo $$ >> {self.ledger}; "
-                  f"until [ -e {self.gate} ]; do sleep 0.05; done; exit {status}")
+                  f"until [ -e {self.gate} ]; do sleep 0.05; done")
         self.job = job(Type=kind, TaskGroups=[group(
             task(command=("sh", "-c", script)), RestartPolicy={"Attempts": 0, "Mode": "fail"},
             **group_fields)])
-        self.id = cluster.run_job(self.job)["ID"]
+        if start:
+            cluster.submit(self.job)
+            self.wait_for_start()
+
+    def wait_for_start(self):
+        self.id = self.cluster.wait_for_allocs(self.job)[0]["ID"]
         [self.pid] = wait_until(self.starts, "the task to start")
-        self.folder = cluster.node.data_dir / "alloc" / self.id
+        self.folder = self.cluster.node.data_dir / "alloc" / self.id
 
     def starts(self):
         return [int(pid) for pid in self.ledger.read_text().split()] if self.ledger.exists() else []
@@ -160,6 +165,27 @@ def test_garbage_goes_from_a_node_that_was_away_and_an_older_backup_repeats_noth
     batch.assert_ran_once("complete")
     assert unknown(cluster.api, wait_until_node_follows(cluster)).keys() == {newer.id}
     assert is_alive(newer.pid)
+
+
+@pytest.mark.parametrize("fate", ["running", "collected"])
+def test_a_batch_that_a_backup_had_not_placed_yet_does_not_run_again(new_cluster, fate):
+    cluster = new_cluster().start(nodes=0)
+    batch = Work(cluster, "batch", start=False)
+    cluster.submit(batch.job)
+    swap_state(cluster, keep_as="backup", use="backup")
+    cluster.add_node()
+    batch.wait_for_start()
+    if fate == "collected":
+        batch.finish()
+        batch.wait_for("complete")
+        cluster.orch.output("system", "gc")
+        wait_until(lambda: not batch.folder.exists(), "its files to go")
+
+    swap_state(cluster, keep_as="newer", use="backup")
+    wait_until_node_follows(cluster)
+    batch.finish()
+    [again] = cluster.wait_for_allocs(batch.job, status="complete")
+    assert again["ID"] != batch.id and batch.starts() == [batch.pid]
 
 
 def test_a_node_of_the_first_release_gets_a_list_only_with_all_that_it_has(new_cluster):
