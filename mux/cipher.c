@@ -60,6 +60,7 @@ void cipher_init(struct cipher *cipher, SSL_CTX *context, const char *server_nam
         AUTO_FREE char *list = xasprintf("%c%s", (int)strlen(alpn), alpn);
         SSL_set_alpn_protos(cipher->ssl, (const uint8_t *)list, (unsigned)strlen(list));
     }
+    tls_offer_session(cipher->ssl);
     SSL_connect(cipher->ssl);
     ERR_clear_error();
 }

@@ -4,7 +4,11 @@
 #include <openssl/ssl.h>
 #include <openssl/x509v3.h>
 
+#include "base/text.h"
+
 #define MAX_QUOTED_NAMES_BYTES 160
+#define TICKET_LIFETIME_S (7L * 24 * 3600) /* the most that TLS 1.3 allows */
+#define TICKET_KEYS_BYTES 80
 
 /* What a context was made from. It lives as long as that context, which its owner keeps for good:
  * changing one in place would reach into handshakes that are under way. */
@@ -152,10 +156,13 @@ static int file_error(const char *what, const char *path, struct error *err) {
     return error_wrap(err, "load the %s %s", what, path);
 }
 
+static bool accepts(enum tls_use use) {
+    return use == TLS_ACCEPT || use == TLS_ACCEPT_MUTUAL;
+}
+
 static int load_files(SSL_CTX *context, const struct tls_files *files, enum tls_use use,
                       struct error *err) {
-    bool accepts = use == TLS_ACCEPT || use == TLS_ACCEPT_MUTUAL;
-    if (accepts || *files->cert_file || *files->key_file) {
+    if (accepts(use) || *files->cert_file || *files->key_file) {
         if (!*files->cert_file || !*files->key_file)
             return error_set(err, ERR_INVALID, "TLS needs both a certificate and its key");
         if (!SSL_CTX_use_certificate_chain_file(context, files->cert_file))
@@ -174,9 +181,151 @@ static int load_files(SSL_CTX *context, const struct tls_files *files, enum tls_
         return SSL_CTX_load_verify_file(context, files->ca_file)
                    ? check_authorities(context, files->ca_file, err)
                    : file_error("CA certificate", files->ca_file, err);
-    if (accepts)
+    if (accepts(use))
         return error_set(err, ERR_INVALID, "mutual TLS needs a CA certificate");
     return SSL_CTX_set_default_verify_paths(context) ? 0 : tls_error(NULL, err);
+}
+
+/* Resuming verifies no certificate, so a session carries the time at which the first of its peer's
+ * chain expires. One that was resumed has inherited it. */
+static int note_expiry(SSL *ssl, void *unused) {
+    if (SSL_session_reused(ssl))
+        return 1;
+    STACK_OF(X509) *chain = SSL_get0_verified_chain(ssl);
+    int64_t expiry = time(NULL) + TICKET_LIFETIME_S;
+    for (int i = 0; i < sk_X509_num(chain); i++) {
+        struct tm end;
+        if (!ASN1_TIME_to_tm(X509_get0_notAfter(sk_X509_value(chain, i)), &end))
+            return 0;
+        expiry = MIN(expiry, timegm(&end));
+    }
+    return SSL_SESSION_set1_ticket_appdata(SSL_get_session(ssl), &expiry, sizeof(expiry));
+}
+
+static bool may_resume(SSL_SESSION *session) {
+    int64_t expiry = 0;
+    void *noted;
+    size_t len;
+    if (SSL_SESSION_get0_ticket_appdata(session, &noted, &len) && len == sizeof(expiry))
+        memcpy(&expiry, noted, len);
+    return time(NULL) < expiry && SSL_SESSION_get_protocol_version(session) == TLS1_3_VERSION;
+}
+
+static SSL_TICKET_RETURN judge_ticket(SSL *ssl, SSL_SESSION *session, const uint8_t *key_name,
+                                      size_t key_name_len, SSL_TICKET_STATUS status, void *unused) {
+    bool is_ours = status == SSL_TICKET_SUCCESS || status == SSL_TICKET_SUCCESS_RENEW;
+    return is_ours && may_resume(session) ? SSL_TICKET_RETURN_USE : SSL_TICKET_RETURN_IGNORE_RENEW;
+}
+
+/* A TLS 1.2 ticket holds the connection's own secret, so a key stolen later would open it. */
+static int withhold_old_tickets(SSL *ssl, int *alert, void *unused) {
+    if (SSL_version(ssl) < TLS1_3_VERSION)
+        SSL_set_options(ssl, SSL_OP_NO_TICKET);
+    return SSL_TLSEXT_ERR_OK;
+}
+
+static bool hash_certificate(EVP_MD_CTX *hash, const X509 *certificate) {
+    uint8_t digest[EVP_MAX_MD_SIZE];
+    unsigned len;
+    return X509_digest(certificate, EVP_sha256(), digest, &len) &&
+           EVP_DigestUpdate(hash, digest, len);
+}
+
+/* The keys come from the private key, so that a restarted server has them again with nothing
+ * stored, and from all that decides who is let in, so that a change there voids every ticket. */
+static bool derive_ticket_keys(SSL_CTX *context, enum tls_use use,
+                               uint8_t keys[TICKET_KEYS_BYTES]) {
+    const char *label = use == TLS_ACCEPT_MUTUAL ? "orch mutual tickets" : "orch tickets";
+    uint8_t *secret = NULL;
+    int len = i2d_PrivateKey(SSL_CTX_get0_privatekey(context), &secret);
+    EVP_MD_CTX *hash = EVP_MD_CTX_new();
+    bool is_good = len > 0 && hash && EVP_DigestInit(hash, EVP_shake256()) &&
+                   EVP_DigestUpdate(hash, label, strlen(label) + 1) &&
+                   EVP_DigestUpdate(hash, secret, (size_t)len) &&
+                   hash_certificate(hash, SSL_CTX_get0_certificate(context));
+    STACK_OF(X509_OBJECT) *all = X509_STORE_get0_objects(SSL_CTX_get_cert_store(context));
+    for (int i = 0; is_good && i < sk_X509_OBJECT_num(all); i++) {
+        const X509 *authority = X509_OBJECT_get0_X509(sk_X509_OBJECT_value(all, i));
+        is_good = !authority || hash_certificate(hash, authority);
+    }
+    is_good = is_good && EVP_DigestFinalXOF(hash, keys, TICKET_KEYS_BYTES);
+    EVP_MD_CTX_free(hash);
+    OPENSSL_clear_free(secret, (size_t)MAX(len, 0));
+    return is_good;
+}
+
+static int issue_tickets(SSL_CTX *context, enum tls_use use, struct error *err) {
+    uint8_t keys[TICKET_KEYS_BYTES];
+    bool is_good = derive_ticket_keys(context, use, keys) &&
+                   SSL_CTX_set_tlsext_ticket_keys(context, keys, sizeof(keys)) &&
+                   SSL_CTX_set_session_id_context(context, (const uint8_t *)"orch", 4);
+    OPENSSL_cleanse(keys, sizeof(keys));
+    SSL_CTX_clear_options(context, SSL_OP_NO_TICKET);
+    SSL_CTX_set_num_tickets(context, 1);
+    SSL_CTX_set_timeout(context, TICKET_LIFETIME_S);
+    SSL_CTX_set_session_ticket_cb(context, note_expiry, judge_ticket, NULL);
+    SSL_CTX_set_tlsext_servername_callback(context, withhold_old_tickets);
+    return is_good ? 0 : tls_error(NULL, err);
+}
+
+/* What a dialling context keeps. The session is only ever copied, because OpenSSL spoils the one
+ * of a connection that breaks. */
+struct last_session {
+    SSL_SESSION *session;
+    char *name;
+};
+
+static void last_session_free(void *context, void *value, CRYPTO_EX_DATA *data, int index,
+                              long number, void *pointer) {
+    struct last_session *last = value;
+    if (!last)
+        return;
+    SSL_SESSION_free(last->session);
+    free(last->name);
+    free(last);
+}
+
+static int last_session_index(void) {
+    static int index = -1;
+    if (index < 0)
+        index = SSL_CTX_get_ex_new_index(0, NULL, NULL, NULL, last_session_free);
+    return index;
+}
+
+/* The host name or IP address that the server must prove. To free. */
+static char *expected_name(SSL *ssl) {
+    const char *host = X509_VERIFY_PARAM_get0_host(SSL_get0_param(ssl), 0);
+    char *address = host ? NULL : X509_VERIFY_PARAM_get1_ip_asc(SSL_get0_param(ssl));
+    char *name = xstrdup(host ?: address ?: "");
+    OPENSSL_free(address);
+    return name;
+}
+
+static int keep_session(SSL *ssl, SSL_SESSION *session) {
+    struct last_session *last = SSL_CTX_get_ex_data(SSL_get_SSL_CTX(ssl), last_session_index());
+    if (note_expiry(ssl, NULL)) {
+        SSL_SESSION_free(last->session);
+        free(last->name);
+        *last = (struct last_session){SSL_SESSION_dup(session), expected_name(ssl)};
+    }
+    return 0;
+}
+
+static void keep_sessions(SSL_CTX *context) {
+    if (!SSL_CTX_set_ex_data(context, last_session_index(), NEW(struct last_session)))
+        abort();
+    SSL_CTX_set_session_cache_mode(context, SSL_SESS_CACHE_CLIENT | SSL_SESS_CACHE_NO_INTERNAL);
+    SSL_CTX_sess_set_new_cb(context, keep_session);
+}
+
+void tls_offer_session(SSL *ssl) {
+    struct last_session *last = SSL_CTX_get_ex_data(SSL_get_SSL_CTX(ssl), last_session_index());
+    if (!last || !last->session || !may_resume(last->session))
+        return;
+    AUTO_FREE char *name = expected_name(ssl);
+    SSL_SESSION *copy = text_equal(name, last->name) ? SSL_SESSION_dup(last->session) : NULL;
+    SSL_set_session(ssl, copy);
+    SSL_SESSION_free(copy);
 }
 
 static int no_passphrase(char *passphrase, int room, int is_for_writing, void *ctx) {
@@ -195,14 +344,15 @@ static SSL_CTX *context_new(const struct tls_files *files, enum tls_use use, boo
     SSL_CTX_set_ciphersuites(
         context, "TLS_AES_128_GCM_SHA256:TLS_AES_256_GCM_SHA384:TLS_CHACHA20_POLY1305_SHA256");
     SSL_CTX_set_cipher_list(context, "ECDHE+AESGCM:ECDHE+CHACHA20");
-    /* No resumption: every connection shows its certificate, and holds no memory afterwards. */
     SSL_CTX_set_options(context, SSL_OP_NO_TICKET | SSL_OP_NO_RENEGOTIATION);
     SSL_CTX_set_session_cache_mode(context, SSL_SESS_CACHE_OFF);
-    SSL_CTX_set_num_tickets(context, 0);
     SSL_CTX_set_mode(context, SSL_MODE_RELEASE_BUFFERS | SSL_MODE_NO_AUTO_CHAIN);
     if (!may_prompt)
         SSL_CTX_set_default_passwd_cb(context, no_passphrase);
+    if (use == TLS_DIAL)
+        keep_sessions(context);
     if (load_files(context, files, use, err) < 0 ||
+        (accepts(use) && issue_tickets(context, use, err) < 0) ||
         (further.check && further.check(further.ctx, files, context, err) < 0)) {
         SSL_CTX_free(context);
         return NULL;

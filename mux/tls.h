@@ -1,4 +1,9 @@
-/* TLS contexts made from PEM files, which can be read again while connections go on. */
+/* TLS contexts made from PEM files, which can be read again while connections go on.
+ *
+ * TLS 1.3 sessions are resumed from tickets, which spares both ends their signatures and still
+ * exchanges a new key. A ticket outlasts a restart, but no change of either end's files and no
+ * expiry in either chain. The peer's certificate is known on a resumed connection too.
+ */
 #pragma once
 
 #include <openssl/types.h>
@@ -23,6 +28,8 @@ MUST_USE SSL_CTX *tls_context_new(const struct tls_files *files, enum tls_use us
                                   struct error *err);
 /* With the files as they were last read. */
 SSL *tls_connection_new(SSL_CTX *context);
+/* Offers the context's last session, if that was verified for the name that `ssl` now expects. */
+void tls_offer_session(SSL *ssl);
 
 typedef int tls_check_fn(const void *ctx, const struct tls_files *files, const SSL_CTX *loaded,
                          struct error *err);

@@ -1,6 +1,8 @@
 #include "tests/unit/sockets.h"
 
 #include "base/text.h"
+#include "mux/cipher.h"
+#include "mux/dial.h"
 
 #define SERVER "server.global.nomad"
 #define CLIENT "client.global.nomad"
@@ -155,6 +157,55 @@ static void test_a_link_can_be_closed_at_every_step_of_opening(void **state) {
     }
 }
 
+static void pass_records(struct cipher *from, struct cipher *to) {
+    static uint8_t plain[2 * TLS_RECORD_BYTES];
+    struct error ignored;
+    size_t len;
+    if (cipher_decrypt(to, buf_span(from->wire), plain, &len, &ignored) < 0)
+        to->established = false;
+    buf_clear(from->wire);
+}
+
+static const char *shake_hands(SSL_CTX *client, SSL_CTX *server, const char *name) {
+    AUTO_BUF struct buf up = {0}, down = {0};
+    CLEANUP(cipher_deinit) struct cipher dialler, acceptor;
+    cipher_init(&dialler, client, name, NULL, &up);
+    cipher_init(&acceptor, server, NULL, NULL, &down);
+    for (int flight = 0; flight < 2; flight++) {
+        pass_records(&dialler, &acceptor);
+        pass_records(&acceptor, &dialler);
+    }
+    return !dialler.established ? "refused" : SSL_session_reused(dialler.ssl) ? "resumed" : "full";
+}
+
+static void test_a_session_is_resumed_only_under_the_name_that_was_verified(void **state) {
+    AUTO_CONTEXT SSL_CTX *client = make_context(&ca, &ca, CLIENT, TLS_DIAL);
+    AUTO_CONTEXT SSL_CTX *server = make_context(&ca, &ca, SERVER, TLS_ACCEPT_MUTUAL);
+    AUTO_CONTEXT SSL_CTX *renewed = make_context(&ca, &ca, SERVER, TLS_ACCEPT_MUTUAL);
+    assert_string_equal(shake_hands(client, server, SERVER), "full");
+    assert_string_equal(shake_hands(client, server, SERVER), "resumed");
+    assert_string_equal(shake_hands(client, server, "server.west.nomad"), "refused");
+    assert_string_equal(shake_hands(client, server, "127.0.0.1"), "refused");
+    assert_string_equal(shake_hands(client, server, SERVER), "resumed");
+    assert_string_equal(shake_hands(client, renewed, SERVER), "full");
+}
+
+static void test_redialling_slows_and_waits_longer_with_each_round_of_servers(void **state) {
+    struct redial redial = {0};
+    for (int attempt = 0; attempt < 3; attempt++) {
+        assert_in_range(redial_pause_ms(&redial, 3), 0, 99);
+        assert_int_equal(redial_timeout_ms(&redial), 4000);
+    }
+    redial_pause_ms(&redial, 3);
+    assert_int_equal(redial_timeout_ms(&redial), 8000);
+    unsigned quarters[4] = {0};
+    for (int attempt = 0; attempt < 1000; attempt++)
+        quarters[redial_pause_ms(&redial, 3) / 1000]++;
+    for (size_t i = 0; i < ARRAY_SIZE(quarters); i++)
+        assert_in_range(quarters[i], 150, 350);
+    assert_int_equal(redial_timeout_ms(&redial), 30000);
+}
+
 static void test_addresses_are_read_as_users_write_them(void **state) {
     static const char *const cases[][2] = {
         {"host", "host:7"}, {"host:1", "host:1"}, {"::1", "[::1]:7"}, {"[::1]:2", "[::1]:2"},
@@ -187,6 +238,8 @@ int main(void) {
         loop_test(test_no_byte_passes_when_either_end_is_not_trusted),
         loop_test(test_a_plain_caller_of_a_tls_listener_is_named_as_such),
         loop_test(test_a_link_can_be_closed_at_every_step_of_opening),
+        loop_test(test_a_session_is_resumed_only_under_the_name_that_was_verified),
+        loop_test(test_redialling_slows_and_waits_longer_with_each_round_of_servers),
         loop_test(test_addresses_are_read_as_users_write_them),
     };
     return cmocka_run_group_tests(tests, make_cas, NULL);
