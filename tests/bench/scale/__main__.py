@@ -8,12 +8,15 @@ import sys
 import time
 
 from .fleet import start_fleet
+from .keys import KEYS
 from .scenarios import SCENARIOS
 
 SIZES = [
     ("nodes", 1000, "simulated nodes"),
     ("sessions", 10000, "terminals open at once"),
     ("execs", 200, "runs of `true` at each number of allocations"),
+    ("storm", 2000, "forwarded connections, and as many terminals, when the server restarts"),
+    ("forwards", 20, "`orch alloc port-forward` processes that hold those connections"),
 ]
 CURVES = ["prime256v1", "secp384r1"]
 SPARE_DESCRIPTORS = 200
@@ -42,11 +45,13 @@ def parse_options():
                         help="for how long the idle server is watched (20)")
     parser.add_argument("--curve", choices=CURVES, default=CURVES[0],
                         help=f"of the key exchange, which sets a handshake's cost ({CURVES[0]})")
+    parser.add_argument("--key", choices=KEYS, default="P-256",
+                        help="of the certificates, which does too (P-256)")
     parser.add_argument("--only", choices=SCENARIOS, help="run just this scenario")
     options = parser.parse_args()
     options.allocs = sorted(set(options.allocs))
     _, limit = resource.getrlimit(resource.RLIMIT_NOFILE)
-    if options.nodes + options.sessions + SPARE_DESCRIPTORS > limit:
+    if options.nodes + max(options.sessions, 2 * options.storm) + SPARE_DESCRIPTORS > limit:
         parser.error(f"the hard limit of {limit} open files is too low for these sizes")
     resource.setrlimit(resource.RLIMIT_NOFILE, (limit, limit))
     return options
@@ -54,7 +59,7 @@ def parse_options():
 
 async def measure(scenario, options):
     rows = []
-    async with start_fleet(options.curve) as fleet:
+    async with start_fleet(options.curve, options.key) as fleet:
         async for label, figure in scenario(fleet, options):
             rows.append((label, f"{figure:,.{2 if isinstance(figure, float) else 0}f}"))
             print(time.strftime("%T"), *rows[-1], file=sys.stderr)

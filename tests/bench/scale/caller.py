@@ -2,6 +2,7 @@
 
 import asyncio
 import base64
+import itertools
 import secrets
 import uuid
 
@@ -10,14 +11,13 @@ import msgpack
 from harness.native_exec import (
     DATA, ERROR, PLACE, START, STARTED, SUBPROTOCOL, ack_frame, data_frame, frame)
 
-from .wire import Wire, jitter, take_frames
+from .wire import Redial, Wire, take_frames
 
 BINARY, CLOSE, PING, PONG = 2, 8, 9, 10
 FINAL = MASKED = 0x80
 LONG = 126  # the length follows in two bytes
 # As in http/websocket.c.
 TICK, SILENT_TICKS = 2, 8
-FIRST_DELAY, MAX_DELAY = 0.05, 2
 UNAVAILABLE = 503
 
 
@@ -90,7 +90,7 @@ class Caller:
         self._api, self._context, self._turns, self._alloc_id = api, context, turns, alloc_id
         self._names = {"SessionID": str(uuid.uuid4()), "ResumeSecret": secrets.token_hex(16)}
         self._socket = self._started = None
-        self._sent = 0
+        self._sent, self._redial = 0, Redial()
         self.output, self.starts = b"", 0
 
     def type(self, data):
@@ -98,20 +98,18 @@ class Caller:
         self._sent += len(data)
 
     async def run(self):
-        delay, attempt = FIRST_DELAY, 0
-        while True:
+        for attempt in itertools.count():
             try:
                 async with self._turns:
                     await self._connect(attempt)
-                delay = FIRST_DELAY
+                self._redial.succeed()
                 await self._socket.closed
             except OSError:
                 pass
             finally:
                 if self._socket:
                     self._socket.close()
-            await asyncio.sleep(jitter(delay))
-            delay, attempt = min(2 * delay, MAX_DELAY), attempt + 1
+            await self._redial.pause()
 
     async def _connect(self, attempt):
         if self.starts:
@@ -120,8 +118,10 @@ class Caller:
             path, fields = "/v1/exec", {"AllocID": self._alloc_id, "Tty": True}
         socket = self._socket = WebSocket(self._on_frame)
         self._started = socket.loop.create_future()
-        await socket.dial(self._api.port, self._context)
-        await socket.upgrade(self._api, path)
+        async with self._redial.timeout():
+            await socket.dial(self._api.port, self._context, self._redial.session)
+            await socket.upgrade(self._api, path)
+        self._redial.session = socket.session
         socket.send(frame(START, msgpack.packb({**self._names, **fields, "Attempt": attempt})))
         await socket.unless_closed(self._started)
         self.starts += 1

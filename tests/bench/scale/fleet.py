@@ -4,13 +4,16 @@ import asyncio
 import contextlib
 import itertools
 import ssl
+import tempfile
 import time
+from pathlib import Path
 
 import psutil
 
 from harness import Cluster, group, job, unique
 
 from .caller import Caller
+from .keys import authority_with
 from .node import DATACENTER, PROMPT, Node
 
 CONNECTING_CALLERS = 64  # more would keep this process from answering its nodes' pings
@@ -89,8 +92,8 @@ class Fleet:
         await self.until(lambda: self.alloc_count() == total, f"{total} allocations")
         await self.until_settled()
 
-    async def open_sessions(self, count):
-        context, turns = self._tls(), asyncio.Semaphore(CONNECTING_CALLERS)
+    async def open_sessions(self, count, at_once=CONNECTING_CALLERS):
+        context, turns = self._tls(), asyncio.Semaphore(at_once)
         layers = itertools.zip_longest(*(node.allocs for node in self.nodes))
         allocs = itertools.cycle(filter(None, itertools.chain.from_iterable(layers)))
         self.callers = [Caller(self.api, context, turns, next(allocs)) for _ in range(count)]
@@ -121,8 +124,9 @@ class Fleet:
 
 
 @contextlib.asynccontextmanager
-async def start_fleet(curve):
-    with Cluster(tls=True, acl=True) as cluster:
+async def start_fleet(curve, key):
+    with tempfile.TemporaryDirectory() as folder, \
+            Cluster(tls=authority_with(key, Path(folder)), acl=True) as cluster:
         fleet = Fleet(cluster.start(server_settings=NO_SESSION_LIMITS), curve)
         try:
             yield fleet

@@ -12,11 +12,10 @@ from harness.native_exec import ACK, DATA, PLACE, STARTED, STDOUT, ack_frame, da
 from harness.rpc import MULTIPLEX, TLS
 
 from .link import Link
-from .wire import jitter
+from .wire import Redial
 
 DATACENTER = "simulated"
-FIRST_DELAY, MAX_DELAY = 0.1, 3
-OPEN_TIMEOUT, REGISTER_TIMEOUT = 5, 15
+REGISTER_TIMEOUT = 15
 WATCH_NS = 300 * 10**9
 FETCH_BATCH, REPORT_BATCH = 64, 32
 ENTRY = 15
@@ -124,7 +123,7 @@ class Node:
             **description, "ID": str(uuid.uuid4()), "Name": name, "Datacenter": DATACENTER}
         self._secret = secrets.token_hex(18)
         self._port, self._context = port, context
-        self._link = None
+        self._link, self._redial = None, Redial()
         self.allocs, self._sessions = {}, {}
         self.is_settled, self.wakes = False, 0
 
@@ -133,12 +132,12 @@ class Node:
         self._link.close()
 
     async def run(self):
-        delay = FIRST_DELAY
         while True:
             link = self._link = Link(self._on_stream)
             try:
                 await self._register(link)
-                delay = FIRST_DELAY
+                self._redial.succeed()
+                self._redial.session = link.session
                 await asyncio.gather(self._watch_servers(link), self._sync(link))
             except OSError:
                 pass
@@ -146,12 +145,11 @@ class Node:
                 self.drop_link()
             for session in self._sessions.values():
                 session.lose_owner()
-            await asyncio.sleep(jitter(delay))
-            delay = min(2 * delay, MAX_DELAY)
+            await self._redial.pause()
 
     async def _register(self, link):
-        async with asyncio.timeout(OPEN_TIMEOUT):
-            await link.dial(self._port, self._context, TLS)
+        async with self._redial.timeout():
+            await link.dial(self._port, self._context, self._redial.session, TLS)
         link.write(MULTIPLEX)
         link.keep_alive()
         async with asyncio.timeout(REGISTER_TIMEOUT):

@@ -5,6 +5,9 @@ import statistics
 import time
 
 from . import witness
+from .forwards import echoes, forwarded_connections
+
+STORM_TIMEOUT = 150
 
 
 async def _at_rest(fleet, options, state):
@@ -17,6 +20,12 @@ async def _at_rest(fleet, options, state):
             (f"{state}: memory (MiB)", fleet.memory_kib() / 1024)]
 
 
+async def _until_resumed(fleet, starts):
+    await fleet.until(
+        lambda: all(caller.starts > before for caller, before in zip(fleet.callers, starts)),
+        "the sessions to resume")
+
+
 async def _reconnect(fleet):
     label = f"{len(fleet.nodes):,} links cut at once"
     starts = [caller.starts for caller in fleet.callers]
@@ -26,9 +35,7 @@ async def _reconnect(fleet):
             node.drop_link()
         await fleet.until_settled()
         yield f"{label}: all nodes back (s)", time.monotonic() - began
-        await fleet.until(
-            lambda: all(caller.starts > before for caller, before in zip(fleet.callers, starts)),
-            "the sessions to resume")
+        await _until_resumed(fleet, starts)
         yield f"{label}: all their sessions resumed (s)", time.monotonic() - began
         yield f"{label}: server CPU for both (s)", fleet.cpu_seconds() - cpu
     yield f"{label}: keystroke on another node, median (ms)", 1000 * statistics.median(delays)
@@ -90,4 +97,36 @@ async def allocations(fleet, options):
         node.wakes > before for node, before in zip(fleet.nodes, wakes))
 
 
-SCENARIOS = {"sessions": sessions, "allocations": allocations}
+async def storm(fleet, options):
+    """Nodes, terminals and forwarded connections all come back at once, with nothing to pace them
+    but their own pauses.
+    """
+    async def seconds_until(awaitable):
+        await awaitable
+        return time.monotonic() - began
+
+    async def all_forwarded():
+        answers = await asyncio.wait_for(asyncio.gather(*map(echoes, connections)), STORM_TIMEOUT)
+        assert all(answers), f"{answers.count(False)} forwarded connections were lost"
+
+    server = fleet.cluster.server
+    await fleet.add_nodes(options.nodes)
+    await fleet.grow_to(options.nodes)
+    await fleet.open_sessions(options.storm, at_once=options.storm)
+    async with forwarded_connections(fleet, options.forwards, options.storm) as connections:
+        starts = [caller.starts for caller in fleet.callers]
+        await asyncio.to_thread(server.stop)
+        await fleet.until(lambda: not any(node.is_settled for node in fleet.nodes), "no links")
+        began = time.monotonic()
+        await asyncio.to_thread(server.start)
+        nodes, terminals, forwarded = await asyncio.gather(*map(seconds_until, [
+            fleet.until_settled(), _until_resumed(fleet, starts), all_forwarded()]))
+        cpu = fleet.cpu_seconds()
+    await fleet.type_everywhere(b"b")
+    yield f"restart: {options.nodes:,} nodes back (s)", nodes
+    yield f"restart: {options.storm:,} terminals back (s)", terminals
+    yield f"restart: {options.storm:,} forwarded connections back (s)", forwarded
+    yield "restart: server CPU for all (s)", cpu
+
+
+SCENARIOS = {"sessions": sessions, "allocations": allocations, "storm": storm}

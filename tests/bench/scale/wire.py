@@ -10,8 +10,22 @@ from harness.native_exec import HEADER
 READ_BYTES = 16 * 1024  # a whole TLS record, so that none is left half read
 
 
-def jitter(seconds):
-    return random.uniform(seconds / 2, seconds)
+class Redial:
+    """One client's pauses and timeouts, as in mux/dial.c, and its last TLS session."""
+
+    def __init__(self):
+        self.session = None
+        self.succeed()
+
+    def succeed(self):
+        self._failures = 0
+
+    async def pause(self):
+        self._failures += 1
+        await asyncio.sleep(random.uniform(0, min(0.1 * 2 ** max(self._failures - 2, 0), 4)))
+
+    def timeout(self):
+        return asyncio.timeout(min(4 * 2 ** max(self._failures - 1, 0), 30))
 
 
 def take_frames(unparsed):
@@ -38,13 +52,19 @@ class Wire:
         self._fd = self._socket.fileno()
         self._timer = None
 
-    async def dial(self, port, context, marker=b""):
+    @property
+    def session(self):
+        """To resume with, once something has been read."""
+        return self._socket.session
+
+    async def dial(self, port, context, session, marker=b""):
         self._socket.setblocking(False)
         self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         await self.loop.sock_connect(self._socket, ("127.0.0.1", port))
         self._socket.send(marker)
         self._socket = context.wrap_socket(
-            self._socket, server_hostname="localhost", do_handshake_on_connect=False)
+            self._socket, server_hostname="localhost", do_handshake_on_connect=False,
+            session=session)
         while True:
             try:
                 self._socket.do_handshake()
