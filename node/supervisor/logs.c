@@ -8,6 +8,7 @@
 #include <poll.h>
 #include <sys/ioctl.h>
 #include <sys/stat.h>
+#include <sys/statvfs.h>
 #include <unistd.h>
 
 #include "base/file.h"
@@ -97,9 +98,16 @@ static bool rotate_if_full(struct task_log *log) {
     return true;
 }
 
+/* For a file system that cannot reserve. One that tells no size may have room. */
+static bool has_free_space(const struct task_log *log, size_t len) {
+    struct statvfs disk;
+    return fstatvfs(log->file, &disk) < 0 || !disk.f_blocks || disk.f_bfree * disk.f_frsize >= len;
+}
+
 /* Not before a whole piece fits, or a disk that is nearly full would fill with marks. */
 static void try_to_end_gap(struct task_log *log) {
-    if (log->dropped && rotate_if_full(log) && reserve(log, MARKS_BYTES + PIECE_BYTES))
+    const size_t len = MARKS_BYTES + PIECE_BYTES;
+    if (log->dropped && rotate_if_full(log) && has_free_space(log, len) && reserve(log, len))
         mark_end_of_gap(log);
 }
 
