@@ -107,16 +107,28 @@ static bool was_overwritten(int fd, const struct stat *before) {
     return true;
 }
 
+static int sum_file(struct packer *packer, const struct item *item, int fd, uint64_t *sum) {
+    for (int64_t done = 0, len; done < item->status.st_size; done += len)
+        if ((len = read_block(packer, item, fd, done, sum)) < 0)
+            return -1;
+    return 0;
+}
+
 /* Reads the file twice, since times and sizes cannot tell an append from a rewrite that also grows,
  * and miss writes through a mapping. The last block goes only if both readings agree, so that the
- * receiver never has the whole of a mixed file. */
-static int write_content(struct packer *packer, const struct item *item, int fd) {
-    const int64_t size = item->status.st_size;
+ * receiver never has the whole of a mixed file.
+ *
+ * The first reading must come before any write that can wait for the receiver. The stream's first
+ * block cannot, and goes ahead so that the receiver learns a large file's size at once. */
+static int write_file(struct packer *packer, const struct item *item, int fd) {
+    bool sends_first = !item->depth && item->status.st_size > (int64_t)COPY_BLOCK_BYTES;
     uint64_t first_sum = 0, sent_sum = 0;
-    for (int64_t done = 0, len; done < size; done += len)
-        if ((len = read_block(packer, item, fd, done, &first_sum)) < 0)
-            return -1;
+    if (!sends_first && sum_file(packer, item, fd, &first_sum) < 0)
+        return -1;
+    int64_t size = write_header(packer, item, NULL);
     for (int64_t done = 0; done < size;) {
+        if (sends_first && done == COPY_BLOCK_BYTES && sum_file(packer, item, fd, &first_sum) < 0)
+            return -1;
         ssize_t len = read_block(packer, item, fd, done, &sent_sum);
         if (len < 0)
             return -1;
@@ -128,7 +140,7 @@ static int write_content(struct packer *packer, const struct item *item, int fd)
         if (packer->events->on_progress)
             packer->events->on_progress(packer->events->ctx, item->path, (size_t)len, done, size);
     }
-    return 0;
+    return size < 0 ? -1 : 0;
 }
 
 static int pack_file(struct packer *packer, struct item *item) {
@@ -140,8 +152,7 @@ static int pack_file(struct packer *packer, struct item *item) {
         return skip(packer, item, "it was replaced while it was read");
     if (!item->status.st_size && read(fd, packer->block, 1) != 0)
         return skip(packer, item, "its size is not known, as in /proc");
-    int64_t size = write_header(packer, item, NULL);
-    return size > 0 ? write_content(packer, item, fd) : (int)size;
+    return write_file(packer, item, fd);
 }
 
 static int pack_link(struct packer *packer, const struct item *item) {
