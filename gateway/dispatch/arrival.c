@@ -66,7 +66,7 @@ static void on_frame(void *ctx, const struct frame *frame) {
 
 static void on_timeout(void *ctx) {
     struct error err;
-    error_set(&err, ERR_INVALID, "the first message did not come within %d s",
+    error_set(&err, ERR_UNAVAILABLE, "the first message did not come within %d s",
               START_TIMEOUT_MS / 1000);
     finish(ctx, &err);
 }
