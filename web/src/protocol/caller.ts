@@ -4,8 +4,8 @@ import type { Incoming, Mode, Notice, Size, Started } from "./frames";
 import { MAX_INPUT_BYTES, Outbox } from "./outbox";
 import { Status } from "./status";
 
-const FIRST_DELAY_MS = 50;
-const MAX_DELAY_MS = 2000;
+const FIRST_DELAY_MS = 100;
+const MAX_DELAY_MS = 4000;
 // For a start that may or may not have arrived.
 const UNCONFIRMED_PATIENCE_MS = 10_000;
 // Far above any window.
@@ -279,7 +279,7 @@ export class Caller {
     } else {
       this.lostAt ??= performance.now();
       this.attempt++;
-      this.retry = window.setTimeout(this.connect.bind(this), this.delayMs * (0.5 + Math.random()));
+      this.retry = window.setTimeout(this.connect.bind(this), this.delayMs * Math.random());
       this.delayMs = Math.min(this.delayMs * 2, MAX_DELAY_MS);
       if (this.wasStarted) this.events?.onReconnecting();
     }
