@@ -170,6 +170,19 @@ test("a session of a job named in HTML is watched, killed, played and downloaded
   await owner.getByRole("dialog").waitFor({ state: "detached" });
 });
 
+test("the history reads on past a page that the server ended early", async (t) => {
+  const page = await enter(t, cluster.managementToken);
+  const session = { ID: "late", JobID: "on-page-two", AllocID: web.ID, Command: ["true"], May: {} };
+  const listed = { ...session, AccessorID: "", State: "ended", StartTime: new Date().toISOString() };
+  await page.route("**/v1/sessions?*", (route) =>
+    route.request().url().includes("next_token=two")
+      ? route.fulfill({ json: [listed] })
+      : route.fulfill({ json: [], headers: { "X-Nomad-NextToken": "two" } }),
+  );
+  await visit(page, "History");
+  await page.getByText("on-page-two").waitFor();
+});
+
 test("it is the same in front of Nomad", async (t) => {
   const front = await startNomadFront(t);
   if (!front) return;
