@@ -119,6 +119,13 @@ test("a copy that fails, is too large or is cut says so, and saves nothing", asy
   assert.deepEqual(saved, []);
 });
 
+test("a file that is rewritten during its download is not saved", async (t) => {
+  const rewrite = "while :; do date +%N | dd of=data conv=notrunc status=none; sleep 0.01; done";
+  const terminal = await openShell(t, `truncate -s 20M data; (timeout 60 sh -c '${rewrite}' &)`);
+  await askFor(terminal, "local/data");
+  await tells(terminal, /Nothing was saved.*data: it changed while it was read/);
+});
+
 test("a file goes up and comes back in front of Nomad", async (t) => {
   const front = await startNomadFront(t);
   if (!front) return;
