@@ -145,7 +145,9 @@ def test_sessions_of_a_down_node_are_lost_until_it_returns_with_them(new_cluster
             assert "pending" in cluster.orch.output("session", "kill", killed.id)
             assert "killed by" in killed.last_words()
         assert "killed by" in wait_for_state(cluster.api, killed.id, "ended")["KillCause"]
-        # Its allocation has been replaced, so the node hangs it up; the caller has waited for that.
+        # Nothing has replaced its allocation, so the session goes on until the job is stopped.
+        wait_for_state(cluster.api, kept.id, "running")
+        cluster.stop_job(cluster.jobs[-1])
         assert kept.caller.wait() == 129
         assert wait_for_state(cluster.api, kept.id, "ended")["ExitCode"] == 129
         wait_for_end(kept.pid, killed.pid)
