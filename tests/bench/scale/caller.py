@@ -1,6 +1,5 @@
 """A caller with a terminal that answers pings and resumes as the CLI does."""
 
-import asyncio
 import base64
 import itertools
 import secrets
@@ -121,7 +120,7 @@ class Caller:
         async with self._redial.timeout():
             await socket.dial(self._api.port, self._context, self._redial.session)
             await socket.upgrade(self._api, path)
-        self._redial.session = socket.session
+        self._redial.session = self._redial.session or socket.session
         socket.send(frame(START, msgpack.packb({**self._names, **fields, "Attempt": attempt})))
         await socket.unless_closed(self._started)
         self.starts += 1

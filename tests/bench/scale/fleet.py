@@ -31,6 +31,7 @@ class Fleet:
             cluster.token("read-job", "alloc-exec", "alloc-node-exec"))
         self.nodes, self.callers = [], []
         self._tasks, self._failures = [], []
+        self._turns = asyncio.Semaphore(CONNECTING_CALLERS)
         asyncio.get_running_loop().set_exception_handler(
             lambda _, context: self._failures.append(
                 context.get("exception") or RuntimeError(context["message"])))
@@ -92,13 +93,17 @@ class Fleet:
         await self.until(lambda: self.alloc_count() == total, f"{total} allocations")
         await self.until_settled()
 
-    async def open_sessions(self, count, at_once=CONNECTING_CALLERS):
-        context, turns = self._tls(), asyncio.Semaphore(at_once)
+    async def open_sessions(self, count):
+        context = self._tls()
         layers = itertools.zip_longest(*(node.allocs for node in self.nodes))
         allocs = itertools.cycle(filter(None, itertools.chain.from_iterable(layers)))
-        self.callers = [Caller(self.api, context, turns, next(allocs)) for _ in range(count)]
+        self.callers = [Caller(self.api, context, self._turns, next(allocs)) for _ in range(count)]
         self._start(self.callers)
         await self.until(lambda: all(each.output == PROMPT for each in self.callers), "the prompts")
+
+    def let_all_callers_connect_at_once(self):
+        for _ in self.callers:
+            self._turns.release()
 
     async def type_everywhere(self, key):
         for caller in self.callers:

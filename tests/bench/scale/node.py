@@ -137,7 +137,7 @@ class Node:
             try:
                 await self._register(link)
                 self._redial.succeed()
-                self._redial.session = link.session
+                self._redial.session = self._redial.session or link.session
                 await asyncio.gather(self._watch_servers(link), self._sync(link))
             except OSError:
                 pass

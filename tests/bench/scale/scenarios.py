@@ -112,7 +112,8 @@ async def storm(fleet, options):
     server = fleet.cluster.server
     await fleet.add_nodes(options.nodes)
     await fleet.grow_to(options.nodes)
-    await fleet.open_sessions(options.storm, at_once=options.storm)
+    await fleet.open_sessions(options.storm)
+    fleet.let_all_callers_connect_at_once()
     async with forwarded_connections(fleet, options.forwards, options.storm) as connections:
         starts = [caller.starts for caller in fleet.callers]
         await asyncio.to_thread(server.stop)
