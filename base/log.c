@@ -4,6 +4,7 @@
 #include <stdio.h>
 
 #include "base/clock.h"
+#include "base/loop.h"
 #include "base/text.h"
 
 static enum log_level lowest_level = LOG_INFO;
@@ -33,4 +34,11 @@ void log_at(enum log_level level, const char *format, ...) {
         json_pack("{ss ss ss}", "@timestamp", time, "@level", names[level], "@message", message);
     AUTO_FREE char *line = json_dumps(entry, JSON_COMPACT);
     fprintf(stderr, "%s\n", line);
+}
+
+bool log_is_due(uint64_t *quiet_until_ms) {
+    if (loop_now_ms() < *quiet_until_ms)
+        return false;
+    *quiet_until_ms = loop_now_ms() + MINUTE_NS / MILLISECOND_NS;
+    return true;
 }

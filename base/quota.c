@@ -1,6 +1,10 @@
 #include "base/quota.h"
 
+#include "base/loop.h"
 #include "base/vec.h"
+
+#define STEPS_PER_HALF_LIFE 10
+#define REMAINING_PER_STEP 0.933 /* the tenth root of a half */
 
 void quota_deinit(struct quota *quota) {
     tree_clear(&quota->held, free);
@@ -37,12 +41,22 @@ void quota_charge(struct quota *quota, const char *account, int64_t amount) {
         free(tree_remove(&quota->held, account));
 }
 
-void quota_decay(struct quota *quota, double fraction) {
+void quota_decay(struct quota *quota) {
+    uint64_t step_ms = quota->half_life_ms / STEPS_PER_HALF_LIFE;
+    uint64_t steps = (loop_now_ms() - quota->decayed_at_ms) / step_ms;
+    if (!steps)
+        return;
+    quota->decayed_at_ms += steps * step_ms;
+    double remaining = 1;
+    for (; steps && remaining > 1e-18; steps--)
+        remaining *= REMAINING_PER_STEP;
     CLEANUP(strings_clear) struct strings accounts = {0};
     TREE_EACH (each, &quota->held, "")
         strings_add(&accounts, each->key);
-    VEC_EACH (char, account, &accounts)
-        quota_charge(quota, account, -1 - (int64_t)((double)quota_held(quota, account) * fraction));
+    VEC_EACH (char, account, &accounts) {
+        int64_t held = quota_held(quota, account);
+        quota_charge(quota, account, (int64_t)((double)held * remaining) - held);
+    }
 }
 
 const char *quota_largest(const struct quota *quota) {

@@ -8,8 +8,10 @@
 #include "base/tree.h"
 
 struct quota {
-    const char *resource; /* for refusals: "memory for requests" */
-    int64_t capacity;     /* 0 for no limit */
+    const char *resource;  /* for refusals: "memory for requests" */
+    int64_t capacity;      /* 0 for no limit */
+    uint64_t half_life_ms; /* for a resource that is a rate: see quota_decay */
+    uint64_t decayed_at_ms;
     int64_t used;
     struct tree held; /* an int64_t for each account that holds anything */
 };
@@ -25,8 +27,8 @@ MUST_USE int quota_check(const struct quota *quota, const char *account, int64_t
                          struct error *err);
 /* Never refuses: check first where the work can be turned down. A negative amount gives back. */
 void quota_charge(struct quota *quota, const char *account, int64_t amount);
-/* Gives back this fraction of what every account holds: for a resource that is a rate. */
-void quota_decay(struct quota *quota, double fraction);
+/* Lets what is held fade by the quota's half-life, up to the present. */
+void quota_decay(struct quota *quota);
 /* The account that holds most, valid until the next charge; NULL if nothing is held. */
 const char *quota_largest(const struct quota *quota);
 

@@ -3,16 +3,22 @@
 #include "base/file.h"
 #include "base/log.h"
 #include "base/loop.h"
+#include "base/quota.h"
 #include "gateway/audit_file.h"
 #include "gateway/audit_line.h"
 
 #define MAX_QUEUED_BYTES (16 * MIB)
 /* Refusals stop joining the queue long before other lines do. */
-#define MAX_QUEUED_BYTES_FOR_REFUSAL MIB
+#define MAX_QUEUED_BYTES_FOR_REFUSAL (4 * MIB)
 #define WRITE_TIMEOUT_MS 10000
-/* Callers with no token must not be able to fill the disk. */
-#define ANONYMOUS_BURST 200
-#define ANONYMOUS_INTERVAL_MS UINT64_C(500)
+/* An account's share of each quota is at most half. So it gets 200 refusal lines at once and then
+ * two a second, and 512 MiB of lines at once and then about 1.4 GiB a day. */
+#define REFUSAL_COST 1000
+#define REFUSALS_CAPACITY (400 * REFUSAL_COST)
+#define REFUSALS_HALF_LIFE_MS 70000
+#define DISK_CAPACITY_BYTES ((int64_t)(1024 * MIB))
+#define DISK_HALF_LIFE_MS (6 * UINT64_C(3600000))
+#define USUAL_LINE_BYTES ((int64_t)KIB)
 #define DROPPED_REPORT_MS 1000
 
 struct audit_write {
@@ -42,7 +48,9 @@ struct audit {
     struct audit_file file;
     uv_sem_t written;
     bool is_writing, is_closed, is_failing;
-    uint64_t anonymous_paid_until_ms;
+    const struct disk_space *disk;
+    struct quota refusals, bytes;
+    struct error failure; /* while it is failing */
     size_t dropped;
     struct timer dropped_report;
 };
@@ -116,6 +124,7 @@ static void finish_batch(struct audit *audit) {
     else if (!failed && audit->is_failing)
         log_info("the audit log is written again");
     audit->is_failing = failed;
+    audit->failure = batch->err;
     VEC_EACH (struct audit_write, write, &batch->writes) {
         const char *problem = write->end > batch->kept ? batch->err.message : NULL;
         if (problem)
@@ -130,6 +139,8 @@ static void finish_batch(struct audit *audit) {
 
 static void audit_free(struct audit *audit) {
     fd_close(&audit->file.fd);
+    quota_deinit(&audit->refusals);
+    quota_deinit(&audit->bytes);
     uv_sem_destroy(&audit->written);
     free(audit);
 }
@@ -151,7 +162,8 @@ static bool take_next_batch(struct audit *audit) {
     return audit->current.lines.len || audit->current.reopens;
 }
 
-/* A line never waits for company: a batch is what arrived during the write before it. */
+/* A line never waits for company: a batch is what arrived during the write before it, and shares
+ * one sync. */
 static void flush(struct audit *audit) {
     if (audit->is_writing || !take_next_batch(audit))
         return;
@@ -159,33 +171,59 @@ static void flush(struct audit *audit) {
     loop_work(write_batch, on_batch_written, audit);
 }
 
-static bool has_room(struct audit *audit, const struct audit_event *event, bool is_expendable) {
+int audit_check(const struct audit *audit, struct error *err) {
+    return audit->is_failing
+               ? error_set(err, ERR_UNAVAILABLE, "the audit log cannot be written: %s",
+                           audit->failure.message)
+               : 0;
+}
+
+int audit_check_share(struct audit *audit, const char *account, struct error *err) {
+    int64_t room = disk_space_for_audit(audit->disk);
+    if (!room)
+        return error_set(err, ERR_FAILED,
+                         "the audit log cannot be written: No space left on its disk");
+    quota_decay(&audit->bytes);
+    audit->bytes.capacity = MIN(DISK_CAPACITY_BYTES, audit->bytes.used + room);
+    return quota_check(&audit->bytes, account, USUAL_LINE_BYTES, err);
+}
+
+static bool has_room(struct audit *audit, const struct audit_event *event, const char *account,
+                     bool is_expendable) {
+    struct error ignored;
     if (!is_expendable)
         return audit->next.lines.len < MAX_QUEUED_BYTES;
     if (audit->next.lines.len >= MAX_QUEUED_BYTES_FOR_REFUSAL)
         return false;
-    if (!audit_is_anonymous(event))
-        return true;
-    uint64_t now_ms = loop_now_ms();
-    uint64_t until_ms = MAX(audit->anonymous_paid_until_ms, now_ms) + ANONYMOUS_INTERVAL_MS;
-    if (until_ms > now_ms + ANONYMOUS_BURST * ANONYMOUS_INTERVAL_MS)
+    /* A full disk must not hide an account's first few lines. */
+    if (quota_held(&audit->bytes, account) > (int64_t)MIB &&
+        audit_check_share(audit, account, &ignored) < 0)
         return false;
-    audit->anonymous_paid_until_ms = until_ms;
+    if (!audit_is_refusal(event))
+        return true;
+    quota_decay(&audit->refusals);
+    if (quota_check(&audit->refusals, account, REFUSAL_COST, &ignored) < 0)
+        return false;
+    quota_charge(&audit->refusals, account, REFUSAL_COST);
     return true;
 }
 
 struct audit_write *audit_write(struct audit *audit, const struct audit_event *event,
                                 audit_done_fn *done, void *ctx) {
-    /* A refusal that is waited for closes a start line. */
-    bool is_expendable = audit_is_refusal(event) && !done;
+    const char *account = event->actor ? event->actor->account : session_account(event->session);
+    /* Callers can repeat refusals and resumes endlessly. A refusal that is waited for closes a
+     * start line. */
+    bool is_expendable = (audit_is_refusal(event) || event->mode) && !done;
     struct audit_write *write = NEW(struct audit_write);
     *write = (struct audit_write){
-        .is_queued = has_room(audit, event, is_expendable), .done = done, .ctx = ctx};
+        .is_queued = has_room(audit, event, account, is_expendable), .done = done, .ctx = ctx};
     if (!is_expendable)
         write->label = xasprintf("%s line of session %s", event->name, event->session->id);
     if (write->is_queued) {
+        size_t start = audit->next.lines.len;
         audit_line_of_event(&audit->next.lines, audit->server, event);
         write->end = audit->next.lines.len;
+        quota_charge(&audit->bytes, account, (int64_t)(write->end - start));
         vec_push(&audit->next.writes, write);
         flush(audit);
     } else {
@@ -212,14 +250,19 @@ void audit_reopen(struct audit *audit) {
     flush(audit);
 }
 
-struct audit *audit_open(const struct server_config *config, struct error *err) {
+struct audit *audit_open(const struct server_config *config, const struct disk_space *disk,
+                         struct error *err) {
     struct audit_file file = {.path = config->audit_file, .fd = -1};
     if (audit_file_open(&file, err) < 0) {
         error_wrap(err, "audit log");
         return NULL;
     }
     struct audit *audit = NEW(struct audit);
-    *audit = (struct audit){.server = config->name, .file = file};
+    *audit = (struct audit){.server = config->name,
+                            .file = file,
+                            .disk = disk,
+                            .refusals = {"refusal lines", REFUSALS_CAPACITY, REFUSALS_HALF_LIFE_MS},
+                            .bytes = {"audit log", DISK_CAPACITY_BYTES, DISK_HALF_LIFE_MS}};
     if (uv_sem_init(&audit->written, 0) < 0)
         abort();
     return audit;

@@ -2,16 +2,27 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <libgen.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/file.h"
+
+/* A pipe or a terminal has nothing to sync. */
+static int sync_if_stored(int fd) {
+    return fdatasync(fd) < 0 && errno != EINVAL ? -1 : 0;
+}
 
 int audit_file_open(struct audit_file *file, struct error *err) {
     fd_close(&file->fd);
     file->fd = open(file->path, O_RDWR | O_APPEND | O_CREAT | O_CLOEXEC | O_NOCTTY, 0600);
     if (file->fd < 0)
         return error_errno(err, "%s", file->path);
+    /* The name of a new file must survive a power cut too. */
+    AUTO_FREE char *path = xstrdup(file->path);
+    AUTO_CLOSE int folder = open(dirname(path), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (folder >= 0 && sync_if_stored(folder) < 0)
+        return error_errno(err, "sync the folder of %s", file->path);
     char last;
     off_t size = lseek(file->fd, 0, SEEK_END);
     file->ends_midline = size > 0 && pread(file->fd, &last, 1, size - 1) == 1 && last != '\n';
@@ -48,5 +59,8 @@ int audit_file_append(struct audit_file *file, struct span lines, size_t *kept, 
         }
         *kept += (size_t)MAX(count, 0);
     }
-    return 0;
+    if (sync_if_stored(file->fd) == 0)
+        return 0;
+    *kept = 0;
+    return error_errno(err, "sync %s", file->path);
 }

@@ -12,6 +12,6 @@ struct audit_file {
 
 MUST_USE int audit_file_open(struct audit_file *file, struct error *err);
 /* Opens the file if it is closed or has been deleted. After a failure too, `kept` is the length of
- * the lines that were written whole. */
+ * the lines that are whole and on disk. */
 MUST_USE int audit_file_append(struct audit_file *file, struct span lines, size_t *kept,
                                struct error *err);

@@ -7,6 +7,8 @@
 /* A refusal repeats what anybody chose to send. */
 #define MAX_REFUSED_TEXT_BYTES 256
 #define MAX_REFUSED_COMMAND_BYTES KIB
+/* JSON's escapes can make a command six times as long. */
+#define MAX_COMMAND_TEXT_BYTES (4 * KIB)
 
 struct line {
     json_t *fields;
@@ -16,17 +18,13 @@ struct line {
 
 static struct actor actor_of(const struct audit_event *event) {
     const struct session_info *info = event->session;
-    return event->actor
-               ? *event->actor
-               : (struct actor){info->accessor_id, info->token_name, info->source, info->reason};
+    return event->actor ? *event->actor
+                        : (struct actor){info->accessor_id, info->token_name, info->source,
+                                         info->reason, ""};
 }
 
 bool audit_is_refusal(const struct audit_event *event) {
     return text_equal(event->name, "refusal");
-}
-
-bool audit_is_anonymous(const struct audit_event *event) {
-    return !*actor_of(event).accessor_id;
 }
 
 static json_t *readable(struct line *line, const char *text, size_t limit) {
@@ -71,6 +69,17 @@ static void add_command(struct line *line, const struct strings *command) {
         json_object_set(line->fields, "CommandBase64", exact);
 }
 
+/* Only the start line has all of a long command, as base64 of its arguments, each ended by NUL. */
+static void add_whole_command(struct line *line, const struct strings *command) {
+    AUTO_BUF struct buf bytes = {0}, encoded = {0};
+    VEC_EACH (char, argument, command)
+        buf_append(&bytes, span_of(argument, strlen(argument) + 1));
+    if (bytes.len <= line->command_limit)
+        return;
+    base64_encode(&encoded, buf_span(&bytes));
+    json_set_text(line->fields, "WholeCommand", buf_text(&encoded));
+}
+
 static void add_target(struct line *line, const struct session_info *info) {
     add_text(line, "Region", info->region);
     add_text(line, "Namespace", info->namespace);
@@ -108,7 +117,8 @@ void audit_line_of_event(struct buf *out, const char *server, const struct audit
     bool is_refusal = audit_is_refusal(event), is_end = text_equal(event->name, "end");
     struct line line = {.fields = fields,
                         .text_limit = is_refusal ? MAX_REFUSED_TEXT_BYTES : MAX_REASON_BYTES,
-                        .command_limit = is_refusal ? MAX_REFUSED_COMMAND_BYTES : SIZE_MAX};
+                        .command_limit =
+                            is_refusal ? MAX_REFUSED_COMMAND_BYTES : MAX_COMMAND_TEXT_BYTES};
     add_text(&line, "SessionID", info->id);
     add_text(&line, "AccessorID", actor.accessor_id);
     add_text(&line, "TokenName", actor.token_name);
@@ -117,6 +127,10 @@ void audit_line_of_event(struct buf *out, const char *server, const struct audit
     add_target(&line, info);
     add_text(&line, "Kind", exec_kind_names[info->kind]);
     add_command(&line, &info->command);
+    if (text_equal(event->name, "start"))
+        add_whole_command(&line, &info->command);
+    if (!event->actor && *info->peer)
+        add_text(&line, "Peer", info->peer);
     json_object_set_new(fields, "Tty", json_boolean(info->tty));
     if (*info->user)
         add_text(&line, "User", info->user);

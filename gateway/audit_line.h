@@ -9,5 +9,3 @@ void audit_line_of_event(struct buf *out, const char *server, const struct audit
 void audit_line_of_dropped(struct buf *out, const char *server, size_t count);
 
 bool audit_is_refusal(const struct audit_event *event);
-/* Whether the caller showed no token, or one that is unknown. */
-bool audit_is_anonymous(const struct audit_event *event);

@@ -38,6 +38,9 @@ struct server_config {
     const struct tls_files *tls;
     bool tls_http, tls_rpc, verify_https_client;
     bool acl_enabled;
+    bool insecure;                    /* where nothing would judge a caller, admits everybody */
+    uid_t sudo_uid;                   /* of whoever started the agent with sudo; else 0 */
+    const char *bootstrap_token_file; /* or empty */
     const struct strings *allowed_origins; /* such as "https://ops.example.com" */
     const struct strings *allowed_hosts;   /* further names for Host, when ACLs are off */
     struct connection_limits connection_limits;

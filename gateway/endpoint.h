@@ -3,6 +3,7 @@
 #pragma once
 
 #include "auth/role.h"
+#include "gateway/access/origin.h"
 #include "gateway/acl_cache.h"
 #include "gateway/server.h"
 
@@ -36,13 +37,19 @@ struct call {
     /* As RPC has them. From HTTP: the body, the route's {Parameters}, and the query under Nomad's
      * RPC names. Strings are UTF-8 without NUL. */
     json_t *args;
-    const char *namespace; /* of the request; may be "*" */
-    const char *region;    /* of the request, or else the server's */
-    enum role role;        /* of the caller's link; ROLE_NONE over HTTP */
-    struct rpc_peer *peer; /* that link, or NULL */
-    const char *node_id;   /* with ACCESS_NODE */
-    struct port *port;     /* of a streaming call */
-    const char *source;    /* the address that the user called from */
+    const char *namespace;  /* of the request; may be "*" */
+    const char *region;     /* of the request, or else the server's */
+    enum role role;         /* of the caller's link; ROLE_NONE over HTTP */
+    struct rpc_peer *peer;  /* that link, or NULL */
+    const char *node_id;    /* with ACCESS_NODE */
+    struct port *port;      /* of a streaming call */
+    const char *source;     /* the address that the user called from */
+    struct origin origin;   /* what the user's connection proves */
+    struct usage *usage;    /* of that connection, or NULL */
+    struct account account; /* whom the call is charged to */
+    /* Set for a body that is still unread. Gets the answer's `ctx`; see call_take_body. */
+    callback_fn *read_body;
+    size_t body_bound;
     /* Set by whatever answers later: the caller has gone. */
     callback_fn *on_cancel;
     void *ctx;
@@ -92,6 +99,7 @@ struct endpoint {
     bool is_own;
     bool is_stream;   /* has `call->port`; over HTTP, its route is a WebSocket */
     bool is_download; /* with `is_stream`: its route sends a chunked body instead */
+    bool may_revoke;  /* a management token's write goes through on a full disk */
     bool is_audited;  /* a refusal gets an audit line */
     /* If not 0, the handler runs on the server that holds the link of the node that was found, or
      * of the allocation's. That node must know this NODE_PROTOCOL. */

@@ -12,7 +12,6 @@
 #include "gateway/node_links.h"
 #include "gateway/route/forward.h"
 #include "mux/listener.h"
-#include "mux/lobby.h"
 #include "rpc/peer.h"
 #include "stream/nomad/edge.h"
 #include "stream/nomad/messages.h"
@@ -24,14 +23,13 @@ struct rpc_front {
     struct listener *listener;
     SSL_CTX *tls;
     struct inbound *links;
-    struct lobby lobby; /* those that are not open yet */
     bool turns_away;
 };
 
 struct inbound {
     struct rpc_front *front;
     struct rpc_peer *peer;
-    struct lobby_place place;
+    struct origin origin; /* once it is open */
     struct inbound *prev, *next;
 };
 
@@ -70,13 +68,24 @@ static char *source_of(const struct rpc_request *request) {
                                      : xasprintf("%.100s via %s", told, peer->remote_host);
 }
 
+/* A server vouches for its caller, as far as it is trusted itself. */
+static struct origin origin_of(const struct inbound *link, const struct rpc_request *request) {
+    if (request->peer->role == ROLE_NODE || !is_forwarded(request->args))
+        return link->origin;
+    int64_t told = json_int_at(request->args, "OriginTrust");
+    struct origin origin = {.trust = MIN(MAX(told, ORIGIN_UNKNOWN), link->origin.trust)};
+    text_copy(origin.name, sizeof(origin.name), json_text_at(request->args, "OriginName"));
+    return origin;
+}
+
 static struct call call_of(const struct inbound *link, const struct rpc_request *request) {
     bool is_nomad_exec = text_equal(request->method, NOMAD_EXEC_METHOD);
     return (struct call){.server = link->front->server,
                          .endpoint = endpoint_named(is_nomad_exec ? EXEC_METHOD : request->method),
                          .args = request->args,
                          .role = request->peer->role,
-                         .peer = request->peer};
+                         .peer = request->peer,
+                         .origin = origin_of(link, request)};
 }
 
 static void on_call(void *ctx, struct rpc_request *request) {
@@ -104,33 +113,37 @@ static void on_stream(void *ctx, const struct rpc_request *request, struct chann
     bool is_nomad = text_equal(request->method, NOMAD_EXEC_METHOD);
     call.port = is_nomad ? nomad_edge_on_rpc_stream(stream, json_bool_at(call.args, "Tty"))
                          : port_on_rpc_stream(stream);
+    call.account = account_of_stranger(source);
     arrival_start(&call, is_nomad, NULL);
 }
 
 static void forget(struct inbound *link) {
-    lobby_leave(&link->place);
     DL_DELETE(link->front->links, link);
     node_links_drop(link->front->server->node_links, link->peer);
     free_later(link);
 }
 
+/* Without TLS a link counts as a server's, so only the operator's own processes may make one. */
 static void on_open(void *ctx, struct rpc_peer *peer) {
-    lobby_leave(&((struct inbound *)ctx)->place);
+    struct inbound *link = ctx;
+    const struct server_config *config = link->front->server->config;
+    link->origin = origin_of_link(peer->link, config);
+    if (config->tls_rpc || config->insecure || link->origin.trust >= ORIGIN_SUDO_USER)
+        usage_release(peer->link->usage);
+    else
+        rpc_peer_fail(peer, ERR_DENIED,
+                      "without tls { rpc = true }, only root and the agent's user may link");
 }
 
 static void on_closed(void *ctx, struct rpc_peer *peer, const struct error *err) {
-    log_at(err->code == ERR_UNAVAILABLE ? LOG_DEBUG : LOG_WARN, "link from %s ended: %s",
-           peer->remote_host, err->message);
+    log_at(err->code == ERR_UNAVAILABLE || err->code == ERR_FULL ? LOG_DEBUG : LOG_WARN,
+           "link from %s ended: %s", peer->remote_host, err->message);
     forget(ctx);
 }
 
-static void on_expelled(void *ctx, const struct error *why) {
-    rpc_peer_fail(((struct inbound *)ctx)->peer, ERR_UNAVAILABLE, why->message);
-}
-
 static void on_handshake_timeout(void *ctx) {
-    static const struct error why = {ERR_UNAVAILABLE, "no handshake within rpc_handshake_timeout"};
-    lobby_expel(&((struct inbound *)ctx)->place, &why);
+    rpc_peer_fail(((struct inbound *)ctx)->peer, ERR_UNAVAILABLE,
+                  "no handshake within rpc_handshake_timeout");
 }
 
 static void on_accepted(void *ctx, int fd) {
@@ -146,9 +159,10 @@ static void on_accepted(void *ctx, int fd) {
     struct rpc_peer_options options = {
         .tls = front->tls, .region = config->region, .events = &events, .ctx = link};
     struct rpc_peer *peer = rpc_peer_accept(fd, &options);
-    *link = (struct inbound){front, peer, .place = {peer->link, fd, on_expelled, .ctx = link}};
+    *link = (struct inbound){front, .peer = peer};
     DL_APPEND(front->links, link);
-    lobby_enter(&front->lobby, &link->place);
+    AUTO_FREE char *account = address_account(peer->remote_host);
+    usage_assign(peer->link->usage, &front->server->accounts.handshakes, account);
     /* In place of the peer's own wait, which also ends when it opens. */
     uint64_t timeout_ms = (uint64_t)config->connection_limits.rpc_handshake_ns / MILLISECOND_NS;
     timer_start(&peer->timer, timeout_ms ?: UNSET_HANDSHAKE_TIMEOUT_MS, on_handshake_timeout, link);
@@ -158,8 +172,6 @@ struct rpc_front *rpc_front_open(struct server *server, struct error *err) {
     const struct server_config *config = server->config;
     struct rpc_front *front = NEW(struct rpc_front);
     front->server = server;
-    front->lobby = (struct lobby){"to the RPC port have yet to authenticate",
-                                  .capacity = (size_t)config->connection_limits.unauthenticated};
     server->rpc = config->rpc;
     if ((config->tls_rpc && !(front->tls = tls_context_new(config->tls, TLS_ACCEPT_MUTUAL, err))) ||
         !(front->listener = listener_open(&server->rpc, err))) {

@@ -3,6 +3,7 @@
 #include "base/id.h"
 #include "base/log.h"
 #include "gateway/audit.h"
+#include "gateway/disk_space.h"
 #include "gateway/dispatch/arrival.h"
 #include "gateway/dispatch/own_call.h"
 #include "gateway/http/front.h"
@@ -59,7 +60,9 @@ static void on_view_ready(void *ctx, const struct error *err) {
     if (!err && view_marker(server->view, RESTORE_MARKER))
         err = &unfinished;
     struct error failure;
-    if (!err && (!(server->audit = audit_open(server->config, &failure)) ||
+    if (!err)
+        server->disk_space = disk_space_watch(server->config);
+    if (!err && (!(server->audit = audit_open(server->config, server->disk_space, &failure)) ||
                  !(server->recordings = recordings_open(server, &failure))))
         err = &failure;
     if (err) {
@@ -100,6 +103,7 @@ struct server *server_start(const struct server_config *config,
     struct running_server *running = NEW(struct running_server);
     *running = (struct running_server){{config, .id = id_new()}, .ready = ready, .ctx = ctx};
     running->server.metrics = metrics_new();
+    accounts_init(&running->server.accounts, &config->connection_limits);
     defer(&running->step, on_start, running);
     return &running->server;
 }
@@ -148,6 +152,8 @@ void server_stop(struct server *server, callback_fn *done, void *ctx) {
     }
     regions_close(server);
     audit_close(TAKE(server->audit));
+    disk_space_stop(TAKE(server->disk_space));
+    accounts_deinit(&server->accounts);
     if (server->recordings)
         recordings_close(server->recordings, close_view, running);
     else

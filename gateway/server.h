@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/tree.h"
+#include "gateway/access/accounts.h"
 #include "gateway/config.h"
 #include "stream/bridge.h"
 
@@ -10,6 +11,8 @@ struct server {
     char *id;                                     /* new at each start */
     struct address http, rpc;                     /* as listened on */
     struct address http_advertise, rpc_advertise; /* as others reach them */
+    struct accounts accounts;
+    struct disk_space *disk_space;
     struct view *view;
     struct leader *leader;
     struct node_links *node_links;

@@ -65,6 +65,8 @@ static int on_head_complete(http_parser *parser) {
     reader->has_head = true;
     if (store_header(reader) < 0)
         return -1;
+    if (reader->stops_at_head && http_body_bound(reader))
+        http_parser_pause(parser, 1);
     return parser->content_length == ULLONG_MAX ? 0
                                                 : check_body_size(reader, parser->content_length);
 }
@@ -108,6 +110,8 @@ ssize_t http_read(struct http_reader *reader, struct span data, struct error *er
     };
     err->code = 0;
     reader->failure = err;
+    if (!reader->complete && HTTP_PARSER_ERRNO(&reader->parser) == HPE_PAUSED)
+        http_parser_pause(&reader->parser, 0);
     size_t used =
         http_parser_execute(&reader->parser, &settings, (const char *)data.data, data.len);
     enum http_errno problem = HTTP_PARSER_ERRNO(&reader->parser);
@@ -119,6 +123,12 @@ ssize_t http_read(struct http_reader *reader, struct span data, struct error *er
     if (problem != HPE_OK && problem != HPE_PAUSED)
         return error_set(err, ERR_INVALID, "not HTTP: %s", http_errno_description(problem));
     return (ssize_t)used;
+}
+
+size_t http_body_bound(const struct http_reader *reader) {
+    if (reader->parser.flags & F_CHUNKED)
+        return reader->body_limit;
+    return reader->parser.content_length == ULLONG_MAX ? 0 : reader->parser.content_length;
 }
 
 const char *http_header(const struct string_map *headers, const char *name) {

@@ -12,6 +12,7 @@
 struct http_reader {
     http_parser parser;
     size_t body_limit;
+    bool stops_at_head; /* http_read returns once it has the head of a message with a body */
     struct buf target, body;
     struct string_map headers; /* names in lower case */
     bool has_head, complete;
@@ -27,6 +28,8 @@ void http_reader_deinit(struct http_reader *reader);
 /* Returns how much it used, stopping at the end of the message. Empty `data` means the end of the
  * connection. */
 MUST_USE ssize_t http_read(struct http_reader *reader, struct span data, struct error *err);
+/* The most that a request's body can hold, once its head has been read and before any more is. */
+size_t http_body_bound(const struct http_reader *reader);
 
 /* "" if it is absent. */
 const char *http_header(const struct string_map *headers, const char *name);

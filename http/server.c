@@ -7,9 +7,8 @@
 #include "base/text.h"
 #include "base/tree.h"
 #include "mux/link.h"
-#include "mux/lobby.h"
 
-#define REQUEST_TIMEOUT_MS 30000 /* from the first byte to the last */
+#define REQUEST_TIMEOUT_MS 30000 /* for the head, and again for the body */
 #define REFUSAL_TIMEOUT_MS 1000  /* for TLS to come up, so that a refusal can be sent */
 #define IDLE_TIMEOUT_MS 120000   /* to read an answer and send the next request */
 
@@ -18,13 +17,14 @@ struct http_server {
     struct listener *listener;
     struct connection *connections;
     struct tree counts; /* of connections, by client address */
-    struct lobby lobby; /* those with no request to answer */
 };
 
 enum phase {
     IDLE,
-    READING,
-    ANSWERING
+    READING_HEAD,
+    HANDLING,
+    READING_BODY,
+    SENDING_PARTS
 };
 
 struct connection {
@@ -33,27 +33,46 @@ struct connection {
     struct channel *link;
     struct connection *prev, *next;
     struct http_reader reader;
+    size_t request_bytes;
     struct timer timeout;
     enum phase phase;
-    struct lobby_place place;
-    struct error *refusal; /* the answer to whatever it asks */
-    bool invited_body;
+    callback_fn *resume_handler; /* when the body is in, or a part is out */
+    struct error *refusal;       /* the answer to whatever it asks */
 };
+
+static struct connection *connection_of(struct http_request *request) {
+    return CONTAINER_OF(request, struct connection, request);
+}
+
+static void cancel_request(struct connection *connection) {
+    callback_fn *on_cancel = TAKE(connection->request.on_cancel);
+    if (on_cancel)
+        on_cancel(connection->request.ctx);
+}
 
 static void forget_request(struct connection *connection) {
     http_reader_deinit(&connection->reader);
     string_map_clear(&connection->request.reply_headers);
-    connection->request.on_cancel = NULL;
-    connection->invited_body = false;
+    connection->request_bytes = 0;
 }
 
-static void finish(void *ctx) {
-    struct connection *connection = ctx;
-    if (connection->request.on_cancel)
-        connection->request.on_cancel(connection->request.ctx);
+static void await_request(struct connection *connection) {
+    http_reader_init(&connection->reader, HTTP_REQUEST, HTTP_MAX_REQUEST_BYTES);
+    connection->reader.stops_at_head = true;
+    connection->phase = IDLE;
+    usage_hold(connection->link->usage, HELD_BY_PARSER, 0);
+    usage_hold(connection->link->usage, HELD_BY_CALL, 0);
+}
+
+static void count_as_stranger(struct connection *connection) {
+    AUTO_FREE char *account = address_account(connection->request.remote_host);
+    usage_assign(connection->link->usage, connection->server->options.strangers, account);
+}
+
+static void finish(struct connection *connection) {
+    cancel_request(connection);
     forget_request(connection);
     tree_tally(&connection->server->counts, connection->request.remote_host, -1);
-    lobby_leave(&connection->place);
     free_later(connection->refusal);
     timer_stop(&connection->timeout);
     channel_close(connection->link);
@@ -61,79 +80,134 @@ static void finish(void *ctx) {
     free_later(connection);
 }
 
-/* A caller who has asked nothing would take an answer for that of its next request. */
-static void on_expelled(void *ctx, const struct error *why) {
+/* Ends the connection, and tells the caller why if an answer is due. An idle caller would take it
+ * for the answer to its next request. */
+static void turn_away(void *ctx, const struct error *why) {
     struct connection *connection = ctx;
-    if (connection->phase == READING)
-        http_respond_error(&connection->request, why);
-    else
+    if (connection->phase == IDLE || connection->phase == SENDING_PARTS) {
         finish(connection);
+        return;
+    }
+    cancel_request(connection);
+    connection->reader.complete = false;
+    http_respond_error(&connection->request, why);
 }
 
 static void on_timeout(void *ctx) {
-    struct connection *connection = ctx;
     struct error why;
     error_set(&why, ERR_INVALID, "the request did not arrive within %d s",
               REQUEST_TIMEOUT_MS / 1000);
-    lobby_expel(&connection->place, &why);
+    turn_away(ctx, &why);
 }
 
-/* The next request is read only once the last answer has gone out. */
 static void on_drained(void *ctx) {
     struct connection *connection = ctx;
-    if (connection->phase == ANSWERING)
-        return;
-    channel_pause(connection->link, false);
-    if (!connection->place.lobby)
-        lobby_enter(&connection->server->lobby, &connection->place);
+    if (connection->phase == SENDING_PARTS && connection->resume_handler) {
+        timer_stop(&connection->timeout);
+        TAKE(connection->resume_handler)(connection->request.ctx);
+    } else if (connection->phase == IDLE) {
+        /* The next request is read only once the last answer has gone out. */
+        channel_pause(connection->link, false);
+        count_as_stranger(connection);
+    }
 }
 
-static void write_response(struct connection *connection, int status, const struct span *body) {
-    http_write_response(connection->link, status, &connection->request.reply_headers, body);
+static bool keeps_alive(const struct connection *connection) {
+    return connection->reader.complete && http_should_keep_alive(&connection->reader.parser);
+}
+
+static void write_head(struct connection *connection, int status, const char *content_type,
+                       const struct span *body) {
+    struct string_map *headers = &connection->request.reply_headers;
+    string_map_set(headers, "Content-Type", content_type);
+    string_map_set(headers, "X-Content-Type-Options", "nosniff");
+    if (!keeps_alive(connection))
+        string_map_set(headers, "Connection", "close");
+    http_write_response(connection->link, status, headers, body);
+}
+
+static void end_response(struct connection *connection) {
     connection->request.on_cancel = NULL;
-}
-
-void http_respond(struct http_request *request, int status, const char *content_type,
-                  struct span body) {
-    struct connection *connection = CONTAINER_OF(request, struct connection, request);
-    const struct http_reader *reader = &connection->reader;
-    bool is_head = reader->complete && reader->parser.method == HTTP_HEAD;
-    bool keep = reader->complete && http_should_keep_alive(&reader->parser);
-    string_map_set(&request->reply_headers, "Content-Type", content_type);
-    string_map_set(&request->reply_headers, "X-Content-Type-Options", "nosniff");
-    if (!keep)
-        string_map_set(&request->reply_headers, "Connection", "close");
-    write_response(connection, status, is_head ? NULL : &body);
-    if (!keep) {
+    if (!keeps_alive(connection)) {
         finish(connection);
         return;
     }
     forget_request(connection);
-    http_reader_init(&connection->reader, HTTP_REQUEST, HTTP_MAX_REQUEST_BYTES);
-    connection->phase = IDLE;
+    await_request(connection);
     timer_start(&connection->timeout, IDLE_TIMEOUT_MS, on_timeout, connection);
+}
+
+void http_respond(struct http_request *request, int status, const char *content_type,
+                  struct span body) {
+    struct connection *connection = connection_of(request);
+    const struct http_reader *reader = &connection->reader;
+    bool is_head = reader->has_head && reader->parser.method == HTTP_HEAD;
+    write_head(connection, status, content_type, is_head ? NULL : &body);
+    end_response(connection);
 }
 
 void http_respond_error(struct http_request *request, const struct error *err) {
     http_respond(request, (int)err->code, "text/plain; charset=utf-8", span_of_text(err->message));
 }
 
-struct channel *http_take_connection(struct http_request *request) {
-    struct connection *connection = CONTAINER_OF(request, struct connection, request);
+void http_respond_part(struct http_request *request, const char *content_type, struct span part,
+                       callback_fn *drained) {
+    struct connection *connection = connection_of(request);
+    if (connection->phase != SENDING_PARTS) {
+        if (request->takes_chunks)
+            string_map_set(&request->reply_headers, "Transfer-Encoding", "chunked");
+        else /* the end of the connection is the end of the body */
+            connection->reader.complete = false;
+        write_head(connection, HTTP_STATUS_OK, content_type, NULL);
+    }
+    connection->phase = SENDING_PARTS;
+    connection->resume_handler = drained;
+    if (!request->takes_chunks)
+        channel_write(connection->link, part);
+    else if (part.len)
+        http_write_chunk(connection->link, part);
+    if (drained) {
+        channel_write(connection->link, span_of_text("")); /* so that an empty part drains too */
+        timer_start(&connection->timeout, IDLE_TIMEOUT_MS, on_timeout, connection);
+        return;
+    }
+    if (request->takes_chunks)
+        http_write_chunk(connection->link, span_of_text(""));
+    end_response(connection);
+}
+
+void http_abort(struct http_request *request) {
     request->on_cancel = NULL;
-    struct channel *link = TAKE(connection->link);
+    finish(connection_of(request));
+}
+
+struct channel *http_take_connection(struct http_request *request) {
+    struct channel *link = TAKE(connection_of(request)->link);
+    link->usage->on_evicted = NULL;
+    usage_hold(link->usage, HELD_BY_PARSER, 0);
     channel_listen(link, NULL, NULL);
-    finish(connection);
+    http_abort(request);
     return link;
 }
 
 struct channel *http_upgrade(struct http_request *request) {
-    write_response(CONTAINER_OF(request, struct connection, request),
-                   HTTP_STATUS_SWITCHING_PROTOCOLS, NULL);
+    http_write_response(connection_of(request)->link, HTTP_STATUS_SWITCHING_PROTOCOLS,
+                        &request->reply_headers, NULL);
     return http_take_connection(request);
 }
 
-static void handle(struct connection *connection) {
+void http_read_body(struct http_request *request, size_t limit, callback_fn *arrived) {
+    struct connection *connection = connection_of(request);
+    connection->phase = READING_BODY;
+    connection->reader.body_limit = limit;
+    connection->resume_handler = arrived;
+    if (http_header_has(request->headers, "expect", "100-continue"))
+        channel_write(connection->link, span_of_text("HTTP/1.1 100 Continue\r\n\r\n"));
+    timer_start(&connection->timeout, REQUEST_TIMEOUT_MS, on_timeout, connection);
+    channel_pause(connection->link, false);
+}
+
+static void handle_head(struct connection *connection) {
     struct http_reader *reader = &connection->reader;
     struct http_request *request = &connection->request;
     char *target = (char *)buf_text(&reader->target);
@@ -141,18 +215,26 @@ static void handle(struct connection *connection) {
     request->path = strsep(&target, "?");
     request->query = target ? target : "";
     request->headers = &reader->headers;
-    request->body = buf_span(&reader->body);
+    request->unread_body = reader->complete ? 0 : http_body_bound(reader);
+    request->body = span_of_text("");
     request->takes_chunks = reader->parser.http_major == 1 && reader->parser.http_minor >= 1;
-    connection->phase = ANSWERING;
+    connection->phase = HANDLING;
     timer_stop(&connection->timeout);
-    lobby_leave(&connection->place);
     connection->server->options.on_request(connection->server->options.ctx, request);
+}
+
+static void handle_body(struct connection *connection) {
+    connection->request.unread_body = 0;
+    connection->request.body = buf_span(&connection->reader.body);
+    connection->phase = HANDLING;
+    timer_stop(&connection->timeout);
+    TAKE(connection->resume_handler)(connection->request.ctx);
 }
 
 static size_t on_data(void *ctx, struct span data) {
     struct connection *connection = ctx;
     struct http_reader *reader = &connection->reader;
-    if (connection->phase == ANSWERING ||
+    if (connection->phase == HANDLING || connection->phase == SENDING_PARTS ||
         (connection->phase == IDLE && channel_queued(connection->link))) {
         channel_pause(connection->link, true);
         return 0;
@@ -162,23 +244,22 @@ static size_t on_data(void *ctx, struct span data) {
         return 0;
     }
     if (connection->phase == IDLE) {
+        connection->phase = READING_HEAD;
         timer_start(&connection->timeout, REQUEST_TIMEOUT_MS, on_timeout, connection);
-        lobby_enter(&connection->server->lobby, &connection->place);
+        count_as_stranger(connection);
     }
-    connection->phase = READING;
     struct error err;
     ssize_t used = http_read(reader, data, &err);
     if (used < 0) {
-        http_respond_error(&connection->request, &err);
+        turn_away(connection, &err);
         return 0;
     }
-    if (reader->complete) {
-        handle(connection);
-    } else if (reader->has_head && !connection->invited_body &&
-               http_header_has(&reader->headers, "expect", "100-continue")) {
-        connection->invited_body = true;
-        channel_write(connection->link, span_of_text("HTTP/1.1 100 Continue\r\n\r\n"));
-    }
+    connection->request_bytes += (size_t)used;
+    usage_hold(connection->link->usage, HELD_BY_PARSER, connection->request_bytes);
+    if (connection->phase == READING_HEAD && reader->has_head)
+        handle_head(connection);
+    else if (reader->complete)
+        handle_body(connection);
     return (size_t)used;
 }
 
@@ -202,14 +283,16 @@ static void on_accepted(void *ctx, int fd) {
         .on_data = on_data, .on_end = on_end, .on_drained = on_drained};
     struct http_server *server = ctx;
     struct connection *connection = NEW(struct connection);
+    struct channel *link = link_accept(fd, &(struct link_options){.tls = server->options.tls});
     connection->server = server;
-    connection->link = link_accept(fd, &(struct link_options){.tls = server->options.tls});
-    connection->request.remote_host = link_remote_host(connection->link);
-    http_reader_init(&connection->reader, HTTP_REQUEST, HTTP_MAX_REQUEST_BYTES);
+    connection->request.link = connection->link = link;
+    connection->request.remote_host = link_remote_host(link);
+    link->usage->on_evicted = turn_away;
+    link->usage->ctx = connection;
+    await_request(connection);
     DL_APPEND(server->connections, connection);
-    channel_listen(connection->link, &events, connection);
-    connection->place = (struct lobby_place){connection->link, fd, on_expelled, .ctx = connection};
-    lobby_enter(&server->lobby, &connection->place);
+    channel_listen(link, &events, connection);
+    count_as_stranger(connection);
     uint64_t timeout_ms = server->options.handshake_timeout_ms ?: REQUEST_TIMEOUT_MS;
     struct error err;
     if (admit(server, connection->request.remote_host, &err) < 0) {
@@ -225,14 +308,8 @@ struct http_server *http_server_start(struct listener *listener,
     struct http_server *server = NEW(struct http_server);
     server->options = *options;
     server->listener = listener;
-    server->lobby = (struct lobby){"to the HTTP port have yet to authenticate",
-                                   .capacity = options->max_waiting_links};
     listener_accept(listener, on_accepted, server);
     return server;
-}
-
-struct lobby *http_server_lobby(struct http_server *server) {
-    return &server->lobby;
 }
 
 void http_server_stop(struct http_server *server) {

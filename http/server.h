@@ -2,6 +2,7 @@
 #pragma once
 
 #include "http/message.h"
+#include "mux/budget.h"
 #include "mux/listener.h"
 #include "mux/tls.h"
 
@@ -12,7 +13,9 @@ struct http_request {
     const char *method;
     const char *path, *query; /* still escaped */
     const struct string_map *headers;
+    size_t unread_body; /* the most that http_read_body would bring; 0 if there is none */
     struct span body;
+    const struct channel *link;
     const char *remote_host;
     bool takes_chunks;               /* in the reply */
     struct string_map reply_headers; /* the handler adds to them */
@@ -24,25 +27,35 @@ struct http_request {
 struct http_server_options {
     SSL_CTX *tls;                /* NULL for plain HTTP */
     size_t max_links_per_client; /* 0 for no limit; upgraded connections do not count */
-    /* Must end, now or later, with one of the functions below. */
+    /* Gets a request as soon as its head is there. Must end, now or later, with a response or by
+     * taking the connection. */
     void (*on_request)(void *ctx, struct http_request *request);
     void *ctx;
-    size_t max_waiting_links;      /* with no request to answer; see mux/lobby.h */
+    /* Each request starts here, under its address. The handler may assign it elsewhere. */
+    struct budget *strangers;
     uint64_t handshake_timeout_ms; /* until the first byte of a request; 0 for 30 s */
 };
 
 /* Takes the listener. */
 struct http_server *http_server_start(struct listener *listener,
                                       const struct http_server_options *options);
-/* For upgraded connections to wait in. They must have left before the server stops. */
-struct lobby *http_server_lobby(struct http_server *server);
 /* Cancels the requests that are unanswered. */
 void http_server_stop(struct http_server *server);
+
+/* Calls `arrived` with the request's `ctx` once `body` is set, unless the request is cancelled. A
+ * request that is answered with its body unread closes its connection. */
+void http_read_body(struct http_request *request, size_t limit, callback_fn *arrived);
 
 void http_respond(struct http_request *request, int status, const char *content_type,
                   struct span body);
 /* The code is the status, and the message is the body. */
 void http_respond_error(struct http_request *request, const struct error *err);
+/* Answers 200 in parts. Calls `drained` with the request's `ctx` once this part has gone out; the
+ * last part has none. */
+void http_respond_part(struct http_request *request, const char *content_type, struct span part,
+                       callback_fn *drained);
+/* Closes the connection, so that a reply in parts shows as incomplete. */
+void http_abort(struct http_request *request);
 /* Answers 101 and hands over the connection. */
 struct channel *http_upgrade(struct http_request *request);
 /* Hands over the connection, for the caller to answer on. */

@@ -3,6 +3,7 @@
 #include "base/id.h"
 #include "base/text.h"
 #include "http/websocket_frame.h"
+#include "mux/budget.h"
 #include "mux/link.h"
 
 #define TICK_MS 2000
@@ -177,6 +178,8 @@ static size_t read_payload(struct websocket *ws, struct span data) {
     } else {
         channel_deliver(&ws->channel, data);
     }
+    if (!ws->channel.closed)
+        usage_hold(ws->channel.usage, HELD_BY_PARSER, ws->message.len + ws->channel.unread.len);
     return data.len;
 }
 
@@ -265,7 +268,8 @@ struct channel *websocket_new(struct channel *link, const struct websocket_optio
     static const struct channel_events events = {
         .on_data = on_data, .on_end = on_end, .on_drained = on_drained};
     struct websocket *ws = NEW(struct websocket);
-    *ws = (struct websocket){.channel.ops = &ops, .link = link, .options = *options};
+    *ws = (struct websocket){
+        .channel = {&ops, .usage = link->usage}, .link = link, .options = *options};
     websocket_set_close_reason(&ws->channel, WEBSOCKET_NORMAL, "");
     channel_listen(link, &events, ws);
     link_probe_when_idle(link, silence_ms(ws));

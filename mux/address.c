@@ -64,3 +64,12 @@ int address_resolve(const struct address *address, int flags, struct addrinfo **
     struct addrinfo hints = {.ai_socktype = SOCK_STREAM, .ai_flags = flags | AI_NUMERICSERV};
     return getaddrinfo(address->host, port, &hints, out);
 }
+
+char *address_account(const char *host) {
+    struct in6_addr ip;
+    char network[INET6_ADDRSTRLEN];
+    if (inet_pton(AF_INET6, host, &ip) != 1 || IN6_IS_ADDR_V4MAPPED(&ip))
+        return xstrdup(host);
+    memset(&ip.s6_addr[8], 0, 8);
+    return xasprintf("%s/64", inet_ntop(AF_INET6, &ip, network, sizeof(network)));
+}

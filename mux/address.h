@@ -21,3 +21,5 @@ bool address_is_wildcard(const struct address *address);
 void address_from_socket(const struct sockaddr_storage *socket, struct address *out);
 /* getaddrinfo for TCP, and its result. It blocks, unless `flags` has AI_NUMERICHOST. */
 MUST_USE int address_resolve(const struct address *address, int flags, struct addrinfo **out);
+/* Whom a stranger at this IP address is charged as, to free. One IPv6 host has a whole /64. */
+char *address_account(const char *host);

@@ -23,6 +23,7 @@ struct channel {
     const struct channel_ops *ops;
     const struct channel_events *events;
     void *ctx;
+    struct usage *usage; /* of the accepted connection that it has to itself, or NULL */
     struct buf unread;
     struct error *failure;
     struct deferred wake;

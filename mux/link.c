@@ -9,13 +9,13 @@
 
 #include "base/clock.h"
 #include "base/file.h"
+#include "mux/budget.h"
 #include "mux/cipher.h"
 #include "mux/dial.h"
-#include "mux/lobby.h"
+#include "mux/local_user.h"
 
 #define READ_BYTES (256 * KIB)
 #define LINGER_MS 30000
-#define MAX_LINGERING 2048
 /* What waits in the kernel cannot be overtaken by a keystroke. */
 #define KERNEL_UNSENT_BYTES (128 * 1024)
 #define DEAD_AFTER_PROBES 3
@@ -35,7 +35,7 @@ struct link {
     struct buf wire;
     struct deferred flush;
     struct timer timeout;              /* for connecting, and for lingering once closed */
-    struct lobby_place place;          /* only of an accepted link */
+    struct usage usage;                /* only of an accepted link */
     struct link **queue, *prev, *next; /* in `handshakes`, while it waits for a turn */
     uint64_t sent_bytes;               /* handed to the kernel */
     uint64_t sampled_written_bytes, sampled_acknowledged_bytes; /* see link_backlog_advances */
@@ -54,9 +54,6 @@ static struct {
     struct timer next_turn;
     uint64_t yielded_at_ns; /* 0 unless the last slice left some waiting */
 } handshakes;
-
-/* Only links that have handed all their output to the kernel, which goes on sending it. */
-static struct lobby lingering = {"wait for their peers to close", .capacity = MAX_LINGERING};
 
 static struct link *link_of(const struct channel *channel) {
     return CONTAINER_OF(channel, struct link, channel);
@@ -78,19 +75,16 @@ static void disconnect(struct link *link) {
     watch_stop(&link->watch);
     fd_close(&link->fd);
     buf_clear(&link->wire);
+    usage_release(&link->usage);
+    link->usage.descriptors = 0;
 }
 
 static void destroy(void *ctx) {
     struct link *link = ctx;
     disconnect(link);
-    lobby_leave(&link->place);
     cipher_deinit(&link->cipher);
     free_later(link->remote_host);
     free_later(link);
-}
-
-static void on_expelled(void *ctx, const struct error *why) {
-    destroy(ctx);
 }
 
 static void fail(struct link *link, const struct error *err) {
@@ -102,6 +96,15 @@ static void fail(struct link *link, const struct error *err) {
     }
     disconnect(link);
     channel_fail(&link->channel, err);
+}
+
+static void evict(struct usage *usage, const struct error *why) {
+    struct link *link = CONTAINER_OF(usage, struct link, usage);
+    /* Reading what is left lets the link close without a reset, which would lose its last words. */
+    if (!link->broken && link->channel.closed && !link->wire.len)
+        shutdown(link->fd, SHUT_RD);
+    else
+        fail(link, why);
 }
 
 static void fail_with_errno(struct link *link, int number) {
@@ -120,13 +123,12 @@ static void settle(struct link *link) {
             destroy(link);
             return;
         }
-        if (!link->finished) {
+        if (!link->finished)
             shutdown(link->fd, SHUT_WR);
-            if (link->place.on_expelled)
-                lobby_enter(&lingering, &link->place);
-        }
         link->finished = true;
     }
+    usage_hold(link->channel.usage, HELD_BY_LINK,
+               link->wire.len + link->cipher.plain.len + link->channel.unread.len);
     bool reads = !link->channel.paused && !link->peer_finished && !link->queue;
     /* A short write from on_drained is not a record yet, and no flush is due for it. */
     bool writes =
@@ -284,6 +286,8 @@ static void link_write(struct channel *channel, const struct span *parts, size_t
     }
     if (!(link->watch.events & WATCH_WRITE))
         defer(&link->flush, on_flush, link);
+    else
+        settle(link);
 }
 
 static size_t link_queued(const struct channel *channel) {
@@ -296,6 +300,9 @@ static void link_pause_changed(struct channel *channel) {
 
 static void link_close(struct channel *channel) {
     struct link *link = link_of(channel);
+    link->usage.on_evicted = NULL;
+    for (enum holder holder = HELD_BY_PARSER; holder < HOLDER_COUNT; holder++)
+        usage_hold(channel->usage, holder, 0);
     if (link->fd < 0 || (link->cipher.ssl && !link->cipher.established)) {
         destroy(link);
         return;
@@ -369,7 +376,8 @@ struct channel *link_accept(int fd, const struct link_options *options) {
     address_from_socket(&socket, &remote);
     struct link *link = link_new(remote.host);
     link->is_accepted = true;
-    link->place = (struct lobby_place){.on_expelled = on_expelled, .ctx = link};
+    link->usage = (struct usage){.descriptors = 1, .disconnect = evict};
+    link->channel.usage = &link->usage;
     if (options->tls) {
         link->awaited_marker = options->tls_marker;
         cipher_init(&link->cipher, options->tls, NULL, NULL, &link->wire);
@@ -387,6 +395,22 @@ bool link_peer_names(const struct channel *link, struct strings *names) {
     if (ssl)
         tls_names(SSL_get0_peer_certificate(ssl), names);
     return ssl;
+}
+
+char *link_peer_fingerprint(const struct channel *link) {
+    const SSL *ssl = link_of(link)->cipher.ssl;
+    const X509 *certificate = ssl ? SSL_get0_peer_certificate(ssl) : NULL;
+    uint8_t digest[EVP_MAX_MD_SIZE];
+    unsigned len;
+    if (!certificate || !X509_digest(certificate, EVP_sha256(), digest, &len))
+        return NULL;
+    char *text = xmalloc(3 * (size_t)len);
+    OPENSSL_buf2hexstr_ex(text, 3 * (size_t)len, NULL, digest, len, ':');
+    return text;
+}
+
+bool link_local_user(const struct channel *link, uid_t *uid) {
+    return socket_local_user(link_of(link)->fd, uid);
 }
 
 void link_probe_when_idle(struct channel *link, uint64_t silence_ms) {

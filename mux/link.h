@@ -28,6 +28,10 @@ struct channel *link_accept(int fd, const struct link_options *options);
 const char *link_remote_host(const struct channel *link);
 /* Adds the names in the peer's certificate. False on a plain link. */
 bool link_peer_names(const struct channel *link, struct strings *names);
+/* The SHA-256 of the peer's certificate, to free; NULL if it has shown none. */
+char *link_peer_fingerprint(const struct channel *link);
+/* See socket_local_user. */
+bool link_local_user(const struct channel *link, uid_t *uid);
 /* Makes the kernel probe an idle link, and break it after this long without an answer. */
 void link_probe_when_idle(struct channel *link, uint64_t silence_ms);
 /* Whether the peer's kernel has not answered for this long. A peer that only does not read still

@@ -10,7 +10,6 @@
 
 #define ACCEPTS_PER_TURN 64
 #define REST_MS 250
-#define WARNING_INTERVAL_MS 60000
 
 struct listener {
     int fd;
@@ -27,10 +26,8 @@ static void on_rested(void *ctx) {
 }
 
 static void warn(struct listener *listener, const char *cause) {
-    if (loop_now_ms() < listener->quiet_until_ms)
-        return;
-    log_warn("cannot accept a connection: %s", cause);
-    listener->quiet_until_ms = loop_now_ms() + WARNING_INTERVAL_MS;
+    if (log_is_due(&listener->quiet_until_ms))
+        log_warn("cannot accept a connection: %s", cause);
 }
 
 static void hand_over(struct listener *listener, int fd) {

@@ -1,11 +1,12 @@
 mux_sources = files(
   'address.c',
+  'budget.c',
   'channel.c',
   'cipher.c',
   'dial.c',
   'link.c',
   'listener.c',
-  'lobby.c',
+  'local_user.c',
   'pair.c',
   'tls.c',
   'yamux.c',

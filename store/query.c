@@ -146,7 +146,25 @@ static void wake_filed_under(struct view *view, const char *key, size_t len) {
             defer(&each->owner->wake, on_wake, each->owner);
 }
 
-void queries_key_written(struct view *view, const char *key) {
+void view_query_cover_prefixes(struct view_query *query) {
+    TREE_EACH (node, &query->interests->read, "") {
+        AUTO_FREE char *part = first_part(node->key);
+        const int64_t *written = tree_get(&query->interests->view->writes, part);
+        if (written && ((const struct interest *)node->value)->is_prefix)
+            query->index = MAX(query->index, *written);
+    }
+}
+
+static void note_revision(struct tree *by_table, const char *key, int64_t revision) {
+    AUTO_FREE char *part = first_part(key);
+    int64_t *noted = tree_get(by_table, part);
+    if (!noted)
+        tree_put(by_table, part, noted = NEW(int64_t));
+    *noted = MAX(*noted, revision);
+}
+
+void queries_key_written(struct view *view, const char *key, int64_t revision) {
+    note_revision(&view->writes, key, revision);
     if (!view->waiting.count)
         return;
     for (size_t len = 0, whole = strlen(key); len <= whole; len++)
@@ -155,9 +173,6 @@ void queries_key_written(struct view *view, const char *key) {
 }
 
 void queries_key_removed(struct view *view, const char *key, int64_t revision) {
-    AUTO_FREE char *part = first_part(key);
-    int64_t *removed = NEW(int64_t);
-    *removed = revision;
-    free(tree_put(&view->removals, part, removed));
-    queries_key_written(view, key);
+    note_revision(&view->removals, key, revision);
+    queries_key_written(view, key, revision);
 }

@@ -44,7 +44,7 @@ static void replace(struct view *view, const struct table *table, const char *ke
     list_keys(table, key, after, &new_keys);
     VEC_EACH (char, each, &new_keys) {
         tree_put(&view->records, each, after);
-        queries_key_written(view, each);
+        queries_key_written(view, each, ((const struct stamp *)after)->modify_index);
     }
     VEC_EACH (char, each, &old_keys)
         if (tree_get(&view->records, each) == before) {
@@ -142,6 +142,7 @@ static void on_store_closed(void *ctx) {
     }
     tree_clear(&view->records, NULL);
     tree_clear(&view->removals, free);
+    tree_clear(&view->writes, free);
     view->closed(view->ctx);
 }
 

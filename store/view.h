@@ -82,6 +82,9 @@ void view_track(struct view *view, struct view_query *query);
 void view_untrack(struct view *view);
 /* Calls `changed` once, from the loop, after a write to a key or prefix that was read. */
 void view_query_wait(struct view_query *query, callback_fn *changed, void *ctx);
+/* Raises the index to the last write to any table that was walked, as if all of it had been read.
+ */
+void view_query_cover_prefixes(struct view_query *query);
 void view_query_clear(struct view_query *query);
 
 /* Told of every change to a table, while it is applied: `before` or `after` is NULL for a creation

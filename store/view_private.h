@@ -13,6 +13,7 @@ struct view {
      * before the last snapshot counts as gone at that snapshot. */
     struct tree removals;
     int64_t snapshot_revision;
+    struct tree writes; /* the same for the last write of any kind */
     struct view_query *tracked;
     struct tree waiting; /* lists of interests; see query.c */
 
@@ -37,7 +38,7 @@ MUST_USE void *table_decode(const struct table *table, const char *value, struct
 void query_read_key(struct view *view, const char *key, const struct stamp *record);
 void query_read_prefix(struct view *view, const char *prefix);
 void query_read_record(struct view *view, const struct stamp *record);
-void queries_key_written(struct view *view, const char *key);
+void queries_key_written(struct view *view, const char *key, int64_t revision);
 void queries_key_removed(struct view *view, const char *key, int64_t revision);
 
 /* Answers the commits that the view has caught up with. */

@@ -2,6 +2,7 @@
 
 #include <utlist.h>
 
+#include "mux/budget.h"
 #include "mux/yamux.h"
 #include "stream/outbox.h"
 
@@ -43,12 +44,20 @@ static void relay(struct port *from, struct port *to, const struct frame *frame)
         port_pause(from, true);
 }
 
+/* What waits on the upstream link is the caller's too. A paused stream fills up to its credit. */
+static void charge_caller(const struct bridge *bridge) {
+    const struct port *upstream = bridge->upstream;
+    usage_hold(bridge->caller->channel->usage, HELD_BY_RELAY,
+               channel_queued(upstream->channel) + (upstream->paused ? STREAM_CREDIT_BYTES : 0));
+}
+
 static void on_caller_frame(void *ctx, const struct frame *frame) {
     struct bridge *bridge = ctx;
     bridge->all->bytes_in += frame->type == FRAME_DATA ? frame->data.len : 0;
     if (bridge->is_terminal && frame->type == FRAME_DATA)
         yamux_note_typing(bridge->upstream->channel);
     relay(bridge->caller, bridge->upstream, frame);
+    charge_caller(bridge);
 }
 
 static void on_upstream_frame(void *ctx, const struct frame *frame) {
@@ -57,6 +66,7 @@ static void on_upstream_frame(void *ctx, const struct frame *frame) {
     bridge->has_started |= frame->type == FRAME_STARTED;
     bridge->has_exited |= frame->type == FRAME_EXIT;
     relay(bridge->upstream, bridge->caller, frame);
+    charge_caller(bridge);
     if (frame->type != FRAME_ERROR)
         return;
     struct error refusal;
@@ -81,10 +91,12 @@ static void on_upstream_end(void *ctx, const struct error *cause) {
 
 static void on_caller_drained(void *ctx) {
     port_pause(((struct bridge *)ctx)->upstream, false);
+    charge_caller(ctx);
 }
 
 static void on_upstream_drained(void *ctx) {
     port_pause(((struct bridge *)ctx)->caller, false);
+    charge_caller(ctx);
 }
 
 struct bridge *bridge_start(struct bridges *all, struct port *caller, struct port *upstream,

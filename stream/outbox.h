@@ -7,6 +7,8 @@
 /* So little that a slow terminal shows all of it within a moment of Ctrl-C. */
 #define TERMINAL_WINDOW_BYTES (32 * KIB)
 #define PIPE_WINDOW_BYTES (4 * MIB)
+/* More than a window can ever hold, so that a resize or a signal never waits for credit. */
+#define STREAM_CREDIT_BYTES (4 * PIPE_WINDOW_BYTES)
 
 /* Set `max_window`; zero the rest. */
 struct outbox {

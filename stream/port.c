@@ -1,5 +1,6 @@
 #include "stream/port.h"
 
+#include "mux/budget.h"
 #include "rpc/pack.h"
 
 void port_listen(struct port *port, const struct port_events *events, void *ctx) {
@@ -16,8 +17,11 @@ void port_pause(struct port *port, bool paused) {
 }
 
 void port_send(struct port *port, const struct frame *frame) {
-    if (!port->closed)
-        port->ops->send(port, frame);
+    if (port->closed)
+        return;
+    if (frame->type == FRAME_STARTED)
+        usage_promote(port->channel->usage);
+    port->ops->send(port, frame);
 }
 
 void port_send_fields(struct port *port, enum frame_type type, const json_t *fields) {

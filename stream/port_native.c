@@ -5,9 +5,6 @@
 #include "stream/outbox.h"
 #include "stream/port.h"
 
-/* More than a window can ever hold, so that a resize or a signal never waits for credit. */
-#define STREAM_CREDIT_BYTES (4 * PIPE_WINDOW_BYTES)
-
 struct native_port {
     struct port port;
     struct frame_reader reader;

@@ -1,6 +1,7 @@
 #include "cli/agent/plan.h"
 
 #include <sys/utsname.h>
+#include <unistd.h>
 
 #include "base/text.h"
 #include "cli/agent/table.h"
@@ -140,6 +141,12 @@ static int check_etcd(const struct etcd_config *etcd, struct error *err) {
     return 0;
 }
 
+static uid_t sudo_uid(void) {
+    int64_t uid;
+    const char *text = getenv("SUDO_UID");
+    return geteuid() == 0 && text && text_to_int(text, 0, UINT32_MAX, &uid) ? (uid_t)uid : 0;
+}
+
 static int plan_server(struct server_config *config, struct settings *settings,
                        const char *host_name, struct error *err) {
     AUTO_FREE char *usual_audit_file = xasprintf("%s/audit.log", settings->data_dir);
@@ -155,6 +162,9 @@ static int plan_server(struct server_config *config, struct settings *settings,
         .tls_rpc = settings->rpc.tls,
         .verify_https_client = settings->verify_https_client,
         .acl_enabled = settings->acl_enabled,
+        .insecure = settings->insecure,
+        .sudo_uid = sudo_uid(),
+        .bootstrap_token_file = settings->bootstrap_token_file,
         .allowed_origins = &settings->allowed_origins,
         .allowed_hosts = &settings->allowed_hosts,
         .connection_limits = settings->limits,
@@ -182,8 +192,9 @@ static int plan_server(struct server_config *config, struct settings *settings,
         return -1;
     if (lacks_acls(settings))
         string_map_set(&settings->warnings, "acl",
-                       "ACLs are off: any local user, and anyone else who can connect, can run "
-                       "commands on every node");
+                       settings->insecure
+                           ? "ACLs are off: anyone who can connect can run commands on every node"
+                           : "ACLs are off: only root and this agent's user are admitted");
     if (listen_address(settings, &settings->http, &config->http, err) < 0 ||
         listen_address(settings, &settings->rpc, &config->rpc, err) < 0 ||
         check_exposure(settings, "http", config->tls_http, &config->http, err) < 0 ||

@@ -28,6 +28,7 @@ struct plugin_settings {
 struct settings {
     char *name, *region, *datacenter, *data_dir, *bind_addr, *log_level;
     bool log_json, insecure, acl_enabled;
+    char *bootstrap_token_file;
     struct listener_settings http, rpc;
     struct tls_files tls;
     bool verify_server_hostname, verify_https_client;

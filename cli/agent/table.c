@@ -254,6 +254,7 @@ static const struct setting advertise[] = {
 
 static const struct setting acl[] = {
     VALUE("enabled", acl_enabled, HCL_BOOL),
+    VALUE("bootstrap_token_file", bootstrap_token_file, HCL_STRING),
     {0},
 };
 

@@ -185,6 +185,7 @@ static int check_view_is_fresh(const struct server *server, struct error *err) {
 }
 
 static int authenticate(struct call *call, struct error *err) {
+    const struct server_config *config = call->server->config;
     bool is_of_region = call->role == ROLE_NODE || call->role == ROLE_SERVER;
     switch (call->endpoint->access) {
     case ACCESS_ANYONE:
@@ -192,6 +193,9 @@ static int authenticate(struct call *call, struct error *err) {
     case ACCESS_ANY_CALLER:
     case ACCESS_CAPABILITY:
         if (check_view_is_fresh(call->server, err) < 0)
+            return -1;
+        if (!config->acl_enabled &&
+            origin_check_without_acls(&call->origin, config, false, false, err) < 0)
             return -1;
         return acl_cache_resolve(call->server->acls, json_text_at(call->args, "AuthToken"),
                                  &call->who, err);
@@ -212,10 +216,19 @@ static int authenticate(struct call *call, struct error *err) {
     return error_denied(err);
 }
 
-int access_check(struct call *call, struct error *err) {
+int access_authenticate(struct call *call, struct error *err) {
     if (call->endpoint->acls_only && !call->server->config->acl_enabled)
         return error_set(err, ERR_INVALID, "ACL support disabled");
     if (call->endpoint->is_exact && view_staleness_ms(call->server->view))
         return error_set(err, ERR_UNAVAILABLE, "the store is unreachable");
-    return authenticate(call, err) < 0 ? -1 : access_find(call, err);
+    return authenticate(call, err);
+}
+
+bool access_has_no_rights(const struct call *call) {
+    return access_is_by_token(call->endpoint->access) && !call->who.token &&
+           call->server->config->acl_enabled && !view_policy(call->server->view, ANONYMOUS_POLICY);
+}
+
+int access_check(struct call *call, struct error *err) {
+    return access_authenticate(call, err) < 0 ? -1 : access_find(call, err);
 }

@@ -3,6 +3,10 @@
 
 #include "gateway/endpoint.h"
 
+/* Fills in `call->who`. */
+MUST_USE int access_authenticate(struct call *call, struct error *err);
+/* Of an authenticated call: whether the row needs rights, and the caller has none at all. */
+bool access_has_no_rights(const struct call *call);
 /* Fills in `call->who` and the objects that the row `finds`. */
 MUST_USE int access_check(struct call *call, struct error *err);
 /* The same, for a call whose `who` is settled. */

@@ -14,7 +14,9 @@ struct arrival {
     struct call *call; /* once it is dispatched */
     char *source;
     struct timer timeout;
-    struct lobby_place place;
+    struct arrival **handle; /* or NULL */
+    struct turn turn;
+    struct buf start_frame;
 };
 
 /* Without an error, the port has been taken. */
@@ -22,10 +24,17 @@ static void finish(void *ctx, const struct error *err) {
     struct arrival *arrival = ctx;
     if (arrival->call)
         call_cancel(arrival->call);
+    if (arrival->request.usage) {
+        arrival->request.usage->on_evicted = NULL;
+        usage_hold(arrival->request.usage, HELD_BY_CALL, 0);
+    }
     if (err)
         port_fail(arrival->request.port, err);
     timer_stop(&arrival->timeout);
-    lobby_leave(&arrival->place);
+    turn_cancel(&arrival->turn);
+    if (arrival->handle)
+        *arrival->handle = NULL;
+    buf_clear(&arrival->start_frame);
     json_decref(arrival->request.args);
     free(arrival->source);
     DL_DELETE(arrival->request.server->arrivals, arrival);
@@ -39,29 +48,46 @@ static void on_answer(void *ctx, const struct answer *answer) {
 }
 
 static void run(struct arrival *arrival) {
-    timer_stop(&arrival->timeout);
-    lobby_leave(&arrival->place);
     port_pause(arrival->request.port, true);
     if (arrival->request.port->cannot_resume) {
-        resumer_start(&arrival->request);
+        struct call request = arrival->request;
+        json_auto_t *args = json_incref(request.args);
+        AUTO_FREE char *source = TAKE(arrival->source);
         finish(arrival, NULL);
+        resumer_start(&request);
         return;
     }
     arrival->call = call_new(&arrival->request, on_answer, arrival);
     call_run(arrival->call);
 }
 
-static void on_frame(void *ctx, const struct frame *frame) {
+static void read_start(void *ctx) {
     struct arrival *arrival = ctx;
     struct error err;
-    error_set(&err, ERR_INVALID, "the first frame must be a start frame");
-    json_auto_t *fields = frame->type == FRAME_START ? frame_fields(frame, &err) : NULL;
+    json_auto_t *fields =
+        frame_fields(&(struct frame){FRAME_START, .data = buf_span(&arrival->start_frame)}, &err);
     if (!fields) {
         finish(arrival, &err);
         return;
     }
     json_object_update(arrival->request.args, fields);
     run(arrival);
+}
+
+static void on_frame(void *ctx, const struct frame *frame) {
+    struct arrival *arrival = ctx;
+    struct call *request = &arrival->request;
+    struct error err;
+    if (frame->type != FRAME_START) {
+        error_set(&err, ERR_INVALID, "the first frame must be a start frame");
+        finish(arrival, &err);
+        return;
+    }
+    timer_stop(&arrival->timeout);
+    port_pause(request->port, true);
+    buf_append(&arrival->start_frame, frame->data);
+    usage_hold(request->usage, HELD_BY_CALL, frame->data.len);
+    turn_take(&arrival->turn, &request->server->accounts, &request->account, read_start, arrival);
 }
 
 static void on_timeout(void *ctx) {
@@ -71,23 +97,32 @@ static void on_timeout(void *ctx) {
     finish(ctx, &err);
 }
 
-void arrival_start(const struct call *request, bool awaits_start, struct lobby *lobby) {
+void arrival_start(const struct call *request, bool awaits_start, struct arrival **handle) {
     static const struct port_events events = {.on_frame = on_frame, .on_end = finish};
     struct arrival *arrival = NEW(struct arrival);
     arrival->request = *request;
+    arrival->handle = handle;
+    if (handle)
+        *handle = arrival;
     if (awaits_start) /* the stream may outlive it */
         arrival->request.peer = NULL;
     arrival->request.source = arrival->source = xstrdup(request->source);
     json_incref(request->args);
     DL_APPEND(request->server->arrivals, arrival);
     port_listen(request->port, &events, arrival);
-    arrival->place = (struct lobby_place){.on_expelled = finish, .ctx = arrival};
-    if (awaits_start && lobby)
-        lobby_enter(lobby, &arrival->place);
+    if (request->usage) {
+        request->usage->on_evicted = finish;
+        request->usage->ctx = arrival;
+    }
     if (awaits_start)
         timer_start(&arrival->timeout, START_TIMEOUT_MS, on_timeout, arrival);
     else
         run(arrival);
+}
+
+void arrival_cancel(struct arrival *arrival, const struct error *err) {
+    if (arrival)
+        finish(arrival, err);
 }
 
 void arrivals_abort(struct server *server, const struct error *err) {

@@ -1,7 +1,7 @@
 #include "base/clock.h"
 #include "base/id.h"
 #include "base/text.h"
-#include "gateway/endpoints/bootstrap_reset.h"
+#include "gateway/endpoints/bootstrap.h"
 #include "gateway/endpoints/common.h"
 #include "gateway/endpoints/render.h"
 #include "gateway/leader/global_tokens.h"
@@ -42,6 +42,8 @@ static json_t *bootstrap(struct call *call, struct txn *txn, struct error *err) 
     if (done && bootstrap_reset_check(call->server->config, done->stamp.modify_index, err) < 0)
         return NULL;
     const char *secret = call_text(call, "BootstrapSecret");
+    if (bootstrap_check_caller(call, secret, err) < 0)
+        return NULL;
     if (*secret && !id_is_valid(secret))
         return refuse(err, ERR_INVALID, "invalid acl token: it must be a UUID in lower case");
     const struct token *twin = *secret ? view_token_by_secret(call->server->view, secret) : NULL;
@@ -239,6 +241,7 @@ const struct endpoint acl_endpoints[] = {
         .access = ACCESS_CAPABILITY,
         .needs = CAP_MANAGEMENT,
         .acls_only = true,
+        .may_revoke = true,
         .write = put_token,
         .written = token_written,
     },
@@ -248,6 +251,7 @@ const struct endpoint acl_endpoints[] = {
         .access = ACCESS_CAPABILITY,
         .needs = CAP_MANAGEMENT,
         .acls_only = true,
+        .may_revoke = true,
         .write = delete_token,
     },
     {
@@ -273,6 +277,7 @@ const struct endpoint acl_endpoints[] = {
         .access = ACCESS_CAPABILITY,
         .needs = CAP_MANAGEMENT,
         .acls_only = true,
+        .may_revoke = true,
         .write = put_policy,
     },
     {
@@ -281,6 +286,7 @@ const struct endpoint acl_endpoints[] = {
         .access = ACCESS_CAPABILITY,
         .needs = CAP_MANAGEMENT,
         .acls_only = true,
+        .may_revoke = true,
         .write = delete_policy,
     },
     {0},

@@ -108,6 +108,7 @@ const struct endpoint session_endpoints[] = {
         .finds = TARGET_SESSION,
         .is_own = true,
         .is_audited = true,
+        .may_revoke = true,
         .write = kill_session,
         .written = note_revision,
     },

@@ -1,4 +1,5 @@
 #include "base/text.h"
+#include "gateway/audit.h"
 #include "gateway/endpoints/common.h"
 #include "gateway/leader/lock.h"
 #include "gateway/node_links.h"
@@ -81,6 +82,9 @@ static json_t *has_node_link(struct call *call, struct error *err) {
 static json_t *get_health(struct call *call, struct error *err) {
     if (view_staleness_ms(call->server->view))
         return refuse(err, ERR_UNAVAILABLE, "the store is unreachable");
+    if (disk_space_check(call->server->disk_space, err) < 0 ||
+        audit_check(call->server->audit, err) < 0)
+        return NULL;
     if (!leader_lock(call->server->view))
         return refuse(err, ERR_UNAVAILABLE, "No cluster leader");
     return json_pack("{s{sb ss}}", "server", "ok", true, "message", "ok");

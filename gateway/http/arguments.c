@@ -3,8 +3,12 @@
 #include <strings.h>
 
 #include "base/clock.h"
+#include "base/json_text.h"
+#include "base/record.h"
 #include "base/text.h"
 #include "http/url.h"
+
+#define MAX_PARSED_BYTES (16 * MIB)
 
 enum kind {
     TEXT,
@@ -65,7 +69,8 @@ static json_t *read_value(enum kind kind, const char *text) {
     case DURATION:
         return duration_parse(text, &number, &ignored) == 0 ? json_integer(number) : NULL;
     case JSON:
-        return json_loads(text, 0, NULL);
+        return json_parsed_size(span_of_text(text)) > MAX_PARSED_BYTES ? NULL
+                                                                       : json_loads(text, 0, NULL);
     default:
         return json_string(text);
     }
@@ -90,25 +95,7 @@ static int add_query(json_t *args, const char *query, struct error *err) {
     return 0;
 }
 
-static int add_body(json_t *args, struct span text, const char *key, struct error *err) {
-    if (!text.len)
-        return 0;
-    json_error_t syntax;
-    json_auto_t *body = json_loadb((const char *)text.data, text.len, JSON_DECODE_ANY, &syntax);
-    if (!body && json_error_code(&syntax) == json_error_stack_overflow)
-        return error_set(err, ERR_INVALID, "the body is nested more than %d levels deep",
-                         JSON_PARSER_MAX_DEPTH);
-    if (!body) /* not jansson's text: it quotes the input, which may be a secret */
-        return error_set(err, ERR_INVALID, "the body is not JSON at line %d, column %d",
-                         syntax.line, syntax.column);
-    if (key)
-        return json_object_set(args, key, body);
-    if (!json_is_null(body) && json_object_update(args, body) < 0)
-        return error_set(err, ERR_INVALID, "the body must be a JSON object");
-    return 0;
-}
-
-static const char *token_of(const struct http_request *request) {
+const char *token_of(const struct http_request *request) {
     const char *token = http_header(request->headers, "x-nomad-token");
     const char *authorization = http_header(request->headers, "authorization");
     if (*token || strncasecmp(authorization, "Bearer ", strlen("Bearer ")) != 0)
@@ -130,11 +117,9 @@ static void add_secrets(json_t *args, const char *header) {
         json_object_set(args, "Secrets", secrets);
 }
 
-json_t *arguments_from_http(const struct http_request *request, const struct endpoint *endpoint,
-                            struct error *err) {
+json_t *arguments_from_http(const struct http_request *request, struct error *err) {
     json_auto_t *args = json_object();
-    if (add_body(args, request->body, endpoint->body_key, err) < 0 ||
-        add_query(args, request->query, err) < 0)
+    if (add_query(args, request->query, err) < 0)
         return NULL;
     add_secrets(args, http_header(request->headers, "x-nomad-csi-secrets"));
     json_set_text(args, "AuthToken", token_of(request));

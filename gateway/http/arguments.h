@@ -1,8 +1,10 @@
-/* Turns an HTTP request's body, query and token into the arguments that RPC would have. */
+/* Turns the head of an HTTP request into a call's arguments. */
 #pragma once
 
-#include "gateway/endpoint.h"
+#include <jansson.h>
+
 #include "http/server.h"
 
-MUST_USE json_t *arguments_from_http(const struct http_request *request,
-                                     const struct endpoint *endpoint, struct error *err);
+/* The secret in its headers, or "". */
+const char *token_of(const struct http_request *request);
+MUST_USE json_t *arguments_from_http(const struct http_request *request, struct error *err);

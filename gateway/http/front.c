@@ -10,6 +10,7 @@
 #include "gateway/http/download.h"
 #include "gateway/http/guard.h"
 #include "gateway/http/proxies.h"
+#include "gateway/http/reply.h"
 #include "gateway/http/routes.h"
 #include "gateway/http/ui.h"
 #include "gateway/http/upgrade.h"
@@ -23,40 +24,12 @@ struct http_front {
     struct http_server *http;
 };
 
-static void add_state_headers(struct string_map *headers, const struct answer *answer) {
-    AUTO_FREE char *index = xasprintf("%jd", (intmax_t)answer->index);
-    string_map_set(headers, "X-Nomad-Index", index);
-    string_map_set(headers, "X-Nomad-KnownLeader", "true");
-    string_map_set(headers, "X-Nomad-LastContact", "0");
-    if (answer->next_token)
-        string_map_set(headers, "X-Nomad-NextToken", answer->next_token);
-}
-
-static void on_answer(void *ctx, const struct answer *answer) {
-    struct http_request *request = ctx;
-    const struct call *call = request->ctx;
-    struct error err;
-    if (answer->index)
-        add_state_headers(&request->reply_headers, answer);
-    if (answer->err) {
-        http_respond_error(request, answer->err);
-        return;
-    }
-    if (call->endpoint->text_type && json_is_string(answer->result)) {
-        http_respond(request, HTTP_STATUS_OK, call->endpoint->text_type,
-                     span_of_text(json_string_value(answer->result)));
-        return;
-    }
-    AUTO_FREE char *body = call->endpoint->write && json_is_null(answer->result)
-                               ? xstrdup("")
-                               : json_dumps(answer->result, JSON_COMPACT | JSON_ENCODE_ANY);
-    if (body) {
-        http_respond(request, HTTP_STATUS_OK, "application/json", span_of_text(body));
-        return;
-    }
-    error_set(&err, ERR_FAILED, "the answer holds text that is not UTF-8");
-    http_respond_error(request, &err);
-}
+/* A request that waits for its turn. */
+struct waiting_request {
+    struct server *server;
+    struct http_request *request;
+    struct turn turn;
+};
 
 static bool is_for_nomad(const struct server *server, const struct http_request *request) {
     CLEANUP(string_map_clear) struct string_map query = {0};
@@ -69,49 +42,86 @@ static bool is_for_nomad(const struct server *server, const struct http_request 
     return region && region->is_nomad;
 }
 
-static int serve_api(struct server *server, struct http_request *request, struct error *err) {
+static int serve_api(struct server *server, struct http_request *request,
+                     const struct account *account, struct error *err) {
     json_auto_t *parameters = json_object();
     const struct endpoint *endpoint =
         route_find(request->method, request->path, request->query, parameters, err);
     if (!endpoint && err->code == ERR_NOT_FOUND && is_for_nomad(server, request))
         return error_set(err, ERR_UNSUPPORTED,
                          "orch does not pass this route on; call Nomad itself for it");
-    json_auto_t *args = endpoint ? arguments_from_http(request, endpoint, err) : NULL;
+    json_auto_t *args = endpoint ? arguments_from_http(request, err) : NULL;
     if (!args)
         return -1;
     json_object_update(args, parameters);
     AUTO_FREE char *source = source_of(request, server->config->trusted_proxies);
-    struct call call = {.server = server, .endpoint = endpoint, .args = args, .source = source};
+    struct call call = {.server = server,
+                        .endpoint = endpoint,
+                        .args = args,
+                        .source = source,
+                        .usage = request->link->usage,
+                        .account = *account};
+    if (!is_proxied(request))
+        call.origin = origin_of_link(request->link, server->config);
+    /* By default nginx adds no header, and only its HTTP/1.0 gives it away. */
+    if (!request->takes_chunks)
+        call.origin.trust = MIN(call.origin.trust, ORIGIN_SUDO_USER);
     if (endpoint->is_stream) {
         call.port = endpoint->is_download
                         ? download_to_port(request, json_bool_at(args, "PlainText"), err)
                         : upgrade_to_port(server, request, args, err);
         if (!call.port)
             return -1;
-        arrival_start(&call, !endpoint->is_download, http_server_lobby(server->http_front->http));
+        arrival_start(&call, !endpoint->is_download, NULL);
         return 0;
     }
-    request->on_cancel = call_cancel;
-    request->ctx = call_new(&call, on_answer, request);
-    call_run(request->ctx);
+    reply_to_call(request, &call);
     return 0;
 }
 
-static int serve(struct server *server, struct http_request *request, struct error *err) {
+static int serve(struct server *server, struct http_request *request, const struct account *account,
+                 struct error *err) {
     if (guard_check(server, request, err) < 0)
         return -1;
     if (ui_has_path(request->path))
         return ui_serve(request, err);
     if (!text_equal(request->method, "OPTIONS"))
-        return serve_api(server, request, err);
+        return serve_api(server, request, account, err);
     http_respond(request, HTTP_STATUS_OK, "text/plain", span_of_text(""));
     return 0;
 }
 
-static void on_request(void *ctx, struct http_request *request) {
+static void on_turn(void *ctx) {
+    AUTO_FREE struct waiting_request *waiting = ctx;
     struct error err;
-    if (serve(ctx, request, &err) < 0)
-        http_respond_error(request, &err);
+    waiting->request->on_cancel = NULL;
+    if (serve(waiting->server, waiting->request, &waiting->turn.account, &err) < 0)
+        http_respond_error(waiting->request, &err);
+}
+
+static void on_cancel(void *ctx) {
+    AUTO_FREE struct waiting_request *waiting = ctx;
+    turn_cancel(&waiting->turn);
+}
+
+/* Only for whose processor time the head is read: the dispatcher judges the caller. */
+static struct account likely_account(struct server *server, const struct http_request *request) {
+    const char *secret = token_of(request);
+    const struct token *token = *secret ? view_token_by_secret(server->view, secret) : NULL;
+    if (token)
+        return account_of_caller(token->accessor_id);
+    AUTO_FREE char *source = source_of(request, server->config->trusted_proxies);
+    return account_of_stranger(source);
+}
+
+static void on_request(void *ctx, struct http_request *request) {
+    struct server *server = ctx;
+    struct account account = likely_account(server, request);
+    struct waiting_request *waiting = NEW(struct waiting_request);
+    *waiting = (struct waiting_request){server, .request = request};
+    request->on_cancel = on_cancel;
+    request->ctx = waiting;
+    turn_take(&waiting->turn, &server->accounts, &account, on_turn, waiting);
 }
 
 struct http_front *http_front_open(struct server *server, struct error *err) {
@@ -132,7 +142,7 @@ void http_front_serve(struct http_front *front) {
     const struct connection_limits *limits = &front->server->config->connection_limits;
     struct http_server_options options = {.tls = front->tls,
                                           .max_links_per_client = (size_t)limits->http_per_client,
-                                          .max_waiting_links = (size_t)limits->unauthenticated,
+                                          .strangers = &front->server->accounts.strangers,
                                           .handshake_timeout_ms =
                                               (uint64_t)limits->http_handshake_ns / MILLISECOND_NS,
                                           .on_request = on_request,

@@ -75,3 +75,13 @@ char *source_of(const struct http_request *request, const struct strings *truste
     }
     return source;
 }
+
+bool is_proxied(const struct http_request *request) {
+    static const char *const signs[] = {"forwarded",         "via",
+                                        "x-forwarded-for",   "x-forwarded-host",
+                                        "x-forwarded-proto", "x-real-ip"};
+    for (size_t i = 0; i < ARRAY_SIZE(signs); i++)
+        if (string_map_get(request->headers, signs[i]))
+            return true;
+    return false;
+}

@@ -7,3 +7,5 @@
 MUST_USE int proxy_check(const char *text, struct error *err);
 /* The rightmost address that is not trusted, of X-Forwarded-For and then the peer's. To free. */
 char *source_of(const struct http_request *request, const struct strings *trusted);
+/* Whether the request shows any sign of a proxy, whose connection says nothing of its caller. */
+bool is_proxied(const struct http_request *request);

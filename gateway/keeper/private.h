@@ -27,7 +27,7 @@ struct visit {
     enum visit_mode mode;
     char *accessor_id;
     struct nomad_recheck *recheck;
-    bool is_start;
+    bool is_start, is_owners;
 };
 
 struct kept {

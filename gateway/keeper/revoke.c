@@ -23,7 +23,8 @@ static void recheck_by(struct keeper *keeper, int64_t at_ns) {
 }
 
 /* NULL while access holds. */
-static const char *loss_of(const struct kept *kept, const char *accessor_id, enum visit_mode mode) {
+static const char *loss_of(const struct kept *kept, const char *accessor_id, bool is_owner,
+                           enum visit_mode mode) {
     struct server *server = kept->keeper->server;
     const struct token *token = *accessor_id ? view_token(server->view, accessor_id) : NULL;
     if (*accessor_id && !token)
@@ -34,9 +35,7 @@ static const char *loss_of(const struct kept *kept, const char *accessor_id, enu
         recheck_by(kept->keeper, token->expiration_time_ns);
     const struct acl *acl = acl_cache_rights(server->acls, token);
     /* An owner may watch and join their own, which ends with their right to have it. */
-    if (mode == VISIT_OWN || text_equal(accessor_id, kept->info->accessor_id)
-            ? session_may_start(acl, kept->info)
-            : session_may_visit(acl, kept->info, mode))
+    if (is_owner ? session_may_start(acl, kept->info) : session_may_visit(acl, kept->info, mode))
         return NULL;
     return "access was lost: the token's policies no longer allow it";
 }
@@ -45,13 +44,15 @@ void revoke_check(struct kept *kept) {
     if (kept->info->in_nomad || !kept->keeper->server->config->acl_enabled)
         return;
     /* Until the node has said whether its driver isolates, the rights needed are not known. */
-    const char *loss = kept->was_begun ? loss_of(kept, kept->info->accessor_id, VISIT_OWN) : NULL;
+    const char *loss =
+        kept->was_begun ? loss_of(kept, kept->info->accessor_id, true, VISIT_OWN) : NULL;
     if (loss)
         kept_condemn(kept, ERR_DENIED, loss);
     for (struct visit *visit = kept->visits, *next; visit; visit = next) {
         struct error err;
         next = visit->next;
-        if (visit->mode != VISIT_OWN && (loss = loss_of(kept, visit->accessor_id, visit->mode))) {
+        if (visit->mode != VISIT_OWN &&
+            (loss = loss_of(kept, visit->accessor_id, visit->is_owners, visit->mode))) {
             error_set(&err, ERR_DENIED, "%s", loss);
             bridge_cut(visit->bridge, &err);
         }

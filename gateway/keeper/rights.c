@@ -1,6 +1,7 @@
 #include "gateway/keeper/rights.h"
 
 #include "base/text.h"
+#include "stream/frame.h"
 
 bool exec_spec_is_plain(const struct exec_spec *spec) {
     return spec->kind == EXEC_COMMAND && !spec->tty && !spec->env.count && !*spec->workdir &&
@@ -26,10 +27,22 @@ bool session_may_visit(const struct acl *acl, const struct session_info *info,
            session_may_start(acl, info);
 }
 
+/* The session's home checks the secret. */
+static bool resumes_with_secret(const struct call *call, const struct session_info *info) {
+    return call->port && *json_text_at(call->args, "ResumeSecret") &&
+           text_equal(json_text_at(call->args, "SessionID"), info->id) &&
+           (json_bool_at(call->args, "Resume") || text_equal(call->endpoint->method, EXEC_METHOD));
+}
+
 bool session_is_own(const struct call *call, const struct session_info *info) {
     if (call->who.token)
         return text_equal(call->who.token->accessor_id, info->accessor_id);
-    return !*info->accessor_id && (info->in_nomad || session_may_start(call->who.acl, info));
+    if (*info->accessor_id || !(info->in_nomad || session_may_start(call->who.acl, info)))
+        return false;
+    /* With ACLs off, whoever is admitted may do everything with any session. */
+    return (*info->peer ? text_equal(info->peer, call->origin.name)
+                        : acl_allows(call->who.acl, CAP_MANAGEMENT, "")) ||
+           resumes_with_secret(call, info);
 }
 
 bool session_allows(const struct call *call, const struct session_info *info,
@@ -49,7 +62,7 @@ bool session_allows(const struct call *call, const struct session_info *info,
 struct actor actor_of(const struct call *call) {
     const struct token *token = call->who.token;
     return (struct actor){token ? token->accessor_id : "", token ? token->name : "", call->source,
-                          json_text_at(call->args, "Reason")};
+                          json_text_at(call->args, "Reason"), call->account.name};
 }
 
 char *actor_name(const struct actor *actor) {

@@ -6,7 +6,7 @@
 void kept_count(struct kept *kept, bool is_live) {
     int change = is_live - kept->is_counted;
     kept->is_counted = is_live;
-    tree_tally(&kept->keeper->live_by_token, kept->info->accessor_id, change);
+    tree_tally(&kept->keeper->live_by_token, session_account(kept->info), change);
     tree_tally(&kept->keeper->live_by_node, kept->info->node_id, change);
 }
 
@@ -18,7 +18,7 @@ static bool is_at_limit(const struct tree *counts, const char *key, int64_t limi
 int keeper_check_room(const struct keeper *keeper, const struct session_info *info,
                       struct error *err) {
     const struct session_limits *limits = &keeper->server->config->session_limits;
-    if (is_at_limit(&keeper->live_by_token, info->accessor_id, limits->per_token))
+    if (is_at_limit(&keeper->live_by_token, session_account(info), limits->per_token))
         return error_set(err, ERR_FULL, "too many live sessions %s: sessions.max_per_token is %jd",
                          *info->accessor_id ? "with this token" : "with no token",
                          (intmax_t)limits->per_token);

@@ -77,15 +77,16 @@ static void on_owner_lost_access(void *ctx, const char *cause) {
 
 /* Takes the call's port. */
 static struct visit *visit_new(struct kept *kept, struct call *call, enum visit_mode mode,
-                               const char *accessor_id, struct port *upstream) {
+                               const char *accessor_id, bool is_owners, struct port *upstream) {
     struct visit *visit = NEW(struct visit);
-    *visit = (struct visit){kept, .mode = mode, .accessor_id = xstrdup(accessor_id)};
+    *visit = (struct visit){kept, .mode = mode, .accessor_id = xstrdup(accessor_id),
+                            .is_owners = is_owners};
     visit->bridge = bridge_start(&call->server->bridges, call->port, upstream, "the node");
     bridge_watch(visit->bridge, on_visit_ended, visit);
     if (kept->info->tty && mode != VISIT_WATCH)
         bridge_set_terminal(visit->bridge);
     DL_APPEND(kept->visits, visit);
-    if (kept->info->in_nomad && !text_equal(accessor_id, kept->info->accessor_id))
+    if (kept->info->in_nomad && !is_owners)
         visit->recheck =
             nomad_recheck_start(call->server, kept->info, json_text_at(call->args, "AuthToken"),
                                 false, on_guest_lost_access, visit);
@@ -174,6 +175,10 @@ static void attach(struct call *call, const struct session_info *info, bool resu
         call_answer(call, (struct answer){.err = &err});
         return;
     }
+    if (!resumes && audit_check_share(server->audit, call->account.name, &err) < 0) {
+        call_answer(call, (struct answer){.err = &err});
+        return;
+    }
     struct kept *kept = find_kept(call, info);
     if (!kept || !audit_attach(call, info, visit_mode_name(mode), resumes))
         return;
@@ -188,7 +193,7 @@ static void attach(struct call *call, const struct session_info *info, bool resu
     } else {
         ends[0] = port_call(call->node_link, ATTACH_METHOD, request);
     }
-    visit_new(kept, call, mode, actor.accessor_id, ends[0]);
+    visit_new(kept, call, mode, actor.accessor_id, session_is_own(call, info), ends[0]);
     call_answer(call, (struct answer){0});
     revoke_check(kept);
 }
@@ -227,7 +232,7 @@ static void on_start_audited(void *ctx, const struct error *failure) {
         return;
     }
     metrics_count(call->server->metrics, COUNT_SESSIONS_STARTED);
-    visit_new(kept, call, VISIT_OWN, kept->info->accessor_id, owner)->is_start = true;
+    visit_new(kept, call, VISIT_OWN, kept->info->accessor_id, true, owner)->is_start = true;
     if (kept->info->in_nomad)
         kept->recheck =
             nomad_recheck_start(call->server, kept->info, json_text_at(call->args, "AuthToken"),
@@ -240,6 +245,7 @@ static void describe_caller(struct session_info *info, const struct call *call) 
     struct actor actor = actor_of(call);
     text_replace(&info->accessor_id, actor.accessor_id);
     text_replace(&info->token_name, actor.token_name);
+    text_replace(&info->peer, *actor.accessor_id ? "" : call->origin.name);
     text_replace(&info->source, actor.source);
     text_replace(&info->reason, actor.reason);
     text_replace(&info->region, call->region);
@@ -301,7 +307,8 @@ void keeper_start(struct call *call, struct session_info *info, const struct exe
     }
     describe_caller(own, call);
     describe_command(own, spec, &config->recording);
-    if (keeper_check_room(call->server->keeper, own, &err) < 0) {
+    if (keeper_check_room(call->server->keeper, own, &err) < 0 ||
+        audit_check_share(call->server->audit, session_account(own), &err) < 0) {
         call_answer(call, (struct answer){.err = &err});
         return;
     }
@@ -341,6 +348,7 @@ void keeper_note_refusal(const struct call *call, const struct error *err) {
     text_replace(&info->alloc_id, json_text_at(call->args, "AllocID"));
     text_replace(&info->task, json_text_at(call->args, "Task"));
     metrics_count(call->server->metrics, COUNT_REFUSALS);
-    audit_write(call->server->audit, &(struct audit_event){"refusal", info, .cause = err->message},
-                NULL, NULL);
+    struct actor actor = actor_of(call);
+    audit_write(call->server->audit,
+                &(struct audit_event){"refusal", info, &actor, .cause = err->message}, NULL, NULL);
 }

@@ -44,44 +44,53 @@ static const struct session_info *returned_to(const struct call *call) {
                : NULL;
 }
 
-static void on_identified(void *ctx, const struct nomad_identity *who, const struct error *err) {
+static void on_identified(void *ctx, const struct nomad_identity *who,
+                          const struct error *failure) {
     struct call *call = ctx;
-    if (err) {
-        call_answer(call, (struct answer){.err = err});
+    const struct rpc_destination *nomad = region_named(call->server, call->region);
+    struct error err;
+    bool are_acls_off = who && !who->token && who->is_management;
+    if (failure || (are_acls_off && origin_check_without_acls(&call->origin, call->server->config,
+                                                              true, nomad->tls, &err) < 0)) {
+        call_answer(call, (struct answer){.err = failure ? failure : &err});
         return;
     }
     call_assume(call, who->token, who->is_management);
-    const struct rpc_destination *nomad = region_named(call->server, call->region);
-    const struct session_info *session = returned_to(call);
-    if (calls(call, EXEC_METHOD)) {
-        nomad_exec(call, nomad, who->is_management);
-    } else if (session && !who->is_management) {
-        call->on_cancel = cancel_probe;
-        call->ctx = nomad_probe(call->server->pool, nomad, session,
-                                json_text_at(call->args, "AuthToken"), on_probed, call);
-    } else {
-        call_run_here(call);
-    }
+    call_run_authenticated(call);
+}
+
+void nomad_authenticate(struct call *call, const struct rpc_destination *nomad) {
+    call->on_cancel = cancel_identify;
+    call->ctx = nomad_identify(call->server->pool, nomad, json_text_at(call->args, "AuthToken"),
+                               on_identified, call);
 }
 
 static void on_answer(void *call, const struct answer *answer) {
     call_answer(call, *answer);
 }
 
-void nomad_forward(struct call *call, const struct rpc_destination *nomad) {
-    if (calls(call, LOGS_METHOD)) {
-        nomad_logs(call, nomad);
-        return;
-    }
-    if (call->endpoint->is_own || calls(call, EXEC_METHOD)) {
-        call->on_cancel = cancel_identify;
-        call->ctx = nomad_identify(call->server->pool, nomad, json_text_at(call->args, "AuthToken"),
-                                   on_identified, call);
-        return;
-    }
+static void pass_on(struct call *call, const struct rpc_destination *nomad) {
     struct error err;
     call->on_cancel = nomad_query_cancel;
     call->ctx = nomad_query(call, nomad, call->endpoint->method, call->args, on_answer, call, &err);
     if (!call->ctx)
         call_answer(call, (struct answer){.err = &err});
+}
+
+void nomad_forward(struct call *call, const struct rpc_destination *nomad) {
+    const struct session_info *session = returned_to(call);
+    bool is_management = call->who.acl && acl_allows(call->who.acl, CAP_MANAGEMENT, "");
+    if (calls(call, LOGS_METHOD)) {
+        nomad_logs(call, nomad);
+    } else if (calls(call, EXEC_METHOD)) {
+        nomad_exec(call, nomad, is_management);
+    } else if (!call->endpoint->is_own) {
+        pass_on(call, nomad);
+    } else if (session && !is_management) {
+        call->on_cancel = cancel_probe;
+        call->ctx = nomad_probe(call->server->pool, nomad, session,
+                                json_text_at(call->args, "AuthToken"), on_probed, call);
+    } else {
+        call_run_here(call);
+    }
 }

@@ -76,6 +76,8 @@ void forward_on_link(struct call *call, struct rpc_peer *server) {
     json_auto_t *args = json_copy(call->args);
     json_object_set_new(args, "Hops", json_integer(hops + 1));
     json_set_text(args, "Source", call->source);
+    json_set_text(args, "OriginName", call->origin.name);
+    json_object_set_new(args, "OriginTrust", json_integer(call->origin.trust));
     if (call->port) {
         bridge_start(&call->server->bridges, call->port, port_call(server, method, args),
                      "the next server");

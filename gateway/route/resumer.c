@@ -21,7 +21,8 @@ struct resumer {
     struct call request; /* what each attempt is made from */
     char *source;
     struct port *caller;
-    struct port *upstream; /* of the present attempt, or NULL */
+    struct port *upstream;   /* of the present attempt, or NULL */
+    struct arrival *arrival; /* while that is being dispatched */
     bool is_log;
     bool has_started, has_exited;
     bool is_flowing; /* the caller's frames are passed on as they come */
@@ -40,6 +41,7 @@ struct resumer {
 
 /* `err` is for the caller, and may be NULL. */
 static void finish(struct resumer *resumer, const struct error *err) {
+    arrival_cancel(resumer->arrival, &(struct error){ERR_UNKNOWN_OUTCOME, "the caller went away"});
     if (err && !resumer->has_exited)
         port_fail(resumer->caller, err);
     else
@@ -83,6 +85,8 @@ static void on_caller_frame(void *ctx, const struct frame *frame) {
         resumer->size = *frame;
     else if (frame_units(frame))
         outbox_add(&resumer->input, &copy);
+    /* Input that is not acknowledged is kept here, and may be queued for the node too. */
+    usage_hold(resumer->request.usage, HELD_BY_RELAY, 2 * resumer->input.unacknowledged.weight);
     if (resumer->is_flowing && frame->type == FRAME_ACK)
         acknowledge_output(resumer);
     else if (resumer->is_flowing)
@@ -237,7 +241,7 @@ static void dispatch(void *ctx) {
     port_listen(resumer->upstream = ends[0], &events, resumer);
     request.args = args;
     request.port = ends[1];
-    arrival_start(&request, false, NULL);
+    arrival_start(&request, false, &resumer->arrival);
 }
 
 void resumer_start(const struct call *request) {

@@ -1,8 +1,12 @@
 #include "stream/nomad/messages.h"
 
 #include "base/base64.h"
+#include "base/json_text.h"
 #include "base/record.h"
 #include "rpc/wire.h"
+
+/* A caller's message has a dozen values at most. */
+#define MAX_STRUCTURE_BYTES (16 * KIB)
 
 struct json_stdin {
     char *data;
@@ -45,6 +49,10 @@ static void json_input_freep(struct json_input **message) {
 }
 
 static struct json_input *parse(struct span text, struct error *err) {
+    if (json_parsed_size(text) > text.len + MAX_STRUCTURE_BYTES) {
+        error_set(err, ERR_TOO_LARGE, "a message holds too many values");
+        return NULL;
+    }
     json_error_t syntax;
     json_auto_t *json = json_loadb((const char *)text.data, text.len, 0, &syntax);
     if (!json) {

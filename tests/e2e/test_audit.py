@@ -4,6 +4,7 @@ import base64
 import json
 import resource
 import signal
+import subprocess
 import uuid
 
 import pytest
@@ -74,12 +75,39 @@ def test_command_finds_its_own_start_line(cluster, alloc):
         assert json.loads(found)["Event"] == "start"
 
 
-def test_arguments_are_recoverable_whatever_their_bytes_and_length(cluster, alloc):
-    reason, argv = unique("reason"), [b"true", b"\xff\xfe", b"", b"x" * 20000]
+def test_arguments_are_recoverable_whatever_their_bytes(cluster, alloc):
+    reason, argv = unique("reason"), [b"true", b"\xff\xfe", b"", b"x" * 2000]
     cluster.orch.output(*command(alloc, *argv, flags=("-reason", reason)))
     start = find(log_of(cluster), Event="start", Reason=reason)
     assert list(map(base64.b64decode, start["CommandBase64"])) == argv
     assert start["Command"][1] == "??" and "Cut" not in start
+
+
+def test_a_long_command_is_logged_whole_once_and_compactly(cluster, alloc):
+    reason, argv = unique("reason"), [b"true", *[b"\x01\xff" * 50_000] * 5]
+    before = log_of(cluster).stat().st_size
+    cluster.orch.output(*command(alloc, *argv, flags=("-reason", reason)))
+    assert find(log_of(cluster), Event="end", Reason=reason)["Cut"]
+    start = find(log_of(cluster), Event="start", Reason=reason)
+    assert base64.b64decode(start["WholeCommand"]).split(b"\0")[:-1] == argv
+    assert log_of(cluster).stat().st_size - before < 750_000
+
+
+@pytest.mark.root
+def test_a_command_does_not_run_unless_its_start_line_is_synced(own, own_alloc, tmp_path):
+    trace, mark = tmp_path / "trace", tmp_path / "ran"
+    failure = ["-e", "trace=fdatasync", "-e", "inject=fdatasync:error=EIO", "-P", log_of(own)]
+    with subprocess.Popen(["strace", "-f", "-o", trace, *failure, "-p", str(own.server.pid)],
+                          stderr=subprocess.PIPE, bufsize=0) as tracer:
+        try:
+            assert "attached" in read_line(tracer.stderr)
+            result = own.orch.run(*command(own_alloc, "touch", str(mark)))
+            health = own.api.request("GET", "/v1/agent/health")
+        finally:
+            tracer.terminate()
+    assert "Input/output error" in result.stderr and not mark.exists()
+    assert health.status == 503 and "audit log" in health.text
+    wait_until(lambda: own.api.request("GET", "/v1/agent/health").status == 200, "health")
 
 
 def test_attach_names_who_came_and_how(cluster, alloc):
@@ -145,10 +173,12 @@ def test_start_that_the_node_turns_down_is_closed_by_a_refusal(cluster, alloc):
     assert "denied" in find(log_of(cluster), Event="refusal", SessionID=session)["Cause"]
 
 
-def test_refusals_without_a_token_are_short_rationed_and_counted(own, own_alloc):
-    earlier, sent = len(read_log(log_of(own))), 400
+@pytest.mark.parametrize("has_token", [True, False])
+def test_refusals_are_short_rationed_and_counted(own, own_alloc, has_token):
+    api = own.api.with_token(own.token("read-job") if has_token else "")
+    earlier, sent = len(read_log(log_of(own))), 300
     for _ in range(sent):
-        refuse(own.server.api, "x" * 3000, task="t" * 3000)
+        refuse(api, "x" * 3000, task="t" * 3000)
     assert own.orch.output(*command(own_alloc, "echo", "hi")) == "hi\n"
 
     def accounted():

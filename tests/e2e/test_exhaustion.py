@@ -15,7 +15,7 @@ from harness import job, task, wait_until
 from harness.execs import command, script
 from harness.native_exec import NativeExec, start_frame
 from harness.relay import Relay
-from harness.sessions import open_session, wait_for_state
+from harness.sessions import EXEC, open_session, rules, wait_for_state
 
 CLONE_NEWNS, MS_REC, MS_PRIVATE = 0x20000, 0x4000, 0x40000
 
@@ -171,6 +171,38 @@ def test_out_of_disk_on_a_server(new_cluster, stack):
         assert_runs_commands(cluster, cluster.run_job(late))
         assert_answers(session, "after")
     assert_task_untouched(cluster, alloc)
+
+
+@pytest.mark.root
+def test_a_full_disk_shows_in_health_and_keeps_nobody_from_revoking(new_cluster):
+    cluster = new_cluster(acl=True)
+    disk, settings = small_disk(cluster)
+    cluster.start(0, settings)
+    token = cluster.create_token(cluster.policy(rules("read-job")))
+
+    def health():
+        return cluster.api.request("GET", "/v1/agent/health")
+
+    with filled(disk):
+        wait_until(lambda: "disk of data_dir is full" in health().text and health().status == 503)
+        wait_until(lambda: cluster.api.request("PUT", "/v1/jobs", {"Job": job()}).status == 504)
+        cluster.api.delete(f"/v1/acl/token/{token['AccessorID']}")
+        assert cluster.api.with_token(token["SecretID"]).request("GET", "/v1/jobs").status == 403
+    wait_until(lambda: health().status == 200, "health")
+
+
+@pytest.mark.root
+def test_one_token_cannot_fill_the_disk_with_audit_lines(new_cluster):
+    cluster = new_cluster(acl=True)
+    cluster.start(server_settings=small_disk(cluster)[1])
+    alloc, flooder = cluster.run_job(job()), cluster.token("read-job", *EXEC)
+    for _ in range(20):
+        result = cluster.orch.run(*command(alloc, "true", *["x" * 100_000] * 4), token=flooder)
+        if result.returncode:
+            break
+    assert "over its share of the server's audit log" in result.stderr
+    assert_runs_commands(cluster, alloc)
+    assert cluster.api.request("GET", "/v1/agent/health").status == 200
 
 
 @pytest.mark.root

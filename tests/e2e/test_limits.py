@@ -52,7 +52,7 @@ def test_a_body_too_large_is_refused_before_it_is_sent(cluster):
 
 
 def test_a_body_nested_too_deeply_is_refused(cluster):
-    response = cluster.api.request("PUT", "/v1/jobs", b"[" * MIB)
+    response = cluster.api.request("PUT", "/v1/jobs", b"[" * 4096)
     assert (response.status, response.text) == (
         400, "the body is nested more than 2048 levels deep")
 

@@ -41,7 +41,7 @@ class NativeExec:
     while `acknowledges` is true.
     """
 
-    def __init__(self, api, acknowledges=True, path="/v1/exec"):
+    def __init__(self, api, acknowledges=True, path="/v1/exec", headers=None):
         self.acknowledges = acknowledges
         self.stdout, self.stderr, self.ended_streams = bytearray(), bytearray(), set()
         self.session_id = self.status = self.signal = self.error = None
@@ -52,8 +52,8 @@ class NativeExec:
         connection = api.connect()
         self.socket = websocket.create_connection(
             f"ws://127.0.0.1:{api.port}{path}", socket=connection, subprotocols=[SUBPROTOCOL],
-            header={"X-Nomad-Token": api.token} if api.token else {}, suppress_origin=True,
-            timeout=connection.gettimeout())
+            header={**({"X-Nomad-Token": api.token} if api.token else {}), **(headers or {})},
+            suppress_origin=True, timeout=connection.gettimeout())
 
     def __enter__(self):
         return self

@@ -9,6 +9,7 @@ struct site {
     struct address address;
     struct http_request *held;
     struct sink upgraded;
+    struct budget strangers;
 };
 
 struct outcome {
@@ -19,6 +20,11 @@ struct outcome {
 
 static void on_cancel(void *ctx) {
     ((struct site *)ctx)->held = NULL;
+}
+
+static void echo_body(void *ctx) {
+    struct http_request *request = ctx;
+    http_respond(request, 200, "text/plain", request->body);
 }
 
 static void on_request(void *ctx, struct http_request *request) {
@@ -32,21 +38,25 @@ static void on_request(void *ctx, struct http_request *request) {
         string_map_set(&request->reply_headers, "Upgrade", "websocket");
         sink_listen(&site->upgraded, http_upgrade(request));
         channel_write(site->upgraded.channel, span_of_text("first"));
+    } else if (request->unread_body) {
+        request->ctx = request;
+        http_read_body(request, HTTP_MAX_REQUEST_BYTES, echo_body);
     } else {
-        http_respond(request, 200, "text/plain", request->body);
+        echo_body(request);
     }
 }
 
 static void site_init(struct site *site, SSL_CTX *tls, size_t max_links) {
-    *site = (struct site){0};
-    site->server =
-        http_server_start(listen_on_loopback(&site->address),
-                          &(struct http_server_options){tls, max_links, on_request, .ctx = site});
+    *site = (struct site){.strangers = {"of strangers", .descriptor_fraction = 1}};
+    site->server = http_server_start(listen_on_loopback(&site->address),
+                                     &(struct http_server_options){tls, max_links, on_request, site,
+                                                                   .strangers = &site->strangers});
 }
 
 static void site_deinit(struct site *site) {
     sink_close(&site->upgraded);
     http_server_stop(site->server);
+    budget_deinit(&site->strangers);
 }
 
 #define AUTO_SITE CLEANUP(site_deinit)

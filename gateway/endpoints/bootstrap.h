@@ -1,8 +1,10 @@
-/* The file by which whoever can write to a server's data_dir allows one more ACL bootstrap. */
+/* Who may bootstrap the ACLs, and the file in data_dir that allows it once more. */
 #pragma once
 
-#include "gateway/config.h"
+#include "gateway/endpoint.h"
 
+/* Passes the operator: on the server's machine, or with the secret that the server was given. */
+MUST_USE int bootstrap_check_caller(const struct call *call, const char *secret, struct error *err);
 /* Fails, with Nomad's words, unless the file holds `reset_index`. */
 MUST_USE int bootstrap_reset_check(const struct server_config *config, int64_t reset_index,
                                    struct error *err);

@@ -1,0 +1,50 @@
+/* Charges a server's descriptors, memory and processor time to the callers who cause their use.
+ *
+ * Each token is an account, with a share of what other tokens leave free. Strangers, who have shown
+ * no valid token, get a small fixed part of the server, in which each address is an account. */
+#pragma once
+
+#include "gateway/config.h"
+#include "mux/budget.h"
+
+struct account {
+    bool is_stranger;
+    char name[160];
+};
+
+struct accounts {
+    struct budget strangers, callers; /* of the HTTP port */
+    struct budget handshakes;         /* links to the RPC port that are not up yet */
+    struct quota stranger_time, caller_time;
+    struct quota queued_writes;
+    struct turn *waiting; /* oldest first */
+    struct timer next_turns;
+    int64_t charged_ns;
+};
+
+void accounts_init(struct accounts *accounts, const struct connection_limits *limits);
+/* Cancel all turns first. */
+void accounts_deinit(struct accounts *accounts);
+
+struct account account_of_stranger(const char *address);
+struct account account_of_caller(const char *name);
+
+/* Moves a connection to the account, with `bytes` that its call holds. Fails if that is more than
+ * the account's share. `usage` may be NULL. */
+MUST_USE int accounts_admit(struct accounts *accounts, const struct account *account,
+                            struct usage *usage, size_t bytes, struct error *err);
+
+/* Work on the loop that is charged to an account. Starts zeroed. */
+struct turn {
+    struct accounts *accounts; /* while it waits */
+    struct account account;
+    callback_fn *work;
+    void *ctx;
+    struct turn *prev, *next;
+};
+
+/* Runs `work` before it returns, or later if the account has lately had its share of the processor.
+ * `work` may free the turn. */
+void turn_take(struct turn *turn, struct accounts *accounts, const struct account *account,
+               callback_fn *work, void *ctx);
+void turn_cancel(struct turn *turn);
