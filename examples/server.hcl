@@ -1,5 +1,5 @@
 # A server. Make the certificates with `orch tls ca create` and `orch tls cert create -server`,
-# and run `orch acl bootstrap` as soon as it is up.
+# and run `orch acl bootstrap` as root on its machine.
 
 data_dir = "/var/lib/orch"
 

@@ -1,5 +1,5 @@
 # A server and a node on one machine, reachable only from it. See orch.hcl(5).
-# Run `orch acl bootstrap` as soon as it is up: until then any local user can.
+# `sudo orch acl bootstrap` prints the first management token.
 
 data_dir  = "/var/lib/orch"
 bind_addr = "127.0.0.1"

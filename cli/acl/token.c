@@ -104,7 +104,8 @@ const struct command acl_bootstrap_command = {
     .summary = "Create the first management token.",
     .details =
         "This works once, and the secret is shown only now. To choose the secret, put a UUID\n"
-        "in FILE, or give - and write it to standard input.\n",
+        "in FILE, or give - and write it to standard input. Run it on a server's machine as\n"
+        "root or the agent's user, or give the UUID of that server's acl.bootstrap_token_file.\n",
     .flags = json_flags,
     .max_args = 1,
     .call = bootstrap,

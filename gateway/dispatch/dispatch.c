@@ -17,7 +17,6 @@
 #define MAX_WAIT_MS 300000
 #define MAX_WAIT_AHEAD_MS 1000
 #define MAX_WRITE_ATTEMPTS 64
-#define WHOLE_LIST_PAGE 500
 /* What a connection and its call take, beside their buffers. */
 #define CALL_BYTES (32 * KIB)
 #define MAX_PARSED_BODY_BYTES (24 * MIB)
@@ -203,7 +202,7 @@ static void run_read(void *ctx) {
     view_query_clear(&dispatch->query);
     view_track(view, &dispatch->query);
     if (call->endpoint->list && json_bool_at(call->args, WHOLE_LIST))
-        json_object_set_new(call->args, "PerPage", json_integer(WHOLE_LIST_PAGE));
+        json_object_set_new(call->args, "PerPage", json_integer(LISTING_MAX_ENTRIES));
     if (admit(dispatch, &err) == 0)
         result = call->endpoint->list
                      ? listing_run(call, &next_token, &err)

@@ -12,9 +12,9 @@
  * visited and by the time taken. So a page that has a next token may be short or empty. Without
  * "PerPage" the page is the whole list.
  *
- * The query's index covers this page alone. A reply that joins pages must take view_revision() as
- * its index when the first page has a next token, also to decide whether to block: or a blocking
- * query would sleep through changes to the later pages.
+ * The query's index covers this page alone. A reply that joins pages must widen its index with
+ * view_query_cover_prefixes when the first page has a next token, also to decide whether to block:
+ * or a blocking query would sleep through changes to the later pages.
  *
  * Never page a list of Nomad's on a caller's behalf: across the namespaces "a" and "a-b", Nomad 1.6
  * repeats the first one's jobs for good. */
