@@ -24,6 +24,7 @@
 /* Bounds on the time that one turn of the loop spends on accepted links' TLS handshakes. */
 #define MIN_HANDSHAKE_SLICE_NS (2 * MILLISECOND_NS)
 #define MAX_HANDSHAKE_SLICE_NS (50 * MILLISECOND_NS)
+#define HANDSHAKE_LATE_AFTER_MS 2500 /* a dialler waits at least 4 s */
 
 struct link {
     struct channel channel;
@@ -37,7 +38,8 @@ struct link {
     struct timer timeout;              /* for connecting, and for lingering once closed */
     struct usage usage;                /* only of an accepted link */
     struct link **queue, *prev, *next; /* in `handshakes`, while it waits for a turn */
-    uint64_t sent_bytes;               /* handed to the kernel */
+    uint64_t queued_at_ms;
+    uint64_t sent_bytes;                                        /* handed to the kernel */
     uint64_t sampled_written_bytes, sampled_acknowledged_bytes; /* see link_backlog_advances */
     uint8_t awaited_marker;
     bool is_accepted, broken, peer_finished, finished;
@@ -46,10 +48,11 @@ struct link {
 /* Accepted links whose TLS handshake has input. A handshake costs milliseconds, so thousands at
  * once would stall every session; they get a slice of each turn of the loop instead.
  *
- * Begun ones go first, so that the work spent on them is not lost. Of the others the newest goes
- * first: under overload the oldest is about to time out, and would do so halfway through. */
+ * Begun ones go first, so that the work spent on them is not lost; then the fresh, in order. One
+ * that has waited long is late, and goes last: strict order would, under overload, begin each
+ * handshake just before it times out. */
 static struct {
-    struct link *begun, *fresh;
+    struct link *begun, *fresh, *late;
     struct deferred slice;
     struct timer next_turn;
     uint64_t yielded_at_ns; /* 0 unless the last slice left some waiting */
@@ -230,6 +233,16 @@ static void advance_handshake(struct link *link) {
     settle(link);
 }
 
+static struct link *next_handshake(void) {
+    for (struct link *oldest; (oldest = handshakes.fresh) &&
+                              loop_now_ms() - oldest->queued_at_ms >= HANDSHAKE_LATE_AFTER_MS;) {
+        leave_handshake_queue(oldest);
+        oldest->queue = &handshakes.late;
+        DL_PREPEND(handshakes.late, oldest);
+    }
+    return handshakes.begun ?: handshakes.fresh ?: handshakes.late;
+}
+
 static void on_handshake_turn(void *ctx);
 
 /* A slice lasts as long as the loop's other work since the last one, so neither starves. */
@@ -238,7 +251,7 @@ static void run_handshake_slice(void *ctx) {
     uint64_t others_ns = handshakes.yielded_at_ns ? began_ns - handshakes.yielded_at_ns : 0;
     uint64_t slice_ns = MIN(MAX(others_ns, MIN_HANDSHAKE_SLICE_NS), MAX_HANDSHAKE_SLICE_NS);
     handshakes.yielded_at_ns = 0;
-    for (struct link *link; (link = handshakes.begun ?: handshakes.fresh);) {
+    for (struct link *link; (link = next_handshake());) {
         if (uv_hrtime() - began_ns >= slice_ns) {
             handshakes.yielded_at_ns = uv_hrtime();
             timer_start(&handshakes.next_turn, 0, on_handshake_turn, NULL);
@@ -254,13 +267,9 @@ static void on_handshake_turn(void *ctx) {
 }
 
 static void await_handshake_turn(struct link *link) {
-    if (link->sent_bytes) {
-        link->queue = &handshakes.begun;
-        DL_APPEND(handshakes.begun, link);
-    } else {
-        link->queue = &handshakes.fresh;
-        DL_PREPEND(handshakes.fresh, link);
-    }
+    link->queued_at_ms = loop_now_ms();
+    link->queue = link->sent_bytes ? &handshakes.begun : &handshakes.fresh;
+    DL_APPEND(*link->queue, link);
     if (!timer_is_running(&handshakes.next_turn))
         on_handshake_turn(NULL);
 }

@@ -157,6 +157,36 @@ static void test_a_link_can_be_closed_at_every_step_of_opening(void **state) {
     }
 }
 
+static void test_handshakes_that_come_together_leave_the_loop_its_turns(void **state) {
+    AUTO_CONTEXT SSL_CTX *client = make_context(&ca, &ca, CLIENT, TLS_DIAL);
+    AUTO_CONTEXT SSL_CTX *server = make_context(&ca, &ca, SERVER, TLS_ACCEPT_MUTUAL);
+    static struct sink acceptors[200];
+    int diallers[ARRAY_SIZE(acceptors)];
+    AUTO_BUF struct buf hello = {0};
+    CLEANUP(cipher_deinit) struct cipher dialler;
+    cipher_init(&dialler, client, SERVER, NULL, &hello);
+    for (size_t i = 0; i < ARRAY_SIZE(acceptors); i++) {
+        int fds[2];
+        assert_int_equal(socketpair(AF_UNIX, SOCK_STREAM, 0, fds), 0);
+        assert_int_equal(send(fds[0], buf_span(&hello).data, hello.len, 0), hello.len);
+        diallers[i] = fds[0];
+        sink_listen(&acceptors[i], link_accept(fds[1], &(struct link_options){.tls = server}));
+    }
+    size_t answered = 0;
+    while (answered < ARRAY_SIZE(acceptors)) {
+        size_t before = answered;
+        loop_step();
+        answered = 0;
+        for (size_t i = 0; i < ARRAY_SIZE(acceptors); i++)
+            answered += recv(diallers[i], &(char){0}, 1, MSG_PEEK | MSG_DONTWAIT) > 0;
+        assert_true(before || answered < ARRAY_SIZE(acceptors) / 2);
+    }
+    for (size_t i = 0; i < ARRAY_SIZE(acceptors); i++) {
+        sink_close(&acceptors[i]);
+        close(diallers[i]);
+    }
+}
+
 static void pass_records(struct cipher *from, struct cipher *to) {
     static uint8_t plain[2 * TLS_RECORD_BYTES];
     struct error ignored;
@@ -238,6 +268,7 @@ int main(void) {
         loop_test(test_no_byte_passes_when_either_end_is_not_trusted),
         loop_test(test_a_plain_caller_of_a_tls_listener_is_named_as_such),
         loop_test(test_a_link_can_be_closed_at_every_step_of_opening),
+        loop_test(test_handshakes_that_come_together_leave_the_loop_its_turns),
         loop_test(test_a_session_is_resumed_only_under_the_name_that_was_verified),
         loop_test(test_redialling_slows_and_waits_longer_with_each_round_of_servers),
         loop_test(test_addresses_are_read_as_users_write_them),
