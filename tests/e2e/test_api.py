@@ -290,3 +290,27 @@ def test_a_filter_narrows_any_list_before_it_is_paged(cluster):
     assert len(cluster.api.get("/v1/node/pools", filter="Name == all")) == 1
     assert cluster.api.get("/v1/nodes", filter="Status != ready") == []
     assert cluster.api.request("GET", "/v1/nodes", filter="Nope == 1").status == 400
+
+
+def test_a_long_list_comes_whole_and_blocks_on_all_of_its_pages(new_cluster):
+    cluster = new_cluster().start(0)
+    names = [f"n{number:03}" for number in range(50)]
+    for name in names:  # more than one page's bytes
+        cluster.api.put(f"/v1/namespace/{name}", {"Name": name, "Meta": padding(name)})
+    whole = cluster.api.request("GET", "/v1/namespaces", prefix="n")
+    assert whole.headers["Transfer-Encoding"] == "chunked"
+    assert "X-Nomad-NextToken" not in whole.headers
+    assert [each["Name"] for each in whole.json()] == names
+    with cluster.api.connect() as old, old.makefile("rb") as reply:
+        old.sendall(b"GET /v1/namespaces?prefix=n HTTP/1.0\r\n\r\n")
+        assert json.loads(reply.read().partition(b"\r\n\r\n")[2]) == whole.json()
+
+    unchanged = cluster.api.request("GET", "/v1/namespaces", index=whole.index, wait="100ms")
+    assert unchanged.index == whole.index
+    cluster.api.put(f"/v1/namespace/{names[-1]}", {"Name": names[-1], "Description": "last"})
+    changed = cluster.api.request("GET", "/v1/namespaces", index=whole.index)
+    assert changed.json()[-1]["Description"] == "last"
+
+
+def padding(name):
+    return {f"{name}-{number}": "x" * 1000 for number in range(50)}
