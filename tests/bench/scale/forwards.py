@@ -7,7 +7,6 @@ import re
 import sys
 
 from harness import group, job, task
-from harness.execs import read_line
 
 ECHO_SERVER = """
 import asyncio, os, resource
@@ -46,7 +45,7 @@ async def forwarded_connections(fleet, processes, count):
     def start_forward():
         process = stack.enter_context(cluster.orch.spawn(
             "alloc", "port-forward", alloc["ID"], "echo", token=token, stderr=None))
-        return int(re.search(r"127.0.0.1:(\d+)", read_line(process.stdout))[1])
+        return int(re.search(rb"127.0.0.1:(\d+)", process.stdout.readline())[1])
 
     async def connect(port):
         async with opening:
