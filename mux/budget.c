@@ -26,7 +26,7 @@ static bool is_exceeded(const struct quota *quota) {
 static struct usage *oldest_of_largest(const struct budget *budget) {
     int64_t most = quota_held(&budget->descriptors, quota_largest(&budget->descriptors));
     struct usage *usage = budget->usages;
-    while (quota_held(&budget->descriptors, usage->account) < most)
+    while (!usage->descriptors || quota_held(&budget->descriptors, usage->account) < most)
         usage = usage->next;
     return usage;
 }
@@ -47,7 +47,8 @@ static void evict(struct budget *budget, struct usage *usage, const struct error
     usage_release(usage);
     if (usage->on_evicted)
         usage->on_evicted(usage->ctx, why);
-    usage->disconnect(usage, why);
+    if (usage->disconnect)
+        usage->disconnect(usage, why);
 }
 
 static void on_enforce(void *ctx) {
@@ -103,7 +104,7 @@ void usage_release(struct usage *usage) {
 }
 
 void usage_assign(struct usage *usage, struct budget *budget, const char *account) {
-    if (!usage || !usage->descriptors)
+    if (!usage || !usage->disconnect)
         return;
     char *copy = xstrdup(account); /* `account` may be the usage's own */
     usage_release(usage);

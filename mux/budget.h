@@ -28,7 +28,8 @@ enum holder {
     HOLDER_COUNT
 };
 
-/* What one connection holds. It is part of the link, and lasts while that lingers. */
+/* What one connection holds. It is part of the link, and lasts while that lingers. A session that
+ * runs in the server has one too, with no descriptors. */
 struct usage {
     struct budget *budget; /* NULL while nobody is charged */
     char *account;
@@ -38,7 +39,7 @@ struct usage {
     /* Optional, for the connection's owner: its last chance to tell the peer why, and to close. */
     void (*on_evicted)(void *ctx, const struct error *why);
     void *ctx;
-    /* The link's: breaks the connection. */
+    /* Breaks the connection. NULL once it is broken, after which nothing is charged. */
     void (*disconnect)(struct usage *usage, const struct error *why);
     /* See usage_promote. */
     struct budget *promoted_budget;

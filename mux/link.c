@@ -79,7 +79,7 @@ static void disconnect(struct link *link) {
     fd_close(&link->fd);
     buf_clear(&link->wire);
     usage_release(&link->usage);
-    link->usage.descriptors = 0;
+    link->usage.disconnect = NULL;
 }
 
 static void destroy(void *ctx) {

@@ -39,6 +39,8 @@ void sessions_attach(struct sessions *all, const json_t *request, struct port *p
 
 /* An array of their IDs, ended ones whose journal no keeper has yet included. */
 json_t *sessions_ids(const struct sessions *all);
+/* The most that is buffered for a session, if a paused source fills `read_ahead_bytes` more. */
+size_t sessions_held_bytes(const struct sessions *all, const char *id, size_t read_ahead_bytes);
 /* There is a new keeper. */
 void sessions_report(struct sessions *all);
 /* Hangs up and frees every session, and tells its callers why. */

@@ -17,6 +17,7 @@ static void kept_free(struct kept *kept, const struct error *why) {
     timer_stop(&kept->journal_wait);
     defer_cancel(&kept->settle);
     kept_count(kept, false);
+    usage_release(&kept->usage);
     tree_remove(&kept->keeper->kept, kept->info->id);
     reconciler_add(kept->keeper->mirror, kept->info->id);
     session_info_freep(&kept->info);
@@ -255,6 +256,7 @@ struct port *keeper_host(struct keeper *keeper, const json_t *request, struct so
         return NULL;
     }
     port_pair(ends);
+    kept_start_metering(tree_get(&keeper->kept, order->info->id));
     session_start(&keeper->hosted, order, source, ends[1]);
     return ends[0];
 }
@@ -291,6 +293,7 @@ void keeper_free(struct keeper *keeper, const struct error *why) {
     sessions_abort(&keeper->hosted, &final);
     for (struct kept *kept; (kept = tree_any(&keeper->kept));)
         kept_free(kept, kept->info->in_nomad ? &final : why);
+    timer_stop(&keeper->metering);
     revoke_stop(keeper);
     view_watch_cancel(keeper->sessions);
     view_watch_cancel(keeper->links);

@@ -13,6 +13,7 @@ struct keeper {
         expected; /* by node ID, a set (JSON object) of IDs whose journals are still to come */
     struct tree live_by_token, live_by_node; /* tallies, by accessor ID and node ID */
     struct sessions hosted;
+    struct timer metering; /* of those */
     struct reconciler *mirror;
     struct view_watch *sessions, *links, *tokens, *policies;
     struct timer recheck;
@@ -49,6 +50,7 @@ struct kept {
     uint64_t received, recorded;
     bool has_entries, was_begun;
 
+    struct usage usage; /* of one that is hosted */
     struct audit_write *audit;
     struct deferred settle;
     bool is_counted; /* in the keeper's tallies */
@@ -81,6 +83,8 @@ void kept_drop_journal(struct kept *kept);
 
 /* Call whenever it begins or ceases to be live; safe twice. */
 void kept_count(struct kept *kept, bool is_live);
+/* Charges a hosted session's buffers to its owner, also while the owner is away. */
+void kept_start_metering(struct kept *kept);
 /* Only for a new session: one that moves here from another server is always taken. */
 MUST_USE int keeper_check_room(const struct keeper *keeper, const struct session_info *info,
                                struct error *err);

@@ -11,7 +11,6 @@
 
 #define INPUT_MESSAGE_BYTES (32 * KIB)
 #define INPUT_QUEUE_BYTES (256 * KIB)
-#define OUTPUT_WINDOW_BYTES (4 * MIB)
 #define HANG_UP_STEP_MS 125
 #define HANG_UP_KEY_STEPS 8 /* two for each nested shell */
 #define HANG_UP_STEPS 24
@@ -274,7 +273,7 @@ struct source *nomad_source_open(struct rpc_peer *nomad, const json_t *target,
     channel_listen(exec->stream, &events, exec);
     /* Output that still waits in Nomad is lost if the command ends while input is flowing. */
     if (!spec->tty)
-        yamux_widen(exec->stream, OUTPUT_WINDOW_BYTES);
+        yamux_widen(exec->stream, NOMAD_READ_AHEAD_BYTES);
     /* Nomad's terminals start at 0 by 0. */
     source_resize(&exec->source, (uint16_t)spec->rows, (uint16_t)spec->columns);
     /* Nomad holds the exit back for as long as the input is open. */

@@ -248,6 +248,15 @@ json_t *sessions_ids(const struct sessions *all) {
     return ids;
 }
 
+size_t sessions_held_bytes(const struct sessions *all, const char *id, size_t read_ahead_bytes) {
+    const struct session *session = tree_get(&all->by_id, id);
+    if (!session)
+        return 0;
+    return session->output.unacknowledged.weight + session->journal.entries.unacknowledged.weight +
+           session->scrollback.len + (session->owner ? session->owner->input.waiting.weight : 0) +
+           (session->is_paused && !session->tty ? read_ahead_bytes : 0);
+}
+
 void sessions_report(struct sessions *all) {
     TREE_EACH (each, &all->by_id, "")
         journal_call_keeper(each->value);

@@ -12,13 +12,16 @@ from pathlib import Path
 import psutil
 import pytest
 
-from harness import TIMEOUT, Cluster, JsonExec, job, sanitizers, unique, wait_until
+from harness import TIMEOUT, Cluster, JsonExec, NomadAgent, job, sanitizers, unique, wait_until
 from harness.execs import KIB, MIB, command
+from harness.native_exec import NativeExec, start_frame
 from harness.sessions import EXEC, open_session, rules
 
 pytestmark = pytest.mark.root
 
 DESCRIPTORS = 1024
+# ASan would keep 256 MiB of freed memory.
+SMALL_HEAP = {"ASAN_OPTIONS": sanitizers.environment()["ASAN_OPTIONS"] + ":quarantine_size_mb=16"}
 FLOODER = "127.0.0.66"
 EMPTY_OBJECTS = b'{"x":[' + b"{}," * (4 * MIB // 3 - 4) + b"{}]}"
 
@@ -42,10 +45,8 @@ def memory_cgroup(limit):
 
 @pytest.fixture(scope="module")
 def shared_capped():
-    # ASan would keep 256 MiB of freed memory.
-    options = sanitizers.environment()["ASAN_OPTIONS"] + ":quarantine_size_mb=16"
     with memory_cgroup(1024 * MIB) as enter, Cluster(acl=True) as cluster:
-        cluster.add_server(launch={"preexec_fn": enter}, env={"ASAN_OPTIONS": options})
+        cluster.add_server(launch={"preexec_fn": enter}, env=SMALL_HEAP)
         resource.prlimit(cluster.server.pid, resource.RLIMIT_NOFILE, (DESCRIPTORS, DESCRIPTORS))
         cluster.bootstrap()
         cluster.add_node()
@@ -179,6 +180,22 @@ def test_readers_that_stall_cost_only_their_token(capped):
                 break
         assert "over its share of the server's memory" in caller.close_reason
         assert_others_are_served(capped)
+
+
+@pytest.mark.full
+def test_sessions_in_nomad_are_charged_while_their_callers_are_away(nomad, new_cluster):
+    real = new_cluster(region="east", kind=NomadAgent).start()
+    alloc = real.run_job(job())
+    with memory_cgroup(512 * MIB) as enter, Cluster(region="east") as gateway:
+        gateway.add_server(real.as_remote_region(), launch={"preexec_fn": enter}, env=SMALL_HEAP)
+        for _ in range(100):
+            with NativeExec(gateway.api, acknowledges=False) as caller:
+                caller.send(start_frame(alloc, "head", "-c", "9M", "/dev/zero",
+                                        ResumeSecret=unique("a-long-secret")))
+                caller.until(lambda: caller.stdout or caller.error)
+            if caller.error:
+                break
+        assert caller.error[0] == 429 and "memory" in caller.error[1]
 
 
 def test_costly_calls_get_half_of_the_loop_at_most(capped):
