@@ -40,8 +40,8 @@ static void on_end(void *ctx, const struct error *err) {
 static void run(uint8_t flags, struct span input, size_t piece_bytes, struct buf *heard,
                 struct buf *written) {
     static const struct channel_events events = {.on_data = on_data, .on_end = on_end};
-    struct websocket_options options = {flags & IS_CLIENT,
-                                        flags & HAS_MESSAGES ? MESSAGE_LIMIT_BYTES : 0};
+    struct websocket_options options = {
+        flags & IS_CLIENT, .message_limit = flags & HAS_MESSAGES ? MESSAGE_LIMIT_BYTES : 0};
     struct wire wire = wire_make(piece_bytes);
     struct end end = {websocket_new(&wire.channel, &options), flags, heard};
     channel_listen(end.websocket, &events, &end);
