@@ -227,6 +227,10 @@ static void dispatch(void *ctx) {
     }
     json_auto_t *args = json_copy(resumer->request.args); /* routing changes them */
     struct call request = resumer->request;
+    /* The connection has its account. A new call would make it a stranger's again, for good if
+     * another region judges the token. */
+    if (resumer->has_started)
+        request.usage = NULL;
     if (resumer->is_log) {
         resumer->log_base = resumer->output_end;
     } else {
