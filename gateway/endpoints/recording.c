@@ -129,7 +129,8 @@ static void export_page(struct call *call) {
     if (!*cursor && session_is_live(info) && age_ms > -CLOCK_SLACK_MS)
         page->cast.until_ms = MAX(age_ms, 0) + CLOCK_SLACK_MS;
     AUTO_FREE char *name = recording_name_of(info);
-    page->gather = gather_start(call->server, name, cast.offset, &info->keepers, on_gathered, page);
+    page->gather = gather_start(call->server, call->account.name, name, cast.offset, &info->keepers,
+                                on_gathered, page);
     call->on_cancel = page_free;
     call->ctx = page;
 }
@@ -151,7 +152,8 @@ static void read_excerpt(struct call *call) {
                     "Recording must be the name of one, and Offset not negative");
         return;
     }
-    call->ctx = recordings_read(call->server->recordings, id, from, on_excerpt, call);
+    call->ctx =
+        recordings_read(call->server->recordings, call->account.name, id, from, on_excerpt, call);
     call->on_cancel = cancel_read;
     if (!call->ctx)
         call_refuse(call, ERR_FULL, BUSY);

@@ -117,12 +117,13 @@ static bool is_asked(const struct gather *gather, const char *name) {
     return false;
 }
 
-struct gather *gather_start(struct server *server, const char *recording_name, int64_t from,
-                            const struct strings *keepers, gathered_fn *done, void *ctx) {
+struct gather *gather_start(struct server *server, const char *account, const char *recording_name,
+                            int64_t from, const struct strings *keepers, gathered_fn *done,
+                            void *ctx) {
     struct gather *gather = NEW(struct gather);
     *gather = (struct gather){.from = from, .done = done, .ctx = ctx};
     struct question *own = add_question(gather, server->id, server->config->name);
-    own->read = recordings_read(server->recordings, recording_name, from, on_read, own);
+    own->read = recordings_read(server->recordings, account, recording_name, from, on_read, own);
     if (!own->read) {
         gather->result.is_busy = true;
         count_answer(gather);

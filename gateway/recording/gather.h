@@ -17,8 +17,9 @@ struct gathered {
 
 /* `done` borrows the result. `keepers` names the servers that are known to hold parts. */
 typedef void gathered_fn(void *ctx, const struct gathered *gathered);
-struct gather *gather_start(struct server *server, const char *recording_name, int64_t from,
-                            const struct strings *keepers, gathered_fn *done, void *ctx);
+struct gather *gather_start(struct server *server, const char *account, const char *recording_name,
+                            int64_t from, const struct strings *keepers, gathered_fn *done,
+                            void *ctx);
 /* Only before `done` is called. */
 void gather_cancel(struct gather *gather);
 

@@ -6,6 +6,7 @@
 #include "base/file.h"
 #include "base/id.h"
 #include "base/log.h"
+#include "base/quota.h"
 #include "base/text.h"
 #include "gateway/recording/lane.h"
 #include "gateway/recording/upkeep.h"
@@ -14,7 +15,7 @@
 #define URGENT_BYTES (16 * KIB) /* a session with this much would soon stall on its window */
 #define MAX_UNWRITTEN_BYTES (64 * MIB)
 #define MAX_UNWRITTEN_TOTAL_BYTES (1024 * MIB)
-#define MAX_WAITING_READS 64
+#define MAX_WAITING_READS 128
 #define MIN_FILES_IN_LIMIT 8                    /* so that retention takes a small part at a time */
 #define NOTHING_RECORDED "nothing was recorded" /* starts the RecordingError of such a session */
 
@@ -24,7 +25,8 @@ struct recordings {
     struct upkeep *upkeep;
     struct lane lane;
     struct vec waiting; /* recorders with something for the next batch */
-    size_t unwritten_bytes, read_count;
+    size_t unwritten_bytes;
+    struct quota reads;
     bool batch_is_queued;
     struct timer batch_timer;
     int64_t last_began_ns;
@@ -60,7 +62,7 @@ struct batch {
 
 struct recording_read {
     struct lane_job job;
-    struct recordings *recordings;
+    struct charge charge;
     char *folder;
     int64_t from;
     struct excerpt excerpt;
@@ -159,6 +161,7 @@ struct recordings *recordings_open(struct server *server, struct error *err) {
     struct recordings *recordings = NEW(struct recordings);
     recordings->config = &server->config->recording;
     recordings->root = TAKE(root);
+    recordings->reads = (struct quota){"reads of recordings", .capacity = MAX_WAITING_READS};
     recordings->upkeep = upkeep_start(recordings->root, server, &recordings->lane);
     return recordings;
 }
@@ -302,7 +305,7 @@ static void run_read(void *ctx) {
 
 static void end_read(void *ctx) {
     struct recording_read *read = ctx;
-    read->recordings->read_count--;
+    charge_release(&read->charge);
     if (read->done)
         read->done(read->ctx, &read->excerpt);
     buf_clear(&read->excerpt.entries);
@@ -310,18 +313,19 @@ static void end_read(void *ctx) {
     free(read);
 }
 
-struct recording_read *recordings_read(struct recordings *recordings, const char *recording_name,
-                                       int64_t from, excerpt_fn *done, void *ctx) {
-    if (recordings->read_count >= MAX_WAITING_READS)
+struct recording_read *recordings_read(struct recordings *recordings, const char *account,
+                                       const char *recording_name, int64_t from, excerpt_fn *done,
+                                       void *ctx) {
+    struct error ignored;
+    if (quota_check(&recordings->reads, account, 1, &ignored) < 0)
         return NULL;
-    recordings->read_count++;
     struct recording_read *read = NEW(struct recording_read);
     *read = (struct recording_read){.job = {.work = run_read, .done = end_read, .ctx = read},
-                                    .recordings = recordings,
                                     .folder = folder_of(recordings, recording_name),
                                     .from = from,
                                     .done = done,
                                     .ctx = ctx};
+    charge_set(&read->charge, &recordings->reads, account, 1);
     queue_batch(recordings);
     lane_add(&recordings->lane, &read->job);
     return read;

@@ -48,10 +48,11 @@ void recorder_flush(struct recorder *recorder);
 void recorder_close(struct recorder *recorder);
 
 /* disk_read, after all that has been added is written. `done` borrows the excerpt. Returns NULL if
- * too many reads are waiting. */
+ * the account has its share of the waiting reads. */
 struct excerpt;
 typedef void excerpt_fn(void *ctx, const struct excerpt *excerpt);
-struct recording_read *recordings_read(struct recordings *recordings, const char *recording_name,
-                                       int64_t from, excerpt_fn *done, void *ctx);
+struct recording_read *recordings_read(struct recordings *recordings, const char *account,
+                                       const char *recording_name, int64_t from, excerpt_fn *done,
+                                       void *ctx);
 /* Only before `done` is called. Takes NULL. */
 void recording_read_cancel(struct recording_read *read);
