@@ -17,12 +17,17 @@
 #include "stream/nomad/messages.h"
 
 #define UNSET_HANDSHAKE_TIMEOUT_MS 30000
+/* Anybody can make a link fail, so an address gets 100 warnings at once and then one a second. */
+#define WARNING_COST 1000
+#define WARNINGS_CAPACITY (200 * WARNING_COST)
+#define WARNINGS_HALF_LIFE_MS 70000
 
 struct rpc_front {
     struct server *server;
     struct listener *listener;
     SSL_CTX *tls;
     struct inbound *links;
+    struct quota warnings;
     bool turns_away;
 };
 
@@ -135,10 +140,22 @@ static void on_open(void *ctx, struct rpc_peer *peer) {
                       "without tls { rpc = true }, only root and the agent's user may link");
 }
 
+static bool may_warn(struct rpc_front *front, const char *host) {
+    AUTO_FREE char *account = address_account(host);
+    struct error ignored;
+    quota_decay(&front->warnings);
+    if (quota_check(&front->warnings, account, WARNING_COST, &ignored) < 0)
+        return false;
+    quota_charge(&front->warnings, account, WARNING_COST);
+    return true;
+}
+
 static void on_closed(void *ctx, struct rpc_peer *peer, const struct error *err) {
-    log_at(err->code == ERR_UNAVAILABLE || err->code == ERR_FULL ? LOG_DEBUG : LOG_WARN,
-           "link from %s ended: %s", peer->remote_host, err->message);
-    forget(ctx);
+    struct inbound *link = ctx;
+    bool is_usual = err->code == ERR_UNAVAILABLE || err->code == ERR_FULL;
+    bool warns = !is_usual && may_warn(link->front, peer->remote_host);
+    log_at(warns ? LOG_WARN : LOG_DEBUG, "link from %s ended: %s", peer->remote_host, err->message);
+    forget(link);
 }
 
 static void on_handshake_timeout(void *ctx) {
@@ -172,6 +189,8 @@ struct rpc_front *rpc_front_open(struct server *server, struct error *err) {
     const struct server_config *config = server->config;
     struct rpc_front *front = NEW(struct rpc_front);
     front->server = server;
+    front->warnings =
+        (struct quota){"warnings", WARNINGS_CAPACITY, .half_life_ms = WARNINGS_HALF_LIFE_MS};
     server->rpc = config->rpc;
     if ((config->tls_rpc && !(front->tls = tls_context_new(config->tls, TLS_ACCEPT_MUTUAL, err))) ||
         !(front->listener = listener_open(&server->rpc, err))) {
@@ -200,5 +219,6 @@ void rpc_front_close(struct rpc_front *front) {
     listener_close(front->listener);
     rpc_front_turn_away(front, true);
     SSL_CTX_free(front->tls);
+    quota_deinit(&front->warnings);
     free(front);
 }
