@@ -49,8 +49,9 @@ struct audit {
     uv_sem_t written;
     bool is_writing, is_closed, is_failing;
     const struct disk_space *disk;
-    struct quota refusals, bytes;
-    struct error failure; /* while it is failing */
+    struct quota bytes, queued;                /* `queued` is what `next` holds */
+    struct quota refusals, tokenless_refusals; /* apart, so that strangers cannot hide a token's */
+    struct error failure;                      /* while it is failing */
     size_t dropped;
     struct timer dropped_report;
 };
@@ -88,14 +89,18 @@ static void queue_dropped_report(struct audit *audit) {
     audit->dropped = 0;
 }
 
+/* A file that fails is tried again even with no line to write: while health is 503, a load
+ * balancer sends no caller who would cause one. */
 static void on_dropped_report(void *ctx) {
-    queue_dropped_report(ctx);
-    flush(ctx);
+    struct audit *audit = ctx;
+    queue_dropped_report(audit);
+    audit->next.reopens |= audit->is_failing && !audit->next.lines.len && !audit->is_writing;
+    flush(audit);
 }
 
 static void note_dropped(struct audit *audit, size_t count) {
     audit->dropped += count;
-    if (audit->dropped && !timer_is_running(&audit->dropped_report))
+    if ((audit->dropped || audit->is_failing) && !timer_is_running(&audit->dropped_report))
         timer_start(&audit->dropped_report, DROPPED_REPORT_MS, on_dropped_report, audit);
 }
 
@@ -140,6 +145,7 @@ static void finish_batch(struct audit *audit) {
 static void audit_free(struct audit *audit) {
     fd_close(&audit->file.fd);
     quota_deinit(&audit->refusals);
+    quota_deinit(&audit->tokenless_refusals);
     quota_deinit(&audit->bytes);
     uv_sem_destroy(&audit->written);
     free(audit);
@@ -159,6 +165,7 @@ static void on_batch_written(void *ctx) {
 static bool take_next_batch(struct audit *audit) {
     audit->current = audit->next;
     audit->next = (struct batch){0};
+    quota_deinit(&audit->queued);
     return audit->current.lines.len || audit->current.reopens;
 }
 
@@ -185,6 +192,8 @@ int audit_check_share(struct audit *audit, const char *account, struct error *er
                          "the audit log cannot be written: No space left on its disk");
     quota_decay(&audit->bytes);
     audit->bytes.capacity = MIN(DISK_CAPACITY_BYTES, audit->bytes.used + room);
+    if (quota_check(&audit->queued, account, USUAL_LINE_BYTES, err) < 0)
+        return -1;
     return quota_check(&audit->bytes, account, USUAL_LINE_BYTES, err);
 }
 
@@ -201,10 +210,13 @@ static bool has_room(struct audit *audit, const struct audit_event *event, const
         return false;
     if (!audit_is_refusal(event))
         return true;
-    quota_decay(&audit->refusals);
-    if (quota_check(&audit->refusals, account, REFUSAL_COST, &ignored) < 0)
+    const char *accessor_id =
+        event->actor ? event->actor->accessor_id : event->session->accessor_id;
+    struct quota *refusals = *accessor_id ? &audit->refusals : &audit->tokenless_refusals;
+    quota_decay(refusals);
+    if (quota_check(refusals, account, REFUSAL_COST, &ignored) < 0)
         return false;
-    quota_charge(&audit->refusals, account, REFUSAL_COST);
+    quota_charge(refusals, account, REFUSAL_COST);
     return true;
 }
 
@@ -224,6 +236,7 @@ struct audit_write *audit_write(struct audit *audit, const struct audit_event *e
         audit_line_of_event(&audit->next.lines, audit->server, event);
         write->end = audit->next.lines.len;
         quota_charge(&audit->bytes, account, (int64_t)(write->end - start));
+        quota_charge(&audit->queued, account, (int64_t)(write->end - start));
         vec_push(&audit->next.writes, write);
         flush(audit);
     } else {
@@ -258,10 +271,14 @@ struct audit *audit_open(const struct server_config *config, const struct disk_s
         return NULL;
     }
     struct audit *audit = NEW(struct audit);
+    struct quota refusals = {"refusal lines", REFUSALS_CAPACITY,
+                             .half_life_ms = REFUSALS_HALF_LIFE_MS};
     *audit = (struct audit){.server = config->name,
                             .file = file,
                             .disk = disk,
-                            .refusals = {"refusal lines", REFUSALS_CAPACITY, REFUSALS_HALF_LIFE_MS},
+                            .refusals = refusals,
+                            .tokenless_refusals = refusals,
+                            .queued = {"queue for the audit log", (int64_t)MAX_QUEUED_BYTES},
                             .bytes = {"audit log", DISK_CAPACITY_BYTES, DISK_HALF_LIFE_MS}};
     if (uv_sem_init(&audit->written, 0) < 0)
         abort();

@@ -237,6 +237,18 @@ def test_execs_are_refused_until_the_new_file_can_be_opened(own, own_alloc):
     assert own.orch.output(*command(own_alloc, "echo", "ran")) == "ran\n"
 
 
+def test_health_recovers_without_a_line_to_write(own):
+    def health():
+        return own.api.request("GET", "/v1/agent/health").status
+
+    log_of(own).rename(log_of(own).with_name(unique("rotated")))
+    log_of(own).mkdir()
+    rotate(own)
+    wait_until(lambda: health() == 503)
+    log_of(own).rmdir()
+    wait_until(lambda: health() == 200)
+
+
 def test_deleted_log_is_created_again(own, own_alloc):
     log_of(own).unlink()
     own.orch.output(*command(own_alloc, "true"))
