@@ -66,6 +66,7 @@ int accounts_admit(struct accounts *accounts, const struct account *account, str
                          MAX_STRANGER_CALL_BYTES / MIB);
     if (!usage)
         return 0;
+    usage_hold(usage, HELD_BY_CALL, 0); /* `bytes` replace what the call held */
     if (!account->is_stranger && budget_check(budget, account->name, usage, bytes, err) < 0)
         return -1;
     usage_assign(usage, budget, account->name);
@@ -77,7 +78,12 @@ static struct quota *time_of(struct accounts *accounts, const struct account *ac
     return account->is_stranger ? &accounts->stranger_time : &accounts->caller_time;
 }
 
-static bool has_time_left(struct accounts *accounts, const struct account *account) {
+static bool may_run(struct accounts *accounts, const struct account *account) {
+    /* A budget is enforced once in a turn of the loop, in which many addresses could each add a
+     * whole request. */
+    const struct quota *memory = &accounts->strangers.memory;
+    if (account->is_stranger && memory->used > memory->capacity)
+        return false;
     struct quota *time = time_of(accounts, account);
     quota_decay(time);
     return quota_held(time, account->name) <= quota_share(time, account->name);
@@ -115,7 +121,7 @@ void turn_take(struct turn *turn, struct accounts *accounts, const struct accoun
                callback_fn *work, void *ctx) {
     turn_cancel(turn);
     *turn = (struct turn){.account = *account, .work = work, .ctx = ctx};
-    if (has_time_left(accounts, account)) {
+    if (may_run(accounts, account)) {
         run_and_charge(accounts, turn);
         return;
     }

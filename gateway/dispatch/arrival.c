@@ -2,6 +2,7 @@
 
 #include <utlist.h>
 
+#include "base/json_text.h"
 #include "gateway/dispatch/dispatch.h"
 #include "gateway/route/resumer.h"
 #include "stream/port.h"
@@ -19,6 +20,12 @@ struct arrival {
     struct buf start_frame;
 };
 
+/* The charge stays with the stream, because its session or resumer keeps the arguments. */
+static void charge_arguments(const struct arrival *arrival) {
+    usage_hold(arrival->request.usage, HELD_BY_CALL,
+               json_held_size(arrival->request.args) + arrival->start_frame.len);
+}
+
 /* Without an error, the port has been taken. */
 static void finish(void *ctx, const struct error *err) {
     struct arrival *arrival = ctx;
@@ -26,7 +33,7 @@ static void finish(void *ctx, const struct error *err) {
         call_cancel(arrival->call);
     if (arrival->request.usage) {
         arrival->request.usage->on_evicted = NULL;
-        usage_hold(arrival->request.usage, HELD_BY_CALL, 0);
+        charge_arguments(arrival);
     }
     if (err)
         port_fail(arrival->request.port, err);
@@ -66,6 +73,7 @@ static void read_start(void *ctx) {
     struct error err;
     json_auto_t *fields =
         frame_fields(&(struct frame){FRAME_START, .data = buf_span(&arrival->start_frame)}, &err);
+    buf_clear(&arrival->start_frame);
     if (!fields) {
         finish(arrival, &err);
         return;
@@ -86,7 +94,7 @@ static void on_frame(void *ctx, const struct frame *frame) {
     timer_stop(&arrival->timeout);
     port_pause(request->port, true);
     buf_append(&arrival->start_frame, frame->data);
-    usage_hold(request->usage, HELD_BY_CALL, frame->data.len);
+    charge_arguments(arrival);
     turn_take(&arrival->turn, &request->server->accounts, &request->account, read_start, arrival);
 }
 
@@ -113,6 +121,7 @@ void arrival_start(const struct call *request, bool awaits_start, struct arrival
     if (request->usage) {
         request->usage->on_evicted = finish;
         request->usage->ctx = arrival;
+        charge_arguments(arrival);
     }
     if (awaits_start)
         timer_start(&arrival->timeout, START_TIMEOUT_MS, on_timeout, arrival);

@@ -35,7 +35,7 @@ struct dispatch {
     bool has_refreshed;
     struct turn turn;
     struct span body;
-    size_t parsed_body_bytes;
+    size_t args_bytes; /* as parsed, with the body's once that is in */
     struct charge queued_write;
 
     struct view_query query;
@@ -324,6 +324,10 @@ struct call *call_new(const struct call *request, answer_fn *answered, void *ctx
     dispatch->call.source = dispatch->source = xstrdup(request->source);
     dispatch->call.account = account_of_stranger(request->source);
     json_incref(request->args);
+    if (request->usage) { /* judging the caller may take a while */
+        dispatch->args_bytes = json_held_size(request->args);
+        usage_hold(request->usage, HELD_BY_CALL, dispatch->args_bytes);
+    }
     read_scope(dispatch);
     return &dispatch->call;
 }
@@ -366,7 +370,7 @@ static void run_where_it_belongs(void *ctx) {
 static bool charge_memory(struct dispatch *dispatch) {
     struct call *call = &dispatch->call;
     struct error err;
-    size_t bytes = CALL_BYTES + call->body_bound + dispatch->parsed_body_bytes;
+    size_t bytes = CALL_BYTES + call->body_bound + dispatch->args_bytes;
     if (accounts_admit(&call->server->accounts, &call->account, call->usage, bytes, &err) == 0)
         return true;
     answer(dispatch, (struct answer){.err = &err});
@@ -456,8 +460,9 @@ static void parse_body(void *ctx) {
     struct call *call = &dispatch->call;
     struct error err;
     call->body_bound = 0;
-    dispatch->parsed_body_bytes = json_parsed_size(dispatch->body);
-    if (dispatch->parsed_body_bytes > MAX_PARSED_BODY_BYTES) {
+    size_t parsed_bytes = json_parsed_size(dispatch->body);
+    dispatch->args_bytes += parsed_bytes;
+    if (parsed_bytes > MAX_PARSED_BODY_BYTES) {
         call_refuse(call, ERR_TOO_LARGE,
                     "the body holds too many values: they would take over %zu MiB",
                     MAX_PARSED_BODY_BYTES / MIB);

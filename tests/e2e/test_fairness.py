@@ -14,7 +14,7 @@ import pytest
 
 from harness import TIMEOUT, Cluster, JsonExec, NomadAgent, job, sanitizers, unique, wait_until
 from harness.execs import KIB, MIB, command
-from harness.native_exec import NativeExec, start_frame
+from harness.native_exec import SUBPROTOCOL, NativeExec, start_frame
 from harness.sessions import EXEC, open_session, rules
 
 pytestmark = pytest.mark.root
@@ -24,6 +24,10 @@ DESCRIPTORS = 1024
 SMALL_HEAP = {"ASAN_OPTIONS": sanitizers.environment()["ASAN_OPTIONS"] + ":quarantine_size_mb=16"}
 FLOODER = "127.0.0.66"
 EMPTY_OBJECTS = b'{"x":[' + b"{}," * (4 * MIB // 3 - 4) + b"{}]}"
+MANY_OBJECTS = "command=[" + "{}," * 20_000 + "{}]"
+MANY_SECRETS = "X-Nomad-CSI-Secrets: " + ",".join(f"{each:x}=" for each in range(40_000)) + "\r\n"
+UPGRADE = ("Connection: Upgrade\r\nUpgrade: websocket\r\nSec-WebSocket-Version: 13\r\n"
+           "Sec-WebSocket-Key: AAAAAAAAAAAAAAAAAAAAAA==\r\n")
 
 
 @contextlib.contextmanager
@@ -71,11 +75,11 @@ def send(capped):
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
 
-    def start(method, path, body=b"", length=None, token="", source=FLOODER):
+    def start(method, path, body=b"", length=None, token="", source=FLOODER, headers=""):
         connection = stack.enter_context(socket.create_connection(
             ("127.0.0.1", capped.server.http.number), TIMEOUT, (source, 0)))
         head = (f"{method} {path} HTTP/1.1\r\nHost: 127.0.0.1\r\nX-Nomad-Token: {token}\r\n"
-                f"Content-Length: {length or len(body)}\r\n\r\n")
+                f"{headers}Content-Length: {length or len(body)}\r\n\r\n")
         with contextlib.suppress(ConnectionError):
             connection.sendall(head.encode() + body)
         return connection
@@ -207,3 +211,64 @@ def test_costly_calls_get_half_of_the_loop_at_most(capped):
         answers = list(pool.map(lambda _: api.request("PUT", "/v1/jobs", body), range(64)))
     assert {answer.status for answer in answers} <= {400, 403}
     assert sum(server.cpu_times()[:2]) - used < 0.8 * (os.times().elapsed - began)
+
+
+@pytest.mark.parametrize("query, headers", [(MANY_OBJECTS, ""), ("", MANY_SECRETS)],
+                         ids=["query", "header"])
+def test_a_head_is_charged_as_it_is_once_parsed(capped, send, query, headers):
+    index = capped.server.api.request("GET", "/v1/namespaces").index
+    path = f"/v1/namespaces?index={index}&{query}"
+    flood = [send("GET", path, headers=headers) for _ in range(8)]
+    wait_until(lambda: len(unanswered(flood)) < 8, "a refusal")
+
+
+def test_a_websocket_is_charged_for_its_head_until_its_first_message(capped, send):
+    headers = f"{UPGRADE}Sec-WebSocket-Protocol: {SUBPROTOCOL}\r\n"
+    flood = [send("GET", f"/v1/exec?{MANY_OBJECTS}", headers=headers) for _ in range(8)]
+    wait_until(lambda: any(b"memory for callers" in each.recv(4096) for each in flood
+                           if not unanswered([each])), "a refusal")
+
+
+def test_a_start_frame_is_charged_as_it_is_once_parsed(capped):
+    with anonymous_policy(capped, "read-job", *EXEC), NativeExec(capped.server.api) as caller:
+        caller.send(start_frame(capped.alloc, "true", Unknown=[{}] * 60_000))
+        caller.wait()
+        assert caller.error and caller.error[0] == 413
+
+
+def test_strangers_cannot_hide_the_refusals_of_a_token(capped, send):
+    path = f"/v1/client/allocation/{capped.alloc['ID']}/exec?command=[%22true%22]"
+    for number in range(500):
+        address = f"127.1.{number // 250}.{number % 250 + 1}"
+        with send("GET", path, source=address, headers=UPGRADE) as stranger:
+            while stranger.recv(4096):
+                pass
+    api, word = capped.api.with_token(capped.token("read-job")), unique("refused")
+    for _ in range(20):
+        with JsonExec(api, capped.alloc["ID"], [word]) as caller:
+            caller.wait()
+    log = capped.server.data_dir / "audit.log"
+    wait_until(lambda: log.read_text().count(word) == 20, "their lines")
+
+
+def test_a_stranger_cannot_fill_the_agents_log(capped):
+    for _ in range(400):
+        with socket.create_connection(("127.0.0.1", capped.server.rpc.number), TIMEOUT,
+                                      (FLOODER, 0)) as link:
+            link.sendall(b"\xff")
+            while link.recv(4096):
+                pass
+    lines = [line for line in capped.server.log().splitlines() if f"link from {FLOODER}" in line]
+    assert 0 < sum("warn" in line.lower() for line in lines) < 200
+
+
+def test_one_tokens_exports_leave_room_for_anothers(capped, send):
+    flooder, other = (capped.token("session-read") for _ in range(2))
+    with open_session(capped, capped.alloc) as session:
+        path = f"/v1/session/{session.id}/recording"
+        wait_until(lambda: capped.api.request("GET", path).status == 200)
+        with capped.server.frozen():
+            for _ in range(100):
+                send("GET", path, token=flooder)
+            last = send("GET", path, token=other)
+        assert status_of(last) == 200
