@@ -273,13 +273,14 @@ struct audit *audit_open(const struct server_config *config, const struct disk_s
     struct audit *audit = NEW(struct audit);
     struct quota refusals = {"refusal lines", REFUSALS_CAPACITY,
                              .half_life_ms = REFUSALS_HALF_LIFE_MS};
-    *audit = (struct audit){.server = config->name,
-                            .file = file,
-                            .disk = disk,
-                            .refusals = refusals,
-                            .tokenless_refusals = refusals,
-                            .queued = {"queue for the audit log", (int64_t)MAX_QUEUED_BYTES},
-                            .bytes = {"audit log", DISK_CAPACITY_BYTES, DISK_HALF_LIFE_MS}};
+    *audit = (struct audit){
+        .server = config->name,
+        .file = file,
+        .disk = disk,
+        .refusals = refusals,
+        .tokenless_refusals = refusals,
+        .queued = {"queue for the audit log", .capacity = (int64_t)MAX_QUEUED_BYTES},
+        .bytes = {"audit log", DISK_CAPACITY_BYTES, .half_life_ms = DISK_HALF_LIFE_MS}};
     if (uv_sem_init(&audit->written, 0) < 0)
         abort();
     return audit;

@@ -22,16 +22,17 @@
 void accounts_init(struct accounts *accounts, const struct connection_limits *limits) {
     *accounts = (struct accounts){
         .strangers = {"to the HTTP port have yet to authenticate", limits->unauthenticated, 0.25,
-                      .memory = {"memory for callers with no token", STRANGERS_MEMORY_BYTES}},
-        .handshakes = {"to the RPC port have yet to authenticate", limits->unauthenticated, 0.25},
-        .callers = {"are open for callers with a token",
-                    0,
-                    0.75,
-                    {"file descriptors"},
-                    .memory = {"memory for callers", (int64_t)(memory_limit_bytes() / 4)}},
-        .stranger_time = {"processor time", STRANGERS_TIME_NS, TIME_HALF_LIFE_MS},
-        .caller_time = {"processor time", CALLERS_TIME_NS, TIME_HALF_LIFE_MS},
-        .queued_writes = {"queue of writes", QUEUED_WRITE_BYTES},
+                      .memory = {"memory for callers with no token",
+                                 .capacity = STRANGERS_MEMORY_BYTES}},
+        .handshakes = {"to the RPC port have yet to authenticate", limits->unauthenticated,
+                       .descriptor_fraction = 0.25},
+        .callers = {"are open for callers with a token", 0, 0.75,
+                    .descriptors = {.resource = "file descriptors"},
+                    .memory = {"memory for callers",
+                               .capacity = (int64_t)(memory_limit_bytes() / 4)}},
+        .stranger_time = {"processor time", STRANGERS_TIME_NS, .half_life_ms = TIME_HALF_LIFE_MS},
+        .caller_time = {"processor time", CALLERS_TIME_NS, .half_life_ms = TIME_HALF_LIFE_MS},
+        .queued_writes = {"queue of writes", .capacity = QUEUED_WRITE_BYTES},
     };
 }
 

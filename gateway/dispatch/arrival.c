@@ -58,10 +58,12 @@ static void run(struct arrival *arrival) {
     port_pause(arrival->request.port, true);
     if (arrival->request.port->cannot_resume) {
         struct call request = arrival->request;
-        json_auto_t *args = json_incref(request.args);
-        AUTO_FREE char *source = TAKE(arrival->source);
+        char *source = TAKE(arrival->source);
+        json_incref(request.args);
         finish(arrival, NULL);
         resumer_start(&request);
+        json_decref(request.args);
+        free(source);
         return;
     }
     arrival->call = call_new(&arrival->request, on_answer, arrival);
