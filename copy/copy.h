@@ -17,6 +17,9 @@ struct copy_events {
     /* Optional: `len` more bytes of the file `name` are through, and `done` of `size` in all. */
     void (*on_progress)(void *ctx, const char *name, size_t len, int64_t done, int64_t size);
     void *ctx;
+    /* Optional: an archive that is one file has been read to its end. Says whether its sender
+     * succeeded; if not, the file is discarded with ERR_GONE. */
+    bool (*confirm)(void *ctx);
 };
 
 /* Call it first. Afterwards nothing more is loaded, so the process may enter a root that it does

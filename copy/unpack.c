@@ -35,6 +35,7 @@ struct unpacker {
     struct level levels[COPY_MAX_DEPTH + 1]; /* the first holds the top-level entry */
     size_t depth;
     int skipped;
+    char *held_name; /* of a top-level file that is still a draft */
     struct error *err;
 };
 
@@ -252,10 +253,24 @@ static int unpack_entry(struct unpacker *unpacker) {
         enter_folders(unpacker, &parts, parts.count - 1, ACCESSPERMS) < 0)
         return -1;
     int result = make_draft(unpacker, unpacker->levels[unpacker->depth].fd);
+    if (result == 0 && parts.count == 1 && type == AE_IFREG && unpacker->events->confirm) {
+        unpacker->held_name = xstrdup(parts.items[0]);
+        return 0;
+    }
     if (result == 0 && draft_publish(parts.items[parts.count - 1]) < 0)
         result = fail(unpacker);
     draft_discard();
     return result;
+}
+
+static int publish_held(struct unpacker *unpacker, bool is_last) {
+    AUTO_FREE char *name = TAKE(unpacker->held_name);
+    if (!name)
+        return 0;
+    if (is_last && !unpacker->events->confirm(unpacker->events->ctx))
+        return error_set(unpacker->err, ERR_GONE, "the sender failed");
+    AUTO_FREE char *place = text_printable(unpacker->destination);
+    return draft_publish(name) < 0 ? error_errno(unpacker->err, "copy to %.400s", place) : 0;
 }
 
 static int open_destination(struct unpacker *unpacker) {
@@ -278,14 +293,16 @@ static int unpack_all(struct unpacker *unpacker) {
         return fail_to_read(unpacker);
     for (bool is_empty = true;; is_empty = false) {
         int result = lib.archive_read_next_header(unpacker->archive, &unpacker->entry);
-        if (result == ARCHIVE_EOF && !unpacker->was_cut)
-            return is_empty ? error_set(unpacker->err, ERR_INVALID, "the archive is empty")
-                            : unpacker->skipped;
+        if (result == ARCHIVE_EOF && !unpacker->was_cut) {
+            if (is_empty)
+                return error_set(unpacker->err, ERR_INVALID, "the archive is empty");
+            return publish_held(unpacker, true) < 0 ? -1 : unpacker->skipped;
+        }
         /* It warns of a name that is not ASCII, and keeps its bytes. */
         if ((result != ARCHIVE_OK && result != ARCHIVE_WARN) ||
             !lib.archive_entry_pathname(unpacker->entry))
             return fail_to_read(unpacker);
-        if (unpack_entry(unpacker) < 0)
+        if (publish_held(unpacker, false) < 0 || unpack_entry(unpacker) < 0)
             return -1;
     }
 }
@@ -303,6 +320,8 @@ int copy_unpack(int fd, const char *destination, const char *top_name,
     draft_guard();
     struct error later;
     int result = unpack_all(&unpacker);
+    draft_discard();
+    free(unpacker.held_name);
     if (leave_folders(&unpacker, 0, result < 0 ? &later : err) < 0)
         result = -1;
     fd_close(&unpacker.levels[0].fd);

@@ -164,7 +164,7 @@ int transfer_run(const struct api *api, const json_t *start, bool is_upload, str
     caller_free(transfer.caller);
     for (size_t i = 0; i < ARRAY_SIZE(watched_signals); i++)
         signal_watch_stop(&transfer.signals[i]);
-    enum worker_outcome outcome = worker_finish(worker);
+    enum worker_outcome outcome = worker_finish(worker, transfer.status == 0);
     print_complaint(&transfer);
     progress_erase();
     return conclude(&transfer, outcome);

@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <signal.h>
+#include <sys/eventfd.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -10,6 +11,11 @@
 #include "cli/cp/progress.h"
 #include "cli/output.h"
 #include "copy/copy.h"
+
+struct work {
+    struct progress progress;
+    int archive, verdict;
+};
 
 static void complain(void *ctx, const char *why) {
     progress_erase();
@@ -23,11 +29,21 @@ static void drain(int fd) {
         continue;
 }
 
-static enum worker_outcome work(int fd, const char *path, const char *top_name) {
+/* A task's tar sends a file that changed as if it were whole, and only its status tells. */
+static bool confirm(void *ctx) {
+    const struct work *work = ctx;
+    drain(work->archive);
+    return eventfd_read(work->verdict, &(eventfd_t){0}) == 0;
+}
+
+static void advance(void *ctx, const char *name, size_t len, int64_t done, int64_t size) {
+    progress_advance(&((struct work *)ctx)->progress, name, len, done, size);
+}
+
+static enum worker_outcome work(int fd, int verdict, const char *path, const char *top_name) {
     struct error err;
-    struct progress progress = {0};
-    struct copy_events events = {complain, isatty(STDERR_FILENO) ? progress_advance : NULL,
-                                 &progress};
+    struct work state = {.archive = fd, .verdict = verdict};
+    struct copy_events events = {complain, isatty(STDERR_FILENO) ? advance : NULL, &state, confirm};
     signal(SIGPIPE, SIG_IGN);
     int result = top_name ? copy_unpack(fd, path, top_name, &events, &err)
                           : copy_pack(path, fd, &events, &err);
@@ -46,22 +62,29 @@ int worker_start(struct worker *worker, const char *path, const char *top_name, 
     int ends[2];
     if (copy_load(err) < 0)
         return -1;
-    if (pipe2(ends, O_CLOEXEC) < 0)
+    AUTO_CLOSE int verdict = eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC);
+    if (verdict < 0 || pipe2(ends, O_CLOEXEC) < 0)
         return error_errno(err, "make a pipe");
     AUTO_CLOSE int theirs = ends[top_name ? 0 : 1];
     worker->pipe = ends[top_name ? 1 : 0];
     fcntl(theirs, F_SETPIPE_SZ, COPY_PIPE_BYTES);
     signal(SIGCHLD, SIG_DFL); /* if it came ignored, the outcome would be lost */
     worker->pid = fork();
-    if (worker->pid > 0)
+    if (worker->pid > 0) {
+        worker->verdict = verdict;
+        verdict = -1;
         return 0;
+    }
     fd_close(&worker->pipe);
     if (worker->pid < 0)
         return error_errno(err, "start a process");
-    _exit((int)work(theirs, path, top_name));
+    _exit((int)work(theirs, verdict, path, top_name));
 }
 
-enum worker_outcome worker_finish(struct worker *worker) {
+enum worker_outcome worker_finish(struct worker *worker, bool has_task_succeeded) {
+    if (has_task_succeeded)
+        eventfd_write(worker->verdict, 1);
+    fd_close(&worker->verdict);
     fd_close(&worker->pipe);
     int status;
     while (waitpid(worker->pid, &status, 0) < 0)

@@ -7,7 +7,8 @@
 
 struct worker {
     pid_t pid;
-    int pipe; /* the archive: to read if it packs, and else to write. Close it to stop it */
+    int pipe;    /* the archive: to read if it packs, and else to write. Close it to stop it */
+    int verdict; /* an eventfd, set before the pipe is closed if the task's side has succeeded */
 };
 
 enum worker_outcome {
@@ -22,4 +23,4 @@ enum worker_outcome {
 MUST_USE int worker_start(struct worker *worker, const char *path, const char *top_name,
                           struct error *err);
 /* Closes the pipe, and waits. */
-enum worker_outcome worker_finish(struct worker *worker);
+enum worker_outcome worker_finish(struct worker *worker, bool has_task_succeeded);

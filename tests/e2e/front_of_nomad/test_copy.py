@@ -168,3 +168,18 @@ def test_job_exec_reaches_every_allocation(front):
     assert sorted(line.split()[-1] for line in lines.splitlines()) == sorted(ids)
     failed = front.gateway.orch.run("job", "exec", pair["ID"], "sh", "-c", "echo ran; exit 3")
     assert failed.returncode != 0 and failed.stdout.count("ran\n") == 2
+
+
+def test_a_file_whose_tar_fails_leaves_its_destination_alone(front, tmp_path):
+    tar = tmp_path / "bin/tar"
+    tar.parent.mkdir()
+    tar.write_text(f"""#!/bin/sh
+        {shutil.which("tar")} "$@"; echo "tar: file changed as we read it" >&2; exit 1""")
+    tar.chmod(0o755)
+    alloc = front.nomad.run_job(job(task(Env={"PATH": f"{tar.parent}:/usr/bin:/bin"})))
+    source, destination = tmp_path / "source", tmp_path / "destination"
+    source.write_text("mixed")
+    destination.write_text("old")
+    result = front.gateway.orch.run("alloc", "cp", f"{alloc['ID']}:{source}", destination)
+    assert result.returncode == 1 and "file changed" in result.stderr
+    assert destination.read_text() == "old" and not list(tmp_path.glob(".orch-cp*"))
