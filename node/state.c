@@ -1,5 +1,6 @@
 #include "node/state.h"
 
+#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <glob.h>
@@ -13,6 +14,7 @@
 
 #define STATE_FORMAT 1
 #define MAX_STATE_BYTES (64 * MIB)
+#define RUN_INDEX_DIGITS 4
 #define RUN_FORMAT_FILE "format.json"
 /* Lines of "<key> <status>". A full file replaces the one before it, which ends in ".1".
  */
@@ -141,6 +143,29 @@ enum client_status destroyed_log_find(const char *data_dir, const char *key) {
 static int refuse_if_newer(const char *path, struct error *err) {
     json_auto_t *json = load(path, err);
     return !json && err->code == ERR_UNSUPPORTED ? -1 : 0;
+}
+
+char *state_new_run_id(size_t task_index) {
+    AUTO_FREE char *id = id_new();
+    return xasprintf("%.*s%0*zx", (int)strlen(id) - RUN_INDEX_DIGITS, id, RUN_INDEX_DIGITS,
+                     task_index);
+}
+
+/* The first release's IDs are random throughout, so only a lone task's can be matched. */
+static bool is_run_of(const char *name, size_t task_index, size_t task_count) {
+    return id_is_valid(name) && (task_count == 1 || strtoul(name + strlen(name) - RUN_INDEX_DIGITS,
+                                                            NULL, 16) == task_index);
+}
+
+char *state_find_run_id(const char *state_dir, size_t task_index, size_t task_count) {
+    DIR *folder = opendir(state_dir);
+    char *found = NULL;
+    for (const struct dirent *entry; folder && !found && (entry = readdir(folder));)
+        if (is_run_of(entry->d_name, task_index, task_count))
+            found = xstrdup(entry->d_name);
+    if (folder)
+        closedir(folder);
+    return found;
 }
 
 int state_make_run_folder(const char *folder, struct error *err) {

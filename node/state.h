@@ -51,6 +51,12 @@ MUST_USE int destroyed_log_add(const char *data_dir, const char *key, bool compl
 /* CLIENT_COMPLETE or CLIENT_FAILED; CLIENT_PENDING if it is not there. */
 enum client_status destroyed_log_find(const char *data_dir, const char *key);
 
+/* The ID of a run, which names its folder, ends in the task's place in its group. So the runs of an
+ * allocation can be found without its state.json. */
+char *state_new_run_id(size_t task_index);
+/* NULL if that task has no folder in `state_dir`. */
+char *state_find_run_id(const char *state_dir, size_t task_index, size_t task_count);
+
 /* The folder of one run of a task has one version for all that its driver and supervisor keep
  * there. */
 MUST_USE int state_make_run_folder(const char *folder, struct error *err);

@@ -63,30 +63,49 @@ static void add_acl_entry(struct buf *acl, uint16_t tag, uint16_t permissions, u
     buf_append(acl, span_of(&entry, sizeof(entry)));
 }
 
-/* Where the host's users can reach the logs, a default ACL opens them to the tasks' users alone.
- * On a file system without ACLs they stay closed to those too. */
-static void admit_log_readers(const char *logs, const struct strings *names) {
+/* Where there are no ACLs, the folder's group has to stand for the visitors. */
+static int admit_group(const char *root, gid_t group, struct error *err) {
+    if (group == (gid_t)-1)
+        return error_set(err, ERR_UNSUPPORTED,
+                         "%s: tasks whose users have different groups need POSIX ACLs there", root);
+    if (chown(root, (uid_t)-1, group) < 0 || chmod(root, 0710) < 0)
+        return error_errno(err, "open %s to group %u", root, group);
+    return 0;
+}
+
+/* This folder alone keeps the host's other users from all that is below it, the logs included. */
+static int make_root(const char *root, const struct strings *visitors, struct error *err) {
     AUTO_BUF struct buf acl = {0};
     struct posix_acl_xattr_header header = {htole32(POSIX_ACL_XATTR_VERSION)};
     buf_append(&acl, span_of(&header, sizeof(header)));
-    add_acl_entry(&acl, ACL_USER_OBJ, ACL_READ | ACL_WRITE, 0);
-    VEC_EACH (const char, name, names) {
+    add_acl_entry(&acl, ACL_USER_OBJ, ACL_READ | ACL_WRITE | ACL_EXECUTE, 0);
+    size_t count = 0;
+    gid_t common_group = (gid_t)-1;
+    VEC_EACH (const char, name, visitors) {
         CLEANUP(user_clear) struct user user = {0};
         struct error ignored; /* its own task reports it */
-        if (user_find(name, &user, &ignored) == 0)
-            add_acl_entry(&acl, ACL_USER, ACL_READ, user.uid);
+        if (user_find(name, &user, &ignored) < 0 || user.uid == geteuid())
+            continue;
+        add_acl_entry(&acl, ACL_USER, ACL_EXECUTE, user.uid);
+        common_group = !count++ || common_group == user.gid ? user.gid : (gid_t)-1;
     }
-    add_acl_entry(&acl, ACL_GROUP_OBJ, ACL_READ, 0);
-    add_acl_entry(&acl, ACL_MASK, ACL_READ, 0);
+    if (!count)
+        return make(root, 0700, err);
+    add_acl_entry(&acl, ACL_GROUP_OBJ, 0, 0);
+    add_acl_entry(&acl, ACL_MASK, ACL_EXECUTE, 0);
     add_acl_entry(&acl, ACL_OTHER, 0, 0);
-    lsetxattr(logs, "system.posix_acl_default", buf_span(&acl).data, acl.len, 0);
+    if (directory_make(root, 0700, err) < 0)
+        return -1;
+    if (setxattr(root, "system.posix_acl_access", buf_span(&acl).data, acl.len, 0) == 0)
+        return 0;
+    return errno == ENOTSUP ? admit_group(root, common_group, err)
+                            : error_errno(err, "set the ACL of %s", root);
 }
 
 /* Neither of these works in its folder again once a task has run: it could have put a link where
  * the agent expects a folder. The logs come last, as the one thing that no isolated task can alter.
  */
-static int make_shared(const struct task_dir *dir, const struct strings *log_readers,
-                       struct error *err) {
+static int make_shared(const struct task_dir *dir, struct error *err) {
     if (mode_of(dir->logs) == READ_BY_ALL)
         return 0;
     AUTO_FREE char *data = xasprintf("%s/data", dir->shared);
@@ -94,11 +113,7 @@ static int make_shared(const struct task_dir *dir, const struct strings *log_rea
     if (directory_make(dir->shared, 0700, err) < 0 || make(data, OPEN_TO_ALL, err) < 0 ||
         make(tmp, OPEN_TO_ALL, err) < 0 || make(dir->shared, OPEN_TO_ALL, err) < 0)
         return -1;
-    if (make(dir->logs, READ_BY_ALL, err) < 0)
-        return -1;
-    if (!dir->is_private)
-        admit_log_readers(dir->logs, log_readers);
-    return 0;
+    return make(dir->logs, READ_BY_ALL, err);
 }
 
 static int make_own(const struct task_dir *dir, const struct user *user, bool is_open,
@@ -148,16 +163,15 @@ void task_dir_unmount(const struct task_dir *dir) {
     umount2(dir->secrets, MNT_DETACH | UMOUNT_NOFOLLOW);
 }
 
-int task_dir_make(const struct task_dir *dir, const char *user_name,
-                  const struct strings *log_readers, struct error *err) {
+int task_dir_make(const struct task_dir *dir, const char *user_name, const struct strings *visitors,
+                  struct error *err) {
     CLEANUP(user_clear) struct user user = {0};
-    if (user_find(user_name ?: "", &user, err) < 0 ||
-        make(dir->root, dir->is_private ? 0700 : 0711, err) < 0)
+    if (user_find(user_name ?: "", &user, err) < 0 || make_root(dir->root, visitors, err) < 0)
         return -1;
     /* Or a task could start while the thread of another is still at work in what they share. */
     static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
     pthread_mutex_lock(&lock);
-    int result = make_shared(dir, log_readers, err);
+    int result = make_shared(dir, err);
     pthread_mutex_unlock(&lock);
     if (result < 0 || make_own(dir, &user, !user_name, err) < 0)
         return -1;

@@ -1,7 +1,6 @@
 #include "node/task_runner.h"
 
 #include "base/clock.h"
-#include "base/id.h"
 #include "base/text.h"
 #include "node/csi/plugin.h"
 #include "node/mounts.h"
@@ -41,7 +40,7 @@ struct task_runner {
 
     /* Of making the folders, on another thread. */
     char *owner;
-    struct strings log_readers;
+    struct strings visitors;
     int result;
     struct error err;
 };
@@ -185,11 +184,11 @@ static int start_run(struct task_runner *task, struct error *err) {
 
 static void make_folders(void *ctx) {
     struct task_runner *task = ctx;
-    task->result = task_dir_make(&task->dir, task->owner, &task->log_readers, &task->err);
+    task->result = task_dir_make(&task->dir, task->owner, &task->visitors, &task->err);
     if (task->result == 0 && task->csi_task)
         task->result = csi_task_make_folders(task->csi_task, task->owner, &task->err);
     free(TAKE(task->owner));
-    strings_clear(&task->log_readers);
+    strings_clear(&task->visitors);
 }
 
 /* NULL if it is not a user of the host. */
@@ -198,13 +197,12 @@ static const char *host_user(const struct task *spec, const struct driver *drive
 }
 
 static void plan_folders(struct task_runner *task) {
-    task->dir.is_private = true;
     VEC_EACH (const struct task, each, &task->setup.placement.group->tasks) {
         const struct driver *driver = driver_find(each->driver);
         const char *user = host_user(each, driver);
-        task->dir.is_private &= driver && driver->isolates_files;
-        if (user && !strings_contain(&task->log_readers, user))
-            strings_add(&task->log_readers, user);
+        bool is_isolated = driver && driver->isolates_files;
+        if (user && !is_isolated && !strings_contain(&task->visitors, user))
+            strings_add(&task->visitors, user);
     }
     const char *owner = host_user(task->spec, task->driver);
     task->owner = owner ? xstrdup(owner) : NULL;
@@ -257,7 +255,7 @@ static void step_waiting(struct task_runner *task, const struct task_orders *ord
         if (!progress->interval_start_ns)
             progress->interval_start_ns = now_ns;
         free(progress->run_id);
-        progress->run_id = id_new();
+        progress->run_id = state_new_run_id(task->setup.index);
         task->setup.notify(task->setup.ctx, true);
         move(task, STAGE_RECORDING);
     }

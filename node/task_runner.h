@@ -19,6 +19,7 @@ struct task_setup {
     /* The task wants a step. With `changed`, its state or its progress must be saved. */
     void (*notify)(void *ctx, bool changed);
     void *ctx;
+    size_t index; /* among the tasks of its group */
 };
 
 /* What the allocation wants of its tasks just now. */

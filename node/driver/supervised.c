@@ -237,7 +237,6 @@ struct task_launch *supervised_plan_logs(const struct task_config *config, const
     text_replace(&wanted->log_prefix, config->dir->log_prefix);
     text_replace(&wanted->stdout_path, stdout_path);
     text_replace(&wanted->stderr_path, stderr_path);
-    wanted->logs_are_open = config->dir->is_private;
     wanted->log_files = config->logs.max_files;
     wanted->log_file_mb = config->logs.max_file_mb;
     return wanted;

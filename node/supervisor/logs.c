@@ -59,8 +59,7 @@ static bool open_file(struct task_log *log, int64_t number) {
     AUTO_FREE char *oldest = file_path(log, number - log->max_files);
     unlink(oldest);
     /* Without O_NONBLOCK, a FIFO that the task has put here would stop the supervisor. */
-    int fd =
-        open(path, O_WRONLY | O_CREAT | O_APPEND | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC, log->mode);
+    int fd = open(path, O_WRONLY | O_CREAT | O_APPEND | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC, 0644);
     if (fd < 0)
         return false;
     fd_close(&log->file);
@@ -173,7 +172,6 @@ int task_log_open(struct task_log *log, const struct task_launch *launch, const 
         .stem = xasprintf("%s%s.", launch->log_prefix, stream),
         .max_files = launch->log_files,
         .max_size = (size_t)launch->log_file_mb * MIB,
-        .mode = launch->logs_are_open ? 0644 : 0640,
         .pipe = -1,
         .file = -1,
     };

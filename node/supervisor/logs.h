@@ -14,7 +14,6 @@ struct task_log {
     int64_t number, max_files;
     size_t size, max_size;
     size_t reserved; /* the size up to which the file can grow on a full disk */
-    mode_t mode;
     int pipe, file;
     struct watch watch;
     uint64_t dropped; /* bytes, in a gap whose end is not marked yet */

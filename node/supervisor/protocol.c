@@ -23,7 +23,6 @@ static const struct field task_launch_fields[] = {
     FIELD(task_launch, stderr_path, "StderrPath", FIELD_STRING),
     FIELD(task_launch, log_files, "LogFiles", FIELD_INT),
     FIELD(task_launch, log_file_mb, "LogFileMB", FIELD_INT),
-    FIELD(task_launch, logs_are_open, "LogsAreOpen", FIELD_BOOL),
     FIELD(task_launch, isolation, "Isolation", FIELD_RECORD, .type = &isolation_type),
 };
 const struct record_type task_launch_type = RECORD_TYPE(task_launch, task_launch_fields);

@@ -26,7 +26,6 @@ struct task_launch {
     char *user, *directory;
     char *log_prefix; /* "stdout.0" and so on are added to it */
     int64_t log_files, log_file_mb;
-    bool logs_are_open; /* to every user who can reach their folder */
     /* FIFOs, or empty. A command writes to them in place of log files. With no command, all that
      * the supervisor does is copy from them to the log files, until it is stopped. */
     char *stdout_path, *stderr_path;

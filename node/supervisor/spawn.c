@@ -112,9 +112,12 @@ static int prepare(struct task_context *task, const struct exec_spec *spec,
     if (task->container &&
         (container_enter(task->container, err) < 0 || reopen_null_input(err) < 0))
         return -1;
-    if (close_the_rest(complaints, err) < 0 ||
+    /* On the host, the way to the task's folder is closed to any user but the task's. */
+    bool enters_first = *spec->user && !task->container;
+    const char *directory = task->launch->directory;
+    if (close_the_rest(complaints, err) < 0 || (enters_first && enter(directory, err) < 0) ||
         (task->container ? privileges_drop : user_become)(&task->user, err) < 0 ||
-        enter(task->launch->directory, err) < 0 || enter(spec->workdir, err) < 0)
+        (!enters_first && enter(directory, err) < 0) || enter(spec->workdir, err) < 0)
         return -1;
     prctl(PR_SET_PDEATHSIG, SIGKILL); /* after the change of user, which clears it */
     lower_descriptor_limit();

@@ -188,3 +188,21 @@ def test_a_sidecar_can_read_the_logs_and_the_hosts_other_users_cannot(cluster, w
     log = cluster.node.data_dir / f"alloc/{alloc['ID']}/alloc/logs/main.stdout.0"
     other = subprocess.run(["cat", log], user=1, group=1, extra_groups=[], capture_output=True)
     assert b"Permission denied" in other.stderr
+
+
+@pytest.mark.root
+@pytest.mark.parametrize("user", ["root", "daemon"])
+def test_only_a_raw_tasks_own_user_can_enter_its_folders(cluster, user):
+    text = "echo word | tee local/file secrets/file $NOMAD_ALLOC_DIR/data/file; exec sleep 3600"
+    alloc = cluster.run_job(job(shell(text, User=user), EXEC.task("sidecar")))
+    root = cluster.node.data_dir / "alloc" / alloc["ID"]
+    names = "main/local/file", "main/secrets/file", "alloc/data/file", "alloc/logs/main.stdout.0"
+    paths = [str(root / name) for name in names]
+    read = command(alloc, "cat", *paths, flags=["-task", "main"])
+    wait_until(lambda: cluster.orch.run(*read).stdout == "word\n" * 4, "the task's own reading")
+    for stranger in "bin", "nobody":  # the second is the sidecar's user
+        other = subprocess.run(["cat", *paths], user=stranger, group=1, extra_groups=[],
+                               capture_output=True)
+        assert not other.stdout and other.stderr.count(b"Permission denied") == 4
+    visit = command(alloc, "cat", "local/file", flags=["-task", "main", "-user", "bin"])
+    assert cluster.orch.output(*visit) == "word\n"
