@@ -21,6 +21,8 @@ enum task_phase {
 };
 
 #define MAX_TASK_EVENTS 10
+/* The last event of a batch task whose node cannot tell whether it has run. It is not retried. */
+#define EVENT_OUTCOME_UNKNOWN "Outcome Unknown"
 /* In a node's list of allocations, the "DesiredStatus" of one that it must stop and delete. */
 #define DESIRED_DESTROY "destroy"
 

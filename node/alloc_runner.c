@@ -1,6 +1,7 @@
 #include "node/alloc_runner.h"
 
 #include "auth/token.h"
+#include "base/clock.h"
 #include "base/file.h"
 #include "base/log.h"
 #include "base/text.h"
@@ -309,6 +310,7 @@ static void add_task(struct alloc_runner *runner, size_t index) {
         .state_dir = runner->state_dir,
         .notify = notify,
         .ctx = runner,
+        .index = index,
     };
     text_replace(&setup.state->name, task->name);
     text_replace(&setup.progress->name, task->name);
@@ -360,8 +362,8 @@ static struct alloc_runner *alloc_runner_new(struct alloc_host *host, const char
     return runner;
 }
 
-struct alloc_runner *alloc_runner_start(struct alloc_host *host, const struct alloc *alloc,
-                                        const struct job *job) {
+static struct alloc_runner *
+alloc_runner_unstarted(struct alloc_host *host, const struct alloc *alloc, const struct job *job) {
     struct alloc unstarted = *alloc;
     unstarted.status = CLIENT_PENDING;
     unstarted.task_states = (struct vec){0};
@@ -369,10 +371,69 @@ struct alloc_runner *alloc_runner_start(struct alloc_host *host, const struct al
     runner->saved = record_new(&saved_alloc_type);
     runner->saved->alloc = record_copy(&alloc_type, &unstarted);
     runner->saved->job = record_copy(&job_type, job);
+    return runner;
+}
+
+struct alloc_runner *alloc_runner_start(struct alloc_host *host, const struct alloc *alloc,
+                                        const struct job *job) {
+    struct alloc_runner *runner = alloc_runner_unstarted(host, alloc, job);
     add_tasks(runner);
     notify(runner, true);
     runner->is_new = true;
     start_disk_work(runner, look_up_earlier_end, on_looked_up);
+    return runner;
+}
+
+static struct task_state *reported_state(const struct alloc *alloc, const char *task) {
+    VEC_EACH (const struct task_state, state, &alloc->task_states)
+        if (text_equal(state->name, task))
+            return record_copy(&task_state_type, state);
+    return record_new(&task_state_type);
+}
+
+static void end_with_unknown_outcome(struct task_state *state) {
+    struct task_event *event = record_new(&task_event_type);
+    text_replace(&event->type, EVENT_OUTCOME_UNKNOWN);
+    text_replace(&event->message, "The node's record of it was damaged, and it may have run");
+    event->time_ns = state->finished_at_ns = clock_now_ns();
+    if (state->events.count >= MAX_TASK_EVENTS) {
+        struct task_event *oldest = state->events.items[0];
+        vec_remove(&state->events, oldest);
+        record_free(&task_event_type, oldest);
+    }
+    vec_push(&state->events, event);
+    state->phase = TASK_DEAD;
+    state->failed = true;
+}
+
+static void salvage_task(struct alloc_runner *runner, const struct alloc *reported,
+                         const struct group *group, size_t index) {
+    const struct task *task = group->tasks.items[index];
+    struct task_state *state = reported_state(reported, task->name);
+    struct task_progress *progress = record_new(&task_progress_type);
+    vec_push(&runner->saved->alloc->task_states, state);
+    vec_push(&runner->saved->progress, progress);
+    if (state->phase == TASK_DEAD)
+        return;
+    AUTO_FREE char *run_id = state_find_run_id(runner->state_dir, index, group->tasks.count);
+    if (run_id) {
+        text_replace(&progress->run_id, run_id);
+        progress->interval_start_ns = clock_now_ns();
+    } else if (runner->saved->job->kind == JOB_BATCH) {
+        end_with_unknown_outcome(state);
+    } else {
+        state->phase = TASK_PENDING;
+    }
+}
+
+struct alloc_runner *alloc_runner_salvage(struct alloc_host *host, const struct alloc *alloc,
+                                          const struct job *job) {
+    struct alloc_runner *runner = alloc_runner_unstarted(host, alloc, job);
+    const struct group *group = runnable_group(runner->saved);
+    for (size_t i = 0; group && i < group->tasks.count; i++)
+        salvage_task(runner, alloc, group, i);
+    add_tasks(runner);
+    notify(runner, true);
     return runner;
 }
 

@@ -26,6 +26,10 @@ struct alloc_runner *alloc_runner_start(struct alloc_host *host, const struct al
 /* Blocks. ERR_NOT_FOUND if nothing of it was ever saved. */
 MUST_USE struct alloc_runner *alloc_runner_recover(struct alloc_host *host, const char *id,
                                                    struct error *err);
+/* Blocks. For one that could not be recovered: goes by the servers' record and by the folders of
+ * its runs, and starts no batch task. */
+struct alloc_runner *alloc_runner_salvage(struct alloc_host *host, const struct alloc *alloc,
+                                          const struct job *job);
 
 const struct alloc *alloc_runner_alloc(const struct alloc_runner *runner);
 /* NULL if the job is not fit to run. */

@@ -26,6 +26,7 @@ struct runner {
     struct csi csi;
     struct plugins *plugins; /* NULL once they are stopping */
     struct tree allocs;      /* of alloc_runner, by ID */
+    struct strings damaged;  /* the IDs of those that could not be recovered */
     runner_change_fn *on_change;
     callback_fn *on_closed; /* set once closing */
     void *ctx;
@@ -87,6 +88,7 @@ static void runner_free(struct runner *runner) {
     csi_deinit(&runner->csi);
     volumes_free(runner->host.volumes);
     fd_close(&runner->lock);
+    strings_clear(&runner->damaged);
     record_free(&identity_type, runner->identity);
     record_free(&node_type, runner->node);
     free(runner);
@@ -133,6 +135,8 @@ static void recover_alloc(struct runner *runner, const char *id) {
         runner->recovered_at_ms = loop_now_ms();
     } else if (err.code != ERR_NOT_FOUND) {
         log_error("cannot recover allocation %s: %s", id, err.message);
+        strings_add(&runner->damaged, id);
+        runner->recovered_at_ms = loop_now_ms();
     }
 }
 
@@ -254,9 +258,15 @@ void runner_list_uncollected(const struct runner *runner, struct vec *alloc_runn
             vec_push(alloc_runners, each->value);
 }
 
+bool runner_is_damaged(const struct runner *runner, const char *id) {
+    return !runner_alloc(runner, id) && strings_contain(&runner->damaged, id);
+}
+
 void runner_start_alloc(struct runner *runner, const struct alloc *alloc, const struct job *job) {
     if (!id_is_valid(alloc->id))
         log_error("\"%s\" is not the ID of an allocation", alloc->id);
+    else if (runner_is_damaged(runner, alloc->id))
+        tree_put(&runner->allocs, alloc->id, alloc_runner_salvage(&runner->host, alloc, job));
     else if (!runner_alloc(runner, alloc->id))
         tree_put(&runner->allocs, alloc->id, alloc_runner_start(&runner->host, alloc, job));
 }

@@ -43,6 +43,8 @@ MUST_USE struct alloc_runner *runner_find(const struct runner *runner, const cha
 /* Those that have files, but for the unknown ones, whose files only an operator may remove. */
 void runner_list_uncollected(const struct runner *runner, struct vec *alloc_runners);
 
+/* Whether its saved state could not be read. Starting it then takes up what is left of it. */
+bool runner_is_damaged(const struct runner *runner, const char *id);
 /* These three are idempotent. Starting copies its arguments, and waits for the allocation that
  * this one replaces to finish if that is on this node, and for any that is stopping on its ports.
  */

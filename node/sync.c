@@ -96,7 +96,7 @@ static void start_alloc(struct sync *sync, const json_t *record) {
     if (!job) {
         error_wrap(&err, "the node cannot read the allocation");
         report_end(sync, json_text_at(record, "ID"), CLIENT_FAILED, err.message);
-    } else if (alloc_is_live(alloc)) {
+    } else if (alloc_is_live(alloc) || runner_is_damaged(sync->runner, alloc->id)) {
         runner_start_alloc(sync->runner, alloc, job);
     }
 }
@@ -131,7 +131,7 @@ static void follow_entry(struct sync *sync, const char *id, const json_t *entry)
         report_destroyed(sync, id);
     else if (is_here && !should_run)
         runner_stop_alloc(sync->runner, id);
-    else if (!is_here && should_run)
+    else if (!is_here && (should_run || runner_is_damaged(sync->runner, id)))
         json_array_append_new(sync->wanted, json_string(id));
     else if (!is_here && !is_finished(entry))
         report_end(sync, id, CLIENT_COMPLETE, "Stopped before it started");

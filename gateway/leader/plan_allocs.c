@@ -117,8 +117,16 @@ static int64_t retry_delay_ns(const struct alloc *ended) {
     return MIN(FIRST_RETRY_DELAY_NS << MIN(retries, 16), MAX_RETRY_DELAY_NS);
 }
 
+static bool may_have_done_its_work(const struct alloc *ended) {
+    VEC_EACH (const struct task_state, state, &ended->task_states)
+        VEC_EACH (const struct task_event, event, &state->events)
+            if (text_equal(event->type, EVENT_OUTCOME_UNKNOWN))
+                return true;
+    return false;
+}
+
 bool batch_is_over(const struct alloc *ended) {
-    return ended->status == CLIENT_COMPLETE ||
+    return ended->status == CLIENT_COMPLETE || may_have_done_its_work(ended) ||
            (ended->status == CLIENT_FAILED && ended->retries >= MAX_BATCH_RETRIES);
 }
 

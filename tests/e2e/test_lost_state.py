@@ -14,6 +14,7 @@ import pytest
 from harness import ApiError, group, is_alive, job, sanitizers, task, unique, wait_until
 from harness.csi import Storage, user
 from harness.execs import read_line
+from harness.processes import working_in
 from harness.rpc import RpcError, RpcLink
 from harness.sessions import open_session
 
@@ -301,6 +302,37 @@ def test_a_state_that_could_not_be_saved_starts_nothing_and_is_saved_later(new_c
     (states / "filler").unlink()
     wait_until(lambda: saved_status() == "complete", "the end to be saved")
     batch.assert_ran_once("complete")
+
+
+def test_a_damaged_state_starts_nothing_twice(new_cluster):
+    cluster = new_cluster().start()
+    service, stopped = Work(cluster), Work(cluster)
+    running, ended, traceless = (Work(cluster, "batch") for _ in range(3))
+    pair = cluster.run_job(job(task("b"), task("a")))
+    cluster.node.stop()
+    ended.finish()
+    traceless.finish()
+    cluster.stop_job(stopped.job)
+    states = cluster.node.data_dir / "client/allocs"
+    [exit_file] = (states / traceless.id).glob("*/exit*")
+    wait_until(lambda: not working_in(exit_file.parent), "the supervisor to end")
+    shutil.rmtree(exit_file.parent)
+    for path in states.glob("*/state.json"):
+        path.write_text("{")
+
+    cluster.node.start()
+    ended.assert_ran_once("complete")
+    assert "Outcome Unknown" in str(traceless.wait_for("failed")["TaskStates"])
+    wait_until(lambda: not is_alive(stopped.pid), "the stopped job's task to end")
+    running.finish()
+    running.assert_ran_once("complete")
+    service.assert_ran_once("running")
+    for name in "ab":
+        assert cluster.orch.output("alloc", "exec", "-task", name, pair["ID"],
+                                   "printenv", "NOMAD_TASK_NAME") == f"{name}\n"
+    assert cluster.api.get(f"/v1/allocation/{pair['ID']}")["TaskStates"] == pair["TaskStates"]
+    assert cluster.api.get(f"/v1/job/{traceless.job['ID']}")["Status"] == "dead"
+    traceless.assert_ran_once("failed")
 
 
 def test_a_clock_that_jumps_forward_collects_nothing(new_cluster, tmp_path):
