@@ -66,6 +66,8 @@ def assert_shows_all(cluster, sample, left_out=()):
     assert [each["ID"] for each in reader.get("/v1/jobs", namespace="*")] == ["report"]
     for session, cast in sample.expected["Casts"].items():
         assert cluster.orch.output("session", "export", session) == cast
+    stored = json.dumps(cluster.api.get("/v1/operator/snapshot"))
+    assert all(name in stored for name in sample.expected.get("Markers", []))
     assert "ERROR" not in cluster.server.log()
 
 
@@ -136,6 +138,11 @@ def test_a_node_takes_up_all_of_a_sample(new_cluster, sample):
     storage.add(node)
     wait_until(lambda: storage.calls("NodeUnpublishVolume", csi_volume), "the mount's release")
     wait_until((volume_data / "used").exists, "a task to use the host volume")
+    for alloc_id in sample.expected.get("OrderedDestroyed", []):
+        wait_until(lambda: not (node.data_dir / "client/allocs" / alloc_id).exists(), "the order")
+    for alloc_id in sample.expected.get("Destroyed", []) + sample.expected.get(
+            "OrderedDestroyed", []):
+        assert f"{alloc_id} complete\n" in (node.data_dir / "client/destroyed-v1.log").read_text()
     assert "cannot recover" not in node.log()
 
 
@@ -216,7 +223,8 @@ def test_a_node_with_any_newer_file_is_refused_untouched(new_cluster):
         servers = ["{cluster.add_server(start=False).rpc.address}"]
     }}""")
     LATEST.install(node, "client")
-    files = [path for path in node.data_dir.rglob("*") if path.is_file()]
+    files = [path for path in node.data_dir.rglob("*")
+             if path.is_file() and path.name != "destroyed-v1.log"]  # its name has the version
     covered_by_folder = [path for path in files if path.name in ("exit", "handle")]
     assert all(path.with_name("format.json").exists() for path in covered_by_folder)
     for path in set(files) - set(covered_by_folder):
@@ -230,7 +238,7 @@ def test_a_newer_recording_is_refused_and_outlasts_retention(new_cluster):
     cluster = add_server(new_cluster, LATEST, "recording { max_size_mb = 1 }")
     server = cluster.server
     LATEST.install(server, "server", "recordings")
-    [path] = server.data_dir.glob("recordings/*/*")
+    [path] = server.data_dir.glob("recordings/*/*.rec")
     expired, fresh = (shutil.copytree(path.parent, path.parent.with_suffix(f".{start}"))
                       for start in (1, 2))
     # Longer than any file of today's format, and than the limit of all.

@@ -70,7 +70,29 @@ def add_csi_user(cluster):
     cluster.submit(plugin)
     storage.wait_until_healthy(1, 1)
     volume = storage.create(ID="data", Parameters={"tier": "fast"})
+    snapshot = {"SourceVolumeID": volume["ID"], "PluginID": storage.id, "Name": "nightly"}
+    cluster.api.put("/v1/volumes/snapshot", {"Snapshots": [snapshot]})
     cluster.run_job(once(user(volume, UNTIL_TOLD), "database"))
+
+
+def run_batch(cluster, name):
+    """Returns the ID of its allocation."""
+    batch = job(task(command=("true",)), name=name, Type="batch")
+    cluster.submit(batch)
+    return cluster.wait_for_allocs(batch, status="complete")[0]["ID"]
+
+
+def add_destroyed(cluster):
+    """Returns the ID of an allocation that only the node's log still holds."""
+    alloc_id = run_batch(cluster, "destroyed")
+    cluster.orch.output("system", "gc")
+    wait_until(lambda: not markers(cluster, "destroy-alloc"), "the order to be confirmed")
+    return alloc_id
+
+
+def markers(cluster, kinds):
+    stored = json.dumps(cluster.api.get("/v1/operator/snapshot"))
+    return sorted({*re.findall(rf"(?:{kinds})/[\w/-]+", stored)})
 
 
 def add_work(cluster):
@@ -82,7 +104,10 @@ def add_work(cluster):
     command = ("sh", "-c", UNTIL_TOLD)
     cluster.run_job(once(job(task(command=command, Driver="orch_raw_exec")), "hosted"))
     report = job(task(command=("echo", "done")), name="report", Type="batch", Namespace="team")
-    cluster.submit(report)
+    # A group that waits for a node keeps the job from being collected.
+    nowhere = [{"LTarget": "${node.unique.name}", "Operand": "=", "RTarget": "absent"}]
+    cluster.submit({**report, "TaskGroups": [
+        *report["TaskGroups"], {**group(Constraints=nowhere), "Name": "waiting"}]})
     cluster.wait_for_allocs(report, status="complete")
     cluster.submit(job(name="unplaced", NodePool="spare"))
     web = job(Meta={"owner": "ops"}, TaskGroups=[group(
@@ -161,14 +186,22 @@ def copy_files(source, target):
 def make(cluster, sample):
     cluster.start(server_settings=KEEP_ALL, node_settings=hosting_raw_exec(cluster))
     reader_token = add_access(cluster)
+    destroyed = add_destroyed(cluster)
     session = add_session(cluster, add_work(cluster))
+    doomed = run_batch(cluster, "doomed")
+    wait_until(lambda: not [*cluster.node.data_dir.glob(f"client/allocs/{doomed}/*/format.json")],
+               "its run to be released")
     cluster.node.stop()
+    cluster.orch.output("system", "gc")
     end_tasks_unseen(cluster)
     cluster.orch.output("operator", "snapshot", "save", sample / "snapshot.json")
     expected = {
         "Directory": str(cluster.directory),
         "ManagementToken": cluster.management_token,
         "ReaderToken": reader_token,
+        "Destroyed": [destroyed],
+        "OrderedDestroyed": [doomed],
+        "Markers": markers(cluster, "destroy-alloc|csi-snapshot"),
         "Casts": {session: cluster.orch.output("session", "export", session)},
         "Answers": read_everything(cluster.api),
     }
