@@ -62,23 +62,25 @@ int worker_start(struct worker *worker, const char *path, const char *top_name, 
     int ends[2];
     if (copy_load(err) < 0)
         return -1;
-    AUTO_CLOSE int verdict = eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC);
-    if (verdict < 0 || pipe2(ends, O_CLOEXEC) < 0)
-        return error_errno(err, "make a pipe");
+    worker->verdict = eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC);
+    if (worker->verdict < 0 || pipe2(ends, O_CLOEXEC) < 0) {
+        error_errno(err, "make a pipe");
+        fd_close(&worker->verdict);
+        return -1;
+    }
     AUTO_CLOSE int theirs = ends[top_name ? 0 : 1];
     worker->pipe = ends[top_name ? 1 : 0];
     fcntl(theirs, F_SETPIPE_SZ, COPY_PIPE_BYTES);
     signal(SIGCHLD, SIG_DFL); /* if it came ignored, the outcome would be lost */
     worker->pid = fork();
-    if (worker->pid > 0) {
-        worker->verdict = verdict;
-        verdict = -1;
+    if (worker->pid > 0)
         return 0;
-    }
     fd_close(&worker->pipe);
-    if (worker->pid < 0)
-        return error_errno(err, "start a process");
-    _exit((int)work(theirs, verdict, path, top_name));
+    if (worker->pid == 0)
+        _exit((int)work(theirs, worker->verdict, path, top_name));
+    error_errno(err, "start a process");
+    fd_close(&worker->verdict);
+    return -1;
 }
 
 enum worker_outcome worker_finish(struct worker *worker, bool has_task_succeeded) {
