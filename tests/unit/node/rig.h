@@ -119,6 +119,7 @@ static inline const char *start_group(const char *kind, json_t *tasks, const cha
     strings_adopt(&rig.ids, id);
     CLEANUP(alloc_freep) struct alloc *alloc = record_new(&alloc_type);
     text_replace(&alloc->id, id);
+    text_replace(&alloc->job_id, id); /* a node runs each slot of a batch job only once */
     text_replace(&alloc->group, "group");
     text_replace(&alloc->previous_id, previous_id);
     runner_start_alloc(rig.runner, alloc, job);
