@@ -206,3 +206,13 @@ def test_only_a_raw_tasks_own_user_can_enter_its_folders(cluster, user):
         assert not other.stdout and other.stderr.count(b"Permission denied") == 4
     visit = command(alloc, "cat", "local/file", flags=["-task", "main", "-user", "bin"])
     assert cluster.orch.output(*visit) == "word\n"
+
+
+@pytest.mark.root
+def test_without_acls_a_raw_tasks_group_can_enter_its_folders(new_cluster):
+    cluster = new_cluster().start()
+    allocs = cluster.node.data_dir / "alloc"
+    subprocess.run(["mount", "-t", "ramfs", "-o", "mode=711", "ramfs", allocs], check=True)
+    alloc = cluster.run_job(job(task(User="daemon")))
+    shown = cluster.orch.output(*script(alloc, "stat -c %a:%G $NOMAD_ALLOC_DIR/.."))
+    assert shown == "710:daemon\n"
