@@ -51,7 +51,6 @@ struct audit {
     const struct disk_space *disk;
     struct quota bytes, queued;                /* `queued` is what `next` holds */
     struct quota refusals, tokenless_refusals; /* apart, so that strangers cannot hide a token's */
-    struct error failure;                      /* while it is failing */
     size_t dropped;
     struct timer dropped_report;
 };
@@ -129,7 +128,6 @@ static void finish_batch(struct audit *audit) {
     else if (!failed && audit->is_failing)
         log_info("the audit log is written again");
     audit->is_failing = failed;
-    audit->failure = batch->err;
     VEC_EACH (struct audit_write, write, &batch->writes) {
         const char *problem = write->end > batch->kept ? batch->err.message : NULL;
         if (problem)
@@ -179,10 +177,10 @@ static void flush(struct audit *audit) {
 }
 
 int audit_check(const struct audit *audit, struct error *err) {
-    return audit->is_failing
-               ? error_set(err, ERR_UNAVAILABLE, "the audit log cannot be written: %s",
-                           audit->failure.message)
-               : 0;
+    /* Anybody may ask for health, so the cause, which names the file, is only in the agent's log.
+     */
+    return audit->is_failing ? error_set(err, ERR_UNAVAILABLE, "the audit log cannot be written")
+                             : 0;
 }
 
 int audit_check_share(struct audit *audit, const char *account, struct error *err) {

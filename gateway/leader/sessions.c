@@ -7,6 +7,8 @@
 #include "gateway/leader/lock.h"
 #include "store/reconciler.h"
 
+#define GATEWAY_GRACE_MS 10000
+
 struct session_sweeper {
     struct server *server;
     struct reconciler *losses;
@@ -35,7 +37,8 @@ static uint64_t judge_without_gateway(struct session_sweeper *sweeper,
     uint64_t now_ms = loop_now_ms(), *deadline_ms = tree_get(&sweeper->deadlines, info->id);
     if (!deadline_ms) {
         deadline_ms = NEW(uint64_t);
-        *deadline_ms = now_ms + sweeper->server->config->heartbeat_grace_ns / MILLISECOND_NS;
+        *deadline_ms = now_ms + MIN(GATEWAY_GRACE_MS,
+                                    sweeper->server->config->heartbeat_grace_ns / MILLISECOND_NS);
         tree_put(&sweeper->deadlines, info->id, deadline_ms);
     }
     if (*deadline_ms > now_ms)

@@ -11,7 +11,7 @@ import pytest
 
 from harness import TIMEOUT, Api, Authority, Cluster, NomadAgent, job, wait_until
 from harness.native_exec import START, NativeExec, frame, start_frame
-from harness.sessions import EXEC, open_session, rules, wait_for_state
+from harness.sessions import EXEC, open_session, rules
 
 pytestmark = pytest.mark.root
 
@@ -173,7 +173,7 @@ def test_an_unknown_caller_with_no_token_can_only_resume(open_to_all):
     with NativeExec(cluster.server.api, headers=PROXIED) as first:
         first.send(start_frame(cluster.alloc, "cat", ResumeSecret=secret))
         first.until(lambda: first.session_id)
-        wait_for_state(cluster.api, first.session_id, "running")
+        wait_until(lambda: first.session_id in str(cluster.api.get("/v1/sessions")), "its record")
     assert cluster.server.api.request("GET", "/v1/sessions", headers=PROXIED).json() == []
     with attach(cluster.server.api, first.session_id, PROXIED, ResumeSecret=secret,
                 Resume=True, Attempt=1) as again:

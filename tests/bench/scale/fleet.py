@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import itertools
+import itertools
 import ssl
 import tempfile
 import time
@@ -18,23 +19,29 @@ from .node import DATACENTER, PROMPT, Node
 
 CONNECTING_CALLERS = 64  # more would keep this process from answering its nodes' pings
 TIMEOUT = 300
+TOKENS = 50  # one alone gets only its share of the descriptors
 NO_SESSION_LIMITS = "sessions { max_per_token = 0, max_per_node = 0 }"
 
 
 class Fleet:
-    """`alloc` runs on the real node. `api` has a token that may exec and no more."""
+    """`alloc` runs on the real node."""
 
     def __init__(self, cluster, curve):
         self.cluster, self._curve = cluster, curve
         self.alloc = cluster.run_job(job())
-        self.api = cluster.api.with_token(
-            cluster.token("read-job", "alloc-exec", "alloc-node-exec"))
+        self._tokens = itertools.cycle(
+            [cluster.token("read-job", "alloc-exec", "alloc-node-exec") for _ in range(TOKENS)])
         self.nodes, self.callers = [], []
         self._tasks, self._failures = [], []
         self._turns = asyncio.Semaphore(CONNECTING_CALLERS)
         asyncio.get_running_loop().set_exception_handler(
             lambda _, context: self._failures.append(
                 context.get("exception") or RuntimeError(context["message"])))
+
+    @property
+    def api(self):
+        """With the next of the tokens that may exec and no more."""
+        return self.cluster.api.with_token(next(self._tokens))
 
     def _start(self, actors):
         def note_failure(task):
