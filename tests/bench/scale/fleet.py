@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import itertools
-import itertools
 import ssl
 import tempfile
 import time
