@@ -42,12 +42,15 @@ generated = []
 
 # Each folder is a library that may use only those before it.
 subdir('base')
-subdir('copy')
+subdir('hcl')
 subdir('model')
 subdir('auth')
+subdir('net')
 subdir('mux')
 subdir('rpc')
 subdir('http')
+subdir('copy')
+subdir('home')
 subdir('stream')
 subdir('store')
 subdir('web')

@@ -1,7 +1,7 @@
 /* The argument lists that `allow_exec` grants. A pattern is a JSON list of strings. */
 #pragma once
 
-#include "base/hcl.h"
+#include "hcl/hcl.h"
 
 #define MAX_COMMAND_PATTERNS 256 /* in one rule */
 #define MAX_PATTERN_WORDS 64

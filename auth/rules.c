@@ -4,8 +4,8 @@
 #include <strings.h>
 
 #include "auth/command.h"
-#include "base/hcl.h"
 #include "base/text.h"
+#include "hcl/hcl.h"
 
 #define DENY "deny"
 

@@ -6,12 +6,12 @@
 
 #include "base/suggest.h"
 #include "base/text.h"
-#include "cli/api.h"
-#include "cli/commands.h"
-#include "cli/complete.h"
-#include "cli/help.h"
-#include "cli/output.h"
-#include "node/supervisor/main.h"
+#include "cli/core/api.h"
+#include "cli/core/commands.h"
+#include "cli/core/complete.h"
+#include "cli/core/help.h"
+#include "cli/core/output.h"
+#include "node/task/supervisor/main.h"
 
 /* In the order that help lists them. */
 static const struct command *const commands[] = {

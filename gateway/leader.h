@@ -3,7 +3,7 @@
  * leads while a restore is unfinished. */
 #pragma once
 
-#include "gateway/server.h"
+#include "gateway/core/server.h"
 
 /* Needs a loaded view. */
 struct leader *leader_start(struct server *server);

@@ -2,20 +2,20 @@
 
 #include "base/id.h"
 #include "base/log.h"
-#include "gateway/audit.h"
-#include "gateway/disk_space.h"
-#include "gateway/dispatch/arrival.h"
-#include "gateway/dispatch/own_call.h"
-#include "gateway/http/front.h"
-#include "gateway/keeper/keeper.h"
+#include "gateway/api/http_api.h"
+#include "gateway/api/rpc_api.h"
+#include "gateway/audit/disk_space.h"
+#include "gateway/audit/log.h"
+#include "gateway/audit/recording/recorder.h"
+#include "gateway/cluster/members.h"
+#include "gateway/cluster/node_links.h"
+#include "gateway/cluster/store_partition.h"
+#include "gateway/core/metrics.h"
+#include "gateway/dispatch/internal_call.h"
+#include "gateway/dispatch/pending_stream.h"
 #include "gateway/leader.h"
-#include "gateway/metrics.h"
-#include "gateway/node_links.h"
-#include "gateway/recording/recorder.h"
-#include "gateway/route/isolation.h"
-#include "gateway/route/members.h"
-#include "gateway/rpc_front.h"
-#include "gateway/volumes/worker.h"
+#include "gateway/session/keeper.h"
+#include "gateway/storage/host/worker.h"
 
 /* What only starting and stopping need. */
 struct running_server {
@@ -25,7 +25,7 @@ struct running_server {
     void *ctx;
     struct deferred step;
     struct view_query first_start;
-    struct own_call *own_call;
+    struct internal_call *internal_call;
 };
 
 static struct running_server *running_of(struct server *server) {
@@ -46,8 +46,8 @@ static void serve_once_initialised(void *ctx) {
         view_query_wait(&running->first_start, serve_once_initialised, running);
         return;
     }
-    rpc_front_serve(server->rpc_front);
-    http_front_serve(server->http_front);
+    rpc_api_serve(server->rpc_api);
+    http_api_serve(server->http_api);
     running->ready(running->ctx, NULL);
 }
 
@@ -74,7 +74,7 @@ static void on_view_ready(void *ctx, const struct error *err) {
     server->keeper = keeper_new(server);
     server->volume_worker = volume_worker_start(server);
     server->membership = membership_start(server);
-    server->isolation = isolation_watch(server);
+    server->store_partition = store_partition_watch(server);
     server->leader = leader_start(server);
     serve_once_initialised(running);
 }
@@ -88,8 +88,8 @@ static void on_start(void *ctx) {
     struct running_server *running = ctx;
     struct server *server = &running->server;
     struct error err;
-    if (regions_open(server, &err) < 0 || !(server->http_front = http_front_open(server, &err)) ||
-        !(server->rpc_front = rpc_front_open(server, &err))) {
+    if (regions_open(server, &err) < 0 || !(server->http_api = http_api_open(server, &err)) ||
+        !(server->rpc_api = rpc_api_open(server, &err))) {
         running->ready(running->ctx, &err);
         return;
     }
@@ -133,18 +133,18 @@ void server_stop(struct server *server, callback_fn *done, void *ctx) {
     running->ctx = ctx;
     defer_cancel(&running->step);
     view_query_clear(&running->first_start);
-    own_call_cancel(TAKE(running->own_call));
+    internal_call_cancel(TAKE(running->internal_call));
     arrivals_abort(server, &err);
-    http_front_close(server->http_front);
+    http_api_close(server->http_api);
     if (server->keeper)
         keeper_free(TAKE(server->keeper), &err);
     bridges_abort(&server->bridges, &err);
     if (server->volume_worker)
         volume_worker_stop(TAKE(server->volume_worker));
-    rpc_front_close(server->rpc_front);
+    rpc_api_close(server->rpc_api);
     if (server->leader) {
         leader_stop(server->leader);
-        isolation_stop(server->isolation);
+        store_partition_stop(server->store_partition);
         membership_stop(server->membership);
         node_links_free(server->node_links);
         tree_clear(&server->legacy_links, free);
@@ -161,12 +161,12 @@ void server_stop(struct server *server, callback_fn *done, void *ctx) {
 }
 
 static void on_own_answer(void *ctx, const struct answer *answer) {
-    ((struct running_server *)ctx)->own_call = NULL;
+    ((struct running_server *)ctx)->internal_call = NULL;
     if (answer->err)
         log_error("%s", answer->err->message);
 }
 
 void server_call(struct server *server, const char *method, json_t *args) {
     struct running_server *running = running_of(server);
-    running->own_call = own_call_start(server, method, args, on_own_answer, running);
+    running->internal_call = internal_call_start(server, method, args, on_own_answer, running);
 }

@@ -3,7 +3,7 @@
 
 #include "base/tree.h"
 #include "gateway/access/accounts.h"
-#include "gateway/config.h"
+#include "gateway/core/config.h"
 #include "stream/bridge.h"
 
 struct server {
@@ -16,18 +16,18 @@ struct server {
     struct view *view;
     struct leader *leader;
     struct node_links *node_links;
-    struct tree legacy_links; /* see gateway/endpoints/client.c */
+    struct tree legacy_links; /* see gateway/backend/orch/node_rpc.c */
     struct acl_cache *acls;
-    struct http_front *http_front;
-    struct rpc_front *rpc_front;
+    struct http_api *http_api;
+    struct rpc_api *rpc_api;
     struct arrival *arrivals; /* streams that are not bridged yet */
     struct resumer *resumers;
     struct bridges bridges;
     struct rpc_pool *pool;
-    struct tree regions; /* see gateway/route/regions.h */
+    struct tree regions; /* see gateway/cluster/regions.h */
     SSL_CTX *dial_tls;
     struct membership *membership;
-    struct isolation *isolation;
+    struct store_partition *store_partition;
     struct keeper *keeper;
     struct volume_worker *volume_worker;
     struct audit *audit;

@@ -2,7 +2,7 @@
 
 #include "base/text.h"
 #include "http/message.h"
-#include "mux/link.h"
+#include "net/link.h"
 
 struct http_fetch {
     struct channel *link;

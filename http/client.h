@@ -3,8 +3,8 @@
 
 #include "base/buf.h"
 #include "base/vec.h"
-#include "mux/address.h"
-#include "mux/tls.h"
+#include "net/address.h"
+#include "net/tls.h"
 
 #define HTTP_MAX_RESPONSE_BYTES (512 * MIB)
 

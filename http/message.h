@@ -4,7 +4,7 @@
 #include <http_parser.h>
 
 #include "base/vec.h"
-#include "mux/channel.h"
+#include "net/channel.h"
 
 /* Generous, because Nomad's exec puts the command in the query. */
 #define HTTP_MAX_HEAD_BYTES MIB

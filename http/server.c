@@ -6,7 +6,7 @@
 #include "base/log.h"
 #include "base/text.h"
 #include "base/tree.h"
-#include "mux/link.h"
+#include "net/link.h"
 
 #define REQUEST_TIMEOUT_MS 30000 /* for the head, and again for the body */
 #define REFUSAL_TIMEOUT_MS 1000  /* for TLS to come up, so that a refusal can be sent */

@@ -2,9 +2,9 @@
 #pragma once
 
 #include "http/message.h"
-#include "mux/budget.h"
-#include "mux/listener.h"
-#include "mux/tls.h"
+#include "net/budget.h"
+#include "net/listener.h"
+#include "net/tls.h"
 
 #define HTTP_MAX_REQUEST_BYTES (4 * MIB)
 

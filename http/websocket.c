@@ -3,8 +3,8 @@
 #include "base/id.h"
 #include "base/text.h"
 #include "http/websocket_frame.h"
-#include "mux/budget.h"
-#include "mux/link.h"
+#include "net/budget.h"
+#include "net/link.h"
 
 #define TICK_MS 2000
 #define PING_TICKS 5

@@ -6,7 +6,7 @@
  */
 #pragma once
 
-#include "mux/channel.h"
+#include "net/channel.h"
 
 #define WEBSOCKET_NORMAL 1000
 #define WEBSOCKET_POLICY 1008

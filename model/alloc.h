@@ -1,7 +1,7 @@
 /* An allocation: one instance of a job's group, placed on a node. */
 #pragma once
 
-#include "model/job.h"
+#include "model/job/job.h"
 
 enum desired_status {
     DESIRED_RUN,

@@ -1,7 +1,7 @@
 /* A node, as it describes itself and as servers judge it. */
 #pragma once
 
-#include "model/csi.h"
+#include "model/volume/csi.h"
 
 enum node_status {
     NODE_READY,

@@ -6,7 +6,7 @@
  */
 #pragma once
 
-#include "mux/channel.h"
+#include "net/channel.h"
 
 #define YAMUX_MAX_STREAMS 32768
 

@@ -1,12 +1,13 @@
 #include "node/agent.h"
 
-#include "node/calls.h"
-#include "node/checks/checks.h"
-#include "node/collector.h"
-#include "node/csi/claims.h"
-#include "node/logs/reader.h"
-#include "node/sync.h"
-#include "node/uplink.h"
+#include "node/alloc/checks/checks.h"
+#include "node/alloc/collector.h"
+#include "node/calls/calls.h"
+#include "node/calls/logs.h"
+#include "node/link/sync.h"
+#include "node/link/uplink.h"
+#include "node/storage/csi/claims.h"
+#include "stream/native.h"
 
 struct node_agent {
     struct node_parts parts;
@@ -16,10 +17,10 @@ struct node_agent {
     struct sync *sync;
 };
 
-static struct port *call_keeper(void *ctx, json_t *info) {
+static struct frame_stream *call_keeper(void *ctx, json_t *info) {
     const struct node_agent *agent = ctx;
     json_auto_t *args = json_pack("{sO}", "Session", info);
-    return agent->server ? port_call(agent->server, JOURNAL_METHOD, args) : NULL;
+    return agent->server ? frame_stream_call(agent->server, JOURNAL_METHOD, args) : NULL;
 }
 
 static void on_call(void *ctx, struct rpc_request *request) {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/loop.h"
-#include "node/config.h"
+#include "node/task/node_config.h"
 
 MUST_USE struct node_agent *node_agent_start(const struct node_config *config, struct error *err);
 /* Ends its sessions and frees it, then calls `done`. Tasks go on running unless `stop_tasks`. */

@@ -1,6 +1,6 @@
 #include "rpc/peer.h"
 
-#include "mux/dial.h"
+#include "net/dial.h"
 #include "rpc/wire.h"
 
 #define OPEN_TIMEOUT_MS 5000

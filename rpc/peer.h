@@ -2,8 +2,8 @@
 #pragma once
 
 #include "auth/role.h"
-#include "mux/link.h"
 #include "mux/yamux.h"
+#include "net/link.h"
 #include "rpc/serve.h"
 
 struct rpc_peer_events {

@@ -188,7 +188,7 @@ void rpc_pool_free(struct rpc_pool *pool) {
     free(pool);
 }
 
-struct rpc_errand {
+struct rpc_pool_call {
     struct rpc_connect *connect;
     struct rpc_call *call;
     char *method;
@@ -198,7 +198,7 @@ struct rpc_errand {
     void *ctx;
 };
 
-void rpc_errand_cancel(struct rpc_errand *errand) {
+void rpc_pool_call_cancel(struct rpc_pool_call *errand) {
     if (!errand)
         return;
     rpc_connect_cancel(errand->connect);
@@ -209,14 +209,14 @@ void rpc_errand_cancel(struct rpc_errand *errand) {
 }
 
 static void on_errand_done(void *ctx, json_t *reply, const struct error *err) {
-    struct rpc_errand *errand = ctx;
+    struct rpc_pool_call *errand = ctx;
     errand->call = NULL;
-    rpc_errand_cancel(errand);
+    rpc_pool_call_cancel(errand);
     errand->done(errand->ctx, reply, err);
 }
 
 static void on_errand_connected(void *ctx, struct rpc_peer *peer, const struct error *err) {
-    struct rpc_errand *errand = ctx;
+    struct rpc_pool_call *errand = ctx;
     errand->connect = NULL;
     if (err)
         on_errand_done(errand, NULL, err);
@@ -225,15 +225,16 @@ static void on_errand_connected(void *ctx, struct rpc_peer *peer, const struct e
                                 on_errand_done, errand);
 }
 
-struct rpc_errand *rpc_pool_call(struct rpc_pool *pool, const struct rpc_destination *destination,
-                                 const char *method, json_t *args, uint64_t timeout_ms,
-                                 rpc_done_fn *done, void *ctx) {
-    struct rpc_errand *errand = NEW(struct rpc_errand);
-    *errand = (struct rpc_errand){.method = xstrdup(method),
-                                  .args = json_incref(args),
-                                  .timeout_ms = timeout_ms,
-                                  .done = done,
-                                  .ctx = ctx};
+struct rpc_pool_call *rpc_pool_call(struct rpc_pool *pool,
+                                    const struct rpc_destination *destination, const char *method,
+                                    json_t *args, uint64_t timeout_ms, rpc_done_fn *done,
+                                    void *ctx) {
+    struct rpc_pool_call *errand = NEW(struct rpc_pool_call);
+    *errand = (struct rpc_pool_call){.method = xstrdup(method),
+                                     .args = json_incref(args),
+                                     .timeout_ms = timeout_ms,
+                                     .done = done,
+                                     .ctx = ctx};
     errand->connect = rpc_pool_connect(pool, destination, on_errand_connected, errand);
     return errand;
 }

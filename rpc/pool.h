@@ -29,8 +29,9 @@ struct rpc_peer *rpc_pool_open_link(const struct rpc_pool *pool,
                                     const struct rpc_destination *destination);
 
 /* rpc_pool_connect, then rpc_call: the call is sent at most once. */
-struct rpc_errand *rpc_pool_call(struct rpc_pool *pool, const struct rpc_destination *destination,
-                                 const char *method, json_t *args, uint64_t timeout_ms,
-                                 rpc_done_fn *done, void *ctx);
+struct rpc_pool_call *rpc_pool_call(struct rpc_pool *pool,
+                                    const struct rpc_destination *destination, const char *method,
+                                    json_t *args, uint64_t timeout_ms, rpc_done_fn *done,
+                                    void *ctx);
 /* Takes NULL. */
-void rpc_errand_cancel(struct rpc_errand *errand);
+void rpc_pool_call_cancel(struct rpc_pool_call *errand);

@@ -1,7 +1,7 @@
 /* The answering side of calls. */
 #pragma once
 
-#include "mux/channel.h"
+#include "net/channel.h"
 #include "rpc/pack.h"
 
 struct rpc_peer;

@@ -1,7 +1,7 @@
 /* What both ends of Nomad's RPC protocol agree on. */
 #pragma once
 
-#include "mux/channel.h"
+#include "net/channel.h"
 #include "rpc/pack.h"
 
 #define RPC_PORT 4647

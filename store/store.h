@@ -9,7 +9,7 @@
 #include "base/error.h"
 #include "base/loop.h"
 #include "base/vec.h"
-#include "mux/tls.h"
+#include "net/tls.h"
 
 /* The "Format" of every value. See docs/formats.md for when to raise it. */
 #define RECORD_FORMAT 1

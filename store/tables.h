@@ -7,11 +7,11 @@
 #include "auth/token.h"
 #include "model/alloc.h"
 #include "model/evaluation.h"
-#include "model/host_volume.h"
+#include "model/exec/session.h"
 #include "model/namespace.h"
 #include "model/node.h"
 #include "model/node_pool.h"
-#include "model/session.h"
+#include "model/volume/host_volume.h"
 #include "store/view.h"
 
 #define JOB_ID_END "\t"

@@ -2,9 +2,9 @@
 
 #include <utlist.h>
 
-#include "mux/budget.h"
+#include "home/outbox.h"
 #include "mux/yamux.h"
-#include "stream/outbox.h"
+#include "net/budget.h"
 
 /* Only a peer that ignores its window gets this far ahead. */
 #define MAX_QUEUED_BYTES (2 * PIPE_WINDOW_BYTES)
@@ -12,7 +12,7 @@
 struct bridge {
     struct bridges *all;
     struct bridge *prev, *next;
-    struct port *caller, *upstream;
+    struct frame_stream *caller, *upstream;
     char *far_end;
     bridge_ended_fn *ended;
     void *ctx;
@@ -25,11 +25,11 @@ void bridge_cut(struct bridge *bridge, const struct error *err) {
         struct error told = *err;
         if (told.code == ERR_UNAVAILABLE) /* the request has left, so it may have been done */
             told.code = ERR_UNKNOWN_OUTCOME;
-        port_fail(bridge->caller, &told);
+        frame_stream_fail(bridge->caller, &told);
     } else {
-        port_close(bridge->caller);
+        frame_stream_close(bridge->caller);
     }
-    port_close(bridge->upstream);
+    frame_stream_close(bridge->upstream);
     DL_DELETE(bridge->all->first, bridge);
     free(bridge->far_end);
     bridge->all->count--;
@@ -38,15 +38,15 @@ void bridge_cut(struct bridge *bridge, const struct error *err) {
         bridge->ended(bridge->ctx, NULL);
 }
 
-static void relay(struct port *from, struct port *to, const struct frame *frame) {
-    port_send(to, frame);
+static void relay(struct frame_stream *from, struct frame_stream *to, const struct frame *frame) {
+    frame_stream_send(to, frame);
     if (channel_queued(to->channel) > MAX_QUEUED_BYTES)
-        port_pause(from, true);
+        frame_stream_pause(from, true);
 }
 
 /* What waits on the upstream link is the caller's too. A paused stream fills up to its credit. */
 static void charge_caller(const struct bridge *bridge) {
-    const struct port *upstream = bridge->upstream;
+    const struct frame_stream *upstream = bridge->upstream;
     usage_hold(bridge->caller->channel->usage, HELD_BY_RELAY,
                channel_queued(upstream->channel) + (upstream->paused ? STREAM_CREDIT_BYTES : 0));
 }
@@ -90,27 +90,27 @@ static void on_upstream_end(void *ctx, const struct error *cause) {
 }
 
 static void on_caller_drained(void *ctx) {
-    port_pause(((struct bridge *)ctx)->upstream, false);
+    frame_stream_pause(((struct bridge *)ctx)->upstream, false);
     charge_caller(ctx);
 }
 
 static void on_upstream_drained(void *ctx) {
-    port_pause(((struct bridge *)ctx)->caller, false);
+    frame_stream_pause(((struct bridge *)ctx)->caller, false);
     charge_caller(ctx);
 }
 
-struct bridge *bridge_start(struct bridges *all, struct port *caller, struct port *upstream,
-                            const char *far_end) {
-    static const struct port_events caller_events = {on_caller_frame, on_caller_end,
-                                                     on_caller_drained};
-    static const struct port_events upstream_events = {on_upstream_frame, on_upstream_end,
-                                                       on_upstream_drained};
+struct bridge *bridge_start(struct bridges *all, struct frame_stream *caller,
+                            struct frame_stream *upstream, const char *far_end) {
+    static const struct frame_stream_events caller_events = {on_caller_frame, on_caller_end,
+                                                             on_caller_drained};
+    static const struct frame_stream_events upstream_events = {on_upstream_frame, on_upstream_end,
+                                                               on_upstream_drained};
     struct bridge *bridge = NEW(struct bridge);
     *bridge = (struct bridge){
         .all = all, .caller = caller, .upstream = upstream, .far_end = xstrdup(far_end)};
     DL_APPEND(all->first, bridge);
-    port_listen(caller, &caller_events, bridge);
-    port_listen(upstream, &upstream_events, bridge);
+    frame_stream_listen(caller, &caller_events, bridge);
+    frame_stream_listen(upstream, &upstream_events, bridge);
     all->count++;
     return bridge;
 }

@@ -1,7 +1,7 @@
 /* Relays frames between a caller and the next agent on the way to its session. */
 #pragma once
 
-#include "stream/port.h"
+#include "home/frame_stream.h"
 
 /* Starts zeroed. */
 struct bridges {
@@ -12,10 +12,10 @@ struct bridges {
 /* `refusal` is the error that came in place of a started frame, or NULL. */
 typedef void bridge_ended_fn(void *ctx, const struct error *refusal);
 
-/* Takes both ports. `far_end` names the other agent in errors. The bridge ends by itself, so keep
+/* Takes both streams. `far_end` names the other agent in errors. The bridge ends by itself, so keep
  * the result only with bridge_watch. */
-struct bridge *bridge_start(struct bridges *all, struct port *caller, struct port *upstream,
-                            const char *far_end);
+struct bridge *bridge_start(struct bridges *all, struct frame_stream *caller,
+                            struct frame_stream *upstream, const char *far_end);
 /* `ended` is called however the bridge ends, also from inside the two functions below. */
 void bridge_watch(struct bridge *bridge, bridge_ended_fn *ended, void *ctx);
 /* Both tell the callers why. */

@@ -25,27 +25,27 @@ static void on_end(void *ctx, const struct error *err) {
     feed->on_done(feed->ctx);
 }
 
-void log_feed_init(struct log_feed *feed, struct port *port, callback_fn *on_room,
+void log_feed_init(struct log_feed *feed, struct frame_stream *frames, callback_fn *on_room,
                    callback_fn *on_done, void *ctx) {
-    static const struct port_events events = {.on_frame = on_frame, .on_end = on_end};
-    *feed = (struct log_feed){.port = port,
+    static const struct frame_stream_events events = {.on_frame = on_frame, .on_end = on_end};
+    *feed = (struct log_feed){.frames = frames,
                               .outbox.max_window = WINDOW_BYTES,
                               .on_room = on_room,
                               .on_done = on_done,
                               .ctx = ctx};
-    port_listen(port, &events, feed);
+    frame_stream_listen(frames, &events, feed);
 }
 
 static void start(struct log_feed *feed) {
     json_auto_t *nothing = json_object();
     if (!feed->has_started)
-        port_send_fields(feed->port, FRAME_STARTED, nothing);
+        frame_stream_send_fields(feed->frames, FRAME_STARTED, nothing);
     feed->has_started = true;
 }
 
 static void send_counted(struct log_feed *feed, struct frame frame) {
     outbox_add(&feed->outbox, &frame);
-    port_send(feed->port, &frame);
+    frame_stream_send(feed->frames, &frame);
 }
 
 void log_feed_send(struct log_feed *feed, const char *file, int64_t offset, struct span data) {
@@ -57,7 +57,7 @@ void log_feed_send(struct log_feed *feed, const char *file, int64_t offset, stru
     json_set_text(place, "File", file);
     if (feed->file_number)
         json_object_set_new(place, "FileNumber", json_integer(*feed->file_number));
-    port_send_fields(feed->port, FRAME_NOTICE, place);
+    frame_stream_send_fields(feed->frames, FRAME_NOTICE, place);
     while (data.len)
         send_counted(feed, (struct frame){FRAME_DATA, .stream = STREAM_STDOUT,
                                           .data = span_take(&data, FRAME_DATA_BYTES)});
@@ -71,8 +71,8 @@ void log_feed_end(struct log_feed *feed) {
 
 void log_feed_close(struct log_feed *feed, const struct error *err) {
     if (err && !feed->has_ended)
-        port_fail(TAKE(feed->port), err);
+        frame_stream_fail(TAKE(feed->frames), err);
     else
-        port_close(TAKE(feed->port));
+        frame_stream_close(TAKE(feed->frames));
     outbox_deinit(&feed->outbox);
 }

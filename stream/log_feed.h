@@ -6,13 +6,13 @@
  */
 #pragma once
 
-#include "stream/outbox.h"
+#include "home/outbox.h"
 
 #define LOGS_METHOD "Logs.Read"
 
 /* Starts zeroed. */
 struct log_feed {
-    struct port *port;
+    struct frame_stream *frames;
     struct outbox outbox;
     bool has_started, has_ended;
     const int64_t *file_number; /* optional: of the file that is being sent */
@@ -20,8 +20,8 @@ struct log_feed {
     void *ctx;
 };
 
-/* Takes the port. `on_done` says that the caller has it all or has gone: close the feed. */
-void log_feed_init(struct log_feed *feed, struct port *port, callback_fn *on_room,
+/* Takes the stream. `on_done` says that the caller has it all or has gone: close the feed. */
+void log_feed_init(struct log_feed *feed, struct frame_stream *frames, callback_fn *on_room,
                    callback_fn *on_done, void *ctx);
 /* If not, wait for `on_room`. */
 bool log_feed_has_room(const struct log_feed *feed);

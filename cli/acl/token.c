@@ -1,10 +1,10 @@
 #include "base/clock.h"
 #include "base/record.h"
 #include "base/text.h"
-#include "cli/commands.h"
-#include "cli/input.h"
-#include "cli/output.h"
-#include "cli/request.h"
+#include "cli/core/commands.h"
+#include "cli/core/input.h"
+#include "cli/core/output.h"
+#include "cli/core/request.h"
 
 static const struct column fields[] = {
     {"Accessor ID", "AccessorID", CELL_PLAIN},

@@ -1,5 +1,5 @@
 /* orch agent: its flags, and the process around a running agent. */
-#include "cli/command.h"
+#include "cli/core/command.h"
 
 #include <signal.h>
 #include <sys/stat.h>

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "cli/agent/settings.h"
-#include "gateway/config.h"
-#include "node/config.h"
+#include "gateway/core/config.h"
+#include "node/task/node_config.h"
 
 /* Borrows from the settings. */
 struct agent_plan {

@@ -5,7 +5,7 @@
 
 #include "auth/role.h"
 #include "base/text.h"
-#include "gateway/audit.h"
+#include "gateway/audit/log.h"
 #include "gateway/server.h"
 #include "node/agent.h"
 

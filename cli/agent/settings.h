@@ -1,10 +1,10 @@
 /* An agent's settings: the defaults, then each file, merged in order. */
 #pragma once
 
-#include "base/hcl.h"
 #include "base/log.h"
-#include "gateway/config.h"
-#include "node/config.h"
+#include "gateway/core/config.h"
+#include "hcl/hcl.h"
+#include "node/task/node_config.h"
 
 struct listener_settings {
     int64_t port;

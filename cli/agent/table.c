@@ -4,10 +4,10 @@
 
 #include "base/text.h"
 #include "cli/agent/plugin_block.h"
-#include "gateway/http/proxies.h"
+#include "gateway/api/proxies.h"
 #include "model/check.h"
 #include "model/node.h"
-#include "mux/address.h"
+#include "net/address.h"
 
 const char default_settings[] =
     "region = \"global\"\n"

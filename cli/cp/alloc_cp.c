@@ -1,10 +1,10 @@
 #include <sys/stat.h>
 
 #include "base/text.h"
-#include "cli/commands.h"
+#include "cli/core/commands.h"
 #include "cli/cp/transfer.h"
 #include "copy/copy.h"
-#include "model/exec.h"
+#include "model/exec/exec.h"
 
 /* The colon of ALLOC:PATH, or NULL for a local path. */
 static const char *find_colon(const char *argument) {

@@ -5,9 +5,9 @@
 #include <unistd.h>
 
 #include "base/loop.h"
+#include "cli/core/output.h"
 #include "cli/cp/progress.h"
 #include "cli/exec/caller.h"
-#include "cli/output.h"
 
 #define MAX_COMPLAINT_BYTES KIB
 

@@ -1,7 +1,7 @@
 /* Joins a copy's session to the worker on this side. */
 #pragma once
 
-#include "cli/api.h"
+#include "cli/core/api.h"
 #include "cli/cp/worker.h"
 
 /* Finishes the worker. Returns the status to exit with, or -1. */

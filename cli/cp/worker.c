@@ -8,8 +8,8 @@
 #include <unistd.h>
 
 #include "base/file.h"
+#include "cli/core/output.h"
 #include "cli/cp/progress.h"
-#include "cli/output.h"
 #include "copy/copy.h"
 
 struct work {

@@ -3,7 +3,7 @@
 #include "base/text.h"
 #include "cli/exec/console.h"
 #include "cli/exec/stdio.h"
-#include "model/exec.h"
+#include "model/exec/exec.h"
 
 static int read_spec(const struct invocation *invocation, struct exec_spec *spec,
                      struct error *err) {

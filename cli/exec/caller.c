@@ -5,8 +5,8 @@
 #include "base/record.h"
 #include "base/text.h"
 #include "cli/exec/connection.h"
-#include "stream/inbox.h"
-#include "stream/outbox.h"
+#include "home/inbox.h"
+#include "home/outbox.h"
 
 #define ACCESS_LOST "access was lost"
 /* For a start that may or may not have arrived. */
@@ -17,7 +17,7 @@ struct caller {
     const struct caller_events *events;
     void *ctx;
     struct connection connection;
-    struct port *port;
+    struct frame_stream *frames;
     struct outbox input;
     struct inbox output;
     bool is_attaching; /* the session exists */
@@ -53,7 +53,7 @@ static void on_settle(void *ctx) {
 
 static void disconnect(struct caller *caller) {
     connection_cancel(&caller->connection);
-    port_close(TAKE(caller->port));
+    frame_stream_close(TAKE(caller->frames));
     caller->is_flowing = false;
 }
 
@@ -126,8 +126,8 @@ static size_t consume_output(void *ctx, const struct frame *frame) {
 
 static void send_frame(void *ctx, const struct frame *frame) {
     struct caller *caller = ctx;
-    if (caller->port)
-        port_send(caller->port, frame);
+    if (caller->frames)
+        frame_stream_send(caller->frames, frame);
 }
 
 static int read_started(struct caller *caller, const struct frame *frame, struct error *err) {
@@ -152,7 +152,7 @@ static int read_started(struct caller *caller, const struct frame *frame, struct
         caller->input.end = 0;
     }
     if (!caller->is_flowing)
-        outbox_resend(&caller->input, caller->port);
+        outbox_resend(&caller->input, caller->frames);
     if (caller->farewell)
         send_frame(caller, &(struct frame){.type = caller->farewell});
     send_frame(caller, &(struct frame){FRAME_ACK, .offset = caller->output.consumed});
@@ -226,8 +226,8 @@ static void on_end(void *ctx, const struct error *cause) {
     on_lost(ctx, &err);
 }
 
-static void on_connected(void *ctx, struct port *port, const struct error *err) {
-    static const struct port_events events = {.on_frame = on_frame, .on_end = on_end};
+static void on_connected(void *ctx, struct frame_stream *frames, const struct error *err) {
+    static const struct frame_stream_events events = {.on_frame = on_frame, .on_end = on_end};
     struct caller *caller = ctx;
     if (err) {
         /* One server's refusal of the upgrade says nothing of the others, or of the session. */
@@ -239,11 +239,11 @@ static void on_connected(void *ctx, struct port *port, const struct error *err) 
             fail(caller, err);
         return;
     }
-    caller->port = port;
-    port_listen(port, &events, caller);
+    caller->frames = frames;
+    frame_stream_listen(frames, &events, caller);
     json_object_set_new(caller->start, "Attempt", json_integer(caller->attempt));
     json_object_set_new(caller->start, "Offset", json_integer((json_int_t)caller->output.consumed));
-    port_send_fields(port, FRAME_START, caller->start);
+    frame_stream_send_fields(frames, FRAME_START, caller->start);
     if (caller->attempt || caller->is_attaching)
         return;
     caller->takes_input = caller->is_flowing = true;

@@ -2,8 +2,8 @@
  * is lost. */
 #pragma once
 
-#include "cli/api.h"
-#include "stream/frame.h"
+#include "cli/core/api.h"
+#include "home/frame.h"
 
 /* Called from the loop. Only on_finished may free the caller. */
 struct caller_events {

@@ -5,6 +5,7 @@
 #include "base/text.h"
 #include "http/message.h"
 #include "http/websocket.h"
+#include "stream/native.h"
 
 static int check_upgrade(const struct api *api, const struct http_response *response,
                          struct error *err) {
@@ -41,7 +42,7 @@ static void on_upgraded(void *ctx, const struct http_response *response,
     learn_servers(connection, response);
     struct channel *websocket =
         websocket_new(response->upgraded, &(struct websocket_options){.is_client = true});
-    connection->done(connection->ctx, port_on_websocket(websocket), NULL);
+    connection->done(connection->ctx, frame_stream_on_websocket(websocket), NULL);
 }
 
 void connection_open(struct connection *connection, const char *path, const struct redial *retry) {

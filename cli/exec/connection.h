@@ -1,12 +1,12 @@
 /* Opens the WebSocket for a session, at the user's address or at another server that it named. */
 #pragma once
 
-#include "cli/api.h"
-#include "mux/dial.h"
-#include "stream/port.h"
+#include "cli/core/api.h"
+#include "home/frame_stream.h"
+#include "net/dial.h"
 
-/* Gets a port, which it now owns, or an error. */
-typedef void connection_fn(void *ctx, struct port *port, const struct error *err);
+/* Gets a stream, which it now owns, or an error. */
+typedef void connection_fn(void *ctx, struct frame_stream *frames, const struct error *err);
 
 /* Set the first three; zero the rest. */
 struct connection {

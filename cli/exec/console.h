@@ -1,7 +1,7 @@
 /* Joins a session to this process's standard input, outputs, terminal and signals. */
 #pragma once
 
-#include "cli/api.h"
+#include "cli/core/api.h"
 
 struct console_options {
     bool tty, reads_input, may_resume;

@@ -4,11 +4,11 @@
 #include "base/loop.h"
 #include "base/record.h"
 #include "base/text.h"
-#include "cli/commands.h"
+#include "cli/core/commands.h"
+#include "cli/core/output.h"
 #include "cli/forward/tunnel.h"
-#include "cli/output.h"
-#include "mux/listener.h"
-#include "stream/socket_source.h"
+#include "home/socket_source.h"
+#include "net/listener.h"
 
 static const int stop_signals[] = {SIGINT, SIGTERM, SIGHUP};
 

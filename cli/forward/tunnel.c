@@ -2,9 +2,9 @@
 
 #include "base/loop.h"
 #include "base/text.h"
+#include "cli/core/output.h"
 #include "cli/exec/caller.h"
-#include "cli/output.h"
-#include "stream/multiplexer.h"
+#include "home/multiplexer.h"
 
 struct tunnel {
     struct caller *caller;

@@ -1,8 +1,8 @@
 /* The session of a port-forward, which carries all its connections. */
 #pragma once
 
-#include "cli/api.h"
-#include "stream/source.h"
+#include "cli/core/api.h"
+#include "home/source.h"
 
 struct tunnel;
 

@@ -4,11 +4,11 @@
 #include "base/file.h"
 #include "base/loop.h"
 #include "base/text.h"
-#include "cli/commands.h"
+#include "cli/core/commands.h"
+#include "cli/core/output.h"
+#include "cli/core/request.h"
 #include "cli/exec/caller.h"
 #include "cli/job/exec_report.h"
-#include "cli/output.h"
-#include "cli/request.h"
 #include "model/alloc.h"
 
 #define DEFAULT_PARALLEL 32

@@ -4,7 +4,7 @@
 
 #include "base/base64.h"
 #include "base/record.h"
-#include "cli/output.h"
+#include "cli/core/output.h"
 
 #define MAX_LINE_BYTES (64 * KIB)
 #define MAX_JSON_OUTPUT_BYTES MIB

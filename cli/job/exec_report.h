@@ -3,7 +3,7 @@
 
 #include <jansson.h>
 
-#include "stream/source.h"
+#include "home/source.h"
 
 /* Set the first two; zero the rest. */
 struct exec_report {

@@ -4,7 +4,7 @@
 #include "base/loop.h"
 #include "base/record.h"
 #include "base/text.h"
-#include "cli/output.h"
+#include "cli/core/output.h"
 
 #define PATIENCE_MINUTES 5
 

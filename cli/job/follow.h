@@ -1,7 +1,7 @@
 /* Following a change to a job until it has taken effect. */
 #pragma once
 
-#include "cli/request.h"
+#include "cli/core/request.h"
 
 #define EXIT_UNPLACED 2
 

@@ -1,9 +1,9 @@
 #include "base/record.h"
-#include "cli/commands.h"
-#include "cli/input.h"
+#include "cli/core/commands.h"
+#include "cli/core/input.h"
+#include "cli/core/output.h"
 #include "cli/job/follow.h"
-#include "cli/output.h"
-#include "model/jobspec.h"
+#include "model/job/jobspec.h"
 
 static json_t *read_job(const struct invocation *invocation, struct error *err) {
     const char *path = invocation->args.items[0];

@@ -1,7 +1,7 @@
+#include "cli/alloc/status.h"
 #include "base/record.h"
-#include "cli/alloc_status.h"
-#include "cli/commands.h"
-#include "cli/find.h"
+#include "cli/core/commands.h"
+#include "cli/core/find.h"
 #include "cli/job/follow.h"
 
 /* The newest evaluation says what cannot be placed now. */

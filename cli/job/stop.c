@@ -1,9 +1,9 @@
 #include "base/record.h"
 #include "base/text.h"
-#include "cli/commands.h"
-#include "cli/find.h"
+#include "cli/core/commands.h"
+#include "cli/core/find.h"
+#include "cli/core/output.h"
 #include "cli/job/follow.h"
-#include "cli/output.h"
 
 static int stop(const struct api *api, const struct invocation *invocation, struct error *err) {
     const char *typed = invocation->args.items[0];

@@ -4,10 +4,10 @@
 #include "base/file.h"
 #include "base/text.h"
 #include "cli/agent/plan.h"
-#include "cli/commands.h"
+#include "cli/core/commands.h"
+#include "cli/core/output.h"
+#include "cli/core/request.h"
 #include "cli/operator/restore.h"
-#include "cli/output.h"
-#include "cli/request.h"
 
 #define MAX_SNAPSHOT_BYTES HTTP_MAX_RESPONSE_BYTES
 #define DATA_DIR_MODE 0711 /* as an agent makes it */

@@ -1,6 +1,6 @@
-#include "node/plugin/serve/serve.h"
+#include "node/task/plugin/serve/serve.h"
 
-#include "cli/commands.h"
+#include "cli/core/commands.h"
 
 static int serve(const struct invocation *invocation, struct error *err) {
     const char *name = invocation->args.items[0];

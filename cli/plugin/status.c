@@ -4,9 +4,9 @@
 
 #include "base/record.h"
 #include "base/text.h"
-#include "cli/alloc_status.h"
-#include "cli/commands.h"
-#include "cli/find.h"
+#include "cli/alloc/status.h"
+#include "cli/core/commands.h"
+#include "cli/core/find.h"
 
 static const struct column fields[] = {
     {"ID", "ID", CELL_PLAIN},

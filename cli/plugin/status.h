@@ -1,6 +1,6 @@
 #pragma once
 
-#include "cli/api.h"
+#include "cli/core/api.h"
 
 /* The list's entries for the CSI plugins whose IDs start with `prefix`. */
 MUST_USE json_t *list_csi_plugins(const struct api *api, const char *prefix, struct error *err);

@@ -1,6 +1,6 @@
 #include "base/record.h"
 #include "base/text.h"
-#include "cli/commands.h"
+#include "cli/core/commands.h"
 #include "cli/exec/console.h"
 
 static int run(const struct api *api, const struct invocation *invocation, struct error *err) {

@@ -4,8 +4,8 @@
 
 #include "base/file.h"
 #include "base/text.h"
-#include "cli/commands.h"
-#include "cli/output.h"
+#include "cli/core/commands.h"
+#include "cli/core/output.h"
 #include "cli/session/pages.h"
 
 static bool warn_of_missing(const json_t *page) {

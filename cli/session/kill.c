@@ -2,9 +2,9 @@
 #include "base/loop.h"
 #include "base/record.h"
 #include "base/text.h"
-#include "cli/commands.h"
-#include "cli/output.h"
-#include "cli/request.h"
+#include "cli/core/commands.h"
+#include "cli/core/output.h"
+#include "cli/core/request.h"
 #include "cli/session/describe.h"
 
 #define END_WAIT_NS (4 * SECOND_NS)

@@ -1,9 +1,9 @@
 #include "base/record.h"
 #include "base/text.h"
 #include "base/tree.h"
-#include "cli/commands.h"
-#include "cli/output.h"
-#include "cli/request.h"
+#include "cli/core/commands.h"
+#include "cli/core/output.h"
+#include "cli/core/request.h"
 #include "cli/session/describe.h"
 
 #define SHORT_COMMAND_BYTES 60

@@ -1,7 +1,7 @@
 #include "cli/session/pages.h"
 
 #include "base/record.h"
-#include "cli/request.h"
+#include "cli/core/request.h"
 
 void pages_deinit(struct pages *pages) {
     json_decref(TAKE(pages->page));

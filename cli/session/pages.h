@@ -1,7 +1,7 @@
 /* Reads a session's recording from a server, a page at a time. */
 #pragma once
 
-#include "cli/api.h"
+#include "cli/core/api.h"
 
 /* The exit status when a recording lacks a part. */
 #define STATUS_INCOMPLETE 2

@@ -5,11 +5,11 @@
 
 #include "base/clock.h"
 #include "base/text.h"
-#include "cli/commands.h"
+#include "cli/core/commands.h"
+#include "cli/core/output.h"
 #include "cli/exec/stdio.h"
-#include "cli/output.h"
 #include "cli/session/cast_reader.h"
-#include "gateway/recording/cast.h"
+#include "gateway/audit/recording/cast.h"
 
 #define MIN_SPEED 0.01
 #define MAX_SPEED 1000000.0

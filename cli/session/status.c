@@ -1,6 +1,6 @@
-#include "cli/commands.h"
-#include "cli/output.h"
-#include "cli/request.h"
+#include "cli/core/commands.h"
+#include "cli/core/output.h"
+#include "cli/core/request.h"
 #include "cli/session/describe.h"
 
 static int status(const struct api *api, const struct invocation *invocation, struct error *err) {

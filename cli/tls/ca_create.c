@@ -1,5 +1,5 @@
 #include "base/id.h"
-#include "cli/commands.h"
+#include "cli/core/commands.h"
 #include "cli/tls/identity.h"
 
 #define DEFAULT_DAYS 1825

@@ -1,7 +1,7 @@
 #include <unistd.h>
 
 #include "base/text.h"
-#include "cli/commands.h"
+#include "cli/core/commands.h"
 #include "cli/tls/identity.h"
 
 #define DEFAULT_DAYS 365

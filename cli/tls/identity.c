@@ -7,8 +7,8 @@
 #include <unistd.h>
 
 #include "base/file.h"
-#include "cli/output.h"
-#include "mux/tls.h"
+#include "cli/core/output.h"
+#include "net/tls.h"
 
 #define SERIAL_BITS 127
 #define CLOCK_SKEW_SECONDS 300

@@ -3,8 +3,8 @@
 
 #include "base/record.h"
 #include "base/text.h"
-#include "cli/alloc_status.h"
-#include "cli/commands.h"
+#include "cli/alloc/status.h"
+#include "cli/core/commands.h"
 #include "cli/job/follow.h"
 #include "cli/volume/find.h"
 #include "cli/volume/storage.h"

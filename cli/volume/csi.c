@@ -1,8 +1,8 @@
 /* CSI volumes. */
 #include "base/record.h"
 #include "base/text.h"
+#include "cli/core/request.h"
 #include "cli/plugin/status.h"
-#include "cli/request.h"
 #include "cli/volume/size.h"
 #include "cli/volume/storage.h"
 #include "cli/volume/type.h"

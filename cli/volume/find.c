@@ -5,7 +5,7 @@
 #include "base/id.h"
 #include "base/record.h"
 #include "base/text.h"
-#include "cli/find.h"
+#include "cli/core/find.h"
 
 const struct volume_type *const volume_types[] = {&host_volumes, &csi_volumes, NULL};
 

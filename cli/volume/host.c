@@ -2,7 +2,7 @@
 #include "base/clock.h"
 #include "base/record.h"
 #include "base/text.h"
-#include "cli/request.h"
+#include "cli/core/request.h"
 #include "cli/volume/size.h"
 #include "cli/volume/type.h"
 

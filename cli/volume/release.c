@@ -1,8 +1,8 @@
 /* Letting go of a CSI volume without deleting it. */
 #include "base/record.h"
 #include "base/text.h"
-#include "cli/commands.h"
-#include "cli/request.h"
+#include "cli/core/commands.h"
+#include "cli/core/request.h"
 #include "cli/volume/find.h"
 #include "cli/volume/storage.h"
 

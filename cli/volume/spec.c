@@ -2,9 +2,9 @@
 #include "base/text.h"
 #include "cli/volume/size.h"
 #include "cli/volume/type.h"
-#include "model/constraint.h"
-#include "model/csi.h"
-#include "model/host_volume.h"
+#include "model/job/constraint.h"
+#include "model/volume/csi.h"
+#include "model/volume/host_volume.h"
 
 /* Replaces the text that `item` has put at `key` with its number. */
 static int convert_size(const struct hcl_item *item, json_t *spec, const char *key,

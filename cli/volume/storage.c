@@ -4,11 +4,11 @@
 
 #include "base/record.h"
 #include "base/text.h"
-#include "cli/output.h"
+#include "cli/core/output.h"
+#include "cli/core/request.h"
 #include "cli/plugin/status.h"
-#include "cli/request.h"
 #include "cli/volume/size.h"
-#include "model/csi.h"
+#include "model/volume/csi.h"
 
 #define PAGE_SIZE 100
 #define MAX_PAGES 1000

@@ -1,7 +1,7 @@
 /* Requests that a server passes on to a CSI plugin's storage. */
 #pragma once
 
-#include "cli/api.h"
+#include "cli/core/api.h"
 
 #define SECRET_FLAG                                                                                \
     { "secret", FLAG_LIST, "KEY=VALUE", "A secret for the plugin. May be repeated." }

@@ -1,9 +1,9 @@
 /* What differs between the types of volume. The commands find a type by its row in find.c. */
 #pragma once
 
-#include "cli/api.h"
-#include "cli/output.h"
-#include "cli/spec.h"
+#include "cli/core/api.h"
+#include "cli/core/output.h"
+#include "cli/core/spec.h"
 
 struct volume_type {
     const char *name; /* as in -type, a spec file and the routes */

@@ -4,8 +4,8 @@
  * no valid token, get a small fixed part of the server, in which each address is an account. */
 #pragma once
 
-#include "gateway/config.h"
-#include "mux/budget.h"
+#include "gateway/core/config.h"
+#include "net/budget.h"
 
 struct account {
     bool is_stranger;

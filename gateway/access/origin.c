@@ -4,7 +4,7 @@
 #include <sys/utsname.h>
 #include <unistd.h>
 
-#include "mux/link.h"
+#include "net/link.h"
 
 #define LOCAL_USERS "root, the agent's own user and whoever started it with sudo, on its machine"
 

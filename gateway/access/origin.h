@@ -1,8 +1,8 @@
 /* What a caller's connection proves about them, whatever token they bring. */
 #pragma once
 
-#include "gateway/config.h"
-#include "mux/channel.h"
+#include "gateway/core/config.h"
+#include "net/channel.h"
 
 /* Each includes those before it. */
 enum origin_trust {

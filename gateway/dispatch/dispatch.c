@@ -4,15 +4,15 @@
 #include "base/id.h"
 #include "base/json_text.h"
 #include "base/text.h"
-#include "gateway/disk_space.h"
-#include "gateway/dispatch/access.h"
+#include "gateway/audit/disk_space.h"
+#include "gateway/backend/nomad/forward.h"
+#include "gateway/cluster/forward.h"
+#include "gateway/cluster/node_call.h"
+#include "gateway/cluster/regions.h"
+#include "gateway/core/metrics.h"
 #include "gateway/dispatch/listing.h"
-#include "gateway/dispatch/on_node.h"
-#include "gateway/keeper/keeper.h"
-#include "gateway/metrics.h"
-#include "gateway/nomad/forward.h"
-#include "gateway/route/forward.h"
-#include "gateway/route/regions.h"
+#include "gateway/dispatch/lookup.h"
+#include "gateway/session/keeper.h"
 
 #define MAX_WAIT_MS 300000
 #define MAX_WAIT_AHEAD_MS 1000
@@ -79,9 +79,9 @@ static void note_refusal(struct dispatch *dispatch, const struct error *err) {
     struct error unknown;
     /* Who it was is read anew: the view may have changed since the handler ran. */
     if (!dispatch->assumed_rights &&
-        acl_cache_resolve(call->server->acls, json_text_at(call->args, "AuthToken"), &call->who,
+        acl_cache_resolve(call->server->acls, json_text_at(call->args, "AuthToken"), &call->rights,
                           &unknown) < 0)
-        call->who = (struct identity){0};
+        call->rights = (struct identity){0};
     keeper_note_refusal(call, err);
 }
 
@@ -91,14 +91,14 @@ static void answer(struct dispatch *dispatch, struct answer answer) {
                       uv_hrtime() - dispatch->began_ns);
     if (answer.err && call->endpoint->is_audited)
         note_refusal(dispatch, answer.err);
-    if (!answer.err && access_is_by_token(call->endpoint->access) && !call->port)
+    if (!answer.err && access_is_by_token(call->endpoint->access) && !call->frames)
         usage_promote(call->usage);
     dispatch->answered(dispatch->ctx, &answer);
     call_cancel(&dispatch->call);
 }
 
 void call_answer(struct call *call, struct answer result) {
-    call->on_cancel = NULL;
+    call->pending.cancel = NULL;
     answer(dispatch_of(call), result);
 }
 
@@ -258,7 +258,7 @@ static int charge_write(struct dispatch *dispatch, struct error *err) {
         return -1;
     charge_set(&dispatch->queued_write, queue, call->account.name, bytes);
     dispatch->may_spend_reserve =
-        call->endpoint->may_revoke && acl_allows(call->who.acl, CAP_MANAGEMENT, "");
+        call->endpoint->may_revoke && acl_allows(call->rights.acl, CAP_MANAGEMENT, "");
     return 0;
 }
 
@@ -284,10 +284,10 @@ static void run_outside_view(struct dispatch *dispatch) {
     if (admit(dispatch, &err) < 0)
         turn_down(dispatch, &err, run_here);
     else if (call->endpoint->node_protocol &&
-             !on_node_find_link(call, call->alloc ? call->alloc->node_id : call->node->id))
+             !node_call_find_link(call, call->alloc ? call->alloc->node_id : call->node->id))
         return;
     else if (call->endpoint->ask_node)
-        on_node_ask(call);
+        node_call_ask(call);
     else
         call->endpoint->run(call);
 }
@@ -338,18 +338,18 @@ void call_assume(struct call *call, const struct token *token, bool is_managemen
     token_freep(&dispatch->assumed_token);
     dispatch->assumed_rights = acl_new(is_management);
     dispatch->assumed_token = token ? record_copy(&token_type, token) : NULL;
-    call->who = (struct identity){dispatch->assumed_token, dispatch->assumed_rights};
+    call->rights = (struct identity){dispatch->assumed_token, dispatch->assumed_rights};
 }
 
 void call_run_here(struct call *call) {
-    call->on_cancel = NULL;
+    call->pending.cancel = NULL;
     take_turn(dispatch_of(call), run_here);
 }
 
 /* NULL if the call is for this server to answer. */
 static const struct rpc_destination *destination_of(const struct call *call) {
     const struct rpc_destination *region = region_named(call->server, call->region);
-    return region && region->is_nomad && call->endpoint->is_own &&
+    return region && region->is_nomad && call->endpoint->is_served_locally &&
                    !access_is_by_token(call->endpoint->access)
                ? NULL
                : region;
@@ -383,16 +383,16 @@ static void plan_promotion(struct call *call) {
     bool is_judged = destination_of(call) == NULL || destination_of(call)->is_nomad;
     AUTO_FREE char *hash = *secret && !is_judged ? secret_hash(secret) : NULL;
     AUTO_FREE char *name = xasprintf("%.16s in %s", hash ? hash : "no token", call->region);
-    if (call->account.is_stranger && (hash || call->port))
+    if (call->account.is_stranger && (hash || call->frames))
         usage_plan_promotion(call->usage, &call->server->accounts.callers, name);
 }
 
 void call_run_authenticated(struct call *call) {
     struct dispatch *dispatch = dispatch_of(call);
-    call->on_cancel = NULL;
-    if (call->who.token)
-        call->account = account_of_caller(call->who.token->accessor_id);
-    else if (call->who.acl && acl_allows(call->who.acl, CAP_MANAGEMENT, ""))
+    call->pending.cancel = NULL;
+    if (call->rights.token)
+        call->account = account_of_caller(call->rights.token->accessor_id);
+    else if (call->rights.acl && acl_allows(call->rights.acl, CAP_MANAGEMENT, ""))
         call->account = account_of_caller(*call->origin.name ? call->origin.name : call->source);
     if (!charge_memory(dispatch))
         return;
@@ -426,7 +426,7 @@ void call_run(struct call *call) {
     bool is_here = text_equal(call->region, call->server->config->region);
     const struct rpc_destination *region = destination_of(call);
     if (!dispatch->assumed_rights)
-        call->who = (struct identity){0};
+        call->rights = (struct identity){0};
     /* A server's own certificate must never open another region's doors for a caller. */
     if (!is_here && (!region_named(call->server, call->region) ||
                      access_is_by_certificate(call->endpoint->access)))

@@ -1,7 +1,7 @@
-/* Takes a call from any front through the steps that gateway/endpoint.h names. */
+/* Takes a call from any front through the steps that gateway/core/endpoint.h names. */
 #pragma once
 
-#include "gateway/endpoint.h"
+#include "gateway/core/endpoint.h"
 
 /* The argument with which a list is asked for page by page, for a caller who wants all of it. */
 #define WHOLE_LIST "WholeList"

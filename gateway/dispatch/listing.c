@@ -3,7 +3,7 @@
 #include "base/clock.h"
 #include "base/text.h"
 #include "gateway/dispatch/page_token.h"
-#include "model/filter.h"
+#include "model/filter/filter.h"
 
 /* A page is made on the loop, where everybody's keys wait for it. */
 #define MAX_BYTES MIB
@@ -41,7 +41,7 @@ static bool is_visible(const struct call *call, const void *record) {
         return true;
     const char *namespace = listing->namespace_of(record);
     return (text_equal(call->namespace, "*") || text_equal(call->namespace, namespace)) &&
-           acl_allows(call->who.acl, call->endpoint->needs, namespace);
+           acl_allows(call->rights.acl, call->endpoint->needs, namespace);
 }
 
 /* About the length of its text. */

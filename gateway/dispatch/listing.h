@@ -1,7 +1,7 @@
 /* Walks, filters and pages a row's listing. */
 #pragma once
 
-#include "gateway/endpoint.h"
+#include "gateway/core/endpoint.h"
 
 #define LISTING_MAX_ENTRIES 1000
 

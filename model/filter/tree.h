@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/vec.h"
-#include "model/filter.h"
+#include "model/filter/filter.h"
 #include "model/regexp.h"
 
 enum filter_kind {

@@ -3,7 +3,7 @@
 
 #include "base/text.h"
 #include "model/check.h"
-#include "model/constraint.h"
+#include "model/job/constraint.h"
 #include "model/job/network.h"
 #include "model/job/schema.h"
 #include "model/job/services.h"

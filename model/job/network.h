@@ -1,7 +1,7 @@
 /* A group's network and its ports. */
 #pragma once
 
-#include "model/job.h"
+#include "model/job/job.h"
 
 /* Also sorts the ports into static and dynamic. */
 void network_fill_defaults(struct group *group);

@@ -2,7 +2,7 @@
  * are both read by this one table. */
 #pragma once
 
-#include "base/hcl.h"
+#include "hcl/hcl.h"
 
 enum job_support {
     JOB_CARRIED_OUT,

@@ -1,7 +1,7 @@
 /* A job file's variables and locals, and the "${...}" that refer to them. */
 #pragma once
 
-#include "base/hcl.h"
+#include "hcl/hcl.h"
 
 /* Starts zeroed. */
 struct scope {

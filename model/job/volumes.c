@@ -4,7 +4,7 @@
 
 #include "base/text.h"
 #include "model/check.h"
-#include "model/csi.h"
+#include "model/volume/csi.h"
 
 #define MAX_TASK_MOUNTS 64
 #define MAX_DESTINATION_BYTES KIB

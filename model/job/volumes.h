@@ -1,7 +1,7 @@
 /* The volumes that a group asks for, and where its tasks mount them. */
 #pragma once
 
-#include "model/job.h"
+#include "model/job/job.h"
 
 #define MAX_GROUP_VOLUMES 16
 

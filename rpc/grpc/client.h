@@ -1,7 +1,7 @@
 /* The calling end of gRPC. It neither reconnects nor repeats a call: its owner knows when to. */
 #pragma once
 
-#include "mux/link.h"
+#include "net/link.h"
 #include "rpc/grpc/connection.h"
 
 struct grpc_client_options {

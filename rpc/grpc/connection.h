@@ -2,7 +2,7 @@
  * client.h and server.h make both. Events come from the loop, and may call anything here. */
 #pragma once
 
-#include "mux/channel.h"
+#include "net/channel.h"
 #include "rpc/grpc/message.h"
 #include "rpc/grpc/status.h"
 

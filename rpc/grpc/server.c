@@ -3,8 +3,8 @@
 #include <utlist.h>
 
 #include "base/text.h"
-#include "mux/link.h"
-#include "mux/listener.h"
+#include "net/link.h"
+#include "net/listener.h"
 #include "rpc/grpc/private.h"
 #include "rpc/grpc/types.h"
 

@@ -1,10 +1,10 @@
 #include "stream/nomad/edge.h"
 
 #include "base/record.h"
+#include "home/frame_queue.h"
 #include "http/websocket.h"
 #include "mux/yamux.h"
 #include "rpc/wire.h"
-#include "stream/frame_queue.h"
 #include "stream/nomad/messages.h"
 
 #define SIZE_WAIT_MS 100
@@ -12,7 +12,7 @@
 #define MESSAGE_DATA_BYTES (48 * KIB)
 
 struct edge {
-    struct port port;
+    struct frame_stream frames;
     bool on_websocket, tty, awaits_handshake, input_ended;
     struct unpacker unpacker;
     json_t *start; /* its fields, until the start frame has been given */
@@ -25,39 +25,39 @@ struct edge {
 };
 
 static bool can_give(const struct edge *edge) {
-    return !edge->start && !edge->port.paused && !edge->port.closed;
+    return !edge->start && !edge->frames.paused && !edge->frames.closed;
 }
 
 static void give(struct edge *edge, struct frame frame) {
     if (can_give(edge) && !edge->held.first)
-        edge->port.events->on_frame(edge->port.ctx, &frame);
-    else if (!edge->port.closed)
+        edge->frames.events->on_frame(edge->frames.ctx, &frame);
+    else if (!edge->frames.closed)
         frame_queue_push(&edge->held, &frame);
 }
 
 static void throttle(struct edge *edge) {
     size_t in_flight = edge->input_end - edge->input_acknowledged +
                        edge->input_frames * frame_weight(&(struct frame){0});
-    channel_pause(edge->port.channel, edge->port.paused || in_flight >= INPUT_WINDOW_BYTES);
+    channel_pause(edge->frames.channel, edge->frames.paused || in_flight >= INPUT_WINDOW_BYTES);
 }
 
 static void on_catch_up(void *ctx) {
     struct edge *edge = ctx;
     while (can_give(edge) && edge->held.first) {
         AUTO_FREE struct queued_frame *next = frame_queue_pop(&edge->held);
-        edge->port.events->on_frame(edge->port.ctx, &next->frame);
+        edge->frames.events->on_frame(edge->frames.ctx, &next->frame);
     }
-    if (edge->port.closed)
+    if (edge->frames.closed)
         return;
     throttle(edge);
-    if (edge->output_acknowledged < edge->output_end && !channel_queued(edge->port.channel)) {
+    if (edge->output_acknowledged < edge->output_end && !channel_queued(edge->frames.channel)) {
         edge->output_acknowledged = edge->output_end;
         give(edge, (struct frame){FRAME_ACK, .offset = edge->output_end});
     }
 }
 
 static void catch_up_soon(struct edge *edge) {
-    if (!edge->port.closed)
+    if (!edge->frames.closed)
         defer(&edge->catch_up, on_catch_up, edge);
 }
 
@@ -67,8 +67,8 @@ static void give_start(void *ctx) {
     AUTO_BUF struct buf bytes = {0};
     pack_value(&bytes, fields);
     timer_stop(&edge->size_wait);
-    edge->port.events->on_frame(edge->port.ctx,
-                                &(struct frame){FRAME_START, .data = buf_span(&bytes)});
+    edge->frames.events->on_frame(edge->frames.ctx,
+                                  &(struct frame){FRAME_START, .data = buf_span(&bytes)});
     catch_up_soon(edge);
 }
 
@@ -129,7 +129,7 @@ static size_t on_data(void *ctx, struct span data) {
     struct error err;
     ssize_t used = read_input(edge, data, &input, &err);
     if (used < 0)
-        edge->port.events->on_end(edge->port.ctx, &err);
+        edge->frames.events->on_end(edge->frames.ctx, &err);
     else
         act_on(edge, &input);
     buf_clear(&input.data);
@@ -138,18 +138,18 @@ static size_t on_data(void *ctx, struct span data) {
 
 static void on_drained(void *ctx) {
     catch_up_soon(ctx);
-    port_on_channel_drained(ctx);
+    frame_stream_on_channel_drained(ctx);
 }
 
 static void write_output(struct edge *edge, const struct frame *frame) {
     AUTO_BUF struct buf json = {0};
     nomad_output_to_json(frame, &json);
     if (edge->on_websocket) {
-        channel_write(edge->port.channel, buf_span(&json));
+        channel_write(edge->frames.channel, buf_span(&json));
         return;
     }
     json_t *payload = json_stringn_nocheck(buf_text(&json), json.len);
-    rpc_write(edge->port.channel, json_pack("{sn so}", "Error", "Payload", payload));
+    rpc_write(edge->frames.channel, json_pack("{sn so}", "Error", "Payload", payload));
 }
 
 static void write_error(struct edge *edge, const struct frame *frame) {
@@ -159,16 +159,16 @@ static void write_error(struct edge *edge, const struct frame *frame) {
     bool is_internal = err.code == ERR_DENIED || err.code >= ERR_FAILED;
     if (edge->on_websocket) {
         websocket_set_close_reason(
-            edge->port.channel, is_internal ? WEBSOCKET_INTERNAL : WEBSOCKET_POLICY, err.message);
+            edge->frames.channel, is_internal ? WEBSOCKET_INTERNAL : WEBSOCKET_POLICY, err.message);
         return;
     }
     json_t *code = err.code == ERR_DENIED ? json_null() : json_integer(err.code);
-    rpc_write(edge->port.channel,
+    rpc_write(edge->frames.channel,
               json_pack("{s{so ss} sn}", "Error", "Code", code, "Message", err.message, "Payload"));
 }
 
-static void edge_send(struct port *port, const struct frame *frame) {
-    struct edge *edge = CONTAINER_OF(port, struct edge, port);
+static void edge_send(struct frame_stream *frames, const struct frame *frame) {
+    struct edge *edge = CONTAINER_OF(frames, struct edge, frames);
     if (frame->type == FRAME_ERROR) {
         write_error(edge, frame);
     } else if (frame->type == FRAME_ACK) {
@@ -187,14 +187,14 @@ static void edge_send(struct port *port, const struct frame *frame) {
     catch_up_soon(edge);
 }
 
-static void edge_pause_changed(struct port *port) {
-    struct edge *edge = CONTAINER_OF(port, struct edge, port);
+static void edge_pause_changed(struct frame_stream *frames) {
+    struct edge *edge = CONTAINER_OF(frames, struct edge, frames);
     throttle(edge);
     catch_up_soon(edge);
 }
 
-static void edge_release(struct port *port) {
-    struct edge *edge = CONTAINER_OF(port, struct edge, port);
+static void edge_release(struct frame_stream *frames) {
+    struct edge *edge = CONTAINER_OF(frames, struct edge, frames);
     json_decref(TAKE(edge->start));
     timer_stop(&edge->size_wait);
     defer_cancel(&edge->catch_up);
@@ -203,11 +203,11 @@ static void edge_release(struct port *port) {
 }
 
 static struct edge *edge_new(struct channel *channel, bool tty, bool expects_handshake) {
-    static const struct port_ops ops = {edge_send, edge_pause_changed, edge_release};
+    static const struct frame_stream_ops ops = {edge_send, edge_pause_changed, edge_release};
     static const struct channel_events events = {
-        .on_data = on_data, .on_end = port_on_channel_end, .on_drained = on_drained};
+        .on_data = on_data, .on_end = frame_stream_on_channel_end, .on_drained = on_drained};
     struct edge *edge = NEW(struct edge);
-    *edge = (struct edge){.port = {.ops = &ops, .channel = channel, .cannot_resume = true},
+    *edge = (struct edge){.frames = {.ops = &ops, .channel = channel, .cannot_resume = true},
                           .tty = tty,
                           .awaits_handshake = expects_handshake,
                           .unpacker.limit = NOMAD_MAX_MESSAGE_BYTES,
@@ -218,7 +218,7 @@ static struct edge *edge_new(struct channel *channel, bool tty, bool expects_han
     return edge;
 }
 
-struct port *nomad_edge_on_link(struct channel *link, bool tty, bool expects_handshake) {
+struct frame_stream *nomad_edge_on_link(struct channel *link, bool tty, bool expects_handshake) {
     struct channel *websocket =
         websocket_new(link, &(struct websocket_options){.is_patient = true,
                                                         .message_limit = NOMAD_MAX_MESSAGE_BYTES});
@@ -226,10 +226,10 @@ struct port *nomad_edge_on_link(struct channel *link, bool tty, bool expects_han
         websocket_pace(websocket);
     struct edge *edge = edge_new(websocket, tty, expects_handshake);
     edge->on_websocket = true;
-    return &edge->port;
+    return &edge->frames;
 }
 
-struct port *nomad_edge_on_rpc_stream(struct channel *stream, bool tty) {
+struct frame_stream *nomad_edge_on_rpc_stream(struct channel *stream, bool tty) {
     yamux_set_patient(stream);
-    return &edge_new(stream, tty, false)->port;
+    return &edge_new(stream, tty, false)->frames;
 }

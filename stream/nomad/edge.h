@@ -1,13 +1,13 @@
-/* Ports for callers who speak Nomad's dialect.
+/* Streams for callers who speak Nomad's dialect.
  *
  * The edge supplies what that dialect lacks: a start frame with the terminal's size and the
  * handshake's token, offsets, and acknowledgements, which it gives as output leaves for the caller.
  */
 #pragma once
 
-#include "stream/port.h"
+#include "home/frame_stream.h"
 
 /* Takes a link that has been upgraded. */
-struct port *nomad_edge_on_link(struct channel *link, bool tty, bool expects_handshake);
+struct frame_stream *nomad_edge_on_link(struct channel *link, bool tty, bool expects_handshake);
 /* Takes the stream of a call whose arguments have been read. */
-struct port *nomad_edge_on_rpc_stream(struct channel *stream, bool tty);
+struct frame_stream *nomad_edge_on_rpc_stream(struct channel *stream, bool tty);

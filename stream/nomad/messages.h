@@ -2,7 +2,7 @@
  * on both. */
 #pragma once
 
-#include "stream/frame.h"
+#include "home/frame.h"
 
 #define NOMAD_EXEC_METHOD "Allocations.Exec"
 #define NOMAD_MAX_MESSAGE_BYTES (2 * MIB)

@@ -3,8 +3,8 @@
 #include <signal.h>
 
 #include "base/text.h"
-#include "model/plain_command.h"
-#include "model/tar_command.h"
+#include "model/exec/plain_command.h"
+#include "model/exec/tar_command.h"
 #include "rpc/call.h"
 #include "rpc/wire.h"
 #include "stream/nomad/messages.h"

@@ -1,8 +1,8 @@
 /* An exec in a real Nomad cluster, as a source. docs/nomad.md lists what Nomad cannot do. */
 #pragma once
 
+#include "home/source.h"
 #include "rpc/peer.h"
-#include "stream/source.h"
 
 /* Of the output of a command with no terminal. */
 #define NOMAD_READ_AHEAD_BYTES (4 * MIB)

@@ -22,7 +22,7 @@ from harness import ORCH, TIMEOUT, Cli, Cluster, is_alive, protos, sanitizers, w
 from harness.drivers import HostView
 from harness.programs import environment
 
-PACKAGES = protos.load("node/plugin/driver.proto")
+PACKAGES = protos.load("node/task/plugin/driver.proto")
 drv, pb = PACKAGES.drv, PACKAGES.pb
 COOKIE = "e4327c2e01eabfd75a8a67adb114fb34a757d57eee7728d857a8cec6e91a7255"
 BASE = "/hashicorp.nomad.plugins.base.proto.BasePlugin/"

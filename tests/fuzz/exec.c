@@ -1,10 +1,11 @@
 /* The exec stream in each dialect. The input is a byte of options, then the peer's bytes; on
  * Nomad's WebSocket each line is a message. */
-#include "model/exec.h"
+#include "model/exec/exec.h"
 #include "base/record.h"
+#include "home/inbox.h"
 #include "http/websocket_frame.h"
 #include "rpc/pack.h"
-#include "stream/inbox.h"
+#include "stream/native.h"
 #include "stream/nomad/edge.h"
 #include "stream/nomad/messages.h"
 #include "tests/fuzz/wire.h"
@@ -22,7 +23,7 @@ enum {
 };
 
 struct receiver {
-    struct port *port;
+    struct frame_stream *frames;
     struct inbox inbox;
     struct buf *heard;
     bool is_started;
@@ -66,7 +67,7 @@ static void drop_ack(void *ctx, const struct frame *ack) {
 static void on_end(void *ctx, const struct error *err) {
     struct receiver *receiver = ctx;
     check_error(err);
-    port_close(TAKE(receiver->port));
+    frame_stream_close(TAKE(receiver->frames));
 }
 
 static void on_native_frame(void *ctx, const struct frame *frame) {
@@ -87,15 +88,16 @@ static void on_native_frame(void *ctx, const struct frame *frame) {
 }
 
 static void run_native(struct wire *wire, struct span input, struct buf *heard) {
-    static const struct port_events events = {.on_frame = on_native_frame, .on_end = on_end};
+    static const struct frame_stream_events events = {.on_frame = on_native_frame,
+                                                      .on_end = on_end};
     static const struct inbox_events inbox_events = {consume, drop_ack};
-    struct receiver receiver = {port_on_websocket(&wire->channel),
+    struct receiver receiver = {frame_stream_on_websocket(&wire->channel),
                                 {.events = &inbox_events, .ctx = &receiver},
                                 .heard = heard};
-    port_listen(receiver.port, &events, &receiver);
+    frame_stream_listen(receiver.frames, &events, &receiver);
     wire_feed(wire, input);
     inbox_deinit(&receiver.inbox);
-    port_close(receiver.port);
+    frame_stream_close(receiver.frames);
 }
 
 /* Echoes input as output. */
@@ -108,8 +110,9 @@ static void on_edge_frame(void *ctx, const struct frame *frame) {
         buf_append(receiver->heard, frame->data);
         struct frame echo = *frame;
         echo.stream = STREAM_STDOUT;
-        port_send(receiver->port, &echo);
-        port_send(receiver->port, &(struct frame){FRAME_ACK, .offset = receiver->heard->len});
+        frame_stream_send(receiver->frames, &echo);
+        frame_stream_send(receiver->frames,
+                          &(struct frame){FRAME_ACK, .offset = receiver->heard->len});
     }
 }
 
@@ -138,13 +141,13 @@ static void read_nomad_output(struct span messages, struct buf *heard) {
 }
 
 static void run_edge(uint8_t options, struct wire *wire, struct span input, struct buf *heard) {
-    static const struct port_events events = {.on_frame = on_edge_frame, .on_end = on_end};
+    static const struct frame_stream_events events = {.on_frame = on_edge_frame, .on_end = on_end};
     bool is_json = (options & DIALECT_MASK) == NOMAD_JSON_INPUT, tty = options & HAS_TTY;
     struct receiver receiver = {
         is_json ? nomad_edge_on_link(&wire->channel, tty, options & HAS_HANDSHAKE)
                 : nomad_edge_on_rpc_stream(&wire->channel, tty),
         .heard = heard};
-    port_listen(receiver.port, &events, &receiver);
+    frame_stream_listen(receiver.frames, &events, &receiver);
     while (input.len) {
         loop_step();
         if (is_json)
@@ -153,7 +156,7 @@ static void run_edge(uint8_t options, struct wire *wire, struct span input, stru
             wire_feed(wire, span_take(&input, WHOLE));
     }
     loop_step();
-    port_close(receiver.port);
+    frame_stream_close(receiver.frames);
     if (!is_json) {
         AUTO_BUF struct buf echo = {0};
         read_nomad_output(buf_span(&wire->written), &echo);

@@ -1,5 +1,5 @@
 /* A filter expression, matched against an entry with a field of each kind. */
-#include "model/filter.h"
+#include "model/filter/filter.h"
 #include "tests/fuzz/fuzz.h"
 
 static const json_t *entry(void) {

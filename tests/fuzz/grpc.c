@@ -1,7 +1,7 @@
 /* What a plugin sends. The input is a byte that picks the type, a line of JSON, and then framed
  * messages. A schema among them is applied to that JSON. */
-#include "node/plugin/driver.pb-c.h"
-#include "node/plugin/schema.h"
+#include "node/task/plugin/driver.pb-c.h"
+#include "node/task/plugin/schema.h"
 #include "rpc/grpc/message.h"
 #include "rpc/grpc/types.h"
 #include "tests/fuzz/wire.h"

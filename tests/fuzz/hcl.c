@@ -1,10 +1,10 @@
 /* One text, read as a job file and as an agent's settings. */
 #include "base/text.h"
 #include "cli/agent/plan.h"
-#include "model/constraint.h"
-#include "model/job.h"
-#include "model/jobspec.h"
-#include "node/task_env.h"
+#include "model/job/constraint.h"
+#include "model/job/job.h"
+#include "model/job/jobspec.h"
+#include "node/task/env.h"
 #include "rpc/pack.h"
 #include "tests/fuzz/fuzz.h"
 

@@ -4,8 +4,8 @@
 
 #include "base/file.h"
 #include "cli/session/cast_reader.h"
-#include "gateway/recording/cast.h"
-#include "gateway/recording/segment.h"
+#include "gateway/audit/recording/cast.h"
+#include "gateway/audit/recording/segment.h"
 #include "tests/fuzz/fuzz.h"
 
 /* Returns whether all of it could be read, with times that never go back. */

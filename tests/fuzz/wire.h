@@ -1,7 +1,7 @@
 /* A channel whose other end is the fuzzer. */
 #pragma once
 
-#include "mux/channel.h"
+#include "net/channel.h"
 #include "tests/fuzz/fuzz.h"
 
 #define WHOLE SIZE_MAX

@@ -26,7 +26,7 @@ import msgpack
 import protos
 from google.protobuf import json_format
 
-PACKAGES = protos.load("node/plugin/driver.proto")
+PACKAGES = protos.load("node/task/plugin/driver.proto")
 drv, pb, Spec = PACKAGES.drv, PACKAGES.pb, PACKAGES.schema.Spec
 FOLDER = Path(sys.argv[1])
 RECOVERABLE = "type.googleapis.com/hashicorp.nomad.plugins.shared.structs.RecoverableError"

@@ -15,7 +15,7 @@ ROOT = Path(__file__).resolve().parents[2]
 def load(*paths):
     """The messages of these files and their imports, by package:
 
-    drv = load("node/plugin/driver.proto").drv
+    drv = load("node/task/plugin/driver.proto").drv
     drv.TaskId(task_id="a")
     """
     with tempfile.NamedTemporaryFile() as output:

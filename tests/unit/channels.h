@@ -5,7 +5,7 @@
 
 #include <openssl/crypto.h>
 
-#include "mux/channel.h"
+#include "net/channel.h"
 
 #define TEST_PATIENCE_MS 30000
 

@@ -8,8 +8,8 @@
 
 #include "base/file.h"
 #include "cli/tls/identity.h"
-#include "mux/link.h"
-#include "mux/listener.h"
+#include "net/link.h"
+#include "net/listener.h"
 
 static inline struct listener *listen_on_loopback(struct address *address) {
     struct error err;

@@ -11,7 +11,7 @@ READ_BYTES = 16 * 1024  # a whole TLS record, so that none is left half read
 
 
 class Redial:
-    """One client's pauses and timeouts, as in mux/dial.c, and its TLS session."""
+    """One client's pauses and timeouts, as in net/dial.c, and its TLS session."""
 
     def __init__(self):
         self.session = None

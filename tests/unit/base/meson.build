@@ -1,4 +1,3 @@
 unit_tests += [
   ['base/test_base', base],
-  ['base/test_hcl', base],
 ]

@@ -1,6 +1,6 @@
 #include "tests/unit/unit.h"
 
-#include "cli/api.h"
+#include "cli/core/api.h"
 
 #define AUTO_INVOCATION CLEANUP(invocation_deinit)
 #define WORDS(...) ((char *[]){__VA_ARGS__, NULL})

@@ -2,7 +2,7 @@
  * and leaves out who may: the test must know that by itself. */
 #include <stdio.h>
 
-#include "gateway/endpoint.h"
+#include "gateway/core/endpoint.h"
 
 int main(void) {
     json_auto_t *rows = json_array();

@@ -7,9 +7,9 @@
 #include "base/id.h"
 #include "base/log.h"
 #include "base/text.h"
+#include "gateway/cluster/leader_lock.h"
+#include "gateway/cluster/node_links.h"
 #include "gateway/leader.h"
-#include "gateway/leader/lock.h"
-#include "gateway/node_links.h"
 #include "tests/unit/store/fixture.h"
 
 static char *directory;

@@ -6,9 +6,9 @@
 #include "base/clock.h"
 #include "base/file.h"
 #include "base/log.h"
-#include "gateway/recording/cast.h"
-#include "gateway/recording/disk.h"
-#include "gateway/recording/retention.h"
+#include "gateway/audit/recording/cast.h"
+#include "gateway/audit/recording/disk.h"
+#include "gateway/audit/recording/retention.h"
 
 #define SESSION "11111111-2222-4333-8444-555555555555"
 #define REPLACEMENT "\xef\xbf\xbd"

@@ -2,7 +2,7 @@
 
 #include "http/websocket.h"
 #include "http/websocket_frame.h"
-#include "mux/link.h"
+#include "net/link.h"
 
 #define MASKED_HELLO "37fa213d 7f9f4d5158" /* RFC 6455, section 5.7 */
 

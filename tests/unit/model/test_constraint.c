@@ -1,4 +1,4 @@
-#include "model/constraint.h"
+#include "model/job/constraint.h"
 #include "tests/unit/unit.h"
 
 static void test_each_operator_follows_its_rule(void **state) {

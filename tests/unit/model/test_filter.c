@@ -1,6 +1,6 @@
 #include "tests/unit/unit.h"
 
-#include "model/filter.h"
+#include "model/filter/filter.h"
 
 static const char entry_text[] =
     "{\"Name\": \"web-1\", \"Count\": 3, \"Stop\": false, \"Tags\": [\"a\", \"b\"], \"None\": null,"

@@ -1,7 +1,7 @@
 #include "base/clock.h"
 #include "base/id.h"
 #include "base/text.h"
-#include "model/jobspec.h"
+#include "model/job/jobspec.h"
 #include "model/namespace.h"
 #include "model/node.h"
 #include "tests/unit/unit.h"

@@ -1,4 +1,3 @@
 unit_tests += [
   ['mux/test_yamux', mux],
-  ['mux/test_link', cli],
 ]

@@ -13,8 +13,8 @@
 #include "base/id.h"
 #include "base/log.h"
 #include "base/text.h"
-#include "node/runner.h"
-#include "node/supervisor/main.h"
+#include "node/alloc/runner.h"
+#include "node/task/supervisor/main.h"
 
 #define PATIENCE_MS 30000
 #define RIG_TEST(test) cmocka_unit_test_setup_teardown(test, rig_setup, rig_teardown)

@@ -1,5 +1,5 @@
 #include "base/text.h"
-#include "node/csi/request.h"
+#include "node/storage/csi/request.h"
 #include "tests/unit/unit.h"
 
 static char *scrub(const char *text) {

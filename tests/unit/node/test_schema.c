@@ -1,5 +1,5 @@
-#include "base/hcl.h"
-#include "node/plugin/schema.h"
+#include "hcl/hcl.h"
+#include "node/task/plugin/schema.h"
 #include "tests/unit/unit.h"
 
 #define SPEC(kind, member, type, ...)                                                              \

@@ -1,7 +1,7 @@
 #include "tests/unit/node/rig.h"
 
-#include "node/restart.h"
-#include "node/supervisor/logs.h"
+#include "node/task/restart.h"
+#include "node/task/supervisor/logs.h"
 
 #define SAY_PID_AND_SLEEP "echo $$ >pid; exec sleep 600"
 

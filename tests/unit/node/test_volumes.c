@@ -6,7 +6,7 @@
 #include "base/file.h"
 #include "base/id.h"
 #include "base/text.h"
-#include "node/volumes/volumes.h"
+#include "node/storage/volumes/volumes.h"
 
 static struct {
     char top[32];

@@ -1,0 +1,33 @@
+/* The CLI's client for an agent's HTTP API. */
+#pragma once
+
+#include <jansson.h>
+
+#include "cli/core/command.h"
+#include "http/client.h"
+
+/* From flags, else ORCH_* variables, else their NOMAD_* twins. Strings that are not set are "". */
+struct api {
+    struct address address;
+    SSL_CTX *tls;            /* NULL for http:// */
+    const char *server_name; /* NULL for the address's host */
+    char *path_prefix;       /* of an address such as https://host/orch; no slash at its end */
+    const char *token, *region, *namespace, *filter;
+    /* Only views have these. */
+    const char *csi_secrets; /* "k=v,k2=v2"; may be NULL */
+    int extra_timeout_ms;
+};
+
+MUST_USE int api_init(struct api *api, const struct invocation *invocation, struct error *err);
+void api_deinit(struct api *api);
+
+/* Fills in the address, the TLS settings and the token's header. The caller clears the headers. */
+void api_prepare(const struct api *api, struct http_fetch_request *request);
+/* A request's target, to free: `path` may have a query, to which region, namespace and filter are
+ * added. */
+char *api_target(const struct api *api, const char *path);
+/* Both set `err` to what went wrong and what to do about it, and return -1: for a request that got
+ * no answer, and for an answer that is an error. */
+int api_connection_error(const struct api *api, const struct error *cause, struct error *err);
+int api_response_error(const struct api *api, const struct http_response *response,
+                       struct error *err);

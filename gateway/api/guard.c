@@ -1,0 +1,82 @@
+#include "gateway/api/guard.h"
+
+#include <arpa/inet.h>
+#include <strings.h>
+
+#include "base/text.h"
+#include "gateway/api/routes.h"
+#include "store/tables.h"
+
+static bool lists(const struct strings *list, const char *text) {
+    VEC_EACH (char, entry, list)
+        if (strcasecmp(entry, text) == 0)
+            return true;
+    return false;
+}
+
+/* A page can rebind a name of its own to this agent, but not an IP address or a name of ours. */
+static bool is_known_host(const struct server *server, const char *header) {
+    struct address host;
+    struct error ignored;
+    struct in6_addr number;
+    if (address_parse(header, 80, &host, &ignored) < 0)
+        return !*header;
+    return inet_pton(AF_INET, host.host, &number) == 1 ||
+           inet_pton(AF_INET6, host.host, &number) == 1 ||
+           strcasecmp(host.host, "localhost") == 0 ||
+           strcasecmp(host.host, server->http_advertise.host) == 0 ||
+           lists(server->config->allowed_hosts, host.host);
+}
+
+/* Whether a page that has rebound its name could do anything here. TLS stops it by itself. */
+static bool is_open_to_pages(const struct server *server) {
+    if (!server->config->acl_enabled)
+        return true;
+    return !server->config->tls_http && (view_policy(server->view, ANONYMOUS_POLICY) ||
+                                         !view_get(server->view, "marker/acl-bootstrap"));
+}
+
+static bool is_own_origin(const char *origin, const char *host) {
+    const char *scheme_end = strstr(origin, "://");
+    return scheme_end && strcasecmp(scheme_end + strlen("://"), host) == 0;
+}
+
+static void allow_origin(struct string_map *headers, const char *origin) {
+    string_map_set(headers, "Access-Control-Allow-Origin", origin);
+    string_map_set(headers, "Access-Control-Allow-Methods", "GET, PUT, POST, DELETE");
+    string_map_set(headers, "Access-Control-Allow-Headers",
+                   "Authorization, Content-Type, X-Nomad-Token");
+    string_map_set(headers, "Access-Control-Expose-Headers", "X-Nomad-Index, X-Nomad-NextToken");
+    string_map_set(headers, "Vary", "Origin");
+}
+
+/* A link or an image on another site's page makes a GET with no Origin. */
+static bool is_from_other_site(const struct http_request *request) {
+    const char *site = http_header(request->headers, "sec-fetch-site");
+    return *site && !text_equal(site, "same-origin") && !text_equal(site, "none");
+}
+
+/* A row that takes PUT has effects, also where Nomad's API has it take GET. */
+static bool has_effects(const struct http_request *request) {
+    json_auto_t *parameters = json_object();
+    struct error ignored;
+    const struct endpoint *row =
+        route_find(request->method, request->path, request->query, parameters, &ignored);
+    return row && row == route_find("PUT", request->path, request->query, parameters, &ignored);
+}
+
+int guard_check(const struct server *server, struct http_request *request, struct error *err) {
+    const char *host = http_header(request->headers, "host");
+    const char *origin = http_header(request->headers, "origin");
+    if (!is_known_host(server, host) && is_open_to_pages(server))
+        return error_set(
+            err, ERR_DENIED,
+            "callers with no token have rights here, and allowed_hosts does not list \"%s\"", host);
+    if (*origin && lists(server->config->allowed_origins, origin))
+        allow_origin(&request->reply_headers, origin);
+    else if (*origin && !is_own_origin(origin, host))
+        return error_set(err, ERR_DENIED, "allowed_origins does not list \"%s\"", origin);
+    else if (!*origin && is_from_other_site(request) && has_effects(request))
+        return error_set(err, ERR_DENIED, "a page of another site may not make this request");
+    return 0;
+}

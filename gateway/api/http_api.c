@@ -1,0 +1,161 @@
+#include "gateway/api/http_api.h"
+
+#include <openssl/ssl.h>
+
+#include "base/clock.h"
+#include "base/text.h"
+#include "gateway/api/arguments.h"
+#include "gateway/api/download.h"
+#include "gateway/api/guard.h"
+#include "gateway/api/proxies.h"
+#include "gateway/api/reply.h"
+#include "gateway/api/routes.h"
+#include "gateway/api/ui.h"
+#include "gateway/api/upgrade.h"
+#include "gateway/cluster/regions.h"
+#include "gateway/dispatch/dispatch.h"
+#include "gateway/dispatch/pending_stream.h"
+#include "http/url.h"
+
+struct http_api {
+    struct server *server;
+    SSL_CTX *tls;
+    struct listener *listener; /* until it serves */
+    struct http_server *http;
+};
+
+/* A request that waits for its turn. */
+struct waiting_request {
+    struct server *server;
+    struct http_request *request;
+    struct turn turn;
+};
+
+static bool is_for_nomad(const struct server *server, const struct http_request *request) {
+    CLEANUP(string_map_clear) struct string_map query = {0};
+    struct error ignored;
+    const char *named = url_parse_query(request->query, &query, &ignored) == 0
+                            ? string_map_get(&query, "region")
+                            : NULL;
+    const struct rpc_destination *region =
+        region_named(server, named && *named ? named : server->config->region);
+    return region && region->is_nomad;
+}
+
+static int serve_api(struct server *server, struct http_request *request,
+                     const struct account *account, struct error *err) {
+    json_auto_t *parameters = json_object();
+    const struct endpoint *endpoint =
+        route_find(request->method, request->path, request->query, parameters, err);
+    if (!endpoint && err->code == ERR_NOT_FOUND && is_for_nomad(server, request))
+        return error_set(err, ERR_UNSUPPORTED,
+                         "orch does not pass this route on; call Nomad itself for it");
+    json_auto_t *args = endpoint ? arguments_from_http(request, err) : NULL;
+    if (!args)
+        return -1;
+    json_object_update(args, parameters);
+    AUTO_FREE char *source = source_of(request, server->config->trusted_proxies);
+    struct call call = {.server = server,
+                        .endpoint = endpoint,
+                        .args = args,
+                        .source = source,
+                        .usage = request->link->usage,
+                        .account = *account};
+    if (!is_proxied(request))
+        call.origin = origin_of_link(request->link, server->config);
+    /* By default nginx adds no header, and only its HTTP/1.0 gives it away. */
+    if (!request->takes_chunks)
+        call.origin.trust = MIN(call.origin.trust, ORIGIN_SUDO_USER);
+    if (endpoint->is_stream) {
+        call.frames = endpoint->is_download
+                          ? download_to_frames(request, json_bool_at(args, "PlainText"), err)
+                          : upgrade_to_frames(server, request, args, err);
+        if (!call.frames)
+            return -1;
+        arrival_start(&call, !endpoint->is_download, NULL);
+        return 0;
+    }
+    reply_to_call(request, &call);
+    return 0;
+}
+
+static int serve(struct server *server, struct http_request *request, const struct account *account,
+                 struct error *err) {
+    if (guard_check(server, request, err) < 0)
+        return -1;
+    if (ui_has_path(request->path))
+        return ui_serve(request, err);
+    if (!text_equal(request->method, "OPTIONS"))
+        return serve_api(server, request, account, err);
+    http_respond(request, HTTP_STATUS_OK, "text/plain", span_of_text(""));
+    return 0;
+}
+
+static void on_turn(void *ctx) {
+    AUTO_FREE struct waiting_request *waiting = ctx;
+    struct error err;
+    waiting->request->on_cancel = NULL;
+    if (serve(waiting->server, waiting->request, &waiting->turn.account, &err) < 0)
+        http_respond_error(waiting->request, &err);
+}
+
+static void on_cancel(void *ctx) {
+    AUTO_FREE struct waiting_request *waiting = ctx;
+    turn_cancel(&waiting->turn);
+}
+
+/* Only for whose processor time the head is read: the dispatcher judges the caller. */
+static struct account likely_account(struct server *server, const struct http_request *request) {
+    const char *secret = token_of(request);
+    const struct token *token = *secret ? view_token_by_secret(server->view, secret) : NULL;
+    if (token)
+        return account_of_caller(token->accessor_id);
+    AUTO_FREE char *source = source_of(request, server->config->trusted_proxies);
+    return account_of_stranger(source);
+}
+
+static void on_request(void *ctx, struct http_request *request) {
+    struct server *server = ctx;
+    struct account account = likely_account(server, request);
+    struct waiting_request *waiting = NEW(struct waiting_request);
+    *waiting = (struct waiting_request){server, .request = request};
+    request->on_cancel = on_cancel;
+    request->ctx = waiting;
+    turn_take(&waiting->turn, &server->accounts, &account, on_turn, waiting);
+}
+
+struct http_api *http_api_open(struct server *server, struct error *err) {
+    const struct server_config *config = server->config;
+    enum tls_use use = config->verify_https_client ? TLS_ACCEPT_MUTUAL : TLS_ACCEPT;
+    struct http_api *api = NEW(struct http_api);
+    api->server = server;
+    server->http = config->http;
+    if ((config->tls_http && !(api->tls = tls_context_new(config->tls, use, err))) ||
+        !(api->listener = listener_open(&server->http, err))) {
+        error_wrap(err, "HTTP port");
+        http_api_close(TAKE(api));
+    }
+    return api;
+}
+
+void http_api_serve(struct http_api *api) {
+    const struct connection_limits *limits = &api->server->config->connection_limits;
+    struct http_server_options options = {.tls = api->tls,
+                                          .max_links_per_client = (size_t)limits->http_per_client,
+                                          .strangers = &api->server->accounts.strangers,
+                                          .handshake_timeout_ms =
+                                              (uint64_t)limits->http_handshake_ns / MILLISECOND_NS,
+                                          .on_request = on_request,
+                                          .ctx = api->server};
+    api->http = http_server_start(TAKE(api->listener), &options);
+}
+
+void http_api_close(struct http_api *api) {
+    if (!api)
+        return;
+    if (api->http)
+        http_server_stop(api->http);
+    listener_close(api->listener);
+    SSL_CTX_free(api->tls);
+    free(api);
+}

@@ -1,0 +1,14 @@
+gateway_sources += files(
+  'arguments.c',
+  'download.c',
+  'guard.c',
+  'http_api.c',
+  'metrics.c',
+  'proxies.c',
+  'reply.c',
+  'routes.c',
+  'rpc_api.c',
+  'status.c',
+  'ui.c',
+  'upgrade.c',
+)

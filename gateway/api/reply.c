@@ -1,0 +1,131 @@
+#include "gateway/api/reply.h"
+
+#include "base/text.h"
+#include "gateway/dispatch/dispatch.h"
+
+#define JSON_TYPE "application/json"
+/* For a route that anyone may call. */
+#define MAX_OPEN_BODY_BYTES (4 * KIB)
+
+struct reply {
+    struct http_request *request;
+    struct call template;
+    char *source;
+    struct call *call;           /* while one runs */
+    bool has_pages, has_entries; /* of a list, so far */
+};
+
+static void reply_free(void *ctx) {
+    struct reply *reply = ctx;
+    if (reply->call)
+        call_cancel(reply->call);
+    json_decref(reply->template.args);
+    free(reply->source);
+    free(reply);
+}
+
+static void add_state_headers(struct string_map *headers, const struct answer *answer) {
+    AUTO_FREE char *index = xasprintf("%jd", (intmax_t)answer->index);
+    string_map_set(headers, "X-Nomad-Index", index);
+    string_map_set(headers, "X-Nomad-KnownLeader", "true");
+    string_map_set(headers, "X-Nomad-LastContact", "0");
+}
+
+static void respond_whole(struct reply *reply, const struct answer *answer) {
+    struct http_request *request = reply->request;
+    const struct endpoint *endpoint = reply->template.endpoint;
+    if (answer->next_token)
+        string_map_set(&request->reply_headers, "X-Nomad-NextToken", answer->next_token);
+    if (answer->err) {
+        http_respond_error(request, answer->err);
+        return;
+    }
+    if (endpoint->text_type && json_is_string(answer->result)) {
+        http_respond(request, HTTP_STATUS_OK, endpoint->text_type,
+                     span_of_text(json_string_value(answer->result)));
+        return;
+    }
+    AUTO_FREE char *body = endpoint->write && json_is_null(answer->result)
+                               ? xstrdup("")
+                               : json_dumps(answer->result, JSON_COMPACT | JSON_ENCODE_ANY);
+    if (body)
+        http_respond(request, HTTP_STATUS_OK, JSON_TYPE, span_of_text(body));
+    else
+        http_respond_error(request,
+                           &(struct error){ERR_FAILED, "the answer holds text that is not UTF-8"});
+}
+
+static void run_call(void *ctx);
+
+/* Returns true if another page follows. */
+static bool respond_page(struct reply *reply, const struct answer *answer) {
+    AUTO_FREE char *entries =
+        answer->err ? NULL : json_dumps(answer->result, JSON_COMPACT | JSON_EMBED);
+    if (!entries) {
+        http_abort(reply->request);
+        return false;
+    }
+    const char *lead = !reply->has_pages ? "[" : reply->has_entries && *entries ? "," : "";
+    AUTO_FREE char *part = xasprintf("%s%s%s", lead, entries, answer->next_token ? "" : "]");
+    reply->has_pages = true;
+    reply->has_entries |= *entries != '\0';
+    if (answer->next_token) {
+        json_set_text(reply->template.args, "NextToken", answer->next_token);
+        json_object_del(reply->template.args, "MinQueryIndex");
+    }
+    http_respond_part(reply->request, JSON_TYPE, span_of_text(part),
+                      answer->next_token ? run_call : NULL);
+    return answer->next_token;
+}
+
+static void on_answer(void *ctx, const struct answer *answer) {
+    struct reply *reply = ctx;
+    reply->call = NULL;
+    if (answer->index)
+        add_state_headers(&reply->request->reply_headers, answer);
+    if (!reply->has_pages &&
+        !(answer->next_token && json_bool_at(reply->template.args, WHOLE_LIST)))
+        respond_whole(reply, answer);
+    else if (respond_page(reply, answer))
+        return;
+    reply_free(reply);
+}
+
+static void run_call(void *ctx) {
+    struct reply *reply = ctx;
+    reply->call = call_new(&reply->template, on_answer, reply);
+    reply->template.read_body = NULL;
+    reply->template.body_bound = 0;
+    call_run(reply->call);
+}
+
+static void on_body(void *ctx) {
+    struct reply *reply = ctx;
+    call_take_body(reply->call, reply->request->body);
+}
+
+static size_t body_limit(const struct endpoint *endpoint) {
+    return endpoint->access == ACCESS_ANYONE ? MAX_OPEN_BODY_BYTES : HTTP_MAX_REQUEST_BYTES;
+}
+
+static void read_body(void *ctx) {
+    struct reply *reply = ctx;
+    http_read_body(reply->request, body_limit(reply->template.endpoint), on_body);
+}
+
+void reply_to_call(struct http_request *request, const struct call *call) {
+    struct reply *reply = NEW(struct reply);
+    *reply = (struct reply){request, *call, .source = xstrdup(call->source)};
+    reply->template.source = reply->source;
+    json_incref(call->args);
+    if (request->unread_body) {
+        reply->template.read_body = read_body;
+        reply->template.body_bound = MIN(request->unread_body, body_limit(call->endpoint));
+    }
+    if (call->endpoint->list)
+        json_object_set_new(call->args, WHOLE_LIST,
+                            json_boolean(!json_int_at(call->args, "PerPage")));
+    request->on_cancel = reply_free;
+    request->ctx = reply;
+    run_call(reply);
+}

@@ -1,0 +1,67 @@
+#include "gateway/api/routes.h"
+
+#include "base/text.h"
+#include "http/url.h"
+
+/* Returns the parameters, or NULL if the path does not fit. */
+static json_t *match_path(const char *pattern, const char *path) {
+    json_auto_t *parameters = NULL;
+    while (*pattern && *pattern != '?') {
+        if (*pattern != '{') {
+            if (*pattern++ != *path++)
+                return NULL;
+            continue;
+        }
+        size_t name_len = strcspn(pattern + 1, "}"), value_len = strcspn(path, "/");
+        AUTO_FREE char *name = xstrndup(pattern + 1, name_len);
+        AUTO_FREE char *value = url_unescape(span_of(path, value_len), false);
+        if (!value || !*value)
+            return NULL;
+        parameters = parameters ? parameters : json_object();
+        json_set_text(parameters, name, value);
+        pattern += name_len + 2;
+        path += value_len;
+    }
+    return *path ? NULL : parameters ? TAKE(parameters) : json_object();
+}
+
+static bool takes_method(const char *route, const char *method) {
+    const char *rest = text_after(route, text_equal(method, "POST") ? "PUT" : method);
+    return rest && *rest == ' ';
+}
+
+static bool query_has(const char *query, const char *pair) {
+    AUTO_FREE char *all = xasprintf("&%s&", query);
+    AUTO_FREE char *wanted = xasprintf("&%s&", pair);
+    return strstr(all, wanted);
+}
+
+const struct endpoint *route_find(const char *method, const char *path, const char *query,
+                                  json_t *parameters, struct error *err) {
+    const struct endpoint *best = NULL;
+    json_auto_t *best_parameters = NULL;
+    bool path_is_known = false;
+    for (const struct endpoint *const *row = all_endpoints(); *row; row++) {
+        for (size_t i = 0; i < ARRAY_SIZE((*row)->routes) && (*row)->routes[i]; i++) {
+            const char *route = (*row)->routes[i];
+            json_auto_t *found = match_path(strchr(route, '/'), path);
+            path_is_known |= found != NULL;
+            const char *condition = strchr(route, '?');
+            /* /v1/acl/token/self wins over /v1/acl/token/{AccessorID}. */
+            if (!found || !takes_method(route, method) ||
+                (condition ? !query_has(query, condition + 1)
+                           : best && json_object_size(found) >= json_object_size(best_parameters)))
+                continue;
+            best = *row;
+            json_decref(best_parameters);
+            best_parameters = TAKE(found);
+        }
+    }
+    if (best)
+        json_object_update(parameters, best_parameters);
+    else if (path_is_known)
+        error_set(err, ERR_METHOD, "Invalid method");
+    else
+        error_set(err, ERR_NOT_FOUND, "orch has no such route");
+    return best;
+}

@@ -1,0 +1,145 @@
+#include "base/text.h"
+#include "gateway/audit/log.h"
+#include "gateway/cluster/leader_lock.h"
+#include "gateway/cluster/node_links.h"
+#include "gateway/core/handler.h"
+
+static json_t *ping(struct call *call, struct error *err) {
+    return json_object();
+}
+
+static json_t *get_leader(struct call *call, struct error *err) {
+    const struct lock *leader = leader_lock(call->server->view);
+    return json_string(leader ? leader->address : "");
+}
+
+static json_t *list_regions(struct call *call, struct error *err) {
+    struct tree names = {0};
+    json_t *regions = json_array();
+    tree_put(&names, call->server->config->region, call);
+    TREE_EACH (each, &call->server->regions, "")
+        tree_put(&names, each->key, call);
+    TREE_EACH (each, &names, "")
+        json_array_append_new(regions, json_string(each->key));
+    tree_clear(&names, NULL);
+    return regions;
+}
+
+/* A killed server's record outlasts its restart by a few seconds. */
+static bool is_superseded(struct view *view, const struct member *member) {
+    VIEW_EACH (struct member, other, view, "member/")
+        if (text_equal(other->rpc_address, member->rpc_address) &&
+            other->stamp.create_index > member->stamp.create_index)
+            return true;
+    return false;
+}
+
+static json_t *render_member(const struct server *server, const struct member *member) {
+    struct address rpc = {0};
+    struct error err;
+    if (address_parse(member->rpc_address, 0, &rpc, &err) < 0)
+        return NULL;
+    AUTO_FREE char *name = xasprintf("%s.%s", member->name, server->config->region);
+    AUTO_FREE char *port = xasprintf("%d", rpc.port);
+    return json_pack("{ss ss si ss s{ss ss ss ss ss ss ss}}", "Name", name, "Addr", rpc.host,
+                     "Port", rpc.port, "Status", "alive", "Tags", "id", member->id, "region",
+                     server->config->region, "dc", member->datacenter, "build", member->version,
+                     "port", port, "rpc_addr", rpc.host, "http_addr", member->http_address);
+}
+
+static json_t *list_members(struct call *call, struct error *err) {
+    const struct server *server = call->server;
+    json_t *members = json_array();
+    VIEW_EACH (struct member, member, server->view, "member/")
+        if (!is_superseded(server->view, member))
+            json_array_append_new(members, render_member(server, member));
+    return json_pack("{ss ss ss so}", "ServerName", server->config->name, "ServerRegion",
+                     server->config->region, "ServerDC", server->config->datacenter, "Members",
+                     members);
+}
+
+static json_t *rpc_addresses(struct view *view, const char *except_id) {
+    json_t *addresses = json_array();
+    VIEW_EACH (struct member, member, view, "member/")
+        if (!text_equal(member->id, except_id) && !is_superseded(view, member))
+            json_array_append_new(addresses, json_string(member->rpc_address));
+    return addresses;
+}
+
+static json_t *list_peers(struct call *call, struct error *err) {
+    return rpc_addresses(call->server->view, "");
+}
+
+static json_t *list_other_servers(struct call *call, struct error *err) {
+    return rpc_addresses(call->server->view, call->server->id);
+}
+
+static json_t *has_node_link(struct call *call, struct error *err) {
+    return json_pack("{sb}", "Connected",
+                     node_links_peer(call->server->node_links, call_text(call, "NodeID")) != NULL);
+}
+
+static json_t *get_health(struct call *call, struct error *err) {
+    if (view_staleness_ms(call->server->view))
+        return refuse(err, ERR_UNAVAILABLE, "the store is unreachable");
+    if (disk_space_check(call->server->disk_space, err) < 0 ||
+        audit_check(call->server->audit, err) < 0)
+        return NULL;
+    if (!leader_lock(call->server->view))
+        return refuse(err, ERR_UNAVAILABLE, "No cluster leader");
+    return json_pack("{s{sb ss}}", "server", "ok", true, "message", "ok");
+}
+
+const struct endpoint status_endpoints[] = {
+    {
+        .method = "Status.Ping",
+        .access = ACCESS_ANYONE,
+        .is_served_locally = true,
+        .read = ping,
+    },
+    {
+        .method = "Status.Leader",
+        .routes = {"GET /v1/status/leader"},
+        .access = ACCESS_ANYONE,
+        .read = get_leader,
+    },
+    {
+        .method = "Region.List",
+        .routes = {"GET /v1/regions"},
+        .access = ACCESS_ANYONE,
+        .is_served_locally = true,
+        .read = list_regions,
+    },
+    {
+        .method = "Agent.Health",
+        .routes = {"GET /v1/agent/health"},
+        .access = ACCESS_ANYONE,
+        .is_served_locally = true,
+        .read = get_health,
+    },
+    {
+        .method = "Status.Peers",
+        .routes = {"GET /v1/status/peers"},
+        .access = ACCESS_ANYONE,
+        .read = list_peers,
+    },
+    {
+        .method = "Status.Members",
+        .routes = {"GET /v1/agent/members"},
+        .access = ACCESS_CAPABILITY,
+        .needs = CAP_NODE_READ,
+        .read = list_members,
+    },
+    {
+        .method = "Status.HasNodeConn",
+        .access = ACCESS_SERVER,
+        .read = has_node_link,
+    },
+    {
+        .method = "Node.GetServers",
+        .reply_key = "Servers",
+        .access = ACCESS_NODE,
+        .read = list_other_servers,
+    },
+    {0},
+};

@@ -1,0 +1,301 @@
+#include "gateway/audit/log.h"
+
+#include "base/file.h"
+#include "base/log.h"
+#include "base/loop.h"
+#include "base/quota.h"
+#include "gateway/audit/log_file.h"
+#include "gateway/audit/log_line.h"
+
+#define MAX_QUEUED_BYTES (16 * MIB)
+/* Refusals stop joining the queue long before other lines do. */
+#define MAX_QUEUED_BYTES_FOR_REFUSAL (4 * MIB)
+#define WRITE_TIMEOUT_MS 10000
+/* An account's share of each quota is at most half. So it gets 200 refusal lines at once and then
+ * two a second, and 512 MiB of lines at once and then about 1.4 GiB a day. */
+#define REFUSAL_COST 1000
+#define REFUSALS_CAPACITY (400 * REFUSAL_COST)
+#define REFUSALS_HALF_LIFE_MS 70000
+#define DISK_CAPACITY_BYTES ((int64_t)(1024 * MIB))
+#define DISK_HALF_LIFE_MS (6 * UINT64_C(3600000))
+#define USUAL_LINE_BYTES ((int64_t)KIB)
+#define DROPPED_REPORT_MS 1000
+
+struct audit_write {
+    char *label;    /* for the agent's log; NULL if the line is expendable */
+    size_t end;     /* of its line in the batch */
+    bool is_queued; /* otherwise it only waits to be told that the queue was full */
+    audit_done_fn *done;
+    void *ctx;
+    struct timer timeout;
+};
+
+struct batch {
+    struct buf lines;
+    struct vec writes;
+    size_t reported_drops; /* by its "dropped" lines */
+    bool reopens;
+    size_t kept;
+    int result;
+    struct error err;
+};
+
+struct audit {
+    const char *server;
+    struct batch next;
+    /* The worker has these two from loop_work until it posts `written`. */
+    struct batch current;
+    struct audit_file file;
+    uv_sem_t written;
+    bool is_writing, is_closed, is_failing;
+    const struct disk_space *disk;
+    struct quota bytes, queued;                /* `queued` is what `next` holds */
+    struct quota refusals, tokenless_refusals; /* apart, so that strangers cannot hide a token's */
+    size_t dropped;
+    struct timer dropped_report;
+};
+
+static void flush(struct audit *audit);
+
+static void write_free(struct audit_write *write) {
+    timer_stop(&write->timeout);
+    free(write->label);
+    free(write);
+}
+
+static void tell(struct audit_write *write, const char *problem) {
+    struct error err;
+    if (problem)
+        error_set(&err, ERR_UNAVAILABLE, "%s", problem);
+    audit_done_fn *done = TAKE(write->done);
+    if (done)
+        done(write->ctx, problem ? &err : NULL);
+}
+
+static void on_timeout(void *ctx) {
+    struct audit_write *write = ctx;
+    bool is_queued = write->is_queued;
+    tell(write, "its disk does not keep up");
+    if (!is_queued)
+        write_free(write);
+}
+
+static void queue_dropped_report(struct audit *audit) {
+    if (!audit->dropped || audit->next.lines.len >= MAX_QUEUED_BYTES)
+        return;
+    audit_line_of_dropped(&audit->next.lines, audit->server, audit->dropped);
+    audit->next.reported_drops += audit->dropped;
+    audit->dropped = 0;
+}
+
+/* A file that fails is tried again even with no line to write: while health is 503, a load
+ * balancer sends no caller who would cause one. */
+static void on_dropped_report(void *ctx) {
+    struct audit *audit = ctx;
+    queue_dropped_report(audit);
+    audit->next.reopens |= audit->is_failing && !audit->next.lines.len && !audit->is_writing;
+    flush(audit);
+}
+
+static void note_dropped(struct audit *audit, size_t count) {
+    audit->dropped += count;
+    if ((audit->dropped || audit->is_failing) && !timer_is_running(&audit->dropped_report))
+        timer_start(&audit->dropped_report, DROPPED_REPORT_MS, on_dropped_report, audit);
+}
+
+static void note_lost(struct audit *audit, const struct audit_write *write, const char *problem) {
+    if (write->label)
+        log_error("the audit log lacks the %s: %s", write->label, problem);
+    note_dropped(audit, 1);
+}
+
+static void write_batch(void *ctx) {
+    struct audit *audit = ctx;
+    struct batch *batch = &audit->current;
+    if (batch->reopens)
+        fd_close(&audit->file.fd);
+    batch->result =
+        audit_file_append(&audit->file, buf_span(&batch->lines), &batch->kept, &batch->err);
+    uv_sem_post(&audit->written);
+}
+
+static void finish_batch(struct audit *audit) {
+    uv_sem_wait(&audit->written);
+    struct batch *batch = &audit->current;
+    bool failed = batch->result < 0;
+    if (failed && !audit->is_failing)
+        log_error("execs are refused until the audit log can be written: %s", batch->err.message);
+    else if (!failed && audit->is_failing)
+        log_info("the audit log is written again");
+    audit->is_failing = failed;
+    VEC_EACH (struct audit_write, write, &batch->writes) {
+        const char *problem = write->end > batch->kept ? batch->err.message : NULL;
+        if (problem)
+            note_lost(audit, write, problem);
+        tell(write, problem);
+        write_free(write);
+    }
+    note_dropped(audit, failed ? batch->reported_drops : 0);
+    vec_clear(&batch->writes);
+    buf_clear(&batch->lines);
+}
+
+static void audit_free(struct audit *audit) {
+    fd_close(&audit->file.fd);
+    quota_deinit(&audit->refusals);
+    quota_deinit(&audit->tokenless_refusals);
+    quota_deinit(&audit->bytes);
+    uv_sem_destroy(&audit->written);
+    free(audit);
+}
+
+static void on_batch_written(void *ctx) {
+    struct audit *audit = ctx;
+    if (audit->is_closed) {
+        audit_free(audit);
+        return;
+    }
+    finish_batch(audit);
+    audit->is_writing = false;
+    flush(audit);
+}
+
+static bool take_next_batch(struct audit *audit) {
+    audit->current = audit->next;
+    audit->next = (struct batch){0};
+    quota_deinit(&audit->queued);
+    return audit->current.lines.len || audit->current.reopens;
+}
+
+/* A line never waits for company: a batch is what arrived during the write before it, and shares
+ * one sync. */
+static void flush(struct audit *audit) {
+    if (audit->is_writing || !take_next_batch(audit))
+        return;
+    audit->is_writing = true;
+    loop_work(write_batch, on_batch_written, audit);
+}
+
+int audit_check(const struct audit *audit, struct error *err) {
+    /* Anybody may ask for health, so the cause, which names the file, is only in the agent's log.
+     */
+    return audit->is_failing ? error_set(err, ERR_UNAVAILABLE, "the audit log cannot be written")
+                             : 0;
+}
+
+int audit_check_share(struct audit *audit, const char *account, struct error *err) {
+    int64_t room = disk_space_for_audit(audit->disk);
+    if (!room)
+        return error_set(err, ERR_FAILED,
+                         "the audit log cannot be written: No space left on its disk");
+    quota_decay(&audit->bytes);
+    audit->bytes.capacity = MIN(DISK_CAPACITY_BYTES, audit->bytes.used + room);
+    if (quota_check(&audit->queued, account, USUAL_LINE_BYTES, err) < 0)
+        return -1;
+    return quota_check(&audit->bytes, account, USUAL_LINE_BYTES, err);
+}
+
+static bool has_room(struct audit *audit, const struct audit_event *event, const char *account,
+                     bool is_expendable) {
+    struct error ignored;
+    if (!is_expendable)
+        return audit->next.lines.len < MAX_QUEUED_BYTES;
+    if (audit->next.lines.len >= MAX_QUEUED_BYTES_FOR_REFUSAL)
+        return false;
+    /* A full disk must not hide an account's first few lines. */
+    if (quota_held(&audit->bytes, account) > (int64_t)MIB &&
+        audit_check_share(audit, account, &ignored) < 0)
+        return false;
+    if (!audit_is_refusal(event))
+        return true;
+    const char *accessor_id =
+        event->actor ? event->actor->accessor_id : event->session->accessor_id;
+    struct quota *refusals = *accessor_id ? &audit->refusals : &audit->tokenless_refusals;
+    quota_decay(refusals);
+    if (quota_check(refusals, account, REFUSAL_COST, &ignored) < 0)
+        return false;
+    quota_charge(refusals, account, REFUSAL_COST);
+    return true;
+}
+
+struct audit_write *audit_write(struct audit *audit, const struct audit_event *event,
+                                audit_done_fn *done, void *ctx) {
+    const char *account = event->actor ? event->actor->account : session_account(event->session);
+    /* Callers can repeat refusals and resumes endlessly. A refusal that is waited for closes a
+     * start line. */
+    bool is_expendable = (audit_is_refusal(event) || event->mode) && !done;
+    struct audit_write *write = NEW(struct audit_write);
+    *write = (struct audit_write){
+        .is_queued = has_room(audit, event, account, is_expendable), .done = done, .ctx = ctx};
+    if (!is_expendable)
+        write->label = xasprintf("%s line of session %s", event->name, event->session->id);
+    if (write->is_queued) {
+        size_t start = audit->next.lines.len;
+        audit_line_of_event(&audit->next.lines, audit->server, event);
+        write->end = audit->next.lines.len;
+        quota_charge(&audit->bytes, account, (int64_t)(write->end - start));
+        quota_charge(&audit->queued, account, (int64_t)(write->end - start));
+        vec_push(&audit->next.writes, write);
+        flush(audit);
+    } else {
+        note_lost(audit, write, "its queue is full");
+    }
+    if (done) {
+        timer_start(&write->timeout, write->is_queued ? WRITE_TIMEOUT_MS : 0, on_timeout, write);
+        return write;
+    }
+    audit_write_cancel(write);
+    return NULL;
+}
+
+void audit_write_cancel(struct audit_write *write) {
+    if (!write)
+        return;
+    write->done = NULL;
+    if (!write->is_queued)
+        write_free(write);
+}
+
+void audit_reopen(struct audit *audit) {
+    audit->next.reopens = true;
+    flush(audit);
+}
+
+struct audit *audit_open(const struct server_config *config, const struct disk_space *disk,
+                         struct error *err) {
+    struct audit_file file = {.path = config->audit_file, .fd = -1};
+    if (audit_file_open(&file, err) < 0) {
+        error_wrap(err, "audit log");
+        return NULL;
+    }
+    struct audit *audit = NEW(struct audit);
+    struct quota refusals = {"refusal lines", REFUSALS_CAPACITY,
+                             .half_life_ms = REFUSALS_HALF_LIFE_MS};
+    *audit = (struct audit){
+        .server = config->name,
+        .file = file,
+        .disk = disk,
+        .refusals = refusals,
+        .tokenless_refusals = refusals,
+        .queued = {"queue for the audit log", .capacity = (int64_t)MAX_QUEUED_BYTES},
+        .bytes = {"audit log", DISK_CAPACITY_BYTES, .half_life_ms = DISK_HALF_LIFE_MS}};
+    if (uv_sem_init(&audit->written, 0) < 0)
+        abort();
+    return audit;
+}
+
+void audit_close(struct audit *audit) {
+    if (!audit)
+        return;
+    if (audit->is_writing)
+        finish_batch(audit);
+    queue_dropped_report(audit);
+    if (take_next_batch(audit)) {
+        write_batch(audit);
+        finish_batch(audit);
+    }
+    timer_stop(&audit->dropped_report);
+    audit->is_closed = true;
+    if (!audit->is_writing)
+        audit_free(audit);
+}

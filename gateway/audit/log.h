@@ -1,0 +1,37 @@
+/* The audit log: one JSON line for each event, written and synced off the loop, in order. */
+#pragma once
+
+#include "gateway/audit/disk_space.h"
+
+/* Who did it. No string is NULL. */
+struct actor {
+    const char *accessor_id, *token_name, *source, *reason;
+    const char *account; /* whom the line is charged to */
+};
+
+/* Used before audit_write returns. */
+struct audit_event {
+    const char *name;                   /* start, attach, end, refusal, kill, recording-failed */
+    const struct session_info *session; /* of a refusal: as much as the request said */
+    const struct actor *actor;          /* NULL for the one who started the session */
+    const char *mode;                   /* of an attach: resume, own, write, watch; or NULL */
+    const char *cause;                  /* or NULL */
+};
+
+typedef void audit_done_fn(void *ctx, const struct error *err);
+
+MUST_USE struct audit *audit_open(const struct server_config *config, const struct disk_space *disk,
+                                  struct error *err);
+/* Blocks until what is queued has been written. Cancel what waits first. Takes NULL. */
+void audit_close(struct audit *audit);
+void audit_reopen(struct audit *audit);
+/* Fails while the file cannot be written. */
+MUST_USE int audit_check(const struct audit *audit, struct error *err);
+/* Before work that will be audited: fails if the account has lately had its share of the log. */
+MUST_USE int audit_check_share(struct audit *audit, const char *account, struct error *err);
+/* Calls `done` once the whole line is on disk, or with why not. With a NULL `done` it returns
+ * NULL, and a failure is only logged. */
+struct audit_write *audit_write(struct audit *audit, const struct audit_event *event,
+                                audit_done_fn *done, void *ctx);
+/* The line is still written. Takes NULL. */
+void audit_write_cancel(struct audit_write *write);

@@ -1,0 +1,30 @@
+/* Turns a journal into asciicast v2, piece by piece and with no I/O. Entries are untrusted. */
+#pragma once
+
+#include "home/frame.h"
+#include "model/exec/session.h"
+
+/* Starts the label of a marker that stands for a part which is not there. */
+#define CAST_MISSING "missing: "
+
+/* All that one page hands to the next. Starts zeroed. */
+struct cast {
+    int64_t offset;    /* of the next entry */
+    int64_t time_ms;   /* of the last event; it never goes back */
+    int64_t until_ms;  /* where the export of a live session stops; 0 for an ended one */
+    bool is_at_keeper; /* the last entry came from the server that keeps the session now */
+    struct cast_held { /* for each stream, the start of a character */
+        uint8_t len, bytes[3];
+    } held[ENTRY_STDERR + 1];
+};
+
+/* The cursor is to free, and needs no escaping in a URL. */
+char *cast_to_cursor(const struct cast *cast);
+MUST_USE int cast_from_cursor(struct cast *cast, const char *cursor, struct error *err);
+
+/* Each appends whole lines of UTF-8. */
+void cast_write_header(const struct session_info *info, struct buf *out);
+/* Takes entries from the cast's offset on until `out` has `limit` bytes. Returns whether the export
+ * is complete: the last one ended the session, or `until_ms` is reached. */
+bool cast_write_entries(struct cast *cast, struct span entries, size_t limit, struct buf *out);
+void cast_write_missing(struct cast *cast, const char *what, struct buf *out);

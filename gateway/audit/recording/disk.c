@@ -1,0 +1,216 @@
+#include "gateway/audit/recording/disk.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "base/file.h"
+
+#define ACCOUNT_FILE "account"
+#define FLOOD_FILE "flood"
+
+char *disk_path(const char *folder, struct segment_name name) {
+    AUTO_FREE char *text = segment_name_format(name);
+    return xasprintf("%s/%s", folder, text);
+}
+
+/* Retention may remove the folder between the two steps, but not twice in a row. */
+static int create_in(const char *folder, const char *path) {
+    int fd = -1;
+    for (int attempt = 0; attempt < 2 && fd < 0; attempt++) {
+        if (mkdir(folder, 0700) < 0 && errno != EEXIST)
+            return -1;
+        fd = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+    }
+    return fd;
+}
+
+static int write_account(const struct segment_writer *writer, struct strings *unsynced,
+                         struct error *err) {
+    AUTO_FREE char *path = xasprintf("%s/" ACCOUNT_FILE, writer->folder);
+    AUTO_CLOSE int fd = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+    if (fd < 0)
+        return errno == EEXIST ? 0 : error_errno(err, "create");
+    strings_add(unsynced, path);
+    return fd_write_all(fd, span_of_text(writer->account), err);
+}
+
+char *disk_read_account(const char *folder) {
+    AUTO_FREE char *path = xasprintf("%s/" ACCOUNT_FILE, folder);
+    AUTO_BUF struct buf account = {0};
+    struct error err;
+    return file_read(path, ACCOUNT_FILE_BYTES, &account, &err) < 0 ? NULL
+                                                                   : xstrdup(buf_text(&account));
+}
+
+/* If this fails, the next sweep tries again. */
+void disk_mark_flood(const char *folder) {
+    AUTO_FREE char *path = xasprintf("%s/" FLOOD_FILE, folder);
+    int fd = open(path, O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
+    fd_close(&fd);
+}
+
+bool disk_is_flood(const char *folder) {
+    AUTO_FREE char *path = xasprintf("%s/" FLOOD_FILE, folder);
+    return access(path, F_OK) == 0;
+}
+
+/* Opens the file that takes the entry at `offset`: a new one if the last is full or removed. */
+static int open_for(struct segment_writer *writer, uint64_t offset, struct strings *unsynced,
+                    struct error *err) {
+    if (writer->size && writer->size < writer->full_size) {
+        AUTO_FREE char *path = disk_path(writer->folder, writer->name);
+        int fd = open(path, O_WRONLY | O_APPEND | O_CLOEXEC);
+        if (fd >= 0) {
+            strings_add(unsynced, path);
+            return fd;
+        }
+        if (errno != ENOENT)
+            return error_errno(err, "open");
+    }
+    writer->name.first = (int64_t)offset;
+    writer->size = SEGMENT_HEADER_BYTES;
+    AUTO_FREE char *path = disk_path(writer->folder, writer->name);
+    int fd = create_in(writer->folder, path);
+    if (fd < 0)
+        return error_errno(err, "create");
+    strings_add(unsynced, path);
+    strings_add(unsynced, writer->folder);
+    if (write_account(writer, unsynced, err) < 0 ||
+        fd_write_all(fd, span_of_text(SEGMENT_HEADER), err) < 0)
+        fd_close(&fd);
+    return fd;
+}
+
+int disk_append(struct segment_writer *writer, struct span entries, uint64_t first,
+                struct strings *unsynced, struct error *err) {
+    for (uint64_t offset = first; entries.len;) {
+        AUTO_CLOSE int fd = open_for(writer, offset, unsynced, err);
+        if (fd < 0)
+            return -1;
+        struct span rest = entries;
+        struct frame entry;
+        do {
+            if (!segment_take_entry(&rest, offset++, &entry))
+                return error_set(err, ERR_PROTOCOL, "an entry is out of order or too large");
+        } while (rest.len && writer->size + entries.len - rest.len < writer->full_size);
+        struct span piece = span_take(&entries, entries.len - rest.len);
+        writer->size += piece.len;
+        if (fd_write_all(fd, piece, err) < 0)
+            return -1;
+        struct timespec stamp = {writer->stamp_ns / SECOND_NS, writer->stamp_ns % SECOND_NS};
+        futimens(fd, (struct timespec[]){stamp, stamp});
+    }
+    return 0;
+}
+
+int disk_list(const char *folder, segment_visit_fn *visit, void *ctx, struct error *err) {
+    DIR *directory = opendir(folder);
+    if (!directory)
+        return errno == ENOENT ? 0 : error_errno(err, "list files");
+    struct segment_name name;
+    for (const struct dirent *entry; (entry = readdir(directory));)
+        if (segment_name_parse(entry->d_name, &name))
+            visit(ctx, folder, name);
+    closedir(directory);
+    return 0;
+}
+
+static void note_found(void *ctx, const char *folder, struct segment_name name) {
+    *(bool *)ctx = true;
+}
+
+void disk_remove_if_empty(const char *folder) {
+    bool has_files = false;
+    struct error err;
+    if (disk_list(folder, note_found, &has_files, &err) < 0 || has_files)
+        return;
+    AUTO_FREE char *account = xasprintf("%s/" ACCOUNT_FILE, folder);
+    AUTO_FREE char *flood = xasprintf("%s/" FLOOD_FILE, folder);
+    unlink(account);
+    unlink(flood);
+    rmdir(folder);
+}
+
+struct names {
+    struct segment_name *items;
+    size_t count;
+};
+
+static void add_name(void *ctx, const char *folder, struct segment_name name) {
+    struct names *names = ctx;
+    if (!(names->count & (names->count - 1))) /* doubles at each power of two */
+        names->items = xreallocarray(names->items, 2 * names->count + 1, sizeof(name));
+    names->items[names->count++] = name;
+}
+
+static int compare(int64_t a, int64_t b) {
+    return (a > b) - (a < b);
+}
+
+static int by_segment(const void *left, const void *right) {
+    const struct segment_name *a = left, *b = right;
+    return a->began_ns != b->began_ns ? compare(a->began_ns, b->began_ns)
+                                      : compare(a->first, b->first);
+}
+
+static int by_offset(const void *left, const void *right) {
+    const struct segment_name *a = left, *b = right;
+    return a->first != b->first ? compare(a->first, b->first) : compare(a->began_ns, b->began_ns);
+}
+
+int disk_take_header(int fd, struct error *err) {
+    uint8_t start[SEGMENT_HEADER_BYTES];
+    ssize_t got = read(fd, start, sizeof(start));
+    if (got < 0)
+        return error_errno(err, "read");
+    struct span header = span_of(start, (size_t)got);
+    return segment_take_header(&header, err) < 0 ? -1 : got == sizeof(start);
+}
+
+/* A file that retention has removed has none. */
+static int read_entries(const char *path, struct buf *entries, struct error *err) {
+    AUTO_CLOSE int fd = open(path, O_RDONLY | O_CLOEXEC);
+    if (fd < 0)
+        return errno == ENOENT ? 0 : error_errno(err, "open");
+    int has_header = disk_take_header(fd, err);
+    return has_header <= 0 ? has_header : fd_read_all(fd, SEGMENT_MAX_BYTES, entries, err);
+}
+
+/* Whether the file has entries from `from` on. */
+static bool read_file(const char *folder, struct segment_name name, int64_t from,
+                      struct excerpt *excerpt) {
+    AUTO_FREE char *path = disk_path(folder, name);
+    AUTO_BUF struct buf file = {0};
+    if (read_entries(path, &file, &excerpt->problem) < 0) {
+        /* Users read this, so it does not say where the server keeps its data. */
+        error_wrap(&excerpt->problem, "%s/%s", basename(folder), basename(path));
+        return false;
+    }
+    struct span entries =
+        segment_entries_from(buf_span(&file), (uint64_t)name.first, (uint64_t)from);
+    excerpt->name = (struct segment_name){name.began_ns, MAX(name.first, from)};
+    buf_append(&excerpt->entries, entries);
+    return entries.len;
+}
+
+void disk_read(const char *folder, int64_t from, struct excerpt *excerpt) {
+    struct names names = {0};
+    if (disk_list(folder, add_name, &names, &excerpt->problem) < 0 || !names.count)
+        return;
+    AUTO_FREE struct segment_name *files = names.items;
+    qsort(files, names.count, sizeof(*files), by_segment);
+    for (size_t i = 0; i < names.count; i++) {
+        bool is_passed = i + 1 < names.count && files[i + 1].began_ns == files[i].began_ns &&
+                         files[i + 1].first <= from;
+        if (files[i].first <= from && !is_passed && read_file(folder, files[i], from, excerpt))
+            return;
+    }
+    qsort(files, names.count, sizeof(*files), by_offset);
+    for (size_t i = 0; i < names.count; i++)
+        if (files[i].first > from && read_file(folder, files[i], from, excerpt))
+            return;
+}

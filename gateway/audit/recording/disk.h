@@ -1,0 +1,51 @@
+/* The files of recordings: <data_dir>/recordings/<session>/<segment_name>. Beside them are a file
+ * with the account that they are charged to, and perhaps the mark of a flood. These calls block. */
+#pragma once
+
+#include "base/vec.h"
+#include "gateway/audit/recording/segment.h"
+
+/* What even the smallest file takes, with its folder. */
+#define FILE_OVERHEAD_BYTES (8 * (int64_t)KIB)
+#define ACCOUNT_FILE_BYTES (4 * (int64_t)KIB)
+
+struct segment_writer {
+    char *folder;
+    struct segment_name name;
+    size_t size;      /* of the file being filled; 0 before the first */
+    size_t full_size; /* at most SEGMENT_FULL_BYTES */
+    char *account;
+    int64_t stamp_ns; /* by clock_stamp_ns: what the files that it writes are dated */
+};
+
+/* Appends whole entries, the first of which has the offset `first`. Adds to `unsynced` the paths
+ * that it has changed. */
+MUST_USE int disk_append(struct segment_writer *writer, struct span entries, uint64_t first,
+                         struct strings *unsynced, struct error *err);
+
+/* To free; NULL if the folder names none. */
+char *disk_read_account(const char *folder);
+void disk_mark_flood(const char *folder);
+bool disk_is_flood(const char *folder);
+/* Removes the folder unless it has a file of entries. */
+void disk_remove_if_empty(const char *folder);
+
+/* Calls `visit` for each file of a session's folder. A missing folder has none. */
+typedef void segment_visit_fn(void *ctx, const char *folder, struct segment_name name);
+MUST_USE int disk_list(const char *folder, segment_visit_fn *visit, void *ctx, struct error *err);
+/* To free. */
+char *disk_path(const char *folder, struct segment_name name);
+
+/* Reads and checks the header, as segment_take_header does. Returns 1, or 0 for a torn one. */
+MUST_USE int disk_take_header(int fd, struct error *err);
+
+/* Consecutive entries of one file. */
+struct excerpt {
+    struct segment_name name; /* `first` is the offset of the first entry here */
+    struct buf entries;
+    struct error problem; /* with a code, some file could not be read */
+};
+
+/* The entries from the offset `from` on, or else the nearest after it; none at the end. Where
+ * segments overlap the oldest counts, so a node cannot rewrite what it has sent. */
+void disk_read(const char *folder, int64_t from, struct excerpt *excerpt);

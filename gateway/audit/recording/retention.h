@@ -1,0 +1,47 @@
+/* Decides which recordings are deleted, and whom the rest is charged to.
+ *
+ * A file is charged to its session's account for a day. Then it is the team's, unless the account
+ * flooded: those recordings stay charged to it. Files go at the age of `retention`, and earlier
+ * only as the team's part grows, so a flood deletes nothing. */
+#pragma once
+
+#include "base/quota.h"
+#include "gateway/core/config.h"
+
+/* Parts of the capacity. */
+#define RETENTION_WARN_PERCENT 60
+#define RETENTION_RETIRE_PERCENT 80
+
+/* How often a sweep is due. */
+int64_t retention_interval_ns(const struct recording_config *config);
+
+/* Set the first three, and zero the rest. It is kept from one sweep to the next. */
+struct retention {
+    const char *root;
+    const struct recording_config *config;
+    /* Each recording counts as at least this fraction of the capacity, for its session's row. */
+    int64_t max_recordings;
+
+    /* Set before each sweep. */
+    int64_t now_ns;         /* by clock_settled_ns */
+    struct tree over_share; /* a set of accounts; a sweep empties it */
+
+    /* What the last sweep left. */
+    struct quota accounts;
+    int64_t team_bytes;
+    int64_t recording_overhead_bytes;
+    int64_t retired_files; /* deleted before their age, by all sweeps */
+
+    uint64_t swept_at_ns;   /* by uv_hrtime */
+    struct tree first_seen; /* such times, by the path of a file that is dated in the future */
+};
+
+void retention_deinit(struct retention *retention);
+/* Blocks, and logs each deletion. */
+void retention_sweep(struct retention *retention);
+
+/* What recordings may still take of their file system, which leaves a reserve for the store and the
+ * audit log. Blocks. */
+int64_t retention_spare_bytes(const char *root);
+/* The most that recordings may take in all. */
+int64_t retention_capacity(const struct recording_config *config, int64_t used, int64_t spare);

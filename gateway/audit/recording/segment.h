@@ -1,0 +1,30 @@
+/* The format of a recording's files, with no I/O.
+ *
+ * A segment is one keeper's run of a session's journal. It is cut into files, so that retention can
+ * take its oldest part and a reader can start anywhere. A file is a header and then FRAME_ENTRY
+ * frames with consecutive offsets. */
+#pragma once
+
+#include "home/frame.h"
+
+#define SEGMENT_HEADER "orchrec\1" /* the last byte is the format's version */
+#define SEGMENT_HEADER_BYTES 8
+#define SEGMENT_FULL_BYTES MIB /* a file of this size gets no further entry */
+#define SEGMENT_MAX_BYTES (SEGMENT_FULL_BYTES + FRAME_MAX_BYTES + FRAME_MAX_HEAD_BYTES)
+
+struct segment_name {
+    int64_t began_ns; /* the same for all files of a segment */
+    int64_t first;    /* the offset of the file's first entry */
+};
+
+/* To free. */
+char *segment_name_format(struct segment_name name);
+MUST_USE bool segment_name_parse(const char *text, struct segment_name *name);
+
+/* Cuts the header off a file. ERR_UNSUPPORTED for a newer format, and ERR_INVALID for damage. One
+ * with a torn header is empty. */
+MUST_USE int segment_take_header(struct span *file, struct error *err);
+/* Cuts off the entry with that offset. False if anything else comes next, as in a torn tail. */
+MUST_USE bool segment_take_entry(struct span *entries, uint64_t offset, struct frame *entry);
+/* Of `entries`, which start at `first`: the whole ones from the offset `from` on. */
+struct span segment_entries_from(struct span entries, uint64_t first, uint64_t from);

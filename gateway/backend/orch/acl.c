@@ -1,0 +1,293 @@
+#include "base/clock.h"
+#include "base/id.h"
+#include "base/text.h"
+#include "gateway/access/global_tokens.h"
+#include "gateway/backend/orch/bootstrap.h"
+#include "gateway/backend/orch/render.h"
+#include "gateway/core/handler.h"
+
+static char *tokens_with_prefix(const struct call *call) {
+    return call_prefix(call, &token_table);
+}
+
+static json_t *render_listed(const struct call *call, const void *record) {
+    return render_token(record);
+}
+
+static json_t *get_own_token(struct call *call, struct error *err) {
+    return call->rights.token ? render_token(call->rights.token) : deny(err);
+}
+
+static json_t *get_token(struct call *call, struct error *err) {
+    const char *accessor_id = call_text(call, "AccessorID");
+    bool own = call->rights.token && text_equal(call->rights.token->accessor_id, accessor_id);
+    if (!own && !call_allows(call, CAP_MANAGEMENT, ""))
+        return deny(err);
+    const struct token *token = view_token(call->server->view, accessor_id);
+    return token ? render_token(token) : refuse(err, ERR_NOT_FOUND, "ACL token not found");
+}
+
+/* The reply is the only place where the secret is ever shown. */
+static json_t *put_new_token(struct txn *txn, struct token *token, const char *chosen_secret) {
+    AUTO_FREE char *secret = *chosen_secret ? xstrdup(chosen_secret) : id_new();
+    token_identify(token, secret);
+    txn_put(txn, &token_table, token);
+    json_t *reply = render_token(token);
+    json_set_text(reply, "SecretID", secret);
+    return reply;
+}
+
+static json_t *bootstrap(struct call *call, struct txn *txn, struct error *err) {
+    const struct marker *done = view_marker(call->server->view, BOOTSTRAP_MARKER);
+    if (done && bootstrap_reset_check(call->server->config, done->stamp.modify_index, err) < 0)
+        return NULL;
+    const char *secret = call_text(call, "BootstrapSecret");
+    if (bootstrap_check_caller(call, secret, err) < 0)
+        return NULL;
+    if (*secret && !id_is_valid(secret))
+        return refuse(err, ERR_INVALID, "invalid acl token: it must be a UUID in lower case");
+    const struct token *twin = *secret ? view_token_by_secret(call->server->view, secret) : NULL;
+    if (twin && !*twin->origin)
+        txn_delete(txn, &token_table, twin);
+
+    CLEANUP(token_freep) struct token *token = record_new(&token_type);
+    text_replace(&token->name, "Bootstrap Token");
+    token->kind = TOKEN_MANAGEMENT;
+    token->global = !followed_region(call->server->config);
+    token->create_time_ns = clock_now_ns();
+    json_t *reply = put_new_token(txn, token, secret);
+    txn_put(txn, &marker_table,
+            &(struct marker){.name = BOOTSTRAP_MARKER, .value = token->accessor_id});
+    return reply;
+}
+
+static json_t *refuse_copy(const char *noun, const char *origin, struct error *err) {
+    return refuse(err, ERR_INVALID, "this %s is a copy from region %s: use -region %s", noun,
+                  origin, origin);
+}
+
+static json_t *put_token(struct call *call, struct txn *txn, struct error *err) {
+    CLEANUP(token_request_freep)
+    struct token_request *request = call_record(call, "Token", &token_request_type, err);
+    if (!request || call_settle_name(call, "AccessorID", &request->accessor_id, err) < 0)
+        return NULL;
+    const struct token *old = view_token(call->server->view, request->accessor_id);
+    if (*request->accessor_id && !old)
+        return refuse(err, ERR_NOT_FOUND, "ACL token not found");
+    if (old && *old->origin)
+        return refuse_copy("token", old->origin, err);
+    const char *authority = followed_region(call->server->config);
+    if (!old && request->global && authority)
+        return refuse(err, ERR_INVALID,
+                      "global tokens are made in the authoritative region: use -region %s",
+                      authority);
+    CLEANUP(token_freep) struct token *token = token_admit(request, old, clock_now_ns(), err);
+    if (!token) {
+        error_wrap(err, "token 0 invalid");
+        return NULL;
+    }
+    if (!old)
+        return put_new_token(txn, token, "");
+    txn_put(txn, &token_table, token);
+    return render_token(token);
+}
+
+static void token_written(struct call *call, json_t *result, int64_t revision) {
+    if (!json_int_at(result, "CreateIndex"))
+        json_object_set_new(result, "CreateIndex", json_integer(revision));
+    json_object_set_new(result, "ModifyIndex", json_integer(revision));
+}
+
+static void bootstrap_written(struct call *call, json_t *result, int64_t revision) {
+    token_written(call, result, revision);
+    bootstrap_reset_remove(call->server->config);
+}
+
+static json_t *delete_token(struct call *call, struct txn *txn, struct error *err) {
+    /* The ID is not repeated in the error: it may be a secret, given by mistake. */
+    const struct token *token = view_token(call->server->view, call_text(call, "AccessorID"));
+    if (!token)
+        return refuse(err, ERR_INVALID, "Cannot delete nonexistent tokens: no such accessor ID");
+    if (*token->origin)
+        return refuse_copy("token", token->origin, err);
+    txn_delete(txn, &token_table, token);
+    return json_null();
+}
+
+static const struct listing tokens = {tokens_with_prefix, NULL, render_listed};
+
+/* Callers may read the policies that apply to them. */
+static bool may_read(const struct call *call, const char *name) {
+    const struct token *token = call->rights.token;
+    return call_allows(call, CAP_MANAGEMENT, "") ||
+           (token ? strings_contain(&token->policies, name) : text_equal(name, ANONYMOUS_POLICY));
+}
+
+static char *policies_with_prefix(const struct call *call) {
+    return call_prefix(call, &policy_table);
+}
+
+static json_t *render_if_readable(const struct call *call, const void *record) {
+    const struct policy *policy = record;
+    if (!may_read(call, policy->name))
+        return NULL;
+    json_t *stub = record_encode(&policy_type, policy);
+    json_object_del(stub, "Rules");
+    return stub;
+}
+
+static json_t *get_policy(struct call *call, struct error *err) {
+    const char *name = call_text(call, "Name");
+    if (!may_read(call, name))
+        return deny(err);
+    const struct policy *policy = view_policy(call->server->view, name);
+    if (!policy)
+        return refuse(err, ERR_NOT_FOUND, "ACL policy not found");
+    return record_encode(&policy_type, policy);
+}
+
+static json_t *put_policy(struct call *call, struct txn *txn, struct error *err) {
+    CLEANUP(policy_freep) struct policy *policy = call_record(call, "Policy", &policy_type, err);
+    if (!policy || call_settle_name(call, "Name", &policy->name, err) < 0)
+        return NULL;
+    const json_t *workload = json_object_get(json_object_get(call->args, "Policy"), "JobACL");
+    if (*json_text_at(workload, "JobID"))
+        return refuse(err, ERR_INVALID, "policies for a job's identity (JobACL) are not supported");
+    if (policy_validate(policy, err) < 0) {
+        error_wrap(err, "policy 0 invalid");
+        return NULL;
+    }
+    txn_put(txn, &policy_table, policy);
+    return json_null();
+}
+
+static json_t *delete_policy(struct call *call, struct txn *txn, struct error *err) {
+    const struct policy *policy = view_policy(call->server->view, call_text(call, "Name"));
+    if (!policy)
+        return refuse(err, ERR_NOT_FOUND, "ACL policy not found");
+    if (*policy_origin(policy->name))
+        return refuse_copy("policy", policy_origin(policy->name), err);
+    txn_delete(txn, &policy_table, policy);
+    return json_null();
+}
+
+static const struct listing policies = {policies_with_prefix, NULL, render_if_readable};
+
+/* All that another region's server may read of this one. */
+static json_t *list_global(struct call *call, struct error *err) {
+    const struct server_config *config = call->server->config;
+    if (!text_equal(config->authoritative_region, config->region))
+        return refuse(err, ERR_INVALID, "the servers of %s do not name it as authoritative_region",
+                      config->region);
+    json_t *global = json_array(), *rules = json_object();
+    VIEW_EACH (struct token, token, call->server->view, GLOBAL_TOKENS) {
+        json_array_append_new(global, record_encode(&token_type, token));
+        VEC_EACH (char, name, &token->policies) {
+            const struct policy *policy = view_policy(call->server->view, name);
+            if (policy && !json_object_get(rules, name))
+                json_set_text(rules, name, policy->rules);
+        }
+    }
+    return json_pack("{so so}", "Tokens", global, "Policies", rules);
+}
+
+const struct endpoint acl_endpoints[] = {
+    {
+        .method = GLOBAL_TOKENS_METHOD,
+        .access = ACCESS_ANY_SERVER,
+        .is_exact = true,
+        .acls_only = true,
+        .read = list_global,
+    },
+    {
+        .method = "ACL.Bootstrap",
+        .routes = {"PUT /v1/acl/bootstrap"},
+        .reply_key = "Token",
+        .access = ACCESS_ANYONE,
+        .acls_only = true,
+        .write = bootstrap,
+        .written = bootstrap_written,
+    },
+    {
+        .method = "ACL.ListTokens",
+        .routes = {"GET /v1/acl/tokens"},
+        .reply_key = "Tokens",
+        .access = ACCESS_CAPABILITY,
+        .needs = CAP_MANAGEMENT,
+        .acls_only = true,
+        .list = &tokens,
+    },
+    {
+        .method = "ACL.ResolveToken",
+        .routes = {"GET /v1/acl/token/self"},
+        .reply_key = "Token",
+        .access = ACCESS_ANY_CALLER,
+        .acls_only = true,
+        .read = get_own_token,
+    },
+    {
+        .method = "ACL.GetToken",
+        .routes = {"GET /v1/acl/token/{AccessorID}"},
+        .reply_key = "Token",
+        .access = ACCESS_ANY_CALLER,
+        .acls_only = true,
+        .read = get_token,
+    },
+    {
+        .method = "ACL.UpsertToken",
+        .routes = {"PUT /v1/acl/token", "PUT /v1/acl/token/{AccessorID}"},
+        .body_key = "Token",
+        .reply_key = "Token",
+        .access = ACCESS_CAPABILITY,
+        .needs = CAP_MANAGEMENT,
+        .acls_only = true,
+        .may_revoke = true,
+        .write = put_token,
+        .written = token_written,
+    },
+    {
+        .method = "ACL.DeleteToken",
+        .routes = {"DELETE /v1/acl/token/{AccessorID}"},
+        .access = ACCESS_CAPABILITY,
+        .needs = CAP_MANAGEMENT,
+        .acls_only = true,
+        .may_revoke = true,
+        .write = delete_token,
+    },
+    {
+        .method = "ACL.ListPolicies",
+        .routes = {"GET /v1/acl/policies"},
+        .reply_key = "Policies",
+        .access = ACCESS_ANY_CALLER,
+        .acls_only = true,
+        .list = &policies,
+    },
+    {
+        .method = "ACL.GetPolicy",
+        .routes = {"GET /v1/acl/policy/{Name}"},
+        .reply_key = "Policy",
+        .access = ACCESS_ANY_CALLER,
+        .acls_only = true,
+        .read = get_policy,
+    },
+    {
+        .method = "ACL.UpsertPolicy",
+        .routes = {"PUT /v1/acl/policy/{Name}"},
+        .body_key = "Policy",
+        .access = ACCESS_CAPABILITY,
+        .needs = CAP_MANAGEMENT,
+        .acls_only = true,
+        .may_revoke = true,
+        .write = put_policy,
+    },
+    {
+        .method = "ACL.DeletePolicy",
+        .routes = {"DELETE /v1/acl/policy/{Name}"},
+        .access = ACCESS_CAPABILITY,
+        .needs = CAP_MANAGEMENT,
+        .acls_only = true,
+        .may_revoke = true,
+        .write = delete_policy,
+    },
+    {0},
+};

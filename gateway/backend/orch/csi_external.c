@@ -1,0 +1,173 @@
+/* A CSI plugin's own list of volumes, and its snapshots, as far as the caller may reach them. */
+#include "base/text.h"
+#include "gateway/core/handler.h"
+#include "gateway/dispatch/internal_call.h"
+#include "gateway/scheduler/csi_plugins.h"
+#include "gateway/storage/csi/request.h"
+#include "gateway/storage/csi/rights.h"
+#include "model/check.h"
+
+/* A user's call that goes straight to a controller. */
+struct relay {
+    struct call *call;
+    enum csi_storage_kind kind;
+    struct csi_reach reach;
+    struct internal_call *sent;
+    struct txn *commit;
+};
+
+static struct relay *relay_new(struct call *call, enum csi_storage_kind kind,
+                               bool (*allows)(const struct call *call, const char *namespace)) {
+    struct relay *relay = NEW(struct relay);
+    *relay = (struct relay){call, kind, .reach = csi_reach_of(call, allows)};
+    return relay;
+}
+
+static void relay_free(void *ctx) {
+    struct relay *relay = ctx;
+    internal_call_cancel(relay->sent);
+    if (relay->commit)
+        txn_abandon(relay->commit);
+    csi_reach_clear(&relay->reach);
+    free(relay);
+}
+
+static void relay_finish(struct relay *relay, struct answer answer) {
+    struct call *call = relay->call;
+    relay_free(relay);
+    call_answer(call, answer);
+}
+
+static const char *owner_of(const struct relay *relay, const char *id) {
+    return csi_storage_owner(relay->call->server->view, relay->kind,
+                             call_text(relay->call, "PluginID"), id);
+}
+
+/* Takes `args`. `ability` is the offset of a flag in csi_instance. */
+static void ask_controller(struct relay *relay, const char *method, size_t ability, json_t *args,
+                           answer_fn *answered) {
+    struct call *call = relay->call;
+    const char *plugin_id = call_text(call, "PluginID");
+    const struct csi_instance *controller = csi_controller(call->server->view, plugin_id);
+    if (controller && !*(const bool *)((const char *)controller + ability)) {
+        struct error err;
+        error_set(&err, ERR_UNSUPPORTED, "%s: plugin %s does not support this",
+                  strchr(method, '.') + 1, plugin_id);
+        json_decref(args);
+        relay_finish(relay, (struct answer){.err = &err});
+        return;
+    }
+    json_set_text(args, "PluginID", plugin_id);
+    call->pending.cancel = relay_free;
+    call->pending.ctx = relay;
+    relay->sent = internal_call_start(call->server, method, args, answered, relay);
+}
+
+static void on_page(void *ctx, const struct answer *answer) {
+    struct relay *relay = ctx;
+    relay->sent = NULL;
+    bool of_volumes = relay->kind == CSI_STORED_VOLUME;
+    json_t *entries = json_object_get(answer->result, of_volumes ? "Volumes" : "Snapshots");
+    for (size_t i = json_array_size(entries); i-- > 0;) {
+        const char *id = json_text_at(json_array_get(entries, i), of_volumes ? "ExternalID" : "ID");
+        if (!csi_reach_includes(&relay->reach, relay->call->namespace, owner_of(relay, id)))
+            json_array_remove(entries, i);
+    }
+    relay_finish(relay, *answer);
+}
+
+static json_t *page_of(const struct call *call) {
+    return json_pack("{sI ss sO*}", "PerPage", (json_int_t)json_int_at(call->args, "PerPage"),
+                     "NextToken", call_text(call, "NextToken"), "Secrets",
+                     json_object_get(call->args, "Secrets"));
+}
+
+static void list_volumes(struct call *call) {
+    ask_controller(relay_new(call, CSI_STORED_VOLUME, csi_may_list), CSI_LIST_METHOD,
+                   offsetof(struct csi_instance, lists), page_of(call), on_page);
+}
+
+static void list_snapshots(struct call *call) {
+    ask_controller(relay_new(call, CSI_STORED_SNAPSHOT, csi_may_list), CSI_LIST_SNAPSHOTS_METHOD,
+                   offsetof(struct csi_instance, lists_snapshots), page_of(call), on_page);
+}
+
+static struct csi_snapshot *read_snapshot(const struct call *call, struct error *err) {
+    const json_t *wanted = json_object_get(call->args, "Snapshots");
+    if (json_array_size(wanted) != 1) {
+        error_set(err, ERR_INVALID, "Snapshots must be a list of one snapshot");
+        return NULL;
+    }
+    CLEANUP(csi_snapshot_freep)
+    struct csi_snapshot *snapshot =
+        record_decode(&csi_snapshot_type, json_array_get(wanted, 0), err);
+    if (!snapshot || check_name("the snapshot's name", snapshot->name, "", err) < 0)
+        return NULL;
+    csi_add_secrets(call, &snapshot->secrets);
+    return TAKE(snapshot);
+}
+
+static void create_snapshot(struct call *call) {
+    struct error err;
+    struct csi_snapshot *snapshot = read_snapshot(call, &err);
+    if (snapshot)
+        csi_request_snapshot(call, snapshot);
+    else
+        call_answer(call, (struct answer){.err = &err});
+}
+
+/* The snapshot is gone even if its record stays, and a later one with its ID replaces that. */
+static void on_forgotten(void *ctx, int64_t revision, const struct error *err) {
+    struct relay *relay = ctx;
+    relay->commit = NULL;
+    relay_finish(relay, (struct answer){.result = json_null()});
+}
+
+static void on_deleted(void *ctx, const struct answer *answer) {
+    struct relay *relay = ctx;
+    const struct call *call = relay->call;
+    relay->sent = NULL;
+    if (answer->err) {
+        relay_finish(relay, (struct answer){.err = answer->err});
+        return;
+    }
+    struct txn *txn = txn_new(call->server->view);
+    csi_snapshot_forget(txn, call_text(call, "PluginID"), call_text(call, "SnapshotID"));
+    relay->commit = txn_commit(txn, on_forgotten, relay);
+}
+
+static void delete_snapshot(struct call *call) {
+    const char *id = call_text(call, "SnapshotID");
+    if (!*id) {
+        call_refuse(call, ERR_INVALID, "missing snapshot ID");
+        return;
+    }
+    struct relay *relay = relay_new(call, CSI_STORED_SNAPSHOT, csi_may_write);
+    struct error err;
+    if (csi_reach_check(&relay->reach, call->namespace, owner_of(relay, id), id, &err) < 0) {
+        relay_finish(relay, (struct answer){.err = &err});
+        return;
+    }
+    CLEANUP(csi_snapshot_freep) struct csi_snapshot *snapshot = record_new(&csi_snapshot_type);
+    text_replace(&snapshot->id, id);
+    text_replace(&snapshot->plugin_id, call_text(call, "PluginID"));
+    csi_add_secrets(call, &snapshot->secrets);
+    ask_controller(relay, CSI_DELETE_SNAPSHOT_METHOD, offsetof(struct csi_instance, snapshots),
+                   json_pack("{so}", "Snapshot", record_encode(&csi_snapshot_type, snapshot)),
+                   on_deleted);
+}
+
+#define ROW(name, route, rule, handler)                                                            \
+    {                                                                                              \
+        .method = (name), .routes = {(route)}, .access = ACCESS_CAPABILITY, .allows = (rule),      \
+        .is_exact = true, .timeout_ms = CSI_REQUEST_TIMEOUT_MS, .run = (handler)                   \
+    }
+
+const struct endpoint csi_external_endpoints[] = {
+    ROW("CSIVolume.ListExternal", "GET /v1/volumes/external", csi_may_list_external, list_volumes),
+    ROW("CSIVolume.ListSnapshots", "GET /v1/volumes/snapshot", csi_may_list_external,
+        list_snapshots),
+    ROW("CSIVolume.CreateSnapshot", "PUT /v1/volumes/snapshot", csi_may_write, create_snapshot),
+    ROW("CSIVolume.DeleteSnapshot", "DELETE /v1/volumes/snapshot", csi_may_write, delete_snapshot),
+    {0},
+};

@@ -1,0 +1,58 @@
+#include "gateway/backend/orch/job_progress.h"
+
+#include "base/text.h"
+#include "gateway/scheduler/plan.h"
+
+/* False if the scheduler will replace it. */
+static bool fills_its_slot(const struct job *job, const struct alloc *alloc) {
+    if (!alloc_is_finished(alloc))
+        return alloc->desired == DESIRED_RUN;
+    return job->kind == JOB_BATCH && alloc->desired == DESIRED_RUN &&
+           alloc->job_version == job->version && batch_is_over(alloc);
+}
+
+struct group_progress group_progress(struct view *view, const struct job *job,
+                                     const struct group *group) {
+    struct group_progress progress = {0};
+    int64_t placed = 0;
+    AUTO_FREE char *prefix = allocs_of_job(job->namespace, job->id);
+    VIEW_EACH (struct alloc, alloc, view, prefix)
+        if (job_owns_alloc(job, alloc) && text_equal(alloc->group, group->name)) {
+            progress.by_status[alloc->status]++;
+            placed += fills_its_slot(job, alloc);
+        }
+    if (!job->stop && job->kind != JOB_SYSTEM)
+        progress.queued = MAX(group->count - placed, 0);
+    return progress;
+}
+
+static bool has_live_alloc(struct view *view, const struct job *job) {
+    AUTO_FREE char *prefix = allocs_of_job(job->namespace, job->id);
+    VIEW_EACH (struct alloc, alloc, view, prefix)
+        if (!alloc_is_finished(alloc))
+            return true;
+    return false;
+}
+
+static bool awaits_placement(struct view *view, const struct job *job) {
+    AUTO_FREE char *prefix = evaluations_of_job(job->namespace, job->id);
+    VIEW_EACH (struct evaluation, evaluation, view, prefix)
+        if (evaluation->status == EVALUATION_PENDING)
+            return true;
+    VEC_EACH (const struct group, group, &job->groups)
+        if (group_progress(view, job, group).queued)
+            return true;
+    return false;
+}
+
+bool job_is_dead(struct view *view, const struct job *job) {
+    if (has_live_alloc(view, job))
+        return false;
+    return job->stop || (job->kind != JOB_SYSTEM && !awaits_placement(view, job));
+}
+
+const char *job_status(struct view *view, const struct job *job) {
+    if (has_live_alloc(view, job))
+        return "running";
+    return job_is_dead(view, job) ? "dead" : "pending";
+}

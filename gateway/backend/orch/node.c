@@ -1,0 +1,91 @@
+#include "gateway/backend/orch/render.h"
+#include "gateway/core/handler.h"
+#include "gateway/scheduler/node_leftovers.h"
+
+static char *nodes_with_prefix(const struct call *call) {
+    return call_prefix(call, &node_table);
+}
+
+/* Whose they are is only for those who may read jobs there. */
+static json_t *render_unknown_allocs(const struct call *call) {
+    static const char *const public_keys[] = {"ID", "ClientStatus", NULL};
+    json_auto_t *summaries = unknown_allocs_of(call->server->view, call->node->id);
+    json_t *list = json_array(), *summary;
+    const char *id;
+    json_object_foreach (summaries, id, summary) {
+        bool is_readable = call_allows(call, CAP_READ_JOB, json_text_at(summary, "Namespace"));
+        json_array_append_new(list, is_readable ? json_incref(summary)
+                                                : render_part(summary, public_keys));
+    }
+    return list;
+}
+
+static json_t *purge_unknown_alloc(struct call *call, struct txn *txn, struct error *err) {
+    const char *id = call_text(call, "AllocID");
+    return unknown_alloc_purge(call->server->view, txn, call->node->id, id, err) < 0
+               ? NULL
+               : json_object();
+}
+
+static json_t *get_node(struct call *call, struct error *err) {
+    json_t *json = render_node(call->node);
+    json_object_set_new(json, "UnknownAllocations", render_unknown_allocs(call));
+    AUTO_FREE char *prefix = host_volumes_of_node(call->node->id);
+    VIEW_EACH (struct host_volume, volume, call->server->view, prefix)
+        if (*volume->host_path)
+            json_object_set_new(json_object_get(json, "HostVolumes"), volume->name,
+                                json_pack("{ss ss ss sb}", "ID", volume->id, "Name", volume->name,
+                                          "Path", volume->host_path, "ReadOnly", false));
+    return json;
+}
+
+static char *allocs_of_named_node(const struct call *call) {
+    return allocs_of_node(call_text(call, "NodeID"));
+}
+
+/* Of every namespace that the caller may read, whichever the request names. */
+static json_t *render_if_readable(const struct call *call, const void *record) {
+    const struct alloc *alloc = record;
+    return call_allows(call, CAP_READ_JOB, alloc->namespace) ? render_alloc(call, alloc) : NULL;
+}
+
+static const struct listing nodes = {nodes_with_prefix, NULL, render_node_stub};
+static const struct listing node_allocs = {allocs_of_named_node, NULL, render_if_readable};
+
+const struct endpoint node_endpoints[] = {
+    {
+        .method = "Node.List",
+        .routes = {"GET /v1/nodes"},
+        .reply_key = "Nodes",
+        .access = ACCESS_CAPABILITY,
+        .needs = CAP_NODE_READ,
+        .list = &nodes,
+    },
+    {
+        .method = "Node.GetNode",
+        .routes = {"GET /v1/node/{NodeID}"},
+        .reply_key = "Node",
+        .access = ACCESS_CAPABILITY,
+        .needs = CAP_NODE_READ,
+        .finds = TARGET_NODE,
+        .read = get_node,
+    },
+    {
+        .method = "Node.GetAllocs",
+        .routes = {"GET /v1/node/{NodeID}/allocations"},
+        .reply_key = "Allocs",
+        .access = ACCESS_CAPABILITY,
+        .needs = CAP_NODE_READ,
+        .list = &node_allocs,
+    },
+    {
+        /* Nothing vouches for the namespace of an unknown allocation. */
+        .method = "Node.PurgeUnknownAlloc",
+        .routes = {"DELETE /v1/node/{NodeID}/unknown-allocation/{AllocID}"},
+        .access = ACCESS_CAPABILITY,
+        .needs = CAP_MANAGEMENT,
+        .finds = TARGET_NODE,
+        .write = purge_unknown_alloc,
+    },
+    {0},
+};

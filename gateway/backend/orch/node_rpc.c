@@ -1,0 +1,312 @@
+/* The calls that nodes make. Nothing that a node says is trusted, and an allocation of another node
+ * is treated like one that does not exist. */
+#include "base/clock.h"
+#include "base/text.h"
+#include "gateway/cluster/node_links.h"
+#include "gateway/core/endpoint.h"
+#include "gateway/scheduler/node_leftovers.h"
+#include "gateway/session/keeper.h"
+#include "rpc/peer.h"
+
+#define MIN_SECRET_BYTES 16
+#define MAX_FETCHED_ALLOCS 64
+#define MAX_REPORTED_ALLOCS 32
+#define MAX_EVENT_TYPE_BYTES 64
+#define MAX_MESSAGE_BYTES 1024
+#define MAX_REPORT_BYTES (40 * KIB) /* so that a full call fits one write */
+
+/* A node of this protocol destroys every allocation that its list leaves out. So it gets no list
+ * until it has reported all that it has, and the list then includes the unknown ones. */
+#define LEGACY_PROTOCOL 4
+/* Such a node does not say that it has no more to report. A batch that is not full shows it, or
+ * else this much silence. */
+#define LEGACY_SILENCE_MS 5000
+#define LEGACY_WRITE_MS 35000 /* it has sent a report again by then */
+
+/* In `server->legacy_links`, by node ID. */
+struct legacy_link {
+    uint64_t list_from_ms;
+    bool is_listed;     /* since then, whatever it reports and the list lacks is being destroyed */
+    bool has_too_many;  /* unknown allocations to list */
+    int64_t seen_index; /* of the last list that it has acted on */
+};
+
+/* NULL for any other node. */
+static struct legacy_link *legacy_link(const struct call *call) {
+    return tree_get(&call->server->legacy_links, call->node_id);
+}
+
+static void reset_legacy_link(struct server *server, const char *node_id) {
+    const struct node *node = view_node(server->view, node_id);
+    free(tree_remove(&server->legacy_links, node_id));
+    if (!node || node->protocol != LEGACY_PROTOCOL)
+        return;
+    struct legacy_link *link = NEW(struct legacy_link);
+    link->list_from_ms = loop_now_ms() + LEGACY_SILENCE_MS;
+    tree_put(&server->legacy_links, node_id, link);
+}
+
+static int check_identity(const struct call *call, const struct node *node, struct error *err) {
+    const struct node *known = view_node(call->server->view, node->id);
+    if (known && !text_equal(known->secret_hash, node->secret_hash))
+        return error_set(err, ERR_DENIED, "node %s is registered with another secret", node->id);
+    const char *bound = node_links_node_id(call->server->node_links, call->peer);
+    if (bound && !text_equal(bound, node->id))
+        return error_set(err, ERR_DENIED, "this link belongs to node %s", bound);
+    return 0;
+}
+
+static struct node *admit_node(const struct call *call, struct error *err) {
+    CLEANUP(node_freep)
+    struct node *node = record_decode(&node_type, json_object_get(call->args, "Node"), err);
+    if (!node || node_validate(node, err) < 0) {
+        error_wrap(err, "Node");
+        return NULL;
+    }
+    const char *secret = json_text_at(call->args, "SecretID");
+    if (strlen(secret) < MIN_SECRET_BYTES) {
+        error_set(err, ERR_INVALID, "SecretID must have at least %d bytes", MIN_SECRET_BYTES);
+        return NULL;
+    }
+    free(node->secret_hash);
+    node->secret_hash = secret_hash(secret);
+    node->status = NODE_READY;
+    return check_identity(call, node, err) < 0 ? NULL : TAKE(node);
+}
+
+static json_t *register_node(struct call *call, struct txn *txn, struct error *err) {
+    CLEANUP(node_freep) struct node *node = admit_node(call, err);
+    if (!node)
+        return NULL;
+    const struct node *known = view_node(call->server->view, node->id);
+    bool was_ready = known && known->status == NODE_READY;
+    node->status_updated_at = was_ready ? known->status_updated_at : clock_now_ns() / SECOND_NS;
+    if (known)
+        node->stamp = known->stamp;
+    /* A node that only links again wakes nobody. */
+    if (known && record_equal(&node_type, known, node))
+        txn_depend(txn, &node_table, known);
+    else
+        txn_put(txn, &node_table, node);
+    return json_pack("{ss}", "NodeID", node->id);
+}
+
+/* The ID comes from the result: the arguments could spell "ID" in two ways, each with its own. */
+static void bind_link(struct call *call, json_t *result, int64_t revision) {
+    const char *id = json_text_at(result, "NodeID");
+    struct rpc_peer *older = node_links_peer(call->server->node_links, id);
+    node_links_bind(call->server->node_links, id, call->peer);
+    reset_legacy_link(call->server, id);
+    keeper_node_linked(call->server->keeper, id, json_object_get(call->args, "Sessions"));
+    if (older && older != call->peer)
+        rpc_peer_fail(older, ERR_CONFLICT, "its node has linked again, or has a twin");
+}
+
+static void add_entry(json_t *allocs, const char *id, const char *desired,
+                      enum client_status status) {
+    json_object_set_new(
+        allocs, id,
+        json_pack("{ss ss}", "DesiredStatus", desired, "ClientStatus", client_status_name(status)));
+}
+
+static int add_legacy_entries(const struct call *call, struct legacy_link *link, json_t *allocs,
+                              struct error *err) {
+    if (link->has_too_many)
+        return error_set(err, ERR_UNAVAILABLE,
+                         "the node has more than %d allocations that the servers do not know: "
+                         "restore their state, or upgrade the node",
+                         MAX_UNKNOWN_ALLOCS);
+    if (!link->is_listed && loop_now_ms() < link->list_from_ms)
+        return error_set(err, ERR_UNAVAILABLE, "the server is waiting for the node's reports");
+    link->is_listed = true;
+    link->seen_index = json_int_at(call->args, "MinQueryIndex");
+    json_auto_t *unknown = unknown_allocs_of(call->server->view, call->node_id);
+    const char *id;
+    json_t *summary;
+    json_object_foreach (unknown, id, summary)
+        add_entry(allocs, id, desired_status_name(DESIRED_RUN), CLIENT_RUNNING);
+    return 0;
+}
+
+static json_t *list_allocs(struct call *call, struct error *err) {
+    struct legacy_link *legacy = legacy_link(call);
+    json_auto_t *allocs = json_object();
+    if (legacy && add_legacy_entries(call, legacy, allocs, err) < 0)
+        return NULL;
+    AUTO_FREE char *orders = destroy_orders_of(call->node_id);
+    VIEW_EACH (struct marker, order, call->server->view, orders)
+        if (!legacy)
+            add_entry(allocs, order->value, DESIRED_DESTROY, CLIENT_COMPLETE);
+    /* A node stops what is lost, so one that the scheduler is about to revive shows as pending. */
+    AUTO_FREE char *prefix = allocs_of_node(call->node_id);
+    VIEW_EACH (struct alloc, alloc, call->server->view, prefix)
+        add_entry(allocs, alloc->id, desired_status_name(alloc->desired),
+                  alloc_may_return(alloc) ? CLIENT_PENDING : alloc->status);
+    return TAKE(allocs);
+}
+
+static const struct alloc *own_alloc(const struct call *call, const char *id) {
+    const struct alloc *alloc = id ? view_alloc(call->server->view, id) : NULL;
+    return alloc && text_equal(alloc->node_id, call->node_id) ? alloc : NULL;
+}
+
+static json_t *list_argument(const struct call *call, const char *name, size_t limit,
+                             struct error *err) {
+    json_t *list = json_object_get(call->args, name);
+    if (json_is_array(list) && json_array_size(list) <= limit)
+        return list;
+    error_set(err, ERR_INVALID, "%s must be a list of at most %zu", name, limit);
+    return NULL;
+}
+
+static json_t *fetch_allocs(struct call *call, struct error *err) {
+    json_t *ids = list_argument(call, "AllocIDs", MAX_FETCHED_ALLOCS, err), *id;
+    if (!ids)
+        return NULL;
+    json_t *allocs = json_array();
+    size_t i;
+    json_array_foreach (ids, i, id) {
+        const struct alloc *alloc = own_alloc(call, json_string_value(id));
+        const struct job *job = alloc ? view_job_of(call->server->view, alloc) : NULL;
+        if (!job)
+            continue;
+        json_t *entry = record_encode(&alloc_type, alloc);
+        json_object_set_new(entry, "Job", record_encode(&job_type, job));
+        json_array_append_new(allocs, entry);
+    }
+    return allocs;
+}
+
+static void shorten(char *text, size_t limit) {
+    AUTO_FREE char *whole = xstrdup(text);
+    text_copy(text, MIN(strlen(whole), limit) + 1, whole);
+}
+
+static void keep_newest_events(struct alloc *report, size_t count) {
+    VEC_EACH (struct task_state, state, &report->task_states) {
+        struct vec newest = {0};
+        for (size_t i = 0; i < state->events.count; i++) {
+            struct task_event *event = state->events.items[i];
+            if (i + count < state->events.count) {
+                record_free(&task_event_type, event);
+                continue;
+            }
+            shorten(event->type, MAX_EVENT_TYPE_BYTES);
+            shorten(event->message, MAX_MESSAGE_BYTES);
+            vec_push(&newest, event);
+        }
+        vec_clear(&state->events);
+        state->events = newest;
+    }
+}
+
+static void keep_tasks_of(struct alloc *report, const struct group *group) {
+    struct vec known = {0};
+    VEC_EACH (struct task_state, state, &report->task_states)
+        if (group && group_task(group, state->name))
+            vec_push(&known, state);
+        else
+            record_free(&task_state_type, state);
+    vec_clear(&report->task_states);
+    report->task_states = known;
+}
+
+static size_t encoded_size(const struct alloc *alloc) {
+    json_auto_t *json = record_encode(&alloc_type, alloc);
+    return json_dumpb(json, NULL, 0, JSON_COMPACT);
+}
+
+/* Cuts instead of refusing: the status must arrive, however long a driver's message is. */
+static void trim_report(struct alloc *report, const struct group *group) {
+    shorten(report->status_description, MAX_MESSAGE_BYTES);
+    keep_tasks_of(report, group);
+    size_t events = MAX_TASK_EVENTS;
+    do
+        keep_newest_events(report, events);
+    while (events-- && encoded_size(report) > MAX_REPORT_BYTES);
+}
+
+static void take_report(struct view *view, const struct alloc *alloc, struct alloc *report,
+                        struct txn *txn) {
+    const struct job *job = view_job_of(view, alloc);
+    trim_report(report, job ? job_group(job, alloc->group) : NULL);
+    struct alloc updated = *alloc;
+    updated.task_states = report->task_states;
+    /* An end is final, since a replacement may be running. Only servers call anything lost. */
+    if (!alloc_is_finished(alloc)) {
+        updated.status = report->status == CLIENT_LOST ? CLIENT_FAILED : report->status;
+        updated.status_description = report->status_description;
+    }
+    if (record_equal(&alloc_type, alloc, &updated))
+        return;
+    if (!alloc_is_finished(alloc))
+        updated.modify_time_ns = clock_now_ns();
+    txn_put(txn, &alloc_table, &updated);
+}
+
+/* A legacy node never confirms an order, but has acted on every list that it has seen. */
+static void complete_seen_orders(const struct call *call, int64_t seen_index, struct txn *txn) {
+    AUTO_FREE char *orders = destroy_orders_of(call->node_id);
+    VIEW_EACH (struct marker, order, call->server->view, orders)
+        if (order->stamp.modify_index <= seen_index && txn_room(txn))
+            destroy_order_complete(call->server->view, txn, call->node_id, order->value);
+}
+
+static json_t *update_allocs(struct call *call, struct txn *txn, struct error *err) {
+    json_t *reports = list_argument(call, "Alloc", MAX_REPORTED_ALLOCS, err), *json;
+    if (!reports)
+        return NULL;
+    struct view *view = call->server->view;
+    struct legacy_link *legacy = legacy_link(call);
+    size_t i, unknown = unknown_allocs_count(view, call->node_id);
+    bool all_fit = true;
+    json_array_foreach (reports, i, json) {
+        CLEANUP(alloc_freep) struct alloc *report = record_decode(&alloc_type, json, err);
+        if (!report) {
+            error_wrap(err, "Alloc: item %zu", i + 1);
+            return NULL;
+        }
+        const struct alloc *alloc = own_alloc(call, report->id);
+        if (json_bool_at(json, "Destroyed"))
+            destroy_order_complete(view, txn, call->node_id, report->id);
+        else if (alloc)
+            take_report(view, alloc, report, txn);
+        else if (!legacy || !legacy->is_listed ||
+                 unknown_alloc_is_noted(view, call->node_id, report->id))
+            all_fit &= unknown_alloc_note(view, txn, call->node_id, report, &unknown);
+    }
+    if (legacy) {
+        legacy->has_too_many |= !all_fit;
+        legacy->list_from_ms = loop_now_ms() + LEGACY_WRITE_MS;
+        complete_seen_orders(call, legacy->seen_index, txn);
+    }
+    return json_object();
+}
+
+static void on_allocs_updated(struct call *call, json_t *result, int64_t revision) {
+    struct legacy_link *legacy = legacy_link(call);
+    bool is_full = json_array_size(json_object_get(call->args, "Alloc")) == MAX_REPORTED_ALLOCS;
+    if (legacy)
+        legacy->list_from_ms = is_full ? loop_now_ms() + LEGACY_SILENCE_MS : 0;
+}
+
+const struct endpoint client_endpoints[] = {
+    {.method = "Node.Register",
+     .access = ACCESS_NODE_CERT,
+     .write = register_node,
+     .written = bind_link},
+    {.method = "Node.Update", .access = ACCESS_NODE, .write = register_node},
+    {.method = "Node.GetClientAllocs",
+     .reply_key = "Allocs",
+     .access = ACCESS_NODE,
+     .read = list_allocs},
+    {.method = "Alloc.GetAllocs",
+     .reply_key = "Allocs",
+     .access = ACCESS_NODE,
+     .read = fetch_allocs},
+    {.method = "Node.UpdateAlloc",
+     .access = ACCESS_NODE,
+     .write = update_allocs,
+     .written = on_allocs_updated},
+    {0},
+};

@@ -1,0 +1,79 @@
+#include "gateway/cluster/members.h"
+
+#include "store/reconciler.h"
+
+struct membership {
+    struct server *server;
+    struct reconciler *reconciler;
+    struct view_watch *watch;
+};
+
+static uint64_t announce(void *ctx, const char *id, struct txn *txn) {
+    const struct server *server = ((struct membership *)ctx)->server;
+    if (view_member(server->view, id))
+        return RECONCILE_NEVER;
+    AUTO_FREE char *rpc = address_format(&server->rpc_advertise);
+    AUTO_FREE char *http = address_format(&server->http_advertise);
+    txn_put(txn, &member_table,
+            &(struct member){.id = server->id,
+                             .name = (char *)server->config->name,
+                             .datacenter = (char *)server->config->datacenter,
+                             .rpc_address = rpc,
+                             .http_address = http,
+                             .version = ORCH_VERSION,
+                             .protocol = SERVER_PROTOCOL});
+    return RECONCILE_NEVER;
+}
+
+/* A lost lease takes the record. */
+static void on_changed(void *ctx, const void *before, const void *after) {
+    struct membership *membership = ctx;
+    reconciler_add(membership->reconciler, membership->server->id);
+}
+
+struct membership *membership_start(struct server *server) {
+    static const struct reconciler_rules rules = {.look = announce};
+    struct membership *membership = NEW(struct membership);
+    membership->server = server;
+    membership->reconciler = reconciler_new(server->view, &rules, membership);
+    membership->watch = view_watch(server->view, &member_table, on_changed, membership);
+    reconciler_add(membership->reconciler, server->id);
+    return membership;
+}
+
+void membership_stop(struct membership *membership) {
+    view_watch_cancel(membership->watch);
+    reconciler_free(membership->reconciler);
+    free(membership);
+}
+
+static struct rpc_destination destination_of(struct server *server, const char *id,
+                                             struct strings *addresses) {
+    const struct member *member = view_member(server->view, id);
+    if (member)
+        strings_add(addresses, member->rpc_address);
+    return (struct rpc_destination){server->config->region, addresses, server->dial_tls, false};
+}
+
+struct rpc_connect *member_connect(struct server *server, const char *id, rpc_connected_fn *done,
+                                   void *ctx) {
+    CLEANUP(strings_clear) struct strings addresses = {0};
+    struct rpc_destination destination = destination_of(server, id, &addresses);
+    return rpc_pool_connect(server->pool, &destination, done, ctx);
+}
+
+struct rpc_pool_call *member_call(struct server *server, const char *id, const char *method,
+                                  json_t *args, uint64_t timeout_ms, rpc_done_fn *done, void *ctx) {
+    CLEANUP(strings_clear) struct strings addresses = {0};
+    struct rpc_destination destination = destination_of(server, id, &addresses);
+    return rpc_pool_call(server->pool, &destination, method, args, timeout_ms, done, ctx);
+}
+
+int members_check_protocol(struct view *view, int64_t protocol, const char *what,
+                           struct error *err) {
+    VIEW_EACH (struct member, member, view, "member/")
+        if (member->protocol < protocol)
+            return error_set(err, ERR_UNSUPPORTED, "server %s is too old for %s: it runs orch %s",
+                             member->name, what, member->version);
+    return 0;
+}

@@ -1,0 +1,19 @@
+/* The servers of this region, which find each other by a leased record. */
+#pragma once
+
+#include "gateway/cluster/regions.h"
+#include "store/tables.h"
+
+/* Keeps this server's record in the store. Needs a loaded view. */
+struct membership *membership_start(struct server *server);
+void membership_stop(struct membership *membership);
+
+/* rpc_pool_connect and rpc_pool_call for one server. They fail if it is not a member. */
+struct rpc_connect *member_connect(struct server *server, const char *id, rpc_connected_fn *done,
+                                   void *ctx);
+struct rpc_pool_call *member_call(struct server *server, const char *id, const char *method,
+                                  json_t *args, uint64_t timeout_ms, rpc_done_fn *done, void *ctx);
+
+/* Refuses a write of `what` while some server is too old to understand it. */
+MUST_USE int members_check_protocol(struct view *view, int64_t protocol, const char *what,
+                                    struct error *err);

@@ -1,0 +1,8 @@
+/* A server that has lost the store while another server still has it turns all links away, so that
+ * nodes and other regions go where the state is current. If all have lost it, links stay. */
+#pragma once
+
+#include "gateway/core/server.h"
+
+struct store_partition *store_partition_watch(struct server *server);
+void store_partition_stop(struct store_partition *store_partition);

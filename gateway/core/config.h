@@ -1,0 +1,58 @@
+#pragma once
+
+#include "base/vec.h"
+#include "model/exec/session.h"
+#include "net/address.h"
+#include "net/tls.h"
+#include "store/view.h"
+
+struct remote_region {
+    char *name;
+    struct strings servers; /* RPC addresses */
+    bool is_nomad;
+    struct tls_files tls; /* with an empty ca_file, links are like the agent's other ones */
+};
+
+struct recording_config {
+    bool terminals, pipes, input;
+    bool ends_session_on_failure;
+    int64_t retention_ns, max_bytes; /* for this server's disk */
+};
+
+struct connection_limits {
+    int64_t http_per_client, unauthenticated;    /* 0 for no limit */
+    int64_t http_handshake_ns, rpc_handshake_ns; /* 0 for 30 s */
+};
+
+/* Of the live sessions that one server keeps; 0 for no limit. */
+struct session_limits {
+    int64_t per_token, per_node;
+};
+
+/* Borrowed from the agent's settings, which outlive the server. No string is NULL. */
+struct server_config {
+    const char *name, *region, *datacenter;
+    struct store_config store;
+    struct address http, rpc;                     /* to listen on; port 0 picks a free one */
+    struct address http_advertise, rpc_advertise; /* port 0 for the one listened on */
+    const struct tls_files *tls;
+    bool tls_http, tls_rpc, verify_https_client;
+    bool acl_enabled;
+    bool insecure;                    /* where nothing would judge a caller, admits everybody */
+    uid_t sudo_uid;                   /* of whoever started the agent with sudo; else 0 */
+    const char *bootstrap_token_file; /* or empty */
+    const struct strings *allowed_origins; /* such as "https://ops.example.com" */
+    const struct strings *allowed_hosts;   /* further names for Host, when ACLs are off */
+    struct connection_limits connection_limits;
+    int64_t heartbeat_grace_ns;       /* a node with no link for this long is down */
+    int64_t max_staleness_ns;         /* for how long it serves while the store is unreachable */
+    struct vec remote_regions;        /* may include this region, if that is Nomad's */
+    const char *authoritative_region; /* of global tokens; empty for none */
+    int64_t gc_threshold_ns;          /* finished work is forgotten after this long */
+    const struct strings *trusted_proxies;
+    const char *audit_file; /* absolute */
+    struct session_terms session_terms;
+    struct session_limits session_limits;
+    int64_t session_history_ns, session_history_count; /* of ended sessions */
+    struct recording_config recording;
+};

@@ -1,0 +1,5 @@
+gateway_sources += files(
+  'endpoint.c',
+  'handler.c',
+  'metrics.c',
+)

@@ -1,8 +1,0 @@
-/* Finds the row for an HTTP method and path. */
-#pragma once
-
-#include "gateway/endpoint.h"
-
-/* Adds the route's {Parameters} to `parameters`. */
-MUST_USE const struct endpoint *route_find(const char *method, const char *path, const char *query,
-                                           json_t *parameters, struct error *err);

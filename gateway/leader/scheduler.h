@@ -1,7 +1,0 @@
-/* Gives each job a look (plan.h) whenever something that concerns it changes or falls due. */
-#pragma once
-
-#include "gateway/server.h"
-
-struct scheduler *scheduler_start(struct server *server);
-void scheduler_stop(struct scheduler *scheduler);

@@ -1,0 +1,14 @@
+gateway_sources += files(
+  'csi_claims.c',
+  'csi_plugins.c',
+  'liveness.c',
+  'loads.c',
+  'node_leftovers.c',
+  'placement.c',
+  'plan.c',
+  'plan_allocs.c',
+  'plan_evaluations.c',
+  'plan_garbage.c',
+  'scheduler.c',
+  'volumes.c',
+)

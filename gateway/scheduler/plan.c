@@ -1,0 +1,99 @@
+#include "gateway/scheduler/plan.h"
+
+#include <inttypes.h>
+
+#include "base/text.h"
+#include "gateway/scheduler/placement.h"
+#include "gateway/scheduler/volumes.h"
+
+/* What one change takes besides its volumes: the old allocation, the new one, and their job. */
+#define CHANGE_OPS 3
+
+static char *slot_name(const struct job *job, const char *group, int64_t index,
+                       const char *node_id) {
+    return job->kind == JOB_SYSTEM ? xasprintf("%s %s", node_id, group)
+                                   : xasprintf("%" PRId64 " %s", index, group);
+}
+
+/* A job that changes its type can have several from one write in a slot. Any one will do. */
+static void find_holders(struct plan *plan) {
+    VEC_EACH (struct alloc, alloc, &plan->allocs) {
+        AUTO_FREE char *slot = slot_name(plan->job, alloc->group, alloc->index, alloc->node_id);
+        const struct alloc *holder = tree_get(&plan->holders, slot);
+        if (!holder || holder->stamp.create_index < alloc->stamp.create_index)
+            tree_put(&plan->holders, slot, alloc);
+    }
+}
+
+void plan_init(struct plan *plan) {
+    plan->next_look_ns = INT64_MAX;
+    plan->job = view_job(plan->view, plan->namespace, plan->job_id);
+    AUTO_FREE char *allocs = allocs_of_job(plan->namespace, plan->job_id);
+    VIEW_EACH (struct alloc, alloc, plan->view, allocs)
+        vec_push(&plan->allocs, (void *)alloc);
+    AUTO_FREE char *evaluations = evaluations_of_job(plan->namespace, plan->job_id);
+    VIEW_EACH (struct evaluation, evaluation, plan->view, evaluations) {
+        vec_push(&plan->evaluations, (void *)evaluation);
+        const struct evaluation *newest = plan->newest_evaluation;
+        if (!newest || newest->stamp.create_index < evaluation->stamp.create_index)
+            plan->newest_evaluation = evaluation;
+    }
+    if (!plan->job)
+        return;
+    find_holders(plan);
+    VEC_EACH (const struct group, group, &plan->job->groups)
+        plan->most_volumes = MAX(plan->most_volumes, group->volumes.count);
+}
+
+void plan_deinit(struct plan *plan) {
+    VEC_EACH (struct placement_failure, failure, &plan->failures)
+        record_free(&placement_failure_type, failure);
+    vec_clear(&plan->failures);
+    vec_clear(&plan->allocs);
+    vec_clear(&plan->evaluations);
+    vec_clear(&plan->chosen_nodes);
+    tree_clear(&plan->retired, NULL);
+    tree_clear(&plan->holders, NULL);
+}
+
+bool plan_has_room(const struct plan *plan) {
+    return txn_room(plan->txn) >= CHANGE_OPS + VOLUME_OPS * plan->most_volumes;
+}
+
+bool plan_is_due(struct plan *plan, int64_t time_ns) {
+    if (time_ns > plan->now_ns)
+        plan->next_look_ns = MIN(plan->next_look_ns, time_ns);
+    return time_ns <= plan->now_ns;
+}
+
+const struct alloc *plan_holder(const struct plan *plan, const char *group, int64_t index,
+                                const char *node_id) {
+    AUTO_FREE char *slot = slot_name(plan->job, group, index, node_id);
+    return tree_get(&plan->holders, slot);
+}
+
+bool plan_keeps(const struct plan *plan, const struct alloc *alloc) {
+    return alloc_is_live(alloc) && !alloc_is_outdated(plan->job, alloc) &&
+           !tree_get(&plan->retired, alloc->id);
+}
+
+static bool node_suits(const struct plan *plan, const struct group *group,
+                       const struct alloc *alloc) {
+    const struct node *node = view_node(plan->view, alloc->node_id);
+    if (!node_is_ready(node))
+        return alloc_may_return(alloc);
+    AUTO_FREE char *obstacle = placement_obstacle(plan, group, node);
+    return !obstacle;
+}
+
+const char *plan_why_unwanted(const struct plan *plan, const struct alloc *alloc) {
+    if (!plan->job || plan->job->stop)
+        return "the job was stopped";
+    const struct group *group = job_group(plan->job, alloc->group);
+    if (!group || alloc->index >= group->count ||
+        plan_holder(plan, alloc->group, alloc->index, alloc->node_id) != alloc)
+        return "the job no longer asks for it";
+    if (plan->job->kind == JOB_SYSTEM && !node_suits(plan, group, alloc))
+        return "its node no longer suits the job";
+    return NULL;
+}

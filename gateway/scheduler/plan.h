@@ -1,0 +1,62 @@
+/* One look at one job: what the scheduler reads of it, and the steps that write.
+ *
+ * A job asks for slots: one for each index of a group, or in a system job for each node. The newest
+ * allocation of a slot is its holder. It stays on record while the slot is wanted, as the only
+ * memory of what has run there.
+ */
+#pragma once
+
+#include "gateway/scheduler/loads.h"
+
+struct plan {
+    struct view *view;
+    struct txn *txn;
+    struct loads *loads;
+    const char *namespace, *job_id;
+    int64_t now_ns;
+    int64_t settled_ns;     /* the time by which garbage is old enough */
+    int64_t node_return_ns; /* when a node that was down last came back; may be 0 */
+
+    /* Set by plan_init. */
+    const struct job *job; /* NULL once purged */
+    struct vec allocs, evaluations;
+    const struct evaluation *newest_evaluation; /* may be NULL */
+    struct tree holders;                        /* by slot */
+    size_t most_volumes;                        /* of any one group */
+
+    /* Set by the steps. */
+    struct vec failures;     /* of placement */
+    struct tree retired;     /* the allocations that this look stops, by ID */
+    struct vec chosen_nodes; /* one for each that it creates */
+    bool awaits_release;     /* of ports or volumes, by the job's own allocations */
+    bool has_work_ahead;     /* a slot is yet to be filled, now or later */
+    int64_t next_look_ns;    /* INT64_MAX for never */
+};
+
+void plan_init(struct plan *plan);
+void plan_deinit(struct plan *plan);
+/* Whether one more change fits. Once false it stays so, and the rest is left to the next look. */
+bool plan_has_room(const struct plan *plan);
+/* Whether that time has come. If not, the job gets a look then. */
+bool plan_is_due(struct plan *plan, int64_t time_ns);
+/* `node_id` counts only in a system job, and `index` only in the others. NULL if it has none. */
+const struct alloc *plan_holder(const struct plan *plan, const char *group, int64_t index,
+                                const char *node_id);
+/* Whether one of the job's allocations is to go on after this look. */
+bool plan_keeps(const struct plan *plan, const struct alloc *alloc);
+/* NULL if the allocation holds a slot that is wanted, or else why it does not. */
+const char *plan_why_unwanted(const struct plan *plan, const struct alloc *alloc);
+
+/* The steps, in order. The first marks allocations lost with their nodes, and revives them when
+ * those return. If it returns true, the others must wait for its write. */
+bool plan_follow_nodes(struct plan *plan);
+void plan_stop_unwanted(struct plan *plan);
+void plan_fill_slots(struct plan *plan);
+void plan_complete_evaluations(struct plan *plan);
+/* Only if the others had nothing to write. */
+void plan_collect_garbage(struct plan *plan, int64_t threshold_ns);
+
+/* Whether it runs an earlier version of the job. */
+bool alloc_is_outdated(const struct job *job, const struct alloc *alloc);
+/* Whether a batch job leaves the slot of this finished allocation as it is. */
+bool batch_is_over(const struct alloc *ended);

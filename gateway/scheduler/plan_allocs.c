@@ -1,0 +1,264 @@
+/* The steps that end and create allocations. */
+#include <inttypes.h>
+
+#include "base/clock.h"
+#include "base/id.h"
+#include "base/text.h"
+#include "gateway/scheduler/csi_claims.h"
+#include "gateway/scheduler/placement.h"
+#include "gateway/scheduler/volumes.h"
+#include "store/reconciler.h"
+
+#define FIRST_RETRY_DELAY_NS (5 * SECOND_NS)
+#define MAX_RETRY_DELAY_NS (5 * MINUTE_NS)
+#define STEADY_RUN_NS (10 * MINUTE_NS) /* after which earlier failures are forgiven */
+#define MAX_BATCH_RETRIES 1
+/* After an outage, nodes link again within this time of each other. The first one back must not be
+ * given the work that the others are still doing. */
+#define RETURN_SPREAD_NS (10 * SECOND_NS)
+
+/* `ended` is a shallow copy of the allocation. */
+static void stop_alloc(struct plan *plan, struct alloc ended, const char *why) {
+    ended.desired = DESIRED_STOP;
+    ended.desired_description = (char *)why;
+    ended.modify_time_ns = plan->now_ns;
+    txn_put(plan->txn, &alloc_table, &ended);
+}
+
+/* It stays wanted until it is replaced, so that it can be revived. */
+static void mark_lost(struct plan *plan, struct alloc lost) {
+    lost.status = CLIENT_LOST;
+    lost.status_description = "its node is down";
+    lost.modify_time_ns = plan->now_ns;
+    txn_put(plan->txn, &alloc_table, &lost);
+}
+
+/* The node's report may come before this or after it: the task states are the last that it sent. */
+static void revive(struct plan *plan, const struct alloc *lost) {
+    if (!csi_claims_confirm(plan, lost)) {
+        stop_alloc(plan, *lost, "it lost a CSI volume while its node was down");
+        return;
+    }
+    CLEANUP(alloc_freep) struct alloc *revived = record_copy(&alloc_type, lost);
+    revived->status = CLIENT_PENDING;
+    text_replace(&revived->status_description, "");
+    if (revived->task_states.count)
+        alloc_sum_up(revived);
+    revived->modify_time_ns = plan->now_ns;
+    txn_put(plan->txn, &alloc_table, revived);
+}
+
+bool plan_follow_nodes(struct plan *plan) {
+    bool found = false;
+    VEC_EACH (const struct alloc, alloc, &plan->allocs) {
+        bool is_ready = node_is_ready(view_node(plan->view, alloc->node_id));
+        if (is_ready ? !alloc_may_return(alloc) : alloc_is_finished(alloc))
+            continue;
+        found = true;
+        if (txn_room(plan->txn) < RECONCILE_ROOM) /* for one, with all its claims */
+            break;
+        if (is_ready)
+            revive(plan, alloc);
+        else
+            mark_lost(plan, *alloc);
+    }
+    return found;
+}
+
+/* The write must not outlast the version of the job, or its absence, that it was decided on. */
+static void depend_on_job(struct plan *plan) {
+    txn_depend(plan->txn, &job_table,
+               &(struct job){.namespace = (char *)plan->namespace, .id = (char *)plan->job_id});
+}
+
+/* Whether it is live, or lost and may return. */
+static bool can_retire(const struct alloc *alloc) {
+    return alloc_is_live(alloc) || alloc_may_return(alloc);
+}
+
+static void retire(struct plan *plan, const struct alloc *alloc, const char *why) {
+    if (tree_get(&plan->retired, alloc->id))
+        return;
+    tree_put(&plan->retired, alloc->id, (void *)alloc);
+    stop_alloc(plan, *alloc, why);
+    if (alloc_is_live(alloc))
+        loads_plan(plan->loads, alloc->node_id, -1);
+    depend_on_job(plan);
+}
+
+void plan_stop_unwanted(struct plan *plan) {
+    VEC_EACH (const struct alloc, alloc, &plan->allocs) {
+        const char *why = can_retire(alloc) ? plan_why_unwanted(plan, alloc) : NULL;
+        if (why && plan_has_room(plan))
+            retire(plan, alloc, why);
+    }
+}
+
+/* Versions start anew when a purged job is run again. */
+bool alloc_is_outdated(const struct job *job, const struct alloc *alloc) {
+    return alloc->job_version != job->version ||
+           alloc->stamp.create_index < job->stamp.create_index;
+}
+
+/* Whether it ended, or was lost, while the job still wanted it as it is. */
+static bool ended_unasked(const struct job *job, const struct alloc *alloc) {
+    return alloc_is_finished(alloc) && !alloc_is_outdated(job, alloc) &&
+           (alloc->desired == DESIRED_RUN || alloc->status == CLIENT_LOST);
+}
+
+static int64_t recent_retries(const struct alloc *ended) {
+    return ended->modify_time_ns - ended->create_time_ns < STEADY_RUN_NS ? ended->retries : 0;
+}
+
+static int64_t retry_delay_ns(const struct alloc *ended) {
+    int64_t retries = recent_retries(ended);
+    if (ended->status == CLIENT_LOST && !retries) /* the grace was delay enough */
+        return 0;
+    return MIN(FIRST_RETRY_DELAY_NS << MIN(retries, 16), MAX_RETRY_DELAY_NS);
+}
+
+static bool may_have_done_its_work(const struct alloc *ended) {
+    VEC_EACH (const struct task_state, state, &ended->task_states)
+        VEC_EACH (const struct task_event, event, &state->events)
+            if (text_equal(event->type, EVENT_OUTCOME_UNKNOWN))
+                return true;
+    return false;
+}
+
+bool batch_is_over(const struct alloc *ended) {
+    return ended->status == CLIENT_COMPLETE || may_have_done_its_work(ended) ||
+           (ended->status == CLIENT_FAILED && ended->retries >= MAX_BATCH_RETRIES);
+}
+
+/* A start that lies far ahead was noted while the clock had jumped, and is not waited for. */
+static bool has_passed(struct plan *plan, int64_t start_ns, int64_t delay_ns) {
+    return start_ns - plan->now_ns > MAX_RETRY_DELAY_NS || plan_is_due(plan, start_ns + delay_ns);
+}
+
+static const char *why_replaced(const struct alloc *alloc) {
+    return alloc->status == CLIENT_LOST ? "its node is down" : "the job was changed";
+}
+
+static bool needs_new_alloc(struct plan *plan, const struct alloc *holder) {
+    if (holder && alloc_is_live(holder) && !alloc_is_outdated(plan->job, holder))
+        return false;
+    bool is_retry = holder && ended_unasked(plan->job, holder);
+    if (is_retry && plan->job->kind == JOB_BATCH && batch_is_over(holder))
+        return false;
+    plan->has_work_ahead = true;
+    if (holder && alloc_may_return(holder) && holder->modify_time_ns < plan->node_return_ns &&
+        !has_passed(plan, plan->node_return_ns, RETURN_SPREAD_NS))
+        return false;
+    return !is_retry || has_passed(plan, holder->modify_time_ns, retry_delay_ns(holder));
+}
+
+static void place(struct plan *plan, const struct group *group, int64_t index,
+                  const struct alloc *holder, const struct node *node) {
+    const struct job *job = plan->job;
+    if (holder && can_retire(holder))
+        retire(plan, holder, why_replaced(holder));
+    AUTO_FREE char *id = id_new();
+    AUTO_FREE char *name = xasprintf("%s.%s[%" PRId64 "]", job->id, group->name, index);
+    struct alloc alloc = {
+        .id = id,
+        .name = name,
+        .namespace = job->namespace,
+        .node_id = node->id,
+        .node_name = node->name,
+        .job_id = job->id,
+        .group = group->name,
+        .eval_id = plan->newest_evaluation ? plan->newest_evaluation->id : "",
+        .previous_id = holder ? holder->id : "",
+        .retries = holder && ended_unasked(job, holder) ? recent_retries(holder) + 1 : 0,
+        .job_version = job->version,
+        .index = index,
+        .create_time_ns = plan->now_ns,
+        .modify_time_ns = plan->now_ns,
+        .desired_description = "",
+        .status_description = "",
+    };
+    loads_assign_ports(plan->loads, group_network(group), &alloc);
+    txn_put(plan->txn, &alloc_table, &alloc);
+    VEC_EACH (struct port_request, port, &alloc.ports)
+        record_free(&port_request_type, port);
+    vec_clear(&alloc.ports);
+    volumes_claim(plan, group, &alloc, node);
+    loads_plan(plan->loads, node->id, 1);
+    depend_on_job(plan);
+}
+
+/* A replacement cannot start beside what holds its ports or volumes, so that goes first. */
+static void make_way(struct placement *placement, const struct node *node) {
+    struct plan *plan = placement->plan;
+    plan->awaits_release = true;
+    CLEANUP(vec_clear) struct vec awaited = {0};
+    placement_list_awaited(placement, node, &awaited);
+    VEC_EACH (const struct alloc, alloc, &awaited)
+        if (can_retire(alloc) && plan_has_room(plan))
+            retire(plan, alloc, why_replaced(alloc));
+}
+
+static enum choice fill_slot(struct placement *placement, int64_t index, const struct alloc *holder,
+                             const struct vec *nodes) {
+    const struct node *node;
+    placement->index = index;
+    enum choice choice = placement_choose(placement, nodes, &node);
+    if (choice == CHOICE_NOW) {
+        place(placement->plan, placement->group, index, holder, node);
+        placement_note(placement, node);
+    } else if (choice == CHOICE_SOON) {
+        make_way(placement, node);
+    }
+    return choice;
+}
+
+static void fill_every_node(struct plan *plan, const struct group *group) {
+    CLEANUP(placement_deinit) struct placement placement = {0};
+    placement_init(&placement, plan, group);
+    int64_t unplaced = !placement.nodes.count;
+    for (size_t i = 0; i < placement.nodes.count && plan_has_room(plan); i++) {
+        const struct node *node = placement.nodes.items[i];
+        const struct alloc *holder = plan_holder(plan, group->name, 0, node->id);
+        struct vec only = {&placement.nodes.items[i], 1};
+        if (needs_new_alloc(plan, holder))
+            unplaced += fill_slot(&placement, 0, holder, &only) == CHOICE_NONE;
+    }
+    if (unplaced)
+        placement_fail(&placement, unplaced);
+}
+
+static bool has_volume_per_alloc(const struct group *group) {
+    VEC_EACH (const struct volume_request, request, &group->volumes)
+        if (request->per_alloc)
+            return true;
+    return false;
+}
+
+/* An outdated allocation runs on until there is a place for its replacement. */
+static void fill_every_index(struct plan *plan, const struct group *group) {
+    CLEANUP(placement_deinit) struct placement placement = {0};
+    enum choice last = CHOICE_NOW;
+    int64_t unplaced = 0;
+    for (int64_t index = 0; index < group->count && plan_has_room(plan); index++) {
+        const struct alloc *holder = plan_holder(plan, group->name, index, "");
+        if (!needs_new_alloc(plan, holder))
+            continue;
+        if (!placement.plan)
+            placement_init(&placement, plan, group);
+        if (last == CHOICE_NOW || has_volume_per_alloc(group)) /* else it would fare the same */
+            last = fill_slot(&placement, index, holder, &placement.nodes);
+        unplaced += last == CHOICE_NONE;
+    }
+    if (unplaced)
+        placement_fail(&placement, unplaced);
+}
+
+void plan_fill_slots(struct plan *plan) {
+    if (!plan->job || plan->job->stop)
+        return;
+    VEC_EACH (const struct group, group, &plan->job->groups)
+        if (plan->job->kind != JOB_SYSTEM)
+            fill_every_index(plan, group);
+        else if (group->count)
+            fill_every_node(plan, group);
+}

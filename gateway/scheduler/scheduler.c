@@ -1,0 +1,156 @@
+#include "gateway/scheduler/scheduler.h"
+
+#include "base/clock.h"
+#include "base/text.h"
+#include "gateway/cluster/leader_lock.h"
+#include "gateway/scheduler/plan.h"
+#include "store/reconciler.h"
+
+enum {
+    WATCHED_TABLES = 9
+};
+
+/* A subject is "<namespace>/<job ID>". */
+struct scheduler {
+    struct server *server;
+    struct reconciler *reconciler;
+    struct view_watch *watches[WATCHED_TABLES];
+    struct loads loads;
+    struct tree want_nodes; /* the subjects that a change to any node may concern */
+    int64_t node_return_ns;
+};
+
+static bool begin(void *ctx, struct txn *txn) {
+    struct scheduler *scheduler = ctx;
+    loads_forget_plans(&scheduler->loads);
+    return leader_lock_fence(scheduler->server, txn);
+}
+
+static void run_steps(struct plan *plan, int64_t gc_threshold_ns) {
+    size_t earlier_writes = txn_write_count(plan->txn);
+    if (plan_follow_nodes(plan))
+        return;
+    plan_stop_unwanted(plan);
+    plan_fill_slots(plan);
+    plan_complete_evaluations(plan);
+    if (txn_write_count(plan->txn) == earlier_writes)
+        plan_collect_garbage(plan, gc_threshold_ns);
+}
+
+static uint64_t look_at_job(void *ctx, const char *subject, struct txn *txn) {
+    struct scheduler *scheduler = ctx;
+    AUTO_FREE char *namespace = xstrndup(subject, strcspn(subject, "/"));
+    CLEANUP(plan_deinit)
+    struct plan plan = {
+        .view = scheduler->server->view,
+        .txn = txn,
+        .loads = &scheduler->loads,
+        .namespace = namespace,
+        .job_id = subject + strlen(namespace) + 1,
+        .now_ns = clock_now_ns(),
+        .settled_ns = clock_settled_ns(),
+        .node_return_ns = scheduler->node_return_ns,
+    };
+    plan_init(&plan);
+    run_steps(&plan, scheduler->server->config->gc_threshold_ns);
+    if (plan.failures.count || plan.awaits_release ||
+        (plan.job && plan.job->kind == JOB_SYSTEM && !plan.job->stop))
+        tree_put(&scheduler->want_nodes, subject, NULL);
+    else
+        tree_remove(&scheduler->want_nodes, subject);
+    if (plan.next_look_ns == INT64_MAX)
+        return RECONCILE_NEVER;
+    return (uint64_t)(plan.next_look_ns - plan.now_ns) / MILLISECOND_NS + 1;
+}
+
+static void add_job(struct scheduler *scheduler, const char *namespace, const char *id) {
+    AUTO_FREE char *subject = xasprintf("%s/%s", namespace, id);
+    reconciler_add(scheduler->reconciler, subject);
+}
+
+static void on_job_changed(void *ctx, const void *before, const void *after) {
+    const struct job *job = view_changed_record(before, after);
+    add_job(ctx, job->namespace, job->id);
+}
+
+static void on_evaluation_changed(void *ctx, const void *before, const void *after) {
+    const struct evaluation *evaluation = view_changed_record(before, after);
+    add_job(ctx, evaluation->namespace, evaluation->job_id);
+}
+
+static void add_jobs_that_want_nodes(struct scheduler *scheduler) {
+    TREE_EACH (wanting, &scheduler->want_nodes, "")
+        reconciler_add(scheduler->reconciler, wanting->key);
+}
+
+static void on_supply_changed(void *ctx, const void *before, const void *after) {
+    add_jobs_that_want_nodes(ctx);
+}
+
+static bool may_hold_ports_or_volumes(struct view *view, const struct alloc *alloc) {
+    const struct job *job = view_job_of(view, alloc);
+    const struct group *group = job ? job_group(job, alloc->group) : NULL;
+    return alloc->ports.count || !group || group->volumes.count;
+}
+
+static void on_alloc_changed(void *ctx, const void *before, const void *after) {
+    struct scheduler *scheduler = ctx;
+    const struct alloc *old = before, *alloc = view_changed_record(before, after);
+    loads_update(&scheduler->loads, before, after);
+    if (old && alloc_holds_resources(old) && !(after && alloc_holds_resources(alloc)) &&
+        may_hold_ports_or_volumes(scheduler->server->view, old))
+        add_jobs_that_want_nodes(scheduler);
+    /* Most changes are a node's reports of progress, which decide nothing. */
+    if (!before || !after || old->desired != alloc->desired ||
+        alloc_is_finished(old) != alloc_is_finished(alloc))
+        add_job(scheduler, alloc->namespace, alloc->job_id);
+}
+
+static void on_node_changed(void *ctx, const void *before, const void *after) {
+    struct scheduler *scheduler = ctx;
+    const struct node *old = before, *node = view_changed_record(before, after);
+    bool is_ready = after && node->status == NODE_READY;
+    add_jobs_that_want_nodes(scheduler);
+    if (is_ready && (!old || old->status == NODE_READY))
+        return;
+    if (is_ready)
+        scheduler->node_return_ns = clock_now_ns();
+    AUTO_FREE char *allocs = allocs_of_node(node->id);
+    VIEW_EACH (struct alloc, alloc, scheduler->server->view, allocs)
+        add_job(scheduler, alloc->namespace, alloc->job_id);
+}
+
+static const struct {
+    const struct table *table;
+    view_change_fn *changed;
+} watched[WATCHED_TABLES] = {
+    {&job_table, on_job_changed},          {&job_version_table, on_job_changed},
+    {&alloc_table, on_alloc_changed},      {&evaluation_table, on_evaluation_changed},
+    {&node_table, on_node_changed},        {&host_volume_table, on_supply_changed},
+    {&namespace_table, on_supply_changed}, {&csi_volume_table, on_supply_changed},
+    {&csi_claim_table, on_supply_changed},
+};
+
+struct scheduler *scheduler_start(struct server *server) {
+    static const struct reconciler_rules rules = {.begin = begin, .look = look_at_job};
+    struct scheduler *scheduler = NEW(struct scheduler);
+    scheduler->server = server;
+    scheduler->reconciler = reconciler_new(server->view, &rules, scheduler);
+    for (size_t i = 0; i < WATCHED_TABLES; i++) {
+        const struct table *table = watched[i].table;
+        scheduler->watches[i] = view_watch(server->view, table, watched[i].changed, scheduler);
+        AUTO_FREE char *prefix = xasprintf("%s/", table->name);
+        VIEW_EACH (void, record, server->view, prefix)
+            watched[i].changed(scheduler, NULL, record);
+    }
+    return scheduler;
+}
+
+void scheduler_stop(struct scheduler *scheduler) {
+    for (size_t i = 0; i < WATCHED_TABLES; i++)
+        view_watch_cancel(scheduler->watches[i]);
+    reconciler_free(scheduler->reconciler);
+    loads_clear(&scheduler->loads);
+    tree_clear(&scheduler->want_nodes, NULL);
+    free(scheduler);
+}

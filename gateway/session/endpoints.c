@@ -1,0 +1,116 @@
+#include "base/text.h"
+#include "gateway/audit/log.h"
+#include "gateway/core/handler.h"
+#include "gateway/session/rights.h"
+
+#define ANY_LIVE_STATE "live"
+
+static json_t *render_rights(const struct call *call, const struct session_info *info) {
+    bool is_own = session_is_own(call, info);
+    return json_pack("{sb sb sb sb}", "Watch",
+                     is_own || session_may_attach(call->rights.acl, info, ATTACH_WATCH), "Join",
+                     is_own || session_may_attach(call->rights.acl, info, ATTACH_WRITE), "Kill",
+                     session_allows(call, info, CAP_SESSION_KILL), "Read",
+                     session_allows(call, info, CAP_SESSION_READ));
+}
+
+static json_t *render_session(const struct call *call, const struct session_info *info) {
+    json_t *json = record_encode(&session_info_type, info);
+    json_object_del(json, "RetainedSince");
+    json_object_set_new(json, "May", render_rights(call, info));
+    if (info->exit_code == NO_EXIT_CODE)
+        json_object_set_new(json, "ExitCode", json_null());
+    return json;
+}
+
+static bool state_matches(enum session_state state, const char *wanted) {
+    return !*wanted || text_equal(wanted, session_state_name(state)) ||
+           (text_equal(wanted, ANY_LIVE_STATE) && state < SESSION_ENDED);
+}
+
+static int check_state(const struct call *call, struct error *err) {
+    for (enum session_state state = SESSION_RUNNING; state <= SESSION_LOST; state++)
+        if (state_matches(state, call_text(call, "State")))
+            return 0;
+    return error_set(err, ERR_INVALID,
+                     "state must be live, running, reconnecting, detached, ended or lost");
+}
+
+static char *sessions_with_prefix(const struct call *call) {
+    return *call_text(call, "Prefix") ? call_prefix(call, &session_table)
+                                      : xstrdup(SESSIONS_BY_START);
+}
+
+static json_t *render_listed(const struct call *call, const void *record) {
+    const struct session_info *info = record;
+    if ((!text_equal(call->namespace, "*") && !text_equal(call->namespace, info->namespace)) ||
+        !session_allows(call, info, CAP_NONE))
+        return NULL;
+    /* One that has left the wanted state has changed the list too. */
+    view_note(call->server->view, info);
+    return state_matches(info->state, call_text(call, "State")) ? render_session(call, info) : NULL;
+}
+
+static json_t *get_session(struct call *call, struct error *err) {
+    return render_session(call, call->session);
+}
+
+/* A lost session is marked too, since its node may return with it. */
+static json_t *kill_session(struct call *call, struct txn *txn, struct error *err) {
+    if (call->session->state == SESSION_ENDED || *call->session->kill_cause)
+        return render_session(call, call->session);
+    struct actor actor = actor_of(call);
+    AUTO_FREE char *name = actor_name(&actor);
+    AUTO_FREE char *cause = xasprintf("killed by %s", name);
+    struct session_info killed = *call->session;
+    killed.kill_cause = cause;
+    txn_put(txn, &session_table, &killed);
+    /* Before the write, which a caller who hangs up would not see the end of; and once. */
+    if (call->pending.ctx != call)
+        audit_write(call->server->audit,
+                    &(struct audit_event){"kill", &killed, &actor, .cause = cause}, NULL, NULL);
+    call->pending.ctx = call;
+    return render_session(call, &killed);
+}
+
+static void note_revision(struct call *call, json_t *result, int64_t revision) {
+    json_object_set_new(result, "ModifyIndex", json_integer(revision));
+}
+
+static const struct listing sessions = {sessions_with_prefix, NULL, render_listed};
+
+/* Any capability over sessions shows them: a watcher or a killer has to find the ID. */
+const struct endpoint session_endpoints[] = {
+    {
+        .method = "Session.List",
+        .routes = {"GET /v1/sessions"},
+        .reply_key = "Sessions",
+        .access = ACCESS_ANY_CALLER,
+        .is_served_locally = true,
+        .list = &sessions,
+        .check = check_state,
+    },
+    {
+        .method = "Session.GetSession",
+        .routes = {"GET /v1/session/{SessionID}"},
+        .reply_key = "Session",
+        .access = ACCESS_ANY_CALLER,
+        .finds = TARGET_SESSION,
+        .is_served_locally = true,
+        .read = get_session,
+    },
+    {
+        .method = "Session.Kill",
+        .routes = {"DELETE /v1/session/{SessionID}"},
+        .reply_key = "Session",
+        .access = ACCESS_CAPABILITY,
+        .needs = CAP_SESSION_KILL,
+        .finds = TARGET_SESSION,
+        .is_served_locally = true,
+        .is_audited = true,
+        .may_revoke = true,
+        .write = kill_session,
+        .written = note_revision,
+    },
+    {0},
+};

@@ -1,0 +1,177 @@
+/* A session's recording as pages of asciicast, joined from the disks of all servers. */
+#include <inttypes.h>
+
+#include "base/clock.h"
+#include "base/id.h"
+#include "base/text.h"
+#include "gateway/audit/recording/cast.h"
+#include "gateway/audit/recording/gather.h"
+#include "gateway/audit/recording/recorder.h"
+#include "gateway/dispatch/dispatch.h"
+
+#define PAGE_BYTES (512 * KIB) /* passed by one event at most */
+#define CLOCK_SLACK_MS 1000
+#define BUSY "too many recordings are being read; try again"
+
+struct page {
+    struct call *call;
+    struct session_info *info; /* as it was before any disk was read */
+    struct gather *gather;
+    struct cast cast;
+    struct buf text;
+    json_t *missing;
+};
+
+static void page_free(void *ctx) {
+    struct page *page = ctx;
+    if (page->gather)
+        gather_cancel(page->gather);
+    session_info_freep(&page->info);
+    buf_clear(&page->text);
+    json_decref(page->missing);
+    free(page);
+}
+
+/* Why a part is not there, to free. */
+static char *explain(const struct session_info *info, const struct gathered *gathered) {
+    CLEANUP(strings_clear) struct strings causes = {0};
+    if (*info->recording_error)
+        strings_adopt(&causes, xasprintf("recording failed: %s", info->recording_error));
+    VEC_EACH (char, obstacle, &gathered->obstacles)
+        strings_add(&causes, obstacle);
+    if (!causes.count)
+        return xstrdup("removed by retention, or lost with a server's disk");
+    return strings_join(&causes, "; ");
+}
+
+static void note_missing(struct page *page, const char *part, const char *why) {
+    AUTO_FREE char *what = xasprintf("%s: %s", part, why);
+    char line[KIB];
+    text_copy(line, sizeof(line), what);
+    cast_write_missing(&page->cast, line, &page->text);
+    json_array_append_new(page->missing, json_string(line));
+}
+
+static void skip_gap(struct page *page, const struct gathered *gathered) {
+    AUTO_FREE char *why = explain(page->info, gathered);
+    AUTO_FREE char *part =
+        xasprintf("entries %" PRId64 " to %" PRId64 ", after %" PRId64 " s", page->cast.offset,
+                  gathered->best.name.first - 1, page->cast.time_ms / 1000);
+    note_missing(page, part, why);
+    page->cast.offset = gathered->best.name.first;
+}
+
+/* No server has a further entry, and the last one did not end the session. */
+static void judge_tail(struct page *page, const struct gathered *gathered) {
+    const struct session_info *info = page->info;
+    bool has_cause =
+        *info->recording_error || (gathered->obstacles.count && !page->cast.is_at_keeper);
+    bool is_expected = page->cast.offset ? !session_is_live(info) : info->bytes_out > 0;
+    if (!has_cause && !is_expected)
+        return;
+    AUTO_FREE char *why = info->state == SESSION_LOST && !has_cause && page->cast.offset
+                              ? xstrdup("the session was lost with its node or gateway")
+                              : explain(info, gathered);
+    AUTO_FREE char *part = xasprintf("all after %" PRId64 " s", page->cast.time_ms / 1000);
+    note_missing(page, page->cast.offset ? part : "the whole recording", why);
+}
+
+/* Returns whether this is the last page. */
+static bool fill(struct page *page, const struct gathered *gathered) {
+    if (!gathered->best.entries.len) {
+        judge_tail(page, gathered);
+        return true;
+    }
+    if (gathered->best.name.first > page->cast.offset)
+        skip_gap(page, gathered);
+    page->cast.is_at_keeper = text_equal(gathered->best_server_id, page->info->keeper_id);
+    return cast_write_entries(&page->cast, buf_span(&gathered->best.entries), PAGE_BYTES,
+                              &page->text);
+}
+
+static void on_gathered(void *ctx, const struct gathered *gathered) {
+    struct page *page = ctx;
+    page->gather = NULL;
+    if (gathered->is_busy) {
+        call_refuse(page->call, ERR_FULL, BUSY);
+    } else {
+        AUTO_FREE char *next = fill(page, gathered) ? xstrdup("") : cast_to_cursor(&page->cast);
+        json_auto_t *result =
+            json_pack("{ss ss sO ss}", "ID", page->info->id, "Cast", buf_text(&page->text),
+                      "Missing", page->missing, "NextCursor", next);
+        call_answer(page->call, (struct answer){.result = result});
+    }
+    page_free(page);
+}
+
+static void export_page(struct call *call) {
+    const struct session_info *info = call->session;
+    const char *cursor = json_text_at(call->args, "Cursor");
+    struct cast cast = {0};
+    struct error err;
+    if (!info->records_output && !info->records_input) {
+        call_refuse(call, ERR_NOT_FOUND, "session %s was not recorded; see recording.%s", info->id,
+                    info->tty ? "terminals" : "pipes");
+        return;
+    }
+    if (*cursor && cast_from_cursor(&cast, cursor, &err) < 0) {
+        call_answer(call, (struct answer){.err = &err});
+        return;
+    }
+    struct page *page = NEW(struct page);
+    *page =
+        (struct page){call, session_info_for_store(info), .cast = cast, .missing = json_array()};
+    if (!*cursor)
+        cast_write_header(page->info, &page->text);
+    /* Without a limit, the export of a session that keeps writing would never end. The age of one
+     * that started while the clock was ahead is unknown, and a guess would cut it silently. */
+    int64_t age_ms = (clock_stamp_ns() - info->start_time_ns) / MILLISECOND_NS;
+    if (!*cursor && session_is_live(info) && age_ms > -CLOCK_SLACK_MS)
+        page->cast.until_ms = MAX(age_ms, 0) + CLOCK_SLACK_MS;
+    AUTO_FREE char *name = recording_name_of(info);
+    page->gather = gather_start(call->server, call->account.name, name, cast.offset, &info->keepers,
+                                on_gathered, page);
+    call->pending.cancel = page_free;
+    call->pending.ctx = page;
+}
+
+static void on_excerpt(void *ctx, const struct excerpt *excerpt) {
+    json_auto_t *result = excerpt_encode(excerpt);
+    call_answer(ctx, (struct answer){.result = result});
+}
+
+static void cancel_read(void *read) {
+    recording_read_cancel(read);
+}
+
+static void read_excerpt(struct call *call) {
+    const char *id = json_text_at(call->args, "Recording");
+    int64_t from = json_int_at(call->args, "Offset");
+    if (!is_recording_name(id) || from < 0) {
+        call_refuse(call, ERR_INVALID,
+                    "Recording must be the name of one, and Offset not negative");
+        return;
+    }
+    call->pending.ctx =
+        recordings_read(call->server->recordings, call->account.name, id, from, on_excerpt, call);
+    call->pending.cancel = cancel_read;
+    if (!call->pending.ctx)
+        call_refuse(call, ERR_FULL, BUSY);
+}
+
+const struct endpoint recording_endpoints[] = {
+    {.method = "Session.Recording",
+     .routes = {"GET /v1/session/{SessionID}/recording"},
+     .reply_key = "Page",
+     .access = ACCESS_CAPABILITY,
+     .needs = CAP_SESSION_READ,
+     .finds = TARGET_SESSION,
+     .is_served_locally = true,
+     .timeout_ms = GATHER_TIMEOUT_MS,
+     .run = export_page},
+    {.method = EXCERPT_METHOD,
+     .access = ACCESS_SERVER,
+     .is_served_locally = true,
+     .run = read_excerpt},
+    {0},
+};

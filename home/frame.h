@@ -1,0 +1,88 @@
+/* The frames of orch.exec.v1, as docs/protocol.md describes them. */
+#pragma once
+
+#include <jansson.h>
+
+#include "base/error.h"
+#include "home/source.h"
+
+#define EXEC_SUBPROTOCOL "orch.exec.v1"
+#define EXEC_METHOD "Exec.Start" /* the streaming calls that carry frames between agents */
+#define ATTACH_METHOD "Exec.Attach"
+#define JOURNAL_METHOD "Exec.Journal"
+
+#define FRAME_MAX_HEAD_BYTES 24
+#define FRAME_MAX_BYTES MIB
+#define FRAME_DATA_BYTES (256 * KIB) /* the most that we put in one */
+
+enum frame_type {
+    FRAME_NONE,
+    FRAME_START,
+    FRAME_STARTED,
+    FRAME_DATA,
+    FRAME_END,
+    FRAME_ACK,
+    FRAME_RESIZE,
+    FRAME_SIGNAL,
+    FRAME_HANGUP,
+    FRAME_EXIT,
+    FRAME_ERROR,
+    FRAME_DETACH,
+    FRAME_GAP,
+    FRAME_NOTICE,
+    FRAME_PING,
+    FRAME_ENTRY,
+    FRAME_TYPE_COUNT
+};
+
+/* What an entry of a session's journal holds. The first three are a stream_id's bytes. */
+enum entry_kind {
+    ENTRY_STDIN,
+    ENTRY_STDOUT,
+    ENTRY_STDERR,
+    ENTRY_RESIZE, /* "COLUMNSxROWS" */
+    ENTRY_STATE,  /* a msgpack map of the fields of session_info that change */
+};
+
+struct frame {
+    enum frame_type type;
+    uint64_t offset;
+    enum stream_id stream;
+    uint64_t time_ms; /* of an entry, since the session began */
+    union {
+        uint16_t numbers[2];
+        struct {
+            uint16_t rows, columns;
+        };
+        uint16_t entry_kind;
+        struct {
+            uint16_t code, signal; /* of an exit; an error has only the code */
+        };
+    };
+    struct span data; /* bytes, a signal's name, an error's text, or a msgpack map */
+};
+
+/* How far the frame moves its direction's offset: data by its length, an end, exit or entry by one.
+ */
+size_t frame_units(const struct frame *frame);
+/* Cuts `units` off the front of a data frame. */
+void frame_advance(struct frame *frame, size_t units);
+/* The map in a frame's data. */
+MUST_USE json_t *frame_fields(const struct frame *frame, struct error *err);
+/* Sets `err` from an error frame. Returns -1. */
+int frame_error(const struct frame *frame, struct error *err);
+
+/* Writes all that precedes the frame's data, and returns its size. */
+size_t frame_write_head(const struct frame *frame, uint8_t out[FRAME_MAX_HEAD_BYTES]);
+
+/* Starts zeroed. */
+struct frame_reader {
+    struct frame current;
+    size_t left; /* of its data */
+};
+
+/* Returns how much it used, 0 if more is needed, or -1. The frame borrows from `data`, and has
+ * FRAME_NONE if there is nothing to act on. Data comes in as many frames as it arrives in pieces,
+ * so it is never gathered. */
+MUST_USE ssize_t frame_read(struct frame_reader *reader, struct span data, struct frame *frame,
+                            struct error *err);

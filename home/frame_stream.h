@@ -1,0 +1,49 @@
+/* One end of an exec stream, in frames, whatever dialect is spoken on its channel. */
+#pragma once
+
+#include "home/frame.h"
+#include "net/channel.h"
+
+/* Called from the loop, never from inside an operation. Any of them may close the stream. */
+struct frame_stream_events {
+    void (*on_frame)(void *ctx, const struct frame *frame);
+    /* The peer has gone, or broke the rules. The owner closes the stream. */
+    void (*on_end)(void *ctx, const struct error *err);
+    /* Optional: what was queued has gone out. */
+    void (*on_drained)(void *ctx);
+};
+
+struct frame_stream {
+    const struct frame_stream_ops *ops;
+    struct channel *channel;
+    const struct frame_stream_events *events;
+    void *ctx;
+    bool cannot_resume; /* its caller's dialect has no way to */
+    bool paused, closed;
+};
+
+/* Makes the caller its owner, and ends a pause. */
+void frame_stream_listen(struct frame_stream *frames, const struct frame_stream_events *events,
+                         void *ctx);
+void frame_stream_pause(struct frame_stream *frames, bool paused);
+/* Queues the frame. Windows, not the stream, bound the queue. */
+void frame_stream_send(struct frame_stream *frames, const struct frame *frame);
+void frame_stream_send_fields(struct frame_stream *frames, enum frame_type type,
+                              const json_t *fields);
+/* Releases it; no event follows. What is queued is still sent. Takes NULL. */
+void frame_stream_close(struct frame_stream *frames);
+/* Tells the peer why, then closes. */
+void frame_stream_fail(struct frame_stream *frames, const struct error *err);
+
+/* For dialects. */
+
+struct frame_stream_ops {
+    void (*send)(struct frame_stream *frames, const struct frame *frame);
+    void (*pause_changed)(struct frame_stream *frames);
+    /* Frees the stream with free_later. Its channel is already closed. */
+    void (*release)(struct frame_stream *frames);
+};
+
+/* Channel events whose context is a stream. */
+void frame_stream_on_channel_end(void *ctx, const struct error *err);
+void frame_stream_on_channel_drained(void *ctx);

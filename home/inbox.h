@@ -1,0 +1,31 @@
+/* The receiving end of one direction: drops what it already has, holds what its consumer cannot
+ * take yet, and acknowledges what was taken. */
+#pragma once
+
+#include "base/loop.h"
+#include "home/frame_queue.h"
+
+/* Called from inside the functions below. Neither may release the inbox. */
+struct inbox_events {
+    /* Returns how many of the frame's units it took. */
+    size_t (*consume)(void *ctx, const struct frame *frame);
+    void (*send)(void *ctx, const struct frame *ack);
+};
+
+/* Set `events` and `ctx`; zero the rest. */
+struct inbox {
+    const struct inbox_events *events;
+    void *ctx;
+    struct frame_queue waiting;
+    uint64_t received, consumed;
+    size_t unacknowledged_weight;
+    struct timer ack_delay;
+};
+
+/* For data, end and exit frames. Fails if the peer left a gap or ignored the window. */
+MUST_USE int inbox_receive(struct inbox *inbox, const struct frame *frame, struct error *err);
+/* For a gap frame: gives up all before `offset`. */
+void inbox_skip(struct inbox *inbox, uint64_t offset);
+/* The consumer can take more. */
+void inbox_retry(struct inbox *inbox);
+void inbox_deinit(struct inbox *inbox);

@@ -1,0 +1,16 @@
+home_sources = files(
+  'attachment.c',
+  'frame.c',
+  'frame_queue.c',
+  'frame_stream.c',
+  'inbox.c',
+  'journal.c',
+  'multiplexer.c',
+  'outbox.c',
+  'session.c',
+  'socket_source.c',
+)
+home_needs = [rpc]
+home = declare_dependency(
+  link_with: static_library('home', home_sources, dependencies: home_needs),
+  dependencies: home_needs)

@@ -1,0 +1,425 @@
+#include "home/multiplexer.h"
+
+#include <signal.h>
+#include <utlist.h>
+
+#include "base/text.h"
+#include "home/outbox.h"
+#include "home/socket_source.h"
+#include "mux/yamux.h"
+
+#define MAX_LINE_BYTES KIB
+/* Windows start small, so that thousands of stalled connections hold little. A busy connection's
+ * window grows, out of a budget of which the large ones may take only half. */
+#define FIRST_WINDOW_BYTES (32 * KIB)
+#define MEDIUM_WINDOW_BYTES (512 * KIB)
+#define GROWTH_BUDGET_BYTES (64 * MIB)
+#define GROWTH_FACTOR 4
+#define BUSY_WITHIN_MS 1000
+
+struct multiplexer {
+    struct source source;
+    struct channel transport; /* yamux's view of the source's input and output */
+    struct yamux *yamux;
+    struct buf output;
+    struct deferred flush, finish;
+    struct connection *connections;
+    size_t count, grown_bytes;
+    const struct multiplexer_dialer *dialer; /* only at the node's end */
+    void *ctx;
+    char *account;
+    multiplexer_problem_fn *on_problem; /* only at the caller's end */
+    struct error failure;               /* its code is 0 without one */
+    int exit_code;
+    bool is_paused, is_closed;
+};
+
+/* Each end's first bytes on a stream are a line: the caller's names the port, and the node's is
+ * empty or says why the connection failed. */
+struct connection {
+    struct multiplexer *owner;
+    struct connection *prev, *next;
+    struct channel *stream;
+    struct source *socket; /* NULL before the port is known, and after both directions have ended */
+    char *port;
+    struct buf backlog; /* what the socket has not taken; the stream is paused meanwhile */
+    size_t window, recent_bytes;
+    uint64_t recent_since_ms;
+    struct charge descriptor, memory;
+    bool awaits_line, owes_line;
+};
+
+static struct multiplexer *multiplexer_of(const struct source *source) {
+    return CONTAINER_OF(source, struct multiplexer, source);
+}
+
+static void on_finish(void *ctx) {
+    const struct multiplexer *self = ctx;
+    const struct source *source = &self->source;
+    if (self->failure.code)
+        source->events->on_failure(source->ctx, &self->failure);
+    else
+        source->events->on_exit(source->ctx, (struct exit_status){.code = self->exit_code});
+}
+
+static void fail(void *ctx, const struct error *err) {
+    struct multiplexer *self = ctx;
+    if (!self->failure.code)
+        self->failure = *err;
+    defer(&self->finish, on_finish, self);
+}
+
+/* Connections */
+
+/* A window in the backlog, another in the paused stream, and one read on its way out. */
+static int64_t most_buffered(size_t window) {
+    return (int64_t)(2 * window + MIN(window, SOCKET_READ_BYTES));
+}
+
+static void write_line(struct channel *stream, const char *text) {
+    AUTO_FREE char *line = xasprintf("%.*s\n", (int)strcspn(text, "\n"), text);
+    channel_write(stream, span_of_text(line));
+}
+
+static void close_socket(struct connection *connection) {
+    struct source *socket = TAKE(connection->socket);
+    if (socket)
+        socket->ops->close(socket);
+}
+
+static void connection_close(struct connection *connection) {
+    struct multiplexer *owner = connection->owner;
+    DL_DELETE(owner->connections, connection);
+    owner->count--;
+    owner->grown_bytes -= connection->window - FIRST_WINDOW_BYTES;
+    close_socket(connection);
+    channel_close(connection->stream);
+    charge_release(&connection->descriptor);
+    charge_release(&connection->memory);
+    buf_clear(&connection->backlog);
+    free(connection->port);
+    free_later(connection);
+}
+
+static void connection_abort(struct connection *connection, const char *cause) {
+    if (connection->owes_line)
+        write_line(connection->stream, cause);
+    else
+        yamux_reset(connection->stream);
+    connection_close(connection);
+}
+
+static void connection_fail(struct connection *connection, const char *cause) {
+    if (connection->owner->on_problem)
+        connection->owner->on_problem(connection->port, cause);
+    connection_abort(connection, cause);
+}
+
+static void grow_window(struct connection *connection) {
+    struct multiplexer *owner = connection->owner;
+    size_t window = MIN(connection->window * GROWTH_FACTOR, PIPE_WINDOW_BYTES);
+    size_t grown_bytes = owner->grown_bytes + window - connection->window;
+    if (grown_bytes > GROWTH_BUDGET_BYTES / (window > MEDIUM_WINDOW_BYTES ? 2 : 1))
+        return;
+    if (owner->dialer) {
+        struct error ignored;
+        int64_t more = most_buffered(window) - connection->memory.amount;
+        if (quota_check(owner->dialer->memory, owner->account, more, &ignored) < 0)
+            return;
+        charge_set(&connection->memory, owner->dialer->memory, owner->account,
+                   most_buffered(window));
+    }
+    owner->grown_bytes = grown_bytes;
+    connection->window = window;
+    yamux_widen(connection->stream, (uint32_t)window);
+    socket_source_limit_reads(connection->socket, window);
+}
+
+static void note_traffic(struct connection *connection, size_t bytes) {
+    if (loop_now_ms() - connection->recent_since_ms > BUSY_WITHIN_MS) {
+        connection->recent_since_ms = loop_now_ms();
+        connection->recent_bytes = 0;
+    }
+    connection->recent_bytes += bytes;
+    if (connection->recent_bytes >= connection->window && connection->window < PIPE_WINDOW_BYTES)
+        grow_window(connection);
+}
+
+static void confirm(struct connection *connection) {
+    if (connection->owes_line)
+        write_line(connection->stream, "");
+    connection->owes_line = false;
+}
+
+/* A stream is closed only once it has drained: yamux gives a closed one limited time. */
+static void follow_queue(void *ctx) {
+    struct connection *connection = ctx;
+    bool is_queued = channel_queued(connection->stream);
+    if (connection->socket)
+        connection->socket->ops->pause(connection->socket, is_queued);
+    else if (!is_queued && !connection->awaits_line)
+        connection_close(connection);
+}
+
+static void on_socket_output(void *ctx, enum stream_id id, struct span data) {
+    struct connection *connection = ctx;
+    confirm(connection);
+    channel_write(connection->stream, data);
+    note_traffic(connection, data.len);
+    follow_queue(connection);
+}
+
+static void on_socket_output_end(void *ctx, enum stream_id id) {
+    struct connection *connection = ctx;
+    confirm(connection);
+    yamux_end(connection->stream);
+}
+
+static void on_socket_writable(void *ctx) {
+    struct connection *connection = ctx;
+    struct buf *backlog = &connection->backlog;
+    if (backlog->len)
+        buf_consume(backlog, connection->socket->ops->write(connection->socket, buf_span(backlog)));
+    channel_pause(connection->stream, backlog->len);
+}
+
+static void on_socket_exit(void *ctx, struct exit_status status) {
+    close_socket(ctx);
+    follow_queue(ctx);
+}
+
+static void on_socket_failure(void *ctx, const struct error *err) {
+    connection_abort(ctx, err->message);
+}
+
+static void join(struct connection *connection, struct source *socket) {
+    static const struct source_events events = {on_socket_output, on_socket_output_end,
+                                                on_socket_writable, on_socket_exit,
+                                                on_socket_failure};
+    connection->socket = socket;
+    socket->events = &events;
+    socket->ctx = connection;
+    socket_source_limit_reads(socket, connection->window);
+}
+
+static void dial(struct connection *connection, const char *port) {
+    struct multiplexer *owner = connection->owner;
+    struct error err;
+    struct source *socket = owner->dialer->dial(owner->ctx, port, &err);
+    if (socket) {
+        join(connection, socket);
+        return;
+    }
+    if (err.code == ERR_INVALID)
+        fail(owner, &err);
+    connection_abort(connection, err.message);
+}
+
+static size_t read_line(struct connection *connection, struct span data) {
+    const uint8_t *end = memchr(data.data, '\n', MIN(data.len, MAX_LINE_BYTES));
+    if (!end) {
+        if (data.len >= MAX_LINE_BYTES)
+            connection_fail(connection, "the stream's first line is too long");
+        return 0;
+    }
+    size_t len = (size_t)(end - data.data);
+    AUTO_FREE char *line = xstrndup((const char *)data.data, len);
+    connection->awaits_line = false;
+    if (connection->owner->dialer)
+        dial(connection, line);
+    else if (len)
+        connection_fail(connection, line);
+    return len + 1;
+}
+
+/* Takes everything: yamux gives credit whenever a stream is unpaused, whatever it still holds. */
+static size_t on_stream_data(void *ctx, struct span data) {
+    struct connection *connection = ctx;
+    if (connection->awaits_line)
+        return read_line(connection, data);
+    struct span rest = data;
+    size_t taken = connection->socket->ops->write(connection->socket, data);
+    span_take(&rest, taken);
+    buf_append(&connection->backlog, rest);
+    channel_pause(connection->stream, rest.len);
+    note_traffic(connection, taken);
+    return data.len;
+}
+
+static void on_stream_end(void *ctx, const struct error *err) {
+    struct connection *connection = ctx;
+    if (err)
+        connection_fail(connection, "the connection was reset");
+    else if (connection->awaits_line)
+        connection_fail(connection, "the stream ended before its first line");
+    else
+        connection->socket->ops->end_input(connection->socket);
+}
+
+static struct connection *connection_new(struct multiplexer *owner, struct channel *stream) {
+    static const struct channel_events events = {
+        .on_data = on_stream_data, .on_end = on_stream_end, .on_drained = follow_queue};
+    struct connection *connection = NEW(struct connection);
+    *connection = (struct connection){owner, .stream = stream, .window = FIRST_WINDOW_BYTES,
+                                      .awaits_line = true, .owes_line = owner->dialer};
+    DL_APPEND(owner->connections, connection);
+    owner->count++;
+    channel_listen(stream, &events, connection);
+    return connection;
+}
+
+static int check_count(const struct multiplexer *self, struct error *err) {
+    if (self->count < MULTIPLEXER_MAX_CONNECTIONS)
+        return 0;
+    return error_set(err, ERR_FULL, "refused a connection: %d are open, which is the most",
+                     MULTIPLEXER_MAX_CONNECTIONS);
+}
+
+static int check_share(const struct multiplexer *self, const struct quota *quota, int64_t amount,
+                       struct error *err) {
+    if (quota_check(quota, self->account, amount, err) == 0)
+        return 0;
+    return error_set(err, ERR_FULL,
+                     "refused a connection: this caller has its share of the node's %s",
+                     quota->resource);
+}
+
+static void on_stream(void *ctx, struct channel *stream) {
+    struct multiplexer *self = ctx;
+    const struct multiplexer_dialer *dialer = self->dialer;
+    int64_t bytes = most_buffered(FIRST_WINDOW_BYTES);
+    struct error err;
+    if (!dialer) {
+        yamux_reset(stream);
+    } else if (check_count(self, &err) < 0 || check_share(self, dialer->descriptors, 1, &err) < 0 ||
+               check_share(self, dialer->memory, bytes, &err) < 0) {
+        write_line(stream, err.message);
+        channel_close(stream);
+    } else {
+        struct connection *connection = connection_new(self, stream);
+        charge_set(&connection->descriptor, dialer->descriptors, self->account, 1);
+        charge_set(&connection->memory, dialer->memory, self->account, bytes);
+    }
+}
+
+void multiplexer_connect(struct source *multiplexer, const char *port, struct source *socket) {
+    struct multiplexer *self = multiplexer_of(multiplexer);
+    struct error err;
+    if (check_count(self, &err) < 0) {
+        self->on_problem(port, err.message);
+        socket->ops->close(socket);
+        return;
+    }
+    struct connection *connection = connection_new(self, yamux_open(self->yamux));
+    connection->port = xstrdup(port);
+    write_line(connection->stream, port);
+    join(connection, socket);
+}
+
+/* The transport */
+
+static void on_flush(void *ctx) {
+    struct multiplexer *self = ctx;
+    const struct source *source = &self->source;
+    while (self->output.len && !self->is_paused) {
+        struct span rest = buf_span(&self->output), part = span_take(&rest, FRAME_DATA_BYTES);
+        source->events->on_output(source->ctx, STREAM_STDOUT, part);
+        if (self->is_closed)
+            return;
+        buf_consume(&self->output, part.len);
+    }
+    if (!self->output.len)
+        channel_drained(&self->transport);
+}
+
+static void transport_write(struct channel *channel, const struct span *parts, size_t count) {
+    struct multiplexer *self = CONTAINER_OF(channel, struct multiplexer, transport);
+    for (size_t i = 0; i < count; i++)
+        buf_append(&self->output, parts[i]);
+    defer(&self->flush, on_flush, self);
+}
+
+static size_t transport_queued(const struct channel *channel) {
+    return CONTAINER_OF(channel, struct multiplexer, transport)->output.len;
+}
+
+/* yamux never pauses its transport, and the transport is freed with the source. */
+static void transport_ignore(struct channel *channel) {
+}
+
+/* The source */
+
+static size_t multiplexer_write(struct source *source, struct span data) {
+    channel_deliver(&multiplexer_of(source)->transport, data);
+    return data.len;
+}
+
+static void multiplexer_end_input(struct source *source) {
+    defer(&multiplexer_of(source)->finish, on_finish, multiplexer_of(source));
+}
+
+static void multiplexer_pause(struct source *source, bool paused) {
+    struct multiplexer *self = multiplexer_of(source);
+    self->is_paused = paused;
+    if (!paused && self->output.len)
+        defer(&self->flush, on_flush, self);
+}
+
+static void multiplexer_resize(struct source *source, uint16_t rows, uint16_t columns) {
+}
+
+static void multiplexer_hang_up(struct source *source) {
+    multiplexer_of(source)->exit_code = 128 + SIGHUP;
+    multiplexer_end_input(source);
+}
+
+static void multiplexer_close(struct source *source) {
+    struct multiplexer *self = multiplexer_of(source);
+    self->is_closed = true;
+    yamux_close(self->yamux);
+    while (self->connections)
+        connection_close(self->connections);
+    defer_cancel(&self->flush);
+    defer_cancel(&self->finish);
+    free_later(self->output.memory); /* the owner may be inside on_output */
+    if (self->dialer)
+        self->dialer->release(self->ctx);
+    free(self->account);
+    free_later(self);
+}
+
+static void on_yamux_failure(void *ctx, const struct error *cause) {
+    struct error err = *cause;
+    error_wrap(&err, "the forwarded connections");
+    fail(ctx, &err);
+}
+
+static struct multiplexer *multiplexer_start(bool is_callers) {
+    static const struct source_ops ops = {
+        multiplexer_write,  multiplexer_end_input,          multiplexer_pause,
+        multiplexer_resize, .hang_up = multiplexer_hang_up, .close = multiplexer_close};
+    static const struct channel_ops transport_ops = {transport_write, transport_queued,
+                                                     transport_ignore, transport_ignore};
+    static const struct yamux_events events = {.on_stream = on_stream,
+                                               .on_failure = on_yamux_failure};
+    struct multiplexer *self = NEW(struct multiplexer);
+    *self = (struct multiplexer){.source.ops = &ops, .transport.ops = &transport_ops};
+    self->yamux = yamux_new(&self->transport, is_callers, &events, self);
+    yamux_set_initial_window(self->yamux, FIRST_WINDOW_BYTES);
+    return self;
+}
+
+struct source *multiplexer_serve(const struct multiplexer_dialer *dialer, const char *account,
+                                 void *ctx) {
+    struct multiplexer *self = multiplexer_start(false);
+    self->dialer = dialer;
+    self->account = xstrdup(account);
+    self->ctx = ctx;
+    return &self->source;
+}
+
+struct source *multiplexer_new(multiplexer_problem_fn *on_problem) {
+    struct multiplexer *self = multiplexer_start(true);
+    self->on_problem = on_problem;
+    return &self->source;
+}

@@ -1,0 +1,32 @@
+/* The sending end of one direction: numbers frames, and keeps them until they are acknowledged. */
+#pragma once
+
+#include "home/frame_queue.h"
+#include "home/frame_stream.h"
+
+/* So little that a slow terminal shows all of it within a moment of Ctrl-C. */
+#define TERMINAL_WINDOW_BYTES (32 * KIB)
+#define PIPE_WINDOW_BYTES (4 * MIB)
+/* More than a window can ever hold, so that a resize or a signal never waits for credit. */
+#define STREAM_CREDIT_BYTES (4 * PIPE_WINDOW_BYTES)
+
+/* Set `max_window`; zero the rest. */
+struct outbox {
+    size_t max_window;
+    struct frame_queue unacknowledged;
+    uint64_t end; /* the next frame's offset */
+    unsigned doublings;
+};
+
+/* Sets the frame's offset and keeps a copy. The caller sends it, and stops when there is no room.
+ */
+void outbox_add(struct outbox *outbox, struct frame *frame);
+/* Sends all that is unacknowledged, on a new stream. */
+void outbox_resend(const struct outbox *outbox, struct frame_stream *frames);
+size_t outbox_room(const struct outbox *outbox);
+MUST_USE int outbox_acknowledge(struct outbox *outbox, uint64_t offset, struct error *err);
+void outbox_deinit(struct outbox *outbox);
+
+static inline bool outbox_is_empty(const struct outbox *outbox) {
+    return !outbox->unacknowledged.first;
+}

@@ -1,0 +1,270 @@
+#include "base/id.h"
+#include "home/session_private.h"
+
+#define SCROLLBACK_BYTES (64 * KIB)
+/* For a keeper to come and take the end of the journal. */
+#define LINGER_MS (24 * 3600 * 1000)
+
+static const struct field order_fields[] = {
+    FIELD(session_order, info, "Session", FIELD_RECORD, .type = &session_info_type),
+    FIELD(session_order, terms, "Terms", FIELD_RECORD, .type = &session_terms_type),
+    FIELD(session_order, owner, "Visitor", FIELD_RECORD, .type = &participant_type),
+};
+const struct record_type session_order_type = RECORD_TYPE(session_order, order_fields);
+
+static void close_source(struct session *session) {
+    struct source *source = TAKE(session->source);
+    if (source)
+        source->ops->close(source);
+}
+
+void session_free(void *ctx) {
+    struct session *session = ctx;
+    timer_stop(&session->grace);
+    journal_deinit(session);
+    tree_remove(&session->all->by_id, session->id);
+    free(session->id);
+    free(session->alloc_id);
+    free(session->task);
+    free_later(session->cause);
+    free_later(session);
+}
+
+void session_end(struct session *session, const struct error *why) {
+    if (session->cause)
+        return;
+    session->cause = xstrdup(why ? why->message : "");
+    struct error final = why ? *why : (struct error){0};
+    if (final.code >= ERR_PROTOCOL) /* those would make the caller try again */
+        final.code = ERR_FAILED;
+    attachments_close(session, why ? &final : NULL);
+    close_source(session);
+    outbox_deinit(&session->output);
+    buf_clear(&session->scrollback);
+    timer_stop(&session->limit);
+    timer_start(&session->grace, LINGER_MS, session_free, session);
+    journal_note_state(session);
+}
+
+static void end_after(struct session *session, const char *what, int64_t duration_ns) {
+    struct error err;
+    AUTO_FREE char *duration = duration_format(duration_ns);
+    error_set(&err, ERR_GONE, "%s %s", what, duration);
+    session_end(session, &err);
+}
+
+static void on_grace_over(void *ctx) {
+    struct session *session = ctx;
+    if (session->owner)
+        end_after(session, "the caller did not come back within", session->terms.resume_grace_ns);
+    else
+        end_after(session, "the terminal was detached for", session->terms.detach_grace_ns);
+}
+
+void session_await_owner(struct session *session, int64_t grace_ns) {
+    timer_start(&session->grace, to_ms(grace_ns), on_grace_over, session);
+}
+
+static uint64_t deadline_ms(uint64_t since_ms, int64_t limit_ns) {
+    return limit_ns ? since_ms + to_ms(limit_ns) : UINT64_MAX;
+}
+
+static void check_limits(void *ctx) {
+    struct session *session = ctx;
+    const struct session_terms *terms = &session->terms;
+    uint64_t now_ms = loop_now_ms();
+    uint64_t idle_ms = deadline_ms(session->active_ms, terms->idle_timeout_ns);
+    uint64_t over_ms = deadline_ms(session->began_ms, terms->max_duration_ns);
+    if (now_ms >= over_ms)
+        end_after(session, "the session reached its longest duration of", terms->max_duration_ns);
+    else if (now_ms >= idle_ms)
+        end_after(session, "the session was idle for", terms->idle_timeout_ns);
+    else
+        timer_start(&session->limit, MIN(idle_ms, over_ms) - now_ms, check_limits, session);
+}
+
+void session_flow(struct session *session) {
+    bool must_pause = (session->owner && !outbox_room(&session->output)) ||
+                      (session->records_output && journal_is_full(session));
+    if (session->source && must_pause != session->is_paused)
+        session->source->ops->pause(session->source, session->is_paused = must_pause);
+    if (session->exit.type && outbox_is_empty(&session->output))
+        session_end(session, NULL);
+}
+
+static void emit(struct session *session, struct frame *frame) {
+    if (!session->owner) {
+        frame->offset = session->output.end;
+        session->output.end += frame_units(frame);
+        return;
+    }
+    outbox_add(&session->output, frame);
+    if (session->owner->frames)
+        frame_stream_send(session->owner->frames, frame);
+}
+
+static void on_output(void *ctx, enum stream_id stream, struct span data) {
+    struct session *session = ctx;
+    while (data.len) {
+        struct frame frame = {
+            FRAME_DATA, .stream = stream,
+            .data = span_take(&data, session->tty ? SCROLLBACK_BYTES : FRAME_DATA_BYTES)};
+        emit(session, &frame);
+        session->bytes_out += frame.data.len;
+        journal_note_data(session, stream, frame.data);
+        if (!session->tty)
+            continue;
+        size_t total = session->scrollback.len + frame.data.len;
+        buf_consume(&session->scrollback, total - MIN(total, SCROLLBACK_BYTES));
+        buf_append(&session->scrollback, frame.data);
+        attachments_feed_guests(session);
+    }
+    session_flow(session);
+}
+
+/* A terminal's offsets count nothing but its bytes, so that any of them is a place to join. */
+static void on_output_end(void *ctx, enum stream_id stream) {
+    struct session *session = ctx;
+    if (!session->tty)
+        emit(session, &(struct frame){FRAME_END, .stream = stream});
+}
+
+static void on_writable(void *ctx) {
+    attachments_retry_input(ctx);
+}
+
+static void on_source_exit(void *ctx, struct exit_status status) {
+    struct session *session = ctx;
+    close_source(session);
+    attachments_retry_input(session);
+    session->exit = (struct frame){FRAME_EXIT, .code = (uint16_t)status.code,
+                                   .signal = (uint16_t)status.signal};
+    emit(session, &session->exit);
+    attachments_feed_guests(session);
+    session_flow(session);
+}
+
+static void on_failure(void *ctx, const struct error *err) {
+    session_end(ctx, err);
+}
+
+size_t session_take_input(struct session *session, const struct frame *frame) {
+    struct source *source = session->source;
+    if (!source || frame->type != FRAME_DATA) {
+        if (source && !session->tty)
+            source->ops->end_input(source);
+        return frame_units(frame);
+    }
+    if (session->records_input && journal_is_full(session))
+        return 0;
+    size_t taken = source->ops->write(source, frame->data);
+    session->bytes_in += taken;
+    for (struct span data = span_of(frame->data.data, taken); data.len;)
+        journal_note_data(session, STREAM_STDIN, span_take(&data, FRAME_DATA_BYTES));
+    return taken;
+}
+
+static void resize(struct session *session, const struct frame *frame) {
+    session->source->ops->resize(session->source, frame->rows, frame->columns);
+    if (!session->tty || (session->rows == frame->rows && session->columns == frame->columns))
+        return;
+    session->rows = frame->rows;
+    session->columns = frame->columns;
+    attachments_tell(session, frame);
+    journal_note_size(session);
+}
+
+int session_control(struct session *session, const struct frame *frame, struct error *err) {
+    struct source *source = session->source;
+    session->is_hung_up |= frame->type == FRAME_HANGUP;
+    if (!source)
+        return 0;
+    if (frame->type == FRAME_RESIZE) {
+        resize(session, frame);
+    } else if (frame->type == FRAME_HANGUP) {
+        source->ops->hang_up(source);
+    } else if (frame->type == FRAME_SIGNAL) {
+        AUTO_FREE char *name = xstrndup((const char *)frame->data.data, frame->data.len);
+        int number = signal_from_name(name);
+        if (!number)
+            return error_set(err, ERR_INVALID, "there is no signal \"%s\"", name);
+        if (!source->ops->signal)
+            return error_set(err, ERR_UNSUPPORTED, "this task's execs cannot be sent %s", name);
+        source->ops->signal(source, number);
+    }
+    return 0;
+}
+
+struct session_order *sessions_admit(const struct sessions *all, const json_t *request,
+                                     struct error *err) {
+    CLEANUP(session_order_freep)
+    struct session_order *order = record_decode(&session_order_type, request, err);
+    if (!order)
+        return NULL;
+    if (!order->info || !order->terms || !order->owner || !id_is_valid(order->info->id))
+        error_set(err, ERR_INVALID, "the request lacks its session, terms or participant");
+    else if (tree_get(&all->by_id, order->info->id))
+        error_set(err, ERR_CONFLICT, "session %s exists", order->info->id);
+    else
+        return TAKE(order);
+    return NULL;
+}
+
+void session_start(struct sessions *all, const struct session_order *order, struct source *source,
+                   struct frame_stream *owner) {
+    static const struct source_events events = {on_output, on_output_end, on_writable,
+                                                on_source_exit, on_failure};
+    const struct session_info *info = order->info;
+    struct session *session = NEW(struct session);
+    *session = (struct session){
+        .all = all,
+        .id = xstrdup(info->id),
+        .alloc_id = xstrdup(info->alloc_id),
+        .task = xstrdup(info->task),
+        .terms = *order->terms,
+        .tty = info->tty,
+        .records_output = info->records_output,
+        .records_input = info->records_input,
+        .rows = (uint16_t)info->rows,
+        .columns = (uint16_t)info->columns,
+        .source = source,
+        .output.max_window = info->tty ? TERMINAL_WINDOW_BYTES : PIPE_WINDOW_BYTES,
+        .began_ms = loop_now_ms(),
+        .active_ms = loop_now_ms(),
+    };
+    tree_put(&all->by_id, session->id, session);
+    source->events = &events;
+    source->ctx = session;
+    attachment_add_owner(session, order->owner, owner);
+    journal_init(session, info);
+    if (session->terms.idle_timeout_ns || session->terms.max_duration_ns)
+        timer_start(&session->limit, 0, check_limits, session);
+}
+
+json_t *sessions_ids(const struct sessions *all) {
+    json_t *ids = json_array();
+    TREE_EACH (each, &all->by_id, "")
+        json_array_append_new(ids, json_string(each->key));
+    return ids;
+}
+
+size_t sessions_held_bytes(const struct sessions *all, const char *id, size_t read_ahead_bytes) {
+    const struct session *session = tree_get(&all->by_id, id);
+    if (!session)
+        return 0;
+    return session->output.unacknowledged.weight + session->journal.entries.unacknowledged.weight +
+           session->scrollback.len + (session->owner ? session->owner->input.waiting.weight : 0) +
+           (session->is_paused && !session->tty ? read_ahead_bytes : 0);
+}
+
+void sessions_report(struct sessions *all) {
+    TREE_EACH (each, &all->by_id, "")
+        journal_call_keeper(each->value);
+}
+
+void sessions_abort(struct sessions *all, const struct error *err) {
+    for (struct session *session; (session = tree_any(&all->by_id));) {
+        session_end(session, err);
+        session_free(session);
+    }
+}

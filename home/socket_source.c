@@ -1,0 +1,193 @@
+#include "home/socket_source.h"
+
+#include <errno.h>
+#include <netinet/tcp.h>
+#include <signal.h>
+
+#include "base/file.h"
+#include "base/loop.h"
+#include "net/dial.h"
+
+#define DIAL_TIMEOUT_MS 10000
+
+struct socket_source {
+    struct source source;
+    struct dial *dial;
+    char *network; /* until the second address has been tried */
+    uint16_t port;
+    int fd;
+    size_t read_bytes;
+    struct watch watch;
+    struct timer end;
+    struct error failure; /* its code is 0 without one */
+    bool paused, wants_room, input_ended, output_ended, is_hung_up;
+};
+
+static struct socket_source *socket_of(struct source *source) {
+    return CONTAINER_OF(source, struct socket_source, source);
+}
+
+static void disconnect(struct socket_source *self) {
+    if (self->dial)
+        dial_cancel(TAKE(self->dial));
+    if (self->fd >= 0 && (!self->input_ended || !self->output_ended))
+        setsockopt(self->fd, SOL_SOCKET, SO_LINGER, &(struct linger){1, 0}, sizeof(struct linger));
+    watch_stop(&self->watch);
+    fd_close(&self->fd);
+}
+
+static void on_end(void *ctx) {
+    struct socket_source *self = ctx;
+    const struct source *source = &self->source;
+    disconnect(self);
+    if (self->failure.code)
+        source->events->on_failure(source->ctx, &self->failure);
+    else
+        source->events->on_exit(source->ctx,
+                                (struct exit_status){.code = self->is_hung_up ? 128 + SIGHUP : 0});
+}
+
+static void end_soon(struct socket_source *self) {
+    disconnect(self);
+    timer_start(&self->end, 0, on_end, self);
+}
+
+/* Follows every change of state. */
+static void settle(struct socket_source *self) {
+    if (self->fd >= 0 && self->input_ended && self->output_ended)
+        end_soon(self);
+    watch_set(&self->watch, (self->paused || self->output_ended ? 0 : WATCH_READ) |
+                                (self->wants_room ? WATCH_WRITE : 0));
+}
+
+static void fail_with_errno(struct socket_source *self) {
+    error_errno(&self->failure, "the forwarded connection broke");
+    end_soon(self);
+}
+
+static void receive(struct socket_source *self) {
+    static uint8_t bytes[SOCKET_READ_BYTES];
+    const struct source *source = &self->source;
+    ssize_t len = recv(self->fd, bytes, self->read_bytes, 0);
+    if (len > 0) {
+        source->events->on_output(source->ctx, STREAM_STDOUT, span_of(bytes, (size_t)len));
+    } else if (len == 0) {
+        self->output_ended = true;
+        source->events->on_output_end(source->ctx, STREAM_STDOUT);
+    } else if (errno != EAGAIN && errno != EINTR) {
+        fail_with_errno(self);
+    }
+}
+
+static void on_ready(void *ctx, int events) {
+    struct socket_source *self = ctx;
+    if (events & WATCH_READ)
+        receive(self);
+    if (events & WATCH_WRITE && self->fd >= 0) {
+        self->wants_room = false;
+        self->source.events->on_writable(self->source.ctx);
+    }
+    settle(self);
+}
+
+static size_t socket_write(struct source *source, struct span data) {
+    struct socket_source *self = socket_of(source);
+    ssize_t sent = self->fd < 0 ? 0 : send(self->fd, data.data, data.len, MSG_NOSIGNAL);
+    if (sent < 0 && errno != EAGAIN && errno != EINTR) {
+        /* After the peer's clean end, what it said is still read. A reset is reported only once. */
+        if (self->output_ended || errno != EPIPE)
+            fail_with_errno(self);
+        return data.len;
+    }
+    self->wants_room = (size_t)MAX(sent, 0) < data.len;
+    settle(self);
+    return (size_t)MAX(sent, 0);
+}
+
+static void socket_end_input(struct source *source) {
+    struct socket_source *self = socket_of(source);
+    self->input_ended = true;
+    if (self->fd >= 0)
+        shutdown(self->fd, SHUT_WR);
+    settle(self);
+}
+
+static void socket_pause(struct source *source, bool paused) {
+    socket_of(source)->paused = paused;
+    settle(socket_of(source));
+}
+
+static void socket_resize(struct source *source, uint16_t rows, uint16_t columns) {
+}
+
+static void socket_hang_up(struct source *source) {
+    struct socket_source *self = socket_of(source);
+    self->is_hung_up = true;
+    self->failure.code = 0;
+    end_soon(self);
+}
+
+static void socket_close(struct source *source) {
+    struct socket_source *self = socket_of(source);
+    disconnect(self);
+    timer_stop(&self->end);
+    free(self->network);
+    free_later(self);
+}
+
+static struct socket_source *socket_source_new(void) {
+    static const struct source_ops ops = {
+        socket_write,  socket_end_input,          socket_pause,
+        socket_resize, .hang_up = socket_hang_up, .close = socket_close};
+    struct socket_source *self = NEW(struct socket_source);
+    *self = (struct socket_source){.source.ops = &ops, .fd = -1, .read_bytes = SOCKET_READ_BYTES};
+    return self;
+}
+
+static void attach(struct socket_source *self, int fd) {
+    self->fd = fd;
+    setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
+    if (!watch_start(&self->watch, fd, on_ready, self))
+        fail_with_errno(self);
+    else if (self->input_ended)
+        socket_end_input(&self->source);
+    settle(self);
+}
+
+struct source *socket_source_adopt(int fd) {
+    struct socket_source *self = socket_source_new();
+    attach(self, fd);
+    return &self->source;
+}
+
+void socket_source_limit_reads(struct source *source, size_t bytes) {
+    socket_of(source)->read_bytes = MIN(bytes, SOCKET_READ_BYTES);
+}
+
+static void on_dialled(void *ctx, int fd, const struct error *err) {
+    struct socket_source *self = ctx;
+    AUTO_FREE char *network = TAKE(self->network);
+    self->dial = NULL;
+    if (!err) {
+        timer_stop(&self->end);
+        self->failure.code = 0;
+        attach(self, fd);
+    } else if (network) {
+        error_set(&self->failure, ERR_FAILED, "%s", err->message);
+        self->dial = dial_start(&(struct address){"::1", self->port}, network, on_dialled, self);
+    } else {
+        end_soon(self);
+    }
+}
+
+struct source *socket_source_dial(uint16_t port, const char *network) {
+    struct socket_source *self = socket_source_new();
+    timer_start(&self->end, port ? DIAL_TIMEOUT_MS : 0, on_end, self);
+    if (!port)
+        return &self->source;
+    error_set(&self->failure, ERR_FAILED, "connect to port %d: no answer in time", port);
+    self->port = port;
+    self->network = xstrdup(network);
+    self->dial = dial_start(&(struct address){"127.0.0.1", port}, network, on_dialled, self);
+    return &self->source;
+}

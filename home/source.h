@@ -1,0 +1,45 @@
+/* What a session drives: a process, or anything else that takes input, gives output and ends. */
+#pragma once
+
+#include "base/buf.h"
+#include "model/exec/exec.h"
+
+enum stream_id {
+    STREAM_STDIN,
+    STREAM_STDOUT,
+    STREAM_STDERR
+};
+
+/* Called from the loop, never from inside an operation. Any of them may close the source. */
+struct source_events {
+    void (*on_output)(void *ctx, enum stream_id stream, struct span data);
+    void (*on_output_end)(void *ctx, enum stream_id stream);
+    /* After a write that was not taken whole. */
+    void (*on_writable)(void *ctx);
+    /* One of these two is the last event, and follows all output. */
+    void (*on_exit)(void *ctx, struct exit_status status);
+    void (*on_failure)(void *ctx, const struct error *err);
+};
+
+/* Embedded in its implementation. The owner sets `events` and `ctx` before it returns to the loop,
+ * and may use every operation at once. */
+struct source {
+    const struct source_ops *ops;
+    const struct source_events *events;
+    void *ctx;
+};
+
+struct source_ops {
+    /* Returns how much it took. Input that nothing will ever read is taken and dropped. */
+    size_t (*write)(struct source *source, struct span data);
+    void (*end_input)(struct source *source);
+    /* Stops output, except for a bounded rest that must be collected once the command has ended. */
+    void (*pause)(struct source *source, bool paused);
+    void (*resize)(struct source *source, uint16_t rows, uint16_t columns);
+    /* NULL if the source cannot. */
+    void (*signal)(struct source *source, int number);
+    /* Ends the command as a closed terminal does. The exit is still reported. */
+    void (*hang_up)(struct source *source);
+    /* Hangs up whatever is left and releases the source. No event follows. */
+    void (*close)(struct source *source);
+};

@@ -1,0 +1,69 @@
+#include "model/exec/exec.h"
+
+#include <signal.h>
+#include <strings.h>
+
+#include "base/text.h"
+
+const char *const exec_kind_names[] = {"command", "upload", "download", "forward", NULL};
+
+static const struct field exec_spec_fields[] = {
+    FIELD(exec_spec, kind, "Kind", FIELD_ENUM, .names = exec_kind_names),
+    FIELD(exec_spec, is_trial, "Trial", FIELD_BOOL),
+    FIELD(exec_spec, target, "Target", FIELD_STRING),
+    FIELD(exec_spec, ports, "Ports", FIELD_STRINGS),
+    FIELD(exec_spec, command, "Cmd", FIELD_STRINGS),
+    FIELD(exec_spec, tty, "Tty", FIELD_BOOL),
+    FIELD(exec_spec, rows, "Rows", FIELD_INT),
+    FIELD(exec_spec, columns, "Columns", FIELD_INT),
+    FIELD(exec_spec, term, "Term", FIELD_STRING),
+    FIELD(exec_spec, env, "Env", FIELD_STRING_MAP),
+    FIELD(exec_spec, user, "User", FIELD_STRING),
+    FIELD(exec_spec, workdir, "Workdir", FIELD_STRING),
+};
+const struct record_type exec_spec_type = RECORD_TYPE(exec_spec, exec_spec_fields);
+
+int exec_spec_validate(const struct exec_spec *spec, struct error *err) {
+    size_t size = strlen(spec->term) + strlen(spec->workdir) + strlen(spec->user);
+    if (spec->ports.count && (spec->kind != EXEC_FORWARD || *spec->target || spec->is_trial))
+        return error_set(err, ERR_INVALID, "only a forward with no Target and no Trial has Ports");
+    if (spec->ports.count > MAX_FORWARDED_PORTS)
+        return error_set(err, ERR_INVALID, "a session forwards at most %d ports",
+                         MAX_FORWARDED_PORTS);
+    bool has_target = *spec->target || spec->ports.count;
+    if (spec->kind == EXEC_COMMAND
+            ? has_target
+            : !has_target || spec->command.count || spec->tty || spec->env.count)
+        return error_set(err, ERR_INVALID,
+                         "only a command has Cmd, Tty and Env, and all else has a Target");
+    size += strlen(spec->target);
+    VEC_EACH (char, port, &spec->ports)
+        size += strlen(port) + 1;
+    VEC_EACH (char, argument, &spec->command)
+        size += strlen(argument) + 1;
+    for (size_t i = 0; i < spec->env.count; i++) {
+        const struct string_pair *variable = &spec->env.pairs[i];
+        if (!*variable->key || strchr(variable->key, '='))
+            return error_set(err, ERR_INVALID, "\"%s\" is not a variable name", variable->key);
+        size += strlen(variable->key) + strlen(variable->value) + 2;
+    }
+    if (size > MAX_COMMAND_BYTES)
+        return error_set(err, ERR_TOO_LARGE, "command and environment are over %zu bytes",
+                         MAX_COMMAND_BYTES);
+    if (MIN(spec->rows, spec->columns) < 0 || MAX(spec->rows, spec->columns) > UINT16_MAX)
+        return error_set(err, ERR_INVALID, "terminal size is out of range");
+    return 0;
+}
+
+int signal_from_name(const char *name) {
+    if (strncasecmp(name, "SIG", 3) == 0)
+        name += 3;
+    for (int number = 1; number < NSIG; number++)
+        if (sigabbrev_np(number) && strcasecmp(sigabbrev_np(number), name) == 0)
+            return number;
+    return 0;
+}
+
+char *signal_name(int number) {
+    return xasprintf("SIG%s", sigabbrev_np(number));
+}

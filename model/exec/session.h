@@ -1,0 +1,89 @@
+/* What is known of a session: who started what, where, and how it went. */
+#pragma once
+
+#include "model/exec/exec.h"
+#include "model/stamp.h"
+
+#define MAX_REASON_BYTES 1024
+#define NO_EXIT_CODE (-1)
+
+enum session_state {
+    SESSION_RUNNING,
+    SESSION_RECONNECTING,
+    SESSION_DETACHED,
+    SESSION_ENDED,
+    SESSION_LOST /* with its node or gateway; it is revived if the node returns with it */
+};
+
+struct session_info {
+    struct stamp stamp;
+    char *id;
+    char *accessor_id, *token_name; /* empty for a caller with no token */
+    char *peer; /* who a caller with no token is by its connection; empty if unknown */
+    char *source, *reason;
+    char *region, *namespace, *job_id, *alloc_id, *task, *node_id, *node_name;
+    enum exec_kind kind; /* of the others, `command` is the target */
+    /* Any bytes, except in the store: see session_info_for_store. */
+    struct strings command;
+    char *user; /* empty for the task's */
+    char *term;
+    int64_t rows, columns;
+    bool tty;
+    bool is_plain;     /* no terminal, variables, directory or user: allow_exec can grant it */
+    bool reaches_host; /* its driver does not isolate files */
+    bool in_nomad;
+    bool is_unverified; /* known only from its node: its first server died before storing it */
+    bool records_output, records_input;
+    int64_t start_time_ns;
+
+    enum session_state state;
+    struct strings attached; /* "name (mode)" */
+    int64_t end_time_ns, bytes_in, bytes_out, exit_code;
+    int64_t retained_since_ns; /* its end by clock_stamp_ns, from which its age counts */
+    char *cause;               /* of an end that was not the command's own */
+    char *recording_error;
+    char *keeper_id;        /* the server that last wrote this */
+    struct strings keepers; /* names of the servers that hold parts of its recording */
+    char *kill_cause;       /* set to have its keeper end it */
+};
+
+/* Durations; 0 for no grace, or no limit. */
+struct session_terms {
+    int64_t resume_grace_ns, detach_grace_ns, idle_timeout_ns, max_duration_ns;
+};
+
+enum attach_mode {
+    ATTACH_OWN,
+    ATTACH_WRITE,
+    ATTACH_WATCH
+};
+
+/* One who attaches, as the keeper has judged them. */
+struct participant {
+    enum attach_mode mode;
+    char *name;
+    char *secret_hash; /* of an owner who may resume */
+    bool resumes;      /* the owner's attachment goes on; otherwise it is replaced */
+    int64_t offset;    /* up to which they have the output */
+    int64_t attempt;   /* a resume that was overtaken must not fence the later one */
+};
+
+DECLARE_RECORD(session_info)
+DECLARE_RECORD(session_terms)
+DECLARE_RECORD(participant)
+
+static inline bool session_is_live(const struct session_info *info) {
+    return info->state < SESSION_ENDED;
+}
+
+/* Whom the session's use of the server is charged to. Unknown callers share the account "". */
+static inline const char *session_account(const struct session_info *info) {
+    return *info->accessor_id ? info->accessor_id : info->peer;
+}
+
+const char *session_state_name(enum session_state state);
+const char *attach_mode_name(enum attach_mode mode);
+/* A copy in which every string is UTF-8 and short. */
+struct session_info *session_info_for_store(const struct session_info *info);
+/* Says how a session ended, as an ERR_GONE. Returns -1. */
+int session_explain_end(const struct session_info *info, struct error *err);

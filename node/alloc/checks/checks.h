@@ -1,0 +1,10 @@
+/* Runs the checks of a node's allocations at their intervals, and keeps the latest results. */
+#pragma once
+
+#include "node/alloc/runner.h"
+
+/* Takes up the allocations that the runner has recovered. */
+struct checks *checks_new(struct runner *runner);
+void checks_free(struct checks *checks);
+/* For every change of an allocation: its checks run from when it does until it has finished. */
+void checks_follow(struct checks *checks, const struct alloc *alloc);

@@ -1,0 +1,180 @@
+/* What an allocation's tasks use, in Nomad's shape. CPU is a rate, so each is sampled twice. */
+#include "base/clock.h"
+#include "node/alloc/alloc_runner.h"
+#include "node/calls/calls.h"
+#include "node/task/runner.h"
+
+struct sampled_task {
+    struct survey *survey;
+    char *name;
+    int64_t run; /* the samples of two runs cannot be compared */
+    size_t count;
+    struct task_usage samples[2];
+    uint64_t taken_ns[2];
+};
+
+struct survey {
+    struct rpc_request *request; /* NULL once cancelled */
+    struct runner *runner;
+    struct vec tasks;
+    size_t pending, round;
+    struct timer gap;
+    bool failed;
+    struct error err;
+};
+
+struct load {
+    double user_percent, system_percent; /* of one core */
+    struct task_usage memory;
+};
+
+static void survey_free(struct survey *survey) {
+    VEC_EACH (struct sampled_task, task, &survey->tasks) {
+        free(task->name);
+        free(task);
+    }
+    vec_clear(&survey->tasks);
+    timer_stop(&survey->gap);
+    free(survey);
+}
+
+/* The sum can fall when a process leaves a task. */
+static double percent_of(int64_t cpu_ns, uint64_t elapsed_ns) {
+    return 100.0 * (double)MAX(cpu_ns, 0) / (double)elapsed_ns;
+}
+
+static struct load load_of(const struct sampled_task *task) {
+    const struct task_usage *first = &task->samples[0], *last = &task->samples[1];
+    uint64_t elapsed_ns = task->taken_ns[1] - task->taken_ns[0];
+    return (struct load){percent_of(last->user_cpu_ns - first->user_cpu_ns, elapsed_ns),
+                         percent_of(last->system_cpu_ns - first->system_cpu_ns, elapsed_ns), *last};
+}
+
+static void add_bytes(int64_t *sum, int64_t bytes) {
+    if (bytes >= 0)
+        *sum = MAX(*sum, 0) + bytes;
+}
+
+static void add_load(struct load *sum, const struct load *load) {
+    sum->user_percent += load->user_percent;
+    sum->system_percent += load->system_percent;
+    add_bytes(&sum->memory.rss_bytes, load->memory.rss_bytes);
+    add_bytes(&sum->memory.cache_bytes, load->memory.cache_bytes);
+    add_bytes(&sum->memory.swap_bytes, load->memory.swap_bytes);
+    add_bytes(&sum->memory.max_bytes, load->memory.max_bytes);
+}
+
+static void put_bytes(json_t *memory, const char *key, const char *title, int64_t bytes) {
+    json_object_set_new(memory, key, json_integer(MAX(bytes, 0)));
+    if (bytes >= 0)
+        json_array_append_new(json_object_get(memory, "Measured"), json_string(title));
+}
+
+static json_t *render_load(const struct load *load, const struct node *node) {
+    const struct task_usage *usage = &load->memory;
+    json_t *memory = json_pack("{s[]}", "Measured");
+    put_bytes(memory, "RSS", "RSS", usage->rss_bytes);
+    put_bytes(memory, "Cache", "Cache", usage->cache_bytes);
+    put_bytes(memory, "Swap", "Swap", usage->swap_bytes);
+    put_bytes(memory, "MaxUsage", "Max Usage", usage->max_bytes);
+    double percent = load->user_percent + load->system_percent;
+    return json_pack("{s{so s{sf sf sf sf s[sss]}} sI}", "ResourceUsage", "MemoryStats", memory,
+                     "CpuStats", "Percent", percent, "UserMode", load->user_percent, "SystemMode",
+                     load->system_percent, "TotalTicks", node_mhz_of(node, percent), "Measured",
+                     "System Mode", "User Mode", "Percent", "Timestamp",
+                     (json_int_t)clock_now_ns());
+}
+
+static void reply(const struct survey *survey) {
+    const struct node *node = runner_node(survey->runner);
+    struct load sum = {.memory = {0, 0, -1, -1, -1, -1}};
+    json_t *tasks = json_object();
+    VEC_EACH (const struct sampled_task, task, &survey->tasks) {
+        if (task->count < 2) /* it has ended meanwhile */
+            continue;
+        struct load load = load_of(task);
+        add_load(&sum, &load);
+        json_object_set_new(tasks, task->name, render_load(&load, node));
+    }
+    json_t *stats = render_load(&sum, node);
+    json_object_set_new(stats, "Tasks", tasks);
+    json_auto_t *body = json_pack("{so}", "Stats", stats);
+    rpc_reply(survey->request, body);
+}
+
+static void take_samples(void *ctx);
+
+static void settle(struct survey *survey) {
+    if (--survey->pending)
+        return;
+    if (survey->request && !survey->failed && survey->tasks.count && ++survey->round < 2) {
+        timer_start(&survey->gap, CPU_SAMPLE_MS, take_samples, survey);
+        return;
+    }
+    if (survey->request && survey->failed)
+        rpc_fail(survey->request, &survey->err);
+    else if (survey->request)
+        reply(survey);
+    survey_free(survey);
+}
+
+static void on_measured(void *ctx, const struct task_usage *usage, const struct error *err) {
+    struct sampled_task *task = ctx;
+    if (err) {
+        task->survey->failed = true;
+        task->survey->err = *err;
+        error_wrap(&task->survey->err, "measure task \"%s\"", task->name);
+    } else if (usage) {
+        task->taken_ns[task->count] = uv_hrtime();
+        task->samples[task->count++] = *usage;
+    }
+    settle(task->survey);
+}
+
+static void take_samples(void *ctx) {
+    struct survey *survey = ctx;
+    const char *id = json_text_at(survey->request->args, "AllocID");
+    struct error gone;
+    struct alloc_runner *alloc = runner_find(survey->runner, id, &gone);
+    survey->pending++;
+    VEC_EACH (struct sampled_task, sampled, &survey->tasks) {
+        struct task_runner *task = alloc ? alloc_runner_task(alloc, sampled->name, &gone) : NULL;
+        if (task && task_runner_is_running(task) && task_runner_restarts(task) == sampled->run) {
+            survey->pending++;
+            task_runner_measure(task, on_measured, sampled);
+        }
+    }
+    settle(survey);
+}
+
+static void on_cancel(void *ctx) {
+    struct survey *survey = ctx;
+    survey->request = NULL;
+    if (!survey->pending)
+        survey_free(survey);
+}
+
+void call_alloc_stats(struct node_parts *node, struct rpc_request *request) {
+    struct error err;
+    CLEANUP(vec_clear) struct vec tasks = {0};
+    struct alloc_runner *alloc =
+        runner_find(node->runner, json_text_at(request->args, "AllocID"), &err);
+    if (!alloc ||
+        alloc_runner_list_tasks(alloc, json_text_at(request->args, "Task"), &tasks, &err) < 0) {
+        rpc_fail(request, &err);
+        return;
+    }
+    struct survey *survey = NEW(struct survey);
+    *survey = (struct survey){request, .runner = node->runner};
+    request->on_cancel = on_cancel;
+    request->ctx = survey;
+    VEC_EACH (const struct task_runner, task, &tasks) {
+        if (!task_runner_is_running(task))
+            continue;
+        struct sampled_task *sampled = NEW(struct sampled_task);
+        *sampled = (struct sampled_task){survey, xstrdup(task_runner_name(task)),
+                                         .run = task_runner_restarts(task)};
+        vec_push(&survey->tasks, sampled);
+    }
+    take_samples(survey);
+}

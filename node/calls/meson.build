@@ -1,0 +1,10 @@
+node_sources += files(
+  'alloc_stats.c',
+  'calls.c',
+  'csi.c',
+  'exec.c',
+  'lifecycle.c',
+  'logs.c',
+  'node_stats.c',
+  'volumes.c',
+)

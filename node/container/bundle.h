@@ -1,9 +1,0 @@
-/* The OCI bundle from which runc creates a container. */
-#pragma once
-
-#include "node/container/isolation.h"
-
-#define BUNDLE_ROOT "root"
-
-/* Blocks. Writes config.json, and the empty root that the binds fill, into the current folder. */
-MUST_USE int bundle_write(const struct isolation *isolation, struct error *err);

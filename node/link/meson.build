@@ -1,0 +1,4 @@
+node_sources += files(
+  'sync.c',
+  'uplink.c',
+)

@@ -1,0 +1,11 @@
+/* Keeps the runner in step with the servers: runs what they place here, and reports how it goes. */
+#pragma once
+
+#include "node/alloc/runner.h"
+#include "rpc/peer.h"
+
+/* For the length of one link. */
+struct sync *sync_start(struct runner *runner, struct rpc_peer *server);
+/* Both take a NULL `sync`. */
+void sync_report(struct sync *sync, const struct alloc *alloc);
+void sync_stop(struct sync *sync);

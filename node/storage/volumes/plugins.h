@@ -1,0 +1,24 @@
+/* What makes and removes volumes: the built-in mkdir, and executables with Nomad's contract.
+ * Everything here blocks. Once loaded, the set is only read, from any thread. */
+#pragma once
+
+#include "model/node.h"
+#include "model/volume/host_volume.h"
+#include "node/task/node_config.h"
+
+struct volume_plugins {
+    const struct volume_settings *settings;
+    const struct node *node;
+    int cancel;           /* becomes readable to kill those at work */
+    struct strings names; /* those that gave a fingerprint: no other is ever run */
+};
+
+/* Fills `names`, and adds each version to `attributes`. One that fails is logged and left out. */
+void volume_plugins_fingerprint(struct volume_plugins *plugins, struct string_map *attributes);
+/* Sets the volume's path and capacity. */
+MUST_USE int volume_plugin_create(const struct volume_plugins *plugins, struct host_volume *volume,
+                                  struct error *err);
+MUST_USE int volume_plugin_delete(const struct volume_plugins *plugins,
+                                  const struct host_volume *volume, struct error *err);
+MUST_USE int volume_plugin_check(const struct volume_plugins *plugins, const char *name,
+                                 struct error *err);

@@ -1,0 +1,33 @@
+/* Runs a program on the host, with no isolation. */
+#include "base/text.h"
+#include "node/task/driver/supervised.h"
+
+static void raw_exec_fingerprint(const struct driver *driver, const struct node_config *config,
+                                 struct driver_info *info) {
+    info->detected = info->healthy = config->raw_exec_enabled;
+    text_replace(&info->description, info->healthy ? "Healthy" : "disabled");
+}
+
+static struct driver_task *raw_exec_start(const struct driver *driver,
+                                          const struct task_config *config, struct error *err) {
+    struct task_launch *launch = supervised_plan(driver, config, NULL, err);
+    return launch ? supervised_start(config->state_dir, launch) : NULL;
+}
+
+static struct driver_task *raw_exec_recover(const struct driver *driver, const char *state_dir,
+                                            struct error *err) {
+    return supervised_recover(state_dir, "", err);
+}
+
+const struct driver raw_exec_driver = {
+    .name = "raw_exec",
+    .default_user = "",
+    .fingerprint = raw_exec_fingerprint,
+    .start = raw_exec_start,
+    .recover = raw_exec_recover,
+    .stop = supervised_stop,
+    .signal = supervised_signal,
+    .measure = supervised_measure,
+    .exec = supervised_exec,
+    .release = supervised_release,
+};

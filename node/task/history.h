@@ -1,0 +1,16 @@
+/* Writes what happens to a task into its state, and has the allocation save and report that. */
+#pragma once
+
+#include "node/task/runner.h"
+
+/* The result may be filled in further until the caller returns to the loop. */
+PRINTF(3)
+struct task_event *history_add(const struct task_setup *task, const char *type, const char *format,
+                               ...);
+void history_add_exit(const struct task_setup *task, struct exit_status status);
+/* Adds no event, so it must go with one. */
+void history_mark_dead(const struct task_setup *task, bool failed);
+void history_mark_killed(const struct task_setup *task);
+/* Both make it pending again. Only the second counts against its restart policy. */
+void history_restart_now(const struct task_setup *task);
+void history_restart_or_fail(const struct task_setup *task);

@@ -1,0 +1,72 @@
+/* A driver plugin as its host sees it: launched, configured, watched, and launched again. */
+#pragma once
+
+#include "node/task/driver/driver.h"
+#include "node/task/plugin/host/facts.h"
+#include "rpc/grpc/client.h"
+
+#define PLUGIN_CALL_TIMEOUT_MS 30000
+#define PLUGIN_WAIT_MS 60000 /* for a plugin that is down, by work that has not begun */
+
+/* Embedded in whatever needs the plugin. */
+struct plugin_user {
+    /* It has come or gone, or the agent is out of patience. May remove only this user. */
+    void (*on_change)(struct plugin_user *user);
+    /* Optional. Every user gets every event. */
+    void (*on_event)(struct plugin_user *user, const Drv__Event *event);
+    struct plugin_user *prev, *next;
+};
+
+struct plugin_events {
+    /* Fails to refuse the plugin. */
+    int (*on_declared)(void *ctx, const struct plugin_facts *facts, struct error *err);
+    /* `info` or `attributes` has changed. */
+    void (*on_health)(void *ctx);
+    void (*on_stopped)(void *ctx);
+};
+
+struct plugin {
+    /* Its owner's, as are the next five. */
+    struct driver driver;
+    struct plugin_facts *facts; /* NULL until it has first declared them */
+    const struct node_config *config;
+    const struct plugin_block *block;
+    char *path;
+    const struct plugin_events *events;
+
+    struct driver_info *info;
+    struct string_map attributes;
+    /* These two may be used while it is ready. */
+    struct grpc_connection *connection;
+    Drv__SchemaReply *task_schema;
+    bool is_ready;
+    bool out_of_patience; /* the agent is shutting down, and nobody may wait for it any longer */
+
+    /* Private. */
+    struct plugin_user *users;
+    struct plugin_process *process;
+    struct plugin_facts *declaring;
+    struct grpc_call *call;
+    struct grpc_stream *fingerprints, *task_events, *stdio;
+    struct timer timer;
+    uint64_t delay_ms, launched_at_ms;
+    bool is_stopping;
+};
+
+static inline struct plugin *plugin_of(const struct driver *driver) {
+    return CONTAINER_OF(driver, struct plugin, driver);
+}
+
+/* The events' `ctx` is the plugin. */
+void plugin_start(struct plugin *plugin);
+void plugin_lose_patience(struct plugin *plugin);
+/* For one with no users left. After on_stopped it holds nothing. */
+void plugin_stop(struct plugin *plugin);
+
+void plugin_add_user(struct plugin *plugin, struct plugin_user *user);
+void plugin_remove_user(struct plugin *plugin, struct plugin_user *user);
+
+/* "driver "NAME" is down: WHY", as ERR_UNAVAILABLE. Returns -1. */
+int plugin_down_error(const struct plugin *plugin, struct error *err);
+/* A failed call's status as an error. Returns -1. */
+int plugin_call_error(const struct grpc_status *status, struct error *err);

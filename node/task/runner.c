@@ -1,0 +1,474 @@
+#include "node/task/runner.h"
+
+#include "base/clock.h"
+#include "base/text.h"
+#include "node/storage/csi/plugin.h"
+#include "node/task/history.h"
+#include "node/task/mounts.h"
+
+enum stage {
+    STAGE_WAITING,   /* for its turn, or for the delay before a restart */
+    STAGE_RECORDING, /* the ID of the new run is being saved */
+    STAGE_STARTING,  /* folders are being made, or the driver is at work */
+    STAGE_RUNNING,
+    STAGE_ENDED,     /* the end is being saved */
+    STAGE_RELEASING, /* the driver is letting go */
+    STAGE_DONE,
+    STAGE_UNMOUNTING, /* its allocation has finished; done again afterwards */
+};
+
+struct measure_waiter {
+    measured_fn *done;
+    void *ctx;
+};
+
+struct task_runner {
+    struct task_setup setup;
+    const struct task *spec;
+    const struct driver *driver; /* NULL if this release has no such driver */
+    struct task_dir dir;
+    enum stage stage;
+    struct driver_task *run;
+    bool stopping;    /* for good */
+    bool interrupted; /* this run has had its kill signal */
+    bool unchecked;   /* this run was recovered, and its volumes are yet to be checked */
+    bool doomed;      /* this run must end, and no other follows */
+    bool is_unmounted;
+    struct csi_task *csi_task; /* if it is a plugin, until its allocation has finished */
+    struct vec measure_waiters;
+    struct timer restart_delay;
+
+    /* Of making the folders, on another thread. */
+    char *owner;
+    struct strings visitors;
+    int result;
+    struct error err;
+};
+
+static void update_prober(struct task_runner *task) {
+    if (task->csi_task)
+        prober_follow(&task->csi_task->prober, task->stage == STAGE_RUNNING && !task->interrupted);
+}
+
+static void move(struct task_runner *task, enum stage stage) {
+    task->stage = stage;
+    update_prober(task);
+    task->setup.notify(task->setup.ctx, false);
+}
+
+static void on_measured(void *ctx, const struct task_usage *usage, const struct error *err) {
+    struct task_runner *task = ctx;
+    CLEANUP(vec_clear) struct vec waiters = task->measure_waiters;
+    task->measure_waiters = (struct vec){0};
+    VEC_EACH (struct measure_waiter, waiter, &waiters) {
+        waiter->done(waiter->ctx, usage, err);
+        free(waiter);
+    }
+}
+
+enum ending {
+    ENDING_SUCCESS,
+    ENDING_FAILURE,
+    ENDING_HOPELESS /* another try would end the same way */
+};
+
+static void end_run(struct task_runner *task, enum ending ending) {
+    text_replace(&task->setup.progress->run_id, "");
+    bool restart_ordered = task->setup.progress->restart_ordered;
+    task->setup.progress->restart_ordered = task->interrupted = task->unchecked = false;
+    on_measured(task, NULL, NULL);
+    if (task->stopping) {
+        history_mark_killed(&task->setup);
+    } else if (ending == ENDING_HOPELESS || task->doomed) {
+        history_add(&task->setup, "Not Restarting", "Error was unrecoverable");
+        history_mark_dead(&task->setup, true);
+    } else if (restart_ordered) {
+        history_restart_now(&task->setup);
+    } else if (ending == ENDING_SUCCESS && task->setup.placement.job->kind == JOB_BATCH) {
+        history_mark_dead(&task->setup, false);
+    } else {
+        history_restart_or_fail(&task->setup);
+    }
+    task->doomed = false;
+    move(task, STAGE_ENDED);
+}
+
+static void fail_setup(struct task_runner *task, const struct error *err) {
+    history_add(&task->setup, "Setup Failure", "%s", err->message);
+    end_run(task, err->code == ERR_FAILED ? ENDING_FAILURE : ENDING_HOPELESS);
+}
+
+static void on_started(void *ctx) {
+    struct task_runner *task = ctx;
+    task->setup.state->phase = TASK_RUNNING;
+    task->setup.state->started_at_ns =
+        history_add(&task->setup, "Started", "Task started by client")->time_ns;
+    move(task, STAGE_RUNNING);
+}
+
+static void on_start_failed(void *ctx, const struct error *err) {
+    struct task_runner *task = ctx;
+    history_add(&task->setup, "Driver Failure", "%s", err->message);
+    end_run(task, err->code == ERR_UNAVAILABLE ? ENDING_FAILURE : ENDING_HOPELESS);
+}
+
+static void on_task_exit(void *ctx, struct exit_status status) {
+    struct task_runner *task = ctx;
+    history_add_exit(&task->setup, status);
+    end_run(task, status.code ? ENDING_FAILURE : ENDING_SUCCESS);
+}
+
+static void on_lost(void *ctx, const struct error *err) {
+    struct task_runner *task = ctx;
+    history_add(&task->setup, "Terminated", "Exit Code: unknown, %s", err->message)->exit_code = -1;
+    end_run(task, ENDING_FAILURE);
+}
+
+static void on_news(void *ctx, const char *message) {
+    struct task_runner *task = ctx;
+    history_add(&task->setup, "Driver", "%s", message);
+}
+
+static void adopt(struct task_runner *task, struct driver_task *run) {
+    static const struct driver_events events = {on_started, on_start_failed, on_task_exit,
+                                                on_lost,    on_measured,     on_news};
+    *run = (struct driver_task){.events = &events, .ctx = task};
+    task->run = run;
+}
+
+static char *run_state_dir(const struct task_runner *task) {
+    return xasprintf("%s/%s", task->setup.state_dir, task->setup.progress->run_id);
+}
+
+static const char *user_name(const struct task *spec, const struct driver *driver) {
+    return *spec->user || !driver ? spec->user : driver->default_user;
+}
+
+static int start_run(struct task_runner *task, struct error *err) {
+    if (!task->driver || (task->driver->fingerprint &&
+                          !node_has_driver(task->setup.placement.node, task->spec->driver)))
+        return error_set(err, ERR_UNSUPPORTED, "driver \"%s\" is not enabled on this node",
+                         task->spec->driver);
+    CLEANUP(task_env_clear) struct task_env env = {0};
+    CLEANUP(mounts_clear) struct vec mounts = {0};
+    if (task->csi_task &&
+        csi_task_plan(task->csi_task, task->driver, &env.variables, &mounts, err) < 0)
+        return -1;
+    if (task_env_build(&env, &task->setup.placement, &task->dir, err) < 0 ||
+        mounts_plan(&mounts, task->setup.preparation, &env, err) < 0)
+        return -1;
+    if (mounts.count && !task->driver->mounts_volumes)
+        return error_set(err, ERR_UNSUPPORTED, "driver \"%s\" cannot mount volumes",
+                         task->spec->driver);
+    AUTO_FREE char *state_dir = run_state_dir(task);
+    const char *network = task->setup.preparation->network;
+    const struct task_config config = {
+        .state_dir = state_dir,
+        .run_id = task->setup.progress->run_id,
+        .dir = &task->dir,
+        .logs = task->spec->logs ? *task->spec->logs : DEFAULT_LOG_LIMITS,
+        .resources = task->spec->resources,
+        .mounts = &mounts,
+        .network = network ? network : "",
+        .user = user_name(task->spec, task->driver),
+        .env = &env.variables,
+        .config = env.config,
+        .placement = &task->setup.placement,
+    };
+    struct driver_task *run = task->driver->start(task->driver, &config, err);
+    if (!run)
+        return -1;
+    adopt(task, run);
+    return 0;
+}
+
+static void make_folders(void *ctx) {
+    struct task_runner *task = ctx;
+    task->result = task_dir_make(&task->dir, task->owner, &task->visitors, &task->err);
+    if (task->result == 0 && task->csi_task)
+        task->result = csi_task_make_folders(task->csi_task, task->owner, &task->err);
+    free(TAKE(task->owner));
+    strings_clear(&task->visitors);
+}
+
+/* NULL if it is not a user of the host. */
+static const char *host_user(const struct task *spec, const struct driver *driver) {
+    return driver && driver->has_own_users ? NULL : user_name(spec, driver);
+}
+
+static void plan_folders(struct task_runner *task) {
+    VEC_EACH (const struct task, each, &task->setup.placement.group->tasks) {
+        const struct driver *driver = driver_find(each->driver);
+        const char *user = host_user(each, driver);
+        bool is_isolated = driver && driver->isolates_files;
+        if (user && !is_isolated && !strings_contain(&task->visitors, user))
+            strings_add(&task->visitors, user);
+    }
+    const char *owner = host_user(task->spec, task->driver);
+    task->owner = owner ? xstrdup(owner) : NULL;
+}
+
+static void on_folders_made(void *ctx) {
+    struct task_runner *task = ctx;
+    if (task->result < 0)
+        fail_setup(task, &task->err);
+    else if (start_run(task, &task->err) < 0)
+        on_start_failed(task, &task->err);
+}
+
+static void on_delay_over(void *ctx) {
+    move(ctx, STAGE_WAITING);
+}
+
+static void on_released(void *ctx) {
+    move(ctx, STAGE_WAITING);
+}
+
+static void release_run(struct task_runner *task, bool destroy) {
+    on_measured(task, NULL, NULL);
+    move(task, task->run ? STAGE_RELEASING : STAGE_WAITING);
+    if (task->run)
+        task->driver->release(TAKE(task->run), destroy, on_released, task);
+}
+
+static void announce_stop(struct task_runner *task, const struct task_orders *orders) {
+    task->stopping = true;
+    if (orders->sibling_failed)
+        history_add(&task->setup, "Sibling Task Failed", "Another task of the group failed");
+}
+
+static void step_waiting(struct task_runner *task, const struct task_orders *orders) {
+    struct task_progress *progress = task->setup.progress;
+    int64_t now_ns = clock_now_ns();
+    timer_stop(&task->restart_delay);
+    /* A run that is still named has been left for the next agent. */
+    if (task->setup.state->phase == TASK_DEAD || *progress->run_id ||
+        (orders->leave && !orders->stop)) {
+        move(task, STAGE_DONE);
+    } else if (orders->stop) {
+        announce_stop(task, orders);
+        history_mark_killed(&task->setup);
+    } else if (progress->restart_at_ns > now_ns) {
+        uint64_t delay_ms = (progress->restart_at_ns - now_ns) / MILLISECOND_NS + 1;
+        timer_start(&task->restart_delay, delay_ms, on_delay_over, task);
+    } else if (task->setup.preparation->stage != PREPARATION_PENDING) {
+        if (!progress->interval_start_ns)
+            progress->interval_start_ns = now_ns;
+        free(progress->run_id);
+        progress->run_id = state_new_run_id(task->setup.index);
+        task->setup.notify(task->setup.ctx, true);
+        move(task, STAGE_RECORDING);
+    }
+}
+
+static void step_recording(struct task_runner *task, const struct task_orders *orders) {
+    const struct preparation *preparation = task->setup.preparation;
+    if (orders->stop) {
+        announce_stop(task, orders);
+        end_run(task, ENDING_SUCCESS);
+    } else if (orders->saved && orders->save_error) {
+        fail_setup(task, orders->save_error);
+    } else if (preparation->stage == PREPARATION_FAILED) {
+        history_add(&task->setup, "Setup Failure", "%s", preparation->err.message);
+        end_run(task, ENDING_HOPELESS);
+    } else if (orders->leave && preparation->stage == PREPARATION_PENDING) {
+        move(task, STAGE_DONE);
+    } else if (orders->saved && preparation->stage == PREPARATION_READY) {
+        move(task, STAGE_STARTING);
+        plan_folders(task);
+        loop_work(make_folders, on_folders_made, task);
+    }
+}
+
+static void interrupt(struct task_runner *task) {
+    const struct task *spec = task->spec;
+    AUTO_FREE char *timeout = duration_format(spec->kill_timeout_ns);
+    history_add(&task->setup, "Killing", "Sent %s. Waiting %s before force killing",
+                *spec->kill_signal ? spec->kill_signal : "interrupt", timeout);
+    task->interrupted = true;
+    update_prober(task);
+    task->driver->stop(task->run, signal_from_name(spec->kill_signal), spec->kill_timeout_ns);
+}
+
+static void check_recovered_volumes(struct task_runner *task) {
+    const struct preparation *preparation = task->setup.preparation;
+    struct error err = preparation->err;
+    task->unchecked = false;
+    /* Without its claim, the volume may have another writer. Any other failure can wait. */
+    if (preparation->stage == PREPARATION_READY ? mounts_check(preparation, &err) < 0
+                                                : err.code == ERR_GONE) {
+        task->doomed = true;
+        history_add(&task->setup, "Failed Restoring Task", "%s", err.message);
+    }
+}
+
+static void step_running(struct task_runner *task, const struct task_orders *orders) {
+    /* An agent that is leaving may have cut their restoring short. */
+    if (task->unchecked && !orders->leave && task->setup.preparation->stage != PREPARATION_PENDING)
+        check_recovered_volumes(task);
+    if (orders->stop && !task->stopping)
+        announce_stop(task, orders);
+    bool must_end =
+        task->stopping || task->doomed || (task->setup.progress->restart_ordered && orders->saved);
+    if (must_end && !task->interrupted)
+        interrupt(task);
+    if (orders->leave)
+        release_run(task, false);
+}
+
+static void on_plugin_overdue(void *ctx) {
+    struct task_runner *task = ctx;
+    AUTO_FREE char *timeout = duration_format(task->spec->csi_plugin->health_timeout_ns);
+    task->doomed = true;
+    history_add(&task->setup, "Plugin became unhealthy",
+                "CSI plugin did not become healthy within its health_timeout of %s: %s", timeout,
+                task->csi_task->prober.instance->description);
+}
+
+static void list_plugin(struct task_runner *task) {
+    const struct preparation *preparation = task->setup.preparation;
+    if (preparation->stage == PREPARATION_RELEASED)
+        csi_task_close(TAKE(task->csi_task), true);
+    else if (task->spec->csi_plugin && !task->csi_task)
+        task->csi_task =
+            csi_task_open(preparation->csi, &task->setup.placement, on_plugin_overdue, task);
+}
+
+static void unmount(void *ctx) {
+    const struct task_runner *task = ctx;
+    task_dir_unmount(&task->dir);
+}
+
+static void on_unmounted(void *ctx) {
+    struct task_runner *task = ctx;
+    task->is_unmounted = true;
+    move(task, STAGE_DONE);
+}
+
+/* Until its allocation has finished, even a dead task can be restarted, and needs its secrets. */
+static void step_done(struct task_runner *task) {
+    if (task->is_unmounted || task->setup.preparation->stage != PREPARATION_RELEASED)
+        return;
+    move(task, STAGE_UNMOUNTING);
+    loop_work(unmount, on_unmounted, task);
+}
+
+void task_runner_step(struct task_runner *task, const struct task_orders *orders) {
+    list_plugin(task);
+    if (task->stage == STAGE_WAITING)
+        step_waiting(task, orders);
+    else if (task->stage == STAGE_RECORDING)
+        step_recording(task, orders);
+    else if (task->stage == STAGE_RUNNING)
+        step_running(task, orders);
+    else if (task->stage == STAGE_ENDED && orders->saved)
+        release_run(task, !orders->save_error); /* else the driver's is the only record of it */
+    if (task->stage == STAGE_DONE)
+        step_done(task);
+}
+
+static void recover(struct task_runner *task) {
+    struct error err;
+    error_set(&err, ERR_UNSUPPORTED, "there is no driver \"%s\"", task->spec->driver);
+    AUTO_FREE char *state_dir = run_state_dir(task);
+    struct driver_task *run =
+        task->driver ? task->driver->recover(task->driver, state_dir, &err) : NULL;
+    bool was_running = task->setup.state->phase == TASK_RUNNING;
+    if (run) {
+        adopt(task, run);
+        if (was_running)
+            move(task, STAGE_RUNNING);
+        else
+            on_started(task);
+        task->unchecked = true;
+    } else if (!was_running && err.code == ERR_NOT_FOUND) {
+        move(task, STAGE_RECORDING);
+    } else { /* it may still run, so it is not started a second time */
+        history_add(&task->setup, "Failed Restoring Task", "%s", err.message);
+        end_run(task, ENDING_HOPELESS);
+    }
+}
+
+struct task_runner *task_runner_new(const struct task_setup *setup) {
+    struct task_runner *task = NEW(struct task_runner);
+    task->setup = *setup;
+    task->spec = setup->placement.task;
+    task->driver = driver_find(task->spec->driver);
+    task->setup.placement.isolates_files = task->driver && task->driver->isolates_files;
+    task_dir_init(&task->dir, setup->alloc_dir, task->spec->name);
+    if (!setup->state->events.count)
+        history_add(&task->setup, "Received", "Task received by client");
+    list_plugin(task);
+    if (*setup->progress->run_id)
+        recover(task);
+    return task;
+}
+
+bool task_runner_is_done(const struct task_runner *task) {
+    return task->stage == STAGE_DONE;
+}
+
+void task_runner_free(struct task_runner *task) {
+    csi_task_close(task->csi_task, false);
+    task_dir_deinit(&task->dir);
+    free(task);
+}
+
+void task_runner_tell(struct task_runner *task, const char *news) {
+    if (task->setup.state->phase != TASK_DEAD)
+        history_add(&task->setup, "Task Setup", "%s", news);
+}
+
+const char *task_runner_name(const struct task_runner *task) {
+    return task->spec->name;
+}
+
+int64_t task_runner_restarts(const struct task_runner *task) {
+    return task->setup.state->restarts;
+}
+
+bool task_runner_is_running(const struct task_runner *task) {
+    return task->stage == STAGE_RUNNING;
+}
+
+void task_runner_restart(struct task_runner *task) {
+    if (task->setup.state->phase == TASK_PENDING)
+        return;
+    history_add(&task->setup, "Restart Signaled", "User requested task to restart");
+    if (task->stage == STAGE_RUNNING)
+        task->setup.progress->restart_ordered = true;
+    else
+        history_restart_now(&task->setup);
+    if (task->stage == STAGE_DONE)
+        move(task, STAGE_WAITING);
+}
+
+int task_runner_signal(struct task_runner *task, int number, signalled_fn *done, void *ctx,
+                       struct error *err) {
+    if (task->driver->signal(task->run, number, done, ctx, err) < 0)
+        return -1;
+    history_add(&task->setup, "Signaling", "Task being sent signal SIG%s", sigabbrev_np(number))
+        ->signal = number;
+    return 0;
+}
+
+void task_runner_measure(struct task_runner *task, measured_fn *done, void *ctx) {
+    struct measure_waiter *waiter = NEW(struct measure_waiter);
+    *waiter = (struct measure_waiter){done, ctx};
+    vec_push(&task->measure_waiters, waiter);
+    if (task->measure_waiters.count == 1)
+        task->driver->measure(task->run);
+}
+
+struct source *task_runner_exec(struct task_runner *task, const struct exec_spec *spec,
+                                bool *reaches_host, struct error *err) {
+    bool may_reach_host = *reaches_host;
+    *reaches_host = !task->driver || !task->driver->isolates_files;
+    if (*reaches_host && !may_reach_host)
+        error_set(err, ERR_DENIED, "Permission denied");
+    else if (!task->driver || task->stage != STAGE_RUNNING)
+        error_set(err, ERR_CONFLICT, "task \"%s\" is not running", task->spec->name);
+    else if (exec_spec_validate(spec, err) == 0)
+        return task->driver->exec(task->run, spec, err);
+    return NULL;
+}

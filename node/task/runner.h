@@ -1,0 +1,61 @@
+/* Takes one task from pending to dead: starts it, restarts it by its policy and stops it.
+ *
+ * Its callbacks only record what happened and tell the allocation, which saves that and then calls
+ * task_runner_step. So nothing is started or forgotten before the disk says so. */
+#pragma once
+
+#include "node/task/driver/driver.h"
+#include "node/task/env.h"
+#include "node/task/preparation.h"
+#include "node/task/state.h"
+
+/* What the allocation lends to a task. */
+struct task_setup {
+    struct placement placement;
+    struct task_state *state;
+    struct task_progress *progress;
+    const struct preparation *preparation;
+    const char *alloc_dir, *state_dir;
+    /* The task wants a step. With `changed`, its state or its progress must be saved. */
+    void (*notify)(void *ctx, bool changed);
+    void *ctx;
+    size_t index; /* among the tasks of its group */
+};
+
+/* What the allocation wants of its tasks just now. */
+struct task_orders {
+    bool stop;
+    bool sibling_failed; /* the reason to stop */
+    bool leave;          /* let go of the task and leave it running */
+    bool saved;          /* no change is waiting for the disk */
+    const struct error *save_error;
+};
+
+/* Recovers the run that `progress` names, if any. */
+struct task_runner *task_runner_new(const struct task_setup *setup);
+void task_runner_step(struct task_runner *task, const struct task_orders *orders);
+/* Whether it is dead or has been left, with nothing under way. Only then may it be freed. */
+bool task_runner_is_done(const struct task_runner *task);
+void task_runner_free(struct task_runner *task);
+
+/* Shows why its allocation's preparation is held up. */
+void task_runner_tell(struct task_runner *task, const char *news);
+
+const char *task_runner_name(const struct task_runner *task);
+int64_t task_runner_restarts(const struct task_runner *task);
+bool task_runner_is_running(const struct task_runner *task);
+
+/* Stops a running task and starts it again, or starts one that has ended. Its restart policy does
+ * not count this. Not for an allocation that is stopping. */
+void task_runner_restart(struct task_runner *task);
+
+/* For a running task. Unless this fails, `done` is called later with the driver's answer. */
+MUST_USE int task_runner_signal(struct task_runner *task, int number, signalled_fn *done, void *ctx,
+                                struct error *err);
+/* For a running task. `done` is always called, later; with neither `usage` nor `err` if the run
+ * ended first. */
+typedef void measured_fn(void *ctx, const struct task_usage *usage, const struct error *err);
+void task_runner_measure(struct task_runner *task, measured_fn *done, void *ctx);
+
+MUST_USE struct source *task_runner_exec(struct task_runner *task, const struct exec_spec *spec,
+                                         bool *reaches_host, struct error *err);

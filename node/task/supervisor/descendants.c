@@ -1,0 +1,92 @@
+#include "node/task/supervisor/descendants.h"
+
+#include <dirent.h>
+#include <fcntl.h>
+#include <signal.h>
+#include <stdio.h>
+#include <sys/pidfd.h>
+#include <unistd.h>
+
+#include "base/file.h"
+
+#define MAX_ANCESTRY_STEPS 100000
+
+struct process {
+    pid_t parent;
+    bool is_zombie;
+};
+
+static pid_t spared;
+
+void descendants_spare(pid_t pid) {
+    spared = pid;
+}
+
+static bool process_read(pid_t pid, struct process *process) {
+    char text[256];
+    snprintf(text, sizeof(text), "/proc/%d/stat", pid);
+    AUTO_CLOSE int fd = open(text, O_RDONLY | O_CLOEXEC);
+    ssize_t len = fd < 0 ? -1 : read(fd, text, sizeof(text) - 1);
+    text[MAX(len, 0)] = 0;
+    const char *rest = strrchr(text, ')'); /* "pid (any name) state parent ..." */
+    if (!rest || strlen(rest) < strlen(") S 1"))
+        return false;
+    *process = (struct process){(pid_t)strtol(rest + 3, NULL, 10), rest[2] == 'Z'};
+    return true;
+}
+
+bool is_descendant(pid_t pid) {
+    pid_t self = getpid(), at = pid;
+    for (int step = 0; step < MAX_ANCESTRY_STEPS && at > 1; step++) {
+        struct process process;
+        if (process_read(at, &process)) {
+            if (process.parent == self)
+                return true;
+            at = process.parent;
+        } else if (at == pid) {
+            return false;
+        } else {
+            at = pid; /* an ancestor has just ended, and its children have a new parent */
+        }
+    }
+    return false;
+}
+
+static bool signal_if_descendant(void *ctx, pid_t pid) {
+    int number = *(int *)ctx;
+    AUTO_CLOSE int handle = pidfd_open(pid, 0); /* first, so that what is checked is what is hit */
+    struct process process;
+    if (handle < 0 || pid == spared || !is_descendant(pid) || !process_read(pid, &process))
+        return false;
+    /* A zombie is signalled too: its other threads may be running. */
+    bool reached = pidfd_send_signal(handle, number, NULL, 0) == 0;
+    pidfd_send_signal(handle, SIGCONT, NULL, 0);
+    return reached && !process.is_zombie;
+}
+
+int processes_visit(pid_t session, bool (*visit)(void *ctx, pid_t pid), void *ctx) {
+    DIR *all = opendir("/proc");
+    if (!all)
+        return -1;
+    /* Listed before any is signalled, to spare what a handler starts in order to clean up. */
+    AUTO_BUF struct buf found = {0};
+    for (const struct dirent *entry; (entry = readdir(all));) {
+        pid_t pid = (pid_t)strtol(entry->d_name, NULL, 10);
+        if (pid > 0 && (session == EVERY_SESSION || getsid(pid) == session))
+            buf_append(&found, span_of(&pid, sizeof(pid)));
+    }
+    closedir(all);
+
+    int count = 0;
+    for (struct span rest = buf_span(&found); rest.len;) {
+        pid_t pid;
+        memcpy(&pid, span_take(&rest, sizeof(pid)).data, sizeof(pid));
+        count += visit(ctx, pid);
+    }
+    return count;
+}
+
+int descendants_signal(pid_t session, int number) {
+    int alive = processes_visit(session, signal_if_descendant, &number);
+    return alive < 0 ? 1 : alive; /* if unknown, the caller tries again */
+}

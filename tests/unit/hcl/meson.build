@@ -1,0 +1,3 @@
+unit_tests += [
+  ['hcl/test_hcl', hcl],
+]

@@ -1,0 +1,4 @@
+unit_tests += [
+  ['home/test_frames', stream],
+  ['home/test_session', stream],
+]

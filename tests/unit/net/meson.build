@@ -1,0 +1,3 @@
+unit_tests += [
+  ['net/test_link', mux],
+]

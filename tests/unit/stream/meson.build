@@ -1,4 +1,0 @@
-unit_tests += [
-  ['stream/test_frames', stream],
-  ['stream/test_session', stream],
-]
