@@ -17,7 +17,7 @@ custom_target('orch.hcl.5',
 
 # Laid out as in the source, so that the links between them hold.
 docdir = get_option('datadir') / 'doc/orch'
-install_data('../README.md', install_dir: docdir)
+install_data('../README.md', '../CHANGELOG.md', install_dir: docdir)
 install_subdir('../examples', install_dir: docdir)
 install_subdir('../docs', install_dir: docdir,
   exclude_files: ['meson.build', 'man_page.py', 'orch.1.in'])

@@ -2,18 +2,22 @@
 
 #include "base/id.h"
 #include "base/log.h"
+#include "gateway/access/accounts.h"
+#include "gateway/access/revoker.h"
 #include "gateway/api/http_api.h"
 #include "gateway/api/rpc_api.h"
 #include "gateway/audit/disk_space.h"
 #include "gateway/audit/log.h"
 #include "gateway/audit/recording/recorder.h"
+#include "gateway/backend/nomad/backend.h"
+#include "gateway/backend/orch/backend.h"
 #include "gateway/cluster/members.h"
 #include "gateway/cluster/node_links.h"
 #include "gateway/cluster/store_partition.h"
 #include "gateway/core/metrics.h"
-#include "gateway/dispatch/internal_call.h"
 #include "gateway/dispatch/pending_stream.h"
 #include "gateway/leader.h"
+#include "gateway/session/endpoints.h"
 #include "gateway/session/keeper.h"
 #include "gateway/storage/host/worker.h"
 
@@ -26,6 +30,11 @@ struct running_server {
     struct deferred step;
     struct view_query first_start;
     struct internal_call *internal_call;
+    struct http_api *http_api;
+    struct rpc_api *rpc_api;
+    struct membership *membership;
+    struct store_partition *store_partition;
+    struct leader *leader;
 };
 
 static struct running_server *running_of(struct server *server) {
@@ -46,9 +55,42 @@ static void serve_once_initialised(void *ctx) {
         view_query_wait(&running->first_start, serve_once_initialised, running);
         return;
     }
-    rpc_api_serve(server->rpc_api);
-    http_api_serve(server->http_api);
+    rpc_api_serve(running->rpc_api);
+    http_api_serve(running->http_api);
     running->ready(running->ctx, NULL);
+}
+
+void server_list_endpoints(struct vec *rows) {
+    static const struct endpoint *const tables[] = {
+        stream_endpoints,       journal_endpoints,
+        lifecycle_endpoints,    acl_endpoints,
+        alloc_endpoints,        client_endpoints,
+        evaluation_endpoints,   job_endpoints,
+        namespace_endpoints,    metrics_endpoints,
+        node_pool_endpoints,    node_endpoints,
+        operator_endpoints,     recording_endpoints,
+        session_endpoints,      status_endpoints,
+        host_volume_endpoints,  csi_volume_endpoints,
+        csi_external_endpoints, csi_controller_endpoints,
+    };
+    for (size_t i = 0; i < ARRAY_SIZE(tables); i++)
+        for (const struct endpoint *row = tables[i]; row->method; row++)
+            vec_push(rows, (void *)row);
+}
+
+/* The server's own region is orch's, unless that is a Nomad cluster. */
+static void open_backends(struct server *server) {
+    TREE_EACH (each, &server->regions, "") {
+        const struct rpc_destination *region = each->value;
+        if (region->is_nomad)
+            tree_put(&server->backends, each->key, nomad_backend_new(server, region));
+    }
+    if (!backend_of(server, server->config->region))
+        tree_put(&server->backends, server->config->region, orch_backend_new(server));
+}
+
+static void on_partition_change(struct server *server, bool is_cut_off) {
+    rpc_api_turn_away(running_of(server)->rpc_api, is_cut_off);
 }
 
 static void on_view_ready(void *ctx, const struct error *err) {
@@ -69,13 +111,14 @@ static void on_view_ready(void *ctx, const struct error *err) {
         running->ready(running->ctx, err);
         return;
     }
-    server->acls = acl_cache_new(server->view, server->config->acl_enabled);
+    server->revoker = revoker_new(server->config);
     server->node_links = node_links_new(server);
     server->keeper = keeper_new(server);
+    open_backends(server);
     server->volume_worker = volume_worker_start(server);
-    server->membership = membership_start(server);
-    server->store_partition = store_partition_watch(server);
-    server->leader = leader_start(server);
+    running->membership = membership_start(server);
+    running->store_partition = store_partition_watch(server, on_partition_change);
+    running->leader = leader_start(server);
     serve_once_initialised(running);
 }
 
@@ -88,8 +131,8 @@ static void on_start(void *ctx) {
     struct running_server *running = ctx;
     struct server *server = &running->server;
     struct error err;
-    if (regions_open(server, &err) < 0 || !(server->http_api = http_api_open(server, &err)) ||
-        !(server->rpc_api = rpc_api_open(server, &err))) {
+    if (regions_open(server, &err) < 0 || !(running->http_api = http_api_open(server, &err)) ||
+        !(running->rpc_api = rpc_api_open(server, &err))) {
         running->ready(running->ctx, &err);
         return;
     }
@@ -103,7 +146,8 @@ struct server *server_start(const struct server_config *config,
     struct running_server *running = NEW(struct running_server);
     *running = (struct running_server){{config, .id = id_new()}, .ready = ready, .ctx = ctx};
     running->server.metrics = metrics_new();
-    accounts_init(&running->server.accounts, &config->connection_limits);
+    running->server.accounts = accounts_new(&config->connection_limits);
+    server_list_endpoints(&running->server.endpoints);
     defer(&running->step, on_start, running);
     return &running->server;
 }
@@ -112,6 +156,7 @@ static void on_stopped(void *ctx) {
     struct running_server *running = ctx;
     running->stopped(running->ctx);
     metrics_free(running->server.metrics);
+    vec_clear(&running->server.endpoints);
     free(running->server.id);
     free(running);
 }
@@ -134,26 +179,30 @@ void server_stop(struct server *server, callback_fn *done, void *ctx) {
     defer_cancel(&running->step);
     view_query_clear(&running->first_start);
     internal_call_cancel(TAKE(running->internal_call));
-    arrivals_abort(server, &err);
-    http_api_close(server->http_api);
-    if (server->keeper)
-        keeper_free(TAKE(server->keeper), &err);
+    pending_streams_abort(server, &err);
+    http_api_close(running->http_api);
+    keeper_free(TAKE(server->keeper), &err);
     bridges_abort(&server->bridges, &err);
     if (server->volume_worker)
         volume_worker_stop(TAKE(server->volume_worker));
-    rpc_api_close(server->rpc_api);
-    if (server->leader) {
-        leader_stop(server->leader);
-        store_partition_stop(server->store_partition);
-        membership_stop(server->membership);
+    rpc_api_close(running->rpc_api);
+    if (running->leader) {
+        leader_stop(running->leader);
+        store_partition_stop(running->store_partition);
+        membership_stop(running->membership);
         node_links_free(server->node_links);
         tree_clear(&server->legacy_links, free);
-        acl_cache_free(server->acls);
     }
+    TREE_EACH (each, &server->backends, "") {
+        struct backend *backend = each->value;
+        backend->ops->free(backend, &err);
+    }
+    tree_clear(&server->backends, NULL);
+    revoker_free(server->revoker);
     regions_close(server);
     audit_close(TAKE(server->audit));
     disk_space_stop(TAKE(server->disk_space));
-    accounts_deinit(&server->accounts);
+    accounts_free(server->accounts);
     if (server->recordings)
         recordings_close(server->recordings, close_view, running);
     else

@@ -195,6 +195,19 @@ int session_control(struct session *session, const struct frame *frame, struct e
     return 0;
 }
 
+json_t *session_start_request(const struct session_info *info, const struct exec_spec *spec,
+                              const struct session_terms *terms, const struct participant *owner) {
+    json_t *request = record_encode(&exec_spec_type, spec);
+    json_object_set_new(request, "Session", record_encode(&session_info_type, info));
+    json_object_set_new(request, "Terms", record_encode(&session_terms_type, terms));
+    json_object_set_new(request, "Visitor", record_encode(&participant_type, owner));
+    return request;
+}
+
+json_t *session_attach_request(const char *id, const struct participant *who) {
+    return json_pack("{ss so}", "SessionID", id, "Visitor", record_encode(&participant_type, who));
+}
+
 struct session_order *sessions_admit(const struct sessions *all, const json_t *request,
                                      struct error *err) {
     CLEANUP(session_order_freep)

@@ -28,6 +28,11 @@ struct session_order {
 
 DECLARE_RECORD(session_order)
 
+/* The two kinds of request. A start's also has the fields of `spec`. */
+json_t *session_start_request(const struct session_info *info, const struct exec_spec *spec,
+                              const struct session_terms *terms, const struct participant *owner);
+json_t *session_attach_request(const char *id, const struct participant *who);
+
 /* Reads a start request and checks it, before anything is started. */
 MUST_USE struct session_order *sessions_admit(const struct sessions *all, const json_t *request,
                                               struct error *err);

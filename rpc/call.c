@@ -121,3 +121,12 @@ ssize_t rpc_read_stream_ack(struct span data, struct error *err) {
     const char *text = json_text_at(ack, "Error");
     return *text ? rpc_error_parse(text, err) : size;
 }
+
+ssize_t rpc_stream_read(struct rpc_stream_reader *reader, struct span data, json_t **message,
+                        struct error *err) {
+    if (reader->is_acknowledged)
+        return unpack_next(&reader->unpacker, data, message, err);
+    ssize_t used = rpc_read_stream_ack(data, err);
+    reader->is_acknowledged = used > 0;
+    return used;
+}

@@ -1,6 +1,7 @@
 /* The calling side. The peer must be open. */
 #pragma once
 
+#include "rpc/pack.h"
 #include "rpc/peer.h"
 
 /* Gets the reply's body, borrowed, or an error. */
@@ -19,3 +20,14 @@ void rpc_call_cancel(struct rpc_call *call);
 struct channel *rpc_open_stream(struct rpc_peer *peer, const char *method, const json_t *args);
 /* Returns the acknowledgement's size, 0 if more is needed, or -1 if the peer refused. */
 MUST_USE ssize_t rpc_read_stream_ack(struct span data, struct error *err);
+
+/* Reads a streaming call's acknowledgement, and then its messages. Set `unpacker.limit`; zero the
+ * rest. */
+struct rpc_stream_reader {
+    struct unpacker unpacker;
+    bool is_acknowledged;
+};
+
+/* As unpack_next, but that `*message` stays NULL for the acknowledgement. */
+MUST_USE ssize_t rpc_stream_read(struct rpc_stream_reader *reader, struct span data,
+                                 json_t **message, struct error *err);

@@ -16,7 +16,7 @@ struct bridge {
     char *far_end;
     bridge_ended_fn *ended;
     void *ctx;
-    bool is_terminal, has_started, has_exited;
+    bool is_terminal, has_started, has_exited, is_suspended;
 };
 
 /* `err` may be NULL. */
@@ -48,7 +48,8 @@ static void relay(struct frame_stream *from, struct frame_stream *to, const stru
 static void charge_caller(const struct bridge *bridge) {
     const struct frame_stream *upstream = bridge->upstream;
     usage_hold(bridge->caller->channel->usage, HELD_BY_RELAY,
-               channel_queued(upstream->channel) + (upstream->paused ? STREAM_CREDIT_BYTES : 0));
+               channel_queued(upstream->channel) +
+                   (upstream->paused && !bridge->is_suspended ? STREAM_CREDIT_BYTES : 0));
 }
 
 static void on_caller_frame(void *ctx, const struct frame *frame) {
@@ -90,12 +91,14 @@ static void on_upstream_end(void *ctx, const struct error *cause) {
 }
 
 static void on_caller_drained(void *ctx) {
-    frame_stream_pause(((struct bridge *)ctx)->upstream, false);
+    struct bridge *bridge = ctx;
+    frame_stream_pause(bridge->upstream, bridge->is_suspended);
     charge_caller(ctx);
 }
 
 static void on_upstream_drained(void *ctx) {
-    frame_stream_pause(((struct bridge *)ctx)->caller, false);
+    struct bridge *bridge = ctx;
+    frame_stream_pause(bridge->caller, bridge->is_suspended);
     charge_caller(ctx);
 }
 
@@ -113,6 +116,14 @@ struct bridge *bridge_start(struct bridges *all, struct frame_stream *caller,
     frame_stream_listen(upstream, &upstream_events, bridge);
     all->count++;
     return bridge;
+}
+
+void bridge_suspend(struct bridge *bridge, bool is_suspended) {
+    if (bridge->is_suspended == is_suspended)
+        return;
+    bridge->is_suspended = is_suspended;
+    frame_stream_pause(bridge->caller, is_suspended);
+    frame_stream_pause(bridge->upstream, is_suspended);
 }
 
 void bridge_set_terminal(struct bridge *bridge) {

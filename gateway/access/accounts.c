@@ -19,7 +19,8 @@
 #define STRANGERS_TIME_NS (20 * MILLISECOND_NS)
 #define TURN_RETRY_MS 5
 
-void accounts_init(struct accounts *accounts, const struct connection_limits *limits) {
+struct accounts *accounts_new(const struct connection_limits *limits) {
+    struct accounts *accounts = NEW(struct accounts);
     *accounts = (struct accounts){
         .strangers = {"to the HTTP port have yet to authenticate", limits->unauthenticated, 0.25,
                       .memory = {"memory for callers with no token",
@@ -34,15 +35,17 @@ void accounts_init(struct accounts *accounts, const struct connection_limits *li
         .caller_time = {"processor time", CALLERS_TIME_NS, .half_life_ms = TIME_HALF_LIFE_MS},
         .queued_writes = {"queue of writes", .capacity = QUEUED_WRITE_BYTES},
     };
+    return accounts;
 }
 
-void accounts_deinit(struct accounts *accounts) {
+void accounts_free(struct accounts *accounts) {
     budget_deinit(&accounts->strangers);
     budget_deinit(&accounts->callers);
     budget_deinit(&accounts->handshakes);
     quota_deinit(&accounts->stranger_time);
     quota_deinit(&accounts->caller_time);
     timer_stop(&accounts->next_turns);
+    free_later(accounts);
 }
 
 struct account account_of_caller(const char *name) {
@@ -136,4 +139,11 @@ void turn_cancel(struct turn *turn) {
     struct accounts *accounts = TAKE(turn->accounts);
     if (accounts)
         DL_DELETE(accounts->waiting, turn);
+}
+
+void call_take_turn(struct turn *turn, const struct call *call, callback_fn *work, void *ctx) {
+    if (access_is_by_certificate(call->endpoint->access))
+        work(ctx);
+    else
+        turn_take(turn, call->server->accounts, &call->account, work, ctx);
 }

@@ -4,13 +4,8 @@
  * no valid token, get a small fixed part of the server, in which each address is an account. */
 #pragma once
 
-#include "gateway/core/config.h"
+#include "gateway/core/endpoint.h"
 #include "net/budget.h"
-
-struct account {
-    bool is_stranger;
-    char name[160];
-};
 
 struct accounts {
     struct budget strangers, callers; /* of the HTTP port */
@@ -22,9 +17,9 @@ struct accounts {
     int64_t charged_ns;
 };
 
-void accounts_init(struct accounts *accounts, const struct connection_limits *limits);
+struct accounts *accounts_new(const struct connection_limits *limits);
 /* Cancel all turns first. */
-void accounts_deinit(struct accounts *accounts);
+void accounts_free(struct accounts *accounts);
 
 struct account account_of_stranger(const char *address);
 struct account account_of_caller(const char *name);
@@ -48,3 +43,5 @@ struct turn {
 void turn_take(struct turn *turn, struct accounts *accounts, const struct account *account,
                callback_fn *work, void *ctx);
 void turn_cancel(struct turn *turn);
+/* turn_take for a call's account. Agents' own calls keep the region running, and never wait. */
+void call_take_turn(struct turn *turn, const struct call *call, callback_fn *work, void *ctx);

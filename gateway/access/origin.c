@@ -29,18 +29,22 @@ struct origin origin_of_link(const struct channel *link, const struct server_con
 }
 
 int origin_check_without_acls(const struct origin *origin, const struct server_config *config,
-                              bool is_nomad, bool lends_certificate, struct error *err) {
-    /* A setting that lets a port go without TLS must not also give away Nomad's certificate. */
-    if (origin->trust >= (is_nomad ? ORIGIN_CERTIFIED : ORIGIN_SUDO_USER) ||
-        (config->insecure && !lends_certificate))
+                              struct error *err) {
+    if (origin->trust >= ORIGIN_SUDO_USER || config->insecure)
         return 0;
-    if (is_nomad)
-        return error_set(err, ERR_DENIED,
-                         "Permission denied: Nomad's ACLs are off, so the gateway admits only "
-                         "callers with a verified client certificate, and " LOCAL_USERS
-                         ". Turn Nomad's ACLs on, or set tls { verify_https_client = true }");
     return error_set(err, ERR_DENIED,
                      "Permission denied: ACLs are off, so the agent admits only " LOCAL_USERS
                      ", with no proxy between. Set acl { enabled = true }, or insecure = true to "
                      "admit everybody");
+}
+
+int origin_check_for_gateway(const struct origin *origin, const struct server_config *config,
+                             bool lends_certificate, struct error *err) {
+    /* A setting that lets a port go without TLS must not also give away Nomad's certificate. */
+    if (origin->trust >= ORIGIN_CERTIFIED || (config->insecure && !lends_certificate))
+        return 0;
+    return error_set(err, ERR_DENIED,
+                     "Permission denied: Nomad's ACLs are off, so the gateway admits only "
+                     "callers with a verified client certificate, and " LOCAL_USERS
+                     ". Turn Nomad's ACLs on, or set tls { verify_https_client = true }");
 }

@@ -57,12 +57,13 @@ static bool is_from_other_site(const struct http_request *request) {
 }
 
 /* A row that takes PUT has effects, also where Nomad's API has it take GET. */
-static bool has_effects(const struct http_request *request) {
+static bool has_effects(const struct server *server, const struct http_request *request) {
     json_auto_t *parameters = json_object();
     struct error ignored;
     const struct endpoint *row =
-        route_find(request->method, request->path, request->query, parameters, &ignored);
-    return row && row == route_find("PUT", request->path, request->query, parameters, &ignored);
+        route_find(server, request->method, request->path, request->query, parameters, &ignored);
+    return row &&
+           row == route_find(server, "PUT", request->path, request->query, parameters, &ignored);
 }
 
 int guard_check(const struct server *server, struct http_request *request, struct error *err) {
@@ -76,7 +77,7 @@ int guard_check(const struct server *server, struct http_request *request, struc
         allow_origin(&request->reply_headers, origin);
     else if (*origin && !is_own_origin(origin, host))
         return error_set(err, ERR_DENIED, "allowed_origins does not list \"%s\"", origin);
-    else if (!*origin && is_from_other_site(request) && has_effects(request))
+    else if (!*origin && is_from_other_site(request) && has_effects(server, request))
         return error_set(err, ERR_DENIED, "a page of another site may not make this request");
     return 0;
 }

@@ -4,6 +4,8 @@
 
 #include "base/clock.h"
 #include "base/text.h"
+#include "gateway/access/accounts.h"
+#include "gateway/access/origin.h"
 #include "gateway/api/arguments.h"
 #include "gateway/api/download.h"
 #include "gateway/api/guard.h"
@@ -12,7 +14,7 @@
 #include "gateway/api/routes.h"
 #include "gateway/api/ui.h"
 #include "gateway/api/upgrade.h"
-#include "gateway/cluster/regions.h"
+#include "gateway/core/backend.h"
 #include "gateway/dispatch/dispatch.h"
 #include "gateway/dispatch/pending_stream.h"
 #include "http/url.h"
@@ -31,62 +33,62 @@ struct waiting_request {
     struct turn turn;
 };
 
-static bool is_for_nomad(const struct server *server, const struct http_request *request) {
+/* NULL if the request is for another orch region. */
+static struct backend *backend_for(const struct server *server,
+                                   const struct http_request *request) {
     CLEANUP(string_map_clear) struct string_map query = {0};
     struct error ignored;
     const char *named = url_parse_query(request->query, &query, &ignored) == 0
                             ? string_map_get(&query, "region")
                             : NULL;
-    const struct rpc_destination *region =
-        region_named(server, named && *named ? named : server->config->region);
-    return region && region->is_nomad;
+    return backend_of(server, named && *named ? named : server->config->region);
 }
 
-static int serve_api(struct server *server, struct http_request *request,
-                     const struct account *account, struct error *err) {
+static struct caller caller_of(const struct server *server, const struct http_request *request) {
+    AUTO_FREE char *source = source_of(request, server->config->trusted_proxies);
+    struct caller caller = {.usage = request->link->usage};
+    text_copy(caller.source, sizeof(caller.source), source);
+    if (!is_proxied(request))
+        caller.origin = origin_of_link(request->link, server->config);
+    /* By default nginx adds no header, and only its HTTP/1.0 gives it away. */
+    if (!request->takes_chunks)
+        caller.origin.trust = MIN(caller.origin.trust, ORIGIN_SUDO_USER);
+    return caller;
+}
+
+static int serve_api(struct server *server, struct http_request *request, struct error *err) {
     json_auto_t *parameters = json_object();
     const struct endpoint *endpoint =
-        route_find(request->method, request->path, request->query, parameters, err);
-    if (!endpoint && err->code == ERR_NOT_FOUND && is_for_nomad(server, request))
-        return error_set(err, ERR_UNSUPPORTED,
-                         "orch does not pass this route on; call Nomad itself for it");
+        route_find(server, request->method, request->path, request->query, parameters, err);
+    const struct backend *backend =
+        !endpoint && err->code == ERR_NOT_FOUND ? backend_for(server, request) : NULL;
+    if (backend && backend->unknown_route)
+        *err = *backend->unknown_route;
     json_auto_t *args = endpoint ? arguments_from_http(request, err) : NULL;
     if (!args)
         return -1;
     json_object_update(args, parameters);
-    AUTO_FREE char *source = source_of(request, server->config->trusted_proxies);
-    struct call call = {.server = server,
-                        .endpoint = endpoint,
-                        .args = args,
-                        .source = source,
-                        .usage = request->link->usage,
-                        .account = *account};
-    if (!is_proxied(request))
-        call.origin = origin_of_link(request->link, server->config);
-    /* By default nginx adds no header, and only its HTTP/1.0 gives it away. */
-    if (!request->takes_chunks)
-        call.origin.trust = MIN(call.origin.trust, ORIGIN_SUDO_USER);
+    struct incoming_call call = {server, endpoint, args, .caller = caller_of(server, request)};
     if (endpoint->is_stream) {
         call.frames = endpoint->is_download
                           ? download_to_frames(request, json_bool_at(args, "PlainText"), err)
                           : upgrade_to_frames(server, request, args, err);
         if (!call.frames)
             return -1;
-        arrival_start(&call, !endpoint->is_download, NULL);
+        pending_stream_start(&call, !endpoint->is_download, NULL);
         return 0;
     }
     reply_to_call(request, &call);
     return 0;
 }
 
-static int serve(struct server *server, struct http_request *request, const struct account *account,
-                 struct error *err) {
+static int serve(struct server *server, struct http_request *request, struct error *err) {
     if (guard_check(server, request, err) < 0)
         return -1;
     if (ui_has_path(request->path))
         return ui_serve(request, err);
     if (!text_equal(request->method, "OPTIONS"))
-        return serve_api(server, request, account, err);
+        return serve_api(server, request, err);
     http_respond(request, HTTP_STATUS_OK, "text/plain", span_of_text(""));
     return 0;
 }
@@ -95,7 +97,7 @@ static void on_turn(void *ctx) {
     AUTO_FREE struct waiting_request *waiting = ctx;
     struct error err;
     waiting->request->on_cancel = NULL;
-    if (serve(waiting->server, waiting->request, &waiting->turn.account, &err) < 0)
+    if (serve(waiting->server, waiting->request, &err) < 0)
         http_respond_error(waiting->request, &err);
 }
 
@@ -107,9 +109,10 @@ static void on_cancel(void *ctx) {
 /* Only for whose processor time the head is read: the dispatcher judges the caller. */
 static struct account likely_account(struct server *server, const struct http_request *request) {
     const char *secret = token_of(request);
-    const struct token *token = *secret ? view_token_by_secret(server->view, secret) : NULL;
-    if (token)
-        return account_of_caller(token->accessor_id);
+    struct backend *backend = *secret ? backend_for(server, request) : NULL;
+    const char *accessor_id = backend ? backend->ops->recall(backend, secret) : NULL;
+    if (accessor_id)
+        return account_of_caller(accessor_id);
     AUTO_FREE char *source = source_of(request, server->config->trusted_proxies);
     return account_of_stranger(source);
 }
@@ -121,7 +124,7 @@ static void on_request(void *ctx, struct http_request *request) {
     *waiting = (struct waiting_request){server, .request = request};
     request->on_cancel = on_cancel;
     request->ctx = waiting;
-    turn_take(&waiting->turn, &server->accounts, &account, on_turn, waiting);
+    turn_take(&waiting->turn, server->accounts, &account, on_turn, waiting);
 }
 
 struct http_api *http_api_open(struct server *server, struct error *err) {
@@ -142,7 +145,7 @@ void http_api_serve(struct http_api *api) {
     const struct connection_limits *limits = &api->server->config->connection_limits;
     struct http_server_options options = {.tls = api->tls,
                                           .max_links_per_client = (size_t)limits->http_per_client,
-                                          .strangers = &api->server->accounts.strangers,
+                                          .strangers = &api->server->accounts->strangers,
                                           .handshake_timeout_ms =
                                               (uint64_t)limits->http_handshake_ns / MILLISECOND_NS,
                                           .on_request = on_request,

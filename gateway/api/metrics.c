@@ -4,8 +4,8 @@
 
 #include "base/text.h"
 #include "gateway/audit/recording/recorder.h"
-#include "gateway/core/handler.h"
-#include "gateway/dispatch/dispatch.h"
+#include "gateway/core/arguments.h"
+#include "gateway/core/endpoint.h"
 #include "gateway/session/keeper.h"
 
 #define PREFIX "orch"

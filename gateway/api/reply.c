@@ -9,18 +9,16 @@
 
 struct reply {
     struct http_request *request;
-    struct call template;
-    char *source;
-    struct call *call;           /* while one runs */
-    bool has_pages, has_entries; /* of a list, so far */
+    struct incoming_call incoming; /* what the call for each page is made from */
+    struct call *call;             /* while one runs */
+    bool has_pages, has_entries;   /* of a list, so far */
 };
 
 static void reply_free(void *ctx) {
     struct reply *reply = ctx;
     if (reply->call)
         call_cancel(reply->call);
-    json_decref(reply->template.args);
-    free(reply->source);
+    json_decref(reply->incoming.args);
     free(reply);
 }
 
@@ -33,7 +31,7 @@ static void add_state_headers(struct string_map *headers, const struct answer *a
 
 static void respond_whole(struct reply *reply, const struct answer *answer) {
     struct http_request *request = reply->request;
-    const struct endpoint *endpoint = reply->template.endpoint;
+    const struct endpoint *endpoint = reply->incoming.endpoint;
     if (answer->next_token)
         string_map_set(&request->reply_headers, "X-Nomad-NextToken", answer->next_token);
     if (answer->err) {
@@ -70,8 +68,8 @@ static bool respond_page(struct reply *reply, const struct answer *answer) {
     reply->has_pages = true;
     reply->has_entries |= *entries != '\0';
     if (answer->next_token) {
-        json_set_text(reply->template.args, "NextToken", answer->next_token);
-        json_object_del(reply->template.args, "MinQueryIndex");
+        json_set_text(reply->incoming.args, "NextToken", answer->next_token);
+        json_object_del(reply->incoming.args, "MinQueryIndex");
     }
     http_respond_part(reply->request, JSON_TYPE, span_of_text(part),
                       answer->next_token ? run_call : NULL);
@@ -84,7 +82,7 @@ static void on_answer(void *ctx, const struct answer *answer) {
     if (answer->index)
         add_state_headers(&reply->request->reply_headers, answer);
     if (!reply->has_pages &&
-        !(answer->next_token && json_bool_at(reply->template.args, WHOLE_LIST)))
+        !(answer->next_token && json_bool_at(reply->incoming.args, "WholeList")))
         respond_whole(reply, answer);
     else if (respond_page(reply, answer))
         return;
@@ -93,9 +91,9 @@ static void on_answer(void *ctx, const struct answer *answer) {
 
 static void run_call(void *ctx) {
     struct reply *reply = ctx;
-    reply->call = call_new(&reply->template, on_answer, reply);
-    reply->template.read_body = NULL;
-    reply->template.body_bound = 0;
+    reply->call = call_new(&reply->incoming, on_answer, reply);
+    reply->incoming.read_body = NULL;
+    reply->incoming.body_bound = 0;
     call_run(reply->call);
 }
 
@@ -110,20 +108,19 @@ static size_t body_limit(const struct endpoint *endpoint) {
 
 static void read_body(void *ctx) {
     struct reply *reply = ctx;
-    http_read_body(reply->request, body_limit(reply->template.endpoint), on_body);
+    http_read_body(reply->request, body_limit(reply->incoming.endpoint), on_body);
 }
 
-void reply_to_call(struct http_request *request, const struct call *call) {
+void reply_to_call(struct http_request *request, const struct incoming_call *call) {
     struct reply *reply = NEW(struct reply);
-    *reply = (struct reply){request, *call, .source = xstrdup(call->source)};
-    reply->template.source = reply->source;
+    *reply = (struct reply){request, .incoming = *call};
     json_incref(call->args);
     if (request->unread_body) {
-        reply->template.read_body = read_body;
-        reply->template.body_bound = MIN(request->unread_body, body_limit(call->endpoint));
+        reply->incoming.read_body = read_body;
+        reply->incoming.body_bound = MIN(request->unread_body, body_limit(call->endpoint));
     }
     if (call->endpoint->list)
-        json_object_set_new(call->args, WHOLE_LIST,
+        json_object_set_new(call->args, "WholeList",
                             json_boolean(!json_int_at(call->args, "PerPage")));
     request->on_cancel = reply_free;
     request->ctx = reply;

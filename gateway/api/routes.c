@@ -36,14 +36,14 @@ static bool query_has(const char *query, const char *pair) {
     return strstr(all, wanted);
 }
 
-const struct endpoint *route_find(const char *method, const char *path, const char *query,
-                                  json_t *parameters, struct error *err) {
+const struct endpoint *route_find(const struct server *server, const char *method, const char *path,
+                                  const char *query, json_t *parameters, struct error *err) {
     const struct endpoint *best = NULL;
     json_auto_t *best_parameters = NULL;
     bool path_is_known = false;
-    for (const struct endpoint *const *row = all_endpoints(); *row; row++) {
-        for (size_t i = 0; i < ARRAY_SIZE((*row)->routes) && (*row)->routes[i]; i++) {
-            const char *route = (*row)->routes[i];
+    VEC_EACH (const struct endpoint, row, &server->endpoints) {
+        for (size_t i = 0; i < ARRAY_SIZE(row->routes) && row->routes[i]; i++) {
+            const char *route = row->routes[i];
             json_auto_t *found = match_path(strchr(route, '/'), path);
             path_is_known |= found != NULL;
             const char *condition = strchr(route, '?');
@@ -52,7 +52,7 @@ const struct endpoint *route_find(const char *method, const char *path, const ch
                 (condition ? !query_has(query, condition + 1)
                            : best && json_object_size(found) >= json_object_size(best_parameters)))
                 continue;
-            best = *row;
+            best = row;
             json_decref(best_parameters);
             best_parameters = TAKE(found);
         }

@@ -4,5 +4,6 @@
 #include "gateway/core/endpoint.h"
 
 /* Adds the route's {Parameters} to `parameters`. */
-MUST_USE const struct endpoint *route_find(const char *method, const char *path, const char *query,
-                                           json_t *parameters, struct error *err);
+MUST_USE const struct endpoint *route_find(const struct server *server, const char *method,
+                                           const char *path, const char *query, json_t *parameters,
+                                           struct error *err);

@@ -7,6 +7,8 @@
 #include "base/file.h"
 #include "base/log.h"
 #include "base/text.h"
+#include "gateway/access/accounts.h"
+#include "gateway/access/origin.h"
 #include "gateway/cluster/forward.h"
 #include "gateway/cluster/node_links.h"
 #include "gateway/dispatch/dispatch.h"
@@ -55,72 +57,68 @@ static json_t *wrap_result(const struct endpoint *endpoint, const struct answer 
 static void on_answer(void *ctx, const struct answer *answer) {
     struct rpc_request *request = ctx;
     const struct call *call = request->ctx;
-    if (answer->err && !is_forwarded(call->args)) {
+    if (answer->err && !call->caller.is_forwarded) {
         rpc_fail(request, answer->err);
         return;
     }
     json_auto_t *reply =
-        is_forwarded(call->args) ? forwarded_reply(answer) : wrap_result(call->endpoint, answer);
+        call->caller.is_forwarded ? forwarded_reply(answer) : wrap_result(call->endpoint, answer);
     rpc_reply(request, reply);
 }
 
-/* Another region is named beside what it says of its caller. */
-static char *source_of(const struct rpc_request *request) {
-    const struct rpc_peer *peer = request->peer;
+/* A server vouches for the caller whose call it forwards, as far as it is trusted itself. */
+static struct caller caller_of(const struct inbound *link, const struct rpc_request *request) {
+    struct rpc_peer *peer = request->peer;
+    struct caller caller = {.origin = link->origin,
+                            .role = peer->role,
+                            .peer = peer,
+                            .is_forwarded = is_forwarded(request->args)};
+    text_copy(caller.source, sizeof(caller.source), peer->remote_host);
+    if (peer->role == ROLE_NODE || !caller.is_forwarded)
+        return caller;
     const char *told = json_text_at(request->args, "Source");
-    if (peer->role == ROLE_NODE || !is_forwarded(request->args))
-        return xstrdup(peer->remote_host);
-    return peer->role == ROLE_SERVER ? xasprintf("%.200s", told)
-                                     : xasprintf("%.100s via %s", told, peer->remote_host);
+    /* Another region is named beside what it says of its caller. */
+    AUTO_FREE char *source = peer->role == ROLE_SERVER
+                                 ? xasprintf("%.200s", told)
+                                 : xasprintf("%.100s via %s", told, peer->remote_host);
+    text_copy(caller.source, sizeof(caller.source), source);
+    text_copy(caller.origin.name, sizeof(caller.origin.name),
+              json_text_at(request->args, "OriginName"));
+    caller.origin.trust =
+        MIN(MAX(json_int_at(request->args, "OriginTrust"), ORIGIN_UNKNOWN), link->origin.trust);
+    return caller;
 }
 
-/* A server vouches for its caller, as far as it is trusted itself. */
-static struct origin origin_of(const struct inbound *link, const struct rpc_request *request) {
-    if (request->peer->role == ROLE_NODE || !is_forwarded(request->args))
-        return link->origin;
-    int64_t told = json_int_at(request->args, "OriginTrust");
-    struct origin origin = {.trust = MIN(MAX(told, ORIGIN_UNKNOWN), link->origin.trust)};
-    text_copy(origin.name, sizeof(origin.name), json_text_at(request->args, "OriginName"));
-    return origin;
-}
-
-static struct call call_of(const struct inbound *link, const struct rpc_request *request) {
-    bool is_nomad_exec = text_equal(request->method, NOMAD_EXEC_METHOD);
-    return (struct call){.server = link->api->server,
-                         .endpoint = endpoint_named(is_nomad_exec ? EXEC_METHOD : request->method),
-                         .args = request->args,
-                         .role = request->peer->role,
-                         .peer = request->peer,
-                         .origin = origin_of(link, request)};
+static struct incoming_call call_of(const struct inbound *link, const struct rpc_request *request) {
+    struct server *server = link->api->server;
+    const char *method =
+        text_equal(request->method, NOMAD_EXEC_METHOD) ? EXEC_METHOD : request->method;
+    return (struct incoming_call){server, endpoint_named(server, method), request->args,
+                                  .caller = caller_of(link, request)};
 }
 
 static void on_call(void *ctx, struct rpc_request *request) {
-    struct call call = call_of(ctx, request);
+    struct incoming_call call = call_of(ctx, request);
     if (!call.endpoint || call.endpoint->is_stream) {
         rpc_fail_unknown_method(request);
         return;
     }
-    AUTO_FREE char *source = source_of(request);
-    call.source = source;
     request->on_cancel = call_cancel;
     request->ctx = call_new(&call, on_answer, request);
     call_run(request->ctx);
 }
 
 static bool has_stream(void *ctx, const char *method) {
-    const struct endpoint *endpoint = endpoint_named(method);
+    const struct endpoint *endpoint = endpoint_named(((struct inbound *)ctx)->api->server, method);
     return endpoint ? endpoint->is_stream : text_equal(method, NOMAD_EXEC_METHOD);
 }
 
 static void on_stream(void *ctx, const struct rpc_request *request, struct channel *stream) {
-    struct call call = call_of(ctx, request);
-    AUTO_FREE char *source = source_of(request);
-    call.source = source;
+    struct incoming_call call = call_of(ctx, request);
     bool is_nomad = text_equal(request->method, NOMAD_EXEC_METHOD);
     call.frames = is_nomad ? nomad_edge_on_rpc_stream(stream, json_bool_at(call.args, "Tty"))
                            : frame_stream_on_rpc_stream(stream);
-    call.account = account_of_stranger(source);
-    arrival_start(&call, is_nomad, NULL);
+    pending_stream_start(&call, is_nomad, NULL);
 }
 
 static void forget(struct inbound *link) {
@@ -180,7 +178,7 @@ static void on_accepted(void *ctx, int fd) {
     *link = (struct inbound){api, .peer = peer};
     DL_APPEND(api->links, link);
     AUTO_FREE char *account = address_account(peer->remote_host);
-    usage_assign(peer->link->usage, &api->server->accounts.handshakes, account);
+    usage_assign(peer->link->usage, &api->server->accounts->handshakes, account);
     /* In place of the peer's own wait, which also ends when it opens. */
     uint64_t timeout_ms = (uint64_t)config->connection_limits.rpc_handshake_ns / MILLISECOND_NS;
     timer_start(&peer->timer, timeout_ms ?: UNSET_HANDSHAKE_TIMEOUT_MS, on_handshake_timeout, link);

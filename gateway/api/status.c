@@ -2,7 +2,7 @@
 #include "gateway/audit/log.h"
 #include "gateway/cluster/leader_lock.h"
 #include "gateway/cluster/node_links.h"
-#include "gateway/core/handler.h"
+#include "gateway/core/arguments.h"
 
 static json_t *ping(struct call *call, struct error *err) {
     return json_object();
@@ -76,7 +76,7 @@ static json_t *list_other_servers(struct call *call, struct error *err) {
 
 static json_t *has_node_link(struct call *call, struct error *err) {
     return json_pack("{sb}", "Connected",
-                     node_links_peer(call->server->node_links, call_text(call, "NodeID")) != NULL);
+                     node_links_peer(call->server->node_links, call->options->node_id) != NULL);
 }
 
 static json_t *get_health(struct call *call, struct error *err) {

@@ -66,26 +66,26 @@ static void on_reply(void *ctx, json_t *reply, const struct error *failure) {
 
 void forward_on_link(struct call *call, struct rpc_peer *server) {
     const char *method = call->endpoint->method;
-    int64_t hops = MAX(json_int_at(call->args, "Hops"), 0);
+    int64_t hops = MAX(call->options->hops, 0);
     struct error err;
     if (hops >= MAX_HOPS) {
         error_set(&err, ERR_FAILED, "the call went through %d servers: their routes form a loop",
                   MAX_HOPS);
-        call_answer(call, (struct answer){.err = &err});
+        call_fail(call, &err);
         return;
     }
     json_auto_t *args = json_copy(call->args);
     json_object_set_new(args, "Hops", json_integer(hops + 1));
-    json_set_text(args, "Source", call->source);
-    json_set_text(args, "OriginName", call->origin.name);
-    json_object_set_new(args, "OriginTrust", json_integer(call->origin.trust));
+    json_set_text(args, "Source", call->caller.source);
+    json_set_text(args, "OriginName", call->caller.origin.name);
+    json_object_set_new(args, "OriginTrust", json_integer(call->caller.origin.trust));
     if (call->frames) {
         bridge_start(&call->server->bridges, call->frames, frame_stream_call(server, method, args),
                      "the next server");
         call_answer(call, (struct answer){0});
         return;
     }
-    uint64_t wait_ms = json_int_at(args, "MinQueryIndex") ? call_wait_ms(call) * 17 / 16 : 0;
+    uint64_t wait_ms = call->options->min_index ? call_wait_ms(call) * 17 / 16 : 0;
     struct forward *forward = forward_new(call);
     forward->sent =
         rpc_call(server, method, args, wait_ms + ANSWER_TIMEOUT_MS + call->endpoint->timeout_ms,
@@ -100,7 +100,7 @@ static void on_connected(void *ctx, struct rpc_peer *server, const struct error 
     }
     struct error err = *failure;
     error_wrap(&err, "no server of region \"%s\" can be reached", forward->region);
-    call_answer(forward->call, (struct answer){.err = &err});
+    call_fail(forward->call, &err);
 }
 
 void forward_to_region(struct call *call, const struct rpc_destination *region) {

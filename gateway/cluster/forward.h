@@ -2,7 +2,7 @@
  * these answers the call, at once or later. */
 #pragma once
 
-#include "gateway/dispatch/dispatch.h"
+#include "gateway/core/endpoint.h"
 #include "rpc/pool.h"
 
 void forward_to_region(struct call *call, const struct rpc_destination *region);

@@ -47,9 +47,8 @@ static void give_up(void *ctx) {
     const struct node *node = view_node(search->call->server->view, search->node_id);
     struct error err;
     if (node_links_peer(search->call->server->node_links, search->node_id)) { /* it has come here */
-        search->call->pending.cancel = NULL;
         search_free(search);
-        call_run(search->call);
+        call_start_over(search->call);
         return;
     }
     if (node && node->status == NODE_DOWN)
@@ -57,7 +56,7 @@ static void give_up(void *ctx) {
     else
         error_set(&err, ERR_UNAVAILABLE, "No path to node");
     search_free(search);
-    call_answer(search->call, (struct answer){.err = &err});
+    call_fail(search->call, &err);
 }
 
 static void hand_over(struct search *search, struct rpc_peer *holder) {
@@ -123,7 +122,7 @@ void forward_to_link_holder(struct call *call, const char *node_id) {
     call->pending.ctx = search;
     /* If the call was sent here for this node, what the store says has just proved stale. */
     const struct node_link *recorded =
-        json_bool_at(call->args, "ExpectsNode") ? NULL : view_node_link(server->view, node_id);
+        call->options->expects_node ? NULL : view_node_link(server->view, node_id);
     if (recorded && !text_equal(recorded->server_id, server->id))
         search->connect =
             member_connect(server, recorded->server_id, on_recorded_connected, search);

@@ -2,36 +2,36 @@
 
 #include "gateway/cluster/link_holder.h"
 #include "gateway/cluster/node_links.h"
-#include "gateway/dispatch/dispatch.h"
+#include "gateway/core/endpoint.h"
 #include "rpc/call.h"
 
 #define ANSWER_TIMEOUT_MS 20000
 
 static int check_node(const struct call *call, const char *id, const struct node *node,
-                      struct error *err) {
+                      int64_t protocol, struct error *err) {
     if (!node)
         return error_set(err, ERR_NOT_FOUND, "Unknown node \"%s\"", id);
-    if (node->protocol >= call->endpoint->node_protocol)
+    if (node->protocol >= protocol)
         return 0;
     return error_set(err, ERR_UNSUPPORTED,
                      "node %s is too old for %s: it runs orch %s (protocol %jd), and this server "
                      "runs orch " ORCH_VERSION " and needs protocol %jd",
                      node->name, call->endpoint->method, node->version, (intmax_t)node->protocol,
-                     (intmax_t)call->endpoint->node_protocol);
+                     (intmax_t)protocol);
 }
 
-bool node_call_find_link(struct call *call, const char *node_id) {
+bool node_call_find_link(struct call *call, const char *node_id, int64_t protocol) {
     const struct node *node = view_node(call->server->view, node_id);
     struct error err;
-    if (check_node(call, node_id, node, &err) < 0) {
-        call_answer(call, (struct answer){.err = &err});
+    if (check_node(call, node_id, node, protocol, &err) < 0) {
+        call_fail(call, &err);
         return false;
     }
     call->node_link = node_links_peer(call->server->node_links, node->id);
     if (call->node_link)
         return true;
-    if (call->alloc) /* the holder must not pick another of the job's */
-        json_set_text(call->args, "AllocID", call->alloc->id);
+    if (call->new_session) /* the holder must not pick another of the job's */
+        json_set_text(call->args, "AllocID", call->target->alloc_id);
     forward_to_link_holder(call, node->id);
     return false;
 }
@@ -59,5 +59,5 @@ void node_call_ask(struct call *call) {
     if (args)
         node_call_send(call, args);
     else
-        call_answer(call, (struct answer){.err = &err});
+        call_fail(call, &err);
 }

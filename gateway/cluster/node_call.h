@@ -5,7 +5,7 @@
 
 /* Sets `call->node_link` and returns true. Otherwise it answers the call, at once or later: with
  * an error, or with what the server that holds the link says. */
-bool node_call_find_link(struct call *call, const char *node_id);
+bool node_call_find_link(struct call *call, const char *node_id, int64_t protocol);
 /* Sends the node the same method, and answers the call with its reply. */
 void node_call_send(struct call *call, json_t *args);
 /* Runs the row's `ask_node`, and answers the call. */

@@ -10,8 +10,3 @@ void regions_close(struct server *server);
 
 /* NULL for an unknown region, and for the server's own unless that is a Nomad cluster. */
 const struct rpc_destination *region_named(const struct server *server, const char *name);
-
-/* Whether the server stands in front of a Nomad cluster, and has no jobs or nodes of its own. */
-static inline bool server_is_gateway(const struct server *server) {
-    return region_named(server, server->config->region);
-}

@@ -4,5 +4,7 @@
 
 #include "gateway/core/server.h"
 
-struct store_partition *store_partition_watch(struct server *server);
+struct store_partition *store_partition_watch(struct server *server,
+                                              void (*on_change)(struct server *server,
+                                                                bool is_cut_off));
 void store_partition_stop(struct store_partition *store_partition);

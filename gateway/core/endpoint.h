@@ -1,11 +1,9 @@
-/* An endpoint is a row in a table. The dispatcher takes HTTP and RPC callers through the same
- * steps: forward to another region, authenticate, find the object, authorise, run the handler. */
+/* An endpoint is a row in a table. gateway/dispatch/dispatch.h takes every call through the same
+ * steps, and the row says what each step looks for. */
 #pragma once
 
-#include "auth/role.h"
-#include "gateway/access/origin.h"
-#include "gateway/backend/orch/acl_cache.h"
-#include "gateway/core/server.h"
+#include "gateway/core/call.h"
+#include "store/tables.h"
 
 /* Who may call. */
 enum access {
@@ -19,60 +17,56 @@ enum access {
     ACCESS_ANY_SERVER, /* over RPC, with any region's server certificate */
 };
 
-/* What the dispatcher looks up first, and by which argument. A caller who may not see the object
- * gets the same answer whether or not it exists. */
-enum target {
-    TARGET_NONE,
-    TARGET_JOB,        /* "JobID" in "Namespace" */
-    TARGET_ALLOC,      /* "AllocID" */
-    TARGET_ANY_ALLOC,  /* "AllocID" may be a prefix; or a running one of "JobID" that has "Task" */
-    TARGET_EVALUATION, /* "EvalID" */
-    TARGET_NODE,       /* "NodeID" */
-    TARGET_SESSION,    /* "SessionID", or a prefix; its owner does not need `needs` */
-};
+static inline bool access_is_by_token(enum access access) {
+    return access == ACCESS_ANY_CALLER || access == ACCESS_CAPABILITY;
+}
 
-struct call {
-    struct server *server;
-    const struct endpoint *endpoint;
-    /* As RPC has them. From HTTP: the body, the route's {Parameters}, and the query under Nomad's
-     * RPC names. Strings are UTF-8 without NUL. */
-    json_t *args;
-    const char *namespace;       /* of the request; may be "*" */
-    const char *region;          /* of the request, or else the server's */
-    enum role role;              /* of the caller's link; ROLE_NONE over HTTP */
-    struct rpc_peer *peer;       /* that link, or NULL */
-    const char *node_id;         /* with ACCESS_NODE */
-    struct frame_stream *frames; /* of a streaming call */
-    const char *source;          /* the address that the user called from */
-    struct origin origin;        /* what the user's connection proves */
-    struct usage *usage;         /* of that connection, or NULL */
-    struct account account;      /* whom the call is charged to */
-    /* Set for a body that is still unread. Gets the answer's `ctx`; see call_take_body. */
-    callback_fn *read_body;
-    size_t body_bound;
-    /* Set by whatever answers later: the caller has gone. */
-    callback_fn *on_cancel;
-    void *ctx;
+static inline bool access_is_by_certificate(enum access access) {
+    return access >= ACCESS_NODE_CERT;
+}
 
-    /* Valid while a handler runs. */
-    struct identity who;
-    const struct job *job; /* also that of a found allocation */
-    const struct alloc *alloc;
-    const struct evaluation *evaluation;
-    const struct node *node;
-    const struct session_info *session;
-    struct rpc_peer *node_link; /* with `node_protocol` */
+/* The object that is looked up before the handler runs, by its ID in the call's options. A caller
+ * who may not see the object gets the same answer whether or not it exists. */
+enum object_kind {
+    FINDS_NOTHING,
+    FINDS_JOB,
+    FINDS_ALLOC,
+    FINDS_EVALUATION,
+    FINDS_NODE,
+    FINDS_SESSION, /* also by a prefix; its owner does not need `needs` */
 };
 
 /* A list that the dispatcher walks, filters by namespace and pages. */
 struct listing {
-    /* The keys to walk, to free; it includes the request's "Prefix" where that applies. */
+    /* The keys to walk, to free; it includes the request's prefix where that applies. */
     char *(*prefix)(const struct call *call);
     /* If set, only records of the request's namespace (or with "*", of any) in which the caller
      * holds `needs` are listed. */
     const char *(*namespace_of)(const void *record);
     /* One entry, or NULL to leave the record out. */
     json_t *(*render)(const struct call *call, const void *record);
+};
+
+/* What a user's stream is aimed at. Borrows its strings. */
+struct aim {
+    enum {
+        AIM_AT_SESSION,    /* the options' session ID, or a prefix of it */
+        AIM_AT_ALLOCATION, /* the options' allocation ID */
+        AIM_AT_TASK, /* in that allocation, one with that prefix, or one of the options' job */
+    } kind;
+    const char *task;    /* empty if the allocation has only one */
+    bool takes_any_task; /* if none is named */
+    bool takes_ended;    /* an allocation that has ended */
+};
+
+/* A row's part in the steps of a user's stream. */
+struct stream_handler {
+    /* Before resolving. Unless it aims at a session, it also sets `call->permission`. */
+    int (*aim)(struct call *call, struct aim *aim, struct error *err);
+    /* After resolving: completes `call->permission`. */
+    int (*describe)(struct call *call, struct error *err);
+    /* After authorising. Ends with call_answer; with no error, it has taken `call->frames`. */
+    void (*open)(struct call *call);
 };
 
 struct endpoint {
@@ -82,6 +76,8 @@ struct endpoint {
     const char *routes[2];
     /* The HTTP body goes under this argument. With NULL, its members are the arguments. */
     const char *body_key;
+    /* The arguments that it has beside the call's options, or NULL. */
+    const struct record_type *request;
     /* An RPC reply holds the result under this key; HTTP sends the result alone. With NULL, the
      * result is the RPC reply. */
     const char *reply_key;
@@ -92,21 +88,21 @@ struct endpoint {
     enum capability needs;
     /* Optional: decides in place of `needs`. */
     bool (*allows)(const struct call *call, const char *namespace);
-    enum target finds;
-    bool acls_only; /* answers "ACL support disabled" when they are off */
-    bool is_exact;  /* sees every acknowledged write, or is refused */
-    /* Is never handed to Nomad: a gateway answers it itself, and only asks whose the token is. */
-    bool is_served_locally;
-    bool is_stream;   /* has `call->stream`; over HTTP, its route is a WebSocket */
-    bool is_download; /* with `is_stream`: its route sends a chunked body instead */
-    bool may_revoke;  /* a management token's write goes through on a full disk */
-    bool is_audited;  /* a refusal gets an audit line */
+    enum object_kind finds;
+    bool acls_only;         /* answers "ACL support disabled" when they are off */
+    bool is_exact;          /* sees every acknowledged write, or is refused */
+    bool is_served_locally; /* on this server's view: the back end only says who the caller is */
+    bool is_stream;         /* has `call->frames`; over HTTP, its route is a WebSocket */
+    bool is_download;       /* with `is_stream`: its route sends a chunked body instead */
+    bool may_revoke;        /* a management token's write goes through on a full disk */
     /* If not 0, the handler runs on the server that holds the link of the node that was found, or
      * of the allocation's. That node must know this NODE_PROTOCOL. */
     int64_t node_protocol;
     uint64_t timeout_ms; /* how much longer than usual its answer may take */
+    /* Optional: told of every refusal, at whatever step. */
+    void (*on_refused)(const struct call *call, const struct error *err);
 
-    /* Exactly one handler. Each returns a new reference, or NULL with an error.
+    /* Exactly one handler. Those that return JSON return a new reference, or NULL with an error.
      *
      * A read or a list depends on the view alone, and runs again when a blocking query wakes. */
     json_t *(*read)(struct call *call, struct error *err);
@@ -120,23 +116,19 @@ struct endpoint {
     void (*written)(struct call *call, json_t *result, int64_t revision);
     /* Builds the arguments with which the node gets the same method. Its reply is the result. */
     json_t *(*ask_node)(struct call *call, struct error *err);
-    /* Ends with call_answer, at once or later. A stream's answer without an error means that the
-     * stream has been taken. */
+    /* Ends with call_answer, at once or later. A stream's answer without an error means that its
+     * frames have been taken. */
     void (*run)(struct call *call);
+    const struct stream_handler *stream;
 };
 
-/* The tables, each ended by a zeroed row. */
-extern const struct endpoint acl_endpoints[], alloc_endpoints[], client_endpoints[],
-    evaluation_endpoints[], exec_endpoints[], host_volume_endpoints[], lifecycle_endpoints[],
-    logs_endpoints[], job_endpoints[], namespace_endpoints[], metrics_endpoints[], node_endpoints[],
-    node_pool_endpoints[], operator_endpoints[], recording_endpoints[], session_endpoints[],
-    status_endpoints[], csi_volume_endpoints[], csi_external_endpoints[],
-    csi_controller_endpoints[];
-
-/* Ends with NULL. */
-const struct endpoint *const *all_endpoints(void);
 /* NULL if there is none. */
-const struct endpoint *endpoint_named(const char *method);
+const struct endpoint *endpoint_named(const struct server *server, const char *method);
 
-/* "Permission denied", the exact text that Nomad's CLI looks for. Returns -1. */
-int error_denied(struct error *err);
+/* For handlers. */
+
+/* Both set `err` and return NULL, as a failing handler does. */
+json_t *deny(struct error *err);
+PRINTF(3) json_t *refuse(struct error *err, enum error_code code, const char *format, ...);
+/* The keys of `table` that start with the request's prefix, to free. */
+char *call_prefix(const struct call *call, const struct table *table);

@@ -1,5 +1,6 @@
 gateway_sources += files(
+  'arguments.c',
+  'call.c',
   'endpoint.c',
-  'handler.c',
   'metrics.c',
 )

@@ -1,6 +1,7 @@
 #include "gateway/core/metrics.h"
 
 #include "base/clock.h"
+#include "base/loop.h"
 
 const double latency_bounds_ms[LATENCY_BUCKETS] = {0.25, 1, 5, 25, 100, 500, 2500, 10000};
 
@@ -20,12 +21,12 @@ void metrics_count(struct metrics *metrics, enum counter counter) {
     metrics->counters[counter]++;
 }
 
-void metrics_note_call(struct metrics *metrics, const struct endpoint *endpoint,
-                       const struct error *err, uint64_t elapsed_ns) {
-    struct call_stats *stats = tree_get(&metrics->calls, endpoint->method);
+void metrics_note_call(struct metrics *metrics, const char *method, const struct error *err,
+                       uint64_t elapsed_ns) {
+    struct call_stats *stats = tree_get(&metrics->calls, method);
     if (!stats) {
         stats = NEW(struct call_stats);
-        tree_put(&metrics->calls, endpoint->method, stats);
+        tree_put(&metrics->calls, method, stats);
     }
     double ms = (double)elapsed_ns / MILLISECOND_NS;
     stats->min_ms = stats->count ? MIN(stats->min_ms, ms) : ms;

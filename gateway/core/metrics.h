@@ -1,7 +1,8 @@
 /* What a server counts, for /v1/metrics. */
 #pragma once
 
-#include "gateway/core/endpoint.h"
+#include "base/error.h"
+#include "base/tree.h"
 
 enum counter {
     COUNT_SESSIONS_STARTED,
@@ -32,5 +33,5 @@ struct metrics *metrics_new(void);
 void metrics_free(struct metrics *metrics);
 void metrics_count(struct metrics *metrics, enum counter counter);
 /* `err` may be NULL. The time leaves out what a blocking query waited. */
-void metrics_note_call(struct metrics *metrics, const struct endpoint *endpoint,
-                       const struct error *err, uint64_t elapsed_ns);
+void metrics_note_call(struct metrics *metrics, const char *method, const struct error *err,
+                       uint64_t elapsed_ns);

@@ -1,442 +1,257 @@
 #include "gateway/dispatch/dispatch.h"
 
-#include "base/clock.h"
-#include "base/id.h"
+#include <assert.h>
+
 #include "base/json_text.h"
 #include "base/text.h"
-#include "gateway/audit/disk_space.h"
-#include "gateway/backend/nomad/forward.h"
+#include "gateway/access/accounts.h"
+#include "gateway/access/revoker.h"
 #include "gateway/cluster/forward.h"
-#include "gateway/cluster/node_call.h"
 #include "gateway/cluster/regions.h"
 #include "gateway/core/metrics.h"
-#include "gateway/dispatch/listing.h"
-#include "gateway/dispatch/lookup.h"
-#include "gateway/session/keeper.h"
+#include "gateway/dispatch/execute.h"
+#include "gateway/dispatch/resolve.h"
 
-#define MAX_WAIT_MS 300000
-#define MAX_WAIT_AHEAD_MS 1000
-#define MAX_WRITE_ATTEMPTS 64
 /* What a connection and its call take, beside their buffers. */
 #define CALL_BYTES (32 * KIB)
 #define MAX_PARSED_BODY_BYTES (24 * MIB)
-#define SMALL_WRITE_BYTES (4 * KIB)
+#define BIT(step) (1U << (step))
+
+enum step {
+    STEP_ROUTE,
+    STEP_AUTHENTICATE,
+    STEP_READ,
+    STEP_RESOLVE,
+    STEP_AUTHORIZE,
+    STEP_SERVE,
+};
+
+/* Any step may also start over, or end the call. */
+static const unsigned next_steps[] = {
+    [STEP_ROUTE] = BIT(STEP_AUTHENTICATE) | BIT(STEP_READ),
+    [STEP_AUTHENTICATE] = BIT(STEP_READ),
+    [STEP_READ] = BIT(STEP_RESOLVE) | BIT(STEP_SERVE),
+    [STEP_RESOLVE] = BIT(STEP_AUTHORIZE),
+    [STEP_AUTHORIZE] = BIT(STEP_SERVE),
+    [STEP_SERVE] = 0,
+};
 
 struct dispatch {
     struct call call;
+    enum step step;
     answer_fn *answered;
     void *ctx;
-    struct acl *assumed_rights;
-    struct token *assumed_token;
-    char *namespace, *region, *source;
     uint64_t began_ns;
-    struct view_refresh *refresh;
-    callback_fn *after_refresh;
-    bool has_refreshed;
     struct turn turn;
+    bool has_refreshed;
+    struct resolution resolution;
+    struct grant *grant; /* of a blocking query */
+
+    callback_fn *read_body; /* until it has been called */
     struct span body;
-    size_t args_bytes; /* as parsed, with the body's once that is in */
-    struct charge queued_write;
-
-    struct view_query query;
-    struct timer wait;
-    bool has_waited_enough;
-
-    struct txn *commit;
-    json_t *write_result;
-    unsigned attempts;
-    bool may_spend_reserve;
+    size_t args_bytes, body_bytes; /* in memory; the body's are a bound until it is parsed */
 };
 
 static struct dispatch *dispatch_of(struct call *call) {
     return CONTAINER_OF(call, struct dispatch, call);
 }
 
+static void move(struct dispatch *dispatch, enum step step) {
+    assert(step == STEP_ROUTE || next_steps[dispatch->step] & BIT(step));
+    dispatch->step = step;
+    dispatch->call.pending.cancel = NULL;
+}
+
+static void take_turn(struct dispatch *dispatch, callback_fn *work) {
+    call_take_turn(&dispatch->turn, &dispatch->call, work, dispatch);
+}
+
+static void forget_results(struct dispatch *dispatch) {
+    struct call *call = &dispatch->call;
+    grant_free(TAKE(dispatch->grant));
+    record_free(&call_options_type, TAKE(call->options));
+    record_free(&principal_type, TAKE(call->principal));
+    record_free(&target_type, TAKE(call->target));
+    record_free(&session_info_type, TAKE(call->new_session));
+    if (call->request)
+        record_free(call->endpoint->request, (void *)TAKE(call->request));
+    call->resumed_session_id = NULL;
+}
+
 void call_cancel(void *call) {
     struct dispatch *dispatch = dispatch_of(call);
-    if (dispatch->call.on_cancel)
-        dispatch->call.on_cancel(dispatch->call.ctx);
+    operation_cancel(&dispatch->call.pending);
     turn_cancel(&dispatch->turn);
-    charge_release(&dispatch->queued_write);
-    view_query_clear(&dispatch->query);
-    timer_stop(&dispatch->wait);
-    if (dispatch->commit)
-        txn_abandon(dispatch->commit);
-    json_decref(dispatch->write_result);
+    forget_results(dispatch);
     json_decref(dispatch->call.args);
-    acl_freep(&dispatch->assumed_rights);
-    token_freep(&dispatch->assumed_token);
-    if (dispatch->refresh)
-        view_refresh_cancel(dispatch->refresh);
-    free(dispatch->namespace);
-    free(dispatch->region);
-    free(dispatch->source);
     free(dispatch);
 }
 
-static void note_refusal(struct dispatch *dispatch, const struct error *err) {
-    struct call *call = &dispatch->call;
-    struct error unknown;
-    /* Who it was is read anew: the view may have changed since the handler ran. */
-    if (!dispatch->assumed_rights &&
-        acl_cache_resolve(call->server->acls, json_text_at(call->args, "AuthToken"), &call->rights,
-                          &unknown) < 0)
-        call->rights = (struct identity){0};
-    keeper_note_refusal(call, err);
+static int decode_request(struct call *call, struct error *err) {
+    const struct record_type *type = call->endpoint->request;
+    return !type || call->request || (call->request = record_decode(type, call->args, err)) ? 0
+                                                                                            : -1;
 }
 
-static void answer(struct dispatch *dispatch, struct answer answer) {
-    const struct call *call = &dispatch->call;
-    metrics_note_call(call->server->metrics, call->endpoint, answer.err,
-                      uv_hrtime() - dispatch->began_ns);
-    if (answer.err && call->endpoint->is_audited)
-        note_refusal(dispatch, answer.err);
-    if (!answer.err && access_is_by_token(call->endpoint->access) && !call->frames)
-        usage_promote(call->usage);
-    dispatch->answered(dispatch->ctx, &answer);
-    call_cancel(&dispatch->call);
+static void on_answered(struct call *call, const struct answer *answer) {
+    struct dispatch *dispatch = dispatch_of(call);
+    const struct endpoint *endpoint = call->endpoint;
+    struct error ignored;
+    /* A blocking query's time is mostly what it waited. */
+    metrics_note_call(call->server->metrics, endpoint->method, answer->err,
+                      call->options->min_index ? call->busy_ns : uv_hrtime() - dispatch->began_ns);
+    if (answer->err && endpoint->on_refused) {
+        if (decode_request(call, &ignored) < 0)
+            call->request = record_new(endpoint->request);
+        endpoint->on_refused(call, answer->err);
+    }
+    if (!answer->err && access_is_by_token(endpoint->access) && !call->frames)
+        usage_promote(call->caller.usage);
+    dispatch->answered(dispatch->ctx, answer);
+    call_cancel(call);
 }
 
-void call_answer(struct call *call, struct answer result) {
-    call->pending.cancel = NULL;
-    answer(dispatch_of(call), result);
+static void route(void *ctx);
+
+static void on_restart(struct call *call) {
+    move(dispatch_of(call), STEP_ROUTE);
+    take_turn(dispatch_of(call), route);
 }
 
-uint64_t call_wait_ms(const struct call *call) {
-    int64_t asked_ns = json_int_at(call->args, "MaxQueryTime");
-    return asked_ns <= 0 ? MAX_WAIT_MS : (uint64_t)MIN(asked_ns / MILLISECOND_NS, MAX_WAIT_MS);
+static void on_refreshed(void *call) {
+    call_start_over(call);
 }
 
-void call_refuse(struct call *call, enum error_code code, const char *format, ...) {
-    struct error err;
-    va_list args;
-    va_start(args, format);
-    AUTO_FREE char *message = xvasprintf(format, args);
-    va_end(args);
-    error_set(&err, code, "%s", message);
-    call_answer(call, (struct answer){.err = &err});
-}
-
-static int admit(struct dispatch *dispatch, struct error *err) {
-    return dispatch->assumed_rights ? access_find(&dispatch->call, err)
-                                    : access_check(&dispatch->call, err);
-}
-
-static void take_turn(struct dispatch *dispatch, callback_fn *step) {
-    struct call *call = &dispatch->call;
-    /* Agents' calls keep the region running, and come from certificates, not from callers. */
-    if (access_is_by_certificate(call->endpoint->access))
-        step(dispatch);
-    else
-        turn_take(&dispatch->turn, &call->server->accounts, &call->account, step, dispatch);
-}
-
-static void run_here(void *ctx);
-
-static void on_refreshed(void *ctx) {
-    struct dispatch *dispatch = ctx;
-    dispatch->refresh = NULL;
-    take_turn(dispatch, dispatch->after_refresh);
-}
-
-/* Returns true if `step` will be run, once the view has caught up. */
-static bool refreshes(struct dispatch *dispatch, callback_fn *step) {
-    if (dispatch->has_refreshed)
-        return false;
-    dispatch->has_refreshed = true;
-    dispatch->after_refresh = step;
-    dispatch->refresh = view_refresh(dispatch->call.server->view, on_refreshed, dispatch);
-    return dispatch->refresh;
+static void cancel_refresh(void *refresh) {
+    view_refresh_cancel(refresh);
 }
 
 /* What a call is refused for lacking may just have been written through another server. */
-static bool catches_up(struct dispatch *dispatch, const struct error *err, callback_fn *step) {
-    return err->code < ERR_FAILED && !access_is_by_certificate(dispatch->call.endpoint->access) &&
-           refreshes(dispatch, step);
-}
-
-static void turn_down(struct dispatch *dispatch, const struct error *err, callback_fn *step) {
-    if (!catches_up(dispatch, err, step))
-        answer(dispatch, (struct answer){.err = err});
-}
-
-static void run_read(void *ctx);
-
-static void on_changed(void *ctx) {
-    take_turn(ctx, run_read);
-}
-
-static void on_waited_enough(void *ctx) {
-    struct dispatch *dispatch = ctx;
-    dispatch->has_waited_enough = true;
-    on_changed(dispatch);
-}
-
-static void await_change(struct dispatch *dispatch) {
-    view_query_wait(&dispatch->query, on_changed, dispatch);
-    if (timer_is_running(&dispatch->wait))
-        return;
-    uint64_t wait_ms = call_wait_ms(&dispatch->call);
-    /* An index from before a restore may not be reached for days. */
-    if (json_int_at(dispatch->call.args, "MinQueryIndex") >
-        view_revision(dispatch->call.server->view))
-        wait_ms = MIN(wait_ms, MAX_WAIT_AHEAD_MS);
-    timer_start(&dispatch->wait, wait_ms + random_jitter(wait_ms / 16), on_waited_enough, dispatch);
-}
-
-/* An object that is known by ID alone may only be hidden, which index and waiting would betray. */
-static bool may_be_hidden(const struct call *call) {
-    return call->endpoint->finds == TARGET_ALLOC || call->endpoint->finds == TARGET_EVALUATION ||
-           call->endpoint->finds == TARGET_SESSION;
-}
-
-static void run_read(void *ctx) {
-    struct dispatch *dispatch = ctx;
+static void turn_down(struct dispatch *dispatch, const struct error *err) {
     struct call *call = &dispatch->call;
-    struct view *view = call->server->view;
-    struct error err;
-    json_auto_t *result = NULL;
-    AUTO_FREE char *next_token = NULL;
-    if (timer_is_running(&dispatch->wait) || dispatch->has_waited_enough)
-        dispatch->began_ns = uv_hrtime();
-    view_query_clear(&dispatch->query);
-    view_track(view, &dispatch->query);
-    if (call->endpoint->list && json_bool_at(call->args, WHOLE_LIST))
-        json_object_set_new(call->args, "PerPage", json_integer(LISTING_MAX_ENTRIES));
-    if (admit(dispatch, &err) == 0)
-        result = call->endpoint->list
-                     ? listing_run(call, &next_token, &err)
-                     : listing_narrow(call, call->endpoint->read(call, &err), &err);
-    view_untrack(view);
-    if (!result && !timer_is_running(&dispatch->wait) && catches_up(dispatch, &err, run_here))
-        return;
-
-    /* The index of a list that is sent in pages must cover the pages still to come. */
-    if (next_token && json_bool_at(call->args, WHOLE_LIST))
-        view_query_cover_prefixes(&dispatch->query);
-    int64_t index = dispatch->query.index;
-    if (!result && (err.code != ERR_NOT_FOUND || may_be_hidden(call)))
-        answer(dispatch, (struct answer){&err, .index = err.code == ERR_NOT_FOUND ? 1 : 0});
-    else if (index <= json_int_at(call->args, "MinQueryIndex") && !dispatch->has_waited_enough)
-        await_change(dispatch);
+    struct view_refresh *refresh = err->code < ERR_FAILED && !dispatch->has_refreshed
+                                       ? view_refresh(call->server->view, on_refreshed, call)
+                                       : NULL;
+    dispatch->has_refreshed = true;
+    if (refresh)
+        call->pending = (struct operation){cancel_refresh, refresh};
     else
-        answer(dispatch, (struct answer){result ? NULL : &err, result, index, next_token});
+        call_fail(call, err);
 }
 
-static void run_write(void *ctx);
+/* Streams. */
 
-static bool spends_reserve(struct dispatch *dispatch, const struct error *err) {
-    return err->code == ERR_UNKNOWN_OUTCOME && dispatch->may_spend_reserve &&
-           strstr(err->message, "disk is full") &&
-           disk_space_spend_reserve(dispatch->call.server->disk_space);
-}
-
-static void on_committed(void *ctx, int64_t revision, const struct error *err) {
+static void on_authorized(void *ctx, const struct error *err) {
     struct dispatch *dispatch = ctx;
-    const struct endpoint *endpoint = dispatch->call.endpoint;
-    json_auto_t *result = TAKE(dispatch->write_result);
-    dispatch->commit = NULL;
-    charge_release(&dispatch->queued_write);
-    if (err && dispatch->attempts < MAX_WRITE_ATTEMPTS &&
-        (err->code == ERR_CONFLICT || spends_reserve(dispatch, err))) {
-        take_turn(dispatch, run_write);
-        return;
-    }
-    if (!err && endpoint->written)
-        endpoint->written(&dispatch->call, result, revision);
-    answer(dispatch, (struct answer){err, err ? NULL : result, err ? 0 : revision, NULL});
-}
-
-static int charge_write(struct dispatch *dispatch, struct error *err) {
-    struct call *call = &dispatch->call;
-    struct quota *queue = &call->server->accounts.queued_writes;
-    int64_t bytes =
-        (int64_t)(SMALL_WRITE_BYTES + 2 * dispatch->body.len); /* a job is stored twice */
-    if (access_is_by_certificate(call->endpoint->access))
-        return 0;
-    if (quota_check(queue, call->account.name, bytes, err) < 0)
-        return -1;
-    charge_set(&dispatch->queued_write, queue, call->account.name, bytes);
-    dispatch->may_spend_reserve =
-        call->endpoint->may_revoke && acl_allows(call->rights.acl, CAP_MANAGEMENT, "");
-    return 0;
-}
-
-static void run_write(void *ctx) {
-    struct dispatch *dispatch = ctx;
-    struct call *call = &dispatch->call;
-    struct error err;
-    CLEANUP(txn_freep) struct txn *txn = txn_new(call->server->view);
-    dispatch->attempts++;
-    if (admit(dispatch, &err) == 0 && charge_write(dispatch, &err) == 0)
-        dispatch->write_result = call->endpoint->write(call, txn, &err);
-    if (!dispatch->write_result)
-        turn_down(dispatch, &err, run_here);
-    else if (txn_is_empty(txn))
-        on_committed(dispatch, view_revision(call->server->view), NULL);
+    move(dispatch, STEP_SERVE);
+    if (err)
+        turn_down(dispatch, err);
     else
-        dispatch->commit = txn_commit(TAKE(txn), on_committed, dispatch);
+        dispatch->call.endpoint->stream->open(&dispatch->call);
 }
 
-static void run_outside_view(struct dispatch *dispatch) {
-    struct call *call = &dispatch->call;
-    struct error err;
-    if (admit(dispatch, &err) < 0)
-        turn_down(dispatch, &err, run_here);
-    else if (call->endpoint->node_protocol &&
-             !node_call_find_link(call, call->alloc ? call->alloc->node_id : call->node->id))
-        return;
-    else if (call->endpoint->ask_node)
-        node_call_ask(call);
-    else
-        call->endpoint->run(call);
-}
-
-static void run_here(void *ctx) {
-    struct dispatch *dispatch = ctx;
-    const struct endpoint *endpoint = dispatch->call.endpoint;
-    if (endpoint->is_exact && refreshes(dispatch, run_here))
-        return;
-    if (endpoint->write)
-        run_write(dispatch);
-    else if (endpoint->read || endpoint->list)
-        run_read(dispatch);
-    else
-        run_outside_view(dispatch);
-}
-
-static void read_scope(struct dispatch *dispatch) {
-    struct call *call = &dispatch->call;
-    const char *namespace = json_text_at(call->args, "Namespace");
-    const char *region = json_text_at(call->args, "Region");
-    text_replace(&dispatch->namespace, *namespace ? namespace : DEFAULT_NAMESPACE);
-    text_replace(&dispatch->region, *region ? region : call->server->config->region);
-    call->namespace = dispatch->namespace;
-    call->region = dispatch->region;
-}
-
-struct call *call_new(const struct call *request, answer_fn *answered, void *ctx) {
-    struct dispatch *dispatch = NEW(struct dispatch);
-    dispatch->answered = answered;
-    dispatch->ctx = ctx;
-    dispatch->began_ns = uv_hrtime();
-    dispatch->call = *request;
-    dispatch->call.source = dispatch->source = xstrdup(request->source);
-    dispatch->call.account = account_of_stranger(request->source);
-    json_incref(request->args);
-    if (request->usage) { /* judging the caller may take a while */
-        dispatch->args_bytes = json_held_size(request->args);
-        usage_hold(request->usage, HELD_BY_CALL, dispatch->args_bytes);
-    }
-    read_scope(dispatch);
-    return &dispatch->call;
-}
-
-void call_assume(struct call *call, const struct token *token, bool is_management) {
+static void on_resolved(struct call *call, const struct error *failure) {
     struct dispatch *dispatch = dispatch_of(call);
-    acl_freep(&dispatch->assumed_rights);
-    token_freep(&dispatch->assumed_token);
-    dispatch->assumed_rights = acl_new(is_management);
-    dispatch->assumed_token = token ? record_copy(&token_type, token) : NULL;
-    call->rights = (struct identity){dispatch->assumed_token, dispatch->assumed_rights};
+    struct backend *backend = call->backend;
+    struct error err;
+    move(dispatch, STEP_AUTHORIZE);
+    if (failure || call->endpoint->stream->describe(call, &err) < 0)
+        turn_down(dispatch, failure ? failure : &err);
+    else if (backend->ops->locate(call))
+        backend->ops->authorize(backend, call->principal, &call->permission, &call->pending,
+                                on_authorized, dispatch);
 }
 
-void call_run_here(struct call *call) {
-    call->pending.cancel = NULL;
-    take_turn(dispatch_of(call), run_here);
-}
-
-/* NULL if the call is for this server to answer. */
-static const struct rpc_destination *destination_of(const struct call *call) {
-    const struct rpc_destination *region = region_named(call->server, call->region);
-    return region && region->is_nomad && call->endpoint->is_served_locally &&
-                   !access_is_by_token(call->endpoint->access)
-               ? NULL
-               : region;
-}
-
-static void run_where_it_belongs(void *ctx) {
-    struct call *call = &((struct dispatch *)ctx)->call;
-    const struct rpc_destination *region = destination_of(call);
-    if (!region)
-        run_here(ctx);
-    else if (region->is_nomad)
-        nomad_forward(call, region);
+static void resolve(struct dispatch *dispatch) {
+    struct call *call = &dispatch->call;
+    struct resolution *resolution = &dispatch->resolution;
+    struct error err;
+    move(dispatch, STEP_RESOLVE);
+    *resolution = (struct resolution){call, .done = on_resolved};
+    if (call->backend->ops->read_rights(call->backend, call->principal, &call->rights, &err) < 0 ||
+        call->endpoint->stream->aim(call, &resolution->aim, &err) < 0)
+        call_fail(call, &err);
     else
-        forward_to_region(call, region);
+        resolve_target(resolution);
 }
 
-/* Returns false if it has refused the call. */
-static bool charge_memory(struct dispatch *dispatch) {
+/* Calls. */
+
+static void stop_waiting(struct dispatch *dispatch, const struct error *why) {
+    operation_cancel(&dispatch->call.pending);
+    call_fail(&dispatch->call, why);
+}
+
+static void on_revoked(void *ctx, const struct error *why) {
+    struct error denied;
+    error_denied(&denied);
+    stop_waiting(ctx, &denied);
+}
+
+static void on_suspended(void *ctx, bool is_suspended) {
+    stop_waiting(ctx, &(struct error){ERR_UNAVAILABLE, "the token cannot be judged at present"});
+}
+
+static void serve(struct dispatch *dispatch) {
+    static const struct grant_events events = {on_revoked, on_suspended};
+    struct call *call = &dispatch->call;
+    move(dispatch, STEP_SERVE);
+    if (!call->backend) {
+        forward_to_region(call, region_named(call->server, call->region));
+        return;
+    }
+    bool may_block = call->options->min_index && (call->endpoint->read || call->endpoint->list);
+    if (may_block && call->principal && !call->caller.is_internal)
+        dispatch->grant = grant_new(call->backend, call->principal,
+                                    &(struct permission){.action = ACTION_CALL}, &events, dispatch);
+    if (call->endpoint->is_served_locally)
+        execute_on_view(call);
+    else
+        call->backend->ops->call(call);
+}
+
+static void on_request_read(void *ctx) {
+    struct dispatch *dispatch = ctx;
     struct call *call = &dispatch->call;
     struct error err;
-    size_t bytes = CALL_BYTES + call->body_bound + dispatch->args_bytes;
-    if (accounts_admit(&call->server->accounts, &call->account, call->usage, bytes, &err) == 0)
-        return true;
-    answer(dispatch, (struct answer){.err = &err});
-    return false;
+    if (call->backend && decode_request(call, &err) < 0)
+        call_fail(call, &err);
+    else if (call->backend && call->endpoint->stream)
+        resolve(dispatch);
+    else
+        serve(dispatch);
 }
 
-/* A token that another region judges is a stranger's here, until that region accepts it. */
+/* Reading and charging. */
+
+static int charge_memory(struct dispatch *dispatch, struct error *err) {
+    struct call *call = &dispatch->call;
+    return accounts_admit(call->server->accounts, &call->account, call->caller.usage,
+                          CALL_BYTES + dispatch->args_bytes + dispatch->body_bytes, err);
+}
+
+/* A stream that gets in is no stranger's, and nor is a call whose token another region accepts. */
 static void plan_promotion(struct call *call) {
-    const char *secret = json_text_at(call->args, "AuthToken");
-    bool is_judged = destination_of(call) == NULL || destination_of(call)->is_nomad;
-    AUTO_FREE char *hash = *secret && !is_judged ? secret_hash(secret) : NULL;
+    const char *secret = call->options->auth_token;
+    AUTO_FREE char *hash = *secret && !call->backend ? secret_hash(secret) : NULL;
     AUTO_FREE char *name = xasprintf("%.16s in %s", hash ? hash : "no token", call->region);
     if (call->account.is_stranger && (hash || call->frames))
-        usage_plan_promotion(call->usage, &call->server->accounts.callers, name);
+        usage_plan_promotion(call->caller.usage, &call->server->accounts->callers, name);
 }
 
-void call_run_authenticated(struct call *call) {
-    struct dispatch *dispatch = dispatch_of(call);
-    call->pending.cancel = NULL;
-    if (call->rights.token)
-        call->account = account_of_caller(call->rights.token->accessor_id);
-    else if (call->rights.acl && acl_allows(call->rights.acl, CAP_MANAGEMENT, ""))
-        call->account = account_of_caller(*call->origin.name ? call->origin.name : call->source);
-    if (!charge_memory(dispatch))
-        return;
-    plan_promotion(call);
-    if (call->read_body)
-        TAKE(call->read_body)(dispatch->ctx);
-    else
-        take_turn(dispatch, run_where_it_belongs);
-}
-
-static void authenticate_here(void *ctx) {
-    struct dispatch *dispatch = ctx;
-    struct error err;
+static void read_request(struct dispatch *dispatch) {
     struct call *call = &dispatch->call;
-    int result = access_authenticate(call, &err);
-    /* No body can get such a caller any further, so it is not read. */
-    if (result == 0 && call->read_body && access_has_no_rights(call)) {
-        if (text_after(call->endpoint->routes[0], "PUT"))
-            result = error_denied(&err);
-        else
-            call->read_body = NULL;
+    struct error err;
+    move(dispatch, STEP_READ);
+    if (charge_memory(dispatch, &err) < 0) {
+        call_fail(call, &err);
+        return;
     }
-    if (result < 0)
-        turn_down(dispatch, &err, authenticate_here);
+    plan_promotion(call);
+    if (dispatch->read_body)
+        TAKE(dispatch->read_body)(dispatch->ctx);
     else
-        call_run_authenticated(call);
-}
-
-void call_run(struct call *call) {
-    struct dispatch *dispatch = dispatch_of(call);
-    bool is_here = text_equal(call->region, call->server->config->region);
-    const struct rpc_destination *region = destination_of(call);
-    if (!dispatch->assumed_rights)
-        call->rights = (struct identity){0};
-    /* A server's own certificate must never open another region's doors for a caller. */
-    if (!is_here && (!region_named(call->server, call->region) ||
-                     access_is_by_certificate(call->endpoint->access)))
-        call_refuse(call, ERR_FAILED, "No path to region");
-    else if (region && region->is_nomad && access_is_by_token(call->endpoint->access))
-        nomad_authenticate(call, region);
-    else if (region || dispatch->assumed_rights)
-        call_run_authenticated(call);
-    else
-        authenticate_here(dispatch);
+        take_turn(dispatch, on_request_read);
 }
 
 static int add_body(struct call *call, struct span text, struct error *err) {
@@ -459,29 +274,152 @@ static void parse_body(void *ctx) {
     struct dispatch *dispatch = ctx;
     struct call *call = &dispatch->call;
     struct error err;
-    call->body_bound = 0;
-    size_t parsed_bytes = json_parsed_size(dispatch->body);
-    dispatch->args_bytes += parsed_bytes;
-    if (parsed_bytes > MAX_PARSED_BODY_BYTES) {
+    dispatch->body_bytes = json_parsed_size(dispatch->body);
+    if (dispatch->body_bytes > MAX_PARSED_BODY_BYTES)
         call_refuse(call, ERR_TOO_LARGE,
                     "the body holds too many values: they would take over %zu MiB",
                     MAX_PARSED_BODY_BYTES / MIB);
-        return;
-    }
-    if (!charge_memory(dispatch))
-        return;
-    if (dispatch->body.len && add_body(call, dispatch->body, &err) < 0) {
-        answer(dispatch, (struct answer){.err = &err});
-        return;
-    }
-    /* The body may name another region, which judges the token anew. */
-    read_scope(dispatch);
-    acl_freep(&dispatch->assumed_rights);
-    dispatch->assumed_rights = NULL;
-    call_run(call);
+    else if (charge_memory(dispatch, &err) < 0 ||
+             (dispatch->body.len && add_body(call, dispatch->body, &err) < 0))
+        call_fail(call, &err);
+    else /* the body may name another region, which judges the token anew */
+        call_start_over(call);
 }
 
 void call_take_body(struct call *call, struct span body) {
+    call->body_bytes = body.len;
     dispatch_of(call)->body = body;
     take_turn(dispatch_of(call), parse_body);
+}
+
+/* Authenticating and routing. */
+
+static void on_authenticated(void *ctx, const struct principal *principal,
+                             const struct error *failure) {
+    struct dispatch *dispatch = ctx;
+    struct call *call = &dispatch->call;
+    const struct origin *origin = &call->caller.origin;
+    struct error err;
+    /* No body can get a caller with no rights any further, so it is not read. */
+    if (principal && principal->has_no_rights && dispatch->read_body) {
+        if (text_after(call->endpoint->routes[0], "PUT") && error_denied(&err))
+            failure = &err;
+        else
+            dispatch->read_body = NULL;
+    }
+    if (failure) {
+        turn_down(dispatch, failure);
+        return;
+    }
+    call->principal = record_copy(&principal_type, principal);
+    if (*principal->accessor_id)
+        call->account = account_of_caller(principal->accessor_id);
+    else if (principal->is_management)
+        call->account = account_of_caller(*origin->name ? origin->name : call->caller.source);
+    read_request(dispatch);
+}
+
+static void authenticate(struct dispatch *dispatch) {
+    struct call *call = &dispatch->call;
+    move(dispatch, STEP_AUTHENTICATE);
+    if (call->caller.is_internal)
+        on_authenticated(dispatch, &(struct principal){"", "", "", .is_management = true}, NULL);
+    else
+        call->backend->ops->authenticate(
+            call->backend,
+            &(struct credentials){call->options->auth_token, "", &call->caller.origin},
+            &call->pending, on_authenticated, dispatch);
+}
+
+static int read_options(struct call *call, struct error *err) {
+    call->options = record_decode(&call_options_type, call->args, err);
+    int result = call->options ? 0 : -1;
+    if (!call->options)
+        call->options = record_new(&call_options_type);
+    call->namespace = *call->options->namespace ? call->options->namespace : DEFAULT_NAMESPACE;
+    call->region = *call->options->region ? call->options->region : call->server->config->region;
+    return result;
+}
+
+static void route(void *ctx) {
+    struct dispatch *dispatch = ctx;
+    struct call *call = &dispatch->call;
+    enum access access = call->endpoint->access;
+    struct error err;
+    forget_results(dispatch);
+    call->account = account_of_stranger(call->caller.source);
+    if (read_options(call, &err) < 0) {
+        call_fail(call, &err);
+        return;
+    }
+    call->backend = backend_of(call->server, call->region);
+    bool is_here = text_equal(call->region, call->server->config->region);
+    /* A server's own certificate must never open another region's doors for a caller. */
+    if (!is_here && (!region_named(call->server, call->region) || access_is_by_certificate(access)))
+        call_refuse(call, ERR_FAILED, "No path to region");
+    else if (call->backend && access_is_by_token(access))
+        authenticate(dispatch);
+    else
+        read_request(dispatch);
+}
+
+struct call *call_new(const struct incoming_call *incoming, answer_fn *answered, void *ctx) {
+    static const struct call_ops ops = {on_answered, on_restart};
+    struct dispatch *dispatch = NEW(struct dispatch);
+    *dispatch = (struct dispatch){
+        .call = {incoming->server, incoming->endpoint, &ops, incoming->caller,
+                 .frames = incoming->frames, .args = json_incref(incoming->args)},
+        .answered = answered,
+        .ctx = ctx,
+        .began_ns = uv_hrtime(),
+        .read_body = incoming->read_body,
+        .body_bytes = incoming->body_bound,
+    };
+    /* Judging the caller may take a while. */
+    if (incoming->caller.usage)
+        dispatch->args_bytes = json_held_size(incoming->args);
+    usage_hold(incoming->caller.usage, HELD_BY_CALL, dispatch->args_bytes);
+    return &dispatch->call;
+}
+
+void call_run(struct call *call) {
+    route(dispatch_of(call));
+}
+
+/* Internal calls. */
+
+struct internal_call {
+    struct call *call;
+    struct deferred start;
+    answer_fn *answered;
+    void *ctx;
+};
+
+static void on_internal_answer(void *ctx, const struct answer *answer) {
+    AUTO_FREE struct internal_call *internal = ctx;
+    internal->answered(internal->ctx, answer);
+}
+
+static void run_internal(void *call) {
+    call_run(call);
+}
+
+struct internal_call *internal_call_start(struct server *server, const char *method, json_t *args,
+                                          answer_fn *answered, void *ctx) {
+    struct internal_call *internal = NEW(struct internal_call);
+    const struct incoming_call incoming = {server, endpoint_named(server, method), args,
+                                           .caller = {.role = ROLE_SERVER, .is_internal = true}};
+    *internal = (struct internal_call){call_new(&incoming, on_internal_answer, internal),
+                                       .answered = answered, .ctx = ctx};
+    json_decref(args);
+    defer(&internal->start, run_internal, internal->call);
+    return internal;
+}
+
+void internal_call_cancel(struct internal_call *internal) {
+    if (!internal)
+        return;
+    defer_cancel(&internal->start);
+    call_cancel(internal->call);
+    free(internal);
 }

@@ -1,41 +1,42 @@
-/* Takes a call from any front through the steps that gateway/core/endpoint.h names. */
+/* Takes every call, from either port, through the same steps:
+ *
+ *   route         to this server's back end for the region, or untouched to another region
+ *   authenticate  to a principal, who is charged for the call from then on
+ *   read          the body, and decode the request
+ *   resolve       the target of a stream, and find the server that reaches it
+ *   authorise     what the stream would do there
+ *   serve         open the stream, or have the call answered
+ *
+ * A call that is no stream is resolved and authorised where it is served: on the view at each run
+ * (gateway/dispatch/execute.h), or by Nomad. */
 #pragma once
 
 #include "gateway/core/endpoint.h"
 
-/* The argument with which a list is asked for page by page, for a caller who wants all of it. */
-#define WHOLE_LIST "WholeList"
-
-/* Borrowed for the length of the callback. */
-struct answer {
-    const struct error *err;
-    json_t *result;         /* without an error; NULL for a stream, whose port has been taken */
-    int64_t index;          /* 0 if the call did not get as far as the state */
-    const char *next_token; /* or NULL */
+/* A call as a port has read it. */
+struct incoming_call {
+    struct server *server;
+    const struct endpoint *endpoint;
+    json_t *args;
+    struct caller caller;
+    struct frame_stream *frames; /* of a streaming call */
+    /* Set for a body that is still unread. Gets the answer's `ctx`; see call_take_body. */
+    callback_fn *read_body;
+    size_t body_bound;
 };
 
-typedef void answer_fn(void *ctx, const struct answer *answer);
-
-/* Copies `request`, and shares its `args`. */
-struct call *call_new(const struct call *request, answer_fn *answered, void *ctx);
-/* Settles who the caller is, in place of this server's ACLs: one with all rights or with none.
- * Copies `token`, which may be NULL. */
-void call_assume(struct call *call, const struct token *token, bool is_management);
+/* Shares the arguments. */
+struct call *call_new(const struct incoming_call *incoming, answer_fn *answered, void *ctx);
 /* Answers once, perhaps before it returns, unless the call is cancelled. Either frees the call. */
 void call_run(struct call *call);
-/* Goes on after the call's `read_body`. The bytes must last until the call ends. */
+/* Goes on after `read_body`. The bytes must last until the call ends. */
 void call_take_body(struct call *call, struct span body);
 /* Takes a `struct call`. A write may still happen. */
 void call_cancel(void *call);
 
-/* For whatever the call was handed to: answers and frees it. Its `on_cancel` is not called. */
-void call_answer(struct call *call, struct answer result);
-/* For how long the call's arguments ask it to block. */
-uint64_t call_wait_ms(const struct call *call);
-
-/* Answers with an error. */
-PRINTF(3) void call_refuse(struct call *call, enum error_code code, const char *format, ...);
-/* Goes on with the dispatcher's steps after authenticating, which call_assume has settled. */
-void call_run_authenticated(struct call *call);
-/* Goes on with the dispatcher's steps from finding the object, after call_assume. */
-void call_run_here(struct call *call);
+/* A call that a server makes of itself. It takes the same path as any other, also to another
+ * server. Takes `args`. Answers once and later, unless it is cancelled. */
+struct internal_call *internal_call_start(struct server *server, const char *method, json_t *args,
+                                          answer_fn *answered, void *ctx);
+/* Takes NULL. */
+void internal_call_cancel(struct internal_call *internal);

@@ -76,7 +76,7 @@ static bool add_entry(struct page *page, const void *record) {
 /* Returns the key at which the next page starts, or NULL. */
 static const char *walk(struct page *page, const char *prefix, const char *from) {
     struct view *view = page->call->server->view;
-    bool is_reverse = json_bool_at(page->call->args, "Reverse");
+    bool is_reverse = page->call->options->is_reverse;
     struct view_cursor cursor;
     const void *record = is_reverse ? view_last_quietly(view, &cursor, prefix, from)
                                     : view_first_quietly(view, &cursor, prefix, from);
@@ -92,7 +92,7 @@ static const char *walk(struct page *page, const char *prefix, const char *from)
 }
 
 static int read_filter(const struct call *call, struct filter **filter, struct error *err) {
-    const char *expression = json_text_at(call->args, "Filter");
+    const char *expression = call->options->filter;
     return *expression && !(*filter = filter_parse(expression, err)) ? error_wrap(err, "filter")
                                                                      : 0;
 }
@@ -114,10 +114,10 @@ json_t *listing_narrow(const struct call *call, json_t *result, struct error *er
 
 json_t *listing_run(const struct call *call, char **next_token, struct error *err) {
     struct view *view = call->server->view;
-    const char *token = json_text_at(call->args, "NextToken");
+    const char *token = call->options->next_token;
     AUTO_FREE char *prefix = call->endpoint->list->prefix(call);
     AUTO_FREE char *from = *token ? page_token_open(view, token) : xstrdup("");
-    int64_t size = json_int_at(call->args, "PerPage");
+    int64_t size = call->options->wants_whole_list ? LISTING_MAX_ENTRIES : call->options->per_page;
     CLEANUP(filter_freep) struct filter *filter = NULL;
     if (read_filter(call, &filter, err) < 0)
         return NULL;

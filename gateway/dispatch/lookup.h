@@ -1,21 +1,17 @@
-/* The dispatcher's steps of authenticating, finding the object and authorising. */
+/* Finds objects in the view, for a caller who may see them. */
 #pragma once
 
 #include "gateway/core/endpoint.h"
 
-/* Fills in `call->rights`. */
-MUST_USE int access_authenticate(struct call *call, struct error *err);
-/* Of an authenticated call: whether the row needs rights, and the caller has none at all. */
-bool access_has_no_rights(const struct call *call);
-/* Fills in `call->rights` and the objects that the row `finds`. */
-MUST_USE int access_check(struct call *call, struct error *err);
-/* The same, for a call whose `who` is settled. */
-MUST_USE int access_find(struct call *call, struct error *err);
+/* Judges the caller by the row's rule, and fills in `call->rights` and what the row `finds`. */
+MUST_USE int lookup_object(struct call *call, struct error *err);
 
-static inline bool access_is_by_token(enum access access) {
-    return access == ACCESS_ANY_CALLER || access == ACCESS_CAPABILITY;
-}
+/* These need `call->rights`. */
 
-static inline bool access_is_by_certificate(enum access access) {
-    return access >= ACCESS_NODE_CERT;
-}
+/* Whether the call may do in `namespace` what it is about: a stream its permission, and any other
+ * call what its row says. */
+bool lookup_allows(const struct call *call, const char *namespace);
+/* Fills in `call->alloc` and `call->job`. */
+MUST_USE int lookup_alloc(struct call *call, const char *id, struct error *err);
+/* Fills in `call->session`. */
+MUST_USE int lookup_session(struct call *call, struct error *err);

@@ -1,9 +1,10 @@
 gateway_sources += files(
   'dispatch.c',
-  'internal_call.c',
+  'execute.c',
   'listing.c',
   'lookup.c',
   'page_token.c',
   'pending_stream.c',
+  'resolve.c',
   'resumer.c',
 )

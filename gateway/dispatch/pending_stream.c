@@ -3,101 +3,98 @@
 #include <utlist.h>
 
 #include "base/json_text.h"
-#include "gateway/dispatch/dispatch.h"
+#include "gateway/access/accounts.h"
 #include "gateway/dispatch/resumer.h"
 #include "home/frame_stream.h"
 
 #define START_TIMEOUT_MS 10000
 
-struct arrival {
-    struct arrival *prev, *next;
-    struct call request;
+struct pending_stream {
+    struct pending_stream *prev, *next;
+    struct incoming_call request;
     struct call *call; /* once it is dispatched */
-    char *source;
     struct timer timeout;
-    struct arrival **handle; /* or NULL */
+    struct pending_stream **handle; /* or NULL */
     struct turn turn;
     struct buf start_frame;
 };
 
 /* The charge stays with the stream, because its session or resumer keeps the arguments. */
-static void charge_arguments(const struct arrival *arrival) {
-    usage_hold(arrival->request.usage, HELD_BY_CALL,
-               json_held_size(arrival->request.args) + arrival->start_frame.len);
+static void charge_arguments(const struct pending_stream *pending) {
+    usage_hold(pending->request.caller.usage, HELD_BY_CALL,
+               json_held_size(pending->request.args) + pending->start_frame.len);
 }
 
 /* Without an error, the stream has been taken. */
 static void finish(void *ctx, const struct error *err) {
-    struct arrival *arrival = ctx;
-    if (arrival->call)
-        call_cancel(arrival->call);
-    if (arrival->request.usage) {
-        arrival->request.usage->on_evicted = NULL;
-        charge_arguments(arrival);
+    struct pending_stream *pending = ctx;
+    if (pending->call)
+        call_cancel(pending->call);
+    if (pending->request.caller.usage) {
+        pending->request.caller.usage->on_evicted = NULL;
+        charge_arguments(pending);
     }
     if (err)
-        frame_stream_fail(arrival->request.frames, err);
-    timer_stop(&arrival->timeout);
-    turn_cancel(&arrival->turn);
-    if (arrival->handle)
-        *arrival->handle = NULL;
-    buf_clear(&arrival->start_frame);
-    json_decref(arrival->request.args);
-    free(arrival->source);
-    DL_DELETE(arrival->request.server->arrivals, arrival);
-    free_later(arrival);
+        frame_stream_fail(pending->request.frames, err);
+    timer_stop(&pending->timeout);
+    turn_cancel(&pending->turn);
+    if (pending->handle)
+        *pending->handle = NULL;
+    buf_clear(&pending->start_frame);
+    json_decref(pending->request.args);
+    DL_DELETE(pending->request.server->pending_streams, pending);
+    free_later(pending);
 }
 
 static void on_answer(void *ctx, const struct answer *answer) {
-    struct arrival *arrival = ctx;
-    arrival->call = NULL;
-    finish(arrival, answer->err);
+    struct pending_stream *pending = ctx;
+    pending->call = NULL;
+    finish(pending, answer->err);
 }
 
-static void run(struct arrival *arrival) {
-    frame_stream_pause(arrival->request.frames, true);
-    if (arrival->request.frames->cannot_resume) {
-        struct call request = arrival->request;
-        char *source = TAKE(arrival->source);
+static void run(struct pending_stream *pending) {
+    frame_stream_pause(pending->request.frames, true);
+    if (pending->request.frames->cannot_resume) {
+        struct incoming_call request = pending->request;
         json_incref(request.args);
-        finish(arrival, NULL);
+        finish(pending, NULL);
         resumer_start(&request);
         json_decref(request.args);
-        free(source);
         return;
     }
-    arrival->call = call_new(&arrival->request, on_answer, arrival);
-    call_run(arrival->call);
+    pending->call = call_new(&pending->request, on_answer, pending);
+    call_run(pending->call);
 }
 
 static void read_start(void *ctx) {
-    struct arrival *arrival = ctx;
+    struct pending_stream *pending = ctx;
     struct error err;
     json_auto_t *fields =
-        frame_fields(&(struct frame){FRAME_START, .data = buf_span(&arrival->start_frame)}, &err);
-    buf_clear(&arrival->start_frame);
+        frame_fields(&(struct frame){FRAME_START, .data = buf_span(&pending->start_frame)}, &err);
+    buf_clear(&pending->start_frame);
     if (!fields) {
-        finish(arrival, &err);
+        finish(pending, &err);
         return;
     }
-    json_object_update(arrival->request.args, fields);
-    run(arrival);
+    json_object_update(pending->request.args, fields);
+    run(pending);
 }
 
 static void on_frame(void *ctx, const struct frame *frame) {
-    struct arrival *arrival = ctx;
-    struct call *request = &arrival->request;
+    struct pending_stream *pending = ctx;
+    const struct incoming_call *request = &pending->request;
     struct error err;
     if (frame->type != FRAME_START) {
         error_set(&err, ERR_INVALID, "the first frame must be a start frame");
-        finish(arrival, &err);
+        finish(pending, &err);
         return;
     }
-    timer_stop(&arrival->timeout);
+    timer_stop(&pending->timeout);
     frame_stream_pause(request->frames, true);
-    buf_append(&arrival->start_frame, frame->data);
-    charge_arguments(arrival);
-    turn_take(&arrival->turn, &request->server->accounts, &request->account, read_start, arrival);
+    buf_append(&pending->start_frame, frame->data);
+    charge_arguments(pending);
+    struct account account = account_of_stranger(request->caller.source);
+    turn_take(&pending->turn, request->server->accounts, &account, read_start, pending);
 }
 
 static void on_timeout(void *ctx) {
@@ -107,37 +104,37 @@ static void on_timeout(void *ctx) {
     finish(ctx, &err);
 }
 
-void arrival_start(const struct call *request, bool awaits_start, struct arrival **handle) {
+void pending_stream_start(const struct incoming_call *request, bool awaits_start,
+                          struct pending_stream **handle) {
     static const struct frame_stream_events events = {.on_frame = on_frame, .on_end = finish};
-    struct arrival *arrival = NEW(struct arrival);
-    arrival->request = *request;
-    arrival->handle = handle;
+    struct pending_stream *pending = NEW(struct pending_stream);
+    pending->request = *request;
+    pending->handle = handle;
     if (handle)
-        *handle = arrival;
+        *handle = pending;
     if (awaits_start) /* the stream may outlive it */
-        arrival->request.peer = NULL;
-    arrival->request.source = arrival->source = xstrdup(request->source);
+        pending->request.caller.peer = NULL;
     json_incref(request->args);
-    DL_APPEND(request->server->arrivals, arrival);
-    frame_stream_listen(request->frames, &events, arrival);
-    if (request->usage) {
-        request->usage->on_evicted = finish;
-        request->usage->ctx = arrival;
-        charge_arguments(arrival);
+    DL_APPEND(request->server->pending_streams, pending);
+    frame_stream_listen(request->frames, &events, pending);
+    if (request->caller.usage) {
+        request->caller.usage->on_evicted = finish;
+        request->caller.usage->ctx = pending;
+        charge_arguments(pending);
     }
     if (awaits_start)
-        timer_start(&arrival->timeout, START_TIMEOUT_MS, on_timeout, arrival);
+        timer_start(&pending->timeout, START_TIMEOUT_MS, on_timeout, pending);
     else
-        run(arrival);
+        run(pending);
 }
 
-void arrival_cancel(struct arrival *arrival, const struct error *err) {
-    if (arrival)
-        finish(arrival, err);
+void pending_stream_cancel(struct pending_stream *pending, const struct error *err) {
+    if (pending)
+        finish(pending, err);
 }
 
-void arrivals_abort(struct server *server, const struct error *err) {
-    while (server->arrivals)
-        finish(server->arrivals, err);
+void pending_streams_abort(struct server *server, const struct error *err) {
+    while (server->pending_streams)
+        finish(server->pending_streams, err);
     resumers_abort(server, err);
 }

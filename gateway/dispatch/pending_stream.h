@@ -1,12 +1,13 @@
-/* A streaming call, from its arrival until a handler has taken its port. */
+/* A streaming call, from the moment that a port has it until a handler has taken its frames. */
 #pragma once
 
-#include "gateway/core/endpoint.h"
+#include "gateway/dispatch/dispatch.h"
 
-/* Takes `request->port` and shares `request->args`. With `awaits_start`, the fields of the port's
- * start frame complete them. */
-void arrival_start(const struct call *request, bool awaits_start, struct arrival **handle);
-/* Takes what `*handle` holds, which is NULL once the call has been answered. */
-void arrival_cancel(struct arrival *arrival, const struct error *err);
+/* Takes the frames and shares the arguments. With `awaits_start`, the fields of the stream's start
+ * frame complete them. `handle` may be NULL; it points to the stream until that is answered. */
+void pending_stream_start(const struct incoming_call *incoming, bool awaits_start,
+                          struct pending_stream **handle);
+/* Takes NULL. */
+void pending_stream_cancel(struct pending_stream *pending, const struct error *err);
 /* Tells every caller why. */
-void arrivals_abort(struct server *server, const struct error *err);
+void pending_streams_abort(struct server *server, const struct error *err);

@@ -7,6 +7,7 @@
 #include "base/text.h"
 #include "gateway/dispatch/pending_stream.h"
 #include "home/outbox.h"
+#include "net/budget.h"
 #include "net/dial.h"
 #include "net/link.h"
 #include "net/pair.h"
@@ -19,11 +20,10 @@
 
 struct resumer {
     struct resumer *prev, *next;
-    struct call request; /* what each attempt is made from */
-    char *source;
+    struct incoming_call request; /* what each attempt is made from */
     struct frame_stream *caller;
-    struct frame_stream *upstream; /* of the present attempt, or NULL */
-    struct arrival *arrival;       /* while that is being dispatched */
+    struct frame_stream *upstream;  /* of the present attempt, or NULL */
+    struct pending_stream *pending; /* while that is being dispatched */
     bool is_log;
     bool has_started, has_exited;
     bool is_flowing; /* the caller's frames are passed on as they come */
@@ -42,7 +42,8 @@ struct resumer {
 
 /* `err` is for the caller, and may be NULL. */
 static void finish(struct resumer *resumer, const struct error *err) {
-    arrival_cancel(resumer->arrival, &(struct error){ERR_UNKNOWN_OUTCOME, "the caller went away"});
+    pending_stream_cancel(resumer->pending,
+                          &(struct error){ERR_UNKNOWN_OUTCOME, "the caller went away"});
     if (err && !resumer->has_exited)
         frame_stream_fail(resumer->caller, err);
     else
@@ -52,7 +53,6 @@ static void finish(struct resumer *resumer, const struct error *err) {
     timer_stop(&resumer->deadline);
     outbox_deinit(&resumer->input);
     json_decref(resumer->request.args);
-    free(resumer->source);
     DL_DELETE(resumer->request.server->resumers, resumer);
     free_later(resumer);
 }
@@ -87,7 +87,8 @@ static void on_caller_frame(void *ctx, const struct frame *frame) {
     else if (frame_units(frame))
         outbox_add(&resumer->input, &copy);
     /* Input that is not acknowledged is kept here, and may be queued for the node too. */
-    usage_hold(resumer->request.usage, HELD_BY_RELAY, 2 * resumer->input.unacknowledged.weight);
+    usage_hold(resumer->request.caller.usage, HELD_BY_RELAY,
+               2 * resumer->input.unacknowledged.weight);
     if (resumer->is_flowing && frame->type == FRAME_ACK)
         acknowledge_output(resumer);
     else if (resumer->is_flowing)
@@ -228,16 +229,16 @@ static void dispatch(void *ctx) {
         return;
     }
     json_auto_t *args = json_copy(resumer->request.args); /* routing changes them */
-    struct call request = resumer->request;
+    struct incoming_call request = resumer->request;
     /* The connection has its account. A new call would make it a stranger's again, for good if
      * another region judges the token. */
     if (resumer->has_started)
-        request.usage = NULL;
+        request.caller.usage = NULL;
     if (resumer->is_log) {
         resumer->log_base = resumer->output_end;
     } else {
         if (resumer->has_started)
-            request.endpoint = endpoint_named(ATTACH_METHOD);
+            request.endpoint = endpoint_named(request.server, ATTACH_METHOD);
         json_object_set_new(args, "Resume", json_boolean(resumer->has_started));
         json_object_set_new(args, "Attempt", json_integer(resumer->attempt));
         json_object_set_new(args, "Offset", json_integer((json_int_t)resumer->output_acknowledged));
@@ -247,19 +248,17 @@ static void dispatch(void *ctx) {
     frame_stream_listen(resumer->upstream = ends[0], &events, resumer);
     request.args = args;
     request.frames = ends[1];
-    arrival_start(&request, false, &resumer->arrival);
+    pending_stream_start(&request, false, &resumer->pending);
 }
 
-void resumer_start(const struct call *request) {
+void resumer_start(const struct incoming_call *request) {
     static const struct frame_stream_events events = {on_caller_frame, abandon, on_caller_drained};
     struct resumer *resumer = NEW(struct resumer);
     *resumer = (struct resumer){.request = *request,
-                                .source = xstrdup(request->source),
                                 .caller = request->frames,
                                 .is_log = text_equal(request->endpoint->method, LOGS_METHOD),
                                 .is_flowing = true};
-    resumer->request.source = resumer->source;
-    resumer->request.peer = NULL;
+    resumer->request.caller.peer = NULL;
     json_incref(request->args);
     if (!resumer->is_log) {
         AUTO_FREE char *id = id_new();

@@ -1,357 +1,252 @@
-/* Lets callers in: to start a session, to resume it, or to attach to it. */
+/* Callers' connections to a managed session: the one that starts it, and those that come later. */
 #include <utlist.h>
 
-#include "base/clock.h"
-#include "base/id.h"
+#include "base/descriptors.h"
 #include "base/text.h"
-#include "gateway/backend/nomad/recheck.h"
-#include "gateway/cluster/forward.h"
-#include "gateway/cluster/node_call.h"
+#include "gateway/audit/recording/recorder.h"
 #include "gateway/core/metrics.h"
-#include "gateway/dispatch/dispatch.h"
 #include "gateway/session/keeper_private.h"
 #include "gateway/session/rights.h"
-#include "stream/native.h"
 
-#define MIN_SECRET_BYTES 16
+enum attachment_state {
+    ATTACHMENT_AUDITING, /* its call waits for its line in the audit log */
+    ATTACHMENT_BRIDGED,
+};
 
-static int check_request(const struct call *call, struct error *err) {
-    size_t secret_len = strlen(json_text_at(call->args, "ResumeSecret"));
-    if (strlen(json_text_at(call->args, "Reason")) > MAX_REASON_BYTES)
-        return error_set(err, ERR_TOO_LARGE, "the reason is over %d bytes", MAX_REASON_BYTES);
-    if (secret_len && secret_len < MIN_SECRET_BYTES)
-        return error_set(err, ERR_INVALID, "ResumeSecret must have at least %d bytes",
-                         MIN_SECRET_BYTES);
-    return 0;
+struct managed_attachment {
+    struct managed_session *session;
+    struct managed_attachment *prev, *next;
+    enum attachment_state state;
+    struct participant *who;
+    const struct exec_spec *spec; /* of the one that starts the session; the call's */
+    struct grant *grant;          /* NULL for that one, which has the session's */
+    struct call *call;            /* while it is auditing */
+    struct audit_write *line;
+    struct bridge *bridge; /* once it is bridged */
+};
+
+static struct managed_attachment *attachment_new(struct managed_session *session, struct call *call,
+                                                 const struct participant *who) {
+    struct managed_attachment *attachment = NEW(struct managed_attachment);
+    *attachment = (struct managed_attachment){session, .who = record_copy(&participant_type, who),
+                                              .call = call};
+    DL_APPEND(session->attachments, attachment);
+    return attachment;
 }
 
-static json_t *encode_visitor(const struct call *call, enum attach_mode mode, bool resumes) {
-    const char *secret = json_text_at(call->args, "ResumeSecret");
-    struct actor actor = actor_of(call);
-    AUTO_FREE char *name = actor_name(&actor);
-    AUTO_FREE char *hash = *secret ? secret_hash(secret) : xstrdup("");
-    return record_encode(&participant_type,
-                         &(struct participant){mode, name, hash, resumes,
-                                               MAX(json_int_at(call->args, "Offset"), 0),
-                                               json_int_at(call->args, "Attempt")});
+static void attachment_free(struct managed_attachment *attachment) {
+    DL_DELETE(attachment->session->attachments, attachment);
+    audit_write_cancel(attachment->line);
+    grant_free(attachment->grant);
+    participant_freep(&attachment->who);
+    free_later(attachment);
 }
 
-static void visit_free(struct visit *visit) {
-    DL_DELETE(visit->kept->visits, visit);
-    nomad_recheck_stop(visit->recheck);
-    free(visit->accessor_id);
-    free_later(visit);
+static bool starts_session(const struct managed_attachment *attachment) {
+    return !attachment->grant;
 }
 
-void kept_cut_visits(struct kept *kept, const struct error *why) {
-    while (why && kept->visits)
-        bridge_cut(kept->visits->bridge, why);
-    /* After a session's end its node closes them, behind output that may still be on its way. */
-    for (struct visit *visit; (visit = kept->visits);) {
-        bridge_watch(visit->bridge, NULL, NULL);
-        visit_free(visit);
-    }
+/* The start line is closed by a refusal line, which is the only one that the call gets. */
+static void fail_start(struct managed_session *session, const struct error *err) {
+    text_replace(&session->info->cause, err->message);
+    metrics_count(session->keeper->server->metrics, COUNT_REFUSALS);
+    managed_finish(session, "refusal");
 }
 
-static void fail_start(struct kept *kept, const struct error *err) {
-    text_replace(&kept->info->cause, err->message);
-    metrics_count(kept->keeper->server->metrics, COUNT_REFUSALS);
-    kept_finish(kept, "refusal");
-}
-
-static void on_visit_ended(void *ctx, const struct error *refusal) {
-    struct visit *visit = ctx;
-    struct kept *kept = visit->kept;
-    if (refusal && visit->is_start && !kept->was_begun && session_is_live(kept->info))
-        fail_start(kept, refusal);
-    visit_free(visit);
-}
-
-static void on_guest_lost_access(void *ctx, const char *cause) {
-    struct error err;
-    error_set(&err, ERR_DENIED, "%s", cause);
-    bridge_cut(((struct visit *)ctx)->bridge, &err);
-}
-
-static void on_owner_lost_access(void *ctx, const char *cause) {
-    kept_condemn(ctx, ERR_DENIED, cause);
-}
-
-/* Takes the call's stream. */
-static struct visit *visit_new(struct kept *kept, struct call *call, enum attach_mode mode,
-                               const char *accessor_id, bool is_owners,
-                               struct frame_stream *upstream) {
-    struct visit *visit = NEW(struct visit);
-    *visit = (struct visit){kept, .mode = mode, .accessor_id = xstrdup(accessor_id),
-                            .is_served_locallyers = is_owners};
-    visit->bridge = bridge_start(&call->server->bridges, call->frames, upstream, "the node");
-    bridge_watch(visit->bridge, on_visit_ended, visit);
-    if (kept->info->tty && mode != ATTACH_WATCH)
-        bridge_set_terminal(visit->bridge);
-    DL_APPEND(kept->visits, visit);
-    if (kept->info->in_nomad && !is_owners)
-        visit->recheck =
-            nomad_recheck_start(call->server, kept->info, json_text_at(call->args, "AuthToken"),
-                                false, on_guest_lost_access, visit);
-    return visit;
-}
-
-static int choose_mode(const struct call *call, const struct session_info *info, bool resumes,
-                       enum attach_mode *mode, struct error *err) {
-    const char *asked = resumes ? "own" : json_text_at(call->args, "Mode");
-    bool is_own = session_is_own(call, info);
-    *mode = is_own ? ATTACH_OWN : ATTACH_WATCH;
-    for (enum attach_mode each = ATTACH_OWN; *asked && each <= ATTACH_WATCH; each++)
-        if (text_equal(asked, attach_mode_name(each)))
-            *mode = each;
-    if (*asked && !text_equal(asked, attach_mode_name(*mode)))
-        return error_set(err, ERR_INVALID, "Mode must be own, write or watch");
-    /* Only the keeper has the whole command, so an owner is judged there. */
-    bool is_judged_elsewhere = info->in_nomad || !keeper_find(call->server->keeper, info->id);
-    bool is_allowed = is_own ? is_judged_elsewhere || session_may_start(call->rights.acl, info)
-                             : session_may_attach(call->rights.acl, info, *mode);
-    return is_allowed ? 0 : error_denied(err);
-}
-
-/* Answers the call, or forwards it, unless this server keeps the session. */
-static struct kept *find_kept(struct call *call, const struct session_info *info) {
-    struct server *server = call->server;
-    struct kept *kept = tree_get(&server->keeper->kept, info->id);
-    struct error err;
-    /* A session that was lost with its node's link may come back with it. */
-    bool may_return = info->state == SESSION_LOST && !info->in_nomad && !*info->kill_cause &&
-                      json_bool_at(call->args, "Resume");
-    if (!session_is_live(info) && !may_return) {
-        session_explain_end(info, &err);
-        call_answer(call, (struct answer){.err = &err});
-    } else if (kept && kept->verdict) {
-        call_answer(call, (struct answer){.err = kept->verdict});
-    } else if (info->in_nomad && !kept) {
-        if (text_equal(info->keeper_id, server->id) || !view_member(server->view, info->keeper_id))
-            call_refuse(call, ERR_GONE, "the session ended with the gateway that ran it");
-        else
-            forward_to_member(call, info->keeper_id);
-    } else if (!info->in_nomad && !node_call_find_link(call, info->node_id)) {
-        return NULL;
-    } else if (kept && kept->journal) {
-        return kept;
-    } else if (kept || keeper_expects(server->keeper, info)) {
-        call_refuse(call, ERR_UNAVAILABLE, "the node has not reported the session yet");
-    } else {
-        call_refuse(call, ERR_GONE, "the session has ended: the node no longer has it");
-    }
-    return NULL;
-}
-
-static void on_attach_audited(void *ctx, const struct error *err) {
-    struct call *call = ctx;
-    call->pending.ctx = call; /* the mark of one whose line is written */
-    if (err)
-        call_refuse(call, ERR_FAILED, "the audit log cannot be written: %s", err->message);
-    else
-        call_run_here(call);
-}
-
-static void on_attach_cancelled(void *ctx) {
-    audit_write_cancel(ctx);
-}
-
-/* Returns false if the call will be run again once its line is written. A resume does not wait. */
-static bool audit_attach(struct call *call, const struct session_info *info, const char *mode,
-                         bool resumes) {
-    struct actor actor = actor_of(call);
-    if (call->pending.ctx == call)
-        return true;
-    call->pending.ctx = audit_write(
-        call->server->audit,
-        &(struct audit_event){"attach", info, &actor, .mode = resumes ? "resume" : mode},
-        resumes ? NULL : on_attach_audited, call);
-    call->pending.cancel = on_attach_cancelled;
-    return resumes;
-}
-
-static void attach(struct call *call, const struct session_info *info, bool resumes) {
-    struct server *server = call->server;
-    struct error err;
-    enum attach_mode mode;
-    if (check_request(call, &err) < 0 || choose_mode(call, info, resumes, &mode, &err) < 0) {
-        call_answer(call, (struct answer){.err = &err});
+static void cut(struct managed_attachment *attachment, const struct error *why) {
+    struct managed_session *session = attachment->session;
+    struct call *call = attachment->call;
+    if (attachment->state == ATTACHMENT_BRIDGED) {
+        bridge_cut(attachment->bridge, why);
         return;
     }
-    if (!resumes && audit_check_share(server->audit, call->account.name, &err) < 0) {
-        call_answer(call, (struct answer){.err = &err});
+    bool is_start = starts_session(attachment);
+    attachment_free(attachment);
+    if (!is_start) {
+        call_fail(call, why);
         return;
     }
-    struct kept *kept = find_kept(call, info);
-    if (!kept || !audit_attach(call, info, attach_mode_name(mode), resumes))
-        return;
-    struct actor actor = actor_of(call);
-    metrics_count(server->metrics, resumes ? COUNT_RESUMES : COUNT_ATTACHES);
-    json_auto_t *request =
-        json_pack("{ss so}", "SessionID", info->id, "Visitor", encode_visitor(call, mode, resumes));
-    struct frame_stream *ends[2];
-    if (info->in_nomad) {
-        frame_stream_pair(ends);
-        sessions_attach(&server->keeper->hosted, request, ends[1]);
-    } else {
-        ends[0] = frame_stream_call(call->node_link, ATTACH_METHOD, request);
-    }
-    visit_new(kept, call, mode, actor.accessor_id, session_is_own(call, info), ends[0]);
+    if (session->state != MANAGED_CLOSED)
+        fail_start(session, why);
+    frame_stream_fail(call->frames, why);
     call_answer(call, (struct answer){0});
-    revoke_check(kept);
 }
 
-void keeper_attach(struct call *call) {
-    attach(call, call->session, json_bool_at(call->args, "Resume"));
+void attachments_cut(struct managed_session *session, const struct error *why) {
+    for (struct managed_attachment *each; (each = session->attachments);) {
+        if (why || each->state == ATTACHMENT_AUDITING) {
+            cut(each, why ? why : &(struct error){ERR_GONE, "the session has ended"});
+            continue;
+        }
+        /* The home closes the bridge itself, behind output that may still be on its way. */
+        bridge_watch(each->bridge, NULL, NULL);
+        bridge_suspend(each->bridge, false);
+        attachment_free(each);
+    }
 }
 
-static struct call *stop_starting(struct kept *kept) {
-    json_decref(TAKE(kept->request));
-    audit_write_cancel(TAKE(kept->audit));
-    return TAKE(kept->starting);
+static void follow_grants(const struct managed_attachment *attachment) {
+    if (attachment->state == ATTACHMENT_BRIDGED)
+        bridge_suspend(attachment->bridge,
+                       grant_is_suspended(attachment->session->grant) ||
+                           (attachment->grant && grant_is_suspended(attachment->grant)));
 }
 
-static void on_start_cancelled(void *ctx) {
-    struct kept *kept = ctx;
-    stop_starting(kept);
-    text_replace(&kept->info->cause, "the caller left before the command started");
-    kept_finish(kept, "end");
+void attachments_follow_grants(struct managed_session *session) {
+    for (struct managed_attachment *each = session->attachments; each; each = each->next)
+        follow_grants(each);
 }
 
-static void on_start_audited(void *ctx, const struct error *failure) {
-    struct kept *kept = ctx;
-    kept->audit = NULL;
-    json_auto_t *request = json_incref(kept->request);
-    struct call *call = stop_starting(kept);
+static void on_revoked(void *ctx, const struct error *why) {
+    cut(ctx, why);
+}
+
+static void on_suspended(void *ctx, bool is_suspended) {
+    follow_grants(ctx);
+}
+
+static void on_bridge_ended(void *ctx, const struct error *refusal) {
+    struct managed_attachment *attachment = ctx;
+    if (refusal && starts_session(attachment) && attachment->session->state == MANAGED_STARTING)
+        fail_start(attachment->session, refusal);
+    attachment_free(attachment);
+}
+
+static void on_caller_left(void *ctx) {
+    struct managed_attachment *attachment = ctx;
+    struct managed_session *session = attachment->session;
+    if (starts_session(attachment)) {
+        text_replace(&session->info->cause, "the caller left before the command started");
+        managed_finish(session, "end");
+    }
+    attachment_free(attachment);
+}
+
+static struct frame_stream *reach_home(struct managed_attachment *attachment, struct error *err) {
+    struct managed_session *session = attachment->session;
+    const struct backend_ops *backend = session->backend->ops;
+    if (!starts_session(attachment))
+        return backend->attach(attachment->call, session->info, attachment->who, err);
+    managed_move(session, MANAGED_STARTING);
+    journal_await(session);
+    managed_changed(session);
+    return backend->start(attachment->call,
+                          &(struct session_start){session->info, attachment->spec, attachment->who},
+                          err);
+}
+
+static void on_audited(void *ctx, const struct error *failure) {
+    struct managed_attachment *attachment = ctx;
+    struct call *call = attachment->call;
     struct error err;
+    attachment->line = NULL;
     if (failure)
         error_set(&err, ERR_FAILED, "the audit log cannot be written: %s", failure->message);
-    kept_await_journal(kept);
-    struct frame_stream *owner = failure ? NULL : kept->begin(call, request, &err);
-    if (!owner) {
-        fail_start(kept, &err);
-        frame_stream_fail(call->frames, &err);
-        call_answer(call, (struct answer){0});
+    struct frame_stream *home = failure ? NULL : reach_home(attachment, &err);
+    if (!home) {
+        cut(attachment, &err);
         return;
     }
-    metrics_count(call->server->metrics, COUNT_SESSIONS_STARTED);
-    visit_new(kept, call, ATTACH_OWN, kept->info->accessor_id, true, owner)->is_start = true;
-    if (kept->info->in_nomad)
-        kept->recheck =
-            nomad_recheck_start(call->server, kept->info, json_text_at(call->args, "AuthToken"),
-                                true, on_owner_lost_access, kept);
-    kept_changed(kept);
+    metrics_count(call->server->metrics, starts_session(attachment) ? COUNT_SESSIONS_STARTED
+                                         : attachment->who->resumes ? COUNT_RESUMES
+                                                                    : COUNT_ATTACHES);
+    attachment->state = ATTACHMENT_BRIDGED;
+    attachment->call = NULL;
+    attachment->bridge = bridge_start(&call->server->bridges, call->frames, home, "the node");
+    bridge_watch(attachment->bridge, on_bridge_ended, attachment);
+    if (attachment->session->info->tty && attachment->who->mode != ATTACH_WATCH)
+        bridge_set_terminal(attachment->bridge);
+    follow_grants(attachment);
     call_answer(call, (struct answer){0});
 }
 
-static void describe_caller(struct session_info *info, const struct call *call) {
-    struct actor actor = actor_of(call);
-    text_replace(&info->accessor_id, actor.accessor_id);
-    text_replace(&info->token_name, actor.token_name);
-    text_replace(&info->peer, *actor.accessor_id ? "" : call->origin.name);
-    text_replace(&info->source, actor.source);
-    text_replace(&info->reason, actor.reason);
-    text_replace(&info->region, call->region);
+static void await_audit(struct managed_attachment *attachment, const struct audit_event *event) {
+    struct call *call = attachment->call;
+    attachment->line = audit_write(call->server->audit, event, on_audited, attachment);
+    call->pending = (struct operation){on_caller_left, attachment};
 }
 
-static void describe_command(struct session_info *info, const struct exec_spec *spec,
-                             const struct recording_config *recording) {
-    VEC_EACH (char, argument, &spec->command)
-        strings_add(&info->command, argument);
-    VEC_EACH (char, frames, &spec->ports)
-        strings_add(&info->command, frames);
-    if (*spec->target)
-        strings_add(&info->command, spec->target);
-    info->kind = spec->kind;
-    info->tty = spec->tty;
-    info->is_plain = exec_spec_is_plain(spec);
-    text_replace(&info->user, spec->user);
-    text_replace(&info->term, spec->term);
-    info->rows = spec->rows ? spec->rows : 24;
-    info->columns = spec->columns ? spec->columns : 80;
-    info->records_output = spec->tty ? recording->terminals : recording->pipes;
-    info->records_input = info->records_output && recording->input;
-    info->start_time_ns = clock_now_ns();
+static int check_attach(struct call *call, const struct managed_session *session,
+                        const struct participant *who, struct error *err) {
+    if (session && session->state == MANAGED_ENDED)
+        return session_explain_end(session->info, err);
+    if (session && session->termination) {
+        *err = *session->termination;
+        return -1;
+    }
+    if (!session || session->state != MANAGED_CONNECTED)
+        return error_set(err, ERR_UNAVAILABLE, "the node has not reported the session yet");
+    return who->resumes ? 0 : audit_check_share(call->server->audit, call->account.name, err);
 }
 
-/* A caller who does not know whether a start arrived sends it again. */
-static bool repeats_start(struct call *call, const char *id) {
-    const struct session_info *known = keeper_find(call->server->keeper, id);
-    known = known ? known : view_session(call->server->view, id);
-    if (known && text_equal(known->region, call->region) && session_is_own(call, known) &&
-        *json_text_at(call->args, "ResumeSecret"))
-        attach(call, known, true);
-    else if (known)
-        call_refuse(call, ERR_CONFLICT, "session %s exists", id);
-    return known;
-}
-
-void keeper_start(struct call *call, struct session_info *info, const struct exec_spec *spec,
-                  session_begin_fn *begin) {
-    const struct server_config *config = call->server->config;
-    CLEANUP(session_info_freep) struct session_info *own = info;
-    const char *chosen_id = json_text_at(call->args, "SessionID");
+void keeper_attach(struct call *call, const struct participant *who, const char *reason) {
+    static const struct grant_events events = {on_revoked, on_suspended};
+    struct managed_session *session =
+        tree_get(&call->server->keeper->sessions, call->target->session_id);
     struct error err;
-    call->pending.cancel = NULL;
-    if (check_request(call, &err) < 0 ||
-        (*chosen_id && !id_is_valid(chosen_id) &&
-         error_set(&err, ERR_INVALID, "SessionID must be a UUID"))) {
-        call_answer(call, (struct answer){.err = &err});
+    if (check_attach(call, session, who, &err) < 0) {
+        call_fail(call, &err);
         return;
     }
-    if (repeats_start(call, chosen_id))
-        return;
-    free(own->id);
-    own->id = *chosen_id ? xstrdup(chosen_id) : id_new();
-    if (keeper_expects(call->server->keeper, own)) {
-        /* A start that is sent again: the node has the session, so its command has run. */
-        call_refuse(call, ERR_UNKNOWN_OUTCOME, "the node has not reported the session yet");
-        return;
-    }
-    describe_caller(own, call);
-    describe_command(own, spec, &config->recording);
-    if (keeper_check_room(call->server->keeper, own, &err) < 0 ||
-        audit_check_share(call->server->audit, session_account(own), &err) < 0) {
-        call_answer(call, (struct answer){.err = &err});
+    struct managed_attachment *attachment = attachment_new(session, call, who);
+    attachment->grant =
+        grant_new(session->backend, call->principal,
+                  &(struct permission){call->permission.action, .session = session->info}, &events,
+                  attachment);
+    struct actor actor = actor_of(call, reason);
+    struct audit_event event = {"attach", session->info, &actor,
+                                .mode = who->resumes ? "resume" : attach_mode_name(who->mode)};
+    if (!who->resumes) {
+        await_audit(attachment, &event);
         return;
     }
-    struct actor actor = actor_of(call);
-    AUTO_FREE char *name = actor_name(&actor);
-    strings_adopt(&own->attached, xasprintf("%s (%s)", name, attach_mode_name(ATTACH_OWN)));
-
-    struct kept *kept = kept_new(call->server->keeper, TAKE(own));
-    kept->starting = call;
-    kept->begin = begin;
-    /* Built anew, so that neither the token nor a forged grant reaches the node. */
-    kept->request = record_encode(&exec_spec_type, spec);
-    json_object_set_new(kept->request, "Session", record_encode(&session_info_type, info));
-    json_object_set_new(kept->request, "Terms",
-                        record_encode(&session_terms_type, &config->session_terms));
-    json_object_set_new(kept->request, "Visitor", encode_visitor(call, ATTACH_OWN, false));
-    kept->audit = audit_write(call->server->audit, &(struct audit_event){.name = "start", info},
-                              on_start_audited, kept);
-    call->pending.cancel = on_start_cancelled;
-    call->pending.ctx = kept;
+    /* A resume does not wait, so that running sessions outlast a full disk. */
+    audit_write(call->server->audit, &event, NULL, NULL);
+    on_audited(attachment, NULL);
 }
 
-void keeper_note_refusal(const struct call *call, const struct error *err) {
-    /* A caller who is reconnecting tries many times. */
-    if (err->code >= ERR_UNAVAILABLE && json_int_at(call->args, "Attempt"))
+static bool is_at_limit(const struct tree *tallies, const char *key, int64_t limit) {
+    const size_t *count = tree_get(tallies, key);
+    return limit && count && *count >= (size_t)limit;
+}
+
+/* Only for a new session: one that moves here from another server is always taken. */
+static int check_quotas(const struct keeper *keeper, const struct session_info *info,
+                        struct error *err) {
+    struct server *server = keeper->server;
+    const struct session_limits *limits = &server->config->session_limits;
+    if (is_at_limit(&keeper->live_by_account, session_account(info), limits->per_token))
+        return error_set(err, ERR_FULL, "too many live sessions %s: sessions.max_per_token is %jd",
+                         *info->accessor_id ? "with this token" : "with no token",
+                         (intmax_t)limits->per_token);
+    if (is_at_limit(&keeper->live_by_node, info->node_id, limits->per_node))
+        return error_set(err, ERR_FULL,
+                         "too many live sessions on this node: sessions.max_per_node is %jd",
+                         (intmax_t)limits->per_node);
+    if (recordings_check_room(server->recordings, info, err) < 0 ||
+        descriptors_check(DESCRIPTORS_KEPT_FROM_WORK, "the server", err) < 0)
+        return -1;
+    return audit_check_share(server->audit, session_account(info), err);
+}
+
+void keeper_start(struct call *call, const struct exec_spec *spec,
+                  const struct participant *owner) {
+    struct keeper *keeper = call->server->keeper;
+    struct session_info *info = call->new_session;
+    struct error err;
+    if (call->backend->ops->prepare_start(call, &(struct session_start){info, spec, owner}, &err) <
+            0 ||
+        check_quotas(keeper, info, &err) < 0) {
+        call_fail(call, &err);
         return;
-    struct error ignored;
-    CLEANUP(session_info_freep) struct session_info *info = record_new(&session_info_type);
-    CLEANUP(exec_spec_freep)
-    struct exec_spec *spec = record_decode(&exec_spec_type, call->args, &ignored);
-    describe_caller(info, call);
-    if (spec)
-        describe_command(info, spec, &(struct recording_config){0});
-    text_replace(&info->id, json_text_at(call->args, "SessionID"));
-    text_replace(&info->namespace, call->namespace);
-    text_replace(&info->job_id, json_text_at(call->args, "JobID"));
-    text_replace(&info->alloc_id, json_text_at(call->args, "AllocID"));
-    text_replace(&info->task, json_text_at(call->args, "Task"));
-    metrics_count(call->server->metrics, COUNT_REFUSALS);
-    struct actor actor = actor_of(call);
-    audit_write(call->server->audit,
-                &(struct audit_event){"refusal", info, &actor, .cause = err->message}, NULL, NULL);
+    }
+    strings_adopt(&info->attached,
+                  xasprintf("%s (%s)", owner->name, attach_mode_name(owner->mode)));
+    /* This claims the ID, before the back end hears of it. */
+    struct managed_session *session =
+        managed_new(keeper, call->backend, TAKE(call->new_session), MANAGED_AUDITING);
+    managed_grant(session, call->principal);
+    struct managed_attachment *attachment = attachment_new(session, call, owner);
+    attachment->spec = spec;
+    await_audit(attachment, &(struct audit_event){.name = "start", info});
 }

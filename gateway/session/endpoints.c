@@ -1,17 +1,36 @@
+#include "gateway/session/endpoints.h"
+
 #include "base/text.h"
 #include "gateway/audit/log.h"
-#include "gateway/core/handler.h"
+#include "gateway/core/arguments.h"
 #include "gateway/session/rights.h"
 
 #define ANY_LIVE_STATE "live"
 
+struct list_request {
+    char *state; /* empty for any */
+};
+
+static const struct field list_fields[] = {FIELD(list_request, state, "State", FIELD_STRING)};
+static const struct record_type list_request_type = RECORD_TYPE(list_request, list_fields);
+
+static const char *wanted_state(const struct call *call) {
+    return ((const struct list_request *)call->request)->state;
+}
+
 static json_t *render_rights(const struct call *call, const struct session_info *info) {
     bool is_own = session_is_own(call, info);
-    return json_pack("{sb sb sb sb}", "Watch",
-                     is_own || session_may_attach(call->rights.acl, info, ATTACH_WATCH), "Join",
-                     is_own || session_may_attach(call->rights.acl, info, ATTACH_WRITE), "Kill",
-                     session_allows(call, info, CAP_SESSION_KILL), "Read",
-                     session_allows(call, info, CAP_SESSION_READ));
+    return json_pack(
+        "{sb sb sb sb}", "Watch",
+        is_own || acl_permits(call->rights.acl,
+                              &(struct permission){ACTION_WATCH_SESSION, .session = info},
+                              info->namespace),
+        "Join",
+        is_own || acl_permits(call->rights.acl,
+                              &(struct permission){ACTION_JOIN_SESSION, .session = info},
+                              info->namespace),
+        "Kill", session_allows(call, info, CAP_SESSION_KILL), "Read",
+        session_allows(call, info, CAP_SESSION_READ));
 }
 
 static json_t *render_session(const struct call *call, const struct session_info *info) {
@@ -30,15 +49,14 @@ static bool state_matches(enum session_state state, const char *wanted) {
 
 static int check_state(const struct call *call, struct error *err) {
     for (enum session_state state = SESSION_RUNNING; state <= SESSION_LOST; state++)
-        if (state_matches(state, call_text(call, "State")))
+        if (state_matches(state, wanted_state(call)))
             return 0;
     return error_set(err, ERR_INVALID,
                      "state must be live, running, reconnecting, detached, ended or lost");
 }
 
 static char *sessions_with_prefix(const struct call *call) {
-    return *call_text(call, "Prefix") ? call_prefix(call, &session_table)
-                                      : xstrdup(SESSIONS_BY_START);
+    return *call->options->prefix ? call_prefix(call, &session_table) : xstrdup(SESSIONS_BY_START);
 }
 
 static json_t *render_listed(const struct call *call, const void *record) {
@@ -48,7 +66,7 @@ static json_t *render_listed(const struct call *call, const void *record) {
         return NULL;
     /* One that has left the wanted state has changed the list too. */
     view_note(call->server->view, info);
-    return state_matches(info->state, call_text(call, "State")) ? render_session(call, info) : NULL;
+    return state_matches(info->state, wanted_state(call)) ? render_session(call, info) : NULL;
 }
 
 static json_t *get_session(struct call *call, struct error *err) {
@@ -59,17 +77,16 @@ static json_t *get_session(struct call *call, struct error *err) {
 static json_t *kill_session(struct call *call, struct txn *txn, struct error *err) {
     if (call->session->state == SESSION_ENDED || *call->session->kill_cause)
         return render_session(call, call->session);
-    struct actor actor = actor_of(call);
+    struct actor actor = actor_of(call, ((const struct session_request *)call->request)->reason);
     AUTO_FREE char *name = actor_name(&actor);
     AUTO_FREE char *cause = xasprintf("killed by %s", name);
     struct session_info killed = *call->session;
     killed.kill_cause = cause;
     txn_put(txn, &session_table, &killed);
     /* Before the write, which a caller who hangs up would not see the end of; and once. */
-    if (call->pending.ctx != call)
+    if (!call->write_attempt)
         audit_write(call->server->audit,
                     &(struct audit_event){"kill", &killed, &actor, .cause = cause}, NULL, NULL);
-    call->pending.ctx = call;
     return render_session(call, &killed);
 }
 
@@ -87,6 +104,7 @@ const struct endpoint session_endpoints[] = {
         .reply_key = "Sessions",
         .access = ACCESS_ANY_CALLER,
         .is_served_locally = true,
+        .request = &list_request_type,
         .list = &sessions,
         .check = check_state,
     },
@@ -95,7 +113,7 @@ const struct endpoint session_endpoints[] = {
         .routes = {"GET /v1/session/{SessionID}"},
         .reply_key = "Session",
         .access = ACCESS_ANY_CALLER,
-        .finds = TARGET_SESSION,
+        .finds = FINDS_SESSION,
         .is_served_locally = true,
         .read = get_session,
     },
@@ -105,9 +123,10 @@ const struct endpoint session_endpoints[] = {
         .reply_key = "Session",
         .access = ACCESS_CAPABILITY,
         .needs = CAP_SESSION_KILL,
-        .finds = TARGET_SESSION,
+        .finds = FINDS_SESSION,
         .is_served_locally = true,
-        .is_audited = true,
+        .request = &session_request_type,
+        .on_refused = audit_refusal,
         .may_revoke = true,
         .write = kill_session,
         .written = note_revision,

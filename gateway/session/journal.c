@@ -1,65 +1,89 @@
-/* Takes sessions' journals from their nodes. Nothing in them is trusted beyond that session. */
-#include "base/id.h"
+/* Reads the journal in which a session's home reports. Nothing in it is trusted beyond that
+ * session. */
 #include "base/log.h"
 #include "base/text.h"
 #include "gateway/audit/recording/recorder.h"
+#include "gateway/cluster/node_links.h"
 #include "gateway/core/metrics.h"
-#include "gateway/dispatch/dispatch.h"
 #include "gateway/session/keeper_private.h"
+#include "rpc/peer.h"
 
 #define MAX_STATE_BYTES (64 * KIB)
+#define JOURNAL_WAIT_MS 30000
+#define MAX_JOURNAL_WAITS 10
 
-void kept_send_verdict(struct kept *kept) {
-    if (kept->journal && kept->verdict)
+void journal_send_termination(struct managed_session *session) {
+    if (session->journal && session->termination)
         frame_stream_send(
-            kept->journal,
-            &(struct frame){FRAME_HANGUP, .data = span_of_text(kept->verdict->message)});
+            session->journal,
+            &(struct frame){FRAME_HANGUP, .data = span_of_text(session->termination->message)});
 }
 
-void kept_drop_journal(struct kept *kept) {
-    frame_stream_close(TAKE(kept->journal));
-    recorder_close(TAKE(kept->recorder));
+void journal_drop(struct managed_session *session) {
+    frame_stream_close(TAKE(session->journal));
+    recorder_close(TAKE(session->recorder));
+}
+
+/* On a slow link, a long command takes a while to reach the node, and its journal to come back. */
+static void on_no_journal(void *ctx) {
+    struct managed_session *session = ctx;
+    const struct rpc_peer *node =
+        node_links_peer(session->keeper->server->node_links, session->info->node_id);
+    if (node && yamux_was_congested(node->session, JOURNAL_WAIT_MS) &&
+        ++session->journal_waits < MAX_JOURNAL_WAITS)
+        timer_start(&session->journal_wait, JOURNAL_WAIT_MS, on_no_journal, session);
+    else
+        managed_close(
+            session, &(struct error){ERR_UNKNOWN_OUTCOME, "the node has not reported the session"});
+}
+
+void journal_await(struct managed_session *session) {
+    session->journal_waits = 0;
+    timer_start(&session->journal_wait, JOURNAL_WAIT_MS, on_no_journal, session);
 }
 
 static void on_end(void *ctx, const struct error *cause) {
-    struct kept *kept = ctx;
+    struct managed_session *session = ctx;
     struct error err;
-    kept_drop_journal(kept);
-    kept_settle(kept);
-    if (!session_is_live(kept->info))
+    journal_drop(session);
+    managed_settle(session);
+    if (session->state == MANAGED_ENDED)
         return;
+    managed_move(session, MANAGED_DISCONNECTED);
     error_set(&err, ERR_UNKNOWN_OUTCOME, "lost the connection to the node: %s", cause->message);
-    kept_cut_visits(kept, &err);
-    kept_await_journal(kept);
+    attachments_cut(session, &err);
+    journal_await(session);
 }
 
 static void on_recorded(void *ctx, uint64_t offset) {
-    struct kept *kept = ctx;
-    kept->recorded = offset;
-    kept_settle(kept);
+    struct managed_session *session = ctx;
+    session->recorded = offset;
+    managed_settle(session);
 }
 
 static void on_recording_failed(void *ctx, const struct error *err) {
-    struct kept *kept = ctx;
-    struct server *server = kept->keeper->server;
-    AUTO_FREE char *cause = xasprintf("the session cannot be recorded: %s", err->message);
-    log_error("session %s cannot be recorded: %s", kept->info->id, err->message);
-    recorder_close(TAKE(kept->recorder));
-    text_replace(&kept->info->recording_error, err->message);
+    struct managed_session *session = ctx;
+    struct server *server = session->keeper->server;
+    struct error why;
+    error_set(&why, ERR_FAILED, "the session cannot be recorded: %s", err->message);
+    log_error("session %s cannot be recorded: %s", session->info->id, err->message);
+    recorder_close(TAKE(session->recorder));
+    text_replace(&session->info->recording_error, err->message);
     metrics_count(server->metrics, COUNT_RECORDING_FAILURES);
     audit_write(server->audit,
-                &(struct audit_event){"recording-failed", kept->info, .cause = err->message}, NULL,
-                NULL);
-    json_auto_t *notice = json_pack("{ss sb}", "Text", cause, "Recorded", false);
+                &(struct audit_event){"recording-failed", session->info, .cause = err->message},
+                NULL, NULL);
+    json_auto_t *notice = json_pack("{ss sb}", "Text", why.message, "Recorded", false);
     if (server->config->recording.ends_session_on_failure)
-        kept_condemn(kept, ERR_FAILED, cause);
+        managed_terminate(session, &why);
     else
-        frame_stream_send_fields(kept->journal, FRAME_NOTICE, notice);
-    kept_changed(kept);
-    kept_settle(kept);
+        frame_stream_send_fields(session->journal, FRAME_NOTICE, notice);
+    managed_changed(session);
+    managed_settle(session);
 }
 
-static int read_state(struct kept *kept, const struct frame *entry, struct error *err) {
+static int read_state(struct managed_session *session, const struct frame *entry,
+                      struct error *err) {
     if (entry->data.len > MAX_STATE_BYTES)
         return error_set(err, ERR_TOO_LARGE, "a state is over %zu bytes", MAX_STATE_BYTES);
     json_auto_t *fields = frame_fields(entry, err);
@@ -67,7 +91,7 @@ static int read_state(struct kept *kept, const struct frame *entry, struct error
     struct session_info *state = fields ? record_decode(&session_info_type, fields, err) : NULL;
     if (!state)
         return -1;
-    struct session_info *info = kept->info;
+    struct session_info *info = session->info;
     info->state = state->state;
     info->bytes_in = state->bytes_in;
     info->bytes_out = state->bytes_out;
@@ -76,116 +100,59 @@ static int read_state(struct kept *kept, const struct frame *entry, struct error
     strings_clear(&info->attached);
     info->attached = state->attached;
     state->attached = (struct strings){0};
-    kept_changed(kept);
+    managed_changed(session);
     if (session_is_live(info))
         return 0;
-    kept_finish(kept, "end");
-    if (kept->recorder)
-        recorder_flush(kept->recorder);
+    managed_finish(session, "end");
+    if (session->recorder)
+        recorder_flush(session->recorder);
     return 0;
 }
 
-static int read_entry(struct kept *kept, const struct frame *entry, struct error *err) {
-    if (kept->has_entries && entry->offset != kept->received)
+static int read_entry(struct managed_session *session, const struct frame *entry,
+                      struct error *err) {
+    if (session->received && entry->offset != session->received)
         return error_set(err, ERR_PROTOCOL, "the journal skips an entry");
-    kept->has_entries = true;
-    kept->received = entry->offset + 1;
-    if (kept->recorder)
-        recorder_add(kept->recorder, entry);
+    session->received = entry->offset + 1;
+    if (session->recorder)
+        recorder_add(session->recorder, entry);
     else
-        kept_settle(kept);
-    return entry->entry_kind == ENTRY_STATE ? read_state(kept, entry, err) : 0;
+        managed_settle(session);
+    return entry->entry_kind == ENTRY_STATE ? read_state(session, entry, err) : 0;
 }
 
 static void on_frame(void *ctx, const struct frame *frame) {
-    struct kept *kept = ctx;
+    struct managed_session *session = ctx;
     struct error err;
-    if (frame->type == FRAME_ENTRY && session_is_live(kept->info) &&
-        read_entry(kept, frame, &err) < 0)
-        on_end(kept, &err);
+    if (frame->type == FRAME_ENTRY && session->state == MANAGED_CONNECTED &&
+        read_entry(session, frame, &err) < 0)
+        on_end(session, &err);
 }
 
-void kept_take_journal(struct kept *kept, struct frame_stream *journal) {
+bool keeper_take_journal(struct keeper *keeper, const char *id, bool reaches_host,
+                         struct frame_stream *journal) {
     static const struct frame_stream_events events = {.on_frame = on_frame, .on_end = on_end};
     static const struct recorder_events recorder_events = {on_recorded, on_recording_failed};
-    struct session_info *info = kept->info;
-    kept_drop_journal(kept);
-    timer_stop(&kept->journal_wait);
-    kept->journal = journal;
-    kept->was_begun = true;
-    kept->has_entries = false;
-    kept->received = kept->recorded = 0;
-    /* If it had ended, the node still has the entry that says so. */
+    struct managed_session *session = tree_get(&keeper->sessions, id);
+    if (!session || session->state == MANAGED_AUDITING)
+        return false;
+    struct session_info *info = session->info;
+    if (session->state != MANAGED_STARTING || reaches_host > info->reaches_host)
+        grant_recheck(session->grant);
+    info->reaches_host = reaches_host;
+    journal_drop(session);
+    timer_stop(&session->journal_wait);
+    managed_move(session, MANAGED_CONNECTED);
+    session->journal = journal;
+    session->received = session->recorded = 0;
+    /* If it had ended, the home still has the entry that says so. */
     if (!session_is_live(info))
         info->state = SESSION_RUNNING;
-    kept_count(kept, true);
     if (info->records_output)
-        kept->recorder =
-            recorder_open(kept->keeper->server->recordings, info, &recorder_events, kept);
-    frame_stream_listen(journal, &events, kept);
-    kept_send_verdict(kept);
-    kept_changed(kept);
-}
-
-/* What the store has outweighs what the node says, which may only complete a command that was cut.
- */
-static struct session_info *believe(const struct call *call, struct session_info *told,
-                                    struct error *err) {
-    struct view *view = call->server->view;
-    const struct session_info *stored = view_session(view, told->id);
-    const struct alloc *alloc = view_alloc(view, told->alloc_id);
-    const struct node *node = view_node(view, call->node_id);
-    struct session_info info = stored ? *stored : *told;
-    CLEANUP(session_info_freep) struct session_info *as_stored = session_info_for_store(told);
-    json_auto_t *told_command = json_from_strings(&as_stored->command);
-    json_auto_t *known_command = json_from_strings(&info.command);
-    if (json_equal(told_command, known_command))
-        info.command = told->command;
-    if (!stored && alloc && node) {
-        info.is_unverified = true;
-        info.in_nomad = false;
-        info.region = (char *)call->server->config->region;
-        info.namespace = alloc->namespace;
-        info.job_id = alloc->job_id;
-        info.node_id = alloc->node_id;
-        info.node_name = node->name;
-    }
-    if ((stored || (alloc && node)) && !info.in_nomad && text_equal(info.node_id, call->node_id))
-        return record_copy(&session_info_type, &info);
-    /* A refusal ends the session, and the store may only have lost its state for now. */
-    if (!stored && !alloc)
-        error_set(err, ERR_UNAVAILABLE, "the servers do not know the session's allocation");
-    else
-        error_denied(err);
-    return NULL;
-}
-
-static int adopt(struct call *call, struct error *err) {
-    struct keeper *keeper = call->server->keeper;
-    CLEANUP(session_info_freep)
-    struct session_info *told =
-        record_decode(&session_info_type, json_object_get(call->args, "Session"), err);
-    if (!told)
-        return -1;
-    struct kept *kept = tree_get(&keeper->kept, told->id);
-    if (!id_is_valid(told->id) || (kept && (kept->starting || kept->info->in_nomad ||
-                                            !text_equal(kept->info->node_id, call->node_id))))
-        return error_denied(err);
-    json_object_del(tree_get(&keeper->expected, call->node_id), told->id);
-    if (!kept) {
-        struct session_info *info = believe(call, told, err);
-        if (!info)
-            return -1;
-        info->end_time_ns = 0;
-        kept = kept_new(keeper, info);
-    }
-    kept->info->reaches_host = told->reaches_host;
-    kept_take_journal(kept, call->frames);
-    revoke_check(kept);
-    return 0;
-}
-
-void keeper_take_journal(struct call *call) {
-    struct error err;
-    call_answer(call, (struct answer){.err = adopt(call, &err) < 0 ? &err : NULL});
+        session->recorder =
+            recorder_open(keeper->server->recordings, info, &recorder_events, session);
+    frame_stream_listen(journal, &events, session);
+    journal_send_termination(session);
+    managed_changed(session);
+    return true;
 }

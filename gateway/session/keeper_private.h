@@ -1,102 +1,75 @@
 /* What the files that implement gateway/session/keeper.h share. */
 #pragma once
 
+#include "gateway/access/revoker.h"
 #include "gateway/audit/log.h"
 #include "gateway/session/keeper.h"
-#include "home/session.h"
 #include "store/reconciler.h"
 
 struct keeper {
     struct server *server;
-    struct tree kept; /* by session ID */
-    struct tree
-        expected; /* by node ID, a set (JSON object) of IDs whose journals are still to come */
-    struct tree live_by_token, live_by_node; /* tallies, by accessor ID and node ID */
-    struct sessions hosted;
-    struct timer metering; /* of those */
+    struct tree sessions;                      /* managed ones, by ID */
+    struct tree live_by_account, live_by_node; /* tallies */
     struct reconciler *mirror;
-    struct view_watch *sessions, *links, *tokens, *policies;
-    struct timer recheck;
-    int64_t recheck_at_ns;
+    struct view_watch *stored_sessions;
 };
 
-/* A caller's connection through this server. */
-struct visit {
-    struct kept *kept;
-    struct visit *prev, *next;
-    struct bridge *bridge;
-    enum attach_mode mode;
-    char *accessor_id;
-    struct nomad_recheck *recheck;
-    bool is_start, is_owners;
+enum managed_state {
+    MANAGED_AUDITING,  /* its start line is being written; nothing has been started */
+    MANAGED_STARTING,  /* its home has been asked to start it, and has not reported yet */
+    MANAGED_CONNECTED, /* its journal is coming in */
+    MANAGED_DISCONNECTED,
+    MANAGED_ENDED, /* its end is on its way to the audit log, the recording and the store */
+    MANAGED_CLOSED,
 };
 
-struct kept {
+struct managed_session {
     struct keeper *keeper;
+    struct backend *backend;
+    enum managed_state state;
     struct session_info *info;
-    struct visit *visits;
-    struct nomad_recheck *recheck;
-    struct error *verdict; /* why this server is ending it */
-
-    /* While its start line is being written. */
-    struct call *starting;
-    session_begin_fn *begin;
-    json_t *request;
+    bool is_stored;            /* the store has `info` as it is */
+    struct grant *grant;       /* its owner's */
+    struct error *termination; /* why this server is ending it, or NULL */
+    struct managed_attachment *attachments;
+    struct audit_write *end_line;
+    struct deferred settle;
 
     struct frame_stream *journal;
     struct timer journal_wait;
     unsigned journal_waits;
     struct recorder *recorder;
-    uint64_t received, recorded;
-    bool has_entries, was_begun;
-
-    struct usage usage; /* of one that is hosted */
-    struct audit_write *audit;
-    struct deferred settle;
-    bool is_counted; /* in the keeper's tallies */
-    bool is_stored;  /* the store has `info` as it is */
+    uint64_t received, recorded; /* offsets in the journal; 0 before its first entry */
 };
 
 /* keeper.c */
 
-/* Takes `info`. */
-struct kept *kept_new(struct keeper *keeper, struct session_info *info);
-void kept_changed(struct kept *kept);
-/* Lets it go unless a journal comes soon. */
-void kept_await_journal(struct kept *kept);
-/* Cuts its callers off, and has the session end. */
-void kept_condemn(struct kept *kept, enum error_code code, const char *cause);
+/* Takes `info`. The caller adds the grant. */
+struct managed_session *managed_new(struct keeper *keeper, struct backend *backend,
+                                    struct session_info *info, enum managed_state state);
+void managed_grant(struct managed_session *session, const struct principal *owner);
+void managed_move(struct managed_session *session, enum managed_state state);
+/* Has `info` written to the store. */
+void managed_changed(struct managed_session *session);
+/* Cuts its callers off, and has its home end it. */
+void managed_terminate(struct managed_session *session, const struct error *why);
 /* Notes its end, with an audit line of that name. */
-void kept_finish(struct kept *kept, const char *event);
-/* Acknowledges what is safe, and frees it once all is done; not before this returns. */
-void kept_settle(struct kept *kept);
-bool keeper_expects(const struct keeper *keeper, const struct session_info *info);
+void managed_finish(struct managed_session *session, const char *event);
+/* Acknowledges what is safe, and closes the session once all is done; not before this returns. */
+void managed_settle(struct managed_session *session);
+/* With NULL, its callers are left to read what is still on its way. */
+void managed_close(struct managed_session *session, const struct error *why);
 
 /* journal.c */
 
-/* Takes the stream. */
-void kept_take_journal(struct kept *kept, struct frame_stream *journal);
-void kept_send_verdict(struct kept *kept);
-void kept_drop_journal(struct kept *kept);
+/* Closes the session unless a journal comes soon. */
+void journal_await(struct managed_session *session);
+void journal_send_termination(struct managed_session *session);
+void journal_drop(struct managed_session *session);
 
-/* room.c */
-
-/* Call whenever it begins or ceases to be live; safe twice. */
-void kept_count(struct kept *kept, bool is_live);
-/* Charges a hosted session's buffers to its owner, also while the owner is away. */
-void kept_start_metering(struct kept *kept);
-/* Only for a new session: one that moves here from another server is always taken. */
-MUST_USE int keeper_check_room(const struct keeper *keeper, const struct session_info *info,
-                               struct error *err);
-
-/* visit.c */
+/* attachment.c */
 
 /* With NULL, only stops watching them. */
-void kept_cut_visits(struct kept *kept, const struct error *why);
-
-/* revoke.c */
-
-void revoke_start(struct keeper *keeper);
-void revoke_stop(struct keeper *keeper);
-/* For whoever has just come in: checks their rights, and again when their token expires. */
-void revoke_check(struct kept *kept);
+void attachments_cut(struct managed_session *session, const struct error *why);
+/* Stops or restarts their bytes, as their grants and the session's say. */
+void attachments_follow_grants(struct managed_session *session);

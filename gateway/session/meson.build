@@ -4,9 +4,8 @@ gateway_sources += files(
   'history.c',
   'journal.c',
   'keeper.c',
-  'quota.c',
   'recording_endpoints.c',
-  'revoke.c',
   'rights.c',
+  'stream_endpoints.c',
   'sweeper.c',
 )

@@ -7,7 +7,7 @@
 #include "gateway/audit/recording/cast.h"
 #include "gateway/audit/recording/gather.h"
 #include "gateway/audit/recording/recorder.h"
-#include "gateway/dispatch/dispatch.h"
+#include "gateway/core/endpoint.h"
 
 #define PAGE_BYTES (512 * KIB) /* passed by one event at most */
 #define CLOCK_SLACK_MS 1000
@@ -115,7 +115,7 @@ static void export_page(struct call *call) {
         return;
     }
     if (*cursor && cast_from_cursor(&cast, cursor, &err) < 0) {
-        call_answer(call, (struct answer){.err = &err});
+        call_fail(call, &err);
         return;
     }
     struct page *page = NEW(struct page);
@@ -165,7 +165,7 @@ const struct endpoint recording_endpoints[] = {
      .reply_key = "Page",
      .access = ACCESS_CAPABILITY,
      .needs = CAP_SESSION_READ,
-     .finds = TARGET_SESSION,
+     .finds = FINDS_SESSION,
      .is_served_locally = true,
      .timeout_ms = GATHER_TIMEOUT_MS,
      .run = export_page},

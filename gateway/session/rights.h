@@ -1,25 +1,21 @@
-/* Who may do what with a session. */
+/* Whose a session is, and what policies allow with it. */
 #pragma once
 
 #include "gateway/audit/log.h"
-#include "gateway/core/endpoint.h"
-#include "model/exec/exec.h"
+#include "gateway/core/call.h"
 
-bool exec_spec_is_plain(const struct exec_spec *spec);
-/* Whether those rights would let their holder start this session. */
-bool session_may_start(const struct acl *acl, const struct session_info *info);
-/* Whether they let one who is not its owner attach that way. */
-bool session_may_attach(const struct acl *acl, const struct session_info *info,
-                        enum attach_mode mode);
+/* Whether these policies grant the permission, if what it is about lies in `namespace`. */
+bool acl_permits(const struct acl *acl, const struct permission *permission, const char *namespace);
 
-/* Callers with no token count as one owner, of only what they could start now. */
+/* These two need `call->rights`. */
+
 bool session_is_own(const struct call *call, const struct session_info *info);
-/* Whether it is of the call's region, and the caller owns it or holds `capability` in its
- * namespace. With CAP_NONE, any capability over sessions will do. */
+/* Whether the caller owns the session or holds `capability` over it. With CAP_NONE, whether they
+ * may see it. */
 bool session_allows(const struct call *call, const struct session_info *info,
                     enum capability capability);
 
-/* Borrows from the call, while its handler runs. */
-struct actor actor_of(const struct call *call);
-/* What others are told: the token's name, or else its accessor ID, or else the source. To free. */
+/* The caller as the audit log names them. Borrows from the call. */
+struct actor actor_of(const struct call *call, const char *reason);
+/* As others in a session see them, to free. */
 char *actor_name(const struct actor *actor);

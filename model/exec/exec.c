@@ -8,18 +8,7 @@
 const char *const exec_kind_names[] = {"command", "upload", "download", "forward", NULL};
 
 static const struct field exec_spec_fields[] = {
-    FIELD(exec_spec, kind, "Kind", FIELD_ENUM, .names = exec_kind_names),
-    FIELD(exec_spec, is_trial, "Trial", FIELD_BOOL),
-    FIELD(exec_spec, target, "Target", FIELD_STRING),
-    FIELD(exec_spec, ports, "Ports", FIELD_STRINGS),
-    FIELD(exec_spec, command, "Cmd", FIELD_STRINGS),
-    FIELD(exec_spec, tty, "Tty", FIELD_BOOL),
-    FIELD(exec_spec, rows, "Rows", FIELD_INT),
-    FIELD(exec_spec, columns, "Columns", FIELD_INT),
-    FIELD(exec_spec, term, "Term", FIELD_STRING),
-    FIELD(exec_spec, env, "Env", FIELD_STRING_MAP),
-    FIELD(exec_spec, user, "User", FIELD_STRING),
-    FIELD(exec_spec, workdir, "Workdir", FIELD_STRING),
+    EXEC_SPEC_FIELDS,
 };
 const struct record_type exec_spec_type = RECORD_TYPE(exec_spec, exec_spec_fields);
 

@@ -33,6 +33,20 @@ struct exec_spec {
 
 DECLARE_RECORD(exec_spec)
 
+/* Also for a record that starts with an exec_spec. */
+#define EXEC_SPEC_FIELDS                                                                           \
+    FIELD(exec_spec, kind, "Kind", FIELD_ENUM, .names = exec_kind_names),                          \
+        FIELD(exec_spec, is_trial, "Trial", FIELD_BOOL),                                           \
+        FIELD(exec_spec, target, "Target", FIELD_STRING),                                          \
+        FIELD(exec_spec, ports, "Ports", FIELD_STRINGS),                                           \
+        FIELD(exec_spec, command, "Cmd", FIELD_STRINGS), FIELD(exec_spec, tty, "Tty", FIELD_BOOL), \
+        FIELD(exec_spec, rows, "Rows", FIELD_INT),                                                 \
+        FIELD(exec_spec, columns, "Columns", FIELD_INT),                                           \
+        FIELD(exec_spec, term, "Term", FIELD_STRING),                                              \
+        FIELD(exec_spec, env, "Env", FIELD_STRING_MAP),                                            \
+        FIELD(exec_spec, user, "User", FIELD_STRING),                                              \
+        FIELD(exec_spec, workdir, "Workdir", FIELD_STRING)
+
 extern const char *const exec_kind_names[];
 
 MUST_USE int exec_spec_validate(const struct exec_spec *spec, struct error *err);

@@ -14,7 +14,7 @@ static const struct field log_query_fields[] = {
 };
 const struct record_type log_query_type = RECORD_TYPE(log_query, log_query_fields);
 
-static int validate(const struct log_query *query, struct error *err) {
+int log_query_validate(const struct log_query *query, struct error *err) {
     if (!*query->task)
         return error_set(err, ERR_INVALID, "must provide task name");
     if (!text_equal(query->type, "stdout") && !text_equal(query->type, "stderr"))
@@ -29,5 +29,5 @@ struct log_query *log_query_read(const json_t *args, struct error *err) {
     CLEANUP(log_query_freep) struct log_query *query = record_decode(&log_query_type, args, err);
     if (query && !*query->origin)
         text_replace(&query->origin, "start");
-    return query && validate(query, err) == 0 ? TAKE(query) : NULL;
+    return query && log_query_validate(query, err) == 0 ? TAKE(query) : NULL;
 }

@@ -17,3 +17,4 @@ DECLARE_RECORD(log_query)
 
 /* Decodes and checks a call's arguments. */
 MUST_USE struct log_query *log_query_read(const json_t *args, struct error *err);
+MUST_USE int log_query_validate(const struct log_query *query, struct error *err);

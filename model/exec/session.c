@@ -32,7 +32,7 @@ static const struct field info_fields[] = {
     FIELD(session_info, tty, "Tty", FIELD_BOOL),
     FIELD(session_info, is_plain, "Plain", FIELD_BOOL),
     FIELD(session_info, reaches_host, "ReachesHost", FIELD_BOOL),
-    FIELD(session_info, in_nomad, "InNomad", FIELD_BOOL),
+    FIELD(session_info, lives_in_keeper, "InNomad", FIELD_BOOL),
     FIELD(session_info, is_unverified, "Unverified", FIELD_BOOL),
     FIELD(session_info, records_output, "Recorded", FIELD_BOOL),
     FIELD(session_info, records_input, "InputRecorded", FIELD_BOOL),

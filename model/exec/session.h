@@ -29,10 +29,10 @@ struct session_info {
     char *term;
     int64_t rows, columns;
     bool tty;
-    bool is_plain;     /* no terminal, variables, directory or user: allow_exec can grant it */
-    bool reaches_host; /* its driver does not isolate files */
-    bool in_nomad;
-    bool is_unverified; /* known only from its node: its first server died before storing it */
+    bool is_plain;        /* no terminal, variables, directory or user: allow_exec can grant it */
+    bool reaches_host;    /* its driver does not isolate files */
+    bool lives_in_keeper; /* its home is the server that started it, as in front of Nomad */
+    bool is_unverified;   /* known only from its node: its first server died before storing it */
     bool records_output, records_input;
     int64_t start_time_ns;
 

@@ -22,9 +22,9 @@
 struct nomad_source {
     struct source source;
     struct channel *stream; /* NULL once Nomad has said its last word */
-    struct unpacker unpacker;
+    struct rpc_stream_reader reader;
     char *program;
-    bool is_copy, tty, acknowledged, input_closed, closed;
+    bool is_copy, tty, input_closed, closed;
     bool output_ended[STREAM_STDERR + 1];
     unsigned hang_up_steps;
     struct timer hang_up;
@@ -124,9 +124,7 @@ static size_t on_data(void *ctx, struct span data) {
     struct nomad_source *exec = ctx;
     json_auto_t *message = NULL;
     struct error err;
-    ssize_t used = exec->acknowledged ? unpack_next(&exec->unpacker, data, &message, &err)
-                                      : rpc_read_stream_ack(data, &err);
-    exec->acknowledged |= used > 0;
+    ssize_t used = rpc_stream_read(&exec->reader, data, &message, &err);
     if (used < 0)
         fail(exec, &err);
     else if (message)
@@ -265,7 +263,7 @@ struct source *nomad_source_open(struct rpc_peer *nomad, const json_t *target,
     *exec = (struct nomad_source){
         .source.ops = &ops,
         .stream = rpc_open_stream(nomad, NOMAD_EXEC_METHOD, request),
-        .unpacker.limit = NOMAD_MAX_MESSAGE_BYTES,
+        .reader.unpacker.limit = NOMAD_MAX_MESSAGE_BYTES,
         .program = xstrdup(command.items[0]),
         .is_copy = spec->kind != EXEC_COMMAND,
         .tty = spec->tty,

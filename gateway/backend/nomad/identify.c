@@ -1,112 +1,177 @@
-#include "gateway/backend/nomad/identify.h"
-
+/* Asks Nomad whose a token is. */
+#include "base/base64.h"
+#include "base/clock.h"
 #include "base/text.h"
-#include "gateway/backend/nomad/objects.h"
-#include "gateway/core/endpoint.h"
+#include "gateway/access/origin.h"
+#include "gateway/backend/nomad/backend_private.h"
 
 #define ANSWER_TIMEOUT_MS 10000
+#define MAX_RECALLED 4096
 
-struct nomad_identify {
-    struct rpc_pool *pool;
-    const struct rpc_destination *nomad;
-    bool has_secret, asks_anonymously;
-    struct rpc_pool_call *sent;
-    nomad_identified_fn *done;
+struct identification {
+    struct nomad_backend *nomad;
+    char *secret;
+    struct origin *origin; /* NULL for a caller who was admitted earlier */
+    struct rpc_pool_call *question;
+    struct operation *operation;
+    authenticated_fn *done;
     void *ctx;
 };
 
-void nomad_identify_cancel(struct nomad_identify *identify) {
-    if (!identify)
-        return;
-    rpc_pool_call_cancel(identify->sent);
-    free_later(identify);
-}
-
-static void accept_as(struct nomad_identify *identify, const struct token *token,
-                      bool is_management) {
-    free_later(identify);
-    identify->done(identify->ctx, &(struct nomad_identity){token, is_management}, NULL);
+static void identification_free(void *ctx) {
+    struct identification *identification = ctx;
+    identification->operation->cancel = NULL;
+    rpc_pool_call_cancel(identification->question);
+    free_later(identification->secret);
+    free_later(identification->origin);
+    free_later(identification);
 }
 
 /* With NULL, a denial. */
-static void refuse(struct nomad_identify *identify, const struct error *err) {
-    struct error denied;
-    error_denied(&denied);
-    free_later(identify);
-    identify->done(identify->ctx, NULL, err ? err : &denied);
+static void turn_down(struct identification *identification, const struct error *cause) {
+    struct error err;
+    if (cause)
+        error_set(&err, cause->code == ERR_DENIED ? ERR_DENIED : ERR_UNAVAILABLE, "%s",
+                  cause->message);
+    else
+        error_denied(&err);
+    identification_free(identification);
+    identification->done(identification->ctx, NULL, &err);
 }
 
-/* Nomad's errors are only text. The last two are for a workload identity. */
+static void admit(struct identification *identification, struct principal principal) {
+    struct tree *recalled = &identification->nomad->recalled;
+    if (principal.expires_at_ns && principal.expires_at_ns <= clock_now_ns()) {
+        turn_down(identification, NULL);
+        return;
+    }
+    principal.secret = identification->secret;
+    if (recalled->count == MAX_RECALLED)
+        tree_clear(recalled, free);
+    AUTO_FREE char *hash = secret_hash(principal.secret);
+    if (*principal.accessor_id)
+        free(tree_put(recalled, hash, xstrdup(principal.accessor_id)));
+    identification_free(identification);
+    identification->done(identification->ctx, &principal, NULL);
+}
+
+const char *nomad_recall(struct backend *backend, const char *secret) {
+    AUTO_FREE char *hash = secret_hash(secret);
+    return tree_get(&nomad_backend_of(backend)->recalled, hash);
+}
+
+static void admit_without_acls(struct identification *identification) {
+    const struct nomad_backend *nomad = identification->nomad;
+    struct error err;
+    if (identification->origin &&
+        origin_check_for_gateway(identification->origin, nomad->backend.server->config,
+                                 nomad->servers->tls, &err) < 0)
+        turn_down(identification, &err);
+    else
+        admit(identification,
+              (struct principal){.accessor_id = "", .name = "", .is_management = true});
+}
+
+static void admit_token(struct identification *identification, const json_t *token) {
+    struct principal principal = {.accessor_id = (char *)json_text_at(token, "AccessorID"),
+                                  .name = (char *)json_text_at(token, "Name"),
+                                  .is_management =
+                                      text_equal(json_text_at(token, "Type"), "management")};
+    const char *expiry = json_text_at(token, "ExpirationTime");
+    struct error err;
+    if (*expiry && time_parse(expiry, &principal.expires_at_ns, &err) < 0)
+        turn_down(identification, &err);
+    else
+        admit(identification, principal);
+}
+
+/* From the token itself, which Nomad has verified: its versions name the claim differently. */
+static int64_t expiry_of_jwt(const char *jwt) {
+    const char *start = strchrnul(jwt, '.');
+    start += *start != '\0';
+    AUTO_BUF struct buf encoded = {0}, payload = {0};
+    for (const char *c = start; *c && *c != '.'; c++)
+        buf_printf(&encoded, "%c", *c == '-' ? '+' : *c == '_' ? '/' : *c);
+    while (encoded.len % 4)
+        buf_printf(&encoded, "=");
+    json_auto_t *claims = base64_decode(&payload, buf_span(&encoded))
+                              ? json_loads(buf_text(&payload), 0, NULL)
+                              : NULL;
+    return MIN(json_int_at(claims, "exp"), INT64_MAX / SECOND_NS) * SECOND_NS;
+}
+
+static void admit_workload(struct identification *identification, const json_t *claims) {
+    const char *task = json_text_at(claims, "TaskName");
+    AUTO_FREE char *accessor = xasprintf("%s/%s", json_text_at(claims, "AllocationID"), task);
+    AUTO_FREE char *name = xasprintf("task %s of job %s", task, json_text_at(claims, "JobID"));
+    admit(identification,
+          (struct principal){.accessor_id = accessor,
+                             .name = name,
+                             .expires_at_ns = expiry_of_jwt(identification->secret)});
+}
+
+static void ask(struct identification *identification, const char *method, const char *key,
+                const char *value, rpc_done_fn *answered) {
+    const struct nomad_backend *nomad = identification->nomad;
+    json_auto_t *request = json_object();
+    json_set_text(request, "Region", nomad->backend.region);
+    json_set_text(request, key, value);
+    identification->question = rpc_pool_call(nomad->backend.server->pool, nomad->servers, method,
+                                             request, ANSWER_TIMEOUT_MS, answered, identification);
+}
+
+static void on_acls_known(void *ctx, json_t *reply, const struct error *err) {
+    struct identification *identification = ctx;
+    identification->question = NULL;
+    if (err && text_ends_with(err->message, "ACL support disabled"))
+        admit_without_acls(identification);
+    else
+        turn_down(identification, err && err->code >= ERR_PROTOCOL ? err : NULL);
+}
+
+/* Nomad's errors are only text. All but the first are for a workload identity. */
 static bool blames_token(const struct error *err) {
-    static const char *const patterns[] = {"ACL token *", "failed to verify*", "allocation *"};
+    static const char *const patterns[] = {"ACL token *",        "failed to verify*",
+                                           "allocation *",       "invalid claims*",
+                                           "invalid signature*", "*token is expired*"};
     for (size_t i = 0; i < ARRAY_SIZE(patterns); i++)
         if (text_matches(err->message, patterns[i]))
             return true;
     return err->code == ERR_DENIED;
 }
 
-static void accept_named(struct nomad_identify *identify, const char *accessor, const char *name,
-                         bool is_management) {
-    json_auto_t *json = json_pack("{ss ss ss}", "AccessorID", accessor, "Name", name, "Type",
-                                  is_management ? "management" : "client");
-    struct error err;
-    CLEANUP(token_freep) struct token *token = record_decode(&token_type, json, &err);
-    if (token)
-        accept_as(identify, token, is_management);
-    else
-        refuse(identify, &err);
-}
-
-static void accept_workload(struct nomad_identify *identify, const json_t *claims) {
-    const char *task = json_text_at(claims, "TaskName");
-    AUTO_FREE char *accessor = xasprintf("%s/%s", json_text_at(claims, "AllocationID"), task);
-    AUTO_FREE char *name = xasprintf("task %s of job %s", task, json_text_at(claims, "JobID"));
-    accept_named(identify, accessor, name, false);
-}
-
-static void ask(struct nomad_identify *identify, const char *secret);
-
-static void on_reply(void *ctx, json_t *reply, const struct error *err) {
-    struct nomad_identify *identify = ctx;
-    bool sent_secret = !identify->asks_anonymously;
-    identify->sent = NULL;
+static void on_identity(void *ctx, json_t *reply, const struct error *err) {
+    struct identification *identification = ctx;
+    identification->question = NULL;
     nomad_repair_text(reply);
     const json_t *identity = json_object_get(reply, "Identity");
     const json_t *token = json_object_get(identity, "ACLToken");
     const json_t *claims = json_object_get(identity, "Claims");
     const char *accessor = json_text_at(token, "AccessorID");
     if (err)
-        refuse(identify, blames_token(err) ? NULL : err);
-    else if (*json_text_at(claims, "AllocationID"))
-        accept_workload(identify, claims);
-    else if (!*accessor && sent_secret)
-        /* ACLs are off, or this is a node's secret. With ACLs on, no secret is "anonymous". */
-        ask(identify, "");
-    else if (json_is_object(identity) && (!*accessor || text_equal(accessor, "acls-disabled")))
-        accept_as(identify, NULL, true);
-    else if (!*accessor || (identify->has_secret && !sent_secret))
-        refuse(identify, NULL);
+        turn_down(identification, blames_token(err) ? NULL : err);
+    else if (text_equal(accessor, "acls-disabled"))
+        admit_without_acls(identification);
     else if (text_equal(accessor, "anonymous"))
-        accept_as(identify, NULL, false);
-    else
-        accept_named(identify, accessor, json_text_at(token, "Name"),
-                     text_equal(json_text_at(token, "Type"), "management"));
+        admit(identification, (struct principal){.accessor_id = "", .name = ""});
+    else if (*accessor)
+        admit_token(identification, token);
+    else if (*json_text_at(claims, "AllocationID"))
+        admit_workload(identification, claims);
+    else /* a node's secret, an unknown one, or Nomad 1.6 with ACLs off: only a refusal tells */
+        ask(identification, "ACL.ResolveToken", "SecretID", NIL_UUID, on_acls_known);
 }
 
-static void ask(struct nomad_identify *identify, const char *secret) {
-    json_auto_t *request = json_object();
-    json_set_text(request, "Region", identify->nomad->region);
-    json_set_text(request, "AuthToken", secret);
-    identify->asks_anonymously = !*secret;
-    identify->sent = rpc_pool_call(identify->pool, identify->nomad, "ACL.WhoAmI", request,
-                                   ANSWER_TIMEOUT_MS, on_reply, identify);
-}
-
-struct nomad_identify *nomad_identify(struct rpc_pool *pool, const struct rpc_destination *nomad,
-                                      const char *secret, nomad_identified_fn *done, void *ctx) {
-    struct nomad_identify *identify = NEW(struct nomad_identify);
-    *identify = (struct nomad_identify){pool, nomad, .has_secret = *secret != '\0', .done = done,
-                                        .ctx = ctx};
-    ask(identify, secret);
-    return identify;
+void nomad_authenticate(struct backend *backend, const struct credentials *credentials,
+                        struct operation *operation, authenticated_fn *done, void *ctx) {
+    struct identification *identification = NEW(struct identification);
+    *identification =
+        (struct identification){nomad_backend_of(backend), xstrdup(credentials->secret),
+                                .operation = operation, .done = done, .ctx = ctx};
+    if (credentials->origin) {
+        identification->origin = NEW(struct origin);
+        *identification->origin = *credentials->origin;
+    }
+    *operation = (struct operation){identification_free, identification};
+    ask(identification, "ACL.WhoAmI", "AuthToken", credentials->secret, on_identity);
 }

@@ -1,21 +1,19 @@
-#include "gateway/backend/nomad/logs.h"
-
+/* Turns Nomad's stream of a task's log into frames. */
 #include "base/base64.h"
-#include "gateway/dispatch/dispatch.h"
-#include "model/exec/log_query.h"
+#include "gateway/backend/nomad/backend_private.h"
 #include "rpc/wire.h"
 #include "stream/log_feed.h"
+#include "stream/native.h"
 #include "stream/nomad/messages.h"
 
-#define NOMAD_LOGS_METHOD "FileSystem.Logs"
 #define FIRST_MESSAGE_TIMEOUT_MS 30000
 
 struct relay {
     struct log_feed feed;
     struct channel *stream;
-    struct unpacker unpacker;
+    struct rpc_stream_reader reader;
     struct timer timeout;
-    bool follows, acknowledged;
+    bool follows;
     size_t unparsed;
 };
 
@@ -59,9 +57,7 @@ static size_t on_data(void *ctx, struct span data) {
     struct relay *relay = ctx;
     json_auto_t *message = NULL;
     struct error err;
-    ssize_t used = relay->acknowledged ? unpack_next(&relay->unpacker, data, &message, &err)
-                                       : rpc_read_stream_ack(data, &err);
-    relay->acknowledged |= used > 0;
+    ssize_t used = rpc_stream_read(&relay->reader, data, &message, &err);
     relay->unparsed = used ? 0 : data.len;
     if (used < 0 || (message && take_message(relay, message, &err) < 0))
         relay_close(relay, &err);
@@ -75,7 +71,7 @@ static void on_end(void *ctx, const struct error *cause) {
     timer_stop(&relay->timeout);
     if (relay->feed.has_ended)
         return;
-    if (!cause && relay->acknowledged && !relay->unparsed && !relay->follows) {
+    if (!cause && relay->reader.is_acknowledged && !relay->unparsed && !relay->follows) {
         log_feed_end(&relay->feed);
         return;
     }
@@ -84,35 +80,17 @@ static void on_end(void *ctx, const struct error *cause) {
     relay_close(relay, &err);
 }
 
-static void on_connected(void *ctx, struct rpc_peer *nomad, const struct error *failure) {
+struct frame_stream *nomad_log_stream(struct rpc_peer *nomad, json_t *args, bool follows) {
     static const struct channel_events events = {.on_data = on_data, .on_end = on_end};
-    struct call *call = ctx;
-    struct error err;
-    CLEANUP(log_query_freep) struct log_query *query = log_query_read(call->args, &err);
-    if (!query || failure) {
-        call_answer(call, (struct answer){.err = query ? failure : &err});
-        return;
-    }
-    json_auto_t *request = record_encode(&log_query_type, query);
-    json_set_text(request, "Region", call->region);
-    json_set_text(request, "Namespace", call->namespace);
-    json_set_text(request, "AuthToken", json_text_at(call->args, "AuthToken"));
-
+    struct frame_stream *ends[2];
+    frame_stream_pair(ends);
     struct relay *relay = NEW(struct relay);
-    relay->stream = rpc_open_stream(nomad, NOMAD_LOGS_METHOD, request);
-    relay->unpacker.limit = NOMAD_MAX_MESSAGE_BYTES;
-    relay->follows = query->follow;
+    relay->stream = rpc_open_stream(nomad, NOMAD_LOGS_METHOD, args);
+    json_decref(args);
+    relay->reader.unpacker.limit = NOMAD_MAX_MESSAGE_BYTES;
+    relay->follows = follows;
     channel_listen(relay->stream, &events, relay);
     timer_start(&relay->timeout, FIRST_MESSAGE_TIMEOUT_MS, on_timeout, relay);
-    log_feed_init(&relay->feed, call->frames, on_room, on_done, relay);
-    call_answer(call, (struct answer){0});
-}
-
-static void cancel_connect(void *connect) {
-    rpc_connect_cancel(connect);
-}
-
-void nomad_logs(struct call *call, const struct rpc_destination *nomad) {
-    call->pending.cancel = cancel_connect;
-    call->pending.ctx = rpc_pool_connect(call->server->pool, nomad, on_connected, call);
+    log_feed_init(&relay->feed, ends[1], on_room, on_done, relay);
+    return ends[0];
 }

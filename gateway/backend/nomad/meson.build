@@ -1,12 +1,8 @@
 gateway_sources += files(
-  'exec.c',
-  'forward.c',
+  'backend.c',
+  'calls.c',
   'identify.c',
   'logs.c',
-  'methods.c',
   'objects.c',
   'probe.c',
-  'query.c',
-  'recheck.c',
-  'resolve.c',
 )

@@ -1,4 +1,4 @@
-#include "gateway/backend/nomad/objects.h"
+#include "gateway/backend/nomad/backend_private.h"
 
 #include "base/base64.h"
 #include "base/clock.h"

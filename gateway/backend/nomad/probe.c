@@ -1,6 +1,10 @@
-#include "gateway/backend/nomad/probe.h"
+/* Nomad has no call that tells a token's rights. So the gateway probes: it asks for an exec or a
+ * log that is faulty in a way which Nomad notices only after it has judged the token. Whoever asks
+ * the same question while a probe is under way shares it. */
+#include <utlist.h>
 
-#include "base/record.h"
+#include "base/text.h"
+#include "gateway/backend/nomad/backend_private.h"
 #include "rpc/wire.h"
 #include "stream/nomad/messages.h"
 
@@ -8,98 +12,201 @@
 /* No file has a NUL in its name. */
 #define NO_PROGRAM "orch-checks-access\0"
 
-struct nomad_probe {
-    json_t *request;
-    struct rpc_connect *connect;
-    struct channel *stream;
-    struct unpacker unpacker;
-    bool acknowledged;
-    struct timer timeout;
-    void (*done)(void *ctx, bool is_denied);
+struct question {
+    struct nomad_backend *nomad;
+    char *key; /* all that Nomad's verdict depends on */
+    const char *method;
+    json_t *args;
+    struct probe *probe;
+    struct question *prev, *next;
+    struct operation *operation;
+    authorized_fn *done;
     void *ctx;
 };
 
-json_t *nomad_exec_target(const struct rpc_destination *nomad, const struct session_info *session,
-                          const char *secret) {
-    json_t *target = json_object();
-    json_set_text(target, "Region", nomad->region);
-    json_set_text(target, "AuthToken", secret);
-    json_set_text(target, "Namespace", session->namespace);
-    json_set_text(target, "JobID", session->job_id);
-    json_set_text(target, "AllocID", session->alloc_id);
-    json_set_text(target, "Task", session->task);
-    return target;
+struct probe {
+    struct nomad_backend *nomad;
+    char *key;
+    const char *method;
+    json_t *args; /* of the question that started it */
+    struct question *questions;
+    struct rpc_connect *connect;
+    struct channel *stream;
+    struct rpc_stream_reader reader;
+    struct timer timeout;
+    bool is_over;
+};
+
+json_t *nomad_exec_arguments(const struct backend *backend, const struct principal *principal,
+                             const struct session_info *session) {
+    json_t *args = json_object();
+    json_set_text(args, "Region", backend->region);
+    json_set_text(args, "AuthToken", principal->secret);
+    json_set_text(args, "Namespace", session->namespace);
+    json_set_text(args, "JobID", session->job_id);
+    json_set_text(args, "AllocID", session->alloc_id);
+    json_set_text(args, "Task", session->task);
+    return args;
 }
 
-void nomad_probe_cancel(struct nomad_probe *probe) {
-    if (!probe)
+/* Its questions stay. Safe twice. */
+static void probe_stop(struct probe *probe) {
+    if (probe->is_over)
         return;
+    probe->is_over = true;
     rpc_connect_cancel(probe->connect);
-    if (probe->stream)
-        channel_close(probe->stream);
+    channel_close(probe->stream);
     timer_stop(&probe->timeout);
-    json_decref(probe->request);
+    tree_remove(&probe->nomad->probes, probe->key);
+    json_decref(probe->args);
+    free(probe->key);
     free_later(probe);
 }
 
-static void finish(struct nomad_probe *probe, bool is_denied) {
-    nomad_probe_cancel(probe);
-    probe->done(probe->ctx, is_denied);
+static void question_free(void *ctx) {
+    struct question *question = ctx;
+    question->operation->cancel = NULL;
+    DL_DELETE(question->probe->questions, question);
+    if (!question->probe->questions)
+        probe_stop(question->probe);
+    json_decref(question->args);
+    free(question->key);
+    free_later(question);
 }
 
-static bool is_denial(const json_t *message) {
-    struct nomad_output output = {0};
+static void ask(struct question *question);
+
+/* `err` is NULL if the token is allowed. */
+static void finish(struct probe *probe, const struct error *err) {
+    json_auto_t *asked = json_incref(probe->args);
+    probe_stop(probe);
+    for (struct question *question; (question = probe->questions);) {
+        /* What stood in the way of a verdict may concern only the allocation that was asked about.
+         */
+        if (err && err->code == ERR_NOT_FOUND && !json_equal(question->args, asked)) {
+            DL_DELETE(probe->questions, question);
+            ask(question);
+            continue;
+        }
+        question_free(question);
+        question->done(question->ctx, err);
+    }
+}
+
+static void finish_unjudged(struct probe *probe, const char *cause) {
     struct error err;
-    bool failed = nomad_output_from_rpc(message, &output, &err) < 0;
-    nomad_output_clear(&output);
-    return failed && err.code == ERR_DENIED;
+    error_set(&err, ERR_UNAVAILABLE, "Nomad did not judge the token: %s", cause);
+    finish(probe, &err);
+}
+
+/* The complaints that Nomad has only for a token that it has accepted. */
+static bool follows_verdict(const struct error *err) {
+    static const char *const patterns[] = {"*command is not present*",  "*must provide task name*",
+                                           "*failed to start command*", "*invalid argument*",
+                                           "task * is not running*",    "task * not started yet*"};
+    for (size_t i = 0; i < ARRAY_SIZE(patterns); i++)
+        if (text_matches(err->message, patterns[i]))
+            return true;
+    return false;
 }
 
 static size_t on_data(void *ctx, struct span data) {
-    struct nomad_probe *probe = ctx;
+    struct probe *probe = ctx;
     json_auto_t *message = NULL;
     struct error err;
-    ssize_t used = probe->acknowledged ? unpack_next(&probe->unpacker, data, &message, &err)
-                                       : rpc_read_stream_ack(data, &err);
-    probe->acknowledged |= used > 0;
-    if (used < 0 || message)
-        finish(probe, message && is_denial(message));
-    return (size_t)MAX(used, 0);
+    ssize_t used = rpc_stream_read(&probe->reader, data, &message, &err);
+    if (used >= 0 && !message)
+        return (size_t)used;
+    if (message && (nomad_message_error(message, &err) == 0 || follows_verdict(&err)))
+        finish(probe, NULL);
+    else if (message && (err.code == ERR_DENIED || err.code == ERR_NOT_FOUND))
+        finish(probe, &err);
+    else
+        finish_unjudged(probe, err.message);
+    return data.len;
 }
 
 static void on_end(void *ctx, const struct error *cause) {
-    finish(ctx, false);
+    finish_unjudged(ctx, cause ? cause->message : "it closed the stream");
 }
 
 static void on_timeout(void *ctx) {
-    finish(ctx, false);
+    finish_unjudged(ctx, "no answer in time");
 }
 
 static void on_connected(void *ctx, struct rpc_peer *peer, const struct error *err) {
     static const struct channel_events events = {.on_data = on_data, .on_end = on_end};
-    struct nomad_probe *probe = ctx;
+    struct probe *probe = ctx;
     probe->connect = NULL;
     if (err) {
-        finish(probe, false);
+        finish_unjudged(probe, err->message);
         return;
     }
-    probe->stream = rpc_open_stream(peer, NOMAD_EXEC_METHOD, probe->request);
+    probe->stream = rpc_open_stream(peer, probe->method, probe->args);
     channel_listen(probe->stream, &events, probe);
 }
 
-struct nomad_probe *nomad_probe(struct rpc_pool *pool, const struct rpc_destination *nomad,
-                                const struct session_info *session, const char *secret,
-                                void (*done)(void *ctx, bool is_denied), void *ctx) {
-    struct nomad_probe *probe = NEW(struct nomad_probe);
-    *probe =
-        (struct nomad_probe){nomad_exec_target(nomad, session, secret),
-                             .unpacker.limit = NOMAD_MAX_MESSAGE_BYTES, .done = done, .ctx = ctx};
-    /* Nomad checks alloc-exec, then that there is a command, then alloc-node-exec. A container's
-     * driver is spared the command, since it would start its runtime to look for the program. */
+static void ask(struct question *question) {
+    struct nomad_backend *nomad = question->nomad;
+    struct probe *probe = tree_get(&nomad->probes, question->key);
+    if (!probe) {
+        probe = NEW(struct probe);
+        *probe = (struct probe){nomad, xstrdup(question->key), question->method,
+                                json_incref(question->args),
+                                .reader.unpacker.limit = NOMAD_MAX_MESSAGE_BYTES};
+        tree_put(&nomad->probes, probe->key, probe);
+        probe->connect =
+            rpc_pool_connect(nomad->backend.server->pool, nomad->servers, on_connected, probe);
+        timer_start(&probe->timeout, ANSWER_TIMEOUT_MS, on_timeout, probe);
+    }
+    question->probe = probe;
+    DL_APPEND(probe->questions, question);
+}
+
+/* Nomad checks alloc-exec, then that there is a command, then alloc-node-exec, which the node
+ * judges. A container's driver is spared the command: it would start its runtime to look for it. */
+static void describe_exec(struct question *question, const struct principal *principal,
+                          const struct session_info *session) {
+    question->method = NOMAD_EXEC_METHOD;
+    question->args = nomad_exec_arguments(&question->nomad->backend, principal, session);
+    question->key = xasprintf("exec/%s/%s/%s", session->namespace,
+                              session->reaches_host ? session->node_id : "", principal->secret);
     if (session->reaches_host)
-        json_object_set_new(probe->request, "Cmd",
+        json_object_set_new(question->args, "Cmd",
                             json_pack("[s%]", NO_PROGRAM, sizeof(NO_PROGRAM) - 1));
-    probe->connect = rpc_pool_connect(pool, nomad, on_connected, probe);
-    timer_start(&probe->timeout, ANSWER_TIMEOUT_MS, on_timeout, probe);
-    return probe;
+}
+
+/* The log of no task. */
+static void describe_logs(struct question *question, const struct principal *principal,
+                          const struct target *target) {
+    question->method = NOMAD_LOGS_METHOD;
+    question->args = json_object();
+    json_set_text(question->args, "Region", question->nomad->backend.region);
+    json_set_text(question->args, "AuthToken", principal->secret);
+    json_set_text(question->args, "Namespace", target->namespace);
+    json_set_text(question->args, "AllocID", target->alloc_id);
+    question->key =
+        xasprintf("logs/%zu/%s/%s", strlen(target->alloc_id), target->alloc_id, principal->secret);
+}
+
+void nomad_authorize(struct backend *backend, const struct principal *principal,
+                     const struct permission *permission, struct operation *operation,
+                     authorized_fn *done, void *ctx) {
+    struct error denied;
+    error_denied(&denied);
+    /* Nomad's policies have no words for another's session. */
+    if (principal->is_management ||
+        (permission->action != ACTION_RUN_SESSION && permission->action != ACTION_READ_LOGS)) {
+        done(ctx, principal->is_management ? NULL : &denied);
+        return;
+    }
+    struct question *question = NEW(struct question);
+    *question = (struct question){nomad_backend_of(backend), .operation = operation, .done = done,
+                                  .ctx = ctx};
+    if (permission->action == ACTION_READ_LOGS)
+        describe_logs(question, principal, permission->target);
+    else
+        describe_exec(question, principal, permission->session);
+    *operation = (struct operation){question_free, question};
+    ask(question);
 }

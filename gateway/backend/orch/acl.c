@@ -4,7 +4,7 @@
 #include "gateway/access/global_tokens.h"
 #include "gateway/backend/orch/bootstrap.h"
 #include "gateway/backend/orch/render.h"
-#include "gateway/core/handler.h"
+#include "gateway/core/arguments.h"
 
 static char *tokens_with_prefix(const struct call *call) {
     return call_prefix(call, &token_table);

@@ -4,9 +4,7 @@
 #include <utlist.h>
 
 #include "base/buf.h"
-#include "base/clock.h"
 #include "base/log.h"
-#include "gateway/core/endpoint.h"
 
 /* An entry weighs as much as its policies' text, and a little for itself. */
 #define MAX_CACHE_WEIGHT (4 * MIB)
@@ -21,7 +19,6 @@ struct entry {
 
 struct acl_cache {
     struct view *view;
-    bool enabled;
     struct acl *management;
     struct tree by_key;
     struct entry *by_use; /* the least recent first */
@@ -29,10 +26,9 @@ struct acl_cache {
     struct deferred trim;
 };
 
-struct acl_cache *acl_cache_new(struct view *view, bool enabled) {
+struct acl_cache *acl_cache_new(struct view *view) {
     struct acl_cache *cache = NEW(struct acl_cache);
     cache->view = view;
-    cache->enabled = enabled;
     cache->management = acl_new(true);
     return cache;
 }
@@ -112,19 +108,11 @@ static const struct acl *rights_of(struct acl_cache *cache, const struct strings
 
 const struct acl *acl_cache_rights(struct acl_cache *cache, const struct token *token) {
     static char *anonymous[] = {ANONYMOUS_POLICY, NULL};
-    if (!cache->enabled || (token && token->kind == TOKEN_MANAGEMENT))
+    if (token && token->kind == TOKEN_MANAGEMENT)
         return cache->management;
     return rights_of(cache, token ? &token->policies : &(struct strings){anonymous, 1});
 }
 
-int acl_cache_resolve(struct acl_cache *cache, const char *secret, struct identity *out,
-                      struct error *err) {
-    const struct token *token = NULL;
-    if (cache->enabled && *secret) {
-        token = view_token_by_secret(cache->view, secret);
-        if (!token || token_is_expired(token, clock_now_ns()))
-            return error_denied(err);
-    }
-    *out = (struct identity){token, acl_cache_rights(cache, token)};
-    return 0;
+const struct acl *acl_cache_management(const struct acl_cache *cache) {
+    return cache->management;
 }

@@ -1,5 +1,5 @@
 #include "gateway/backend/orch/render.h"
-#include "gateway/core/handler.h"
+#include "gateway/core/arguments.h"
 
 static char *allocs_with_prefix(const struct call *call) {
     return call_prefix(call, &alloc_table);
@@ -26,7 +26,7 @@ const struct endpoint alloc_endpoints[] = {
         .reply_key = "Alloc",
         .access = ACCESS_CAPABILITY,
         .needs = CAP_READ_JOB,
-        .finds = TARGET_ALLOC,
+        .finds = FINDS_ALLOC,
         .read = get_alloc,
     },
     {0},

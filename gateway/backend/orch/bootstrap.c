@@ -37,7 +37,7 @@ static bool is_operators_secret(const struct server_config *config, const char *
 }
 
 int bootstrap_check_caller(const struct call *call, const char *secret, struct error *err) {
-    bool is_local = call->origin.trust == ORIGIN_AGENT_USER && !json_int_at(call->args, "Hops");
+    bool is_local = call->caller.origin.trust == ORIGIN_AGENT_USER && !call->caller.is_forwarded;
     if (is_local || is_operators_secret(call->server->config, secret))
         return 0;
     return error_set(

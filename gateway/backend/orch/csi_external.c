@@ -1,7 +1,7 @@
 /* A CSI plugin's own list of volumes, and its snapshots, as far as the caller may reach them. */
 #include "base/text.h"
-#include "gateway/core/handler.h"
-#include "gateway/dispatch/internal_call.h"
+#include "gateway/core/arguments.h"
+#include "gateway/dispatch/dispatch.h"
 #include "gateway/scheduler/csi_plugins.h"
 #include "gateway/storage/csi/request.h"
 #include "gateway/storage/csi/rights.h"
@@ -77,9 +77,8 @@ static void on_page(void *ctx, const struct answer *answer) {
 }
 
 static json_t *page_of(const struct call *call) {
-    return json_pack("{sI ss sO*}", "PerPage", (json_int_t)json_int_at(call->args, "PerPage"),
-                     "NextToken", call_text(call, "NextToken"), "Secrets",
-                     json_object_get(call->args, "Secrets"));
+    return json_pack("{sI ss sO*}", "PerPage", (json_int_t)call->options->per_page, "NextToken",
+                     call->options->next_token, "Secrets", json_object_get(call->args, "Secrets"));
 }
 
 static void list_volumes(struct call *call) {
@@ -113,7 +112,7 @@ static void create_snapshot(struct call *call) {
     if (snapshot)
         csi_request_snapshot(call, snapshot);
     else
-        call_answer(call, (struct answer){.err = &err});
+        call_fail(call, &err);
 }
 
 /* The snapshot is gone even if its record stays, and a later one with its ID replaces that. */

@@ -1,7 +1,7 @@
 /* CSI volumes and plugins, as the store and the nodes' reports have them. */
 #include "base/text.h"
-#include "gateway/core/handler.h"
-#include "gateway/dispatch/dispatch.h"
+#include "gateway/core/arguments.h"
+#include "gateway/core/endpoint.h"
 #include "gateway/scheduler/csi_plugins.h"
 #include "gateway/storage/csi/records.h"
 #include "gateway/storage/csi/render.h"
@@ -11,7 +11,7 @@
 static char *volumes_with_prefix(const struct call *call) {
     return text_equal(call->namespace, "*")
                ? xstrdup("csi-volume/")
-               : xasprintf("csi-volume/%s/%s", call->namespace, call_text(call, "Prefix"));
+               : xasprintf("csi-volume/%s/%s", call->namespace, call->options->prefix);
 }
 
 static bool is_claimed_on(struct view *view, const struct csi_volume *volume, const char *node_id) {
@@ -24,9 +24,9 @@ static bool is_claimed_on(struct view *view, const struct csi_volume *volume, co
 
 static json_t *render_if_wanted(const struct call *call, const void *record) {
     const struct csi_volume *volume = record;
-    const char *plugin_id = call_text(call, "PluginID"), *node_id = call_text(call, "NodeID");
+    const char *plugin_id = call_text(call, "PluginID"), *node_id = call->options->node_id;
     if (volume->state == CSI_VOLUME_FAILED || !csi_may_list(call, volume->namespace) ||
-        !text_after(volume->id, call_text(call, "Prefix")) ||
+        !text_after(volume->id, call->options->prefix) ||
         (*plugin_id && !text_equal(plugin_id, volume->plugin_id)) ||
         (*node_id && !is_claimed_on(call->server->view, volume, node_id)))
         return NULL;
@@ -65,7 +65,7 @@ static void provide(struct call *call, enum csi_verb verb) {
     if (spec)
         csi_request(call, verb, spec);
     else
-        call_answer(call, (struct answer){.err = &err});
+        call_fail(call, &err);
 }
 
 static void create_volume(struct call *call) {
@@ -98,7 +98,7 @@ static void detach_volume(struct call *call) {
 
 static json_t *list_plugins(struct call *call, struct error *err) {
     CLEANUP(strings_clear) struct strings ids = {0};
-    csi_plugin_ids(call->server->view, call_text(call, "Prefix"), &ids);
+    csi_plugin_ids(call->server->view, call->options->prefix, &ids);
     json_t *stubs = json_array();
     VEC_EACH (char, id, &ids)
         json_array_append_new(stubs, render_csi_plugin_stub(call, id));
@@ -112,7 +112,7 @@ static json_t *get_plugin(struct call *call, struct error *err) {
 
 static json_t *get_claims(struct call *call, struct error *err) {
     struct view *view = call->server->view;
-    const char *id = call_text(call, "AllocID");
+    const char *id = call->options->alloc_id;
     const struct alloc *alloc = view_alloc(view, id);
     /* A node stops a recovered task that has no claim, so an empty list would be an order. */
     if (!alloc || strcmp(alloc->node_id, call->node_id) != 0 || alloc_may_return(alloc))

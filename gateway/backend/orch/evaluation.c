@@ -1,6 +1,6 @@
 #include "base/text.h"
 #include "gateway/backend/orch/render.h"
-#include "gateway/core/handler.h"
+#include "gateway/core/arguments.h"
 
 static char *evaluations_with_prefix(const struct call *call) {
     return call_prefix(call, &evaluation_table);
@@ -38,7 +38,7 @@ const struct endpoint evaluation_endpoints[] = {
         .reply_key = "Eval",
         .access = ACCESS_CAPABILITY,
         .needs = CAP_READ_JOB,
-        .finds = TARGET_EVALUATION,
+        .finds = FINDS_EVALUATION,
         .read = get_evaluation,
     },
     {
@@ -47,7 +47,7 @@ const struct endpoint evaluation_endpoints[] = {
         .reply_key = "Allocations",
         .access = ACCESS_CAPABILITY,
         .needs = CAP_READ_JOB,
-        .finds = TARGET_EVALUATION,
+        .finds = FINDS_EVALUATION,
         .list = &placed_allocs,
     },
     {0},

@@ -1,7 +1,7 @@
 #include "base/text.h"
 #include "gateway/backend/orch/render.h"
-#include "gateway/core/handler.h"
-#include "gateway/dispatch/dispatch.h"
+#include "gateway/core/arguments.h"
+#include "gateway/core/endpoint.h"
 #include "gateway/scheduler/volumes.h"
 #include "gateway/storage/host/request.h"
 
@@ -30,7 +30,7 @@ static json_t *render_if_wanted(const struct call *call, const void *record) {
         "CreateTime", "ModifyTime",    NULL,
     };
     const struct host_volume *volume = record;
-    const char *prefix = call_text(call, "Prefix");
+    const char *prefix = call->options->prefix;
     if (!is_unset_or(call, "NodeID", volume->node_id) ||
         !(is_unset_or(call, "NodePool", volume->node_pool) ||
           is_unset_or(call, "NodePool", ALL_POOLS)) ||
@@ -94,7 +94,7 @@ static void provide_volume(struct call *call, enum volume_verb verb) {
     if (spec)
         volume_request(call, verb, spec);
     else
-        call_answer(call, (struct answer){.err = &err});
+        call_fail(call, &err);
 }
 
 static void create_volume(struct call *call) {
@@ -111,7 +111,7 @@ static void delete_volume(struct call *call) {
     if (volume)
         volume_request(call, VERB_DELETE, record_copy(&host_volume_type, volume));
     else
-        call_answer(call, (struct answer){.err = &err});
+        call_fail(call, &err);
 }
 
 static const struct listing volumes = {all_volumes, volume_namespace, render_if_wanted};

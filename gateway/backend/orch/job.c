@@ -2,12 +2,19 @@
 #include "gateway/backend/orch/job_progress.h"
 #include "gateway/backend/orch/job_write.h"
 #include "gateway/backend/orch/render.h"
-#include "gateway/core/handler.h"
+#include "gateway/core/arguments.h"
+
+struct allocs_request {
+    bool wants_all; /* those of a purged job with this ID too */
+};
+
+static const struct field allocs_fields[] = {FIELD(allocs_request, wants_all, "All", FIELD_BOOL)};
+static const struct record_type allocs_request_type = RECORD_TYPE(allocs_request, allocs_fields);
 
 static char *jobs_with_prefix(const struct call *call) {
     if (text_equal(call->namespace, "*"))
         return xasprintf("%s/", job_table.name);
-    return xasprintf("%s/%s/%s", job_table.name, call->namespace, call_text(call, "Prefix"));
+    return xasprintf("%s/%s/%s", job_table.name, call->namespace, call->options->prefix);
 }
 
 static const char *job_namespace(const void *record) {
@@ -17,7 +24,7 @@ static const char *job_namespace(const void *record) {
 /* Across namespaces, the prefix is no part of the keys walked. */
 static json_t *render_if_prefixed(const struct call *call, const void *record) {
     const struct job *job = record;
-    return text_after(job->id, call_text(call, "Prefix")) ? render_job_stub(call, job) : NULL;
+    return text_after(job->id, call->options->prefix) ? render_job_stub(call, job) : NULL;
 }
 
 static json_t *get_job(struct call *call, struct error *err) {
@@ -34,18 +41,19 @@ static json_t *get_deployment(struct call *call, struct error *err) {
 }
 
 static char *allocs_of_named_job(const struct call *call) {
-    return allocs_of_job(call->namespace, call_text(call, "JobID"));
+    return allocs_of_job(call->namespace, call->options->job_id);
 }
 
 static json_t *render_if_current(const struct call *call, const void *record) {
     const struct alloc *alloc = record;
     const struct job *job = view_job(call->server->view, alloc->namespace, alloc->job_id);
-    bool shown = !job || job_owns_alloc(job, alloc) || json_bool_at(call->args, "All");
+    bool shown = !job || job_owns_alloc(job, alloc) ||
+                 ((const struct allocs_request *)call->request)->wants_all;
     return shown ? render_alloc_stub(call, alloc) : NULL;
 }
 
 static char *evaluations_of_named_job(const struct call *call) {
-    return evaluations_of_job(call->namespace, call_text(call, "JobID"));
+    return evaluations_of_job(call->namespace, call->options->job_id);
 }
 
 static const struct listing jobs = {jobs_with_prefix, job_namespace, render_if_prefixed};
@@ -68,7 +76,7 @@ const struct endpoint job_endpoints[] = {
         .reply_key = "Job",
         .access = ACCESS_CAPABILITY,
         .needs = CAP_READ_JOB,
-        .finds = TARGET_JOB,
+        .finds = FINDS_JOB,
         .read = get_job,
     },
     {
@@ -77,11 +85,12 @@ const struct endpoint job_endpoints[] = {
         .reply_key = "JobSummary",
         .access = ACCESS_CAPABILITY,
         .needs = CAP_READ_JOB,
-        .finds = TARGET_JOB,
+        .finds = FINDS_JOB,
         .read = get_summary,
     },
     {
         .method = "Job.Allocations",
+        .request = &allocs_request_type,
         .routes = {"GET /v1/job/{JobID}/allocations"},
         .reply_key = "Allocations",
         .access = ACCESS_CAPABILITY,
@@ -116,7 +125,7 @@ const struct endpoint job_endpoints[] = {
         .routes = {"DELETE /v1/job/{JobID}"},
         .access = ACCESS_CAPABILITY,
         .needs = CAP_SUBMIT_JOB,
-        .finds = TARGET_JOB,
+        .finds = FINDS_JOB,
         .write = job_deregister,
         .written = job_written,
     },

@@ -5,7 +5,7 @@
 #include "base/clock.h"
 #include "base/id.h"
 #include "base/text.h"
-#include "gateway/core/handler.h"
+#include "gateway/core/arguments.h"
 #include "gateway/storage/csi/rights.h"
 #include "model/job/volumes.h"
 

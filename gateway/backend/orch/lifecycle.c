@@ -1,57 +1,57 @@
 /* Calls that an allocation's node carries out, and the collection of garbage. */
 #include "gateway/backend/orch/system_gc.h"
-#include "gateway/core/handler.h"
+#include "gateway/core/arguments.h"
+
+struct task_request {
+    char *task, *task_name; /* Nomad's calls differ in what they name it */
+    char *signal;
+    bool all_tasks;
+};
+
+static const struct field task_fields[] = {
+    FIELD(task_request, task, "Task", FIELD_STRING),
+    FIELD(task_request, task_name, "TaskName", FIELD_STRING),
+    FIELD(task_request, signal, "Signal", FIELD_STRING),
+    FIELD(task_request, all_tasks, "AllTasks", FIELD_BOOL),
+};
+static const struct record_type task_request_type = RECORD_TYPE(task_request, task_fields);
 
 /* Built anew, so that the token does not reach the node. */
 static json_t *node_arguments(struct call *call, struct error *err) {
-    static const struct {
-        const char *key;
-        bool is_flag;
-    } passed[] = {{"AllocID", false},
-                  {"Task", false},
-                  {"TaskName", false},
-                  {"Signal", false},
-                  {"AllTasks", true}};
-    json_auto_t *args = json_object();
-    for (size_t i = 0; i < ARRAY_SIZE(passed); i++) {
-        json_t *value = json_object_get(call->args, passed[i].key);
-        if (!value || json_is_null(value))
-            continue;
-        /* A task that is not understood must not come to mean all of them. */
-        if (passed[i].is_flag ? !json_is_boolean(value) : !json_is_string(value))
-            return refuse(err, ERR_INVALID, "%s must be %s", passed[i].key,
-                          passed[i].is_flag ? "true or false" : "a string");
-        json_object_set(args, passed[i].key, value);
-    }
-    return TAKE(args);
+    json_t *args = call->request ? record_encode(&task_request_type, call->request) : json_object();
+    json_set_text(args, "AllocID", call->options->alloc_id);
+    return args;
 }
 
 const struct endpoint lifecycle_endpoints[] = {
     {
         .method = "ClientAllocations.Signal",
+        .request = &task_request_type,
         .routes = {"PUT /v1/client/allocation/{AllocID}/signal"},
         .access = ACCESS_CAPABILITY,
         .needs = CAP_ALLOC_LIFECYCLE,
-        .finds = TARGET_ALLOC,
+        .finds = FINDS_ALLOC,
         .node_protocol = 2,
         .ask_node = node_arguments,
     },
     {
         .method = "ClientAllocations.Restart",
+        .request = &task_request_type,
         .routes = {"PUT /v1/client/allocation/{AllocID}/restart"},
         .access = ACCESS_CAPABILITY,
         .needs = CAP_ALLOC_LIFECYCLE,
-        .finds = TARGET_ALLOC,
+        .finds = FINDS_ALLOC,
         .node_protocol = 2,
         .ask_node = node_arguments,
     },
     {
         .method = "ClientAllocations.Stats",
+        .request = &task_request_type,
         .routes = {"GET /v1/client/allocation/{AllocID}/stats"},
         .reply_key = "Stats",
         .access = ACCESS_CAPABILITY,
         .needs = CAP_READ_JOB,
-        .finds = TARGET_ALLOC,
+        .finds = FINDS_ALLOC,
         .node_protocol = 2,
         .ask_node = node_arguments,
     },
@@ -61,7 +61,7 @@ const struct endpoint lifecycle_endpoints[] = {
         .reply_key = "Results",
         .access = ACCESS_CAPABILITY,
         .needs = CAP_READ_JOB,
-        .finds = TARGET_ALLOC,
+        .finds = FINDS_ALLOC,
         .node_protocol = 2,
         .ask_node = node_arguments,
     },
@@ -71,7 +71,7 @@ const struct endpoint lifecycle_endpoints[] = {
                    "PUT /v1/client/allocation/{AllocID}/gc"},
         .access = ACCESS_CAPABILITY,
         .needs = CAP_SUBMIT_JOB,
-        .finds = TARGET_ALLOC,
+        .finds = FINDS_ALLOC,
         .node_protocol = 2,
         .ask_node = node_arguments,
     },
@@ -80,7 +80,7 @@ const struct endpoint lifecycle_endpoints[] = {
         .routes = {"GET /v1/client/gc", "PUT /v1/client/gc"},
         .access = ACCESS_CAPABILITY,
         .needs = CAP_NODE_WRITE,
-        .finds = TARGET_NODE,
+        .finds = FINDS_NODE,
         .node_protocol = 2,
         .ask_node = node_arguments,
     },
@@ -90,7 +90,7 @@ const struct endpoint lifecycle_endpoints[] = {
         .reply_key = "HostStats",
         .access = ACCESS_CAPABILITY,
         .needs = CAP_NODE_READ,
-        .finds = TARGET_NODE,
+        .finds = FINDS_NODE,
         .node_protocol = 2,
         .ask_node = node_arguments,
     },

@@ -1,6 +1,13 @@
 #include "base/text.h"
 #include "gateway/backend/orch/job_progress.h"
-#include "gateway/core/handler.h"
+#include "gateway/core/arguments.h"
+
+struct name_request {
+    char *name;
+};
+
+static const struct field name_fields[] = {FIELD(name_request, name, "Name", FIELD_STRING)};
+static const struct record_type name_request_type = RECORD_TYPE(name_request, name_fields);
 
 static char *namespaces_with_prefix(const struct call *call) {
     return call_prefix(call, &namespace_table);
@@ -117,6 +124,7 @@ const struct endpoint namespace_endpoints[] = {
     },
     {
         .method = "Namespace.GetNamespace",
+        .request = &name_request_type,
         .routes = {"GET /v1/namespace/{Name}"},
         .reply_key = "Namespace",
         .access = ACCESS_ANY_CALLER,

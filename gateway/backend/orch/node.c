@@ -1,5 +1,5 @@
 #include "gateway/backend/orch/render.h"
-#include "gateway/core/handler.h"
+#include "gateway/core/arguments.h"
 #include "gateway/scheduler/node_leftovers.h"
 
 static char *nodes_with_prefix(const struct call *call) {
@@ -21,7 +21,7 @@ static json_t *render_unknown_allocs(const struct call *call) {
 }
 
 static json_t *purge_unknown_alloc(struct call *call, struct txn *txn, struct error *err) {
-    const char *id = call_text(call, "AllocID");
+    const char *id = call->options->alloc_id;
     return unknown_alloc_purge(call->server->view, txn, call->node->id, id, err) < 0
                ? NULL
                : json_object();
@@ -40,7 +40,7 @@ static json_t *get_node(struct call *call, struct error *err) {
 }
 
 static char *allocs_of_named_node(const struct call *call) {
-    return allocs_of_node(call_text(call, "NodeID"));
+    return allocs_of_node(call->options->node_id);
 }
 
 /* Of every namespace that the caller may read, whichever the request names. */
@@ -67,7 +67,7 @@ const struct endpoint node_endpoints[] = {
         .reply_key = "Node",
         .access = ACCESS_CAPABILITY,
         .needs = CAP_NODE_READ,
-        .finds = TARGET_NODE,
+        .finds = FINDS_NODE,
         .read = get_node,
     },
     {
@@ -84,7 +84,7 @@ const struct endpoint node_endpoints[] = {
         .routes = {"DELETE /v1/node/{NodeID}/unknown-allocation/{AllocID}"},
         .access = ACCESS_CAPABILITY,
         .needs = CAP_MANAGEMENT,
-        .finds = TARGET_NODE,
+        .finds = FINDS_NODE,
         .write = purge_unknown_alloc,
     },
     {0},

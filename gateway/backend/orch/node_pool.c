@@ -2,7 +2,7 @@
 #include "base/text.h"
 #include "gateway/backend/orch/job_progress.h"
 #include "gateway/backend/orch/render.h"
-#include "gateway/core/handler.h"
+#include "gateway/core/arguments.h"
 
 static const struct node_pool built_in[] = {
     {.name = ALL_POOLS, .description = "Every node."},
@@ -40,7 +40,7 @@ static json_t *readable_pools(const struct call *call, const char *prefix) {
 }
 
 static json_t *list_pools(struct call *call, struct error *err) {
-    return readable_pools(call, call_text(call, "Prefix"));
+    return readable_pools(call, call->options->prefix);
 }
 
 static json_t *get_pool(struct call *call, struct error *err) {

@@ -2,10 +2,10 @@
  * is treated like one that does not exist. */
 #include "base/clock.h"
 #include "base/text.h"
+#include "gateway/backend/orch/node_sessions.h"
 #include "gateway/cluster/node_links.h"
 #include "gateway/core/endpoint.h"
 #include "gateway/scheduler/node_leftovers.h"
-#include "gateway/session/keeper.h"
 #include "rpc/peer.h"
 
 #define MIN_SECRET_BYTES 16
@@ -50,7 +50,7 @@ static int check_identity(const struct call *call, const struct node *node, stru
     const struct node *known = view_node(call->server->view, node->id);
     if (known && !text_equal(known->secret_hash, node->secret_hash))
         return error_set(err, ERR_DENIED, "node %s is registered with another secret", node->id);
-    const char *bound = node_links_node_id(call->server->node_links, call->peer);
+    const char *bound = node_links_node_id(call->server->node_links, call->caller.peer);
     if (bound && !text_equal(bound, node->id))
         return error_set(err, ERR_DENIED, "this link belongs to node %s", bound);
     return 0;
@@ -95,10 +95,10 @@ static json_t *register_node(struct call *call, struct txn *txn, struct error *e
 static void bind_link(struct call *call, json_t *result, int64_t revision) {
     const char *id = json_text_at(result, "NodeID");
     struct rpc_peer *older = node_links_peer(call->server->node_links, id);
-    node_links_bind(call->server->node_links, id, call->peer);
+    node_links_bind(call->server->node_links, id, call->caller.peer);
     reset_legacy_link(call->server, id);
-    keeper_node_linked(call->server->keeper, id, json_object_get(call->args, "Sessions"));
-    if (older && older != call->peer)
+    node_sessions_linked(call->backend, id, json_object_get(call->args, "Sessions"));
+    if (older && older != call->caller.peer)
         rpc_peer_fail(older, ERR_CONFLICT, "its node has linked again, or has a twin");
 }
 
@@ -119,7 +119,7 @@ static int add_legacy_entries(const struct call *call, struct legacy_link *link,
     if (!link->is_listed && loop_now_ms() < link->list_from_ms)
         return error_set(err, ERR_UNAVAILABLE, "the server is waiting for the node's reports");
     link->is_listed = true;
-    link->seen_index = json_int_at(call->args, "MinQueryIndex");
+    link->seen_index = call->options->min_index;
     json_auto_t *unknown = unknown_allocs_of(call->server->view, call->node_id);
     const char *id;
     json_t *summary;

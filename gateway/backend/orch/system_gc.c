@@ -1,7 +1,7 @@
 #include "gateway/backend/orch/system_gc.h"
 
 #include "base/clock.h"
-#include "gateway/dispatch/dispatch.h"
+#include "gateway/core/endpoint.h"
 #include "gateway/scheduler/plan.h"
 
 #define MAX_CONFLICTS 20 /* in a row */

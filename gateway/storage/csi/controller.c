@@ -4,8 +4,8 @@
 #include "base/text.h"
 #include "gateway/backend/orch/render.h"
 #include "gateway/cluster/node_call.h"
-#include "gateway/core/handler.h"
-#include "gateway/dispatch/internal_call.h"
+#include "gateway/core/arguments.h"
+#include "gateway/dispatch/dispatch.h"
 #include "gateway/scheduler/csi_plugins.h"
 
 #define CHOSEN_NODE "ControllerNodeID"
@@ -36,7 +36,7 @@ static void send_to_node(struct call *call, const char *node_id) {
     const struct node *node = view_node(call->server->view, node_id);
     if (!node || node->protocol < CSI_NODE_PROTOCOL) {
         call_refuse(call, ERR_UNAVAILABLE, "Unknown node \"%s\"", node_id);
-    } else if (node_call_find_link(call, node->id)) {
+    } else if (node_call_find_link(call, node->id, call->endpoint->node_protocol)) {
         json_auto_t *args = node_arguments(call);
         node_call_send(call, args);
     }

@@ -2,7 +2,7 @@
 
 #include "base/id.h"
 #include "base/text.h"
-#include "gateway/dispatch/internal_call.h"
+#include "gateway/dispatch/dispatch.h"
 #include "gateway/scheduler/csi_plugins.h"
 #include "gateway/storage/csi/render.h"
 
@@ -138,7 +138,7 @@ static struct request *request_new(struct call *call, enum csi_verb verb, struct
     request->call = call;
     request->intent = (struct csi_intent){verb,
                                           spec,
-                                          xstrdup(json_text_at(call->args, "NodeID")),
+                                          xstrdup(call->options->node_id),
                                           json_bool_at(call->args, "Force"),
                                           id_new(),
                                           .reach = csi_reach_of(call, csi_may_write)};

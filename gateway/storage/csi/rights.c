@@ -1,7 +1,7 @@
 #include "gateway/storage/csi/rights.h"
 
 #include "base/text.h"
-#include "gateway/core/handler.h"
+#include "gateway/core/arguments.h"
 
 static bool may_see(const struct call *call, const char *namespace) {
     return call_allows(call, CAP_CSI_READ_VOLUME, namespace) ||

@@ -8,7 +8,7 @@
 #include "base/log.h"
 #include "base/text.h"
 #include "gateway/cluster/leader_lock.h"
-#include "gateway/dispatch/internal_call.h"
+#include "gateway/dispatch/dispatch.h"
 #include "gateway/scheduler/csi_claims.h"
 #include "gateway/scheduler/csi_plugins.h"
 #include "gateway/storage/csi/records.h"

@@ -2,7 +2,7 @@
 
 #include "base/id.h"
 #include "base/text.h"
-#include "gateway/dispatch/dispatch.h"
+#include "gateway/core/endpoint.h"
 
 struct request {
     struct call *call;

@@ -3,11 +3,13 @@
 #include <stdio.h>
 
 #include "gateway/core/endpoint.h"
+#include "gateway/server.h"
 
 int main(void) {
     json_auto_t *rows = json_array();
-    for (const struct endpoint *const *each = all_endpoints(); *each; each++) {
-        const struct endpoint *row = *each;
+    CLEANUP(vec_clear) struct vec endpoints = {0};
+    server_list_endpoints(&endpoints);
+    VEC_EACH (const struct endpoint, row, &endpoints) {
         json_t *routes = json_array();
         for (size_t i = 0; i < ARRAY_SIZE(row->routes) && row->routes[i]; i++)
             json_array_append_new(routes, json_string(row->routes[i]));

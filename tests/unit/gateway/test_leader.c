@@ -16,6 +16,7 @@ static char *directory;
 static struct server_config config;
 static struct server server;
 static struct view *view;
+static struct leader *leader;
 
 /* Until two writes of nothing, each queued behind whatever the leader was writing, see no change.
  */
@@ -30,12 +31,12 @@ static void start_server(void) {
     view = open_view(directory);
     server = (struct server){.config = &config, .id = id_new(), .view = view};
     server.node_links = node_links_new(&server);
-    server.leader = leader_start(&server);
+    leader = leader_start(&server);
     settle();
 }
 
 static void stop_server(void) {
-    leader_stop(server.leader);
+    leader_stop(leader);
     node_links_free(server.node_links);
     close_view(view);
     free(server.id);

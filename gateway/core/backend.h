@@ -1,0 +1,100 @@
+/* A back end runs a region's tasks and judges its tokens: orch itself, or a Nomad cluster. Nothing
+ * outside gateway/backend/ knows which it has.
+ *
+ * A function that takes `done` calls it once, perhaps before it returns. Until then it can be
+ * cancelled through `operation`, or through `call->pending`. It keeps none of its other arguments,
+ * and what `done` gets is borrowed. */
+#pragma once
+
+#include "gateway/core/call.h"
+#include "model/exec/log_query.h"
+
+struct backend {
+    const struct backend_ops *ops;
+    struct server *server;
+    const char *region;
+    uint64_t recheck_ms; /* how often to judge grants again; 0 if it tells the revoker of changes */
+    const struct error *unknown_route; /* the answer to a route that orch does not have */
+};
+
+/* A token's secret, or its accessor ID if this server has verified that before. */
+struct credentials {
+    const char *secret, *accessor_id;
+    const struct origin *origin; /* NULL for a caller who was admitted earlier */
+};
+
+/* As much of an allocation as a session needs. */
+struct allocation {
+    struct target place; /* with no task */
+    const char *client_status;
+    bool has_ended;
+    struct strings tasks, host_tasks; /* all, and those that are known to reach the host */
+};
+
+/* What a home is told when a session starts. */
+struct session_start {
+    struct session_info *info;
+    const struct exec_spec *spec;
+    const struct participant *owner;
+};
+
+/* Each gets a result or an error. ERR_DENIED is a verdict; other errors say that there is none. */
+typedef void authenticated_fn(void *ctx, const struct principal *principal,
+                              const struct error *err);
+typedef void authorized_fn(void *ctx, const struct error *err);
+typedef void allocation_ids_fn(void *ctx, const struct strings *ids, const struct error *err);
+typedef void allocation_fn(void *ctx, const struct allocation *allocation, const struct error *err);
+
+struct backend_ops {
+    /* Authenticate. */
+    void (*authenticate)(struct backend *backend, const struct credentials *credentials,
+                         struct operation *operation, authenticated_fn *done, void *ctx);
+    /* The accessor ID that a secret had when it was last judged, or NULL. It proves nothing. */
+    const char *(*recall)(struct backend *backend, const char *secret);
+    /* For rows that run on this server's view. */
+    int (*read_rights)(struct backend *backend, const struct principal *principal,
+                       struct rights *rights, struct error *err);
+
+    /* Resolve. These find only what the caller may see, given `call->permission`. The first lists
+     * at least two allocations that start with `prefix`, if there are as many. The second lists a
+     * job's running allocations, and with `task` only those that have it. The third gives
+     * ERR_NOT_FOUND for an allocation that is unknown or hidden. */
+    void (*list_by_prefix)(struct call *call, const char *prefix, allocation_ids_fn *done,
+                           void *ctx);
+    void (*list_of_job)(struct call *call, const char *job_id, const char *task,
+                        allocation_ids_fn *done, void *ctx);
+    void (*get_allocation)(struct call *call, const char *id, allocation_fn *done, void *ctx);
+    /* True if this server can reach `call->target`. Otherwise it answers the call, at once or
+     * later: with an error, or with what the right server says. */
+    bool (*locate)(struct call *call);
+
+    /* Authorise. */
+    void (*authorize)(struct backend *backend, const struct principal *principal,
+                      const struct permission *permission, struct operation *operation,
+                      authorized_fn *done, void *ctx);
+
+    /* Start or attach, for an authorised call. Each returns the far end's frames, or NULL. */
+    struct frame_stream *(*start)(struct call *call, const struct session_start *start,
+                                  struct error *err);
+    struct frame_stream *(*attach)(struct call *call, const struct session_info *info,
+                                   const struct participant *who, struct error *err);
+    struct frame_stream *(*open_logs)(struct call *call, const struct log_query *query,
+                                      struct error *err);
+    /* Before a start is audited: refuses what cannot be run here, and a repeat whose first attempt
+     * may have run. Completes `start->info` with what the back end knows. */
+    int (*prepare_start)(struct call *call, const struct session_start *start, struct error *err);
+    /* Of a live session in the store that this server does not manage: why it will never end by
+     * itself, or NULL. */
+    const char *(*find_loss)(struct backend *backend, const struct session_info *stored);
+
+    /* Any call but a stream, and those that are served locally. Ends with call_answer. */
+    void (*call)(struct call *call);
+
+    /* Ends what runs in the back end, and tells it why. */
+    void (*free)(struct backend *backend, const struct error *why);
+};
+
+/* NULL if the region is another orch server's, or unknown. */
+static inline struct backend *backend_of(const struct server *server, const char *region) {
+    return tree_get(&server->backends, region);
+}

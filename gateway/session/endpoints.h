@@ -1,0 +1,21 @@
+/* The tables of the endpoints of sessions and logs, each ended by a zeroed row. */
+#pragma once
+
+#include "gateway/core/endpoint.h"
+
+extern const struct endpoint stream_endpoints[], session_endpoints[], recording_endpoints[];
+
+/* The request of every row whose refusals are audited. */
+struct session_request {
+    struct exec_spec spec; /* of a start */
+    char *task, *reason;
+    char *mode;          /* of an attach: own, write or watch; empty for the usual one */
+    char *resume_secret; /* of an owner who may resume */
+    bool resumes;
+    int64_t offset, attempt; /* see struct participant */
+};
+
+extern const struct record_type session_request_type;
+
+/* The `on_refused` of those rows. */
+void audit_refusal(const struct call *call, const struct error *err);

@@ -1,0 +1,113 @@
+/* The states of a managed session, on a fake back end. */
+#include "rpc/pack.h"
+#include "tests/unit/gateway/fake_backend.h"
+
+#define RESUMABLE "{" START_ARGS ", 'ResumeSecret':'sixteen or more bytes'}"
+
+static void start(struct caller_end *owner, struct far_end *journal) {
+    make_call(owner, EXEC_METHOD, RESUMABLE);
+    RUN_UNTIL(!owner->call);
+    assert_true(keeper_take_journal(server.keeper, SESSION, false, far_end_open(journal)));
+    RUN_UNTIL(view_session(server.view, SESSION));
+}
+
+static void report_end(struct far_end *journal) {
+    json_auto_t *state = json_pack("{ss si}", "State", "ended", "ExitCode", 3);
+    AUTO_BUF struct buf bytes = {0};
+    pack_value(&bytes, state);
+    frame_stream_send(journal->frames, &(struct frame){FRAME_ENTRY, .entry_kind = ENTRY_STATE,
+                                                       .data = buf_span(&bytes)});
+}
+
+static void test_nothing_starts_before_its_line_is_in_the_audit_log(void **state) {
+    AUTO_CALLER struct caller_end owner;
+    CLEANUP(far_end_close) struct far_end journal;
+    make_call(&owner, EXEC_METHOD, RESUMABLE);
+    assert_non_null(keeper_find(server.keeper, SESSION));
+    struct frame_stream *early = far_end_open(&journal);
+    assert_false(keeper_take_journal(server.keeper, SESSION, false, early));
+    frame_stream_close(early);
+    assert_int_equal(fake.asked[FAKE_START], 0);
+    RUN_UNTIL(fake.asked[FAKE_START]);
+    assert_int_equal(audit_lines("start"), 1);
+}
+
+static void test_a_caller_who_leaves_during_the_audit_starts_nothing(void **state) {
+    struct caller_end owner;
+    make_call(&owner, EXEC_METHOD, RESUMABLE);
+    caller_end_close(&owner);
+    RUN_UNTIL(!keeper_find(server.keeper, SESSION));
+    assert_int_equal(fake.asked[FAKE_START], 0);
+    assert_int_equal(audit_lines("end"), 1);
+    assert_contains(view_session(server.view, SESSION)->cause, "the caller left");
+}
+
+static void test_a_start_that_fails_closes_its_line_with_one_refusal(void **state) {
+    AUTO_CALLER struct caller_end owner;
+    fake.fails[FAKE_START] = ERR_UNAVAILABLE;
+    make_call(&owner, EXEC_METHOD, RESUMABLE);
+    RUN_UNTIL(owner.end.has_ended && !keeper_find(server.keeper, SESSION));
+    assert_int_equal(owner.end.err.code, ERR_UNAVAILABLE);
+    assert_int_equal(audit_lines("refusal"), 1);
+    assert_int_equal(audit_lines("end"), 0);
+}
+
+static void test_an_end_is_acknowledged_only_once_it_is_audited_and_stored(void **state) {
+    AUTO_CALLER struct caller_end owner;
+    CLEANUP(far_end_close) struct far_end journal;
+    start(&owner, &journal);
+    report_end(&journal);
+    RUN_UNTIL(journal.acknowledged == 1);
+    assert_int_equal(audit_lines("end"), 1);
+    assert_int_equal(view_session(server.view, SESSION)->exit_code, 3);
+    assert_null(keeper_find(server.keeper, SESSION));
+}
+
+static void test_a_start_that_is_sent_again_attaches_and_anothers_is_refused(void **state) {
+    AUTO_CALLER struct caller_end owner, again, other;
+    CLEANUP(far_end_close) struct far_end journal;
+    start(&owner, &journal);
+    make_call(&again, EXEC_METHOD, RESUMABLE);
+    make_call(&other, EXEC_METHOD,
+              "{'AuthToken':'bob', 'AllocID':'" ALLOC "', 'SessionID':'" SESSION
+              "', 'ResumeSecret':'sixteen or more bytes'}");
+    RUN_UNTIL(!again.call && !other.call);
+    assert_int_equal(again.err.code, 0);
+    assert_int_equal(other.err.code, ERR_CONFLICT);
+    assert_int_equal(fake.asked[FAKE_START], 1);
+    assert_int_equal(fake.home_count, 2);
+}
+
+static void test_a_revocation_reaches_a_home_that_was_away_meanwhile(void **state) {
+    AUTO_CALLER struct caller_end owner, again;
+    CLEANUP(far_end_close) struct far_end journal;
+    start(&owner, &journal);
+    far_end_close(&journal);
+    RUN_UNTIL(owner.end.has_ended);
+    assert_int_equal(owner.end.err.code, ERR_UNKNOWN_OUTCOME);
+    make_call(&again, EXEC_METHOD, RESUMABLE);
+    RUN_UNTIL(!again.call);
+    assert_int_equal(again.err.code, ERR_UNAVAILABLE);
+
+    fake.fails[FAKE_AUTHORIZE] = ERR_DENIED;
+    fake.asked[FAKE_AUTHORIZE] = 0;
+    revoker_recheck(server.revoker, &fake.backend, NULL);
+    RUN_UNTIL(fake.asked[FAKE_AUTHORIZE]);
+    assert_true(keeper_take_journal(server.keeper, SESSION, false, far_end_open(&journal)));
+    RUN_UNTIL(journal.counts[FRAME_HANGUP]);
+    report_end(&journal);
+    RUN_UNTIL(!keeper_find(server.keeper, SESSION));
+    assert_contains(view_session(server.view, SESSION)->cause, "access was lost");
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        TEST(test_nothing_starts_before_its_line_is_in_the_audit_log),
+        TEST(test_a_caller_who_leaves_during_the_audit_starts_nothing),
+        TEST(test_a_start_that_fails_closes_its_line_with_one_refusal),
+        TEST(test_an_end_is_acknowledged_only_once_it_is_audited_and_stored),
+        TEST(test_a_start_that_is_sent_again_attaches_and_anothers_is_refused),
+        TEST(test_a_revocation_reaches_a_home_that_was_away_meanwhile),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
