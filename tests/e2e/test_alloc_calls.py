@@ -66,10 +66,10 @@ def test_a_signal_reaches_one_task_or_all(cluster, cli):
     ("signal", {"Signal": "SIGNOPE"}, 'unknown signal "SIGNOPE"'),
     ("signal", {}, "missing Signal"),
     ("signal", {"Signal": "KILL", "Task": "nope"}, 'unknown task name "nope"'),
-    ("signal", {"Signal": "KILL", "Task": 1}, "Task must be a string"),
+    ("signal", {"Signal": "KILL", "Task": 1}, "Task: must be a string"),
     ("restart", {"TaskName": "nope"}, 'unknown task name "nope"'),
     ("restart", {"Task": "nope"}, 'unknown task name "nope"'),
-    ("restart", {"TaskName": ["main"]}, "TaskName must be a string"),
+    ("restart", {"TaskName": ["main"]}, "TaskName: must be a string"),
     ("restart", {"TaskName": "main", "AllTasks": True}, "AllTasks cannot go with"),
 ])
 def test_a_faulty_order_is_refused(cluster, alloc, action, body, message):

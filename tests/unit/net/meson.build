@@ -1,3 +1,3 @@
 unit_tests += [
-  ['net/test_link', mux],
+  ['net/test_link', cli],
 ]
