@@ -17,7 +17,7 @@ from harness.cluster import Cluster
 from harness.jobs import unique
 from harness.wait import wait_until
 
-EXAMPLE = Path(__file__).parents[2] / "examples/host-volume-plugins/ext4-loop"
+EXAMPLE = Path(__file__).parents[3] / "examples/host-volume-plugins/ext4-loop"
 MIB = 1 << 20
 
 # Acts as the first word of its volume's name says.
