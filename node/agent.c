@@ -2,11 +2,11 @@
 
 #include "node/alloc/checks/checks.h"
 #include "node/alloc/collector.h"
+#include "node/alloc/csi_claims.h"
 #include "node/calls/calls.h"
 #include "node/calls/logs.h"
 #include "node/link/sync.h"
 #include "node/link/uplink.h"
-#include "node/storage/csi/claims.h"
 #include "stream/native.h"
 
 struct node_agent {

@@ -5,7 +5,7 @@
 #include "base/file.h"
 #include "base/log.h"
 #include "base/text.h"
-#include "node/task/runner.h"
+#include "node/alloc/task_runner.h"
 
 #define SAVE_RETRY_MS 1000
 #define SLOT_DIGITS 32

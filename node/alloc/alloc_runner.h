@@ -55,7 +55,7 @@ typedef void collected_fn(void *ctx, const struct error *err);
 void alloc_runner_collect(struct alloc_runner *runner, collected_fn *done, void *ctx);
 bool alloc_runner_is_collected(const struct alloc_runner *runner);
 
-/* For node/task/runner.h, until the caller returns to the loop. The list has all for "". */
+/* For node/alloc/task_runner.h, until the caller returns to the loop. The list has all for "". */
 MUST_USE struct task_runner *alloc_runner_task(const struct alloc_runner *runner, const char *name,
                                                struct error *err);
 MUST_USE int alloc_runner_list_tasks(const struct alloc_runner *runner, const char *name,

@@ -3,7 +3,12 @@ node_sources += files(
   'checks/checks.c',
   'checks/probe.c',
   'collector.c',
+  'csi_claims.c',
   'fingerprint.c',
   'network.c',
+  'preparation.c',
   'runner.c',
+  'task_history.c',
+  'task_runner.c',
+  'volume_mounts.c',
 )

@@ -1,7 +1,7 @@
 /* A group's private network namespace, which its first task's driver makes. */
 #include "base/text.h"
+#include "node/alloc/preparation.h"
 #include "node/task/driver/driver.h"
-#include "node/task/preparation.h"
 
 static bool is_private(const struct preparation *preparation) {
     const struct group *group = preparation->group;

@@ -9,10 +9,10 @@
 #include "base/tree.h"
 #include "node/alloc/alloc_runner.h"
 #include "node/alloc/fingerprint.h"
+#include "node/alloc/task_runner.h"
 #include "node/storage/csi/mounter.h"
 #include "node/storage/volumes/volumes.h"
 #include "node/task/plugin/host/plugins.h"
-#include "node/task/runner.h"
 #include "node/task/state.h"
 
 /* Longer than a caller takes to notice a dead connection and to give up sending its start again. */

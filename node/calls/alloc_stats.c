@@ -1,8 +1,8 @@
 /* What an allocation's tasks use, in Nomad's shape. CPU is a rate, so each is sampled twice. */
 #include "base/clock.h"
 #include "node/alloc/alloc_runner.h"
+#include "node/alloc/task_runner.h"
 #include "node/calls/calls.h"
-#include "node/task/runner.h"
 
 struct sampled_task {
     struct survey *survey;

@@ -1,7 +1,8 @@
 /* Signalling and restarting tasks, and collecting allocations. */
 #include "node/alloc/alloc_runner.h"
+#include "node/alloc/checks/checks.h"
+#include "node/alloc/task_runner.h"
 #include "node/calls/calls.h"
-#include "node/task/runner.h"
 
 static void answer(struct rpc_request *request, const struct error *err) {
     json_auto_t *reply = json_pack("{si}", "Index", 0);
@@ -156,4 +157,10 @@ void call_collect_all(struct node_parts *node, struct rpc_request *request) {
     CLEANUP(vec_clear) struct vec allocs = {0};
     runner_list_uncollected(node->runner, &allocs);
     collect_finished(request, &allocs);
+}
+
+void call_checks(struct node_parts *node, struct rpc_request *request) {
+    json_auto_t *reply = json_pack(
+        "{so}", "Results", checks_results(node->checks, json_text_at(request->args, "AllocID")));
+    rpc_reply(request, reply);
 }

@@ -1,5 +1,4 @@
 node_sources += files(
-  'csi/claims.c',
   'csi/controller.c',
   'csi/csi.c',
   'csi/mount_record.c',

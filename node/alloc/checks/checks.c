@@ -3,7 +3,6 @@
 #include "base/clock.h"
 #include "base/tree.h"
 #include "node/alloc/checks/probe.h"
-#include "node/calls/calls.h"
 
 struct checks {
     struct runner *runner;
@@ -91,16 +90,14 @@ void checks_follow(struct checks *checks, const struct alloc *alloc) {
     tree_put(&checks->by_alloc, alloc->id, monitors);
 }
 
-void call_checks(struct node_parts *node, struct rpc_request *request) {
-    const struct vec *monitors =
-        tree_get(&node->checks->by_alloc, json_text_at(request->args, "AllocID"));
+json_t *checks_results(const struct checks *checks, const char *alloc_id) {
+    const struct vec *monitors = tree_get(&checks->by_alloc, alloc_id);
     json_t *results = json_object();
     for (size_t i = 0; monitors && i < monitors->count; i++) {
         json_t *result = ((struct monitor *)monitors->items[i])->result;
         json_object_set(results, json_text_at(result, "ID"), result);
     }
-    json_auto_t *reply = json_pack("{so}", "Results", results);
-    rpc_reply(request, reply);
+    return results;
 }
 
 struct checks *checks_new(struct runner *runner) {

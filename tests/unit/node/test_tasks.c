@@ -1,6 +1,6 @@
 #include "tests/unit/node/rig.h"
 
-#include "node/task/restart.h"
+#include "node/alloc/task_history.h"
 #include "node/task/supervisor/logs.h"
 
 #define SAY_PID_AND_SLEEP "echo $$ >pid; exec sleep 600"

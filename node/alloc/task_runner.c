@@ -1,10 +1,10 @@
-#include "node/task/runner.h"
+#include "node/alloc/task_runner.h"
 
 #include "base/clock.h"
 #include "base/text.h"
+#include "node/alloc/task_history.h"
+#include "node/alloc/volume_mounts.h"
 #include "node/storage/csi/plugin.h"
-#include "node/task/history.h"
-#include "node/task/mounts.h"
 
 enum stage {
     STAGE_WAITING,   /* for its turn, or for the delay before a restart */

@@ -4,9 +4,9 @@
  * task_runner_step. So nothing is started or forgotten before the disk says so. */
 #pragma once
 
+#include "node/alloc/preparation.h"
 #include "node/task/driver/driver.h"
 #include "node/task/env.h"
-#include "node/task/preparation.h"
 #include "node/task/state.h"
 
 /* What the allocation lends to a task. */

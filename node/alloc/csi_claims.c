@@ -1,11 +1,11 @@
-#include "node/storage/csi/claims.h"
+#include "node/alloc/csi_claims.h"
 
 #include "base/clock.h"
 #include "base/text.h"
 #include "model/job/volumes.h"
+#include "node/alloc/preparation.h"
 #include "node/storage/csi/mounter.h"
 #include "node/storage/csi/request.h"
-#include "node/task/preparation.h"
 #include "rpc/call.h"
 
 #define WATCH_MS 300000

@@ -1,4 +1,4 @@
-#include "node/task/preparation.h"
+#include "node/alloc/preparation.h"
 
 #include "base/log.h"
 

@@ -1,7 +1,13 @@
 /* Writes what happens to a task into its state, and has the allocation save and report that. */
 #pragma once
 
-#include "node/task/runner.h"
+#include "node/alloc/task_runner.h"
+#include "node/task/state.h"
+
+/* Counts a task's end against its policy. Returns false if it has had all its attempts, and
+ * otherwise sets `progress->restart_at_ns`. */
+bool restart_plan(struct task_progress *progress, const struct restart_policy *policy,
+                  int64_t now_ns);
 
 /* The result may be filled in further until the caller returns to the loop. */
 PRINTF(3)
