@@ -179,7 +179,7 @@ static void on_accepted(void *ctx, int fd) {
     DL_APPEND(api->links, link);
     AUTO_FREE char *account = address_account(peer->remote_host);
     usage_assign(peer->link->usage, &api->server->accounts->handshakes, account);
-    /* In place of the peer's own wait, which also ends when it opens. */
+    /* Replaces the peer's default handshake timeout; opening the link stops either. */
     uint64_t timeout_ms = (uint64_t)config->connection_limits.rpc_handshake_ns / MILLISECOND_NS;
     timer_start(&peer->timer, timeout_ms ?: UNSET_HANDSHAKE_TIMEOUT_MS, on_handshake_timeout, link);
 }

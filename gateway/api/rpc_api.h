@@ -6,7 +6,7 @@
 /* Listens, and fills in `server->rpc`. Connections wait until rpc_api_serve. */
 MUST_USE struct rpc_api *rpc_api_open(struct server *server, struct error *err);
 void rpc_api_serve(struct rpc_api *api);
-/* While it is set, there are no links. */
+/* While `turns_away` is true, every link is closed and no new one is accepted. */
 void rpc_api_turn_away(struct rpc_api *api, bool turns_away);
 /* Takes NULL. */
 void rpc_api_close(struct rpc_api *api);

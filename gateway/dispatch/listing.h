@@ -7,10 +7,10 @@
 
 /* Returns one page, and sets `*next_token`, to free, unless the walk reached the list's end.
  *
- * With "PerPage" above 0 the work is bounded, whatever the order, the filter and the caller's
- * rights: by that many entries or LISTING_MAX_ENTRIES, by about 1 MiB of JSON, by the records
- * visited and by the time taken. So a page that has a next token may be short or empty. Without
- * "PerPage" the page is the whole list.
+ * With a page size, or for a whole list in pages, the work is bounded, whatever the order, the
+ * filter and the caller's rights: by that many entries or LISTING_MAX_ENTRIES, by about 1 MiB of
+ * JSON, by the records visited and by the time taken. So a page that has a next token may be short
+ * or empty. Otherwise the page is the whole list.
  *
  * The query's index covers this page alone. A reply that joins pages must widen its index with
  * view_query_cover_prefixes when the first page has a next token, also to decide whether to block:

@@ -14,8 +14,8 @@ bool lookup_allows(const struct call *call, const char *namespace) {
     return endpoint->access != ACCESS_CAPABILITY || call_allows(call, endpoint->needs, namespace);
 }
 
-/* For an object that is known by ID alone, in `namespace`, or NULL if it does not exist. One that
- * the caller may not even read is treated as missing. Returns 1 if it is missing. */
+/* Judges an object that is known by ID alone; `namespace` is NULL if it does not exist. Returns 1
+ * if the object is missing, or must seem so to a caller who may not even read it. */
 static int judge_by_id(const struct call *call, const char *namespace, struct error *err) {
     if (namespace && lookup_allows(call, namespace))
         return 0;
@@ -68,7 +68,8 @@ int lookup_session(struct call *call, struct error *err) {
     const char *typed = call->options->session_id;
     if (!*typed)
         return error_set(err, ERR_INVALID, "missing SessionID");
-    /* Its keeper knows it sooner than the store, but only the store can be waited on or written. */
+    /* The keeper knows a session sooner than the store, but only streams can do without its record.
+     */
     const struct session_info *match =
         call->frames ? keeper_find(call->server->keeper, typed) : NULL;
     if (!match || !session_allows(call, match, CAP_NONE)) {

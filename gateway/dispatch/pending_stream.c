@@ -112,7 +112,7 @@ void pending_stream_start(const struct incoming_call *request, bool awaits_start
     pending->handle = handle;
     if (handle)
         *handle = pending;
-    if (awaits_start) /* the stream may outlive it */
+    if (awaits_start) /* the peer may be gone when the start frame comes */
         pending->request.caller.peer = NULL;
     json_incref(request->args);
     DL_APPEND(request->server->pending_streams, pending);

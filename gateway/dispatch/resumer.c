@@ -208,7 +208,7 @@ static void on_upstream_frame(void *ctx, const struct frame *frame) {
     }
 }
 
-/* The first time, this says that the call was let in: a stranger's input is not read before. */
+/* The first drain shows that the call was let in. A stranger's input is not read before that. */
 static void on_upstream_drained(void *ctx) {
     frame_stream_pause(((struct resumer *)ctx)->caller, false);
 }

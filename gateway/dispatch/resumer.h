@@ -8,7 +8,7 @@
 
 #include "gateway/dispatch/dispatch.h"
 
-/* Takes `request->port`, which is paused, and dispatches the call as often as needed. */
+/* Takes `request->frames`, which are paused, and dispatches the call as often as needed. */
 void resumer_start(const struct incoming_call *request);
 /* Hangs up every command, and tells its caller why. */
 void resumers_abort(struct server *server, const struct error *err);

@@ -64,7 +64,7 @@ static json_t *render_listed(const struct call *call, const void *record) {
     if ((!text_equal(call->namespace, "*") && !text_equal(call->namespace, info->namespace)) ||
         !session_allows(call, info, CAP_NONE))
         return NULL;
-    /* One that has left the wanted state has changed the list too. */
+    /* A session that has left the wanted state has changed the list too. */
     view_note(call->server->view, info);
     return state_matches(info->state, wanted_state(call)) ? render_session(call, info) : NULL;
 }
@@ -83,7 +83,7 @@ static json_t *kill_session(struct call *call, struct txn *txn, struct error *er
     struct session_info killed = *call->session;
     killed.kill_cause = cause;
     txn_put(txn, &session_table, &killed);
-    /* Before the write, which a caller who hangs up would not see the end of; and once. */
+    /* Audited before the commit, because a caller who hangs up cancels whatever would follow it. */
     if (!call->write_attempt)
         audit_write(call->server->audit,
                     &(struct audit_event){"kill", &killed, &actor, .cause = cause}, NULL, NULL);
