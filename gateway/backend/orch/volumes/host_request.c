@@ -1,4 +1,4 @@
-#include "gateway/storage/host/request.h"
+#include "gateway/backend/orch/volumes/host_request.h"
 
 #include "base/id.h"
 #include "base/text.h"

@@ -1,4 +1,4 @@
-#include "gateway/storage/csi/render.h"
+#include "gateway/backend/orch/volumes/csi_render.h"
 
 #include "base/text.h"
 #include "gateway/backend/orch/render.h"

@@ -1,11 +1,11 @@
 /* CSI volumes and plugins, as the store and the nodes' reports have them. */
 #include "base/text.h"
+#include "gateway/backend/orch/volumes/csi_render.h"
+#include "gateway/backend/orch/volumes/csi_request.h"
 #include "gateway/core/arguments.h"
 #include "gateway/core/endpoint.h"
 #include "gateway/scheduler/csi_plugins.h"
 #include "gateway/storage/csi/records.h"
-#include "gateway/storage/csi/render.h"
-#include "gateway/storage/csi/request.h"
 #include "gateway/storage/csi/rights.h"
 
 static char *volumes_with_prefix(const struct call *call) {

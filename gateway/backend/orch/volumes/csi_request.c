@@ -1,10 +1,10 @@
-#include "gateway/storage/csi/request.h"
+#include "gateway/backend/orch/volumes/csi_request.h"
 
 #include "base/id.h"
 #include "base/text.h"
+#include "gateway/backend/orch/volumes/csi_render.h"
 #include "gateway/dispatch/dispatch.h"
 #include "gateway/scheduler/csi_plugins.h"
-#include "gateway/storage/csi/render.h"
 
 struct request {
     struct call *call;

@@ -1,9 +1,9 @@
 #include "base/text.h"
 #include "gateway/backend/orch/render.h"
+#include "gateway/backend/orch/volumes/host_request.h"
 #include "gateway/core/arguments.h"
 #include "gateway/core/endpoint.h"
 #include "gateway/scheduler/volumes.h"
-#include "gateway/storage/host/request.h"
 
 static bool is_unset_or(const struct call *call, const char *key, const char *value) {
     return !*call_text(call, key) || text_equal(call_text(call, key), value);

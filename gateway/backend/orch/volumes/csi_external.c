@@ -1,9 +1,9 @@
 /* A CSI plugin's own list of volumes, and its snapshots, as far as the caller may reach them. */
 #include "base/text.h"
+#include "gateway/backend/orch/volumes/csi_request.h"
 #include "gateway/core/arguments.h"
 #include "gateway/dispatch/dispatch.h"
 #include "gateway/scheduler/csi_plugins.h"
-#include "gateway/storage/csi/request.h"
 #include "gateway/storage/csi/rights.h"
 #include "model/check.h"
 
