@@ -8,10 +8,22 @@ import pytest
 
 from harness import Cluster, Etcd, find_nomad, sanitizers
 from harness.drivers import DRIVERS, HOSTED_EXEC, RAW_EXEC, HostView, hosting
-from harness.programs import NOMAD_VERSION
+from harness.programs import NOMAD_VERSION, NOMAD_VERSIONS, choose_nomad
 
 LOG_LINES_SHOWN = 60
 CLUSTERS = pytest.StashKey[list]()
+
+
+def pytest_generate_tests(metafunc):
+    """A test that may use Nomad runs on each version; on the newer one only in the full suite,
+    unless it is marked `each_nomad`.
+    """
+    if not {"nomad", "cli"} & set(metafunc.fixturenames):
+        return
+    is_quick = metafunc.definition.get_closest_marker("each_nomad")
+    metafunc.parametrize("nomad_version", indirect=True, scope="module", argvalues=[
+        pytest.param(each, marks=[] if is_quick or each == NOMAD_VERSION else [pytest.mark.full])
+        for each in NOMAD_VERSIONS])
 
 
 def pytest_collection_modifyitems(items):
@@ -19,6 +31,9 @@ def pytest_collection_modifyitems(items):
     def is_needed(item):
         params = item.callspec.params if hasattr(item, "callspec") else {}
         driver = params.get("driver", RAW_EXEC)
+        uses_nomad = "nomad" in item.fixturenames or "nomad" in str(params.get("cli"))
+        if not uses_nomad and params.get("nomad_version", NOMAD_VERSION) != NOMAD_VERSION:
+            return False
         if item.path.name.startswith("test_plugin_"):  # these start their own plugins
             return driver in DRIVERS
         return params.get("cli") != "nomad" or driver == RAW_EXEC
@@ -47,12 +62,19 @@ def no_sanitizer_reports():
     sanitizers.check_reports()
 
 
-@pytest.fixture(scope="session")
-def nomad():
+@pytest.fixture(scope="module", autouse=True)
+def nomad_version(request):
+    version = getattr(request, "param", NOMAD_VERSION)
+    choose_nomad(version)
+    return version
+
+
+@pytest.fixture(scope="module")
+def nomad(nomad_version):
     """The path of the real Nomad."""
     if not find_nomad():
         give_up = pytest.fail if os.environ.get("CI") else pytest.skip
-        give_up(f"needs Nomad {NOMAD_VERSION}, on PATH or in NOMAD_BINARY")
+        give_up(f"needs Nomad {nomad_version}, on PATH or in NOMAD_BINARY")
     return find_nomad()
 
 

@@ -87,6 +87,8 @@ class Cluster:
         server.start()
         wait_until(lambda: server.api.request("GET", "/v1/status/leader").body.strip() != b'""'
                    and server.api.request("GET", "/v1/agent/health").status == 200, "a leader")
+        if self.kind is not OrchAgent:  # a node that comes earlier is refused, and waits long
+            wait_until(lambda: "initialized keyring" in server.log(), "Nomad's keyring")
         return server
 
     def add_node(self, settings="", name=None, wait=True, servers=None, **options):

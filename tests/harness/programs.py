@@ -10,7 +10,10 @@ from . import sanitizers
 
 ROOT = Path(__file__).resolve().parents[2]
 ORCH = Path(os.environ.get("ORCH_BINARY", ROOT / "build/test/orch")).absolute()
-NOMAD_VERSION = "1.6.3"
+NOMAD_VERSIONS = "1.6.3", "1.11.3"
+NOMAD_VERSION = NOMAD_VERSIONS[0]  # for whatever runs against only one
+
+_chosen_version = NOMAD_VERSION
 
 
 def environment(extra=None):
@@ -25,10 +28,18 @@ def environment(extra=None):
 
 
 @functools.cache
+def _installed_nomads():
+    paths = [shutil.which("nomad"), *os.environ.get("NOMAD_BINARY", "").split(":")]
+    return {subprocess.check_output([path, "version"], env=environment(), text=True).split()[1]:
+            Path(path).absolute() for path in filter(None, paths)}
+
+
+def choose_nomad(version):
+    """Sets the version that find_nomad() looks for."""
+    global _chosen_version
+    _chosen_version = version
+
+
 def find_nomad():
-    """$NOMAD_BINARY or the nomad on PATH, if it has the version that orch is tested against."""
-    path = os.environ.get("NOMAD_BINARY") or shutil.which("nomad")
-    if not path:
-        return None
-    version = subprocess.check_output([path, "version"], env=environment(), text=True)
-    return Path(path).absolute() if version.split()[1] == f"v{NOMAD_VERSION}" else None
+    """The Nomad of the chosen version, on PATH or among the paths in $NOMAD_BINARY; or None."""
+    return _installed_nomads().get(f"v{_chosen_version}")
