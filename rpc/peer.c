@@ -73,11 +73,15 @@ static void on_stream(void *ctx, struct channel *stream) {
     rpc_serve(ctx, stream);
 }
 
+static bool names_server(const struct rpc_peer_options *options) {
+    return options->server_name && *options->server_name;
+}
+
 static void open_session(struct rpc_peer *peer, bool dialled) {
     static const struct yamux_events events = {on_stream, on_failure};
     CLEANUP(strings_clear) struct strings names = {0};
-    peer->role = link_peer_names(peer->link, &names) ? role_from_names(&names, peer->options.region)
-                                                     : ROLE_SERVER;
+    bool has_role = !names_server(&peer->options) && link_peer_names(peer->link, &names);
+    peer->role = has_role ? role_from_names(&names, peer->options.region) : ROLE_SERVER;
     if (peer->role == ROLE_NONE || (dialled && peer->role != ROLE_SERVER)) {
         struct error err;
         AUTO_FREE char *list = strings_join(&names, ", ");
@@ -133,7 +137,8 @@ struct rpc_peer *rpc_peer_dial(const struct address *address,
                                const struct rpc_peer_options *options) {
     /* Nothing is read before on_open. */
     static const struct channel_events events = {.on_end = on_early_end, .on_open = on_dialled};
-    AUTO_FREE char *name = xasprintf("server.%s.nomad", options->region);
+    AUTO_FREE char *name = names_server(options) ? xstrdup(options->server_name)
+                                                 : xasprintf("server.%s.nomad", options->region);
     struct link_options link_options = {.tls = options->tls,
                                         .server_name = name,
                                         .tls_marker = RPC_TLS,

@@ -24,6 +24,9 @@ struct rpc_peer_options {
     uint64_t silence_ms;      /* after which the link counts as dead; 0 for 10 s */
     uint64_t open_timeout_ms; /* 0 for 5 s */
     bool is_nomad;
+    /* If it is set and not empty, the name that a dialled server must prove in place of its role.
+     */
+    const char *server_name;
     const struct rpc_peer_events *events;
     void *ctx;
 };

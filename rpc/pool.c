@@ -8,19 +8,27 @@
 
 /* A call on a link that has gone silent must fail within 10 s. */
 #define SILENCE_MS 7500
-#define GREETING_TIMEOUT_MS 5000
+#define STATUS_TIMEOUT_MS 5000
+#define LEADER_POLL_MS 1000
 
 struct rpc_pool {
     struct tree links; /* by link_key */
     struct rpc_connect *waiting;
 };
 
+enum link_state {
+    LINK_DIALLING,
+    LINK_LEADERLESS, /* to a Nomad server that knows of no leader: the last resort */
+    LINK_READY,
+};
+
 struct pooled {
     struct rpc_pool *pool;
     char *key, *region, *address;
     struct rpc_peer *peer;
-    struct rpc_call *greeting;
-    bool is_up;
+    enum link_state state;
+    struct rpc_call *status_call;
+    struct timer leader_poll;
 };
 
 struct rpc_connect {
@@ -42,46 +50,80 @@ void rpc_connect_cancel(struct rpc_connect *connect) {
     free_later(connect);
 }
 
+static struct rpc_peer *candidate_in(const struct rpc_connect *connect, enum link_state state) {
+    VEC_EACH (struct pooled, link, &connect->candidates)
+        if (link->state == state)
+            return link->peer;
+    return NULL;
+}
+
 static void on_check(void *ctx) {
     struct rpc_connect *connect = ctx;
-    struct rpc_peer *open = NULL;
-    VEC_EACH (struct pooled, link, &connect->candidates)
-        if (!open && link->is_up)
-            open = link->peer;
-    if (!open && connect->candidates.count)
+    struct rpc_peer *open = candidate_in(connect, LINK_READY);
+    if (!open && candidate_in(connect, LINK_DIALLING))
         return;
+    if (!open)
+        open = candidate_in(connect, LINK_LEADERLESS);
     rpc_connect_cancel(connect);
     connect->done(connect->ctx, open, open ? NULL : &connect->failure);
 }
 
-static void mark_up(struct pooled *link) {
-    link->is_up = true;
+static void move(struct pooled *link, enum link_state state) {
+    link->state = state;
     for (struct rpc_connect *connect = link->pool->waiting; connect; connect = connect->next)
         defer(&connect->check, on_check, connect);
 }
 
-static void on_greeted(void *ctx, json_t *reply, const struct error *err) {
+static void on_pinged(void *ctx, json_t *reply, const struct error *err) {
     struct pooled *link = ctx;
-    link->greeting = NULL;
+    link->status_call = NULL;
     if (err)
         rpc_peer_fail(link->peer, ERR_UNAVAILABLE, err->message);
     else
-        mark_up(link);
+        move(link, LINK_READY);
+}
+
+static void poll_leader(void *ctx);
+
+static void on_leader_known(void *ctx, json_t *reply, const struct error *err) {
+    struct pooled *link = ctx;
+    link->status_call = NULL;
+    if (err && err->code == ERR_UNKNOWN_OUTCOME && link->state == LINK_DIALLING) {
+        rpc_peer_fail(link->peer, ERR_UNAVAILABLE, err->message);
+        return;
+    }
+    move(link, json_string_length(reply) ? LINK_READY : LINK_LEADERLESS);
+    timer_start_roughly(&link->leader_poll, LEADER_POLL_MS, poll_leader, link);
+}
+
+/* With AllowStale the server answers by itself, and does not wait for an election. */
+static void poll_leader(void *ctx) {
+    struct pooled *link = ctx;
+    json_auto_t *args = json_pack("{ss sb}", "Region", link->region, "AllowStale", true);
+    link->status_call =
+        rpc_call(link->peer, "Status.Leader", args, STATUS_TIMEOUT_MS, on_leader_known, link);
 }
 
 /* The kernel accepts connections for a hung server. Without a TLS handshake, only a call tells. */
 static void on_open(void *ctx, struct rpc_peer *peer) {
     struct pooled *link = ctx;
     json_auto_t *args = json_object();
-    if (peer->options.tls)
-        mark_up(link);
+    if (peer->options.is_nomad)
+        poll_leader(link);
+    else if (peer->options.tls)
+        move(link, LINK_READY);
     else
-        link->greeting = rpc_call(peer, "Status.Ping", args, GREETING_TIMEOUT_MS, on_greeted, link);
+        link->status_call = rpc_call(peer, "Status.Ping", args, STATUS_TIMEOUT_MS, on_pinged, link);
+}
+
+static void stop_asking_status(struct pooled *link) {
+    rpc_call_cancel(TAKE(link->status_call));
+    timer_stop(&link->leader_poll);
 }
 
 static void pooled_free(void *value) {
     struct pooled *link = value;
-    rpc_call_cancel(link->greeting);
+    stop_asking_status(link);
     rpc_peer_close(link->peer);
     free_later(link->region);
     free(link->address);
@@ -112,6 +154,7 @@ static void on_closed(void *ctx, struct rpc_peer *peer, const struct error *err)
 /* The pool still owns the link, under a key that no destination has. The next call dials anew. */
 static void on_stalled(void *ctx, struct rpc_peer *peer, const struct error *err) {
     struct pooled *link = ctx;
+    stop_asking_status(link);
     withdraw(link, err);
     free(link->key);
     link->key = xasprintf("%p", ctx);
@@ -149,14 +192,23 @@ static struct pooled *dial(struct rpc_pool *pool, const struct rpc_destination *
     return link;
 }
 
-struct rpc_peer *rpc_pool_open_link(const struct rpc_pool *pool,
-                                    const struct rpc_destination *destination) {
+static struct rpc_peer *link_in(const struct rpc_pool *pool,
+                                const struct rpc_destination *destination, enum link_state state) {
     VEC_EACH (char, address, destination->addresses) {
         const struct pooled *link = find_link(pool, destination, address);
-        if (link && link->is_up)
+        if (link && link->state == state)
             return link->peer;
     }
     return NULL;
+}
+
+struct rpc_peer *rpc_pool_open_link(const struct rpc_pool *pool,
+                                    const struct rpc_destination *destination) {
+    return link_in(pool, destination, LINK_READY) ?: link_in(pool, destination, LINK_LEADERLESS);
+}
+
+bool rpc_pool_is_ready(const struct rpc_pool *pool, const struct rpc_destination *destination) {
+    return link_in(pool, destination, LINK_READY);
 }
 
 struct rpc_connect *rpc_pool_connect(struct rpc_pool *pool,
@@ -165,7 +217,7 @@ struct rpc_connect *rpc_pool_connect(struct rpc_pool *pool,
     struct rpc_connect *connect = NEW(struct rpc_connect);
     *connect = (struct rpc_connect){pool, .done = done, .ctx = ctx};
     error_set(&connect->failure, ERR_UNAVAILABLE, "no server is known");
-    bool must_dial = !rpc_pool_open_link(pool, destination);
+    bool must_dial = !rpc_pool_is_ready(pool, destination);
     VEC_EACH (char, address, destination->addresses) {
         struct pooled *link = find_link(pool, destination, address);
         if (!link && must_dial)
@@ -190,7 +242,7 @@ void rpc_pool_free(struct rpc_pool *pool) {
 
 struct rpc_pool_call {
     struct rpc_connect *connect;
-    struct rpc_call *call;
+    struct rpc_call *sent;
     char *method;
     json_t *args;
     uint64_t timeout_ms;
@@ -198,43 +250,42 @@ struct rpc_pool_call {
     void *ctx;
 };
 
-void rpc_pool_call_cancel(struct rpc_pool_call *errand) {
-    if (!errand)
+void rpc_pool_call_cancel(struct rpc_pool_call *call) {
+    if (!call)
         return;
-    rpc_connect_cancel(errand->connect);
-    rpc_call_cancel(errand->call);
-    json_decref(errand->args);
-    free(errand->method);
-    free_later(errand);
+    rpc_connect_cancel(call->connect);
+    rpc_call_cancel(call->sent);
+    json_decref(call->args);
+    free(call->method);
+    free_later(call);
 }
 
-static void on_errand_done(void *ctx, json_t *reply, const struct error *err) {
-    struct rpc_pool_call *errand = ctx;
-    errand->call = NULL;
-    rpc_pool_call_cancel(errand);
-    errand->done(errand->ctx, reply, err);
+static void on_call_done(void *ctx, json_t *reply, const struct error *err) {
+    struct rpc_pool_call *call = ctx;
+    call->sent = NULL;
+    rpc_pool_call_cancel(call);
+    call->done(call->ctx, reply, err);
 }
 
-static void on_errand_connected(void *ctx, struct rpc_peer *peer, const struct error *err) {
-    struct rpc_pool_call *errand = ctx;
-    errand->connect = NULL;
+static void on_call_connected(void *ctx, struct rpc_peer *peer, const struct error *err) {
+    struct rpc_pool_call *call = ctx;
+    call->connect = NULL;
     if (err)
-        on_errand_done(errand, NULL, err);
+        on_call_done(call, NULL, err);
     else
-        errand->call = rpc_call(peer, errand->method, errand->args, errand->timeout_ms,
-                                on_errand_done, errand);
+        call->sent = rpc_call(peer, call->method, call->args, call->timeout_ms, on_call_done, call);
 }
 
 struct rpc_pool_call *rpc_pool_call(struct rpc_pool *pool,
                                     const struct rpc_destination *destination, const char *method,
                                     json_t *args, uint64_t timeout_ms, rpc_done_fn *done,
                                     void *ctx) {
-    struct rpc_pool_call *errand = NEW(struct rpc_pool_call);
-    *errand = (struct rpc_pool_call){.method = xstrdup(method),
-                                     .args = json_incref(args),
-                                     .timeout_ms = timeout_ms,
-                                     .done = done,
-                                     .ctx = ctx};
-    errand->connect = rpc_pool_connect(pool, destination, on_errand_connected, errand);
-    return errand;
+    struct rpc_pool_call *call = NEW(struct rpc_pool_call);
+    *call = (struct rpc_pool_call){.method = xstrdup(method),
+                                   .args = json_incref(args),
+                                   .timeout_ms = timeout_ms,
+                                   .done = done,
+                                   .ctx = ctx};
+    call->connect = rpc_pool_connect(pool, destination, on_call_connected, call);
+    return call;
 }

@@ -13,6 +13,7 @@
 enum kind {
     TEXT,
     BOOLEAN,
+    SWITCH, /* a boolean that is true without a value */
     NUMBER,
     DURATION,
     JSON
@@ -22,38 +23,48 @@ static const struct parameter {
     const char *name, *argument;
     enum kind kind;
     const char *complaint; /* where Nomad has a text of its own */
+    const char *parent;    /* the object that holds the argument, if any */
 } parameters[] = {
-    {"region", "Region", TEXT, NULL},
-    {"namespace", "Namespace", TEXT, NULL},
-    {"prefix", "Prefix", TEXT, NULL},
-    {"index", "MinQueryIndex", NUMBER, "Invalid index"},
-    {"wait", "MaxQueryTime", DURATION, "Invalid wait time"},
-    {"per_page", "PerPage", NUMBER, NULL},
-    {"next_token", "NextToken", TEXT, NULL},
-    {"reverse", "Reverse", BOOLEAN, NULL},
-    {"filter", "Filter", TEXT, NULL},
-    {"all", "All", BOOLEAN, NULL},
-    {"purge", "Purge", BOOLEAN, NULL},
-    {"node_id", "NodeID", TEXT, NULL},
-    {"node_pool", "NodePool", TEXT, NULL},
-    {"node", "NodeID", TEXT, NULL},
-    {"plugin_id", "PluginID", TEXT, NULL},
-    {"snapshot_id", "SnapshotID", TEXT, NULL},
-    {"force", "Force", BOOLEAN, NULL},
-    {"type", "VolumeType", TEXT, NULL},
-    {"task", "Task", TEXT, NULL},
-    {"cursor", "Cursor", TEXT, NULL},
-    {"state", "State", TEXT, NULL},
-    {"format", "Format", TEXT, NULL},
-    {"type", "LogType", TEXT, NULL},
-    {"origin", "Origin", TEXT, NULL},
-    {"offset", "Offset", NUMBER, NULL},
-    {"follow", "Follow", BOOLEAN, NULL},
-    {"until_dead", "UntilDead", BOOLEAN, NULL},
-    {"plain", "PlainText", BOOLEAN, NULL},
-    {"command", "Cmd", JSON, NULL},
-    {"tty", "Tty", BOOLEAN, NULL},
-    {"ws_handshake", "Handshake", BOOLEAN, NULL},
+    {"region", "Region", .kind = TEXT},
+    {"namespace", "Namespace", .kind = TEXT},
+    {"prefix", "Prefix", .kind = TEXT},
+    {"index", "MinQueryIndex", NUMBER, .complaint = "Invalid index"},
+    {"wait", "MaxQueryTime", DURATION, .complaint = "Invalid wait time"},
+    {"per_page", "PerPage", .kind = NUMBER},
+    {"next_token", "NextToken", .kind = TEXT},
+    {"reverse", "Reverse", .kind = BOOLEAN},
+    {"filter", "Filter", .kind = TEXT},
+    {"stale", "AllowStale", .kind = SWITCH},
+    {"job", "FilterJobID", .kind = TEXT},
+    {"status", "FilterEvalStatus", .kind = TEXT},
+    {"related", "IncludeRelated", .kind = BOOLEAN},
+    {"resources", "Resources", BOOLEAN, .parent = "Fields"},
+    {"task_states", "TaskStates", BOOLEAN, .parent = "Fields"},
+    {"os", "OS", BOOLEAN, .parent = "Fields"},
+    {"meta", "Meta", BOOLEAN, .parent = "Fields"},
+    {"global", "GlobalOnly", .kind = BOOLEAN},
+    {"all", "All", .kind = BOOLEAN},
+    {"purge", "Purge", .kind = BOOLEAN},
+    {"node_id", "NodeID", .kind = TEXT},
+    {"node_pool", "NodePool", .kind = TEXT},
+    {"node", "NodeID", .kind = TEXT},
+    {"plugin_id", "PluginID", .kind = TEXT},
+    {"snapshot_id", "SnapshotID", .kind = TEXT},
+    {"force", "Force", .kind = BOOLEAN},
+    {"type", "VolumeType", .kind = TEXT},
+    {"task", "Task", .kind = TEXT},
+    {"cursor", "Cursor", .kind = TEXT},
+    {"state", "State", .kind = TEXT},
+    {"format", "Format", .kind = TEXT},
+    {"type", "LogType", .kind = TEXT},
+    {"origin", "Origin", .kind = TEXT},
+    {"offset", "Offset", .kind = NUMBER},
+    {"follow", "Follow", .kind = BOOLEAN},
+    {"until_dead", "UntilDead", .kind = BOOLEAN},
+    {"plain", "PlainText", .kind = BOOLEAN},
+    {"command", "Cmd", .kind = JSON},
+    {"tty", "Tty", .kind = BOOLEAN},
+    {"ws_handshake", "Handshake", .kind = BOOLEAN},
 };
 
 /* NULL if the text is not of that kind. */
@@ -62,8 +73,9 @@ static json_t *read_value(enum kind kind, const char *text) {
     int64_t number;
     struct error ignored;
     switch (kind) {
+    case SWITCH:
     case BOOLEAN:
-        return text_to_bool(text, &flag) ? json_boolean(flag) : NULL;
+        return text_to_bool(*text ? text : "true", &flag) ? json_boolean(flag) : NULL;
     case NUMBER:
         return text_to_int(text, 0, INT64_MAX, &number) ? json_integer(number) : NULL;
     case DURATION:
@@ -77,16 +89,21 @@ static json_t *read_value(enum kind kind, const char *text) {
 }
 
 static int add_query(json_t *args, const char *query, struct error *err) {
-    static const char *const expected[] = {"UTF-8 text", "true or false", "a whole number",
-                                           "a duration", "JSON without NUL bytes"};
+    static const char *const expected[] = {"UTF-8 text",    "true or false",
+                                           "true or false", "a whole number",
+                                           "a duration",    "JSON without NUL bytes"};
     CLEANUP(string_map_clear) struct string_map given = {0};
     if (url_parse_query(query, &given, err) < 0)
         return -1;
     for (const struct parameter *row = parameters; row < parameters + ARRAY_SIZE(parameters);
          row++) {
         const char *text = string_map_get(&given, row->name);
-        if (!text || !*text ||
-            json_object_set_new(args, row->argument, read_value(row->kind, text)) == 0)
+        if (!text || (!*text && row->kind != SWITCH))
+            continue;
+        if (row->parent && !json_object_get(args, row->parent))
+            json_object_set_new(args, row->parent, json_object());
+        json_t *holder = row->parent ? json_object_get(args, row->parent) : args;
+        if (json_object_set_new(holder, row->argument, read_value(row->kind, text)) == 0)
             continue;
         if (row->complaint)
             return error_set(err, ERR_INVALID, "%s", row->complaint);

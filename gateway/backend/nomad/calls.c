@@ -1,6 +1,7 @@
 /* Unary calls to Nomad with the caller's token: those that pass through, which are answered as
  * Nomad's HTTP API would answer them, and those that resolve a stream's target. */
 #include <ctype.h>
+#include <signal.h>
 
 #include "base/clock.h"
 #include "base/id.h"
@@ -14,8 +15,9 @@
  * arguments and the shape of their replies are those of their rows. */
 static const struct passed_call {
     const char *method;
-    bool lists_uuids;    /* Nomad takes only whole bytes of them as a prefix */
-    bool names_token;    /* the caller's token is also the argument "SecretID" */
+    bool lists_uuids; /* Nomad takes only whole bytes of them as a prefix */
+    bool names_token; /* the caller's token is also the argument "SecretID" */
+    bool names_signal;
     const char *missing; /* the 404 for a nil result; without it, nil is null */
     /* Optional: changes the result, or each entry of a list, into what HTTP shows. */
     void (*translate)(json_t *object);
@@ -28,7 +30,7 @@ static const struct passed_call {
     {.method = "ClientAllocations.GarbageCollect"},
     {.method = "ClientAllocations.GarbageCollectAll"},
     {.method = "ClientAllocations.Restart"},
-    {.method = "ClientAllocations.Signal"},
+    {"ClientAllocations.Signal", .names_signal = true},
     {.method = "ClientAllocations.Stats"},
     {.method = "ClientStats.Stats"},
     {"Eval.List", .lists_uuids = true},
@@ -160,6 +162,22 @@ static json_t *passed_arguments(const struct call *call, const struct passed_cal
     return args;
 }
 
+/* Nomad's drivers send SIGINT for any name that they do not know, such as "HUP". */
+static int spell_signal(json_t *args, struct error *err) {
+    const char *given = json_text_at(args, "Signal");
+    int number = signal_from_name(given);
+    if (!*given)
+        return error_set(err, ERR_INVALID, "missing Signal");
+    if (!number)
+        return error_set(err, ERR_INVALID, "unknown signal \"%s\"", given);
+    if (number == SIGCHLD || number == SIGURG || number == SIGSTKFLT || number == SIGPWR)
+        return error_set(err, ERR_INVALID, "Nomad cannot send the signal \"%s\"", given);
+    /* The C library calls SIGIO by its other name, SIGPOLL. */
+    AUTO_FREE char *name = number == SIGIO ? xstrdup("SIGIO") : signal_name(number);
+    json_set_text(args, "Signal", name);
+    return 0;
+}
+
 void nomad_call(struct call *call) {
     const char *method = call->endpoint->method;
     const struct passed_call *passed = passed_calls;
@@ -172,7 +190,13 @@ void nomad_call(struct call *call) {
             call->region, method);
         return;
     }
+    struct error err;
     json_t *args = passed_arguments(call, passed);
+    if (passed->names_signal && spell_signal(args, &err) < 0) {
+        json_decref(args);
+        call_fail(call, &err);
+        return;
+    }
     uint64_t wait_ms = call->options->min_index ? MAX(call_wait_ms(call), 1) : 0;
     json_object_set_new(args, "MaxQueryTime", json_integer((int64_t)wait_ms * MILLISECOND_NS));
     query_send((struct query){call, passed, .id = passed->lists_uuids ? call->options->prefix : ""},
