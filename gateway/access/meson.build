@@ -3,6 +3,5 @@ gateway_sources += files(
   'global_tokens.c',
   'origin.c',
   'revoker.c',
-  'token_copies.c',
   'token_expiry.c',
 )

@@ -19,7 +19,7 @@ static uint64_t collect(void *ctx, const char *accessor_id, struct txn *txn) {
     const struct token_expiry *expiry = ctx;
     const struct token *token = view_token(expiry->server->view, accessor_id);
     int64_t due_ns, now_ns = clock_settled_ns();
-    /* A copy goes with its original. */
+    /* A copied token is deleted when its original is. */
     if (!token || !token->expiration_time_ns || *token->origin ||
         __builtin_add_overflow(token->expiration_time_ns, expiry->server->config->gc_threshold_ns,
                                &due_ns))

@@ -20,12 +20,12 @@ struct reading {
 
 struct disk_space {
     char *data_dir, *audit_dir, *reserve_path;
-    struct reading last, next; /* `next` is the worker's */
+    struct reading last, next; /* `next` belongs to the worker thread */
     struct timer timer;
     bool is_stopped;
 };
 
-/* A disk that cannot be measured shows its faults when it is written. */
+/* A disk that cannot be measured counts as having space: writing to it will report the fault. */
 static int64_t free_beyond_margin(const char *path, int64_t *sixteenth) {
     struct statvfs disk;
     if (statvfs(path, &disk) < 0 || !disk.f_blocks)
@@ -85,7 +85,7 @@ void disk_space_stop(struct disk_space *space) {
     if (!space)
         return;
     space->is_stopped = true;
-    if (!timer_is_running(&space->timer)) /* the worker has it */
+    if (!timer_is_running(&space->timer)) /* a measurement is running, and on_measured frees */
         return;
     timer_stop(&space->timer);
     destroy(space);

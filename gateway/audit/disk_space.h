@@ -1,4 +1,5 @@
-/* Watches the room on a server's disks, and keeps a little in reserve for revoking access. */
+/* Watches the free space on a server's disks, and reserves a little so that access can still be
+ * revoked when a disk is full. */
 #pragma once
 
 #include "gateway/core/config.h"

@@ -5,7 +5,6 @@
 #include "base/loop.h"
 #include "base/quota.h"
 #include "gateway/audit/log_file.h"
-#include "gateway/audit/log_line.h"
 
 #define MAX_QUEUED_BYTES (16 * MIB)
 /* Refusals stop joining the queue long before other lines do. */
@@ -24,7 +23,7 @@
 struct audit_write {
     char *label;    /* for the agent's log; NULL if the line is expendable */
     size_t end;     /* of its line in the batch */
-    bool is_queued; /* otherwise it only waits to be told that the queue was full */
+    bool is_queued; /* false if the queue was full: the waiter is about to be told so */
     audit_done_fn *done;
     void *ctx;
     struct timer timeout;
@@ -35,7 +34,7 @@ struct batch {
     struct vec writes;
     size_t reported_drops; /* by its "dropped" lines */
     bool reopens;
-    size_t kept;
+    size_t durable_bytes;
     int result;
     struct error err;
 };
@@ -63,7 +62,7 @@ static void write_free(struct audit_write *write) {
     free(write);
 }
 
-static void tell(struct audit_write *write, const char *problem) {
+static void notify_waiter(struct audit_write *write, const char *problem) {
     struct error err;
     if (problem)
         error_set(&err, ERR_UNAVAILABLE, "%s", problem);
@@ -75,7 +74,7 @@ static void tell(struct audit_write *write, const char *problem) {
 static void on_timeout(void *ctx) {
     struct audit_write *write = ctx;
     bool is_queued = write->is_queued;
-    tell(write, "its disk does not keep up");
+    notify_waiter(write, "its disk does not keep up");
     if (!is_queued)
         write_free(write);
 }
@@ -88,8 +87,8 @@ static void queue_dropped_report(struct audit *audit) {
     audit->dropped = 0;
 }
 
-/* A file that fails is tried again even with no line to write: while health is 503, a load
- * balancer sends no caller who would cause one. */
+/* A failing file is reopened even with no line to write: while health is 503, a load balancer sends
+ * no caller whose session would trigger a write. */
 static void on_dropped_report(void *ctx) {
     struct audit *audit = ctx;
     queue_dropped_report(audit);
@@ -114,8 +113,8 @@ static void write_batch(void *ctx) {
     struct batch *batch = &audit->current;
     if (batch->reopens)
         fd_close(&audit->file.fd);
-    batch->result =
-        audit_file_append(&audit->file, buf_span(&batch->lines), &batch->kept, &batch->err);
+    batch->result = audit_file_append(&audit->file, buf_span(&batch->lines), &batch->durable_bytes,
+                                      &batch->err);
     uv_sem_post(&audit->written);
 }
 
@@ -129,10 +128,10 @@ static void finish_batch(struct audit *audit) {
         log_info("the audit log is written again");
     audit->is_failing = failed;
     VEC_EACH (struct audit_write, write, &batch->writes) {
-        const char *problem = write->end > batch->kept ? batch->err.message : NULL;
+        const char *problem = write->end > batch->durable_bytes ? batch->err.message : NULL;
         if (problem)
             note_lost(audit, write, problem);
-        tell(write, problem);
+        notify_waiter(write, problem);
         write_free(write);
     }
     note_dropped(audit, failed ? batch->reported_drops : 0);
@@ -167,8 +166,8 @@ static bool take_next_batch(struct audit *audit) {
     return audit->current.lines.len || audit->current.reopens;
 }
 
-/* A line never waits for company: a batch is what arrived during the write before it, and shares
- * one sync. */
+/* No line is delayed to fill a batch. A batch is whatever arrived during the previous write, and
+ * shares one sync. */
 static void flush(struct audit *audit) {
     if (audit->is_writing || !take_next_batch(audit))
         return;
@@ -195,8 +194,8 @@ int audit_check_share(struct audit *audit, const char *account, struct error *er
     return quota_check(&audit->bytes, account, USUAL_LINE_BYTES, err);
 }
 
-static bool has_room(struct audit *audit, const struct audit_event *event, const char *account,
-                     bool is_expendable) {
+static bool admit_line(struct audit *audit, const struct audit_event *event, const char *account,
+                       bool is_expendable) {
     struct error ignored;
     if (!is_expendable)
         return audit->next.lines.len < MAX_QUEUED_BYTES;
@@ -221,12 +220,12 @@ static bool has_room(struct audit *audit, const struct audit_event *event, const
 struct audit_write *audit_write(struct audit *audit, const struct audit_event *event,
                                 audit_done_fn *done, void *ctx) {
     const char *account = event->actor ? event->actor->account : session_account(event->session);
-    /* Callers can repeat refusals and resumes endlessly. A refusal that is waited for closes a
-     * start line. */
+    /* Callers can repeat refusals and resumes endlessly, so those lines may be dropped. A refusal
+     * with a waiter may not: it ends a session whose start is already logged. */
     bool is_expendable = (audit_is_refusal(event) || event->mode) && !done;
     struct audit_write *write = NEW(struct audit_write);
     *write = (struct audit_write){
-        .is_queued = has_room(audit, event, account, is_expendable), .done = done, .ctx = ctx};
+        .is_queued = admit_line(audit, event, account, is_expendable), .done = done, .ctx = ctx};
     if (!is_expendable)
         write->label = xasprintf("%s line of session %s", event->name, event->session->id);
     if (write->is_queued) {

@@ -3,17 +3,17 @@
 
 #include "gateway/audit/disk_space.h"
 
-/* Who did it. No string is NULL. */
+/* Who caused an event. No string is NULL. */
 struct actor {
     const char *accessor_id, *token_name, *source, *reason;
     const char *account; /* whom the line is charged to */
 };
 
-/* Used before audit_write returns. */
+/* Borrowed only until audit_write returns. */
 struct audit_event {
     const char *name;                   /* start, attach, end, refusal, kill, recording-failed */
     const struct session_info *session; /* of a refusal: as much as the request said */
-    const struct actor *actor;          /* NULL for the one who started the session */
+    const struct actor *actor;          /* NULL for the session's owner */
     const char *mode;                   /* of an attach: resume, own, write, watch; or NULL */
     const char *cause;                  /* or NULL */
 };
@@ -22,7 +22,8 @@ typedef void audit_done_fn(void *ctx, const struct error *err);
 
 MUST_USE struct audit *audit_open(const struct server_config *config, const struct disk_space *disk,
                                   struct error *err);
-/* Blocks until what is queued has been written. Cancel what waits first. Takes NULL. */
+/* Blocks until all queued lines are written. First cancel the writes that have a waiter. Takes
+ * NULL. */
 void audit_close(struct audit *audit);
 void audit_reopen(struct audit *audit);
 /* Fails while the file cannot be written. */
@@ -33,5 +34,5 @@ MUST_USE int audit_check_share(struct audit *audit, const char *account, struct 
  * NULL, and a failure is only logged. */
 struct audit_write *audit_write(struct audit *audit, const struct audit_event *event,
                                 audit_done_fn *done, void *ctx);
-/* The line is still written. Takes NULL. */
+/* Cancels the callback; the line is still written. Takes NULL. */
 void audit_write_cancel(struct audit_write *write);

@@ -1,17 +1,27 @@
-/* A private file that grows by whole lines. Its functions block, and take one thread at a time. */
+/* The audit log's file, which is private and grows by whole lines. The audit_file functions block,
+ * and only one thread may call them at a time. */
 #pragma once
 
 #include "base/buf.h"
 #include "base/error.h"
+#include "gateway/audit/log.h"
 
 struct audit_file {
     const char *path;
     int fd;            /* -1 while it is closed */
-    bool ends_midline; /* after a crash, or where half a line could not be taken back */
+    bool ends_midline; /* after a crash, or if a partial line could not be truncated */
 };
 
 MUST_USE int audit_file_open(struct audit_file *file, struct error *err);
-/* Opens the file if it is closed or has been deleted. After a failure too, `kept` is the length of
- * the lines that are whole and on disk. */
-MUST_USE int audit_file_append(struct audit_file *file, struct span lines, size_t *kept,
+/* Opens the file if it is closed or has been deleted. After a failure too, `durable_bytes` is the
+ * length of the lines that are whole and on disk. */
+MUST_USE int audit_file_append(struct audit_file *file, struct span lines, size_t *durable_bytes,
                                struct error *err);
+
+/* The text of the lines. docs/audit.md describes their fields. */
+
+/* Both append one line to `out`. */
+void audit_line_of_event(struct buf *out, const char *server, const struct audit_event *event);
+void audit_line_of_dropped(struct buf *out, const char *server, size_t count);
+
+bool audit_is_refusal(const struct audit_event *event);

@@ -72,8 +72,8 @@ static void write_event(const struct cast *cast, char code, struct span text, st
     buf_append(out, span_of_text("]\n"));
 }
 
-/* How many bytes at the front belong to one character, at least 1. Sets how many it needs, which is
- * 0 if no character starts that way. */
+/* Returns how many leading bytes of `text` belong to one UTF-8 character, at least 1. Sets `needs`
+ * to that character's full length, or to 0 if the first byte is invalid. */
 static size_t measure_character(struct span text, size_t *needs) {
     uint8_t lead = text.data[0];
     *needs = lead < 0x80 ? 1 : lead < 0xc2 ? 0 : lead < 0xe0 ? 2 : lead < 0xf0 ? 3 : 4;
@@ -95,11 +95,11 @@ static char code_of(size_t kind) {
 }
 
 static void write_data(struct cast *cast, const struct frame *entry, struct buf *out) {
-    struct cast_held *held = &cast->held[entry->entry_kind];
+    struct partial_char *held = &cast->held[entry->entry_kind];
     AUTO_BUF struct buf joined = {0}, text = {0};
     buf_append(&joined, span_of(held->bytes, held->len));
     buf_append(&joined, entry->data);
-    *held = (struct cast_held){0};
+    *held = (struct partial_char){0};
     struct span rest = buf_span(&joined);
     size_t good = 0;
     while (good < rest.len) {
@@ -122,8 +122,8 @@ static void write_data(struct cast *cast, const struct frame *entry, struct buf 
     write_event(cast, code_of(entry->entry_kind), buf_span(&text), out);
 }
 
-/* The rest of these characters will not come. */
-static void write_held(struct cast *cast, struct buf *out) {
+/* Writes a replacement for each partial character, whose remaining bytes will never come. */
+static void flush_partial_chars(struct cast *cast, struct buf *out) {
     for (size_t kind = 0; kind < ARRAY_SIZE(cast->held); kind++)
         if (cast->held[kind].len)
             write_event(cast, code_of(kind), span_of_text(REPLACEMENT), out);
@@ -167,7 +167,7 @@ bool cast_write_entries(struct cast *cast, struct span entries, size_t limit, st
         } else if (entry.entry_kind == ENTRY_RESIZE) {
             write_resize(cast, entry.data, out);
         } else if (!entries.len && ends_session(&entry)) {
-            write_held(cast, out);
+            flush_partial_chars(cast, out);
             return true;
         }
     }
@@ -176,6 +176,6 @@ bool cast_write_entries(struct cast *cast, struct span entries, size_t limit, st
 
 void cast_write_missing(struct cast *cast, const char *what, struct buf *out) {
     AUTO_FREE char *label = xasprintf(CAST_MISSING "%s", what);
-    write_held(cast, out);
+    flush_partial_chars(cast, out);
     write_event(cast, 'm', span_of_text(label), out);
 }

@@ -7,18 +7,18 @@
 /* Starts the label of a marker that stands for a part which is not there. */
 #define CAST_MISSING "missing: "
 
-/* All that one page hands to the next. Starts zeroed. */
+/* The state that one page of an export passes to the next. Starts zeroed. */
 struct cast {
-    int64_t offset;    /* of the next entry */
-    int64_t time_ms;   /* of the last event; it never goes back */
-    int64_t until_ms;  /* where the export of a live session stops; 0 for an ended one */
-    bool is_at_keeper; /* the last entry came from the server that keeps the session now */
-    struct cast_held { /* for each stream, the start of a character */
+    int64_t offset;       /* of the next entry */
+    int64_t time_ms;      /* of the last event; it never goes back */
+    int64_t until_ms;     /* where the export of a live session stops; 0 for an ended one */
+    bool is_at_keeper;    /* the last entry came from the server that keeps the session now */
+    struct partial_char { /* for each stream, the start of a character */
         uint8_t len, bytes[3];
     } held[ENTRY_STDERR + 1];
 };
 
-/* The cursor is to free, and needs no escaping in a URL. */
+/* The caller frees the cursor. It needs no escaping in a URL. */
 char *cast_to_cursor(const struct cast *cast);
 MUST_USE int cast_from_cursor(struct cast *cast, const char *cursor, struct error *err);
 

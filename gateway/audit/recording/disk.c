@@ -107,14 +107,14 @@ int disk_append(struct segment_writer *writer, struct span entries, uint64_t fir
     return 0;
 }
 
-int disk_list(const char *folder, segment_visit_fn *visit, void *ctx, struct error *err) {
+int disk_list(const char *folder, segment_fn *on_file, void *ctx, struct error *err) {
     DIR *directory = opendir(folder);
     if (!directory)
         return errno == ENOENT ? 0 : error_errno(err, "list files");
     struct segment_name name;
     for (const struct dirent *entry; (entry = readdir(directory));)
         if (segment_name_parse(entry->d_name, &name))
-            visit(ctx, folder, name);
+            on_file(ctx, folder, name);
     closedir(directory);
     return 0;
 }
@@ -171,7 +171,7 @@ int disk_take_header(int fd, struct error *err) {
     return segment_take_header(&header, err) < 0 ? -1 : got == sizeof(start);
 }
 
-/* A file that retention has removed has none. */
+/* A file that retention has removed counts as empty. */
 static int read_entries(const char *path, struct buf *entries, struct error *err) {
     AUTO_CLOSE int fd = open(path, O_RDONLY | O_CLOEXEC);
     if (fd < 0)

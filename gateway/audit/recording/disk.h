@@ -1,5 +1,6 @@
-/* The files of recordings: <data_dir>/recordings/<session>/<segment_name>. Beside them are a file
- * with the account that they are charged to, and perhaps the mark of a flood. These calls block. */
+/* The files of recordings: <data_dir>/recordings/<session>/<segment_name>. The folder also has a
+ * file that names the account to charge, and perhaps a flood marker (see retention.h). These calls
+ * block. */
 #pragma once
 
 #include "base/vec.h"
@@ -23,27 +24,27 @@ struct segment_writer {
 MUST_USE int disk_append(struct segment_writer *writer, struct span entries, uint64_t first,
                          struct strings *unsynced, struct error *err);
 
-/* To free; NULL if the folder names none. */
+/* The account that the recording is charged to, or NULL if none is stored. The caller frees it. */
 char *disk_read_account(const char *folder);
 void disk_mark_flood(const char *folder);
 bool disk_is_flood(const char *folder);
 /* Removes the folder unless it has a file of entries. */
 void disk_remove_if_empty(const char *folder);
 
-/* Calls `visit` for each file of a session's folder. A missing folder has none. */
-typedef void segment_visit_fn(void *ctx, const char *folder, struct segment_name name);
-MUST_USE int disk_list(const char *folder, segment_visit_fn *visit, void *ctx, struct error *err);
-/* To free. */
+/* Calls `on_file` for each file of a session's folder. A missing folder has none. */
+typedef void segment_fn(void *ctx, const char *folder, struct segment_name name);
+MUST_USE int disk_list(const char *folder, segment_fn *on_file, void *ctx, struct error *err);
+/* The caller frees the result. */
 char *disk_path(const char *folder, struct segment_name name);
 
-/* Reads and checks the header, as segment_take_header does. Returns 1, or 0 for a torn one. */
+/* Reads and checks the header, as segment_take_header does. Returns 1, or 0 if it is incomplete. */
 MUST_USE int disk_take_header(int fd, struct error *err);
 
 /* Consecutive entries of one file. */
 struct excerpt {
     struct segment_name name; /* `first` is the offset of the first entry here */
     struct buf entries;
-    struct error problem; /* with a code, some file could not be read */
+    struct error problem; /* has a code if some file could not be read */
 };
 
 /* The entries from the offset `from` on, or else the nearest after it; none at the end. Where

@@ -4,16 +4,16 @@
 #include "gateway/audit/recording/recorder.h"
 #include "gateway/cluster/members.h"
 
-struct question {
+struct server_query {
     struct gather *gather;
     char *server_id, *server_name;
-    struct rpc_pool_call *sent;
-    struct recording_read *read; /* in place of an sent, for this server */
+    struct rpc_pool_call *call;
+    struct recording_read *read; /* for this server, in place of `call` */
 };
 
 struct gather {
     int64_t from;
-    struct vec questions;
+    struct vec queries;
     size_t unanswered;
     struct gathered result;
     struct deferred finish;
@@ -30,14 +30,14 @@ json_t *excerpt_encode(const struct excerpt *excerpt) {
 }
 
 void gather_cancel(struct gather *gather) {
-    VEC_EACH (struct question, question, &gather->questions) {
-        rpc_pool_call_cancel(question->sent);
-        recording_read_cancel(question->read);
-        free(question->server_id);
-        free(question->server_name);
-        free(question);
+    VEC_EACH (struct server_query, server_query, &gather->queries) {
+        rpc_pool_call_cancel(server_query->call);
+        recording_read_cancel(server_query->read);
+        free(server_query->server_id);
+        free(server_query->server_name);
+        free(server_query);
     }
-    vec_clear(&gather->questions);
+    vec_clear(&gather->queries);
     defer_cancel(&gather->finish);
     buf_clear(&gather->result.best.entries);
     strings_clear(&gather->result.obstacles);
@@ -55,64 +55,67 @@ static void count_answer(struct gather *gather) {
         defer(&gather->finish, finish, gather);
 }
 
-static void consider(struct question *question, struct segment_name name, struct span entries,
-                     const char *problem) {
-    struct gathered *result = &question->gather->result;
+static void merge_excerpt(struct server_query *server_query, struct segment_name name,
+                          struct span entries, const char *problem) {
+    struct gathered *result = &server_query->gather->result;
     struct excerpt *best = &result->best;
     AUTO_FREE char *printable = text_printable(problem);
     if (*problem)
         strings_adopt(&result->obstacles,
-                      xasprintf("on server %s, %s", question->server_name, printable));
+                      xasprintf("on server %s, %s", server_query->server_name, printable));
     bool is_better = !best->entries.len || name.first < best->name.first ||
                      (name.first == best->name.first && name.began_ns < best->name.began_ns);
     struct frame entry;
     struct span rest = entries;
-    if (!is_better || name.first < question->gather->from ||
+    if (!is_better || name.first < server_query->gather->from ||
         !segment_take_entry(&rest, (uint64_t)name.first, &entry))
         return;
     best->name = name;
     buf_clear(&best->entries);
     buf_append(&best->entries, entries);
-    result->best_server_id = question->server_id;
+    result->best_server_id = server_query->server_id;
 }
 
 static void on_read(void *ctx, const struct excerpt *excerpt) {
-    struct question *question = ctx;
-    question->read = NULL;
-    consider(question, excerpt->name, buf_span(&excerpt->entries), excerpt->problem.message);
-    count_answer(question->gather);
+    struct server_query *server_query = ctx;
+    server_query->read = NULL;
+    merge_excerpt(server_query, excerpt->name, buf_span(&excerpt->entries),
+                  excerpt->problem.message);
+    count_answer(server_query->gather);
 }
 
 static void on_reply(void *ctx, json_t *reply, const struct error *err) {
-    struct question *question = ctx;
-    struct gathered *result = &question->gather->result;
-    question->sent = NULL;
+    struct server_query *server_query = ctx;
+    struct gathered *result = &server_query->gather->result;
+    server_query->call = NULL;
     if (!err) {
         const json_t *entries = json_object_get(reply, "Entries");
-        consider(question,
-                 (struct segment_name){json_int_at(reply, "Began"), json_int_at(reply, "Offset")},
-                 span_of(json_string_value(entries), json_string_length(entries)),
-                 json_text_at(reply, "Problem"));
+        merge_excerpt(
+            server_query,
+            (struct segment_name){json_int_at(reply, "Began"), json_int_at(reply, "Offset")},
+            span_of(json_string_value(entries), json_string_length(entries)),
+            json_text_at(reply, "Problem"));
     } else if (err->code == ERR_FULL) {
         result->is_busy = true;
     } else {
         strings_adopt(&result->obstacles, xasprintf("server %s cannot be reached (%s)",
-                                                    question->server_name, err->message));
+                                                    server_query->server_name, err->message));
     }
-    count_answer(question->gather);
+    count_answer(server_query->gather);
 }
 
-static struct question *add_question(struct gather *gather, const char *id, const char *name) {
-    struct question *question = NEW(struct question);
-    *question = (struct question){gather, .server_id = xstrdup(id), .server_name = xstrdup(name)};
-    vec_push(&gather->questions, question);
+static struct server_query *add_query(struct gather *gather, const char *id, const char *name) {
+    struct server_query *server_query = NEW(struct server_query);
+    *server_query =
+        (struct server_query){gather, .server_id = xstrdup(id), .server_name = xstrdup(name)};
+    vec_push(&gather->queries, server_query);
     gather->unanswered++;
-    return question;
+    return server_query;
 }
 
-static bool is_asked(const struct gather *gather, const char *name) {
-    VEC_EACH (struct question, question, &gather->questions)
-        if (text_equal(question->server_name, name))
+static bool has_query_for(const struct gather *gather, const char *name) {
+    VEC_EACH (struct server_query, server_query, &gather->queries)
+        if (text_equal(server_query->server_name, name))
             return true;
     return false;
 }
@@ -122,25 +125,26 @@ struct gather *gather_start(struct server *server, const char *account, const ch
                             void *ctx) {
     struct gather *gather = NEW(struct gather);
     *gather = (struct gather){.from = from, .done = done, .ctx = ctx};
-    struct question *own = add_question(gather, server->id, server->config->name);
+    struct server_query *own = add_query(gather, server->id, server->config->name);
     own->read = recordings_read(server->recordings, account, recording_name, from, on_read, own);
     if (!own->read) {
         gather->result.is_busy = true;
         count_answer(gather);
         return gather;
     }
-    /* Every member, since one that crashed at once may have a part without being listed. */
+    /* Ask every member: a server that crashed right after taking the session may hold a part
+     * without being listed in `keepers`. */
     json_auto_t *args =
         json_pack("{ss sI}", "Recording", recording_name, "Offset", (json_int_t)from);
     VIEW_EACH (struct member, member, server->view, "member/") {
         if (text_equal(member->id, server->id))
             continue;
-        struct question *question = add_question(gather, member->id, member->name);
-        question->sent = member_call(server, member->id, EXCERPT_METHOD, args, GATHER_TIMEOUT_MS,
-                                     on_reply, question);
+        struct server_query *server_query = add_query(gather, member->id, member->name);
+        server_query->call = member_call(server, member->id, EXCERPT_METHOD, args,
+                                         GATHER_TIMEOUT_MS, on_reply, server_query);
     }
     VEC_EACH (char, name, keepers)
-        if (!is_asked(gather, name))
+        if (!has_query_for(gather, name))
             strings_adopt(&gather->result.obstacles, xasprintf("server %s is not running", name));
     return gather;
 }

@@ -8,7 +8,7 @@
 #define GATHER_TIMEOUT_MS 10000
 
 struct gathered {
-    struct excerpt best;  /* the one that starts first; no entries if nobody has any */
+    struct excerpt best;  /* the excerpt that starts first; empty if no server has any */
     char *best_server_id; /* NULL if nobody has any */
     /* For each server that may hold more, why it gave none: "server s1 is not running". */
     struct strings obstacles;

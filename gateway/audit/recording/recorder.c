@@ -8,11 +8,11 @@
 #include "base/log.h"
 #include "base/quota.h"
 #include "base/text.h"
-#include "gateway/audit/recording/lane.h"
-#include "gateway/audit/recording/upkeep.h"
+#include "gateway/audit/recording/maintenance.h"
+#include "gateway/audit/recording/work_queue.h"
 
 #define BATCH_DELAY_MS 100
-#define URGENT_BYTES (16 * KIB) /* a session with this much would soon stall on its window */
+#define URGENT_BYTES (16 * KIB) /* write at once, or the session would stall on its window */
 #define MAX_UNWRITTEN_BYTES (64 * MIB)
 #define MAX_UNWRITTEN_TOTAL_BYTES (1024 * MIB)
 #define MAX_WAITING_READS 128
@@ -22,8 +22,8 @@
 struct recordings {
     const struct recording_config *config;
     char *root;
-    struct upkeep *upkeep;
-    struct lane lane;
+    struct maintenance *maintenance;
+    struct work_queue work_queue;
     struct vec waiting; /* recorders with something for the next batch */
     size_t unwritten_bytes;
     struct quota reads;
@@ -42,9 +42,9 @@ struct recorder {
     struct buf added;
     int64_t added_charge;
     uint64_t added_first, next_offset;
-    struct error failure; /* with a code, nothing more is taken */
+    struct error failure; /* once it has a code, no more entries are accepted */
     bool is_waiting, is_writing, is_closed;
-    struct { /* the thread's, while `is_writing` */
+    struct { /* belongs to the worker thread while `is_writing` */
         struct segment_writer writer;
         struct buf entries;
         int64_t charge;
@@ -54,14 +54,14 @@ struct recorder {
 };
 
 struct batch {
-    struct lane_job job;
+    struct work_item job;
     struct recordings *recordings;
     struct vec recorders;
     struct strings unsynced;
 };
 
 struct recording_read {
-    struct lane_job job;
+    struct work_item job;
     struct charge charge;
     char *folder;
     int64_t from;
@@ -127,9 +127,10 @@ static void report(struct recorder *recorder) {
 
 static void end_batch(void *ctx) {
     struct batch *batch = ctx;
-    upkeep_sync(batch->recordings->upkeep, &batch->unsynced);
+    maintenance_sync(batch->recordings->maintenance, &batch->unsynced);
     VEC_EACH (struct recorder, recorder, &batch->recorders) {
-        upkeep_note_written(batch->recordings->upkeep, recorder->account, recorder->batch.charge);
+        maintenance_note_written(batch->recordings->maintenance, recorder->account,
+                                 recorder->batch.charge);
         batch->recordings->unwritten_bytes -= recorder->batch.entries.len;
         buf_clear(&recorder->batch.entries);
         report(recorder);
@@ -149,9 +150,9 @@ static void queue_batch(void *ctx) {
     recordings->batch_is_queued = true;
     struct batch *batch = NEW(struct batch);
     batch->recordings = recordings;
-    batch->job = (struct lane_job){
+    batch->job = (struct work_item){
         .begin = begin_batch, .work = write_batch, .done = end_batch, .ctx = batch};
-    lane_add(&recordings->lane, &batch->job);
+    work_queue_add(&recordings->work_queue, &batch->job);
 }
 
 struct recordings *recordings_open(struct server *server, struct error *err) {
@@ -162,11 +163,11 @@ struct recordings *recordings_open(struct server *server, struct error *err) {
     recordings->config = &server->config->recording;
     recordings->root = TAKE(root);
     recordings->reads = (struct quota){"reads of recordings", .capacity = MAX_WAITING_READS};
-    recordings->upkeep = upkeep_start(recordings->root, server, &recordings->lane);
+    recordings->maintenance = maintenance_start(recordings->root, server, &recordings->work_queue);
     return recordings;
 }
 
-static void on_upkeep_stopped(void *ctx) {
+static void on_maintenance_stopped(void *ctx) {
     struct recordings *recordings = ctx;
     free(recordings->root);
     free_later(recordings);
@@ -175,28 +176,28 @@ static void on_upkeep_stopped(void *ctx) {
 
 static void on_drained(void *ctx) {
     struct recordings *recordings = ctx;
-    upkeep_stop(recordings->upkeep, on_upkeep_stopped, recordings);
+    maintenance_stop(recordings->maintenance, on_maintenance_stopped, recordings);
 }
 
 void recordings_close(struct recordings *recordings, callback_fn *done, void *ctx) {
     recordings->closed = done;
     recordings->ctx = ctx;
     queue_batch(recordings);
-    lane_drain(&recordings->lane, on_drained, recordings);
+    work_queue_drain(&recordings->work_queue, on_drained, recordings);
 }
 
 int recordings_check_room(struct recordings *recordings, const struct session_info *info,
                           struct error *err) {
     if (!info->records_output || !recordings->config->ends_session_on_failure)
         return 0;
-    if (upkeep_check_room(recordings->upkeep, session_account(info),
-                          upkeep_opening_bytes(recordings->upkeep), err) < 0)
+    if (maintenance_check_quota(recordings->maintenance, session_account(info),
+                                maintenance_opening_bytes(recordings->maintenance), err) < 0)
         return error_wrap(err, "the session cannot be recorded");
     return 0;
 }
 
 struct recordings_usage recordings_usage(const struct recordings *recordings) {
-    return upkeep_usage(recordings->upkeep);
+    return maintenance_usage(recordings->maintenance);
 }
 
 bool session_has_recording(const struct session_info *info) {
@@ -243,9 +244,10 @@ struct recorder *recorder_open(struct recordings *recordings, const struct sessi
 }
 
 static void append(struct recorder *recorder, const struct frame *entry) {
-    struct upkeep *upkeep = recorder->recordings->upkeep;
-    /* The last entry may pass the share, so that an account that was stopped is refused too. */
-    if (upkeep_check_room(upkeep, recorder->account, 1, &recorder->failure) < 0) {
+    struct maintenance *maintenance = recorder->recordings->maintenance;
+    /* Check for one byte only, so that the last entry uses up the share and the account's new
+     * sessions are refused too. */
+    if (maintenance_check_quota(maintenance, recorder->account, 1, &recorder->failure) < 0) {
         if (!entry->offset)
             error_wrap(&recorder->failure, NOTHING_RECORDED);
         return;
@@ -253,8 +255,8 @@ static void append(struct recorder *recorder, const struct frame *entry) {
     uint8_t head[FRAME_MAX_HEAD_BYTES];
     size_t head_len = frame_write_head(entry, head);
     int64_t charge = (int64_t)(head_len + entry->data.len) +
-                     (recorder->next_offset ? 0 : upkeep_opening_bytes(upkeep));
-    upkeep_charge(upkeep, recorder->account, charge);
+                     (recorder->next_offset ? 0 : maintenance_opening_bytes(maintenance));
+    maintenance_charge(maintenance, recorder->account, charge);
     recorder->added_charge += charge;
     if (!recorder->added.len)
         recorder->added_first = entry->offset;
@@ -327,7 +329,7 @@ struct recording_read *recordings_read(struct recordings *recordings, const char
                                     .ctx = ctx};
     charge_set(&read->charge, &recordings->reads, account, 1);
     queue_batch(recordings);
-    lane_add(&recordings->lane, &read->job);
+    work_queue_add(&recordings->work_queue, &read->job);
     return read;
 }
 

@@ -10,7 +10,7 @@ MUST_USE struct recordings *recordings_open(struct server *server, struct error 
 /* Close every recorder first. Calls `done` once nothing is being written. */
 void recordings_close(struct recordings *recordings, callback_fn *done, void *ctx);
 
-/* Refuses a new session that would be ended for want of room for its recording. */
+/* Refuses a new session that would be ended at once because its recording has no space. */
 MUST_USE int recordings_check_room(struct recordings *recordings, const struct session_info *info,
                                    struct error *err);
 
@@ -36,7 +36,8 @@ struct recorder_events {
     void (*on_failed)(void *ctx, const struct error *err);
 };
 
-/* Starts a segment: one run of entries. A session has one for each time that a keeper took it. */
+/* Starts a segment: a run of consecutive entries. A session gets a new segment each time that a
+ * server becomes its keeper. */
 struct recorder *recorder_open(struct recordings *recordings, const struct session_info *info,
                                const struct recorder_events *events, void *ctx);
 /* Copies a FRAME_ENTRY, whose offset follows the last one's. It is a failure if the session's
@@ -47,8 +48,8 @@ void recorder_flush(struct recorder *recorder);
 /* What has been added is still written; no event follows. Takes NULL. */
 void recorder_close(struct recorder *recorder);
 
-/* disk_read, after all that has been added is written. `done` borrows the excerpt. Returns NULL if
- * the account has its share of the waiting reads. */
+/* Runs disk_read once all added entries are written. `done` borrows the excerpt. Returns NULL if
+ * the account already has its share of the waiting reads. */
 struct excerpt;
 typedef void excerpt_fn(void *ctx, const struct excerpt *excerpt);
 struct recording_read *recordings_read(struct recordings *recordings, const char *account,

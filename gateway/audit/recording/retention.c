@@ -16,11 +16,12 @@
 #include "gateway/audit/recording/recorder.h"
 
 #define CHARGED_NS DAY_NS
-#define PROTECTED_NS (7 * DAY_NS) /* no younger file is retired early */
+#define PROTECTED_NS (7 * DAY_NS) /* no younger file is evicted */
 /* An account floods if it writes more in a day than this fraction of the capacity: in the protected
  * week it would take more than half. */
 #define FLOOD_DIVISOR 14
-/* An account that is over its share with less than this fraction is only a victim of others. */
+/* An account that is over its share while holding less than this fraction of the capacity was
+ * squeezed by others, and does not count as flooding. */
 #define VICTIM_DIVISOR 64
 #define HIGH_PERCENT 90
 #define MAX_RESERVE_BYTES (512 * (int64_t)MIB)
@@ -42,7 +43,7 @@ struct stored_file {
     int64_t age_ns, bytes; /* no bytes once it is deleted */
 };
 
-struct survey {
+struct scan {
     struct retention *retention;
     struct vec recordings, files;
     struct stored_recording *current;
@@ -82,75 +83,75 @@ int64_t retention_capacity(const struct recording_config *config, int64_t used, 
 }
 
 /* A file that was written while the clock was ahead ages from when this process first saw it. */
-static int64_t age_of(struct survey *survey, const char *path, struct timespec written) {
-    int64_t age_ns = survey->retention->now_ns - (written.tv_sec * SECOND_NS + written.tv_nsec);
+static int64_t age_of(struct scan *scan, const char *path, struct timespec written) {
+    int64_t age_ns = scan->retention->now_ns - (written.tv_sec * SECOND_NS + written.tv_nsec);
     if (age_ns >= 0)
         return age_ns;
     AUTO_FREE char *key = xasprintf("%s@%jd", path, (intmax_t)written.tv_sec);
-    uint64_t *seen_ns = tree_remove(&survey->retention->first_seen, key);
+    uint64_t *seen_ns = tree_remove(&scan->retention->first_seen, key);
     if (!seen_ns) {
         seen_ns = NEW(uint64_t);
         *seen_ns = uv_hrtime();
     }
-    free(tree_put(&survey->first_seen, key, seen_ns));
+    free(tree_put(&scan->first_seen, key, seen_ns));
     return (int64_t)(uv_hrtime() - *seen_ns);
 }
 
 static void add_file(void *ctx, const char *folder, struct segment_name name) {
-    struct survey *survey = ctx;
+    struct scan *scan = ctx;
     AUTO_FREE char *path = disk_path(folder, name);
     struct stat status;
     if (stat(path, &status) < 0)
         return;
-    struct stored_recording *recording = survey->current;
+    struct stored_recording *recording = scan->current;
     struct stored_file *file = NEW(struct stored_file);
-    *file = (struct stored_file){recording, name, age_of(survey, path, status.st_mtim),
+    *file = (struct stored_file){recording, name, age_of(scan, path, status.st_mtim),
                                  status.st_size + FILE_OVERHEAD_BYTES};
     if (!recording->newest || file->age_ns < recording->newest->age_ns)
         recording->newest = file;
     recording->file_count++;
-    survey->bytes += file->bytes;
-    vec_push(&survey->files, file);
+    scan->bytes += file->bytes;
+    vec_push(&scan->files, file);
 }
 
-static void add_recording(struct survey *survey, const char *name) {
+static void add_recording(struct scan *scan, const char *name) {
     struct error err;
-    struct stored_recording *recording = survey->current = NEW(struct stored_recording);
-    vec_push(&survey->recordings, recording);
-    recording->folder = xasprintf("%s/%s", survey->retention->root, name);
-    if (disk_list(recording->folder, add_file, survey, &err) < 0)
+    struct stored_recording *recording = scan->current = NEW(struct stored_recording);
+    vec_push(&scan->recordings, recording);
+    recording->folder = xasprintf("%s/%s", scan->retention->root, name);
+    if (disk_list(recording->folder, add_file, scan, &err) < 0)
         log_error("recording: retention skips %s: %s", recording->folder, err.message);
     if (!recording->newest || !(recording->account = disk_read_account(recording->folder)))
         return;
     recording->is_flood = disk_is_flood(recording->folder);
-    recording->newest->bytes += survey->retention->recording_overhead_bytes;
-    survey->bytes += survey->retention->recording_overhead_bytes;
+    recording->newest->bytes += scan->retention->recording_overhead_bytes;
+    scan->bytes += scan->retention->recording_overhead_bytes;
 }
 
-static void survey_root(struct survey *survey) {
+static void scan_root(struct scan *scan) {
     struct error err;
-    DIR *directory = opendir(survey->retention->root);
+    DIR *directory = opendir(scan->retention->root);
     if (!directory) {
-        error_errno(&err, "%s", survey->retention->root);
+        error_errno(&err, "%s", scan->retention->root);
         log_error("recording: retention cannot list %s", err.message);
         return;
     }
     for (const struct dirent *entry; (entry = readdir(directory));)
         if (is_recording_name(entry->d_name))
-            add_recording(survey, entry->d_name);
+            add_recording(scan, entry->d_name);
     closedir(directory);
 }
 
-static void survey_deinit(struct survey *survey) {
-    VEC_EACH (struct stored_file, file, &survey->files)
+static void scan_deinit(struct scan *scan) {
+    VEC_EACH (struct stored_file, file, &scan->files)
         free(file);
-    VEC_EACH (struct stored_recording, recording, &survey->recordings) {
+    VEC_EACH (struct stored_recording, recording, &scan->recordings) {
         free(recording->folder);
         free(recording->account);
         free(recording);
     }
-    vec_clear(&survey->files);
-    vec_clear(&survey->recordings);
+    vec_clear(&scan->files);
+    vec_clear(&scan->recordings);
 }
 
 static int oldest_first(const void *left, const void *right) {
@@ -169,9 +170,9 @@ static int remove_file(const char *path, struct error *err) {
     return unlink(path) < 0 ? error_errno(err, "remove") : 0;
 }
 
-/* Returns the bytes that have stopped counting. Those of a newer format have, though the file
- * stays: or enough such files would leave no room for good. */
-static int64_t expire(struct survey *survey, struct stored_file *file, bool is_early) {
+/* Returns the bytes that no longer count against the capacity. A file of a newer format stays on
+ * disk but stops counting, or enough such files would block recording for good. */
+static int64_t expire(struct scan *scan, struct stored_file *file, bool is_early) {
     const char *folder = file->recording->folder;
     AUTO_FREE char *path = disk_path(folder, file->name);
     struct error err;
@@ -182,7 +183,7 @@ static int64_t expire(struct survey *survey, struct stored_file *file, bool is_e
     } else {
         if (!--file->recording->file_count)
             disk_remove_if_empty(folder);
-        survey->retention->retired_files += is_early;
+        scan->retention->retired_files += is_early;
         log_at(is_early ? LOG_WARN : LOG_INFO,
                "recording: deleted the part of session %.36s from entry %" PRId64 ": %s",
                basename(folder), file->name.first,
@@ -190,7 +191,7 @@ static int64_t expire(struct survey *survey, struct stored_file *file, bool is_e
     }
     int64_t bytes = file->bytes;
     file->bytes = 0;
-    survey->bytes -= bytes;
+    scan->bytes -= bytes;
     return bytes;
 }
 
@@ -198,15 +199,15 @@ static bool is_recent(const struct stored_file *file) {
     return file->recording->account && file->age_ns < CHARGED_NS;
 }
 
-static void mark_floods(struct survey *survey, int64_t capacity) {
+static void mark_floods(struct scan *scan, int64_t capacity) {
     CLEANUP(quota_deinit) struct quota recent = {0};
-    VEC_EACH (struct stored_file, file, &survey->files)
+    VEC_EACH (struct stored_file, file, &scan->files)
         if (is_recent(file))
             quota_charge(&recent, file->recording->account, file->bytes);
-    VEC_EACH (struct stored_recording, recording, &survey->recordings) {
+    VEC_EACH (struct stored_recording, recording, &scan->recordings) {
         if (!recording->account || recording->is_flood || !is_recent(recording->newest))
             continue;
-        bool is_over_share = tree_get(&survey->retention->over_share, recording->account);
+        bool is_over_share = tree_get(&scan->retention->over_share, recording->account);
         recording->is_flood = quota_held(&recent, recording->account) >
                               capacity / (is_over_share ? VICTIM_DIVISOR : FLOOD_DIVISOR);
         if (recording->is_flood)
@@ -214,44 +215,44 @@ static void mark_floods(struct survey *survey, int64_t capacity) {
     }
 }
 
-/* Of the floods' files or of the team's, oldest first. Returns the bytes freed. */
-static int64_t retire(struct survey *survey, bool floods, int64_t wanted) {
+/* Evicts flood recordings or shared recordings, oldest first. Returns the bytes freed. */
+static int64_t evict(struct scan *scan, bool floods, int64_t wanted) {
     int64_t freed = 0;
-    VEC_EACH (struct stored_file, file, &survey->files)
+    VEC_EACH (struct stored_file, file, &scan->files)
         if (freed < wanted && file->bytes && file->age_ns >= PROTECTED_NS &&
             file->recording->is_flood == floods)
-            freed += expire(survey, file, true);
+            freed += expire(scan, file, true);
     return freed;
 }
 
-/* Files go only in step with what has become the team's since the last sweep, so neither a flood
- * nor something else that fills the disk deletes any. The exception is a team's part that is near
- * max_size_mb itself, as when that has been lowered. */
-static void make_room(struct survey *survey, int64_t capacity, int64_t since_last_sweep_ns) {
-    int64_t team = 0, floods = 0, growth = 0;
-    VEC_EACH (struct stored_file, file, &survey->files) {
+/* Eviction is limited by how much the shared pool has grown since the last sweep, so neither a
+ * flood nor another program that fills the disk can evict anything. The exception is a shared pool
+ * that is itself near max_size_mb, as after that setting is lowered. */
+static void evict_early(struct scan *scan, int64_t capacity, int64_t since_last_sweep_ns) {
+    int64_t shared = 0, floods = 0, growth = 0;
+    VEC_EACH (struct stored_file, file, &scan->files) {
         if (file->recording->is_flood) {
             floods += file->bytes;
         } else if (!is_recent(file)) {
-            team += file->bytes;
+            shared += file->bytes;
             if (file->age_ns >= CHARGED_NS && file->age_ns - CHARGED_NS < since_last_sweep_ns)
                 growth += file->bytes;
         }
     }
     int64_t allowed = 2 * growth; /* catches up on the time that the server was stopped */
-    int64_t over_limit = team - max_bytes_of(survey->retention->config) * HIGH_PERCENT / 100;
-    int64_t over_goal = team - capacity * RETENTION_RETIRE_PERCENT / 100;
-    team -= retire(survey, false, MAX(over_limit, MIN(over_goal, allowed)));
-    retire(survey, true, MIN(team + floods - capacity * HIGH_PERCENT / 100, allowed));
+    int64_t over_limit = shared - max_bytes_of(scan->retention->config) * HIGH_PERCENT / 100;
+    int64_t over_goal = shared - capacity * RETENTION_EVICT_PERCENT / 100;
+    shared -= evict(scan, false, MAX(over_limit, MIN(over_goal, allowed)));
+    evict(scan, true, MIN(shared + floods - capacity * HIGH_PERCENT / 100, allowed));
 }
 
-static void total_up(const struct survey *survey) {
-    struct retention *retention = survey->retention;
+static void update_totals(const struct scan *scan) {
+    struct retention *retention = scan->retention;
     quota_deinit(&retention->accounts);
-    VEC_EACH (struct stored_file, file, &survey->files)
+    VEC_EACH (struct stored_file, file, &scan->files)
         if (file->recording->is_flood || is_recent(file))
             quota_charge(&retention->accounts, file->recording->account, file->bytes);
-    retention->team_bytes = survey->bytes - retention->accounts.used;
+    retention->shared_bytes = scan->bytes - retention->accounts.used;
 }
 
 void retention_sweep(struct retention *retention) {
@@ -265,22 +266,22 @@ void retention_sweep(struct retention *retention) {
     retention->recording_overhead_bytes =
         MAX(most_bytes / retention->max_recordings, ACCOUNT_FILE_BYTES);
 
-    CLEANUP(survey_deinit) struct survey survey = {.retention = retention};
-    survey_root(&survey);
+    CLEANUP(scan_deinit) struct scan scan = {.retention = retention};
+    scan_root(&scan);
     tree_clear(&retention->first_seen, free);
-    retention->first_seen = survey.first_seen;
-    if (survey.files.count)
-        qsort(survey.files.items, survey.files.count, sizeof(void *), oldest_first);
+    retention->first_seen = scan.first_seen;
+    if (scan.files.count)
+        qsort(scan.files.items, scan.files.count, sizeof(void *), oldest_first);
     int64_t capacity =
-        retention_capacity(config, survey.bytes, retention_spare_bytes(retention->root));
+        retention_capacity(config, scan.bytes, retention_spare_bytes(retention->root));
 
-    VEC_EACH (struct stored_file, file, &survey.files)
+    VEC_EACH (struct stored_file, file, &scan.files)
         if (config->retention_ns && file->age_ns > config->retention_ns)
-            expire(&survey, file, false);
-    mark_floods(&survey, capacity);
+            expire(&scan, file, false);
+    mark_floods(&scan, capacity);
     tree_clear(&retention->over_share, NULL);
-    make_room(&survey, capacity, since_last_sweep_ns);
-    total_up(&survey);
+    evict_early(&scan, capacity, since_last_sweep_ns);
+    update_totals(&scan);
 }
 
 void retention_deinit(struct retention *retention) {

@@ -1,8 +1,9 @@
-/* Decides which recordings are deleted, and whom the rest is charged to.
+/* Decides which recordings are deleted, and which account the others are charged to.
  *
- * A file is charged to its session's account for a day. Then it is the team's, unless the account
- * flooded: those recordings stay charged to it. Files go at the age of `retention`, and earlier
- * only as the team's part grows, so a flood deletes nothing. */
+ * A file is charged to its session's account for a day, and then moves to a shared pool. If the
+ * account flooded (wrote far more than its share), its recordings stay charged to it. Files are
+ * deleted at the age of `retention`, and evicted earlier only as the shared pool grows, so a flood
+ * evicts nothing. */
 #pragma once
 
 #include "base/quota.h"
@@ -10,12 +11,12 @@
 
 /* Parts of the capacity. */
 #define RETENTION_WARN_PERCENT 60
-#define RETENTION_RETIRE_PERCENT 80
+#define RETENTION_EVICT_PERCENT 80
 
 /* How often a sweep is due. */
 int64_t retention_interval_ns(const struct recording_config *config);
 
-/* Set the first three, and zero the rest. It is kept from one sweep to the next. */
+/* Set the first three members and zero the rest. The same object serves every sweep. */
 struct retention {
     const char *root;
     const struct recording_config *config;
@@ -28,12 +29,12 @@ struct retention {
 
     /* What the last sweep left. */
     struct quota accounts;
-    int64_t team_bytes;
+    int64_t shared_bytes;
     int64_t recording_overhead_bytes;
     int64_t retired_files; /* deleted before their age, by all sweeps */
 
     uint64_t swept_at_ns;   /* by uv_hrtime */
-    struct tree first_seen; /* such times, by the path of a file that is dated in the future */
+    struct tree first_seen; /* for files dated in the future: uv_hrtime, by path */
 };
 
 void retention_deinit(struct retention *retention);

@@ -17,14 +17,14 @@ struct segment_name {
     int64_t first;    /* the offset of the file's first entry */
 };
 
-/* To free. */
+/* The caller frees the result. */
 char *segment_name_format(struct segment_name name);
 MUST_USE bool segment_name_parse(const char *text, struct segment_name *name);
 
-/* Cuts the header off a file. ERR_UNSUPPORTED for a newer format, and ERR_INVALID for damage. One
- * with a torn header is empty. */
+/* Cuts the header off a file. ERR_UNSUPPORTED for a newer format, and ERR_INVALID for damage. A
+ * file with an incomplete header counts as empty. */
 MUST_USE int segment_take_header(struct span *file, struct error *err);
 /* Cuts off the entry with that offset. False if anything else comes next, as in a torn tail. */
 MUST_USE bool segment_take_entry(struct span *entries, uint64_t offset, struct frame *entry);
-/* Of `entries`, which start at `first`: the whole ones from the offset `from` on. */
+/* The complete entries from the offset `from` on. `entries` starts at the offset `first`. */
 struct span segment_entries_from(struct span entries, uint64_t first, uint64_t from);
