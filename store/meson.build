@@ -1,5 +1,5 @@
 store_sources = files(
-  'etcd/contact.c',
+  'etcd/client.c',
   'etcd/engine.c',
   'etcd/feed.c',
   'etcd/lease.c',
@@ -11,7 +11,6 @@ store_sources = files(
   'sqlite.c',
   'sqlite_file.c',
   'store.c',
-  'table.c',
   'tables.c',
   'txn.c',
   'view.c',

@@ -1,5 +1,5 @@
-/* A waiting query files each key that it read under that key, and each prefix under its part up to
- * the last separator. So a write looks in a few places, however many queries wait. */
+/* Blocking queries. A waiting query is indexed under each key that it read, and under each prefix
+ * cut at its last separator. So a write checks only a few buckets, however many queries wait. */
 #include <utlist.h>
 
 #include "base/text.h"
@@ -19,36 +19,36 @@ struct view_interests {
     struct view *view;
     int64_t read_at;
     struct tree read; /* of interests; a prefix stands in for the key of the same text */
-    bool filed;
+    bool indexed;
     struct deferred wake;
     callback_fn *changed;
     void *ctx;
 };
 
-static char *place_of(const struct interest *interest) {
+static char *bucket_of(const struct interest *interest) {
     size_t len = strlen(interest->text);
     while (interest->is_prefix && len && !strchr(SEPARATORS, interest->text[len - 1]))
         len--;
     return xstrndup(interest->text, len);
 }
 
-static void set_filed(struct view_interests *interests, bool filed) {
-    if (interests->filed == filed)
+static void set_indexed(struct view_interests *interests, bool indexed) {
+    if (interests->indexed == indexed)
         return;
-    interests->filed = filed;
+    interests->indexed = indexed;
     struct tree *waiting = &interests->view->waiting;
     TREE_EACH (node, &interests->read, "") {
         struct interest *interest = node->value;
-        AUTO_FREE char *place = place_of(interest);
-        struct interest *list = tree_get(waiting, place);
-        if (filed)
+        AUTO_FREE char *bucket = bucket_of(interest);
+        struct interest *list = tree_get(waiting, bucket);
+        if (indexed)
             DL_APPEND(list, interest);
         else
             DL_DELETE(list, interest);
         if (list)
-            tree_put(waiting, place, list);
+            tree_put(waiting, bucket, list);
         else
-            tree_remove(waiting, place);
+            tree_remove(waiting, bucket);
     }
 }
 
@@ -63,7 +63,7 @@ void view_query_clear(struct view_query *query) {
         return;
     if (interests->view->tracked == query)
         view_untrack(interests->view);
-    set_filed(interests, false);
+    set_indexed(interests, false);
     defer_cancel(&interests->wake);
     tree_clear(&interests->read, interest_free);
 }
@@ -82,7 +82,7 @@ void view_untrack(struct view *view) {
 
 static void on_wake(void *ctx) {
     struct view_interests *interests = ctx;
-    set_filed(interests, false);
+    set_indexed(interests, false);
     interests->changed(interests->ctx);
 }
 
@@ -91,8 +91,8 @@ void view_query_wait(struct view_query *query, callback_fn *changed, void *ctx) 
     interests->changed = changed;
     interests->ctx = ctx;
     if (interests->read_at == interests->view->revision)
-        set_filed(interests, true);
-    else /* nobody looked at the writes since */
+        set_indexed(interests, true);
+    else /* writes since the read were not checked against this query */
         defer(&interests->wake, on_wake, interests);
 }
 
@@ -139,9 +139,9 @@ void query_read_prefix(struct view *view, const char *prefix) {
     note_removals(view, prefix);
 }
 
-static void wake_filed_under(struct view *view, const char *key, size_t len) {
-    AUTO_FREE char *place = xstrndup(key, len);
-    for (struct interest *each = tree_get(&view->waiting, place); each; each = each->next)
+static void wake_bucket(struct view *view, const char *key, size_t len) {
+    AUTO_FREE char *bucket = xstrndup(key, len);
+    for (struct interest *each = tree_get(&view->waiting, bucket); each; each = each->next)
         if (each->is_prefix ? text_after(key, each->text) != NULL : text_equal(key, each->text))
             defer(&each->owner->wake, on_wake, each->owner);
 }
@@ -169,7 +169,7 @@ void queries_key_written(struct view *view, const char *key, int64_t revision) {
         return;
     for (size_t len = 0, whole = strlen(key); len <= whole; len++)
         if (!len || len == whole || strchr(SEPARATORS, key[len - 1]))
-            wake_filed_under(view, key, len);
+            wake_bucket(view, key, len);
 }
 
 void queries_key_removed(struct view *view, const char *key, int64_t revision) {

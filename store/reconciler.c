@@ -5,7 +5,7 @@
 #include "base/id.h"
 #include "base/log.h"
 
-#define LOOKS_PER_TURN 128
+#define SUBJECTS_PER_TURN 128
 #define RETRY_MS 2000
 
 struct subject {
@@ -23,9 +23,9 @@ struct reconciler {
     struct subject *queue;
     struct txn *commit;
     struct vec writing; /* the subjects of `commit` */
-    /* How many may share one. Conflicts shrink it, so that a subject whose records keep changing
-     * cannot hold up the others. */
-    size_t share;
+    /* The most subjects in one transaction. Conflicts shrink it, so that a subject whose records
+     * keep changing cannot hold up the others. */
+    size_t max_batch;
     struct deferred step;
     struct timer pause;
 };
@@ -52,8 +52,8 @@ static void on_committed(void *ctx, int64_t revision, const struct error *err) {
     bool failed = err && err->code != ERR_CONFLICT;
     if (failed)
         log_warn("%s; trying again", err->message);
-    reconciler->share =
-        err ? MAX(reconciler->writing.count / 2, 1) : MIN(reconciler->share + 1, LOOKS_PER_TURN);
+    reconciler->max_batch = err ? MAX(reconciler->writing.count / 2, 1)
+                                : MIN(reconciler->max_batch + 1, SUBJECTS_PER_TURN);
     VEC_EACH (struct subject, subject, &reconciler->writing)
         if (failed)
             timer_start(&subject->timer, random_jitter(RETRY_MS), enqueue, subject);
@@ -64,7 +64,7 @@ static void on_committed(void *ctx, int64_t revision, const struct error *err) {
     defer(&reconciler->step, step, reconciler);
 }
 
-static void look_at_next(struct reconciler *reconciler, struct txn *txn) {
+static void reconcile_next(struct reconciler *reconciler, struct txn *txn) {
     struct subject *subject = reconciler->queue;
     DL_DELETE(reconciler->queue, subject);
     subject->prev = NULL;
@@ -80,7 +80,7 @@ static void look_at_next(struct reconciler *reconciler, struct txn *txn) {
 }
 
 static bool takes_more(const struct reconciler *reconciler, const struct txn *txn) {
-    return reconciler->writing.count < reconciler->share && txn_room(txn) >= RECONCILE_ROOM;
+    return reconciler->writing.count < reconciler->max_batch && txn_room(txn) >= RECONCILE_ROOM;
 }
 
 static void step(void *ctx) {
@@ -90,8 +90,8 @@ static void step(void *ctx) {
     CLEANUP(txn_freep) struct txn *txn = txn_new(reconciler->view);
     if (reconciler->rules->begin && !reconciler->rules->begin(reconciler->ctx, txn))
         return;
-    for (int i = 0; i < LOOKS_PER_TURN && reconciler->queue && takes_more(reconciler, txn); i++)
-        look_at_next(reconciler, txn);
+    for (int i = 0; i < SUBJECTS_PER_TURN && reconciler->queue && takes_more(reconciler, txn); i++)
+        reconcile_next(reconciler, txn);
     if (reconciler->writing.count)
         reconciler->commit = txn_commit(TAKE(txn), on_committed, reconciler);
     else if (reconciler->queue) /* a deferred call would not let the loop poll in between */
@@ -101,8 +101,8 @@ static void step(void *ctx) {
 struct reconciler *reconciler_new(struct view *view, const struct reconciler_rules *rules,
                                   void *ctx) {
     struct reconciler *reconciler = NEW(struct reconciler);
-    *reconciler =
-        (struct reconciler){.view = view, .rules = rules, .ctx = ctx, .share = LOOKS_PER_TURN};
+    *reconciler = (struct reconciler){
+        .view = view, .rules = rules, .ctx = ctx, .max_batch = SUBJECTS_PER_TURN};
     return reconciler;
 }
 

@@ -1,15 +1,16 @@
-/* A round is an empty write, which is answered once the view has reached the store's revision. It
- * serves only those who came before it was sent; the others share the next. */
+/* Waiting until the view is current. A round is an empty write, which is answered once the view has
+ * reached the store's revision. It serves only the waiters that came before it was sent; later
+ * waiters share the next round. */
 #include <utlist.h>
 
 #include "store/view_private.h"
 
-#define PATIENCE_MS 4000
+#define TIMEOUT_MS 4000
 
 struct view_refresh {
     struct view *view;
     bool in_round;
-    struct timer patience;
+    struct timer timeout;
     struct deferred answer;
     callback_fn *done;
     void *ctx;
@@ -18,7 +19,7 @@ struct view_refresh {
 
 void view_refresh_cancel(struct view_refresh *refresh) {
     DL_DELETE(refresh->view->refreshes, refresh);
-    timer_stop(&refresh->patience);
+    timer_stop(&refresh->timeout);
     defer_cancel(&refresh->answer);
     free_later(refresh);
 }
@@ -54,7 +55,7 @@ struct view_refresh *view_refresh(struct view *view, callback_fn *done, void *ct
     struct view_refresh *refresh = NEW(struct view_refresh);
     *refresh = (struct view_refresh){.view = view, .done = done, .ctx = ctx};
     DL_APPEND(view->refreshes, refresh);
-    timer_start(&refresh->patience, PATIENCE_MS, answer, refresh);
+    timer_start(&refresh->timeout, TIMEOUT_MS, answer, refresh);
     if (!view->refresh_round)
         start_round(view);
     return refresh;

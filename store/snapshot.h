@@ -21,8 +21,8 @@ MUST_USE json_t *snapshot_take(struct view *view, const char *region, struct err
 
 /* Checks the format and the checksum. */
 MUST_USE int snapshot_verify(const json_t *document, struct error *err);
-/* Verifies it, also that it is of `region`, and decodes every record. Start zeroed, and deinit even
- * on failure. */
+/* Verifies the document, checks that it is of `region`, and decodes every record. `snapshot` starts
+ * zeroed; deinit it even on failure. */
 MUST_USE int snapshot_read(struct snapshot *snapshot, const json_t *document, const char *region,
                            struct error *err);
 void snapshot_deinit(struct snapshot *snapshot);

@@ -1,4 +1,4 @@
-#include "store/sqlite.h"
+#include "store/store.h"
 
 #include "store/sqlite_file.h"
 

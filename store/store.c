@@ -1,8 +1,6 @@
 #include "store/store.h"
 
 #include "base/text.h"
-#include "store/etcd/engine.h"
-#include "store/sqlite.h"
 
 /* What an engine may add to an operation on the wire: a key prefix, framing, a read of the key. */
 #define OP_OVERHEAD 256

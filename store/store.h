@@ -1,9 +1,8 @@
-/* An ordered key-value store with revisions, behind which an engine stands.
+/* An ordered key-value store with revisions, implemented by an engine: SQLite or etcd.
  *
  * An open store has one watch, on all its keys, and one lease. There is no read call: its user
  * keeps what the watch delivers. Leased keys vanish once the store that wrote them has been closed,
- * or its process has died. They can also vanish earlier, which the watch shows as deletions.
- */
+ * or its process has died. They can also vanish earlier, which the watch shows as deletions. */
 #pragma once
 
 #include "base/error.h"
@@ -106,3 +105,13 @@ size_t store_op_size(const struct store_op *op);
 struct store_entry *store_entry_new(const char *key, const char *value, int64_t create_revision,
                                     int64_t modify_revision);
 void store_entries_clear(struct vec *entries);
+
+/* The SQLite engine, for a single server. One call at a time works on the database, off the loop;
+ * the writes that arrive meanwhile share the next call's one sync to disk. */
+
+struct store *sqlite_store_open(const char *data_dir, const struct store_events *events, void *ctx);
+
+/* The etcd engine, for several servers. Until etcd first answers, it waits and logs why. */
+
+struct store *etcd_store_open(const struct etcd_config *config, const struct store_events *events,
+                              void *ctx);

@@ -1,6 +1,5 @@
-/* What a server stores, and under which keys. The keys ask no more of a job ID than that it holds
- * no control character, whatever job_admit allows: in the middle of a key, JOB_ID_END follows it.
- */
+/* What a server stores, and under which keys. A job ID in a key may hold anything but control
+ * characters, whatever job_admit allows, so JOB_ID_END follows it in the middle of a key. */
 #pragma once
 
 #include "auth/policy.h"
@@ -22,8 +21,8 @@ struct marker {
     char *name, *value;
 };
 
-/* Every registration of a job in a namespace overwrites this marker, and the namespace's deletion
- * deletes it, so that the deletion fails if a job that it has not seen came first. */
+/* Every registration of a job overwrites its namespace's marker, and deleting the namespace deletes
+ * the marker. So the deletion conflicts with a registration that it has not seen. */
 #define REGISTRATIONS_MARKER "registrations/%s"
 
 /* Holds the accessor ID of the latest bootstrap token. */
@@ -125,7 +124,7 @@ char *allocs_of_namespace(const char *namespace);
 char *allocs_of_node(const char *node_id);
 char *host_volumes_of_node(const char *node_id);
 char *csi_claims_of_volume(const char *namespace, const char *id);
-/* Of one of its allocations, or with NULL, of all. */
+/* The claims of one allocation on the node, or of all if `alloc_id` is NULL. */
 char *csi_claims_on_node(const char *node_id, const char *alloc_id);
 char *evaluations_of_job(const char *namespace, const char *job_id);
 char *versions_of_job(const char *namespace, const char *job_id);

@@ -3,9 +3,9 @@
 #include "base/text.h"
 #include "store/view_private.h"
 
-/* Past this, a batch should end: what is left must hold the records of its last step. */
+/* Past this size txn_room reports 0, so that the records of the step in progress still fit. */
 #define LARGE_BYTES (STORE_MAX_BYTES / 2)
-#define UNSEEN_MS 5000
+#define APPLY_TIMEOUT_MS 5000
 
 struct txn {
     struct view *view;
@@ -18,7 +18,7 @@ struct txn {
     txn_done_fn *done; /* NULL once abandoned */
     void *ctx;
     struct deferred refusal;
-    struct timer patience; /* while it is unseen */
+    struct timer timeout; /* runs while the view has not applied the write */
     struct txn *prev, *next;
 };
 
@@ -37,7 +37,7 @@ void txn_free(struct txn *txn) {
         free(op);
     }
     vec_clear(&txn->write.ops);
-    timer_stop(&txn->patience);
+    timer_stop(&txn->timeout);
     free(txn);
 }
 
@@ -109,9 +109,9 @@ static void answer(void *ctx) {
     txn_free(txn);
 }
 
-static void on_never_seen(void *ctx) {
+static void on_apply_timeout(void *ctx) {
     struct txn *txn = ctx;
-    DL_DELETE(txn->view->unseen, txn);
+    DL_DELETE(txn->view->unapplied, txn);
     error_set(&txn->err, txn->failed ? ERR_UNAVAILABLE : ERR_UNKNOWN_OUTCOME,
               "the store %s the write, but this server has fallen behind it",
               txn->failed ? "refused" : "took");
@@ -126,8 +126,8 @@ static void on_written(struct store_write *write, int64_t revision, const struct
     if (err)
         txn->err = *err;
     if (revision > txn->view->revision) {
-        DL_APPEND(txn->view->unseen, txn);
-        timer_start(&txn->patience, UNSEEN_MS, on_never_seen, txn);
+        DL_APPEND(txn->view->unapplied, txn);
+        timer_start(&txn->timeout, APPLY_TIMEOUT_MS, on_apply_timeout, txn);
     } else {
         answer(txn);
     }
@@ -147,11 +147,11 @@ void txn_abandon(struct txn *txn) {
     txn->done = NULL;
 }
 
-void txns_settle(struct view *view) {
+void txns_answer_applied(struct view *view) {
     struct txn *txn, *next;
-    DL_FOREACH_SAFE (view->unseen, txn, next) {
+    DL_FOREACH_SAFE (view->unapplied, txn, next) {
         if (txn->revision <= view->revision) {
-            DL_DELETE(view->unseen, txn);
+            DL_DELETE(view->unapplied, txn);
             answer(txn);
         }
     }
@@ -159,7 +159,7 @@ void txns_settle(struct view *view) {
 
 void txns_drop(struct view *view) {
     struct txn *txn, *next;
-    DL_FOREACH_SAFE (view->unseen, txn, next) {
+    DL_FOREACH_SAFE (view->unapplied, txn, next) {
         txn_free(txn);
     }
 }

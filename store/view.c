@@ -1,5 +1,6 @@
 #include <utlist.h>
 
+#include "base/format.h"
 #include "base/log.h"
 #include "base/text.h"
 #include "store/tables.h"
@@ -57,7 +58,8 @@ static void replace(struct view *view, const struct table *table, const char *ke
     record_free(table->type, before);
 }
 
-/* A record that cannot be read counts as absent. No write can replace it, as none expects it. */
+/* A record that cannot be decoded counts as absent. No write can replace it, because every write
+ * expects the key to be missing. */
 static int apply(struct view *view, const struct store_entry *entry, struct error *err) {
     const struct table *table = table_of(entry->key);
     if (!table)
@@ -76,7 +78,7 @@ static void on_changes(void *ctx, const struct vec *entries, int64_t revision) {
         if (apply(view, entry, &err) < 0)
             log_error("%s", err.message);
     view->revision = revision;
-    txns_settle(view);
+    txns_answer_applied(view);
 }
 
 static void on_open_failed(void *ctx, const struct error *err) {
@@ -232,4 +234,41 @@ void view_watch_cancel(struct view_watch *watch) {
 
 const void *view_changed_record(const void *before, const void *after) {
     return after ? after : before;
+}
+
+char *table_key(const struct table *table, const void *record) {
+    AUTO_FREE char *parts = table->key(record);
+    return xasprintf("%s/%s", table->name, parts);
+}
+
+char *table_encode(const struct table *table, const void *record, struct error *err) {
+    json_t *fields = record_encode(table->type, record);
+    json_object_del(fields, "CreateIndex"); /* the store knows both */
+    json_object_del(fields, "ModifyIndex");
+    json_auto_t *json = json_pack("{si so}", "Format", RECORD_FORMAT, "Record", fields);
+    AUTO_FREE char *value = json_dumps(json, JSON_COMPACT);
+    if (!value) {
+        error_set(err, ERR_INVALID, "the %s holds text that is not UTF-8", table->name);
+        return NULL;
+    }
+    /* JSON can be written that is nested too deeply to read, and would stop the next start. */
+    void *read_back = table_decode(table, value, err);
+    if (!read_back) {
+        error_wrap(err, "the %s cannot be stored", table->name);
+        return NULL;
+    }
+    record_free(table->type, read_back);
+    return TAKE(value);
+}
+
+void *table_decode(const struct table *table, const char *value, struct error *err) {
+    json_error_t problem;
+    json_auto_t *json = json_loads(value, JSON_ALLOW_NUL, &problem);
+    if (!json) /* not its message, which quotes the record */
+        error_set(err, ERR_INVALID, "%s",
+                  json_error_code(&problem) == json_error_stack_overflow ? "nested too deeply"
+                                                                         : "not valid JSON");
+    else if (format_check(json_int_at(json, "Format"), RECORD_FORMAT, err) == 0)
+        return record_decode(table->type, json_object_get(json, "Record"), err);
+    return NULL;
 }

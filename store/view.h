@@ -53,8 +53,8 @@ struct view_cursor {
 const void *view_first(struct view *view, struct view_cursor *cursor, const char *prefix,
                        const char *from);
 const void *view_next(struct view_cursor *cursor);
-/* For a walk that passes records which its caller may not see: a query's index would betray them.
- */
+/* Like view_first, but records do not raise the query's index. For a walk over records that its
+ * caller may not see, whose changes the index would reveal. */
 const void *view_first_quietly(struct view *view, struct view_cursor *cursor, const char *prefix,
                                const char *from);
 /* The same backward, from the key `from`, or "" for the last. */
@@ -87,8 +87,8 @@ void view_query_wait(struct view_query *query, callback_fn *changed, void *ctx);
 void view_query_cover_prefixes(struct view_query *query);
 void view_query_clear(struct view_query *query);
 
-/* Told of every change to a table, while it is applied: `before` or `after` is NULL for a creation
- * or a deletion. It must only take notes and defer its work. */
+/* Called for every change to a table, while it is applied: `before` or `after` is NULL for a
+ * creation or a deletion. The callback must only record the change and defer its work. */
 typedef void view_change_fn(void *ctx, const void *before, const void *after);
 /* The newest form of the record that changed. */
 NEVER_NULL const void *view_changed_record(const void *before, const void *after);
@@ -105,10 +105,10 @@ void txn_put(struct txn *txn, const struct table *table, const void *record);
 void txn_delete(struct txn *txn, const struct table *table, const void *record);
 /* Also requires that a record which was only read has not changed. */
 void txn_depend(struct txn *txn, const struct table *table, const void *record);
-/* A put that holds whatever is there. Such writes pass each other, but fail one that was built on
- * the key's earlier state. */
+/* An unconditional put. Such writes never conflict with each other, but they do make a conditional
+ * write on the same key fail. */
 void txn_overwrite(struct txn *txn, const struct table *table, const void *record);
-/* How many more of those four calls fit; none once the records so far are large. */
+/* How many more operations fit in the transaction; 0 once the records so far are large. */
 size_t txn_room(const struct txn *txn);
 /* The number of keys that it puts or deletes. Of several calls for one key, the last counts. */
 size_t txn_write_count(const struct txn *txn);

@@ -17,7 +17,7 @@ struct view {
     struct view_query *tracked;
     struct tree waiting; /* lists of interests; see query.c */
 
-    struct txn *unseen; /* answered by the store, at a revision that is still to come */
+    struct txn *unapplied; /* committed at a revision that the view has not reached */
 
     struct view_refresh *refreshes;
     struct txn *refresh_round;
@@ -42,6 +42,6 @@ void queries_key_written(struct view *view, const char *key, int64_t revision);
 void queries_key_removed(struct view *view, const char *key, int64_t revision);
 
 /* Answers the commits that the view has caught up with. */
-void txns_settle(struct view *view);
-/* Frees those that it never will. */
+void txns_answer_applied(struct view *view);
+/* Frees the commits that the view will never apply. */
 void txns_drop(struct view *view);

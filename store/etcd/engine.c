@@ -1,4 +1,4 @@
-#include "store/etcd/engine.h"
+#include "store/store.h"
 
 #include <openssl/ssl.h>
 
@@ -22,7 +22,7 @@ char *etcd_key(const struct etcd_store *store, const char *key) {
 }
 
 static void destroy(struct etcd_store *store) {
-    etcd_contact_stop(store);
+    etcd_client_stop(store);
     defer_cancel(&store->step);
     SSL_CTX_free(store->tls);
     free(store->endpoints);
@@ -33,7 +33,7 @@ static void destroy(struct etcd_store *store) {
 }
 
 static void on_revoked(void *ctx, const void *reply, const struct grpc_status *status) {
-    destroy(ctx); /* a lease that is left runs out by itself */
+    destroy(ctx); /* if revoking failed, the lease expires by itself */
 }
 
 static void step(void *ctx) {
@@ -41,12 +41,12 @@ static void step(void *ctx) {
     etcd_writes_send(store);
     if (!store->closed || store->writes.count)
         return;
-    if (!store->contact.usable || !store->lease.id) {
+    if (!store->client.usable || !store->lease.id) {
         destroy(store);
         return;
     }
     etcd_lease_revoke(store, on_revoked);
-    etcd_contact_stop(store);
+    etcd_client_stop(store);
     defer_cancel(&store->step);
 }
 
@@ -92,8 +92,8 @@ static int configure(struct etcd_store *store, const struct etcd_config *config,
 
 static void report_bad_settings(void *ctx) {
     struct etcd_store *store = ctx;
-    error_wrap(&store->contact.problem, "store \"etcd\"");
-    store->events->on_open_failed(store->ctx, &store->contact.problem);
+    error_wrap(&store->client.problem, "store \"etcd\"");
+    store->events->on_open_failed(store->ctx, &store->client.problem);
 }
 
 static int commit(struct store *store, struct store_write *write, struct error *err) {
@@ -105,14 +105,14 @@ static void start_closing(struct store *base, callback_fn *done, void *ctx) {
     store->closed = done;
     store->closed_ctx = ctx;
     etcd_feed_stop(store);
-    if (!store->contact.usable)
-        etcd_contact_stop(store);
-    defer_cancel(&store->step); /* it may be about to report the settings */
+    if (!store->client.usable)
+        etcd_client_stop(store);
+    defer_cancel(&store->step); /* it may be report_bad_settings */
     etcd_wake(store);
 }
 
 static uint64_t staleness_ms(const struct store *store) {
-    return etcd_contact_staleness_ms(etcd_of(store));
+    return etcd_client_staleness_ms(etcd_of(store));
 }
 
 struct store *etcd_store_open(const struct etcd_config *config, const struct store_events *events,
@@ -120,9 +120,9 @@ struct store *etcd_store_open(const struct etcd_config *config, const struct sto
     static const struct store_engine engine = {commit, start_closing, staleness_ms};
     struct etcd_store *store = NEW(struct etcd_store);
     *store = (struct etcd_store){{&engine}, events, .ctx = ctx};
-    if (configure(store, config, &store->contact.problem) < 0)
+    if (configure(store, config, &store->client.problem) < 0)
         defer(&store->step, report_bad_settings, store);
     else
-        etcd_contact_start(store);
+        etcd_client_start(store);
     return &store->store;
 }

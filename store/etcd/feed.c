@@ -6,15 +6,16 @@
 
 #define PAGE_KEYS 1024
 #define PAGE_TIMEOUT_MS 30000
-/* The watch usually gets there by itself in this time. It also bounds the rate of ticks. */
-#define TICK_DELAY_MS 20
+/* The watch usually reaches the revision by itself in this time. It also bounds the rate of
+ * barriers. */
+#define BARRIER_DELAY_MS 20
 
 static void start_listing(struct etcd_store *store);
 
 /* `value` is NULL for a deletion. */
 static void collect(struct etcd_store *store, const Etcd__Pair *pair, const char *value) {
     const char *key = text_after(pair->key, store->prefix);
-    if (key && *key != OWN_KEY_START)
+    if (key && *key != INTERNAL_KEY_START)
         vec_push(&store->feed.entries,
                  store_entry_new(key, value, pair->create_revision, pair->mod_revision));
 }
@@ -29,7 +30,7 @@ static void deliver(struct etcd_store *store, int64_t revision, bool is_snapshot
     vec_clear(&feed->entries);
     feed->entries = rest;
     feed->applied = revision;
-    etcd_contact_note_progress(store);
+    etcd_client_note_progress(store);
     (is_snapshot ? store->events->on_snapshot : store->events->on_changes)(store->ctx, &whole,
                                                                            revision);
 }
@@ -57,7 +58,7 @@ static void on_watch_message(void *ctx, void *message) {
         start_listing(store);
     } else if (reply->canceled) {
         AUTO_FREE char *reason = xasprintf("it cancelled the watch: %s", reply->cancel_reason);
-        etcd_contact_fail(store, reason);
+        etcd_client_fail(store, reason);
     } else {
         read_events(store, reply);
     }
@@ -67,7 +68,7 @@ static void on_watch_message(void *ctx, void *message) {
 static void on_watch_ended(void *ctx, const struct grpc_status *status) {
     struct etcd_store *store = ctx;
     store->feed.watch = NULL;
-    etcd_contact_fail(store, status->code ? status->message : "it ended the watch");
+    etcd_client_fail(store, status->code ? status->message : "it ended the watch");
 }
 
 static void start_watching(struct etcd_store *store, int64_t applied) {
@@ -77,12 +78,12 @@ static void start_watching(struct etcd_store *store, int64_t applied) {
     Etcd__WatchCreate create = ETCD__WATCH_CREATE__INIT;
     create.key = store->prefix;
     create.range_end = store->prefix_end;
-    /* Not from the next: etcd before 3.4.34 omits a deletion at the revision that it compacted. */
+    /* Not `applied + 1`: etcd before 3.4.34 omits a deletion at the revision that it compacted. */
     create.start_revision = applied;
     create.fragment = true;
     Etcd__Watch request = ETCD__WATCH__INIT;
     request.create = &create;
-    store->feed.watch = grpc_stream_open(store->contact.connection, &method, 0, &events, store);
+    store->feed.watch = grpc_stream_open(store->client.connection, &method, 0, &events, store);
     grpc_stream_send(store->feed.watch, &request.base);
 }
 
@@ -93,8 +94,8 @@ static void on_page_failed(struct etcd_store *store, const struct grpc_status *s
     if (status->code == GRPC_RESOURCE_EXHAUSTED && feed->page_keys > 1) {
         feed->page_keys /= 4; /* etcd can limit a page by its keys, not by its bytes */
         start_listing(store);
-    } else { /* a compaction meanwhile is among these */
-        etcd_contact_fail(store, status->message);
+    } else { /* this includes a compaction during the listing */
+        etcd_client_fail(store, status->message);
     }
 }
 
@@ -107,7 +108,7 @@ static void on_page(void *ctx, const void *message, const struct grpc_status *st
         on_page_failed(store, status);
         return;
     }
-    if (!feed->listed_revision) /* later pages carry etcd's newest, not the one that they show */
+    if (!feed->listed_revision) /* later pages' headers have etcd's newest revision instead */
         feed->listed_revision = reply->header->revision;
     for (size_t i = 0; i < reply->n_pairs; i++)
         collect(store, reply->pairs[i], reply->pairs[i]->value);
@@ -127,13 +128,13 @@ static void request_page(struct etcd_store *store, char *from) {
     range.range_end = store->prefix_end;
     range.limit = feed->page_keys;
     range.revision = feed->listed_revision;
-    feed->page = grpc_call(store->contact.connection, &etcd_range_method, &range.base,
+    feed->page = grpc_call(store->client.connection, &etcd_range_method, &range.base,
                            PAGE_TIMEOUT_MS, on_page, store);
 }
 
 static void start_listing(struct etcd_store *store) {
     etcd_feed_stop(store);
-    etcd_contact_note_gap(store);
+    etcd_client_note_gap(store);
     store->feed.listed_revision = 0;
     request_page(store, store->prefix);
 }
@@ -149,39 +150,41 @@ void etcd_feed_start(struct etcd_store *store) {
 void etcd_feed_stop(struct etcd_store *store) {
     struct etcd_feed *feed = &store->feed;
     grpc_call_cancel(TAKE(feed->page));
-    grpc_call_cancel(TAKE(feed->tick));
+    grpc_call_cancel(TAKE(feed->barrier));
     grpc_stream_cancel(TAKE(feed->watch));
-    timer_stop(&feed->tick_delay);
+    timer_stop(&feed->barrier_delay);
     store_entries_clear(&feed->entries);
 }
 
-static void on_ticked(void *ctx, const void *message, const struct grpc_status *status) {
+static void on_barrier_written(void *ctx, const void *message, const struct grpc_status *status) {
     struct etcd_store *store = ctx;
     const Etcd__TxnReply *reply = message;
-    store->feed.tick = NULL;
+    store->feed.barrier = NULL;
     if (reply && reply->header) {
-        store->feed.ticked = reply->header->revision;
+        store->feed.barrier_revision = reply->header->revision;
         etcd_feed_reach(store, store->feed.wanted);
     } else {
-        log_debug("write %s%s to etcd: %s", store->prefix, TICK_KEY, status->message);
+        log_debug("write %s%s to etcd: %s", store->prefix, BARRIER_KEY, status->message);
     }
 }
 
-static bool needs_tick(const struct etcd_feed *feed) {
-    return feed->watch && !feed->tick && feed->wanted > MAX(feed->applied, feed->ticked);
+static bool needs_barrier(const struct etcd_feed *feed) {
+    return feed->watch && !feed->barrier &&
+           feed->wanted > MAX(feed->applied, feed->barrier_revision);
 }
 
-/* The watch says nothing of revisions outside the prefix, and its progress reports can overtake
- * events before etcd 3.4.25. A write of our own arrives in order. */
-static void tick(void *ctx) {
+/* The watch does not report revisions outside the prefix, and before etcd 3.4.25 its progress
+ * reports can overtake events. A write inside the prefix arrives in order, so it acts as a
+ * barrier. */
+static void write_barrier(void *ctx) {
     struct etcd_store *store = ctx;
-    if (needs_tick(&store->feed))
-        store->feed.tick = etcd_put_own(store, TICK_KEY, "", false, on_ticked);
+    if (needs_barrier(&store->feed))
+        store->feed.barrier = etcd_put_internal(store, BARRIER_KEY, "", false, on_barrier_written);
 }
 
 void etcd_feed_reach(struct etcd_store *store, int64_t revision) {
     struct etcd_feed *feed = &store->feed;
     feed->wanted = MAX(feed->wanted, revision);
-    if (needs_tick(feed) && !timer_is_running(&feed->tick_delay))
-        timer_start(&feed->tick_delay, TICK_DELAY_MS, tick, store);
+    if (needs_barrier(feed) && !timer_is_running(&feed->barrier_delay))
+        timer_start(&feed->barrier_delay, BARRIER_DELAY_MS, write_barrier, store);
 }

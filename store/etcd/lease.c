@@ -1,4 +1,4 @@
-/* Whatever fails here is tried again after the next probe. */
+/* The lease behind this server's leased keys. A failed call is retried after the next probe. */
 #include "base/log.h"
 #include "store/etcd/private.h"
 
@@ -47,7 +47,7 @@ static Etcd__Lease request_for(const struct etcd_lease *lease) {
 void etcd_lease_renew(struct etcd_store *store) {
     static const struct grpc_stream_events events = {on_renewed, .on_end = on_renewals_ended};
     struct etcd_lease *lease = &store->lease;
-    struct grpc_connection *connection = store->contact.connection;
+    struct grpc_connection *connection = store->client.connection;
     if (lease->id) {
         Etcd__Lease request = request_for(lease);
         if (!lease->renewals)
@@ -67,7 +67,7 @@ void etcd_lease_lost(struct etcd_store *store, int64_t id) {
         return;
     log_warn("this server's lease in etcd has ended; taking a new one");
     store->lease.id = 0;
-    if (store->contact.usable)
+    if (store->client.usable)
         etcd_lease_renew(store);
 }
 
@@ -78,6 +78,6 @@ void etcd_lease_stop(struct etcd_store *store) {
 
 void etcd_lease_revoke(struct etcd_store *store, grpc_done_fn *done) {
     Etcd__Lease request = request_for(&store->lease);
-    grpc_call(store->contact.connection, &revoke_method, &request.base, REVOKE_TIMEOUT_MS, done,
+    grpc_call(store->client.connection, &revoke_method, &request.base, REVOKE_TIMEOUT_MS, done,
               store);
 }

@@ -6,9 +6,9 @@
 #include "store/store.h"
 
 /* The engine's own keys under the prefix. No table's name starts with a dot. */
-#define OWN_KEY_START '.'
+#define INTERNAL_KEY_START '.'
 #define FORMAT_KEY ".format"
-#define TICK_KEY ".tick"
+#define BARRIER_KEY ".tick"
 
 /* After this long without an answer to a small read, a member counts as gone. */
 #define READ_TIMEOUT_MS 2000
@@ -20,8 +20,8 @@ struct etcd_endpoint {
     bool tls;
 };
 
-/* The connection to one member at a time, and the proof that it is of use. */
-struct etcd_contact {
+/* The connection to one member at a time, and what is known of that member's health. */
+struct etcd_client {
     struct grpc_connection *connection;
     uint64_t generation; /* tells one connection from the next */
     bool usable;         /* the member has answered a read that needs a quorum */
@@ -34,10 +34,10 @@ struct etcd_contact {
     uint64_t probe_sent_ms;
     int64_t applied_before_probe;
 
-    bool in_step;       /* the feed has caught up on this connection */
-    int64_t goal;       /* if not, the revision that it must reach, or 0 */
-    uint64_t goal_ms;   /* when that was the newest */
-    uint64_t proven_ms; /* when the feed was last known to lack nothing */
+    bool is_caught_up;         /* the feed has caught up on this connection */
+    int64_t target_revision;   /* otherwise, the revision that the feed must reach, or 0 */
+    uint64_t target_seen_ms;   /* when target_revision was etcd's newest */
+    uint64_t current_as_of_ms; /* when the feed was last known to lack nothing */
 };
 
 /* The snapshot and the watch. */
@@ -48,9 +48,9 @@ struct etcd_feed {
     int64_t page_keys, listed_revision;
     struct grpc_stream *watch;
 
-    int64_t wanted, ticked;
-    struct timer tick_delay;
-    struct grpc_call *tick;
+    int64_t wanted, barrier_revision;
+    struct timer barrier_delay;
+    struct grpc_call *barrier;
 };
 
 struct etcd_lease {
@@ -74,7 +74,7 @@ struct etcd_store {
     SSL_CTX *tls;
     char *prefix, *prefix_end;
 
-    struct etcd_contact contact;
+    struct etcd_client client;
     struct etcd_feed feed;
     struct etcd_lease lease;
     struct etcd_writes writes;
@@ -86,22 +86,22 @@ struct etcd_store {
 
 extern const struct grpc_method etcd_range_method, etcd_txn_method;
 
-/* With the prefix, to free. */
+/* The key with the store's prefix. The caller frees it. */
 char *etcd_key(const struct etcd_store *store, const char *key);
 /* Sends the writes that can go, and goes on with closing. */
 void etcd_wake(struct etcd_store *store);
 /* Puts one of the engine's own keys. `done` gets an Etcd__TxnReply. */
-struct grpc_call *etcd_put_own(struct etcd_store *store, const char *key, const char *value,
-                               bool only_if_absent, grpc_done_fn *done);
+struct grpc_call *etcd_put_internal(struct etcd_store *store, const char *key, const char *value,
+                                    bool only_if_absent, grpc_done_fn *done);
 
-void etcd_contact_start(struct etcd_store *store);
-void etcd_contact_stop(struct etcd_store *store);
-/* Leaves this member for the next. Writes that were sent to it run their course. */
-void etcd_contact_fail(struct etcd_store *store, const char *reason);
-/* The feed has moved on, or has to start over. */
-void etcd_contact_note_progress(struct etcd_store *store);
-void etcd_contact_note_gap(struct etcd_store *store);
-uint64_t etcd_contact_staleness_ms(const struct etcd_store *store);
+void etcd_client_start(struct etcd_store *store);
+void etcd_client_stop(struct etcd_store *store);
+/* Drops the connection and tries the next member. Writes already sent are not cancelled. */
+void etcd_client_fail(struct etcd_store *store, const char *reason);
+/* The feed calls these when it has advanced, and when it has to list everything again. */
+void etcd_client_note_progress(struct etcd_store *store);
+void etcd_client_note_gap(struct etcd_store *store);
+uint64_t etcd_client_staleness_ms(const struct etcd_store *store);
 
 void etcd_feed_start(struct etcd_store *store);
 void etcd_feed_stop(struct etcd_store *store);

@@ -78,14 +78,14 @@ static struct grpc_call *send_ops(struct etcd_store *store, const struct vec *op
     request->txn.failure = &failure;
     request->txn.n_failure = 1;
 
-    struct grpc_call *call = grpc_call(store->contact.connection, &etcd_txn_method,
+    struct grpc_call *call = grpc_call(store->client.connection, &etcd_txn_method,
                                        &request->txn.base, timeout_ms, done, ctx);
     strings_clear(&request->keys);
     return call;
 }
 
-struct grpc_call *etcd_put_own(struct etcd_store *store, const char *key, const char *value,
-                               bool only_if_absent, grpc_done_fn *done) {
+struct grpc_call *etcd_put_internal(struct etcd_store *store, const char *key, const char *value,
+                                    bool only_if_absent, grpc_done_fn *done) {
     void *op = &(struct store_op){STORE_PUT, (char *)key, only_if_absent ? 0 : STORE_ANY_REVISION,
                                   .value = (char *)value};
     return send_ops(store, &(struct vec){&op, 1}, WRITE_TIMEOUT_MS, done, store);
@@ -109,8 +109,8 @@ static void refuse(void *ctx) {
     struct etcd_write *write = ctx;
     const struct etcd_store *store = write->store;
     const struct error *err = &slow;
-    if (!store->contact.usable && store->contact.problem.code)
-        err = &store->contact.problem;
+    if (!store->client.usable && store->client.problem.code)
+        err = &store->client.problem;
     else if (write->leased && store->lease.problem.code)
         err = &store->lease.problem;
     dequeue(write);
@@ -128,7 +128,7 @@ static bool is_read(const struct etcd_write *write) {
     return !write->puts && !write->deletes;
 }
 
-/* The message matters too: etcd gives one code to what it refused and to what it left open. */
+/* The message is checked too: etcd uses the same code for refusals and for unknown outcomes. */
 static void describe(const struct etcd_write *write, const struct grpc_status *status,
                      struct error *err) {
     if (text_ends_with(status->message, "too many requests"))
@@ -146,8 +146,8 @@ static void on_failed(struct etcd_write *write, const struct grpc_status *status
     bool member_failed = status->code == GRPC_UNAVAILABLE || status->code == GRPC_DEADLINE_EXCEEDED;
     bool did_nothing =
         status->unsent || is_read(write) || text_equal(status->message, "etcdserver: no leader");
-    if (member_failed && write->generation == store->contact.generation)
-        etcd_contact_fail(store, status->message);
+    if (member_failed && write->generation == store->client.generation)
+        etcd_client_fail(store, status->message);
     if (member_failed && did_nothing) {
         enqueue(write);
     } else if (write->leased && status->code == GRPC_NOT_FOUND) {
@@ -177,7 +177,7 @@ static void on_answered(void *ctx, const void *message, const struct grpc_status
 static void send_write(struct etcd_write *write) {
     struct etcd_store *store = write->store;
     dequeue(write);
-    write->generation = store->contact.generation;
+    write->generation = store->client.generation;
     write->lease = store->lease.id;
     store->writes.in_flight++;
     send_ops(store, &write->write->ops, is_read(write) ? READ_TIMEOUT_MS : WRITE_TIMEOUT_MS,
@@ -187,9 +187,9 @@ static void send_write(struct etcd_write *write) {
 void etcd_writes_send(struct etcd_store *store) {
     struct etcd_write *write, *next;
     DL_FOREACH_SAFE (store->writes.queue, write, next) {
-        if (store->contact.usable ? store->writes.in_flight >= MAX_IN_FLIGHT : !store->closed)
+        if (store->client.usable ? store->writes.in_flight >= MAX_IN_FLIGHT : !store->closed)
             return;
-        if (!store->contact.usable || loop_now_ms() >= write->expires_ms)
+        if (!store->client.usable || loop_now_ms() >= write->expires_ms)
             refuse(write);
         else if (!write->leased || store->lease.id)
             send_write(write);
@@ -197,8 +197,8 @@ void etcd_writes_send(struct etcd_store *store) {
 }
 
 int etcd_writes_add(struct etcd_store *store, struct store_write *write, struct error *err) {
-    if (!store->contact.usable && etcd_contact_staleness_ms(store))
-        return error_set(err, ERR_UNAVAILABLE, "%s", store->contact.problem.message);
+    if (!store->client.usable && etcd_client_staleness_ms(store))
+        return error_set(err, ERR_UNAVAILABLE, "%s", store->client.problem.message);
     if (store->writes.count >= MAX_WRITES || store->writes.bytes >= MAX_BYTES)
         return error_set(err, ERR_FULL, "too many writes are waiting for etcd");
     struct etcd_write *queued = NEW(struct etcd_write);

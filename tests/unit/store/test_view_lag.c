@@ -1,6 +1,6 @@
 /* The view on an engine whose watch lags and has gaps, as the interface allows and SQLite's never
  * does. The test plays the engine: its sqlite_store_open is linked in place of the real one. */
-#include "store/sqlite.h"
+#include "store/store.h"
 #include "tests/unit/store/fixture.h"
 
 #define ENTRY(name, value, revision)                                                               \
