@@ -8,7 +8,6 @@
 #include "base/text.h"
 #include "cli/core/api.h"
 #include "cli/core/commands.h"
-#include "cli/core/complete.h"
 #include "cli/core/help.h"
 #include "cli/core/output.h"
 #include "node/task/supervisor/main.h"

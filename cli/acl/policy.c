@@ -1,8 +1,8 @@
 #include "base/record.h"
 #include "cli/core/commands.h"
-#include "cli/core/input.h"
 #include "cli/core/output.h"
 #include "cli/core/request.h"
+#include "cli/core/spec.h"
 
 static const struct column columns[] = {
     {"Name", "Name", CELL_PLAIN},

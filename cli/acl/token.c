@@ -2,9 +2,9 @@
 #include "base/record.h"
 #include "base/text.h"
 #include "cli/core/commands.h"
-#include "cli/core/input.h"
 #include "cli/core/output.h"
 #include "cli/core/request.h"
+#include "cli/core/spec.h"
 
 static const struct column fields[] = {
     {"Accessor ID", "AccessorID", CELL_PLAIN},

@@ -1,13 +1,14 @@
 /* The commands that act on a running allocation, and those that collect garbage. */
 #include "base/record.h"
+#include "cli/alloc/status.h"
 #include "cli/core/commands.h"
 #include "cli/core/find.h"
 #include "cli/core/output.h"
-#include "cli/core/usage.h"
 
 #define ALLOC_DETAILS "ALLOC is an allocation's ID, or the start of it.\n"
 
-/* NULL with an error if it is given twice; "" if not at all. */
+/* The task that -task or the second argument names: "" if neither does, and NULL with an error if
+ * both do. */
 static const char *named_task(const struct invocation *invocation, struct error *err) {
     if (invocation->args.count < 2)
         return flag_string(invocation, "task", "");

@@ -15,8 +15,8 @@
 
 struct log_fetch {
     struct api api;
-    char *path;           /* with the task and the type */
-    struct buf *gathered; /* or NULL to print */
+    char *path;            /* with the task and the type */
+    struct buf *collected; /* or NULL to print */
     struct http_fetch *fetch;
     bool has_begun;
     int status;
@@ -26,10 +26,10 @@ struct log_fetch {
 static void on_body(void *ctx, struct span data) {
     struct log_fetch *log = ctx;
     log->has_begun = true;
-    if (log->gathered && log->gathered->len > 2 * MAX_TAIL_BYTES)
+    if (log->collected && log->collected->len > 2 * MAX_TAIL_BYTES)
         log->status = error_set(log->err, ERR_TOO_LARGE, "the log grows too fast to count lines");
-    else if (log->gathered)
-        buf_append(log->gathered, data);
+    else if (log->collected)
+        buf_append(log->collected, data);
     else if (fwrite(data.data, 1, data.len, stdout) < data.len || fflush(stdout) != 0)
         log->status =
             errno == EPIPE ? 128 + SIGPIPE : error_errno(log->err, "write to standard output");
@@ -82,7 +82,7 @@ static int print_last_lines(struct log_fetch log, int64_t lines, bool follow) {
     for (size_t wanted = FIRST_TAIL_BYTES; wanted <= MAX_TAIL_BYTES; wanted *= 4) {
         AUTO_BUF struct buf tail = {0};
         struct log_fetch probe = log;
-        probe.gathered = &tail;
+        probe.collected = &tail;
         if (fetch_log(probe, (int64_t)wanted, false) < 0)
             return -1;
         size_t size = size_of_last_lines(buf_span(&tail), lines);

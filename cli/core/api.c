@@ -13,10 +13,10 @@
 static const char *setting(const struct invocation *invocation, const char *flag,
                            const char *variable) {
     AUTO_FREE char *ours = xasprintf("ORCH_%s", variable);
-    AUTO_FREE char *twin = xasprintf("NOMAD_%s", variable);
+    AUTO_FREE char *fallback = xasprintf("NOMAD_%s", variable);
     const char *value = getenv(ours);
     if (!value || !*value)
-        value = getenv(twin);
+        value = getenv(fallback);
     return flag_string(invocation, flag, value ? value : "");
 }
 
@@ -86,7 +86,7 @@ void api_prepare(const struct api *api, struct http_fetch_request *request) {
     request->timeout_ms = REQUEST_TIMEOUT_MS + api->extra_timeout_ms;
     if (api->csi_secrets && *api->csi_secrets)
         string_map_set(&request->headers, "X-Nomad-CSI-Secrets", api->csi_secrets);
-    /* One that was read from a file may end with a carriage return. */
+    /* A token that was read from a file may end with a carriage return. */
     AUTO_FREE char *token = xstrndup(api->token, strcspn(api->token, "\r\n"));
     if (*token)
         string_map_set(&request->headers, "X-Nomad-Token", token);
@@ -107,7 +107,7 @@ char *api_target(const struct api *api, const char *path) {
     return xstrdup(buf_text(&target));
 }
 
-/* By a part of the cause's message; the first match counts. */
+/* Picks advice by a substring of the cause's message; the first match counts. */
 static const char *advice_for(const struct api *api, const char *cause) {
     static const char *const advice[][2] = {
         {"connect to ", "start an agent, or give its address with -address or ORCH_ADDR"},

@@ -13,7 +13,7 @@ struct api {
     const char *server_name; /* NULL for the address's host */
     char *path_prefix;       /* of an address such as https://host/orch; no slash at its end */
     const char *token, *region, *namespace, *filter;
-    /* Only views have these. */
+    /* Set only on a copy that is made for particular requests. */
     const char *csi_secrets; /* "k=v,k2=v2"; may be NULL */
     int extra_timeout_ms;
 };
@@ -26,8 +26,8 @@ void api_prepare(const struct api *api, struct http_fetch_request *request);
 /* A request's target, to free: `path` may have a query, to which region, namespace and filter are
  * added. */
 char *api_target(const struct api *api, const char *path);
-/* Both set `err` to what went wrong and what to do about it, and return -1: for a request that got
- * no answer, and for an answer that is an error. */
+/* Each sets `err` to what went wrong and what to do about it, and returns -1. The first is for a
+ * request that got no response, the second for an error response. */
 int api_connection_error(const struct api *api, const struct error *cause, struct error *err);
 int api_response_error(const struct api *api, const struct http_response *response,
                        struct error *err);

@@ -18,7 +18,7 @@ struct flag {
     const char *help;
 };
 
-/* A parsed command line. Flags end at the first argument that is none, or at "--". */
+/* A parsed command line. Flags end at the first word that is not a flag, or at "--". */
 struct invocation {
     const struct command *command;
     struct strings args;
@@ -36,7 +36,7 @@ struct command {
     const struct flag *flags;
     bool calls_api;         /* adds -address, -token, -region, -namespace and the TLS flags */
     bool lists;             /* when given no argument: adds -filter, which goes with each request */
-    int min_args, max_args; /* -1 for no most */
+    int min_args, max_args; /* max_args is -1 for no limit */
     int failure_status;     /* of orch's own failures, bad usage included; 0 means 1 */
     /* Returns the exit status, or -1 with an error that main prints. */
     int (*run)(const struct invocation *invocation, struct error *err);
@@ -46,7 +46,7 @@ struct command {
 
 /* The flags of every command that calls the API. */
 extern const struct flag api_flags[];
-/* And those of every command that lists. */
+/* The flags of every command that lists. */
 extern const struct flag list_flags[];
 
 static inline bool command_calls_api(const struct command *command) {

@@ -1,4 +1,4 @@
-/* From the start of an ID, as a user types it, to the entry of a list. */
+/* Resolves an ID prefix, as a user types it, to an entry of a list. */
 #pragma once
 
 #include "cli/core/request.h"
@@ -9,10 +9,10 @@ MUST_USE json_t *only_match(const struct vec *matches, const char *noun, const c
 /* The entry whose ID is `prefix`, or else the only one that starts with it. */
 MUST_USE json_t *match_id(const json_t *list, const char *noun, const char *prefix,
                           struct error *err);
-/* The same, from the list of each "job", "allocation" or "node". */
+/* Fetches the list for `noun` ("job", "allocation" or "node"), and applies match_id. */
 MUST_USE json_t *api_find(const struct api *api, const char *noun, const char *prefix,
                           struct error *err);
-/* The same, but a caller who may not list jobs gets an entry with just the ID as given. */
+/* Like api_find, but a caller who may not list jobs gets an entry with just the ID as given. */
 MUST_USE json_t *api_find_job(const struct api *api, const char *prefix, struct error *err);
 /* Like api_find, in any namespace unless one is given. A whole ID that is not listed gets an entry
  * with just that, so that the call itself decides. */

@@ -158,7 +158,7 @@ void list_printer_add(struct list_printer *printer, const json_t *object) {
         add_row(printer, object);
         return;
     }
-    /* As the only member of an array, for its indentation. */
+    /* Dump the object inside an array, to get an array member's indentation. */
     json_auto_t *alone = json_pack("[O]", object);
     AUTO_FREE char *text = json_dumps(alone, JSON_STYLE);
     putchar(printer->count++ ? ',' : '[');

@@ -21,7 +21,7 @@ extern const struct flag json_flags[], status_flags[];
 /* One line to stdout; and to stderr, after "orch: ". */
 PRINTF(1) void print_line(const char *format, ...);
 PRINTF(1) void print_problem(const char *format, ...);
-/* Keeps its line breaks and tabs. */
+/* Prints text with its line breaks and tabs intact. */
 void print_text(const char *text);
 /* A blank line and a title. */
 void print_heading(const char *title);
@@ -61,13 +61,13 @@ void list_printer_add(struct list_printer *printer, const json_t *object);
 void list_printer_finish(struct list_printer *printer, const char *if_empty);
 void list_printer_deinit(struct list_printer *printer);
 
-/* The whole of most commands: take a request's result, print it as JSON with -json and otherwise as
- * above, and return the command's. */
+/* Each consumes a request's result, prints it (as JSON with -json), and returns the command's exit
+ * status, or -1 if the result is NULL. */
 int show_list(const struct invocation *invocation, const struct column *columns, json_t *list,
               const char *if_empty);
 int show_object(const struct invocation *invocation, const struct column *columns, json_t *object);
-/* The same for a list that may be long: reads and prints it page by page. `route` is the one word
- * after "/v1/". */
+/* Like show_list, for a list that may be long: reads and prints it page by page. `route` is the one
+ * word after "/v1/". */
 MUST_USE int show_pages(const struct api *api, const struct invocation *invocation,
                         const struct column *columns, const char *route, const char *if_empty,
                         struct error *err);

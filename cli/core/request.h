@@ -21,5 +21,5 @@ MUST_USE PRINTF(4) json_t *api_put(const struct api *api, const json_t *body, st
 MUST_USE PRINTF(3) json_t *api_delete(const struct api *api, struct error *err, const char *path,
                                       ...);
 
-/* A view of `api` in the namespace of `object`, if that has one. It owns nothing. */
+/* A shallow copy of `api` in the namespace of `object`, if that has one. Never deinit it. */
 struct api api_within(const struct api *api, const json_t *object);

@@ -1,15 +1,22 @@
-#include "cli/cp/transfer.h"
+/* `alloc cp`: joins the copy's session to the worker process on this side. */
+#include "cli/core/api.h"
+#include "cli/cp/worker.h"
 
 #include <errno.h>
 #include <signal.h>
 #include <unistd.h>
 
 #include "base/loop.h"
+#include "base/text.h"
+#include "cli/core/commands.h"
 #include "cli/core/output.h"
 #include "cli/cp/progress.h"
 #include "cli/exec/caller.h"
+#include "copy/copy.h"
+#include "model/exec/exec.h"
+#include <sys/stat.h>
 
-#define MAX_COMPLAINT_BYTES KIB
+#define MAX_ERROR_LINE_BYTES KIB
 
 static const int watched_signals[] = {SIGINT, SIGTERM, SIGHUP, SIGQUIT};
 
@@ -17,9 +24,9 @@ struct transfer {
     struct caller *caller;
     struct watch watch;
     struct signal_watch signals[ARRAY_SIZE(watched_signals)];
-    struct buf complaint; /* the unfinished line of the task's standard error */
+    struct buf error_line; /* the unfinished line of the task's standard error */
     int pipe;
-    bool is_upload, input_ended, has_complained, finished;
+    bool is_upload, input_ended, has_printed_error, finished;
     int status, signal;
     struct error *err;
 };
@@ -68,22 +75,22 @@ static void on_pipe_ready(void *ctx, int events) {
         caller_retry(transfer->caller);
 }
 
-static void print_complaint(struct transfer *transfer) {
-    if (!transfer->complaint.len)
+static void print_error_line(struct transfer *transfer) {
+    if (!transfer->error_line.len)
         return;
     progress_erase();
-    print_problem("in the task: %s", buf_text(&transfer->complaint));
-    buf_clear(&transfer->complaint);
-    transfer->has_complained = true;
+    print_problem("in the task: %s", buf_text(&transfer->error_line));
+    buf_clear(&transfer->error_line);
+    transfer->has_printed_error = true;
 }
 
-static void take_complaints(struct transfer *transfer, struct span text) {
+static void collect_error_lines(struct transfer *transfer, struct span text) {
     while (text.len) {
         struct span next = span_take(&text, 1);
         if (*next.data != '\n')
-            buf_append(&transfer->complaint, next);
-        if (*next.data == '\n' || transfer->complaint.len == MAX_COMPLAINT_BYTES)
-            print_complaint(transfer);
+            buf_append(&transfer->error_line, next);
+        if (*next.data == '\n' || transfer->error_line.len == MAX_ERROR_LINE_BYTES)
+            print_error_line(transfer);
     }
 }
 
@@ -92,7 +99,7 @@ static size_t on_output(void *ctx, const struct frame *frame) {
     if (transfer->finished)
         return 0;
     if (frame->type == FRAME_DATA && frame->stream == STREAM_STDERR)
-        take_complaints(transfer, frame->data);
+        collect_error_lines(transfer, frame->data);
     if (frame->type != FRAME_DATA || frame->stream == STREAM_STDERR || transfer->is_upload)
         return frame_units(frame);
     struct span rest = frame->data;
@@ -131,7 +138,7 @@ static void on_signal(void *ctx, int number) {
     hang_up(transfer, 1);
 }
 
-/* Either side's failure makes the other fail too, so only the cause is told. */
+/* A failure on one side makes the other side fail too, so only the original cause is reported. */
 static int conclude(const struct transfer *transfer, enum worker_outcome outcome) {
     if (transfer->signal)
         return 128 + transfer->signal;
@@ -141,7 +148,7 @@ static int conclude(const struct transfer *transfer, enum worker_outcome outcome
         return error_set(transfer->err, ERR_FAILED, "the process that copies here was killed");
     if (transfer->status < 0)
         return -1;
-    if (transfer->status && !transfer->has_complained)
+    if (transfer->status && !transfer->has_printed_error)
         return error_set(transfer->err, ERR_FAILED, "the copy ended in the task with status %d",
                          transfer->status);
     if (!transfer->status && outcome == WORKER_CUT_OFF)
@@ -149,15 +156,16 @@ static int conclude(const struct transfer *transfer, enum worker_outcome outcome
     return transfer->status || outcome != WORKER_DONE;
 }
 
-int transfer_run(const struct api *api, const json_t *start, bool is_upload, struct worker *worker,
-                 struct error *err) {
+/* Finishes the worker. Returns the status to exit with, or -1. */
+static int transfer_run(const struct api *api, const json_t *start, bool is_upload,
+                        struct worker *worker, struct error *err) {
     static const struct caller_events events = {send_archive, on_started, on_output, on_finished,
                                                 on_notice};
     struct transfer transfer = {.pipe = worker->pipe, .is_upload = is_upload, .err = err};
     transfer.caller = caller_start(api, start, true, &events, &transfer);
     watch_start(&transfer.watch, transfer.pipe, on_pipe_ready, &transfer);
     for (size_t i = 0; i < ARRAY_SIZE(watched_signals); i++)
-        if (signal(watched_signals[i], SIG_IGN) != SIG_IGN) /* it is under nohup */
+        if (signal(watched_signals[i], SIG_IGN) != SIG_IGN) /* a signal stays ignored under nohup */
             signal_watch_start(&transfer.signals[i], watched_signals[i], on_signal, &transfer);
     loop_run();
     watch_stop(&transfer.watch);
@@ -165,7 +173,73 @@ int transfer_run(const struct api *api, const json_t *start, bool is_upload, str
     for (size_t i = 0; i < ARRAY_SIZE(watched_signals); i++)
         signal_watch_stop(&transfer.signals[i]);
     enum worker_outcome outcome = worker_finish(worker, transfer.status == 0);
-    print_complaint(&transfer);
+    print_error_line(&transfer);
     progress_erase();
     return conclude(&transfer, outcome);
 }
+
+/* The colon of ALLOC:PATH, or NULL for a local path. */
+static const char *find_colon(const char *argument) {
+    const char *mark = strpbrk(argument, ":/");
+    return mark && *mark == ':' && mark != argument ? mark : NULL;
+}
+
+static int check_paths(const char *local, const struct exec_spec *spec, struct error *err) {
+    struct stat status;
+    if (!*local)
+        return error_set(err, ERR_INVALID, "the local path is empty");
+    if (spec->kind == EXEC_UPLOAD && lstat(local, &status) < 0)
+        return error_errno(err, "%s", local);
+    return exec_spec_validate(spec, err);
+}
+
+static int run(const struct api *api, const struct invocation *invocation, struct error *err) {
+    const char *source = invocation->args.items[0], *destination = invocation->args.items[1];
+    bool is_upload = find_colon(destination);
+    const char *local = is_upload ? source : destination;
+    const char *remote = is_upload ? destination : source, *colon = find_colon(remote);
+    if (!colon || find_colon(local))
+        return error_set(err, ERR_INVALID,
+                         "exactly one of the paths must be ALLOC:PATH; write a local name that "
+                         "has a colon as ./NAME");
+    CLEANUP(exec_spec_freep) struct exec_spec *spec = record_new(&exec_spec_type);
+    spec->kind = is_upload ? EXEC_UPLOAD : EXEC_DOWNLOAD;
+    text_replace(&spec->target, colon[1] ? colon + 1 : ".");
+    text_replace(&spec->user, flag_string(invocation, "user", ""));
+    if (check_paths(local, spec, err) < 0)
+        return -1;
+    AUTO_FREE char *owner = xstrndup(remote, (size_t)(colon - remote));
+    json_auto_t *start = record_encode(&exec_spec_type, spec);
+    json_set_text(start, flag_bool(invocation, "job", false) ? "JobID" : "AllocID", owner);
+    json_set_text(start, "Task", flag_string(invocation, "task", ""));
+    json_set_text(start, "Reason", flag_string(invocation, "reason", ""));
+
+    struct worker worker;
+    AUTO_FREE char *top_name = is_upload ? NULL : copy_top_name(spec->target);
+    if (worker_start(&worker, local, top_name, err) < 0)
+        return -1;
+    return transfer_run(api, start, is_upload, &worker, err);
+}
+
+const struct command alloc_cp_command = {
+    .name = "alloc cp",
+    .arguments = "SOURCE ALLOC:PATH | ALLOC:PATH DESTINATION",
+    .summary = "Copy a file or a tree into or out of a running task.",
+    .details = "Paths mean what they do to cp -r; in the task they start at its directory. Modes,\n"
+               "times and links are kept, and a file appears whole or not at all. It takes the\n"
+               "rights of alloc exec.\n"
+               "\n"
+               "  orch alloc cp app.conf 8f3c:local/\n"
+               "  orch alloc cp -job web:local/reports .",
+    .flags =
+        (const struct flag[]){
+            {"job", FLAG_BOOL, NULL, "Take a job's name, and pick one of its running allocations."},
+            {"task", FLAG_STRING, "TASK", "The task, if the allocation has several."},
+            {"user", FLAG_STRING, "USER", "Read and write as this user; needs alloc-exec-as."},
+            {"reason", FLAG_STRING, "TEXT", "Why, for the audit log."},
+            {0},
+        },
+    .min_args = 2,
+    .max_args = 2,
+    .call = run,
+};

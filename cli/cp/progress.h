@@ -10,5 +10,5 @@ struct progress {
 
 /* A copy's on_progress, with a struct progress as `ctx`. */
 void progress_advance(void *ctx, const char *name, size_t len, int64_t done, int64_t size);
-/* Makes room for a message. Does nothing without a terminal. */
+/* Erases the progress line before a message is printed. Does nothing without a terminal. */
 void progress_erase(void);

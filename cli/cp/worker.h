@@ -7,14 +7,16 @@
 
 struct worker {
     pid_t pid;
-    int pipe;    /* the archive: to read if it packs, and else to write. Close it to stop it */
-    int verdict; /* an eventfd, set before the pipe is closed if the task's side has succeeded */
+    /* carries the archive from a packer or to an unpacker; closing it stops the worker */
+    int pipe;
+    int success_event; /* an eventfd, set before the pipe is closed if the task's side has succeeded
+                        */
 };
 
 enum worker_outcome {
     WORKER_DONE,
-    WORKER_FAILED,     /* and it has said why */
-    WORKER_INCOMPLETE, /* it left something out, and has said so */
+    WORKER_FAILED,     /* the worker has printed the cause */
+    WORKER_INCOMPLETE, /* the worker skipped something, and has printed what */
     WORKER_CUT_OFF,    /* the other end of the archive went away */
     WORKER_KILLED,
 };

@@ -9,30 +9,30 @@
 #include "home/outbox.h"
 
 #define ACCESS_LOST "access was lost"
-/* For a start that may or may not have arrived. */
-#define UNCONFIRMED_PATIENCE_MS 10000
+/* How long to retry a start that the server has not confirmed. */
+#define UNCONFIRMED_START_TIMEOUT_MS 10000
 
 struct caller {
     json_t *start;
     const struct caller_events *events;
     void *ctx;
     struct connection connection;
-    struct frame_stream *frames;
+    struct frame_stream *stream;
     struct outbox input;
     struct inbox output;
     bool is_attaching; /* the session exists */
     bool takes_input;
-    bool is_flowing;          /* input is sent as it is written */
-    enum frame_type farewell; /* a hang-up or a detach that was asked for */
+    bool is_flowing;               /* input is sent as it is written */
+    enum frame_type pending_leave; /* a hang-up or a detach that was asked for */
 
     int64_t attempt;
-    uint64_t patience_ms; /* 0 for no resuming */
+    uint64_t resume_timeout_ms; /* 0 for no resuming */
     struct redial redial;
-    struct timer retry, deadline; /* the deadline runs while it reconnects */
+    struct timer retry, deadline; /* `deadline` runs while reconnecting */
     struct error last_cause;
 
-    struct deferred settle;
-    bool exit_arrived, is_over;
+    struct deferred finish_later;
+    bool exit_arrived, has_status;
     int status;
     struct error failure; /* its code is 0 until there is one */
 };
@@ -43,9 +43,9 @@ static void notify(struct caller *caller, const char *text) {
         caller->events->on_notice(caller->ctx, safe);
 }
 
-static void on_settle(void *ctx) {
+static void report_finish(void *ctx) {
     struct caller *caller = ctx;
-    if (caller->is_over)
+    if (caller->has_status)
         caller->events->on_finished(caller->ctx, caller->status, NULL);
     else if (caller->failure.code && !caller->output.waiting.first)
         caller->events->on_finished(caller->ctx, -1, &caller->failure);
@@ -53,7 +53,7 @@ static void on_settle(void *ctx) {
 
 static void disconnect(struct caller *caller) {
     connection_cancel(&caller->connection);
-    frame_stream_close(TAKE(caller->frames));
+    frame_stream_close(TAKE(caller->stream));
     caller->is_flowing = false;
 }
 
@@ -62,13 +62,13 @@ static void fail(struct caller *caller, const struct error *err) {
     timer_stop(&caller->retry);
     timer_stop(&caller->deadline);
     caller->failure = *err;
-    defer(&caller->settle, on_settle, caller);
+    defer(&caller->finish_later, report_finish, caller);
 }
 
 static void conclude(struct caller *caller, int status) {
-    caller->is_over = true;
+    caller->has_status = true;
     caller->status = status;
-    defer(&caller->settle, on_settle, caller);
+    defer(&caller->finish_later, report_finish, caller);
 }
 
 static void connect_to_server(void *ctx) {
@@ -79,13 +79,14 @@ static void connect_to_server(void *ctx) {
 
 static void on_deadline(void *ctx) {
     struct caller *caller = ctx;
-    AUTO_FREE char *time = duration_format((int64_t)caller->patience_ms * MILLISECOND_NS);
+    AUTO_FREE char *time = duration_format((int64_t)caller->resume_timeout_ms * MILLISECOND_NS);
     error_wrap(&caller->last_cause, "lost the connection, and could not resume within %s", time);
     fail(caller, &caller->last_cause);
 }
 
-/* A server that has not yet heard of the session, or a proxy with none behind it, will pass. */
-static bool may_pass(const struct caller *caller, enum error_code code) {
+/* Whether retrying may help, as with a server that has not yet heard of the session, or a proxy
+ * that has no server behind it. */
+static bool is_transient(const struct caller *caller, enum error_code code) {
     if (timer_is_running(&caller->deadline))
         return code >= ERR_PROTOCOL || code == ERR_FULL ||
                (code == ERR_NOT_FOUND && caller->is_attaching);
@@ -96,8 +97,8 @@ static bool may_pass(const struct caller *caller, enum error_code code) {
 static void on_lost(struct caller *caller, const struct error *err) {
     bool was_admitted =
         timer_is_running(&caller->deadline) && json_bool_at(caller->start, "Resume");
-    if (caller->is_over || caller->exit_arrived || !caller->patience_ms ||
-        !may_pass(caller, err->code)) {
+    if (caller->has_status || caller->exit_arrived || !caller->resume_timeout_ms ||
+        !is_transient(caller, err->code)) {
         fail(caller, err);
         if (was_admitted && err->code == ERR_DENIED && !text_after(err->message, ACCESS_LOST))
             error_wrap(&caller->failure, ACCESS_LOST " while reconnecting");
@@ -107,7 +108,7 @@ static void on_lost(struct caller *caller, const struct error *err) {
     caller->last_cause = *err;
     if (!timer_is_running(&caller->deadline)) {
         notify(caller, "connection lost; reconnecting");
-        timer_start(&caller->deadline, caller->patience_ms, on_deadline, caller);
+        timer_start(&caller->deadline, caller->resume_timeout_ms, on_deadline, caller);
         caller->redial = (struct redial){0};
     }
     caller->attempt++;
@@ -126,8 +127,8 @@ static size_t consume_output(void *ctx, const struct frame *frame) {
 
 static void send_frame(void *ctx, const struct frame *frame) {
     struct caller *caller = ctx;
-    if (caller->frames)
-        frame_stream_send(caller->frames, frame);
+    if (caller->stream)
+        frame_stream_send(caller->stream, frame);
 }
 
 static int read_started(struct caller *caller, const struct frame *frame, struct error *err) {
@@ -139,8 +140,9 @@ static int read_started(struct caller *caller, const struct frame *frame, struct
     if (timer_is_running(&caller->deadline))
         notify(caller, "reconnected");
     timer_stop(&caller->deadline);
-    if (caller->patience_ms)
-        caller->patience_ms = (uint64_t)MAX(json_int_at(fields, "ResumeGrace") / MILLISECOND_NS, 0);
+    if (caller->resume_timeout_ms)
+        caller->resume_timeout_ms =
+            (uint64_t)MAX(json_int_at(fields, "ResumeGrace") / MILLISECOND_NS, 0);
     if (text_after(json_text_at(fields, "SessionID"), caller_session_id(caller)))
         json_object_set(caller->start, "SessionID", json_object_get(fields, "SessionID"));
     json_set_text(caller->start, "Mode", mode);
@@ -152,9 +154,9 @@ static int read_started(struct caller *caller, const struct frame *frame, struct
         caller->input.end = 0;
     }
     if (!caller->is_flowing)
-        outbox_resend(&caller->input, caller->frames);
-    if (caller->farewell)
-        send_frame(caller, &(struct frame){.type = caller->farewell});
+        outbox_resend(&caller->input, caller->stream);
+    if (caller->pending_leave)
+        send_frame(caller, &(struct frame){.type = caller->pending_leave});
     send_frame(caller, &(struct frame){FRAME_ACK, .offset = caller->output.consumed});
     caller->is_attaching = caller->takes_input = caller->is_flowing = true;
     caller->events->on_started(caller->ctx, fields);
@@ -169,7 +171,7 @@ static int read_notice(struct caller *caller, const struct frame *frame, struct 
 }
 
 static void confirm_detach(struct caller *caller) {
-    if (caller->farewell == FRAME_DETACH && !caller->exit_arrived)
+    if (caller->pending_leave == FRAME_DETACH && !caller->exit_arrived)
         conclude(caller, CALLER_DETACHED);
 }
 
@@ -189,9 +191,9 @@ static int read_frame(struct caller *caller, const struct frame *frame, struct e
         if (outbox_acknowledge(&caller->input, frame->offset, err) < 0)
             return -1;
         if (was_full && caller_room(caller))
-            caller->events->on_room(caller->ctx);
+            caller->events->on_writable(caller->ctx);
         return 0;
-    case FRAME_GAP: /* an owner who has been served once misses nothing */
+    case FRAME_GAP: /* once an owner has received output, a gap means lost bytes */
         if (caller->output.received && json_bool_at(caller->start, "Resume"))
             return error_set(err, ERR_INVALID, "the session skipped output");
         if (caller->output.received && frame->offset > caller->output.received)
@@ -204,7 +206,8 @@ static int read_frame(struct caller *caller, const struct frame *frame, struct e
         confirm_detach(caller);
         return 0;
     case FRAME_ERROR:
-        if (frame->code == ERR_CONFLICT) /* to a resume, if the echo of a detach was lost */
+        /* the reply to a resume if a detach's confirmation was lost */
+        if (frame->code == ERR_CONFLICT)
             confirm_detach(caller);
         return frame_error(frame, err);
     default:
@@ -226,28 +229,28 @@ static void on_end(void *ctx, const struct error *cause) {
     on_lost(ctx, &err);
 }
 
-static void on_connected(void *ctx, struct frame_stream *frames, const struct error *err) {
+static void on_connected(void *ctx, struct frame_stream *stream, const struct error *err) {
     static const struct frame_stream_events events = {.on_frame = on_frame, .on_end = on_end};
     struct caller *caller = ctx;
     if (err) {
         /* One server's refusal of the upgrade says nothing of the others, or of the session. */
-        struct error passing = *err;
-        passing.code = ERR_UNAVAILABLE;
+        struct error transient = *err;
+        transient.code = ERR_UNAVAILABLE;
         if (caller->attempt)
-            on_lost(caller, &passing);
+            on_lost(caller, &transient);
         else
             fail(caller, err);
         return;
     }
-    caller->frames = frames;
-    frame_stream_listen(frames, &events, caller);
+    caller->stream = stream;
+    frame_stream_listen(stream, &events, caller);
     json_object_set_new(caller->start, "Attempt", json_integer(caller->attempt));
     json_object_set_new(caller->start, "Offset", json_integer((json_int_t)caller->output.consumed));
-    frame_stream_send_fields(frames, FRAME_START, caller->start);
+    frame_stream_send_fields(stream, FRAME_START, caller->start);
     if (caller->attempt || caller->is_attaching)
         return;
     caller->takes_input = caller->is_flowing = true;
-    caller->events->on_room(caller->ctx);
+    caller->events->on_writable(caller->ctx);
 }
 
 struct caller *caller_start(const struct api *api, const json_t *start, bool may_resume,
@@ -261,7 +264,7 @@ struct caller *caller_start(const struct api *api, const json_t *start, bool may
                               .input.max_window = PIPE_WINDOW_BYTES,
                               .output = {.events = &inbox_events, .ctx = caller},
                               .is_attaching = json_object_get(start, "SessionID"),
-                              .patience_ms = may_resume ? UNCONFIRMED_PATIENCE_MS : 0};
+                              .resume_timeout_ms = may_resume ? UNCONFIRMED_START_TIMEOUT_MS : 0};
     AUTO_FREE char *id = id_new();
     AUTO_FREE char *secret = id_new();
     if (!caller->is_attaching)
@@ -279,7 +282,7 @@ void caller_free(struct caller *caller) {
     timer_stop(&caller->deadline);
     outbox_deinit(&caller->input);
     inbox_deinit(&caller->output);
-    defer_cancel(&caller->settle);
+    defer_cancel(&caller->finish_later);
     json_decref(caller->start);
     free_later(caller);
 }
@@ -310,12 +313,12 @@ void caller_end_input(struct caller *caller) {
 
 bool caller_control(struct caller *caller, const struct frame *frame) {
     if (frame->type == FRAME_HANGUP || frame->type == FRAME_DETACH)
-        caller->farewell = frame->type;
+        caller->pending_leave = frame->type;
     send_frame(caller, frame);
     return caller->is_flowing && !caller->exit_arrived;
 }
 
 void caller_retry(struct caller *caller) {
     inbox_retry(&caller->output);
-    defer(&caller->settle, on_settle, caller);
+    defer(&caller->finish_later, report_finish, caller);
 }

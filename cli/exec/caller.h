@@ -8,7 +8,7 @@
 /* Called from the loop. Only on_finished may free the caller. */
 struct caller_events {
     /* Input can be written, now or again. */
-    void (*on_room)(void *ctx);
+    void (*on_writable)(void *ctx);
     /* With the started frame's fields; again after each resume. */
     void (*on_started)(void *ctx, const json_t *fields);
     /* A data or end frame. Returns how many of its units it took; see caller_retry. */

@@ -20,7 +20,7 @@ static int check_upgrade(const struct api *api, const struct http_response *resp
     return error_set(err, ERR_PROTOCOL, "the server does not speak " EXEC_SUBPROTOCOL);
 }
 
-/* From a header and not a frame, which a node could send to have the token sent elsewhere. */
+/* The list comes from a header, not a frame: a node could forge a frame to redirect the token. */
 static void learn_servers(struct connection *connection, const struct http_response *response) {
     AUTO_FREE char *list = xstrdup(http_header(&response->headers, "x-orch-servers"));
     for (char *rest = list, *address; (address = strsep(&rest, ", "));)

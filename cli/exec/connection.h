@@ -1,12 +1,13 @@
-/* Opens the WebSocket for a session, at the user's address or at another server that it named. */
+/* Opens a session's WebSocket, at the user's address or at another server that an earlier response
+ * listed. */
 #pragma once
 
 #include "cli/core/api.h"
 #include "home/frame_stream.h"
 #include "net/dial.h"
 
-/* Gets a stream, which it now owns, or an error. */
-typedef void connection_fn(void *ctx, struct frame_stream *frames, const struct error *err);
+/* The callback owns `stream`. On failure it gets NULL and an error. */
+typedef void connection_fn(void *ctx, struct frame_stream *stream, const struct error *err);
 
 /* Set the first three; zero the rest. */
 struct connection {
@@ -18,8 +19,8 @@ struct connection {
     size_t turn; /* 0 for the user's address */
 };
 
-/* `retry` is NULL for the first attempt. A retry goes to the next address, and takes its timeout
- * from there. */
+/* `retry` is NULL for the first attempt. A retry goes to the next address, with the timeout that
+ * `retry` gives. */
 void connection_open(struct connection *connection, const char *path, const struct redial *retry);
 void connection_cancel(struct connection *connection);
 void connection_deinit(struct connection *connection);

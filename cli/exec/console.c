@@ -22,8 +22,8 @@ struct console {
     struct signal_watch signals[ARRAY_SIZE(watched_signals)];
     struct escape escape;
     struct deferred read_on;
-    bool has_keyboard; /* a terminal here, joined to one there */
-    bool is_guest, is_watching, is_new_here;
+    bool has_keyboard; /* local input is a terminal, and so is the command's */
+    bool is_guest, is_watching, is_reattaching;
     bool started, input_ended, stdout_ended, stdout_closed, finished;
     int status;
     struct error *err;
@@ -72,8 +72,8 @@ static void send_input(struct console *console, struct span data) {
         hang_up(console, STATUS_OF_SIGNAL(SIGHUP));
 }
 
-/* It reads until there is nothing more, since polling shows neither a file's readiness nor the end
- * of a named pipe whose writer had already left. */
+/* Reads until EAGAIN, since polling shows neither a regular file's readiness nor the end of a named
+ * pipe whose writer had already left. */
 static void read_input(void *ctx) {
     static uint8_t bytes[FRAME_DATA_BYTES];
     struct console *console = ctx;
@@ -91,9 +91,9 @@ static void read_input(void *ctx) {
     }
     if (len > 0)
         send_input(console, span_of(bytes, (size_t)len));
-    else if (len == 0 || errno == EBADF) /* nohup leaves one that is not open for reading */
+    else if (len == 0 || errno == EBADF) /* nohup leaves a stdin that is not open for reading */
         end_input(console);
-    else if (errno != EINTR) /* an end here would pass cut input off as whole */
+    else if (errno != EINTR) /* sending EOF here would make truncated input look complete */
         hang_up(console, error_errno(console->err, "read standard input"));
     defer(&console->read_on, read_input, console);
 }
@@ -162,7 +162,7 @@ static void follow_terminal(struct console *console) {
         caller_control(console->caller, &resize);
 }
 
-static void introduce(struct console *console, const json_t *fields) {
+static void announce_attachment(struct console *console, const json_t *fields) {
     AUTO_FREE char *text = xasprintf("%s task %s%s",
                                      console->is_watching ? "watching"
                                      : console->is_guest  ? "joined"
@@ -177,8 +177,8 @@ static void on_started(void *ctx, const json_t *fields) {
     struct console *console = ctx;
     console->is_guest = !text_equal(json_text_at(fields, "Mode"), "own");
     console->is_watching = text_equal(json_text_at(fields, "Mode"), "watch");
-    if (console->is_new_here && !console->started)
-        introduce(console, fields);
+    if (console->is_reattaching && !console->started)
+        announce_attachment(console, fields);
     console->started = true;
     follow_terminal(console);
     /* After a resume, output may be waiting for room. */
@@ -232,7 +232,7 @@ int console_run(const struct api *api, const json_t *start, const struct console
         .options = options,
         .escape = {.character = options->escape_character, .commands = ".d"},
         .has_keyboard = options->tty && options->reads_input && isatty(STDIN_FILENO),
-        .is_new_here = json_object_get(start, "SessionID"),
+        .is_reattaching = json_object_get(start, "SessionID"),
         .err = err,
     };
     console.caller = caller_start(api, start, options->may_resume, &events, &console);

@@ -14,7 +14,7 @@ struct stdio_file {
 void stdio_open(struct stdio_file files[3], watch_fn *const ready[3], void *ctx);
 void stdio_close(struct stdio_file files[3]);
 
-/* Of the terminal on standard input. Lasts until stdio_close. */
+/* Puts the terminal on standard input into raw mode, until stdio_close. */
 void stdio_make_raw(void);
 /* Leaves the numbers as they are if there is no terminal. */
 void stdio_terminal_size(uint16_t *rows, uint16_t *columns);

@@ -23,32 +23,32 @@ struct forwarding {
 };
 
 struct route {
-    struct forwarding *all;
+    struct forwarding *forwarding;
     struct address local;
     const char *remote;
     struct listener *listener;
 };
 
-static void open_tunnel(struct forwarding *all);
+static void open_tunnel(struct forwarding *forwarding);
 
 static void on_accepted(void *ctx, int fd) {
     struct route *route = ctx;
-    if (!route->all->tunnel)
-        open_tunnel(route->all);
-    tunnel_connect(route->all->tunnel, route->remote, socket_source_adopt(fd));
+    if (!route->forwarding->tunnel)
+        open_tunnel(route->forwarding);
+    tunnel_connect(route->forwarding->tunnel, route->remote, socket_source_adopt(fd));
 }
 
 static void on_started(void *ctx, const json_t *fields) {
-    struct forwarding *all = ctx;
-    if (all->is_listening)
+    struct forwarding *forwarding = ctx;
+    if (forwarding->is_listening)
         return;
-    all->is_listening = true;
+    forwarding->is_listening = true;
     /* Later sessions go to the allocation that the first one found. */
-    json_set_text(all->start, "AllocID", json_text_at(fields, "AllocID"));
-    json_object_del(all->start, "JobID");
-    VEC_EACH (struct route, route, &all->routes) {
+    json_set_text(forwarding->start, "AllocID", json_text_at(fields, "AllocID"));
+    json_object_del(forwarding->start, "JobID");
+    VEC_EACH (struct route, route, &forwarding->routes) {
         print_line("Forwarding 127.0.0.1:%d to port %s of allocation %.8s", route->local.port,
-                   route->remote, json_text_at(all->start, "AllocID"));
+                   route->remote, json_text_at(forwarding->start, "AllocID"));
         listener_accept(route->listener, on_accepted, route);
     }
     fflush(stdout);
@@ -64,34 +64,36 @@ static bool is_final(bool had_started, const struct error *err) {
 }
 
 static void on_ended(void *ctx, bool had_started, const struct error *err) {
-    struct forwarding *all = ctx;
-    all->tunnel = NULL;
-    if (all->is_listening && !is_final(had_started, err)) {
+    struct forwarding *forwarding = ctx;
+    forwarding->tunnel = NULL;
+    if (forwarding->is_listening && !is_final(had_started, err)) {
         print_problem("%s; the next connection starts a new session", err->message);
         return;
     }
-    *all->err = *err;
-    all->status = -1;
+    *forwarding->err = *err;
+    forwarding->status = -1;
     loop_stop();
 }
 
-static void open_tunnel(struct forwarding *all) {
+static void open_tunnel(struct forwarding *forwarding) {
     static const struct tunnel_events events = {on_started, on_ended};
-    all->tunnel = tunnel_open(all->api, all->start, &events, all);
+    forwarding->tunnel = tunnel_open(forwarding->api, forwarding->start, &events, forwarding);
 }
 
-static int add_route(struct forwarding *all, const char *text, struct error *err) {
+static int add_route(struct forwarding *forwarding, const char *text, struct error *err) {
     const char *colon = strchr(text, ':');
     AUTO_FREE char *local = colon ? xstrndup(text, (size_t)(colon - text)) : xstrdup(text);
     struct route *route = NEW(struct route);
-    *route = (struct route){all, .local.host = "127.0.0.1", .remote = colon ? colon + 1 : text};
-    vec_push(&all->routes, route);
+    *route =
+        (struct route){forwarding, .local.host = "127.0.0.1", .remote = colon ? colon + 1 : text};
+    vec_push(&forwarding->routes, route);
     int64_t port = 0;
     if (!*route->remote || (!text_to_int(local, 0, UINT16_MAX, &port) && colon && *local))
         return error_set(err, ERR_INVALID, "\"%s\" is not [LOCAL:]REMOTE, such as 8080:80 or http",
                          text);
     route->local.port = (uint16_t)port;
-    json_array_append_new(json_object_get(all->start, "Ports"), json_string_nocheck(route->remote));
+    json_array_append_new(json_object_get(forwarding->start, "Ports"),
+                          json_string_nocheck(route->remote));
     return (route->listener = listener_open(&route->local, err)) ? 0 : -1;
 }
 
@@ -99,17 +101,17 @@ static void on_signal(void *ctx, int number) {
     loop_stop();
 }
 
-static void serve(struct forwarding *all) {
+static void serve(struct forwarding *forwarding) {
     struct signal_watch signals[ARRAY_SIZE(stop_signals)] = {0};
     descriptors_raise_limit();
     for (size_t i = 0; i < ARRAY_SIZE(signals); i++)
-        signal_watch_start(&signals[i], stop_signals[i], on_signal, all);
-    open_tunnel(all);
+        signal_watch_start(&signals[i], stop_signals[i], on_signal, forwarding);
+    open_tunnel(forwarding);
     loop_run();
     for (size_t i = 0; i < ARRAY_SIZE(signals); i++)
         signal_watch_stop(&signals[i]);
-    if (all->tunnel)
-        tunnel_close(all->tunnel);
+    if (forwarding->tunnel)
+        tunnel_close(forwarding->tunnel);
 }
 
 static int run(const struct api *api, const struct invocation *invocation, struct error *err) {
@@ -117,23 +119,23 @@ static int run(const struct api *api, const struct invocation *invocation, struc
     json_set_text(start, flag_bool(invocation, "job", false) ? "JobID" : "AllocID",
                   invocation->args.items[0]);
     json_set_text(start, "Reason", flag_string(invocation, "reason", ""));
-    struct forwarding all = {api, start, .err = err};
-    for (size_t i = 1; i < invocation->args.count && all.status == 0; i++)
-        all.status = add_route(&all, invocation->args.items[i], err);
-    if (all.status == 0)
-        serve(&all);
-    VEC_EACH (struct route, route, &all.routes) {
+    struct forwarding forwarding = {api, start, .err = err};
+    for (size_t i = 1; i < invocation->args.count && forwarding.status == 0; i++)
+        forwarding.status = add_route(&forwarding, invocation->args.items[i], err);
+    if (forwarding.status == 0)
+        serve(&forwarding);
+    VEC_EACH (struct route, route, &forwarding.routes) {
         listener_close(route->listener);
         free(route);
     }
-    vec_clear(&all.routes);
-    if (all.status < 0 && text_ends_with(err->message, "Permission denied"))
+    vec_clear(&forwarding.routes);
+    if (forwarding.status < 0 && text_ends_with(err->message, "Permission denied"))
         return error_set(
             err, ERR_DENIED,
             "%s; it takes alloc-port-forward, and on the host's network alloc-node-exec "
             "for a port that is not the allocation's",
             err->message);
-    return all.status;
+    return forwarding.status;
 }
 
 const struct command alloc_port_forward_command = {

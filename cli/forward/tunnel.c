@@ -28,7 +28,7 @@ static void finish(void *ctx, const struct error *cause) {
     tunnel->events->on_ended(tunnel->ctx, tunnel->has_started, &err);
 }
 
-static void follow_room(void *ctx) {
+static void update_backpressure(void *ctx) {
     struct tunnel *tunnel = ctx;
     tunnel->multiplexer->ops->pause(tunnel->multiplexer, !caller_room(tunnel->caller));
 }
@@ -37,7 +37,7 @@ static void on_started(void *ctx, const json_t *fields) {
     struct tunnel *tunnel = ctx;
     tunnel->has_started = true;
     tunnel->events->on_started(tunnel->ctx, fields);
-    follow_room(tunnel);
+    update_backpressure(tunnel);
 }
 
 static size_t on_remote_output(void *ctx, const struct frame *frame) {
@@ -54,7 +54,7 @@ static void on_remote_finished(void *ctx, int status, const struct error *err) {
 
 static void on_local_output(void *ctx, enum stream_id stream, struct span data) {
     caller_write(((struct tunnel *)ctx)->caller, data);
-    follow_room(ctx);
+    update_backpressure(ctx);
 }
 
 static void on_problem(const char *port, const char *cause) {
@@ -64,8 +64,8 @@ static void on_problem(const char *port, const char *cause) {
 
 struct tunnel *tunnel_open(const struct api *api, const json_t *start,
                            const struct tunnel_events *events, void *ctx) {
-    static const struct caller_events remote_events = {follow_room, on_started, on_remote_output,
-                                                       .on_finished = on_remote_finished};
+    static const struct caller_events remote_events = {
+        update_backpressure, on_started, on_remote_output, .on_finished = on_remote_finished};
     /* A multiplexer takes all its input, and exits only when it is told to. */
     static const struct source_events local_events = {on_local_output, .on_failure = finish};
     struct tunnel *tunnel = NEW(struct tunnel);
@@ -73,7 +73,7 @@ struct tunnel *tunnel_open(const struct api *api, const json_t *start,
                               multiplexer_new(on_problem), events, .ctx = ctx};
     tunnel->multiplexer->events = &local_events;
     tunnel->multiplexer->ctx = tunnel;
-    follow_room(tunnel);
+    update_backpressure(tunnel);
     return tunnel;
 }
 

@@ -15,8 +15,8 @@ struct tunnel_events {
 
 struct tunnel *tunnel_open(const struct api *api, const json_t *start,
                            const struct tunnel_events *events, void *ctx);
-/* Takes `local`, a socket source. It waits while the session starts or reconnects. A problem with
- * this connection alone is printed. */
+/* Takes `local`, a socket source. The connection waits while the session starts or reconnects. An
+ * error that affects only this connection is printed. */
 void tunnel_connect(struct tunnel *tunnel, const char *port, struct source *local);
 /* Hangs up; no event follows. */
 void tunnel_close(struct tunnel *tunnel);

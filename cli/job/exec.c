@@ -17,42 +17,42 @@
 
 static const int stop_signals[] = {SIGINT, SIGTERM, SIGHUP};
 
-struct fan_out {
+struct fanout {
     struct api api;
     json_t *start;
     struct vec allocs, running;
-    size_t begun, succeeded, failed, unfinished;
+    size_t started, succeeded, failed, unfinished;
     int64_t parallel, timeout_ns;
     bool is_json;
     int signal;
 };
 
 struct target {
-    struct fan_out *all;
+    struct fanout *all;
     struct caller *caller;
     struct exec_report report;
     struct timer timeout;
     bool input_ended;
 };
 
-static void begin_more(struct fan_out *all);
+static void start_more(struct fanout *all);
 
 static void conclude(struct target *target, int status, const char *failure) {
-    struct fan_out *all = target->all;
-    bool was_told =
+    struct fanout *all = target->all;
+    bool hangup_sent =
         failure && caller_control(target->caller, &(struct frame){.type = FRAME_HANGUP});
-    AUTO_FREE char *with_fate =
+    AUTO_FREE char *message =
         failure && status == GIVEN_UP
             ? xasprintf("%s; %s", failure,
-                        was_told ? "a hang-up was sent" : "it may still be running")
+                        hangup_sent ? "a hang-up was sent" : "it may still be running")
             : NULL;
-    exec_report_finish(&target->report, status, with_fate ? with_fate : failure);
+    exec_report_finish(&target->report, status, message ? message : failure);
     *(failure ? &all->unfinished : status ? &all->failed : &all->succeeded) += 1;
     caller_free(target->caller);
     timer_stop(&target->timeout);
     vec_remove(&all->running, target);
     free_later(target);
-    begin_more(all);
+    start_more(all);
 }
 
 static void end_input(void *ctx) {
@@ -87,14 +87,14 @@ static void on_timeout(void *ctx) {
     conclude(ctx, GIVEN_UP, failure);
 }
 
-static void begin_more(struct fan_out *all) {
+static void start_more(struct fanout *all) {
     static const struct caller_events events = {end_input, on_started, on_output,
                                                 .on_finished = on_finished};
-    while (!all->signal && all->begun < all->allocs.count &&
+    while (!all->signal && all->started < all->allocs.count &&
            all->running.count < (size_t)all->parallel) {
         struct target *target = NEW(struct target);
         *target = (struct target){
-            all, .report = {all->allocs.items[all->begun++], .is_json = all->is_json}};
+            all, .report = {all->allocs.items[all->started++], .is_json = all->is_json}};
         json_set_text(all->start, "AllocID", json_text_at(target->report.alloc, "ID"));
         target->caller = caller_start(&all->api, all->start, true, &events, target);
         if (all->timeout_ns)
@@ -107,16 +107,16 @@ static void begin_more(struct fan_out *all) {
 }
 
 static void on_signal(void *ctx, int number) {
-    ((struct fan_out *)ctx)->signal = number;
+    ((struct fanout *)ctx)->signal = number;
     loop_stop();
 }
 
-static int fan_out(struct fan_out *all) {
+static int run_all(struct fanout *all) {
     struct signal_watch signals[ARRAY_SIZE(stop_signals)] = {0};
     descriptors_raise_limit();
     for (size_t i = 0; i < ARRAY_SIZE(signals); i++)
         signal_watch_start(&signals[i], stop_signals[i], on_signal, all);
-    begin_more(all);
+    start_more(all);
     loop_run();
     while (all->running.count)
         conclude(all->running.items[0], GIVEN_UP, "interrupted");
@@ -151,8 +151,8 @@ static json_t *describe_start(const struct invocation *invocation, struct error 
 static int run(const struct api *api, const struct invocation *invocation, struct error *err) {
     const char *job = invocation->args.items[0], *group = flag_string(invocation, "group", "");
     json_auto_t *start = describe_start(invocation, err);
-    struct fan_out all = {*api, start, .parallel = DEFAULT_PARALLEL,
-                          .is_json = flag_bool(invocation, "json", false)};
+    struct fanout all = {*api, start, .parallel = DEFAULT_PARALLEL,
+                         .is_json = flag_bool(invocation, "json", false)};
     if (!start || flag_int(invocation, "parallel", 1, MAX_PARALLEL, &all.parallel, err) < 0)
         return -1;
     if (duration_parse(flag_string(invocation, "timeout", "0s"), &all.timeout_ns, err) < 0)
@@ -163,7 +163,7 @@ static int run(const struct api *api, const struct invocation *invocation, struc
     for (size_t i = 0; i < json_array_size(allocs); i++)
         if (is_target(json_array_get(allocs, i), group, json_text_at(start, "Task")))
             vec_push(&all.allocs, json_array_get(allocs, i));
-    int status = all.allocs.count ? fan_out(&all)
+    int status = all.allocs.count ? run_all(&all)
                                   : error_set(err, ERR_NOT_FOUND,
                                               "job \"%s\" has no such allocation running", job);
     vec_clear(&all.allocs);

@@ -6,25 +6,25 @@
 #include "base/text.h"
 #include "cli/core/output.h"
 
-#define PATIENCE_MINUTES 5
+#define TIMEOUT_MINUTES 5
 
 struct follower {
     const struct api *api;
     const char *job_id;
-    const json_t *receipt;
+    const json_t *response;
     uint64_t start_ms;
-    struct string_map told; /* what was last printed of each allocation */
+    struct string_map printed_status; /* what was last printed of each allocation */
     bool unplaced, failed;
 };
 
 /* Whether there is no need to wait any longer for this allocation. */
 typedef bool settled_fn(struct follower *follower, const json_t *alloc);
 
-static int check_patience(const struct follower *follower, struct error *err) {
-    if (loop_now_ms() - follower->start_ms < PATIENCE_MINUTES * MINUTE_NS / MILLISECOND_NS)
+static int check_timeout(const struct follower *follower, struct error *err) {
+    if (loop_now_ms() - follower->start_ms < TIMEOUT_MINUTES * MINUTE_NS / MILLISECOND_NS)
         return 0;
     return error_set(err, ERR_UNKNOWN_OUTCOME, "not done after %d minutes; see \"orch job status\"",
-                     PATIENCE_MINUTES);
+                     TIMEOUT_MINUTES);
 }
 
 void explain_unplaced(const char *group, const json_t *metrics, print_fn *print) {
@@ -46,7 +46,7 @@ void explain_unplaced(const char *group, const json_t *metrics, print_fn *print)
 }
 
 static int await_evaluation(struct follower *follower, struct error *err) {
-    const char *id = json_text_at(follower->receipt, "EvalID");
+    const char *id = json_text_at(follower->response, "EvalID");
     for (int64_t index = 0; *id;) {
         json_auto_t *evaluation = api_await(follower->api, &index, err, "/v1/evaluation/%s", id);
         if (!evaluation)
@@ -63,18 +63,20 @@ static int await_evaluation(struct follower *follower, struct error *err) {
             }
             break;
         }
-        if (check_patience(follower, err) < 0)
+        if (check_timeout(follower, err) < 0)
             return -1;
     }
     return 0;
 }
 
-/* Prints an allocation's status if that is news. */
-static bool tell(struct follower *follower, const json_t *alloc, const char *status) {
-    const char *id = json_text_at(alloc, "ID"), *before = string_map_get(&follower->told, id);
+/* Prints an allocation's status if it has changed, and returns whether it has. */
+static bool print_status_change(struct follower *follower, const json_t *alloc,
+                                const char *status) {
+    const char *id = json_text_at(alloc, "ID"),
+               *before = string_map_get(&follower->printed_status, id);
     if (before && text_equal(before, status))
         return false;
-    string_map_set(&follower->told, id, status);
+    string_map_set(&follower->printed_status, id, status);
     print_line("Allocation %.*s (%s) on %s: %s", SHORT_ID_LENGTH, id, json_text_at(alloc, "Name"),
                json_text_at(alloc, "NodeName"), status);
     return true;
@@ -117,27 +119,29 @@ static bool has_started(struct follower *follower, const json_t *alloc) {
         return true;
     bool restarting = any_task(alloc, is_restarting);
     if (restarting || has_status(alloc, "failed") || has_status(alloc, "lost")) {
-        /* What went wrong before this change is not its failure. */
-        if (json_int_at(alloc, "CreateIndex") < json_int_at(follower->receipt, "EvalCreateIndex"))
+        /* An allocation from before this change does not make the change fail. */
+        if (json_int_at(alloc, "CreateIndex") < json_int_at(follower->response, "EvalCreateIndex"))
             return true;
-        if (tell(follower, alloc, restarting ? "restarting" : json_text_at(alloc, "ClientStatus")))
+        if (print_status_change(follower, alloc,
+                                restarting ? "restarting" : json_text_at(alloc, "ClientStatus")))
             explain_failure(alloc);
         follower->failed = true;
         return true;
     }
     bool starting = has_status(alloc, "pending") || any_task(alloc, is_pending);
-    tell(follower, alloc, starting ? "starting" : json_text_at(alloc, "ClientStatus"));
+    print_status_change(follower, alloc,
+                        starting ? "starting" : json_text_at(alloc, "ClientStatus"));
     return !starting;
 }
 
 static bool has_stopped(struct follower *follower, const json_t *alloc) {
     bool active = has_status(alloc, "pending") || has_status(alloc, "running");
     if (active && !text_equal(json_text_at(alloc, "DesiredStatus"), "run")) {
-        tell(follower, alloc, "stopping");
+        print_status_change(follower, alloc, "stopping");
         return false;
     }
-    if (string_map_get(&follower->told, json_text_at(alloc, "ID")))
-        tell(follower, alloc, json_text_at(alloc, "ClientStatus"));
+    if (string_map_get(&follower->printed_status, json_text_at(alloc, "ID")))
+        print_status_change(follower, alloc, json_text_at(alloc, "ClientStatus"));
     return true;
 }
 
@@ -152,18 +156,18 @@ static int await_allocs(struct follower *follower, settled_fn *is_settled, struc
             all_settled &= is_settled(follower, json_array_get(allocs, i));
         if (all_settled)
             return 0;
-        if (check_patience(follower, err) < 0)
+        if (check_timeout(follower, err) < 0)
             return -1;
     }
 }
 
-static int follow(const struct api *api, const char *job_id, const json_t *receipt,
+static int follow(const struct api *api, const char *job_id, const json_t *response,
                   settled_fn *is_settled, struct error *err) {
     struct follower follower = {
-        .api = api, .job_id = job_id, .receipt = receipt, .start_ms = loop_now_ms()};
+        .api = api, .job_id = job_id, .response = response, .start_ms = loop_now_ms()};
     bool done =
         await_evaluation(&follower, err) == 0 && await_allocs(&follower, is_settled, err) == 0;
-    string_map_clear(&follower.told);
+    string_map_clear(&follower.printed_status);
     if (!done)
         return error_wrap(err, "the change is stored, but waiting for it failed");
     if (follower.failed)
@@ -171,12 +175,12 @@ static int follow(const struct api *api, const char *job_id, const json_t *recei
     return follower.unplaced ? EXIT_UNPLACED : 0;
 }
 
-int follow_job_start(const struct api *api, const char *job_id, const json_t *receipt,
+int follow_job_start(const struct api *api, const char *job_id, const json_t *response,
                      struct error *err) {
-    return follow(api, job_id, receipt, has_started, err);
+    return follow(api, job_id, response, has_started, err);
 }
 
-int follow_job_stop(const struct api *api, const char *job_id, const json_t *receipt,
+int follow_job_stop(const struct api *api, const char *job_id, const json_t *response,
                     struct error *err) {
-    return follow(api, job_id, receipt, has_stopped, err);
+    return follow(api, job_id, response, has_stopped, err);
 }

@@ -8,10 +8,11 @@
 #define DETACH_FLAG                                                                                \
     { "detach", FLAG_BOOL, NULL, "Return once the change is stored, without waiting." }
 
-/* Both take the answer to the change, print progress, and return a command's result. */
-int follow_job_start(const struct api *api, const char *job_id, const json_t *receipt,
+/* Each takes the API's response to the change, prints progress, and returns the command's
+ * result. */
+int follow_job_start(const struct api *api, const char *job_id, const json_t *response,
                      struct error *err);
-int follow_job_stop(const struct api *api, const char *job_id, const json_t *receipt,
+int follow_job_stop(const struct api *api, const char *job_id, const json_t *response,
                     struct error *err);
 
 typedef PRINTF(1) void print_fn(const char *format, ...);

@@ -1,7 +1,7 @@
 #include "base/record.h"
 #include "cli/core/commands.h"
-#include "cli/core/input.h"
 #include "cli/core/output.h"
+#include "cli/core/spec.h"
 #include "cli/job/follow.h"
 #include "model/job/jobspec.h"
 
@@ -35,13 +35,14 @@ static int run(const struct api *api, const struct invocation *invocation, struc
     if (*json_text_at(job, "Region"))
         within.region = json_text_at(job, "Region");
     json_auto_t *request = json_pack("{sO}", "Job", job);
-    json_auto_t *receipt = api_put(&within, request, err, "/v1/jobs");
-    if (!receipt)
+    json_auto_t *response = api_put(&within, request, err, "/v1/jobs");
+    if (!response)
         return -1;
     const char *id = json_text_at(job, *json_text_at(job, "ID") ? "ID" : "Name");
-    print_warnings(json_text_at(receipt, "Warnings"));
+    print_warnings(json_text_at(response, "Warnings"));
     print_line("Job \"%s\" submitted", id);
-    return flag_bool(invocation, "detach", false) ? 0 : follow_job_start(&within, id, receipt, err);
+    return flag_bool(invocation, "detach", false) ? 0
+                                                  : follow_job_start(&within, id, response, err);
 }
 
 const struct command job_run_command = {

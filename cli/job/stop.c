@@ -17,12 +17,12 @@ static int stop(const struct api *api, const struct invocation *invocation, stru
                          id);
     struct api within = api_within(api, entry);
     bool purge = flag_bool(invocation, "purge", false);
-    json_auto_t *receipt =
+    json_auto_t *response =
         api_delete(&within, err, "/v1/job/%s?purge=%s", id, purge ? "true" : "false");
-    if (!receipt)
+    if (!response)
         return -1;
     print_line("Job \"%s\" %s", id, purge ? "purged" : "stopped");
-    return flag_bool(invocation, "detach", false) ? 0 : follow_job_stop(&within, id, receipt, err);
+    return flag_bool(invocation, "detach", false) ? 0 : follow_job_stop(&within, id, response, err);
 }
 
 const struct command job_stop_command = {

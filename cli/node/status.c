@@ -3,7 +3,6 @@
 #include "base/text.h"
 #include "cli/core/commands.h"
 #include "cli/core/find.h"
-#include "cli/core/usage.h"
 
 static void print_map(const char *title, json_t *map) {
     const char *key;

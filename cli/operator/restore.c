@@ -35,7 +35,7 @@ static int await(struct restore *restore) {
     return restore->failed ? -1 : 0;
 }
 
-/* Takes `txn`, and holds it to the marker's being still this restore's. */
+/* Takes `txn`, and commits it only if the marker still belongs to this restore. */
 static int commit(struct restore *restore, struct txn *txn) {
     const struct marker *marker = view_marker(restore->view, RESTORE_MARKER);
     if (!marker || !text_equal(marker->value, restore->marker.value)) {
@@ -48,7 +48,7 @@ static int commit(struct restore *restore, struct txn *txn) {
 }
 
 /* Deletes as many records as fit, but not the marker. */
-static struct txn *deletion(struct view *view) {
+static struct txn *build_deletion(struct view *view) {
     struct txn *txn = txn_new(view);
     const void *marker = view_marker(view, RESTORE_MARKER);
     for (const struct table *const *table = all_tables; *table; table++) {
@@ -64,7 +64,7 @@ static struct txn *deletion(struct view *view) {
 }
 
 static bool has_records(struct view *view) {
-    CLEANUP(txn_freep) struct txn *txn = deletion(view);
+    CLEANUP(txn_freep) struct txn *txn = build_deletion(view);
     return !txn_is_empty(txn);
 }
 
@@ -87,7 +87,7 @@ static bool is_default_namespace(const struct snapshot_record *entry) {
 
 /* Only records that were created together share a write: the scheduler tells by CreateIndex which
  * allocation is the newer, and whether it is of this job or of a purged one of the same name. */
-static struct txn *creation(struct view *view, const struct vec *records, size_t *next) {
+static struct txn *build_creation(struct view *view, const struct vec *records, size_t *next) {
     struct txn *txn = txn_new(view);
     const struct snapshot_record *first = records->items[*next];
     for (size_t bytes = 0; *next < records->count && txn_room(txn) > 1; ++*next) {
@@ -104,10 +104,10 @@ static struct txn *creation(struct view *view, const struct vec *records, size_t
 
 static int fill(struct restore *restore, const struct vec *records) {
     while (has_records(restore->view))
-        if (commit(restore, deletion(restore->view)) < 0)
+        if (commit(restore, build_deletion(restore->view)) < 0)
             return -1;
     for (size_t next = 0; next < records->count;)
-        if (commit(restore, creation(restore->view, records, &next)) < 0)
+        if (commit(restore, build_creation(restore->view, records, &next)) < 0)
             return -1;
     struct txn *last = txn_new(restore->view);
     VEC_EACH (const struct snapshot_record, entry, records)

@@ -6,6 +6,7 @@
 
 #include "base/file.h"
 #include "base/record.h"
+#include "cli/core/request.h"
 
 #define MAX_LINE_BYTES (16 * MIB)
 #define READ_BYTES (64 * KIB)
@@ -103,5 +104,27 @@ int cast_reader_next(struct cast_reader *reader, struct cast_event *event, struc
         return error_set(err, ERR_INVALID, "%s:%zu: not an event of asciicast v2", reader->name,
                          reader->line_number);
     event->text = span_of(text, len);
+    return 1;
+}
+
+void pages_deinit(struct pages *pages) {
+    json_decref(TAKE(pages->page));
+}
+
+int pages_next(struct pages *pages, struct span *text, struct error *err) {
+    const char *cursor = json_text_at(pages->page, "NextCursor");
+    if (pages->page && !*cursor)
+        return 0;
+    const char *id = pages->page ? json_text_at(pages->page, "ID") : pages->id;
+    if (!*id)
+        return error_set(err, ERR_INVALID, "the session's ID is empty");
+    json_t *page = api_get(pages->api, err, "/v1/session/%s/recording?cursor=%s", id, cursor);
+    if (!page)
+        return -1;
+    json_decref(pages->page);
+    pages->page = page;
+    if (!json_is_string(json_object_get(page, "Cast")))
+        return error_set(err, ERR_PROTOCOL, "the answer is not a page of a recording");
+    *text = span_of_text(json_text_at(page, "Cast"));
     return 1;
 }

@@ -1,7 +1,22 @@
-/* Reads asciicast v2, event by event, from a file or from a server. */
+/* Reads a recording as asciicast v2: page by page from a server, or event by event from a server or
+ * a file. */
 #pragma once
 
-#include "cli/session/pages.h"
+#include "cli/core/api.h"
+
+/* The exit status when a recording lacks a part. */
+#define STATUS_INCOMPLETE 2
+
+/* Set `api` and `id`, which may be a prefix; zero the rest. */
+struct pages {
+    const struct api *api;
+    const char *id;
+    json_t *page; /* the latest */
+};
+
+void pages_deinit(struct pages *pages);
+/* Returns 1 and the next page's text, valid until the next call; 0 at the end; or -1. */
+MUST_USE int pages_next(struct pages *pages, struct span *text, struct error *err);
 
 struct cast_reader {
     const char *name;
@@ -10,7 +25,7 @@ struct cast_reader {
     struct buf unread;
     size_t line_number;
     json_t *line;
-    bool is_of_pipe; /* its lines end without a carriage return */
+    bool is_of_pipe; /* recorded without a terminal, so lines lack carriage returns */
 };
 
 struct cast_event {

@@ -6,7 +6,7 @@
 #include "base/text.h"
 #include "cli/core/commands.h"
 #include "cli/core/output.h"
-#include "cli/session/pages.h"
+#include "cli/session/cast_reader.h"
 
 static bool warn_of_missing(const json_t *page) {
     const json_t *missing = json_object_get(page, "Missing");

@@ -37,7 +37,7 @@ struct player {
     struct strings warnings;
 };
 
-/* A request also runs the loop, and must not be cut off. */
+/* Stops the loop only for wait_for_event: an API request runs the loop too, and must finish. */
 static void wake(void *ctx) {
     if (((struct player *)ctx)->is_waiting)
         loop_stop();

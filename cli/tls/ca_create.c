@@ -5,7 +5,7 @@
 #define DEFAULT_DAYS 1825
 
 static int create(const struct invocation *invocation, struct error *err) {
-    /* Each has a name of its own, so that an old and a new CA can be trusted side by side. */
+    /* Each CA gets a unique name, so that an old and a new CA can be trusted side by side. */
     AUTO_FREE char *id = id_new();
     AUTO_FREE char *name = xasprintf("orch CA %s", id);
     struct identity_request request = {.common_name = flag_string(invocation, "common-name", name),

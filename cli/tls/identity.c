@@ -81,7 +81,7 @@ int identity_load_ca(struct identity *ca, const char *certificate_path, const ch
     return 0;
 }
 
-/* Writes the key if there is one, and else the certificate. */
+/* Writes `key`, or `certificate` if `key` is NULL. */
 static int create_file(const char *path, const X509 *certificate, const EVP_PKEY *key,
                        struct error *err) {
     AUTO_CLOSE int fd = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, key ? 0600 : 0644);

@@ -49,22 +49,23 @@ static const struct column claim_columns[] = {
 
 static json_t *submit(const struct api *api, const char *verb, json_t *spec, bool *is_update,
                       struct error *err) {
-    struct api patient = api_for_plugin(api);
+    struct api plugin_api = api_for_plugin(api);
     const char *id = json_text_at(spec, "ID");
     if (check_name("volume ID", id, "/", err) < 0) /* it is part of the route */
         return NULL;
     bool creates = text_equal(verb, "create");
     json_auto_t *request = json_pack("{s[O]}", "Volumes", spec);
-    json_auto_t *receipt = creates ? api_put(&patient, request, err, "/v1/volume/csi/%s/create", id)
-                                   : api_put(&patient, request, err, "/v1/volume/csi/%s", id);
-    if (!receipt)
+    json_auto_t *response = creates
+                                ? api_put(&plugin_api, request, err, "/v1/volume/csi/%s/create", id)
+                                : api_put(&plugin_api, request, err, "/v1/volume/csi/%s", id);
+    if (!response)
         return NULL;
-    *is_update = json_bool_at(receipt, "Updated");
+    *is_update = json_bool_at(response, "Updated");
     if (!creates) {
-        json_t *volume = api_get(&patient, err, "/v1/volume/csi/%s", id);
+        json_t *volume = api_get(&plugin_api, err, "/v1/volume/csi/%s", id);
         return volume ? volume : json_pack("{ss}", "ID", id); /* the token may not read it */
     }
-    json_t *volume = json_array_get(json_object_get(receipt, "Volumes"), 0);
+    json_t *volume = json_array_get(json_object_get(response, "Volumes"), 0);
     if (!volume)
         error_set(err, ERR_PROTOCOL, "the answer holds no volume");
     return json_incref(volume);
@@ -100,9 +101,9 @@ static json_t *delete_volume(const struct api *api, const struct invocation *inv
         return NULL;
     }
     AUTO_FREE char *secrets = csi_secrets_header(invocation, err);
-    struct api patient = api_for_plugin(api);
-    patient.csi_secrets = secrets;
-    return secrets ? api_delete(&patient, err, "/v1/volume/csi/%s/delete", id) : NULL;
+    struct api plugin_api = api_for_plugin(api);
+    plugin_api.csi_secrets = secrets;
+    return secrets ? api_delete(&plugin_api, err, "/v1/volume/csi/%s/delete", id) : NULL;
 }
 
 const struct volume_type csi_volumes = {

@@ -96,7 +96,7 @@ static json_t *match_volume(json_t *list, const char *given, struct error *err) 
         if (rest && (!*rest || !id_is_valid(given)))
             vec_push(&by_id, entry);
     }
-    /* Naming a volume after another's ID must not redirect what is meant for that one. */
+    /* A whole ID wins over a name, so that naming a volume after another's ID redirects nothing. */
     bool is_id = !by_name.count || (by_id.count && id_is_valid(given));
     const struct vec *matches = is_id ? &by_id : &by_name;
     VEC_EACH (const json_t, match, matches)

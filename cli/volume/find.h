@@ -7,7 +7,7 @@
 extern const struct volume_type *const volume_types[];
 
 MUST_USE const struct volume_type *volume_type_named(const char *name, struct error *err);
-/* Of an entry from the functions below. */
+/* The type of an entry from volume_list or volume_find. */
 const struct volume_type *volume_type_of(const json_t *entry);
 /* Gives a volume that is not a host volume its "Type", so that its JSON is a spec file. */
 void volume_mark(json_t *volume, const struct volume_type *type);
@@ -15,8 +15,8 @@ void volume_mark(json_t *volume, const struct volume_type *type);
 /* The type that the flags ask for, or NULL for any. */
 MUST_USE int volume_type_of_flags(const struct invocation *invocation,
                                   const struct volume_type **type, struct error *err);
-/* In both, `type` may be NULL. Then a type that the token or the filter does not suit is left out,
- * unless that goes for all. */
+/* Here and in volume_find, a NULL `type` means all types. A type that the token may not list, or
+ * that the filter does not fit, is then skipped, unless every type fails. */
 MUST_USE json_t *volume_list(const struct api *api, const struct invocation *invocation,
                              const struct volume_type *type, const char *prefix, struct error *err);
 /* The entry that the first argument names, or else the one whose ID starts with it. */

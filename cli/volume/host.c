@@ -39,12 +39,12 @@ static json_t *submit(const struct api *api, const char *verb, json_t *spec, boo
                       struct error *err) {
     *is_update = *json_text_at(spec, "ID");
     json_auto_t *request = json_pack("{sO}", "Volume", spec);
-    json_auto_t *receipt = api_put(api, request, err, "/v1/volume/host/%s", verb);
-    if (!receipt)
+    json_auto_t *response = api_put(api, request, err, "/v1/volume/host/%s", verb);
+    if (!response)
         return NULL;
-    if (*json_text_at(receipt, "Warnings"))
-        print_problem("warning: %s", json_text_at(receipt, "Warnings"));
-    json_t *volume = json_object_get(receipt, "Volume");
+    if (*json_text_at(response, "Warnings"))
+        print_problem("warning: %s", json_text_at(response, "Warnings"));
+    json_t *volume = json_object_get(response, "Volume");
     if (!volume)
         error_set(err, ERR_PROTOCOL, "the answer holds no volume");
     return json_incref(volume);

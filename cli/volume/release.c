@@ -1,4 +1,4 @@
-/* Letting go of a CSI volume without deleting it. */
+/* The commands that release a CSI volume without deleting its data. */
 #include "base/record.h"
 #include "base/text.h"
 #include "cli/core/commands.h"
@@ -23,7 +23,7 @@ static int detach(const struct api *api, const struct invocation *invocation, st
     AUTO_FREE char *node_id = entry ? volume_node_id(api, invocation->args.items[1], err) : NULL;
     if (!node_id)
         return -1;
-    struct api patient = api_for_plugin(api), within = api_within(&patient, entry);
+    struct api plugin_api = api_for_plugin(api), within = api_within(&plugin_api, entry);
     const char *id = json_text_at(entry, "ID");
     AUTO_FREE char *done = xasprintf("detached from node %s", node_id);
     return show_done(api_delete(&within, err, "/v1/volume/csi/%s/detach?node=%s", id, node_id),

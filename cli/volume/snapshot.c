@@ -44,17 +44,17 @@ static int create(const struct api *api, const struct invocation *invocation, st
     json_set_text(wanted, "SourceVolumeID", json_text_at(entry, "ID"));
     json_set_text(wanted, "Name", invocation->args.items[1]);
     json_auto_t *request = json_pack("{s[O]}", "Snapshots", wanted);
-    struct api patient = api_for_plugin(api), within = api_within(&patient, entry);
-    json_auto_t *receipt = api_put(&within, request, err, "/v1/volumes/snapshot");
-    json_t *snapshot = json_array_get(json_object_get(receipt, "Snapshots"), 0);
+    struct api plugin_api = api_for_plugin(api), within = api_within(&plugin_api, entry);
+    json_auto_t *response = api_put(&within, request, err, "/v1/volumes/snapshot");
+    json_t *snapshot = json_array_get(json_object_get(response, "Snapshots"), 0);
     if (!snapshot)
-        return receipt ? error_set(err, ERR_PROTOCOL, "the answer holds no snapshot") : -1;
+        return response ? error_set(err, ERR_PROTOCOL, "the answer holds no snapshot") : -1;
     if (!flag_bool(invocation, "json", false))
         describe(snapshot);
     return show_object(invocation, columns, json_incref(snapshot));
 }
 
-/* To free. A token may be allowed to use a plugin, and not to list them. */
+/* The caller frees the result. A token may be allowed to use a plugin but not to list plugins. */
 static char *plugin_id_of(const struct api *api, const char *given, struct error *err) {
     json_auto_t *plugin = find_csi_plugin(api, given, err);
     if (plugin)
@@ -81,9 +81,9 @@ static int list(const struct api *api, const struct invocation *invocation, stru
     const char *given = flag_string(invocation, "plugin", NULL);
     AUTO_FREE char *plugin_id = given ? plugin_id_of(api, given, err) : only_plugin_id(api, err);
     listing.plugin_id = plugin_id;
-    struct api trusted = *api;
-    trusted.csi_secrets = secrets;
-    json_auto_t *page = plugin_id ? csi_fetch_pages(&trusted, &listing, err) : NULL;
+    struct api with_secrets = *api;
+    with_secrets.csi_secrets = secrets;
+    json_auto_t *page = plugin_id ? csi_fetch_pages(&with_secrets, &listing, err) : NULL;
     if (!page)
         return -1;
     if (flag_bool(invocation, "json", false)) {
@@ -108,10 +108,10 @@ static int delete_snapshot(const struct api *api, const struct invocation *invoc
     if (!plugin_id)
         return -1;
     const char *id = invocation->args.items[1];
-    struct api patient = api_for_plugin(api);
-    patient.csi_secrets = secrets;
-    return show_done(api_delete(&patient, err, "/v1/volumes/snapshot?plugin_id=%s&snapshot_id=%s",
-                                plugin_id, id),
+    struct api plugin_api = api_for_plugin(api);
+    plugin_api.csi_secrets = secrets;
+    return show_done(api_delete(&plugin_api, err,
+                                "/v1/volumes/snapshot?plugin_id=%s&snapshot_id=%s", plugin_id, id),
                      "Snapshot", id, "deleted");
 }
 

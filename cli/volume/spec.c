@@ -130,7 +130,7 @@ static void flatten_topologies(json_t *request, const char *key) {
     json_object_set_new(request, key, flat);
 }
 
-/* Of the items so far, so that the first to be wrong is the one that gets the blame. */
+/* Runs after each item, so that the error points at the first item that is wrong. */
 static int check_capabilities(const json_t *spec, struct error *err) {
     CLEANUP(csi_volume_freep)
     struct csi_volume *volume = record_decode(&csi_volume_type, spec, err);

@@ -45,13 +45,13 @@ char *csi_secrets_header(const struct invocation *invocation, struct error *err)
 
 json_t *csi_fetch_pages(const struct api *api, const struct csi_listing *listing,
                         struct error *err) {
-    struct api patient = api_for_plugin(api);
+    struct api plugin_api = api_for_plugin(api);
     AUTO_FREE char *size = xasprintf("%" PRId64, listing->per_page ? listing->per_page : PAGE_SIZE);
     json_auto_t *all = json_pack("{s[]}", listing->member);
     json_set_text(all, "NextToken", listing->page_token);
     for (int count = 0; count < MAX_PAGES; count++) {
         json_auto_t *page =
-            api_get(&patient, err, "/v1/volumes/%s?plugin_id=%s&per_page=%s&next_token=%s",
+            api_get(&plugin_api, err, "/v1/volumes/%s?plugin_id=%s&per_page=%s&next_token=%s",
                     listing->route, listing->plugin_id, size, json_text_at(all, "NextToken"));
         if (!page)
             return NULL;
@@ -95,14 +95,14 @@ static int print_plugin_volumes(const struct api *api, const struct invocation *
 /* One plugin that fails must not hide the others. */
 int csi_print_external(const struct api *api, const struct invocation *invocation,
                        struct error *err) {
-    struct api patient = api_for_plugin(api);
-    json_auto_t *plugins = list_csi_plugins(&patient, "", err);
+    struct api plugin_api = api_for_plugin(api);
+    json_auto_t *plugins = list_csi_plugins(&plugin_api, "", err);
     if (!plugins)
         return err->code == ERR_DENIED && !flag_given(invocation, "type") ? 0 : -1;
     int status = 0;
     for (size_t i = 0; i < json_array_size(plugins); i++) {
         const char *id = json_text_at(json_array_get(plugins, i), "ID");
-        if (print_plugin_volumes(&patient, invocation, id, err) == 0)
+        if (print_plugin_volumes(&plugin_api, invocation, id, err) == 0)
             continue;
         print_problem("list the volumes of plugin \"%s\": %s", id, err->message);
         status = flag_given(invocation, "type");

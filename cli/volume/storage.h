@@ -7,7 +7,7 @@
     { "secret", FLAG_LIST, "KEY=VALUE", "A secret for the plugin. May be repeated." }
 #define CSI_VOLUME_DETAILS "VOLUME is a CSI volume's ID, or the start of it.\n"
 
-/* A view of `api` for requests that wait for a plugin. It owns nothing. */
+/* A shallow copy of `api`, with the timeout of requests that wait for a plugin. Never deinit it. */
 struct api api_for_plugin(const struct api *api);
 /* The -secret flags as the value of api.csi_secrets, to free. */
 MUST_USE char *csi_secrets_header(const struct invocation *invocation, struct error *err);
