@@ -76,9 +76,9 @@ static size_t count_literals(const char *pattern) {
     return count;
 }
 
-/* The one rule that counts: the exact label, or else the matching pattern with the most literal
- * characters. The walk is in key order, so of equals the greatest wins. */
-static const struct grants *closest(const struct tree *by_label, const char *name) {
+/* The rule that applies to `name`: the exact label, or else the matching pattern with the most
+ * literal characters. The walk is in key order, so in a tie the greatest label wins. */
+static const struct grants *closest_rule(const struct tree *by_label, const char *name) {
     const struct grants *best = tree_get(by_label, name);
     if (best)
         return best;
@@ -100,14 +100,14 @@ bool acl_allows(const struct acl *acl, enum capability capability, const char *n
         capability == CAP_ANY_IN_NAMESPACE ? RULE_NAMESPACE : capability_rows[capability].kind;
     const struct tree *by_label = &acl->by_label[kind];
     if (rule_kind_has_label(kind) && !text_equal(name, "*"))
-        return grants_hold(closest(by_label, name), capability);
+        return grants_hold(closest_rule(by_label, name), capability);
     TREE_EACH (node, by_label, "")
         if (grants_hold(node->value, capability))
             return true;
     return false;
 }
 
-static bool grants_run(const struct grants *grants, const struct strings *argv) {
+static bool grants_allow_command(const struct grants *grants, const struct strings *argv) {
     if (!grants || grants->denied)
         return false;
     for (size_t i = 0; i < json_array_size(grants->commands); i++)
@@ -119,9 +119,9 @@ static bool grants_run(const struct grants *grants, const struct strings *argv) 
 bool acl_allows_command(const struct acl *acl, const char *namespace, const struct strings *argv) {
     const struct tree *by_label = &acl->by_label[RULE_NAMESPACE];
     if (!text_equal(namespace, "*"))
-        return grants_run(closest(by_label, namespace), argv);
+        return grants_allow_command(closest_rule(by_label, namespace), argv);
     TREE_EACH (node, by_label, "")
-        if (grants_run(node->value, argv))
+        if (grants_allow_command(node->value, argv))
             return true;
     return false;
 }

@@ -2,8 +2,8 @@
 
 #include "base/text.h"
 
-#define ONE "*"
-#define REST "**"
+#define ANY_ARGUMENT "*"
+#define ANY_ARGUMENTS "**"
 #define SHAPE "allow_exec must be a list of lists of strings, such as [[\"tail\", \"app.log\"]]"
 
 static int check_pattern(const struct hcl_item *item, size_t number, const json_t *pattern,
@@ -22,7 +22,7 @@ static int check_pattern(const struct hcl_item *item, size_t number, const json_
             return hcl_error(item, err,
                              "command %zu of allow_exec must name its program, with no \"*\"",
                              number);
-        if (text_equal(word, REST) && i + 1 < count)
+        if (text_equal(word, ANY_ARGUMENTS) && i + 1 < count)
             return hcl_error(item, err, "in command %zu of allow_exec, \"**\" must come last",
                              number);
     }
@@ -41,19 +41,21 @@ int command_patterns_check(const struct hcl_item *item, struct error *err) {
 }
 
 static bool word_matches(const char *word, const char *argument) {
-    if (text_equal(word, ONE) || text_equal(word, REST))
+    if (text_equal(word, ANY_ARGUMENT) || text_equal(word, ANY_ARGUMENTS))
         return argument[0] != '-';
     return text_equal(word, argument);
 }
 
 bool command_matches(const json_t *pattern, const struct strings *argv) {
     size_t fixed = json_array_size(pattern);
-    bool has_rest = text_equal(json_string_value(json_array_get(pattern, fixed - 1)), REST);
+    bool has_rest =
+        text_equal(json_string_value(json_array_get(pattern, fixed - 1)), ANY_ARGUMENTS);
     fixed -= has_rest;
     if (argv->count < fixed || (argv->count > fixed && !has_rest))
         return false;
     for (size_t i = 0; i < argv->count; i++) {
-        const char *word = i < fixed ? json_string_value(json_array_get(pattern, i)) : REST;
+        const char *word =
+            i < fixed ? json_string_value(json_array_get(pattern, i)) : ANY_ARGUMENTS;
         if (!word_matches(word, argv->items[i]))
             return false;
     }

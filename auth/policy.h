@@ -12,8 +12,8 @@ struct policy {
 
 DECLARE_RECORD(policy)
 
-/* A copy of another region's policy is named "<name>@<region>", to free. No caller can give such a
- * name to a policy or to a token, so copies and a region's own never meet. */
+/* Returns "<name>@<region>", the name of a copy of another region's policy; the caller frees it.
+ * The API refuses such names, so a copy never collides with the region's own policies. */
 char *policy_copy_name(const char *name, const char *origin);
 /* The region that a copy's name ends with; "" for any other name. */
 const char *policy_origin(const char *name);

@@ -10,6 +10,7 @@ enum role {
     ROLE_FOREIGN_SERVER, /* server.<another region>.nomad */
 };
 
-/* `names` are the certificate's DNS names and common name. One that names "global" and another
- * region belongs only to the other, since `nomad tls` adds "global" to every certificate. */
+/* `names` are the certificate's DNS names and common name. A certificate that names "global" and
+ * another region belongs only to the other, since `nomad tls` adds "global" to every
+ * certificate. */
 enum role role_from_names(const struct strings *names, const char *region);

@@ -123,7 +123,7 @@ static int check_variables(struct hcl_item *item, struct error *err) {
     return 0;
 }
 
-/* What is not understood is refused: a misspelt "deny" must not pass for an empty rule. */
+/* Unknown attributes are refused: a misspelt "deny" must not pass for an empty rule. */
 static int read_body(struct rule *rule, const struct hcl_item *block, struct error *err) {
     const char *kind = kinds[rule->kind].name;
     bool has_label = rule_kind_has_label(rule->kind);

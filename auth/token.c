@@ -54,7 +54,8 @@ static int check_rights(const struct token_request *request, struct error *err) 
     return 0;
 }
 
-/* Leaves `*expiry_ns` alone if the request asks for none. A time outweighs a lifetime. */
+/* Leaves `*expiry_ns` alone if the request sets no expiry. ExpirationTime wins over
+ * ExpirationTTL. */
 static int read_expiry(const struct token_request *request, int64_t created_ns, int64_t *expiry_ns,
                        struct error *err) {
     if (*request->expiration_time) {

@@ -33,8 +33,9 @@ struct token_request {
 DECLARE_RECORD(token)
 DECLARE_RECORD(token_request)
 
-/* The token that a request asks for: a changed copy of `old`, or with NULL a new one, which still
- * needs token_identify. Whether a token is global, and when it expires, never change. */
+/* Builds the token that a request asks for: a changed copy of `old`, or a new token if `old` is
+ * NULL. A new token still needs token_identify. Whether a token is global, and when it expires,
+ * never change. */
 MUST_USE struct token *token_admit(const struct token_request *request, const struct token *old,
                                    int64_t now_ns, struct error *err);
 /* Gives a new token an accessor ID, and the hash of its secret. */

@@ -22,16 +22,16 @@ struct copy_events {
     bool (*confirm)(void *ctx);
 };
 
-/* Call it first. Afterwards nothing more is loaded, so the process may enter a root that it does
- * not trust. */
+/* Loads libarchive; call it before the functions below. Afterwards nothing more is loaded, so the
+ * process may enter a root that it does not trust. */
 MUST_USE int copy_load(struct error *err);
 
 /* The name of the top-level entry for `path`, to free: its last component, or ".". */
 char *copy_top_name(const char *path);
 
-/* Follows no link, and fails if a file is rewritten meanwhile. Returns how many things it left out,
- * or -1; then the stream lacks its end, so that no reader takes it for whole. ERR_GONE if the
- * reader has left. */
+/* Writes `path` to `fd` as an archive. Follows no link, and fails if a file is rewritten meanwhile.
+ * Returns how many entries it skipped, or -1; after a failure the stream lacks its end marker, so
+ * that no reader takes it for complete. ERR_GONE if the reader has closed the pipe. */
 MUST_USE int copy_pack(const char *path, int fd, const struct copy_events *events,
                        struct error *err);
 

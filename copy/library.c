@@ -10,8 +10,8 @@
 
 struct library lib;
 
-/* libarchive opens these for names. The first use reads a list of modules to load, which must not
- * be the task's. They stay open, so that nothing is unloaded. */
+/* libarchive opens these converters for file names. Their first use reads a list of modules to
+ * load, which must not come from the task's root. They stay open, so that nothing is unloaded. */
 static int load_converters(struct error *err) {
     static iconv_t converters[2];
     converters[0] = iconv_open("UTF-8", nl_langinfo(CODESET));

@@ -73,7 +73,7 @@ static int64_t write_header(struct packer *packer, const struct item *item, cons
     if (S_ISREG(item->status.st_mode))
         lib.archive_entry_linkify(packer->links, &entry, &spare);
     int64_t size = lib.archive_entry_hardlink(entry) ? 0 : item->status.st_size;
-    /* It warns of a name that is not ASCII, and stores its bytes. */
+    /* libarchive warns of a name that is not ASCII, but stores its bytes. */
     int result = lib.archive_write_header(packer->archive, entry);
     lib.archive_entry_free(entry);
     return result < ARCHIVE_WARN ? fail_to_write(packer) : size;
@@ -93,7 +93,8 @@ static ssize_t read_block(struct packer *packer, const struct item *item, int fd
     return (ssize_t)len;
 }
 
-/* Whether it has been written to without growing. An append sets the time before the size. */
+/* Whether the file was modified without growing. An append updates the time before the size, so
+ * this waits briefly for the size to follow. */
 static bool was_overwritten(int fd, const struct stat *before) {
     for (int waited_ms = 0; waited_ms < APPEND_WAIT_MS; waited_ms++) {
         struct stat now;

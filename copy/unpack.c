@@ -1,4 +1,4 @@
-/* Every step is taken from an open folder, by one name and through no link. */
+/* Unpacking. Each path is opened one component at a time from an open folder, following no link. */
 #include <errno.h>
 #include <fcntl.h>
 #include <libgen.h>
@@ -12,8 +12,8 @@
 #include "copy/draft.h"
 #include "copy/library.h"
 
-/* An open folder. It gets its mode and time when it is left, since filling it needs the one and
- * changes the other. */
+/* An open folder. Its mode and time are set last: filling it needs write access and changes its
+ * time. */
 struct level {
     int fd;
     char *name;
@@ -30,12 +30,12 @@ struct unpacker {
     bool was_cut;
     uint8_t *block;
     char *top_name;
-    char *new_name; /* of the top-level entry; NULL if it goes into a folder under its own */
+    char *new_name; /* for the top-level entry; NULL if it keeps its name, inside a folder */
     const char *destination;
     struct level levels[COPY_MAX_DEPTH + 1]; /* the first holds the top-level entry */
     size_t depth;
     int skipped;
-    char *held_name; /* of a top-level file that is still a draft */
+    char *pending_name; /* of a top-level file that is still a draft */
     struct error *err;
 };
 
@@ -73,7 +73,8 @@ static struct level attributes_of(struct archive_entry *entry) {
                   {lib.archive_entry_mtime(entry), lib.archive_entry_mtime_nsec(entry)}}};
 }
 
-/* A folder that was there may be somebody else's, and some file systems have no modes. */
+/* EPERM is ignored: an existing folder may be another user's, and some file systems have no
+ * modes. */
 static bool set_attributes(int fd, const struct level *wanted) {
     return (fchmod(fd, wanted->mode) == 0 || errno == EPERM) &&
            (futimens(fd, wanted->times) == 0 || errno == EPERM);
@@ -119,7 +120,7 @@ static int enter_folders(struct unpacker *unpacker, const struct strings *parts,
     return 0;
 }
 
-/* From a name in the stream to the steps that lead there from the first level. */
+/* Splits a name in the stream into its components, relative to the destination. */
 static int split_path(struct unpacker *unpacker, const char *path, struct strings *parts) {
     AUTO_FREE char *copy = xstrdup(path);
     char *rest = copy;
@@ -145,7 +146,7 @@ static int make_folder(struct unpacker *unpacker, const struct strings *parts) {
     struct level *level = &unpacker->levels[unpacker->depth];
     wanted.fd = level->fd;
     wanted.name = level->name;
-    wanted.has_attributes = wanted.is_new = level->is_new; /* one that was there keeps its own */
+    wanted.has_attributes = wanted.is_new = level->is_new; /* an existing folder keeps its own */
     *level = wanted;
     return 0;
 }
@@ -222,12 +223,13 @@ static int make_draft(struct unpacker *unpacker, int folder) {
     }
 }
 
-/* Of a destination that something other than a folder is about to replace. */
+/* Checks a destination that a file or link is about to replace. */
 static int check_replaceable(struct unpacker *unpacker) {
     struct stat old;
     if (text_ends_with(unpacker->destination, "/"))
         return refuse(unpacker, "no such folder");
-    /* Following it could lead anywhere, and replacing it would break the likes of /dev/stdout. */
+    /* Following a link could lead anywhere, and replacing it would break the likes of
+     * /dev/stdout. */
     if (lib.archive_entry_filetype(unpacker->entry) != AE_IFLNK &&
         lstat(unpacker->destination, &old) == 0 && S_ISLNK(old.st_mode))
         return refuse(unpacker, "the destination is a link; name the file that it leads to");
@@ -254,7 +256,7 @@ static int unpack_entry(struct unpacker *unpacker) {
         return -1;
     int result = make_draft(unpacker, unpacker->levels[unpacker->depth].fd);
     if (result == 0 && parts.count == 1 && type == AE_IFREG && unpacker->events->confirm) {
-        unpacker->held_name = xstrdup(parts.items[0]);
+        unpacker->pending_name = xstrdup(parts.items[0]);
         return 0;
     }
     if (result == 0 && draft_publish(parts.items[parts.count - 1]) < 0)
@@ -263,8 +265,8 @@ static int unpack_entry(struct unpacker *unpacker) {
     return result;
 }
 
-static int publish_held(struct unpacker *unpacker, bool is_last) {
-    AUTO_FREE char *name = TAKE(unpacker->held_name);
+static int publish_pending(struct unpacker *unpacker, bool is_last) {
+    AUTO_FREE char *name = TAKE(unpacker->pending_name);
     if (!name)
         return 0;
     if (is_last && !unpacker->events->confirm(unpacker->events->ctx))
@@ -296,13 +298,13 @@ static int unpack_all(struct unpacker *unpacker) {
         if (result == ARCHIVE_EOF && !unpacker->was_cut) {
             if (is_empty)
                 return error_set(unpacker->err, ERR_INVALID, "the archive is empty");
-            return publish_held(unpacker, true) < 0 ? -1 : unpacker->skipped;
+            return publish_pending(unpacker, true) < 0 ? -1 : unpacker->skipped;
         }
-        /* It warns of a name that is not ASCII, and keeps its bytes. */
+        /* libarchive warns of a name that is not ASCII, but keeps its bytes. */
         if ((result != ARCHIVE_OK && result != ARCHIVE_WARN) ||
             !lib.archive_entry_pathname(unpacker->entry))
             return fail_to_read(unpacker);
-        if (publish_held(unpacker, false) < 0 || unpack_entry(unpacker) < 0)
+        if (publish_pending(unpacker, false) < 0 || unpack_entry(unpacker) < 0)
             return -1;
     }
 }
@@ -321,7 +323,7 @@ int copy_unpack(int fd, const char *destination, const char *top_name,
     struct error later;
     int result = unpack_all(&unpacker);
     draft_discard();
-    free(unpacker.held_name);
+    free(unpacker.pending_name);
     if (leave_folders(&unpacker, 0, result < 0 ? &later : err) < 0)
         result = -1;
     fd_close(&unpacker.levels[0].fd);

@@ -24,7 +24,7 @@ struct hcl_item {
     struct strings labels; /* of a block */
     /* The items of a block, in order. Also the members of an object, and the objects in a list. */
     struct vec body;
-    struct vec derived; /* private: what hcl_blocks made of it */
+    struct vec derived; /* private: the blocks that hcl_blocks derived from this item */
 };
 
 /* Reads HCL, or JSON if the text starts with '{'. "${...}" in a string is kept as it is written.
@@ -36,9 +36,9 @@ MUST_USE struct hcl_item *hcl_parse_with_references(const char *filename, struct
 void hcl_free(struct hcl_item *item);
 void hcl_freep(struct hcl_item **item);
 
-/* JSON, and `name = { ... }`, do not say what is a block: the reader of a format knows. Adds to
- * `blocks` the blocks that `item` stands for, each with exactly `label_count` labels and a body.
- * They belong to the file; clear only the vector. */
+/* In JSON and in `name = { ... }`, a block looks like an object, so the caller says when it expects
+ * blocks. Adds to `blocks` the blocks that `item` stands for, each with exactly `label_count`
+ * labels and a body. They belong to the file; clear only the vector. */
 MUST_USE int hcl_blocks(struct hcl_item *item, size_t label_count, struct vec *blocks,
                         struct error *err);
 

@@ -1,4 +1,4 @@
-/* What the reader of a format asks of parsed items. */
+/* Turns parsed items into the blocks and values that settings, jobs and policies expect. */
 #include <inttypes.h>
 
 #include "base/clock.h"
@@ -6,9 +6,9 @@
 #include "hcl/hcl.h"
 
 /* Blocks that hcl_blocks derives share their body's items with the file. */
-static void free_keeping_items(struct hcl_item *item) {
+static void free_without_children(struct hcl_item *item) {
     VEC_EACH (struct hcl_item, block, &item->derived)
-        free_keeping_items(block);
+        free_without_children(block);
     vec_clear(&item->derived);
     vec_clear(&item->body);
     strings_clear(&item->labels);
@@ -22,7 +22,7 @@ void hcl_free(struct hcl_item *item) {
         return;
     VEC_EACH (struct hcl_item, child, &item->body)
         hcl_free(child);
-    free_keeping_items(item);
+    free_without_children(item);
 }
 
 void hcl_freep(struct hcl_item **item) {

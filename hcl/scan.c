@@ -245,8 +245,8 @@ json_t *scan_heredoc(struct scanner *scanner, struct error *err) {
     size_t indent = is_indented ? common_indent(first, end) : 0;
     AUTO_BUF struct buf text = {0};
     for (const char *line = first; line < end; line = next_line(line)) {
-        const char *kept = line_holds_only(line, "") ? line : line + indent;
-        buf_append(&text, span_of(kept, (size_t)(next_line(line) - kept)));
+        const char *content = line_holds_only(line, "") ? line : line + indent;
+        buf_append(&text, span_of(content, (size_t)(next_line(line) - content)));
     }
     scanner->at = strchrnul(end, '\n');
     return finish_string(&text, start, err);

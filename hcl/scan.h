@@ -11,7 +11,7 @@ struct scanner {
     struct hcl_position position;
 };
 
-/* Deinitialise it even if this fails. */
+/* Deinit the scanner even if this fails. */
 MUST_USE int scanner_init(struct scanner *scanner, const char *filename, struct span text,
                           struct error *err);
 void scanner_deinit(struct scanner *scanner);
