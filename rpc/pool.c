@@ -181,13 +181,14 @@ static struct pooled *dial(struct rpc_pool *pool, const struct rpc_destination *
     struct pooled *link = NEW(struct pooled);
     *link = (struct pooled){pool, link_key(destination, text), xstrdup(destination->region),
                             .address = xstrdup(text)};
-    link->peer =
-        rpc_peer_dial(&address, &(struct rpc_peer_options){.tls = destination->tls,
-                                                           .region = link->region,
-                                                           .silence_ms = SILENCE_MS,
-                                                           .is_nomad = destination->is_nomad,
-                                                           .events = &events,
-                                                           .ctx = link});
+    link->peer = rpc_peer_dial(
+        &address, &(struct rpc_peer_options){.tls = destination->tls,
+                                             .region = link->region,
+                                             .server_name = destination->tls_server_name,
+                                             .silence_ms = SILENCE_MS,
+                                             .is_nomad = destination->is_nomad,
+                                             .events = &events,
+                                             .ctx = link});
     tree_put(&pool->links, link->key, link);
     return link;
 }

@@ -9,6 +9,7 @@ struct rpc_destination {
     const struct strings *addresses;
     SSL_CTX *tls; /* NULL for plain links */
     bool is_nomad;
+    const char *tls_server_name; /* NULL or empty for server.<region>.nomad */
 };
 
 /* Gets an open peer, valid until the callback returns, or an ERR_UNAVAILABLE. */

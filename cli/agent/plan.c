@@ -106,6 +106,8 @@ static int plan_region(struct region_settings *region, struct settings *settings
     bool has_ca = *remote->tls.ca_file;
     if (has_ca != !!*remote->tls.cert_file || has_ca != !!*remote->tls.key_file)
         return error_set(err, ERR_INVALID, "needs all of ca_file, cert_file and key_file, or none");
+    if (*remote->tls_server_name && !has_ca && !settings->rpc.tls)
+        return error_set(err, ERR_INVALID, "tls_server_name needs TLS: set ca_file, or tls.rpc");
     AUTO_FREE char *key = xasprintf("remote_region.%s", remote->name);
     AUTO_FREE char *warning = xasprintf(
         "the link to region %s has no TLS: whoever can intercept it can read tokens and sessions",

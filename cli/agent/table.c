@@ -231,6 +231,7 @@ const struct setting region_rows[] = {
     VALUE_IN(region_settings, "ca_file", remote.tls.ca_file, HCL_STRING),
     VALUE_IN(region_settings, "cert_file", remote.tls.cert_file, HCL_STRING),
     VALUE_IN(region_settings, "key_file", remote.tls.key_file, HCL_STRING),
+    VALUE_IN(region_settings, "tls_server_name", remote.tls_server_name, HCL_STRING),
     {0},
 };
 

@@ -3,6 +3,7 @@
 #include "gateway/cluster/leader_lock.h"
 #include "gateway/cluster/node_links.h"
 #include "gateway/core/arguments.h"
+#include "gateway/core/backend.h"
 
 static json_t *ping(struct call *call, struct error *err) {
     return json_object();
@@ -87,6 +88,9 @@ static json_t *get_health(struct call *call, struct error *err) {
         return NULL;
     if (!leader_lock(call->server->view))
         return refuse(err, ERR_UNAVAILABLE, "No cluster leader");
+    struct backend *backend = backend_of(call->server, call->server->config->region);
+    if (backend->ops->check_health && backend->ops->check_health(backend, err) < 0)
+        return NULL;
     return json_pack("{s{sb ss}}", "server", "ok", true, "message", "ok");
 }
 

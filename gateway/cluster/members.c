@@ -52,7 +52,7 @@ static struct rpc_destination destination_of(struct server *server, const char *
     const struct member *member = view_member(server->view, id);
     if (member)
         strings_add(addresses, member->rpc_address);
-    return (struct rpc_destination){server->config->region, addresses, server->dial_tls, false};
+    return (struct rpc_destination){server->config->region, addresses, .tls = server->dial_tls};
 }
 
 struct rpc_connect *member_connect(struct server *server, const char *id, rpc_connected_fn *done,

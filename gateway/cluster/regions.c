@@ -10,7 +10,8 @@ static int add_region(struct server *server, const struct remote_region *remote,
     if (tls && tls == server->dial_tls)
         SSL_CTX_up_ref(tls);
     struct rpc_destination *destination = NEW(struct rpc_destination);
-    *destination = (struct rpc_destination){remote->name, &remote->servers, tls, remote->is_nomad};
+    *destination = (struct rpc_destination){remote->name, &remote->servers, tls, remote->is_nomad,
+                                            remote->tls_server_name};
     tree_put(&server->regions, remote->name, destination);
     return 0;
 }

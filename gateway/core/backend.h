@@ -90,6 +90,9 @@ struct backend_ops {
     /* Any call but a stream, and those that are served locally. Ends with call_answer. */
     void (*call)(struct call *call);
 
+    /* Optional: fails while this server cannot serve the region. */
+    int (*check_health)(struct backend *backend, struct error *err);
+
     /* Ends what runs in the back end, and tells it why. */
     void (*free)(struct backend *backend, const struct error *why);
 };

@@ -14,6 +14,14 @@ static const struct field principal_fields[] = {
 };
 const struct record_type principal_type = RECORD_TYPE(principal, principal_fields);
 
+static const struct field list_fields[] = {
+    FIELD(list_fields, resources, "Resources", FIELD_BOOL),
+    FIELD(list_fields, task_states, "TaskStates", FIELD_BOOL, .initial = true),
+    FIELD(list_fields, os, "OS", FIELD_BOOL),
+    FIELD(list_fields, meta, "Meta", FIELD_BOOL),
+};
+static const struct record_type list_fields_type = RECORD_TYPE(list_fields, list_fields);
+
 static const struct field options_fields[] = {
     FIELD(call_options, region, "Region", FIELD_STRING),
     FIELD(call_options, namespace, "Namespace", FIELD_STRING),
@@ -32,6 +40,9 @@ static const struct field options_fields[] = {
     FIELD(call_options, min_index, "MinQueryIndex", FIELD_INT),
     FIELD(call_options, max_wait_ns, "MaxQueryTime", FIELD_INT),
     FIELD(call_options, allows_stale, "AllowStale", FIELD_BOOL),
+    FIELD(call_options, fields, "Fields", FIELD_RECORD, .type = &list_fields_type),
+    FIELD(call_options, wants_related, "IncludeRelated", FIELD_BOOL),
+    FIELD(call_options, wants_global_only, "GlobalOnly", FIELD_BOOL),
     FIELD(call_options, hops, "Hops", FIELD_INT),
     FIELD(call_options, expects_node, "ExpectsNode", FIELD_BOOL),
 };

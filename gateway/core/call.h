@@ -13,6 +13,11 @@ struct operation {
 /* Safe if nothing is under way. */
 void operation_cancel(struct operation *operation);
 
+/* What the entries of a list are asked to include. */
+struct list_fields {
+    bool resources, task_states, os, meta;
+};
+
 /* The arguments that any call may have, under Nomad's RPC names. */
 struct call_options {
     char *region, *namespace, *auth_token;
@@ -23,8 +28,10 @@ struct call_options {
     bool wants_whole_list; /* page by page, for a caller who has asked for no pages */
     int64_t min_index, max_wait_ns;
     bool allows_stale;
-    int64_t hops;      /* how often it has been forwarded */
-    bool expects_node; /* it was forwarded here for a node's link */
+    struct list_fields *fields;            /* or NULL */
+    bool wants_related, wants_global_only; /* evaluations, and tokens */
+    int64_t hops;                          /* how often it has been forwarded */
+    bool expects_node;                     /* it was forwarded here for a node's link */
 };
 
 DECLARE_RECORD(call_options)

@@ -10,7 +10,8 @@ struct remote_region {
     char *name;
     struct strings servers; /* RPC addresses */
     bool is_nomad;
-    struct tls_files tls; /* with an empty ca_file, links are like the agent's other ones */
+    struct tls_files tls;  /* with an empty ca_file, links are like the agent's other ones */
+    char *tls_server_name; /* empty for server.<name>.nomad */
 };
 
 struct recording_config {

@@ -9,6 +9,7 @@
 
 #define RECHECK_MS 10000
 #define METERING_MS 200
+#define REDIAL_MS 1000
 
 /* What the gateway buffers for a session is charged to its owner, also while the owner is away. */
 struct metered_session {
@@ -151,11 +152,34 @@ static const char *find_loss(struct backend *backend, const struct session_info 
     return NULL;
 }
 
+static int check_health(struct backend *backend, struct error *err) {
+    if (rpc_pool_is_ready(backend->server->pool, nomad_backend_of(backend)->servers))
+        return 0;
+    return error_set(err, ERR_UNAVAILABLE, "no Nomad server with a leader can be reached");
+}
+
+static void stay_connected(void *ctx);
+
+static void on_connected(void *ctx, struct rpc_peer *peer, const struct error *err) {
+    struct nomad_backend *nomad = ctx;
+    nomad->connect = NULL;
+    timer_start_roughly(&nomad->redial, REDIAL_MS, stay_connected, nomad);
+}
+
+/* A load balancer sends no calls to an unhealthy gateway, so no call would dial again. */
+static void stay_connected(void *ctx) {
+    struct nomad_backend *nomad = ctx;
+    nomad->connect =
+        rpc_pool_connect(nomad->backend.server->pool, nomad->servers, on_connected, nomad);
+}
+
 static void backend_free(struct backend *backend, const struct error *why) {
     struct nomad_backend *nomad = nomad_backend_of(backend);
     struct error final = *why;
     final.code = ERR_GONE; /* no other server can take over what runs here */
     sessions_abort(&nomad->homes, &final);
+    rpc_connect_cancel(nomad->connect);
+    timer_stop(&nomad->redial);
     timer_stop(&nomad->metering);
     tree_clear(&nomad->metered, metered_free);
     tree_clear(&nomad->recalled, free);
@@ -180,6 +204,7 @@ struct backend *nomad_backend_new(struct server *server, const struct rpc_destin
         .prepare_start = prepare_start,
         .find_loss = find_loss,
         .call = nomad_call,
+        .check_health = check_health,
         .free = backend_free,
     };
     static const struct error unknown_route = {
@@ -190,5 +215,7 @@ struct backend *nomad_backend_new(struct server *server, const struct rpc_destin
                                     acl_new(true),
                                     acl_new(false),
                                     .homes = {.call_keeper = call_keeper, .ctx = server}};
+    if (text_equal(servers->region, server->config->region))
+        stay_connected(nomad);
     return &nomad->backend;
 }

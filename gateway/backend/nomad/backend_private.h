@@ -17,6 +17,8 @@ struct nomad_backend {
     struct sessions homes;
     struct tree metered; /* the usage of each of those, by session ID */
     struct timer metering;
+    struct rpc_connect *connect;
+    struct timer redial;
 };
 
 static inline struct nomad_backend *nomad_backend_of(struct backend *backend) {

@@ -184,6 +184,23 @@ static struct frame_stream *open_logs(struct call *call, const struct log_query 
     return frame_stream_call(call->node_link, LOGS_METHOD, args);
 }
 
+/* The name of a query parameter with which Nomad would give another answer, or NULL. */
+static const char *find_unsupported(const struct call_options *options) {
+    const struct list_fields *fields = options->fields;
+    if (fields && (fields->resources || fields->os || fields->meta))
+        return fields->resources ? "resources" : fields->os ? "os" : "meta";
+    return options->wants_global_only ? "global" : NULL;
+}
+
+static void serve_call(struct call *call) {
+    const char *unsupported = call->endpoint->list ? find_unsupported(call->options) : NULL;
+    if (unsupported)
+        call_refuse(call, ERR_INVALID, "an orch region does not support the parameter %s=true",
+                    unsupported);
+    else
+        execute_on_view(call);
+}
+
 static void on_token_changed(void *ctx, const void *before, const void *after) {
     struct backend *backend = ctx;
     if (before)
@@ -221,7 +238,7 @@ struct backend *orch_backend_new(struct server *server) {
         .open_logs = open_logs,
         .prepare_start = node_sessions_prepare,
         .find_loss = node_sessions_find_loss,
-        .call = execute_on_view,
+        .call = serve_call,
         .free = backend_free,
     };
     struct orch_backend *orch = NEW(struct orch_backend);
