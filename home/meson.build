@@ -7,8 +7,11 @@ home_sources = files(
   'journal.c',
   'multiplexer.c',
   'outbox.c',
+  'process_io.c',
+  'process_tree.c',
   'session.c',
   'socket_source.c',
+  'spawn.c',
 )
 home_needs = [rpc]
 home = declare_dependency(

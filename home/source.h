@@ -10,6 +10,8 @@ enum stream_id {
     STREAM_STDERR
 };
 
+#define STDIO_COUNT 3
+
 /* Called from the loop, never from inside an operation. Any of them may close the source. */
 struct source_events {
     void (*on_output)(void *ctx, enum stream_id stream, struct span data);

@@ -38,7 +38,6 @@ node_sources += files(
   'plugin/value_type.c',
   'state.c',
   'supervisor/client.c',
-  'supervisor/descendants.c',
   'supervisor/execs.c',
   'supervisor/guard.c',
   'supervisor/logs.c',

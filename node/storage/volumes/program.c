@@ -14,7 +14,7 @@
 #include "base/record.h"
 
 #define MAX_OUTPUT_BYTES (64 * KIB)
-#define MAX_COMPLAINT_BYTES 300
+#define MAX_ERROR_BYTES 300
 #define KILL_WAIT_MS 5000
 
 struct output {
@@ -49,11 +49,11 @@ static void output_read(struct output *output) {
         fd_close(&output->fd);
 }
 
-static pid_t start(char **argv, char **env, int out, int complaints, struct error *err) {
+static pid_t start(char **argv, char **env, int out, int errors, struct error *err) {
     CLEANUP(posix_spawn_file_actions_destroy) posix_spawn_file_actions_t files;
     posix_spawn_file_actions_init(&files);
     posix_spawn_file_actions_adddup2(&files, out, STDOUT_FILENO);
-    posix_spawn_file_actions_adddup2(&files, complaints, STDERR_FILENO);
+    posix_spawn_file_actions_adddup2(&files, errors, STDERR_FILENO);
     posix_spawn_file_actions_addopen(&files, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
     posix_spawn_file_actions_addclosefrom_np(&files, STDERR_FILENO + 1);
 
@@ -74,19 +74,19 @@ static int64_t now_ms(void) {
 }
 
 /* Until it exits, not until its pipes close: it may leave a daemon that serves the volume. */
-static int follow(int process, struct output *out, struct output *complaints,
+static int follow(int process, struct output *out, struct output *errors,
                   struct program_limits limits, struct error *err) {
     for (int64_t deadline_ms = now_ms() + limits.timeout_ms, left_ms;
          (left_ms = deadline_ms - now_ms()) > 0;) {
         struct pollfd events[] = {{.fd = process, .events = POLLIN},
                                   {.fd = limits.cancel, .events = POLLIN},
                                   {.fd = out->fd, .events = POLLIN},
-                                  {.fd = complaints->fd, .events = POLLIN}};
+                                  {.fd = errors->fd, .events = POLLIN}};
         poll(events, ARRAY_SIZE(events), (int)MIN(left_ms, INT32_MAX));
         output_read(out);
-        output_read(complaints);
-        if (complaints->text.len > MAX_COMPLAINT_BYTES)
-            buf_consume(&complaints->text, complaints->text.len - MAX_COMPLAINT_BYTES);
+        output_read(errors);
+        if (errors->text.len > MAX_ERROR_BYTES)
+            buf_consume(&errors->text, errors->text.len - MAX_ERROR_BYTES);
         if (out->text.len > MAX_OUTPUT_BYTES)
             return error_set(err, ERR_FAILED, "printed more than %zu KiB", MAX_OUTPUT_BYTES / KIB);
         if (events[0].revents)
@@ -106,7 +106,7 @@ static void kill_group(pid_t pid, int process) {
 }
 
 static int explain(int status, const char *reason, struct error *err) {
-    int len = (int)strnlen(reason, MAX_COMPLAINT_BYTES);
+    int len = (int)strnlen(reason, MAX_ERROR_BYTES);
     while (len && reason[len - 1] == '\n')
         len--;
     bool exited = WIFEXITED(status);
@@ -117,18 +117,18 @@ static int explain(int status, const char *reason, struct error *err) {
 int program_run(const char *path, const char *operation, const struct strings *env,
                 struct program_limits limits, json_t **reply, struct error *err) {
     CLEANUP(output_deinit) struct output out = {.fd = -1, .child_fd = -1};
-    CLEANUP(output_deinit) struct output complaints = {.fd = -1, .child_fd = -1};
-    if (output_open(&out, err) < 0 || output_open(&complaints, err) < 0)
+    CLEANUP(output_deinit) struct output errors = {.fd = -1, .child_fd = -1};
+    if (output_open(&out, err) < 0 || output_open(&errors, err) < 0)
         return -1;
     pid_t pid = start((char *[]){(char *)path, (char *)operation, NULL}, env->items, out.child_fd,
-                      complaints.child_fd, err);
+                      errors.child_fd, err);
     if (pid < 0)
         return -1;
     fd_close(&out.child_fd);
-    fd_close(&complaints.child_fd);
+    fd_close(&errors.child_fd);
     AUTO_CLOSE int process = pidfd_open(pid, 0);
     if ((process < 0 ? error_errno(err, "watch its process")
-                     : follow(process, &out, &complaints, limits, err)) < 0) {
+                     : follow(process, &out, &errors, limits, err)) < 0) {
         kill_group(pid, process);
         return -1;
     }
@@ -136,5 +136,5 @@ int program_run(const char *path, const char *operation, const struct strings *e
     TEMP_FAILURE_RETRY(waitpid(pid, &status, 0));
     *reply = json_loads(buf_text(&out.text), 0, NULL);
     const char *reason = json_text_at(*reply, "error");
-    return status ? explain(status, *reason ? reason : buf_text(&complaints.text), err) : 0;
+    return status ? explain(status, *reason ? reason : buf_text(&errors.text), err) : 0;
 }

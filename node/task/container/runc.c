@@ -34,13 +34,13 @@ static bool succeeds(pid_t pid) {
 
 static int call(char **argv, const char *folder, int input, struct error *err) {
     /* Not a pipe, which the init would hold open. */
-    AUTO_CLOSE int complaints = memfd_create("runc", MFD_CLOEXEC);
-    if (complaints < 0)
+    AUTO_CLOSE int error_fd = memfd_create("runc", MFD_CLOEXEC);
+    if (error_fd < 0)
         return error_errno(err, "create a memory file");
     CLEANUP(posix_spawn_file_actions_destroy) posix_spawn_file_actions_t files;
     posix_spawn_file_actions_init(&files);
     posix_spawn_file_actions_addchdir_np(&files, folder);
-    posix_spawn_file_actions_adddup2(&files, complaints, STDERR_FILENO);
+    posix_spawn_file_actions_adddup2(&files, error_fd, STDERR_FILENO);
     posix_spawn_file_actions_adddup2(&files, input, STDIN_FILENO);
     posix_spawn_file_actions_addopen(&files, STDOUT_FILENO, "/dev/null", O_WRONLY, 0);
     posix_spawn_file_actions_addclosefrom_np(&files, STDERR_FILENO + 1);
@@ -52,7 +52,7 @@ static int call(char **argv, const char *folder, int input, struct error *err) {
     if (succeeds(pid))
         return 0;
     char text[sizeof(err->message)] = "";
-    if (pread(complaints, text, sizeof(text) - 1, 0) <= 0)
+    if (pread(error_fd, text, sizeof(text) - 1, 0) <= 0)
         return error_set(err, ERR_FAILED, "%s failed without a word, or took too long", argv[0]);
     return error_set(err, ERR_FAILED, "%.*s", (int)strcspn(text, "\n"), text);
 }

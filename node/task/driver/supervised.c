@@ -11,10 +11,10 @@
 #include "base/file.h"
 #include "base/log.h"
 #include "base/text.h"
+#include "home/process_tree.h"
 #include "node/task/container/runc.h"
 #include "node/task/state.h"
 #include "node/task/supervisor/client.h"
-#include "node/task/supervisor/descendants.h"
 #include "node/task/supervisor/process_source.h"
 #include "node/task/supervisor/usage.h"
 

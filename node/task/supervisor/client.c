@@ -16,9 +16,9 @@
 
 #include "base/file.h"
 #include "base/text.h"
-#include "node/task/supervisor/descendants.h"
+#include "home/process_tree.h"
 
-#define MAX_COMPLAINT_BYTES (4 * KIB)
+#define MAX_ERROR_BYTES (4 * KIB)
 #define EXIT_FILE_BYTES 16
 #define CLEAN_UP_TIMEOUT_MS 10000
 #define LAUNCH_TIMEOUT_MS 90000 /* longer than runc may take */
@@ -45,13 +45,13 @@ static int open_read_only_self(void) {
     return fd;
 }
 
-static int run_supervisor(bool is_isolated, int directory, int parcel, int complaints, int listener,
+static int run_supervisor(bool is_isolated, int directory, int parcel, int error_fd, int listener,
                           struct error *err) {
     CLEANUP(posix_spawn_file_actions_destroy) posix_spawn_file_actions_t files;
     posix_spawn_file_actions_init(&files);
     posix_spawn_file_actions_addfchdir_np(&files, directory);
     posix_spawn_file_actions_adddup2(&files, parcel, STDIN_FILENO);
-    posix_spawn_file_actions_adddup2(&files, complaints, STDOUT_FILENO);
+    posix_spawn_file_actions_adddup2(&files, error_fd, STDOUT_FILENO);
     posix_spawn_file_actions_adddup2(&files, listener, SUPERVISOR_LISTENER_FD);
     posix_spawn_file_actions_addopen(&files, STDERR_FILENO, "/dev/null", O_WRONLY, 0);
     posix_spawn_file_actions_addclosefrom_np(&files, SUPERVISOR_LISTENER_FD + 1);
@@ -105,7 +105,7 @@ static bool signal_if_supervisor(void *ctx, pid_t pid) {
 static void signal_supervisor(int directory, int number) {
     struct search search = {.signal = number};
     if (fstat(directory, &search.directory) == 0)
-        processes_visit(EVERY_SESSION, signal_if_supervisor, &search);
+        processes_for_each(EVERY_SESSION, signal_if_supervisor, &search);
 }
 
 void supervisor_continue(int directory) {
@@ -117,11 +117,11 @@ void supervisor_kill(int directory) {
 }
 
 /* The pipe closes when the task's program runs, or after the one line that says why not. */
-static int read_complaint(int directory, int complaints, struct buf *line, struct error *err) {
+static int read_launch_error(int directory, int error_fd, struct buf *line, struct error *err) {
     for (int waited_ms = 0; waited_ms < LAUNCH_TIMEOUT_MS; waited_ms += LAUNCH_POLL_MS) {
-        struct pollfd closed = {.fd = complaints};
+        struct pollfd closed = {.fd = error_fd};
         if (TEMP_FAILURE_RETRY(poll(&closed, 1, LAUNCH_POLL_MS)) > 0)
-            return fd_read_all(complaints, MAX_COMPLAINT_BYTES, line, err);
+            return fd_read_all(error_fd, MAX_ERROR_BYTES, line, err);
         supervisor_continue(directory);
     }
     supervisor_kill(directory);
@@ -162,13 +162,13 @@ int supervisor_launch(int directory, const struct task_launch *launch, struct er
         listen(listener, SOMAXCONN) < 0 || pipe2(ends, O_CLOEXEC) < 0)
         return error_errno(err, "set up the task's supervisor");
 
-    AUTO_CLOSE int complaints = ends[0];
+    AUTO_CLOSE int error_fd = ends[0];
     int result = run_supervisor(launch->isolation, directory, parcel, ends[1], listener, err);
     close(ends[1]);
-    AUTO_BUF struct buf complaint = {0};
-    if (result < 0 || read_complaint(directory, complaints, &complaint, err) < 0)
+    AUTO_BUF struct buf launch_error = {0};
+    if (result < 0 || read_launch_error(directory, error_fd, &launch_error, err) < 0)
         return -1;
-    const char *line = buf_text(&complaint);
+    const char *line = buf_text(&launch_error);
     if (!*line)
         return 0;
     fd_close(&listener);

@@ -1,25 +1,19 @@
 #include "node/task/supervisor/execs.h"
 
 #include <errno.h>
-#include <signal.h>
+
 #include <unistd.h>
 #include <utlist.h>
 
 #include "base/file.h"
 #include "base/loop.h"
-#include "node/task/supervisor/descendants.h"
-
-/* After the command's exit, before its children are hung up. In `setsid daemon &` the shell is
- * usually gone before the daemon has left the session. */
-#define LINGER_MS 1000
+#include "home/process_tree.h"
 
 struct exec {
     struct exec *prev, *next;
-    pid_t pid; /* of the command, and so the ID of the session */
-    bool exited, hung_up;
+    struct process_session session;
     int connection;
     struct watch watch;
-    struct timer timer;
 };
 
 static struct exec *execs;
@@ -29,38 +23,12 @@ static void disconnect(struct exec *exec) {
     fd_close(&exec->connection);
 }
 
-static void exec_free(struct exec *exec) {
+static void exec_free(void *ctx) {
+    struct exec *exec = ctx;
     disconnect(exec);
-    timer_stop(&exec->timer);
+    process_session_deinit(&exec->session);
     DL_DELETE(execs, exec);
     free(exec);
-}
-
-/* Returns whether there is anything left to wait for. */
-static bool signal_session(struct exec *exec, int number) {
-    /* The command may be too young to have made its session. */
-    if (!exec->exited && getsid(exec->pid) != exec->pid)
-        kill(exec->pid, number);
-    else if (descendants_signal(exec->pid, number))
-        return true;
-    return !exec->exited;
-}
-
-static void on_grace_over(void *ctx) {
-    struct exec *exec = ctx;
-    if (signal_session(exec, SIGKILL))
-        timer_start(&exec->timer, KILL_AGAIN_MS, on_grace_over, exec);
-    else
-        exec_free(exec);
-}
-
-static void hang_up(void *ctx) {
-    struct exec *exec = ctx;
-    exec->hung_up = true;
-    if (signal_session(exec, SIGHUP))
-        timer_start(&exec->timer, HANGUP_GRACE_MS, on_grace_over, exec);
-    else
-        exec_free(exec);
 }
 
 /* The connection closes when the command is reaped, so its ID is still its own here. */
@@ -69,11 +37,11 @@ static void on_message(void *ctx, int events) {
     struct message message;
     enum receipt receipt;
     while ((receipt = message_receive(exec->connection, &message, NULL)) == RECEIVED_MESSAGE)
-        if (message.kind == MESSAGE_SIGNAL && killpg(exec->pid, message.value) < 0)
-            kill(exec->pid, message.value);
+        if (message.kind == MESSAGE_SIGNAL)
+            process_session_signal(&exec->session, message.value);
     if (receipt == RECEIVED_END) {
         watch_stop(&exec->watch);
-        hang_up(exec);
+        process_session_hang_up(&exec->session);
     }
 }
 
@@ -82,7 +50,7 @@ static pid_t spawn_requested(const struct task_context *task, const struct exec_
     CLEANUP(exec_spec_freep)
     struct exec_spec *spec = parcel_unwrap(&exec_spec_type, fds->fd[EXEC_PARCEL], &err);
     if (spec)
-        return spawn(task, spec, fds->fd, fds->fd[STDERR_FILENO]);
+        return task_spawn(task, spec, fds->fd, fds->fd[STDERR_FILENO]);
     errno = fds->fd[EXEC_PARCEL] < 0 ? EMFILE : EPROTO;
     return -1;
 }
@@ -90,7 +58,7 @@ static pid_t spawn_requested(const struct task_context *task, const struct exec_
 /* The kernel reuses an ID only once its session is empty. */
 static void forget_session(pid_t pid) {
     struct exec *exec;
-    DL_SEARCH_SCALAR(execs, exec, pid, pid);
+    DL_SEARCH_SCALAR(execs, exec, session.leader, pid);
     if (exec)
         exec_free(exec);
 }
@@ -104,7 +72,7 @@ void execs_start(const struct task_context *task, int connection, const struct e
     }
     forget_session(pid);
     struct exec *exec = NEW(struct exec);
-    *exec = (struct exec){.pid = pid, .connection = connection};
+    *exec = (struct exec){.session = {pid, exec_free, .ctx = exec}, .connection = connection};
     DL_APPEND(execs, exec);
     watch_start(&exec->watch, connection, on_message, exec);
     watch_set(&exec->watch, WATCH_READ);
@@ -112,15 +80,13 @@ void execs_start(const struct task_context *task, int connection, const struct e
 
 void execs_reaped(pid_t pid, int wait_status) {
     struct exec *exec;
-    DL_SEARCH_SCALAR(execs, exec, pid, pid);
-    if (!exec || exec->exited)
+    DL_SEARCH_SCALAR(execs, exec, session.leader, pid);
+    if (!exec || exec->session.is_leader_reaped)
         return;
-    exec->exited = true;
     struct message exited = {.kind = MESSAGE_EXITED, .value = wait_status};
     message_send(exec->connection, exited, NULL);
     disconnect(exec);
-    if (!exec->hung_up)
-        timer_start(&exec->timer, LINGER_MS, hang_up, exec);
+    process_session_reaped(&exec->session);
 }
 
 void execs_close(void) {

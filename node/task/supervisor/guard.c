@@ -9,7 +9,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "node/task/supervisor/descendants.h"
+#include "home/process_tree.h"
 #include "node/task/supervisor/protocol.h"
 
 /* Returns whether any child is left. */

@@ -14,7 +14,7 @@
 #include <unistd.h>
 
 #include "base/file.h"
-#include "node/task/supervisor/descendants.h"
+#include "home/process_tree.h"
 #include "node/task/supervisor/execs.h"
 #include "node/task/supervisor/guard.h"
 #include "node/task/supervisor/logs.h"
@@ -175,7 +175,7 @@ static void on_child(void *ctx, int number) {
     }
 }
 
-static int start_task(int complaints, struct error *err) {
+static int start_task(int error_fd, struct error *err) {
     const struct task_launch *launch = self.task.launch;
     if ((self.exit_file = open(SUPERVISOR_EXIT_FILE, O_WRONLY | O_CLOEXEC)) < 0)
         return error_errno(err, "open the file for the task's exit status");
@@ -202,7 +202,7 @@ static int start_task(int complaints, struct error *err) {
 
     const struct exec_spec spec = {
         .command = launch->command, .target = "", .workdir = "", .user = ""};
-    self.pid = spawn(&self.task, &spec, (int[]){nothing, out, errors}, complaints);
+    self.pid = task_spawn(&self.task, &spec, (int[]){nothing, out, errors}, error_fd);
     return self.pid < 0 ? error_errno(err, "start a process") : 0;
 }
 
@@ -253,13 +253,13 @@ static int supervise(char *title) {
     signal_watch_start(&self.on_child, SIGCHLD, on_child, NULL);
     signal_watch_start(&self.on_terminate, SIGTERM, on_terminate, NULL);
 
-    int complaints = dup(STDOUT_FILENO);
-    if (start_task(complaints, &err) < 0) {
-        dprintf(complaints, "%s\n", err.message);
+    int error_fd = dup(STDOUT_FILENO);
+    if (start_task(error_fd, &err) < 0) {
+        dprintf(error_fd, "%s\n", err.message);
         container_destroy(self.task.container);
         return EXIT_FAILURE;
     }
-    close(complaints);
+    close(error_fd);
 
     watch_start(&self.listener, SUPERVISOR_LISTENER_FD, on_connection, NULL);
     listen_for_callers(NULL);

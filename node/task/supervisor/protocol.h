@@ -9,7 +9,7 @@
  */
 #pragma once
 
-#include "model/exec/exec.h"
+#include "home/source.h"
 #include "node/task/container/isolation.h"
 
 #define SUPERVISOR_LISTENER_FD 3
@@ -52,7 +52,7 @@ struct message {
 };
 
 enum {
-    STDIO_COUNT = 3,
+
     EXEC_PARCEL = STDIO_COUNT,
     EXEC_FD_COUNT
 };

@@ -8,9 +8,9 @@
 
 #include "base/clock.h"
 #include "base/file.h"
+#include "home/process_tree.h"
 #include "node/task/container/cgroups.h"
 #include "node/task/supervisor/client.h"
-#include "node/task/supervisor/descendants.h"
 
 #define MAX_PROC_FILE_BYTES MIB
 #define STAT_USER_TICKS                                                                            \
@@ -64,7 +64,7 @@ static bool measure_descendants(struct task_usage *usage) {
                                 .system_cpu_ns = timeval_ns(reaped.ru_stime),
                                 .cache_bytes = -1,
                                 .max_bytes = -1};
-    if (processes_visit(EVERY_SESSION, add_process, &sample) < 0)
+    if (processes_for_each(EVERY_SESSION, add_process, &sample) < 0)
         return false;
     /* A child that is reaped during the walk is missed until the next one. */
     sample.user_cpu_ns = MAX(sample.user_cpu_ns, last.user_cpu_ns);

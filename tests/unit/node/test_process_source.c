@@ -155,7 +155,7 @@ static void test_a_flooding_child_adds_only_a_bounded_rest(void **state) {
 
 static void test_a_command_that_cannot_run_says_so_and_harms_nothing(void **state) {
     const struct {
-        const char *program, *workdir, *complaint;
+        const char *program, *workdir, *launch_error;
         int code;
     } cases[] = {
         {"no-such", "", "no-such: command not found\n", 127},
@@ -170,7 +170,7 @@ static void test_a_command_that_cannot_run_says_so_and_harms_nothing(void **stat
     for (size_t i = 0; i < ARRAY_SIZE(cases); i++) {
         exec_json(json_pack("{s[s] ss}", "Cmd", cases[i].program, "Workdir", cases[i].workdir));
         assert_int_equal(exit_code(), cases[i].code);
-        assert_string_equal(buf_text(&run.output[STREAM_STDERR]), cases[i].complaint);
+        assert_string_equal(buf_text(&run.output[STREAM_STDERR]), cases[i].launch_error);
     }
     assert_int_equal(status_of(run.alloc_id), CLIENT_RUNNING);
 }

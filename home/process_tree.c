@@ -1,4 +1,4 @@
-#include "node/task/supervisor/descendants.h"
+#include "home/process_tree.h"
 
 #include <dirent.h>
 #include <fcntl.h>
@@ -10,6 +10,9 @@
 #include "base/file.h"
 
 #define MAX_ANCESTRY_STEPS 100000
+/* After the command's exit, before its children are hung up. In `setsid daemon &` the shell is
+ * usually gone before the daemon has left the session. */
+#define LINGER_MS 1000
 
 struct process {
     pid_t parent;
@@ -36,17 +39,17 @@ static bool process_read(pid_t pid, struct process *process) {
 }
 
 bool is_descendant(pid_t pid) {
-    pid_t self = getpid(), at = pid;
-    for (int step = 0; step < MAX_ANCESTRY_STEPS && at > 1; step++) {
+    pid_t self = getpid(), ancestor = pid;
+    for (int step = 0; step < MAX_ANCESTRY_STEPS && ancestor > 1; step++) {
         struct process process;
-        if (process_read(at, &process)) {
+        if (process_read(ancestor, &process)) {
             if (process.parent == self)
                 return true;
-            at = process.parent;
-        } else if (at == pid) {
+            ancestor = process.parent;
+        } else if (ancestor == pid) {
             return false;
         } else {
-            at = pid; /* an ancestor has just ended, and its children have a new parent */
+            ancestor = pid; /* an ancestor has just ended, and its children have a new parent */
         }
     }
     return false;
@@ -64,7 +67,7 @@ static bool signal_if_descendant(void *ctx, pid_t pid) {
     return reached && !process.is_zombie;
 }
 
-int processes_visit(pid_t session, bool (*visit)(void *ctx, pid_t pid), void *ctx) {
+int processes_for_each(pid_t session, bool (*callback)(void *ctx, pid_t pid), void *ctx) {
     DIR *all = opendir("/proc");
     if (!all)
         return -1;
@@ -81,12 +84,57 @@ int processes_visit(pid_t session, bool (*visit)(void *ctx, pid_t pid), void *ct
     for (struct span rest = buf_span(&found); rest.len;) {
         pid_t pid;
         memcpy(&pid, span_take(&rest, sizeof(pid)).data, sizeof(pid));
-        count += visit(ctx, pid);
+        count += callback(ctx, pid);
     }
     return count;
 }
 
 int descendants_signal(pid_t session, int number) {
-    int alive = processes_visit(session, signal_if_descendant, &number);
+    int alive = processes_for_each(session, signal_if_descendant, &number);
     return alive < 0 ? 1 : alive; /* if unknown, the caller tries again */
+}
+
+/* Returns whether there is anything left to wait for. */
+static bool signal_all_in_session(const struct process_session *session, int number) {
+    /* The leader may be too young to have made its session. */
+    if (!session->is_leader_reaped && getsid(session->leader) != session->leader)
+        kill(session->leader, number);
+    else if (descendants_signal(session->leader, number))
+        return true;
+    return !session->is_leader_reaped;
+}
+
+static void on_grace_over(void *ctx) {
+    struct process_session *session = ctx;
+    if (signal_all_in_session(session, SIGKILL))
+        timer_start(&session->timer, KILL_AGAIN_MS, on_grace_over, session);
+    else
+        session->on_empty(session->ctx);
+}
+
+void process_session_hang_up(struct process_session *session) {
+    session->is_hung_up = true;
+    if (signal_all_in_session(session, SIGHUP))
+        timer_start(&session->timer, HANGUP_GRACE_MS, on_grace_over, session);
+    else
+        session->on_empty(session->ctx);
+}
+
+static void on_linger_over(void *ctx) {
+    process_session_hang_up(ctx);
+}
+
+void process_session_reaped(struct process_session *session) {
+    session->is_leader_reaped = true;
+    if (!session->is_hung_up)
+        timer_start(&session->timer, LINGER_MS, on_linger_over, session);
+}
+
+void process_session_signal(const struct process_session *session, int number) {
+    if (killpg(session->leader, number) < 0)
+        kill(session->leader, number);
+}
+
+void process_session_deinit(struct process_session *session) {
+    timer_stop(&session->timer);
 }

@@ -1,0 +1,220 @@
+#include "home/process_io.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <sys/ioctl.h>
+#include <termios.h>
+#include <unistd.h>
+
+#include "base/file.h"
+
+#define DEFAULT_PIPE_BYTES (64 * KIB)
+#define BUSY_PIPE_BYTES (256 * KIB)
+#define TERMINAL_READ_BYTES (4 * KIB)
+/* More than the kernel keeps for a terminal, of which FIONREAD tells only a part. */
+#define TERMINAL_HELD_BYTES (128 * KIB)
+/* How long the command's children may keep its output open after it has ended. */
+#define OUTPUT_WAIT_MS 1500
+
+static struct process_io *io_of(struct source *source) {
+    return CONTAINER_OF(source, struct process_io, source);
+}
+
+static void end_close(struct stdio_end *end) {
+    watch_stop(&end->watch);
+    fd_close(&end->fd);
+}
+
+/* A larger pipe means fewer wake-ups, but counts against the user's quota. */
+static void end_grow(struct stdio_end *end) {
+    if (!end->grown && !end->io->tty)
+        fcntl(end->fd, F_SETPIPE_SZ, (int)BUSY_PIPE_BYTES);
+    end->grown = true;
+}
+
+void process_io_close(struct process_io *io) {
+    io->state = PROCESS_IO_CLOSED;
+    fd_close(&io->terminal_peer);
+    timer_stop(&io->output_wait);
+    for (int i = 0; i < STDIO_COUNT; i++)
+        end_close(&io->ends[i]);
+}
+
+static void report_when_drained(struct process_io *io) {
+    if (io->state != PROCESS_IO_DRAINING || io->ends[STREAM_STDOUT].fd >= 0 ||
+        io->ends[STREAM_STDERR].fd >= 0)
+        return;
+    process_io_close(io);
+    io->events->on_drained(&io->source);
+}
+
+static enum stream_id stream_of(const struct stdio_end *end) {
+    return (enum stream_id)(end - end->io->ends);
+}
+
+static void finish_output(struct stdio_end *end) {
+    if (end->fd < 0)
+        return;
+    end_close(end);
+    const struct source *source = &end->io->source;
+    source->events->on_output_end(source->ctx, stream_of(end));
+    report_when_drained(end->io);
+}
+
+/* Returns how many bytes it passed on. */
+static size_t pass_output(struct stdio_end *end, size_t limit) {
+    static uint8_t buffer[BUSY_PIPE_BYTES];
+    ssize_t got = read(end->fd, buffer, MIN(limit, sizeof(buffer)));
+    if (got <= 0) {
+        if (got == 0 || (errno != EAGAIN && errno != EINTR)) /* a terminal ends with EIO */
+            finish_output(end);
+        return 0;
+    }
+    if (end->io->events->on_output)
+        end->io->events->on_output(&end->io->source);
+    if ((size_t)got >= DEFAULT_PIPE_BYTES / 2)
+        end_grow(end);
+    const struct source *source = &end->io->source;
+    source->events->on_output(source->ctx, stream_of(end), span_of(buffer, got));
+    return got;
+}
+
+static void on_readable(void *ctx, int events) {
+    struct stdio_end *end = ctx;
+    pass_output(end, end->io->tty ? TERMINAL_READ_BYTES : BUSY_PIPE_BYTES);
+    watch_set(&end->watch, end->io->paused ? 0 : WATCH_READ);
+}
+
+/* All that the command wrote is in the kernel by now. What its children add later is not owed. */
+static void collect_rest(struct stdio_end *end) {
+    int held = TERMINAL_HELD_BYTES;
+    if (end->fd >= 0 && !end->io->tty)
+        ioctl(end->fd, FIONREAD, &held);
+    for (size_t left = held, got; end->fd >= 0 && left && (got = pass_output(end, left));)
+        left -= got;
+    finish_output(end);
+}
+
+static void on_output_wait_over(void *ctx) {
+    struct process_io *io = ctx;
+    collect_rest(&io->ends[STREAM_STDOUT]);
+    collect_rest(&io->ends[STREAM_STDERR]);
+}
+
+static void on_writable(void *ctx, int events) {
+    struct process_io *io = ((struct stdio_end *)ctx)->io;
+    watch_set(&io->ends[STREAM_STDIN].watch, 0);
+    io->input_blocked = false;
+    io->source.events->on_writable(io->source.ctx);
+}
+
+/* A terminal loses its session when the command exits, even if nobody reaps that. */
+bool process_io_seems_exited(const struct process_io *io) {
+    int output = io->ends[STREAM_STDOUT].fd;
+    return io->tty ? tcgetsid(output) < 0 : output < 0 && io->ends[STREAM_STDERR].fd < 0;
+}
+
+size_t process_io_write(struct source *source, struct span data) {
+    struct stdio_end *input = &io_of(source)->ends[STREAM_STDIN];
+    if (input->fd < 0 || !data.len)
+        return data.len;
+    ssize_t taken = TEMP_FAILURE_RETRY(write(input->fd, data.data, data.len));
+    if (taken < 0 && errno != EAGAIN) /* the command has closed its input */
+        return data.len;
+    if (taken < (ssize_t)data.len) {
+        end_grow(input);
+        input->io->input_blocked = true;
+        watch_set(&input->watch, WATCH_WRITE);
+    }
+    return MAX(taken, 0);
+}
+
+void process_io_end_input(struct source *source) {
+    struct process_io *io = io_of(source);
+    if (!io->tty)
+        end_close(&io->ends[STREAM_STDIN]);
+}
+
+void process_io_pause(struct source *source, bool paused) {
+    struct process_io *io = io_of(source);
+    io->paused = paused;
+    watch_set(&io->ends[STREAM_STDOUT].watch, paused ? 0 : WATCH_READ);
+    watch_set(&io->ends[STREAM_STDERR].watch, paused ? 0 : WATCH_READ);
+}
+
+void process_io_resize(struct source *source, uint16_t rows, uint16_t columns) {
+    const struct process_io *io = io_of(source);
+    struct winsize size = {.ws_row = rows ? rows : 24, .ws_col = columns ? columns : 80};
+    if (io->terminal_peer >= 0)
+        ioctl(io->terminal_peer, TIOCSWINSZ, &size);
+}
+
+static int open_pipes(struct process_io *io, int child_fds[STDIO_COUNT], struct error *err) {
+    for (int i = 0; i < STDIO_COUNT; i++) {
+        int ends[2], writer_is_ours = i == STREAM_STDIN;
+        if (pipe2(ends, O_CLOEXEC) < 0)
+            return error_errno(err, "create a pipe");
+        io->ends[i].fd = ends[writer_is_ours];
+        child_fds[i] = ends[!writer_is_ours];
+    }
+    return 0;
+}
+
+static bool duplicate(int fd, int *copy) {
+    *copy = fcntl(fd, F_DUPFD_CLOEXEC, 0);
+    return *copy >= 0;
+}
+
+static int open_terminal(struct process_io *io, int terminals, const struct exec_spec *spec,
+                         int child_fds[STDIO_COUNT], struct error *err) {
+    const int flags = O_RDWR | O_NOCTTY | O_CLOEXEC;
+    int master = io->ends[STREAM_STDOUT].fd =
+        terminals < 0 ? posix_openpt(flags) : openat(terminals, "ptmx", flags);
+    if (master < 0 && errno == ENOSPC) /* whose text would blame a disk */
+        return error_set(err, ERR_FULL,
+                         "the node is out of terminals; a command without one can still run");
+    if (master >= 0 && unlockpt(master) == 0)
+        io->terminal_peer = ioctl(master, TIOCGPTPEER, flags);
+    bool opened = io->terminal_peer >= 0 && duplicate(master, &io->ends[STREAM_STDIN].fd);
+    for (int i = 0; i < STDIO_COUNT; i++)
+        opened = opened && duplicate(io->terminal_peer, &child_fds[i]);
+    if (!opened)
+        return error_errno(err, "open a terminal");
+
+    struct termios modes;
+    if (tcgetattr(io->terminal_peer, &modes) == 0) {
+        modes.c_iflag |= IUTF8; /* so that erasing takes a whole character */
+        tcsetattr(io->terminal_peer, TCSANOW, &modes);
+    }
+    process_io_resize(&io->source, (uint16_t)spec->rows, (uint16_t)spec->columns);
+    return 0;
+}
+
+int process_io_open(struct process_io *io, const struct exec_spec *spec, int terminals,
+                    int child_fds[STDIO_COUNT], struct error *err) {
+    io->tty = spec->tty;
+    io->terminal_peer = -1;
+    for (int i = 0; i < STDIO_COUNT; i++)
+        io->ends[i] = (struct stdio_end){.io = io, .fd = -1};
+    return spec->tty ? open_terminal(io, terminals, spec, child_fds, err)
+                     : open_pipes(io, child_fds, err);
+}
+
+void process_io_start(struct process_io *io) {
+    for (int i = 0; i < STDIO_COUNT; i++) {
+        struct stdio_end *end = &io->ends[i];
+        if (end->fd >= 0)
+            watch_start(&end->watch, end->fd, i == STREAM_STDIN ? on_writable : on_readable, end);
+    }
+    process_io_pause(&io->source, false);
+}
+
+void process_io_drain(struct process_io *io) {
+    io->state = PROCESS_IO_DRAINING;
+    fd_close(&io->terminal_peer);
+    end_close(&io->ends[STREAM_STDIN]);
+    timer_start(&io->output_wait, OUTPUT_WAIT_MS, on_output_wait_over, io);
+    if (io->input_blocked)
+        on_writable(&io->ends[STREAM_STDIN], WATCH_WRITE);
+    report_when_drained(io);
+}
