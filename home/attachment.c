@@ -320,12 +320,22 @@ static int attach(struct session *session, const struct participant *who,
     return 0;
 }
 
+void sessions_attach_order(struct sessions *all, const struct attach_order *order,
+                           struct frame_stream *frames) {
+    struct error err;
+    if (!order->who)
+        error_set(&err, ERR_INVALID, "the request lacks its participant");
+    else if (attach(tree_get(&all->by_id, order->session_id), order->who, frames, &err) == 0)
+        return;
+    frame_stream_fail(frames, &err);
+}
+
 void sessions_attach(struct sessions *all, const json_t *request, struct frame_stream *frames) {
     struct error err;
-    CLEANUP(participant_freep)
-    struct participant *who =
-        record_decode(&participant_type, json_object_get(request, "Visitor"), &err);
-    if (!who ||
-        attach(tree_get(&all->by_id, json_text_at(request, "SessionID")), who, frames, &err) < 0)
+    CLEANUP(attach_order_freep)
+    struct attach_order *order = record_decode(&attach_order_type, request, &err);
+    if (order)
+        sessions_attach_order(all, order, frames);
+    else
         frame_stream_fail(frames, &err);
 }

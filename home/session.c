@@ -12,6 +12,12 @@ static const struct field order_fields[] = {
 };
 const struct record_type session_order_type = RECORD_TYPE(session_order, order_fields);
 
+static const struct field attach_order_fields[] = {
+    FIELD(attach_order, session_id, "SessionID", FIELD_STRING),
+    FIELD(attach_order, who, "Visitor", FIELD_RECORD, .type = &participant_type),
+};
+const struct record_type attach_order_type = RECORD_TYPE(attach_order, attach_order_fields);
+
 static void close_source(struct session *session) {
     struct source *source = TAKE(session->source);
     if (source)
@@ -208,19 +214,20 @@ json_t *session_attach_request(const char *id, const struct participant *who) {
     return json_pack("{ss so}", "SessionID", id, "Visitor", record_encode(&participant_type, who));
 }
 
+int sessions_check_order(const struct sessions *all, const struct session_order *order,
+                         struct error *err) {
+    if (!order->info || !order->terms || !order->owner || !id_is_valid(order->info->id))
+        return error_set(err, ERR_INVALID, "the request lacks its session, terms or participant");
+    if (tree_get(&all->by_id, order->info->id))
+        return error_set(err, ERR_CONFLICT, "session %s exists", order->info->id);
+    return 0;
+}
+
 struct session_order *sessions_admit(const struct sessions *all, const json_t *request,
                                      struct error *err) {
     CLEANUP(session_order_freep)
     struct session_order *order = record_decode(&session_order_type, request, err);
-    if (!order)
-        return NULL;
-    if (!order->info || !order->terms || !order->owner || !id_is_valid(order->info->id))
-        error_set(err, ERR_INVALID, "the request lacks its session, terms or participant");
-    else if (tree_get(&all->by_id, order->info->id))
-        error_set(err, ERR_CONFLICT, "session %s exists", order->info->id);
-    else
-        return TAKE(order);
-    return NULL;
+    return order && sessions_check_order(all, order, err) == 0 ? TAKE(order) : NULL;
 }
 
 void session_start(struct sessions *all, const struct session_order *order, struct source *source,

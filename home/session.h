@@ -19,27 +19,39 @@ struct sessions {
     void *ctx;
 };
 
-/* A start request, read. */
+/* A start request, decoded. */
 struct session_order {
     struct session_info *info;
     struct session_terms *terms;
     struct participant *owner;
 };
 
+/* An attach request, decoded. */
+struct attach_order {
+    char *session_id;
+    struct participant *who;
+};
+
 DECLARE_RECORD(session_order)
+DECLARE_RECORD(attach_order)
 
 /* The two kinds of request. A start's also has the fields of `spec`. */
 json_t *session_start_request(const struct session_info *info, const struct exec_spec *spec,
                               const struct session_terms *terms, const struct participant *owner);
 json_t *session_attach_request(const char *id, const struct participant *who);
 
-/* Reads a start request and checks it, before anything is started. */
+/* Call this before starting the source. */
+MUST_USE int sessions_check_order(const struct sessions *all, const struct session_order *order,
+                                  struct error *err);
+/* Decodes a start request, and checks it likewise. */
 MUST_USE struct session_order *sessions_admit(const struct sessions *all, const json_t *request,
                                               struct error *err);
 /* Takes the source and the stream. The session ends by itself. */
 void session_start(struct sessions *all, const struct session_order *order, struct source *source,
                    struct frame_stream *owner);
-/* Takes the stream, and tells it of a refusal. */
+/* Both take the stream, and tell it of a refusal. The second decodes the request first. */
+void sessions_attach_order(struct sessions *all, const struct attach_order *order,
+                           struct frame_stream *frames);
 void sessions_attach(struct sessions *all, const json_t *request, struct frame_stream *frames);
 
 /* An array of their IDs, ended ones whose journal no keeper has yet included. */

@@ -4,13 +4,12 @@
 #include "node/alloc/collector.h"
 #include "node/alloc/csi_claims.h"
 #include "node/calls/calls.h"
-#include "node/calls/logs.h"
 #include "node/link/sync.h"
 #include "node/link/uplink.h"
 #include "stream/native.h"
 
 struct node_agent {
-    struct node_parts parts;
+    struct node_context context;
     struct collector *collector;
     struct uplink *uplink;
     struct rpc_peer *server; /* these two while linked */
@@ -25,41 +24,36 @@ static struct frame_stream *call_keeper(void *ctx, json_t *info) {
 
 static void on_call(void *ctx, struct rpc_request *request) {
     struct node_agent *agent = ctx;
-    const struct node_call *call = node_call_named(request->method);
-    if (call && call->unary)
-        call->unary(&agent->parts, request);
-    else
-        rpc_fail_unknown_method(request);
+    node_serve_call(&agent->context, request);
 }
 
 static bool has_stream(void *ctx, const char *method) {
-    const struct node_call *call = node_call_named(method);
-    return call && call->stream;
+    return node_has_stream(method);
 }
 
 static void on_stream(void *ctx, const struct rpc_request *request, struct channel *stream) {
     struct node_agent *agent = ctx;
-    node_call_named(request->method)->stream(&agent->parts, request->args, stream);
+    node_serve_stream(&agent->context, request, stream);
 }
 
 static void describe(void *ctx, json_t *registration) {
     struct node_agent *agent = ctx;
-    json_object_set_new(registration, "Sessions", sessions_ids(&agent->parts.sessions));
+    json_object_set_new(registration, "Sessions", sessions_ids(&agent->context.sessions));
 }
 
 static void on_linked(void *ctx, struct rpc_peer *server) {
     struct node_agent *agent = ctx;
     agent->server = server;
-    agent->sync = sync_start(agent->parts.runner, server);
-    claims_use_server(runner_csi(agent->parts.runner), server);
-    sessions_report(&agent->parts.sessions);
+    agent->sync = sync_start(agent->context.runner, server);
+    claims_use_server(runner_csi(agent->context.runner), server);
+    sessions_report(&agent->context.sessions);
 }
 
 static void on_lost(void *ctx) {
     struct node_agent *agent = ctx;
     agent->server = NULL;
     sync_stop(TAKE(agent->sync));
-    claims_use_server(runner_csi(agent->parts.runner), NULL);
+    claims_use_server(runner_csi(agent->context.runner), NULL);
 }
 
 static void on_alloc_change(void *ctx, const struct alloc *alloc) {
@@ -68,7 +62,7 @@ static void on_alloc_change(void *ctx, const struct alloc *alloc) {
         uplink_update(agent->uplink);
         return;
     }
-    checks_follow(agent->parts.checks, alloc);
+    checks_follow(agent->context.checks, alloc);
     sync_report(agent->sync, alloc);
 }
 
@@ -76,20 +70,20 @@ struct node_agent *node_agent_start(const struct node_config *config, struct err
     static const struct uplink_events events = {
         {on_call, has_stream, on_stream}, describe, on_linked, on_lost};
     struct node_agent *agent = NEW(struct node_agent);
-    agent->parts.config = config;
-    agent->parts.sessions = (struct sessions){.call_keeper = call_keeper, .ctx = agent};
-    agent->parts.runner = runner_open(config, on_alloc_change, agent, err);
-    if (!agent->parts.runner) {
+    agent->context.config = config;
+    agent->context.sessions = (struct sessions){.call_keeper = call_keeper, .ctx = agent};
+    agent->context.runner = runner_open(config, on_alloc_change, agent, err);
+    if (!agent->context.runner) {
         free(agent);
         return NULL;
     }
-    agent->uplink = uplink_start(config, agent->parts.runner, &events, agent, err);
+    agent->uplink = uplink_start(config, agent->context.runner, &events, agent, err);
     if (!agent->uplink) {
-        runner_close(agent->parts.runner, false, free, agent);
+        runner_close(agent->context.runner, false, free, agent);
         return NULL;
     }
-    agent->parts.checks = checks_new(agent->parts.runner);
-    agent->collector = collector_start(config, agent->parts.runner);
+    agent->context.checks = checks_new(agent->context.runner);
+    agent->collector = collector_start(config, agent->context.runner);
     return agent;
 }
 
@@ -108,13 +102,13 @@ static void on_runner_closed(void *ctx) {
 void node_agent_stop(struct node_agent *agent, bool stop_tasks, callback_fn *done, void *ctx) {
     struct error err;
     error_set(&err, ERR_FAILED, "the node's agent is shutting down");
-    sessions_abort(&agent->parts.sessions, &err);
-    log_readers_abort(&agent->parts, &err);
-    checks_free(agent->parts.checks);
+    sessions_abort(&agent->context.sessions, &err);
+    log_readers_abort(&agent->context, &err);
+    checks_free(agent->context.checks);
     on_lost(agent);
     uplink_stop(agent->uplink);
     collector_stop(agent->collector);
     struct stopping *stopping = NEW(struct stopping);
     *stopping = (struct stopping){agent, done, ctx};
-    runner_close(agent->parts.runner, stop_tasks, on_runner_closed, stopping);
+    runner_close(agent->context.runner, stop_tasks, on_runner_closed, stopping);
 }

@@ -16,6 +16,7 @@ struct sampled_task {
 struct survey {
     struct rpc_request *request; /* NULL once cancelled */
     struct runner *runner;
+    char *alloc_id;
     struct vec tasks;
     size_t pending, round;
     struct timer gap;
@@ -35,6 +36,7 @@ static void survey_free(struct survey *survey) {
     }
     vec_clear(&survey->tasks);
     timer_stop(&survey->gap);
+    free(survey->alloc_id);
     free(survey);
 }
 
@@ -133,9 +135,9 @@ static void on_measured(void *ctx, const struct task_usage *usage, const struct 
 
 static void take_samples(void *ctx) {
     struct survey *survey = ctx;
-    const char *id = json_text_at(survey->request->args, "AllocID");
+
     struct error gone;
-    struct alloc_runner *alloc = runner_find(survey->runner, id, &gone);
+    struct alloc_runner *alloc = runner_find(survey->runner, survey->alloc_id, &gone);
     survey->pending++;
     VEC_EACH (struct sampled_task, sampled, &survey->tasks) {
         struct task_runner *task = alloc ? alloc_runner_task(alloc, sampled->name, &gone) : NULL;
@@ -154,18 +156,18 @@ static void on_cancel(void *ctx) {
         survey_free(survey);
 }
 
-void call_alloc_stats(struct node_parts *node, struct rpc_request *request) {
+void node_handle_alloc_stats(struct node_context *node, struct rpc_request *request,
+                             const void *decoded) {
+    const struct alloc_args *args = decoded;
     struct error err;
     CLEANUP(vec_clear) struct vec tasks = {0};
-    struct alloc_runner *alloc =
-        runner_find(node->runner, json_text_at(request->args, "AllocID"), &err);
-    if (!alloc ||
-        alloc_runner_list_tasks(alloc, json_text_at(request->args, "Task"), &tasks, &err) < 0) {
+    struct alloc_runner *alloc = runner_find(node->runner, args->alloc_id, &err);
+    if (!alloc || alloc_runner_list_tasks(alloc, args->task, &tasks, &err) < 0) {
         rpc_fail(request, &err);
         return;
     }
     struct survey *survey = NEW(struct survey);
-    *survey = (struct survey){request, .runner = node->runner};
+    *survey = (struct survey){request, .runner = node->runner, .alloc_id = xstrdup(args->alloc_id)};
     request->on_cancel = on_cancel;
     request->ctx = survey;
     VEC_EACH (const struct task_runner, task, &tasks) {

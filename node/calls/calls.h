@@ -1,4 +1,4 @@
-/* The calls that a server may make of a node, as a table. The server has judged the caller. */
+/* The calls that a server may make of a node, as a table. The server has authorised the caller. */
 #pragma once
 
 #include "home/session.h"
@@ -6,7 +6,7 @@
 #include "rpc/serve.h"
 
 /* What handlers work with. It outlives every request. */
-struct node_parts {
+struct node_context {
     const struct node_config *config;
     struct runner *runner;
     struct sessions sessions;
@@ -14,31 +14,57 @@ struct node_parts {
     struct checks *checks;
 };
 
+/* The three parts of an rpc_service. Each decodes the arguments, and then runs the handler. */
+void node_serve_call(struct node_context *node, struct rpc_request *request);
+bool node_has_stream(const char *method);
+void node_serve_stream(struct node_context *node, const struct rpc_request *request,
+                       struct channel *stream);
+
+/* Ends every log stream, and tells its caller why. */
+void log_readers_abort(struct node_context *node, const struct error *err);
+
+/* For handlers. Each borrows `args`, a record of the type in its row, until it returns. */
+
 /* Ends with rpc_reply or rpc_fail. To answer later, set the request's `on_cancel` and `ctx`: it is
  * cancelled when the caller goes, the link is lost or the agent stops. */
-typedef void node_unary_fn(struct node_parts *node, struct rpc_request *request);
-/* Owns `stream` and borrows `args`. The stream fails when the link is lost, but only later when the
- * agent stops: by then `node` may be gone. */
-typedef void node_stream_fn(struct node_parts *node, const json_t *args, struct channel *stream);
+typedef void node_unary_fn(struct node_context *node, struct rpc_request *request,
+                           const void *args);
+/* Owns `caller`. The stream fails when the link is lost, but only later when the agent stops: by
+ * then `node` may be gone. */
+typedef void node_stream_fn(struct node_context *node, struct frame_stream *caller,
+                            const void *args);
 
-struct node_call {
-    const char *method;
-    /* Exactly one. */
-    node_unary_fn *unary;
-    node_stream_fn *stream;
+struct alloc_args {
+    char *alloc_id;
+    char *task; /* empty for all */
 };
 
-/* NULL if there is none. */
-const struct node_call *node_call_named(const char *method);
+struct signal_args {
+    char *alloc_id, *task, *signal;
+};
 
-/* For the stats calls: what a share of one core comes to. */
+struct restart_args {
+    char *alloc_id, *task_name;
+    char *task;     /* the same, as a signal spells it; ignoring it would restart all tasks */
+    bool all_tasks; /* also those that have ended */
+};
+
+struct exec_args {
+    struct session_order *order;
+    struct exec_spec *spec;
+};
+
+struct volume_args {
+    struct host_volume *volume;
+    bool replaces_namesake;
+};
+
+node_unary_fn node_handle_signal, node_handle_restart, node_handle_collect, node_handle_collect_all,
+    node_handle_checks;
+node_unary_fn node_handle_alloc_stats, node_handle_node_stats;
+node_unary_fn node_handle_volume_create, node_handle_volume_register, node_handle_volume_delete;
+node_unary_fn node_handle_csi_controller, node_handle_csi_node_detach;
+node_stream_fn node_handle_exec_start, node_handle_exec_attach, node_handle_logs;
+
+/* For the stats calls: a percentage of one core, in MHz. */
 double node_mhz_of(const struct node *node, double core_percent);
-
-node_unary_fn call_signal, call_restart, call_collect, call_collect_all;
-node_unary_fn call_alloc_stats, call_node_stats;
-node_stream_fn call_exec_start;
-node_stream_fn call_exec_attach;
-node_stream_fn call_logs;
-node_unary_fn call_checks;
-node_unary_fn call_volume_create, call_volume_register, call_volume_delete;
-node_unary_fn call_csi_controller, call_csi_node_detach;

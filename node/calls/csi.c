@@ -32,16 +32,17 @@ static void on_answered(void *ctx, const void *reply, const struct error *failur
     relay_free(relay);
 }
 
-void call_csi_controller(struct node_parts *node, struct rpc_request *request) {
+void node_handle_csi_controller(struct node_context *node, struct rpc_request *request,
+                                const void *decoded) {
+    const struct csi_args *args = decoded;
     struct relay *relay = NEW(struct relay);
     relay->caller = request;
     request->on_cancel = relay_free;
     request->ctx = relay;
     struct error err;
     const struct csi_task *plugin = NULL;
-    if (controller_call_init(&relay->call, request->method, request->args, &err) == 0)
-        plugin = csi_find_controller(runner_csi(node->runner),
-                                     json_text_at(request->args, "PluginID"), &err);
+    if (controller_call_init(&relay->call, request->method, args, &err) == 0)
+        plugin = csi_find_controller(runner_csi(node->runner), args->plugin_id, &err);
     if (plugin)
         relay->request = controller_call_send(&relay->call, &plugin->prober, on_answered, relay);
     else
@@ -80,15 +81,17 @@ static bool is_in_use(const struct runner *runner, const struct csi_claim *claim
     return false;
 }
 
-void call_csi_node_detach(struct node_parts *node, struct rpc_request *request) {
+void node_handle_csi_node_detach(struct node_context *node, struct rpc_request *request,
+                                 const void *decoded) {
+    const struct csi_args *args = decoded;
     struct error err;
-    CLEANUP(csi_claim_freep)
-    struct csi_claim *claim = csi_argument(request->args, "Claim", &csi_claim_type, &err);
+    const struct csi_claim *claim = args->claim;
     struct detaching *detaching = NEW(struct detaching);
     *detaching = (struct detaching){runner_csi(node->runner), request};
     request->on_cancel = on_detach_cancelled;
     request->ctx = detaching;
     if (!claim) {
+        error_set(&err, ERR_INVALID, "missing Claim");
         on_released(detaching, "", &err);
     } else if (is_in_use(node->runner, claim)) {
         error_set(&err, ERR_UNAVAILABLE, "allocation %.8s is still running", claim->alloc_id);

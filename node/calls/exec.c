@@ -3,7 +3,6 @@
 #include "base/descriptors.h"
 #include "home/multiplexer.h"
 #include "home/socket_source.h"
-#include "stream/native.h"
 
 #define FORWARDING_MEMORY_BYTES (1024 * MIB)
 
@@ -109,15 +108,14 @@ static struct source *start_source(struct runner *runner, struct session_info *i
                              : forward_port(runner, info, spec, err);
 }
 
-static int start_exec(struct node_parts *node, const json_t *args, struct frame_stream *caller,
-                      struct error *err) {
+static int start_exec(struct node_context *node, const struct exec_args *args,
+                      struct frame_stream *caller, struct error *err) {
     if (node->config->disable_remote_exec)
         return error_set(err, ERR_INVALID, "remote exec is disabled on this node");
-    CLEANUP(session_order_freep)
-    struct session_order *order = sessions_admit(&node->sessions, args, err);
-    CLEANUP(exec_spec_freep)
-    struct exec_spec *spec = order ? record_decode(&exec_spec_type, args, err) : NULL;
-    if (!spec || descriptors_check(DESCRIPTORS_KEPT_FROM_WORK, "the node", err) < 0)
+    const struct session_order *order = args->order;
+    const struct exec_spec *spec = args->spec;
+    if (sessions_check_order(&node->sessions, order, err) < 0 ||
+        descriptors_check(DESCRIPTORS_KEPT_FROM_WORK, "the node", err) < 0)
         return -1;
     /* The first try may have reached the earlier agent and left no record in the store. */
     if (order->owner->attempt && !spec->ports.count && runner_has_just_taken_over(node->runner))
@@ -130,13 +128,14 @@ static int start_exec(struct node_parts *node, const json_t *args, struct frame_
     return 0;
 }
 
-void call_exec_start(struct node_parts *node, const json_t *args, struct channel *stream) {
-    struct frame_stream *caller = frame_stream_on_rpc_stream(stream);
+void node_handle_exec_start(struct node_context *node, struct frame_stream *caller,
+                            const void *args) {
     struct error err;
     if (start_exec(node, args, caller, &err) < 0)
         frame_stream_fail(caller, &err);
 }
 
-void call_exec_attach(struct node_parts *node, const json_t *args, struct channel *stream) {
-    sessions_attach(&node->sessions, args, frame_stream_on_rpc_stream(stream));
+void node_handle_exec_attach(struct node_context *node, struct frame_stream *caller,
+                             const void *args) {
+    sessions_attach_order(&node->sessions, args, caller);
 }

@@ -1,4 +1,4 @@
-/* Signalling and restarting tasks, and collecting allocations. */
+/* Calls about an allocation: signalling and restarting its tasks, its checks, and collecting it. */
 #include "node/alloc/alloc_runner.h"
 #include "node/alloc/checks/checks.h"
 #include "node/alloc/task_runner.h"
@@ -47,9 +47,8 @@ static void batch_settle(void *ctx, const struct error *err) {
 }
 
 /* The task that is named, which must be running, or else all that are. */
-static int find_running(struct node_parts *node, const json_t *args, const char *name,
+static int find_running(struct node_context *node, const char *id, const char *name,
                         struct vec *running, struct error *err) {
-    const char *id = json_text_at(args, "AllocID");
     CLEANUP(vec_clear) struct vec tasks = {0};
     struct alloc_runner *alloc = runner_find(node->runner, id, err);
     if (!alloc || alloc_runner_list_tasks(alloc, name, &tasks, err) < 0)
@@ -76,16 +75,16 @@ static void on_signalled(void *ctx, const struct error *err) {
     batch_settle(signal->batch, err ? &named : NULL);
 }
 
-static int signal_tasks(struct node_parts *node, const json_t *args, struct batch *batch,
-                        struct error *err) {
-    const char *name = json_text_at(args, "Signal");
+static int signal_tasks(struct node_context *node, const struct signal_args *args,
+                        struct batch *batch, struct error *err) {
+    const char *name = args->signal;
     int number = signal_from_name(name);
     if (!*name)
         return error_set(err, ERR_INVALID, "missing Signal");
     if (!number)
         return error_set(err, ERR_INVALID, "unknown signal \"%s\"", name);
     CLEANUP(vec_clear) struct vec tasks = {0};
-    if (find_running(node, args, json_text_at(args, "Task"), &tasks, err) < 0)
+    if (find_running(node, args->alloc_id, args->task, &tasks, err) < 0)
         return -1;
     VEC_EACH (struct task_runner, task, &tasks) {
         struct task_signal *signal = NEW(struct task_signal);
@@ -97,21 +96,19 @@ static int signal_tasks(struct node_parts *node, const json_t *args, struct batc
     return 0;
 }
 
-void call_signal(struct node_parts *node, struct rpc_request *request) {
+void node_handle_signal(struct node_context *node, struct rpc_request *request, const void *args) {
     struct error err;
     struct batch *batch = batch_new(request);
-    batch_settle(batch, signal_tasks(node, request->args, batch, &err) < 0 ? &err : NULL);
+    batch_settle(batch, signal_tasks(node, args, batch, &err) < 0 ? &err : NULL);
 }
 
-static int restart_tasks(struct node_parts *node, const json_t *args, struct error *err) {
-    const char *name = json_text_at(args, "TaskName"), *id = json_text_at(args, "AllocID");
-    if (!*name) /* as Signal spells it; ignoring it would restart them all */
-        name = json_text_at(args, "Task");
-    bool also_ended = json_bool_at(args, "AllTasks");
-    if (*name && also_ended)
+static int restart_tasks(struct node_context *node, const struct restart_args *args,
+                         struct error *err) {
+    const char *name = *args->task_name ? args->task_name : args->task, *id = args->alloc_id;
+    if (*name && args->all_tasks)
         return error_set(err, ERR_INVALID, "AllTasks cannot go with the name of a task");
     CLEANUP(vec_clear) struct vec tasks = {0};
-    if (find_running(node, args, name, &tasks, err) < 0)
+    if (find_running(node, id, name, &tasks, err) < 0)
         return -1;
     struct alloc_runner *alloc = runner_find(node->runner, id, err);
     if (alloc_runner_is_stopping(alloc))
@@ -120,14 +117,14 @@ static int restart_tasks(struct node_parts *node, const json_t *args, struct err
     if (alloc_runner_list_tasks(alloc, name, &tasks, err) < 0)
         return -1;
     VEC_EACH (struct task_runner, task, &tasks)
-        if (also_ended || task_runner_is_running(task))
+        if (args->all_tasks || task_runner_is_running(task))
             task_runner_restart(task);
     return 0;
 }
 
-void call_restart(struct node_parts *node, struct rpc_request *request) {
+void node_handle_restart(struct node_context *node, struct rpc_request *request, const void *args) {
     struct error err;
-    answer(request, restart_tasks(node, request->args, &err) < 0 ? &err : NULL);
+    answer(request, restart_tasks(node, args, &err) < 0 ? &err : NULL);
 }
 
 static void collect_finished(struct rpc_request *request, const struct vec *allocs) {
@@ -140,8 +137,10 @@ static void collect_finished(struct rpc_request *request, const struct vec *allo
     batch_settle(batch, NULL);
 }
 
-void call_collect(struct node_parts *node, struct rpc_request *request) {
-    const char *id = json_text_at(request->args, "AllocID");
+void node_handle_collect(struct node_context *node, struct rpc_request *request,
+                         const void *decoded) {
+    const struct alloc_args *args = decoded;
+    const char *id = args->alloc_id;
     struct error err;
     struct alloc_runner *alloc = runner_find(node->runner, id, &err);
     if (alloc && alloc_is_finished(alloc_runner_alloc(alloc))) {
@@ -153,14 +152,16 @@ void call_collect(struct node_parts *node, struct rpc_request *request) {
     answer(request, err.code == ERR_GONE ? NULL : &err);
 }
 
-void call_collect_all(struct node_parts *node, struct rpc_request *request) {
+void node_handle_collect_all(struct node_context *node, struct rpc_request *request,
+                             const void *args) {
     CLEANUP(vec_clear) struct vec allocs = {0};
     runner_list_uncollected(node->runner, &allocs);
     collect_finished(request, &allocs);
 }
 
-void call_checks(struct node_parts *node, struct rpc_request *request) {
-    json_auto_t *reply = json_pack(
-        "{so}", "Results", checks_results(node->checks, json_text_at(request->args, "AllocID")));
+void node_handle_checks(struct node_context *node, struct rpc_request *request,
+                        const void *decoded) {
+    const struct alloc_args *args = decoded;
+    json_auto_t *reply = json_pack("{so}", "Results", checks_results(node->checks, args->alloc_id));
     rpc_reply(request, reply);
 }

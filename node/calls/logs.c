@@ -1,16 +1,15 @@
-#include "node/calls/logs.h"
+#include "node/calls/calls.h"
 
 #include <utlist.h>
 
 #include "base/descriptors.h"
 #include "node/task/log_cursor.h"
 #include "stream/log_feed.h"
-#include "stream/native.h"
 
 #define POLL_MS 200
 
 struct log_reader {
-    struct node_parts *node; /* NULL once it is closed */
+    struct node_context *node; /* NULL once it is closed */
     struct log_reader *prev, *next;
     struct log_query *query;
     struct log_feed feed;
@@ -125,18 +124,15 @@ static void step(void *ctx) {
     loop_work(read_piece, on_piece_read, reader);
 }
 
-void call_logs(struct node_parts *node, const json_t *args, struct channel *stream) {
-    struct frame_stream *caller = frame_stream_on_rpc_stream(stream);
+void node_handle_logs(struct node_context *node, struct frame_stream *caller, const void *args) {
     struct error err;
-    bool has_room = descriptors_check(DESCRIPTORS_KEPT_FROM_WORK, "the node", &err) == 0;
-    struct log_query *query = has_room ? log_query_read(args, &err) : NULL;
-    if (!query) {
+    if (descriptors_check(DESCRIPTORS_KEPT_FROM_WORK, "the node", &err) < 0) {
         frame_stream_fail(caller, &err);
         return;
     }
     struct log_reader *reader = NEW(struct log_reader);
     reader->node = node;
-    reader->query = query;
+    const struct log_query *query = reader->query = record_copy(&log_query_type, args);
     AUTO_FREE char *alloc_dir = xasprintf("%s/alloc/%s", node->config->data_dir, query->alloc_id);
     log_cursor_init(&reader->cursor, alloc_dir, query);
     log_feed_init(&reader->feed, caller, step, on_done, reader);
@@ -145,7 +141,7 @@ void call_logs(struct node_parts *node, const json_t *args, struct channel *stre
     step(reader);
 }
 
-void log_readers_abort(struct node_parts *node, const struct error *err) {
+void log_readers_abort(struct node_context *node, const struct error *err) {
     while (node->log_readers)
         reader_close(node->log_readers, err);
 }

@@ -118,7 +118,8 @@ static void on_cancel(void *ctx) {
         survey_free(survey);
 }
 
-void call_node_stats(struct node_parts *node, struct rpc_request *request) {
+void node_handle_node_stats(struct node_context *node, struct rpc_request *request,
+                            const void *args) {
     struct host_survey *survey = NEW(struct host_survey);
     *survey = (struct host_survey){request, runner_node(node->runner),
                                    .data_dir = xstrdup(node->config->data_dir)};

@@ -25,30 +25,36 @@ static void on_done(void *ctx, const struct host_volume *volume, const struct er
         rpc_reply(caller->request, reply);
 }
 
-static void submit(struct node_parts *node, struct rpc_request *request, enum volume_verb verb) {
+static void submit(struct node_context *node, struct rpc_request *request,
+                   const struct volume_args *args, enum volume_verb verb) {
+    struct volumes *volumes = runner_volumes(node->runner);
     struct error err;
-    CLEANUP(host_volume_freep)
-    struct host_volume *volume =
-        record_decode(&host_volume_type, json_object_get(request->args, "Volume"), &err);
+    if (!args->volume) {
+        error_set(&err, ERR_INVALID, "missing Volume");
+        rpc_fail(request, &err);
+        return;
+    }
     struct caller *caller = NEW(struct caller);
     caller->request = request;
     request->on_cancel = on_cancel;
     request->ctx = caller;
-    if (volume && json_bool_at(request->args, "ReplacesNamesake"))
-        volumes_release_name(runner_volumes(node->runner), volume);
-    if (!volume ||
-        volumes_submit(runner_volumes(node->runner), verb, volume, on_done, caller, &err) < 0)
+    if (args->replaces_namesake)
+        volumes_release_name(volumes, args->volume);
+    if (volumes_submit(volumes, verb, args->volume, on_done, caller, &err) < 0)
         on_done(caller, NULL, &err);
 }
 
-void call_volume_create(struct node_parts *node, struct rpc_request *request) {
-    submit(node, request, VERB_CREATE);
+void node_handle_volume_create(struct node_context *node, struct rpc_request *request,
+                               const void *args) {
+    submit(node, request, args, VERB_CREATE);
 }
 
-void call_volume_register(struct node_parts *node, struct rpc_request *request) {
-    submit(node, request, VERB_REGISTER);
+void node_handle_volume_register(struct node_context *node, struct rpc_request *request,
+                                 const void *args) {
+    submit(node, request, args, VERB_REGISTER);
 }
 
-void call_volume_delete(struct node_parts *node, struct rpc_request *request) {
-    submit(node, request, VERB_DELETE);
+void node_handle_volume_delete(struct node_context *node, struct rpc_request *request,
+                               const void *args) {
+    submit(node, request, args, VERB_DELETE);
 }

@@ -7,6 +7,17 @@
 #define MAX_STORED_REPLY_BYTES (32 * KIB)
 #define MAX_PAGE_BYTES (2 * MIB)
 
+static const struct field csi_args_fields[] = {
+    FIELD(csi_args, plugin_id, "PluginID", FIELD_STRING),
+    FIELD(csi_args, volume, "Volume", FIELD_RECORD, .type = &csi_volume_type),
+    FIELD(csi_args, claim, "Claim", FIELD_RECORD, .type = &csi_claim_type),
+    FIELD(csi_args, snapshot, "Snapshot", FIELD_RECORD, .type = &csi_snapshot_type),
+    FIELD(csi_args, per_page, "PerPage", FIELD_INT),
+    FIELD(csi_args, next_token, "NextToken", FIELD_STRING),
+    FIELD(csi_args, secrets, "Secrets", FIELD_STRING_MAP),
+};
+const struct record_type csi_args_type = RECORD_TYPE(csi_args, csi_args_fields);
+
 struct operation {
     const char *name;
     struct csi_method method;
@@ -17,10 +28,10 @@ struct operation {
 };
 
 static Csi__Capability **draft_capabilities(struct controller_call *call, size_t *count) {
-    Csi__Capability **all = draft_array(&call->draft, call->volume->capabilities.count);
-    VEC_EACH (const struct volume_capability, each, &call->volume->capabilities)
-        all[(*count)++] =
-            draft_capability(&call->draft, call->volume, each->access_mode, each->attachment_mode);
+    Csi__Capability **all = draft_array(&call->draft, call->args->volume->capabilities.count);
+    VEC_EACH (const struct volume_capability, each, &call->args->volume->capabilities)
+        all[(*count)++] = draft_capability(&call->draft, call->args->volume, each->access_mode,
+                                           each->attachment_mode);
     return all;
 }
 
@@ -56,7 +67,7 @@ static Csi__Source *draft_source(struct draft *draft, const struct csi_volume *v
 }
 
 static void *draft_create(struct controller_call *call, const struct csi_instance *plugin) {
-    const struct csi_volume *volume = call->volume;
+    const struct csi_volume *volume = call->args->volume;
     struct draft *draft = &call->draft;
     Csi__Create *create = draft_message(draft, &csi__create__descriptor);
     create->name = *volume->name ? volume->name : volume->id;
@@ -113,11 +124,12 @@ static void *draft_deletion(struct draft *draft, char *id, const struct string_m
 }
 
 static void *draft_delete(struct controller_call *call, const struct csi_instance *plugin) {
-    return draft_deletion(&call->draft, call->volume->external_id, &call->volume->secrets);
+    return draft_deletion(&call->draft, call->args->volume->external_id,
+                          &call->args->volume->secrets);
 }
 
 static void *draft_validate(struct controller_call *call, const struct csi_instance *plugin) {
-    const struct csi_volume *volume = call->volume;
+    const struct csi_volume *volume = call->args->volume;
     struct draft *draft = &call->draft;
     Csi__Validate *validate = draft_message(draft, &csi__validate__descriptor);
     validate->volume_id = volume->external_id;
@@ -139,8 +151,8 @@ static int read_validated(const struct controller_call *call, const void *reply,
 }
 
 static void *draft_attach(struct controller_call *call, const struct csi_instance *plugin) {
-    const struct csi_volume *volume = call->volume;
-    const struct csi_claim *claim = call->claim;
+    const struct csi_volume *volume = call->args->volume;
+    const struct csi_claim *claim = call->args->claim;
     struct draft *draft = &call->draft;
     Csi__Attach *attach = draft_message(draft, &csi__attach__descriptor);
     attach->volume_id = volume->external_id;
@@ -163,17 +175,17 @@ static int read_attached(const struct controller_call *call, const void *reply, 
 
 static void *draft_detach(struct controller_call *call, const struct csi_instance *plugin) {
     Csi__Detach *detach = draft_message(&call->draft, &csi__detach__descriptor);
-    detach->volume_id = call->volume->external_id;
-    detach->node_id = call->claim->external_node_id;
-    detach->secrets = draft_secrets(&call->draft, &call->volume->secrets, &detach->n_secrets);
+    detach->volume_id = call->args->volume->external_id;
+    detach->node_id = call->args->claim->external_node_id;
+    detach->secrets = draft_secrets(&call->draft, &call->args->volume->secrets, &detach->n_secrets);
     return detach;
 }
 
 static void *draft_list(struct controller_call *call, const struct csi_instance *plugin) {
     Csi__List *list = draft_message(&call->draft, &csi__list__descriptor);
-    int64_t per_page = json_int_at(call->args, "PerPage");
-    list->max_entries = (int32_t)MAX(MIN(per_page, INT32_MAX), 0);
-    list->token = (char *)json_text_at(call->args, "NextToken");
+
+    list->max_entries = (int32_t)MAX(MIN(call->args->per_page, INT32_MAX), 0);
+    list->token = call->args->next_token;
     return list;
 }
 
@@ -207,7 +219,7 @@ static int read_volumes(const struct controller_call *call, const void *reply, j
 }
 
 static void *draft_snapshot(struct controller_call *call, const struct csi_instance *plugin) {
-    const struct csi_snapshot *snapshot = call->snapshot;
+    const struct csi_snapshot *snapshot = call->args->snapshot;
     struct draft *draft = &call->draft;
     Csi__CreateSnapshot *create = draft_message(draft, &csi__create_snapshot__descriptor);
     create->volume_id = snapshot->external_source_volume_id;
@@ -220,9 +232,9 @@ static void *draft_snapshot(struct controller_call *call, const struct csi_insta
 static json_t *encode_snapshot(const struct controller_call *call, const Csi__Snapshot *said) {
     const struct csi_snapshot snapshot = {
         .id = said->id,
-        .name = call->snapshot->name,
-        .plugin_id = (char *)json_text_at(call->args, "PluginID"),
-        .source_volume_id = call->snapshot->source_volume_id,
+        .name = call->args->snapshot->name,
+        .plugin_id = call->args->plugin_id,
+        .source_volume_id = call->args->snapshot->source_volume_id,
         .external_source_volume_id = said->volume_id,
         .size_bytes = said->size_bytes,
         .create_time = said->created ? said->created->seconds : 0,
@@ -242,17 +254,12 @@ static int read_snapshot(const struct controller_call *call, const void *reply, 
 
 static void *draft_delete_snapshot(struct controller_call *call,
                                    const struct csi_instance *plugin) {
-    return draft_deletion(&call->draft, call->snapshot->id, &call->snapshot->secrets);
+    return draft_deletion(&call->draft, call->args->snapshot->id, &call->args->snapshot->secrets);
 }
 
 static void *draft_list_snapshots(struct controller_call *call, const struct csi_instance *plugin) {
-    struct string_map *secrets = &call->snapshot->secrets;
-    const char *key;
-    const json_t *value;
-    json_object_foreach (json_object_get(call->args, "Secrets"), key, value)
-        string_map_set(secrets, key, json_string_value(value) ?: "");
     Csi__List *list = draft_list(call, plugin);
-    list->secrets = draft_secrets(&call->draft, secrets, &list->n_secrets);
+    list->secrets = draft_secrets(&call->draft, &call->args->secrets, &list->n_secrets);
     return list;
 }
 
@@ -315,38 +322,30 @@ int controller_call_read(const struct controller_call *call, const void *reply, 
                       operation->method.lists ? MAX_PAGE_BYTES : MAX_STORED_REPLY_BYTES, err);
 }
 
-void *csi_argument(const json_t *args, const char *key, const struct record_type *type,
-                   struct error *err) {
-    const json_t *json = json_object_get(args, key);
-    return json ? record_decode(type, json, err) : record_new(type);
-}
+int controller_call_init(struct controller_call *call, const char *method,
+                         const struct csi_args *args, struct error *err) {
+    call->args = record_copy(&csi_args_type, args);
+    call->args->volume = call->args->volume ?: record_new(&csi_volume_type);
+    call->args->claim = call->args->claim ?: record_new(&csi_claim_type);
+    call->args->snapshot = call->args->snapshot ?: record_new(&csi_snapshot_type);
 
-int controller_call_init(struct controller_call *call, const char *method, const json_t *args,
-                         struct error *err) {
-    call->args = args;
     call->operation = operations;
     while (!text_equal(call->operation->name, method))
         call->operation++;
-    if (!(call->volume = csi_argument(args, "Volume", &csi_volume_type, err)) ||
-        !(call->claim = csi_argument(args, "Claim", &csi_claim_type, err)) ||
-        !(call->snapshot = csi_argument(args, "Snapshot", &csi_snapshot_type, err)))
-        return -1;
-    /* To a plugin, that would mean every node. */
-    if (call->operation->draft == draft_detach && !*call->claim->external_node_id)
+    /* To a plugin, an empty node ID means every node. */
+    if (call->operation->draft == draft_detach && !*call->args->claim->external_node_id)
         return error_set(err, ERR_INVALID, "the claim names no node to detach from");
     return 0;
 }
 
 void controller_call_deinit(struct controller_call *call) {
     draft_clear(&call->draft);
-    csi_volume_freep(&call->volume);
-    csi_claim_freep(&call->claim);
-    csi_snapshot_freep(&call->snapshot);
+    csi_args_freep(&call->args);
 }
 
 struct csi_request *controller_call_send(struct controller_call *call, const struct prober *plugin,
                                          csi_done_fn *done, void *ctx) {
-    hidden_add_volume(&call->draft.hidden, call->volume);
+    hidden_add_volume(&call->draft.hidden, call->args->volume);
     const void *message = call->operation->draft(call, plugin->instance);
     return csi_request_send(plugin->connection, &call->operation->method, message,
                             &call->draft.hidden, CSI_CALL_TIMEOUT_MS, done, ctx);
