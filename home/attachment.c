@@ -103,7 +103,7 @@ static struct frame scrollback_from(const struct session *session, uint64_t offs
 static void feed(struct attachment *guest) {
     const struct session *session = guest->session;
     size_t behind = MAX(guest->sent - guest->acknowledged, channel_queued(guest->frames->channel));
-    if (behind >= GUEST_WINDOW_BYTES && !session->exit.type)
+    if (behind >= GUEST_WINDOW_BYTES && session->phase != SESSION_PHASE_EXITED)
         return;
     struct frame rest = scrollback_from(session, guest->sent);
     if (rest.offset > guest->sent)
@@ -111,7 +111,7 @@ static void feed(struct attachment *guest) {
     if (rest.data.len)
         frame_stream_send(guest->frames, &rest);
     guest->sent = session->bytes_out;
-    if (session->exit.type) {
+    if (session->phase == SESSION_PHASE_EXITED) {
         frame_stream_send(guest->frames, &session->exit);
         attachment_free(guest, NULL);
     }
@@ -275,7 +275,7 @@ static void take_over(struct session *session, const struct participant *who,
     session->output.end = recent.offset;
     if (recent.data.len)
         outbox_add(&session->output, &recent);
-    if (session->exit.type)
+    if (session->phase == SESSION_PHASE_EXITED)
         outbox_add(&session->output, &session->exit);
 }
 
@@ -300,7 +300,7 @@ static int attach(struct session *session, const struct participant *who,
                   struct frame_stream *frames, struct error *err) {
     if (!session)
         return error_set(err, ERR_GONE, "the session is gone: its agent no longer has it");
-    if (session->cause)
+    if (session->phase == SESSION_PHASE_ENDED)
         return error_set(err, ERR_GONE, "the session has ended%s%s", *session->cause ? ": " : "",
                          session->cause);
     if (!who->resumes && !session->tty)

@@ -14,7 +14,7 @@ static void add(struct session *session, enum entry_kind kind, struct span data)
 }
 
 static enum session_state state_of(const struct session *session) {
-    if (session->cause)
+    if (session->phase == SESSION_PHASE_ENDED)
         return SESSION_ENDED;
     if (!session->owner)
         return SESSION_DETACHED;
@@ -23,7 +23,8 @@ static enum session_state state_of(const struct session *session) {
 
 void journal_note_state(struct session *session) {
     timer_stop(&session->journal.progress);
-    if ((session->journal.owes_state = !session->cause && journal_is_full(session)))
+    if ((session->journal.owes_state =
+             session->phase != SESSION_PHASE_ENDED && journal_is_full(session)))
         return;
     json_auto_t *state =
         json_pack("{ss so sI sI si ss}", "State", session_state_name(state_of(session)), "Attached",
@@ -74,7 +75,7 @@ static void on_acknowledged(struct session *session, uint64_t offset) {
     struct error err;
     if (outbox_acknowledge(&journal->entries, offset, &err) < 0) {
         on_keeper_lost(session, &err);
-    } else if (session->cause) {
+    } else if (session->phase == SESSION_PHASE_ENDED) {
         if (outbox_is_empty(&journal->entries))
             session_free(session);
     } else {
@@ -123,7 +124,7 @@ void journal_call_keeper(void *ctx) {
     timer_stop(&session->journal.retry);
     frame_stream_close(TAKE(session->journal.frames));
     open_port(session, info);
-    if (!session->cause && session->journal.frames)
+    if (session->phase != SESSION_PHASE_ENDED && session->journal.frames)
         journal_note_state(session);
 }
 

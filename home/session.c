@@ -37,8 +37,9 @@ void session_free(void *ctx) {
 }
 
 void session_end(struct session *session, const struct error *why) {
-    if (session->cause)
+    if (session->phase == SESSION_PHASE_ENDED)
         return;
+    session->phase = SESSION_PHASE_ENDED;
     session->cause = xstrdup(why ? why->message : "");
     struct error final = why ? *why : (struct error){0};
     if (final.code >= ERR_PROTOCOL) /* those would make the caller try again */
@@ -94,7 +95,7 @@ void session_flow(struct session *session) {
                       (session->records_output && journal_is_full(session));
     if (session->source && must_pause != session->is_paused)
         session->source->ops->pause(session->source, session->is_paused = must_pause);
-    if (session->exit.type && outbox_is_empty(&session->output))
+    if (session->phase == SESSION_PHASE_EXITED && outbox_is_empty(&session->output))
         session_end(session, NULL);
 }
 
@@ -143,6 +144,7 @@ static void on_source_exit(void *ctx, struct exit_status status) {
     struct session *session = ctx;
     close_source(session);
     attachments_retry_input(session);
+    session->phase = SESSION_PHASE_EXITED;
     session->exit = (struct frame){FRAME_EXIT, .code = (uint16_t)status.code,
                                    .signal = (uint16_t)status.signal};
     emit(session, &session->exit);

@@ -23,6 +23,12 @@ struct journal {
     bool owes_size, owes_state; /* for when there is room */
 };
 
+enum session_phase {
+    SESSION_PHASE_RUNNING,
+    SESSION_PHASE_EXITED, /* the source has exited, and the owner has yet to acknowledge that */
+    SESSION_PHASE_ENDED,  /* only the journal is left, until a keeper has all of it */
+};
+
 struct session {
     struct sessions *all;
     char *id, *alloc_id, *task;
@@ -30,9 +36,10 @@ struct session {
     bool tty, records_output, records_input;
     uint16_t rows, columns;
 
-    struct source *source; /* NULL once it has exited */
+    enum session_phase phase;
+    struct source *source; /* only while running */
     bool is_paused, is_hung_up;
-    struct frame exit; /* FRAME_NONE until then */
+    struct frame exit; /* FRAME_NONE unless the source has exited */
 
     struct attachment *owner; /* NULL while detached */
     struct attachment *guests;
@@ -42,7 +49,7 @@ struct session {
 
     uint64_t bytes_in, bytes_out, began_ms, active_ms;
     struct timer grace, limit;
-    char *cause; /* set once it has ended; empty if the command did */
+    char *cause; /* why the session ended; empty if the command exited */
 };
 
 static inline uint64_t to_ms(int64_t ns) {

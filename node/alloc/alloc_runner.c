@@ -15,6 +15,19 @@ struct collect_waiter {
     void *ctx;
 };
 
+enum alloc_stage {
+    ALLOC_LOOKING_UP, /* in the log of destroyed allocations, to see whether it has run before */
+    ALLOC_ACTIVE,
+    ALLOC_DESTROYED, /* the removal of its files has begun, and nothing is saved any more */
+};
+
+/* What the agent's shutdown asks of the allocation. */
+enum shutdown {
+    SHUTDOWN_NONE,
+    SHUTDOWN_STOP_TASKS,
+    SHUTDOWN_LEAVE_TASKS,
+};
+
 struct alloc_runner {
     struct alloc_host *host;
     struct saved_alloc *saved;
@@ -30,9 +43,10 @@ struct alloc_runner {
     bool unreported, unsaved;
     struct timer save_retry; /* runs while the state on disk is behind because a write failed */
     bool is_save_failing;
-    bool destroying, removed, closing, leaving_tasks;
+    enum alloc_stage stage;
+    enum shutdown shutdown;
+    bool must_destroy;
     bool was_cut_short; /* it had not finished when its destruction was ordered */
-    bool is_new;        /* it is yet to be looked up among those destroyed */
 
     /* One piece of disk work at a time. While it runs, the rest belongs to another thread. */
     bool working;
@@ -147,7 +161,8 @@ static void end_as_before(struct alloc_runner *runner, enum client_status status
 
 static void on_looked_up(void *ctx) {
     struct alloc_runner *runner = ctx;
-    runner->working = runner->is_new = false;
+    runner->working = false;
+    runner->stage = ALLOC_ACTIVE;
     if (runner->earlier_end != CLIENT_PENDING)
         end_as_before(runner, runner->earlier_end);
     alloc_runner_wake(runner);
@@ -205,7 +220,7 @@ static void step_preparation(struct alloc_runner *runner) {
         preparation_release(preparation);
         if (preparation->stage == PREPARATION_RELEASED)
             notify(runner, true);
-    } else if (runner->closing || alloc_runner_is_stopping(runner)) {
+    } else if (runner->shutdown != SHUTDOWN_NONE || alloc_runner_is_stopping(runner)) {
         preparation_interrupt(preparation);
     } else if (runner->host->may_start(runner->host, alloc)) {
         prepare_unless_done(runner);
@@ -220,7 +235,7 @@ static bool step_tasks(struct alloc_runner *runner) {
     const struct task_orders orders = {
         .stop = alloc_runner_is_stopping(runner),
         .sibling_failed = sibling_failed,
-        .leave = runner->leaving_tasks,
+        .leave = runner->shutdown == SHUTDOWN_LEAVE_TASKS,
         .saved = saved,
         .save_error = saved && runner->result < 0 ? &runner->err : NULL,
     };
@@ -249,7 +264,7 @@ static void alloc_runner_free(struct alloc_runner *runner) {
 static void step(void *ctx) {
     struct alloc_runner *runner = ctx;
     struct alloc *alloc = runner->saved->alloc;
-    if (runner->is_new)
+    if (runner->stage == ALLOC_LOOKING_UP)
         return;
     step_preparation(runner);
     bool tasks_done = step_tasks(runner) && !runner->preparation.busy;
@@ -261,20 +276,23 @@ static void step(void *ctx) {
     }
     if (runner->working)
         return;
-    if (runner->unsaved && !runner->removed) {
+    if (runner->unsaved && runner->stage == ALLOC_ACTIVE) {
         runner->unsaved = false;
         runner->snapshot = state_encode(&saved_alloc_type, runner->saved);
         start_disk_work(runner, write_snapshot, on_saved);
     } else if (tasks_done && runner->collect_waiters.count) {
         start_disk_work(runner, remove_folders, on_folders_removed);
-    } else if (tasks_done && runner->destroying && !runner->removed && alloc_is_finished(alloc)) {
-        runner->removed = true;
+    } else if (tasks_done && runner->must_destroy && runner->stage == ALLOC_ACTIVE &&
+               alloc_is_finished(alloc)) {
+        runner->stage = ALLOC_DESTROYED;
         runner->completed = alloc->status == CLIENT_COMPLETE && !runner->was_cut_short;
         runner->completed_slot =
             runner->slot && alloc_runner_slot_status(runner, runner->slot) == CLIENT_COMPLETE;
         start_disk_work(runner, remove_files, on_disk_work_done);
-    } else if (tasks_done && (runner->removed || runner->closing)) {
-        runner->host->on_gone(runner->host, alloc, runner->removed && runner->result == 0);
+    } else if (tasks_done &&
+               (runner->stage == ALLOC_DESTROYED || runner->shutdown != SHUTDOWN_NONE)) {
+        runner->host->on_gone(runner->host, alloc,
+                              runner->stage == ALLOC_DESTROYED && runner->result == 0);
         alloc_runner_free(runner);
     }
 }
@@ -357,6 +375,7 @@ static void add_tasks(struct alloc_runner *runner) {
 static struct alloc_runner *alloc_runner_new(struct alloc_host *host, const char *id) {
     struct alloc_runner *runner = NEW(struct alloc_runner);
     runner->host = host;
+    runner->stage = ALLOC_ACTIVE;
     runner->alloc_dir = xasprintf("%s/alloc/%s", host->data_dir, id);
     runner->state_dir = xasprintf("%s/client/allocs/%s", host->data_dir, id);
     return runner;
@@ -379,7 +398,7 @@ struct alloc_runner *alloc_runner_start(struct alloc_host *host, const struct al
     struct alloc_runner *runner = alloc_runner_unstarted(host, alloc, job);
     add_tasks(runner);
     notify(runner, true);
-    runner->is_new = true;
+    runner->stage = ALLOC_LOOKING_UP;
     start_disk_work(runner, look_up_earlier_end, on_looked_up);
     return runner;
 }
@@ -484,16 +503,16 @@ void alloc_runner_stop(struct alloc_runner *runner) {
 void alloc_runner_destroy(struct alloc_runner *runner) {
     runner->was_cut_short |= !alloc_is_finished(runner->saved->alloc);
     alloc_runner_stop(runner);
-    runner->destroying = true;
+    runner->must_destroy = true;
     alloc_runner_wake(runner);
 }
 
 void alloc_runner_close(struct alloc_runner *runner, bool stop_tasks) {
     if (stop_tasks)
         alloc_runner_stop(runner);
-    runner->closing = true;
+    runner->shutdown = stop_tasks ? SHUTDOWN_STOP_TASKS : SHUTDOWN_LEAVE_TASKS;
     runner->unsaved |= runner->is_save_failing;
-    runner->leaving_tasks = !stop_tasks;
+
     alloc_runner_wake(runner);
 }
 

@@ -11,10 +11,11 @@ enum stage {
     STAGE_RECORDING, /* the ID of the new run is being saved */
     STAGE_STARTING,  /* folders are being made, or the driver is at work */
     STAGE_RUNNING,
-    STAGE_ENDED,     /* the end is being saved */
-    STAGE_RELEASING, /* the driver is letting go */
-    STAGE_DONE,
-    STAGE_UNMOUNTING, /* its allocation has finished; done again afterwards */
+    STAGE_ENDED,      /* the end is being saved */
+    STAGE_RELEASING,  /* the driver is letting go */
+    STAGE_DONE,       /* dead, or left for the next agent; a user can still restart it */
+    STAGE_UNMOUNTING, /* the allocation has finished, and the secrets are being discarded */
+    STAGE_FINISHED,
 };
 
 struct measure_waiter {
@@ -33,7 +34,7 @@ struct task_runner {
     bool interrupted; /* this run has had its kill signal */
     bool unchecked;   /* this run was recovered, and its volumes are yet to be checked */
     bool doomed;      /* this run must end, and no other follows */
-    bool is_unmounted;
+
     struct csi_task *csi_task; /* if it is a plugin, until its allocation has finished */
     struct vec measure_waiters;
     struct timer restart_delay;
@@ -340,14 +341,12 @@ static void unmount(void *ctx) {
 }
 
 static void on_unmounted(void *ctx) {
-    struct task_runner *task = ctx;
-    task->is_unmounted = true;
-    move(task, STAGE_DONE);
+    move(ctx, STAGE_FINISHED);
 }
 
 /* Until its allocation has finished, even a dead task can be restarted, and needs its secrets. */
 static void step_done(struct task_runner *task) {
-    if (task->is_unmounted || task->setup.preparation->stage != PREPARATION_RELEASED)
+    if (task->setup.preparation->stage != PREPARATION_RELEASED)
         return;
     move(task, STAGE_UNMOUNTING);
     loop_work(unmount, on_unmounted, task);
@@ -405,7 +404,7 @@ struct task_runner *task_runner_new(const struct task_setup *setup) {
 }
 
 bool task_runner_is_done(const struct task_runner *task) {
-    return task->stage == STAGE_DONE;
+    return task->stage == STAGE_DONE || task->stage == STAGE_FINISHED;
 }
 
 void task_runner_free(struct task_runner *task) {

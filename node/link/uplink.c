@@ -18,12 +18,19 @@
 /* With another server to go to, a node does not wait long for a silent one. */
 #define IMPATIENT_SILENCE_MS 4000
 
+enum uplink_state {
+    UPLINK_WAITING,    /* for the next attempt */
+    UPLINK_CONNECTING, /* dialling, and then registering */
+    UPLINK_LINKED,
+};
+
 struct uplink {
     const struct node_config *config;
     const struct runner *runner;
     const struct uplink_events *events;
     void *ctx;
     SSL_CTX *tls;
+    enum uplink_state state;
     struct rpc_peer *peer;
     struct rpc_call *call; /* the registration, and then the watch on the servers */
     struct rpc_call *update;
@@ -64,10 +71,12 @@ static void try_next(struct uplink *uplink, const struct error *err) {
     if (!text_equal(err->message, uplink->last_logged.message))
         log_warn("no link to server %s: %s", uplink->address, err->message);
     uplink->last_logged = *err;
-    if (uplink->linked_at_ms) {
+    bool was_linked = uplink->state == UPLINK_LINKED;
+    uplink->state = UPLINK_WAITING;
+    if (was_linked) {
         if (loop_now_ms() - uplink->linked_at_ms >= STEADY_AFTER_MS)
             uplink->redial = (struct redial){0};
-        uplink->linked_at_ms = 0;
+
         uplink->events->on_lost(uplink->ctx);
     }
     timer_start(&uplink->pause, redial_pause_ms(&uplink->redial, server_count(uplink)), dial,
@@ -85,7 +94,7 @@ static void watch_servers(struct uplink *uplink, int64_t index) {
 static void on_servers(void *ctx, json_t *reply, const struct error *err) {
     struct uplink *uplink = ctx;
     uplink->call = NULL;
-    if (err) { /* an older server has no such call; otherwise the link is failing */
+    if (err) { /* the link is failing, and on_closed follows */
         log_debug("could not learn the other servers: %s", err->message);
         return;
     }
@@ -122,7 +131,7 @@ static void on_updated(void *ctx, json_t *reply, const struct error *err) {
 
 static void send_update(void *ctx) {
     struct uplink *uplink = ctx;
-    if (!uplink->is_outdated || !uplink->linked_at_ms || uplink->update ||
+    if (!uplink->is_outdated || uplink->state != UPLINK_LINKED || uplink->update ||
         timer_is_running(&uplink->update_pause))
         return;
     json_auto_t *args = introduction(uplink);
@@ -144,6 +153,7 @@ static void on_registered(void *ctx, json_t *reply, const struct error *err) {
     }
     log_info("linked to server %s", uplink->address);
     uplink->last_logged = (struct error){0};
+    uplink->state = UPLINK_LINKED;
     uplink->linked_at_ms = loop_now_ms();
     watch_servers(uplink, 0);
     send_update(uplink);
@@ -188,6 +198,7 @@ static void dial(void *ctx) {
                                        .ctx = uplink};
     struct address address;
     struct error err;
+    uplink->state = UPLINK_CONNECTING;
     text_replace(&uplink->address, next_server(uplink));
     if (address_parse(uplink->address, RPC_PORT, &address, &err) < 0)
         try_next(uplink, &err);

@@ -12,9 +12,16 @@ struct listener {
     void *ctx;
 };
 
+enum mount_state {
+    MOUNT_NEW,      /* nothing of it is on disk, and no plugin has heard of it */
+    MOUNT_RECORDED, /* its record may be on disk, so releasing it takes every step */
+    MOUNT_PUBLISHED,
+};
+
 struct mount {
     struct mount_plan plan;
-    bool may_be_saved, is_published, has_failed;
+    enum mount_state state;
+    bool has_failed;
     struct listener user; /* zero unless it is wanted */
     struct vec release_listeners;
 };
@@ -91,11 +98,10 @@ static void lane_free(struct lane *lane) {
     free(lane);
 }
 
-static bool shares_staging(const struct lane *lane, bool only_published) {
+static bool shares_staging(const struct lane *lane, enum mount_state at_least) {
     const struct mount_record *own = lane->current->plan.record;
     VEC_EACH (const struct mount, other, &lane->mounts)
-        if (other != lane->current &&
-            (only_published ? other->is_published : other->may_be_saved) &&
+        if (other != lane->current && other->state >= at_least &&
             text_equal(other->plan.record->usage, own->usage) &&
             text_equal(other->plan.record->folder, own->folder))
             return true;
@@ -156,7 +162,7 @@ static void succeed(struct lane *lane) {
     lane->last_logged = (struct error){0};
     mounter_wake(lane->csi);
     if (lane->step == STEP_PUBLISHED) {
-        mount->is_published = true;
+        mount->state = MOUNT_PUBLISHED;
         tell_user(mount, NULL);
     } else {
         vec_remove(&lane->mounts, mount);
@@ -201,19 +207,20 @@ static void on_disk_work_done(void *ctx) {
 }
 
 static void start_disk_work(struct lane *lane) {
-    lane->current->may_be_saved = true;
+    lane->current->state = MOUNT_RECORDED;
     lane->disk_work = NEW(struct disk_work);
     *lane->disk_work = (struct disk_work){
         lane, xstrdup(lane->csi->root), record_copy(&mount_record_type, lane->current->plan.record),
-        .removes = lane->step == STEP_REMOVE, .with_staging = !shares_staging(lane, false)};
+        .removes = lane->step == STEP_REMOVE,
+        .with_staging = !shares_staging(lane, MOUNT_RECORDED)};
     loop_work(do_disk_work, on_disk_work_done, lane->disk_work);
 }
 
 static bool is_needless(const struct lane *lane, const struct csi_task *plugin) {
     bool stages = plugin->prober.instance->stages;
     if (lane->step == STEP_STAGE) /* after a failure, the other's staging is in doubt */
-        return !stages || (shares_staging(lane, true) && !lane->current->has_failed);
-    return lane->step == STEP_UNSTAGE && (!stages || shares_staging(lane, false));
+        return !stages || (shares_staging(lane, MOUNT_PUBLISHED) && !lane->current->has_failed);
+    return lane->step == STEP_UNSTAGE && (!stages || shares_staging(lane, MOUNT_RECORDED));
 }
 
 static void take_step(struct lane *lane, enum step step) {
@@ -253,8 +260,8 @@ static void begin_operation(struct lane *lane) {
     VEC_EACH (struct mount, mount, &lane->mounts) {
         if (!csi->is_live(csi->ctx, mount->plan.record->alloc_id)) {
             lane->current = mount;
-            mount->is_published = false;
-            take_step(lane, mount->may_be_saved ? STEP_UNPUBLISH : STEP_RELEASED);
+            mount->state = MIN(mount->state, MOUNT_RECORDED);
+            take_step(lane, mount->state == MOUNT_NEW ? STEP_RELEASED : STEP_UNPUBLISH);
             return;
         }
         if (mount->user.tried && (!wanted || (wanted->has_failed && !mount->has_failed)))
@@ -308,7 +315,7 @@ int mounter_want(struct csi *csi, const struct csi_volume *volume, const struct 
             return -1;
         mount = mount_add(csi, record);
     }
-    if (mount->is_published)
+    if (mount->state == MOUNT_PUBLISHED)
         return 0;
     record_free(&csi_volume_type, mount->plan.volume);
     record_free(&csi_claim_type, mount->plan.claim);
@@ -322,7 +329,7 @@ int mounter_want(struct csi *csi, const struct csi_volume *volume, const struct 
 
 char *mounter_path(const struct csi *csi, const struct alloc *alloc, const char *volume_id) {
     const struct mount *mount = mount_of(lane_of(csi, alloc->namespace, volume_id), alloc->id);
-    if (!mount || !mount->is_published)
+    if (!mount || mount->state != MOUNT_PUBLISHED)
         return NULL;
     AUTO_FREE char *target = mount_target_path(mount->plan.record);
     return xasprintf("%s/%s/%s", csi->root, mount->plan.record->folder, target);
@@ -364,7 +371,7 @@ int mounter_load(struct csi *csi, struct error *err) {
     if (mount_records_load(csi->root, &records, err) < 0)
         return -1;
     VEC_EACH (struct mount_record, record, &records)
-        mount_add(csi, record)->may_be_saved = true;
+        mount_add(csi, record)->state = MOUNT_RECORDED;
     mounter_wake(csi);
     return 0;
 }

@@ -32,8 +32,16 @@ struct signal_request {
     void *ctx;
 };
 
+enum supervised_state {
+    SUPERVISED_LAUNCHING,
+    SUPERVISED_WATCHING,     /* connected to the supervisor, or about to try again */
+    SUPERVISED_READING_EXIT, /* from its file, because the supervisor has gone */
+    SUPERVISED_ENDED,
+};
+
 struct supervised_task {
     struct driver_task base;
+    enum supervised_state state;
     char *state_dir;
     char *runc; /* empty if it has no container */
     int directory, connection;
@@ -46,8 +54,7 @@ struct supervised_task {
     struct usage_request usage;
     struct vec signals; /* of signal_request */
 
-    /* While `working`, these belong to another thread. */
-    bool working;
+    /* While launching or reading the exit, these belong to another thread. */
     struct task_launch *launch;
     int result;
     struct error err;
@@ -121,7 +128,7 @@ static void read_exit(void *ctx) {
 
 static void on_exit_read(void *ctx) {
     struct supervised_task *task = ctx;
-    task->working = false;
+    task->state = SUPERVISED_ENDED;
     usage_request_cancel(&task->usage);
     if (task->released)
         loop_work(remove_state, on_state_removed, task);
@@ -133,7 +140,7 @@ static void on_exit_read(void *ctx) {
 
 static void collect_exit(struct supervised_task *task) {
     timer_stop(&task->stop_timeout);
-    task->working = true;
+    task->state = SUPERVISED_READING_EXIT;
     loop_work(read_exit, on_exit_read, task);
 }
 
@@ -156,6 +163,7 @@ static void on_message(void *ctx, int events) {
     }
     disconnect(task);
     if (message.kind == MESSAGE_EXITED) {
+        task->state = SUPERVISED_ENDED;
         timer_stop(&task->stop_timeout);
         task->base.events->on_exit(task->base.ctx, exit_status_of(message.value));
     } else { /* the supervisor was killed; its guard listens until the task's processes are gone */
@@ -171,6 +179,7 @@ static void send_stop(const struct supervised_task *task) {
 static void watch_supervisor(void *ctx) {
     struct supervised_task *task = ctx;
     struct error err;
+    task->state = SUPERVISED_WATCHING;
     task->connection =
         supervisor_call(task->directory, (struct message){.kind = MESSAGE_WATCH}, NULL, &err);
     if (task->connection >= 0) {
@@ -197,6 +206,7 @@ static void on_launched(void *ctx) {
     struct supervised_task *task = ctx;
     record_free(&task_launch_type, TAKE(task->launch));
     if (task->result < 0) {
+        task->state = SUPERVISED_ENDED;
         if (task->err.code == ERR_FAILED) /* the node's trouble, not the job's */
             task->err.code = ERR_UNAVAILABLE;
         task->base.events->on_start_failed(task->base.ctx, &task->err);
@@ -310,7 +320,7 @@ void supervised_stop(struct driver_task *base, int signal, int64_t timeout_ns) {
     task->stop =
         (struct message){MESSAGE_STOP, signal ? signal : SIGINT, timeout_ns / MILLISECOND_NS};
     send_stop(task);
-    if (is_first && (task->connection >= 0 || timer_is_running(&task->reconnect)))
+    if (is_first && task->state == SUPERVISED_WATCHING)
         timer_start(&task->stop_timeout, CONTINUE_AFTER_MS, continue_supervisor, task);
 }
 
@@ -391,6 +401,6 @@ void supervised_release(struct driver_task *base, bool destroy, callback_fn *don
     task->destroy = destroy;
     task->released = done;
     task->released_ctx = ctx;
-    if (!task->working)
+    if (task->state != SUPERVISED_READING_EXIT)
         loop_work(remove_state, on_state_removed, task);
 }

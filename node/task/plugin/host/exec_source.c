@@ -8,13 +8,21 @@
 #define MAX_WAITING_SIGNALS 64
 #define HANG_UP 0 /* in the place of a signal's number */
 
+enum exec_state {
+    EXEC_RUNNING,
+    EXEC_ORPHANED, /* the plugin has gone, but what it sent is still being delivered */
+    EXEC_ENDED,    /* the stream is gone, and the last event has been given or is due */
+    EXEC_CLOSED,
+};
+
 struct exec_source {
     struct source source;
     struct plugin_user user;
     struct plugin *plugin;
     char *task_id, *id;
     struct grpc_stream *stream;
-    bool has_options, is_input_closed, is_over, is_closed, is_orphaned;
+    enum exec_state state;
+    bool has_options, is_input_closed;
     bool is_output_ended[STREAM_STDERR + 1];
     struct buf signals; /* their numbers; they are sent one at a time, to stay in order */
     struct grpc_call *signalling;
@@ -28,7 +36,7 @@ static struct exec_source *exec_of(struct source *source) {
 
 /* A plugin ends the command when its stream is reset. */
 static void leave(struct exec_source *exec) {
-    exec->is_over = true;
+    exec->state = EXEC_ENDED;
     grpc_stream_cancel(TAKE(exec->stream));
     grpc_call_cancel(TAKE(exec->signalling));
 }
@@ -40,7 +48,7 @@ static void report_failure(void *ctx) {
 
 static void fail(struct exec_source *exec, enum error_code code, const char *what,
                  const char *why) {
-    if (exec->is_over)
+    if (exec->state >= EXEC_ENDED)
         return;
     leave(exec);
     error_set(&exec->failure, code, "%s%s", what, why);
@@ -48,14 +56,14 @@ static void fail(struct exec_source *exec, enum error_code code, const char *wha
 }
 
 static void end_output(struct exec_source *exec, enum stream_id stream) {
-    if (exec->is_closed || exec->is_output_ended[stream])
+    if (exec->state == EXEC_CLOSED || exec->is_output_ended[stream])
         return;
     exec->is_output_ended[stream] = true;
     exec->source.events->on_output_end(exec->source.ctx, stream);
 }
 
 static void give_output(struct exec_source *exec, enum stream_id stream, const Drv__Io *io) {
-    if (io && io->data.len && !exec->is_closed && !exec->is_output_ended[stream])
+    if (io && io->data.len && exec->state != EXEC_CLOSED && !exec->is_output_ended[stream])
         exec->source.events->on_output(exec->source.ctx, stream, pb_span(io->data));
     if (io && io->close)
         end_output(exec, stream);
@@ -68,11 +76,11 @@ static void on_message(void *ctx, void *message) {
     give_output(exec, STREAM_STDERR, output->errors);
     if (output->exited && !output->result) {
         fail(exec, ERR_PROTOCOL, "the driver gave no exit status", "");
-    } else if (output->exited && !exec->is_over) {
+    } else if (output->exited && exec->state < EXEC_ENDED) {
         leave(exec);
         end_output(exec, STREAM_STDOUT);
         end_output(exec, STREAM_STDERR);
-        if (!exec->is_closed)
+        if (exec->state != EXEC_CLOSED)
             exec->source.events->on_exit(exec->source.ctx, plugin_exit_decode(output->result));
     }
     grpc_message_free(message);
@@ -158,7 +166,7 @@ static void on_signalled(void *ctx, const void *reply, const struct grpc_status 
 
 static void send_signal(struct exec_source *exec) {
     static const struct grpc_method method = {DRIVER_PATH("SignalTask"), &pb__empty__descriptor};
-    if (exec->is_over || exec->is_orphaned || exec->signalling || !exec->signals.len)
+    if (exec->state != EXEC_RUNNING || exec->signalling || !exec->signals.len)
         return;
     int number = *buf_span(&exec->signals).data;
     buf_consume(&exec->signals, 1);
@@ -191,7 +199,7 @@ static void source_hang_up(struct source *source) {
 static void source_close(struct source *source) {
     struct exec_source *exec = exec_of(source);
     leave(exec);
-    exec->is_closed = true;
+    exec->state = EXEC_CLOSED;
     defer_cancel(&exec->report);
     plugin_remove_user(exec->plugin, &exec->user);
     buf_clear(&exec->signals);
@@ -203,10 +211,11 @@ static void source_close(struct source *source) {
 /* What the plugin sent before it went is still delivered, and then the stream ends. */
 static void on_plugin_change(struct plugin_user *user) {
     struct exec_source *exec = CONTAINER_OF(user, struct exec_source, user);
-    if (exec->plugin->is_ready)
+    if (plugin_is_ready(exec->plugin))
         return;
     grpc_call_cancel(TAKE(exec->signalling));
-    exec->is_orphaned = true;
+    if (exec->state == EXEC_RUNNING)
+        exec->state = EXEC_ORPHANED;
 }
 
 static void send_setup(struct exec_source *exec, const struct exec_spec *spec) {

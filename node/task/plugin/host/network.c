@@ -71,12 +71,12 @@ static void try_plugin(struct plugin_user *user) {
     const struct plugin *plugin = change->plugin;
     Drv__AllocId request = DRV__ALLOC_ID__INIT;
     request.alloc_id = change->alloc_id;
-    if (!plugin->is_ready)
+    if (!plugin_is_ready(plugin))
         grpc_call_cancel(TAKE(change->call));
     else if (!change->call)
         change->call = grpc_call(plugin->connection, &method, &request.base, PLUGIN_CALL_TIMEOUT_MS,
                                  on_created, change);
-    if (!plugin->is_ready && plugin->out_of_patience)
+    if (!plugin_is_ready(plugin) && plugin->out_of_patience)
         timer_start(&change->patience, 0, give_up, change);
 }
 

@@ -59,8 +59,8 @@ static void disconnect(struct plugin *plugin) {
     grpc_connection_close(TAKE(plugin->connection));
     grpc_message_free(TAKE(plugin->task_schema));
     record_free(&plugin_facts_type, TAKE(plugin->declaring));
-    if (plugin->is_ready) {
-        plugin->is_ready = false;
+    if (plugin_is_ready(plugin)) {
+        plugin->state = PLUGIN_DOWN;
         tell_users(plugin);
     }
 }
@@ -174,7 +174,7 @@ static void on_task_schema(void *ctx, const void *reply, const struct grpc_statu
         plugin, (struct grpc_method){DRIVER_PATH("TaskEvents"), &drv__event__descriptor}, &news);
     timer_start(&plugin->timer, PING_INTERVAL_MS, ping, plugin);
     log_info("plugin %s is loaded as driver \"%s\"", plugin->block->name, plugin->driver.name);
-    plugin->is_ready = true;
+    plugin->state = PLUGIN_READY;
     tell_users(plugin);
 }
 
@@ -274,7 +274,7 @@ static void on_ended(void *ctx, const struct error *why) {
     struct plugin *plugin = ctx;
     plugin->process = NULL;
     disconnect(plugin);
-    if (plugin->is_stopping) {
+    if (plugin->state == PLUGIN_STOPPING) {
         finish_stopping(plugin);
         return;
     }
@@ -316,9 +316,9 @@ static void on_shut_down(void *ctx, const void *reply, const struct grpc_status 
 void plugin_stop(struct plugin *plugin) {
     struct error why;
     error_set(&why, ERR_GONE, "the node's agent is shutting down");
-    plugin->is_stopping = true;
     struct grpc_connection *connection = TAKE(plugin->connection);
     disconnect(plugin);
+    plugin->state = PLUGIN_STOPPING;
     if ((plugin->connection = connection))
         ask(plugin, SHUTDOWN_PATH, &pb__empty__descriptor, &nothing.base, on_shut_down);
     if (plugin->process)

@@ -25,6 +25,12 @@ struct plugin_events {
     void (*on_stopped)(void *ctx);
 };
 
+enum plugin_state {
+    PLUGIN_DOWN, /* being launched and configured, or waiting to be launched again */
+    PLUGIN_READY,
+    PLUGIN_STOPPING,
+};
+
 struct plugin {
     /* Its owner's, as are the next five. */
     struct driver driver;
@@ -39,7 +45,7 @@ struct plugin {
     /* These two may be used while it is ready. */
     struct grpc_connection *connection;
     Drv__SchemaReply *task_schema;
-    bool is_ready;
+    enum plugin_state state;
     bool out_of_patience; /* the agent is shutting down, and nobody may wait for it any longer */
 
     /* Private. */
@@ -50,11 +56,14 @@ struct plugin {
     struct grpc_stream *fingerprints, *task_events, *stdio;
     struct timer timer;
     uint64_t delay_ms, launched_at_ms;
-    bool is_stopping;
 };
 
 static inline struct plugin *plugin_of(const struct driver *driver) {
     return CONTAINER_OF(driver, struct plugin, driver);
+}
+
+static inline bool plugin_is_ready(const struct plugin *plugin) {
+    return plugin->state == PLUGIN_READY;
 }
 
 /* The events' `ctx` is the plugin. */

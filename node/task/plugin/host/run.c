@@ -30,6 +30,12 @@ enum phase {
     PHASE_FORGOTTEN, /* by the plugin */
 };
 
+enum stop_state {
+    STOP_NONE,
+    STOP_WANTED, /* StopTask is to be sent, or sent again */
+    STOP_SENT,
+};
+
 struct signal_call {
     struct hosted_run *run;
     struct grpc_call *call;
@@ -58,7 +64,7 @@ struct hosted_run {
     struct timer pause, patience, save_again;
     struct deferred step;
 
-    bool must_stop, is_stop_sent;
+    enum stop_state stop;
     int stop_signal;
     int64_t stop_timeout_ns;
     struct exit_status status;
@@ -263,13 +269,13 @@ static void on_out_of_patience(void *ctx) {
 
 /* Whether the plugin is there. If not, it is waited for, but only so long. */
 static bool await_plugin(struct hosted_run *run) {
-    if (run->plugin->is_ready)
+    if (plugin_is_ready(run->plugin))
         timer_stop(&run->patience);
     else if (run->plugin->out_of_patience)
         on_out_of_patience(run);
     else if (!timer_is_running(&run->patience))
         timer_start(&run->patience, PLUGIN_WAIT_MS, on_out_of_patience, run);
-    return run->plugin->is_ready;
+    return plugin_is_ready(run->plugin);
 }
 
 static void step_new(struct hosted_run *run) {
@@ -331,7 +337,7 @@ static void on_stop_answered(void *ctx, const void *reply, const struct grpc_sta
     if (reply)
         return;
     log_warn("stop task %s: %s", run_id(run), status->message);
-    run->is_stop_sent = false;
+    run->stop = STOP_WANTED;
     timer_start(&run->pause, RETRY_MS, wake, run);
 }
 
@@ -350,7 +356,7 @@ static void send_stop(struct hosted_run *run) {
     request.task_id = run_id(run);
     request.timeout = &timeout;
     request.signal = signal;
-    run->is_stop_sent = true;
+    run->stop = STOP_SENT;
     uint64_t timeout_ms =
         (uint64_t)(run->stop_timeout_ns / MILLISECOND_NS) + PLUGIN_CALL_TIMEOUT_MS;
     run->stop_call = grpc_call(run->plugin->connection, &method, &request.base, timeout_ms,
@@ -367,8 +373,8 @@ static void step_watched(struct hosted_run *run) {
         run->has_started = true;
         run->base.events->on_started(run->base.ctx);
     }
-    if (!plugin->is_ready) {
-        if (plugin->out_of_patience && run->must_stop)
+    if (!plugin_is_ready(plugin)) {
+        if (plugin->out_of_patience && run->stop != STOP_NONE)
             on_out_of_patience(run);
         return;
     }
@@ -379,7 +385,7 @@ static void step_watched(struct hosted_run *run) {
     else if (!run->call)
         ask(run, (struct grpc_method){DRIVER_PATH("WaitTask"), &drv__wait_reply__descriptor},
             &wait.base, 0, on_waited);
-    if (run->is_known && run->must_stop && !run->is_stop_sent)
+    if (run->is_known && run->stop == STOP_WANTED)
         send_stop(run);
 }
 
@@ -401,7 +407,7 @@ static void step_ending(struct hosted_run *run) {
 static void on_destroyed(void *ctx, const void *reply, const struct grpc_status *status) {
     struct hosted_run *run = ctx;
     run->call = NULL;
-    if (status->code == GRPC_UNAVAILABLE && !run->plugin->is_ready)
+    if (status->code == GRPC_UNAVAILABLE && !plugin_is_ready(run->plugin))
         return;
     if (!reply)
         log_debug("destroy task %s: %s", run_id(run), status->message);
@@ -486,15 +492,16 @@ static void on_plugin_change(struct plugin_user *user) {
     struct hosted_run *run = CONTAINER_OF(user, struct hosted_run, user);
     const struct plugin *plugin = run->plugin;
     bool is_starting = run->phase == PHASE_PREPARED && run->call;
-    if (is_starting && (!plugin->is_ready || plugin->out_of_patience)) {
+    if (is_starting && (!plugin_is_ready(plugin) || plugin->out_of_patience)) {
         error_set(&run->err, ERR_UNAVAILABLE,
                   "the driver's plugin ended while it started the task");
         run->phase = PHASE_WATCHED;
     }
-    if (!plugin->is_ready || (is_starting && plugin->out_of_patience)) {
+    if (!plugin_is_ready(plugin) || (is_starting && plugin->out_of_patience)) {
         cancel_calls(run);
         cancel_signals(run);
-        run->is_known = run->is_stop_sent = false;
+        run->is_known = false;
+        run->stop = MIN(run->stop, STOP_WANTED);
         if (run->phase == PHASE_WATCHED)
             timer_stop(&run->patience);
     }
@@ -549,14 +556,14 @@ struct driver_task *hosted_recover(const struct driver *driver, const char *stat
 
 void hosted_stop(struct driver_task *base, int signal, int64_t timeout_ns) {
     struct hosted_run *run = run_of(base);
-    run->must_stop = true;
+    run->stop = MAX(run->stop, STOP_WANTED);
     run->stop_signal = signal;
     run->stop_timeout_ns = timeout_ns;
     wake(run);
 }
 
 static int check_reachable(const struct hosted_run *run, struct error *err) {
-    if (!run->plugin->is_ready)
+    if (!plugin_is_ready(run->plugin))
         return plugin_down_error(run->plugin, err);
     if (run->phase != PHASE_WATCHED)
         return error_set(err, ERR_CONFLICT, "the task is not running");
