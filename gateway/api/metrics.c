@@ -4,14 +4,22 @@
 
 #include "base/text.h"
 #include "gateway/audit/recording/recorder.h"
-#include "gateway/core/arguments.h"
 #include "gateway/core/endpoint.h"
 #include "gateway/session/keeper.h"
 
 #define PREFIX "orch"
 #define MS_PER_SECOND 1000.0
 
-/* A table of them ends with a zeroed row. */
+struct metrics_request {
+    char *format;
+};
+
+static const struct field request_fields[] = {
+    FIELD(metrics_request, format, "Format", FIELD_STRING),
+};
+static const struct record_type metrics_request_type = RECORD_TYPE(metrics_request, request_fields);
+
+/* One gauge or counter. A table of readings ends with a zeroed row. */
 struct reading {
     const char *name, *help;
     int64_t value;
@@ -111,7 +119,7 @@ static void get_metrics(struct call *call) {
     const struct server *server = call->server;
     const struct bridges *bridges = &server->bridges;
     const int64_t *counted = server->metrics->counters;
-    const char *format = call_text(call, "Format");
+    const char *format = ((const struct metrics_request *)call->request)->format;
     if (*format && !text_equal(format, "json") && !text_equal(format, "prometheus")) {
         call_refuse(call, ERR_INVALID, "format must be json or prometheus");
         return;
@@ -144,6 +152,7 @@ static void get_metrics(struct call *call) {
 const struct endpoint metrics_endpoints[] = {
     {
         .method = "Agent.Metrics",
+        .request = &metrics_request_type,
         .routes = {"GET /v1/metrics"},
         .text_type = "text/plain; version=0.0.4; charset=utf-8",
         .access = ACCESS_ANYONE,

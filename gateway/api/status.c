@@ -2,8 +2,8 @@
 #include "gateway/audit/log.h"
 #include "gateway/cluster/leader_lock.h"
 #include "gateway/cluster/node_links.h"
-#include "gateway/core/arguments.h"
 #include "gateway/core/backend.h"
+#include "gateway/core/endpoint.h"
 
 static json_t *ping(struct call *call, struct error *err) {
     return json_object();

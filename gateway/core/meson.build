@@ -1,5 +1,4 @@
 gateway_sources += files(
-  'arguments.c',
   'call.c',
   'endpoint.c',
   'metrics.c',

@@ -13,6 +13,26 @@
 #define CLOCK_SLACK_MS 1000
 #define BUSY "too many recordings are being read; try again"
 
+struct page_request {
+    char *cursor; /* empty for the first page */
+};
+
+static const struct field page_fields[] = {
+    FIELD(page_request, cursor, "Cursor", FIELD_STRING),
+};
+static const struct record_type page_request_type = RECORD_TYPE(page_request, page_fields);
+
+struct excerpt_request {
+    char *recording;
+    int64_t offset;
+};
+
+static const struct field excerpt_fields[] = {
+    FIELD(excerpt_request, recording, "Recording", FIELD_STRING),
+    FIELD(excerpt_request, offset, "Offset", FIELD_INT),
+};
+static const struct record_type excerpt_request_type = RECORD_TYPE(excerpt_request, excerpt_fields);
+
 struct page {
     struct call *call;
     struct session_info *info; /* as it was before any disk was read */
@@ -106,7 +126,7 @@ static void on_gathered(void *ctx, const struct gathered *gathered) {
 
 static void export_page(struct call *call) {
     const struct session_info *info = call->session;
-    const char *cursor = json_text_at(call->args, "Cursor");
+    const char *cursor = ((const struct page_request *)call->request)->cursor;
     struct cast cast = {0};
     struct error err;
     if (!info->records_output && !info->records_input) {
@@ -145,15 +165,14 @@ static void cancel_read(void *read) {
 }
 
 static void read_excerpt(struct call *call) {
-    const char *id = json_text_at(call->args, "Recording");
-    int64_t from = json_int_at(call->args, "Offset");
-    if (!is_recording_name(id) || from < 0) {
+    const struct excerpt_request *request = call->request;
+    if (!is_recording_name(request->recording) || request->offset < 0) {
         call_refuse(call, ERR_INVALID,
                     "Recording must be the name of one, and Offset not negative");
         return;
     }
-    call->pending.ctx =
-        recordings_read(call->server->recordings, call->account.name, id, from, on_excerpt, call);
+    call->pending.ctx = recordings_read(call->server->recordings, call->account.name,
+                                        request->recording, request->offset, on_excerpt, call);
     call->pending.cancel = cancel_read;
     if (!call->pending.ctx)
         call_refuse(call, ERR_FULL, BUSY);
@@ -161,6 +180,7 @@ static void read_excerpt(struct call *call) {
 
 const struct endpoint recording_endpoints[] = {
     {.method = "Session.Recording",
+     .request = &page_request_type,
      .routes = {"GET /v1/session/{SessionID}/recording"},
      .reply_key = "Page",
      .access = ACCESS_CAPABILITY,
@@ -170,6 +190,7 @@ const struct endpoint recording_endpoints[] = {
      .timeout_ms = GATHER_TIMEOUT_MS,
      .run = export_page},
     {.method = EXCERPT_METHOD,
+     .request = &excerpt_request_type,
      .access = ACCESS_SERVER,
      .is_served_locally = true,
      .run = read_excerpt},

@@ -2,9 +2,54 @@
 #include "base/id.h"
 #include "base/text.h"
 #include "gateway/access/global_tokens.h"
+#include "gateway/backend/orch/backend.h"
 #include "gateway/backend/orch/bootstrap.h"
 #include "gateway/backend/orch/render.h"
-#include "gateway/core/arguments.h"
+#include "gateway/backend/orch/requests.h"
+
+struct bootstrap_request {
+    char *secret; /* empty for a random one */
+};
+
+static const struct field bootstrap_fields[] = {
+    FIELD(bootstrap_request, secret, "BootstrapSecret", FIELD_STRING),
+};
+static const struct record_type bootstrap_request_type =
+    RECORD_TYPE(bootstrap_request, bootstrap_fields);
+
+struct accessor_request {
+    char *accessor_id;
+};
+
+static const struct field accessor_fields[] = {
+    FIELD(accessor_request, accessor_id, "AccessorID", FIELD_STRING),
+};
+static const struct record_type accessor_request_type =
+    RECORD_TYPE(accessor_request, accessor_fields);
+
+struct put_token_request {
+    char *accessor_id; /* from the route; may be empty */
+    json_t *token;
+};
+
+static const struct field put_token_fields[] = {
+    FIELD(put_token_request, accessor_id, "AccessorID", FIELD_STRING),
+    FIELD(put_token_request, token, "Token", FIELD_JSON),
+};
+static const struct record_type put_token_request_type =
+    RECORD_TYPE(put_token_request, put_token_fields);
+
+struct put_policy_request {
+    char *name;
+    json_t *policy;
+};
+
+static const struct field put_policy_fields[] = {
+    FIELD(put_policy_request, name, "Name", FIELD_STRING),
+    FIELD(put_policy_request, policy, "Policy", FIELD_JSON),
+};
+static const struct record_type put_policy_request_type =
+    RECORD_TYPE(put_policy_request, put_policy_fields);
 
 static char *tokens_with_prefix(const struct call *call) {
     return call_prefix(call, &token_table);
@@ -19,7 +64,7 @@ static json_t *get_own_token(struct call *call, struct error *err) {
 }
 
 static json_t *get_token(struct call *call, struct error *err) {
-    const char *accessor_id = call_text(call, "AccessorID");
+    const char *accessor_id = ((const struct accessor_request *)call->request)->accessor_id;
     bool own = call->rights.token && text_equal(call->rights.token->accessor_id, accessor_id);
     if (!own && !call_allows(call, CAP_MANAGEMENT, ""))
         return deny(err);
@@ -41,7 +86,7 @@ static json_t *bootstrap(struct call *call, struct txn *txn, struct error *err) 
     const struct marker *done = view_marker(call->server->view, BOOTSTRAP_MARKER);
     if (done && bootstrap_reset_check(call->server->config, done->stamp.modify_index, err) < 0)
         return NULL;
-    const char *secret = call_text(call, "BootstrapSecret");
+    const char *secret = ((const struct bootstrap_request *)call->request)->secret;
     if (bootstrap_check_caller(call, secret, err) < 0)
         return NULL;
     if (*secret && !id_is_valid(secret))
@@ -67,9 +112,10 @@ static json_t *refuse_copy(const char *noun, const char *origin, struct error *e
 }
 
 static json_t *put_token(struct call *call, struct txn *txn, struct error *err) {
+    const struct put_token_request *put = call->request;
     CLEANUP(token_request_freep)
-    struct token_request *request = call_record(call, "Token", &token_request_type, err);
-    if (!request || call_settle_name(call, "AccessorID", &request->accessor_id, err) < 0)
+    struct token_request *request = decode_body(&token_request_type, put->token, "Token", err);
+    if (!request || settle_name(&request->accessor_id, put->accessor_id, "AccessorID", err) < 0)
         return NULL;
     const struct token *old = view_token(call->server->view, request->accessor_id);
     if (*request->accessor_id && !old)
@@ -104,8 +150,9 @@ static void bootstrap_written(struct call *call, json_t *result, int64_t revisio
 }
 
 static json_t *delete_token(struct call *call, struct txn *txn, struct error *err) {
+    const struct accessor_request *request = call->request;
     /* The ID is not repeated in the error: it may be a secret, given by mistake. */
-    const struct token *token = view_token(call->server->view, call_text(call, "AccessorID"));
+    const struct token *token = view_token(call->server->view, request->accessor_id);
     if (!token)
         return refuse(err, ERR_INVALID, "Cannot delete nonexistent tokens: no such accessor ID");
     if (*token->origin)
@@ -137,7 +184,7 @@ static json_t *render_if_readable(const struct call *call, const void *record) {
 }
 
 static json_t *get_policy(struct call *call, struct error *err) {
-    const char *name = call_text(call, "Name");
+    const char *name = requested_name(call);
     if (!may_read(call, name))
         return deny(err);
     const struct policy *policy = view_policy(call->server->view, name);
@@ -147,10 +194,12 @@ static json_t *get_policy(struct call *call, struct error *err) {
 }
 
 static json_t *put_policy(struct call *call, struct txn *txn, struct error *err) {
-    CLEANUP(policy_freep) struct policy *policy = call_record(call, "Policy", &policy_type, err);
-    if (!policy || call_settle_name(call, "Name", &policy->name, err) < 0)
+    const struct put_policy_request *request = call->request;
+    CLEANUP(policy_freep)
+    struct policy *policy = decode_body(&policy_type, request->policy, "Policy", err);
+    if (!policy || settle_name(&policy->name, request->name, "Name", err) < 0)
         return NULL;
-    const json_t *workload = json_object_get(json_object_get(call->args, "Policy"), "JobACL");
+    const json_t *workload = json_object_get(request->policy, "JobACL");
     if (*json_text_at(workload, "JobID"))
         return refuse(err, ERR_INVALID, "policies for a job's identity (JobACL) are not supported");
     if (policy_validate(policy, err) < 0) {
@@ -162,7 +211,7 @@ static json_t *put_policy(struct call *call, struct txn *txn, struct error *err)
 }
 
 static json_t *delete_policy(struct call *call, struct txn *txn, struct error *err) {
-    const struct policy *policy = view_policy(call->server->view, call_text(call, "Name"));
+    const struct policy *policy = view_policy(call->server->view, requested_name(call));
     if (!policy)
         return refuse(err, ERR_NOT_FOUND, "ACL policy not found");
     if (*policy_origin(policy->name))
@@ -201,6 +250,7 @@ const struct endpoint acl_endpoints[] = {
     },
     {
         .method = "ACL.Bootstrap",
+        .request = &bootstrap_request_type,
         .routes = {"PUT /v1/acl/bootstrap"},
         .reply_key = "Token",
         .access = ACCESS_ANYONE,
@@ -227,6 +277,7 @@ const struct endpoint acl_endpoints[] = {
     },
     {
         .method = "ACL.GetToken",
+        .request = &accessor_request_type,
         .routes = {"GET /v1/acl/token/{AccessorID}"},
         .reply_key = "Token",
         .access = ACCESS_ANY_CALLER,
@@ -235,6 +286,7 @@ const struct endpoint acl_endpoints[] = {
     },
     {
         .method = "ACL.UpsertToken",
+        .request = &put_token_request_type,
         .routes = {"PUT /v1/acl/token", "PUT /v1/acl/token/{AccessorID}"},
         .body_key = "Token",
         .reply_key = "Token",
@@ -247,6 +299,7 @@ const struct endpoint acl_endpoints[] = {
     },
     {
         .method = "ACL.DeleteToken",
+        .request = &accessor_request_type,
         .routes = {"DELETE /v1/acl/token/{AccessorID}"},
         .access = ACCESS_CAPABILITY,
         .needs = CAP_MANAGEMENT,
@@ -264,6 +317,7 @@ const struct endpoint acl_endpoints[] = {
     },
     {
         .method = "ACL.GetPolicy",
+        .request = &name_request_type,
         .routes = {"GET /v1/acl/policy/{Name}"},
         .reply_key = "Policy",
         .access = ACCESS_ANY_CALLER,
@@ -272,6 +326,7 @@ const struct endpoint acl_endpoints[] = {
     },
     {
         .method = "ACL.UpsertPolicy",
+        .request = &put_policy_request_type,
         .routes = {"PUT /v1/acl/policy/{Name}"},
         .body_key = "Policy",
         .access = ACCESS_CAPABILITY,
@@ -282,6 +337,7 @@ const struct endpoint acl_endpoints[] = {
     },
     {
         .method = "ACL.DeletePolicy",
+        .request = &name_request_type,
         .routes = {"DELETE /v1/acl/policy/{Name}"},
         .access = ACCESS_CAPABILITY,
         .needs = CAP_MANAGEMENT,

@@ -1,5 +1,5 @@
+#include "gateway/backend/orch/backend.h"
 #include "gateway/backend/orch/render.h"
-#include "gateway/core/arguments.h"
 
 static char *allocs_with_prefix(const struct call *call) {
     return call_prefix(call, &alloc_table);

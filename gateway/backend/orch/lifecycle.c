@@ -1,6 +1,6 @@
 /* Calls that an allocation's node carries out, and the collection of garbage. */
+#include "gateway/backend/orch/backend.h"
 #include "gateway/backend/orch/system_gc.h"
-#include "gateway/core/arguments.h"
 
 struct task_request {
     char *task, *task_name; /* Nomad's calls differ in what they name it */

@@ -1,13 +1,7 @@
 #include "base/text.h"
+#include "gateway/backend/orch/backend.h"
 #include "gateway/backend/orch/job_progress.h"
-#include "gateway/core/arguments.h"
-
-struct name_request {
-    char *name;
-};
-
-static const struct field name_fields[] = {FIELD(name_request, name, "Name", FIELD_STRING)};
-static const struct record_type name_request_type = RECORD_TYPE(name_request, name_fields);
+#include "gateway/backend/orch/requests.h"
 
 static char *namespaces_with_prefix(const struct call *call) {
     return call_prefix(call, &namespace_table);
@@ -21,14 +15,14 @@ static json_t *render_if_usable(const struct call *call, const void *record) {
 }
 
 static const struct namespace *find_namespace(const struct call *call, struct error *err) {
-    const struct namespace *found = view_namespace(call->server->view, call_text(call, "Name"));
+    const struct namespace *found = view_namespace(call->server->view, requested_name(call));
     if (!found)
         error_set(err, ERR_NOT_FOUND, "Namespace not found");
     return found;
 }
 
 static json_t *get_namespace(struct call *call, struct error *err) {
-    if (!call_allows(call, CAP_ANY_IN_NAMESPACE, call_text(call, "Name")))
+    if (!call_allows(call, CAP_ANY_IN_NAMESPACE, requested_name(call)))
         return deny(err);
     const struct namespace *namespace = find_namespace(call, err);
     return namespace ? record_encode(&namespace_type, namespace) : NULL;
@@ -61,16 +55,18 @@ static int check_no_restrictions(const json_t *definition, struct error *err) {
 }
 
 static json_t *put_namespace(struct call *call, struct txn *txn, struct error *err) {
+    const struct definition_request *request = call->request;
     CLEANUP(namespace_freep)
-    struct namespace *namespace = call_record(call, "Definition", &namespace_type, err);
-    if (!namespace || call_settle_name(call, "Name", &namespace->name, err) < 0 ||
+    struct namespace *namespace =
+        decode_body(&namespace_type, request->definition, "Definition", err);
+    if (!namespace || settle_name(&namespace->name, request->name, "Name", err) < 0 ||
         namespace_validate(namespace, err) < 0 ||
-        check_no_restrictions(json_object_get(call->args, "Definition"), err) < 0)
+        check_no_restrictions(request->definition, err) < 0)
         return NULL;
-    struct namespace kept = *namespace;
-    if (kept.pools && !kept.pools->allowed.count && !kept.pools->denied.count)
-        kept.pools = NULL;
-    txn_put(txn, &namespace_table, &kept);
+    struct namespace stored = *namespace;
+    if (stored.pools && !stored.pools->allowed.count && !stored.pools->denied.count)
+        stored.pools = NULL;
+    txn_put(txn, &namespace_table, &stored);
     return json_null();
 }
 
@@ -88,7 +84,7 @@ static const char *find_live_job(struct view *view, const char *namespace) {
 }
 
 static json_t *delete_namespace(struct call *call, struct txn *txn, struct error *err) {
-    if (text_equal(call_text(call, "Name"), DEFAULT_NAMESPACE))
+    if (text_equal(requested_name(call), DEFAULT_NAMESPACE))
         return refuse(err, ERR_INVALID, "can not delete default namespace");
     const struct namespace *namespace = find_namespace(call, err);
     if (!namespace)
@@ -132,6 +128,7 @@ const struct endpoint namespace_endpoints[] = {
     },
     {
         .method = "Namespace.UpsertNamespace",
+        .request = &definition_request_type,
         .routes = {"PUT /v1/namespace", "PUT /v1/namespace/{Name}"},
         .body_key = "Definition",
         .access = ACCESS_CAPABILITY,
@@ -140,6 +137,7 @@ const struct endpoint namespace_endpoints[] = {
     },
     {
         .method = "Namespace.DeleteNamespace",
+        .request = &name_request_type,
         .routes = {"DELETE /v1/namespace/{Name}"},
         .access = ACCESS_CAPABILITY,
         .needs = CAP_MANAGEMENT,

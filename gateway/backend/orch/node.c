@@ -1,5 +1,5 @@
+#include "gateway/backend/orch/backend.h"
 #include "gateway/backend/orch/render.h"
-#include "gateway/core/arguments.h"
 #include "gateway/scheduler/node_leftovers.h"
 
 static char *nodes_with_prefix(const struct call *call) {

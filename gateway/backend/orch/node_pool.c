@@ -1,8 +1,9 @@
 /* A pool exists if it is stored, is built in, or a node names it. */
 #include "base/text.h"
+#include "gateway/backend/orch/backend.h"
 #include "gateway/backend/orch/job_progress.h"
 #include "gateway/backend/orch/render.h"
-#include "gateway/core/arguments.h"
+#include "gateway/backend/orch/requests.h"
 
 static const struct node_pool built_in[] = {
     {.name = ALL_POOLS, .description = "Every node."},
@@ -44,7 +45,7 @@ static json_t *list_pools(struct call *call, struct error *err) {
 }
 
 static json_t *get_pool(struct call *call, struct error *err) {
-    const char *name = call_text(call, "Name");
+    const char *name = requested_name(call);
     if (!call_allows(call, CAP_NODE_POOL_READ, name))
         return deny(err);
     json_auto_t *pools = readable_pools(call, name);
@@ -57,17 +58,17 @@ static json_t *get_pool(struct call *call, struct error *err) {
 static json_t *put_pool(struct call *call, struct txn *txn, struct error *err) {
     if (!call_allows(call, CAP_NODE_POOL_WRITE, "*"))
         return deny(err);
+    const struct definition_request *request = call->request;
     CLEANUP(node_pool_freep)
-    struct node_pool *pool = call_record(call, "Definition", &node_pool_type, err);
-    if (!pool || call_settle_name(call, "Name", &pool->name, err) < 0 ||
+    struct node_pool *pool = decode_body(&node_pool_type, request->definition, "Definition", err);
+    if (!pool || settle_name(&pool->name, request->name, "Name", err) < 0 ||
         node_pool_validate(pool, err) < 0)
         return NULL;
     if (!call_allows(call, CAP_NODE_POOL_WRITE, pool->name))
         return deny(err);
     if (is_built_in(pool->name))
         return refuse(err, ERR_INVALID, "modifying node pool \"%s\" is not allowed", pool->name);
-    const json_t *definition = json_object_get(call->args, "Definition");
-    if (json_is_object(json_object_get(definition, "SchedulerConfiguration")))
+    if (json_is_object(json_object_get(request->definition, "SchedulerConfiguration")))
         return refuse(err, ERR_INVALID, "a node pool's scheduler_config is not supported");
     txn_put(txn, &node_pool_table, pool);
     return json_null();
@@ -75,7 +76,7 @@ static json_t *put_pool(struct call *call, struct txn *txn, struct error *err) {
 
 static json_t *delete_pool(struct call *call, struct txn *txn, struct error *err) {
     struct view *view = call->server->view;
-    const char *name = call_text(call, "Name");
+    const char *name = requested_name(call);
     if (!call_allows(call, CAP_NODE_POOL_DELETE, name))
         return deny(err);
     if (is_built_in(name))
@@ -97,7 +98,7 @@ static json_t *delete_pool(struct call *call, struct txn *txn, struct error *err
 }
 
 static int check_readable(const struct call *call, struct error *err) {
-    return call_allows(call, CAP_NODE_POOL_READ, call_text(call, "Name")) ? 0 : error_denied(err);
+    return call_allows(call, CAP_NODE_POOL_READ, requested_name(call)) ? 0 : error_denied(err);
 }
 
 static char *all_nodes(const struct call *call) {
@@ -106,7 +107,7 @@ static char *all_nodes(const struct call *call) {
 
 static json_t *render_if_member(const struct call *call, const void *record) {
     const struct node *node = record;
-    const char *name = call_text(call, "Name");
+    const char *name = requested_name(call);
     bool is_member = text_equal(name, ALL_POOLS) || text_equal(name, node->pool);
     return is_member ? render_node_stub(call, node) : NULL;
 }
@@ -123,6 +124,7 @@ const struct endpoint node_pool_endpoints[] = {
     },
     {
         .method = "NodePool.GetNodePool",
+        .request = &name_request_type,
         .routes = {"GET /v1/node/pool/{Name}"},
         .reply_key = "NodePool",
         .access = ACCESS_ANY_CALLER,
@@ -130,6 +132,7 @@ const struct endpoint node_pool_endpoints[] = {
     },
     {
         .method = "NodePool.ListNodes",
+        .request = &name_request_type,
         .routes = {"GET /v1/node/pool/{Name}/nodes"},
         .reply_key = "Nodes",
         .access = ACCESS_CAPABILITY,
@@ -139,6 +142,7 @@ const struct endpoint node_pool_endpoints[] = {
     },
     {
         .method = "NodePool.UpsertNodePool",
+        .request = &definition_request_type,
         .routes = {"PUT /v1/node/pools", "PUT /v1/node/pool/{Name}"},
         .body_key = "Definition",
         .access = ACCESS_ANY_CALLER,
@@ -146,6 +150,7 @@ const struct endpoint node_pool_endpoints[] = {
     },
     {
         .method = "NodePool.DeleteNodePool",
+        .request = &name_request_type,
         .routes = {"DELETE /v1/node/pool/{Name}"},
         .access = ACCESS_ANY_CALLER,
         .write = delete_pool,

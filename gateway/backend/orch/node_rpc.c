@@ -2,9 +2,9 @@
  * is treated like one that does not exist. */
 #include "base/clock.h"
 #include "base/text.h"
+#include "gateway/backend/orch/backend.h"
 #include "gateway/backend/orch/node_sessions.h"
 #include "gateway/cluster/node_links.h"
-#include "gateway/core/endpoint.h"
 #include "gateway/scheduler/node_leftovers.h"
 #include "rpc/peer.h"
 
@@ -46,6 +46,38 @@ static void reset_legacy_link(struct server *server, const char *node_id) {
     tree_put(&server->legacy_links, node_id, link);
 }
 
+struct register_request {
+    json_t *node;
+    char *secret;
+    struct strings session_ids;
+};
+
+static const struct field register_fields[] = {
+    FIELD(register_request, node, "Node", FIELD_JSON),
+    FIELD(register_request, secret, "SecretID", FIELD_STRING),
+    FIELD(register_request, session_ids, "Sessions", FIELD_STRINGS),
+};
+static const struct record_type register_request_type =
+    RECORD_TYPE(register_request, register_fields);
+
+struct fetch_request {
+    struct strings alloc_ids;
+};
+
+static const struct field fetch_fields[] = {
+    FIELD(fetch_request, alloc_ids, "AllocIDs", FIELD_STRINGS),
+};
+static const struct record_type fetch_request_type = RECORD_TYPE(fetch_request, fetch_fields);
+
+struct report_request {
+    json_t *reports;
+};
+
+static const struct field report_fields[] = {
+    FIELD(report_request, reports, "Alloc", FIELD_JSON),
+};
+static const struct record_type report_request_type = RECORD_TYPE(report_request, report_fields);
+
 static int check_identity(const struct call *call, const struct node *node, struct error *err) {
     const struct node *known = view_node(call->server->view, node->id);
     if (known && !text_equal(known->secret_hash, node->secret_hash))
@@ -57,19 +89,18 @@ static int check_identity(const struct call *call, const struct node *node, stru
 }
 
 static struct node *admit_node(const struct call *call, struct error *err) {
-    CLEANUP(node_freep)
-    struct node *node = record_decode(&node_type, json_object_get(call->args, "Node"), err);
+    const struct register_request *request = call->request;
+    CLEANUP(node_freep) struct node *node = record_decode(&node_type, request->node, err);
     if (!node || node_validate(node, err) < 0) {
         error_wrap(err, "Node");
         return NULL;
     }
-    const char *secret = json_text_at(call->args, "SecretID");
-    if (strlen(secret) < MIN_SECRET_BYTES) {
+    if (strlen(request->secret) < MIN_SECRET_BYTES) {
         error_set(err, ERR_INVALID, "SecretID must have at least %d bytes", MIN_SECRET_BYTES);
         return NULL;
     }
     free(node->secret_hash);
-    node->secret_hash = secret_hash(secret);
+    node->secret_hash = secret_hash(request->secret);
     node->status = NODE_READY;
     return check_identity(call, node, err) < 0 ? NULL : TAKE(node);
 }
@@ -93,11 +124,12 @@ static json_t *register_node(struct call *call, struct txn *txn, struct error *e
 
 /* The ID comes from the result: the arguments could spell "ID" in two ways, each with its own. */
 static void bind_link(struct call *call, json_t *result, int64_t revision) {
+    const struct register_request *request = call->request;
     const char *id = json_text_at(result, "NodeID");
     struct rpc_peer *older = node_links_peer(call->server->node_links, id);
     node_links_bind(call->server->node_links, id, call->caller.peer);
     reset_legacy_link(call->server, id);
-    node_sessions_linked(call->backend, id, json_object_get(call->args, "Sessions"));
+    node_sessions_linked(call->backend, id, &request->session_ids);
     if (older && older != call->caller.peer)
         rpc_peer_fail(older, ERR_CONFLICT, "its node has linked again, or has a twin");
 }
@@ -146,27 +178,18 @@ static json_t *list_allocs(struct call *call, struct error *err) {
 }
 
 static const struct alloc *own_alloc(const struct call *call, const char *id) {
-    const struct alloc *alloc = id ? view_alloc(call->server->view, id) : NULL;
+    const struct alloc *alloc = view_alloc(call->server->view, id);
     return alloc && text_equal(alloc->node_id, call->node_id) ? alloc : NULL;
 }
 
-static json_t *list_argument(const struct call *call, const char *name, size_t limit,
-                             struct error *err) {
-    json_t *list = json_object_get(call->args, name);
-    if (json_is_array(list) && json_array_size(list) <= limit)
-        return list;
-    error_set(err, ERR_INVALID, "%s must be a list of at most %zu", name, limit);
-    return NULL;
-}
-
 static json_t *fetch_allocs(struct call *call, struct error *err) {
-    json_t *ids = list_argument(call, "AllocIDs", MAX_FETCHED_ALLOCS, err), *id;
-    if (!ids)
-        return NULL;
+    const struct fetch_request *request = call->request;
+    if (request->alloc_ids.count > MAX_FETCHED_ALLOCS)
+        return refuse(err, ERR_INVALID, "AllocIDs must be a list of at most %d",
+                      MAX_FETCHED_ALLOCS);
     json_t *allocs = json_array();
-    size_t i;
-    json_array_foreach (ids, i, id) {
-        const struct alloc *alloc = own_alloc(call, json_string_value(id));
+    VEC_EACH (char, id, &request->alloc_ids) {
+        const struct alloc *alloc = own_alloc(call, id);
         const struct job *job = alloc ? view_job_of(call->server->view, alloc) : NULL;
         if (!job)
             continue;
@@ -253,9 +276,9 @@ static void complete_seen_orders(const struct call *call, int64_t seen_index, st
 }
 
 static json_t *update_allocs(struct call *call, struct txn *txn, struct error *err) {
-    json_t *reports = list_argument(call, "Alloc", MAX_REPORTED_ALLOCS, err), *json;
-    if (!reports)
-        return NULL;
+    json_t *reports = ((const struct report_request *)call->request)->reports, *json;
+    if (!json_is_array(reports) || json_array_size(reports) > MAX_REPORTED_ALLOCS)
+        return refuse(err, ERR_INVALID, "Alloc must be a list of at most %d", MAX_REPORTED_ALLOCS);
     struct view *view = call->server->view;
     struct legacy_link *legacy = legacy_link(call);
     size_t i, unknown = unknown_allocs_count(view, call->node_id);
@@ -284,27 +307,34 @@ static json_t *update_allocs(struct call *call, struct txn *txn, struct error *e
 }
 
 static void on_allocs_updated(struct call *call, json_t *result, int64_t revision) {
+    const struct report_request *request = call->request;
     struct legacy_link *legacy = legacy_link(call);
-    bool is_full = json_array_size(json_object_get(call->args, "Alloc")) == MAX_REPORTED_ALLOCS;
+    bool is_full = json_array_size(request->reports) == MAX_REPORTED_ALLOCS;
     if (legacy)
         legacy->list_from_ms = is_full ? loop_now_ms() + LEGACY_SILENCE_MS : 0;
 }
 
 const struct endpoint client_endpoints[] = {
     {.method = "Node.Register",
+     .request = &register_request_type,
      .access = ACCESS_NODE_CERT,
      .write = register_node,
      .written = bind_link},
-    {.method = "Node.Update", .access = ACCESS_NODE, .write = register_node},
+    {.method = "Node.Update",
+     .request = &register_request_type,
+     .access = ACCESS_NODE,
+     .write = register_node},
     {.method = "Node.GetClientAllocs",
      .reply_key = "Allocs",
      .access = ACCESS_NODE,
      .read = list_allocs},
     {.method = "Alloc.GetAllocs",
+     .request = &fetch_request_type,
      .reply_key = "Allocs",
      .access = ACCESS_NODE,
      .read = fetch_allocs},
     {.method = "Node.UpdateAlloc",
+     .request = &report_request_type,
      .access = ACCESS_NODE,
      .write = update_allocs,
      .written = on_allocs_updated},

@@ -110,12 +110,11 @@ static void on_link_changed(void *ctx, const void *before, const void *after) {
         keeper_review(server->keeper, stored->id);
 }
 
-void node_sessions_linked(struct backend *backend, const char *node_id, const json_t *ids) {
+void node_sessions_linked(struct backend *backend, const char *node_id, const struct strings *ids) {
     const struct server *server = backend->server;
-    json_t *set = json_object(), *id;
-    size_t index;
-    json_array_foreach (ids, index, id)
-        json_object_set_new(set, json_string_value(id), json_true());
+    json_t *set = json_object();
+    VEC_EACH (char, id, ids)
+        json_object_set_new(set, id, json_true());
     json_decref(tree_put(&orch_backend_of(backend)->expected_journals, node_id, set));
     AUTO_FREE char *prefix = xasprintf("session-by-node/%s/", node_id);
     VIEW_EACH (struct session_info, stored, server->view, prefix) {

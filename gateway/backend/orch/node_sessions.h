@@ -18,7 +18,7 @@ static inline struct orch_backend *orch_backend_of(struct backend *backend) {
 void node_sessions_init(struct orch_backend *orch);
 void node_sessions_deinit(struct orch_backend *orch);
 /* `ids` lists the sessions that a node had when it linked. Its others are lost. */
-void node_sessions_linked(struct backend *backend, const char *node_id, const json_t *ids);
+void node_sessions_linked(struct backend *backend, const char *node_id, const struct strings *ids);
 
 /* These are backend_ops. */
 bool node_sessions_locate(struct call *call);

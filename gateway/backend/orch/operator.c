@@ -1,4 +1,4 @@
-#include "gateway/core/endpoint.h"
+#include "gateway/backend/orch/backend.h"
 #include "store/snapshot.h"
 
 static json_t *save_snapshot(struct call *call, struct error *err) {

@@ -183,3 +183,11 @@ json_t *render_token(const struct token *token) {
     json_set_text(json, "ExpirationTTL", lifetime);
     return json;
 }
+
+const char *alloc_namespace(const void *record) {
+    return ((const struct alloc *)record)->namespace;
+}
+
+const char *evaluation_namespace(const void *record) {
+    return ((const struct evaluation *)record)->namespace;
+}

@@ -1,7 +1,6 @@
 #include "gateway/storage/csi/rights.h"
 
 #include "base/text.h"
-#include "gateway/core/arguments.h"
 
 static bool may_see(const struct call *call, const char *namespace) {
     return call_allows(call, CAP_CSI_READ_VOLUME, namespace) ||
@@ -63,12 +62,4 @@ int csi_reach_check(const struct csi_reach *reach, const char *namespace, const 
                      "Permission denied: %.200s does not belong to namespace \"%s\"; other storage "
                      "takes plugin write, and the same right in its namespace if it has one",
                      id, namespace);
-}
-
-void csi_add_secrets(const struct call *call, struct string_map *secrets) {
-    const char *key;
-    json_t *value;
-    json_object_foreach (json_object_get(call->args, "Secrets"), key, value)
-        if (json_is_string(value))
-            string_map_set(secrets, key, json_string_value(value));
 }

@@ -1,5 +1,4 @@
-/* Who may do what with CSI volumes, and the secrets that a caller brings. Each check fits a row's
- * `allows`. */
+/* Who may do what with CSI volumes. Each check fits a row's `allows`. */
 #pragma once
 
 #include "gateway/core/endpoint.h"
@@ -28,6 +27,3 @@ bool csi_reach_includes(const struct csi_reach *reach, const char *namespace, co
 /* The same as an ERR_DENIED, which does not tell whether `id` exists. */
 MUST_USE int csi_reach_check(const struct csi_reach *reach, const char *namespace,
                              const char *owner, const char *id, struct error *err);
-
-/* Adds the argument "Secrets". */
-void csi_add_secrets(const struct call *call, struct string_map *secrets);

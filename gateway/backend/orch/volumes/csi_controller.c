@@ -2,15 +2,34 @@
  * healthy instance after another, as the same row with "ControllerNodeID", until one gives an
  * answer that trying elsewhere would not change. */
 #include "base/text.h"
-#include "gateway/backend/orch/render.h"
+#include "gateway/backend/orch/backend.h"
 #include "gateway/cluster/node_call.h"
-#include "gateway/core/arguments.h"
 #include "gateway/dispatch/dispatch.h"
 #include "gateway/scheduler/csi_plugins.h"
 
 #define CHOSEN_NODE "ControllerNodeID"
 #define REASONS_BYTES 400 /* of an error's message */
 #define MIN_REASON_BYTES 32
+
+/* Only the node decodes the members that are JSON. */
+struct plugin_request {
+    char *plugin_id;
+    char *chosen_node_id; /* empty until a node is chosen */
+    json_t *volume;
+    json_t *claim;
+    json_t *snapshot;
+    json_t *secrets;
+};
+
+static const struct field plugin_fields[] = {
+    FIELD(plugin_request, plugin_id, "PluginID", FIELD_STRING),
+    FIELD(plugin_request, chosen_node_id, CHOSEN_NODE, FIELD_STRING),
+    FIELD(plugin_request, volume, "Volume", FIELD_JSON),
+    FIELD(plugin_request, claim, "Claim", FIELD_JSON),
+    FIELD(plugin_request, snapshot, "Snapshot", FIELD_JSON),
+    FIELD(plugin_request, secrets, "Secrets", FIELD_JSON),
+};
+static const struct record_type plugin_request_type = RECORD_TYPE(plugin_request, plugin_fields);
 
 struct search {
     struct call *call;
@@ -21,15 +40,21 @@ struct search {
     bool may_have_acted;
 };
 
+static const struct plugin_request *request_of(const struct call *call) {
+    return call->request;
+}
+
 static const char *operation_of(const struct call *call) {
     return strchr(call->endpoint->method, '.') + 1;
 }
 
-/* Nothing else, since a token must not reach a node. */
+/* Built anew, so that no token reaches a node. */
 static json_t *node_arguments(const struct call *call) {
-    static const char *const keys[] = {"PluginID", "Volume",  "Claim",     "Snapshot",
-                                       "Secrets",  "PerPage", "NextToken", NULL};
-    return render_part(call->args, keys);
+    const struct plugin_request *request = call->request;
+    return json_pack("{ss sO* sO* sO* sO* sI ss}", "PluginID", request->plugin_id, "Volume",
+                     request->volume, "Claim", request->claim, "Snapshot", request->snapshot,
+                     "Secrets", request->secrets, "PerPage", (json_int_t)call->options->per_page,
+                     "NextToken", call->options->next_token);
 }
 
 static void send_to_node(struct call *call, const char *node_id) {
@@ -90,7 +115,7 @@ static void try_next(struct search *search) {
     struct error err;
     AUTO_FREE char *reasons = join_reasons(&search->reasons);
     error_set(&err, search->may_have_acted ? ERR_UNKNOWN_OUTCOME : ERR_UNAVAILABLE,
-              "no controller of plugin %s could be used: %s", call_text(call, "PluginID"),
+              "no controller of plugin %s could be used: %s", request_of(call)->plugin_id,
               *reasons ? reasons : "it has none");
     finish(search, (struct answer){.err = &err});
 }
@@ -117,10 +142,10 @@ static struct search *search_new(struct call *call) {
 
 static void call_controller(struct call *call) {
     struct view *view = call->server->view;
-    const char *plugin_id = call_text(call, "PluginID");
+    const char *plugin_id = request_of(call)->plugin_id;
     struct error err;
-    if (*plugin_id && *call_text(call, CHOSEN_NODE)) {
-        send_to_node(call, call_text(call, CHOSEN_NODE));
+    if (*plugin_id && *request_of(call)->chosen_node_id) {
+        send_to_node(call, request_of(call)->chosen_node_id);
         return;
     }
     struct search *search = search_new(call);
@@ -149,12 +174,12 @@ static void on_node_answer(void *ctx, const struct answer *answer) {
 
 /* Goes the same way, with the claim's node as the only choice. */
 static void call_node_plugin(struct call *call) {
-    const char *node_id = json_text_at(json_object_get(call->args, "Claim"), "NodeID");
-    if (*call_text(call, CHOSEN_NODE)) {
-        send_to_node(call, call_text(call, CHOSEN_NODE));
-    } else if (!*call_text(call, "PluginID") || !*node_id) {
+    const char *node_id = json_text_at(request_of(call)->claim, "NodeID");
+    if (*request_of(call)->chosen_node_id) {
+        send_to_node(call, request_of(call)->chosen_node_id);
+    } else if (!*request_of(call)->plugin_id || !*node_id) {
         call_refuse(call, ERR_INVALID, "%s: missing %s ID", operation_of(call),
-                    *call_text(call, "PluginID") ? "node" : "plugin");
+                    *request_of(call)->plugin_id ? "node" : "plugin");
     } else {
         json_t *args = node_arguments(call);
         json_set_text(args, CHOSEN_NODE, node_id);
@@ -166,8 +191,8 @@ static void call_node_plugin(struct call *call) {
 
 #define ROW(name, handler)                                                                         \
     {                                                                                              \
-        .method = (name), .access = ACCESS_SERVER, .timeout_ms = CSI_CALL_TIMEOUT_MS,              \
-        .run = (handler)                                                                           \
+        .method = (name), .request = &plugin_request_type, .access = ACCESS_SERVER,                \
+        .timeout_ms = CSI_CALL_TIMEOUT_MS, .run = (handler)                                        \
     }
 
 const struct endpoint csi_controller_endpoints[] = {

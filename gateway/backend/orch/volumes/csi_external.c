@@ -1,11 +1,31 @@
 /* A CSI plugin's own list of volumes, and its snapshots, as far as the caller may reach them. */
 #include "base/text.h"
+#include "gateway/backend/orch/backend.h"
 #include "gateway/backend/orch/volumes/csi_request.h"
-#include "gateway/core/arguments.h"
 #include "gateway/dispatch/dispatch.h"
 #include "gateway/scheduler/csi_plugins.h"
 #include "gateway/storage/csi/rights.h"
 #include "model/check.h"
+
+struct external_request {
+    char *plugin_id;
+    struct string_map secrets;
+    char *snapshot_id; /* to delete */
+    json_t *snapshots; /* to create */
+};
+
+static const struct field external_fields[] = {
+    FIELD(external_request, plugin_id, "PluginID", FIELD_STRING),
+    FIELD(external_request, secrets, "Secrets", FIELD_STRING_MAP),
+    FIELD(external_request, snapshot_id, "SnapshotID", FIELD_STRING),
+    FIELD(external_request, snapshots, "Snapshots", FIELD_JSON),
+};
+static const struct record_type external_request_type =
+    RECORD_TYPE(external_request, external_fields);
+
+static const struct external_request *request_of(const struct call *call) {
+    return call->request;
+}
 
 /* A user's call that goes straight to a controller. */
 struct relay {
@@ -40,14 +60,14 @@ static void relay_finish(struct relay *relay, struct answer answer) {
 
 static const char *owner_of(const struct relay *relay, const char *id) {
     return csi_storage_owner(relay->call->server->view, relay->kind,
-                             call_text(relay->call, "PluginID"), id);
+                             request_of(relay->call)->plugin_id, id);
 }
 
 /* Takes `args`. `ability` is the offset of a flag in csi_instance. */
 static void ask_controller(struct relay *relay, const char *method, size_t ability, json_t *args,
                            answer_fn *answered) {
     struct call *call = relay->call;
-    const char *plugin_id = call_text(call, "PluginID");
+    const char *plugin_id = request_of(call)->plugin_id;
     const struct csi_instance *controller = csi_controller(call->server->view, plugin_id);
     if (controller && !*(const bool *)((const char *)controller + ability)) {
         struct error err;
@@ -77,8 +97,9 @@ static void on_page(void *ctx, const struct answer *answer) {
 }
 
 static json_t *page_of(const struct call *call) {
-    return json_pack("{sI ss sO*}", "PerPage", (json_int_t)call->options->per_page, "NextToken",
-                     call->options->next_token, "Secrets", json_object_get(call->args, "Secrets"));
+    json_auto_t *request = record_encode(&external_request_type, call->request);
+    return json_pack("{sI ss sO}", "PerPage", (json_int_t)call->options->per_page, "NextToken",
+                     call->options->next_token, "Secrets", json_object_get(request, "Secrets"));
 }
 
 static void list_volumes(struct call *call) {
@@ -92,7 +113,7 @@ static void list_snapshots(struct call *call) {
 }
 
 static struct csi_snapshot *read_snapshot(const struct call *call, struct error *err) {
-    const json_t *wanted = json_object_get(call->args, "Snapshots");
+    const json_t *wanted = request_of(call)->snapshots;
     if (json_array_size(wanted) != 1) {
         error_set(err, ERR_INVALID, "Snapshots must be a list of one snapshot");
         return NULL;
@@ -102,7 +123,7 @@ static struct csi_snapshot *read_snapshot(const struct call *call, struct error 
         record_decode(&csi_snapshot_type, json_array_get(wanted, 0), err);
     if (!snapshot || check_name("the snapshot's name", snapshot->name, "", err) < 0)
         return NULL;
-    csi_add_secrets(call, &snapshot->secrets);
+    string_map_merge(&snapshot->secrets, &request_of(call)->secrets);
     return TAKE(snapshot);
 }
 
@@ -131,12 +152,12 @@ static void on_deleted(void *ctx, const struct answer *answer) {
         return;
     }
     struct txn *txn = txn_new(call->server->view);
-    csi_snapshot_forget(txn, call_text(call, "PluginID"), call_text(call, "SnapshotID"));
+    csi_snapshot_forget(txn, request_of(call)->plugin_id, request_of(call)->snapshot_id);
     relay->commit = txn_commit(txn, on_forgotten, relay);
 }
 
 static void delete_snapshot(struct call *call) {
-    const char *id = call_text(call, "SnapshotID");
+    const char *id = request_of(call)->snapshot_id;
     if (!*id) {
         call_refuse(call, ERR_INVALID, "missing snapshot ID");
         return;
@@ -149,8 +170,8 @@ static void delete_snapshot(struct call *call) {
     }
     CLEANUP(csi_snapshot_freep) struct csi_snapshot *snapshot = record_new(&csi_snapshot_type);
     text_replace(&snapshot->id, id);
-    text_replace(&snapshot->plugin_id, call_text(call, "PluginID"));
-    csi_add_secrets(call, &snapshot->secrets);
+    text_replace(&snapshot->plugin_id, request_of(call)->plugin_id);
+    string_map_merge(&snapshot->secrets, &request_of(call)->secrets);
     ask_controller(relay, CSI_DELETE_SNAPSHOT_METHOD, offsetof(struct csi_instance, snapshots),
                    json_pack("{so}", "Snapshot", record_encode(&csi_snapshot_type, snapshot)),
                    on_deleted);
@@ -158,8 +179,9 @@ static void delete_snapshot(struct call *call) {
 
 #define ROW(name, route, rule, handler)                                                            \
     {                                                                                              \
-        .method = (name), .routes = {(route)}, .access = ACCESS_CAPABILITY, .allows = (rule),      \
-        .is_exact = true, .timeout_ms = CSI_REQUEST_TIMEOUT_MS, .run = (handler)                   \
+        .method = (name), .request = &external_request_type, .routes = {(route)},                  \
+        .access = ACCESS_CAPABILITY, .allows = (rule), .is_exact = true,                           \
+        .timeout_ms = CSI_REQUEST_TIMEOUT_MS, .run = (handler)                                     \
     }
 
 const struct endpoint csi_external_endpoints[] = {

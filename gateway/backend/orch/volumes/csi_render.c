@@ -2,7 +2,6 @@
 
 #include "base/text.h"
 #include "gateway/backend/orch/render.h"
-#include "gateway/core/arguments.h"
 #include "gateway/scheduler/csi_plugins.h"
 
 static const struct {

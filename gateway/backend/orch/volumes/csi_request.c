@@ -136,12 +136,9 @@ static void on_waited_enough(void *ctx) {
 static struct request *request_new(struct call *call, enum csi_verb verb, struct csi_volume *spec) {
     struct request *request = NEW(struct request);
     request->call = call;
-    request->intent = (struct csi_intent){verb,
-                                          spec,
-                                          xstrdup(call->options->node_id),
-                                          json_bool_at(call->args, "Force"),
-                                          id_new(),
-                                          .reach = csi_reach_of(call, csi_may_write)};
+    request->intent =
+        (struct csi_intent){verb, spec, xstrdup(call->options->node_id), .operation_id = id_new(),
+                            .reach = csi_reach_of(call, csi_may_write)};
     timer_start(&request->patience, CSI_REQUEST_TIMEOUT_MS, on_waited_enough, request);
     call->pending.cancel = request_free;
     call->pending.ctx = request;
@@ -157,8 +154,9 @@ void csi_request_snapshot(struct call *call, struct csi_snapshot *snapshot) {
     record(request);
 }
 
-void csi_request(struct call *call, enum csi_verb verb, struct csi_volume *spec) {
+void csi_request(struct call *call, enum csi_verb verb, struct csi_volume *spec, bool is_forced) {
     struct request *request = request_new(call, verb, spec);
+    request->intent.is_forced = is_forced;
     if (verb == CSI_CREATE || verb == CSI_REGISTER)
         validate(request);
     else

@@ -127,13 +127,14 @@ static void on_waited_enough(void *ctx) {
                                     : "timed out waiting for other operations on it");
 }
 
-void volume_request(struct call *call, enum volume_verb verb, struct host_volume *spec) {
+void volume_request(struct call *call, enum volume_verb verb, struct host_volume *spec,
+                    bool is_forced) {
     struct request *request = NEW(struct request);
     request->call = call;
     request->intent = (struct volume_intent){
         .verb = verb,
         .spec = spec,
-        .is_forced = verb == VERB_DELETE && json_bool_at(call->args, "Force"),
+        .is_forced = is_forced,
         .volume_id = *spec->id ? xstrdup(spec->id) : id_new(),
         .operation_id = id_new(),
     };

@@ -9,4 +9,5 @@
 #define VOLUME_REQUEST_TIMEOUT_MS 150000
 
 /* Takes `spec`, in whose namespace the caller's rights have been checked, and answers the call. */
-void volume_request(struct call *call, enum volume_verb verb, struct host_volume *spec);
+void volume_request(struct call *call, enum volume_verb verb, struct host_volume *spec,
+                    bool is_forced);

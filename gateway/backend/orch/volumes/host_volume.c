@@ -1,16 +1,48 @@
 #include "base/text.h"
+#include "gateway/backend/orch/backend.h"
 #include "gateway/backend/orch/render.h"
+#include "gateway/backend/orch/requests.h"
 #include "gateway/backend/orch/volumes/host_request.h"
-#include "gateway/core/arguments.h"
-#include "gateway/core/endpoint.h"
 #include "gateway/scheduler/volumes.h"
 
-static bool is_unset_or(const struct call *call, const char *key, const char *value) {
-    return !*call_text(call, key) || text_equal(call_text(call, key), value);
+struct list_request {
+    char *type;
+    char *node_pool;
+};
+
+static const struct field list_fields[] = {
+    FIELD(list_request, type, "VolumeType", FIELD_STRING),
+    FIELD(list_request, node_pool, "NodePool", FIELD_STRING),
+};
+static const struct record_type list_request_type = RECORD_TYPE(list_request, list_fields);
+
+struct id_request {
+    char *volume_id;
+    bool is_forced; /* of a delete */
+};
+
+static const struct field id_fields[] = {
+    FIELD(id_request, volume_id, "VolumeID", FIELD_STRING),
+    FIELD(id_request, is_forced, "Force", FIELD_BOOL),
+};
+static const struct record_type id_request_type = RECORD_TYPE(id_request, id_fields);
+
+struct spec_request {
+    json_t *volume;
+};
+
+static const struct field spec_fields[] = {
+    FIELD(spec_request, volume, "Volume", FIELD_JSON),
+};
+static const struct record_type spec_request_type = RECORD_TYPE(spec_request, spec_fields);
+
+static bool is_unset_or(const char *wanted, const char *value) {
+    return !*wanted || text_equal(wanted, value);
 }
 
 static int check_type(const struct call *call, struct error *err) {
-    if (is_unset_or(call, "VolumeType", "host"))
+    const struct list_request *request = call->request;
+    if (is_unset_or(request->type, "host"))
         return 0;
     return error_set(err, ERR_INVALID, "type must be host or csi");
 }
@@ -29,11 +61,12 @@ static json_t *render_if_wanted(const struct call *call, const void *record) {
         "NodePool",   "CapacityBytes", "State",     "CreateIndex", "ModifyIndex",
         "CreateTime", "ModifyTime",    NULL,
     };
+    const struct list_request *request = call->request;
     const struct host_volume *volume = record;
     const char *prefix = call->options->prefix;
-    if (!is_unset_or(call, "NodeID", volume->node_id) ||
-        !(is_unset_or(call, "NodePool", volume->node_pool) ||
-          is_unset_or(call, "NodePool", ALL_POOLS)) ||
+    if (!is_unset_or(call->options->node_id, volume->node_id) ||
+        !(is_unset_or(request->node_pool, volume->node_pool) ||
+          is_unset_or(request->node_pool, ALL_POOLS)) ||
         !(text_after(volume->id, prefix) || text_after(volume->name, prefix)))
         return NULL;
     json_auto_t *whole = host_volume_encode(volume);
@@ -42,7 +75,7 @@ static json_t *render_if_wanted(const struct call *call, const void *record) {
 
 /* One of another namespace is missing, and leaves no trace in a query's index. */
 static const struct host_volume *find_volume(const struct call *call, struct error *err) {
-    const char *id = call_text(call, "VolumeID");
+    const char *id = ((const struct id_request *)call->request)->volume_id;
     AUTO_FREE char *key = xasprintf("%s/%s", host_volume_table.name, id);
     struct view_cursor cursor;
     const struct host_volume *volume = view_first_quietly(call->server->view, &cursor, key, "");
@@ -75,8 +108,9 @@ static json_t *get_volume(struct call *call, struct error *err) {
 
 /* The body's namespace wins over the request's. */
 static struct host_volume *read_spec(const struct call *call, struct error *err) {
+    const struct spec_request *request = call->request;
     CLEANUP(host_volume_freep)
-    struct host_volume *spec = call_record(call, "Volume", &host_volume_type, err);
+    struct host_volume *spec = decode_body(&host_volume_type, request->volume, "Volume", err);
     if (!spec)
         return NULL;
     if (!*spec->namespace)
@@ -92,7 +126,7 @@ static void provide_volume(struct call *call, enum volume_verb verb) {
     struct error err;
     struct host_volume *spec = read_spec(call, &err);
     if (spec)
-        volume_request(call, verb, spec);
+        volume_request(call, verb, spec, false);
     else
         call_fail(call, &err);
 }
@@ -106,10 +140,12 @@ static void register_volume(struct call *call) {
 }
 
 static void delete_volume(struct call *call) {
+    const struct id_request *request = call->request;
     struct error err;
     const struct host_volume *volume = find_volume(call, &err);
     if (volume)
-        volume_request(call, VERB_DELETE, record_copy(&host_volume_type, volume));
+        volume_request(call, VERB_DELETE, record_copy(&host_volume_type, volume),
+                       request->is_forced);
     else
         call_fail(call, &err);
 }
@@ -119,6 +155,7 @@ static const struct listing volumes = {all_volumes, volume_namespace, render_if_
 const struct endpoint host_volume_endpoints[] = {
     {
         .method = "HostVolume.List",
+        .request = &list_request_type,
         .routes = {"GET /v1/volumes"},
         .reply_key = "Volumes",
         .access = ACCESS_CAPABILITY,
@@ -128,6 +165,7 @@ const struct endpoint host_volume_endpoints[] = {
     },
     {
         .method = "HostVolume.Get",
+        .request = &id_request_type,
         .routes = {"GET /v1/volume/host/{VolumeID}"},
         .reply_key = "Volume",
         .access = ACCESS_CAPABILITY,
@@ -136,6 +174,7 @@ const struct endpoint host_volume_endpoints[] = {
     },
     {
         .method = "HostVolume.Create",
+        .request = &spec_request_type,
         .routes = {"PUT /v1/volume/host/create"},
         .access = ACCESS_ANY_CALLER,
         .needs = CAP_HOST_VOLUME_CREATE,
@@ -145,6 +184,7 @@ const struct endpoint host_volume_endpoints[] = {
     },
     {
         .method = "HostVolume.Register",
+        .request = &spec_request_type,
         .routes = {"PUT /v1/volume/host/register"},
         .access = ACCESS_ANY_CALLER,
         .needs = CAP_HOST_VOLUME_REGISTER,
@@ -154,6 +194,7 @@ const struct endpoint host_volume_endpoints[] = {
     },
     {
         .method = "HostVolume.Delete",
+        .request = &id_request_type,
         .routes = {"DELETE /v1/volume/host/{VolumeID}"},
         .access = ACCESS_CAPABILITY,
         .needs = CAP_HOST_VOLUME_DELETE,
