@@ -280,6 +280,21 @@ def test_a_bad_request_is_told_its_fault(cluster, method, path, body, status, ca
     assert response.status == status and cause in response.text
 
 
+def test_evaluations_are_listed_by_job_and_by_status(cluster):
+    wanted, other = unplaced(), unplaced()
+    cluster.submit(wanted)
+    cluster.submit(other)
+
+    def jobs(**query):
+        return {each["JobID"] for each in cluster.api.get("/v1/evaluations", **query)}
+
+    assert jobs() >= {wanted["ID"], other["ID"]}
+    wait_until(lambda: jobs(job=wanted["ID"], status="complete") == {wanted["ID"]},
+               "the evaluation to complete")
+    assert jobs(job=wanted["ID"], status="pending") == set()
+    assert jobs(job=wanted["ID"][:-1]) == set()
+
+
 def test_a_filter_narrows_any_list_before_it_is_paged(cluster):
     names = sorted(cluster.namespace() for _ in range(3))
     wanted = f'Name == "{names[0]}" or Name matches "^{names[2]}$"'

@@ -87,7 +87,7 @@ def test_a_node_reads_and_reports_only_its_own_allocations(empty, dial, owner, a
 
     assert owner.call("Node.GetClientAllocs")["Allocs"] == {
         alloc_id: {"DesiredStatus": "run", "ClientStatus": "pending"}}
-    [own] = owner.call("Alloc.GetAllocs", AllocIDs=[new_id(), alloc_id, 7])["Allocs"]
+    [own] = owner.call("Alloc.GetAllocs", AllocIDs=[new_id(), alloc_id, ""])["Allocs"]
     assert own["Job"]["ID"] == own["JobID"]
 
 
