@@ -1,4 +1,4 @@
-// The frame: the header, which page shows, and who is signed in.
+// The application shell: the header, the current page, and who is signed in.
 import { Api, base } from "./api";
 import { type Identity, identify, remember } from "./auth";
 import { closeDialog } from "./dialog";

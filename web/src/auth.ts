@@ -1,8 +1,8 @@
 // Who the user is. The token is kept for this tab only.
 import { Api, ApiError, hasStatus } from "./api";
-import { Kept } from "./kept";
+import { TabStorage } from "./tab-storage";
 
-const kept = new Kept<Identity>("orch.token");
+const stored = new TabStorage<Identity>("orch.token");
 
 export interface Identity {
   secret: string;
@@ -35,9 +35,9 @@ export async function identify(secret: string, region: string): Promise<Identity
 }
 
 export function recall(): Identity | undefined {
-  return kept.value;
+  return stored.value;
 }
 
 export function remember(identity: Identity | undefined): void {
-  kept.value = identity === ACLS_OFF ? undefined : identity;
+  stored.value = identity === ACLS_OFF ? undefined : identity;
 }

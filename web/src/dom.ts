@@ -63,7 +63,8 @@ export function input(attributes: Attributes): HTMLInputElement {
   return el("input", { ...literal, ...attributes });
 }
 
-/** Offers `names`, after `all` if given. The chosen one stays on offer even if it has gone. */
+/** Fills a select with `names`, after `all` if given. The chosen value stays listed even if `names`
+ * lacks it. */
 export function offer(select: HTMLSelectElement, names: string[], chosen: string, all = ""): void {
   const values = [...new Set([...(all ? [""] : []), ...names, chosen])];
   // Replacing the options would close a menu that is open.

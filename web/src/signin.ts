@@ -22,7 +22,7 @@ export function signIn(reason: string): Promise<Identity> {
       page.remove();
       resolve(identity);
     };
-    // It has no name, so no submission could put it in a URL.
+    // The input has no name, so no form submission can put the token in a URL.
     const secret = input({ type: "password", required: true, class: "input mono" });
     const message = el("div", {}, reason !== "" && problem(reason));
     const submit = el("button", { class: "button primary" }, "Sign in");

@@ -5,7 +5,7 @@
 import { type Api, type Query, hasStatus, sleep } from "./api";
 
 const WAIT_S = 50;
-const SHORT_WAIT_KEPT_MS = 300_000;
+const SHORT_WAIT_LASTS_MS = 300_000;
 const UNFOCUSED_PAUSE_MS = 3000;
 const MIN_PAUSE_MS = 200;
 const MAX_RETRY_MS = 10_000;
@@ -13,7 +13,7 @@ const JOINED_WAIT_S = 3;
 
 export interface Watcher<T> {
   onList(items: T[], nextToken: string): void;
-  /** It goes on trying; onList follows once that works. */
+  /** The watch keeps retrying; onList follows once it succeeds. */
   onError(error: unknown): void;
 }
 
@@ -70,7 +70,7 @@ export async function watch<T>(
     let pauseMs = focused ? MIN_PAUSE_MS : UNFOCUSED_PAUSE_MS;
     const asked = performance.now();
     // What looked like a proxy's timeout may have been a brief outage.
-    if (asked - shortenedAt > SHORT_WAIT_KEPT_MS) waitS = WAIT_S;
+    if (asked - shortenedAt > SHORT_WAIT_LASTS_MS) waitS = WAIT_S;
     try {
       const wait = blocking ? `${isJoined ? Math.min(waitS, JOINED_WAIT_S) : waitS}s` : "1ms";
       const response = await api.send("GET", path, { ...query, index, wait }, signal);

@@ -1,5 +1,5 @@
-// Links to a task. Anybody can write one, so it runs nothing until its reader has seen what and
-// where, as the server names it, and has agreed.
+// Links to a task. Anybody can write a link, so nothing runs until the user has seen the command
+// and its target, as the server names it, and has agreed.
 import { type Api, explain, hasStatus } from "../api";
 import { parseCommand, showCommand } from "../command";
 import { openDialog, problem } from "../dialog";

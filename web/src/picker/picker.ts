@@ -1,4 +1,4 @@
-// Finds a task. One query feeds it: its namespaces and jobs are those of the allocations.
+// The task picker. One query feeds it: the namespaces and jobs are taken from the allocations.
 import { type Api, explain, hasStatus } from "../api";
 import { parseCommand } from "../command";
 import { problem } from "../dialog";
@@ -50,7 +50,7 @@ export class Picker {
     for (const control of [this.query, this.command]) {
       control.addEventListener("keydown", (event) => {
         if (event.key !== "Enter" || event.isComposing || event.repeat) return;
-        // Or the key would go on to the terminal that it opens.
+        // Otherwise the key would reach the terminal that it opens.
         event.preventDefault();
         withChosen(open);
       });

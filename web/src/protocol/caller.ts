@@ -6,8 +6,8 @@ import { Status } from "./status";
 
 const FIRST_DELAY_MS = 100;
 const MAX_DELAY_MS = 4000;
-// For a start that may or may not have arrived.
-const UNCONFIRMED_PATIENCE_MS = 10_000;
+// How long to retry a start that the server has not confirmed.
+const UNCONFIRMED_START_TIMEOUT_MS = 10_000;
 // Far above any window.
 const MAX_UNDRAWN_BYTES = 16 << 20;
 
@@ -17,7 +17,7 @@ export type Ending =
   | { kind: "failed"; status: number; cause: string; wasStarted: boolean };
 
 export interface CallerEvents {
-  /** For each connection that is let in. */
+  /** Called for each connection that the server admits. */
   onStarted?(started: Started): void;
   /** `isReplay` marks output from before this attachment. More follows once `drawn` is called. */
   onOutput(bytes: Uint8Array, isReplay: boolean, drawn: () => void): void;
@@ -59,9 +59,9 @@ export class Caller {
   private received = 0;
   private drawn = 0;
   private size?: Size;
-  private farewell?: "hangUp" | "detach";
-  /** Whether the farewell was sent on the last connection that was let in. */
-  private hasBidden = false;
+  private pendingLeave?: "hangUp" | "detach";
+  /** Whether the hang-up or detach was sent on the latest admitted connection. */
+  private isLeaveSent = false;
   private hasGreeted = false;
   private wasStarted = false;
   private isLive = false;
@@ -69,7 +69,7 @@ export class Caller {
   private attempt = 0;
   private retry?: number;
   private delayMs = FIRST_DELAY_MS;
-  private patienceMs = UNCONFIRMED_PATIENCE_MS;
+  private resumeTimeoutMs = UNCONFIRMED_START_TIMEOUT_MS;
   private lostAt?: number;
 
   constructor(
@@ -90,7 +90,7 @@ export class Caller {
     else this.tell(`Not sent: too much input would wait (${String(MAX_INPUT_BYTES >> 20)} MiB at most).`);
   }
 
-  /** Only where there is no terminal. */
+  /** Sends end of file. Only for a session without a terminal. */
   endInput(): void {
     this.input.finish();
     this.flush();
@@ -102,7 +102,7 @@ export class Caller {
   }
 
   detach(): void {
-    this.farewell = "detach";
+    this.pendingLeave = "detach";
     if (this.hasPendingInput) this.tell("Detaching once the command has taken your input…");
     this.flush();
   }
@@ -115,7 +115,7 @@ export class Caller {
       return;
     }
     const isAboutToStart = this.exec && !this.connection?.hasGreeted;
-    this.farewell ??= "hangUp";
+    this.pendingLeave ??= "hangUp";
     this.acknowledge(this.received);
     this.flush();
     if (this.connection && isAboutToStart) {
@@ -129,22 +129,22 @@ export class Caller {
     this.events?.onNotice?.({ Text: text });
   }
 
-  /** With a farewell pending, a start that never arrived must not be repeated. */
+  /** Once the user has left, a start that never arrived must not be repeated. */
   private get exec(): CallerOptions["exec"] {
-    return this.wasStarted || this.farewell ? undefined : this.options.exec;
+    return this.wasStarted || this.pendingLeave ? undefined : this.options.exec;
   }
 
   private connect(): void {
     const url = new URL(this.exec ? "v1/exec" : "v1/exec/attach", this.options.base);
     this.connection = new Connection(url, {
-      greeting: () => this.greeting(),
+      startFields: () => this.startFields(),
       onFrame: this.onFrame.bind(this),
       onRoundTrip: (milliseconds) => this.events?.onRoundTrip?.(milliseconds),
       onLost: this.onLost.bind(this),
     });
   }
 
-  private greeting(): Record<string, unknown> {
+  private startFields(): Record<string, unknown> {
     const { token, region, sessionId, mode } = this.options;
     this.hasGreeted = true;
     return {
@@ -163,10 +163,11 @@ export class Caller {
   private flush(): void {
     if (!this.isLive) return;
     for (const frame of this.input.take()) this.connection?.send(frame);
-    // A detach would overtake input. After leave(), nobody could end a wait for that.
-    if (!this.farewell || this.hasBidden || (this.events && this.hasPendingInput)) return;
-    this.hasBidden = true;
-    this.connection?.send({ type: this.farewell });
+    // A detach must not overtake pending input, so it waits. After leave() it does not: the user
+    // could no longer cancel the wait.
+    if (!this.pendingLeave || this.isLeaveSent || (this.events && this.hasPendingInput)) return;
+    this.isLeaveSent = true;
+    this.connection?.send({ type: this.pendingLeave });
   }
 
   private acknowledge(offset: number): void {
@@ -226,9 +227,9 @@ export class Caller {
     this.wasStarted = true;
     this.lostAt = undefined;
     this.delayMs = FIRST_DELAY_MS;
-    this.patienceMs = started.ResumeGrace / 1e6;
+    this.resumeTimeoutMs = started.ResumeGrace / 1e6;
     this.isLive = true;
-    this.hasBidden = false;
+    this.isLeaveSent = false;
     const size = this.size;
     if (size && (size.rows !== started.Rows || size.columns !== started.Columns)) this.resize(size);
     this.input.rewind();
@@ -257,11 +258,12 @@ export class Caller {
     else drawn();
   }
 
-  /** A server that has not yet heard of the session, or that has no link to its node, will pass. */
-  private mayPass(status: number): boolean {
+  /** Whether retrying may help, as with a server that has not yet heard of the session or has no
+   * link to its node. */
+  private isTransient(status: number): boolean {
     if (this.lostAt === undefined)
       return status === Status.unknownOutcome || (status === Status.unavailable && !this.exec);
-    if (performance.now() - this.lostAt > this.patienceMs) return false;
+    if (performance.now() - this.lostAt > this.resumeTimeoutMs) return false;
     return (
       status >= Status.protocol ||
       status === Status.full ||
@@ -272,9 +274,9 @@ export class Caller {
   private onLost(status: number, cause: string): void {
     if (this.connection?.hasCaughtUp) this.isReplaying = false;
     this.isLive = false;
-    if (status === Status.conflict && this.farewell === "detach" && this.hasBidden) {
-      this.end({ kind: "detached" }); // the echo was lost
-    } else if (!this.patienceMs || !this.mayPass(status)) {
+    if (status === Status.conflict && this.pendingLeave === "detach" && this.isLeaveSent) {
+      this.end({ kind: "detached" }); // the detach's confirmation was lost
+    } else if (!this.resumeTimeoutMs || !this.isTransient(status)) {
       this.fail(status, cause);
     } else {
       this.lostAt ??= performance.now();

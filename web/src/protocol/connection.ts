@@ -9,7 +9,7 @@ const MAX_UNANSWERED_PINGS_AT_START = 20;
 
 export interface ConnectionEvents {
   /** The start frame's fields, asked for when the socket opens. */
-  greeting(): Record<string, unknown>;
+  startFields(): Record<string, unknown>;
   onFrame(frame: Incoming): void;
   onRoundTrip(milliseconds: number): void;
   /** The last event. None follows close(). */
@@ -76,7 +76,7 @@ export class Connection {
 
   private readonly onOpen = (): void => {
     this.wasOpen = true;
-    this.send({ type: "start", fields: this.events.greeting() });
+    this.send({ type: "start", fields: this.events.startFields() });
     this.ping();
   };
 

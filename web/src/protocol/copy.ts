@@ -98,7 +98,7 @@ export async function upload(remote: Remote, file: File, folder: string, observe
 }
 
 /** Gathers bytes in blobs, which the browser can move to its disk. */
-class Pile {
+class BlobBuffer {
   private readonly blobs: Blob[] = [];
   private loose: Uint8Array<ArrayBuffer>[] = [];
   private looseBytes = 0;
@@ -127,7 +127,7 @@ function checkSize(bytes: number): void {
 class Receiver {
   private readonly decoder = createTarDecoder({ strict: true });
   private readonly writer = this.decoder.writable.getWriter();
-  private pile = new Pile();
+  private pile = new BlobBuffer();
   private fileSize?: number;
   private received = 0;
 
@@ -159,7 +159,7 @@ class Receiver {
     const isFile = top.header.type === "file";
     if (isFile) {
       checkSize((this.fileSize = top.header.size));
-      this.pile = new Pile();
+      this.pile = new BlobBuffer();
       await top.body.pipeTo(new WritableStream({ write: (bytes) => this.pile.add(bytes) }));
     }
     for (let next = await entries.read(); !next.done; next = await entries.read()) {

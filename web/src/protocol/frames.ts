@@ -29,7 +29,8 @@ export interface Size {
   columns: number;
 }
 
-/** Another's terminal may claim 65,535 rows and columns, which would take gigabytes to show. */
+/** Another user's terminal may claim 65,535 rows and columns, which would take gigabytes to
+ * show. */
 export function clampCells(count: number): number {
   return Math.min(count, MAX_CELLS_ACROSS);
 }

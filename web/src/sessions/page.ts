@@ -132,7 +132,7 @@ export class SessionsPage {
     const readable = session.Recorded && May.Read;
     const shared = live && session.Tty;
     const own = session.AccessorID === this.accessorId();
-    // With no token all are one owner, and may want to look without taking over.
+    // Callers without a token all count as the owner, but may want to watch without taking over.
     const guest = !own || !session.AccessorID;
     return [
       shared && own && action("Take back", () => this.onAttach(session, "own")),

@@ -48,7 +48,8 @@ async function read(api: Api, session: Session, dialog: Dialog, maxMib: number):
   return cast;
 }
 
-/** In the header and in resize events. Output cannot match, as its quotes are escaped. */
+/** Limits the terminal sizes in the header and in resize events. Output cannot match the pattern,
+ * as its quotes are escaped. */
 function clampSizes(cast: string): string {
   return cast.replace(/"(?:width|height)": ?\d+|, ?"r", ?"\d+x\d+"/g, (size) =>
     size.replace(/\d+/g, (count) => String(clampCells(Number(count)))),

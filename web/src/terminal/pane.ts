@@ -10,7 +10,7 @@ import { Screen } from "./screen";
 import { StatusBar } from "./status-bar";
 
 /** All that is needed to come back after a reload. It holds no secret. */
-export interface Place {
+export interface PaneState {
   region: string;
   sessionId: string;
   mode: Mode;
@@ -40,7 +40,7 @@ export class Pane {
   private size?: Size;
 
   constructor(
-    readonly place: Place,
+    readonly place: PaneState,
     private readonly options: PaneOptions,
   ) {
     this.screen = new Screen({

@@ -14,7 +14,7 @@ const ESCAPE = "\x1b";
 export interface ScreenEvents {
   onInput(bytes: Uint8Array): void;
   onTitle(title: string): void;
-  /** The room that the screen has may have changed. */
+  /** The space available to the screen may have changed. */
   onLayout(): void;
 }
 
@@ -75,7 +75,7 @@ export class Screen {
     this.observer.observe(this.element);
   }
 
-  /** Returns whether the screen is on show. xterm.js can only be opened once it is. */
+  /** Returns whether the screen is visible. xterm.js can only be opened once it is. */
   show(): boolean {
     if (!this.host.clientWidth || !this.host.clientHeight) return false;
     if (!this.terminal.element) {
@@ -91,7 +91,7 @@ export class Screen {
       this.terminal.options = colorsOn(getComputedStyle(this.element));
   }
 
-  /** Fills the room that there is, and returns the size if the screen is on show. */
+  /** Fills the available space, and returns the size if the screen is visible. */
   fit(): Size | undefined {
     if (!this.show()) return undefined;
     this.fitter.fit();

@@ -3,9 +3,9 @@ import "@xterm/xterm/css/xterm.css";
 import "./terminal.css";
 
 import { el } from "../dom";
-import { Kept } from "../kept";
+import { TabStorage } from "../tab-storage";
 import type { Mode } from "../protocol/frames";
-import { Pane, type Place } from "./pane";
+import { Pane, type PaneState } from "./pane";
 import { watchTheme } from "./theme";
 
 export interface Target {
@@ -25,11 +25,11 @@ export interface WorkspaceOptions {
 }
 
 interface Saved {
-  places: Place[];
+  places: PaneState[];
   selected?: string;
 }
 
-const saved = new Kept<Saved>("orch.terminals");
+const saved = new TabStorage<Saved>("orch.terminals");
 
 /** Leaves restore() nothing to attach to. */
 export function forgetTerminals(): void {
@@ -97,7 +97,7 @@ export class Workspace {
     this.selected?.screen.focus();
   }
 
-  private add(place: Place): Pane {
+  private add(place: PaneState): Pane {
     const pane = new Pane(place, {
       base: this.options.base,
       token: this.options.token,

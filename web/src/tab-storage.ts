@@ -2,7 +2,7 @@
  * A value that outlives a reload. "Duplicate tab" copies sessionStorage, so the value is there only
  * between one page and the next, and otherwise in memory.
  */
-export class Kept<T> {
+export class TabStorage<T> {
   value: T | undefined;
 
   constructor(name: string) {
