@@ -127,7 +127,7 @@ function checkSize(bytes: number): void {
 class Receiver {
   private readonly decoder = createTarDecoder({ strict: true });
   private readonly writer = this.decoder.writable.getWriter();
-  private pile = new BlobBuffer();
+  private blobs = new BlobBuffer();
   private fileSize?: number;
   private received = 0;
 
@@ -138,7 +138,7 @@ class Receiver {
     this.received += bytes.length;
     if (fileSize === undefined) {
       checkSize(this.received);
-      this.pile.add(bytes);
+      this.blobs.add(bytes);
     }
     this.observer.onProgress(Math.min(this.received, fileSize ?? Infinity), fileSize);
     await this.writer.write(bytes);
@@ -159,15 +159,15 @@ class Receiver {
     const isFile = top.header.type === "file";
     if (isFile) {
       checkSize((this.fileSize = top.header.size));
-      this.pile = new BlobBuffer();
-      await top.body.pipeTo(new WritableStream({ write: (bytes) => this.pile.add(bytes) }));
+      this.blobs = new BlobBuffer();
+      await top.body.pipeTo(new WritableStream({ write: (bytes) => this.blobs.add(bytes) }));
     }
     for (let next = await entries.read(); !next.done; next = await entries.read()) {
       if (isFile) throw new Error("the node sent more than the file");
       checkSize(next.value.header.size);
       await next.value.body.cancel();
     }
-    return this.pile.toFile(isFile ? name : `${name}.tar`);
+    return this.blobs.toFile(isFile ? name : `${name}.tar`);
   }
 }
 
