@@ -12,7 +12,7 @@
 /* Between two readings that are further apart, a jump may have been undone and made again. */
 #define MAX_READING_GAP_NS HOUR_NS
 
-/* Offsets are those of a clock from the time since boot, which nobody can set. */
+/* Each offset is a clock's distance from CLOCK_BOOTTIME, which cannot be set. */
 static struct {
     bool is_set;
     int64_t offset_ns;

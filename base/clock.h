@@ -12,14 +12,15 @@
 /* Since the Unix epoch. */
 int64_t clock_now_ns(void);
 
-/* The wall clock without its jumps: it follows one, forward or back, only once that has lasted as
- * long as it is large, or a day. Call these four only on the loop. */
+/* The wall clock without its jumps. A jump, forward or back, is accepted only once it has lasted as
+ * long as its size, or a day. Call this function and the next three only on the loop. */
 int64_t clock_steady_ns(void);
-/* Goes on from a steady time that an earlier process saved, taking the time since as a jump. */
+/* Continues from a steady time that an earlier process saved. The time since then counts as a
+ * jump. */
 void clock_resume(int64_t steady_ns);
-/* The time by which to decide what is old enough to delete: the earlier of the two clocks. */
+/* For deciding what is old enough to delete: the earlier of the wall clock and the steady clock. */
 int64_t clock_settled_ns(void);
-/* The time with which to date what is deleted by age: the later of the two. */
+/* For dating what is later deleted by age: the later of the wall clock and the steady clock. */
 int64_t clock_stamp_ns(void);
 
 /* RFC 3339. The formatted text is in UTC, to free. Times before 1970 read as 0. */

@@ -83,7 +83,8 @@ struct removal {
 static int remove_at(struct removal *removal, int parent, const char *name, int depth) {
     if (unlinkat(parent, name, 0) == 0 || errno == ENOENT)
         return 0;
-    /* Only this tells a bind mount of the same file system, such as a volume, from a folder. */
+    /* Only rmdir's EBUSY tells a bind mount of the same file system, such as a volume, from a
+     * folder. */
     if (depth && unlinkat(parent, name, AT_REMOVEDIR) == 0)
         return 0;
     if (depth && errno == EBUSY)

@@ -17,7 +17,7 @@ MUST_USE int directory_make(const char *path, mode_t mode, struct error *err);
 /* Like rm -rf, without following links or crossing into other mounts. */
 MUST_USE int directory_remove(const char *path, struct error *err);
 
-/* Lets this process open as many as it may. */
+/* Raises the soft limit on file descriptors to the hard limit. */
 void descriptors_raise_limit(void);
 /* Closes `*fd` unless it is negative, and sets it to -1. */
 void fd_close(int *fd);

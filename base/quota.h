@@ -16,7 +16,7 @@ struct quota {
     struct tree held; /* an int64_t for each account that holds anything */
 };
 
-/* Starts as `(struct quota){"resource", capacity}`. */
+/* A quota needs no init: it starts as `(struct quota){"resource", capacity}`. */
 void quota_deinit(struct quota *quota);
 
 int64_t quota_held(const struct quota *quota, const char *account);
@@ -25,9 +25,10 @@ int64_t quota_share(const struct quota *quota, const char *account);
 /* Fails with ERR_FULL, naming the resource, if `amount` more would exceed the account's share. */
 MUST_USE int quota_check(const struct quota *quota, const char *account, int64_t amount,
                          struct error *err);
-/* Never refuses: check first where the work can be turned down. A negative amount gives back. */
+/* Never refuses: call quota_check first where the work can be turned down. A negative amount
+ * releases. */
 void quota_charge(struct quota *quota, const char *account, int64_t amount);
-/* Lets what is held fade by the quota's half-life, up to the present. */
+/* Decays every account's amount by the quota's half-life, up to the present. */
 void quota_decay(struct quota *quota);
 /* The account that holds most, valid until the next charge; NULL if nothing is held. */
 const char *quota_largest(const struct quota *quota);

@@ -4,6 +4,7 @@
 
 #include "base/clock.h"
 #include "base/text.h"
+#include <string.h>
 
 #define EACH_FIELD(field, type)                                                                    \
     for (const struct field *field = (type)->fields;                                               \
@@ -186,7 +187,7 @@ static int compare_keys(const void *a, const void *b) {
     return strcmp(*(char *const *)a, *(char *const *)b);
 }
 
-/* In key order: a sorted map that is filled in any other takes quadratic time. */
+/* Decodes in key order: filling a sorted map in any other order takes quadratic time. */
 static int decode_members(const struct field *field, json_t *json, void *at, struct error *err) {
     CLEANUP(vec_clear) struct vec keys = {0};
     for (void *iter = json_object_iter(json); iter; iter = json_object_iter_next(json, iter))
@@ -296,4 +297,38 @@ json_t *json_from_strings(const struct strings *strings) {
     VEC_EACH (char, text, strings)
         json_array_append_new(array, json_string_nocheck(text));
     return array;
+}
+
+/* As jansson allocates them, a member's key included. */
+#define VALUE_BYTES 80
+#define CONTAINER_BYTES 240
+
+size_t json_parsed_size(struct span text) {
+    size_t size = text.len;
+    bool in_string = false;
+    for (size_t i = 0; i < text.len; i++) {
+        uint8_t byte = text.data[i];
+        if (byte == '"')
+            in_string = !in_string;
+        else if (in_string)
+            i += byte == '\\';
+        else if (byte == ',' || byte == ':')
+            size += VALUE_BYTES;
+        else if (byte == '{' || byte == '[')
+            size += CONTAINER_BYTES;
+    }
+    return size;
+}
+
+size_t json_held_size(json_t *value) {
+    if (!json_is_array(value) && !json_is_object(value))
+        return VALUE_BYTES + json_string_length(value);
+    size_t size = CONTAINER_BYTES, index;
+    const char *key;
+    json_t *member;
+    json_array_foreach (value, index, member)
+        size += json_held_size(member);
+    json_object_foreach (value, key, member)
+        size += VALUE_BYTES + strlen(key) + json_held_size(member);
+    return size;
 }

@@ -4,6 +4,7 @@
 
 #include <jansson.h>
 
+#include "base/buf.h"
 #include "base/error.h"
 #include "base/vec.h"
 
@@ -69,3 +70,11 @@ bool json_bool_at(const json_t *object, const char *key);
 /* Sets a string member; the bytes need not be UTF-8. */
 void json_set_text(json_t *object, const char *key, const char *text);
 json_t *json_from_strings(const struct strings *strings);
+
+/* Estimates for bounding the memory of a peer's JSON, where three bytes of text can cost
+ * hundreds. */
+
+/* About how many bytes the parsed value would take. The text need not be valid. */
+size_t json_parsed_size(struct span text);
+/* About how many bytes a value takes now. */
+size_t json_held_size(json_t *value);

@@ -3,21 +3,21 @@
 #include "base/buf.h"
 
 /* Doubles at each power of two, so the capacity need not be stored. One slot stays spare. */
-static void *make_room(void *items, size_t count, size_t size) {
+static void *grow(void *items, size_t count, size_t size) {
     return count & (count - 1) ? items : xreallocarray(items, MAX(count * 2, 1) + 1, size);
 }
 
 void vec_push(struct vec *vec, void *item) {
-    vec->items = make_room(vec->items, vec->count, sizeof(void *));
+    vec->items = grow(vec->items, vec->count, sizeof(void *));
     vec->items[vec->count++] = item;
 }
 
 void vec_remove(struct vec *vec, const void *item) {
-    size_t kept = 0;
+    size_t remaining = 0;
     for (size_t i = 0; i < vec->count; i++)
         if (vec->items[i] != item)
-            vec->items[kept++] = vec->items[i];
-    vec->count = kept;
+            vec->items[remaining++] = vec->items[i];
+    vec->count = remaining;
 }
 
 void vec_clear(struct vec *vec) {
@@ -26,7 +26,7 @@ void vec_clear(struct vec *vec) {
 }
 
 void strings_adopt(struct strings *strings, char *text) {
-    strings->items = make_room(strings->items, strings->count, sizeof(char *));
+    strings->items = grow(strings->items, strings->count, sizeof(char *));
     strings->items[strings->count++] = text;
     strings->items[strings->count] = NULL;
 }
@@ -79,7 +79,7 @@ void string_map_set(struct string_map *map, const char *key, const char *value) 
         map->pairs[at].value = copy;
         return;
     }
-    map->pairs = make_room(map->pairs, map->count, sizeof(*map->pairs));
+    map->pairs = grow(map->pairs, map->count, sizeof(*map->pairs));
     memmove(&map->pairs[at + 1], &map->pairs[at], (map->count++ - at) * sizeof(*map->pairs));
     map->pairs[at] = (struct string_pair){xstrdup(key), copy};
 }

@@ -4,7 +4,6 @@
 #include <signal.h>
 #include <unistd.h>
 
-#include "base/suggest.h"
 #include "base/text.h"
 #include "cli/core/api.h"
 #include "cli/core/commands.h"

@@ -23,7 +23,7 @@ enum task_phase {
 #define MAX_TASK_EVENTS 10
 /* The last event of a batch task whose node cannot tell whether it has run. It is not retried. */
 #define EVENT_OUTCOME_UNKNOWN "Outcome Unknown"
-/* In a node's list of allocations, the "DesiredStatus" of one that it must stop and delete. */
+/* The "DesiredStatus" that tells a node to stop an allocation and delete its files. */
 #define DESIRED_DESTROY "destroy"
 
 struct task_event {
@@ -43,8 +43,8 @@ struct task_state {
 struct alloc {
     struct stamp stamp;
     char *id, *name, *namespace, *node_id, *node_name, *job_id, *group, *eval_id;
-    char *previous_id; /* "PreviousAllocation": the one that this replaces */
-    int64_t retries;   /* how many in a row failed or were lost before it */
+    char *previous_id; /* "PreviousAllocation": the allocation that this one replaces */
+    int64_t retries;   /* how many predecessors in a row failed or were lost */
     int64_t job_version, index, create_time_ns, modify_time_ns;
     enum desired_status desired;
     char *desired_description;
@@ -60,30 +60,30 @@ DECLARE_RECORD(task_event)
 DECLARE_RECORD(task_state)
 DECLARE_RECORD(alloc)
 
-/* Whether nothing of it runs any more, or will. */
+/* Whether no task of the allocation runs any more, or will run. */
 static inline bool alloc_is_finished(const struct alloc *alloc) {
     return alloc->status >= CLIENT_COMPLETE;
 }
 
-/* Whether it runs, or is about to, and should go on. */
+/* Whether the allocation is running or pending, and has not been told to stop. */
 static inline bool alloc_is_live(const struct alloc *alloc) {
     return alloc->desired == DESIRED_RUN && !alloc_is_finished(alloc);
 }
 
-/* Whether it was lost with its node, and has been neither replaced nor stopped since. The scheduler
- * revives it if the node returns. */
+/* Whether the allocation was lost with its node, and has been neither replaced nor stopped since.
+ * The scheduler revives it if the node returns. */
 static inline bool alloc_may_return(const struct alloc *alloc) {
     return alloc->desired == DESIRED_RUN && alloc->status == CLIENT_LOST;
 }
 
-/* Whether its ports and volumes are not for others to take. */
+/* Whether the allocation's ports and volumes are still reserved. */
 static inline bool alloc_holds_resources(const struct alloc *alloc) {
     return !alloc_is_finished(alloc) || alloc_may_return(alloc);
 }
 
 const char *desired_status_name(enum desired_status status);
 const char *client_status_name(enum client_status status);
-/* NULL if the node has not reported it. */
+/* NULL if the node has not reported that task. */
 const struct task_state *alloc_task_state(const struct alloc *alloc, const char *task);
 /* The number that a label, or a number's text, stands for; 0 if none. */
 uint16_t alloc_find_port(const struct alloc *alloc, const char *name);
@@ -91,8 +91,9 @@ bool alloc_owns_port(const struct alloc *alloc, uint16_t number);
 
 bool alloc_has_failed_task(const struct alloc *alloc);
 bool alloc_are_tasks_dead(const struct alloc *alloc);
-/* Sets its status from the states of its tasks. */
+/* Sets the allocation's status from the states of its tasks. */
 void alloc_sum_up(struct alloc *alloc);
 
-/* Whether one in the API's form runs and should go on, and has that task unless it is "". */
+/* Whether an allocation in the API's form is running, has not been told to stop, and has `task`
+ * (unless that is ""). */
 bool alloc_json_runs(const json_t *alloc, const char *task);

@@ -18,7 +18,7 @@ MUST_USE int check_identifier(const char *what, const char *name, const char *pu
                               struct error *err);
 MUST_USE int check_range(const char *what, int64_t value, int64_t min, int64_t max,
                          struct error *err);
-/* That it can be written as JSON, which needs UTF-8, in at most `max_bytes`. */
+/* Checks that `json` can be written in at most `max_bytes`, which also requires UTF-8. */
 MUST_USE int check_size(const char *what, const json_t *json, size_t max_bytes, struct error *err);
 /* A bounded map whose keys can be part of an environment variable's name. */
 MUST_USE int check_map(const char *what, const struct string_map *map, struct error *err);

@@ -1,4 +1,4 @@
-/* The receipt for a change to a job: pending until the scheduler has acted on it. */
+/* An evaluation records a change to a job. It is pending until the scheduler has acted on it. */
 #pragma once
 
 #include "model/stamp.h"

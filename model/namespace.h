@@ -1,10 +1,11 @@
+/* A namespace groups jobs and volumes, and may limit the node pools that they use. */
 #pragma once
 
 #include "model/stamp.h"
 
 #define DEFAULT_NAMESPACE "default"
 
-/* Lists of patterns with '*'. At most one has any. */
+/* Lists of patterns with '*'. At most one of the two lists has entries. */
 struct pool_rules {
     struct strings allowed, denied;
 };

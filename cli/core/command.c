@@ -2,7 +2,6 @@
 
 #include <inttypes.h>
 
-#include "base/suggest.h"
 #include "base/text.h"
 
 struct given_flag {

@@ -1,6 +1,116 @@
 #include "model/exec/plain_command.h"
 
-#include "model/exec/tar_command.h"
+#include <assert.h>
+
+#include "base/text.h"
+
+/* Only GNU tar reads TAR_OPTIONS, and only it needs them: it would take a backslash in a name for
+ * an escape. In the C locale it leaves the bytes of names alone. */
+#define PRELUDE                                                                                    \
+    "export LC_ALL=C TAR_OPTIONS\n"                                                                \
+    "complain() { printf '%s: %s\\n' \"$1\" \"$2\" >&2; status=1; }\n"                             \
+    "die() { complain \"$@\"; exit 1; }\n"                                                         \
+    "need() {\n"                                                                                   \
+    "  for tool; do\n"                                                                             \
+    "    command -v \"$tool\" >/dev/null || die \"$tool\" \"" TAR_COMMAND_LACKS "\"\n"             \
+    "  done\n"                                                                                     \
+    "}\n"                                                                                          \
+    "exists() { [ -e \"$1\" ] || [ -L \"$1\" ]; }\n"                                               \
+    "is_folder() { [ -d \"$1\" ] && [ ! -L \"$1\" ]; }\n"                                          \
+    "[ -z \"$NOMAD_TASK_DIR\" ] || cd \"${NOMAD_TASK_DIR%/*}/\" || exit 1\n"                       \
+    "target=$1 parent=$2 name=$3 status=0\n"
+
+static const char download_script[] = PRELUDE
+    "TAR_OPTIONS='--format=pax --no-unquote'\n"
+    "need tar\n"
+    "exists \"$target\" || die \"$target\" 'No such file or directory'\n"
+    "if [ -f \"$target\" ] && [ ! -s \"$target\" ] && IFS= read -r _ <\"$target\"; then\n"
+    "  die \"$target\" 'has no size, so it cannot be copied: use cat'\n"
+    "fi\n"
+    "case $target in */)\n"
+    "  is_folder \"$parent$name\" || die \"$target\" 'is a link: end it in /. for the folder'\n"
+    "esac\n"
+    "cd -P \"$parent\" && exec tar -cf - -- \"$name\"\n";
+
+/* All is unpacked in a private folder at the destination, and then renamed into place. The first
+ * name that tar lists tells "." from a named entry. A folder must be writable to be moved. */
+static const char upload_script[] = PRELUDE
+    "TAR_OPTIONS='--warning=no-unknown-keyword --warning=no-timestamp'\n"
+    "stage=\n"
+    "finish() {\n"
+    "  [ -z \"$stage\" ] || rm -rf \"$stage\" 2>/dev/null ||\n"
+    "    { chmod -R u+rwx \"$stage\"; rm -rf \"$stage\"; }\n"
+    "  cat >/dev/null\n"
+    "}\n"
+    "merge() {\n"
+    "  chmod u+rwx \"$1\"\n"
+    "  for entry in \"$1\"/* \"$1\"/.[!.]* \"$1\"/..?*; do\n"
+    "    if exists \"$entry\"; then place \"$entry\" \"$2/${entry##*/}\"; fi\n"
+    "  done\n"
+    "}\n"
+    "place() {\n"
+    "  if is_folder \"$2\"; then\n"
+    "    if is_folder \"$1\"; then merge \"$1\" \"$2\"; else complain \"$2\" 'Is a directory'; fi\n"
+    "  elif is_folder \"$1\" && exists \"$2\"; then complain \"$2\" 'Not a directory'\n"
+    "  elif is_folder \"$1\" && [ ! -w \"$1\" ]; then\n"
+    "    chmod u+w \"$1\" && mv \"$1\" \"$2\" && chmod u-w \"$2\" || status=1\n"
+    "  elif [ -d \"$2\" ]; then rm \"$2\" && mv \"$1\" \"$2\" || status=1\n"
+    "  elif [ -e \"$2\" ] && [ ! -f \"$2\" ]; then complain \"$2\" 'is not a regular file'\n"
+    "  else mv -f \"$1\" \"$2\" || status=1\n"
+    "  fi\n"
+    "}\n"
+    "trap finish EXIT\n"
+    "trap 'exit 1' HUP INT TERM PIPE\n"
+    "need tar cat chmod mkdir mv rm\n"
+    "if [ -d \"$target\" ]; then parent=$target/; fi\n"
+    "[ -d \"$parent\" ] || die \"$target\" 'No such file or directory'\n"
+    "[ -w \"$parent\" ] || die \"$target\" 'Permission denied'\n"
+    "n=$$; while exists \"$parent.orch-cp.$n\"; do n=$((n + 1)); done\n"
+    "mkdir -m 700 \"$parent.orch-cp.$n\" || exit 1\n"
+    "stage=$parent.orch-cp.$n\n"
+    "mkdir \"$stage/in\" || exit 1\n"
+    "(cd -P \"$stage/in\" && exec tar -xvpof -) >\"$stage/names\" || exit 1\n"
+    "chmod -R ug-s \"$stage/in\" || exit 1\n"
+    "IFS= read -r first <\"$stage/names\" || die \"$target\" 'nothing was sent'\n"
+    "if [ -d \"$target\" ]; then merge \"$stage/in\" \"$target\"\n"
+    "elif [ \"${first%/}\" = . ]; then place \"$stage/in\" \"$target\"\n"
+    "else\n"
+    "  set --\n"
+    "  for entry in \"$stage\"/in/* \"$stage\"/in/.[!.]* \"$stage\"/in/..?*; do\n"
+    "    if exists \"$entry\"; then set -- \"$@\" \"$entry\"; fi\n"
+    "  done\n"
+    "  [ $# = 1 ] || die \"$target\" 'more than one file or folder was sent'\n"
+    "  place \"$1\" \"$target\"\n"
+    "fi\n"
+    "exit $status\n";
+
+/* Adds the folder that holds `path`, with a slash at its end, and the name in there. */
+static void add_parent_and_name(struct strings *command, const char *path) {
+    size_t length = strlen(path);
+    while (length && path[length - 1] == '/')
+        length--;
+    AUTO_FREE char *trimmed = xasprintf("%.*s", (int)length, path);
+    const char *slash = strrchr(trimmed, '/');
+    if (!slash || text_equal(slash, "/..")) {
+        strings_adopt(command, xasprintf("%s/", trimmed));
+        strings_add(command, ".");
+    } else {
+        strings_adopt(command, xasprintf("%.*s/", (int)(slash - trimmed), trimmed));
+        strings_add(command, slash + 1);
+    }
+}
+
+static void tar_command(const struct exec_spec *spec, struct strings *command) {
+    assert(spec->kind == EXEC_UPLOAD || spec->kind == EXEC_DOWNLOAD);
+    /* So that no path passes for an option, or is looked for in CDPATH. */
+    AUTO_FREE char *path = xasprintf("%s%s", *spec->target == '/' ? "" : "./", spec->target);
+    strings_add(command, "sh");
+    strings_add(command, "-c");
+    strings_add(command, spec->kind == EXEC_UPLOAD ? upload_script : download_script);
+    strings_add(command, "sh");
+    strings_add(command, path);
+    add_parent_and_name(command, path);
+}
 
 #define TASK_SHELL "for s in \"$SHELL\" /bin/bash /bin/sh; do [ -x \"$s\" ] && exec \"$s\"; done"
 

@@ -80,19 +80,19 @@ const char *attach_mode_name(enum attach_mode mode) {
 }
 
 static void shorten_list(struct strings *list) {
-    struct strings kept = {0};
+    struct strings shortened = {0};
     size_t room = MAX_STORED_COMMAND_BYTES;
     VEC_EACH (char, item, list) {
-        strings_adopt(&kept, text_cut(item, room));
+        strings_adopt(&shortened, text_cut(item, room));
         if (strlen(item) > room ||
-            (kept.count == MAX_STORED_ARGUMENTS && kept.count < list->count)) {
-            strings_add(&kept, "[cut]");
+            (shortened.count == MAX_STORED_ARGUMENTS && shortened.count < list->count)) {
+            strings_add(&shortened, "[cut]");
             break;
         }
         room -= strlen(item);
     }
     strings_clear(list);
-    *list = kept;
+    *list = shortened;
 }
 
 struct session_info *session_info_for_store(const struct session_info *info) {

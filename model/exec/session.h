@@ -19,10 +19,10 @@ struct session_info {
     struct stamp stamp;
     char *id;
     char *accessor_id, *token_name; /* empty for a caller with no token */
-    char *peer; /* who a caller with no token is by its connection; empty if unknown */
+    char *peer; /* a tokenless caller's identity, from its connection; may be empty */
     char *source, *reason;
     char *region, *namespace, *job_id, *alloc_id, *task, *node_id, *node_name;
-    enum exec_kind kind; /* of the others, `command` is the target */
+    enum exec_kind kind; /* unless it is EXEC_COMMAND, `command` holds the target */
     /* Any bytes, except in the store: see session_info_for_store. */
     struct strings command;
     char *user; /* empty for the task's */
@@ -39,7 +39,7 @@ struct session_info {
     enum session_state state;
     struct strings attached; /* "name (mode)" */
     int64_t end_time_ns, bytes_in, bytes_out, exit_code;
-    int64_t retained_since_ns; /* its end by clock_stamp_ns, from which its age counts */
+    int64_t retained_since_ns; /* the end time by clock_stamp_ns; retention counts from it */
     char *cause;               /* of an end that was not the command's own */
     char *recording_error;
     char *keeper_id;        /* the server that last wrote this */
@@ -58,14 +58,14 @@ enum attach_mode {
     ATTACH_WATCH
 };
 
-/* One who attaches, as the keeper has judged them. */
+/* A caller who attaches to a session, as the keeper has authorised them. */
 struct participant {
     enum attach_mode mode;
     char *name;
     char *secret_hash; /* of an owner who may resume */
-    bool resumes;      /* the owner's attachment goes on; otherwise it is replaced */
-    int64_t offset;    /* up to which they have the output */
-    int64_t attempt;   /* a resume that was overtaken must not fence the later one */
+    bool resumes;      /* continues the owner's attachment instead of replacing it */
+    int64_t offset;    /* how much output the caller already has */
+    int64_t attempt;   /* counts up, so that a delayed resume cannot fence a later one */
 };
 
 DECLARE_RECORD(session_info)

@@ -4,15 +4,13 @@
 #include "base/text.h"
 #include "model/check.h"
 #include "model/job/constraint.h"
-#include "model/job/network.h"
 #include "model/job/schema.h"
-#include "model/job/services.h"
 #include "model/job/validate.h"
 
 #define MAX_JOB_BYTES (750 * KIB) /* one write to the store holds a job twice */
 #define MAX_WARNINGS 50
 
-static json_t *screen_object(const struct job_field *schema, json_t *object, const char *place,
+static json_t *filter_object(const struct job_field *schema, json_t *object, const char *place,
                              struct strings *warnings, struct error *err);
 
 /* Nomad's clients send every field, with Go's zero value where the user wrote nothing. */
@@ -26,7 +24,7 @@ static bool is_zero(json_t *value) {
            json_number_value(value) == 0;
 }
 
-/* Unlike a 0 or a false, these never overrule a default. */
+/* Null, "" and [] never override a default, unlike 0 and false. */
 static bool is_absent(json_t *value) {
     return json_is_null(value) ||
            ((json_is_string(value) || json_is_array(value)) && is_zero(value));
@@ -40,27 +38,27 @@ static const struct job_field *find_field(const struct job_field *schema, const 
     return NULL;
 }
 
-static json_t *screen_map(const struct job_field *field, json_t *value, const char *place,
+static json_t *filter_map(const struct job_field *field, json_t *value, const char *place,
                           struct strings *warnings, struct error *err) {
     json_auto_t *map = json_object();
     const char *label;
     json_t *member;
     json_object_foreach (value, label, member) {
         AUTO_FREE char *inner = xasprintf("%s%s \"%.128s\": ", place, field->name, label);
-        json_t *screened = screen_object(field->body, member, inner, warnings, err);
-        if (json_object_set_new_nocheck(map, label, screened) < 0)
+        json_t *filtered = filter_object(field->body, member, inner, warnings, err);
+        if (json_object_set_new_nocheck(map, label, filtered) < 0)
             return NULL;
     }
     return TAKE(map);
 }
 
 /* A value of the wrong type is passed on as it is, for record_decode to name. */
-static json_t *screen_value(const struct job_field *field, json_t *value, const char *place,
+static json_t *filter_value(const struct job_field *field, json_t *value, const char *place,
                             struct strings *warnings, struct error *err) {
     if (field->is_map && json_is_object(value))
-        return screen_map(field, value, place, warnings, err);
+        return filter_map(field, value, place, warnings, err);
     if (field->body && !field->is_list)
-        return screen_object(field->body, value, place, warnings, err);
+        return filter_object(field->body, value, place, warnings, err);
     if (!field->body || !json_is_array(value))
         return json_incref(value);
     json_auto_t *list = json_array();
@@ -71,15 +69,16 @@ static json_t *screen_value(const struct job_field *field, json_t *value, const 
         const char *name = json_text_at(element, field->label_key ? field->label_key : "Name");
         AUTO_FREE char *inner = *name ? xasprintf("%s%s \"%.128s\": ", place, kind, name)
                                       : xasprintf("%s%s: ", place, kind);
-        if (json_array_append_new(list, screen_object(field->body, element, inner, warnings, err)))
+        if (json_array_append_new(list, filter_object(field->body, element, inner, warnings, err)))
             return NULL;
     }
     return TAKE(list);
 }
 
-/* Fails if the job must not run without this member. `field` is NULL for an unknown one. */
-static int leave_out(const struct job_field *field, const char *key, json_t *value,
-                     const char *place, struct strings *warnings, struct error *err) {
+/* Warns of a member that orch does not support, or fails if the job must not run without it.
+ * `field` is NULL for an unknown member. */
+static int skip_member(const struct job_field *field, const char *key, json_t *value,
+                       const char *place, struct strings *warnings, struct error *err) {
     const char *name = field && field->name ? field->name : key;
     if (field && field->support == JOB_REFUSED && (!is_zero(value) || json_object_size(value)))
         return error_set(err, ERR_INVALID, "%s" JOB_REFUSED_FORMAT, place, name);
@@ -94,27 +93,27 @@ static int leave_out(const struct job_field *field, const char *key, json_t *val
 }
 
 /* The members that orch carries out, under the schema's spelling of their keys. */
-static json_t *screen_object(const struct job_field *schema, json_t *object, const char *place,
+static json_t *filter_object(const struct job_field *schema, json_t *object, const char *place,
                              struct strings *warnings, struct error *err) {
     if (!json_is_object(object))
         return json_incref(object);
-    json_auto_t *kept = json_object();
+    json_auto_t *accepted = json_object();
     const char *key;
     json_t *value;
     json_object_foreach (object, key, value) {
         const struct job_field *field = find_field(schema, key);
         if (!field || field->support != JOB_CARRIED_OUT) {
-            if (leave_out(field, key, value, place, warnings, err) < 0)
+            if (skip_member(field, key, value, place, warnings, err) < 0)
                 return NULL;
         } else if (!is_absent(value)) {
-            json_t *screened = screen_value(field, value, place, warnings, err);
-            if (json_object_set_new(kept, field->key, screened) < 0)
+            json_t *filtered = filter_value(field, value, place, warnings, err);
+            if (json_object_set_new(accepted, field->key, filtered) < 0)
                 return NULL;
         }
     }
-    if (constraints_expand(json_object_get(kept, "Constraints"), err) < 0)
+    if (constraints_expand(json_object_get(accepted, "Constraints"), err) < 0)
         return NULL;
-    return TAKE(kept);
+    return TAKE(accepted);
 }
 
 /* Returns the member `key` of `owner`, completed from `defaults`. */
@@ -130,7 +129,7 @@ static int fill_csi_plugin(json_t *task, struct error *err) {
     json_t *plugin = json_object_get(task, "CSIPluginConfig");
     if (!json_is_object(plugin))
         return 0;
-    /* Once it is decoded, a missing type looks like the first one. */
+    /* Checked before decoding, which would turn a missing type into the enum's first value. */
     if (!json_object_get(plugin, "Type"))
         return error_set(err, ERR_INVALID,
                          "task \"%.128s\": csi_plugin: type must be controller, node or monolith",
@@ -177,11 +176,11 @@ struct job *job_admit(const json_t *json, const char *namespace, const char *reg
         error_set(err, ERR_INVALID, "Job must be specified, as an object");
         return NULL;
     }
-    json_auto_t *kept = screen_object(job_schema, (json_t *)json, "", warnings, err);
-    if (!kept || check_size("the job", kept, MAX_JOB_BYTES, err) < 0 ||
-        fill_defaults(kept, namespace, region, err) < 0)
+    json_auto_t *accepted = filter_object(job_schema, (json_t *)json, "", warnings, err);
+    if (!accepted || check_size("the job", accepted, MAX_JOB_BYTES, err) < 0 ||
+        fill_defaults(accepted, namespace, region, err) < 0)
         return NULL;
-    CLEANUP(job_freep) struct job *job = record_decode(&job_type, kept, err);
+    CLEANUP(job_freep) struct job *job = record_decode(&job_type, accepted, err);
     if (!job)
         return NULL;
     VEC_EACH (struct group, group, &job->groups) {

@@ -2,7 +2,6 @@
 
 #include <math.h>
 
-#include "base/suggest.h"
 #include "base/text.h"
 #include "model/check.h"
 #include "model/job/version.h"
@@ -91,7 +90,7 @@ static bool is_reference(const char *side) {
     return text_after(side, "${") && text_ends_with(side, "}");
 }
 
-/* NULL if the node lacks what it refers to. */
+/* The value of one side of a constraint; NULL if the node lacks the attribute that it refers to. */
 static const char *resolve(const char *side, const struct node *node) {
     if (!is_reference(side))
         return side;

@@ -8,13 +8,13 @@
  * "LTarget", "Operand" and "RTarget", and makes "=" the operator of one that has none. */
 MUST_USE int constraints_expand(json_t *list, struct error *err);
 MUST_USE int constraints_validate(const struct vec *constraints, struct error *err);
-/* NULL if the node meets them all, or else the first that it does not, as text to free. It passes
- * over the distinct ones, which only the caller can count. */
+/* NULL if the node meets every constraint. Otherwise the first unmet one, as text that the caller
+ * frees. Skips distinct_hosts and distinct_property, which only the caller can count. */
 char *constraints_obstacle(const struct vec *constraints, const struct node *node);
 /* "${meta.rack} = r1", to free. */
 char *constraint_describe(const struct constraint *constraint);
 
 /* For distinct_hosts and distinct_property, how many allocations may share a value. Otherwise 0. */
 int64_t constraint_distinct_limit(const struct constraint *constraint);
-/* That value on a node, or NULL if it has none. */
+/* The value that a distinct constraint counts on this node, or NULL if the node has none. */
 const char *constraint_distinct_value(const struct constraint *constraint, const struct node *node);

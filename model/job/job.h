@@ -145,5 +145,5 @@ const char *job_kind_name(enum job_kind kind);
 const struct group *job_group(const struct job *job, const char *name);
 const struct task *group_task(const struct group *group, const char *name);
 const struct port_request *port_labelled(const struct vec *ports, const char *label);
-/* For a group that has none, one in host mode with no ports. */
+/* The group's network; if it has none, a default in host mode with no ports. */
 NEVER_NULL const struct network *group_network(const struct group *group);

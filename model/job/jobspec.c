@@ -3,7 +3,6 @@
 #include <strings.h>
 
 #include "base/record.h"
-#include "base/suggest.h"
 #include "base/text.h"
 #include "model/job/schema.h"
 #include "model/job/variables.h"

@@ -1,4 +1,4 @@
-#include "model/job/network.h"
+#include "model/job/validate.h"
 
 #include "base/text.h"
 #include "model/check.h"

@@ -1,9 +1,8 @@
-#include "model/job/services.h"
 
 #include "base/clock.h"
 #include "base/text.h"
 #include "model/check.h"
-#include "model/job/network.h"
+#include "model/job/validate.h"
 
 #define MAX_SERVICES 64
 #define MAX_CHECKS 64 /* in a group and its tasks together */

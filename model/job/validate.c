@@ -5,8 +5,6 @@
 #include "model/check.h"
 #include "model/exec/exec.h"
 #include "model/job/constraint.h"
-#include "model/job/network.h"
-#include "model/job/services.h"
 #include "model/job/volumes.h"
 
 #define MAX_GROUPS 100
@@ -63,7 +61,7 @@ static int check_plugin_dir(const char *what, const char *path, struct error *er
     return clean ? 0 : error_wrap(err, "%s", what);
 }
 
-/* Its ID names a directory on the node. */
+/* The plugin's ID names a directory on the node. */
 static int check_csi_plugin(const struct csi_plugin *plugin, struct error *err) {
     if (check_identifier("id", plugin->id, "-_.", err) < 0 ||
         check_plugin_dir("mount_dir", plugin->mount_dir, err) < 0 ||

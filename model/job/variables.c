@@ -1,7 +1,6 @@
 #include "model/job/variables.h"
 
 #include "base/record.h"
-#include "base/suggest.h"
 #include "base/text.h"
 
 #define REFERENCE_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-."

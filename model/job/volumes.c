@@ -154,7 +154,7 @@ static int check_request(const struct group *group, const struct volume_request 
     return check_host_modes(request, err);
 }
 
-/* What holds a reference is checked on the node. */
+/* A field that holds a ${reference} is checked on the node, once it is expanded. */
 static int check_mount(const struct group *group, const struct volume_mount *mount,
                        struct error *err) {
     enum propagation mode;

@@ -29,7 +29,7 @@ bool volume_request_is_csi(const struct volume_request *request);
 const struct volume_request *group_volume(const struct group *group, const char *alias);
 /* The name of the volume that the allocation with this index gets, to free. */
 char *volume_request_source(const struct volume_request *request, int64_t index);
-/* Whether it could change the volume, whatever the references in its mounts come to. */
+/* Whether the request could change the volume, whatever the references in its mounts expand to. */
 bool volume_request_may_write(const struct group *group, const struct volume_request *request);
 
 /* Both are for text whose references have been replaced. "" is private. */

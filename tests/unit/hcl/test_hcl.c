@@ -1,4 +1,3 @@
-#include "base/suggest.h"
 #include "base/text.h"
 #include "hcl/hcl.h"
 #include "tests/unit/unit.h"

@@ -1,10 +1,39 @@
-#include "base/memory_limit.h"
-
-#include <sys/resource.h>
-#include <uv.h>
+#include "base/process_limits.h"
 
 #include "base/file.h"
 #include "base/text.h"
+#include <errno.h>
+#include <limits.h>
+#include <poll.h>
+#include <sys/resource.h>
+#include <unistd.h>
+#include <uv.h>
+
+#define PROBED_AT_ONCE 128
+
+size_t descriptors_limit(void) {
+    struct rlimit limit;
+    getrlimit(RLIMIT_NOFILE, &limit);
+    return MIN(limit.rlim_cur, INT_MAX);
+}
+
+/* Probes from the highest number down: the kernel hands out the lowest, so one probe is usually
+ * enough. */
+int descriptors_check(size_t reserved, const char *who, struct error *err) {
+    size_t limit = descriptors_limit(), unused = 0;
+    for (size_t next = limit; next && unused < reserved;) {
+        struct pollfd probes[PROBED_AT_ONCE];
+        size_t count = MIN(next, ARRAY_SIZE(probes));
+        for (size_t i = 0; i < count; i++)
+            probes[i] = (struct pollfd){.fd = (int)--next};
+        TEMP_FAILURE_RETRY(poll(probes, count, 0));
+        for (size_t i = 0; i < count; i++)
+            unused += probes[i].revents == POLLNVAL;
+    }
+    if (unused >= reserved)
+        return 0;
+    return error_set(err, ERR_FULL, "%s is out of file descriptors: its limit is %zu", who, limit);
+}
 
 #define MAX_FILE_BYTES (64 * KIB)
 
