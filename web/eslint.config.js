@@ -35,5 +35,5 @@ export default [
     },
   },
   forbidImports("protocol", "^\\.\\./", "protocol/ uses nothing else of the page."),
-  forbidImports("terminal", "^\\.\\./(?!protocol/|dom$|kept$)", "terminal/ uses only protocol/, dom and kept."),
+  forbidImports("terminal", "^\\.\\./(?!protocol/|dom$|tab-storage$)", "terminal/ uses only protocol/, dom and tab-storage."),
 ];
