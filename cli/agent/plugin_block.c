@@ -1,6 +1,5 @@
 #include "cli/agent/plugin_block.h"
 
-#include "base/suggest.h"
 #include "base/text.h"
 
 static struct plugin_block *open_block(struct settings *settings, const char *name) {

@@ -6,7 +6,6 @@
 
 #include "base/file.h"
 #include "base/record.h"
-#include "base/suggest.h"
 #include "base/text.h"
 #include "cli/agent/plugin_block.h"
 #include "cli/agent/table.h"

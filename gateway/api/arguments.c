@@ -3,7 +3,6 @@
 #include <strings.h>
 
 #include "base/clock.h"
-#include "base/json_text.h"
 #include "base/record.h"
 #include "base/text.h"
 #include "http/url.h"

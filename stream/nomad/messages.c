@@ -1,7 +1,6 @@
 #include "stream/nomad/messages.h"
 
 #include "base/base64.h"
-#include "base/json_text.h"
 #include "base/record.h"
 #include "rpc/wire.h"
 

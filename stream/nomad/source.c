@@ -4,7 +4,6 @@
 
 #include "base/text.h"
 #include "model/exec/plain_command.h"
-#include "model/exec/tar_command.h"
 #include "rpc/call.h"
 #include "rpc/wire.h"
 #include "stream/nomad/messages.h"

@@ -2,7 +2,6 @@
 
 #include <ctype.h>
 
-#include "base/suggest.h"
 #include "base/text.h"
 #include "hcl/hcl.h"
 
