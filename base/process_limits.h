@@ -5,10 +5,10 @@
 #include "base/error.h"
 #include <stdint.h>
 
-#define DESCRIPTORS_KEPT_FROM_WORK 64
+#define DESCRIPTORS_RESERVED_FROM_WORK 64
 /* Connections may go further than new work: for links between agents, and to tell callers why they
  * are refused. */
-#define DESCRIPTORS_KEPT_FROM_CONNECTIONS 32
+#define DESCRIPTORS_RESERVED_FROM_CONNECTIONS 32
 
 size_t descriptors_limit(void);
 /* Fails with ERR_FULL unless `reserved` descriptors are free. `who` starts the message. */

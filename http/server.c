@@ -2,8 +2,8 @@
 
 #include <utlist.h>
 
-#include "base/descriptors.h"
 #include "base/log.h"
+#include "base/process_limits.h"
 #include "base/text.h"
 #include "base/tree.h"
 #include "net/link.h"
@@ -275,7 +275,7 @@ static int admit(struct http_server *server, const char *host, struct error *err
     size_t limit = server->options.max_links_per_client;
     if (tree_tally(&server->counts, host, 1) > limit && limit)
         return error_set(err, ERR_FULL, "over %zu connections from one address", limit);
-    return descriptors_check(DESCRIPTORS_KEPT_FROM_WORK, "the server", err);
+    return descriptors_check(DESCRIPTORS_RESERVED_FROM_WORK, "the server", err);
 }
 
 static void on_accepted(void *ctx, int fd) {

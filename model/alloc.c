@@ -98,7 +98,7 @@ bool alloc_are_tasks_dead(const struct alloc *alloc) {
     return true;
 }
 
-void alloc_sum_up(struct alloc *alloc) {
+void alloc_derive_status(struct alloc *alloc) {
     static const char *const descriptions[] = {
         [CLIENT_PENDING] = "No tasks have started",
         [CLIENT_RUNNING] = "Tasks are running",

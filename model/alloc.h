@@ -92,7 +92,7 @@ bool alloc_owns_port(const struct alloc *alloc, uint16_t number);
 bool alloc_has_failed_task(const struct alloc *alloc);
 bool alloc_are_tasks_dead(const struct alloc *alloc);
 /* Sets the allocation's status from the states of its tasks. */
-void alloc_sum_up(struct alloc *alloc);
+void alloc_derive_status(struct alloc *alloc);
 
 /* Whether an allocation in the API's form is running, has not been told to stop, and has `task`
  * (unless that is ""). */

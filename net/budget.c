@@ -2,8 +2,8 @@
 
 #include <utlist.h>
 
-#include "base/descriptors.h"
 #include "base/log.h"
+#include "base/process_limits.h"
 #include "base/text.h"
 
 /* What an account may hold whatever its share. */

@@ -3,10 +3,10 @@
 #include <errno.h>
 #include <sys/un.h>
 
-#include "base/descriptors.h"
 #include "base/file.h"
 #include "base/log.h"
 #include "base/loop.h"
+#include "base/process_limits.h"
 
 #define ACCEPTS_PER_TURN 64
 #define REST_MS 250
@@ -32,7 +32,7 @@ static void warn(struct listener *listener, const char *cause) {
 
 static void hand_over(struct listener *listener, int fd) {
     struct error err;
-    if (descriptors_check(DESCRIPTORS_KEPT_FROM_CONNECTIONS, "this process", &err) == 0) {
+    if (descriptors_check(DESCRIPTORS_RESERVED_FROM_CONNECTIONS, "this process", &err) == 0) {
         listener->accepted(listener->ctx, fd);
         return;
     }

@@ -4,7 +4,7 @@
 #include <utlist.h>
 
 #include "base/clock.h"
-#include "base/memory_limit.h"
+#include "base/process_limits.h"
 #include "base/text.h"
 
 #define STRANGERS_MEMORY_BYTES ((int64_t)(32 * MIB))

@@ -2,7 +2,7 @@
 
 #include <assert.h>
 
-#include "base/json_text.h"
+#include "base/record.h"
 #include "base/text.h"
 #include "gateway/access/accounts.h"
 #include "gateway/access/revoker.h"

@@ -2,7 +2,7 @@
 
 #include <utlist.h>
 
-#include "base/json_text.h"
+#include "base/record.h"
 #include "gateway/access/accounts.h"
 #include "gateway/dispatch/resumer.h"
 #include "home/frame_stream.h"

@@ -31,12 +31,12 @@ char *placement_obstacle(const struct plan *plan, const struct group *group,
     const struct namespace *namespace = view_namespace(plan->view, job->namespace);
     if (namespace && !namespace_allows_pool(namespace, node->pool))
         return xasprintf("the namespace does not allow node pool %s", node->pool);
-    char *obstacle = constraints_obstacle(&job->constraints, node);
+    char *obstacle = constraints_first_unmet(&job->constraints, node);
     if (!obstacle)
-        obstacle = constraints_obstacle(&group->constraints, node);
+        obstacle = constraints_first_unmet(&group->constraints, node);
     VEC_EACH (const struct task, task, &group->tasks) {
         if (!obstacle)
-            obstacle = constraints_obstacle(&task->constraints, node);
+            obstacle = constraints_first_unmet(&task->constraints, node);
         if (!obstacle)
             obstacle = node_driver_obstacle(node, task->driver);
     }

@@ -43,7 +43,7 @@ static void revive(struct plan *plan, const struct alloc *lost) {
     revived->status = CLIENT_PENDING;
     text_replace(&revived->status_description, "");
     if (revived->task_states.count)
-        alloc_sum_up(revived);
+        alloc_derive_status(revived);
     revived->modify_time_ns = plan->now_ns;
     txn_put(plan->txn, &alloc_table, revived);
 }

@@ -1,7 +1,7 @@
 /* Callers' connections to a managed session: the one that starts it, and those that come later. */
 #include <utlist.h>
 
-#include "base/descriptors.h"
+#include "base/process_limits.h"
 #include "base/text.h"
 #include "gateway/audit/recording/recorder.h"
 #include "gateway/core/metrics.h"
@@ -223,8 +223,8 @@ static int check_quotas(const struct keeper *keeper, const struct session_info *
         return error_set(err, ERR_FULL,
                          "too many live sessions on this node: sessions.max_per_node is %jd",
                          (intmax_t)limits->per_node);
-    if (recordings_check_room(server->recordings, info, err) < 0 ||
-        descriptors_check(DESCRIPTORS_KEPT_FROM_WORK, "the server", err) < 0)
+    if (recordings_check_space(server->recordings, info, err) < 0 ||
+        descriptors_check(DESCRIPTORS_RESERVED_FROM_WORK, "the server", err) < 0)
         return -1;
     return audit_check_share(server->audit, session_account(info), err);
 }

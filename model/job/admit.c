@@ -102,7 +102,7 @@ static json_t *filter_object(const struct job_field *schema, json_t *object, con
     json_t *value;
     json_object_foreach (object, key, value) {
         const struct job_field *field = find_field(schema, key);
-        if (!field || field->support != JOB_CARRIED_OUT) {
+        if (!field || field->support != JOB_SUPPORTED) {
             if (skip_member(field, key, value, place, warnings, err) < 0)
                 return NULL;
         } else if (!is_absent(value)) {

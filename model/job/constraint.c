@@ -181,7 +181,7 @@ char *constraint_describe(const struct constraint *constraint) {
                      constraint->operator, * constraint->right ? " " : "", constraint->right);
 }
 
-char *constraints_obstacle(const struct vec *constraints, const struct node *node) {
+char *constraints_first_unmet(const struct vec *constraints, const struct node *node) {
     VEC_EACH (const struct constraint, constraint, constraints) {
         struct error err;
         int result = passes(test_of(constraint), resolve(constraint->left, node),

@@ -10,7 +10,7 @@ MUST_USE int constraints_expand(json_t *list, struct error *err);
 MUST_USE int constraints_validate(const struct vec *constraints, struct error *err);
 /* NULL if the node meets every constraint. Otherwise the first unmet one, as text that the caller
  * frees. Skips distinct_hosts and distinct_property, which only the caller can count. */
-char *constraints_obstacle(const struct vec *constraints, const struct node *node);
+char *constraints_first_unmet(const struct vec *constraints, const struct node *node);
 /* "${meta.rack} = r1", to free. */
 char *constraint_describe(const struct constraint *constraint);
 

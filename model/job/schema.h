@@ -5,7 +5,7 @@
 #include "hcl/hcl.h"
 
 enum job_support {
-    JOB_CARRIED_OUT,
+    JOB_SUPPORTED,
     JOB_IGNORED, /* with a warning: the same programs run without it */
     JOB_REFUSED, /* ignoring it would change what runs, or where */
     JOB_DROPPED, /* servers set it, so a job that was read back has it */

@@ -190,7 +190,7 @@ static void start_disk_work(struct alloc_runner *runner, callback_fn *work, call
 static void sum_up(struct alloc_runner *runner) {
     struct alloc *alloc = runner->saved->alloc;
     if (!alloc_are_tasks_dead(alloc) || runner->preparation.stage == PREPARATION_RELEASED)
-        alloc_sum_up(alloc);
+        alloc_derive_status(alloc);
 }
 
 static bool has_had_run(const struct alloc_runner *runner) {

@@ -1,6 +1,6 @@
 #include "node/calls/calls.h"
 
-#include "base/descriptors.h"
+#include "base/process_limits.h"
 #include "home/multiplexer.h"
 #include "home/socket_source.h"
 
@@ -66,7 +66,7 @@ static struct source *dial_for_forward(void *ctx, const char *port, struct error
         error_set(err, ERR_DENIED, "the session was not started for this port");
     else if (find_destination(forward->runner, forward->alloc_id, port, forward->reaches_host, &to,
                               err) == 0 &&
-             descriptors_check(DESCRIPTORS_KEPT_FROM_WORK, "the node", err) == 0)
+             descriptors_check(DESCRIPTORS_RESERVED_FROM_WORK, "the node", err) == 0)
         return socket_source_dial(to.port, to.network);
     return NULL;
 }
@@ -115,7 +115,7 @@ static int start_exec(struct node_context *node, const struct exec_args *args,
     const struct session_order *order = args->order;
     const struct exec_spec *spec = args->spec;
     if (sessions_check_order(&node->sessions, order, err) < 0 ||
-        descriptors_check(DESCRIPTORS_KEPT_FROM_WORK, "the node", err) < 0)
+        descriptors_check(DESCRIPTORS_RESERVED_FROM_WORK, "the node", err) < 0)
         return -1;
     /* The first try may have reached the earlier agent and left no record in the store. */
     if (order->owner->attempt && !spec->ports.count && runner_has_just_taken_over(node->runner))

@@ -2,7 +2,7 @@
 
 #include <utlist.h>
 
-#include "base/descriptors.h"
+#include "base/process_limits.h"
 #include "node/task/log_cursor.h"
 #include "stream/log_feed.h"
 
@@ -126,7 +126,7 @@ static void step(void *ctx) {
 
 void node_handle_logs(struct node_context *node, struct frame_stream *caller, const void *args) {
     struct error err;
-    if (descriptors_check(DESCRIPTORS_KEPT_FROM_WORK, "the node", &err) < 0) {
+    if (descriptors_check(DESCRIPTORS_RESERVED_FROM_WORK, "the node", &err) < 0) {
         frame_stream_fail(caller, &err);
         return;
     }

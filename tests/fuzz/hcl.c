@@ -34,7 +34,7 @@ static void expand_task(const struct placement *placement) {
     task_dir_init(&dir, "/alloc", placement->task->name);
     if (task_env_build(&env, placement, &dir, &err) < 0)
         check_error(&err);
-    free(constraints_obstacle(&placement->task->constraints, placement->node));
+    free(constraints_first_unmet(&placement->task->constraints, placement->node));
 }
 
 /* Constraints and ${...} references are read only once there is a node. */
@@ -43,9 +43,9 @@ static void place(const struct job *job) {
     CLEANUP(alloc_freep) struct alloc *alloc = record_new(&alloc_type);
     string_map_set(&node->attributes, "kernel.version", "6.1.0-rc1");
     string_map_set(&node->meta, "a", "a,1.5");
-    free(constraints_obstacle(&job->constraints, node));
+    free(constraints_first_unmet(&job->constraints, node));
     VEC_EACH (const struct group, group, &job->groups) {
-        free(constraints_obstacle(&group->constraints, node));
+        free(constraints_first_unmet(&group->constraints, node));
         VEC_EACH (const struct task, task, &group->tasks)
             expand_task(&(struct placement){node, job, alloc, group, .task = task});
     }

@@ -126,7 +126,7 @@ static void apply_sweep_result(struct maintenance *maintenance, struct retention
     add_charges(&maintenance->disk, &maintenance->unswept);
     maintenance->shared_bytes = retention->shared_bytes;
     maintenance->opening_bytes = retention->recording_overhead_bytes + FILE_OVERHEAD_BYTES;
-    maintenance->usage.retired_files = retention->retired_files;
+    maintenance->usage.evicted_files = retention->evicted_files;
 }
 
 static void measure(struct maintenance *maintenance) {

@@ -186,8 +186,8 @@ void recordings_close(struct recordings *recordings, callback_fn *done, void *ct
     work_queue_drain(&recordings->work_queue, on_drained, recordings);
 }
 
-int recordings_check_room(struct recordings *recordings, const struct session_info *info,
-                          struct error *err) {
+int recordings_check_space(struct recordings *recordings, const struct session_info *info,
+                           struct error *err) {
     if (!info->records_output || !recordings->config->ends_session_on_failure)
         return 0;
     if (maintenance_check_quota(recordings->maintenance, session_account(info),

@@ -11,14 +11,14 @@ MUST_USE struct recordings *recordings_open(struct server *server, struct error 
 void recordings_close(struct recordings *recordings, callback_fn *done, void *ctx);
 
 /* Refuses a new session that would be ended at once because its recording has no space. */
-MUST_USE int recordings_check_room(struct recordings *recordings, const struct session_info *info,
-                                   struct error *err);
+MUST_USE int recordings_check_space(struct recordings *recordings, const struct session_info *info,
+                                    struct error *err);
 
 /* As of the last second in which something was written. */
 struct recordings_usage {
     int64_t bytes, capacity;
     bool is_low;           /* room will run out, or recordings be deleted early */
-    int64_t retired_files; /* deleted early, since the server started */
+    int64_t evicted_files; /* deleted early, since the server started */
 };
 struct recordings_usage recordings_usage(const struct recordings *recordings);
 

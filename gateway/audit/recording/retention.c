@@ -183,7 +183,7 @@ static int64_t expire(struct scan *scan, struct stored_file *file, bool is_early
     } else {
         if (!--file->recording->file_count)
             disk_remove_if_empty(folder);
-        scan->retention->retired_files += is_early;
+        scan->retention->evicted_files += is_early;
         log_at(is_early ? LOG_WARN : LOG_INFO,
                "recording: deleted the part of session %.36s from entry %" PRId64 ": %s",
                basename(folder), file->name.first,

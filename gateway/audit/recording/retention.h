@@ -31,7 +31,7 @@ struct retention {
     struct quota accounts;
     int64_t shared_bytes;
     int64_t recording_overhead_bytes;
-    int64_t retired_files; /* deleted before their age, by all sweeps */
+    int64_t evicted_files; /* deleted before their age, by all sweeps */
 
     uint64_t swept_at_ns;   /* by uv_hrtime */
     struct tree first_seen; /* for files dated in the future: uv_hrtime, by path */

@@ -31,7 +31,7 @@ static void test_each_operator_follows_its_rule(void **state) {
     for (size_t i = 0; i < ARRAY_SIZE(cases); i++) {
         struct error err;
         struct vec one = {(void *[]){(void *)&cases[i].rule}, 1};
-        AUTO_FREE char *obstacle = constraints_obstacle(&one, node);
+        AUTO_FREE char *obstacle = constraints_first_unmet(&one, node);
         if (constraints_validate(&one, &err) < 0 || cases[i].is_met != !obstacle)
             fail_msg("case %zu", i);
     }

@@ -1,3 +1,0 @@
-#pragma once
-
-#include "model/exec/plain_command.h"
