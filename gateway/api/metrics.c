@@ -138,7 +138,7 @@ static void get_metrics(struct call *call) {
         {"recording.bytes", "What recordings count as.", recorded.bytes, true},
         {"recording.capacity_bytes", "The most that they may.", recorded.capacity, true},
         {"recording.space_low", "1 once they near that.", recorded.is_low, true},
-        {"recording.evicted_files", "Files deleted early.", recorded.evicted_files, false},
+        {"recording.retired_files", "Files deleted early.", recorded.evicted_files, false},
         {"streams.in_bytes", "Bytes relayed from callers.", (int64_t)bridges->bytes_in, false},
         {"streams.out_bytes", "Bytes relayed to callers.", (int64_t)bridges->bytes_out, false},
         {0},
