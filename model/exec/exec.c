@@ -47,6 +47,11 @@ int exec_spec_validate(const struct exec_spec *spec, struct error *err) {
 int signal_from_name(const char *name) {
     if (strncasecmp(name, "SIG", 3) == 0)
         name += 3;
+    /* The C library knows these two only as POLL and ABRT. */
+    if (strcasecmp(name, "IO") == 0)
+        return SIGIO;
+    if (strcasecmp(name, "IOT") == 0)
+        return SIGIOT;
     for (int number = 1; number < NSIG; number++)
         if (sigabbrev_np(number) && strcasecmp(sigabbrev_np(number), name) == 0)
             return number;
@@ -54,5 +59,5 @@ int signal_from_name(const char *name) {
 }
 
 char *signal_name(int number) {
-    return xasprintf("SIG%s", sigabbrev_np(number));
+    return xasprintf("SIG%s", number == SIGIO ? "IO" : sigabbrev_np(number));
 }
