@@ -177,10 +177,13 @@ static int load_files(SSL_CTX *context, const struct tls_files *files, enum tls_
     if (use == TLS_ACCEPT || use == TLS_DIAL_INSECURE)
         return 0;
     SSL_CTX_set_verify(context, SSL_VERIFY_PEER | SSL_VERIFY_FAIL_IF_NO_PEER_CERT, explain_refusal);
-    if (*files->ca_file)
+    if (*files->ca_file) {
+        /* As in Go, each certificate in the file is trusted, even if it is not a root. */
+        X509_VERIFY_PARAM_set_flags(SSL_CTX_get0_param(context), X509_V_FLAG_PARTIAL_CHAIN);
         return SSL_CTX_load_verify_file(context, files->ca_file)
                    ? check_authorities(context, files->ca_file, err)
                    : file_error("CA certificate", files->ca_file, err);
+    }
     if (accepts(use))
         return error_set(err, ERR_INVALID, "mutual TLS needs a CA certificate");
     return SSL_CTX_set_default_verify_paths(context) ? 0 : tls_error(NULL, err);

@@ -3,6 +3,7 @@
 import json
 import shutil
 import signal
+import subprocess
 import time
 
 import pytest
@@ -67,6 +68,21 @@ def add_node_behind(cluster, relay, files):
     """)
     cluster.wait_for_node(node.start())
     return node
+
+
+def test_an_intermediate_ca_is_enough_as_the_ca_file(new_cluster, tmp_path, monkeypatch):
+    cluster, root = new_cluster(tls=True), Authority(tmp_path / "root")
+    own = cluster.authority
+    subprocess.run(["openssl", "x509", "-in", own.ca_file, "-out", tmp_path / "intermediate",
+                    "-CA", root.ca_file, "-CAkey", root.directory / "nomad-agent-ca-key.pem"],
+                   check=True, capture_output=True)
+    own.issue("server")
+    own.issue("client")
+    context = own.context()  # for the test's own calls, since Python insists on a root
+    monkeypatch.setattr("ssl.create_default_context", lambda **_: context)
+    shutil.copy(tmp_path / "intermediate", own.ca_file)
+    alloc = cluster.start().run_job(job())
+    assert cluster.orch.output("alloc", "exec", alloc["ID"], "echo", "ran") == "ran\n"
 
 
 def test_a_new_ca_takes_over_everywhere_and_no_session_is_lost(new_cluster, tmp_path):
