@@ -32,6 +32,10 @@ nghttp2 = dependency('libnghttp2', static: true)
 pcre2 = dependency('libpcre2-8', static: true)
 protobuf_c = dependency('libprotobuf-c', static: true)
 http_parser = cc.find_library('http_parser', has_headers: 'http_parser.h')
+lws = dependency('libwebsockets', version: '>=4.1')
+# The name to load it by at run time, which differs for each version of its headers.
+lws_soname = run_command('readlink', lws.get_variable('libdir') / 'libwebsockets.so',
+                         check: true).stdout().strip()
 cc.has_header('utlist.h', required: true)
 cc.has_header('bsd/sys/tree.h', required: true)
 

@@ -58,6 +58,18 @@ static void pass_body_on(struct http_fetch *fetch) {
     fetch->on_body(fetch->ctx, buf_span(&piece));
 }
 
+/* Such as 100 Continue, which a server may send unasked. */
+static bool is_interim(const struct http_reader *reader) {
+    unsigned status = reader->parser.status_code;
+    return reader->complete && status < HTTP_STATUS_OK && status != HTTP_STATUS_SWITCHING_PROTOCOLS;
+}
+
+static void skip_interim(struct http_reader *reader) {
+    size_t body_limit = reader->body_limit;
+    http_reader_deinit(reader);
+    http_reader_init(reader, HTTP_RESPONSE, body_limit);
+}
+
 static size_t on_data(void *ctx, struct span data) {
     struct http_fetch *fetch = ctx;
     struct error err;
@@ -67,6 +79,8 @@ static size_t on_data(void *ctx, struct span data) {
         return 0;
     if (used < 0)
         fail(fetch, &err);
+    else if (is_interim(&fetch->reader))
+        skip_interim(&fetch->reader);
     else if (fetch->reader.complete || (fetch->is_head && fetch->reader.has_head))
         succeed(fetch);
     return (size_t)MAX(used, 0);

@@ -1,12 +1,15 @@
 http_sources = files(
   'client.c',
+  'lws_adapter.c',
   'message.c',
   'server.c',
   'url.c',
   'websocket.c',
   'websocket_frame.c',
 )
-http_needs = [mux, http_parser]
+# Only its headers: lws_adapter.c loads it, so that no other command pays for that.
+http_needs = [mux, http_parser, lws.partial_dependency(compile_args: true)]
 http = declare_dependency(
-  link_with: static_library('http', http_sources, dependencies: http_needs),
+  link_with: static_library('http', http_sources, dependencies: http_needs,
+                            c_args: '-DLWS_SONAME="@0@"'.format(lws_soname)),
   dependencies: http_needs)

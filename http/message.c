@@ -3,6 +3,7 @@
 #include <ctype.h>
 #include <limits.h>
 #include <strings.h>
+#include <time.h>
 
 #include "base/text.h"
 
@@ -11,6 +12,15 @@
 static int on_url(http_parser *parser, const char *data, size_t len) {
     struct http_reader *reader = parser->data;
     buf_append(&reader->target, span_of(data, len));
+    return 0;
+}
+
+/* http_parser lets a space into a name, and any byte into the start of a value. */
+static int check_header(const char *name, struct span value, struct error *err) {
+    if (strpbrk(name, " \t"))
+        return error_set(err, ERR_INVALID, "not HTTP: a header's name holds a space");
+    if (value.len && iscntrl(value.data[0]) && value.data[0] != '\t')
+        return error_set(err, ERR_INVALID, "not HTTP: a header holds a control character");
     return 0;
 }
 
@@ -24,6 +34,11 @@ static int store_header(struct http_reader *reader) {
         *c = (char)tolower((unsigned char)*c);
     while (reader->value.len && isblank(buf_span(&reader->value).data[reader->value.len - 1]))
         reader->value.len--;
+    if (check_header(name, buf_span(&reader->value), reader->failure) < 0)
+        return -1;
+    if (reader->parser.type == HTTP_REQUEST && text_equal(name, "host") &&
+        string_map_get(&reader->headers, name))
+        return error_set(reader->failure, ERR_INVALID, "the request has two Host headers");
     const char *earlier = http_header(&reader->headers, name);
     AUTO_FREE char *value =
         xasprintf("%s%s%s", earlier, *earlier ? ", " : "", buf_text(&reader->value));
@@ -99,6 +114,17 @@ void http_reader_deinit(struct http_reader *reader) {
     string_map_clear(&reader->headers);
 }
 
+/* http_parser joins a folded line to the one before it, which a proxy in front may not have done.
+ */
+static bool has_folded_line(struct http_reader *reader, struct span head) {
+    for (size_t i = 0; i < head.len; i++) {
+        if (reader->is_at_line_start && isblank(head.data[i]))
+            return true;
+        reader->is_at_line_start = head.data[i] == '\n';
+    }
+    return false;
+}
+
 ssize_t http_read(struct http_reader *reader, struct span data, struct error *err) {
     static const http_parser_settings settings = {
         .on_url = on_url,
@@ -112,6 +138,7 @@ ssize_t http_read(struct http_reader *reader, struct span data, struct error *er
     reader->failure = err;
     if (!reader->complete && HTTP_PARSER_ERRNO(&reader->parser) == HPE_PAUSED)
         http_parser_pause(&reader->parser, 0);
+    bool reads_only_head = reader->stops_at_head && !reader->has_head;
     size_t used =
         http_parser_execute(&reader->parser, &settings, (const char *)data.data, data.len);
     enum http_errno problem = HTTP_PARSER_ERRNO(&reader->parser);
@@ -122,6 +149,8 @@ ssize_t http_read(struct http_reader *reader, struct span data, struct error *er
                          HTTP_MAX_HEAD_BYTES);
     if (problem != HPE_OK && problem != HPE_PAUSED)
         return error_set(err, ERR_INVALID, "not HTTP: %s", http_errno_description(problem));
+    if (reads_only_head && has_folded_line(reader, span_of(data.data, used)))
+        return error_set(err, ERR_INVALID, "not HTTP: a header is folded over two lines");
     return (ssize_t)used;
 }
 
@@ -144,14 +173,18 @@ bool http_header_has(const struct string_map *headers, const char *name, const c
     return false;
 }
 
+void http_format_headers(struct buf *out, const struct string_map *headers) {
+    for (size_t i = 0; i < headers->count; i++) {
+        AUTO_FREE char *value = text_printable(headers->pairs[i].value);
+        buf_printf(out, "%s: %s\r\n", headers->pairs[i].key, value);
+    }
+}
+
 void http_write(struct channel *channel, const char *first_line, const struct string_map *headers,
                 const struct span *body) {
     AUTO_BUF struct buf head = {0};
     buf_printf(&head, "%s\r\n", first_line);
-    for (size_t i = 0; i < headers->count; i++) {
-        AUTO_FREE char *value = text_printable(headers->pairs[i].value);
-        buf_printf(&head, "%s: %s\r\n", headers->pairs[i].key, value);
-    }
+    http_format_headers(&head, headers);
     if (body)
         buf_printf(&head, "Content-Length: %zu\r\n", body->len);
     buf_printf(&head, "\r\n");
@@ -162,7 +195,15 @@ void http_write(struct channel *channel, const char *first_line, const struct st
 
 void http_write_response(struct channel *channel, int status, const struct string_map *headers,
                          const struct span *body) {
-    AUTO_FREE char *line = xasprintf("HTTP/1.1 %d %s", status, http_status_str(status));
+    /* Not strftime, whose names follow the locale. */
+    static const char days[] = "SunMonTueWedThuFriSat",
+                      months[] = "JanFebMarAprMayJunJulAugSepOctNovDec";
+    struct tm now;
+    gmtime_r(&(time_t){time(NULL)}, &now);
+    AUTO_FREE char *line = xasprintf(
+        "HTTP/1.1 %d %s\r\nDate: %.3s, %02d %.3s %d %02d:%02d:%02d GMT", status,
+        http_status_str(status), &days[(size_t)now.tm_wday * 3], now.tm_mday,
+        &months[(size_t)now.tm_mon * 3], now.tm_year + 1900, now.tm_hour, now.tm_min, now.tm_sec);
     http_write(channel, line, headers, body);
 }
 

@@ -19,7 +19,7 @@ struct http_reader {
 
     struct buf name, value;
     size_t header_count;
-    bool in_value;
+    bool in_value, is_at_line_start;
     struct error *failure;
 };
 
@@ -37,8 +37,10 @@ const char *http_header(const struct string_map *headers, const char *name);
 bool http_header_has(const struct string_map *headers, const char *name, const char *word);
 /* One piece of a chunked body; an empty one ends it. */
 void http_write_chunk(struct channel *channel, struct span data);
+/* Adds the Date header. */
 void http_write_response(struct channel *channel, int status, const struct string_map *headers,
                          const struct span *body);
-/* Control characters in a header's value are escaped. */
+/* Appends a line for each header. Control characters in a value are escaped. */
+void http_format_headers(struct buf *out, const struct string_map *headers);
 void http_write(struct channel *channel, const char *first_line, const struct string_map *headers,
                 const struct span *body);

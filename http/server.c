@@ -1,5 +1,7 @@
 #include "http/server.h"
 
+#include <ctype.h>
+#include <strings.h>
 #include <utlist.h>
 
 #include "base/log.h"
@@ -116,6 +118,10 @@ static bool keeps_alive(const struct connection *connection) {
     return connection->reader.complete && http_should_keep_alive(&connection->reader.parser);
 }
 
+static bool is_head_request(const struct connection *connection) {
+    return connection->reader.has_head && connection->reader.parser.method == HTTP_HEAD;
+}
+
 static void write_head(struct connection *connection, int status, const char *content_type,
                        const struct span *body) {
     struct string_map *headers = &connection->request.reply_headers;
@@ -123,7 +129,14 @@ static void write_head(struct connection *connection, int status, const char *co
     string_map_set(headers, "X-Content-Type-Options", "nosniff");
     if (!keeps_alive(connection))
         string_map_set(headers, "Connection", "close");
-    http_write_response(connection->link, status, headers, body);
+    else if (!connection->request.takes_chunks) /* HTTP/1.0 closes unless told */
+        string_map_set(headers, "Connection", "keep-alive");
+    if (body && is_head_request(connection) && status != HTTP_STATUS_NOT_MODIFIED) {
+        AUTO_FREE char *length = xasprintf("%zu", body->len);
+        string_map_set(headers, "Content-Length", length);
+    }
+    bool has_body = !is_head_request(connection) && status != HTTP_STATUS_NOT_MODIFIED;
+    http_write_response(connection->link, status, headers, has_body ? body : NULL);
 }
 
 static void end_response(struct connection *connection) {
@@ -140,9 +153,7 @@ static void end_response(struct connection *connection) {
 void http_respond(struct http_request *request, int status, const char *content_type,
                   struct span body) {
     struct connection *connection = connection_of(request);
-    const struct http_reader *reader = &connection->reader;
-    bool is_head = reader->has_head && reader->parser.method == HTTP_HEAD;
-    write_head(connection, status, content_type, is_head ? NULL : &body);
+    write_head(connection, status, content_type, &body);
     end_response(connection);
 }
 
@@ -162,6 +173,8 @@ void http_respond_part(struct http_request *request, const char *content_type, s
     }
     connection->phase = SENDING_PARTS;
     connection->resume_handler = drained;
+    if (is_head_request(connection))
+        part.len = 0;
     if (!request->takes_chunks)
         channel_write(connection->link, part);
     else if (part.len)
@@ -171,7 +184,7 @@ void http_respond_part(struct http_request *request, const char *content_type, s
         timer_start(&connection->timeout, IDLE_TIMEOUT_MS, on_timeout, connection);
         return;
     }
-    if (request->takes_chunks)
+    if (request->takes_chunks && !is_head_request(connection))
         http_write_chunk(connection->link, span_of_text(""));
     end_response(connection);
 }
@@ -190,21 +203,59 @@ struct channel *http_take_connection(struct http_request *request) {
     return link;
 }
 
-struct channel *http_upgrade(struct http_request *request) {
-    http_write_response(connection_of(request)->link, HTTP_STATUS_SWITCHING_PROTOCOLS,
-                        &request->reply_headers, NULL);
-    return http_take_connection(request);
-}
-
 void http_read_body(struct http_request *request, size_t limit, callback_fn *arrived) {
     struct connection *connection = connection_of(request);
     connection->phase = READING_BODY;
     connection->reader.body_limit = limit;
     connection->resume_handler = arrived;
-    if (http_header_has(request->headers, "expect", "100-continue"))
+    if (request->takes_chunks && http_header_has(request->headers, "expect", "100-continue"))
         channel_write(connection->link, span_of_text("HTTP/1.1 100 Continue\r\n\r\n"));
     timer_start(&connection->timeout, REQUEST_TIMEOUT_MS, on_timeout, connection);
     channel_pause(connection->link, false);
+}
+
+static bool is_authority(const char *text) {
+    while (isalnum((unsigned char)*text) || (*text && strchr("-._~%:[]", *text)))
+        text++;
+    return !*text;
+}
+
+/* An absolute URL's host replaces the Host header, so that whoever checks that sees the real one.
+ */
+static int take_absolute_target(struct http_reader *reader, struct error *err) {
+    const char *target = buf_text(&reader->target);
+    size_t scheme_len = strncasecmp(target, "http://", strlen("http://")) == 0 ? strlen("http://")
+                        : strncasecmp(target, "https://", strlen("https://")) == 0
+                            ? strlen("https://")
+                            : 0;
+    if (!scheme_len)
+        return 0;
+    AUTO_FREE char *host = xstrndup(target + scheme_len, strcspn(target + scheme_len, "/?"));
+    if (!*host || !is_authority(host))
+        return error_set(err, ERR_INVALID, "the URL has no valid host");
+    string_map_set(&reader->headers, "host", host);
+    const char *rest = target + scheme_len + strlen(host);
+    AUTO_FREE char *path = xasprintf("%s%s", *rest == '/' ? "" : "/", rest);
+    buf_clear(&reader->target);
+    buf_append(&reader->target, span_of_text(path));
+    return 0;
+}
+
+/* What RFC 9112 asks of a request's head, and http_parser does not check. */
+static int check_head(struct http_reader *reader, struct error *err) {
+    const char *host = string_map_get(&reader->headers, "host");
+    const char *coding = string_map_get(&reader->headers, "transfer-encoding");
+    bool is_http_1_0 = reader->parser.http_minor == 0;
+    if (reader->parser.http_major != 1)
+        return error_set(err, (enum error_code)HTTP_STATUS_HTTP_VERSION_NOT_SUPPORTED,
+                         "this server speaks HTTP/1.1");
+    if (host ? !is_authority(host) : !is_http_1_0)
+        return error_set(err, ERR_INVALID, "the request has no valid Host header");
+    if (coding && (is_http_1_0 || !(reader->parser.flags & F_CHUNKED)))
+        return error_set(err, ERR_INVALID, "the length of the request's body is not clear");
+    if (coding && strcasecmp(coding, "chunked") != 0)
+        return error_set(err, ERR_UNSUPPORTED, "the only Transfer-Encoding is chunked");
+    return take_absolute_target(reader, err);
 }
 
 static void handle_head(struct connection *connection) {
@@ -217,7 +268,7 @@ static void handle_head(struct connection *connection) {
     request->headers = &reader->headers;
     request->unread_body = reader->complete ? 0 : http_body_bound(reader);
     request->body = span_of_text("");
-    request->takes_chunks = reader->parser.http_major == 1 && reader->parser.http_minor >= 1;
+    request->takes_chunks = reader->parser.http_minor >= 1;
     connection->phase = HANDLING;
     timer_stop(&connection->timeout);
     connection->server->options.on_request(connection->server->options.ctx, request);
@@ -250,13 +301,14 @@ static size_t on_data(void *ctx, struct span data) {
     }
     struct error err;
     ssize_t used = http_read(reader, data, &err);
-    if (used < 0) {
+    bool has_new_head = connection->phase == READING_HEAD && reader->has_head;
+    if (used < 0 || (has_new_head && check_head(reader, &err) < 0)) {
         turn_away(connection, &err);
         return 0;
     }
     connection->request_bytes += (size_t)used;
     usage_hold(connection->link->usage, HELD_BY_PARSER, connection->request_bytes);
-    if (connection->phase == READING_HEAD && reader->has_head)
+    if (has_new_head)
         handle_head(connection);
     else if (reader->complete)
         handle_body(connection);

@@ -56,7 +56,5 @@ void http_respond_part(struct http_request *request, const char *content_type, s
                        callback_fn *drained);
 /* Closes the connection, so that a reply in parts shows as incomplete. */
 void http_abort(struct http_request *request);
-/* Answers 101 and hands over the connection. */
-struct channel *http_upgrade(struct http_request *request);
 /* Hands over the connection, for the caller to answer on. */
 struct channel *http_take_connection(struct http_request *request);

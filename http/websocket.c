@@ -1,8 +1,9 @@
 #include "http/websocket.h"
 
+#include "base/base64.h"
 #include "base/id.h"
 #include "base/text.h"
-#include "http/websocket_frame.h"
+#include "http/server.h"
 #include "net/budget.h"
 #include "net/link.h"
 
@@ -12,20 +13,46 @@
 #define CLIENT_SILENT_TICKS 8 /* a client only listens for the server's pings */
 #define CLOSING_TICKS (24 * 3600 * 1000 / TICK_MS)
 #define PACE_BYTES (8 * KIB)
-#define UNMASK_BYTES (128 * KIB)
+/* Pings past this go unanswered until the link drains, or a peer that never reads could fill it. */
+#define MAX_QUEUED_PONG_BYTES (16 * KIB)
+#define KEY_BYTES 16
+
+enum state {
+    OPEN,
+    BROKEN,  /* the link has ended; the owner has yet to close */
+    REFUSED, /* the peer's frames have ended it and chosen the close code; likewise */
+    CLOSING, /* the owner has closed, and a server waits for the peer's close frame */
+};
+
+/* A whole message in `input`. */
+struct message {
+    size_t len;
+    bool is_text;
+};
 
 struct websocket {
     struct channel channel;
     struct channel *link;
+    enum state state;
     struct websocket_options options;
-    struct websocket_header frame; /* being read; `length` is what remains */
-    struct buf message;
-    struct buf close_reason;
+
+    /* A server's: what lws has decoded and the owner has not been given. */
+    struct buf input;
+    struct buf messages;  /* of struct message */
+    size_t partial_bytes; /* at the end of `input`, of a message that is not whole */
+    bool has_stray_text;  /* in a stream of bytes */
+    /* A client's. */
+    uint64_t frame_bytes_left;
+    bool is_in_message;
+
+    enum websocket_close_code close_code;
+    char *close_reason; /* or NULL */
+    size_t queued_pong_bytes;
     struct timer tick;
-    struct deferred drain_check;
+    struct deferred drain_check, resume;
     unsigned ticks, quiet_ticks;
     uint64_t written, asked, confirmed; /* for pacing: payload bytes, at the last ping, the pong */
-    bool pacing, has_ponged, peer_closed;
+    bool pacing, has_ponged;
     bool is_resting; /* a server with nothing to write skips the ticks between its pings */
 };
 
@@ -33,27 +60,39 @@ static struct websocket *websocket_of(const struct channel *channel) {
     return CONTAINER_OF(channel, struct websocket, channel);
 }
 
+static void send_client_frame(struct channel *link, enum websocket_opcode opcode,
+                              const struct span *parts, size_t count) {
+    struct websocket_header header = {
+        .opcode = opcode, .final = true, .masked = true, .length = spans_length(parts, count)};
+    random_fill(header.mask, sizeof(header.mask));
+    AUTO_BUF struct buf frame = {0};
+    uint8_t *head = buf_reserve(&frame, WEBSOCKET_MAX_HEADER_BYTES + header.length);
+    frame.len = websocket_header_write(&header, head);
+    for (size_t i = 0; i < count; i++) {
+        websocket_mask(header.mask, head + frame.len, parts[i]);
+        frame.len += parts[i].len;
+    }
+    channel_write(link, buf_span(&frame));
+}
+
 static void send_frame(struct websocket *ws, enum websocket_opcode opcode, const struct span *parts,
                        size_t count) {
-    struct websocket_header header = {.opcode = opcode,
-                                      .final = true,
-                                      .masked = ws->options.is_client,
-                                      .length = spans_length(parts, count)};
-    if (header.masked)
-        random_fill(header.mask, sizeof(header.mask));
-    uint8_t head[WEBSOCKET_MAX_HEADER_BYTES];
-    channel_write(ws->link, span_of(head, websocket_header_write(&header, head)));
-    if (!header.masked) {
-        channel_write_parts(ws->link, parts, count);
+    if (ws->options.is_client)
+        send_client_frame(ws->link, opcode, parts, count);
+    else
+        lws_adapter_send(ws->options.adapter, opcode, parts, count);
+}
+
+static void send_close(struct websocket *ws) {
+    const char *reason = ws->close_reason ?: "";
+    if (!ws->options.is_client) {
+        lws_adapter_close(ws->options.adapter, ws->close_code, reason);
         return;
     }
-    AUTO_BUF struct buf masked = {0};
-    buf_reserve(&masked, header.length);
-    for (size_t i = 0; i < count; i++) {
-        websocket_mask(header.mask, buf_reserve(&masked, parts[i].len), parts[i]);
-        masked.len += parts[i].len;
-    }
-    channel_write(ws->link, buf_span(&masked));
+    uint8_t code[2];
+    store_be(code, sizeof(code), ws->close_code);
+    struct span parts[] = {span_of(code, sizeof(code)), span_of_text(reason)};
+    send_client_frame(ws->link, WEBSOCKET_CLOSE, parts, ARRAY_SIZE(parts));
 }
 
 static void send_ping(struct websocket *ws) {
@@ -65,22 +104,37 @@ static void send_ping(struct websocket *ws) {
 static void destroy(struct websocket *ws) {
     timer_stop(&ws->tick);
     defer_cancel(&ws->drain_check);
-    buf_clear(&ws->message);
-    buf_clear(&ws->close_reason);
+    defer_cancel(&ws->resume);
+    buf_clear(&ws->input);
+    buf_clear(&ws->messages);
+    free(TAKE(ws->close_reason));
+    if (ws->options.adapter) {
+        lws_adapter_free(TAKE(ws->options.adapter));
+        usage_add_descriptors(ws->link->usage, -LWS_ADAPTER_DESCRIPTORS);
+    }
     channel_close(TAKE(ws->link));
     free_later(ws);
 }
 
 static void fail(struct websocket *ws, const struct error *err) {
-    if (ws->channel.closed) {
+    if (ws->state == CLOSING) {
         destroy(ws);
         return;
     }
-    ws->peer_closed = true;
+    if (ws->state == OPEN)
+        ws->state = BROKEN;
     ws->is_resting = false;
     timer_stop(&ws->tick);
     channel_pause(ws->link, true);
     channel_fail(&ws->channel, err);
+}
+
+static void refuse(struct websocket *ws, const struct websocket_end *end) {
+    bool is_peers_close = end->err.code == ERR_UNAVAILABLE;
+    websocket_set_close_reason(&ws->channel, end->code, is_peers_close ? "" : end->err.message);
+    if (ws->state != CLOSING)
+        ws->state = REFUSED;
+    fail(ws, &end->err);
 }
 
 static uint64_t silence_ms(const struct websocket *ws) {
@@ -107,7 +161,7 @@ static void on_tick(void *ctx) {
     ws->quiet_ticks += ws->is_resting ? PING_TICKS : 1;
     bool is_overdue = ws->quiet_ticks >= PING_TICKS; /* spares most ticks a system call */
     if ((is_overdue && link_is_dead(ws->link, silence_ms(ws))) ||
-        (ws->channel.closed && ws->quiet_ticks > CLOSING_TICKS) ||
+        (ws->state == CLOSING && ws->quiet_ticks > CLOSING_TICKS) ||
         (ws->options.is_client && ws->quiet_ticks > CLIENT_SILENT_TICKS)) {
         struct error err;
         error_set(&err, ERR_UNAVAILABLE, "the peer stopped answering");
@@ -115,7 +169,7 @@ static void on_tick(void *ctx) {
         return;
     }
     set_resting(ws, false);
-    if (ws->channel.closed || channel_queued(ws->link))
+    if (ws->state == CLOSING || channel_queued(ws->link))
         return;
     /* While we do not read, only the reset that a write provokes shows that the peer has gone. A
      * ping's answer would only queue behind its input. */
@@ -139,86 +193,160 @@ static void on_drained(void *ctx) {
         channel_drained(&ws->channel);
 }
 
-static void read_control(struct websocket *ws, enum websocket_opcode opcode, struct span payload) {
-    if (opcode == WEBSOCKET_PING && !ws->channel.closed && !channel_queued(ws->link)) {
-        send_frame(ws, WEBSOCKET_PONG, &payload, 1);
-    } else if (opcode == WEBSOCKET_PONG && payload.len == 8) {
-        ws->has_ponged = true;
-        ws->confirmed = MIN(load_be(payload.data, 8), ws->written);
-        on_drained(ws);
-    } else if (opcode == WEBSOCKET_CLOSE) {
-        struct error err;
-        span_take(&payload, 2);
-        error_set(&err, ERR_UNAVAILABLE, "the peer closed the connection%s%.*s",
-                  payload.len ? ": " : "", (int)payload.len, payload.data);
-        fail(ws, &err);
+static void on_link_drained(void *ctx) {
+    struct websocket *ws = ctx;
+    ws->queued_pong_bytes = 0;
+    on_drained(ws);
+}
+
+static bool answers_pings(const struct websocket *ws) {
+    return ws->state == OPEN && ws->queued_pong_bytes < MAX_QUEUED_PONG_BYTES;
+}
+
+static void on_pong(void *ctx, struct span payload) {
+    struct websocket *ws = ctx;
+    if (payload.len != sizeof(ws->confirmed))
+        return;
+    ws->has_ponged = true;
+    ws->confirmed = MIN(load_be(payload.data, payload.len), ws->written);
+    defer(&ws->drain_check, on_drained, ws);
+}
+
+static int refuse_stray_text(struct websocket_end *end) {
+    return websocket_violation(end, WEBSOCKET_UNSUPPORTED_DATA,
+                               "this WebSocket takes only binary messages");
+}
+
+static void charge_input(struct websocket *ws) {
+    if (ws->state != CLOSING)
+        usage_hold(ws->channel.usage, HELD_BY_PARSER,
+                   ws->input.len + ws->messages.len + ws->channel.unread.len);
+}
+
+static void on_payload(void *ctx, struct span piece, bool is_text, bool ends_message) {
+    struct websocket *ws = ctx;
+    ws->has_stray_text |= is_text && !ws->options.message_limit;
+    if (ws->state != OPEN || ws->has_stray_text)
+        return;
+    buf_append(&ws->input, piece);
+    ws->partial_bytes += piece.len;
+    if (ends_message && ws->options.message_limit) {
+        struct message message = {ws->partial_bytes, is_text};
+        buf_append(&ws->messages, span_of(&message, sizeof(message)));
+        ws->partial_bytes = 0;
     }
 }
 
-static void deliver_message(struct websocket *ws) {
-    AUTO_BUF struct buf message = ws->message;
-    ws->message = (struct buf){0};
-    channel_deliver(&ws->channel, buf_span(&message));
+/* Returns how much of `input` it used. lws could check the text, but a byte at a time. */
+static size_t deliver_messages(struct websocket *ws, struct span input) {
+    size_t used = 0;
+    while (ws->state == OPEN && !ws->channel.paused && ws->messages.len) {
+        struct message message;
+        struct websocket_end end;
+        memcpy(&message, buf_span(&ws->messages).data, sizeof(message));
+        buf_consume(&ws->messages, sizeof(message));
+        struct span bytes = span_take(&input, message.len);
+        used += bytes.len;
+        if (!message.is_text || websocket_is_valid_text(bytes)) {
+            channel_deliver(&ws->channel, bytes);
+        } else {
+            websocket_violation(&end, WEBSOCKET_INVALID_TEXT, "a text message is not UTF-8");
+            refuse(ws, &end);
+        }
+    }
+    return used;
 }
 
-static size_t read_payload(struct websocket *ws, struct span data) {
-    static uint8_t unmasked[UNMASK_BYTES];
-    data = span_take(&data, MIN(ws->frame.length, UNMASK_BYTES));
-    ws->frame.length -= data.len;
-    if (ws->channel.closed)
-        return data.len;
-    if (ws->options.message_limit) {
-        websocket_mask(ws->frame.mask, buf_reserve(&ws->message, data.len), data);
-        ws->message.len += data.len;
-        if (!ws->frame.length && ws->frame.final)
-            deliver_message(ws);
-    } else if (ws->frame.masked) {
-        websocket_mask(ws->frame.mask, unmasked, data);
-        channel_deliver(&ws->channel, span_of(unmasked, data.len));
+static void deliver_input(void *ctx) {
+    struct websocket *ws = ctx;
+    /* Moved aside, because the owner may close the channel while it reads. */
+    struct buf input = ws->input;
+    ws->input = (struct buf){0};
+    size_t used = input.len;
+    if (ws->options.message_limit)
+        used = deliver_messages(ws, buf_span(&input));
+    else
+        channel_deliver(&ws->channel, buf_span(&input));
+    if (ws->state != OPEN || used == input.len) {
+        buf_clear(&input);
     } else {
-        channel_deliver(&ws->channel, data);
+        buf_consume(&input, used);
+        ws->input = input;
     }
-    if (!ws->channel.closed)
-        usage_hold(ws->channel.usage, HELD_BY_PARSER, ws->message.len + ws->channel.unread.len);
-    return data.len;
+    if (ws->state == OPEN)
+        channel_pause(ws->link, ws->channel.paused);
+    charge_input(ws);
 }
 
-static ssize_t read_frame(struct websocket *ws, struct span data, struct error *err) {
+static ssize_t read_as_server(struct websocket *ws, struct span data, struct websocket_end *end) {
+    size_t queued = channel_queued(ws->link);
+    if (!ws->options.message_limit)
+        buf_reserve(&ws->input, data.len);
+    ssize_t used = lws_adapter_receive(ws->options.adapter, data, answers_pings(ws), end);
+    ws->queued_pong_bytes += channel_queued(ws->link) - queued;
+    if (used >= 0 && ws->has_stray_text)
+        used = refuse_stray_text(end);
+    deliver_input(ws);
+    return used;
+}
+
+static int check_servers_header(const struct websocket *ws, const struct websocket_header *header,
+                                struct websocket_end *end) {
+    bool is_control = header->opcode >= WEBSOCKET_CLOSE;
+    const char *fault = NULL;
+    if (header->has_reserved_bits || (header->opcode & 7) > 2 || (is_control && !header->final))
+        fault = "not a WebSocket frame";
+    else if (header->masked)
+        fault = "a WebSocket frame from the server is masked";
+    else if (!is_control && ws->is_in_message != (header->opcode == WEBSOCKET_CONTINUATION))
+        fault = "the fragments of a WebSocket message are out of order";
+    if (fault)
+        return websocket_violation(end, WEBSOCKET_PROTOCOL_ERROR, fault);
+    return header->opcode == WEBSOCKET_TEXT ? refuse_stray_text(end) : 0;
+}
+
+static ssize_t read_as_client(struct websocket *ws, struct span data, struct websocket_end *end) {
+    if (ws->frame_bytes_left) {
+        struct span piece = span_take(&data, ws->frame_bytes_left);
+        ws->frame_bytes_left -= piece.len;
+        channel_deliver(&ws->channel, piece);
+        return (ssize_t)piece.len;
+    }
     struct websocket_header header;
-    ssize_t size = websocket_header_read(data, &header, err);
+    ssize_t size = websocket_header_read(data, &header, end);
     if (size <= 0)
         return size;
-    if (header.masked == ws->options.is_client)
-        return error_set(err, ERR_PROTOCOL, "a WebSocket frame is masked the wrong way");
-    span_take(&data, (size_t)size);
-    if (header.opcode >= WEBSOCKET_CLOSE) {
-        uint8_t payload[WEBSOCKET_MAX_CONTROL_BYTES];
-        if (data.len < header.length)
-            return 0;
-        websocket_mask(header.mask, payload, span_take(&data, header.length));
-        read_control(ws, header.opcode, span_of(payload, header.length));
-        return size + (ssize_t)header.length;
+    if (check_servers_header(ws, &header, end) < 0)
+        return -1;
+    if (header.opcode < WEBSOCKET_CLOSE) {
+        ws->frame_bytes_left = header.length;
+        ws->is_in_message = !header.final;
+        return size;
     }
-    size_t limit = ws->options.message_limit;
-    if (limit && header.length > limit - ws->message.len)
-        return error_set(err, ERR_TOO_LARGE, "a message is over %zu bytes", limit);
-    ws->frame = header;
-    if (!header.length)
-        read_payload(ws, data);
-    return size;
+    struct span payload = span_of(data.data + size, header.length);
+    if (header.opcode == WEBSOCKET_CLOSE) {
+        websocket_read_close(payload, end);
+        return -1;
+    }
+    if (header.opcode == WEBSOCKET_PONG) {
+        on_pong(ws, payload);
+    } else if (answers_pings(ws)) {
+        ws->queued_pong_bytes += WEBSOCKET_MAX_HEADER_BYTES + payload.len;
+        send_frame(ws, WEBSOCKET_PONG, &payload, 1);
+    }
+    return size + (ssize_t)payload.len;
 }
 
 static size_t on_data(void *ctx, struct span data) {
     struct websocket *ws = ctx;
-    if (!ws->channel.closed)
+    if (ws->state != CLOSING)
         ws->quiet_ticks = 0;
-    if (ws->frame.length)
-        return read_payload(ws, data);
-    struct error err;
-    ssize_t size = read_frame(ws, data, &err);
-    if (size < 0)
-        fail(ws, &err);
-    return (size_t)MAX(size, 0);
+    struct websocket_end end;
+    ssize_t used =
+        ws->options.is_client ? read_as_client(ws, data, &end) : read_as_server(ws, data, &end);
+    if (used < 0 && ws->link) /* the owner may have closed while it read what came before */
+        refuse(ws, &end);
+    return (size_t)MAX(used, 0);
 }
 
 static void on_end(void *ctx, const struct error *err) {
@@ -239,9 +367,12 @@ static void websocket_write(struct channel *channel, const struct span *parts, s
 
 static void websocket_pause_changed(struct channel *channel) {
     struct websocket *ws = websocket_of(channel);
-    if (ws->peer_closed)
+    if (ws->state != OPEN)
         return;
-    channel_pause(ws->link, channel->paused);
+    if (!channel->paused && ws->messages.len)
+        defer(&ws->resume, deliver_input, ws); /* the link stays paused until then */
+    else
+        channel_pause(ws->link, channel->paused);
     if (ws->is_resting)
         set_resting(ws, false);
     if (channel->paused)
@@ -252,9 +383,11 @@ static void websocket_pause_changed(struct channel *channel) {
 
 static void websocket_close(struct channel *channel) {
     struct websocket *ws = websocket_of(channel);
-    struct span reason = buf_span(&ws->close_reason);
-    send_frame(ws, WEBSOCKET_CLOSE, &reason, 1);
-    if (ws->peer_closed || ws->options.is_client || load_be(reason.data, 2) != WEBSOCKET_NORMAL) {
+    bool awaits_peer =
+        ws->state == OPEN && !ws->options.is_client && ws->close_code == WEBSOCKET_NORMAL;
+    ws->state = CLOSING;
+    send_close(ws);
+    if (!awaits_peer) {
         destroy(ws);
         return;
     }
@@ -266,15 +399,50 @@ struct channel *websocket_new(struct channel *link, const struct websocket_optio
     static const struct channel_ops ops = {websocket_write, websocket_queued,
                                            websocket_pause_changed, websocket_close};
     static const struct channel_events events = {
-        .on_data = on_data, .on_end = on_end, .on_drained = on_drained};
+        .on_data = on_data, .on_end = on_end, .on_drained = on_link_drained};
+    static const struct lws_adapter_events adapter_events = {on_payload, on_pong};
     struct websocket *ws = NEW(struct websocket);
-    *ws = (struct websocket){
-        .channel = {&ops, .usage = link->usage}, .link = link, .options = *options};
-    websocket_set_close_reason(&ws->channel, WEBSOCKET_NORMAL, "");
+    *ws = (struct websocket){.channel = {&ops, .usage = link->usage},
+                             .link = link,
+                             .options = *options,
+                             .close_code = WEBSOCKET_NORMAL};
+    if (!options->is_client) {
+        lws_adapter_start(options->adapter, link, options->message_limit, &adapter_events, ws);
+        usage_add_descriptors(link->usage, LWS_ADAPTER_DESCRIPTORS);
+    }
     channel_listen(link, &events, ws);
     link_probe_when_idle(link, silence_ms(ws));
     timer_start_roughly(&ws->tick, TICK_MS, on_tick, ws);
     return &ws->channel;
+}
+
+static int check_upgrade(struct http_request *request, struct error *err) {
+    const struct string_map *headers = request->headers;
+    if (!text_equal(request->method, "GET") || !request->takes_chunks || request->unread_body ||
+        !http_header_has(headers, "upgrade", "websocket") ||
+        !http_header_has(headers, "connection", "upgrade") ||
+        !text_equal(http_header(headers, "sec-websocket-version"), "13")) {
+        string_map_set(&request->reply_headers, "Sec-WebSocket-Version", "13");
+        return error_set(err, ERR_INVALID,
+                         "this route needs a WebSocket upgrade, version 13, in a GET of HTTP/1.1");
+    }
+    AUTO_BUF struct buf key = {0};
+    if (!base64_decode(&key, span_of_text(http_header(headers, "sec-websocket-key"))) ||
+        key.len != KEY_BYTES)
+        return error_set(err, ERR_INVALID, "Sec-WebSocket-Key must be %d bytes in base64",
+                         KEY_BYTES);
+    return 0;
+}
+
+struct channel *websocket_accept(struct http_request *request, struct websocket_options options,
+                                 struct error *err) {
+    if (check_upgrade(request, err) < 0)
+        return NULL;
+    AUTO_BUF struct buf headers = {0};
+    http_format_headers(&headers, &request->reply_headers);
+    options.adapter = lws_adapter_new(http_header(request->headers, "sec-websocket-key"),
+                                      buf_text(&headers), err);
+    return options.adapter ? websocket_new(http_take_connection(request), &options) : NULL;
 }
 
 void websocket_pace(struct channel *websocket) {
@@ -283,13 +451,12 @@ void websocket_pace(struct channel *websocket) {
     send_ping(ws);
 }
 
-void websocket_set_close_reason(struct channel *websocket, uint16_t code, const char *reason) {
+void websocket_set_close_reason(struct channel *websocket, enum websocket_close_code code,
+                                const char *reason) {
     struct websocket *ws = websocket_of(websocket);
-    char text[WEBSOCKET_MAX_CONTROL_BYTES - 1];
-    uint8_t number[2];
-    text_copy(text, sizeof(text), reason);
-    store_be(number, sizeof(number), code);
-    buf_clear(&ws->close_reason);
-    buf_append(&ws->close_reason, span_of(number, sizeof(number)));
-    buf_append(&ws->close_reason, span_of_text(text));
+    if (ws->state == REFUSED || ws->state == CLOSING)
+        return;
+    ws->close_code = code;
+    free(ws->close_reason);
+    ws->close_reason = text_cut(reason, WEBSOCKET_MAX_CONTROL_BYTES - sizeof(uint16_t));
 }

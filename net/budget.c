@@ -7,20 +7,30 @@
 #include "base/text.h"
 
 /* What an account may hold whatever its share. */
-#define GUARANTEED_DESCRIPTORS 4
+#define GUARANTEED_DESCRIPTORS 12 /* four WebSockets */
 #define GUARANTEED_BYTES ((int64_t)MIB)
 /* Rounding spares a busy connection most updates of the quota. */
 #define CHARGED_IN_BYTES (16 * KIB)
 
 /* The open-file limit can change while the process runs. */
 static void follow_descriptor_limit(struct budget *budget) {
-    int64_t allowed = MAX((int64_t)((double)descriptors_limit() * budget->descriptor_fraction), 1);
     budget->descriptors.capacity =
-        budget->max_descriptors ? MIN(budget->max_descriptors, allowed) : allowed;
+        MAX((int64_t)((double)descriptors_limit() * budget->descriptor_fraction), 1);
 }
 
 static bool is_exceeded(const struct quota *quota) {
     return quota->capacity && quota->used > quota->capacity;
+}
+
+static bool has_too_many_connections(const struct budget *budget) {
+    return is_exceeded(&budget->descriptors) ||
+           (budget->max_connections && budget->connections > budget->max_connections);
+}
+
+/* How many connections fit, if they take as many descriptors each as the present ones do. */
+static int64_t connection_limit(const struct budget *budget) {
+    int64_t fitting = budget->descriptors.capacity * budget->connections / budget->descriptors.used;
+    return budget->max_connections ? MIN(budget->max_connections, fitting) : fitting;
 }
 
 static struct usage *oldest_of_largest(const struct budget *budget) {
@@ -54,8 +64,8 @@ static void evict(struct budget *budget, struct usage *usage, const struct error
 static void on_enforce(void *ctx) {
     struct budget *budget = ctx;
     struct error why;
-    while (is_exceeded(&budget->descriptors)) {
-        error_set(&why, ERR_FULL, "over %jd connections %s", (intmax_t)budget->descriptors.capacity,
+    while (has_too_many_connections(budget)) {
+        error_set(&why, ERR_FULL, "over %jd connections %s", (intmax_t)connection_limit(budget),
                   budget->members);
         evict(budget, oldest_of_largest(budget), &why);
     }
@@ -71,7 +81,7 @@ static void charge(struct usage *usage, int64_t descriptors, int64_t bytes) {
     if (descriptors)
         quota_charge(&budget->descriptors, usage->account, descriptors);
     quota_charge(&budget->memory, usage->account, bytes);
-    if (is_exceeded(&budget->descriptors) || is_exceeded(&budget->memory))
+    if (has_too_many_connections(budget) || is_exceeded(&budget->memory))
         defer(&budget->enforce, on_enforce, budget);
 }
 
@@ -96,6 +106,7 @@ int budget_check(struct budget *budget, const char *account, const struct usage 
 void usage_release(struct usage *usage) {
     if (!usage || !usage->budget)
         return;
+    usage->budget->connections -= usage->descriptors > 0;
     charge(usage, -usage->descriptors, -usage->bytes);
     DL_DELETE(usage->budget->usages, usage);
     usage->budget = usage->promoted_budget = NULL;
@@ -112,7 +123,16 @@ void usage_assign(struct usage *usage, struct budget *budget, const char *accoun
     usage->account = copy;
     DL_APPEND(budget->usages, usage);
     follow_descriptor_limit(budget);
+    budget->connections += usage->descriptors > 0;
     charge(usage, usage->descriptors, usage->bytes);
+}
+
+void usage_add_descriptors(struct usage *usage, int64_t count) {
+    if (!usage)
+        return;
+    usage->descriptors += count;
+    if (usage->budget)
+        charge(usage, count, 0);
 }
 
 void usage_hold(struct usage *usage, enum holder holder, size_t bytes) {

@@ -1,4 +1,4 @@
-/* A budget bounds the descriptors and the memory that accepted connections hold, by account.
+/* A budget bounds accepted connections, and the descriptors and memory that they hold, by account.
  *
  * When a budget is exceeded, the account that holds most gives way: it loses its oldest connection
  * for descriptors, and its fullest for memory. Refusing the newest connection instead would let
@@ -11,9 +11,10 @@
 /* Set the first three, and the resource and capacity of `memory`; zero the rest. */
 struct budget {
     const char *members;        /* completes "over 100 connections " */
-    int64_t max_descriptors;    /* 0 for no limit but the next */
+    int64_t max_connections;    /* 0 for no limit but the next */
     double descriptor_fraction; /* of the process's open-file limit */
     struct quota descriptors, memory;
+    int64_t connections;
     struct usage *usages; /* oldest first */
     struct deferred enforce;
     uint64_t quiet_until_ms;
@@ -57,6 +58,8 @@ MUST_USE int budget_check(struct budget *budget, const char *account, const stru
 
 /* Charges the connection to that account from now on, as its newest. */
 void usage_assign(struct usage *usage, struct budget *budget, const char *account);
+/* For descriptors that the connection opens beside its socket; negative when it closes them. */
+void usage_add_descriptors(struct usage *usage, int64_t count);
 void usage_hold(struct usage *usage, enum holder holder, size_t bytes);
 /* For a caller whom another server judges: names the account that usage_promote will assign. */
 void usage_plan_promotion(struct usage *usage, struct budget *budget, const char *account);

@@ -51,6 +51,9 @@ install -Dm644 -t "$root/DEBIAN" "$source/packaging/debian/conffiles"
 install -m755 -t "$root/DEBIAN" "$source"/packaging/debian/{postinst,prerm,postrm}
 (cd "$root" && find usr -type f -print0 | sort -z | xargs -0 md5sum >DEBIAN/md5sums)
 depends=$(shared_libraries)
+# Loaded at run time, as libarchive is. Each version of it has a package of its own.
+# shellcheck disable=SC2016
+websockets=$(dpkg-query -Wf '${Depends}' libwebsockets-dev | grep -o 'libwebsockets[0-9][0-9a-z]*')
 built_using=$(static_libraries)
 cat >"$root/DEBIAN/control" <<END
 Package: orch
@@ -58,7 +61,7 @@ Version: $version
 Architecture: $architecture
 Maintainer: The orch project
 Installed-Size: $size_kib
-Depends: $depends, libarchive13
+Depends: $depends, libarchive13, $websockets
 Recommends: runc, catatonit, ca-certificates
 Built-Using: $built_using
 Section: admin

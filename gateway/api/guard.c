@@ -56,14 +56,12 @@ static bool is_from_other_site(const struct http_request *request) {
     return *site && !text_equal(site, "same-origin") && !text_equal(site, "none");
 }
 
-/* A row that takes PUT has effects, also where Nomad's API has it take GET. */
 static bool has_effects(const struct server *server, const struct http_request *request) {
     json_auto_t *parameters = json_object();
     struct error ignored;
     const struct endpoint *row =
         route_find(server, request->method, request->path, request->query, parameters, &ignored);
-    return row &&
-           row == route_find(server, "PUT", request->path, request->query, parameters, &ignored);
+    return row && route_has_effects(row);
 }
 
 int guard_check(const struct server *server, struct http_request *request, struct error *err) {

@@ -17,6 +17,7 @@
 #include "gateway/core/backend.h"
 #include "gateway/dispatch/dispatch.h"
 #include "gateway/dispatch/pending_stream.h"
+#include "http/lws_adapter.h"
 #include "http/url.h"
 
 struct http_api {
@@ -64,6 +65,10 @@ static int serve_api(struct server *server, struct http_request *request, struct
         !endpoint && err->code == ERR_NOT_FOUND ? backend_for(server, request) : NULL;
     if (backend && backend->unknown_route)
         *err = *backend->unknown_route;
+    if (!endpoint && err->code == ERR_METHOD) {
+        AUTO_FREE char *methods = route_methods(server, request->path, request->query);
+        string_map_set(&request->reply_headers, "Allow", methods);
+    }
     json_auto_t *args = endpoint ? arguments_from_http(request, err) : NULL;
     if (!args)
         return -1;
@@ -130,6 +135,8 @@ static void on_request(void *ctx, struct http_request *request) {
 struct http_api *http_api_open(struct server *server, struct error *err) {
     const struct server_config *config = server->config;
     enum tls_use use = config->verify_https_client ? TLS_ACCEPT_MUTUAL : TLS_ACCEPT;
+    if (lws_adapter_load(err) < 0)
+        return NULL;
     struct http_api *api = NEW(struct http_api);
     api->server = server;
     server->http = config->http;

@@ -25,9 +25,22 @@ static json_t *match_path(const char *pattern, const char *path) {
     return *path ? NULL : parameters ? TAKE(parameters) : json_object();
 }
 
-static bool takes_method(const char *route, const char *method) {
-    const char *rest = text_after(route, text_equal(method, "POST") ? "PUT" : method);
+static bool has_method(const char *route, const char *method) {
+    const char *rest = text_after(route, method);
     return rest && *rest == ' ';
+}
+
+bool route_has_effects(const struct endpoint *row) {
+    for (size_t i = 0; i < ARRAY_SIZE(row->routes) && row->routes[i]; i++)
+        if (has_method(row->routes[i], "PUT"))
+            return true;
+    return false;
+}
+
+static bool takes_method(const struct endpoint *row, const char *route, const char *method) {
+    if (text_equal(method, "HEAD"))
+        return has_method(route, "GET") && !row->is_stream && !route_has_effects(row);
+    return has_method(route, text_equal(method, "POST") ? "PUT" : method);
 }
 
 static bool query_has(const char *query, const char *pair) {
@@ -48,7 +61,7 @@ const struct endpoint *route_find(const struct server *server, const char *metho
             path_is_known |= found != NULL;
             const char *condition = strchr(route, '?');
             /* /v1/acl/token/self wins over /v1/acl/token/{AccessorID}. */
-            if (!found || !takes_method(route, method) ||
+            if (!found || !takes_method(row, route, method) ||
                 (condition ? !query_has(query, condition + 1)
                            : best && json_object_size(found) >= json_object_size(best_parameters)))
                 continue;
@@ -64,4 +77,15 @@ const struct endpoint *route_find(const struct server *server, const char *metho
     else
         error_set(err, ERR_NOT_FOUND, "orch has no such route");
     return best;
+}
+
+char *route_methods(const struct server *server, const char *path, const char *query) {
+    static const char *const methods[] = {"GET", "HEAD", "PUT", "POST", "DELETE"};
+    AUTO_BUF struct buf list = {0};
+    json_auto_t *parameters = json_object();
+    struct error ignored;
+    for (size_t i = 0; i < ARRAY_SIZE(methods); i++)
+        if (route_find(server, methods[i], path, query, parameters, &ignored))
+            buf_printf(&list, "%s, ", methods[i]);
+    return xasprintf("%sOPTIONS", buf_text(&list));
 }

@@ -3,7 +3,6 @@
 #include "base/record.h"
 #include "base/text.h"
 #include "http/websocket.h"
-#include "http/websocket_frame.h"
 #include "store/tables.h"
 #include "stream/native.h"
 #include "stream/nomad/edge.h"
@@ -25,23 +24,16 @@ static void name_other_servers(const struct server *server, struct string_map *h
 
 struct frame_stream *upgrade_to_frames(const struct server *server, struct http_request *request,
                                        const json_t *args, struct error *err) {
-    const struct string_map *headers = request->headers;
-    const char *key = http_header(headers, "sec-websocket-key");
-    if (!*key || !http_header_has(headers, "upgrade", "websocket") ||
-        !http_header_has(headers, "connection", "upgrade") ||
-        !http_header_has(headers, "sec-websocket-version", "13")) {
-        error_set(err, ERR_INVALID, "this route needs a WebSocket upgrade, version 13");
-        return NULL;
+    bool is_native = http_header_has(request->headers, "sec-websocket-protocol", EXEC_SUBPROTOCOL);
+    if (is_native) {
+        string_map_set(&request->reply_headers, "Sec-WebSocket-Protocol", EXEC_SUBPROTOCOL);
+        name_other_servers(server, &request->reply_headers);
     }
-    AUTO_FREE char *accept = websocket_accept_key(key);
-    string_map_set(&request->reply_headers, "Connection", "Upgrade");
-    string_map_set(&request->reply_headers, "Upgrade", "websocket");
-    string_map_set(&request->reply_headers, "Sec-WebSocket-Accept", accept);
-    if (!http_header_has(headers, "sec-websocket-protocol", EXEC_SUBPROTOCOL))
-        return nomad_edge_on_link(http_upgrade(request), json_bool_at(args, "Tty"),
-                                  json_bool_at(args, "Handshake"));
-    string_map_set(&request->reply_headers, "Sec-WebSocket-Protocol", EXEC_SUBPROTOCOL);
-    name_other_servers(server, &request->reply_headers);
-    return frame_stream_on_websocket(
-        websocket_new(http_upgrade(request), &(struct websocket_options){0}));
+    struct channel *websocket = websocket_accept(
+        request, is_native ? (struct websocket_options){0} : NOMAD_WEBSOCKET_OPTIONS, err);
+    if (!websocket)
+        return NULL;
+    return is_native ? frame_stream_on_websocket(websocket)
+                     : nomad_edge_on_websocket(websocket, json_bool_at(args, "Tty"),
+                                               json_bool_at(args, "Handshake"));
 }

@@ -2,10 +2,8 @@
 
 #include "base/record.h"
 #include "home/frame_queue.h"
-#include "http/websocket.h"
 #include "mux/yamux.h"
 #include "rpc/wire.h"
-#include "stream/nomad/messages.h"
 
 #define SIZE_WAIT_MS 100
 #define INPUT_WINDOW_BYTES MIB
@@ -218,10 +216,8 @@ static struct edge *edge_new(struct channel *channel, bool tty, bool expects_han
     return edge;
 }
 
-struct frame_stream *nomad_edge_on_link(struct channel *link, bool tty, bool expects_handshake) {
-    struct channel *websocket =
-        websocket_new(link, &(struct websocket_options){.is_patient = true,
-                                                        .message_limit = NOMAD_MAX_MESSAGE_BYTES});
+struct frame_stream *nomad_edge_on_websocket(struct channel *websocket, bool tty,
+                                             bool expects_handshake) {
     if (tty)
         websocket_pace(websocket);
     struct edge *edge = edge_new(websocket, tty, expects_handshake);

@@ -6,8 +6,14 @@
 #pragma once
 
 #include "home/frame_stream.h"
+#include "http/websocket.h"
+#include "stream/nomad/messages.h"
 
-/* Takes a link that has been upgraded. */
-struct frame_stream *nomad_edge_on_link(struct channel *link, bool tty, bool expects_handshake);
+#define NOMAD_WEBSOCKET_OPTIONS                                                                    \
+    ((struct websocket_options){.is_patient = true, .message_limit = NOMAD_MAX_MESSAGE_BYTES})
+
+/* Takes a WebSocket that has those options. */
+struct frame_stream *nomad_edge_on_websocket(struct channel *websocket, bool tty,
+                                             bool expects_handshake);
 /* Takes the stream of a call whose arguments have been read. */
 struct frame_stream *nomad_edge_on_rpc_stream(struct channel *stream, bool tty);

@@ -144,7 +144,8 @@ static void run_edge(uint8_t options, struct wire *wire, struct span input, stru
     static const struct frame_stream_events events = {.on_frame = on_edge_frame, .on_end = on_end};
     bool is_json = (options & DIALECT_MASK) == NOMAD_JSON_INPUT, tty = options & HAS_TTY;
     struct receiver receiver = {
-        is_json ? nomad_edge_on_link(&wire->channel, tty, options & HAS_HANDSHAKE)
+        is_json ? nomad_edge_on_websocket(wire_serve_websocket(wire, NOMAD_WEBSOCKET_OPTIONS), tty,
+                                          options & HAS_HANDSHAKE)
                 : nomad_edge_on_rpc_stream(&wire->channel, tty),
         .heard = heard};
     frame_stream_listen(receiver.frames, &events, &receiver);

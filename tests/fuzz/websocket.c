@@ -6,7 +6,7 @@
 
 enum {
     IS_CLIENT = 1,
-    HAS_MESSAGES = 2,
+    HAS_MESSAGES = 2, /* only a server does */
     IS_PACED = 4,
     CLOSES_FIRST = 8,
     PAUSES = 16 /* after all that it hears */
@@ -43,7 +43,9 @@ static void run(uint8_t flags, struct span input, size_t piece_bytes, struct buf
     struct websocket_options options = {
         flags & IS_CLIENT, .message_limit = flags & HAS_MESSAGES ? MESSAGE_LIMIT_BYTES : 0};
     struct wire wire = wire_make(piece_bytes);
-    struct end end = {websocket_new(&wire.channel, &options), flags, heard};
+    struct end end = {options.is_client ? websocket_new(&wire.channel, &options)
+                                        : wire_serve_websocket(&wire, options),
+                      flags, heard};
     channel_listen(end.websocket, &events, &end);
     if (flags & IS_PACED)
         websocket_pace(end.websocket);
@@ -63,10 +65,17 @@ static void run(uint8_t flags, struct span input, size_t piece_bytes, struct buf
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     struct span input = span_of(data, size);
     uint8_t flags = take_byte(&input);
+    if (flags & IS_CLIENT)
+        flags &= ~HAS_MESSAGES;
     AUTO_BUF struct buf whole = {0}, cut = {0}, written = {0}, echo = {0};
     run(flags, input, WHOLE, &whole, &written);
     run(flags, input, piece_bytes_for(input), &cut, NULL);
+    /* A failure overtakes what a pause holds back, and how much that is depends on the cuts. */
+    if (flags & PAUSES)
+        whole.len = cut.len = MIN(whole.len, cut.len);
     assert(same_content(&whole, &cut));
+    if (flags & (HAS_MESSAGES | PAUSES))
+        return 0;
     run(flags ^ IS_CLIENT, buf_span(&written), WHOLE, &echo, NULL);
     assert(same_content(&whole, &echo));
     return 0;

@@ -1,7 +1,7 @@
 /* A channel whose other end is the fuzzer. */
 #pragma once
 
-#include "net/channel.h"
+#include "http/websocket.h"
 #include "tests/fuzz/fuzz.h"
 
 #define WHOLE SIZE_MAX
@@ -28,6 +28,17 @@ static inline void wire_ignore(struct channel *channel) {
 static inline struct wire wire_make(size_t piece_bytes) {
     static const struct channel_ops ops = {wire_write, wire_queued, wire_ignore, wire_ignore};
     return (struct wire){.channel.ops = &ops, .piece_bytes = piece_bytes};
+}
+
+/* A server's WebSocket, without the upgrade's reply in what is written. */
+static inline struct channel *wire_serve_websocket(struct wire *wire,
+                                                   struct websocket_options options) {
+    struct error err;
+    options.adapter = lws_adapter_new("AAAAAAAAAAAAAAAAAAAAAA==", "", &err);
+    assert(options.adapter);
+    struct channel *websocket = websocket_new(&wire->channel, &options);
+    buf_clear(&wire->written);
+    return websocket;
 }
 
 /* A size for pieces that varies from input to input. */

@@ -13,13 +13,15 @@ from .scenarios import SCENARIOS
 
 SIZES = [
     ("nodes", 1000, "simulated nodes"),
-    ("sessions", 10000, "terminals open at once"),
     ("execs", 200, "runs of `true` at each number of allocations"),
     ("storm", 2000, "forwarded connections, and as many terminals, when the server restarts"),
     ("forwards", 20, "`orch alloc port-forward` processes that hold those connections"),
 ]
 CURVES = ["prime256v1", "secp384r1"]
 SPARE_DESCRIPTORS = 200
+WEBSOCKET_DESCRIPTORS = 3
+CALLERS_FRACTION = 0.7  # of the server's limit: three quarters, less what tokens must leave free
+SESSIONS = 10000
 
 
 def positive(kind):
@@ -31,6 +33,11 @@ def positive(kind):
     return number
 
 
+def most_websockets(limit, nodes):
+    descriptors = min(int(limit * CALLERS_FRACTION), limit - nodes - SPARE_DESCRIPTORS)
+    return descriptors // WEBSOCKET_DESCRIPTORS
+
+
 def parse_options():
     parser = argparse.ArgumentParser(
         prog="./dev bench scale",
@@ -39,6 +46,9 @@ def parse_options():
     for name, default, meaning in SIZES:
         parser.add_argument(f"--{name}", type=positive(int), default=default, metavar="N",
                             help=f"{meaning} ({default})")
+    parser.add_argument("--sessions", type=positive(int), metavar="N",
+                        help=f"terminals open at once ({SESSIONS}, or as many as the hard limit of "
+                        "open files allows)")
     parser.add_argument("--allocs", type=positive(int), nargs="+", default=[10000, 100000],
                         metavar="N", help="numbers of allocations (10000 100000)")
     parser.add_argument("--rest", type=positive(float), default=20, metavar="SECONDS",
@@ -51,7 +61,9 @@ def parse_options():
     options = parser.parse_args()
     options.allocs = sorted(set(options.allocs))
     _, limit = resource.getrlimit(resource.RLIMIT_NOFILE)
-    if options.nodes + max(options.sessions, 2 * options.storm) + SPARE_DESCRIPTORS > limit:
+    most = most_websockets(limit, options.nodes)
+    options.sessions = options.sessions or min(SESSIONS, most)
+    if max(options.sessions, options.storm + options.forwards) > most:
         parser.error(f"the hard limit of {limit} open files is too low for these sizes")
     resource.setrlimit(resource.RLIMIT_NOFILE, (limit, limit))
     return options

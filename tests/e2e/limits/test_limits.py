@@ -155,10 +155,10 @@ def test_silent_websockets_and_unclosed_connections_keep_nobody_out(new_cluster,
             assert connection.recv(4096).startswith(b"HTTP/1.1 200")
         silent = [stack.enter_context(NativeExec(cluster.api)) for _ in range(256)]
         assert cluster.orch.output(*command(alloc, "echo", "ran")) == "ran\n"
-        expelled = silent[-65]
+        expelled = silent[-22]  # each takes three of the strangers' 64 descriptors
         expelled.wait()
         assert expelled.error == (
-            429, "over 64 connections to the HTTP port have yet to authenticate")
+            429, "over 21 connections to the HTTP port have yet to authenticate")
         session.caller.type("still here\n")
         session.caller.expect("got still here")
         assert b"reconnecting" not in session.caller.output

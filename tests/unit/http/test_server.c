@@ -36,7 +36,10 @@ static void on_request(void *ctx, struct http_request *request) {
     } else if (text_equal(request->path, "/upgrade")) {
         string_map_set(&request->reply_headers, "Connection", "Upgrade");
         string_map_set(&request->reply_headers, "Upgrade", "websocket");
-        sink_listen(&site->upgraded, http_upgrade(request));
+        CLEANUP(string_map_clear) struct string_map headers = {0};
+        string_map_merge(&headers, &request->reply_headers);
+        sink_listen(&site->upgraded, http_take_connection(request));
+        http_write_response(site->upgraded.channel, 101, &headers, NULL);
         channel_write(site->upgraded.channel, span_of_text("first"));
     } else if (request->unread_body) {
         request->ctx = request;
@@ -114,9 +117,9 @@ static void test_pipelined_requests_are_answered_in_order(void **state) {
     AUTO_SINK struct sink caller;
     site_init(&site, NULL, 0);
     send_raw(&caller, &site,
-             "GET /hold HTTP/1.1\r\n\r\n"
-             "PUT / HTTP/1.1\r\nContent-Length: 3\r\n\r\ntwo"
-             "PUT / HTTP/1.1\r\nContent-Length: 5\r\nConnection: close\r\n\r\nthree");
+             "GET /hold HTTP/1.1\r\nHost: a\r\n\r\n"
+             "PUT / HTTP/1.1\r\nHost: a\r\nContent-Length: 3\r\n\r\ntwo"
+             "PUT / HTTP/1.1\r\nHost: a\r\nContent-Length: 5\r\nConnection: close\r\n\r\nthree");
     RUN_UNTIL(site.held);
     http_respond(site.held, 200, "text/plain", span_of_text("one"));
     RUN_UNTIL(caller.ended);
@@ -127,7 +130,7 @@ static void test_a_caller_that_leaves_cancels_its_request(void **state) {
     AUTO_SITE struct site site;
     struct sink caller;
     site_init(&site, NULL, 0);
-    send_raw(&caller, &site, "GET /hold HTTP/1.1\r\n\r\n");
+    send_raw(&caller, &site, "GET /hold HTTP/1.1\r\nHost: a\r\n\r\n");
     RUN_UNTIL(site.held);
     sink_close(&caller);
     RUN_UNTIL(!site.held);
@@ -137,7 +140,8 @@ static void test_a_body_is_invited_when_the_caller_waits_for_that(void **state) 
     AUTO_SITE struct site site;
     AUTO_SINK struct sink caller;
     site_init(&site, NULL, 0);
-    send_raw(&caller, &site, "PUT / HTTP/1.1\r\nExpect: 100-continue\r\nContent-Length: 1\r\n\r\n");
+    send_raw(&caller, &site,
+             "PUT / HTTP/1.1\r\nHost: a\r\nExpect: 100-continue\r\nContent-Length: 1\r\n\r\n");
     RUN_UNTIL(caller.data.len);
     assert_holds(&caller.data, span_of_text("HTTP/1.1 100 Continue\r\n\r\n"));
 }
@@ -148,7 +152,7 @@ static void test_an_upgrade_loses_no_early_byte_either_way(void **state) {
     struct outcome outcome;
     site_init(&site, NULL, 0);
     send_raw(&caller, &site,
-             "GET /upgrade HTTP/1.1\r\nConnection: Upgrade\r\nUpgrade: x\r\n\r\nearly");
+             "GET /upgrade HTTP/1.1\r\nHost: a\r\nConnection: Upgrade\r\nUpgrade: x\r\n\r\nearly");
     RUN_UNTIL(site.upgraded.data.len);
     assert_holds(&site.upgraded.data, span_of_text("early"));
     sink_close(&site.upgraded);
@@ -163,9 +167,9 @@ static void test_a_connection_over_the_limit_gets_429(void **state) {
     AUTO_SITE struct site site;
     AUTO_SINK struct sink first, second;
     site_init(&site, NULL, 1);
-    send_raw(&first, &site, "GET /hold HTTP/1.1\r\n\r\n");
+    send_raw(&first, &site, "GET /hold HTTP/1.1\r\nHost: a\r\n\r\n");
     RUN_UNTIL(site.held);
-    send_raw(&second, &site, "GET / HTTP/1.1\r\n\r\n");
+    send_raw(&second, &site, "GET / HTTP/1.1\r\nHost: a\r\n\r\n");
     RUN_UNTIL(second.ended);
     assert_contains(buf_text(&second.data), "HTTP/1.1 429");
 }

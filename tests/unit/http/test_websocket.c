@@ -2,6 +2,7 @@
 
 #include "http/websocket.h"
 #include "http/websocket_frame.h"
+#include "net/budget.h"
 #include "net/link.h"
 
 #define MASKED_HELLO "37fa213d 7f9f4d5158" /* RFC 6455, section 5.7 */
@@ -12,14 +13,27 @@ struct pair {
     struct channel *server_link;
 };
 
+static void assert_caller_gets(struct pair *pair, const char *frames) {
+    RUN_UNTIL(pair->caller.data.len >= hex(frames).len);
+    assert_holds(&pair->caller.data, hex(frames));
+}
+
+/* The key and its answer are those of RFC 6455, section 1.3. */
 static void pair_init(struct pair *pair, size_t message_limit) {
     int fds[2];
     assert_int_equal(socketpair(AF_UNIX, SOCK_STREAM, 0, fds), 0);
     pair->server_link = link_accept(fds[0], &(struct link_options){0});
-    sink_listen(&pair->server,
-                websocket_new(pair->server_link,
-                              &(struct websocket_options){.message_limit = message_limit}));
+    struct error err;
+    struct websocket_options options = {
+        .adapter = lws_adapter_new("dGhlIHNhbXBsZSBub25jZQ==", "A: b\r\n", &err),
+        .message_limit = message_limit};
+    assert_non_null(options.adapter);
+    sink_listen(&pair->server, websocket_new(pair->server_link, &options));
     sink_listen(&pair->caller, link_accept(fds[1], &(struct link_options){0}));
+    RUN_UNTIL(pair->caller.data.len);
+    assert_non_null(
+        strstr(buf_text(&pair->caller.data), "s3pPLMBiTxaQ9kYGzzhZRbK+xOo=\r\nA: b\r\n\r\n"));
+    buf_clear(&pair->caller.data);
 }
 
 static void pair_deinit(struct pair *pair) {
@@ -32,16 +46,6 @@ static void pair_deinit(struct pair *pair) {
 static void speak_websocket(struct sink *caller) {
     sink_listen(caller,
                 websocket_new(caller->channel, &(struct websocket_options){.is_client = true}));
-}
-
-static void assert_caller_gets(struct pair *pair, const char *frames) {
-    RUN_UNTIL(pair->caller.data.len >= hex(frames).len);
-    assert_holds(&pair->caller.data, hex(frames));
-}
-
-static void test_the_accept_key_is_that_of_the_rfc(void **state) {
-    AUTO_FREE char *key = websocket_accept_key("dGhlIHNhbXBsZSBub25jZQ==");
-    assert_string_equal(key, "s3pPLMBiTxaQ9kYGzzhZRbK+xOo=");
 }
 
 static void test_a_header_has_the_shortest_length_and_is_read_only_when_whole(void **state) {
@@ -60,9 +64,9 @@ static void test_a_header_has_the_shortest_length_and_is_read_only_when_whole(vo
         size_t size = websocket_header_write(&header, bytes);
         assert_int_equal(size, hex(cases[i].bytes).len);
         assert_memory_equal(bytes, hex(cases[i].bytes).data, size);
-        struct error err;
+        struct websocket_end end;
         for (size_t len = 0; len <= size; len++)
-            assert_int_equal(websocket_header_read(span_of(bytes, len), &header, &err),
+            assert_int_equal(websocket_header_read(span_of(bytes, len), &header, &end),
                              len == size ? size : 0);
         assert_int_equal(header.length, cases[i].length);
     }
@@ -93,23 +97,141 @@ static void test_fragments_around_a_ping_make_one_message_wherever_they_are_cut(
     }
 }
 
-static void test_a_bad_frame_fails_the_channel(void **state) {
-    static const char *const frames[] = {
-        "8105 48656c6c6f",                   /* not masked */
-        "c180 00000000",                     /* a reserved bit */
-        "8380 00000000",                     /* an unknown opcode */
-        "0980 00000000",                     /* a ping in fragments */
-        "89fe 007e 00000000",                /* a long ping */
-        "81ff ffffffffffffffff 00000000",    /* over the limit */
-        "0185" MASKED_HELLO "8086 00000000", /* over the limit together */
+struct refusal {
+    const char *frames;
+    unsigned code;
+};
+
+/* Closes as an owner would, and returns the code of the close frame that the peer gets. */
+static unsigned close_code_after(const char *frames, struct sink *websocket, struct sink *peer) {
+    channel_write(peer->channel, hex(frames));
+    RUN_UNTIL(websocket->err.code);
+    assert_int_equal(websocket->data.len, 0);
+    websocket_set_close_reason(websocket->channel, WEBSOCKET_INTERNAL, "");
+    sink_close(websocket);
+    RUN_UNTIL(peer->ended);
+    struct websocket_header header;
+    struct websocket_end end;
+    struct span frame = buf_span(&peer->data);
+    span_take(&frame, (size_t)websocket_header_read(frame, &header, &end));
+    assert_int_equal(header.opcode, WEBSOCKET_CLOSE);
+    assert_int_equal(header.length, frame.len);
+    uint8_t code[2];
+    websocket_mask(header.mask, code, span_take(&frame, sizeof(code)));
+    return (unsigned)load_be(code, sizeof(code));
+}
+
+static void test_a_server_answers_a_bad_frame_with_its_close_code(void **state) {
+    static const struct refusal cases[] = {
+        {"8105 48656c6c6f", 1002},                   /* not masked */
+        {"c180 00000000", 1002},                     /* a reserved bit */
+        {"9180 00000000", 1002},                     /* another */
+        {"8380 00000000", 1002},                     /* an unknown opcode */
+        {"8b80 00000000", 1002},                     /* an unknown control opcode */
+        {"0980 00000000", 1002},                     /* a ping in fragments */
+        {"89fe 007e 00000000", 1002},                /* a long ping */
+        {"8085" MASKED_HELLO, 1002},                 /* a continuation of nothing */
+        {"0185" MASKED_HELLO "8180 00000000", 1002}, /* a message within a message */
+        {"81ff ffffffffffffffff 00000000", 1002},    /* a negative length */
+        {"81ff 7fffffffffffffff 00000000", 1009},    /* over the limit */
+        {"0185" MASKED_HELLO "8086 00000000", 1009}, /* over the limit together */
+        {"8182 00000000 c328", 1007},                /* not UTF-8 */
+        {"8881 00000000 03", 1002},                  /* half a close code */
+        {"8882 00000000 03ed", 1002},                /* a close code that is never sent */
+        {"8882 00000000 1388", 1002},                /* a close code out of range */
+        {"8883 00000000 03e8ff", 1007},              /* a reason that is not UTF-8 */
+        {"8882 00000000 03e9", 1001},                /* a good close is echoed */
     };
-    for (size_t i = 0; i < ARRAY_SIZE(frames); i++) {
+    for (size_t i = 0; i < ARRAY_SIZE(cases); i++) {
         AUTO_PAIR struct pair pair;
         pair_init(&pair, 10);
-        channel_write(pair.caller.channel, hex(frames[i]));
-        RUN_UNTIL(pair.server.err.code);
-        assert_int_equal(pair.server.data.len, 0);
+        assert_int_equal(close_code_after(cases[i].frames, &pair.server, &pair.caller),
+                         cases[i].code);
     }
+    AUTO_PAIR struct pair pair;
+    pair_init(&pair, 0);
+    assert_int_equal(close_code_after("8185" MASKED_HELLO, &pair.server, &pair.caller), 1003);
+}
+
+static void test_a_client_answers_a_bad_frame_with_its_close_code(void **state) {
+    static const struct refusal cases[] = {
+        {"8285" MASKED_HELLO, 1002},
+        {"c200", 1002},
+        {"8300", 1002},
+        {"0900", 1002},
+        {"897e 007e", 1002},
+        {"8001 41", 1002},
+        {"0200 8200", 1002},
+        {"827f ffffffffffffffff", 1002},
+        {"8101 41", 1003},
+        {"8801 03", 1002},
+        {"8802 03ed", 1002},
+        {"8803 03e8ff", 1007},
+        {"8802 03e9", 1001},
+    };
+    for (size_t i = 0; i < ARRAY_SIZE(cases); i++) {
+        AUTO_PAIR struct pair pair;
+        int fds[2];
+        assert_int_equal(socketpair(AF_UNIX, SOCK_STREAM, 0, fds), 0);
+        sink_listen(&pair.server, link_accept(fds[0], &(struct link_options){0}));
+        sink_listen(&pair.caller, link_accept(fds[1], &(struct link_options){0}));
+        speak_websocket(&pair.caller);
+        assert_int_equal(close_code_after(cases[i].frames, &pair.caller, &pair.server),
+                         cases[i].code);
+    }
+}
+
+static void test_every_ping_is_answered_while_output_waits(void **state) {
+    AUTO_PAIR struct pair pair;
+    pair_init(&pair, 0);
+    channel_write(pair.server.channel, span_of_text("A"));
+    channel_deliver(pair.server_link, hex("8981 00000000 01 8981 00000000 02"));
+    assert_caller_gets(&pair, "8201 41 8a01 01 8a01 02");
+}
+
+static void test_pongs_for_a_peer_that_does_not_read_are_bounded(void **state) {
+    AUTO_PAIR struct pair pair;
+    pair_init(&pair, 0);
+    for (int i = 0; i < 10000; i++)
+        channel_deliver(pair.server_link, hex("8985" MASKED_HELLO));
+    assert_in_range(channel_queued(pair.server_link), KIB, 17 * KIB);
+}
+
+static size_t take_and_pause(void *ctx, struct span data) {
+    struct sink *sink = ctx;
+    channel_pause(sink->channel, true);
+    return sink_on_data(sink, data);
+}
+
+static void test_messages_stay_apart_and_ahead_of_the_close_while_paused(void **state) {
+    AUTO_PAIR struct pair pair;
+    pair_init(&pair, 10);
+    static const struct channel_events events = {.on_data = take_and_pause, .on_end = sink_on_end};
+    channel_listen(pair.server.channel, &events, &pair.server);
+    channel_write(pair.caller.channel, hex("8185" MASKED_HELLO "8182 00000000 c3a9 8880 00000000"));
+    RUN_UNTIL(pair.server.deliveries == 1);
+    loop_step();
+    assert_holds(&pair.server.data, span_of_text("Hello"));
+    channel_pause(pair.server.channel, false);
+    RUN_UNTIL(pair.server.deliveries == 2);
+    loop_step();
+    assert_int_equal(pair.server.err.code, 0);
+    channel_pause(pair.server.channel, false);
+    RUN_UNTIL(pair.server.err.code);
+    assert_holds(&pair.server.data, span_of_text("é"));
+}
+
+static void test_a_websocket_is_charged_three_descriptors(void **state) {
+    struct budget budget = {"of strangers", .max_connections = 1, .descriptor_fraction = 1};
+    AUTO_PAIR struct pair pair;
+    pair_init(&pair, 0);
+    usage_assign(pair.server_link->usage, &budget, "a");
+    loop_step();
+    assert_int_equal(budget.descriptors.used, 3);
+    websocket_set_close_reason(pair.server.channel, WEBSOCKET_POLICY, "");
+    sink_close(&pair.server);
+    assert_int_equal(budget.descriptors.used, 1); /* the link lingers */
+    budget_deinit(&budget);
 }
 
 static void test_a_stream_arrives_whole_both_ways_and_before_the_close(void **state) {
@@ -167,16 +289,20 @@ static void test_paced_bytes_count_as_queued_until_the_caller_confirms_them(void
     pair.server.drained = false;
     channel_deliver(pair.server_link, hex("8a88 00000000 0000000000004000"));
     assert_int_equal(channel_queued(pair.server.channel), 0);
-    assert_true(pair.server.drained);
+    RUN_UNTIL(pair.server.drained);
 }
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        loop_test(test_the_accept_key_is_that_of_the_rfc),
         loop_test(test_a_header_has_the_shortest_length_and_is_read_only_when_whole),
         loop_test(test_masking_carries_on_across_every_cut),
         loop_test(test_fragments_around_a_ping_make_one_message_wherever_they_are_cut),
-        loop_test(test_a_bad_frame_fails_the_channel),
+        loop_test(test_a_server_answers_a_bad_frame_with_its_close_code),
+        loop_test(test_a_client_answers_a_bad_frame_with_its_close_code),
+        loop_test(test_every_ping_is_answered_while_output_waits),
+        loop_test(test_pongs_for_a_peer_that_does_not_read_are_bounded),
+        loop_test(test_messages_stay_apart_and_ahead_of_the_close_while_paused),
+        loop_test(test_a_websocket_is_charged_three_descriptors),
         loop_test(test_a_stream_arrives_whole_both_ways_and_before_the_close),
         loop_test(test_a_server_keeps_the_connection_until_the_caller_closes_too),
         loop_test(test_a_long_close_reason_is_cut_to_fit),
