@@ -8,7 +8,7 @@
 #include <sys/resource.h>
 #include <sys/socket.h>
 
-#include "base/descriptors.h"
+#include "base/process_limits.h"
 
 /* lws allocates this for each connection, and reads no more at once. */
 #define READ_BYTES (32 * KIB)
@@ -185,7 +185,7 @@ static ssize_t feed(struct lws_adapter *adapter, struct span data) {
 }
 
 static int open_pair(int fds[2], struct error *err) {
-    if (descriptors_check(DESCRIPTORS_KEPT_FROM_WORK, "the server", err) < 0)
+    if (descriptors_check(DESCRIPTORS_RESERVED_FROM_WORK, "the server", err) < 0)
         return -1;
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0, fds) < 0)
         return error_set(err, ERR_FULL, "the server cannot open a WebSocket: %s", strerror(errno));
