@@ -1,9 +1,9 @@
 /* Decides which recordings are deleted, and which account the others are charged to.
  *
- * A file is charged to its session's account for a day, and then moves to a shared pool. If the
- * account flooded (wrote far more than its share), its recordings stay charged to it. Files are
- * deleted at the age of `retention`, and evicted earlier only as the shared pool grows, so a flood
- * evicts nothing. */
+ * A file is charged to its session's account for a day, and then moves to a shared pool ("the
+ * team's" in docs/recording.md). If the account flooded (wrote far more than its share), its
+ * recordings stay charged to it. Files are deleted at the age of `retention`, and evicted earlier
+ * only as the shared pool grows, so a flood evicts nothing. */
 #pragma once
 
 #include "base/quota.h"

@@ -49,13 +49,10 @@ def released_orch():
     return binary
 
 
-class ReleasedAgent(OrchAgent):
-    program = staticmethod(released_orch)
-
-    def upgrade(self):
-        self.stop()
-        self.program = OrchAgent.program
-        self.start()
+def upgrade(agent):
+    assert os.path.samefile(f"/proc/{agent.pid}/exe", released_orch())
+    agent.program = lambda: ORCH
+    agent.restart()
 
 
 class Workload:
@@ -223,9 +220,10 @@ def open_pipe(workload, cli, alloc):
 
 
 @pytest.mark.parametrize("store", ["sqlite", "etcd"])
-def test_a_running_cluster_is_upgraded_servers_first(request, new_cluster, store):
+def test_a_running_cluster_is_upgraded_servers_first(request, monkeypatch, new_cluster, store):
+    monkeypatch.setattr(OrchAgent, "program", staticmethod(released_orch))
     settings = [""] if store == "sqlite" else [request.getfixturevalue("etcd").settings()] * 2
-    cluster = new_cluster(tls=True, acl=True, kind=ReleasedAgent)
+    cluster = new_cluster(tls=True, acl=True)
     for each in settings:
         cluster.add_server(each)
     cluster.bootstrap()
@@ -245,11 +243,11 @@ def test_a_running_cluster_is_upgraded_servers_first(request, new_cluster, store
 
         check_all()
         for server in cluster.servers:
-            server.upgrade()
+            upgrade(server)
             check_all()
 
     for node in cluster.nodes:
-        node.upgrade()
+        upgrade(node)
         workload.check()
     for agent in cluster.agents:
         assert [line for line in agent.log().splitlines() if "ERROR" in line] == []
