@@ -7,19 +7,19 @@
 
 #define MAX_GUESTS 64
 #define GUEST_WINDOW_BYTES (256 * KIB)
-/* More than any window, so only one who sends without reading has this much queued. */
+/* More than any window, so only a caller that sends without reading has this much queued. */
 #define MAX_QUEUED_BYTES (4 * PIPE_WINDOW_BYTES)
 
 static bool is_owner(const struct attachment *attachment) {
     return attachment == attachment->session->owner;
 }
 
-/* `why` may be NULL. */
-static void let_go(struct attachment *attachment, const struct error *why) {
+/* Sends the peer `why` first, unless that is NULL. */
+static void close_stream(struct attachment *attachment, const struct error *why) {
     if (why)
-        frame_stream_fail(TAKE(attachment->frames), why);
+        frame_stream_fail(TAKE(attachment->stream), why);
     else
-        frame_stream_close(TAKE(attachment->frames));
+        frame_stream_close(TAKE(attachment->stream));
 }
 
 static void attachment_free(struct attachment *attachment, const struct error *why) {
@@ -28,9 +28,9 @@ static void attachment_free(struct attachment *attachment, const struct error *w
         session->owner = NULL;
     else
         DL_DELETE(session->guests, attachment);
-    let_go(attachment, why);
+    close_stream(attachment, why);
     inbox_deinit(&attachment->input);
-    participant_freep(&attachment->who);
+    participant_freep(&attachment->participant);
     free_later(attachment);
 }
 
@@ -42,9 +42,9 @@ void attachments_close(struct session *session, const struct error *why) {
 }
 
 static void add_name(json_t *names, const struct attachment *attachment) {
-    if (attachment && attachment->frames)
-        json_array_append_new(names, json_sprintf("%s (%s)", attachment->who->name,
-                                                  attach_mode_name(attachment->who->mode)));
+    if (attachment && attachment->stream)
+        json_array_append_new(names, json_sprintf("%s (%s)", attachment->participant->name,
+                                                  attach_mode_name(attachment->participant->mode)));
 }
 
 json_t *attachments_names(const struct session *session) {
@@ -55,32 +55,32 @@ json_t *attachments_names(const struct session *session) {
     return names;
 }
 
-static void tell(const struct attachment *attachment, const struct frame *frame) {
-    if (attachment && attachment->frames && channel_queued(attachment->frames->channel) < MIB)
-        frame_stream_send(attachment->frames, frame);
+static void send_if_reading(const struct attachment *attachment, const struct frame *frame) {
+    if (attachment && attachment->stream && channel_queued(attachment->stream->channel) < MIB)
+        frame_stream_send(attachment->stream, frame);
 }
 
-static void tell_all(const struct session *session, const struct frame *frame,
-                     const struct attachment *except) {
+static void broadcast(const struct session *session, const struct frame *frame,
+                      const struct attachment *except) {
     if (session->owner != except)
-        tell(session->owner, frame);
+        send_if_reading(session->owner, frame);
     for (const struct attachment *guest = session->guests; guest; guest = guest->next)
         if (guest != except)
-            tell(guest, frame);
+            send_if_reading(guest, frame);
 }
 
-void attachments_tell(struct session *session, const struct frame *frame) {
-    tell_all(session, frame, frame->type == FRAME_RESIZE ? session->owner : NULL);
+void attachments_broadcast(struct session *session, const struct frame *frame) {
+    broadcast(session, frame, frame->type == FRAME_RESIZE ? session->owner : NULL);
 }
 
-static void announce(struct session *session, const char *name, const char *deed,
+static void announce(struct session *session, const char *name, const char *event,
                      const struct attachment *newcomer) {
-    AUTO_FREE char *text = xasprintf("%s %s", name, deed);
+    AUTO_FREE char *text = xasprintf("%s %s", name, event);
     json_auto_t *notice = json_pack("{so}", "Attached", attachments_names(session));
     json_set_text(notice, "Text", text);
     AUTO_BUF struct buf bytes = {0};
     pack_value(&bytes, notice);
-    tell_all(session, &(struct frame){FRAME_NOTICE, .data = buf_span(&bytes)}, newcomer);
+    broadcast(session, &(struct frame){FRAME_NOTICE, .data = buf_span(&bytes)}, newcomer);
     journal_note_state(session);
 }
 
@@ -91,7 +91,7 @@ void attachments_retry_input(struct session *session) {
         inbox_retry(&guest->input);
 }
 
-/* The scrollback from `offset` on, or all of it if that is gone. */
+/* The scrollback from `offset` on, or all of the scrollback if that offset has been dropped. */
 static struct frame scrollback_from(const struct session *session, uint64_t offset) {
     struct frame frame = {FRAME_DATA, session->bytes_out - session->scrollback.len, STREAM_STDOUT,
                           .data = buf_span(&session->scrollback)};
@@ -99,20 +99,21 @@ static struct frame scrollback_from(const struct session *session, uint64_t offs
     return frame;
 }
 
-/* After the exit, a guest gets the rest whatever its window, and is let go. */
-static void feed(struct attachment *guest) {
+/* After the exit, a guest is sent the rest whatever its window, and is disconnected. */
+static void send_to_guest(struct attachment *guest) {
     const struct session *session = guest->session;
-    size_t behind = MAX(guest->sent - guest->acknowledged, channel_queued(guest->frames->channel));
+    size_t behind = MAX(guest->sent_offset - guest->acknowledged_offset,
+                        channel_queued(guest->stream->channel));
     if (behind >= GUEST_WINDOW_BYTES && session->phase != SESSION_PHASE_EXITED)
         return;
-    struct frame rest = scrollback_from(session, guest->sent);
-    if (rest.offset > guest->sent)
-        frame_stream_send(guest->frames, &(struct frame){FRAME_GAP, .offset = rest.offset});
+    struct frame rest = scrollback_from(session, guest->sent_offset);
+    if (rest.offset > guest->sent_offset)
+        frame_stream_send(guest->stream, &(struct frame){FRAME_GAP, .offset = rest.offset});
     if (rest.data.len)
-        frame_stream_send(guest->frames, &rest);
-    guest->sent = session->bytes_out;
+        frame_stream_send(guest->stream, &rest);
+    guest->sent_offset = session->bytes_out;
     if (session->phase == SESSION_PHASE_EXITED) {
-        frame_stream_send(guest->frames, &session->exit);
+        frame_stream_send(guest->stream, &session->exit);
         attachment_free(guest, NULL);
     }
 }
@@ -120,15 +121,16 @@ static void feed(struct attachment *guest) {
 void attachments_feed_guests(struct session *session) {
     for (struct attachment *guest = session->guests, *next; guest; guest = next) {
         next = guest->next;
-        feed(guest);
+        send_to_guest(guest);
     }
 }
 
-static void leave(struct attachment *attachment, const char *deed, const struct error *why) {
+static void remove_and_announce(struct attachment *attachment, const char *event,
+                                const struct error *why) {
     struct session *session = attachment->session;
-    AUTO_FREE char *name = xstrdup(attachment->who->name);
+    AUTO_FREE char *name = xstrdup(attachment->participant->name);
     attachment_free(attachment, why);
-    announce(session, name, deed, NULL);
+    announce(session, name, event, NULL);
 }
 
 static void on_end(void *ctx, const struct error *err) {
@@ -136,30 +138,29 @@ static void on_end(void *ctx, const struct error *err) {
     struct session *session = attachment->session;
     struct error why;
     if (!is_owner(attachment)) {
-        leave(attachment, "left", err);
+        remove_and_announce(attachment, "left", err);
     } else if (err->code < ERR_UNAVAILABLE) {
         session_end(session, err);
-    } else if (session->is_hung_up || !*attachment->who->secret_hash ||
+    } else if (session->is_hung_up || !*attachment->participant->secret_hash ||
                !session->terms.resume_grace_ns) {
         error_set(&why, ERR_GONE, "the caller %s", session->is_hung_up ? "hung up" : "went away");
         session_end(session, &why);
     } else {
-        let_go(attachment, NULL);
+        close_stream(attachment, NULL);
         session_await_owner(session, session->terms.resume_grace_ns);
-        announce(session, attachment->who->name, "lost the connection", NULL);
+        announce(session, attachment->participant->name, "lost the connection", NULL);
     }
 }
 
 static void detach(struct session *session) {
-    frame_stream_send(session->owner->frames, &(struct frame){.type = FRAME_DETACH});
-    leave(session->owner, "detached", NULL);
+    frame_stream_send(session->owner->stream, &(struct frame){.type = FRAME_DETACH});
+    remove_and_announce(session->owner, "detached", NULL);
     outbox_deinit(&session->output);
     session_await_owner(session, session->terms.detach_grace_ns);
-    session_flow(session);
+    session_update_flow(session);
 }
 
-static int read_owners_frame(struct session *session, const struct frame *frame,
-                             struct error *err) {
+static int read_owner_frame(struct session *session, const struct frame *frame, struct error *err) {
     if (frame->type == FRAME_DETACH && session->tty) {
         detach(session);
         return 0;
@@ -168,24 +169,24 @@ static int read_owners_frame(struct session *session, const struct frame *frame,
         return session_control(session, frame, err);
     if (outbox_acknowledge(&session->output, frame->offset, err) < 0)
         return -1;
-    session_flow(session);
+    session_update_flow(session);
     return 0;
 }
 
 static int read_frame(struct attachment *attachment, const struct frame *frame, struct error *err) {
-    if (channel_queued(attachment->frames->channel) > MAX_QUEUED_BYTES)
+    if (channel_queued(attachment->stream->channel) > MAX_QUEUED_BYTES)
         return error_set(err, ERR_INVALID, "the caller sends but does not read");
     if (frame->type == FRAME_DATA || frame->type == FRAME_END)
-        return attachment->who->mode == ATTACH_WATCH
+        return attachment->participant->mode == ATTACH_WATCH
                    ? error_set(err, ERR_DENIED, "a watcher cannot type")
                    : inbox_receive(&attachment->input, frame, err);
     if (frame->type == FRAME_PING) {
-        tell(attachment, frame);
+        send_if_reading(attachment, frame);
     } else if (is_owner(attachment)) {
-        return read_owners_frame(attachment->session, frame, err);
+        return read_owner_frame(attachment->session, frame, err);
     } else if (frame->type == FRAME_ACK) {
-        attachment->acknowledged = MIN(frame->offset, attachment->sent);
-        feed(attachment);
+        attachment->acknowledged_offset = MIN(frame->offset, attachment->sent_offset);
+        send_to_guest(attachment);
     }
     return 0;
 }
@@ -198,79 +199,82 @@ static void on_frame(void *ctx, const struct frame *frame) {
 
 static size_t consume_input(void *ctx, const struct frame *frame) {
     const struct attachment *attachment = ctx;
-    if (attachment->session->tty && attachment->frames)
-        yamux_note_typing(attachment->frames->channel);
+    if (attachment->session->tty && attachment->stream)
+        yamux_note_typing(attachment->stream->channel);
     return session_take_input(attachment->session, frame);
 }
 
 static void send_ack(void *ctx, const struct frame *ack) {
     struct attachment *attachment = ctx;
-    if (attachment->frames)
-        frame_stream_send(attachment->frames, ack);
+    if (attachment->stream)
+        frame_stream_send(attachment->stream, ack);
 }
 
-static struct attachment *attachment_new(struct session *session, const struct participant *who) {
+static struct attachment *attachment_new(struct session *session,
+                                         const struct participant *participant) {
     static const struct inbox_events events = {consume_input, send_ack};
     struct attachment *attachment = NEW(struct attachment);
     *attachment = (struct attachment){.session = session,
-                                      .who = record_copy(&participant_type, who),
+                                      .participant = record_copy(&participant_type, participant),
                                       .input = {.events = &events, .ctx = attachment}};
     return attachment;
 }
 
-static void greet(struct attachment *attachment, struct frame_stream *frames) {
+static void send_started(struct attachment *attachment, struct frame_stream *stream) {
     static const struct frame_stream_events events = {.on_frame = on_frame, .on_end = on_end};
     const struct session *session = attachment->session;
-    attachment->frames = frames;
-    frame_stream_listen(frames, &events, attachment);
+    attachment->stream = stream;
+    frame_stream_listen(stream, &events, attachment);
     json_auto_t *started = json_pack(
         "{ss ss ss ss sb si si sb sb sI sI so}", "SessionID", session->id, "AllocID",
-        session->alloc_id, "Task", session->task, "Mode", attach_mode_name(attachment->who->mode),
-        "Tty", session->tty, "Rows", session->rows, "Columns", session->columns, "Recorded",
-        session->records_output, "InputRecorded", session->records_input, "ResumeGrace",
-        (json_int_t)session->terms.resume_grace_ns, "DetachGrace",
-        (json_int_t)session->terms.detach_grace_ns, "Attached", attachments_names(session));
-    frame_stream_send_fields(frames, FRAME_STARTED, started);
+        session->alloc_id, "Task", session->task, "Mode",
+        attach_mode_name(attachment->participant->mode), "Tty", session->tty, "Rows", session->rows,
+        "Columns", session->columns, "Recorded", session->records_output, "InputRecorded",
+        session->records_input, "ResumeGrace", (json_int_t)session->terms.resume_grace_ns,
+        "DetachGrace", (json_int_t)session->terms.detach_grace_ns, "Attached",
+        attachments_names(session));
+    frame_stream_send_fields(stream, FRAME_STARTED, started);
 }
 
-void attachment_add_owner(struct session *session, const struct participant *who,
-                          struct frame_stream *frames) {
-    greet(session->owner = attachment_new(session, who), frames);
+void attachment_add_owner(struct session *session, const struct participant *participant,
+                          struct frame_stream *stream) {
+    send_started(session->owner = attachment_new(session, participant), stream);
 }
 
-static bool has_owners_secret(const struct session *session, const struct participant *who) {
-    return session->owner && *who->secret_hash &&
-           text_equal(who->secret_hash, session->owner->who->secret_hash);
+static bool has_owner_secret(const struct session *session, const struct participant *participant) {
+    return session->owner && *participant->secret_hash &&
+           text_equal(participant->secret_hash, session->owner->participant->secret_hash);
 }
 
-static int resume(struct session *session, const struct participant *who,
-                  struct frame_stream *frames, struct error *err) {
+static int resume(struct session *session, const struct participant *participant,
+                  struct frame_stream *stream, struct error *err) {
     struct attachment *owner = session->owner;
     if (!owner)
         return error_set(err, ERR_CONFLICT, "the terminal is detached");
-    if (!has_owners_secret(session, who))
+    if (!has_owner_secret(session, participant))
         return error_set(err, ERR_CONFLICT, "the session was attached from somewhere else");
-    if (outbox_acknowledge(&session->output, (uint64_t)who->offset, err) < 0)
+    if (outbox_acknowledge(&session->output, (uint64_t)participant->offset, err) < 0)
         return -1;
     struct error fenced;
     error_set(&fenced, ERR_CONFLICT, "a later connection has resumed the session");
-    let_go(owner, &fenced);
-    owner->who->attempt = who->attempt;
-    greet(owner, frames);
-    frame_stream_send(frames, &(struct frame){FRAME_ACK, .offset = owner->input.consumed});
+    close_stream(owner, &fenced);
+    owner->participant->attempt = participant->attempt;
+    send_started(owner, stream);
+    frame_stream_send(stream, &(struct frame){FRAME_ACK, .offset = owner->input.consumed});
     return 0;
 }
 
-static void take_over(struct session *session, const struct participant *who,
-                      struct frame_stream *frames) {
+static void take_over(struct session *session, const struct participant *participant,
+                      struct frame_stream *stream) {
     struct error fenced;
     error_set(&fenced, ERR_CONFLICT, "the session was attached from somewhere else");
     if (session->owner)
         attachment_free(session->owner, &fenced);
-    /* Ahead of the started frame, after which the caller would resume from where it is. */
-    struct frame recent = scrollback_from(session, (uint64_t)who->offset);
-    frame_stream_send(frames, &(struct frame){FRAME_GAP, .offset = recent.offset});
-    attachment_add_owner(session, who, frames);
+    /* The gap goes before the started frame, after which the caller may resume from its own offset.
+     */
+    struct frame recent = scrollback_from(session, (uint64_t)participant->offset);
+    frame_stream_send(stream, &(struct frame){FRAME_GAP, .offset = recent.offset});
+    attachment_add_owner(session, participant, stream);
     outbox_deinit(&session->output);
     session->output.end = recent.offset;
     if (recent.data.len)
@@ -279,63 +283,67 @@ static void take_over(struct session *session, const struct participant *who,
         outbox_add(&session->output, &session->exit);
 }
 
-static int add_guest(struct session *session, const struct participant *who,
-                     struct frame_stream *frames, struct error *err) {
+static int add_guest(struct session *session, const struct participant *participant,
+                     struct frame_stream *stream, struct error *err) {
     struct attachment *guest;
     size_t count;
     DL_COUNT(session->guests, guest, count);
     if (count >= MAX_GUESTS)
         return error_set(err, ERR_FULL, "the session has %d guests, which is the most", MAX_GUESTS);
-    guest = attachment_new(session, who);
-    guest->sent = guest->acknowledged = MIN((uint64_t)who->offset, session->bytes_out);
+    guest = attachment_new(session, participant);
+    guest->sent_offset = guest->acknowledged_offset =
+        MIN((uint64_t)participant->offset, session->bytes_out);
     DL_APPEND(session->guests, guest);
-    greet(guest, frames);
-    announce(session, who->name, who->mode == ATTACH_WRITE ? "joined, and can type" : "is watching",
-             guest);
-    feed(guest);
+    send_started(guest, stream);
+    announce(session, participant->name,
+             participant->mode == ATTACH_WRITE ? "joined, and can type" : "is watching", guest);
+    send_to_guest(guest);
     return 0;
 }
 
-static int attach(struct session *session, const struct participant *who,
-                  struct frame_stream *frames, struct error *err) {
+static int attach(struct session *session, const struct participant *participant,
+                  struct frame_stream *stream, struct error *err) {
     if (!session)
         return error_set(err, ERR_GONE, "the session is gone: its agent no longer has it");
     if (session->phase == SESSION_PHASE_ENDED)
         return error_set(err, ERR_GONE, "the session has ended%s%s", *session->cause ? ": " : "",
                          session->cause);
-    if (!who->resumes && !session->tty)
+    if (!participant->resumes && !session->tty)
         return error_set(err, ERR_INVALID, "only a session with a terminal can be attached to");
-    if (who->mode != ATTACH_OWN)
-        return add_guest(session, who, frames, err);
-    if (has_owners_secret(session, who) && who->attempt < session->owner->who->attempt)
+    if (participant->mode != ATTACH_OWN)
+        return add_guest(session, participant, stream, err);
+    if (has_owner_secret(session, participant) &&
+        participant->attempt < session->owner->participant->attempt)
         return error_set(err, ERR_CONFLICT, "a later connection has resumed the session");
-    if (!who->resumes)
-        take_over(session, who, frames);
-    else if (resume(session, who, frames, err) < 0)
+    if (!participant->resumes)
+        take_over(session, participant, stream);
+    else if (resume(session, participant, stream, err) < 0)
         return -1;
     timer_stop(&session->grace);
-    outbox_resend(&session->output, frames);
-    announce(session, who->name, "is back", session->owner);
-    session_flow(session);
+    outbox_resend(&session->output, stream);
+    announce(session, participant->name, "is back", session->owner);
+    session_update_flow(session);
     return 0;
 }
 
-void sessions_attach_order(struct sessions *all, const struct attach_order *order,
-                           struct frame_stream *frames) {
+void sessions_attach_order(struct sessions *sessions, const struct attach_order *order,
+                           struct frame_stream *stream) {
     struct error err;
-    if (!order->who)
+    if (!order->participant)
         error_set(&err, ERR_INVALID, "the request lacks its participant");
-    else if (attach(tree_get(&all->by_id, order->session_id), order->who, frames, &err) == 0)
+    else if (attach(tree_get(&sessions->by_id, order->session_id), order->participant, stream,
+                    &err) == 0)
         return;
-    frame_stream_fail(frames, &err);
+    frame_stream_fail(stream, &err);
 }
 
-void sessions_attach(struct sessions *all, const json_t *request, struct frame_stream *frames) {
+void sessions_attach(struct sessions *sessions, const json_t *request,
+                     struct frame_stream *stream) {
     struct error err;
     CLEANUP(attach_order_freep)
     struct attach_order *order = record_decode(&attach_order_type, request, &err);
     if (order)
-        sessions_attach_order(all, order, frames);
+        sessions_attach_order(sessions, order, stream);
     else
-        frame_stream_fail(frames, &err);
+        frame_stream_fail(stream, &err);
 }

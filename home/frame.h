@@ -13,7 +13,7 @@
 
 #define FRAME_MAX_HEAD_BYTES 24
 #define FRAME_MAX_BYTES MIB
-#define FRAME_DATA_BYTES (256 * KIB) /* the most that we put in one */
+#define FRAME_DATA_BYTES (256 * KIB) /* the most data that orch puts in one frame */
 
 enum frame_type {
     FRAME_NONE,
@@ -62,8 +62,7 @@ struct frame {
     struct span data; /* bytes, a signal's name, an error's text, or a msgpack map */
 };
 
-/* How far the frame moves its direction's offset: data by its length, an end, exit or entry by one.
- */
+/* How far the frame advances the offset: data by its length, and an end, exit or entry by one. */
 size_t frame_units(const struct frame *frame);
 /* Cuts `units` off the front of a data frame. */
 void frame_advance(struct frame *frame, size_t units);
@@ -81,8 +80,8 @@ struct frame_reader {
     size_t left; /* of its data */
 };
 
-/* Returns how much it used, 0 if more is needed, or -1. The frame borrows from `data`, and has
- * FRAME_NONE if there is nothing to act on. Data comes in as many frames as it arrives in pieces,
- * so it is never gathered. */
+/* Returns how many bytes were used, 0 if more are needed, or -1. The frame borrows from `data`, and
+ * has FRAME_NONE if there is nothing to act on. A data frame that arrives in pieces is returned as
+ * several frames, so that it is never buffered. */
 MUST_USE ssize_t frame_read(struct frame_reader *reader, struct span data, struct frame *frame,
                             struct error *err);

@@ -18,30 +18,30 @@ struct frame_stream {
     struct channel *channel;
     const struct frame_stream_events *events;
     void *ctx;
-    bool cannot_resume; /* its caller's dialect has no way to */
+    bool cannot_resume; /* the caller's dialect has no way to resume */
     bool paused, closed;
 };
 
-/* Makes the caller its owner, and ends a pause. */
-void frame_stream_listen(struct frame_stream *frames, const struct frame_stream_events *events,
+/* Directs the stream's events to a new owner, and ends a pause. */
+void frame_stream_listen(struct frame_stream *stream, const struct frame_stream_events *events,
                          void *ctx);
-void frame_stream_pause(struct frame_stream *frames, bool paused);
+void frame_stream_pause(struct frame_stream *stream, bool paused);
 /* Queues the frame. Windows, not the stream, bound the queue. */
-void frame_stream_send(struct frame_stream *frames, const struct frame *frame);
-void frame_stream_send_fields(struct frame_stream *frames, enum frame_type type,
+void frame_stream_send(struct frame_stream *stream, const struct frame *frame);
+void frame_stream_send_fields(struct frame_stream *stream, enum frame_type type,
                               const json_t *fields);
-/* Releases it; no event follows. What is queued is still sent. Takes NULL. */
-void frame_stream_close(struct frame_stream *frames);
+/* Releases the stream; no event follows. What is queued is still sent. Takes NULL. */
+void frame_stream_close(struct frame_stream *stream);
 /* Tells the peer why, then closes. */
-void frame_stream_fail(struct frame_stream *frames, const struct error *err);
+void frame_stream_fail(struct frame_stream *stream, const struct error *err);
 
 /* For dialects. */
 
 struct frame_stream_ops {
-    void (*send)(struct frame_stream *frames, const struct frame *frame);
-    void (*pause_changed)(struct frame_stream *frames);
+    void (*send)(struct frame_stream *stream, const struct frame *frame);
+    void (*pause_changed)(struct frame_stream *stream);
     /* Frees the stream with free_later. Its channel is already closed. */
-    void (*release)(struct frame_stream *frames);
+    void (*release)(struct frame_stream *stream);
 };
 
 /* Channel events whose context is a stream. */

@@ -1,5 +1,5 @@
-/* The receiving end of one direction: drops what it already has, holds what its consumer cannot
- * take yet, and acknowledges what was taken. */
+/* The receiving end of one direction: drops duplicates, queues what the consumer cannot take yet,
+ * and acknowledges what was consumed. */
 #pragma once
 
 #include "base/loop.h"

@@ -5,12 +5,12 @@
 /* Each report of the byte counts is a write to the store. */
 #define PROGRESS_MS 60000
 
-static void add(struct session *session, enum entry_kind kind, struct span data) {
+static void add_entry(struct session *session, enum entry_kind kind, struct span data) {
     struct frame entry = {FRAME_ENTRY, .time_ms = loop_now_ms() - session->began_ms,
                           .entry_kind = kind, .data = data};
     outbox_add(&session->journal.entries, &entry);
-    if (session->journal.frames)
-        frame_stream_send(session->journal.frames, &entry);
+    if (session->journal.stream)
+        frame_stream_send(session->journal.stream, &entry);
 }
 
 static enum session_state state_of(const struct session *session) {
@@ -18,12 +18,12 @@ static enum session_state state_of(const struct session *session) {
         return SESSION_ENDED;
     if (!session->owner)
         return SESSION_DETACHED;
-    return session->owner->frames ? SESSION_RUNNING : SESSION_RECONNECTING;
+    return session->owner->stream ? SESSION_RUNNING : SESSION_RECONNECTING;
 }
 
 void journal_note_state(struct session *session) {
     timer_stop(&session->journal.progress);
-    if ((session->journal.owes_state =
+    if ((session->journal.is_state_pending =
              session->phase != SESSION_PHASE_ENDED && journal_is_full(session)))
         return;
     json_auto_t *state =
@@ -34,14 +34,14 @@ void journal_note_state(struct session *session) {
                   session->cause ? session->cause : "");
     AUTO_BUF struct buf bytes = {0};
     pack_value(&bytes, state);
-    add(session, ENTRY_STATE, buf_span(&bytes));
+    add_entry(session, ENTRY_STATE, buf_span(&bytes));
 }
 
 void journal_note_size(struct session *session) {
-    if (!session->records_output || (session->journal.owes_size = journal_is_full(session)))
+    if (!session->records_output || (session->journal.is_size_pending = journal_is_full(session)))
         return;
     AUTO_FREE char *size = xasprintf("%dx%d", session->columns, session->rows);
-    add(session, ENTRY_RESIZE, span_of_text(size));
+    add_entry(session, ENTRY_RESIZE, span_of_text(size));
 }
 
 static void on_progress(void *ctx) {
@@ -51,19 +51,19 @@ static void on_progress(void *ctx) {
 void journal_note_data(struct session *session, enum stream_id stream, struct span data) {
     session->active_ms = loop_now_ms();
     if (stream == STREAM_STDIN ? session->records_input : session->records_output)
-        add(session, (enum entry_kind)stream, data);
+        add_entry(session, (enum entry_kind)stream, data);
     if (!timer_is_running(&session->journal.progress))
         timer_start(&session->journal.progress, PROGRESS_MS, on_progress, session);
 }
 
 static void on_keeper_lost(void *ctx, const struct error *err) {
     struct session *session = ctx;
-    frame_stream_close(TAKE(session->journal.frames));
+    frame_stream_close(TAKE(session->journal.stream));
     if (err->code >= ERR_UNAVAILABLE) {
-        timer_start(&session->journal.retry, RETRY_MS, journal_call_keeper, session);
+        timer_start(&session->journal.retry, RETRY_MS, journal_reopen, session);
         return;
     }
-    /* Nothing may run that no keeper will audit or revoke. */
+    /* A session must not run unless a keeper audits it and can revoke it. */
     struct error why = *err;
     error_wrap(&why, "no server will keep the session");
     session_end(session, &why);
@@ -79,12 +79,12 @@ static void on_acknowledged(struct session *session, uint64_t offset) {
         if (outbox_is_empty(&journal->entries))
             session_free(session);
     } else {
-        if (journal->owes_size)
+        if (journal->is_size_pending)
             journal_note_size(session);
-        if (journal->owes_state)
+        if (journal->is_state_pending)
             journal_note_state(session);
         attachments_retry_input(session);
-        session_flow(session);
+        session_update_flow(session);
     }
 }
 
@@ -94,7 +94,7 @@ static void on_frame(void *ctx, const struct frame *frame) {
     if (frame->type == FRAME_ACK) {
         on_acknowledged(session, frame->offset);
     } else if (frame->type == FRAME_NOTICE) {
-        attachments_tell(session, frame);
+        attachments_broadcast(session, frame);
     } else if (frame->type == FRAME_HANGUP) {
         frame_error(frame, &err);
         err.code = ERR_GONE;
@@ -105,26 +105,26 @@ static void on_frame(void *ctx, const struct frame *frame) {
     }
 }
 
-static void open_port(struct session *session, json_t *info) {
+static void open_journal_stream(struct session *session, json_t *info) {
     static const struct frame_stream_events events = {.on_frame = on_frame,
                                                       .on_end = on_keeper_lost};
     struct journal *journal = &session->journal;
-    journal->frames = session->all->call_keeper(session->all->ctx, info);
-    if (!journal->frames)
+    journal->stream = session->sessions->call_keeper(session->sessions->ctx, info);
+    if (!journal->stream)
         return;
-    frame_stream_listen(journal->frames, &events, session);
-    outbox_resend(&journal->entries, journal->frames);
+    frame_stream_listen(journal->stream, &events, session);
+    outbox_resend(&journal->entries, journal->stream);
 }
 
-void journal_call_keeper(void *ctx) {
+void journal_reopen(void *ctx) {
     struct session *session = ctx;
     struct error err;
     json_auto_t *info =
         unpack_whole(buf_span(&session->journal.info), 16 * MAX_COMMAND_BYTES, &err);
     timer_stop(&session->journal.retry);
-    frame_stream_close(TAKE(session->journal.frames));
-    open_port(session, info);
-    if (session->phase != SESSION_PHASE_ENDED && session->journal.frames)
+    frame_stream_close(TAKE(session->journal.stream));
+    open_journal_stream(session, info);
+    if (session->phase != SESSION_PHASE_ENDED && session->journal.stream)
         journal_note_state(session);
 }
 
@@ -132,12 +132,12 @@ void journal_init(struct session *session, const struct session_info *info) {
     json_auto_t *encoded = record_encode(&session_info_type, info);
     session->journal.entries.max_window = PIPE_WINDOW_BYTES;
     pack_value(&session->journal.info, encoded);
-    open_port(session, encoded);
+    open_journal_stream(session, encoded);
 }
 
 void journal_deinit(struct session *session) {
     struct journal *journal = &session->journal;
-    frame_stream_close(TAKE(journal->frames));
+    frame_stream_close(TAKE(journal->stream));
     outbox_deinit(&journal->entries);
     timer_stop(&journal->retry);
     timer_stop(&journal->progress);

@@ -46,7 +46,7 @@ struct connection {
     size_t window, recent_bytes;
     uint64_t recent_since_ms;
     struct charge descriptor, memory;
-    bool awaits_line, owes_line;
+    bool awaits_line, must_send_line;
 };
 
 static struct multiplexer *multiplexer_of(const struct source *source) {
@@ -102,7 +102,7 @@ static void connection_close(struct connection *connection) {
 }
 
 static void connection_abort(struct connection *connection, const char *cause) {
-    if (connection->owes_line)
+    if (connection->must_send_line)
         write_line(connection->stream, cause);
     else
         yamux_reset(connection->stream);
@@ -145,14 +145,15 @@ static void note_traffic(struct connection *connection, size_t bytes) {
         grow_window(connection);
 }
 
-static void confirm(struct connection *connection) {
-    if (connection->owes_line)
+static void send_success_line(struct connection *connection) {
+    if (connection->must_send_line)
         write_line(connection->stream, "");
-    connection->owes_line = false;
+    connection->must_send_line = false;
 }
 
-/* A stream is closed only once it has drained: yamux gives a closed one limited time. */
-static void follow_queue(void *ctx) {
+/* A stream is closed only after it has drained, because yamux flushes a closed stream for a limited
+ * time. */
+static void update_flow(void *ctx) {
     struct connection *connection = ctx;
     bool is_queued = channel_queued(connection->stream);
     if (connection->socket)
@@ -163,15 +164,15 @@ static void follow_queue(void *ctx) {
 
 static void on_socket_output(void *ctx, enum stream_id id, struct span data) {
     struct connection *connection = ctx;
-    confirm(connection);
+    send_success_line(connection);
     channel_write(connection->stream, data);
     note_traffic(connection, data.len);
-    follow_queue(connection);
+    update_flow(connection);
 }
 
 static void on_socket_output_end(void *ctx, enum stream_id id) {
     struct connection *connection = ctx;
-    confirm(connection);
+    send_success_line(connection);
     yamux_end(connection->stream);
 }
 
@@ -185,14 +186,14 @@ static void on_socket_writable(void *ctx) {
 
 static void on_socket_exit(void *ctx, struct exit_status status) {
     close_socket(ctx);
-    follow_queue(ctx);
+    update_flow(ctx);
 }
 
 static void on_socket_failure(void *ctx, const struct error *err) {
     connection_abort(ctx, err->message);
 }
 
-static void join(struct connection *connection, struct source *socket) {
+static void adopt_socket(struct connection *connection, struct source *socket) {
     static const struct source_events events = {on_socket_output, on_socket_output_end,
                                                 on_socket_writable, on_socket_exit,
                                                 on_socket_failure};
@@ -207,7 +208,7 @@ static void dial(struct connection *connection, const char *port) {
     struct error err;
     struct source *socket = owner->dialer->dial(owner->ctx, port, &err);
     if (socket) {
-        join(connection, socket);
+        adopt_socket(connection, socket);
         return;
     }
     if (err.code == ERR_INVALID)
@@ -232,7 +233,8 @@ static size_t read_line(struct connection *connection, struct span data) {
     return len + 1;
 }
 
-/* Takes everything: yamux gives credit whenever a stream is unpaused, whatever it still holds. */
+/* Consumes all the data, because yamux gives credit whenever a stream is unpaused, however much is
+ * unread. */
 static size_t on_stream_data(void *ctx, struct span data) {
     struct connection *connection = ctx;
     if (connection->awaits_line)
@@ -258,10 +260,10 @@ static void on_stream_end(void *ctx, const struct error *err) {
 
 static struct connection *connection_new(struct multiplexer *owner, struct channel *stream) {
     static const struct channel_events events = {
-        .on_data = on_stream_data, .on_end = on_stream_end, .on_drained = follow_queue};
+        .on_data = on_stream_data, .on_end = on_stream_end, .on_drained = update_flow};
     struct connection *connection = NEW(struct connection);
     *connection = (struct connection){owner, .stream = stream, .window = FIRST_WINDOW_BYTES,
-                                      .awaits_line = true, .owes_line = owner->dialer};
+                                      .awaits_line = true, .must_send_line = owner->dialer};
     DL_APPEND(owner->connections, connection);
     owner->count++;
     channel_listen(stream, &events, connection);
@@ -313,7 +315,7 @@ void multiplexer_connect(struct source *multiplexer, const char *port, struct so
     struct connection *connection = connection_new(self, yamux_open(self->yamux));
     connection->port = xstrdup(port);
     write_line(connection->stream, port);
-    join(connection, socket);
+    adopt_socket(connection, socket);
 }
 
 /* The transport */
@@ -394,7 +396,7 @@ static void on_yamux_failure(void *ctx, const struct error *cause) {
     fail(ctx, &err);
 }
 
-static struct multiplexer *multiplexer_start(bool is_callers) {
+static struct multiplexer *multiplexer_start(bool is_caller_end) {
     static const struct source_ops ops = {
         multiplexer_write,  multiplexer_end_input,          multiplexer_pause,
         multiplexer_resize, .hang_up = multiplexer_hang_up, .close = multiplexer_close};
@@ -404,7 +406,7 @@ static struct multiplexer *multiplexer_start(bool is_callers) {
                                                .on_failure = on_yamux_failure};
     struct multiplexer *self = NEW(struct multiplexer);
     *self = (struct multiplexer){.source.ops = &ops, .transport.ops = &transport_ops};
-    self->yamux = yamux_new(&self->transport, is_callers, &events, self);
+    self->yamux = yamux_new(&self->transport, is_caller_end, &events, self);
     yamux_set_initial_window(self->yamux, FIRST_WINDOW_BYTES);
     return self;
 }

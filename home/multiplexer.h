@@ -10,7 +10,7 @@
 
 #define MULTIPLEXER_MAX_CONNECTIONS 4096
 
-/* The node's end. `ctx` is its user's. */
+/* How the node's end connects to ports. `ctx` is the one given to multiplexer_serve. */
 struct multiplexer_dialer {
     /* A socket source for the port. An ERR_INVALID fails the whole multiplexer; any other error
      * refuses only this connection. */

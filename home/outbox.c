@@ -12,9 +12,9 @@ void outbox_add(struct outbox *outbox, struct frame *frame) {
     frame_queue_push(&outbox->unacknowledged, frame);
 }
 
-void outbox_resend(const struct outbox *outbox, struct frame_stream *frames) {
+void outbox_resend(const struct outbox *outbox, struct frame_stream *stream) {
     for (const struct queued_frame *each = outbox->unacknowledged.first; each; each = each->next)
-        frame_stream_send(frames, &each->frame);
+        frame_stream_send(stream, &each->frame);
 }
 
 size_t outbox_room(const struct outbox *outbox) {

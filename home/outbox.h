@@ -4,7 +4,7 @@
 #include "home/frame_queue.h"
 #include "home/frame_stream.h"
 
-/* So little that a slow terminal shows all of it within a moment of Ctrl-C. */
+/* Small, so that a slow terminal has shown all output in flight within a moment of Ctrl-C. */
 #define TERMINAL_WINDOW_BYTES (32 * KIB)
 #define PIPE_WINDOW_BYTES (4 * MIB)
 /* More than a window can ever hold, so that a resize or a signal never waits for credit. */
@@ -18,11 +18,11 @@ struct outbox {
     unsigned doublings;
 };
 
-/* Sets the frame's offset and keeps a copy. The caller sends it, and stops when there is no room.
- */
+/* Sets the frame's offset and stores a copy. The caller sends the frame, and stops adding frames
+ * when the window is full. */
 void outbox_add(struct outbox *outbox, struct frame *frame);
 /* Sends all that is unacknowledged, on a new stream. */
-void outbox_resend(const struct outbox *outbox, struct frame_stream *frames);
+void outbox_resend(const struct outbox *outbox, struct frame_stream *stream);
 size_t outbox_room(const struct outbox *outbox);
 MUST_USE int outbox_acknowledge(struct outbox *outbox, uint64_t offset, struct error *err);
 void outbox_deinit(struct outbox *outbox);

@@ -85,7 +85,7 @@ static void on_readable(void *ctx, int events) {
     watch_set(&end->watch, end->io->paused ? 0 : WATCH_READ);
 }
 
-/* All that the command wrote is in the kernel by now. What its children add later is not owed. */
+/* All that the command wrote is in the kernel by now. What its children write later is dropped. */
 static void collect_rest(struct stdio_end *end) {
     int held = TERMINAL_HELD_BYTES;
     if (end->fd >= 0 && !end->io->tty)

@@ -2,7 +2,7 @@
 #include "home/session_private.h"
 
 #define SCROLLBACK_BYTES (64 * KIB)
-/* For a keeper to come and take the end of the journal. */
+/* How long an ended session waits for a keeper to acknowledge the end of its journal. */
 #define LINGER_MS (24 * 3600 * 1000)
 
 static const struct field order_fields[] = {
@@ -14,7 +14,7 @@ const struct record_type session_order_type = RECORD_TYPE(session_order, order_f
 
 static const struct field attach_order_fields[] = {
     FIELD(attach_order, session_id, "SessionID", FIELD_STRING),
-    FIELD(attach_order, who, "Visitor", FIELD_RECORD, .type = &participant_type),
+    FIELD(attach_order, participant, "Visitor", FIELD_RECORD, .type = &participant_type),
 };
 const struct record_type attach_order_type = RECORD_TYPE(attach_order, attach_order_fields);
 
@@ -28,7 +28,7 @@ void session_free(void *ctx) {
     struct session *session = ctx;
     timer_stop(&session->grace);
     journal_deinit(session);
-    tree_remove(&session->all->by_id, session->id);
+    tree_remove(&session->sessions->by_id, session->id);
     free(session->id);
     free(session->alloc_id);
     free(session->task);
@@ -42,7 +42,7 @@ void session_end(struct session *session, const struct error *why) {
     session->phase = SESSION_PHASE_ENDED;
     session->cause = xstrdup(why ? why->message : "");
     struct error final = why ? *why : (struct error){0};
-    if (final.code >= ERR_PROTOCOL) /* those would make the caller try again */
+    if (final.code >= ERR_PROTOCOL) /* these codes would make the caller try to resume */
         final.code = ERR_FAILED;
     attachments_close(session, why ? &final : NULL);
     close_source(session);
@@ -90,7 +90,7 @@ static void check_limits(void *ctx) {
         timer_start(&session->limit, MIN(idle_ms, over_ms) - now_ms, check_limits, session);
 }
 
-void session_flow(struct session *session) {
+void session_update_flow(struct session *session) {
     bool must_pause = (session->owner && !outbox_room(&session->output)) ||
                       (session->records_output && journal_is_full(session));
     if (session->source && must_pause != session->is_paused)
@@ -106,8 +106,8 @@ static void emit(struct session *session, struct frame *frame) {
         return;
     }
     outbox_add(&session->output, frame);
-    if (session->owner->frames)
-        frame_stream_send(session->owner->frames, frame);
+    if (session->owner->stream)
+        frame_stream_send(session->owner->stream, frame);
 }
 
 static void on_output(void *ctx, enum stream_id stream, struct span data) {
@@ -126,10 +126,11 @@ static void on_output(void *ctx, enum stream_id stream, struct span data) {
         buf_append(&session->scrollback, frame.data);
         attachments_feed_guests(session);
     }
-    session_flow(session);
+    session_update_flow(session);
 }
 
-/* A terminal's offsets count nothing but its bytes, so that any of them is a place to join. */
+/* A terminal sends no end frame: its offsets count only bytes, so that a guest can join at any
+ * offset. */
 static void on_output_end(void *ctx, enum stream_id stream) {
     struct session *session = ctx;
     if (!session->tty)
@@ -149,7 +150,7 @@ static void on_source_exit(void *ctx, struct exit_status status) {
                                    .signal = (uint16_t)status.signal};
     emit(session, &session->exit);
     attachments_feed_guests(session);
-    session_flow(session);
+    session_update_flow(session);
 }
 
 static void on_failure(void *ctx, const struct error *err) {
@@ -178,7 +179,7 @@ static void resize(struct session *session, const struct frame *frame) {
         return;
     session->rows = frame->rows;
     session->columns = frame->columns;
-    attachments_tell(session, frame);
+    attachments_broadcast(session, frame);
     journal_note_size(session);
 }
 
@@ -212,34 +213,35 @@ json_t *session_start_request(const struct session_info *info, const struct exec
     return request;
 }
 
-json_t *session_attach_request(const char *id, const struct participant *who) {
-    return json_pack("{ss so}", "SessionID", id, "Visitor", record_encode(&participant_type, who));
+json_t *session_attach_request(const char *id, const struct participant *participant) {
+    return json_pack("{ss so}", "SessionID", id, "Visitor",
+                     record_encode(&participant_type, participant));
 }
 
-int sessions_check_order(const struct sessions *all, const struct session_order *order,
+int sessions_check_order(const struct sessions *sessions, const struct session_order *order,
                          struct error *err) {
     if (!order->info || !order->terms || !order->owner || !id_is_valid(order->info->id))
         return error_set(err, ERR_INVALID, "the request lacks its session, terms or participant");
-    if (tree_get(&all->by_id, order->info->id))
+    if (tree_get(&sessions->by_id, order->info->id))
         return error_set(err, ERR_CONFLICT, "session %s exists", order->info->id);
     return 0;
 }
 
-struct session_order *sessions_admit(const struct sessions *all, const json_t *request,
+struct session_order *sessions_admit(const struct sessions *sessions, const json_t *request,
                                      struct error *err) {
     CLEANUP(session_order_freep)
     struct session_order *order = record_decode(&session_order_type, request, err);
-    return order && sessions_check_order(all, order, err) == 0 ? TAKE(order) : NULL;
+    return order && sessions_check_order(sessions, order, err) == 0 ? TAKE(order) : NULL;
 }
 
-void session_start(struct sessions *all, const struct session_order *order, struct source *source,
-                   struct frame_stream *owner) {
+void session_start(struct sessions *sessions, const struct session_order *order,
+                   struct source *source, struct frame_stream *owner) {
     static const struct source_events events = {on_output, on_output_end, on_writable,
                                                 on_source_exit, on_failure};
     const struct session_info *info = order->info;
     struct session *session = NEW(struct session);
     *session = (struct session){
-        .all = all,
+        .sessions = sessions,
         .id = xstrdup(info->id),
         .alloc_id = xstrdup(info->alloc_id),
         .task = xstrdup(info->task),
@@ -254,7 +256,7 @@ void session_start(struct sessions *all, const struct session_order *order, stru
         .began_ms = loop_now_ms(),
         .active_ms = loop_now_ms(),
     };
-    tree_put(&all->by_id, session->id, session);
+    tree_put(&sessions->by_id, session->id, session);
     source->events = &events;
     source->ctx = session;
     attachment_add_owner(session, order->owner, owner);
@@ -263,15 +265,16 @@ void session_start(struct sessions *all, const struct session_order *order, stru
         timer_start(&session->limit, 0, check_limits, session);
 }
 
-json_t *sessions_ids(const struct sessions *all) {
+json_t *sessions_ids(const struct sessions *sessions) {
     json_t *ids = json_array();
-    TREE_EACH (each, &all->by_id, "")
+    TREE_EACH (each, &sessions->by_id, "")
         json_array_append_new(ids, json_string(each->key));
     return ids;
 }
 
-size_t sessions_held_bytes(const struct sessions *all, const char *id, size_t read_ahead_bytes) {
-    const struct session *session = tree_get(&all->by_id, id);
+size_t sessions_held_bytes(const struct sessions *sessions, const char *id,
+                           size_t read_ahead_bytes) {
+    const struct session *session = tree_get(&sessions->by_id, id);
     if (!session)
         return 0;
     return session->output.unacknowledged.weight + session->journal.entries.unacknowledged.weight +
@@ -279,13 +282,13 @@ size_t sessions_held_bytes(const struct sessions *all, const char *id, size_t re
            (session->is_paused && !session->tty ? read_ahead_bytes : 0);
 }
 
-void sessions_report(struct sessions *all) {
-    TREE_EACH (each, &all->by_id, "")
-        journal_call_keeper(each->value);
+void sessions_report(struct sessions *sessions) {
+    TREE_EACH (each, &sessions->by_id, "")
+        journal_reopen(each->value);
 }
 
-void sessions_abort(struct sessions *all, const struct error *err) {
-    for (struct session *session; (session = tree_any(&all->by_id));) {
+void sessions_abort(struct sessions *sessions, const struct error *err) {
+    for (struct session *session; (session = tree_any(&sessions->by_id));) {
         session_end(session, err);
         session_free(session);
     }

@@ -10,11 +10,11 @@
 #include "home/frame_stream.h"
 #include "model/exec/session.h"
 
-/* Set the last two; zero the rest. */
+/* The sessions of one process. Set the last two members; zero the rest. */
 struct sessions {
     struct tree by_id;
-    /* Opens a stream on which the keeper takes the journal of the session that `info` encodes; NULL
-     * while there is no keeper. */
+    /* Opens the stream that carries a session's journal to its keeper. `info` is the encoded
+     * session_info. Returns NULL while there is no keeper. */
     struct frame_stream *(*call_keeper)(void *ctx, json_t *info);
     void *ctx;
 };
@@ -29,36 +29,38 @@ struct session_order {
 /* An attach request, decoded. */
 struct attach_order {
     char *session_id;
-    struct participant *who;
+    struct participant *participant;
 };
 
 DECLARE_RECORD(session_order)
 DECLARE_RECORD(attach_order)
 
-/* The two kinds of request. A start's also has the fields of `spec`. */
+/* Encode the two kinds of request. A start request also has the fields of `spec`. */
 json_t *session_start_request(const struct session_info *info, const struct exec_spec *spec,
                               const struct session_terms *terms, const struct participant *owner);
-json_t *session_attach_request(const char *id, const struct participant *who);
+json_t *session_attach_request(const char *id, const struct participant *participant);
 
 /* Call this before starting the source. */
-MUST_USE int sessions_check_order(const struct sessions *all, const struct session_order *order,
-                                  struct error *err);
+MUST_USE int sessions_check_order(const struct sessions *sessions,
+                                  const struct session_order *order, struct error *err);
 /* Decodes a start request, and checks it likewise. */
-MUST_USE struct session_order *sessions_admit(const struct sessions *all, const json_t *request,
-                                              struct error *err);
+MUST_USE struct session_order *sessions_admit(const struct sessions *sessions,
+                                              const json_t *request, struct error *err);
 /* Takes the source and the stream. The session ends by itself. */
-void session_start(struct sessions *all, const struct session_order *order, struct source *source,
-                   struct frame_stream *owner);
+void session_start(struct sessions *sessions, const struct session_order *order,
+                   struct source *source, struct frame_stream *owner);
 /* Both take the stream, and tell it of a refusal. The second decodes the request first. */
-void sessions_attach_order(struct sessions *all, const struct attach_order *order,
-                           struct frame_stream *frames);
-void sessions_attach(struct sessions *all, const json_t *request, struct frame_stream *frames);
+void sessions_attach_order(struct sessions *sessions, const struct attach_order *order,
+                           struct frame_stream *stream);
+void sessions_attach(struct sessions *sessions, const json_t *request, struct frame_stream *stream);
 
-/* An array of their IDs, ended ones whose journal no keeper has yet included. */
-json_t *sessions_ids(const struct sessions *all);
-/* The most that is buffered for a session, if a paused source fills `read_ahead_bytes` more. */
-size_t sessions_held_bytes(const struct sessions *all, const char *id, size_t read_ahead_bytes);
-/* There is a new keeper. */
-void sessions_report(struct sessions *all);
+/* An array of the sessions' IDs, including ended sessions whose journal is not yet acknowledged. */
+json_t *sessions_ids(const struct sessions *sessions);
+/* An upper bound on the memory that a session buffers. `read_ahead_bytes` is what its source may
+ * hold while paused. */
+size_t sessions_held_bytes(const struct sessions *sessions, const char *id,
+                           size_t read_ahead_bytes);
+/* There is a new keeper: opens every session's journal stream again. */
+void sessions_report(struct sessions *sessions);
 /* Hangs up and frees every session, and tells its callers why. */
-void sessions_abort(struct sessions *all, const struct error *err);
+void sessions_abort(struct sessions *sessions, const struct error *err);

@@ -9,18 +9,18 @@
 struct attachment {
     struct session *session;
     struct attachment *prev, *next; /* among the guests */
-    struct frame_stream *frames;    /* NULL while an owner is away */
-    struct participant *who;
+    struct frame_stream *stream;    /* NULL while an owner is away */
+    struct participant *participant;
     struct inbox input;
-    uint64_t sent, acknowledged; /* of a guest's output */
+    uint64_t sent_offset, acknowledged_offset; /* of a guest's output */
 };
 
 struct journal {
     struct buf info; /* packed, for each new keeper */
-    struct frame_stream *frames;
+    struct frame_stream *stream;
     struct outbox entries;
     struct timer retry, progress;
-    bool owes_size, owes_state; /* for when there is room */
+    bool is_size_pending, is_state_pending; /* to be recorded once the journal's window opens */
 };
 
 enum session_phase {
@@ -30,7 +30,7 @@ enum session_phase {
 };
 
 struct session {
-    struct sessions *all;
+    struct sessions *sessions;
     char *id, *alloc_id, *task;
     struct session_terms terms;
     bool tty, records_output, records_input;
@@ -43,7 +43,7 @@ struct session {
 
     struct attachment *owner; /* NULL while detached */
     struct attachment *guests;
-    struct outbox output;  /* for the owner, who misses nothing */
+    struct outbox output;  /* for the owner, whose output is never dropped */
     struct buf scrollback; /* of a terminal: its last bytes, up to offset `bytes_out` */
     struct journal journal;
 
@@ -58,12 +58,14 @@ static inline uint64_t to_ms(int64_t ns) {
 
 /* session.c */
 
-/* `why` is NULL once the owner has the exit. Safe twice. The session stays until a keeper knows. */
+/* `why` is NULL if the owner has acknowledged the exit. Safe twice. The session is freed once a
+ * keeper has acknowledged its journal. */
 void session_end(struct session *session, const struct error *why);
 void session_free(void *ctx);
-/* Follows every change in who is there, and in the room that the windows have. */
-void session_flow(struct session *session);
-/* Ends it unless an owner comes within that time. */
+/* Pauses or resumes the source, and ends a session whose exit has been acknowledged. Call it after
+ * any change of the owner or of a window. */
+void session_update_flow(struct session *session);
+/* Ends the session unless an owner attaches within that time. */
 void session_await_owner(struct session *session, int64_t grace_ns);
 size_t session_take_input(struct session *session, const struct frame *frame);
 /* A resize, signal or hang-up from the owner. */
@@ -71,11 +73,11 @@ MUST_USE int session_control(struct session *session, const struct frame *frame,
 
 /* attachment.c */
 
-void attachment_add_owner(struct session *session, const struct participant *who,
-                          struct frame_stream *frames);
+void attachment_add_owner(struct session *session, const struct participant *participant,
+                          struct frame_stream *stream);
 void attachments_feed_guests(struct session *session);
-/* For what may be dropped: one who has stopped reading does not get it. */
-void attachments_tell(struct session *session, const struct frame *frame);
+/* For frames that may be dropped: a participant that has stopped reading is skipped. */
+void attachments_broadcast(struct session *session, const struct frame *frame);
 void attachments_retry_input(struct session *session);
 json_t *attachments_names(const struct session *session);
 void attachments_close(struct session *session, const struct error *why);
@@ -84,8 +86,8 @@ void attachments_close(struct session *session, const struct error *why);
 
 void journal_init(struct session *session, const struct session_info *info);
 void journal_deinit(struct session *session);
-void journal_call_keeper(void *ctx);
-/* Counts the bytes, and keeps them if that stream is recorded. */
+void journal_reopen(void *ctx);
+/* Notes the activity, and records the bytes if that stream is recorded. */
 void journal_note_data(struct session *session, enum stream_id stream, struct span data);
 void journal_note_size(struct session *session);
 void journal_note_state(struct session *session);

@@ -20,7 +20,7 @@ struct socket_source {
     struct watch watch;
     struct timer end;
     struct error failure; /* its code is 0 without one */
-    bool paused, wants_room, input_ended, output_ended, is_hung_up;
+    bool paused, wants_write, input_ended, output_ended, is_hung_up;
 };
 
 static struct socket_source *socket_of(struct source *source) {
@@ -52,12 +52,12 @@ static void end_soon(struct socket_source *self) {
     timer_start(&self->end, 0, on_end, self);
 }
 
-/* Follows every change of state. */
-static void settle(struct socket_source *self) {
+/* Call after every change of state. */
+static void update_watch(struct socket_source *self) {
     if (self->fd >= 0 && self->input_ended && self->output_ended)
         end_soon(self);
     watch_set(&self->watch, (self->paused || self->output_ended ? 0 : WATCH_READ) |
-                                (self->wants_room ? WATCH_WRITE : 0));
+                                (self->wants_write ? WATCH_WRITE : 0));
 }
 
 static void fail_with_errno(struct socket_source *self) {
@@ -84,23 +84,24 @@ static void on_ready(void *ctx, int events) {
     if (events & WATCH_READ)
         receive(self);
     if (events & WATCH_WRITE && self->fd >= 0) {
-        self->wants_room = false;
+        self->wants_write = false;
         self->source.events->on_writable(self->source.ctx);
     }
-    settle(self);
+    update_watch(self);
 }
 
 static size_t socket_write(struct source *source, struct span data) {
     struct socket_source *self = socket_of(source);
     ssize_t sent = self->fd < 0 ? 0 : send(self->fd, data.data, data.len, MSG_NOSIGNAL);
     if (sent < 0 && errno != EAGAIN && errno != EINTR) {
-        /* After the peer's clean end, what it said is still read. A reset is reported only once. */
+        /* After EPIPE, what the peer sent can still be read. A reset is reported only once, so it
+         * must fail here. */
         if (self->output_ended || errno != EPIPE)
             fail_with_errno(self);
         return data.len;
     }
-    self->wants_room = (size_t)MAX(sent, 0) < data.len;
-    settle(self);
+    self->wants_write = (size_t)MAX(sent, 0) < data.len;
+    update_watch(self);
     return (size_t)MAX(sent, 0);
 }
 
@@ -109,12 +110,12 @@ static void socket_end_input(struct source *source) {
     self->input_ended = true;
     if (self->fd >= 0)
         shutdown(self->fd, SHUT_WR);
-    settle(self);
+    update_watch(self);
 }
 
 static void socket_pause(struct source *source, bool paused) {
     socket_of(source)->paused = paused;
-    settle(socket_of(source));
+    update_watch(socket_of(source));
 }
 
 static void socket_resize(struct source *source, uint16_t rows, uint16_t columns) {
@@ -151,7 +152,7 @@ static void attach(struct socket_source *self, int fd) {
         fail_with_errno(self);
     else if (self->input_ended)
         socket_end_input(&self->source);
-    settle(self);
+    update_watch(self);
 }
 
 struct source *socket_source_adopt(int fd) {

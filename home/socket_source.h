@@ -1,5 +1,6 @@
-/* A TCP connection as a source. Each direction ends by itself, and it exits with 0 once both have.
- * Closing it any earlier resets the connection, so that a cut does not look like an end. */
+/* A TCP connection as a source. The two directions end separately, and the source exits with 0 once
+ * both have. Closing the source earlier resets the connection, so that the peer does not mistake a
+ * cut for a clean end. */
 #pragma once
 
 #include "home/source.h"
@@ -11,5 +12,5 @@ struct source *socket_source_adopt(int fd);
 /* Connects to 127.0.0.1, or else ::1, in that network (see dial_start). With port 0 it connects to
  * nothing and exits at once. */
 struct source *socket_source_dial(uint16_t port, const char *network);
-/* Gives at most this much in one event, if it is less than SOCKET_READ_BYTES. */
+/* Limits the bytes of one output event to fewer than SOCKET_READ_BYTES. */
 void socket_source_limit_reads(struct source *source, size_t bytes);

@@ -32,13 +32,14 @@ struct source {
 };
 
 struct source_ops {
-    /* Returns how much it took. Input that nothing will ever read is taken and dropped. */
+    /* Returns how many bytes were accepted. Input that nothing will ever read is accepted and
+     * dropped. */
     size_t (*write)(struct source *source, struct span data);
     void (*end_input)(struct source *source);
     /* Stops output, except for a bounded rest that must be collected once the command has ended. */
     void (*pause)(struct source *source, bool paused);
     void (*resize)(struct source *source, uint16_t rows, uint16_t columns);
-    /* NULL if the source cannot. */
+    /* NULL if the source takes no signals. */
     void (*signal)(struct source *source, int number);
     /* Ends the command as a closed terminal does. The exit is still reported. */
     void (*hang_up)(struct source *source);

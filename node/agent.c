@@ -45,7 +45,7 @@ static void on_linked(void *ctx, struct rpc_peer *server) {
     struct node_agent *agent = ctx;
     agent->server = server;
     agent->sync = sync_start(agent->context.runner, server);
-    claims_use_server(runner_csi(agent->context.runner), server);
+    csi_claims_set_server(runner_csi(agent->context.runner), server);
     sessions_report(&agent->context.sessions);
 }
 
@@ -53,7 +53,7 @@ static void on_lost(void *ctx) {
     struct node_agent *agent = ctx;
     agent->server = NULL;
     sync_stop(TAKE(agent->sync));
-    claims_use_server(runner_csi(agent->context.runner), NULL);
+    csi_claims_set_server(runner_csi(agent->context.runner), NULL);
 }
 
 static void on_alloc_change(void *ctx, const struct alloc *alloc) {
@@ -62,7 +62,7 @@ static void on_alloc_change(void *ctx, const struct alloc *alloc) {
         uplink_update(agent->uplink);
         return;
     }
-    checks_follow(agent->context.checks, alloc);
+    checks_update(agent->context.checks, alloc);
     sync_report(agent->sync, alloc);
 }
 

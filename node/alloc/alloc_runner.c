@@ -46,10 +46,11 @@ struct alloc_runner {
     enum alloc_stage stage;
     enum shutdown shutdown;
     bool must_destroy;
-    bool was_cut_short; /* it had not finished when its destruction was ordered */
+    bool was_destroyed_unfinished; /* the allocation had not finished when its destruction was
+                                      ordered */
 
-    /* One piece of disk work at a time. While it runs, the rest belongs to another thread. */
-    bool working;
+    /* One piece of disk work runs at a time. Meanwhile the members below belong to its thread. */
+    bool is_disk_busy;
     json_t *snapshot;
     bool has_state_dir, completed, completed_slot;
     enum client_status earlier_end;
@@ -74,10 +75,10 @@ static void on_hook_done(void *ctx) {
     alloc_runner_wake(ctx);
 }
 
-static void tell_tasks(void *ctx, const char *news) {
+static void report_progress(void *ctx, const char *message) {
     const struct alloc_runner *runner = ctx;
     VEC_EACH (struct task_runner, task, &runner->tasks)
-        task_runner_tell(task, news);
+        task_runner_report_progress(task, message);
 }
 
 static char *state_file(const struct alloc_runner *runner) {
@@ -115,7 +116,7 @@ static void remove_files(void *ctx) {
 
 static void on_disk_work_done(void *ctx) {
     struct alloc_runner *runner = ctx;
-    runner->working = false;
+    runner->is_disk_busy = false;
     if (runner->result < 0)
         log_error("allocation %.8s: %s", runner->saved->alloc->id, runner->err.message);
     alloc_runner_wake(runner);
@@ -129,7 +130,7 @@ static void save_again(void *ctx) {
 
 static void on_saved(void *ctx) {
     struct alloc_runner *runner = ctx;
-    runner->working = false;
+    runner->is_disk_busy = false;
     json_decref(TAKE(runner->snapshot));
     if (runner->result < 0 && !runner->is_save_failing)
         log_error("allocation %.8s: %s; trying again every second", runner->saved->alloc->id,
@@ -149,8 +150,8 @@ static void look_up_earlier_end(void *ctx) {
 }
 
 /* Only before any task has had a run. */
-static void end_as_before(struct alloc_runner *runner, enum client_status status) {
-    tell_tasks(runner, "Not started: this node has already run it");
+static void end_without_running(struct alloc_runner *runner, enum client_status status) {
+    report_progress(runner, "Not started: this node has already run it");
     VEC_EACH (struct task_state, state, &runner->saved->alloc->task_states) {
         state->phase = TASK_DEAD;
         state->failed = status == CLIENT_FAILED;
@@ -161,10 +162,10 @@ static void end_as_before(struct alloc_runner *runner, enum client_status status
 
 static void on_looked_up(void *ctx) {
     struct alloc_runner *runner = ctx;
-    runner->working = false;
+    runner->is_disk_busy = false;
     runner->stage = ALLOC_ACTIVE;
     if (runner->earlier_end != CLIENT_PENDING)
-        end_as_before(runner, runner->earlier_end);
+        end_without_running(runner, runner->earlier_end);
     alloc_runner_wake(runner);
 }
 
@@ -182,12 +183,13 @@ static void on_folders_removed(void *ctx) {
 }
 
 static void start_disk_work(struct alloc_runner *runner, callback_fn *work, callback_fn *done) {
-    runner->working = true;
+    runner->is_disk_busy = true;
     loop_work(work, done, runner);
 }
 
-/* It has not finished while it holds anything: its replacement may need the same. */
-static void sum_up(struct alloc_runner *runner) {
+/* An allocation is not reported as finished while it holds a network or a volume, which its
+ * replacement may need. */
+static void update_status(struct alloc_runner *runner) {
     struct alloc *alloc = runner->saved->alloc;
     if (!alloc_are_tasks_dead(alloc) || runner->preparation.stage == PREPARATION_RELEASED)
         alloc_derive_status(alloc);
@@ -206,7 +208,7 @@ static void prepare_unless_done(struct alloc_runner *runner) {
             ? runner->host->slot_status(runner->host, runner->slot)
             : CLIENT_PENDING;
     if (others == CLIENT_COMPLETE)
-        end_as_before(runner, CLIENT_COMPLETE);
+        end_without_running(runner, CLIENT_COMPLETE);
     else if (others == CLIENT_PENDING)
         preparation_prepare(&runner->preparation);
 }
@@ -214,7 +216,7 @@ static void prepare_unless_done(struct alloc_runner *runner) {
 static void step_preparation(struct alloc_runner *runner) {
     struct preparation *preparation = &runner->preparation;
     const struct alloc *alloc = runner->saved->alloc;
-    if (preparation->stage == PREPARATION_RELEASED || runner->unsaved || runner->working)
+    if (preparation->stage == PREPARATION_RELEASED || runner->unsaved || runner->is_disk_busy)
         return;
     if (alloc_are_tasks_dead(alloc)) {
         preparation_release(preparation);
@@ -231,11 +233,11 @@ static void step_preparation(struct alloc_runner *runner) {
 static bool step_tasks(struct alloc_runner *runner) {
     const struct alloc *alloc = runner->saved->alloc;
     bool sibling_failed = alloc_has_failed_task(alloc),
-         saved = !runner->unsaved && !runner->working;
+         saved = !runner->unsaved && !runner->is_disk_busy;
     const struct task_orders orders = {
         .stop = alloc_runner_is_stopping(runner),
         .sibling_failed = sibling_failed,
-        .leave = runner->shutdown == SHUTDOWN_LEAVE_TASKS,
+        .leave_running = runner->shutdown == SHUTDOWN_LEAVE_TASKS,
         .saved = saved,
         .save_error = saved && runner->result < 0 ? &runner->err : NULL,
     };
@@ -271,10 +273,10 @@ static void step(void *ctx) {
     if (runner->unreported) {
         runner->unreported = false;
         if (runner->group)
-            sum_up(runner);
+            update_status(runner);
         runner->host->on_change(runner->host, alloc);
     }
-    if (runner->working)
+    if (runner->is_disk_busy)
         return;
     if (runner->unsaved && runner->stage == ALLOC_ACTIVE) {
         runner->unsaved = false;
@@ -285,7 +287,7 @@ static void step(void *ctx) {
     } else if (tasks_done && runner->must_destroy && runner->stage == ALLOC_ACTIVE &&
                alloc_is_finished(alloc)) {
         runner->stage = ALLOC_DESTROYED;
-        runner->completed = alloc->status == CLIENT_COMPLETE && !runner->was_cut_short;
+        runner->completed = alloc->status == CLIENT_COMPLETE && !runner->was_destroyed_unfinished;
         runner->completed_slot =
             runner->slot && alloc_runner_slot_status(runner, runner->slot) == CLIENT_COMPLETE;
         start_disk_work(runner, remove_files, on_disk_work_done);
@@ -354,7 +356,7 @@ static void add_tasks(struct alloc_runner *runner) {
                                                runner->group,
                                                runner->state_dir,
                                                on_hook_done,
-                                               tell_tasks,
+                                               report_progress,
                                                runner,
                                                runner->host->volumes,
                                                runner->host->csi,
@@ -364,7 +366,7 @@ static void add_tasks(struct alloc_runner *runner) {
     for (size_t i = 0; runner->group && i < runner->group->tasks.count; i++)
         add_task(runner, i);
     if (runner->group) {
-        sum_up(runner);
+        update_status(runner);
     } else {
         alloc->status = CLIENT_FAILED;
         text_replace(&alloc->status_description, "The job has no valid group of this name");
@@ -425,7 +427,7 @@ static void end_with_unknown_outcome(struct task_state *state) {
     state->failed = true;
 }
 
-static void salvage_task(struct alloc_runner *runner, const struct alloc *reported,
+static void rebuild_task(struct alloc_runner *runner, const struct alloc *reported,
                          const struct group *group, size_t index) {
     const struct task *task = group->tasks.items[index];
     struct task_state *state = reported_state(reported, task->name);
@@ -445,12 +447,12 @@ static void salvage_task(struct alloc_runner *runner, const struct alloc *report
     }
 }
 
-struct alloc_runner *alloc_runner_salvage(struct alloc_host *host, const struct alloc *alloc,
+struct alloc_runner *alloc_runner_rebuild(struct alloc_host *host, const struct alloc *alloc,
                                           const struct job *job) {
     struct alloc_runner *runner = alloc_runner_unstarted(host, alloc, job);
     const struct group *group = runnable_group(runner->saved);
     for (size_t i = 0; group && i < group->tasks.count; i++)
-        salvage_task(runner, alloc, group, i);
+        rebuild_task(runner, alloc, group, i);
     add_tasks(runner);
     notify(runner, true);
     return runner;
@@ -487,7 +489,7 @@ const char *alloc_runner_network(const struct alloc_runner *runner) {
 
 enum client_status alloc_runner_slot_status(const struct alloc_runner *runner, const char *slot) {
     const struct alloc *alloc = runner->saved->alloc;
-    /* One that was stopped is "complete" too, without having done its work. */
+    /* A stopped allocation is "complete" too, without having done its work. */
     bool counts = runner->slot && text_equal(runner->slot, slot) && alloc->desired == DESIRED_RUN;
     return counts && alloc->status != CLIENT_FAILED ? alloc->status : CLIENT_PENDING;
 }
@@ -501,7 +503,7 @@ void alloc_runner_stop(struct alloc_runner *runner) {
 }
 
 void alloc_runner_destroy(struct alloc_runner *runner) {
-    runner->was_cut_short |= !alloc_is_finished(runner->saved->alloc);
+    runner->was_destroyed_unfinished |= !alloc_is_finished(runner->saved->alloc);
     alloc_runner_stop(runner);
     runner->must_destroy = true;
     alloc_runner_wake(runner);

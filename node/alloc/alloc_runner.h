@@ -23,27 +23,27 @@ struct alloc_host {
 /* Copies its arguments. The ID must be valid. */
 struct alloc_runner *alloc_runner_start(struct alloc_host *host, const struct alloc *alloc,
                                         const struct job *job);
-/* Blocks. ERR_NOT_FOUND if nothing of it was ever saved. */
+/* Blocks. ERR_NOT_FOUND if the allocation was never saved. */
 MUST_USE struct alloc_runner *alloc_runner_recover(struct alloc_host *host, const char *id,
                                                    struct error *err);
-/* Blocks. For one that could not be recovered: goes by the servers' record and by the folders of
- * its runs, and starts no batch task. */
-struct alloc_runner *alloc_runner_salvage(struct alloc_host *host, const struct alloc *alloc,
+/* Blocks. For an allocation whose saved state is damaged: rebuilds it from the servers' record and
+ * the folders of its runs. Starts no batch task, which may have run already. */
+struct alloc_runner *alloc_runner_rebuild(struct alloc_host *host, const struct alloc *alloc,
                                           const struct job *job);
 
 const struct alloc *alloc_runner_alloc(const struct alloc_runner *runner);
 /* NULL if the job is not fit to run. */
 const struct group *alloc_runner_group(const struct alloc_runner *runner);
 const char *alloc_runner_network(const struct alloc_runner *runner);
-/* How far it has got with that batch slot, as for `slot_status`. */
+/* This allocation's progress with that batch slot, as for `slot_status`. */
 enum client_status alloc_runner_slot_status(const struct alloc_runner *runner, const char *slot);
-/* Makes it ask `may_start` again. */
+/* Makes the runner ask `may_start` again. */
 void alloc_runner_wake(struct alloc_runner *runner);
 void alloc_runner_stop(struct alloc_runner *runner);
 void alloc_runner_destroy(struct alloc_runner *runner);
 void alloc_runner_close(struct alloc_runner *runner, bool stop_tasks);
 
-/* Whether the servers have no record of it. Kept on disk. */
+/* Whether the servers have no record of the allocation. Saved on disk. */
 void alloc_runner_set_unknown(struct alloc_runner *runner, bool unknown);
 bool alloc_runner_is_unknown(const struct alloc_runner *runner);
 
@@ -55,7 +55,7 @@ typedef void collected_fn(void *ctx, const struct error *err);
 void alloc_runner_collect(struct alloc_runner *runner, collected_fn *done, void *ctx);
 bool alloc_runner_is_collected(const struct alloc_runner *runner);
 
-/* For node/alloc/task_runner.h, until the caller returns to the loop. The list has all for "". */
+/* The task runners are valid until the caller returns to the loop. The name "" lists all tasks. */
 MUST_USE struct task_runner *alloc_runner_task(const struct alloc_runner *runner, const char *name,
                                                struct error *err);
 MUST_USE int alloc_runner_list_tasks(const struct alloc_runner *runner, const char *name,

@@ -3,14 +3,14 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "node/alloc/alloc_runner.h"
-#include "node/task/disk.h"
+#include "node/task/dir.h"
 
 struct collector {
     struct gc_limits limits;
     char *data_dir;
     struct runner *runner; /* NULL once stopped */
     struct timer pause;    /* while this is not running, work is under way */
-    struct strings failed; /* IDs that this round passes over */
+    struct strings failed; /* allocations that could not be collected, and that this round skips */
     char *collecting;
 
     /* Of measuring, on another thread. */
@@ -34,8 +34,8 @@ static int64_t finished_at_ns(const struct alloc *alloc) {
     return latest_ns;
 }
 
-/* NULL if it is within them all. */
-static const char *passed_limit(const struct collector *collector, size_t allocs) {
+/* The name of a setting that the node exceeds, or NULL. */
+static const char *exceeded_limit(const struct collector *collector, size_t allocs) {
     if (allocs > (size_t)collector->limits.max_allocs)
         return "gc_max_allocs";
     if (collector->disk.used_percent > (double)collector->limits.disk_percent)
@@ -45,11 +45,11 @@ static const char *passed_limit(const struct collector *collector, size_t allocs
     return NULL;
 }
 
-static void look(void *ctx);
+static void start_round(void *ctx);
 
-static void rest(struct collector *collector) {
+static void wait_for_next_round(struct collector *collector) {
     strings_clear(&collector->failed);
-    timer_start(&collector->pause, collector->limits.interval_ns / MILLISECOND_NS + 1, look,
+    timer_start(&collector->pause, collector->limits.interval_ns / MILLISECOND_NS + 1, start_round,
                 collector);
 }
 
@@ -59,7 +59,7 @@ static void on_collected(void *ctx, const struct error *err) {
         strings_add(&collector->failed, collector->collecting);
     free(TAKE(collector->collecting));
     if (collector->runner)
-        look(collector);
+        start_round(collector);
     else
         collector_free(collector);
 }
@@ -74,9 +74,9 @@ static void collect_oldest(struct collector *collector) {
             (!oldest || finished_at_ns(alloc) < finished_at_ns(alloc_runner_alloc(oldest))))
             oldest = each;
     }
-    const char *limit = passed_limit(collector, allocs.count);
+    const char *limit = exceeded_limit(collector, allocs.count);
     if (!oldest || !limit) {
-        rest(collector);
+        wait_for_next_round(collector);
         return;
     }
     collector->collecting = xstrdup(alloc_runner_alloc(oldest)->id);
@@ -100,14 +100,14 @@ static void on_measured(void *ctx) {
         collector_free(collector);
 }
 
-static void look(void *ctx) {
+static void start_round(void *ctx) {
     loop_work(measure, on_measured, ctx);
 }
 
 struct collector *collector_start(const struct node_config *config, struct runner *runner) {
     struct collector *collector = NEW(struct collector);
     *collector = (struct collector){config->gc, xstrdup(config->data_dir), .runner = runner};
-    rest(collector);
+    wait_for_next_round(collector);
     return collector;
 }
 

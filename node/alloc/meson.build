@@ -5,7 +5,6 @@ node_sources += files(
   'collector.c',
   'csi_claims.c',
   'fingerprint.c',
-  'network.c',
   'preparation.c',
   'runner.c',
   'task_history.c',

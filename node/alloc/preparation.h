@@ -18,21 +18,21 @@ struct preparation {
     const struct alloc *alloc;
     const struct group *group;
     const char *state_dir;
-    callback_fn *wake;                         /* a hook has ended: call the same function again */
-    void (*tell)(void *ctx, const char *news); /* why a hook is held up */
+    callback_fn *wake; /* a hook has ended: prepare or release again */
+    void (*report_progress)(void *ctx, const char *message); /* why a hook is delayed */
     void *ctx;
     struct volumes *volumes;
     struct csi *csi;
 
     enum preparation_stage stage;
-    bool busy; /* a hook is at work, and the record must stay */
+    bool busy; /* a hook is running, so the record must not be freed */
     struct error err;
-    size_t prepared, released; /* how many rows */
+    size_t prepared, released; /* how many hooks */
 
     char *network; /* the namespace's path; NULL for the host's */
 };
 
-/* Each goes as far as it can without waiting. `state_dir` must exist. */
+/* Each runs hooks until one has to wait. `state_dir` must exist. */
 void preparation_prepare(struct preparation *preparation);
 void preparation_release(struct preparation *preparation);
 /* Gives up a hook that could wait without end. Preparing again would repeat it. */

@@ -16,7 +16,7 @@
 #include "node/task/state.h"
 
 /* Longer than a caller takes to notice a dead connection and to give up sending its start again. */
-#define TAKEOVER_MS 30000
+#define RECENT_RECOVERY_MS 30000
 
 struct runner {
     struct alloc_host host;
@@ -26,7 +26,7 @@ struct runner {
     struct csi csi;
     struct plugins *plugins; /* NULL once they are stopping */
     struct tree allocs;      /* of alloc_runner, by ID */
-    struct strings damaged;  /* the IDs of those that could not be recovered */
+    struct strings damaged;  /* the IDs of allocations that could not be recovered */
     runner_change_fn *on_change;
     callback_fn *on_closed; /* set once closing */
     void *ctx;
@@ -52,7 +52,8 @@ static bool awaits_port(const struct runner *runner, const struct alloc *alloc) 
     return false;
 }
 
-/* Looks further back too: what it replaces may itself have been stopped while it waited. */
+/* Follows the whole chain of predecessors, because the last may have been stopped while it waited
+ * for an earlier one. */
 static bool may_start(struct alloc_host *host, const struct alloc *alloc) {
     const struct runner *runner = runner_of(host);
     if (alloc->status == CLIENT_PENDING && awaits_port(runner, alloc))
@@ -209,8 +210,8 @@ const char *runner_node_secret(const struct runner *runner) {
     return runner->identity->secret;
 }
 
-bool runner_has_just_taken_over(const struct runner *runner) {
-    return runner->recovered_at_ms && loop_now_ms() - runner->recovered_at_ms < TAKEOVER_MS;
+bool runner_has_just_recovered(const struct runner *runner) {
+    return runner->recovered_at_ms && loop_now_ms() - runner->recovered_at_ms < RECENT_RECOVERY_MS;
 }
 
 struct volumes *runner_volumes(const struct runner *runner) {
@@ -266,7 +267,7 @@ void runner_start_alloc(struct runner *runner, const struct alloc *alloc, const 
     if (!id_is_valid(alloc->id))
         log_error("\"%s\" is not the ID of an allocation", alloc->id);
     else if (runner_is_damaged(runner, alloc->id))
-        tree_put(&runner->allocs, alloc->id, alloc_runner_salvage(&runner->host, alloc, job));
+        tree_put(&runner->allocs, alloc->id, alloc_runner_rebuild(&runner->host, alloc, job));
     else if (!runner_alloc(runner, alloc->id))
         tree_put(&runner->allocs, alloc->id, alloc_runner_start(&runner->host, alloc, job));
 }
@@ -283,9 +284,9 @@ void runner_destroy_alloc(struct runner *runner, const char *id) {
         alloc_runner_destroy(alloc);
 }
 
-void runner_on_destroyed(struct runner *runner, void (*tell)(void *ctx, const char *id),
+void runner_on_destroyed(struct runner *runner, void (*on_destroyed)(void *ctx, const char *id),
                          void *ctx) {
-    runner->on_destroyed = tell;
+    runner->on_destroyed = on_destroyed;
     runner->destroyed_ctx = ctx;
 }
 

@@ -21,11 +21,12 @@ void runner_close(struct runner *runner, bool stop_tasks, callback_fn *done, voi
 /* The node's description and the secret that proves its ID. Both live as long as the runner. */
 const struct node *runner_node(const struct runner *runner);
 const char *runner_node_secret(const struct runner *runner);
-/* Whether an earlier agent ran its tasks so lately that its callers may still be trying. */
-bool runner_has_just_taken_over(const struct runner *runner);
+/* Whether this agent replaced another so recently that callers may still be retrying a start that
+ * they sent to the old one. */
+bool runner_has_just_recovered(const struct runner *runner);
 /* For node/storage/volumes/volumes.h. */
 struct volumes *runner_volumes(const struct runner *runner);
-/* For node/csi. */
+/* For node/storage/csi/. */
 struct csi *runner_csi(const struct runner *runner);
 
 /* The records stay valid until the caller returns to the loop. */
@@ -37,29 +38,32 @@ const struct group *runner_group(const struct runner *runner, const char *alloc_
  */
 const char *runner_network(const struct runner *runner, const char *alloc_id);
 
-/* For node/alloc/alloc_runner.h, and as briefly valid. ERR_GONE if it has been collected. */
+/* Valid until the caller returns to the loop. ERR_GONE if the allocation has been collected. */
 MUST_USE struct alloc_runner *runner_find(const struct runner *runner, const char *id,
                                           struct error *err);
-/* Those that have files, but for the unknown ones, whose files only an operator may remove. */
+/* The allocations that have files, except those unknown to the servers, whose files only an
+ * operator may remove. */
 void runner_list_uncollected(const struct runner *runner, struct vec *alloc_runners);
 
-/* Whether its saved state could not be read. Starting it then takes up what is left of it. */
+/* Whether the allocation's saved state could not be read. Starting it then rebuilds that state. */
 bool runner_is_damaged(const struct runner *runner, const char *id);
-/* These three are idempotent. Starting copies its arguments, and waits for the allocation that
- * this one replaces to finish if that is on this node, and for any that is stopping on its ports.
- */
+/* Starting, stopping and destroying are idempotent. Starting copies its arguments. The tasks wait
+ * until the allocation that this one replaces has finished on this node, and any that is stopping
+ * on the same ports. */
 void runner_start_alloc(struct runner *runner, const struct alloc *alloc, const struct job *job);
 void runner_stop_alloc(struct runner *runner, const char *id);
-/* Stops it, then removes its files and forgets it. */
+/* Stops the allocation, removes its files and forgets it. */
 void runner_destroy_alloc(struct runner *runner, const char *id);
-/* Names whom to tell when that is done, or with NULL nobody. */
-void runner_on_destroyed(struct runner *runner, void (*tell)(void *ctx, const char *id), void *ctx);
-/* Whether the servers have no record of it. */
+/* Sets the callback for a finished destruction. NULL removes it. */
+void runner_on_destroyed(struct runner *runner, void (*on_destroyed)(void *ctx, const char *id),
+                         void *ctx);
+/* Notes whether the servers have no record of the allocation. */
 void runner_set_unknown(struct runner *runner, const char *id, bool unknown);
 
-/* Starts a command in a running task. `*reaches_host` says whether it may, and then whether it
- * does: without it, a driver that does not isolate files gives ERR_DENIED. A command that cannot be
- * found or run is no error: it writes the reason to its stderr and exits with 127 or 126. */
+/* Starts a command in a running task. On entry `*reaches_host` says whether the command may reach
+ * the host, and on return whether it does. If it may not, a driver that does not isolate files
+ * gives ERR_DENIED. A command that cannot be found or run is no error: it writes the reason to its
+ * stderr and exits with 127 or 126. */
 MUST_USE struct source *runner_exec(struct runner *runner, const char *alloc_id, const char *task,
                                     const struct exec_spec *spec, bool *reaches_host,
                                     struct error *err);

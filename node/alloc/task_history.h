@@ -9,14 +9,14 @@
 bool restart_plan(struct task_progress *progress, const struct restart_policy *policy,
                   int64_t now_ns);
 
-/* The result may be filled in further until the caller returns to the loop. */
+/* The caller may fill in more of the event until it returns to the loop. */
 PRINTF(3)
 struct task_event *history_add(const struct task_setup *task, const char *type, const char *format,
                                ...);
 void history_add_exit(const struct task_setup *task, struct exit_status status);
-/* Adds no event, so it must go with one. */
+/* Adds no event, and so saves nothing: add an event too. */
 void history_mark_dead(const struct task_setup *task, bool failed);
 void history_mark_killed(const struct task_setup *task);
-/* Both make it pending again. Only the second counts against its restart policy. */
+/* Both make the task pending again. Only the second counts against the restart policy. */
 void history_restart_now(const struct task_setup *task);
 void history_restart_or_fail(const struct task_setup *task);

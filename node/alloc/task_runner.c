@@ -12,7 +12,7 @@ enum stage {
     STAGE_STARTING,  /* folders are being made, or the driver is at work */
     STAGE_RUNNING,
     STAGE_ENDED,      /* the end is being saved */
-    STAGE_RELEASING,  /* the driver is letting go */
+    STAGE_RELEASING,  /* the driver is releasing the run */
     STAGE_DONE,       /* dead, or left for the next agent; a user can still restart it */
     STAGE_UNMOUNTING, /* the allocation has finished, and the secrets are being discarded */
     STAGE_FINISHED,
@@ -30,25 +30,26 @@ struct task_runner {
     struct task_dir dir;
     enum stage stage;
     struct driver_task *run;
-    bool stopping;    /* for good */
-    bool interrupted; /* this run has had its kill signal */
-    bool unchecked;   /* this run was recovered, and its volumes are yet to be checked */
-    bool doomed;      /* this run must end, and no other follows */
+    bool stopping;           /* no other run follows */
+    bool is_kill_sent;       /* this run has had its kill signal */
+    bool needs_volume_check; /* this run was recovered, and its volumes are yet to be checked */
+    bool has_fatal_error;    /* this run must end, and no other follows */
 
     struct csi_task *csi_task; /* if it is a plugin, until its allocation has finished */
     struct vec measure_waiters;
     struct timer restart_delay;
 
-    /* Of making the folders, on another thread. */
+    /* For the thread that makes the folders. */
     char *owner;
-    struct strings visitors;
+    struct strings host_users;
     int result;
     struct error err;
 };
 
 static void update_prober(struct task_runner *task) {
     if (task->csi_task)
-        prober_follow(&task->csi_task->prober, task->stage == STAGE_RUNNING && !task->interrupted);
+        prober_set_running(&task->csi_task->prober,
+                           task->stage == STAGE_RUNNING && !task->is_kill_sent);
 }
 
 static void move(struct task_runner *task, enum stage stage) {
@@ -70,17 +71,17 @@ static void on_measured(void *ctx, const struct task_usage *usage, const struct 
 enum ending {
     ENDING_SUCCESS,
     ENDING_FAILURE,
-    ENDING_HOPELESS /* another try would end the same way */
+    ENDING_UNRECOVERABLE /* another try would end the same way */
 };
 
 static void end_run(struct task_runner *task, enum ending ending) {
     text_replace(&task->setup.progress->run_id, "");
     bool restart_ordered = task->setup.progress->restart_ordered;
-    task->setup.progress->restart_ordered = task->interrupted = task->unchecked = false;
+    task->setup.progress->restart_ordered = task->is_kill_sent = task->needs_volume_check = false;
     on_measured(task, NULL, NULL);
     if (task->stopping) {
         history_mark_killed(&task->setup);
-    } else if (ending == ENDING_HOPELESS || task->doomed) {
+    } else if (ending == ENDING_UNRECOVERABLE || task->has_fatal_error) {
         history_add(&task->setup, "Not Restarting", "Error was unrecoverable");
         history_mark_dead(&task->setup, true);
     } else if (restart_ordered) {
@@ -90,13 +91,13 @@ static void end_run(struct task_runner *task, enum ending ending) {
     } else {
         history_restart_or_fail(&task->setup);
     }
-    task->doomed = false;
+    task->has_fatal_error = false;
     move(task, STAGE_ENDED);
 }
 
 static void fail_setup(struct task_runner *task, const struct error *err) {
     history_add(&task->setup, "Setup Failure", "%s", err->message);
-    end_run(task, err->code == ERR_FAILED ? ENDING_FAILURE : ENDING_HOPELESS);
+    end_run(task, err->code == ERR_FAILED ? ENDING_FAILURE : ENDING_UNRECOVERABLE);
 }
 
 static void on_started(void *ctx) {
@@ -110,7 +111,7 @@ static void on_started(void *ctx) {
 static void on_start_failed(void *ctx, const struct error *err) {
     struct task_runner *task = ctx;
     history_add(&task->setup, "Driver Failure", "%s", err->message);
-    end_run(task, err->code == ERR_UNAVAILABLE ? ENDING_FAILURE : ENDING_HOPELESS);
+    end_run(task, err->code == ERR_UNAVAILABLE ? ENDING_FAILURE : ENDING_UNRECOVERABLE);
 }
 
 static void on_task_exit(void *ctx, struct exit_status status) {
@@ -125,14 +126,14 @@ static void on_lost(void *ctx, const struct error *err) {
     end_run(task, ENDING_FAILURE);
 }
 
-static void on_news(void *ctx, const char *message) {
+static void on_task_message(void *ctx, const char *message) {
     struct task_runner *task = ctx;
     history_add(&task->setup, "Driver", "%s", message);
 }
 
 static void adopt(struct task_runner *task, struct driver_task *run) {
     static const struct driver_events events = {on_started, on_start_failed, on_task_exit,
-                                                on_lost,    on_measured,     on_news};
+                                                on_lost,    on_measured,     on_task_message};
     *run = (struct driver_task){.events = &events, .ctx = task};
     task->run = run;
 }
@@ -185,14 +186,14 @@ static int start_run(struct task_runner *task, struct error *err) {
 
 static void make_folders(void *ctx) {
     struct task_runner *task = ctx;
-    task->result = task_dir_make(&task->dir, task->owner, &task->visitors, &task->err);
+    task->result = task_dir_make(&task->dir, task->owner, &task->host_users, &task->err);
     if (task->result == 0 && task->csi_task)
         task->result = csi_task_make_folders(task->csi_task, task->owner, &task->err);
     free(TAKE(task->owner));
-    strings_clear(&task->visitors);
+    strings_clear(&task->host_users);
 }
 
-/* NULL if it is not a user of the host. */
+/* NULL if the task's user is one of its image, not of the host. */
 static const char *host_user(const struct task *spec, const struct driver *driver) {
     return driver && driver->has_own_users ? NULL : user_name(spec, driver);
 }
@@ -202,8 +203,8 @@ static void plan_folders(struct task_runner *task) {
         const struct driver *driver = driver_find(each->driver);
         const char *user = host_user(each, driver);
         bool is_isolated = driver && driver->isolates_files;
-        if (user && !is_isolated && !strings_contain(&task->visitors, user))
-            strings_add(&task->visitors, user);
+        if (user && !is_isolated && !strings_contain(&task->host_users, user))
+            strings_add(&task->host_users, user);
     }
     const char *owner = host_user(task->spec, task->driver);
     task->owner = owner ? xstrdup(owner) : NULL;
@@ -242,9 +243,9 @@ static void step_waiting(struct task_runner *task, const struct task_orders *ord
     struct task_progress *progress = task->setup.progress;
     int64_t now_ns = clock_now_ns();
     timer_stop(&task->restart_delay);
-    /* A run that is still named has been left for the next agent. */
+    /* A run whose ID is still set has been left for the next agent. */
     if (task->setup.state->phase == TASK_DEAD || *progress->run_id ||
-        (orders->leave && !orders->stop)) {
+        (orders->leave_running && !orders->stop)) {
         move(task, STAGE_DONE);
     } else if (orders->stop) {
         announce_stop(task, orders);
@@ -271,8 +272,8 @@ static void step_recording(struct task_runner *task, const struct task_orders *o
         fail_setup(task, orders->save_error);
     } else if (preparation->stage == PREPARATION_FAILED) {
         history_add(&task->setup, "Setup Failure", "%s", preparation->err.message);
-        end_run(task, ENDING_HOPELESS);
-    } else if (orders->leave && preparation->stage == PREPARATION_PENDING) {
+        end_run(task, ENDING_UNRECOVERABLE);
+    } else if (orders->leave_running && preparation->stage == PREPARATION_PENDING) {
         move(task, STAGE_DONE);
     } else if (orders->saved && preparation->stage == PREPARATION_READY) {
         move(task, STAGE_STARTING);
@@ -281,12 +282,12 @@ static void step_recording(struct task_runner *task, const struct task_orders *o
     }
 }
 
-static void interrupt(struct task_runner *task) {
+static void send_kill_signal(struct task_runner *task) {
     const struct task *spec = task->spec;
     AUTO_FREE char *timeout = duration_format(spec->kill_timeout_ns);
     history_add(&task->setup, "Killing", "Sent %s. Waiting %s before force killing",
                 *spec->kill_signal ? spec->kill_signal : "interrupt", timeout);
-    task->interrupted = true;
+    task->is_kill_sent = true;
     update_prober(task);
     task->driver->stop(task->run, signal_from_name(spec->kill_signal), spec->kill_timeout_ns);
 }
@@ -294,39 +295,40 @@ static void interrupt(struct task_runner *task) {
 static void check_recovered_volumes(struct task_runner *task) {
     const struct preparation *preparation = task->setup.preparation;
     struct error err = preparation->err;
-    task->unchecked = false;
+    task->needs_volume_check = false;
     /* Without its claim, the volume may have another writer. Any other failure can wait. */
     if (preparation->stage == PREPARATION_READY ? mounts_check(preparation, &err) < 0
                                                 : err.code == ERR_GONE) {
-        task->doomed = true;
+        task->has_fatal_error = true;
         history_add(&task->setup, "Failed Restoring Task", "%s", err.message);
     }
 }
 
 static void step_running(struct task_runner *task, const struct task_orders *orders) {
-    /* An agent that is leaving may have cut their restoring short. */
-    if (task->unchecked && !orders->leave && task->setup.preparation->stage != PREPARATION_PENDING)
+    /* An agent that is shutting down may have interrupted the restoring of the volumes. */
+    if (task->needs_volume_check && !orders->leave_running &&
+        task->setup.preparation->stage != PREPARATION_PENDING)
         check_recovered_volumes(task);
     if (orders->stop && !task->stopping)
         announce_stop(task, orders);
-    bool must_end =
-        task->stopping || task->doomed || (task->setup.progress->restart_ordered && orders->saved);
-    if (must_end && !task->interrupted)
-        interrupt(task);
-    if (orders->leave)
+    bool must_end = task->stopping || task->has_fatal_error ||
+                    (task->setup.progress->restart_ordered && orders->saved);
+    if (must_end && !task->is_kill_sent)
+        send_kill_signal(task);
+    if (orders->leave_running)
         release_run(task, false);
 }
 
 static void on_plugin_overdue(void *ctx) {
     struct task_runner *task = ctx;
     AUTO_FREE char *timeout = duration_format(task->spec->csi_plugin->health_timeout_ns);
-    task->doomed = true;
+    task->has_fatal_error = true;
     history_add(&task->setup, "Plugin became unhealthy",
                 "CSI plugin did not become healthy within its health_timeout of %s: %s", timeout,
                 task->csi_task->prober.instance->description);
 }
 
-static void list_plugin(struct task_runner *task) {
+static void update_csi_plugin(struct task_runner *task) {
     const struct preparation *preparation = task->setup.preparation;
     if (preparation->stage == PREPARATION_RELEASED)
         csi_task_close(TAKE(task->csi_task), true);
@@ -353,7 +355,7 @@ static void step_done(struct task_runner *task) {
 }
 
 void task_runner_step(struct task_runner *task, const struct task_orders *orders) {
-    list_plugin(task);
+    update_csi_plugin(task);
     if (task->stage == STAGE_WAITING)
         step_waiting(task, orders);
     else if (task->stage == STAGE_RECORDING)
@@ -361,7 +363,8 @@ void task_runner_step(struct task_runner *task, const struct task_orders *orders
     else if (task->stage == STAGE_RUNNING)
         step_running(task, orders);
     else if (task->stage == STAGE_ENDED && orders->saved)
-        release_run(task, !orders->save_error); /* else the driver's is the only record of it */
+        release_run(task, !orders->save_error); /* if saving failed, the driver's state is the only
+                                                   record of the run */
     if (task->stage == STAGE_DONE)
         step_done(task);
 }
@@ -379,12 +382,12 @@ static void recover(struct task_runner *task) {
             move(task, STAGE_RUNNING);
         else
             on_started(task);
-        task->unchecked = true;
+        task->needs_volume_check = true;
     } else if (!was_running && err.code == ERR_NOT_FOUND) {
         move(task, STAGE_RECORDING);
     } else { /* it may still run, so it is not started a second time */
         history_add(&task->setup, "Failed Restoring Task", "%s", err.message);
-        end_run(task, ENDING_HOPELESS);
+        end_run(task, ENDING_UNRECOVERABLE);
     }
 }
 
@@ -397,7 +400,7 @@ struct task_runner *task_runner_new(const struct task_setup *setup) {
     task_dir_init(&task->dir, setup->alloc_dir, task->spec->name);
     if (!setup->state->events.count)
         history_add(&task->setup, "Received", "Task received by client");
-    list_plugin(task);
+    update_csi_plugin(task);
     if (*setup->progress->run_id)
         recover(task);
     return task;
@@ -413,9 +416,9 @@ void task_runner_free(struct task_runner *task) {
     free(task);
 }
 
-void task_runner_tell(struct task_runner *task, const char *news) {
+void task_runner_report_progress(struct task_runner *task, const char *message) {
     if (task->setup.state->phase != TASK_DEAD)
-        history_add(&task->setup, "Task Setup", "%s", news);
+        history_add(&task->setup, "Task Setup", "%s", message);
 }
 
 const char *task_runner_name(const struct task_runner *task) {

@@ -26,7 +26,7 @@ struct task_setup {
 struct task_orders {
     bool stop;
     bool sibling_failed; /* the reason to stop */
-    bool leave;          /* let go of the task and leave it running */
+    bool leave_running;  /* the agent is shutting down, and the task goes on */
     bool saved;          /* no change is waiting for the disk */
     const struct error *save_error;
 };
@@ -34,12 +34,13 @@ struct task_orders {
 /* Recovers the run that `progress` names, if any. */
 struct task_runner *task_runner_new(const struct task_setup *setup);
 void task_runner_step(struct task_runner *task, const struct task_orders *orders);
-/* Whether it is dead or has been left, with nothing under way. Only then may it be freed. */
+/* Whether the task is dead or left running, with no work under way. Only then may the runner be
+ * freed. */
 bool task_runner_is_done(const struct task_runner *task);
 void task_runner_free(struct task_runner *task);
 
-/* Shows why its allocation's preparation is held up. */
-void task_runner_tell(struct task_runner *task, const char *news);
+/* Adds a task event that says why the allocation's preparation is delayed. */
+void task_runner_report_progress(struct task_runner *task, const char *message);
 
 const char *task_runner_name(const struct task_runner *task);
 int64_t task_runner_restarts(const struct task_runner *task);

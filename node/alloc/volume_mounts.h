@@ -1,5 +1,5 @@
-/* The one step from a group's volumes and a task's `volume_mount` blocks to what its driver mounts.
- * It needs a preparation that is ready, and is safe to repeat: only a driver's `start` mounts. */
+/* Turns a group's volumes and a task's `volume_mount` blocks into the mounts for its driver. Needs
+ * a preparation that is ready. Safe to repeat, because only a driver's `start` mounts anything. */
 #pragma once
 
 #include "node/alloc/preparation.h"

@@ -5,7 +5,7 @@
 #include "node/calls/calls.h"
 
 struct sampled_task {
-    struct survey *survey;
+    struct alloc_stats_query *query;
     char *name;
     int64_t run; /* the samples of two runs cannot be compared */
     size_t count;
@@ -13,13 +13,13 @@ struct sampled_task {
     uint64_t taken_ns[2];
 };
 
-struct survey {
+struct alloc_stats_query {
     struct rpc_request *request; /* NULL once cancelled */
     struct runner *runner;
     char *alloc_id;
     struct vec tasks;
     size_t pending, round;
-    struct timer gap;
+    struct timer sample_interval;
     bool failed;
     struct error err;
 };
@@ -29,15 +29,15 @@ struct load {
     struct task_usage memory;
 };
 
-static void survey_free(struct survey *survey) {
-    VEC_EACH (struct sampled_task, task, &survey->tasks) {
+static void query_free(struct alloc_stats_query *query) {
+    VEC_EACH (struct sampled_task, task, &query->tasks) {
         free(task->name);
         free(task);
     }
-    vec_clear(&survey->tasks);
-    timer_stop(&survey->gap);
-    free(survey->alloc_id);
-    free(survey);
+    vec_clear(&query->tasks);
+    timer_stop(&query->sample_interval);
+    free(query->alloc_id);
+    free(query);
 }
 
 /* The sum can fall when a process leaves a task. */
@@ -87,11 +87,11 @@ static json_t *render_load(const struct load *load, const struct node *node) {
                      (json_int_t)clock_now_ns());
 }
 
-static void reply(const struct survey *survey) {
-    const struct node *node = runner_node(survey->runner);
+static void reply(const struct alloc_stats_query *query) {
+    const struct node *node = runner_node(query->runner);
     struct load sum = {.memory = {0, 0, -1, -1, -1, -1}};
     json_t *tasks = json_object();
-    VEC_EACH (const struct sampled_task, task, &survey->tasks) {
+    VEC_EACH (const struct sampled_task, task, &query->tasks) {
         if (task->count < 2) /* it has ended meanwhile */
             continue;
         struct load load = load_of(task);
@@ -101,59 +101,59 @@ static void reply(const struct survey *survey) {
     json_t *stats = render_load(&sum, node);
     json_object_set_new(stats, "Tasks", tasks);
     json_auto_t *body = json_pack("{so}", "Stats", stats);
-    rpc_reply(survey->request, body);
+    rpc_reply(query->request, body);
 }
 
 static void take_samples(void *ctx);
 
-static void settle(struct survey *survey) {
-    if (--survey->pending)
+static void settle(struct alloc_stats_query *query) {
+    if (--query->pending)
         return;
-    if (survey->request && !survey->failed && survey->tasks.count && ++survey->round < 2) {
-        timer_start(&survey->gap, CPU_SAMPLE_MS, take_samples, survey);
+    if (query->request && !query->failed && query->tasks.count && ++query->round < 2) {
+        timer_start(&query->sample_interval, CPU_SAMPLE_MS, take_samples, query);
         return;
     }
-    if (survey->request && survey->failed)
-        rpc_fail(survey->request, &survey->err);
-    else if (survey->request)
-        reply(survey);
-    survey_free(survey);
+    if (query->request && query->failed)
+        rpc_fail(query->request, &query->err);
+    else if (query->request)
+        reply(query);
+    query_free(query);
 }
 
 static void on_measured(void *ctx, const struct task_usage *usage, const struct error *err) {
     struct sampled_task *task = ctx;
     if (err) {
-        task->survey->failed = true;
-        task->survey->err = *err;
-        error_wrap(&task->survey->err, "measure task \"%s\"", task->name);
+        task->query->failed = true;
+        task->query->err = *err;
+        error_wrap(&task->query->err, "measure task \"%s\"", task->name);
     } else if (usage) {
         task->taken_ns[task->count] = uv_hrtime();
         task->samples[task->count++] = *usage;
     }
-    settle(task->survey);
+    settle(task->query);
 }
 
 static void take_samples(void *ctx) {
-    struct survey *survey = ctx;
+    struct alloc_stats_query *query = ctx;
 
     struct error gone;
-    struct alloc_runner *alloc = runner_find(survey->runner, survey->alloc_id, &gone);
-    survey->pending++;
-    VEC_EACH (struct sampled_task, sampled, &survey->tasks) {
+    struct alloc_runner *alloc = runner_find(query->runner, query->alloc_id, &gone);
+    query->pending++;
+    VEC_EACH (struct sampled_task, sampled, &query->tasks) {
         struct task_runner *task = alloc ? alloc_runner_task(alloc, sampled->name, &gone) : NULL;
         if (task && task_runner_is_running(task) && task_runner_restarts(task) == sampled->run) {
-            survey->pending++;
+            query->pending++;
             task_runner_measure(task, on_measured, sampled);
         }
     }
-    settle(survey);
+    settle(query);
 }
 
 static void on_cancel(void *ctx) {
-    struct survey *survey = ctx;
-    survey->request = NULL;
-    if (!survey->pending)
-        survey_free(survey);
+    struct alloc_stats_query *query = ctx;
+    query->request = NULL;
+    if (!query->pending)
+        query_free(query);
 }
 
 void node_handle_alloc_stats(struct node_context *node, struct rpc_request *request,
@@ -166,17 +166,18 @@ void node_handle_alloc_stats(struct node_context *node, struct rpc_request *requ
         rpc_fail(request, &err);
         return;
     }
-    struct survey *survey = NEW(struct survey);
-    *survey = (struct survey){request, .runner = node->runner, .alloc_id = xstrdup(args->alloc_id)};
+    struct alloc_stats_query *query = NEW(struct alloc_stats_query);
+    *query = (struct alloc_stats_query){request, .runner = node->runner,
+                                        .alloc_id = xstrdup(args->alloc_id)};
     request->on_cancel = on_cancel;
-    request->ctx = survey;
+    request->ctx = query;
     VEC_EACH (const struct task_runner, task, &tasks) {
         if (!task_runner_is_running(task))
             continue;
         struct sampled_task *sampled = NEW(struct sampled_task);
-        *sampled = (struct sampled_task){survey, xstrdup(task_runner_name(task)),
+        *sampled = (struct sampled_task){query, xstrdup(task_runner_name(task)),
                                          .run = task_runner_restarts(task)};
-        vec_push(&survey->tasks, sampled);
+        vec_push(&query->tasks, sampled);
     }
-    take_samples(survey);
+    take_samples(query);
 }

@@ -68,7 +68,7 @@ static void on_released(void *ctx, const char *volume_id, const struct error *er
         rpc_reply(detaching->caller, reply);
 }
 
-/* Also before it is mounted, which could be a moment after the answer. */
+/* True even before the volume is mounted, which could happen just after the reply. */
 static bool is_in_use(const struct runner *runner, const struct csi_claim *claim) {
     const struct alloc *alloc = runner_alloc(runner, claim->alloc_id);
     if (!alloc || alloc_is_finished(alloc))

@@ -6,7 +6,7 @@
 
 #define FORWARDING_MEMORY_BYTES (1024 * MIB)
 
-/* What the process lends to the connections of all multiplexed forwards. */
+/* Shared by the connections of all multiplexed forwards. */
 static struct quota forwarding_descriptors = {.resource = "file descriptors"};
 static struct quota forwarding_memory = {.resource = "memory for forwarded connections",
                                          .capacity = FORWARDING_MEMORY_BYTES};
@@ -22,7 +22,7 @@ struct forward {
 struct destination {
     const char *network;
     uint16_t port;
-    bool is_hosts; /* on the host's network, any port but the allocation's own is the host's */
+    bool is_host_port; /* on the host's network, any port but the allocation's own is the host's */
 };
 
 static int find_destination(struct runner *runner, const char *alloc_id, const char *target,
@@ -39,7 +39,7 @@ static int find_destination(struct runner *runner, const char *alloc_id, const c
     if (!port)
         return error_set(err, ERR_INVALID,
                          "\"%s\" is neither a port's number nor a label of the allocation", target);
-    if (found->is_hosts && !may_reach_host)
+    if (found->is_host_port && !may_reach_host)
         return error_set(err, ERR_DENIED, "Permission denied");
     return 0;
 }
@@ -49,11 +49,12 @@ static struct source *forward_port(struct runner *runner, struct session_info *i
     struct destination to = {0};
     if (find_destination(runner, info->alloc_id, spec->target, info->reaches_host, &to, err) < 0)
         return NULL;
-    info->reaches_host = to.is_hosts;
+    info->reaches_host = to.is_host_port;
     return socket_source_dial(spec->is_trial ? 0 : to.port, to.network);
 }
 
-/* Judged again for each connection: once the allocation has ended, its ports may be another's. */
+/* Checks the port again for each connection: once the allocation has ended, another may own its
+ * ports. */
 static struct source *dial_for_forward(void *ctx, const char *port, struct error *err) {
     const struct forward *forward = ctx;
     const struct alloc *alloc = runner_find(forward->runner, forward->alloc_id, err)
@@ -89,7 +90,7 @@ static struct source *forward_ports(struct runner *runner, struct session_info *
             error_wrap(err, "port %s", port);
             return NULL;
         }
-        reaches_host |= to.is_hosts;
+        reaches_host |= to.is_host_port;
     }
     info->reaches_host = reaches_host;
     struct forward *forward = NEW(struct forward);
@@ -118,7 +119,7 @@ static int start_exec(struct node_context *node, const struct exec_args *args,
         descriptors_check(DESCRIPTORS_RESERVED_FROM_WORK, "the node", err) < 0)
         return -1;
     /* The first try may have reached the earlier agent and left no record in the store. */
-    if (order->owner->attempt && !spec->ports.count && runner_has_just_taken_over(node->runner))
+    if (order->owner->attempt && !spec->ports.count && runner_has_just_recovered(node->runner))
         return error_set(err, ERR_CONFLICT,
                          "the node's agent was restarted, and the command may have started");
     struct source *source = start_source(node->runner, order->info, spec, err);

@@ -24,7 +24,7 @@ static void on_cancel(void *ctx) {
     ((struct batch *)ctx)->request = NULL;
 }
 
-/* Settle it once for each operation, and once more when they have all been started. */
+/* Call batch_settle once for each operation, and once more when all have been started. */
 static struct batch *batch_new(struct rpc_request *request) {
     struct batch *batch = NEW(struct batch);
     *batch = (struct batch){request, .pending = 1};
@@ -46,7 +46,7 @@ static void batch_settle(void *ctx, const struct error *err) {
     free(batch);
 }
 
-/* The task that is named, which must be running, or else all that are. */
+/* Lists the named task, which must be running, or with no name all running tasks. */
 static int find_running(struct node_context *node, const char *id, const char *name,
                         struct vec *running, struct error *err) {
     CLEANUP(vec_clear) struct vec tasks = {0};

@@ -9,15 +9,15 @@
 #define POLL_MS 200
 
 struct log_reader {
-    struct node_context *node; /* NULL once it is closed */
+    struct node_context *node; /* NULL once the reader is closed */
     struct log_reader *prev, *next;
     struct log_query *query;
     struct log_feed feed;
     struct timer poll;
     bool is_last_round; /* nothing is written any more, or nothing new is wanted */
 
-    /* While `working`, these belong to another thread. */
-    bool working;
+    /* While `is_reading`, these belong to another thread. */
+    bool is_reading;
     struct log_cursor cursor;
     struct buf piece;
     int result;
@@ -36,7 +36,7 @@ static void reader_close(struct log_reader *reader, const struct error *err) {
     timer_stop(&reader->poll);
     DL_DELETE(reader->node->log_readers, reader);
     reader->node = NULL;
-    if (!reader->working)
+    if (!reader->is_reading)
         reader_free(reader);
 }
 
@@ -94,7 +94,7 @@ static void end_log(struct log_reader *reader) {
 
 static void on_piece_read(void *ctx) {
     struct log_reader *reader = ctx;
-    reader->working = false;
+    reader->is_reading = false;
     if (!reader->node)
         reader_free(reader);
     else if (reader->result < 0)
@@ -109,7 +109,7 @@ static void on_piece_read(void *ctx) {
 
 static void step(void *ctx) {
     struct log_reader *reader = ctx;
-    if (reader->working || !log_feed_has_room(&reader->feed))
+    if (reader->is_reading || !log_feed_has_room(&reader->feed))
         return;
     struct error err;
     const struct task_state *state = find_task(reader, &err);
@@ -120,7 +120,7 @@ static void step(void *ctx) {
     timer_stop(&reader->poll);
     reader->is_last_round =
         !reader->query->follow || (reader->query->until_dead && state->phase == TASK_DEAD);
-    reader->working = true;
+    reader->is_reading = true;
     loop_work(read_piece, on_piece_read, reader);
 }
 

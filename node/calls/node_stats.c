@@ -1,7 +1,7 @@
 /* What the whole machine uses, in Nomad's shape. */
 #include "base/clock.h"
 #include "node/calls/calls.h"
-#include "node/task/disk.h"
+#include "node/task/dir.h"
 #include "node/task/driver/driver.h"
 
 struct cpu_sample {
@@ -9,10 +9,11 @@ struct cpu_sample {
     int count;
 };
 
-struct host_survey {
+struct node_stats_query {
     struct rpc_request *request; /* NULL once cancelled */
     const struct node *node;
-    struct timer gap; /* while this is not running, the rest belongs to another thread */
+    struct timer
+        sample_interval; /* while this is not running, the rest belongs to another thread */
 
     char *data_dir;
     struct cpu_sample cpu[2];
@@ -29,28 +30,28 @@ double node_mhz_of(const struct node *node, double core_percent) {
     return cores ? core_percent / 100 * (double)node->resources->cpu_mhz / strtod(cores, NULL) : 0;
 }
 
-static void survey_free(struct host_survey *survey) {
-    for (size_t i = 0; i < survey->samples; i++)
-        uv_free_cpu_info(survey->cpu[i].cores, survey->cpu[i].count);
-    timer_stop(&survey->gap);
-    free(survey->data_dir);
-    free(survey);
+static void query_free(struct node_stats_query *query) {
+    for (size_t i = 0; i < query->samples; i++)
+        uv_free_cpu_info(query->cpu[i].cores, query->cpu[i].count);
+    timer_stop(&query->sample_interval);
+    free(query->data_dir);
+    free(query);
 }
 
 static void measure(void *ctx) {
-    struct host_survey *survey = ctx;
-    struct cpu_sample *cpu = &survey->cpu[survey->samples];
+    struct node_stats_query *query = ctx;
+    struct cpu_sample *cpu = &query->cpu[query->samples];
     int status = uv_cpu_info(&cpu->cores, &cpu->count);
     if (status < 0) {
-        survey->result =
-            error_set(&survey->err, ERR_FAILED, "measure the CPU: %s", uv_strerror(status));
+        query->result =
+            error_set(&query->err, ERR_FAILED, "measure the CPU: %s", uv_strerror(status));
         return;
     }
-    survey->samples++;
-    survey->total_bytes = uv_get_total_memory();
-    survey->available_bytes = MIN(uv_get_free_memory(), survey->total_bytes);
-    uv_uptime(&survey->uptime_s);
-    survey->result = disk_measure(survey->data_dir, &survey->disk, &survey->err);
+    query->samples++;
+    query->total_bytes = uv_get_total_memory();
+    query->available_bytes = MIN(uv_get_free_memory(), query->total_bytes);
+    uv_uptime(&query->uptime_s);
+    query->result = disk_measure(query->data_dir, &query->disk, &query->err);
 }
 
 static double growth(uint64_t before, uint64_t after) {
@@ -67,9 +68,9 @@ static json_t *render_core(int index, const struct uv_cpu_times_s *before,
                      "System", system * scale, "Idle", 100 - total, "Total", total);
 }
 
-static void reply(const struct host_survey *survey) {
-    const struct cpu_sample *cpu = survey->cpu;
-    const struct disk_usage *disk = &survey->disk;
+static void reply(const struct node_stats_query *query) {
+    const struct cpu_sample *cpu = query->cpu;
+    const struct disk_usage *disk = &query->disk;
     json_t *cores = json_array();
     double percent = 0;
     for (int i = 0; i < MIN(cpu[0].count, cpu[1].count); i++) {
@@ -77,34 +78,33 @@ static void reply(const struct host_survey *survey) {
         percent += json_number_value(json_object_get(core, "Total"));
         json_array_append_new(cores, core);
     }
-    json_t *memory = json_pack("{sI sI sI}", "Total", (json_int_t)survey->total_bytes, "Available",
-                               (json_int_t)survey->available_bytes, "Used",
-                               (json_int_t)(survey->total_bytes - survey->available_bytes));
+    json_t *memory = json_pack("{sI sI sI}", "Total", (json_int_t)query->total_bytes, "Available",
+                               (json_int_t)query->available_bytes, "Used",
+                               (json_int_t)(query->total_bytes - query->available_bytes));
     json_t *folder = json_pack("{ss sI sI sI sf sf}", "Device", "data_dir", "Size",
                                (json_int_t)disk->size_bytes, "Used", (json_int_t)disk->used_bytes,
                                "Available", (json_int_t)disk->available_bytes, "UsedPercent",
                                disk->used_percent, "InodesUsedPercent", disk->inodes_percent);
-    json_auto_t *body =
-        json_pack("{s{so so sf s[O] so sI sI}}", "HostStats", "Memory", memory, "CPU", cores,
-                  "CPUTicksConsumed", node_mhz_of(survey->node, percent), "DiskStats", folder,
-                  "AllocDirStats", folder, "Uptime", (json_int_t)survey->uptime_s, "Timestamp",
-                  (json_int_t)clock_now_ns());
-    rpc_reply(survey->request, body);
+    json_auto_t *body = json_pack(
+        "{s{so so sf s[O] so sI sI}}", "HostStats", "Memory", memory, "CPU", cores,
+        "CPUTicksConsumed", node_mhz_of(query->node, percent), "DiskStats", folder, "AllocDirStats",
+        folder, "Uptime", (json_int_t)query->uptime_s, "Timestamp", (json_int_t)clock_now_ns());
+    rpc_reply(query->request, body);
 }
 
 static void take_sample(void *ctx);
 
 static void on_measured(void *ctx) {
-    struct host_survey *survey = ctx;
-    if (survey->request && survey->result == 0 && survey->samples < 2) {
-        timer_start(&survey->gap, CPU_SAMPLE_MS, take_sample, survey);
+    struct node_stats_query *query = ctx;
+    if (query->request && query->result == 0 && query->samples < 2) {
+        timer_start(&query->sample_interval, CPU_SAMPLE_MS, take_sample, query);
         return;
     }
-    if (survey->request && survey->result < 0)
-        rpc_fail(survey->request, &survey->err);
-    else if (survey->request)
-        reply(survey);
-    survey_free(survey);
+    if (query->request && query->result < 0)
+        rpc_fail(query->request, &query->err);
+    else if (query->request)
+        reply(query);
+    query_free(query);
 }
 
 static void take_sample(void *ctx) {
@@ -112,18 +112,18 @@ static void take_sample(void *ctx) {
 }
 
 static void on_cancel(void *ctx) {
-    struct host_survey *survey = ctx;
-    survey->request = NULL;
-    if (timer_is_running(&survey->gap))
-        survey_free(survey);
+    struct node_stats_query *query = ctx;
+    query->request = NULL;
+    if (timer_is_running(&query->sample_interval))
+        query_free(query);
 }
 
 void node_handle_node_stats(struct node_context *node, struct rpc_request *request,
                             const void *args) {
-    struct host_survey *survey = NEW(struct host_survey);
-    *survey = (struct host_survey){request, runner_node(node->runner),
-                                   .data_dir = xstrdup(node->config->data_dir)};
+    struct node_stats_query *query = NEW(struct node_stats_query);
+    *query = (struct node_stats_query){request, runner_node(node->runner),
+                                       .data_dir = xstrdup(node->config->data_dir)};
     request->on_cancel = on_cancel;
-    request->ctx = survey;
-    take_sample(survey);
+    request->ctx = query;
+    take_sample(query);
 }

@@ -121,27 +121,27 @@ static bool is_finished(const json_t *entry) {
            !text_equal(status, client_status_name(CLIENT_RUNNING));
 }
 
-static void follow_entry(struct sync *sync, const char *id, const json_t *entry) {
+static void apply_entry(struct sync *sync, const char *id, const json_t *entry) {
     const char *desired = json_text_at(entry, "DesiredStatus");
     bool should_run = text_equal(desired, "run") && !is_finished(entry);
-    bool is_here = runner_alloc(sync->runner, id);
-    if (is_here && text_equal(desired, DESIRED_DESTROY))
+    bool is_local = runner_alloc(sync->runner, id);
+    if (is_local && text_equal(desired, DESIRED_DESTROY))
         runner_destroy_alloc(sync->runner, id);
     else if (text_equal(desired, DESIRED_DESTROY))
         report_destroyed(sync, id);
-    else if (is_here && !should_run)
+    else if (is_local && !should_run)
         runner_stop_alloc(sync->runner, id);
-    else if (!is_here && (should_run || runner_is_damaged(sync->runner, id)))
+    else if (!is_local && (should_run || runner_is_damaged(sync->runner, id)))
         json_array_append_new(sync->wanted, json_string(id));
-    else if (!is_here && !is_finished(entry))
+    else if (!is_local && !is_finished(entry))
         report_end(sync, id, CLIENT_COMPLETE, "Stopped before it started");
 }
 
 /* Absence from the list is no order: the servers may have lost their state. */
 static void mark_unknown(struct sync *sync, const json_t *entries) {
-    CLEANUP(vec_clear) struct vec here = {0};
-    runner_list_allocs(sync->runner, &here);
-    VEC_EACH (const struct alloc, alloc, &here)
+    CLEANUP(vec_clear) struct vec local = {0};
+    runner_list_allocs(sync->runner, &local);
+    VEC_EACH (const struct alloc, alloc, &local)
         runner_set_unknown(sync->runner, alloc->id, !json_object_get(entries, alloc->id));
 }
 
@@ -157,7 +157,7 @@ static void on_watched(void *ctx, json_t *reply, const struct error *err) {
     sync->index = json_int_at(reply, "Index");
     mark_unknown(sync, entries);
     json_object_foreach (entries, id, entry)
-        follow_entry(sync, id, entry);
+        apply_entry(sync, id, entry);
     watch(sync);
 }
 
@@ -185,9 +185,9 @@ static void watch(void *ctx) {
 struct sync *sync_start(struct runner *runner, struct rpc_peer *server) {
     struct sync *sync = NEW(struct sync);
     *sync = (struct sync){runner, server, .wanted = json_array(), .reporting = json_array()};
-    CLEANUP(vec_clear) struct vec here = {0};
-    runner_list_allocs(runner, &here);
-    VEC_EACH (const struct alloc, alloc, &here)
+    CLEANUP(vec_clear) struct vec local = {0};
+    runner_list_allocs(runner, &local);
+    VEC_EACH (const struct alloc, alloc, &local)
         sync_report(sync, alloc);
     runner_on_destroyed(runner, report_destroyed, sync);
     watch(sync);

@@ -4,7 +4,7 @@
 #include "node/alloc/runner.h"
 #include "rpc/peer.h"
 
-/* For the length of one link. */
+/* A sync lasts as long as one link to a server. */
 struct sync *sync_start(struct runner *runner, struct rpc_peer *server);
 /* Both take a NULL `sync`. */
 void sync_report(struct sync *sync, const struct alloc *alloc);

@@ -14,9 +14,9 @@
 #define UPDATE_RETRY_MS 3000
 #define STEADY_AFTER_MS 2000
 #define WATCH_TIMEOUT_MS 600000
-#define MAX_LEARNT_SERVERS 64
-/* With another server to go to, a node does not wait long for a silent one. */
-#define IMPATIENT_SILENCE_MS 4000
+#define MAX_DISCOVERED_SERVERS 64
+/* A node that knows other servers leaves a silent server after this time. */
+#define FAILOVER_SILENCE_MS 4000
 
 enum uplink_state {
     UPLINK_WAITING,    /* for the next attempt */
@@ -35,25 +35,25 @@ struct uplink {
     struct rpc_call *call; /* the registration, and then the watch on the servers */
     struct rpc_call *update;
     struct timer update_pause;
-    bool is_outdated;      /* what the servers have of the node's description */
-    struct strings learnt; /* the other servers, as the last one named them */
+    bool is_outdated;          /* the servers have an old description of the node */
+    struct strings discovered; /* the other servers, as listed by the last one linked to */
     char *address;
     struct redial redial;
     struct timer pause;
-    size_t turn; /* through the learnt servers, then those of the settings */
+    size_t next_index; /* into the discovered servers, followed by those of the settings */
     uint64_t linked_at_ms;
     struct error last_logged;
 };
 
 static size_t server_count(const struct uplink *uplink) {
-    return uplink->learnt.count + uplink->config->servers->count;
+    return uplink->discovered.count + uplink->config->servers->count;
 }
 
 static const char *next_server(struct uplink *uplink) {
-    size_t index = uplink->turn++ % server_count(uplink);
-    return index < uplink->learnt.count
-               ? uplink->learnt.items[index]
-               : uplink->config->servers->items[index - uplink->learnt.count];
+    size_t index = uplink->next_index++ % server_count(uplink);
+    return index < uplink->discovered.count
+               ? uplink->discovered.items[index]
+               : uplink->config->servers->items[index - uplink->discovered.count];
 }
 
 static void dial(void *ctx);
@@ -100,17 +100,17 @@ static void on_servers(void *ctx, json_t *reply, const struct error *err) {
     }
     const json_t *servers = json_object_get(reply, "Servers");
     size_t count = json_array_size(servers), first = random_jitter(2 * count);
-    strings_clear(&uplink->learnt);
-    for (size_t i = 0; i < MIN(count, MAX_LEARNT_SERVERS); i++) {
+    strings_clear(&uplink->discovered);
+    for (size_t i = 0; i < MIN(count, MAX_DISCOVERED_SERVERS); i++) {
         const char *address = json_string_value(json_array_get(servers, (first + i) % count));
-        strings_add(&uplink->learnt, address ? address : "");
+        strings_add(&uplink->discovered, address ? address : "");
     }
-    uplink->turn = 0;
-    rpc_peer_set_silence(uplink->peer, count ? IMPATIENT_SILENCE_MS : 0);
+    uplink->next_index = 0;
+    rpc_peer_set_silence(uplink->peer, count ? FAILOVER_SILENCE_MS : 0);
     watch_servers(uplink, json_int_at(reply, "Index"));
 }
 
-static json_t *introduction(struct uplink *uplink) {
+static json_t *registration_args(struct uplink *uplink) {
     uplink->is_outdated = false;
     return json_pack("{so ss ss}", "Node", record_encode(&node_type, runner_node(uplink->runner)),
                      "SecretID", runner_node_secret(uplink->runner), "Region",
@@ -134,7 +134,7 @@ static void send_update(void *ctx) {
     if (!uplink->is_outdated || uplink->state != UPLINK_LINKED || uplink->update ||
         timer_is_running(&uplink->update_pause))
         return;
-    json_auto_t *args = introduction(uplink);
+    json_auto_t *args = registration_args(uplink);
     uplink->update =
         rpc_call(uplink->peer, "Node.Update", args, REGISTER_TIMEOUT_MS, on_updated, uplink);
 }
@@ -162,7 +162,7 @@ static void on_registered(void *ctx, json_t *reply, const struct error *err) {
 
 static void on_open(void *ctx, struct rpc_peer *peer) {
     struct uplink *uplink = ctx;
-    json_auto_t *args = introduction(uplink);
+    json_auto_t *args = registration_args(uplink);
     uplink->events->describe(uplink->ctx, args);
     uplink->call =
         rpc_call(peer, "Node.Register", args, REGISTER_TIMEOUT_MS, on_registered, uplink);
@@ -217,7 +217,8 @@ struct uplink *uplink_start(const struct node_config *config, const struct runne
         return NULL;
     struct uplink *uplink = NEW(struct uplink);
     *uplink = (struct uplink){config, runner, events, ctx, .tls = tls};
-    uplink->turn = random_jitter(2 * config->servers->count); /* spreads nodes over the servers */
+    uplink->next_index =
+        random_jitter(2 * config->servers->count); /* spreads nodes over the servers */
     dial(uplink);
     return uplink;
 }
@@ -228,7 +229,7 @@ void uplink_stop(struct uplink *uplink) {
     hang_up(uplink);
     timer_stop(&uplink->pause);
     SSL_CTX_free(uplink->tls);
-    strings_clear(&uplink->learnt);
+    strings_clear(&uplink->discovered);
     free(uplink->address);
     free(uplink);
 }

@@ -13,8 +13,10 @@
 #include <unistd.h>
 
 #include "base/file.h"
+#include "base/memory.h"
 #include "base/text.h"
 #include "node/task/user.h"
+#include <sys/statvfs.h>
 
 #define OPEN_TO_ALL 01777 /* sticky, so that no task can replace what the agent put there */
 #define READ_BY_ALL 0755
@@ -74,14 +76,14 @@ static int admit_group(const char *root, gid_t group, struct error *err) {
 }
 
 /* This folder alone keeps the host's other users from all that is below it, the logs included. */
-static int make_root(const char *root, const struct strings *visitors, struct error *err) {
+static int make_root(const char *root, const struct strings *host_users, struct error *err) {
     AUTO_BUF struct buf acl = {0};
     struct posix_acl_xattr_header header = {htole32(POSIX_ACL_XATTR_VERSION)};
     buf_append(&acl, span_of(&header, sizeof(header)));
     add_acl_entry(&acl, ACL_USER_OBJ, ACL_READ | ACL_WRITE | ACL_EXECUTE, 0);
     size_t count = 0;
     gid_t common_group = (gid_t)-1;
-    VEC_EACH (const char, name, visitors) {
+    VEC_EACH (const char, name, host_users) {
         CLEANUP(user_clear) struct user user = {0};
         struct error ignored; /* its own task reports it */
         if (user_find(name, &user, &ignored) < 0 || user.uid == geteuid())
@@ -163,10 +165,10 @@ void task_dir_unmount(const struct task_dir *dir) {
     umount2(dir->secrets, MNT_DETACH | UMOUNT_NOFOLLOW);
 }
 
-int task_dir_make(const struct task_dir *dir, const char *user_name, const struct strings *visitors,
-                  struct error *err) {
+int task_dir_make(const struct task_dir *dir, const char *user_name,
+                  const struct strings *host_users, struct error *err) {
     CLEANUP(user_clear) struct user user = {0};
-    if (user_find(user_name ?: "", &user, err) < 0 || make_root(dir->root, visitors, err) < 0)
+    if (user_find(user_name ?: "", &user, err) < 0 || make_root(dir->root, host_users, err) < 0)
         return -1;
     /* Or a task could start while the thread of another is still at work in what they share. */
     static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -176,4 +178,23 @@ int task_dir_make(const struct task_dir *dir, const char *user_name, const struc
     if (result < 0 || make_own(dir, &user, !user_name, err) < 0)
         return -1;
     return mount_secrets(dir, err);
+}
+
+static double percent(uint64_t used, uint64_t left) {
+    return used ? 100.0 * (double)used / (double)(used + left) : 0;
+}
+
+int disk_measure(const char *data_dir, struct disk_usage *usage, struct error *err) {
+    AUTO_FREE char *path = xasprintf("%s/alloc", data_dir);
+    struct statvfs disk;
+    if (statvfs(path, &disk) < 0)
+        return error_errno(err, "measure the disk of %s", path);
+    *usage = (struct disk_usage){
+        .size_bytes = (int64_t)(disk.f_blocks * disk.f_frsize),
+        .used_bytes = (int64_t)((disk.f_blocks - disk.f_bfree) * disk.f_frsize),
+        .available_bytes = (int64_t)(disk.f_bavail * disk.f_frsize),
+        .used_percent = percent(disk.f_blocks - disk.f_bfree, disk.f_bavail),
+        .inodes_percent = percent(disk.f_files - disk.f_ffree, disk.f_ffree),
+    };
+    return 0;
 }

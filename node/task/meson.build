@@ -8,7 +8,6 @@ node_sources += files(
   'container/privileges.c',
   'container/runc.c',
   'dir.c',
-  'disk.c',
   'driver/driver.c',
   'driver/exec.c',
   'driver/raw_exec.c',

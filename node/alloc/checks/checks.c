@@ -9,7 +9,7 @@ struct checks {
     struct tree by_alloc; /* of a vec of monitors */
 };
 
-/* Its target borrows from the allocation, which outlives it. */
+/* Runs one check repeatedly. `target` borrows from the allocation, which outlives the monitor. */
 struct monitor {
     struct probe_target target;
     json_t *result;
@@ -76,7 +76,7 @@ static void monitors_free(void *value) {
     free(monitors);
 }
 
-void checks_follow(struct checks *checks, const struct alloc *alloc) {
+void checks_update(struct checks *checks, const struct alloc *alloc) {
     const struct group *group = runner_group(checks->runner, alloc->id);
     if (alloc_is_finished(alloc))
         monitors_free(tree_remove(&checks->by_alloc, alloc->id));
@@ -106,7 +106,7 @@ struct checks *checks_new(struct runner *runner) {
     checks->runner = runner;
     runner_list_allocs(runner, &allocs);
     VEC_EACH (const struct alloc, alloc, &allocs)
-        checks_follow(checks, alloc);
+        checks_update(checks, alloc);
     return checks;
 }
 

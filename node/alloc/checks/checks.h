@@ -3,10 +3,11 @@
 
 #include "node/alloc/runner.h"
 
-/* Takes up the allocations that the runner has recovered. */
+/* Starts the checks of the allocations that the runner has recovered. */
 struct checks *checks_new(struct runner *runner);
 void checks_free(struct checks *checks);
-/* For every change of an allocation: its checks run from when it does until it has finished. */
-void checks_follow(struct checks *checks, const struct alloc *alloc);
+/* Call on every change of an allocation. Its checks run from when it is running until it has
+ * finished. */
+void checks_update(struct checks *checks, const struct alloc *alloc);
 /* A new object with the latest result of each check of that allocation, by the check's ID. */
 json_t *checks_results(const struct checks *checks, const char *alloc_id);

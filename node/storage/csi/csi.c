@@ -17,7 +17,7 @@ void csi_deinit(struct csi *csi) {
     mounter_clear(csi);
     defer_cancel(&csi->report);
     vec_clear(&csi->plugins);
-    vec_clear(&csi->claimers);
+    vec_clear(&csi->claim_watchers);
     free(csi->root);
 }
 

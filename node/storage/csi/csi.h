@@ -19,10 +19,10 @@ struct csi {
     void *ctx;
 
     char *root;
-    struct vec plugins;      /* of csi_task, oldest first */
-    struct tree volumes;     /* those with mounts, by "<namespace>/<ID>" */
-    struct vec claimers;     /* allocations that wait for their volumes */
-    struct rpc_peer *server; /* NULL without a link */
+    struct vec plugins;        /* of csi_task, oldest first */
+    struct tree volumes;       /* those with mounts, by "<namespace>/<ID>" */
+    struct vec claim_watchers; /* allocations that wait for their volumes */
+    struct rpc_peer *server;   /* NULL without a link */
     struct deferred report, reconcile;
 };
 

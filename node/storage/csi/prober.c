@@ -236,7 +236,7 @@ static void let_go(struct prober *prober) {
     grpc_connection_close(TAKE(prober->connection));
 }
 
-void prober_follow(struct prober *prober, bool is_running) {
+void prober_set_running(struct prober *prober, bool is_running) {
     if (prober->is_running == is_running)
         return;
     prober->is_running = is_running;

@@ -21,10 +21,10 @@ struct prober {
     struct csi_instance *found;
 };
 
-/* Borrows `spec`. `on_change` may be called before prober_follow returns. `on_timeout` says that a
- * run has not once been healthy by its health_timeout. */
+/* Borrows `spec`. `on_change` may be called before prober_set_running returns. `on_timeout` says
+ * that a run has not once been healthy by its health_timeout. */
 void prober_init(struct prober *prober, const struct csi_plugin *spec, const char *alloc_id,
                  const char *socket, callback_fn *on_change, callback_fn *on_timeout, void *ctx);
 void prober_deinit(struct prober *prober);
 /* Says whether the task runs. Cheap when that has not changed. */
-void prober_follow(struct prober *prober, bool is_running);
+void prober_set_running(struct prober *prober, bool is_running);

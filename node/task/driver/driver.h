@@ -55,7 +55,7 @@ struct driver_events {
     /* Answers `measure`, unless the run has ended or been released meanwhile. */
     void (*on_measured)(void *ctx, const struct task_usage *usage, const struct error *err);
     /* TaskEvents: news for the task's owner. Only a plugin has any. */
-    void (*on_news)(void *ctx, const char *message);
+    void (*on_task_message)(void *ctx, const char *message);
 };
 
 /* Embedded in the driver's own record. The owner sets both before it returns to the loop. */

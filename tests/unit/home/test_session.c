@@ -370,7 +370,7 @@ static void assert_bounded(const struct session *session) {
     assert_within_window(&session->journal.entries);
     assert_in_range(session->scrollback.len, 0, 64 * KIB);
     for (const struct attachment *guest = session->guests; guest; guest = guest->next)
-        assert_in_range(channel_queued(guest->frames->channel), 0, 400 * KIB);
+        assert_in_range(channel_queued(guest->stream->channel), 0, 400 * KIB);
 }
 
 static void begin(uint64_t seed, bool tty) {

@@ -162,7 +162,7 @@ static struct grpc_stream *subscribe(struct plugin *plugin, struct grpc_method m
 
 static void on_task_schema(void *ctx, const void *reply, const struct grpc_status *status) {
     static const struct grpc_stream_events prints = {on_fingerprint, .on_end = on_fingerprints_end};
-    static const struct grpc_stream_events news = {on_task_event, .on_end = on_task_events_end};
+    static const struct grpc_stream_events message = {on_task_event, .on_end = on_task_events_end};
     struct plugin *plugin = ctx;
     if (!answered(plugin, "TaskConfigSchema", status))
         return;
@@ -171,7 +171,7 @@ static void on_task_schema(void *ctx, const void *reply, const struct grpc_statu
         plugin, (struct grpc_method){DRIVER_PATH("Fingerprint"), &drv__fingerprint__descriptor},
         &prints);
     plugin->task_events = subscribe(
-        plugin, (struct grpc_method){DRIVER_PATH("TaskEvents"), &drv__event__descriptor}, &news);
+        plugin, (struct grpc_method){DRIVER_PATH("TaskEvents"), &drv__event__descriptor}, &message);
     timer_start(&plugin->timer, PING_INTERVAL_MS, ping, plugin);
     log_info("plugin %s is loaded as driver \"%s\"", plugin->block->name, plugin->driver.name);
     plugin->state = PLUGIN_READY;

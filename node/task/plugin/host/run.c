@@ -16,7 +16,7 @@
 
 #define START_TIMEOUT_MS (15 * 60 * 1000) /* it may have an image to fetch */
 #define RETRY_MS 1000
-#define MAX_NEWS_BYTES 1024
+#define MAX_MESSAGE_TEXT_BYTES 1024
 #define SIGNAL_TIMEOUT_MS 15000 /* less than a server waits for the node's answer */
 
 enum phase {
@@ -128,11 +128,11 @@ static void end(struct hosted_run *run, const struct error *err) {
     enter(run, PHASE_ENDING);
 }
 
-static void tell(struct hosted_run *run, const char *news) {
-    char clean[MAX_NEWS_BYTES];
-    text_copy(clean, sizeof(clean), news);
+static void tell(struct hosted_run *run, const char *message) {
+    char clean[MAX_MESSAGE_TEXT_BYTES];
+    text_copy(clean, sizeof(clean), message);
     if (run->phase < PHASE_ENDED)
-        run->base.events->on_news(run->base.ctx, clean);
+        run->base.events->on_task_message(run->base.ctx, clean);
 }
 
 static void ask(struct hosted_run *run, struct grpc_method method, const ProtobufCMessage *request,

@@ -133,7 +133,7 @@ static void on_start_failed(void *ctx, const struct error *err) {
     on_lost(task, err);
 }
 
-static void on_news(void *ctx, const char *message) {
+static void on_task_message(void *ctx, const char *message) {
     const struct served_task *task = ctx;
     Pb__Time now = pb_time(clock_now_ns());
     Drv__Event event = DRV__EVENT__INIT;
@@ -152,7 +152,7 @@ static struct served_task *adopt(const Drv__TaskConfig *config, struct driver_ta
         .on_exit = on_exited,
         .on_lost = on_lost,
         .on_measured = meters_report,
-        .on_news = on_news,
+        .on_task_message = on_task_message,
     };
     struct served_task *task = NEW(struct served_task);
     /* The copy keeps the fields that orch does not know, which the host wants back in the handle.
@@ -199,7 +199,7 @@ static struct served_task *recover(const Drv__Handle *handle, struct error *err)
     if (pb_time_ns(started))
         task->started_ns = pb_time_ns(started);
     grpc_message_free(started);
-    on_news(task, "Recovered after a restart of the plugin");
+    on_task_message(task, "Recovered after a restart of the plugin");
     return task;
 }
 
@@ -242,7 +242,7 @@ void serve_stop(struct grpc_stream *call, const void *request) {
     /* A task has to stop even if its job names a signal that this system lacks. */
     task->stop_signal = signal_from_name(wanted->signal);
     if (*wanted->signal && !task->stop_signal)
-        on_news(task, "The kill signal is unknown; sending the default");
+        on_task_message(task, "The kill signal is unknown; sending the default");
     task->stop_timeout_ns = pb_time_ns(wanted->timeout);
     task->must_stop = true;
     grpc_waiters_add(&task->stoppers, call);
