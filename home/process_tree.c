@@ -57,7 +57,8 @@ bool is_descendant(pid_t pid) {
 
 static bool signal_if_descendant(void *ctx, pid_t pid) {
     int number = *(int *)ctx;
-    AUTO_CLOSE int handle = pidfd_open(pid, 0); /* first, so that what is checked is what is hit */
+    AUTO_CLOSE int handle =
+        pidfd_open(pid, 0); /* opened first, so that a reused ID cannot get the signal */
     struct process process;
     if (handle < 0 || pid == spared || !is_descendant(pid) || !process_read(pid, &process))
         return false;

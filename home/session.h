@@ -1,8 +1,8 @@
 /* A session drives a source until its owner has acknowledged the exit, or has stayed away too long.
  * Attachments come and go. All that happens goes into a journal, which a keeper acknowledges.
  *
- * A request holds "Visitor", and either "SessionID" to attach, or "Session" (a session_info) and
- * "Terms" to start. It must come from a keeper: nothing is authorised here.
+ * A request holds "Visitor" (a participant), and either "SessionID" to attach, or "Session" (a
+ * session_info) and "Terms" to start. It must come from a keeper: nothing is authorised here.
  */
 #pragma once
 

@@ -29,7 +29,7 @@ static void stop_watching(struct claim_watcher *claim_watcher) {
 static void claim_watcher_free(struct claim_watcher *claim_watcher) {
     struct csi *csi = claim_watcher->preparation->csi;
     vec_remove(&csi->claim_watchers, claim_watcher);
-    mounter_forget(csi, claim_watcher);
+    mounter_cancel(csi, claim_watcher);
     stop_watching(claim_watcher);
     strings_clear(&claim_watcher->volume_ids);
     string_map_clear(&claim_watcher->last_reported);
@@ -66,7 +66,7 @@ static bool are_all_mounted(const struct claim_watcher *claim_watcher) {
     return true;
 }
 
-static void on_tried(void *ctx, const char *volume_id, const struct error *err) {
+static void on_mount_result(void *ctx, const char *volume_id, const struct error *err) {
     if (err && csi_error_may_pass(err))
         report_once(ctx, volume_id, err->message);
     else if (err)
@@ -97,8 +97,8 @@ static int apply_claim(struct claim_watcher *claim_watcher, const json_t *entry,
     if (!volume)
         return -1;
     if (claim->state == CSI_CLAIM_ATTACHED)
-        return mounter_want(claim_watcher->preparation->csi, volume, claim, on_tried, claim_watcher,
-                            err);
+        return mounter_request_mount(claim_watcher->preparation->csi, volume, claim,
+                                     on_mount_result, claim_watcher, err);
     if (*claim->error)
         report_once(claim_watcher, claim->volume_id, claim->error);
     return 0;

@@ -194,7 +194,7 @@ struct runner *runner_open(const struct node_config *config, runner_change_fn *o
 }
 
 void runner_close(struct runner *runner, bool stop_tasks, callback_fn *done, void *ctx) {
-    plugins_hurry(runner->plugins);
+    plugins_begin_shutdown(runner->plugins);
     runner->on_closed = done;
     runner->ctx = ctx;
     TREE_EACH (each, &runner->allocs, "")

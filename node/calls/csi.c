@@ -56,7 +56,7 @@ struct detaching {
 
 static void on_detach_cancelled(void *ctx) {
     AUTO_FREE struct detaching *detaching = ctx;
-    mounter_forget(detaching->csi, detaching);
+    mounter_cancel(detaching->csi, detaching);
 }
 
 static void on_released(void *ctx, const char *volume_id, const struct error *err) {

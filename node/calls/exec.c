@@ -1,3 +1,4 @@
+/* Starts sessions, for commands and for forwarded ports, and attaches to them. */
 #include "node/calls/calls.h"
 
 #include "base/process_limits.h"

@@ -1,3 +1,4 @@
+/* Sends a task's log as fast as the caller takes it. */
 #include "node/calls/calls.h"
 
 #include <utlist.h>

@@ -8,7 +8,6 @@ node_sources += files(
   'csi/prober.c',
   'csi/request.c',
   'volumes/change.c',
-  'volumes/mkdir.c',
   'volumes/plugins.c',
   'volumes/program.c',
   'volumes/volumes.c',

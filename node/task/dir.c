@@ -9,6 +9,7 @@
 #include <pthread.h>
 #include <sys/mount.h>
 #include <sys/stat.h>
+#include <sys/statvfs.h>
 #include <sys/xattr.h>
 #include <unistd.h>
 
@@ -16,7 +17,6 @@
 #include "base/memory.h"
 #include "base/text.h"
 #include "node/task/user.h"
-#include <sys/statvfs.h>
 
 #define OPEN_TO_ALL 01777 /* sticky, so that no task can replace what the agent put there */
 #define READ_BY_ALL 0755
@@ -49,7 +49,7 @@ void task_dir_deinit(struct task_dir *dir) {
 }
 
 /* The mode is exact, whatever the agent's umask. */
-static int make(const char *path, mode_t mode, struct error *err) {
+static int make_with_mode(const char *path, mode_t mode, struct error *err) {
     if (directory_make(path, 0700, err) < 0)
         return -1;
     return chmod(path, mode) < 0 ? error_errno(err, "set the mode of %s", path) : 0;
@@ -65,8 +65,8 @@ static void add_acl_entry(struct buf *acl, uint16_t tag, uint16_t permissions, u
     buf_append(acl, span_of(&entry, sizeof(entry)));
 }
 
-/* Where there are no ACLs, the folder's group has to stand for the visitors. */
-static int admit_group(const char *root, gid_t group, struct error *err) {
+/* Without ACLs, the folder's group gives the tasks' users access. */
+static int grant_group_access(const char *root, gid_t group, struct error *err) {
     if (group == (gid_t)-1)
         return error_set(err, ERR_UNSUPPORTED,
                          "%s: tasks whose users have different groups need POSIX ACLs there", root);
@@ -85,14 +85,14 @@ static int make_root(const char *root, const struct strings *host_users, struct 
     gid_t common_group = (gid_t)-1;
     VEC_EACH (const char, name, host_users) {
         CLEANUP(user_clear) struct user user = {0};
-        struct error ignored; /* its own task reports it */
+        struct error ignored; /* the task with that user reports the error */
         if (user_find(name, &user, &ignored) < 0 || user.uid == geteuid())
             continue;
         add_acl_entry(&acl, ACL_USER, ACL_EXECUTE, user.uid);
         common_group = !count++ || common_group == user.gid ? user.gid : (gid_t)-1;
     }
     if (!count)
-        return make(root, 0700, err);
+        return make_with_mode(root, 0700, err);
     add_acl_entry(&acl, ACL_GROUP_OBJ, 0, 0);
     add_acl_entry(&acl, ACL_MASK, ACL_EXECUTE, 0);
     add_acl_entry(&acl, ACL_OTHER, 0, 0);
@@ -100,22 +100,23 @@ static int make_root(const char *root, const struct strings *host_users, struct 
         return -1;
     if (setxattr(root, "system.posix_acl_access", buf_span(&acl).data, acl.len, 0) == 0)
         return 0;
-    return errno == ENOTSUP ? admit_group(root, common_group, err)
+    return errno == ENOTSUP ? grant_group_access(root, common_group, err)
                             : error_errno(err, "set the ACL of %s", root);
 }
 
-/* Neither of these works in its folder again once a task has run: it could have put a link where
- * the agent expects a folder. The logs come last, as the one thing that no isolated task can alter.
- */
+/* make_shared and make_own leave a folder alone once a task has run, because the task could have
+ * put a link where the agent expects a folder. The logs folder is made last and marks completion,
+ * since no isolated task can alter it. */
 static int make_shared(const struct task_dir *dir, struct error *err) {
     if (mode_of(dir->logs) == READ_BY_ALL)
         return 0;
     AUTO_FREE char *data = xasprintf("%s/data", dir->shared);
     AUTO_FREE char *tmp = xasprintf("%s/tmp", dir->shared);
-    if (directory_make(dir->shared, 0700, err) < 0 || make(data, OPEN_TO_ALL, err) < 0 ||
-        make(tmp, OPEN_TO_ALL, err) < 0 || make(dir->shared, OPEN_TO_ALL, err) < 0)
+    if (directory_make(dir->shared, 0700, err) < 0 || make_with_mode(data, OPEN_TO_ALL, err) < 0 ||
+        make_with_mode(tmp, OPEN_TO_ALL, err) < 0 ||
+        make_with_mode(dir->shared, OPEN_TO_ALL, err) < 0)
         return -1;
-    return make(dir->logs, READ_BY_ALL, err);
+    return make_with_mode(dir->logs, READ_BY_ALL, err);
 }
 
 static int make_own(const struct task_dir *dir, const struct user *user, bool is_open,
@@ -123,9 +124,9 @@ static int make_own(const struct task_dir *dir, const struct user *user, bool is
     struct stat status;
     if (lstat(dir->own, &status) == 0 && status.st_uid != geteuid())
         return 0;
-    if (make(dir->own, is_open ? 0700 : 0755, err) < 0 ||
-        make(dir->local, is_open ? OPEN_TO_ALL : 0755, err) < 0 ||
-        make(dir->secrets, is_open ? OPEN_TO_ALL : 0700, err) < 0 ||
+    if (make_with_mode(dir->own, is_open ? 0700 : 0755, err) < 0 ||
+        make_with_mode(dir->local, is_open ? OPEN_TO_ALL : 0755, err) < 0 ||
+        make_with_mode(dir->secrets, is_open ? OPEN_TO_ALL : 0700, err) < 0 ||
         user_hand_over(dir->local, user, err) < 0 || user_hand_over(dir->secrets, user, err) < 0)
         return -1;
     return user_hand_over(dir->own, user, err);
@@ -170,7 +171,8 @@ int task_dir_make(const struct task_dir *dir, const char *user_name,
     CLEANUP(user_clear) struct user user = {0};
     if (user_find(user_name ?: "", &user, err) < 0 || make_root(dir->root, host_users, err) < 0)
         return -1;
-    /* Or a task could start while the thread of another is still at work in what they share. */
+    /* Without the lock, a task could start while another task's thread is still making the shared
+     * folders. */
     static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
     pthread_mutex_lock(&lock);
     int result = make_shared(dir, err);

@@ -1,5 +1,5 @@
-/* Reads a task's numbered log files as one. It trusts nothing in their folder: what is not a
- * regular file with one name is never opened. */
+/* Reads a task's numbered log files as one stream. A task can write to their folder, so only
+ * regular files with a single link are opened. */
 #pragma once
 
 #include "base/buf.h"

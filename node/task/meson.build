@@ -1,5 +1,4 @@
 node_sources += files(
-  'container/attach.c',
   'container/bundle.c',
   'container/cgroups.c',
   'container/container.c',
@@ -38,7 +37,6 @@ node_sources += files(
   'state.c',
   'supervisor/client.c',
   'supervisor/execs.c',
-  'supervisor/guard.c',
   'supervisor/logs.c',
   'supervisor/main.c',
   'supervisor/process_source.c',

@@ -3,8 +3,9 @@
 
 #include "node/task/driver/driver.h"
 
-/* Adds a copy, unless the same is there. Fails if another is at its path. */
+/* Adds a copy of the mount, unless an equal one is there. Fails if a different mount has the same
+ * path in the task. */
 MUST_USE int mounts_add(struct vec *mounts, const struct task_mount *mount, struct error *err);
-/* Parents first. */
+/* Sorts parents before what is mounted beneath them. */
 void mounts_sort(struct vec *mounts);
 void mounts_clear(struct vec *mounts);

@@ -1,3 +1,4 @@
+/* The agent's settings, as a node reads them. */
 #pragma once
 
 #include <jansson.h>

@@ -10,7 +10,7 @@ struct identity {
     char *id, *secret;
 };
 
-/* What is kept of a task beside the state that is reported. */
+/* What is saved of a task besides the state that is reported. */
 struct task_progress {
     char *name;
     char *run_id; /* saved before the run starts, and emptied once its end is recorded */
@@ -23,10 +23,11 @@ struct saved_alloc {
     struct alloc *alloc;
     struct job *job;
     struct vec progress;
-    /* Its folders are gone. This record stays while servers know the allocation, so that they still
-     * learn how it ended and it is never started again. */
+    /* The allocation's folders are gone. This record stays while servers know the allocation, so
+     * that they still learn how it ended and it is never started again. */
     bool collected;
-    /* The servers' last list left it out, so its files stay until they order otherwise. */
+    /* The servers' last list lacked the allocation, so its files stay until they order otherwise.
+     */
     bool unknown;
 };
 
@@ -68,5 +69,5 @@ MUST_USE int state_check_run_folder(const char *folder, struct error *err);
 MUST_USE int state_check_formats(const char *data_dir, struct error *err);
 /* Makes the folders and returns a descriptor that keeps other agents out of them. */
 MUST_USE int state_lock(const char *data_dir, struct error *err);
-/* Makes one on first use. */
+/* Creates the identity on first use. */
 MUST_USE struct identity *identity_load(const char *data_dir, struct error *err);

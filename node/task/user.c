@@ -10,21 +10,21 @@
 #define ENTRY_BYTES (16 * KIB)
 
 static void find_groups(struct user *user) {
-    gid_t *room = xcalloc(NGROUPS_MAX, sizeof(gid_t));
+    gid_t *buffer = xcalloc(NGROUPS_MAX, sizeof(gid_t));
     int count = NGROUPS_MAX;
-    getgrouplist(user->name, user->gid, room, &count);
+    getgrouplist(user->name, user->gid, buffer, &count);
     user->group_count = MIN(count, NGROUPS_MAX);
-    user->groups = xreallocarray(room, user->group_count, sizeof(gid_t));
+    user->groups = xreallocarray(buffer, user->group_count, sizeof(gid_t));
 }
 
 int user_find(const char *name, struct user *user, struct error *err) {
-    AUTO_FREE char *room = xmalloc(ENTRY_BYTES);
+    AUTO_FREE char *buffer = xmalloc(ENTRY_BYTES);
     struct passwd entry, *found = NULL;
     int64_t uid = geteuid();
     if (!*name || text_to_int(name, 0, INT32_MAX, &uid))
-        getpwuid_r((uid_t)uid, &entry, room, ENTRY_BYTES, &found);
+        getpwuid_r((uid_t)uid, &entry, buffer, ENTRY_BYTES, &found);
     else
-        getpwnam_r(name, &entry, room, ENTRY_BYTES, &found);
+        getpwnam_r(name, &entry, buffer, ENTRY_BYTES, &found);
 
     *user = (struct user){.uid = geteuid(), .gid = getegid()};
     if (*name && !found)

@@ -11,7 +11,7 @@ struct user {
     gid_t *groups;
     int group_count;
     char *name, *home;
-    bool is_named; /* false: the agent's own, which is kept as it is */
+    bool is_named; /* false for the agent's own account, which needs no switch */
 };
 
 /* Blocks. An empty name is the agent's own account, and always resolves. */

@@ -145,7 +145,7 @@ static int read_validated(const struct controller_call *call, const void *reply,
     const Csi__Validated *validated = reply;
     if (validated->confirmed)
         return 0;
-    AUTO_FREE char *why = hidden_scrub(&call->draft.hidden, validated->message);
+    AUTO_FREE char *why = redact(&call->draft.sensitive, validated->message);
     return error_set(err, ERR_INVALID, "the plugin did not confirm the volume's capabilities%s%s",
                      *why ? ": " : "", why);
 }
@@ -229,16 +229,16 @@ static void *draft_snapshot(struct controller_call *call, const struct csi_insta
     return create;
 }
 
-static json_t *encode_snapshot(const struct controller_call *call, const Csi__Snapshot *said) {
+static json_t *encode_snapshot(const struct controller_call *call, const Csi__Snapshot *reported) {
     const struct csi_snapshot snapshot = {
-        .id = said->id,
+        .id = reported->id,
         .name = call->args->snapshot->name,
         .plugin_id = call->args->plugin_id,
         .source_volume_id = call->args->snapshot->source_volume_id,
-        .external_source_volume_id = said->volume_id,
-        .size_bytes = said->size_bytes,
-        .create_time = said->created ? said->created->seconds : 0,
-        .is_ready = said->ready,
+        .external_source_volume_id = reported->volume_id,
+        .size_bytes = reported->size_bytes,
+        .create_time = reported->created ? reported->created->seconds : 0,
+        .is_ready = reported->ready,
     };
     return record_encode(&csi_snapshot_type, &snapshot);
 }
@@ -345,8 +345,8 @@ void controller_call_deinit(struct controller_call *call) {
 
 struct csi_request *controller_call_send(struct controller_call *call, const struct prober *plugin,
                                          csi_done_fn *done, void *ctx) {
-    hidden_add_volume(&call->draft.hidden, call->args->volume);
+    sensitive_add_volume(&call->draft.sensitive, call->args->volume);
     const void *message = call->operation->draft(call, plugin->instance);
     return csi_request_send(plugin->connection, &call->operation->method, message,
-                            &call->draft.hidden, CSI_CALL_TIMEOUT_MS, done, ctx);
+                            &call->draft.sensitive, CSI_CALL_TIMEOUT_MS, done, ctx);
 }

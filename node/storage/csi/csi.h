@@ -20,7 +20,7 @@ struct csi {
 
     char *root;
     struct vec plugins;        /* of csi_task, oldest first */
-    struct tree volumes;       /* those with mounts, by "<namespace>/<ID>" */
+    struct tree volumes;       /* the volumes that have mounts, by "<namespace>/<ID>" */
     struct vec claim_watchers; /* allocations that wait for their volumes */
     struct rpc_peer *server;   /* NULL without a link */
     struct deferred report, reconcile;

@@ -103,7 +103,7 @@ static int remove_mount_point(char *path, int parents, struct error *err) {
         log_warn("could not remove %s: %s", path, strerror(errno));
     }
     while (parents-- > 0)
-        rmdir(go_up(path)); /* fails while another uses it */
+        rmdir(go_up(path)); /* fails while another mount uses the folder */
     return 0;
 }
 

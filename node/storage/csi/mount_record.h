@@ -13,10 +13,10 @@ struct mount_record {
 
 DECLARE_RECORD(mount_record)
 
-/* Fails if they would not make safe paths. */
+/* Fails if the names in the claim would not make safe paths. */
 MUST_USE struct mount_record *mount_record_new(const struct csi_volume *volume,
                                                const struct csi_claim *claim, struct error *err);
-/* Both are relative to `folder`, and to free. */
+/* Both return a path relative to `folder`, to free. */
 char *mount_staging_path(const struct mount_record *record);
 char *mount_target_path(const struct mount_record *record);
 
@@ -25,6 +25,7 @@ MUST_USE int mount_records_load(const char *root, struct vec *records, struct er
 /* Saves the record, then makes the staging folder and the target's parent. */
 MUST_USE int mount_record_save(const char *root, const struct mount_record *record,
                                struct error *err);
-/* Removes the folders, then the record. Fails if one is still a mount; never looks into any. */
+/* Removes the folders, then the record. Fails if a folder is still a mount point, and never removes
+ * what is inside one. */
 MUST_USE int mount_record_remove(const char *root, const struct mount_record *record,
                                  bool with_staging, struct error *err);

@@ -63,7 +63,7 @@ struct csi_request *mount_step_send(const struct mount_plan *mount, enum step st
         message = draft_publish(&draft, mount, staging, target);
     else
         message = draft_unmount(&draft, mount, step == STEP_UNSTAGE ? staging : target);
-    return csi_request_send(plugin->prober.connection, &methods[step], message, &mount->hidden,
+    return csi_request_send(plugin->prober.connection, &methods[step], message, &mount->sensitive,
                             CSI_CALL_TIMEOUT_MS, done, ctx);
 }
 

@@ -18,13 +18,13 @@ enum step {
 
 struct mount_plan {
     struct mount_record *record;
-    /* Both are NULL until it is wanted, and are never saved. */
+    /* Both are NULL until an allocation requests the mount, and are never saved. */
     struct csi_volume *volume;
     struct csi_claim *claim;
-    struct strings hidden;
+    struct strings sensitive;
 };
 
-/* Both are for the four steps that are a plugin's. `mount` must stay until `done`. */
+/* Both are only for the four steps that call a plugin. `mount` must live until `done`. */
 struct csi_request *mount_step_send(const struct mount_plan *mount, enum step step,
                                     const struct csi_task *plugin, csi_done_fn *done, void *ctx);
 const char *mount_step_name(enum step step);

@@ -9,20 +9,21 @@
 MUST_USE int mounter_load(struct csi *csi, struct error *err);
 void mounter_clear(struct csi *csi);
 
-/* How a try has ended. Another follows an error if csi_error_may_pass. */
-typedef void mount_tried_fn(void *ctx, const char *volume_id, const struct error *err);
+/* The result of one attempt. After an error, another attempt follows if csi_error_may_pass. */
+typedef void mount_result_fn(void *ctx, const char *volume_id, const struct error *err);
 /* Copies its arguments, which replace those of an earlier call. Does nothing once published. */
-MUST_USE int mounter_want(struct csi *csi, const struct csi_volume *volume,
-                          const struct csi_claim *claim, mount_tried_fn *tried, void *ctx,
-                          struct error *err);
-/* The host's path of the volume, to free; NULL unless this agent has had it published. */
+MUST_USE int mounter_request_mount(struct csi *csi, const struct csi_volume *volume,
+                                   const struct csi_claim *claim, mount_result_fn *on_result,
+                                   void *ctx, struct error *err);
+/* The volume's path on the host, to free; NULL unless this agent has published it. */
 char *mounter_path(const struct csi *csi, const struct alloc *alloc, const char *volume_id);
-/* Hurries the release of a claim whose allocation is not live, and tells how the next try ends.
- * False if the node holds nothing for it. */
-bool mounter_await_release(struct csi *csi, const struct csi_claim *claim, mount_tried_fn *tried,
-                           void *ctx);
-/* Ends the calls to `ctx`, and the tries at what it wanted. One under way runs to its end. */
-void mounter_forget(struct csi *csi, const void *ctx);
+/* Retries now the release of a claim whose allocation is not live, and reports the result of that
+ * attempt. Returns false if the node has no mount for the claim. */
+bool mounter_await_release(struct csi *csi, const struct csi_claim *claim,
+                           mount_result_fn *on_result, void *ctx);
+/* Cancels the callbacks to `ctx`, and further attempts at the mounts that it requested. An attempt
+ * under way runs to its end. */
+void mounter_cancel(struct csi *csi, const void *ctx);
 
 /* An allocation has finished. */
 void mounter_wake(struct csi *csi);

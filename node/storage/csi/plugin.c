@@ -11,7 +11,7 @@
 #include "node/task/mounts.h"
 #include "node/task/user.h"
 
-/* With the prober's bound on each, they fit the node's description. */
+/* With the prober's limit on each plugin's description, this many fit in the node's description. */
 #define MAX_PLUGIN_TASKS 32
 #define SOCKET_NAME "csi.sock"
 
@@ -85,7 +85,7 @@ static void remove_socket_dir(void *path) {
     rmdir(path);
 }
 
-void csi_task_close(struct csi_task *plugin, bool for_good) {
+void csi_task_close(struct csi_task *plugin, bool remove_folder) {
     if (!plugin)
         return;
     struct csi *csi = plugin->csi;
@@ -95,7 +95,7 @@ void csi_task_close(struct csi_task *plugin, bool for_good) {
         defer(&csi->report, report, csi);
     }
     prober_deinit(&plugin->prober);
-    if (for_good)
+    if (remove_folder)
         loop_work(remove_socket_dir, free, TAKE(plugin->socket_dir));
     free(plugin->socket_dir);
     free(plugin->folder);

@@ -17,12 +17,12 @@ struct csi_task {
     void *ctx;
 };
 
-/* Lists it as unhealthy. Borrows `placement`. `on_overdue` says that a run has not become healthy
- * within its health_timeout. */
+/* Adds the plugin to the node's description, as unhealthy. Borrows `placement`. `on_overdue` says
+ * that a run has not become healthy within its health_timeout. */
 struct csi_task *csi_task_open(struct csi *csi, const struct placement *placement,
                                callback_fn *on_overdue, void *ctx);
-/* With `for_good`, its socket's folder goes too. Takes NULL. */
-void csi_task_close(struct csi_task *plugin, bool for_good);
+/* `remove_folder` also removes the folder of the socket. Takes NULL. */
+void csi_task_close(struct csi_task *plugin, bool remove_folder);
 
 /* Before each run. Blocks, and may be called on another thread. `user_name` is NULL for a user that
  * the host does not know. */
@@ -38,5 +38,5 @@ MUST_USE const struct csi_task *csi_find_controller(const struct csi *csi, const
                                                     struct error *err);
 MUST_USE const struct csi_task *csi_find_node_plugin(const struct csi *csi, const char *plugin_id,
                                                      const char *folder, struct error *err);
-/* What the plugin calls `path`, which is relative to `folder`. To free. */
+/* `path`, which is relative to `folder`, as the plugin sees it. To free. */
 char *csi_task_path(const struct csi_task *plugin, const char *folder, const char *path);

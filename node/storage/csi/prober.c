@@ -37,7 +37,7 @@ static void set_label(char **field, const char *text, size_t max_bytes) {
     *field = text_cut(printable, max_bytes);
 }
 
-static bool has(const Csi__Abilities *abilities, int kind) {
+static bool has_capability(const Csi__Abilities *abilities, int kind) {
     for (size_t i = 0; i < abilities->n_abilities; i++)
         if (abilities->abilities[i]->kind && abilities->abilities[i]->kind->value == kind)
             return true;
@@ -57,7 +57,7 @@ static int read_info(struct csi_instance *found, const void *reply, struct error
 }
 
 static int read_services(struct csi_instance *found, const void *reply, struct error *err) {
-    found->needs_controller = has(reply, PLUGIN_HAS_CONTROLLER);
+    found->needs_controller = has_capability(reply, PLUGIN_HAS_CONTROLLER);
     return 0;
 }
 
@@ -85,18 +85,18 @@ static int read_node_info(struct csi_instance *found, const void *reply, struct 
 }
 
 static int read_controller(struct csi_instance *found, const void *reply, struct error *err) {
-    found->creates = has(reply, CONTROLLER_CREATES);
-    found->attaches = has(reply, CONTROLLER_ATTACHES);
-    found->attaches_read_only = has(reply, CONTROLLER_ATTACHES_READ_ONLY);
-    found->lists = has(reply, CONTROLLER_LISTS);
-    found->clones = has(reply, CONTROLLER_CLONES);
-    found->snapshots = has(reply, CONTROLLER_SNAPSHOTS);
-    found->lists_snapshots = has(reply, CONTROLLER_LISTS_SNAPSHOTS);
+    found->creates = has_capability(reply, CONTROLLER_CREATES);
+    found->attaches = has_capability(reply, CONTROLLER_ATTACHES);
+    found->attaches_read_only = has_capability(reply, CONTROLLER_ATTACHES_READ_ONLY);
+    found->lists = has_capability(reply, CONTROLLER_LISTS);
+    found->clones = has_capability(reply, CONTROLLER_CLONES);
+    found->snapshots = has_capability(reply, CONTROLLER_SNAPSHOTS);
+    found->lists_snapshots = has_capability(reply, CONTROLLER_LISTS_SNAPSHOTS);
     return 0;
 }
 
 static int read_node(struct csi_instance *found, const void *reply, struct error *err) {
-    found->stages = has(reply, NODE_STAGES);
+    found->stages = has_capability(reply, NODE_STAGES);
     return 0;
 }
 
@@ -104,16 +104,16 @@ static bool is_node(const struct csi_instance *found) {
     return found->is_node;
 }
 
-/* A monolith need not have the service. */
+/* A monolith need not have the controller service. */
 static bool has_controller(const struct csi_instance *found) {
     return found->is_controller && (found->needs_controller || !found->is_node);
 }
 
-static const struct question {
+static const struct probe_call {
     struct csi_method method;
     int (*read)(struct csi_instance *found, const void *reply, struct error *err);
     bool (*applies)(const struct csi_instance *found); /* NULL for all */
-} questions[] = {
+} probe_calls[] = {
     {{.grpc = {"/csi.v1.Identity/Probe", &csi__readiness__descriptor}}, .read = read_readiness},
     {{.grpc = {"/csi.v1.Identity/GetPluginInfo", &csi__plugin_info__descriptor}},
      .read = read_info},
@@ -135,13 +135,13 @@ static void drop_round(struct prober *prober) {
 }
 
 /* An unhealthy instance keeps what was last known of it. */
-static void end_round(struct prober *prober, const char *trouble) {
+static void end_round(struct prober *prober, const char *problem) {
     struct csi_instance *old = prober->instance;
     CLEANUP(csi_instance_freep)
-    struct csi_instance *new = trouble ? record_copy(&csi_instance_type, old) : TAKE(prober->found);
+    struct csi_instance *new = problem ? record_copy(&csi_instance_type, old) : TAKE(prober->found);
     drop_round(prober);
-    new->healthy = !trouble;
-    set_label(&new->description, trouble ?: "healthy", MAX_DESCRIPTION_BYTES);
+    new->healthy = !problem;
+    set_label(&new->description, problem ?: "healthy", MAX_DESCRIPTION_BYTES);
     if (record_equal(&csi_instance_type, old, new))
         return;
     if (old->healthy != new->healthy)
@@ -161,30 +161,30 @@ static void fail_round(struct prober *prober, const struct error *err) {
     prober->retry_ms = MIN(prober->retry_ms * 2, MAX_RETRY_MS);
 }
 
-static void ask(struct prober *prober);
+static void send_next_call(struct prober *prober);
 
 static void on_answer(void *ctx, const void *reply, const struct error *failure) {
     struct prober *prober = ctx;
-    const struct question *question = &questions[prober->question++];
+    const struct probe_call *probe_call = &probe_calls[prober->probe_call++];
     struct error err = failure ? *failure : (struct error){0};
     prober->request = NULL;
-    if (!failure && question->read(prober->found, reply, &err) == 0) {
-        ask(prober);
+    if (!failure && probe_call->read(prober->found, reply, &err) == 0) {
+        send_next_call(prober);
         return;
     }
-    error_wrap(&err, "%s", strrchr(question->method.grpc.path, '/') + 1);
+    error_wrap(&err, "%s", strrchr(probe_call->method.grpc.path, '/') + 1);
     fail_round(prober, &err);
 }
 
-static void ask(struct prober *prober) {
-    static const struct strings nothing_hidden;
+static void send_next_call(struct prober *prober) {
+    static const struct strings nothing_sensitive;
     static const Pb__Empty empty = PB__EMPTY__INIT;
-    for (; prober->question < ARRAY_SIZE(questions); prober->question++) {
-        const struct question *question = &questions[prober->question];
-        if (!question->applies || question->applies(prober->found)) {
+    for (; prober->probe_call < ARRAY_SIZE(probe_calls); prober->probe_call++) {
+        const struct probe_call *probe_call = &probe_calls[prober->probe_call];
+        if (!probe_call->applies || probe_call->applies(prober->found)) {
             prober->request =
-                csi_request_send(prober->connection, &question->method, &empty, &nothing_hidden,
-                                 PROBE_TIMEOUT_MS, on_answer, prober);
+                csi_request_send(prober->connection, &probe_call->method, &empty,
+                                 &nothing_sensitive, PROBE_TIMEOUT_MS, on_answer, prober);
             return;
         }
     }
@@ -226,11 +226,11 @@ static void begin_round(void *ctx) {
         return;
     }
     prober->found = record_copy(&csi_instance_type, prober->instance);
-    prober->question = 0;
-    ask(prober);
+    prober->probe_call = 0;
+    send_next_call(prober);
 }
 
-static void let_go(struct prober *prober) {
+static void disconnect(struct prober *prober) {
     drop_round(prober);
     timer_stop(&prober->deadline);
     grpc_connection_close(TAKE(prober->connection));
@@ -246,7 +246,7 @@ void prober_set_running(struct prober *prober, bool is_running) {
         timer_start(&prober->deadline, prober->spec->health_timeout_ns / MILLISECOND_NS,
                     prober->on_timeout, prober->ctx);
     } else {
-        let_go(prober);
+        disconnect(prober);
         end_round(prober, "its task is not running");
     }
 }
@@ -268,7 +268,7 @@ void prober_init(struct prober *prober, const struct csi_plugin *spec, const cha
 }
 
 void prober_deinit(struct prober *prober) {
-    let_go(prober);
+    disconnect(prober);
     record_free(&csi_instance_type, prober->instance);
     free(prober->socket);
 }

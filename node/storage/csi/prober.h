@@ -15,8 +15,8 @@ struct prober {
     bool is_running;
     struct timer pause, deadline;
     uint64_t retry_ms;
-    /* Of one round of questions. */
-    size_t question;
+    /* Of one round of calls. */
+    size_t probe_call;
     struct csi_request *request;
     struct csi_instance *found;
 };
@@ -26,5 +26,5 @@ struct prober {
 void prober_init(struct prober *prober, const struct csi_plugin *spec, const char *alloc_id,
                  const char *socket, callback_fn *on_change, callback_fn *on_timeout, void *ctx);
 void prober_deinit(struct prober *prober);
-/* Says whether the task runs. Cheap when that has not changed. */
+/* Tells the prober whether the plugin's task is running. Cheap when that has not changed. */
 void prober_set_running(struct prober *prober, bool is_running);

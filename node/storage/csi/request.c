@@ -5,19 +5,20 @@
 #include "base/text.h"
 #include "model/job/volumes.h"
 
-/* Anything shorter is hidden only as a whole word: "ro" is a flag, and a part of "error". */
-#define MIN_HIDDEN_IN_WORDS 4
-#define MAX_SAID_BYTES sizeof(((struct grpc_status *)NULL)->message)
+/* A shorter secret is redacted only as a whole word: "ro" is a mount flag, but also a part of
+ * "error". */
+#define MIN_SECRET_IN_WORD_BYTES 4
+#define MAX_STATUS_BYTES sizeof(((struct grpc_status *)NULL)->message)
 
 struct csi_request {
     const struct csi_method *method;
-    const struct strings *hidden;
+    const struct strings *sensitive;
     struct grpc_call *call;
     csi_done_fn *done;
     void *ctx;
 };
 
-static void *keep(struct draft *draft, void *part) {
+static void *own_part(struct draft *draft, void *part) {
     vec_push(&draft->parts, part);
     return part;
 }
@@ -26,53 +27,53 @@ void draft_clear(struct draft *draft) {
     VEC_EACH (void, part, &draft->parts)
         free(part);
     vec_clear(&draft->parts);
-    strings_clear(&draft->hidden);
+    strings_clear(&draft->sensitive);
 }
 
 void *draft_message(struct draft *draft, const ProtobufCMessageDescriptor *type) {
-    void *message = keep(draft, xmalloc(type->sizeof_message));
+    void *message = own_part(draft, xmalloc(type->sizeof_message));
     protobuf_c_message_init(type, message);
     return message;
 }
 
 void *draft_array(struct draft *draft, size_t count) {
-    return keep(draft, xcalloc(count + 1, sizeof(void *)));
+    return own_part(draft, xcalloc(count + 1, sizeof(void *)));
 }
 
 Pb__Pair **draft_map(struct draft *draft, const struct string_map *map, size_t *count) {
     *count = map->count;
-    return keep(draft, pairs_from_map(map));
+    return own_part(draft, pairs_from_map(map));
 }
 
-static void hide(struct strings *hidden, const char *text) {
-    if (*text && !strings_contain(hidden, text))
-        strings_add(hidden, text);
+static void add_sensitive(struct strings *sensitive, const char *text) {
+    if (*text && !strings_contain(sensitive, text))
+        strings_add(sensitive, text);
 }
 
-static void hide_values(struct strings *hidden, const struct string_map *secrets) {
+static void add_secret_values(struct strings *sensitive, const struct string_map *secrets) {
     for (size_t i = 0; i < secrets->count; i++)
-        hide(hidden, secrets->pairs[i].value);
+        add_sensitive(sensitive, secrets->pairs[i].value);
 }
 
 /* A plugin may take "user=a,password=b" apart before it quotes it. */
-static void hide_flag(struct strings *hidden, const char *flag) {
+static void add_mount_flag(struct strings *sensitive, const char *flag) {
     AUTO_FREE char *copy = xstrdup(flag);
     for (char *rest = copy, *option; (option = strsep(&rest, ","));) {
         const char *equals = strchr(option, '=');
-        hide(hidden, option);
-        hide(hidden, equals ? equals + 1 : "");
+        add_sensitive(sensitive, option);
+        add_sensitive(sensitive, equals ? equals + 1 : "");
     }
 }
 
-void hidden_add_volume(struct strings *hidden, const struct csi_volume *volume) {
-    hide_values(hidden, &volume->secrets);
+void sensitive_add_volume(struct strings *sensitive, const struct csi_volume *volume) {
+    add_secret_values(sensitive, &volume->secrets);
     if (volume->mount_options)
         VEC_EACH (const char, flag, &volume->mount_options->flags)
-            hide_flag(hidden, flag);
+            add_mount_flag(sensitive, flag);
 }
 
 Pb__Pair **draft_secrets(struct draft *draft, const struct string_map *secrets, size_t *count) {
-    hide_values(&draft->hidden, secrets);
+    add_secret_values(&draft->sensitive, secrets);
     return draft_map(draft, secrets, count);
 }
 
@@ -97,30 +98,30 @@ Csi__Capability *draft_capability(struct draft *draft, const struct csi_volume *
 }
 
 /* How many bytes from `at` belong to `secret`. The text may have been cut in the middle of it. */
-static size_t hidden_len(const char *text, size_t text_len, size_t at, const char *secret) {
+static size_t secret_len_at(const char *text, size_t text_len, size_t at, const char *secret) {
     size_t len = strlen(secret), left = text_len - at;
-    bool was_cut = text_len + 4 >= MAX_SAID_BYTES; /* at a whole character */
+    bool was_cut = text_len + 4 >= MAX_STATUS_BYTES; /* at a whole character */
     if (len > left)
         return was_cut && memcmp(text + at, secret, left) == 0 ? left : 0;
     if (memcmp(text + at, secret, len) != 0)
         return 0;
     bool in_word = (at && isalnum((uint8_t)text[at - 1])) || isalnum((uint8_t)text[at + len]);
-    return in_word && len < MIN_HIDDEN_IN_WORDS ? 0 : len;
+    return in_word && len < MIN_SECRET_IN_WORD_BYTES ? 0 : len;
 }
 
-char *hidden_scrub(const struct strings *hidden, const char *text) {
-    char said[MAX_SAID_BYTES];
-    text_copy(said, sizeof(said), text);
+char *redact(const struct strings *sensitive, const char *text) {
+    char cleaned[MAX_STATUS_BYTES];
+    text_copy(cleaned, sizeof(cleaned), text);
     AUTO_BUF struct buf out = {0};
-    for (size_t at = 0, len = strlen(said), hidden_until = 0; at < len; at++) {
-        bool was_hidden = at < hidden_until;
-        VEC_EACH (const char, secret, hidden) {
-            size_t end = at + hidden_len(said, len, at, secret);
-            hidden_until = MAX(hidden_until, end);
+    for (size_t at = 0, len = strlen(cleaned), redacted_until = 0; at < len; at++) {
+        bool was_redacted = at < redacted_until;
+        VEC_EACH (const char, secret, sensitive) {
+            size_t end = at + secret_len_at(cleaned, len, at, secret);
+            redacted_until = MAX(redacted_until, end);
         }
-        if (at >= hidden_until)
-            buf_append(&out, span_of(said + at, 1));
-        else if (!was_hidden)
+        if (at >= redacted_until)
+            buf_append(&out, span_of(cleaned + at, 1));
+        else if (!was_redacted)
             buf_append(&out, span_of_text(REDACTED));
     }
     return text_printable(buf_text(&out));
@@ -149,17 +150,18 @@ static const struct {
     [GRPC_UNAUTHENTICATED] = {"unauthenticated", ERR_FAILED},
 };
 
-static void explain(const struct csi_request *request, const struct grpc_status *status,
-                    struct error *err) {
-    AUTO_FREE char *said = hidden_scrub(request->hidden, status->message);
+static void status_to_error(const struct csi_request *request, const struct grpc_status *status,
+                            struct error *err) {
+    AUTO_FREE char *cleaned = redact(request->sensitive, status->message);
     if (status->unsent)
-        error_set(err, ERR_UNAVAILABLE, "the plugin cannot be reached: %s", said);
+        error_set(err, ERR_UNAVAILABLE, "the plugin cannot be reached: %s", cleaned);
     else if (status->cut_off)
-        error_set(err, ERR_UNKNOWN_OUTCOME, "the plugin did not answer: %s", said);
+        error_set(err, ERR_UNKNOWN_OUTCOME, "the plugin did not answer: %s", cleaned);
     else if (status->code == GRPC_ABORTED && request->method->lists)
-        error_set(err, ERR_INVALID, "the plugin no longer knows the page token: %s", said);
+        error_set(err, ERR_INVALID, "the plugin no longer knows the page token: %s", cleaned);
     else
-        error_set(err, meanings[status->code].code, "%s (%s)", said, meanings[status->code].name);
+        error_set(err, meanings[status->code].code, "%s (%s)", cleaned,
+                  meanings[status->code].name);
 }
 
 static void on_answered(void *ctx, const void *reply, const struct grpc_status *status) {
@@ -167,16 +169,16 @@ static void on_answered(void *ctx, const void *reply, const struct grpc_status *
     struct error err;
     bool is_done = reply || (status->code == GRPC_NOT_FOUND && request->method->undoes);
     if (!is_done)
-        explain(request, status, &err);
+        status_to_error(request, status, &err);
     request->done(request->ctx, reply, is_done ? NULL : &err);
 }
 
 struct csi_request *csi_request_send(struct grpc_connection *connection,
                                      const struct csi_method *method, const void *message,
-                                     const struct strings *hidden, uint64_t timeout_ms,
+                                     const struct strings *sensitive, uint64_t timeout_ms,
                                      csi_done_fn *done, void *ctx) {
     struct csi_request *request = NEW(struct csi_request);
-    *request = (struct csi_request){method, hidden, .done = done, .ctx = ctx};
+    *request = (struct csi_request){method, sensitive, .done = done, .ctx = ctx};
     request->call = grpc_call(connection, &method->grpc, message, timeout_ms, on_answered, request);
     return request;
 }

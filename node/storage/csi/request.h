@@ -6,10 +6,11 @@
 #include "rpc/grpc/client.h"
 #include "rpc/grpc/types.h"
 
-/* Holds the parts of a message until it has been sent. They borrow their strings. Starts zeroed. */
+/* A protobuf message under construction: owns its parts until it has been sent. The parts borrow
+ * their strings. Starts zeroed. */
 struct draft {
     struct vec parts;
-    struct strings hidden; /* the secrets and mount flags among them */
+    struct strings sensitive; /* the secrets and mount flags among them */
 };
 
 void draft_clear(struct draft *draft);
@@ -22,9 +23,9 @@ Pb__Pair **draft_secrets(struct draft *draft, const struct string_map *secrets, 
 Csi__Capability *draft_capability(struct draft *draft, const struct csi_volume *volume,
                                   const char *access_mode, const char *attachment_mode);
 /* Adds the volume's secrets and mount flags: a plugin may quote those of an earlier call. */
-void hidden_add_volume(struct strings *hidden, const struct csi_volume *volume);
-/* A copy of what a plugin said, printable and without any of `hidden`. To free. */
-char *hidden_scrub(const struct strings *hidden, const char *text);
+void sensitive_add_volume(struct strings *sensitive, const struct csi_volume *volume);
+/* A printable copy of a plugin's text, with everything in `sensitive` redacted. To free. */
+char *redact(const struct strings *sensitive, const char *text);
 
 struct csi_method {
     struct grpc_method grpc;
@@ -34,10 +35,10 @@ struct csi_method {
 
 /* `reply` is borrowed. */
 typedef void csi_done_fn(void *ctx, const void *reply, const struct error *err);
-/* Calls `done` once, unless it is cancelled before. Borrows `hidden` until then. */
+/* Calls `done` once, unless it is cancelled before. Borrows `sensitive` until then. */
 struct csi_request *csi_request_send(struct grpc_connection *connection,
                                      const struct csi_method *method, const void *message,
-                                     const struct strings *hidden, uint64_t timeout_ms,
+                                     const struct strings *sensitive, uint64_t timeout_ms,
                                      csi_done_fn *done, void *ctx);
 /* Takes NULL. */
 void csi_request_cancel(struct csi_request *request);

@@ -51,8 +51,9 @@ static int save(const char *state_dir, const struct host_volume *volume,
     return 0;
 }
 
-/* Durably: a record that came back would have its volume made again. */
-static int forget(const char *state_dir, struct host_volume **record, struct error *err) {
+/* Syncs the folder, because a record that came back after a crash would have its volume created
+ * again. */
+static int remove_record(const char *state_dir, struct host_volume **record, struct error *err) {
     AUTO_FREE char *path = volume_record_path(state_dir, (*record)->id);
     AUTO_CLOSE int folder = open(state_dir, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     if (folder < 0 || (unlink(path) < 0 && errno != ENOENT) || fsync(folder) < 0)
@@ -61,7 +62,7 @@ static int forget(const char *state_dir, struct host_volume **record, struct err
     return 0;
 }
 
-bool path_holds(const char *outer, const char *inner) {
+bool path_contains(const char *outer, const char *inner) {
     const char *rest = text_after(inner, text_equal(outer, "/") ? "" : outer);
     return *outer && rest && (!*rest || *rest == '/');
 }
@@ -69,7 +70,7 @@ bool path_holds(const char *outer, const char *inner) {
 static bool is_allowed(const struct volume_settings *settings, const char *resolved) {
     VEC_EACH (char, allowed, &settings->allowed_paths) {
         AUTO_FREE char *root = realpath(allowed, NULL);
-        if (root && path_holds(root, resolved))
+        if (root && path_contains(root, resolved))
             return true;
     }
     return false;
@@ -87,7 +88,7 @@ char *volume_resolve(const struct volume_settings *settings, const struct host_v
     if (resolved && *volume->host_path == '/' && is_allowed(settings, resolved) &&
         (volume->state != HOST_VOLUME_READY || text_equal(resolved, volume->host_path)))
         return TAKE(resolved);
-    /* One answer, so that nobody learns which files the node has. */
+    /* The same error for every cause, so that a caller cannot learn which files the node has. */
     error_set(err, ERR_INVALID,
               "\"%s\" does not exist, or does not lead beneath the node's allowed_volume_paths",
               volume->host_path);
@@ -99,7 +100,8 @@ static int create(const struct volume_plugins *plugins, const char *state_dir,
     if (volume_plugin_check(plugins, next->plugin_id, err) < 0)
         return -1;
     text_replace(&next->host_path, *record ? (*record)->host_path : "");
-    /* The intent, so that a delete finds whatever the plugin leaves. An update needs none. */
+    /* Saves the intent first, so that a delete finds whatever the plugin leaves. An update is saved
+     * already. */
     if (!*next->host_path && save(state_dir, next, record, err) < 0)
         return -1;
     return volume_plugin_create(plugins, next, err);
@@ -120,7 +122,7 @@ int volume_change(const struct volume_plugins *plugins, const char *state_dir,
     if (verb == VERB_DELETE) {
         if (*record && *(*record)->plugin_id && volume_plugin_delete(plugins, *record, err) < 0)
             return -1;
-        return *record ? forget(state_dir, record, err) : 0;
+        return *record ? remove_record(state_dir, record, err) : 0;
     }
     CLEANUP(host_volume_freep) struct host_volume *next = record_copy(&host_volume_type, wanted);
     next->state = HOST_VOLUME_PENDING;

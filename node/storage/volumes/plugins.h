@@ -9,11 +9,12 @@
 struct volume_plugins {
     const struct volume_settings *settings;
     const struct node *node;
-    int cancel;           /* becomes readable to kill those at work */
-    struct strings names; /* those that gave a fingerprint: no other is ever run */
+    int cancel;           /* a descriptor that becomes readable to kill running plugins */
+    struct strings names; /* the plugins that gave a fingerprint; no other is ever run */
 };
 
-/* Fills `names`, and adds each version to `attributes`. One that fails is logged and left out. */
+/* Fills `names`, and adds each version to `attributes`. A plugin that fails is logged and skipped.
+ */
 void volume_plugins_fingerprint(struct volume_plugins *plugins, struct string_map *attributes);
 /* Sets the volume's path and capacity. */
 MUST_USE int volume_plugin_create(const struct volume_plugins *plugins, struct host_volume *volume,

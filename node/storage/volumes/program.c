@@ -41,8 +41,8 @@ static int output_open(struct output *output, struct error *err) {
 static void output_read(struct output *output) {
     if (output->fd < 0)
         return;
-    size_t room = MAX_OUTPUT_BYTES + 1;
-    ssize_t len = read(output->fd, buf_reserve(&output->text, room), room);
+    size_t limit = MAX_OUTPUT_BYTES + 1;
+    ssize_t len = read(output->fd, buf_reserve(&output->text, limit), limit);
     if (len > 0)
         output->text.len += (size_t)len;
     else if (len == 0)
@@ -73,9 +73,10 @@ static int64_t now_ms(void) {
     return (int64_t)(uv_hrtime() / 1000000);
 }
 
-/* Until it exits, not until its pipes close: it may leave a daemon that serves the volume. */
-static int follow(int process, struct output *out, struct output *errors,
-                  struct program_limits limits, struct error *err) {
+/* Waits for the exit, not for the pipes to close: the plugin may leave a daemon that serves the
+ * volume. */
+static int wait_for_exit(int process, struct output *out, struct output *errors,
+                         struct program_limits limits, struct error *err) {
     for (int64_t deadline_ms = now_ms() + limits.timeout_ms, left_ms;
          (left_ms = deadline_ms - now_ms()) > 0;) {
         struct pollfd events[] = {{.fd = process, .events = POLLIN},
@@ -105,7 +106,7 @@ static void kill_group(pid_t pid, int process) {
     waitpid(pid, NULL, WNOHANG);
 }
 
-static int explain(int status, const char *reason, struct error *err) {
+static int exit_error(int status, const char *reason, struct error *err) {
     int len = (int)strnlen(reason, MAX_ERROR_BYTES);
     while (len && reason[len - 1] == '\n')
         len--;
@@ -128,7 +129,7 @@ int program_run(const char *path, const char *operation, const struct strings *e
     fd_close(&errors.child_fd);
     AUTO_CLOSE int process = pidfd_open(pid, 0);
     if ((process < 0 ? error_errno(err, "watch its process")
-                     : follow(process, &out, &errors, limits, err)) < 0) {
+                     : wait_for_exit(process, &out, &errors, limits, err)) < 0) {
         kill_group(pid, process);
         return -1;
     }
@@ -136,5 +137,5 @@ int program_run(const char *path, const char *operation, const struct strings *e
     TEMP_FAILURE_RETRY(waitpid(pid, &status, 0));
     *reply = json_loads(buf_text(&out.text), 0, NULL);
     const char *reason = json_text_at(*reply, "error");
-    return status ? explain(status, *reason ? reason : buf_text(&errors.text), err) : 0;
+    return status ? exit_error(status, *reason ? reason : buf_text(&errors.text), err) : 0;
 }

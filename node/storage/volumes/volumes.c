@@ -19,13 +19,14 @@
 struct entry {
     char *name;
     struct host_volume *record;
-    char *fault;          /* why it could not be restored */
+    char *restore_error;  /* why it could not be restored */
     struct strings users; /* allocations, some of which may have finished */
     struct operation *running;
-    bool is_forgotten; /* the servers say that it was deleted by force */
+    bool is_force_deleted; /* the servers say that it was deleted by force */
 };
 
-/* Each runs on a thread of its own: plugins that hang must not use up those of loop_work. */
+/* Each operation has its own thread, so that plugins that hang cannot use up the threads of
+ * loop_work. */
 struct operation {
     struct volumes *volumes;
     enum volume_verb verb;
@@ -63,7 +64,7 @@ static void entry_free(void *value) {
     host_volume_freep(&entry->record);
     strings_clear(&entry->users);
     free(entry->name);
-    free(entry->fault);
+    free(entry->restore_error);
     free(entry);
 }
 
@@ -123,7 +124,7 @@ static void finish(struct operation *op) {
         /* Being cut short by the agent's end must not fail the allocations that wait for it. */
         if (op->failed && !volumes->on_stopped.done) {
             log_error("cannot restore volume \"%s\": %s", entry->name, op->err.message);
-            text_replace(&entry->fault, op->err.message);
+            text_replace(&entry->restore_error, op->err.message);
         }
     }
     if (entry && !entry->record && !entry->running)
@@ -141,7 +142,7 @@ static void *work(void *ctx) {
     return NULL;
 }
 
-static void on_worked(void *ctx, int events) {
+static void on_thread_ended(void *ctx, int events) {
     struct operation *op = ctx;
     watch_stop(&op->watch);
     pthread_join(op->thread, NULL);
@@ -150,7 +151,7 @@ static void on_worked(void *ctx, int events) {
     entry->record = TAKE(op->record);
     entry->running = NULL;
     if (!op->failed)
-        free(TAKE(entry->fault));
+        free(TAKE(entry->restore_error));
     op->volumes->running--;
     finish(op);
 }
@@ -158,16 +159,17 @@ static void on_worked(void *ctx, int events) {
 void volumes_release_name(struct volumes *volumes, const struct host_volume *successor) {
     struct entry *old = entry_named(volumes, successor->name);
     if (old && old != tree_get(&volumes->entries, successor->id))
-        old->is_forgotten = true;
+        old->is_force_deleted = true;
 }
 
-/* Its data stays. */
-static bool forget_namesake(struct volumes *volumes, const char *name) {
+/* Forgets the volume of that name if it was deleted by force; its data stays. Returns whether the
+ * name is free. */
+static bool drop_deleted_namesake(struct volumes *volumes, const char *name) {
     struct entry *old = entry_named(volumes, name);
     if (!old)
         return true;
     drop_finished_users(volumes, old);
-    if (!old->is_forgotten || old->running || old->users.count || !old->record ||
+    if (!old->is_force_deleted || old->running || old->users.count || !old->record ||
         volumes->restoring)
         return false;
     AUTO_FREE char *path = volume_record_path(volumes->state_dir, old->record->id);
@@ -179,42 +181,43 @@ static bool forget_namesake(struct volumes *volumes, const char *name) {
     return true;
 }
 
-/* Or one namespace could adopt another's data. */
-static int check_is_apart(const struct volumes *volumes, const struct host_volume *wanted,
-                          struct error *err) {
+/* Overlapping paths would let one namespace adopt another's data. */
+static int check_no_overlap(const struct volumes *volumes, const struct host_volume *wanted,
+                            struct error *err) {
     struct host_volume asked = *wanted;
     asked.state = HOST_VOLUME_PENDING;
     AUTO_FREE char *path = volume_resolve(volumes->plugins.settings, &asked, err);
     if (!path)
         return -1;
-    bool overlaps = path_holds(path, volumes->plugins.settings->dir);
+    bool overlaps = path_contains(path, volumes->plugins.settings->dir);
     TREE_EACH (each, &volumes->entries, "") {
         const struct entry *other = each->value;
         const struct host_volume *volume = other->running ? other->running->wanted : other->record;
         if (volume && !text_equal(each->key, wanted->id) && *volume->host_path)
-            overlaps |= path_holds(path, volume->host_path) || path_holds(volume->host_path, path);
+            overlaps |=
+                path_contains(path, volume->host_path) || path_contains(volume->host_path, path);
     }
     return overlaps ? error_set(err, ERR_CONFLICT, "\"%s\" holds, or lies in, another volume",
                                 wanted->host_path)
                     : 0;
 }
 
-static int admit(const struct operation *op, struct entry *entry, struct error *err) {
+static int check_operation(const struct operation *op, struct entry *entry, struct error *err) {
     struct volumes *volumes = op->volumes;
     const char *name = op->wanted->name;
     if (volumes->on_stopped.done)
         return error_set(err, ERR_UNAVAILABLE, "the node's agent is shutting down");
     if (op->verb != VERB_DELETE) {
         const struct entry *namesake = entry ? NULL : entry_named(volumes, name);
-        if (namesake && namesake->record && !namesake->is_forgotten)
+        if (namesake && namesake->record && !namesake->is_force_deleted)
             return error_set(err, ERR_CONFLICT,
                              "the node has a volume \"%s\" that the servers do not know. Restore "
                              "their state, or remove client/volumes/%s.json from the node's "
                              "data_dir and restart its agent",
                              name, namesake->record->id);
-        if (!entry && (static_named(volumes, name) || !forget_namesake(volumes, name)))
+        if (!entry && (static_named(volumes, name) || !drop_deleted_namesake(volumes, name)))
             return error_set(err, ERR_CONFLICT, "the node already has a volume \"%s\"", name);
-        return op->verb == VERB_REGISTER ? check_is_apart(volumes, op->wanted, err) : 0;
+        return op->verb == VERB_REGISTER ? check_no_overlap(volumes, op->wanted, err) : 0;
     }
     if (!entry)
         return 0;
@@ -228,7 +231,7 @@ static int admit(const struct operation *op, struct entry *entry, struct error *
 static int start(struct operation *op, struct error *err) {
     struct volumes *volumes = op->volumes;
     struct entry *entry = tree_get(&volumes->entries, op->wanted->id);
-    if (admit(op, entry, err) < 0)
+    if (check_operation(op, entry, err) < 0)
         return -1;
     if (!entry)
         entry = entry_add(volumes, op->wanted);
@@ -237,7 +240,7 @@ static int start(struct operation *op, struct error *err) {
     if ((op->ended = eventfd(0, EFD_CLOEXEC)) < 0 ||
         (errno = pthread_create(&op->thread, NULL, work, op)))
         return error_errno(err, "start a thread");
-    watch_start(&op->watch, op->ended, on_worked, op);
+    watch_start(&op->watch, op->ended, on_thread_ended, op);
     watch_set(&op->watch, WATCH_READ);
     op->started = true;
     entry->running = op;
@@ -292,12 +295,13 @@ void volumes_when_restored(struct volumes *volumes, callback_fn *done, void *ctx
 
 static char *claim_dynamic(struct volumes *volumes, struct entry *entry, const char *alloc_id,
                            struct error *err) {
-    /* Even if it fails: a recovered allocation's tasks may still have it mounted. */
+    /* Counts as a user even after an error: a recovered allocation's tasks may still have the
+     * volume mounted. */
     drop_finished_users(volumes, entry);
     if (!strings_contain(&entry->users, alloc_id))
         strings_add(&entry->users, alloc_id);
-    if (entry->fault)
-        error_set(err, ERR_FAILED, "it could not be restored: %s", entry->fault);
+    if (entry->restore_error)
+        error_set(err, ERR_FAILED, "it could not be restored: %s", entry->restore_error);
     else if (entry->running && entry->running->verb == VERB_DELETE)
         error_set(err, ERR_CONFLICT, "it is being deleted");
     else
@@ -353,7 +357,7 @@ struct volumes *volumes_open(const struct node_config *config, struct node *node
     volume_plugins_fingerprint(&volumes->plugins, &node->attributes);
     VEC_EACH (struct host_volume, record, &records) {
         entry_add(volumes, record)->record = record;
-        /* One that was never made is for a server to ask for again, or to delete. */
+        /* A volume that was never created is left for a server to create again or to delete. */
         if (*record->plugin_id && record->state == HOST_VOLUME_READY) {
             volumes->restoring++;
             enqueue(volumes, VERB_CREATE, record, NULL, NULL);

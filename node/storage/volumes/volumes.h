@@ -23,9 +23,10 @@ void volumes_free(struct volumes *volumes);
  * later, even if the agent stops first; `ctx` must live until then. */
 void volumes_when_restored(struct volumes *volumes, callback_fn *done, void *ctx);
 
-/* After that wait: the path of the volume named `source`, with no link in it, to free. Needs no
- * server. ERR_NOT_FOUND if the allocation's namespace has no such volume here; other errors say why
- * it cannot be used. It cannot be deleted from now until the allocation has finished. */
+/* Only after volumes_when_restored. Returns the path of the volume named `source`, with links
+ * resolved, to free. Needs no server. ERR_NOT_FOUND if the allocation's namespace has no such
+ * volume here; other errors say why it cannot be used. The volume cannot be deleted until the
+ * allocation has finished. */
 MUST_USE char *volumes_acquire(struct volumes *volumes, const struct alloc *alloc,
                                const char *source, bool *read_only, struct error *err);
 

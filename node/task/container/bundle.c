@@ -113,7 +113,7 @@ static int add_rootfs(struct layout *layout, struct error *err) {
     return result;
 }
 
-static int lay_out(struct layout *layout, struct error *err) {
+static int add_all_mounts(struct layout *layout, struct error *err) {
     const struct isolation *isolation = layout->isolation;
     for (size_t i = 0; i < ARRAY_SIZE(kernel_mounts); i++)
         add_mount(layout, kernel_mounts[i].type, kernel_mounts[i].target, kernel_mounts[i].type,
@@ -155,7 +155,7 @@ static json_t *describe_limits(const struct isolation *isolation) {
 int bundle_write(const struct isolation *isolation, struct error *err) {
     json_auto_t *mounts = json_array();
     json_auto_t *masked = list_of(masked_paths);
-    if (lay_out(&(struct layout){isolation, mounts, masked}, err) < 0)
+    if (add_all_mounts(&(struct layout){isolation, mounts, masked}, err) < 0)
         return -1;
     json_auto_t *config = json_pack(
         "{ss so s{ss sb} sO s{so so ss sO so}}", "ociVersion", "1.0.2", "process", describe_init(),

@@ -27,8 +27,8 @@ int cgroups_join(const struct string_map *cgroups, struct error *err) {
 }
 
 /* The number after `key` at the start of a line; -1 if there is none. */
-static int64_t number(const struct string_map *cgroups, const char *controller, const char *file,
-                      const char *key) {
+static int64_t read_counter(const struct string_map *cgroups, const char *controller,
+                            const char *file, const char *key) {
     const char *folder = string_map_get(cgroups, controller);
     if (!folder)
         return -1;
@@ -53,23 +53,24 @@ static bool is_version_1(const struct string_map *cgroups) {
 
 static struct task_usage measure_version_1(const struct string_map *cgroups) {
     return (struct task_usage){
-        .user_cpu_ns = number(cgroups, "cpuacct", "cpuacct.usage_user", ""),
-        .system_cpu_ns = number(cgroups, "cpuacct", "cpuacct.usage_sys", ""),
-        .rss_bytes = number(cgroups, "memory", "memory.stat", "total_rss "),
-        .cache_bytes = number(cgroups, "memory", "memory.stat", "total_cache "),
-        .swap_bytes = number(cgroups, "memory", "memory.stat", "total_swap "),
-        .max_bytes = number(cgroups, "memory", "memory.max_usage_in_bytes", ""),
+        .user_cpu_ns = read_counter(cgroups, "cpuacct", "cpuacct.usage_user", ""),
+        .system_cpu_ns = read_counter(cgroups, "cpuacct", "cpuacct.usage_sys", ""),
+        .rss_bytes = read_counter(cgroups, "memory", "memory.stat", "total_rss "),
+        .cache_bytes = read_counter(cgroups, "memory", "memory.stat", "total_cache "),
+        .swap_bytes = read_counter(cgroups, "memory", "memory.stat", "total_swap "),
+        .max_bytes = read_counter(cgroups, "memory", "memory.max_usage_in_bytes", ""),
     };
 }
 
 static struct task_usage measure_version_2(const struct string_map *cgroups) {
     return (struct task_usage){
-        .user_cpu_ns = number(cgroups, UNIFIED, "cpu.stat", "user_usec ") * MICROSECOND_NS,
-        .system_cpu_ns = number(cgroups, UNIFIED, "cpu.stat", "system_usec ") * MICROSECOND_NS,
-        .rss_bytes = number(cgroups, UNIFIED, "memory.stat", "anon "),
-        .cache_bytes = number(cgroups, UNIFIED, "memory.stat", "file "),
-        .swap_bytes = number(cgroups, UNIFIED, "memory.swap.current", ""),
-        .max_bytes = number(cgroups, UNIFIED, "memory.peak", ""),
+        .user_cpu_ns = read_counter(cgroups, UNIFIED, "cpu.stat", "user_usec ") * MICROSECOND_NS,
+        .system_cpu_ns =
+            read_counter(cgroups, UNIFIED, "cpu.stat", "system_usec ") * MICROSECOND_NS,
+        .rss_bytes = read_counter(cgroups, UNIFIED, "memory.stat", "anon "),
+        .cache_bytes = read_counter(cgroups, UNIFIED, "memory.stat", "file "),
+        .swap_bytes = read_counter(cgroups, UNIFIED, "memory.swap.current", ""),
+        .max_bytes = read_counter(cgroups, UNIFIED, "memory.peak", ""),
     };
 }
 
@@ -79,6 +80,7 @@ bool cgroups_measure(const struct string_map *cgroups, struct task_usage *usage)
 }
 
 int64_t cgroups_oom_kills(const struct string_map *cgroups) {
-    return is_version_1(cgroups) ? number(cgroups, "memory", "memory.oom_control", "oom_kill ")
-                                 : number(cgroups, UNIFIED, "memory.events", "oom_kill ");
+    return is_version_1(cgroups)
+               ? read_counter(cgroups, "memory", "memory.oom_control", "oom_kill ")
+               : read_counter(cgroups, UNIFIED, "memory.events", "oom_kill ");
 }

@@ -5,6 +5,7 @@
 #include <pthread.h>
 #include <sched.h>
 #include <signal.h>
+#include <sys/mount.h>
 #include <sys/pidfd.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
@@ -12,10 +13,111 @@
 
 #include "base/file.h"
 #include "base/log.h"
-#include "node/task/container/attach.h"
+#include "base/text.h"
 #include "node/task/container/bundle.h"
 #include "node/task/container/cgroups.h"
 #include "node/task/container/runc.h"
+
+/* Volumes are mounted here, after runc has made the container. runc would reach a destination by
+ * its path, which may lead through folders that running tasks can write to. So each component is
+ * opened from a descriptor, and no link is followed. */
+
+struct volume_attachment {
+    const struct bind *volume;
+    int init, result;
+    struct error *err;
+};
+
+static int open_component(int folder, const char *name, bool is_file, struct error *err) {
+    int made = is_file ? mknodat(folder, name, S_IFREG | 0644, 0) : mkdirat(folder, name, 0755);
+    if (made < 0 && errno != EEXIST)
+        return error_errno(err, "create \"%s\"", name);
+    struct stat status;
+    int fd = openat(folder, name, O_PATH | O_NOFOLLOW | O_CLOEXEC);
+    if (fd < 0 || fstat(fd, &status) < 0)
+        error_errno(err, "open \"%s\"", name);
+    else if (S_ISLNK(status.st_mode))
+        error_set(err, ERR_INVALID, "\"%s\" is a symbolic link", name);
+    else if (is_file == S_ISDIR(status.st_mode))
+        error_set(err, ERR_INVALID, "\"%s\" is not a %s", name, is_file ? "file" : "folder");
+    else
+        return fd;
+    fd_close(&fd);
+    return -1;
+}
+
+/* Creates the missing components of the path. */
+static int open_mount_point(const char *root, const char *target, bool is_file, struct error *err) {
+    int at = open(root, O_PATH | O_DIRECTORY | O_CLOEXEC);
+    if (at < 0)
+        return error_errno(err, "open the root");
+    AUTO_FREE char *path = xstrdup(target + 1);
+    for (char *rest = path, *name; at >= 0 && (name = strsep(&rest, "/"));) {
+        AUTO_CLOSE int parent = at;
+        at = open_component(parent, name, is_file && !rest, err);
+    }
+    return at;
+}
+
+/* The supervisor trusts what it finds in these folders, so no volume may cover them. */
+static bool is_kernel_folder(const char *target) {
+    AUTO_FREE char *folder = xasprintf("%s/", target);
+    return text_after(folder, "/dev/") || text_after(folder, "/proc/") ||
+           text_after(folder, "/sys/");
+}
+
+static int attach(const struct bind *volume, int init, struct error *err) {
+    if (is_kernel_folder(volume->target))
+        return error_set(err, ERR_INVALID, "/dev, /proc and /sys take no volumes");
+    struct mount_attr flags = {
+        .attr_set =
+            MOUNT_ATTR_NOSUID | MOUNT_ATTR_NODEV | (volume->writable ? 0 : MOUNT_ATTR_RDONLY),
+        .propagation = volume->follows_host ? MS_SLAVE : MS_PRIVATE,
+    };
+    struct stat status;
+    AUTO_CLOSE int tree = open_tree(AT_FDCWD, volume->source, OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC);
+    if (tree < 0 || fstat(tree, &status) < 0 ||
+        mount_setattr(tree, "", AT_EMPTY_PATH, &flags, sizeof(flags)) < 0 || unshare(CLONE_FS) < 0)
+        return error_errno(err, "take %s", volume->source);
+    umask(0);
+    bool is_file = !S_ISDIR(status.st_mode);
+    /* From inside, the root is read-only. */
+    AUTO_CLOSE int in_bundle = open_mount_point(BUNDLE_ROOT, volume->target, is_file, err);
+    if (in_bundle < 0)
+        return -1;
+    if (setns(init, CLONE_NEWNS) < 0)
+        return error_errno(err, "enter the container");
+    AUTO_CLOSE int point = open_mount_point("/", volume->target, is_file, err);
+    if (point < 0)
+        return -1;
+    if (move_mount(tree, "", point, "", MOVE_MOUNT_F_EMPTY_PATH | MOVE_MOUNT_T_EMPTY_PATH) < 0)
+        return error_errno(err, "attach it");
+    return 0;
+}
+
+static void *attach_on_thread(void *ctx) {
+    struct volume_attachment *volume_attachment = ctx;
+    volume_attachment->result =
+        attach(volume_attachment->volume, volume_attachment->init, volume_attachment->err);
+    return NULL;
+}
+
+/* Blocks. `init` is a process descriptor, and the current folder holds the bundle. The mounts exist
+ * only in the container. */
+static int attach_volumes(const struct isolation *isolation, int init, struct error *err) {
+    VEC_EACH (const struct bind, volume, &isolation->volumes) {
+        /* On a thread of its own, so that the supervisor cannot be left in the container's mount
+         * namespace. */
+        struct volume_attachment volume_attachment = {.volume = volume, .init = init, .err = err};
+        pthread_t thread;
+        if ((errno = pthread_create(&thread, NULL, attach_on_thread, &volume_attachment)))
+            return error_errno(err, "start a thread");
+        pthread_join(thread, NULL);
+        if (volume_attachment.result < 0)
+            return error_wrap(err, "mount a volume on %s", volume->target);
+    }
+    return 0;
+}
 
 #define OTHER_NAMESPACES                                                                           \
     (CLONE_NEWNS | CLONE_NEWIPC | CLONE_NEWUTS | CLONE_NEWNET | CLONE_NEWCGROUP)
@@ -40,7 +142,7 @@ bool container_host_is_chrooted(void) {
 }
 
 /* The init is a child that has not been reaped, so its ID is still its own. */
-static int take_hold(struct container *container, struct error *err) {
+static int open_descriptors(struct container *container, struct error *err) {
     AUTO_FREE char *terminals = xasprintf("/proc/%d/root/dev/pts", container->init_pid);
     if ((container->init = pidfd_open(container->init_pid, 0)) < 0 ||
         (container->supervisor = pidfd_open(getpid(), 0)) < 0 ||
@@ -71,7 +173,8 @@ struct container *container_create(const struct isolation *isolation, struct err
     *container = (struct container){
         .isolation = isolation, .init = -1, .supervisor = -1, .terminals = -1, .lifeline = -1};
     if (bundle_write(isolation, err) == 0 && start_init(container, err) == 0 &&
-        take_hold(container, err) == 0 && attach_volumes(isolation, container->init, err) == 0)
+        open_descriptors(container, err) == 0 &&
+        attach_volumes(isolation, container->init, err) == 0)
         return container;
     error_wrap(err, "create the container");
     container_destroy(container);
@@ -102,12 +205,13 @@ pid_t container_fork(const struct container *container) {
     pid_t pid = fork();
     int cause = errno;
     if (pid != 0)
-        setns(container->supervisor, CLONE_NEWPID); /* or runc would be run in there too */
+        setns(container->supervisor,
+              CLONE_NEWPID); /* or a later runc would run in the container's namespace */
     errno = cause;
     return pid;
 }
 
-/* An agent that is shielded from the kernel's killer must not pass that on. */
+/* A task must not inherit the agent's protection from the OOM killer. */
 static bool expose_to_oom_killer(void) {
     AUTO_CLOSE int fd = open("/proc/self/oom_score_adj", O_WRONLY | O_CLOEXEC);
     return write(fd, "0", 1) == 1 || errno == EACCES; /* it is above 0, and may not go down */

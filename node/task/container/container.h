@@ -6,6 +6,7 @@
 #include <sys/types.h>
 
 #include "node/task/container/isolation.h"
+#include "node/task/user.h"
 
 struct container {
     const struct isolation *isolation;
@@ -14,7 +15,7 @@ struct container {
     int terminals;        /* its /dev/pts */
     int lifeline;         /* when it closes, the init ends */
     struct string_map cgroups;
-    int64_t oom_kills; /* that have been put down to a process */
+    int64_t oom_kills; /* how many have been attributed to a process */
 };
 
 /* Whether this process is in a chroot. Whatever entered one of its containers would then find
@@ -23,17 +24,28 @@ bool container_host_is_chrooted(void);
 
 /* Blocks, and keeps its state in the current folder. The caller is a subreaper. */
 MUST_USE struct container *container_create(const struct isolation *isolation, struct error *err);
-/* Kills all that is in it. */
+/* Kills every process in the container. */
 void container_kill(const struct container *container);
-/* Blocks, and every child in it must have been reaped. Takes NULL. */
+/* Blocks. Every child in the container must have been reaped. Takes NULL. */
 void container_destroy(struct container *container);
 
-/* Like fork, into its PID namespace. The child goes on with container_enter and privileges_drop. */
+/* Like fork, into the container's PID namespace. The child goes on with container_enter and
+ * privileges_drop. */
 pid_t container_fork(const struct container *container);
-/* Joins its cgroups, its other namespaces and its root. */
+/* Joins the container's cgroups, other namespaces and root. */
 MUST_USE int container_enter(const struct container *container, struct error *err);
 
 /* Whether a process that has just ended this way ran out of memory. */
 bool container_ran_out_of_memory(struct container *container, int wait_status);
-/* Kills so far, of processes that others reaped, explain no later death. Takes NULL. */
+/* Keeps earlier OOM kills, of processes that others reaped, from being blamed for a later exit.
+ * Takes NULL. */
 void container_forget_oom_kills(struct container *container);
+
+/* Becomes the user for good, with no capability, no way to gain one, and the seccomp filter. */
+MUST_USE int privileges_drop(const struct user *user, struct error *err);
+
+/* A network namespace with only loopback, which lasts while it is mounted on a file. Both calls
+ * block, and are idempotent. */
+
+MUST_USE int network_namespace_create(const char *path, struct error *err);
+MUST_USE int network_namespace_destroy(const char *path, struct error *err);

@@ -23,7 +23,7 @@ struct isolation {
 
 DECLARE_RECORD(isolation)
 
-/* Each adds a read-only one. */
+/* Each adds a read-only bind, and returns it for the caller to adjust. */
 struct bind *isolation_add_volume(struct isolation *isolation, const char *source,
                                   const char *target);
 struct bind *isolation_bind(struct isolation *isolation, const char *source, const char *target);

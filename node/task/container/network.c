@@ -1,4 +1,5 @@
-#include "node/task/container/network.h"
+/* Network namespaces for the groups of the exec driver. */
+#include "node/task/container/container.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -41,7 +42,7 @@ int network_namespace_create(const char *path, struct error *err) {
     AUTO_CLOSE int mount_point = open(path, O_RDONLY | O_CREAT | O_CLOEXEC, 0600);
     if (mount_point < 0)
         return error_errno(err, "create %s", path);
-    /* On a thread of its own, so that none of the agent's can be left in there. */
+    /* On a thread of its own, so that no thread of the agent can be left in the new namespace. */
     struct creation creation = {.path = path};
     pthread_t thread;
     int cause = pthread_create(&thread, NULL, create, &creation);

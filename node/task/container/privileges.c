@@ -1,4 +1,5 @@
-#include "node/task/container/privileges.h"
+/* Takes a task's process's capabilities away, and loads its seccomp filter. */
+#include "node/task/container/container.h"
 
 #include <errno.h>
 #include <linux/capability.h>

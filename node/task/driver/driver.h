@@ -50,11 +50,11 @@ struct driver_events {
     void (*on_start_failed)(void *ctx, const struct error *err);
     /* WaitTask. No process, mount or cgroup of the task is left. */
     void (*on_exit)(void *ctx, struct exit_status status);
-    /* It has ended, but how is not known. */
+    /* The task has ended, but how is not known. */
     void (*on_lost)(void *ctx, const struct error *err);
     /* Answers `measure`, unless the run has ended or been released meanwhile. */
     void (*on_measured)(void *ctx, const struct task_usage *usage, const struct error *err);
-    /* TaskEvents: news for the task's owner. Only a plugin has any. */
+    /* TaskEvents: a message for the task's history. Only plugins send any. */
     void (*on_task_message)(void *ctx, const char *message);
 };
 
@@ -118,7 +118,7 @@ extern const struct driver exec_driver, raw_exec_driver;
 /* Adds what no isolated task may read: the agent's settings files, TLS key and data folder. */
 void list_agent_paths(const struct node_config *config, struct strings *paths);
 
-/* The built-in ones. Ends with NULL. */
+/* The built-in drivers. Ends with NULL. */
 extern const struct driver *const drivers[];
 /* For plugins. */
 void driver_add(const struct driver *driver);

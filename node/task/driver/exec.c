@@ -4,7 +4,6 @@
 #include "base/file.h"
 #include "base/text.h"
 #include "node/task/container/container.h"
-#include "node/task/container/network.h"
 #include "node/task/driver/supervised.h"
 
 /* Of /etc, only what programs need and anyone may know. */
@@ -66,7 +65,7 @@ static int find_program(const char *name, const char *chosen, char **path, struc
 }
 
 static int detect(const struct node_config *config, struct error *err) {
-    /* First, since tasks that already run need it even if no new one may. */
+    /* runc is looked up first, because running tasks need it even if the driver is disabled. */
     int found = find_program("runc", config->exec.runc_path, &self.runc, err);
     if (!config->exec.enabled)
         return error_set(err, ERR_UNSUPPORTED, "disabled");

@@ -15,7 +15,6 @@
 #include "node/task/container/runc.h"
 #include "node/task/state.h"
 #include "node/task/supervisor/client.h"
-#include "node/task/supervisor/process_source.h"
 #include "node/task/supervisor/usage.h"
 
 #define RECONNECT_MS 1000
@@ -101,7 +100,7 @@ static void disconnect(struct supervised_task *task) {
     fd_close(&task->terminals);
 }
 
-/* A supervisor does this itself, unless it is killed. */
+/* A supervisor removes its container itself, unless it is killed. */
 static int remove_container(const struct supervised_task *task, struct error *err) {
     return *task->runc ? runc_delete(task->runc, task->state_dir, err) : 0;
 }
@@ -188,7 +187,7 @@ static void watch_supervisor(void *ctx) {
         send_stop(task);
     } else if (err.code == ERR_NOT_FOUND) {
         collect_exit(task);
-    } else { /* it may well be running, so it must not be started a second time */
+    } else { /* the task may well be running, so it must not be started a second time */
         log_warn("%s", err.message);
         timer_start(&task->reconnect, RECONNECT_MS, watch_supervisor, task);
     }
@@ -368,8 +367,8 @@ void supervised_measure(struct driver_task *base) {
     usage_request_start(&task->usage, task->directory, base->events->on_measured, base->ctx);
 }
 
-/* They are a container's first message, which an exec right after the start can be ahead of.
- * Waiting holds up the whole agent, so only the first exec does. */
+/* The /dev/pts descriptor is the supervisor's first message, and an exec right after the start may
+ * come before it. Waiting blocks the whole agent, so only the first exec waits. */
 static bool has_terminals(struct supervised_task *task) {
     struct pollfd first = {.fd = task->connection, .events = POLLIN};
     struct message message;

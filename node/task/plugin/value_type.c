@@ -134,16 +134,16 @@ int value_check_keys(const json_t *object, const struct strings *names, const ch
 
 json_t *value_without_repeats(const json_t *array) {
     json_auto_t *seen = json_object();
-    json_t *kept = json_array(), *item;
+    json_t *unique = json_array(), *item;
     size_t index;
     json_array_foreach (array, index, item) {
         AUTO_FREE char *text = json_dumps(item, JSON_ENCODE_ANY | JSON_SORT_KEYS);
         if (text && json_object_get(seen, text))
             continue;
         json_object_set_new(seen, text, json_true());
-        json_array_append(kept, item);
+        json_array_append(unique, item);
     }
-    return kept;
+    return unique;
 }
 
 /* A whole number becomes an integer: Go plugins do not read a float into one. */

@@ -45,12 +45,12 @@ static int open_read_only_self(void) {
     return fd;
 }
 
-static int run_supervisor(bool is_isolated, int directory, int parcel, int error_fd, int listener,
-                          struct error *err) {
+static int run_supervisor(bool is_isolated, int directory, int request_file, int error_fd,
+                          int listener, struct error *err) {
     CLEANUP(posix_spawn_file_actions_destroy) posix_spawn_file_actions_t files;
     posix_spawn_file_actions_init(&files);
     posix_spawn_file_actions_addfchdir_np(&files, directory);
-    posix_spawn_file_actions_adddup2(&files, parcel, STDIN_FILENO);
+    posix_spawn_file_actions_adddup2(&files, request_file, STDIN_FILENO);
     posix_spawn_file_actions_adddup2(&files, error_fd, STDOUT_FILENO);
     posix_spawn_file_actions_adddup2(&files, listener, SUPERVISOR_LISTENER_FD);
     posix_spawn_file_actions_addopen(&files, STDERR_FILENO, "/dev/null", O_WRONLY, 0);
@@ -85,7 +85,8 @@ struct search {
 /* A supervisor and its guard are known by their names and their working directory. */
 static bool signal_if_supervisor(void *ctx, pid_t pid) {
     const struct search *search = ctx;
-    AUTO_CLOSE int handle = pidfd_open(pid, 0); /* first, so that what is checked is what is hit */
+    AUTO_CLOSE int handle =
+        pidfd_open(pid, 0); /* opened first, so that a reused ID cannot get the signal */
     AUTO_FREE char *path = xasprintf("/proc/%d/stat", pid);
     AUTO_FREE char *cwd = xasprintf("/proc/%d/cwd", pid);
     AUTO_BUF struct buf text = {0};
@@ -129,7 +130,8 @@ static int read_launch_error(int directory, int error_fd, struct buf *line, stru
                      LAUNCH_TIMEOUT_MS / 1000);
 }
 
-/* So that its folder is not removed while it still takes down a container. */
+/* Waits for the supervisor to end, so that its folder is not removed while it still takes down a
+ * container. */
 static void wait_for_end(int directory) {
     struct error err;
     AUTO_CLOSE int connection =
@@ -151,8 +153,8 @@ static int reserve_exit_file(int directory, struct error *err) {
 int supervisor_launch(int directory, const struct task_launch *launch, struct error *err) {
     if (reserve_exit_file(directory, err) < 0)
         return -1;
-    AUTO_CLOSE int parcel = parcel_wrap(&task_launch_type, launch, err);
-    if (parcel < 0)
+    AUTO_CLOSE int request_file = request_file_write(&task_launch_type, launch, err);
+    if (request_file < 0)
         return -1;
     /* Listening first means that a supervisor can be reached for all its life. */
     AUTO_CLOSE int listener = control_socket();
@@ -163,7 +165,7 @@ int supervisor_launch(int directory, const struct task_launch *launch, struct er
         return error_errno(err, "set up the task's supervisor");
 
     AUTO_CLOSE int error_fd = ends[0];
-    int result = run_supervisor(launch->isolation, directory, parcel, ends[1], listener, err);
+    int result = run_supervisor(launch->isolation, directory, request_file, ends[1], listener, err);
     close(ends[1]);
     AUTO_BUF struct buf launch_error = {0};
     if (result < 0 || read_launch_error(directory, error_fd, &launch_error, err) < 0)

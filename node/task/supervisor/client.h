@@ -15,3 +15,10 @@ void supervisor_continue(int directory);
 void supervisor_kill(int directory);
 /* Blocks. Fails if the supervisor was killed, or the machine went down. */
 MUST_USE int supervisor_saved_exit(int directory, struct exit_status *status, struct error *err);
+
+/* Has the supervisor run a command in its task, on pipes or on a terminal. The bytes go directly
+ * between the command and the agent. `supervisor` is the descriptor of the folder, and `terminals`
+ * that of the /dev/pts in which to open a terminal, or -1 for the host's. The source may outlive
+ * both. SIGPIPE must be ignored. */
+MUST_USE struct source *process_source_start(int supervisor, int terminals,
+                                             const struct exec_spec *spec, struct error *err);

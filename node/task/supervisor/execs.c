@@ -35,11 +35,11 @@ static void exec_free(void *ctx) {
 static void on_message(void *ctx, int events) {
     struct exec *exec = ctx;
     struct message message;
-    enum receipt receipt;
-    while ((receipt = message_receive(exec->connection, &message, NULL)) == RECEIVED_MESSAGE)
+    enum receive_result receive_result;
+    while ((receive_result = message_receive(exec->connection, &message, NULL)) == RECEIVED_MESSAGE)
         if (message.kind == MESSAGE_SIGNAL)
             process_session_signal(&exec->session, message.value);
-    if (receipt == RECEIVED_END) {
+    if (receive_result == RECEIVED_END) {
         watch_stop(&exec->watch);
         process_session_hang_up(&exec->session);
     }
@@ -48,10 +48,10 @@ static void on_message(void *ctx, int events) {
 static pid_t spawn_requested(const struct task_context *task, const struct exec_fds *fds) {
     struct error err;
     CLEANUP(exec_spec_freep)
-    struct exec_spec *spec = parcel_unwrap(&exec_spec_type, fds->fd[EXEC_PARCEL], &err);
+    struct exec_spec *spec = request_file_read(&exec_spec_type, fds->fd[EXEC_REQUEST_FILE], &err);
     if (spec)
         return task_spawn(task, spec, fds->fd, fds->fd[STDERR_FILENO]);
-    errno = fds->fd[EXEC_PARCEL] < 0 ? EMFILE : EPROTO;
+    errno = fds->fd[EXEC_REQUEST_FILE] < 0 ? EMFILE : EPROTO;
     return -1;
 }
 

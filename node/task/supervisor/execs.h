@@ -3,9 +3,9 @@
 
 #include "node/task/supervisor/spawn.h"
 
-/* Takes over the connection, on which it reports a failure too. */
+/* Takes over the connection, and reports on it a failure to start too. */
 void execs_start(const struct task_context *task, int connection, const struct exec_fds *fds);
 /* Reports the exit if `pid` was an exec's command. */
 void execs_reaped(pid_t pid, int wait_status);
-/* Forgets them all, once no process is left. */
+/* Frees all execs. Call it once no process is left. */
 void execs_close(void);

@@ -97,13 +97,14 @@ static bool rotate_if_full(struct task_log *log) {
     return true;
 }
 
-/* For a file system that cannot reserve. One that tells no size may have room. */
+/* For a file system that cannot reserve space. If it reports no size, assume that there is space.
+ */
 static bool has_free_space(const struct task_log *log, size_t len) {
     struct statvfs disk;
     return fstatvfs(log->file, &disk) < 0 || !disk.f_blocks || disk.f_bfree * disk.f_frsize >= len;
 }
 
-/* Not before a whole piece fits, or a disk that is nearly full would fill with marks. */
+/* The gap ends only once a whole piece fits, or a nearly full disk would fill with marks. */
 static void try_to_end_gap(struct task_log *log) {
     const size_t len = MARKS_BYTES + PIECE_BYTES;
     if (log->dropped && rotate_if_full(log) && has_free_space(log, len) && reserve(log, len))
@@ -145,7 +146,7 @@ static void on_readable(void *ctx, int events) {
         watch_stop(&log->watch);
 }
 
-/* Its reader may be a moment late. */
+/* Retries, because the FIFO's reader may open it a moment later. */
 static int open_for_writing(const char *fifo, struct error *err) {
     int fd;
     for (int tries = 0; (fd = open(fifo, O_WRONLY | O_NONBLOCK | O_NOFOLLOW | O_CLOEXEC)) < 0;) {
@@ -157,7 +158,7 @@ static int open_for_writing(const char *fifo, struct error *err) {
     return fd;
 }
 
-/* Open for writing too, it has no end, so writers may come and go. */
+/* The FIFO is opened for writing too, so that it never reads as ended when writers come and go. */
 static int make_fifo(const char *fifo, int ends[2]) {
     if (mkfifo(fifo, 0600) < 0 || (ends[0] = open(fifo, O_RDWR | O_CLOEXEC)) < 0)
         return -1;

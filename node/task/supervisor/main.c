@@ -7,6 +7,8 @@
 #include <poll.h>
 #include <signal.h>
 #include <stdio.h>
+#include <stdnoreturn.h>
+#include <string.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
@@ -16,9 +18,52 @@
 #include "base/file.h"
 #include "home/process_tree.h"
 #include "node/task/supervisor/execs.h"
-#include "node/task/supervisor/guard.h"
 #include "node/task/supervisor/logs.h"
+#include "node/task/supervisor/protocol.h"
 #include "node/task/supervisor/usage.h"
+
+/* Returns whether any child is left. */
+static bool reap_children(void) {
+    pid_t pid;
+    while ((pid = waitpid(-1, NULL, WNOHANG)) > 0)
+        continue;
+    return pid == 0;
+}
+
+/* A kill by name, command line or process group that is meant for supervisors must miss guards. */
+static void detach_guard(char *title) {
+    setsid();
+    signal(SIGTERM, SIG_IGN);
+    prctl(PR_SET_NAME, GUARD_NAME);
+    strncpy(title, GUARD_NAME, strlen(title));
+}
+
+/* Keeps the listener open, so the agent does not restart the task while any process is left. */
+static noreturn void guard(pid_t supervisor) {
+    close(STDIN_FILENO);
+    close(STDOUT_FILENO);
+    TEMP_FAILURE_RETRY(waitpid(supervisor, NULL, 0));
+    while (reap_children()) {
+        descendants_signal(EVERY_SESSION, SIGKILL);
+        poll(NULL, 0, KILL_AGAIN_MS);
+    }
+    _exit(EXIT_SUCCESS);
+}
+
+/* Forks, and returns only in the child, which goes on as the supervisor. The parent stays as its
+ * guard: no container holds together the processes of a task on the host, so if the supervisor is
+ * killed, the guard inherits and kills them. `title` is the argument "supervise", which the guard
+ * overwrites. */
+static int guard_start(char *title, struct error *err) {
+    prctl(PR_SET_CHILD_SUBREAPER, 1);
+    signal(SIGCHLD, SIG_DFL);
+    pid_t supervisor = fork();
+    if (supervisor > 0) {
+        detach_guard(title);
+        guard(supervisor);
+    }
+    return supervisor < 0 ? error_errno(err, "start a process") : 0;
+}
 
 #define ACCEPT_PAUSE_MS 100
 #define SHUTDOWN_TIMEOUT_MS 5000
@@ -63,7 +108,7 @@ static void on_terminate(void *ctx, int number) {
     stop_task(SIGTERM, SHUTDOWN_TIMEOUT_MS);
 }
 
-/* Returns its connection. */
+/* Frees the caller, and returns its connection still open. */
 static int caller_release(struct caller *caller) {
     int fd = caller->fd;
     watch_stop(&caller->watch);
@@ -78,7 +123,7 @@ static void send_exit(const struct caller *caller) {
 }
 
 /* Whether the agent has given up on what it asked for, or has ended. */
-static bool has_left(const struct caller *caller) {
+static bool has_disconnected(const struct caller *caller) {
     return poll(&(struct pollfd){.fd = caller->fd}, 1, 0) > 0;
 }
 
@@ -97,20 +142,20 @@ static void on_request(void *ctx, int events) {
     struct caller *caller = ctx;
     struct message message;
     CLEANUP(exec_fds_close) struct exec_fds fds = NO_EXEC_FDS;
-    enum receipt receipt = message_receive(caller->fd, &message, &fds);
+    enum receive_result receive_result = message_receive(caller->fd, &message, &fds);
     if (message.kind == MESSAGE_EXEC)
         container_forget_oom_kills(self.task.container);
     if (message.kind == MESSAGE_WATCH)
         start_watching(caller);
     else if (message.kind == MESSAGE_STOP)
         stop_task(message.value, message.timeout_ms);
-    else if (message.kind == MESSAGE_SIGNAL && self.pid && !has_left(caller))
+    else if (message.kind == MESSAGE_SIGNAL && self.pid && !has_disconnected(caller))
         kill(self.pid, message.value);
     else if (message.kind == MESSAGE_MEASURE)
         usage_report(caller->fd, self.task.container);
-    else if (message.kind == MESSAGE_EXEC && self.pid && !has_left(caller))
+    else if (message.kind == MESSAGE_EXEC && self.pid && !has_disconnected(caller))
         execs_start(&self.task, caller_release(caller), &fds);
-    else if (message.kind == MESSAGE_EXEC || receipt == RECEIVED_END)
+    else if (message.kind == MESSAGE_EXEC || receive_result == RECEIVED_END)
         close(caller_release(caller));
 }
 
@@ -140,7 +185,7 @@ static void on_grace_over(void *ctx) {
     timer_start(&self.kill_timer, KILL_AGAIN_MS, on_grace_over, NULL);
 }
 
-/* Asked again and again, because the end of an orphan is told only to the container's init. */
+/* Polls, because only the container's init learns of an orphan's end. */
 static void end_container_when_empty(void *ctx) {
     if (descendants_signal(EVERY_SESSION, 0))
         timer_start(&self.emptiness_check, KILL_AGAIN_MS, end_container_when_empty, NULL);
@@ -222,8 +267,9 @@ static void save_exit_again(void *ctx) {
         timer_start(&self.save_again, SAVE_AGAIN_MS, save_exit_again, NULL);
 }
 
-/* The file is for an agent that is away, or restarts before it has saved the status. Some file
- * systems reserve nothing: while such a one is full, the supervisor stays to tell the status. */
+/* The exit file is for an agent that is down, or restarts before it has saved the status. Some file
+ * systems cannot reserve space: while such a disk is full, the supervisor stays to report the
+ * status. */
 static void report_exit(void) {
     self.has_ended = true;
     bool is_saved = save_exit();
@@ -240,7 +286,7 @@ static void report_exit(void) {
 static int supervise(char *title) {
     struct error err;
     const struct task_launch *launch = self.task.launch =
-        parcel_unwrap(&task_launch_type, STDIN_FILENO, &err);
+        request_file_read(&task_launch_type, STDIN_FILENO, &err);
     if (!launch || (launch->command.count && !launch->isolation && guard_start(title, &err) < 0)) {
         dprintf(STDOUT_FILENO, "%s\n", err.message);
         return EXIT_FAILURE;

@@ -1,4 +1,5 @@
-#include "node/task/supervisor/process_source.h"
+/* The agent's side of an exec: a process source whose command a supervisor starts and signals. */
+#include "node/task/supervisor/client.h"
 
 #include <sys/socket.h>
 #include <unistd.h>
@@ -6,10 +7,10 @@
 #include "base/file.h"
 #include "home/process_io.h"
 #include "home/process_tree.h"
-#include "node/task/supervisor/client.h"
 
 #define PING_INTERVAL_MS 5000
-/* A command's bytes do not pass its supervisor, so one that still runs can sit out a long stall. */
+/* A command's bytes do not pass through the supervisor, so a running command can outlast a long
+ * stall of it. */
 #define RUNNING_TIMEOUT_MS 60000
 
 struct process {
@@ -18,10 +19,10 @@ struct process {
 
     struct watch connection_watch;
     struct timer ping;
-    int parcel;               /* the request, until the supervisor is known to have read it */
+    int request_file;         /* the request, until the supervisor is known to have read it */
     uint64_t unread_since_ms; /* when the oldest message that may be unread was sent */
     uint64_t hung_up_at_ms;   /* 0 until then */
-    bool has_sent_more;       /* than the request */
+    bool has_sent_more;       /* messages have followed the request */
     bool is_signal_unread;
 
     struct message outcome;
@@ -33,12 +34,12 @@ static struct process *process_of(struct source *source) {
 
 /* A supervisor that comes to the request later finds it empty, and starts nothing. */
 static bool withdraw_request(const struct process *process) {
-    return process->parcel >= 0 && ftruncate(process->parcel, 0) == 0;
+    return process->request_file >= 0 && ftruncate(process->request_file, 0) == 0;
 }
 
 static void disconnect(struct process *process) {
     withdraw_request(process);
-    fd_close(&process->parcel);
+    fd_close(&process->request_file);
     timer_stop(&process->ping);
     watch_stop(&process->connection_watch);
     fd_close(&process->connection);
@@ -50,7 +51,7 @@ static void shut_down(struct process *process) {
 }
 
 static void on_output(struct source *source) {
-    fd_close(&process_of(source)->parcel);
+    fd_close(&process_of(source)->request_file);
 }
 
 static void on_drained(struct source *source) {
@@ -77,7 +78,7 @@ static void on_outcome(void *ctx, int events) {
 
 static void send_message(struct process *process, struct message message) {
     if (!message_is_unread(process->connection)) {
-        fd_close(&process->parcel);
+        fd_close(&process->request_file);
         process->unread_since_ms = loop_now_ms();
         process->is_signal_unread = false;
     }
@@ -91,8 +92,8 @@ static bool is_supervisor_overdue(const struct process *process) {
     if (process->hung_up_at_ms &&
         now_ms - process->hung_up_at_ms >= HANGUP_GRACE_MS + SUPERVISOR_TIMEOUT_MS)
         return true;
-    bool is_awaited =
-        process->parcel >= 0 || process->is_signal_unread || process_io_seems_exited(&process->io);
+    bool is_awaited = process->request_file >= 0 || process->is_signal_unread ||
+                      process_io_seems_exited(&process->io);
     return message_is_unread(process->connection) &&
            now_ms - process->unread_since_ms >=
                (is_awaited ? SUPERVISOR_TIMEOUT_MS : RUNNING_TIMEOUT_MS);
@@ -156,12 +157,12 @@ static int request(struct process *process, int supervisor, int terminals,
                    const struct exec_spec *spec, struct error *err) {
     CLEANUP(exec_fds_close) struct exec_fds child_fds = NO_EXEC_FDS;
     if (process_io_open(&process->io, spec, terminals, child_fds.fd, err) < 0 ||
-        (child_fds.fd[EXEC_PARCEL] = parcel_wrap(&exec_spec_type, spec, err)) < 0)
+        (child_fds.fd[EXEC_REQUEST_FILE] = request_file_write(&exec_spec_type, spec, err)) < 0)
         return -1;
     process->connection =
         supervisor_call(supervisor, (struct message){.kind = MESSAGE_EXEC}, &child_fds, err);
-    process->parcel = child_fds.fd[EXEC_PARCEL];
-    child_fds.fd[EXEC_PARCEL] = -1;
+    process->request_file = child_fds.fd[EXEC_REQUEST_FILE];
+    child_fds.fd[EXEC_REQUEST_FILE] = -1;
     process->unread_since_ms = loop_now_ms();
     return process->connection < 0 ? -1 : 0;
 }
@@ -170,8 +171,9 @@ struct source *process_source_start(int supervisor, int terminals, const struct 
                                     struct error *err) {
     static const struct process_io_events events = {on_output, on_drained};
     struct process *process = NEW(struct process);
-    *process = (struct process){
-        .io = {.source.ops = &process_ops, .events = &events}, .connection = -1, .parcel = -1};
+    *process = (struct process){.io = {.source.ops = &process_ops, .events = &events},
+                                .connection = -1,
+                                .request_file = -1};
     if (request(process, supervisor, terminals, spec, err) < 0) {
         process_close(&process->io.source);
         return NULL;

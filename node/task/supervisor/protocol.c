@@ -11,7 +11,7 @@
 #include "base/file.h"
 #include "rpc/pack.h"
 
-#define MAX_PARCEL_BYTES (8 * MIB)
+#define MAX_REQUEST_FILE_BYTES (8 * MIB)
 
 static const struct field task_launch_fields[] = {
     FIELD(task_launch, command, "Command", FIELD_STRINGS),
@@ -29,7 +29,7 @@ const struct record_type task_launch_type = RECORD_TYPE(task_launch, task_launch
 
 union rights {
     struct cmsghdr header;
-    char room[CMSG_SPACE(sizeof(struct exec_fds))];
+    char space[CMSG_SPACE(sizeof(struct exec_fds))];
 };
 
 void exec_fds_close(struct exec_fds *fds) {
@@ -49,7 +49,7 @@ bool message_send(int socket, struct message message, const struct exec_fds *fds
     return sendmsg(socket, &packet, MSG_DONTWAIT | MSG_NOSIGNAL) > 0;
 }
 
-enum receipt message_receive(int socket, struct message *message, struct exec_fds *fds) {
+enum receive_result message_receive(int socket, struct message *message, struct exec_fds *fds) {
     *message = (struct message){0};
     struct iovec body = {message, sizeof(*message)};
     union rights rights = {0};
@@ -76,11 +76,11 @@ bool message_is_unread(int socket) {
     return ioctl(socket, SIOCOUTQ, &queued) == 0 && queued > 0;
 }
 
-int parcel_wrap(const struct record_type *type, const void *record, struct error *err) {
+int request_file_write(const struct record_type *type, const void *record, struct error *err) {
     json_auto_t *json = record_encode(type, record);
     AUTO_BUF struct buf bytes = {0};
     pack_value(&bytes, json);
-    int fd = memfd_create("parcel", MFD_CLOEXEC);
+    int fd = memfd_create("request", MFD_CLOEXEC);
     if (fd < 0)
         return error_errno(err, "create a memory file");
     if (fd_write_all(fd, buf_span(&bytes), err) < 0)
@@ -88,12 +88,12 @@ int parcel_wrap(const struct record_type *type, const void *record, struct error
     return fd;
 }
 
-void *parcel_unwrap(const struct record_type *type, int fd, struct error *err) {
+void *request_file_read(const struct record_type *type, int fd, struct error *err) {
     AUTO_BUF struct buf bytes = {0};
     lseek(fd, 0, SEEK_SET);
-    if (fd_read_all(fd, MAX_PARCEL_BYTES, &bytes, err) < 0)
+    if (fd_read_all(fd, MAX_REQUEST_FILE_BYTES, &bytes, err) < 0)
         return NULL;
-    json_auto_t *json = unpack_whole(buf_span(&bytes), MAX_PARCEL_BYTES, err);
+    json_auto_t *json = unpack_whole(buf_span(&bytes), MAX_REQUEST_FILE_BYTES, err);
     return json ? record_decode(type, json, err) : NULL;
 }
 

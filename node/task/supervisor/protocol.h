@@ -37,13 +37,14 @@ DECLARE_RECORD(task_launch)
 enum message_kind {
     MESSAGE_WATCH = 1,
     MESSAGE_STOP = 2,      /* a signal, and the time until the task is killed */
-    MESSAGE_EXEC = 3,      /* with stdin, stdout, stderr and a parcel of the exec_spec */
+    MESSAGE_EXEC = 3,      /* with stdin, stdout, stderr and a request file of the exec_spec */
     MESSAGE_SIGNAL = 4,    /* a signal for the exec, or else for the main process */
     MESSAGE_EXITED = 5,    /* from the supervisor: a wait status */
     MESSAGE_FAILED = 6,    /* from the supervisor: the errno of a failed exec */
     MESSAGE_MEASURE = 7,   /* answered with a task_usage */
     MESSAGE_TERMINALS = 8, /* to a watcher: each descriptor is the container's /dev/pts */
-    MESSAGE_PING = 9,      /* only to be read, as every release does with a kind it does not know */
+    MESSAGE_PING =
+        9, /* needs only to be read; every release ignores a kind that it does not know */
 };
 
 struct message {
@@ -53,7 +54,7 @@ struct message {
 
 enum {
 
-    EXEC_PARCEL = STDIO_COUNT,
+    EXEC_REQUEST_FILE = STDIO_COUNT,
     EXEC_FD_COUNT
 };
 
@@ -64,7 +65,7 @@ struct exec_fds {
 #define NO_EXEC_FDS ((struct exec_fds){{-1, -1, -1, -1}})
 void exec_fds_close(struct exec_fds *fds);
 
-enum receipt {
+enum receive_result {
     RECEIVED_NOTHING_YET,
     RECEIVED_MESSAGE,
     RECEIVED_END
@@ -72,13 +73,14 @@ enum receipt {
 
 /* Neither blocks, and `fds` may be NULL. Descriptors that did not arrive are left as they were. */
 bool message_send(int socket, struct message message, const struct exec_fds *fds);
-enum receipt message_receive(int socket, struct message *message, struct exec_fds *fds);
+enum receive_result message_receive(int socket, struct message *message, struct exec_fds *fds);
 /* Whether the peer has yet to read something that was sent on `socket`. */
 bool message_is_unread(int socket);
 
-/* A parcel is a record in a memory file, so that a request of any size is one message. */
-MUST_USE int parcel_wrap(const struct record_type *type, const void *record, struct error *err);
-MUST_USE void *parcel_unwrap(const struct record_type *type, int fd, struct error *err);
+/* A request file is a record in a memory file, so that a request of any size takes one message. */
+MUST_USE int request_file_write(const struct record_type *type, const void *record,
+                                struct error *err);
+MUST_USE void *request_file_read(const struct record_type *type, int fd, struct error *err);
 
 #define WAIT_OUT_OF_MEMORY 0x10000 /* added to a wait status, above the kernel's bits */
 struct exit_status exit_status_of(int wait_status);

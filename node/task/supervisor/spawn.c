@@ -10,7 +10,7 @@
 #include "base/file.h"
 #include "copy/copy.h"
 #include "home/spawn.h"
-#include "node/task/container/privileges.h"
+#include "node/task/container/container.h"
 
 /* Only the owner of a pipe or a terminal can open it again, as writing to /dev/stdout does. */
 static bool is_pipe_or_terminal(int fd) {

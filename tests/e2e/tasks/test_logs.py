@@ -153,9 +153,9 @@ def test_a_reader_that_rotation_overtakes_is_told_how_much_and_holds_nothing_up(
         cluster.stop_job(cluster.jobs[-1])
         with pytest.raises(http.client.IncompleteRead) as cut:
             reply.read()
-    kept = cut.value.partial.count(0)
+    received = cut.value.partial.count(0)
     gaps = re.findall(rb"\n\[orch: about (\d+) bytes of output were rotated", cut.value.partial)
-    assert kept < 16 * MIB and kept + sum(map(int, gaps)) == 64 * MIB
+    assert received < 16 * MIB and received + sum(map(int, gaps)) == 64 * MIB
     assert len(list(logs.glob("main.stdout.*"))) == 2
 
 

@@ -140,9 +140,9 @@ def test_a_task_that_ends_on_a_full_disk_runs_once_and_its_log_marks_gaps(new_cl
     cluster.node.start()
     assert cluster.wait_for_allocs(batch, status="complete")[0]["ID"] == alloc["ID"]
     assert (tmp_path / "ledger").read_text() == "paid\n"
-    kept = cluster.orch.output("alloc", "logs", alloc["ID"])
-    gaps = re.findall(r"\n\[orch: (\d+) bytes of output were dropped: No space left", kept)
-    assert len(gaps) == 2 and sum(map(int, gaps)) + kept.count("\0") == 800000
+    log = cluster.orch.output("alloc", "logs", alloc["ID"])
+    gaps = re.findall(r"\n\[orch: (\d+) bytes of output were dropped: No space left", log)
+    assert len(gaps) == 2 and sum(map(int, gaps)) + log.count("\0") == 800000
 
 
 @pytest.mark.root
@@ -204,8 +204,8 @@ def test_only_a_raw_tasks_own_user_can_enter_its_folders(cluster, user):
         other = subprocess.run(["cat", *paths], user=stranger, group=1, extra_groups=[],
                                capture_output=True)
         assert not other.stdout and other.stderr.count(b"Permission denied") == 4
-    visit = command(alloc, "cat", "local/file", flags=["-task", "main", "-user", "bin"])
-    assert cluster.orch.output(*visit) == "word\n"
+    read = command(alloc, "cat", "local/file", flags=["-task", "main", "-user", "bin"])
+    assert cluster.orch.output(*read) == "word\n"
 
 
 @pytest.mark.root

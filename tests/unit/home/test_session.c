@@ -337,7 +337,7 @@ static void person_step(struct person *person) {
         person_type(person);
 }
 
-/* Two different people's take-overs have no right order, so the earlier one's are let arrive. */
+/* Take-overs by two people have no defined order, so the earlier one is delivered first. */
 static bool is_taking_over(void) {
     for (const struct link *link = world.links; link < world.links + MAX_LINKS; link++)
         if (link->request && !json_bool_at(json_object_get(link->request, "Visitor"), "Resume") &&

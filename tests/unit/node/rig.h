@@ -16,12 +16,12 @@
 #include "node/alloc/runner.h"
 #include "node/task/supervisor/main.h"
 
-#define PATIENCE_MS 30000
+#define SHUTDOWN_WAIT_MS 30000
 #define RIG_TEST(test) cmocka_unit_test_setup_teardown(test, rig_setup, rig_teardown)
 
 /* Runs the loop until the condition holds. */
 #define WAIT_UNTIL(condition)                                                                      \
-    for (uint64_t deadline_ = uv_hrtime() / MILLISECOND_NS + PATIENCE_MS; !(condition);            \
+    for (uint64_t deadline_ = uv_hrtime() / MILLISECOND_NS + SHUTDOWN_WAIT_MS; !(condition);       \
          rig_turn(deadline_, #condition))
 
 static struct {

@@ -9,9 +9,9 @@ static char *scrub(const char *text) {
     string_map_set(&volume->secrets, "first", "open-sesame");
     string_map_set(&volume->secrets, "second", "sesame-seed");
     string_map_set(&volume->secrets, "empty", "");
-    CLEANUP(strings_clear) struct strings hidden = {0};
-    hidden_add_volume(&hidden, volume);
-    return hidden_scrub(&hidden, text);
+    CLEANUP(strings_clear) struct strings sensitive = {0};
+    sensitive_add_volume(&sensitive, volume);
+    return redact(&sensitive, text);
 }
 
 static void test_scrub_hides_secrets_that_overlap_and_parts_of_flags(void **state) {

@@ -1,7 +1,7 @@
-#include "node/task/plugin/host/exec_source.h"
-
+/* A session's source on ExecTaskStreaming. */
 #include "base/id.h"
 #include "model/exec/plain_command.h"
+#include "node/task/plugin/host/operations.h"
 
 #define INPUT_MESSAGE_BYTES (64 * KIB)
 #define INPUT_QUEUE_BYTES (256 * KIB)
@@ -35,7 +35,7 @@ static struct exec_source *exec_of(struct source *source) {
 }
 
 /* A plugin ends the command when its stream is reset. */
-static void leave(struct exec_source *exec) {
+static void cancel_calls(struct exec_source *exec) {
     exec->state = EXEC_ENDED;
     grpc_stream_cancel(TAKE(exec->stream));
     grpc_call_cancel(TAKE(exec->signalling));
@@ -50,7 +50,7 @@ static void fail(struct exec_source *exec, enum error_code code, const char *wha
                  const char *why) {
     if (exec->state >= EXEC_ENDED)
         return;
-    leave(exec);
+    cancel_calls(exec);
     error_set(&exec->failure, code, "%s%s", what, why);
     defer(&exec->report, report_failure, exec);
 }
@@ -62,7 +62,7 @@ static void end_output(struct exec_source *exec, enum stream_id stream) {
     exec->source.events->on_output_end(exec->source.ctx, stream);
 }
 
-static void give_output(struct exec_source *exec, enum stream_id stream, const Drv__Io *io) {
+static void deliver_output(struct exec_source *exec, enum stream_id stream, const Drv__Io *io) {
     if (io && io->data.len && exec->state != EXEC_CLOSED && !exec->is_output_ended[stream])
         exec->source.events->on_output(exec->source.ctx, stream, pb_span(io->data));
     if (io && io->close)
@@ -72,12 +72,12 @@ static void give_output(struct exec_source *exec, enum stream_id stream, const D
 static void on_message(void *ctx, void *message) {
     struct exec_source *exec = ctx;
     const Drv__ExecOutput *output = message;
-    give_output(exec, STREAM_STDOUT, output->out);
-    give_output(exec, STREAM_STDERR, output->errors);
+    deliver_output(exec, STREAM_STDOUT, output->out);
+    deliver_output(exec, STREAM_STDERR, output->errors);
     if (output->exited && !output->result) {
         fail(exec, ERR_PROTOCOL, "the driver gave no exit status", "");
     } else if (output->exited && exec->state < EXEC_ENDED) {
-        leave(exec);
+        cancel_calls(exec);
         end_output(exec, STREAM_STDOUT);
         end_output(exec, STREAM_STDERR);
         if (exec->state != EXEC_CLOSED)
@@ -198,7 +198,7 @@ static void source_hang_up(struct source *source) {
 
 static void source_close(struct source *source) {
     struct exec_source *exec = exec_of(source);
-    leave(exec);
+    cancel_calls(exec);
     exec->state = EXEC_CLOSED;
     defer_cancel(&exec->report);
     plugin_remove_user(exec->plugin, &exec->user);

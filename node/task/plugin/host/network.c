@@ -1,22 +1,23 @@
-#include "node/task/plugin/host/network.h"
-
+/* A group's network, created by a plugin or else by the exec driver. */
+#include "node/task/plugin/host/operations.h"
 #include "node/task/plugin/host/plugin.h"
 
-/* To destroy one, it is first created: that is idempotent, and says what there is to destroy. */
+/* To destroy a network, CreateNetwork is called first: it is idempotent, and returns what
+ * DestroyNetwork needs. */
 struct network_call {
     struct plugin_user user;
     struct plugin *plugin;
     char *alloc_id;
     bool destroys;
     struct grpc_call *call;
-    struct timer patience;
+    struct timer wait_timeout;
     driver_network_fn *done;
     void *ctx;
 };
 
 static void finish(struct network_call *change, const char *path, const struct error *err) {
     plugin_remove_user(change->plugin, &change->user);
-    timer_stop(&change->patience);
+    timer_stop(&change->wait_timeout);
     grpc_call_cancel(change->call);
     change->done(change->ctx, path, err);
     free(change->alloc_id);
@@ -76,8 +77,8 @@ static void try_plugin(struct plugin_user *user) {
     else if (!change->call)
         change->call = grpc_call(plugin->connection, &method, &request.base, PLUGIN_CALL_TIMEOUT_MS,
                                  on_created, change);
-    if (!plugin_is_ready(plugin) && plugin->out_of_patience)
-        timer_start(&change->patience, 0, give_up, change);
+    if (!plugin_is_ready(plugin) && plugin->is_wait_over)
+        timer_start(&change->wait_timeout, 0, give_up, change);
 }
 
 static void change_network(struct plugin *plugin, const char *state_dir, bool destroys,
@@ -90,7 +91,8 @@ static void change_network(struct plugin *plugin, const char *state_dir, bool de
                                     .done = done,
                                     .ctx = ctx};
     plugin_add_user(plugin, &change->user);
-    timer_start(&change->patience, PLUGIN_WAIT_MS + 2 * PLUGIN_CALL_TIMEOUT_MS, give_up, change);
+    timer_start(&change->wait_timeout, PLUGIN_WAIT_MS + 2 * PLUGIN_CALL_TIMEOUT_MS, give_up,
+                change);
     try_plugin(&change->user);
 }
 

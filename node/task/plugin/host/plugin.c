@@ -15,7 +15,7 @@
 #define PING_INTERVAL_MS 2000
 #define PING_TIMEOUT_MS 10000
 #define SHUTDOWN_GRACE_MS 2000
-#define LAST_WORDS_GRACE_MS 200 /* how it exits says more than the end of its connection */
+#define EXIT_GRACE_MS 200 /* its exit status says more than the lost connection does */
 
 static const Pb__Empty nothing = PB__EMPTY__INIT;
 static const struct grpc_method capabilities_method = {DRIVER_PATH("Capabilities"),
@@ -29,7 +29,7 @@ void plugin_remove_user(struct plugin *plugin, struct plugin_user *user) {
     DL_DELETE(plugin->users, user);
 }
 
-static void tell_users(struct plugin *plugin) {
+static void notify_users(struct plugin *plugin) {
     struct plugin_user *user, *next;
     DL_FOREACH_SAFE (plugin->users, user, next) {
         user->on_change(user);
@@ -61,7 +61,7 @@ static void disconnect(struct plugin *plugin) {
     record_free(&plugin_facts_type, TAKE(plugin->declaring));
     if (plugin_is_ready(plugin)) {
         plugin->state = PLUGIN_DOWN;
-        tell_users(plugin);
+        notify_users(plugin);
     }
 }
 
@@ -73,10 +73,10 @@ static void give_up(struct plugin *plugin, const struct error *why) {
 static void on_lost(void *ctx, const struct error *why) {
     struct plugin *plugin = ctx;
     disconnect(plugin);
-    plugin_process_end(plugin->process, LAST_WORDS_GRACE_MS, why);
+    plugin_process_end(plugin->process, EXIT_GRACE_MS, why);
 }
 
-/* Whether the plugin's own call has worked. If not, the plugin is given up. */
+/* Whether a call made by this file succeeded. If not, the plugin's process is ended. */
 static bool answered(struct plugin *plugin, const char *method, const struct grpc_status *status) {
     plugin->call = NULL;
     struct error err;
@@ -86,8 +86,9 @@ static bool answered(struct plugin *plugin, const char *method, const struct grp
     return status->code == GRPC_OK;
 }
 
-static void ask(struct plugin *plugin, const char *path, const ProtobufCMessageDescriptor *reply,
-                const ProtobufCMessage *request, grpc_done_fn *done) {
+static void call_plugin(struct plugin *plugin, const char *path,
+                        const ProtobufCMessageDescriptor *reply, const ProtobufCMessage *request,
+                        grpc_done_fn *done) {
     plugin->call = grpc_call(plugin->connection, &(struct grpc_method){path, reply}, request,
                              PLUGIN_CALL_TIMEOUT_MS, done, plugin);
 }
@@ -175,7 +176,7 @@ static void on_task_schema(void *ctx, const void *reply, const struct grpc_statu
     timer_start(&plugin->timer, PING_INTERVAL_MS, ping, plugin);
     log_info("plugin %s is loaded as driver \"%s\"", plugin->block->name, plugin->driver.name);
     plugin->state = PLUGIN_READY;
-    tell_users(plugin);
+    notify_users(plugin);
 }
 
 static bool declare(struct plugin *plugin) {
@@ -192,14 +193,14 @@ static void on_capabilities(void *ctx, const void *reply, const struct grpc_stat
         return;
     plugin_facts_read(plugin->declaring, reply);
     if (declare(plugin))
-        ask(plugin, DRIVER_PATH("TaskConfigSchema"), &drv__schema_reply__descriptor, &nothing.base,
-            on_task_schema);
+        call_plugin(plugin, DRIVER_PATH("TaskConfigSchema"), &drv__schema_reply__descriptor,
+                    &nothing.base, on_task_schema);
 }
 
 static void on_configured(void *ctx, const void *reply, const struct grpc_status *status) {
     if (answered(ctx, "SetConfig", status))
-        ask(ctx, capabilities_method.path, capabilities_method.reply, &nothing.base,
-            on_capabilities);
+        call_plugin(ctx, capabilities_method.path, capabilities_method.reply, &nothing.base,
+                    on_capabilities);
 }
 
 static void on_config_schema(void *ctx, const void *reply, const struct grpc_status *status) {
@@ -224,7 +225,8 @@ static void on_config_schema(void *ctx, const void *reply, const struct grpc_sta
     request.private_paths = private_paths.items;
     request.msgpack_config = pb_bytes(buf_span(&packed));
     request.api_version = PLUGIN_API_VERSION;
-    ask(plugin, BASE_PATH("SetConfig"), &pb__empty__descriptor, &request.base, on_configured);
+    call_plugin(plugin, BASE_PATH("SetConfig"), &pb__empty__descriptor, &request.base,
+                on_configured);
 }
 
 static void on_info(void *ctx, const void *reply, const struct grpc_status *status) {
@@ -239,10 +241,10 @@ static void on_info(void *ctx, const void *reply, const struct grpc_status *stat
     }
     plugin->declaring = record_new(&plugin_facts_type);
     text_replace(&plugin->declaring->name, info->name);
-    /* With a name, its troubles from here on can be shown with the node. */
+    /* Declaring the name early lets later errors show in the node's description. */
     if (plugin->facts || declare(plugin))
-        ask(plugin, BASE_PATH("ConfigSchema"), &drv__schema_reply__descriptor, &nothing.base,
-            on_config_schema);
+        call_plugin(plugin, BASE_PATH("ConfigSchema"), &drv__schema_reply__descriptor,
+                    &nothing.base, on_config_schema);
 }
 
 static void on_listening(void *ctx, const char *socket_path) {
@@ -254,11 +256,12 @@ static void on_listening(void *ctx, const char *socket_path) {
         give_up(plugin, &err);
         return;
     }
-    /* A Go plugin's later output goes there, and would block it if nobody read. */
+    /* A Go plugin sends its later output on this stream, and would block if nobody read it. */
     plugin->stdio = subscribe(
         plugin, (struct grpc_method){"/plugin.GRPCStdio/StreamStdio", &pb__empty__descriptor},
         &drained);
-    ask(plugin, BASE_PATH("PluginInfo"), &drv__plugin_info__descriptor, &nothing.base, on_info);
+    call_plugin(plugin, BASE_PATH("PluginInfo"), &drv__plugin_info__descriptor, &nothing.base,
+                on_info);
 }
 
 static void finish_stopping(void *ctx) {
@@ -304,9 +307,9 @@ void plugin_start(struct plugin *plugin) {
     timer_start(&plugin->timer, 0, launch, plugin);
 }
 
-void plugin_lose_patience(struct plugin *plugin) {
-    plugin->out_of_patience = true;
-    tell_users(plugin);
+void plugin_end_waits(struct plugin *plugin) {
+    plugin->is_wait_over = true;
+    notify_users(plugin);
 }
 
 static void on_shut_down(void *ctx, const void *reply, const struct grpc_status *status) {
@@ -320,7 +323,7 @@ void plugin_stop(struct plugin *plugin) {
     disconnect(plugin);
     plugin->state = PLUGIN_STOPPING;
     if ((plugin->connection = connection))
-        ask(plugin, SHUTDOWN_PATH, &pb__empty__descriptor, &nothing.base, on_shut_down);
+        call_plugin(plugin, SHUTDOWN_PATH, &pb__empty__descriptor, &nothing.base, on_shut_down);
     if (plugin->process)
         plugin_process_end(plugin->process, connection ? SHUTDOWN_GRACE_MS : 0, &why);
     else

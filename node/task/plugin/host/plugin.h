@@ -10,7 +10,8 @@
 
 /* Embedded in whatever needs the plugin. */
 struct plugin_user {
-    /* It has come or gone, or the agent is out of patience. May remove only this user. */
+    /* The plugin has become ready or gone down, or `is_wait_over` was set. May remove only this
+     * user. */
     void (*on_change)(struct plugin_user *user);
     /* Optional. Every user gets every event. */
     void (*on_event)(struct plugin_user *user, const Drv__Event *event);
@@ -18,7 +19,7 @@ struct plugin_user {
 };
 
 struct plugin_events {
-    /* Fails to refuse the plugin. */
+    /* Returning an error refuses the plugin. */
     int (*on_declared)(void *ctx, const struct plugin_facts *facts, struct error *err);
     /* `info` or `attributes` has changed. */
     void (*on_health)(void *ctx);
@@ -32,9 +33,9 @@ enum plugin_state {
 };
 
 struct plugin {
-    /* Its owner's, as are the next five. */
+    /* The owner sets this member and the next five. */
     struct driver driver;
-    struct plugin_facts *facts; /* NULL until it has first declared them */
+    struct plugin_facts *facts; /* NULL until the plugin has first declared them */
     const struct node_config *config;
     const struct plugin_block *block;
     char *path;
@@ -42,11 +43,11 @@ struct plugin {
 
     struct driver_info *info;
     struct string_map attributes;
-    /* These two may be used while it is ready. */
+    /* These two may be used while the plugin is ready. */
     struct grpc_connection *connection;
     Drv__SchemaReply *task_schema;
     enum plugin_state state;
-    bool out_of_patience; /* the agent is shutting down, and nobody may wait for it any longer */
+    bool is_wait_over; /* the agent is shutting down, and waits for the plugin must end */
 
     /* Private. */
     struct plugin_user *users;
@@ -68,8 +69,8 @@ static inline bool plugin_is_ready(const struct plugin *plugin) {
 
 /* The events' `ctx` is the plugin. */
 void plugin_start(struct plugin *plugin);
-void plugin_lose_patience(struct plugin *plugin);
-/* For one with no users left. After on_stopped it holds nothing. */
+void plugin_end_waits(struct plugin *plugin);
+/* Only once the plugin has no users. After on_stopped the record owns no resources. */
 void plugin_stop(struct plugin *plugin);
 
 void plugin_add_user(struct plugin *plugin, struct plugin_user *user);

@@ -4,17 +4,16 @@
 
 #include "base/log.h"
 #include "base/text.h"
-#include "node/task/plugin/host/network.h"
-#include "node/task/plugin/host/run.h"
+#include "node/task/plugin/host/operations.h"
 #include "node/task/state.h"
 
-#define PATIENCE_MS 5000
+#define SHUTDOWN_WAIT_MS 5000
 
 struct plugins {
     struct vec loaded;
     struct node *node;
     struct timer timer;
-    callback_fn *notify; /* of a change, and once stopping, of the end */
+    callback_fn *notify; /* called after a change, or once stopping, at the end */
     void *ctx;
 };
 
@@ -22,33 +21,33 @@ struct loaded {
     struct plugin plugin;
     struct plugins *plugins;
     char *facts_path;
-    struct driver_info *shown; /* in the node */
-    struct strings shown_attributes;
+    struct driver_info *published; /* in the node */
+    struct strings published_attributes;
 };
 
-static void hide(struct loaded *loaded) {
+static void unpublish(struct loaded *loaded) {
     struct node *node = loaded->plugins->node;
-    VEC_EACH (char, key, &loaded->shown_attributes)
+    VEC_EACH (char, key, &loaded->published_attributes)
         string_map_remove(&node->attributes, key);
-    strings_clear(&loaded->shown_attributes);
-    if (loaded->shown)
-        vec_remove(&node->drivers, loaded->shown);
-    record_free(&driver_info_type, TAKE(loaded->shown));
+    strings_clear(&loaded->published_attributes);
+    if (loaded->published)
+        vec_remove(&node->drivers, loaded->published);
+    record_free(&driver_info_type, TAKE(loaded->published));
 }
 
-static void show_attribute(struct loaded *loaded, const char *key, const char *value) {
+static void publish_attribute(struct loaded *loaded, const char *key, const char *value) {
     struct string_map *attributes = &loaded->plugins->node->attributes;
     if (string_map_get(attributes, key)) /* a plugin overrides nothing that others have said */
         return;
     string_map_set(attributes, key, value);
-    strings_add(&loaded->shown_attributes, key);
+    strings_add(&loaded->published_attributes, key);
 }
 
-static void show_driver(struct loaded *loaded) {
-    hide(loaded);
-    loaded->shown = record_copy(&driver_info_type, loaded->plugin.info);
-    text_replace(&loaded->shown->name, loaded->plugin.facts->name);
-    vec_push(&loaded->plugins->node->drivers, loaded->shown);
+static void publish_driver(struct loaded *loaded) {
+    unpublish(loaded);
+    loaded->published = record_copy(&driver_info_type, loaded->plugin.info);
+    text_replace(&loaded->published->name, loaded->plugin.facts->name);
+    vec_push(&loaded->plugins->node->drivers, loaded->published);
 }
 
 static void on_health(void *ctx) {
@@ -57,27 +56,28 @@ static void on_health(void *ctx) {
     struct plugins *plugins = loaded->plugins;
     if (!plugin->facts)
         return;
-    show_driver(loaded);
+    publish_driver(loaded);
     for (size_t i = 0; i < plugin->attributes.count; i++)
-        show_attribute(loaded, plugin->attributes.pairs[i].key, plugin->attributes.pairs[i].value);
+        publish_attribute(loaded, plugin->attributes.pairs[i].key,
+                          plugin->attributes.pairs[i].value);
     AUTO_FREE char *own = xasprintf("driver.%s", plugin->facts->name);
     if (plugin->info->healthy)
-        show_attribute(loaded, own, "1");
+        publish_attribute(loaded, own, "1");
     /* Servers would refuse the whole node. */
     struct error err;
     if (node_validate(plugins->node, &err) < 0) {
-        show_driver(loaded);
-        loaded->shown->healthy = false;
+        publish_driver(loaded);
+        loaded->published->healthy = false;
         error_wrap(&err, "its fingerprint is refused");
-        text_replace(&loaded->shown->description, err.message);
+        text_replace(&loaded->published->description, err.message);
     }
     plugins->notify(plugins->ctx);
 }
 
 static int become_driver(struct plugin *plugin, const struct plugin_facts *declared,
                          struct error *err) {
-    const struct driver *twin = driver_find(declared->name);
-    if (twin && twin != &plugin->driver)
+    const struct driver *existing = driver_find(declared->name);
+    if (existing && existing != &plugin->driver)
         return error_set(err, ERR_CONFLICT, "there is a driver \"%s\" already", declared->name);
     if (!plugin->facts)
         driver_add(&plugin->driver);
@@ -114,7 +114,7 @@ static int on_declared(void *ctx, const struct plugin_facts *facts, struct error
     return become_driver(plugin, facts, err);
 }
 
-static void remember(struct loaded *loaded) {
+static void load_saved_facts(struct loaded *loaded) {
     struct error err;
     CLEANUP(plugin_facts_freep)
     struct plugin_facts *facts = state_read(loaded->facts_path, &plugin_facts_type, &err);
@@ -131,7 +131,7 @@ static void finish_stopping(void *ctx) {
 static void on_stopped(void *ctx) {
     AUTO_FREE struct loaded *loaded = ctx;
     struct plugins *plugins = loaded->plugins;
-    hide(loaded);
+    unpublish(loaded);
     driver_remove(&loaded->plugin.driver);
     record_free(&plugin_facts_type, loaded->plugin.facts);
     free(loaded->plugin.path);
@@ -146,7 +146,8 @@ static void load(struct plugins *plugins, const struct node_config *config,
     static const struct plugin_events events = {on_declared, on_health, on_stopped};
     AUTO_FREE char *path = xasprintf("%s/%s", config->plugin_dir, block->name);
     AUTO_FREE char *facts_path = xasprintf("%s/client/plugin-%s", config->data_dir, block->name);
-    /* One that has run here may still have tasks, so it is waited for. */
+    /* A plugin that has run here may still have tasks, so it is loaded even if its file is missing.
+     */
     if (access(path, F_OK) < 0 && access(facts_path, F_OK) < 0) {
         log_warn("plugin \"%s\" is ignored: there is no %s", block->name, path);
         return;
@@ -157,7 +158,7 @@ static void load(struct plugins *plugins, const struct node_config *config,
                         plugins,
                         .facts_path = TAKE(facts_path)};
     vec_push(&plugins->loaded, loaded);
-    remember(loaded);
+    load_saved_facts(loaded);
     plugin_start(&loaded->plugin);
 }
 
@@ -170,14 +171,14 @@ struct plugins *plugins_start(const struct node_config *config, struct node *nod
     return plugins;
 }
 
-static void lose_patience(void *ctx) {
+static void end_waits(void *ctx) {
     const struct plugins *plugins = ctx;
     VEC_EACH (struct loaded, loaded, &plugins->loaded)
-        plugin_lose_patience(&loaded->plugin);
+        plugin_end_waits(&loaded->plugin);
 }
 
-void plugins_hurry(struct plugins *plugins) {
-    timer_start(&plugins->timer, PATIENCE_MS, lose_patience, plugins);
+void plugins_begin_shutdown(struct plugins *plugins) {
+    timer_start(&plugins->timer, SHUTDOWN_WAIT_MS, end_waits, plugins);
 }
 
 void plugins_stop(struct plugins *plugins, callback_fn *done, void *ctx) {

@@ -9,6 +9,6 @@
 struct plugins *plugins_start(const struct node_config *config, struct node *node,
                               callback_fn *on_change, void *ctx);
 /* The agent is shutting down: whoever waits for a plugin gives up soon. */
-void plugins_hurry(struct plugins *plugins);
+void plugins_begin_shutdown(struct plugins *plugins);
 /* Once all their tasks have been released. Frees them, then calls `done`. */
 void plugins_stop(struct plugins *plugins, callback_fn *done, void *ctx);

@@ -33,8 +33,8 @@ struct plugin_process {
     int pidfd;
     struct watch end;
     struct output out, errors;
-    bool has_spoken, was_killed;
-    char last_words[200];
+    bool has_handshake, was_killed;
+    char last_error_line[200];
     struct timer deadline;
     struct error why; /* its code is 0 until we end it */
     const struct plugin_process_events *events;
@@ -55,16 +55,16 @@ void plugin_process_end(struct plugin_process *process, uint64_t grace_ms,
     timer_start(&process->deadline, grace_ms, on_grace_over, process);
 }
 
-static void on_silent(void *ctx) {
+static void on_handshake_timeout(void *ctx) {
     struct error err;
     error_set(&err, ERR_PROTOCOL, "it printed no handshake in %d s", HANDSHAKE_TIMEOUT_MS / 1000);
     plugin_process_end(ctx, 0, &err);
 }
 
 static void on_out_line(struct plugin_process *process, char *line) {
-    if (process->has_spoken || process->why.code)
+    if (process->has_handshake || process->why.code)
         return;
-    process->has_spoken = true;
+    process->has_handshake = true;
     timer_stop(&process->deadline);
     const char *address = text_after(line, "1|2|unix|");
     const char *rest = address ? strchr(address, '|') : NULL;
@@ -86,7 +86,7 @@ static void on_error_line(struct plugin_process *process, char *line) {
     bool is_trouble = text_equal(level, "error") || text_equal(level, "warn") ||
                       text_after(line, "[ERROR]") || text_after(line, "[WARN]");
     log_at(is_trouble ? LOG_WARN : LOG_DEBUG, "plugin %s: %s", process->name, line);
-    text_copy(process->last_words, sizeof(process->last_words), message);
+    text_copy(process->last_error_line, sizeof(process->last_error_line), message);
 }
 
 static void resume_reading(void *ctx) {
@@ -140,8 +140,8 @@ static void on_end(void *ctx, int events) {
     if (!process->was_killed && process->why.code != ERR_PROTOCOL)
         error_set(&process->why, ERR_FAILED, "it %s %d%s%s",
                   exited ? "exited with" : "was ended by signal",
-                  exited ? WEXITSTATUS(status) : WTERMSIG(status), *process->last_words ? ": " : "",
-                  process->last_words);
+                  exited ? WEXITSTATUS(status) : WTERMSIG(status),
+                  *process->last_error_line ? ": " : "", process->last_error_line);
     process_free(process);
     process->events->on_ended(process->ctx, &process->why);
 }
@@ -208,6 +208,6 @@ struct plugin_process *plugin_process_start(const char *path, const struct plugi
     }
     watch_start(&process->end, process->pidfd, on_end, process);
     watch_set(&process->end, WATCH_READ);
-    timer_start(&process->deadline, HANDSHAKE_TIMEOUT_MS, on_silent, process);
+    timer_start(&process->deadline, HANDSHAKE_TIMEOUT_MS, on_handshake_timeout, process);
     return process;
 }

@@ -6,14 +6,14 @@
 
 struct plugin_process_events {
     void (*on_listening)(void *ctx, const char *socket_path);
-    /* It has ended and been reaped, and the record is gone. */
+    /* The process has been reaped, and its record freed. */
     void (*on_ended)(void *ctx, const struct error *why);
 };
 
-/* The process gets SIGTERM if the agent dies. `block` must outlive it. */
+/* The process is killed if the agent dies. `block` must outlive it. */
 MUST_USE struct plugin_process *plugin_process_start(const char *path,
                                                      const struct plugin_block *block,
                                                      const struct plugin_process_events *events,
                                                      void *ctx, struct error *err);
-/* Kills it unless it ends within the grace. The first reason is what on_ended then gets. */
+/* Kills the process unless it ends within the grace. on_ended gets the first reason given. */
 void plugin_process_end(struct plugin_process *process, uint64_t grace_ms, const struct error *why);

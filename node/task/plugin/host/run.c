@@ -1,8 +1,6 @@
-/* One run of a task in a plugin. The handle is saved before StartTask and again after it, so a run
- * whose start was cut short, by the plugin's death or the agent's, can be asked after. Callbacks
- * only take notes; `step` does what follows from them. */
-#include "node/task/plugin/host/run.h"
-
+/* One run of a task in a plugin. The handle is saved before StartTask and again after it, so that a
+ * start interrupted by the death of the plugin or the agent can be recovered. Callbacks only record
+ * what happened; `step` acts on it. */
 #include <utlist.h>
 
 #include "base/clock.h"
@@ -10,9 +8,9 @@
 #include "base/log.h"
 #include "base/text.h"
 #include "node/task/driver/supervised.h"
-#include "node/task/plugin/host/exec_source.h"
 #include "node/task/plugin/host/handle.h"
 #include "node/task/plugin/host/meter.h"
+#include "node/task/plugin/host/operations.h"
 
 #define START_TIMEOUT_MS (15 * 60 * 1000) /* it may have an image to fetch */
 #define RETRY_MS 1000
@@ -25,9 +23,9 @@ enum phase {
     PHASE_PREPARED,  /* StartTask */
     PHASE_WATCHED,   /* RecoverTask where need be, then WaitTask */
     PHASE_ENDING,    /* the rest of its output is being collected */
-    PHASE_ENDED,     /* and that has been reported */
+    PHASE_ENDED,     /* the end has been reported */
     PHASE_RELEASED,  /* DestroyTask, if it is to be destroyed */
-    PHASE_FORGOTTEN, /* by the plugin */
+    PHASE_FORGOTTEN, /* the plugin is done with it; the node's files are next */
 };
 
 enum stop_state {
@@ -56,12 +54,12 @@ struct hosted_run {
     bool logs_are_running;
     enum phase phase;
     bool busy;        /* the disk or the supervisor is at work */
-    bool is_known;    /* to the plugin's present process */
-    bool has_started; /* and the owner has been told */
+    bool is_known;    /* the plugin's current process knows the task */
+    bool has_started; /* on_started has been called */
     struct grpc_call *call, *stop_call;
     struct signal_call *signals;
     struct meter meter;
-    struct timer pause, patience, save_again;
+    struct timer pause, wait_timeout, save_again;
     struct deferred step;
 
     enum stop_state stop;
@@ -124,19 +122,19 @@ static void end(struct hosted_run *run, const struct error *err) {
         run->err = *err;
     cancel_calls(run);
     meter_stop(&run->meter);
-    timer_stop(&run->patience);
+    timer_stop(&run->wait_timeout);
     enter(run, PHASE_ENDING);
 }
 
-static void tell(struct hosted_run *run, const char *message) {
+static void report_message(struct hosted_run *run, const char *message) {
     char clean[MAX_MESSAGE_TEXT_BYTES];
     text_copy(clean, sizeof(clean), message);
     if (run->phase < PHASE_ENDED)
         run->base.events->on_task_message(run->base.ctx, clean);
 }
 
-static void ask(struct hosted_run *run, struct grpc_method method, const ProtobufCMessage *request,
-                uint64_t timeout_ms, grpc_done_fn *done) {
+static void call_plugin(struct hosted_run *run, struct grpc_method method,
+                        const ProtobufCMessage *request, uint64_t timeout_ms, grpc_done_fn *done) {
     run->call = grpc_call(run->plugin->connection, &method, request, timeout_ms, done, run);
 }
 
@@ -200,7 +198,7 @@ static void on_logs_ended(void *ctx, struct exit_status status) {
 }
 
 static void on_logs_lost(void *ctx, const struct error *err) {
-    tell(ctx, "The task's output is no longer collected");
+    report_message(ctx, "The task's output is no longer collected");
     on_logs_ended(ctx, (struct exit_status){0});
 }
 
@@ -235,7 +233,7 @@ static void take_handle(struct hosted_run *run, const Drv__StartReply *reply) {
         return;
     }
     if (address && (*reply->network_override->address || reply->network_override->n_ports))
-        tell(run, address);
+        report_message(run, address);
     save_and_enter(run, PHASE_WATCHED);
 }
 
@@ -255,7 +253,7 @@ static void on_start_answered(void *ctx, const void *reply, const struct grpc_st
     }
 }
 
-static void on_out_of_patience(void *ctx) {
+static void on_wait_over(void *ctx) {
     struct hosted_run *run = ctx;
     struct error err;
     plugin_down_error(run->plugin, &err);
@@ -267,14 +265,14 @@ static void on_out_of_patience(void *ctx) {
     }
 }
 
-/* Whether the plugin is there. If not, it is waited for, but only so long. */
+/* Whether the plugin is ready. If not, starts a bounded wait for it. */
 static bool await_plugin(struct hosted_run *run) {
     if (plugin_is_ready(run->plugin))
-        timer_stop(&run->patience);
-    else if (run->plugin->out_of_patience)
-        on_out_of_patience(run);
-    else if (!timer_is_running(&run->patience))
-        timer_start(&run->patience, PLUGIN_WAIT_MS, on_out_of_patience, run);
+        timer_stop(&run->wait_timeout);
+    else if (run->plugin->is_wait_over)
+        on_wait_over(run);
+    else if (!timer_is_running(&run->wait_timeout))
+        timer_start(&run->wait_timeout, PLUGIN_WAIT_MS, on_wait_over, run);
     return plugin_is_ready(run->plugin);
 }
 
@@ -289,15 +287,15 @@ static void step_new(struct hosted_run *run) {
 static void step_prepared(struct hosted_run *run) {
     Drv__Start request = DRV__START__INIT;
     request.task = run->handle->config;
-    ask(run, (struct grpc_method){DRIVER_PATH("StartTask"), &drv__start_reply__descriptor},
-        &request.base, START_TIMEOUT_MS, on_start_answered);
+    call_plugin(run, (struct grpc_method){DRIVER_PATH("StartTask"), &drv__start_reply__descriptor},
+                &request.base, START_TIMEOUT_MS, on_start_answered);
 }
 
-static void ask_to_recover(struct hosted_run *run, grpc_done_fn *done) {
+static void send_recover(struct hosted_run *run, grpc_done_fn *done) {
     Drv__Recover request = DRV__RECOVER__INIT;
     request.handle = run->handle;
-    ask(run, (struct grpc_method){DRIVER_PATH("RecoverTask"), &pb__empty__descriptor},
-        &request.base, PLUGIN_CALL_TIMEOUT_MS, done);
+    call_plugin(run, (struct grpc_method){DRIVER_PATH("RecoverTask"), &pb__empty__descriptor},
+                &request.base, PLUGIN_CALL_TIMEOUT_MS, done);
 }
 
 static void on_recovered(void *ctx, const void *reply, const struct grpc_status *status) {
@@ -321,7 +319,7 @@ static void on_waited(void *ctx, const void *message, const struct grpc_status *
     run->call = NULL;
     if (reply && reply->result && (!*reply->error || plugin_exit_decode(reply->result).code)) {
         if (*reply->error)
-            tell(run, reply->error);
+            report_message(run, reply->error);
         run->status = plugin_exit_decode(reply->result);
         end(run, NULL);
     } else if (!is_unanswered(run, status)) {
@@ -361,30 +359,32 @@ static void send_stop(struct hosted_run *run) {
         (uint64_t)(run->stop_timeout_ns / MILLISECOND_NS) + PLUGIN_CALL_TIMEOUT_MS;
     run->stop_call = grpc_call(run->plugin->connection, &method, &request.base, timeout_ms,
                                on_stop_answered, run);
-    if (!timer_is_running(&run->patience))
-        timer_start(&run->patience, timeout_ms, on_stop_overdue, run);
+    if (!timer_is_running(&run->wait_timeout))
+        timer_start(&run->wait_timeout, timeout_ms, on_stop_overdue, run);
 }
 
 /* The task may be running, so this waits for the plugin for as long as the agent stays. */
 static void step_watched(struct hosted_run *run) {
     const struct plugin *plugin = run->plugin;
-    /* An agent that is leaving leaves it to the next to find out whether it did start. */
-    if (!run->has_started && (run->is_known || plugin->out_of_patience)) {
+    /* An agent that is shutting down leaves it to the next agent to find out whether the task
+     * started. */
+    if (!run->has_started && (run->is_known || plugin->is_wait_over)) {
         run->has_started = true;
         run->base.events->on_started(run->base.ctx);
     }
     if (!plugin_is_ready(plugin)) {
-        if (plugin->out_of_patience && run->stop != STOP_NONE)
-            on_out_of_patience(run);
+        if (plugin->is_wait_over && run->stop != STOP_NONE)
+            on_wait_over(run);
         return;
     }
     Drv__TaskId wait = DRV__TASK_ID__INIT;
     wait.task_id = run_id(run);
     if (!run->call && !run->is_known)
-        ask_to_recover(run, on_recovered);
+        send_recover(run, on_recovered);
     else if (!run->call)
-        ask(run, (struct grpc_method){DRIVER_PATH("WaitTask"), &drv__wait_reply__descriptor},
-            &wait.base, 0, on_waited);
+        call_plugin(run,
+                    (struct grpc_method){DRIVER_PATH("WaitTask"), &drv__wait_reply__descriptor},
+                    &wait.base, 0, on_waited);
     if (run->is_known && run->stop == STOP_WANTED)
         send_stop(run);
 }
@@ -422,16 +422,16 @@ static void on_recovered_to_destroy(void *ctx, const void *reply,
     wake(run);
 }
 
-/* A plugin that was launched since the run ended must hear of it again to clean up after it. */
+/* A plugin that was launched after the run ended must recover the task before it can clean up. */
 static void step_released(struct hosted_run *run) {
     Drv__Destroy destroy = DRV__DESTROY__INIT;
     destroy.task_id = run_id(run);
     destroy.force = true;
     if (run->is_known || run->err.code)
-        ask(run, (struct grpc_method){DRIVER_PATH("DestroyTask"), &pb__empty__descriptor},
-            &destroy.base, PLUGIN_CALL_TIMEOUT_MS, on_destroyed);
+        call_plugin(run, (struct grpc_method){DRIVER_PATH("DestroyTask"), &pb__empty__descriptor},
+                    &destroy.base, PLUGIN_CALL_TIMEOUT_MS, on_destroyed);
     else
-        ask_to_recover(run, on_recovered_to_destroy);
+        send_recover(run, on_recovered_to_destroy);
 }
 
 static void remove_state(void *ctx) {
@@ -459,7 +459,7 @@ static void on_logs_released(void *ctx) {
 static void step_forgotten(struct hosted_run *run) {
     cancel_calls(run);
     cancel_signals(run);
-    timer_stop(&run->patience);
+    timer_stop(&run->wait_timeout);
     timer_stop(&run->save_again);
     run->busy = true;
     if (run->logs)
@@ -492,18 +492,18 @@ static void on_plugin_change(struct plugin_user *user) {
     struct hosted_run *run = CONTAINER_OF(user, struct hosted_run, user);
     const struct plugin *plugin = run->plugin;
     bool is_starting = run->phase == PHASE_PREPARED && run->call;
-    if (is_starting && (!plugin_is_ready(plugin) || plugin->out_of_patience)) {
+    if (is_starting && (!plugin_is_ready(plugin) || plugin->is_wait_over)) {
         error_set(&run->err, ERR_UNAVAILABLE,
                   "the driver's plugin ended while it started the task");
         run->phase = PHASE_WATCHED;
     }
-    if (!plugin_is_ready(plugin) || (is_starting && plugin->out_of_patience)) {
+    if (!plugin_is_ready(plugin) || (is_starting && plugin->is_wait_over)) {
         cancel_calls(run);
         cancel_signals(run);
         run->is_known = false;
         run->stop = MIN(run->stop, STOP_WANTED);
         if (run->phase == PHASE_WATCHED)
-            timer_stop(&run->patience);
+            timer_stop(&run->wait_timeout);
     }
     wake(run);
 }
@@ -512,7 +512,7 @@ static void on_plugin_event(struct plugin_user *user, const Drv__Event *event) {
     struct hosted_run *run = CONTAINER_OF(user, struct hosted_run, user);
     const Drv__TaskConfig *task = run->handle->config;
     if (text_equal(event->alloc_id, task->alloc_id) && text_equal(event->task_name, task->name))
-        tell(run, event->message);
+        report_message(run, event->message);
 }
 
 static struct hosted_run *run_new(const struct driver *driver, const char *state_dir,
@@ -630,7 +630,7 @@ void hosted_release(struct driver_task *base, bool destroy, callback_fn *done, v
     struct hosted_run *run = run_of(base);
     cancel_calls(run);
     meter_stop(&run->meter);
-    timer_stop(&run->patience);
+    timer_stop(&run->wait_timeout);
     run->destroy = destroy;
     run->released = done;
     run->released_ctx = ctx;

@@ -48,7 +48,7 @@ struct served_task {
     int64_t started_ns, ended_ns;
     struct exit_status status;
     struct error failure; /* of the start, or why the status is not known; else its code is 0 */
-    bool never_ran, must_stop, must_go, is_measuring;
+    bool never_ran, must_stop, must_destroy, is_measuring;
     int stop_signal;
     int64_t stop_timeout_ns;
     struct grpc_waiters starters, recoverers, waiters, stoppers, destroyers;

@@ -9,7 +9,7 @@
 #include "base/text.h"
 #include "node/task/plugin/serve/private.h"
 
-#define FAREWELL_MS 5 /* for the answer to Shutdown to leave */
+#define SHUTDOWN_DELAY_MS 5 /* for the answer to Shutdown to leave */
 
 static const int handled_signals[] = {SIGINT, SIGTERM, SIGHUP};
 
@@ -17,7 +17,7 @@ struct served served;
 
 static struct {
     struct signal_watch signals[ARRAY_SIZE(handled_signals)];
-    struct timer farewell;
+    struct timer shutdown_delay;
 } self;
 
 static void stop(void *ctx) {
@@ -26,7 +26,7 @@ static void stop(void *ctx) {
 
 static void serve_shutdown(struct grpc_stream *call, const void *request) {
     grpc_reply(call, NULL);
-    timer_start(&self.farewell, FAREWELL_MS, stop, NULL);
+    timer_start(&self.shutdown_delay, SHUTDOWN_DELAY_MS, stop, NULL);
 }
 
 /* Ctrl-C on the host's terminal reaches the plugin too, which the host still needs to wind up. */

@@ -75,7 +75,7 @@ static void step(struct served_task *task) {
     if (task->stage != SERVED_RELEASING && !task->never_ran)
         grpc_waiters_reply(&task->recoverers, NULL);
     if (task->stage == SERVED_RUNNING) {
-        if (task->must_go) {
+        if (task->must_destroy) {
             driver->stop(task->run, SIGKILL, 0);
             /* A gentler stop may be under way. */
             driver->signal(task->run, SIGKILL, on_signalled, NULL, &ignored);
@@ -87,7 +87,7 @@ static void step(struct served_task *task) {
     }
     report_exit(task);
     grpc_waiters_reply(&task->stoppers, NULL);
-    if (task->stage == SERVED_ENDED && (task->must_go || task->never_ran)) {
+    if (task->stage == SERVED_ENDED && (task->must_destroy || task->never_ran)) {
         task->stage = SERVED_RELEASING;
         driver->release(task->run, true, on_released, task);
     }
@@ -259,7 +259,7 @@ void serve_destroy(struct grpc_stream *call, const void *request) {
         error_set(&err, ERR_CONFLICT, "cannot destroy a running task without force");
         grpc_refuse(call, &err);
     } else {
-        task->must_go = true;
+        task->must_destroy = true;
         grpc_waiters_add(&task->destroyers, call);
         step(task);
     }

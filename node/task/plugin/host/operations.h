@@ -14,3 +14,15 @@ void hosted_measure(struct driver_task *base);
 struct source *hosted_exec(struct driver_task *base, const struct exec_spec *spec,
                            struct error *err);
 void hosted_release(struct driver_task *base, bool destroy, callback_fn *done, void *ctx);
+
+/* Only for a plugin whose tasks can join a group's network. */
+
+void hosted_create_network(const struct driver *driver, const char *state_dir,
+                           driver_network_fn *done, void *ctx);
+void hosted_destroy_network(const struct driver *driver, const char *state_dir,
+                            driver_network_fn *done, void *ctx);
+
+/* For hosted_exec: an exec in a plugin's task, as the source of a session. The plugin must be
+ * ready. An option that the plugin cannot take is refused by name. */
+MUST_USE struct source *exec_source_open(struct plugin *plugin, char *task_id,
+                                         const struct exec_spec *spec, struct error *err);
