@@ -17,14 +17,14 @@ void outbox_resend(const struct outbox *outbox, struct frame_stream *stream) {
         frame_stream_send(stream, &each->frame);
 }
 
-size_t outbox_room(const struct outbox *outbox) {
+size_t outbox_window_left(const struct outbox *outbox) {
     return window(outbox) - MIN(window(outbox), outbox->unacknowledged.weight);
 }
 
 int outbox_acknowledge(struct outbox *outbox, uint64_t offset, struct error *err) {
     if (offset > outbox->end)
         return error_set(err, ERR_INVALID, "the peer acknowledged what was never sent");
-    if (!outbox_room(outbox) && window(outbox) < outbox->max_window)
+    if (!outbox_window_left(outbox) && window(outbox) < outbox->max_window)
         outbox->doublings++;
     frame_queue_trim(&outbox->unacknowledged, offset);
     return 0;

@@ -23,7 +23,7 @@ struct outbox {
 void outbox_add(struct outbox *outbox, struct frame *frame);
 /* Sends all that is unacknowledged, on a new stream. */
 void outbox_resend(const struct outbox *outbox, struct frame_stream *stream);
-size_t outbox_room(const struct outbox *outbox);
+size_t outbox_window_left(const struct outbox *outbox);
 MUST_USE int outbox_acknowledge(struct outbox *outbox, uint64_t offset, struct error *err);
 void outbox_deinit(struct outbox *outbox);
 

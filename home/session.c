@@ -91,7 +91,7 @@ static void check_limits(void *ctx) {
 }
 
 void session_update_flow(struct session *session) {
-    bool must_pause = (session->owner && !outbox_room(&session->output)) ||
+    bool must_pause = (session->owner && !outbox_window_left(&session->output)) ||
                       (session->records_output && journal_is_full(session));
     if (session->source && must_pause != session->is_paused)
         session->source->ops->pause(session->source, session->is_paused = must_pause);
@@ -227,8 +227,8 @@ int sessions_check_order(const struct sessions *sessions, const struct session_o
     return 0;
 }
 
-struct session_order *sessions_admit(const struct sessions *sessions, const json_t *request,
-                                     struct error *err) {
+struct session_order *sessions_decode_order(const struct sessions *sessions, const json_t *request,
+                                            struct error *err) {
     CLEANUP(session_order_freep)
     struct session_order *order = record_decode(&session_order_type, request, err);
     return order && sessions_check_order(sessions, order, err) == 0 ? TAKE(order) : NULL;
@@ -282,7 +282,7 @@ size_t sessions_held_bytes(const struct sessions *sessions, const char *id,
            (session->is_paused && !session->tty ? read_ahead_bytes : 0);
 }
 
-void sessions_report(struct sessions *sessions) {
+void sessions_reopen_journals(struct sessions *sessions) {
     TREE_EACH (each, &sessions->by_id, "")
         journal_reopen(each->value);
 }

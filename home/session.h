@@ -44,8 +44,8 @@ json_t *session_attach_request(const char *id, const struct participant *partici
 MUST_USE int sessions_check_order(const struct sessions *sessions,
                                   const struct session_order *order, struct error *err);
 /* Decodes a start request, and checks it likewise. */
-MUST_USE struct session_order *sessions_admit(const struct sessions *sessions,
-                                              const json_t *request, struct error *err);
+MUST_USE struct session_order *sessions_decode_order(const struct sessions *sessions,
+                                                     const json_t *request, struct error *err);
 /* Takes the source and the stream. The session ends by itself. */
 void session_start(struct sessions *sessions, const struct session_order *order,
                    struct source *source, struct frame_stream *owner);
@@ -61,6 +61,6 @@ json_t *sessions_ids(const struct sessions *sessions);
 size_t sessions_held_bytes(const struct sessions *sessions, const char *id,
                            size_t read_ahead_bytes);
 /* There is a new keeper: opens every session's journal stream again. */
-void sessions_report(struct sessions *sessions);
+void sessions_reopen_journals(struct sessions *sessions);
 /* Hangs up and frees every session, and tells its callers why. */
 void sessions_abort(struct sessions *sessions, const struct error *err);

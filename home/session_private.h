@@ -93,5 +93,5 @@ void journal_note_size(struct session *session);
 void journal_note_state(struct session *session);
 
 static inline bool journal_is_full(const struct session *session) {
-    return !outbox_room(&session->journal.entries);
+    return !outbox_window_left(&session->journal.entries);
 }

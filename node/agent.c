@@ -46,7 +46,7 @@ static void on_linked(void *ctx, struct rpc_peer *server) {
     agent->server = server;
     agent->sync = sync_start(agent->context.runner, server);
     csi_claims_set_server(runner_csi(agent->context.runner), server);
-    sessions_report(&agent->context.sessions);
+    sessions_reopen_journals(&agent->context.sessions);
 }
 
 static void on_lost(void *ctx) {

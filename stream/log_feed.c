@@ -5,7 +5,7 @@
 #define WINDOW_BYTES MIB
 
 bool log_feed_has_room(const struct log_feed *feed) {
-    return outbox_room(&feed->outbox);
+    return outbox_window_left(&feed->outbox);
 }
 
 static void on_frame(void *ctx, const struct frame *frame) {

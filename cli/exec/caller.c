@@ -293,7 +293,7 @@ const char *caller_session_id(const struct caller *caller) {
 
 size_t caller_room(const struct caller *caller) {
     bool is_open = caller->takes_input && !caller->exit_arrived && !caller->failure.code;
-    return is_open ? outbox_room(&caller->input) : 0;
+    return is_open ? outbox_window_left(&caller->input) : 0;
 }
 
 static void send_input(struct caller *caller, struct frame frame) {

@@ -102,7 +102,7 @@ static struct frame_stream *start(struct call *call, const struct session_start 
     json_auto_t *request = session_start_request(
         start->info, start->spec, &call->server->config->session_terms, start->owner);
     CLEANUP(session_order_freep)
-    struct session_order *order = sessions_admit(&nomad->homes, request, err);
+    struct session_order *order = sessions_decode_order(&nomad->homes, request, err);
     struct rpc_peer *link = order ? open_link(call, err) : NULL;
     if (!link)
         return NULL;

@@ -110,7 +110,7 @@ static void test_bytes_arrive_once_despite_repeats_and_a_fitful_consumer(void **
                                   .data = span_of(bytes, 1 + random_below(&seed, 3000))};
             for (size_t i = 0; i < frame.data.len; i++)
                 bytes[i] = (uint8_t)random_below(&seed, 256);
-            if (outbox_room(&outbox)) {
+            if (outbox_window_left(&outbox)) {
                 buf_append(&sent, frame.data);
                 outbox_add(&outbox, &frame);
                 for (uint32_t copies = 1 + random_below(&seed, 2); copies; copies--)
@@ -154,16 +154,16 @@ static void test_a_pipes_window_grows_only_while_it_is_filled(void **state) {
     struct outbox outbox = {.max_window = PIPE_WINDOW_BYTES};
     struct frame frame = {FRAME_DATA, .data = span_of(zeros, sizeof(zeros))};
     struct error err;
-    size_t first = outbox_room(&outbox);
+    size_t first = outbox_window_left(&outbox);
     outbox_add(&outbox, &frame);
     assert_int_equal(outbox_acknowledge(&outbox, outbox.end, &err), 0);
-    assert_int_equal(outbox_room(&outbox), first);
+    assert_int_equal(outbox_window_left(&outbox), first);
     for (int round = 0; round < 8; round++) {
-        while (outbox_room(&outbox))
+        while (outbox_window_left(&outbox))
             outbox_add(&outbox, &frame);
         assert_int_equal(outbox_acknowledge(&outbox, outbox.end, &err), 0);
     }
-    assert_int_equal(outbox_room(&outbox), PIPE_WINDOW_BYTES);
+    assert_int_equal(outbox_window_left(&outbox), PIPE_WINDOW_BYTES);
 }
 
 int main(void) {

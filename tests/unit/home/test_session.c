@@ -233,7 +233,7 @@ static struct frame_stream *call_keeper(void *ctx, json_t *info) {
 
 static void keeper_step(void) {
     if (one_in(world.keeper ? 300 : 20))
-        sessions_report(&world.sessions);
+        sessions_reopen_journals(&world.sessions);
     else if (world.keeper && one_in(30))
         frame_stream_send(world.keeper, &(struct frame){FRAME_ACK, .offset = world.received});
 }
@@ -333,7 +333,7 @@ static void person_step(struct person *person) {
         inbox_retry(&person->output);
     if (!person->frames && returns && one_in(5))
         person_connect(person);
-    if (person->input.end < person->quota + !world.tty && outbox_room(&person->input))
+    if (person->input.end < person->quota + !world.tty && outbox_window_left(&person->input))
         person_type(person);
 }
 
@@ -393,7 +393,7 @@ static void begin(uint64_t seed, bool tty) {
         record_encode(&session_terms_type, &(struct session_terms){.resume_grace_ns = MINUTE_NS}));
     struct error err;
     CLEANUP(session_order_freep)
-    struct session_order *order = sessions_admit(&world.sessions, request, &err);
+    struct session_order *order = sessions_decode_order(&world.sessions, request, &err);
     assert_non_null(order);
     session_start(&world.sessions, order, &world.source, TAKE(link->unattached));
 }
