@@ -34,6 +34,7 @@ enum type {
     FINGERPRINT,
     DRAIN,
     GROUP_DEPLOYMENT,
+    IDENTITY,
 };
 
 /* What is expected of a value: one of the type or a list of them, or else a map of them. */
@@ -53,6 +54,7 @@ static const struct member {
     {MESSAGE, "Allocs", {.type = ALLOC}},
     {MESSAGE, "Allocations", {.type = ALLOC}},
     {MESSAGE, "Token", {.type = TOKEN}},
+    {MESSAGE, "Identity", {.type = IDENTITY}},
     {MESSAGE, "Tokens", {.type = TOKEN}},
     {MESSAGE, "Node", {.type = NODE}},
     {MESSAGE, "Nodes", {.type = NODE}},
@@ -74,6 +76,7 @@ static const struct member {
     {NODE, "DrainStrategy", {.type = DRAIN}},
     {NODE, "LastDrain", {.type = DRAIN}},
     {EVALUATION, "WaitUntil", {.type = TIME}},
+    {EVALUATION, "RelatedEvals", {.type = EVALUATION}},
     {DEPLOYMENT, "TaskGroups", {GROUP_DEPLOYMENT, .is_map = true}},
     {VOLUME, "Allocations", {.type = ALLOC}},
     {PLUGIN, "Allocations", {.type = ALLOC}},
@@ -87,6 +90,7 @@ static const struct member {
     {DRAIN, "StartedAt", {.type = TIME}},
     {DRAIN, "UpdatedAt", {.type = TIME}},
     {GROUP_DEPLOYMENT, "RequireProgressBy", {.type = TIME}},
+    {IDENTITY, "ACLToken", {.type = TOKEN}},
 };
 
 static struct place place_of(const char *key, struct place parent) {

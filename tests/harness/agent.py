@@ -136,7 +136,7 @@ class NomadAgent(Agent):
 
     def __init__(self, *args, **options):
         super().__init__(*args, **options)
-        self._serf = self._reserve_port()
+        self.serf = self._reserve_port()
 
     @staticmethod
     def program():
@@ -145,7 +145,7 @@ class NomadAgent(Agent):
     def _config_files(self):
         own = self.directory / "nomad.hcl"
         own.write_text(f"""
-            ports {{ serf = {self._serf.number} }}
+            ports {{ serf = {self.serf.number} }}
             server {{ bootstrap_expect = 1 }}
         """)
         return [Path(__file__).with_name("nomad-offline.hcl"), own, *super()._config_files()]

@@ -19,26 +19,31 @@ class NomadFront:
         with contextlib.ExitStack() as self._stack:
             self.nomad = self._stack.enter_context(
                 Cluster(tls=True, acl=True, region=REGION, kind=NomadAgent))
-            self.nomad.start(node_settings='acl { policy_ttl = "1s" }')
+            self.nomad.start(server_settings='acl { token_min_expiration_ttl = "1s" }',
+                             node_settings='acl { policy_ttl = "1s" }')
             self.gateway = self._stack.enter_context(self.new_front(REGION))
             self.neighbour = self._stack.enter_context(self.new_front("west"))
-            self.alloc = self.nomad.run_job(job())
+            self.alloc = self.nomad.run_job(job(Meta={"owner": "tests"}))
             self._stack = self._stack.pop_all()
         return self
 
     def __exit__(self, *exception):
         self._stack.close()
 
-    @contextlib.contextmanager
-    def new_front(self, region):
+    def link_settings(self, servers=None):
+        """Those with which a server reaches Nomad, or these stand-ins for its servers."""
         certificate, key = self.nomad.authority.issue("client", REGION)
+        return self.nomad.as_remote_region(servers) + f"""
+            remote_region "{REGION}" {{
+              ca_file   = "{self.nomad.authority.ca_file}"
+              cert_file = "{certificate}"
+              key_file  = "{key}"
+            }}
+        """
+
+    @contextlib.contextmanager
+    def new_front(self, region, settings="", servers=None):
         with Cluster(region=region) as cluster:
             cluster.management_token = self.nomad.management_token
-            cluster.add_server(self.nomad.as_remote_region() + f"""
-                remote_region "{REGION}" {{
-                  ca_file   = "{self.nomad.authority.ca_file}"
-                  cert_file = "{certificate}"
-                  key_file  = "{key}"
-                }}
-            """)
+            cluster.add_server(self.link_settings(servers) + settings)
             yield cluster

@@ -49,7 +49,7 @@ static int prepare_start(struct call *call, const struct session_start *start, s
     return plain_command_check(start->spec, "Nomad", err);
 }
 
-/* Nomad has authenticated the caller on one a moment ago. */
+/* A link should be up: Nomad has authenticated the caller a moment ago. */
 static struct rpc_peer *open_link(const struct call *call, struct error *err) {
     struct rpc_peer *link =
         rpc_pool_open_link(call->server->pool, nomad_backend_of(call->backend)->servers);

@@ -15,7 +15,7 @@ struct nomad_backend {
     struct tree recalled; /* accessor IDs, by the hash of a secret that Nomad has accepted */
     struct tree probes;   /* under way, by what they ask */
     struct sessions homes;
-    struct tree metered; /* the usage of each of those, by session ID */
+    struct tree metered; /* of metered_session, by session ID */
     struct timer metering;
     struct rpc_connect *connect;
     struct timer redial;
@@ -63,6 +63,7 @@ void nomad_translate_alloc(json_t *alloc);
 void nomad_translate_job(json_t *job);
 void nomad_translate_namespace(json_t *namespace);
 void nomad_translate_node(json_t *node);
+void nomad_translate_node_stub(json_t *node);
 void nomad_translate_token(json_t *token);
 /* Replaces bytes that are not UTF-8, in every string below `value`. */
 void nomad_repair_text(json_t *value);

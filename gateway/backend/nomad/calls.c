@@ -45,7 +45,7 @@ static const struct passed_call {
     {"Namespace.ListNamespaces", .translate = nomad_translate_namespace},
     {"Namespace.GetNamespace", .missing = "Namespace not found",
      .translate = nomad_translate_namespace},
-    {"Node.List", .lists_uuids = true},
+    {"Node.List", .lists_uuids = true, .translate = nomad_translate_node_stub},
     {"Node.GetNode", .missing = "node not found", .translate = nomad_translate_node},
     {"Node.GetAllocs", .translate = nomad_translate_alloc},
     {.method = "Status.Leader"},
@@ -170,10 +170,10 @@ static int spell_signal(json_t *args, struct error *err) {
         return error_set(err, ERR_INVALID, "missing Signal");
     if (!number)
         return error_set(err, ERR_INVALID, "unknown signal \"%s\"", given);
-    if (number == SIGCHLD || number == SIGURG || number == SIGSTKFLT || number == SIGPWR)
+    if (number == SIGCHLD || number == SIGURG || number == SIGSTKFLT || number == SIGPWR ||
+        number == SIGVTALRM)
         return error_set(err, ERR_INVALID, "Nomad cannot send the signal \"%s\"", given);
-    /* The C library calls SIGIO by its other name, SIGPOLL. */
-    AUTO_FREE char *name = number == SIGIO ? xstrdup("SIGIO") : signal_name(number);
+    AUTO_FREE char *name = signal_name(number);
     json_set_text(args, "Signal", name);
     return 0;
 }
@@ -237,7 +237,7 @@ void nomad_list_of_job(struct call *call, const char *job_id, const char *task,
                args, 0, on_listed);
 }
 
-static void on_listed_in_vain(void *ctx, json_t *reply, const struct error *failure) {
+static void on_unknown_or_denied(void *ctx, json_t *reply, const struct error *failure) {
     const struct query *query = query_answered(ctx, NULL);
     struct error err;
     error_set(&err, ERR_NOT_FOUND, "Unknown allocation \"%s\"", query->id);
@@ -263,7 +263,7 @@ static void on_allocation(void *ctx, json_t *reply, const struct error *err) {
     const json_t *alloc = json_object_get(reply, "Alloc");
     /* Nomad calls it unknown to a token that may not read it; a list tells that from a denial. */
     if (err ? err->code == ERR_NOT_FOUND : !json_is_object(alloc)) {
-        list_allocations(*query, on_listed_in_vain);
+        list_allocations(*query, on_unknown_or_denied);
         return;
     }
     const char *status = json_text_at(alloc, "ClientStatus");

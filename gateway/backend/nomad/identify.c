@@ -27,8 +27,8 @@ static void identification_free(void *ctx) {
     free_later(identification);
 }
 
-/* With NULL, a denial. */
-static void turn_down(struct identification *identification, const struct error *cause) {
+/* With a NULL `cause`, the token is denied. */
+static void reject(struct identification *identification, const struct error *cause) {
     struct error err;
     if (cause)
         error_set(&err, cause->code == ERR_DENIED ? ERR_DENIED : ERR_UNAVAILABLE, "%s",
@@ -42,7 +42,7 @@ static void turn_down(struct identification *identification, const struct error 
 static void admit(struct identification *identification, struct principal principal) {
     struct tree *recalled = &identification->nomad->recalled;
     if (principal.expires_at_ns && principal.expires_at_ns <= clock_now_ns()) {
-        turn_down(identification, NULL);
+        reject(identification, NULL);
         return;
     }
     principal.secret = identification->secret;
@@ -66,7 +66,7 @@ static void admit_without_acls(struct identification *identification) {
     if (identification->origin &&
         origin_check_for_gateway(identification->origin, nomad->backend.server->config,
                                  nomad->servers->tls, &err) < 0)
-        turn_down(identification, &err);
+        reject(identification, &err);
     else
         admit(identification,
               (struct principal){.accessor_id = "", .name = "", .is_management = true});
@@ -80,12 +80,12 @@ static void admit_token(struct identification *identification, const json_t *tok
     const char *expiry = json_text_at(token, "ExpirationTime");
     struct error err;
     if (*expiry && time_parse(expiry, &principal.expires_at_ns, &err) < 0)
-        turn_down(identification, &err);
+        reject(identification, &err);
     else
         admit(identification, principal);
 }
 
-/* From the token itself, which Nomad has verified: its versions name the claim differently. */
+/* Read from the JWT, which Nomad has verified, as its versions report the expiry differently. */
 static int64_t expiry_of_jwt(const char *jwt) {
     const char *start = strchrnul(jwt, '.');
     start += *start != '\0';
@@ -126,14 +126,16 @@ static void on_acls_known(void *ctx, json_t *reply, const struct error *err) {
     if (err && text_ends_with(err->message, "ACL support disabled"))
         admit_without_acls(identification);
     else
-        turn_down(identification, err && err->code >= ERR_PROTOCOL ? err : NULL);
+        reject(identification, err && err->code >= ERR_PROTOCOL ? err : NULL);
 }
 
-/* Nomad's errors are only text. All but the first are for a workload identity. */
+/* Whether Nomad finds fault with the token, and not with itself. Its errors are only text; all but
+ * the first of these are for a secret that it has read as a workload identity. */
 static bool blames_token(const struct error *err) {
-    static const char *const patterns[] = {"ACL token *",        "failed to verify*",
-                                           "allocation *",       "invalid claims*",
-                                           "invalid signature*", "*token is expired*"};
+    static const char *const patterns[] = {
+        "ACL token *",        "failed to verify*", "failed to parse signed token*",
+        "missing key ID*",    "allocation *",      "invalid claims*",
+        "invalid signature*", "*token is expired*"};
     for (size_t i = 0; i < ARRAY_SIZE(patterns); i++)
         if (text_matches(err->message, patterns[i]))
             return true;
@@ -149,7 +151,7 @@ static void on_identity(void *ctx, json_t *reply, const struct error *err) {
     const json_t *claims = json_object_get(identity, "Claims");
     const char *accessor = json_text_at(token, "AccessorID");
     if (err)
-        turn_down(identification, blames_token(err) ? NULL : err);
+        reject(identification, blames_token(err) ? NULL : err);
     else if (text_equal(accessor, "acls-disabled"))
         admit_without_acls(identification);
     else if (text_equal(accessor, "anonymous"))

@@ -29,7 +29,7 @@ static void on_done(void *ctx) {
     relay_close(ctx, NULL);
 }
 
-static void on_room(void *ctx) {
+static void on_writable(void *ctx) {
     channel_pause(((struct relay *)ctx)->stream, false);
 }
 
@@ -91,6 +91,6 @@ struct frame_stream *nomad_log_stream(struct rpc_peer *nomad, json_t *args, bool
     relay->follows = follows;
     channel_listen(relay->stream, &events, relay);
     timer_start(&relay->timeout, FIRST_MESSAGE_TIMEOUT_MS, on_timeout, relay);
-    log_feed_init(&relay->feed, ends[1], on_room, on_done, relay);
+    log_feed_init(&relay->feed, ends[1], on_writable, on_done, relay);
     return ends[0];
 }

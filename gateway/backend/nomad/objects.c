@@ -29,7 +29,25 @@ void nomad_translate_namespace(json_t *namespace) {
     encode_hash(namespace);
 }
 
+/* RPC packs the IDs of NUMA nodes as bytes. */
+static void translate_topology(json_t *topology) {
+    const json_t *bytes = json_object_get(topology, "Nodes");
+    json_object_del(topology, "BusAssociativity");
+    if (!json_is_string(bytes))
+        return;
+    json_t *ids = json_array();
+    for (size_t i = 0; i < json_string_length(bytes); i++)
+        json_array_append_new(ids, json_integer((uint8_t)json_string_value(bytes)[i]));
+    json_object_set_new(topology, "Nodes", ids);
+}
+
+void nomad_translate_node_stub(json_t *node) {
+    const json_t *resources = json_object_get(node, "NodeResources");
+    translate_topology(json_object_get(json_object_get(resources, "Processors"), "Topology"));
+}
+
 void nomad_translate_node(json_t *node) {
+    nomad_translate_node_stub(node);
     json_set_text(node, "SecretID", "");
     /* With an address, Nomad's CLI would take its exec to the node, past the gateway. */
     json_set_text(node, "HTTPAddr", "");

@@ -15,6 +15,7 @@
 struct question {
     struct nomad_backend *nomad;
     char *key; /* all that Nomad's verdict depends on */
+    bool is_narrowed;
     const char *method;
     json_t *args;
     struct probe *probe;
@@ -49,7 +50,7 @@ json_t *nomad_exec_arguments(const struct backend *backend, const struct princip
     return args;
 }
 
-/* Its questions stay. Safe twice. */
+/* Leaves the probe's questions to the caller. Safe twice. */
 static void probe_stop(struct probe *probe) {
     if (probe->is_over)
         return;
@@ -76,14 +77,26 @@ static void question_free(void *ctx) {
 
 static void ask(struct question *question);
 
+/* What kept a shared probe from a verdict may concern only the task that it went to, such as a hung
+ * node. So each other task gets a probe of its own. False if the question has had that. */
+static bool narrow(struct question *question) {
+    if (question->is_narrowed)
+        return false;
+    AUTO_FREE char *shared = question->key;
+    const char *task = json_text_at(question->args, "Task");
+    question->key = xasprintf("%s/%zu/%s/%s", json_text_at(question->args, "AllocID"), strlen(task),
+                              task, shared);
+    question->is_narrowed = true;
+    return true;
+}
+
 /* `err` is NULL if the token is allowed. */
 static void finish(struct probe *probe, const struct error *err) {
     json_auto_t *asked = json_incref(probe->args);
     probe_stop(probe);
     for (struct question *question; (question = probe->questions);) {
-        /* What stood in the way of a verdict may concern only the allocation that was asked about.
-         */
-        if (err && err->code == ERR_NOT_FOUND && !json_equal(question->args, asked)) {
+        if (err && err->code != ERR_DENIED && !json_equal(question->args, asked) &&
+            narrow(question)) {
             DL_DELETE(probe->questions, question);
             ask(question);
             continue;
@@ -99,11 +112,13 @@ static void finish_unjudged(struct probe *probe, const char *cause) {
     finish(probe, &err);
 }
 
-/* The complaints that Nomad has only for a token that it has accepted. */
+/* The complaints that Nomad has only for a token that it has accepted. Each is matched from its
+ * start: an earlier error may quote the caller's text, or a system call's "invalid argument". */
 static bool follows_verdict(const struct error *err) {
-    static const char *const patterns[] = {"*command is not present*",  "*must provide task name*",
-                                           "*failed to start command*", "*invalid argument*",
-                                           "task * is not running*",    "task * not started yet*"};
+    static const char *const patterns[] = {
+        "command is not present", "must provide task name", "task \"*\" is not running*",
+        "task \"*\" not started yet*",
+        "rpc error: code = Unknown desc = *failed to start command*"};
     for (size_t i = 0; i < ARRAY_SIZE(patterns); i++)
         if (text_matches(err->message, patterns[i]))
             return true;
@@ -176,7 +191,7 @@ static void describe_exec(struct question *question, const struct principal *pri
                             json_pack("[s%]", NO_PROGRAM, sizeof(NO_PROGRAM) - 1));
 }
 
-/* The log of no task. */
+/* Nomad checks read-logs, and only then that a task is named. */
 static void describe_logs(struct question *question, const struct principal *principal,
                           const struct target *target) {
     question->method = NOMAD_LOGS_METHOD;

@@ -3,6 +3,9 @@
 import pytest
 
 from harness.nomad_front import NomadFront
+from harness.relay import Relay
+
+from .users import new_user
 
 
 @pytest.fixture(scope="module")
@@ -20,3 +23,14 @@ def gateway(front):
 @pytest.fixture
 def alloc(front):
     return front.alloc
+
+
+@pytest.fixture
+def owner(front):
+    return new_user(front)
+
+
+@pytest.fixture
+def relay(gateway):
+    with Relay(gateway.api.port) as started:
+        yield started

@@ -39,7 +39,10 @@ def without_empty(value):
     "job/{JobID}/evaluations", "job/{JobID}/deployment", "allocations", "allocation/{ID}",
     "evaluations", "evaluation/{EvalID}", "evaluation/{EvalID}/allocations", "nodes",
     "node/{NodeID}", "node/{NodeID}/allocations", "namespaces", "namespace/default",
-    "acl/token/self", "status/leader", "client/allocation/{ID}/checks"])
+    "acl/token/self", "status/leader", "client/allocation/{ID}/checks",
+    "jobs?meta=true", "jobs?stale", "allocations?resources=true", "allocations?task_states=false",
+    "nodes?os=true", "nodes?resources=true", "evaluations?job=absent", "evaluations?status=failed",
+    "evaluations?job={JobID}&status=complete", "evaluation/{EvalID}?related=true"])
 def test_read_equals_nomads_own_answer(front, gateway, alloc, path):
     path = "/v1/" + path.format(**alloc)
 
@@ -290,3 +293,11 @@ def test_short_form_reaches_a_plain_nomad_and_reports_its_loss(nomad, new_cluste
         assert caller.wait() is None
         assert "without an exit status" in caller.close_reason
     assert own.api.request("GET", "/v1/jobs").status == 503
+
+
+@pytest.mark.parametrize("path, name", [
+    ("allocations", "resources"), ("nodes", "os"), ("jobs", "meta"), ("acl/tokens", "global")])
+def test_orch_region_refuses_a_parameter_that_it_lacks(cluster, path, name):
+    response = cluster.api.request("GET", f"/v1/{path}?{name}=true")
+    assert (response.status, name in response.text) == (400, True)
+    assert cluster.api.request("GET", f"/v1/{path}?{name}=false&stale").status == 200

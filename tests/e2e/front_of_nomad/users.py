@@ -1,0 +1,44 @@
+"""Users of a Nomad cluster, and what a gateway knows of them."""
+
+import dataclasses
+import json
+
+from harness import ORCH, Cli, unique, wait_until
+from harness.sessions import rules
+
+EXEC_RIGHTS = ("read-job", "alloc-exec", "alloc-node-exec")
+CAT = "echo $$; exec cat"
+
+
+def new_user(front, capabilities=EXEC_RIGHTS):
+    """A token of Nomad's, with a policy of its own."""
+    return front.nomad.create_token(front.nomad.policy(rules(*capabilities)), Name=unique("user"))
+
+
+def cut_rights(front, user, *left):
+    (name,) = user["Policies"]
+    front.nomad.api.put(f"/v1/acl/policy/{name}", {"Name": name, "Rules": rules(*left)})
+
+
+def orch_as(gateway, user, relay=None):
+    api = dataclasses.replace(gateway.api, port=relay.port) if relay else gateway.api
+    return Cli(ORCH, api.with_token(user["SecretID"]))
+
+
+def session_of(cluster, user, state="running", **query):
+    def find():
+        return next((each for each in cluster.api.get("/v1/sessions", **query)
+                     if (each["AccessorID"], each["State"]) == (user["AccessorID"], state)), None)
+
+    return wait_until(find, f"a {state} session")
+
+
+def audit_of(cluster, user, last):
+    """The lines that name the user, once the last one is that event."""
+    def find():
+        text = (cluster.server.data_dir / "audit.log").read_text()
+        assert user["SecretID"] not in text
+        lines = [json.loads(line) for line in text.split("\n")[:-1] if user["AccessorID"] in line]
+        return lines if lines and lines[-1]["Event"] == last else None
+
+    return wait_until(find, f"the audit line of the {last}")
