@@ -6,7 +6,7 @@
 #define MAX_ACK_BYTES (4 * KIB)
 #define MAX_NODE_REPLY_BYTES (4 * MIB)
 #define MAX_SERVER_REPLY_BYTES (512 * MIB)
-/* A shorter timeout asks whether the peer is quick, so it is never extended. */
+/* A timeout below this tests whether the peer is quick, so it is never extended. */
 #define MIN_EXTENDED_TIMEOUT_MS 10000
 #define MAX_EXTENSIONS 10
 

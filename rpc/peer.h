@@ -47,9 +47,9 @@ struct rpc_peer *rpc_peer_dial(const struct address *address,
                                const struct rpc_peer_options *options);
 /* Takes the socket. Accepts any role but none. */
 struct rpc_peer *rpc_peer_accept(int fd, const struct rpc_peer_options *options);
-/* Of an open peer. */
+/* The peer must be open. */
 void rpc_peer_set_silence(struct rpc_peer *peer, uint64_t silence_ms);
-/* Its requests are cancelled now; its calls and streams fail later. on_closed is not called. */
+/* Cancels incoming requests now; outgoing calls and streams fail later. on_closed is not called. */
 void rpc_peer_close(struct rpc_peer *peer);
-/* The same, but its owner is told, before this returns, as of any other failure. */
+/* Like rpc_peer_close, but calls on_closed with this error before it returns. */
 void rpc_peer_fail(struct rpc_peer *peer, enum error_code code, const char *why);

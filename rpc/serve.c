@@ -17,7 +17,7 @@ enum phase {
 };
 
 /* One stream that the peer opened: a streaming call, or unary calls one after another. */
-struct served {
+struct served_stream {
     struct rpc_request request;
     struct channel *stream;
     enum phase phase;
@@ -27,14 +27,14 @@ struct served {
     bool streaming, caller_finished;
 };
 
-static void forget_call(struct served *served) {
+static void forget_call(struct served_stream *served) {
     json_decref(TAKE(served->header));
     json_decref(TAKE(served->request.args));
     served->request.on_cancel = NULL;
 }
 
 static void finish(void *ctx) {
-    struct served *served = ctx;
+    struct served_stream *served = ctx;
     struct rpc_request *request = &served->request;
     if (request->on_cancel)
         request->on_cancel(request->ctx);
@@ -47,7 +47,7 @@ static void finish(void *ctx) {
 
 /* The next call is read only once the last answer has gone out. */
 static void on_drained(void *ctx) {
-    struct served *served = ctx;
+    struct served_stream *served = ctx;
     if (served->phase == AWAIT_ANSWER || channel_queued(served->stream))
         return;
     if (served->caller_finished)
@@ -56,7 +56,7 @@ static void on_drained(void *ctx) {
         channel_pause(served->stream, false);
 }
 
-static void write_answer(struct served *served, const char *error, const json_t *body) {
+static void write_answer(struct served_stream *served, const char *error, const json_t *body) {
     json_t *header =
         json_pack("{ss sI}", "Error", error, "Seq", (json_int_t)json_int_at(served->header, "Seq"));
     json_set_text(header, "ServiceMethod", json_text_at(served->header, "ServiceMethod"));
@@ -68,13 +68,13 @@ static void write_answer(struct served *served, const char *error, const json_t 
     forget_call(served);
 }
 
-static void write_error(struct served *served, const struct error *err) {
+static void write_error(struct served_stream *served, const struct error *err) {
     AUTO_FREE char *text = rpc_error_text(err);
     json_auto_t *empty = json_object();
     write_answer(served, text, empty);
 }
 
-static void await_next_call(struct served *served) {
+static void await_next_call(struct served_stream *served) {
     served->phase = AWAIT_HEADER;
     timer_start(&served->idle, IDLE_TIMEOUT_MS, finish, served);
     channel_pause(served->stream, true);
@@ -82,13 +82,13 @@ static void await_next_call(struct served *served) {
 }
 
 void rpc_reply(struct rpc_request *request, const json_t *body) {
-    struct served *served = CONTAINER_OF(request, struct served, request);
+    struct served_stream *served = CONTAINER_OF(request, struct served_stream, request);
     write_answer(served, "", body);
     await_next_call(served);
 }
 
 void rpc_fail(struct rpc_request *request, const struct error *err) {
-    struct served *served = CONTAINER_OF(request, struct served, request);
+    struct served_stream *served = CONTAINER_OF(request, struct served_stream, request);
     write_error(served, err);
     await_next_call(served);
 }
@@ -99,7 +99,7 @@ void rpc_fail_unknown_method(struct rpc_request *request) {
     rpc_fail(request, &err);
 }
 
-static void read_header(struct served *served, json_t *header) {
+static void read_header(struct served_stream *served, json_t *header) {
     const struct rpc_peer_options *owner = &served->request.peer->options;
     const char *method = json_text_at(header, served->streaming ? "Method" : "ServiceMethod");
     served->header = header;
@@ -115,7 +115,7 @@ static void read_header(struct served *served, json_t *header) {
         finish(served);
 }
 
-static void read_args(struct served *served, json_t *args) {
+static void read_args(struct served_stream *served, json_t *args) {
     struct rpc_request *request = &served->request;
     const struct rpc_peer_options *owner = &request->peer->options;
     request->args = json_is_object(args) ? json_incref(args) : json_object();
@@ -137,7 +137,7 @@ static void read_args(struct served *served, json_t *args) {
 }
 
 static size_t on_data(void *ctx, struct span data) {
-    struct served *served = ctx;
+    struct served_stream *served = ctx;
     if (served->phase == AWAIT_ANSWER) {
         channel_pause(served->stream, true);
         return 0;
@@ -167,7 +167,7 @@ static size_t on_data(void *ctx, struct span data) {
 
 /* A request followed by FIN is still answered. */
 static void on_end(void *ctx, const struct error *err) {
-    struct served *served = ctx;
+    struct served_stream *served = ctx;
     served->caller_finished = true;
     if (err || served->phase != AWAIT_ANSWER)
         finish(served);
@@ -180,7 +180,7 @@ void rpc_serve(struct rpc_peer *peer, struct channel *stream) {
         channel_close(stream);
         return;
     }
-    struct served *served = NEW(struct served);
+    struct served_stream *served = NEW(struct served_stream);
     served->request.peer = peer;
     served->stream = stream;
     served->unpacker.limit = RPC_MAX_REQUEST_BYTES;
@@ -191,5 +191,5 @@ void rpc_serve(struct rpc_peer *peer, struct channel *stream) {
 
 void rpc_serve_stop(struct rpc_peer *peer) {
     while (peer->requests)
-        finish(CONTAINER_OF(peer->requests, struct served, request));
+        finish(CONTAINER_OF(peer->requests, struct served_stream, request));
 }

@@ -21,7 +21,7 @@ bool settings_make_gateway(const struct settings *settings) {
     return own && text_equal(own->kind, "nomad");
 }
 
-/* A gateway leaves that to Nomad. */
+/* A gateway leaves judging callers to Nomad. */
 static bool lacks_acls(const struct settings *settings) {
     return !settings->acl_enabled && !settings_make_gateway(settings);
 }

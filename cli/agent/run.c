@@ -15,7 +15,7 @@ struct agent {
     const struct agent_plan *plan;
     struct run_options options;
     struct node_config node_config;
-    struct strings servers; /* its own, then those of the settings */
+    struct strings servers; /* the agent's own server, then the configured ones */
     struct server *server;
     struct node_agent *node;
     struct signal_watch signals[ARRAY_SIZE(handled_signals)];
@@ -103,7 +103,7 @@ static void on_signal(void *ctx, int number) {
     struct agent *agent = ctx;
     if (number == SIGXFSZ) /* the write fails instead, as on a full disk */
         return;
-    /* To a dev agent it means that its terminal is gone. */
+    /* To a dev agent, SIGHUP means that its terminal is gone. */
     if (number == SIGHUP && !agent->options.is_dev) {
         reload(agent);
         return;

@@ -64,7 +64,7 @@ struct settings {
     struct plugin_settings exec, raw_exec;
     char *plugin_dir;     /* empty for the default */
     struct vec plugins;   /* of plugin_block */
-    struct strings files; /* that these were read from */
+    struct strings files; /* that the settings were read from */
 
     /* By setting, so that each is given once. They wait here until the log is set up. */
     struct string_map warnings;
@@ -76,7 +76,7 @@ struct settings {
 void settings_init(struct settings *settings, bool is_dev);
 void settings_deinit(struct settings *settings);
 
-/* Those of the remote_region with that name, which is added if there is none. */
+/* The settings of the remote_region with that name, which is added if there is none. */
 struct region_settings *settings_region(struct settings *settings, const char *name);
 
 /* A later value replaces an earlier one; lists and maps grow. */

@@ -143,7 +143,7 @@ static int check_agent_name(const char *text, struct error *err) {
     return check_text("the name", text, MAX_NAME_BYTES, err);
 }
 
-/* It is one label of the names in certificates. */
+/* A region's name is one DNS label of the names in certificates. */
 static int check_region(const char *text, struct error *err) {
     return check_identifier("name", text, "-_", err);
 }

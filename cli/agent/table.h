@@ -10,11 +10,12 @@ struct setting {
     /* A value. */
     enum hcl_type type;
     size_t offset;
-    int (*check)(const char *text, struct error *err); /* of it, each item or a label; or NULL */
+    int (*check)(const char *text,
+                 struct error *err); /* of the value, each item or a label; or NULL */
 
     /* A block. */
     const struct setting *body;
-    const char *unused; /* Nomad's names in it that orch has no use for, separated by spaces */
+    const char *unused; /* Nomad's settings in the block that orch ignores, separated by spaces */
     /* For a block with a label: returns the struct that the offsets in its body refer to, or NULL
      * to leave the block to `merge_other`. */
     void *(*open)(struct settings *settings, const char *label);

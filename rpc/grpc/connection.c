@@ -1,7 +1,8 @@
 #include "rpc/grpc/private.h"
 
 #define FIRST_WINDOW_BYTES (32 * KIB)
-/* Given back on arrival, so that a paused stream holds up no other. */
+/* The connection's window. Received bytes return to it at once, so a paused stream blocks no other.
+ */
 #define CONNECTION_WINDOW_BYTES (16 * MIB)
 #define MAX_STREAMS 16384
 #define MAX_UNSENT_BYTES (256 * KIB)
@@ -76,7 +77,7 @@ static void on_drained(void *ctx) {
     grpc_connection_wake(ctx);
 }
 
-/* NULL once it has ended. */
+/* NULL once the stream has ended. */
 static struct grpc_stream *stream_of(nghttp2_session *session, int32_t id) {
     struct grpc_stream *stream = nghttp2_session_get_stream_user_data(session, id);
     return stream && !stream->ended ? stream : NULL;
@@ -174,7 +175,8 @@ static void start_session(struct grpc_connection *connection) {
     nghttp2_session_callbacks_set_on_frame_send_callback(callbacks, on_frame_sent);
     nghttp2_session_callbacks_set_on_stream_close_callback(callbacks, on_stream_closed);
     nghttp2_option_set_no_auto_window_update(option, 1);
-    /* Cancelling is how a caller ends a stream, and only trusted ones reach a server's socket. */
+    /* Cancelling is how a caller ends a stream, and only trusted callers reach a server's socket.
+     */
     nghttp2_option_set_stream_reset_rate_limit(option, UINT32_MAX, UINT32_MAX);
     if (connection->role->new_session(&connection->session, callbacks, connection, option))
         abort();

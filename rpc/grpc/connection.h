@@ -9,9 +9,9 @@
 struct grpc_connection;
 struct grpc_stream;
 
-/* Told once that the connection takes no new calls. The owner still closes it. */
+/* Called once, when the connection stops taking new calls. The owner must still close it. */
 typedef void grpc_lost_fn(void *ctx, const struct error *err);
-/* Releases it. Its streams go on, and the channel is closed after the last. Takes NULL. */
+/* Releases the connection. Its channel is closed when the last stream has ended. Takes NULL. */
 void grpc_connection_close(struct grpc_connection *connection);
 
 struct grpc_stream_events {
@@ -21,7 +21,7 @@ struct grpc_stream_events {
     void (*on_end)(void *ctx, const struct grpc_status *status);
     /* Optional: what was queued has gone out. */
     void (*on_drained)(void *ctx);
-    /* Optional, and a server's alone: the caller has sent its last message. */
+    /* Optional, and only on a server: the caller has sent its last message. */
     void (*on_finished)(void *ctx);
 };
 

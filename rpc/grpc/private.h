@@ -14,7 +14,7 @@ struct grpc_role {
     void (*on_header)(struct grpc_stream *stream, const char *name, const char *value);
     void (*on_peer_finished)(struct grpc_stream *stream);
     void (*on_bad_message)(struct grpc_stream *stream, enum grpc_code code, const char *message);
-    /* A server's alone. */
+    /* Only on a server. */
     void (*on_request)(struct grpc_connection *connection, int32_t id);
     void (*submit_trailers)(struct grpc_stream *stream);
 };
@@ -26,7 +26,7 @@ struct grpc_connection {
     struct grpc_stream *streams;
     size_t max_message_bytes;
     struct strings headers;          /* names and values, which start each stream */
-    const struct grpc_route *routes; /* a server's */
+    const struct grpc_route *routes; /* only on a server */
     bool greeted; /* the peer's settings have come, so it speaks HTTP/2 and accepts us */
     bool released;
     struct error end; /* its code is 0 while new streams can start */
@@ -37,7 +37,7 @@ struct grpc_connection {
 
 struct grpc_stream {
     struct grpc_connection *connection;
-    int32_t id; /* 0 once nghttp2 is done with it */
+    int32_t id; /* 0 once nghttp2 has closed the stream */
     const ProtobufCMessageDescriptor *incoming;
     struct buf inbox, outbox;
     size_t uncredited;
@@ -45,7 +45,7 @@ struct grpc_stream {
     bool paused, finished, has_sent, drained, ended, released;
     bool peer_finished; /* and the owner has yet to be told */
     struct grpc_status status;
-    const struct grpc_route *route; /* a server's, as are the names and values that end it */
+    const struct grpc_route *route; /* only on a server, like the trailers */
     struct strings trailers;
     struct timer deadline;
     struct deferred step;
@@ -62,7 +62,7 @@ static inline nghttp2_nv grpc_header(const char *name, const char *value) {
 struct grpc_connection *grpc_connection_new(struct channel *channel, const struct grpc_role *role,
                                             size_t max_message_bytes, grpc_lost_fn *lost,
                                             void *ctx);
-/* Follows whatever gives nghttp2 something to send. */
+/* Call this after anything that gives nghttp2 something to send. */
 void grpc_connection_wake(struct grpc_connection *connection);
 
 struct grpc_stream *grpc_stream_new(struct grpc_connection *connection,
@@ -72,9 +72,9 @@ struct grpc_stream *grpc_stream_new(struct grpc_connection *connection,
 extern const nghttp2_data_provider grpc_stream_provider;
 void grpc_stream_receive(struct grpc_stream *stream, struct span data);
 void grpc_stream_resume(struct grpc_stream *stream);
-/* Ends it with the status that it has, after the messages that have come. */
+/* Ends the stream with its current status, after delivering the messages received. */
 void grpc_stream_end(struct grpc_stream *stream);
-/* The same with this status, unless it has ended. */
+/* The same with the given status, unless the stream has already ended. */
 void grpc_stream_fail(struct grpc_stream *stream, enum grpc_code code, const char *message);
-/* Ends it at once, whatever has come. */
+/* Ends the stream at once, and drops undelivered messages. */
 void grpc_stream_abort(struct grpc_stream *stream, enum grpc_code code, const char *message);

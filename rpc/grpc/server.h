@@ -29,15 +29,15 @@ void grpc_reply(struct grpc_stream *call,
                 const ProtobufCMessage *reply); /* NULL for an empty one */
 void grpc_refuse(struct grpc_stream *call, const struct error *err);
 
-/* Calls that wait for the same thing. Starts zeroed. One that is cancelled leaves by itself. */
+/* Calls that wait for the same thing. Starts zeroed. A cancelled call removes itself. */
 struct grpc_waiters {
     struct grpc_waiter *first;
 };
 
 void grpc_waiters_add(struct grpc_waiters *waiters, struct grpc_stream *call);
-/* The caller has to answer it. NULL if none is left. */
+/* Removes a waiting call, which must then be answered. NULL if none is left. */
 struct grpc_stream *grpc_waiters_take(struct grpc_waiters *waiters);
 /* grpc_reply to all. */
 void grpc_waiters_reply(struct grpc_waiters *waiters, const ProtobufCMessage *reply);
-/* Sends to all, which go on waiting. One that has stopped reading misses the message. */
+/* Sends to all calls, which go on waiting. A caller that has stopped reading misses the message. */
 void grpc_waiters_send(const struct grpc_waiters *waiters, const ProtobufCMessage *message);

@@ -15,7 +15,7 @@ void grpc_status_set(struct grpc_status *status, enum grpc_code code, const char
     status->known = true;
 }
 
-/* The protocol wants a broken escape kept, not refused. */
+/* gRPC requires a broken escape to be passed on as it is, not refused. */
 static void read_message(struct grpc_status *status, const char *text) {
     AUTO_BUF struct buf plain = {0};
     for (; *text; text++) {

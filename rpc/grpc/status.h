@@ -39,7 +39,7 @@ PRINTF(3)
 void grpc_status_set(struct grpc_status *status, enum grpc_code code, const char *format, ...);
 /* Takes note of a header or trailer of a response, if it is about the status. */
 void grpc_status_read(struct grpc_status *status, const char *name, const char *value);
-/* Adds the names and values of the trailers that say it. */
+/* Adds the names and values of the trailers that carry the status. */
 void grpc_status_write(const struct grpc_status *status, struct strings *trailers);
 /* The nearest code, and the same message. */
 struct grpc_status grpc_status_of_error(const struct error *err);

@@ -146,14 +146,14 @@ void grpc_stream_pause(struct grpc_stream *stream, bool paused) {
     wake(stream);
 }
 
-static ssize_t provide(nghttp2_session *session, int32_t id, uint8_t *to, size_t room,
+static ssize_t provide(nghttp2_session *session, int32_t id, uint8_t *to, size_t capacity,
                        uint32_t *flags, nghttp2_data_source *source, void *connection) {
     struct grpc_stream *stream = nghttp2_session_get_stream_user_data(session, id);
     /* Waiting for the greeting means that a failure to connect leaves every call unsent. */
     if (!stream || stream->ended || !stream->connection->greeted ||
         (!stream->outbox.len && !stream->finished))
         return NGHTTP2_ERR_DEFERRED;
-    size_t len = MIN(room, stream->outbox.len);
+    size_t len = MIN(capacity, stream->outbox.len);
     memcpy(to, buf_span(&stream->outbox).data, len);
     buf_consume(&stream->outbox, len);
     stream->has_sent = true;

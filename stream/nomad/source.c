@@ -20,7 +20,7 @@
 
 struct nomad_source {
     struct source source;
-    struct channel *stream; /* NULL once Nomad has said its last word */
+    struct channel *stream; /* NULL once the exec has ended */
     struct rpc_stream_reader reader;
     char *program;
     bool is_copy, tty, input_closed, closed;
@@ -40,7 +40,7 @@ static void release(struct nomad_source *exec) {
     free_later(exec);
 }
 
-/* By FIN, as a reset may close the whole link; and last, as Nomad drops all output after it. */
+/* Closes with FIN, as a reset may close the whole link. Nomad drops all output after the FIN. */
 static void leave_stream(struct nomad_source *exec) {
     channel_close(TAKE(exec->stream));
     timer_stop(&exec->hang_up);
