@@ -64,7 +64,7 @@ void server_list_endpoints(struct vec *rows) {
     static const struct endpoint *const tables[] = {
         stream_endpoints,       journal_endpoints,
         lifecycle_endpoints,    acl_endpoints,
-        alloc_endpoints,        client_endpoints,
+        alloc_endpoints,        node_rpc_endpoints,
         evaluation_endpoints,   job_endpoints,
         namespace_endpoints,    metrics_endpoints,
         node_pool_endpoints,    node_endpoints,
@@ -191,7 +191,6 @@ void server_stop(struct server *server, callback_fn *done, void *ctx) {
         store_partition_stop(running->store_partition);
         membership_stop(running->membership);
         node_links_free(server->node_links);
-        tree_clear(&server->legacy_links, free);
     }
     TREE_EACH (each, &server->backends, "") {
         struct backend *backend = each->value;
@@ -209,7 +208,7 @@ void server_stop(struct server *server, callback_fn *done, void *ctx) {
         close_view(running);
 }
 
-static void on_own_answer(void *ctx, const struct answer *answer) {
+static void on_internal_answer(void *ctx, const struct answer *answer) {
     ((struct running_server *)ctx)->internal_call = NULL;
     if (answer->err)
         log_error("%s", answer->err->message);
@@ -217,5 +216,5 @@ static void on_own_answer(void *ctx, const struct answer *answer) {
 
 void server_call(struct server *server, const char *method, json_t *args) {
     struct running_server *running = running_of(server);
-    running->internal_call = internal_call_start(server, method, args, on_own_answer, running);
+    running->internal_call = internal_call_start(server, method, args, on_internal_answer, running);
 }

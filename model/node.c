@@ -80,6 +80,14 @@ char *node_driver_obstacle(const struct node *node, const char *driver) {
     return xasprintf("missing driver %s%s%s", driver, *cause ? ": " : "", printable);
 }
 
+int node_check_protocol(const struct node *node, int64_t protocol, const char *what,
+                        struct error *err) {
+    if (node->protocol >= protocol)
+        return 0;
+    return error_set(err, ERR_UNSUPPORTED, "node %s is too old for %s: it runs orch %s", node->name,
+                     what, node->version);
+}
+
 bool node_has_driver(const struct node *node, const char *driver) {
     AUTO_FREE char *obstacle = node_driver_obstacle(node, driver);
     return !obstacle;

@@ -35,7 +35,7 @@ struct node {
     char *secret_hash;         /* "SecretHash": never leaves the servers */
 };
 
-/* Raised whenever nodes learn a new call. */
+/* Raised whenever nodes learn a new call. The first release had 4. */
 #define NODE_PROTOCOL 5
 
 DECLARE_RECORD(driver_info)
@@ -49,6 +49,9 @@ static inline bool node_is_ready(const struct node *node) {
 
 /* Checks what a node says of itself: its ID, the length and number of its names and attributes. */
 MUST_USE int node_validate(const struct node *node, struct error *err);
+/* Refuses `what` if the node is from before NODE_PROTOCOL was `protocol`. */
+MUST_USE int node_check_protocol(const struct node *node, int64_t protocol, const char *what,
+                                 struct error *err);
 /* Whether the driver is there and healthy. */
 bool node_has_driver(const struct node *node, const char *driver);
 /* NULL if the driver is there and healthy, or else why it is not, to free. */

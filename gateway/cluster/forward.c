@@ -64,7 +64,7 @@ static void on_reply(void *ctx, json_t *reply, const struct error *failure) {
     call_answer(forward->call, answer);
 }
 
-void forward_on_link(struct call *call, struct rpc_peer *server) {
+static void forward_on_link(struct call *call, struct rpc_peer *server) {
     const char *method = call->endpoint->method;
     int64_t hops = MAX(call->options->hops, 0);
     struct error err;
@@ -90,6 +90,13 @@ void forward_on_link(struct call *call, struct rpc_peer *server) {
     forward->sent =
         rpc_call(server, method, args, wait_ms + ANSWER_TIMEOUT_MS + call->endpoint->timeout_ms,
                  on_reply, forward);
+}
+
+void forward_to_link_holder(struct call *call, struct rpc_peer *holder) {
+    json_object_set_new(call->args, "ExpectsNode", json_true());
+    if (call->new_session) /* the holder must not pick another of the job's allocations */
+        json_set_text(call->args, "AllocID", call->target->alloc_id);
+    forward_on_link(call, holder);
 }
 
 static void on_connected(void *ctx, struct rpc_peer *server, const struct error *failure) {

@@ -7,7 +7,8 @@
 
 void forward_to_region(struct call *call, const struct rpc_destination *region);
 void forward_to_member(struct call *call, const char *server_id);
-void forward_on_link(struct call *call, struct rpc_peer *server);
+/* To the server that is thought to hold the link of the node which the call needs. */
+void forward_to_link_holder(struct call *call, struct rpc_peer *holder);
 
 /* Whether a call's arguments say that another server has forwarded it. */
 bool is_forwarded(const json_t *args);

@@ -14,6 +14,6 @@ struct rpc_connect *member_connect(struct server *server, const char *id, rpc_co
 struct rpc_pool_call *member_call(struct server *server, const char *id, const char *method,
                                   json_t *args, uint64_t timeout_ms, rpc_done_fn *done, void *ctx);
 
-/* Refuses a write of `what` while some server is too old to understand it. */
+/* Refuses a write of `what` while some server is from before SERVER_PROTOCOL was `protocol`. */
 MUST_USE int members_check_protocol(struct view *view, int64_t protocol, const char *what,
                                     struct error *err);

@@ -1,7 +1,6 @@
 gateway_sources += files(
   'forward.c',
   'leader_lock.c',
-  'link_holder.c',
   'members.c',
   'node_call.c',
   'node_links.c',

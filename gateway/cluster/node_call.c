@@ -1,40 +1,156 @@
 #include "gateway/cluster/node_call.h"
 
-#include "gateway/cluster/link_holder.h"
+#include "base/text.h"
+#include "gateway/cluster/forward.h"
+#include "gateway/cluster/members.h"
 #include "gateway/cluster/node_links.h"
 #include "gateway/core/endpoint.h"
 #include "rpc/call.h"
 
+#define ASK_TIMEOUT_MS 3000
 #define ANSWER_TIMEOUT_MS 20000
 
-static int check_node(const struct call *call, const char *id, const struct node *node,
-                      int64_t protocol, struct error *err) {
-    if (!node)
-        return error_set(err, ERR_NOT_FOUND, "Unknown node \"%s\"", id);
-    if (node->protocol >= protocol)
-        return 0;
-    return error_set(err, ERR_UNSUPPORTED,
-                     "node %s is too old for %s: it runs orch %s (protocol %jd), and this server "
-                     "runs orch " ORCH_VERSION " and needs protocol %jd",
-                     node->name, call->endpoint->method, node->version, (intmax_t)node->protocol,
-                     (intmax_t)protocol);
+/* The search for the server of this region that holds a node's link. */
+
+enum search_state {
+    SEARCH_DIALING_RECORDED, /* the server that the store names */
+    SEARCH_ASKING_PEERS,
+    SEARCH_DIALING_CLAIMANT, /* the first server that has said that it holds the link */
+};
+
+struct search {
+    struct call *call;
+    enum search_state state;
+    char *node_id;
+    struct rpc_connect *connect;
+    struct vec questions;
+    struct timer deadline;
+};
+
+struct question {
+    struct search *search;
+    char *server_id;
+    struct rpc_pool_call *sent;
+};
+
+static void question_free(struct question *question) {
+    rpc_pool_call_cancel(question->sent);
+    free(question->server_id);
+    free(question);
 }
 
-bool node_call_find_link(struct call *call, const char *node_id, int64_t protocol) {
-    const struct node *node = view_node(call->server->view, node_id);
+static void stop_asking(struct search *search) {
+    VEC_EACH (struct question, question, &search->questions)
+        question_free(question);
+    vec_clear(&search->questions);
+    timer_stop(&search->deadline);
+}
+
+static void search_free(void *ctx) {
+    struct search *search = ctx;
+    stop_asking(search);
+    rpc_connect_cancel(search->connect);
+    free(search->node_id);
+    free_later(search);
+}
+
+static void give_up(void *ctx) {
+    struct search *search = ctx;
+    const struct node *node = view_node(search->call->server->view, search->node_id);
     struct error err;
-    if (check_node(call, node_id, node, protocol, &err) < 0) {
-        call_fail(call, &err);
+    if (node_links_peer(search->call->server->node_links, search->node_id)) {
+        search_free(search);
+        call_start_over(search->call);
+        return;
+    }
+    if (node && node->status == NODE_DOWN)
+        error_set(&err, ERR_UNAVAILABLE, "No path to node: %s is down", node->name);
+    else
+        error_set(&err, ERR_UNAVAILABLE, "No path to node");
+    search_free(search);
+    call_fail(search->call, &err);
+}
+
+static void ask_peers(struct search *search);
+
+static void on_connected(void *ctx, struct rpc_peer *holder, const struct error *err) {
+    struct search *search = ctx;
+    search->connect = NULL;
+    if (holder) {
+        search_free(search);
+        forward_to_link_holder(search->call, holder);
+    } else if (search->state == SEARCH_DIALING_RECORDED) {
+        ask_peers(search);
+    } else {
+        give_up(search);
+    }
+}
+
+static void dial(struct search *search, enum search_state state, const char *server_id) {
+    search->state = state;
+    search->connect = member_connect(search->call->server, server_id, on_connected, search);
+}
+
+static void on_answer(void *ctx, json_t *reply, const struct error *err) {
+    struct question *question = ctx;
+    struct search *search = question->search;
+    question->sent = NULL;
+    if (json_bool_at(reply, "Connected")) {
+        dial(search, SEARCH_DIALING_CLAIMANT, question->server_id);
+        stop_asking(search);
+        return;
+    }
+    vec_remove(&search->questions, question);
+    question_free(question);
+    if (!search->questions.count)
+        give_up(search);
+}
+
+static void ask_peers(struct search *search) {
+    struct server *server = search->call->server;
+    json_auto_t *args = json_pack("{ss}", "NodeID", search->node_id);
+    search->state = SEARCH_ASKING_PEERS;
+    VIEW_EACH (struct member, member, server->view, "member/") {
+        if (text_equal(member->id, server->id))
+            continue;
+        struct question *question = NEW(struct question);
+        *question = (struct question){search, .server_id = xstrdup(member->id)};
+        question->sent = member_call(server, member->id, "Status.HasNodeConn", args, ASK_TIMEOUT_MS,
+                                     on_answer, question);
+        vec_push(&search->questions, question);
+    }
+    timer_start(&search->deadline, search->questions.count ? ASK_TIMEOUT_MS : 0, give_up, search);
+}
+
+/* Forwards the call to the holder, or answers "No path to node". */
+static void search_start(struct call *call, const char *node_id) {
+    struct server *server = call->server;
+    struct search *search = NEW(struct search);
+    *search = (struct search){call, .node_id = xstrdup(node_id)};
+    call->pending.cancel = search_free;
+    call->pending.ctx = search;
+    /* If the call was sent here for this node, what the store says has just proved stale. */
+    const struct node_link *recorded =
+        call->options->expects_node ? NULL : view_node_link(server->view, node_id);
+    if (recorded && !text_equal(recorded->server_id, server->id))
+        dial(search, SEARCH_DIALING_RECORDED, recorded->server_id);
+    else
+        ask_peers(search);
+}
+
+bool node_call_locate(struct call *call, const char *node_id) {
+    if (!view_node(call->server->view, node_id)) {
+        call_refuse(call, ERR_NOT_FOUND, "Unknown node \"%s\"", node_id);
         return false;
     }
-    call->node_link = node_links_peer(call->server->node_links, node->id);
+    call->node_link = node_links_peer(call->server->node_links, node_id);
     if (call->node_link)
         return true;
-    if (call->new_session) /* the holder must not pick another of the job's */
-        json_set_text(call->args, "AllocID", call->target->alloc_id);
-    forward_to_link_holder(call, node->id);
+    search_start(call, node_id);
     return false;
 }
+
+/* Calling the node. */
 
 static void on_reply(void *ctx, json_t *reply, const struct error *err) {
     struct call *call = ctx;
@@ -54,6 +170,8 @@ void node_call_send(struct call *call, json_t *args) {
 }
 
 void node_call_ask(struct call *call) {
+    if (!node_call_locate(call, call->alloc ? call->alloc->node_id : call->node->id))
+        return;
     struct error err;
     json_auto_t *args = call->endpoint->ask_node(call, &err);
     if (args)

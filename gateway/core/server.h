@@ -19,7 +19,6 @@ struct server {
     struct tree regions; /* see gateway/cluster/regions.h */
     SSL_CTX *dial_tls;
     struct node_links *node_links;
-    struct tree legacy_links; /* see gateway/backend/orch/node_rpc.c */
 
     struct accounts *accounts;
     struct revoker *revoker;

@@ -7,8 +7,6 @@ gateway_sources += files(
   'placement.c',
   'plan.c',
   'plan_allocs.c',
-  'plan_evaluations.c',
-  'plan_garbage.c',
   'scheduler.c',
   'volumes.c',
 )

@@ -4,7 +4,6 @@ gateway_sources += files(
   'csi/rights.c',
   'csi/worker.c',
   'host/intent.c',
-  'host/place.c',
   'host/records.c',
   'host/worker.c',
 )

@@ -122,7 +122,6 @@ static inline bool csi_error_may_pass(const struct error *err) {
     return err->code == ERR_UNAVAILABLE || err->code == ERR_UNKNOWN_OUTCOME;
 }
 
-#define CSI_NODE_PROTOCOL 4
 #define CSI_CALL_TIMEOUT_MS 120000
 /* "Volume" and "Claim". Attaching replies with "PublishContext". */
 #define CSI_ATTACH_METHOD "ClientCSI.ControllerAttachVolume"

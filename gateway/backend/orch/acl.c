@@ -1,11 +1,20 @@
 #include "base/clock.h"
+#include "base/file.h"
 #include "base/id.h"
+#include "base/log.h"
 #include "base/text.h"
 #include "gateway/access/global_tokens.h"
 #include "gateway/backend/orch/backend.h"
-#include "gateway/backend/orch/bootstrap.h"
 #include "gateway/backend/orch/render.h"
 #include "gateway/backend/orch/requests.h"
+#include <errno.h>
+#include <inttypes.h>
+#include <openssl/crypto.h>
+#include <unistd.h>
+
+#define MAX_FILE_BYTES 256
+#define BYTE_ORDER_MARK "\xef\xbb\xbf"
+#define SPACE " \t\r\n"
 
 struct bootstrap_request {
     char *secret; /* empty for a random one */
@@ -50,6 +59,82 @@ static const struct field put_policy_fields[] = {
 };
 static const struct record_type put_policy_request_type =
     RECORD_TYPE(put_policy_request, put_policy_fields);
+
+/* Who may bootstrap the ACLs, and the file in data_dir that allows it once more. */
+
+static char *reset_path(const struct server_config *config) {
+    return xasprintf("%s/server/acl-bootstrap-reset", config->store.data_dir);
+}
+
+/* The file's first word, to free. */
+static char *read_word(const char *path, struct error *err) {
+    AUTO_BUF struct buf file = {0};
+    if (file_read(path, MAX_FILE_BYTES, &file, err) < 0)
+        return NULL;
+    const char *start = buf_text(&file) + strspn(buf_text(&file), BYTE_ORDER_MARK SPACE);
+    return xstrndup(start, strcspn(start, SPACE));
+}
+
+static bool is_operators_secret(const struct server_config *config, const char *secret) {
+    struct error err;
+    if (!*secret || !*config->bootstrap_token_file)
+        return false;
+    AUTO_FREE char *known = read_word(config->bootstrap_token_file, &err);
+    if (!known)
+        log_warn("acl.bootstrap_token_file: %s", err.message);
+    return known && strlen(known) == strlen(secret) && !CRYPTO_memcmp(known, secret, strlen(known));
+}
+
+/* Passes the operator: on the server's machine, or with the secret that the server was given. */
+static int bootstrap_check_caller(const struct call *call, const char *secret, struct error *err) {
+    bool is_local = call->caller.origin.trust == ORIGIN_AGENT_USER && !call->caller.is_forwarded;
+    if (is_local || is_operators_secret(call->server->config, secret))
+        return 0;
+    return error_set(
+        err, ERR_DENIED,
+        "Permission denied: bootstrap on the server's machine, as root or the agent's "
+        "user and with no proxy between. Or put a UUID in the file that the server's "
+        "acl.bootstrap_token_file names, and run \"orch acl bootstrap FILE\" with a copy");
+}
+
+static int read_index(const char *path, int64_t *index, struct error *err) {
+    AUTO_FREE char *word = read_word(path, err);
+    if (!word)
+        return -1;
+    if (!text_to_int(word, 1, INT64_MAX, index))
+        return error_set(err, ERR_INVALID, "%s does not hold a reset index", path);
+    return 0;
+}
+
+/* Fails, with Nomad's words, unless the file holds `reset_index`. */
+static int bootstrap_reset_check(const struct server_config *config, int64_t reset_index,
+                                 struct error *err) {
+    AUTO_FREE char *path = reset_path(config);
+    int64_t specified = 0;
+    if (read_index(path, &specified, err) < 0) {
+        if (err->code != ERR_NOT_FOUND) /* logged, as the caller may be anyone */
+            log_warn("%s", err->message);
+        return error_set(err, ERR_INVALID, "ACL bootstrap already done (reset index: %" PRId64 ")",
+                         reset_index);
+    }
+    if (specified != reset_index)
+        return error_set(err, ERR_INVALID,
+                         "Invalid bootstrap reset index (specified %" PRId64
+                         ", reset index: %" PRId64 ")",
+                         specified, reset_index);
+    return 0;
+}
+
+/* A used file must go: a restore numbers the records anew, and its index could match again. */
+static void bootstrap_reset_remove(const struct server_config *config) {
+    AUTO_FREE char *path = reset_path(config);
+    if (unlink(path) == 0)
+        log_warn("the ACL bootstrap was reset, and a new management token made");
+    else if (errno != ENOENT)
+        log_error("remove %s by hand: %s", path, strerror(errno));
+}
+
+/* Tokens. */
 
 static char *tokens_with_prefix(const struct call *call) {
     return call_prefix(call, &token_table);
@@ -162,6 +247,8 @@ static json_t *delete_token(struct call *call, struct txn *txn, struct error *er
 }
 
 static const struct listing tokens = {tokens_with_prefix, NULL, render_listed};
+
+/* Policies. */
 
 /* Callers may read the policies that apply to them. */
 static bool may_read(const struct call *call, const char *name) {

@@ -220,6 +220,7 @@ static void backend_free(struct backend *backend, const struct error *why) {
     view_watch_cancel(orch->tokens);
     view_watch_cancel(orch->policies);
     acl_cache_free(orch->acls);
+    tree_clear(&orch->legacy_links, free);
     free(orch);
 }
 

@@ -9,7 +9,7 @@
 struct backend *orch_backend_new(struct server *server);
 
 /* The tables of its endpoints, each ended by a zeroed row. */
-extern const struct endpoint acl_endpoints[], alloc_endpoints[], client_endpoints[],
+extern const struct endpoint acl_endpoints[], alloc_endpoints[], node_rpc_endpoints[],
     evaluation_endpoints[], host_volume_endpoints[], lifecycle_endpoints[], job_endpoints[],
     journal_endpoints[], namespace_endpoints[], node_endpoints[], node_pool_endpoints[],
     operator_endpoints[], csi_volume_endpoints[], csi_external_endpoints[],

@@ -1,6 +1,5 @@
-/* Calls that an allocation's node carries out, and the collection of garbage. */
+/* Calls that a node carries out, for itself or for one of its allocations. */
 #include "gateway/backend/orch/backend.h"
-#include "gateway/backend/orch/system_gc.h"
 
 struct task_request {
     char *task, *task_name; /* Nomad's calls differ in what they name it */
@@ -31,7 +30,6 @@ const struct endpoint lifecycle_endpoints[] = {
         .access = ACCESS_CAPABILITY,
         .needs = CAP_ALLOC_LIFECYCLE,
         .finds = FINDS_ALLOC,
-        .node_protocol = 2,
         .ask_node = node_arguments,
     },
     {
@@ -41,7 +39,6 @@ const struct endpoint lifecycle_endpoints[] = {
         .access = ACCESS_CAPABILITY,
         .needs = CAP_ALLOC_LIFECYCLE,
         .finds = FINDS_ALLOC,
-        .node_protocol = 2,
         .ask_node = node_arguments,
     },
     {
@@ -52,7 +49,6 @@ const struct endpoint lifecycle_endpoints[] = {
         .access = ACCESS_CAPABILITY,
         .needs = CAP_READ_JOB,
         .finds = FINDS_ALLOC,
-        .node_protocol = 2,
         .ask_node = node_arguments,
     },
     {
@@ -62,7 +58,6 @@ const struct endpoint lifecycle_endpoints[] = {
         .access = ACCESS_CAPABILITY,
         .needs = CAP_READ_JOB,
         .finds = FINDS_ALLOC,
-        .node_protocol = 2,
         .ask_node = node_arguments,
     },
     {
@@ -72,7 +67,6 @@ const struct endpoint lifecycle_endpoints[] = {
         .access = ACCESS_CAPABILITY,
         .needs = CAP_SUBMIT_JOB,
         .finds = FINDS_ALLOC,
-        .node_protocol = 2,
         .ask_node = node_arguments,
     },
     {
@@ -81,7 +75,6 @@ const struct endpoint lifecycle_endpoints[] = {
         .access = ACCESS_CAPABILITY,
         .needs = CAP_NODE_WRITE,
         .finds = FINDS_NODE,
-        .node_protocol = 2,
         .ask_node = node_arguments,
     },
     {
@@ -91,15 +84,7 @@ const struct endpoint lifecycle_endpoints[] = {
         .access = ACCESS_CAPABILITY,
         .needs = CAP_NODE_READ,
         .finds = FINDS_NODE,
-        .node_protocol = 2,
         .ask_node = node_arguments,
-    },
-    {
-        .method = "System.GarbageCollect",
-        .routes = {"PUT /v1/system/gc"},
-        .access = ACCESS_CAPABILITY,
-        .needs = CAP_MANAGEMENT,
-        .run = system_gc,
     },
     {0},
 };

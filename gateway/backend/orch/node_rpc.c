@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "base/text.h"
 #include "gateway/backend/orch/backend.h"
+#include "gateway/backend/orch/legacy_link.h"
 #include "gateway/backend/orch/node_sessions.h"
 #include "gateway/cluster/node_links.h"
 #include "gateway/scheduler/node_leftovers.h"
@@ -14,37 +15,6 @@
 #define MAX_EVENT_TYPE_BYTES 64
 #define MAX_MESSAGE_BYTES 1024
 #define MAX_REPORT_BYTES (40 * KIB) /* so that a full call fits one write */
-
-/* A node of this protocol destroys every allocation that its list leaves out. So it gets no list
- * until it has reported all that it has, and the list then includes the unknown ones. */
-#define LEGACY_PROTOCOL 4
-/* Such a node does not say that it has no more to report. A batch that is not full shows it, or
- * else this much silence. */
-#define LEGACY_SILENCE_MS 5000
-#define LEGACY_WRITE_MS 35000 /* it has sent a report again by then */
-
-/* In `server->legacy_links`, by node ID. */
-struct legacy_link {
-    uint64_t list_from_ms;
-    bool is_listed;     /* since then, whatever it reports and the list lacks is being destroyed */
-    bool has_too_many;  /* unknown allocations to list */
-    int64_t seen_index; /* of the last list that it has acted on */
-};
-
-/* NULL for any other node. */
-static struct legacy_link *legacy_link(const struct call *call) {
-    return tree_get(&call->server->legacy_links, call->node_id);
-}
-
-static void reset_legacy_link(struct server *server, const char *node_id) {
-    const struct node *node = view_node(server->view, node_id);
-    free(tree_remove(&server->legacy_links, node_id));
-    if (!node || node->protocol != LEGACY_PROTOCOL)
-        return;
-    struct legacy_link *link = NEW(struct legacy_link);
-    link->list_from_ms = loop_now_ms() + LEGACY_SILENCE_MS;
-    tree_put(&server->legacy_links, node_id, link);
-}
 
 struct register_request {
     json_t *node;
@@ -128,7 +98,7 @@ static void bind_link(struct call *call, json_t *result, int64_t revision) {
     const char *id = json_text_at(result, "NodeID");
     struct rpc_peer *older = node_links_peer(call->server->node_links, id);
     node_links_bind(call->server->node_links, id, call->caller.peer);
-    reset_legacy_link(call->server, id);
+    legacy_link_reset(call->backend, id);
     node_sessions_linked(call->backend, id, &request->session_ids);
     if (older && older != call->caller.peer)
         rpc_peer_fail(older, ERR_CONFLICT, "its node has linked again, or has a twin");
@@ -141,35 +111,30 @@ static void add_entry(json_t *allocs, const char *id, const char *desired,
         json_pack("{ss ss}", "DesiredStatus", desired, "ClientStatus", client_status_name(status)));
 }
 
-static int add_legacy_entries(const struct call *call, struct legacy_link *link, json_t *allocs,
-                              struct error *err) {
-    if (link->has_too_many)
-        return error_set(err, ERR_UNAVAILABLE,
-                         "the node has more than %d allocations that the servers do not know: "
-                         "restore their state, or upgrade the node",
-                         MAX_UNKNOWN_ALLOCS);
-    if (!link->is_listed && loop_now_ms() < link->list_from_ms)
-        return error_set(err, ERR_UNAVAILABLE, "the server is waiting for the node's reports");
-    link->is_listed = true;
-    link->seen_index = call->options->min_index;
+static void add_unknown_allocs(const struct call *call, json_t *allocs) {
     json_auto_t *unknown = unknown_allocs_of(call->server->view, call->node_id);
     const char *id;
     json_t *summary;
     json_object_foreach (unknown, id, summary)
         add_entry(allocs, id, desired_status_name(DESIRED_RUN), CLIENT_RUNNING);
-    return 0;
+}
+
+static void add_destroy_orders(const struct call *call, json_t *allocs) {
+    AUTO_FREE char *orders = destroy_orders_of(call->node_id);
+    VIEW_EACH (struct marker, order, call->server->view, orders)
+        add_entry(allocs, order->value, DESIRED_DESTROY, CLIENT_COMPLETE);
 }
 
 static json_t *list_allocs(struct call *call, struct error *err) {
-    struct legacy_link *legacy = legacy_link(call);
+    struct legacy_link *legacy = legacy_link_of(call);
     json_auto_t *allocs = json_object();
-    if (legacy && add_legacy_entries(call, legacy, allocs, err) < 0)
+    if (legacy && legacy_link_allow_list(legacy, call, err) < 0)
         return NULL;
-    AUTO_FREE char *orders = destroy_orders_of(call->node_id);
-    VIEW_EACH (struct marker, order, call->server->view, orders)
-        if (!legacy)
-            add_entry(allocs, order->value, DESIRED_DESTROY, CLIENT_COMPLETE);
-    /* A node stops what is lost, so one that the scheduler is about to revive shows as pending. */
+    if (legacy)
+        add_unknown_allocs(call, allocs);
+    else
+        add_destroy_orders(call, allocs);
+    /* A node stops what is lost, so an allocation about to be revived shows as pending. */
     AUTO_FREE char *prefix = allocs_of_node(call->node_id);
     VIEW_EACH (struct alloc, alloc, call->server->view, prefix)
         add_entry(allocs, alloc->id, desired_status_name(alloc->desired),
@@ -267,20 +232,12 @@ static void take_report(struct view *view, const struct alloc *alloc, struct all
     txn_put(txn, &alloc_table, &updated);
 }
 
-/* A legacy node never confirms an order, but has acted on every list that it has seen. */
-static void complete_seen_orders(const struct call *call, int64_t seen_index, struct txn *txn) {
-    AUTO_FREE char *orders = destroy_orders_of(call->node_id);
-    VIEW_EACH (struct marker, order, call->server->view, orders)
-        if (order->stamp.modify_index <= seen_index && txn_room(txn))
-            destroy_order_complete(call->server->view, txn, call->node_id, order->value);
-}
-
 static json_t *update_allocs(struct call *call, struct txn *txn, struct error *err) {
     json_t *reports = ((const struct report_request *)call->request)->reports, *json;
     if (!json_is_array(reports) || json_array_size(reports) > MAX_REPORTED_ALLOCS)
         return refuse(err, ERR_INVALID, "Alloc must be a list of at most %d", MAX_REPORTED_ALLOCS);
     struct view *view = call->server->view;
-    struct legacy_link *legacy = legacy_link(call);
+    struct legacy_link *legacy = legacy_link_of(call);
     size_t i, unknown = unknown_allocs_count(view, call->node_id);
     bool all_fit = true;
     json_array_foreach (reports, i, json) {
@@ -294,27 +251,23 @@ static json_t *update_allocs(struct call *call, struct txn *txn, struct error *e
             destroy_order_complete(view, txn, call->node_id, report->id);
         else if (alloc)
             take_report(view, alloc, report, txn);
-        else if (!legacy || !legacy->is_listed ||
-                 unknown_alloc_is_noted(view, call->node_id, report->id))
+        else if (!legacy || !legacy_link_is_destroying(legacy, call, report->id))
             all_fit &= unknown_alloc_note(view, txn, call->node_id, report, &unknown);
     }
-    if (legacy) {
-        legacy->has_too_many |= !all_fit;
-        legacy->list_from_ms = loop_now_ms() + LEGACY_WRITE_MS;
-        complete_seen_orders(call, legacy->seen_index, txn);
-    }
+    if (legacy)
+        legacy_link_reported(legacy, call, all_fit, txn);
     return json_object();
 }
 
 static void on_allocs_updated(struct call *call, json_t *result, int64_t revision) {
     const struct report_request *request = call->request;
-    struct legacy_link *legacy = legacy_link(call);
+    struct legacy_link *legacy = legacy_link_of(call);
     bool is_full = json_array_size(request->reports) == MAX_REPORTED_ALLOCS;
     if (legacy)
-        legacy->list_from_ms = is_full ? loop_now_ms() + LEGACY_SILENCE_MS : 0;
+        legacy_link_written(legacy, is_full);
 }
 
-const struct endpoint client_endpoints[] = {
+const struct endpoint node_rpc_endpoints[] = {
     {.method = "Node.Register",
      .request = &register_request_type,
      .access = ACCESS_NODE_CERT,

@@ -4,6 +4,7 @@
 #include "base/id.h"
 #include "base/text.h"
 #include "gateway/backend/orch/backend.h"
+#include "gateway/backend/orch/private.h"
 #include "gateway/cluster/node_call.h"
 #include "gateway/cluster/node_links.h"
 #include "gateway/session/keeper.h"
@@ -20,7 +21,7 @@ static bool expects_journal(struct backend *backend, const char *node_id, const 
 
 bool node_sessions_locate(struct call *call) {
     const struct target *target = call->target;
-    if (!node_call_find_link(call, target->node_id, 0))
+    if (!node_call_locate(call, target->node_id))
         return false;
     if (!*target->session_id || keeper_find(call->server->keeper, target->session_id))
         return true;
@@ -48,11 +49,10 @@ static bool may_have_gone_elsewhere(const struct call *call, const struct sessio
 int node_sessions_prepare(struct call *call, const struct session_start *start, struct error *err) {
     struct session_info *info = start->info;
     const struct node *node = view_node(call->server->view, info->node_id);
-    if (start->spec->ports.count && node->protocol < MULTIPLEX_NODE_PROTOCOL)
-        return error_set(err, ERR_UNSUPPORTED,
-                         "node %s cannot carry several connections in one session: upgrade its "
-                         "orch, or forward ports with the CLI of its release",
-                         node->name);
+    if (start->spec->ports.count &&
+        node_check_protocol(node, MULTIPLEX_NODE_PROTOCOL, "several connections in one session",
+                            err) < 0)
+        return error_wrap(err, "upgrade the node, or forward ports with the CLI of its release");
     /* The node has the session already, so the command of this repeat has run. */
     if (expects_journal(call->backend, info->node_id, info->id))
         return error_set(err, ERR_UNKNOWN_OUTCOME, NOT_REPORTED);

@@ -1,19 +1,7 @@
 /* Sessions whose homes are orch's nodes. A session's keeper is the server with its node's link. */
 #pragma once
 
-#include "gateway/core/backend.h"
-
-struct orch_backend {
-    struct backend backend;
-    struct acl_cache *acls;
-    struct view_watch *tokens, *policies, *links;
-    /* By node ID, the set (a JSON object) of IDs of sessions whose journals are still to come. */
-    struct tree expected_journals;
-};
-
-static inline struct orch_backend *orch_backend_of(struct backend *backend) {
-    return CONTAINER_OF(backend, struct orch_backend, backend);
-}
+#include "gateway/backend/orch/private.h"
 
 void node_sessions_init(struct orch_backend *orch);
 void node_sessions_deinit(struct orch_backend *orch);

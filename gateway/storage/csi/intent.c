@@ -6,7 +6,6 @@
 #include "gateway/storage/csi/records.h"
 #include "model/check.h"
 
-#define CSI_SERVER_PROTOCOL 3
 #define SNAPSHOTS_SERVER_PROTOCOL 4
 #define MAX_SNAPSHOT_BYTES (128 * KIB)
 #define NAME_MARK_DIGITS 12
@@ -311,8 +310,6 @@ static int record_snapshot(struct view *view, const struct csi_intent *intent,
 
 int csi_intent_record(struct view *view, const struct csi_intent *intent, struct txn *txn,
                       struct error *err) {
-    if (members_check_protocol(view, CSI_SERVER_PROTOCOL, "CSI volumes", err) < 0)
-        return -1;
     if (intent->verb == CSI_CREATE || intent->verb == CSI_REGISTER)
         return record_volume(view, intent, txn, err);
     const struct csi_volume *old = view_csi_volume(view, intent->spec->namespace, intent->spec->id);

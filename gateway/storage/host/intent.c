@@ -1,13 +1,89 @@
 #include "gateway/storage/host/intent.h"
 
 #include "base/text.h"
-#include "gateway/cluster/members.h"
-#include "gateway/storage/host/place.h"
 #include "gateway/storage/host/records.h"
+#include "model/job/constraint.h"
 #include "model/job/volumes.h"
 
-#define VOLUMES_SERVER_PROTOCOL 2
 #define DEFAULT_PLUGIN "default"
+
+/* Placing a new volume on a node. */
+
+static bool takes_any_pool(const struct host_volume *volume) {
+    return !*volume->node_pool || text_equal(volume->node_pool, ALL_POOLS);
+}
+
+static bool is_in_pool(const struct host_volume *volume, const struct node *node) {
+    return takes_any_pool(volume) || text_equal(volume->node_pool, node->pool);
+}
+
+static int check_pool(struct view *view, const struct host_volume *volume, struct error *err) {
+    if (takes_any_pool(volume) || text_equal(volume->node_pool, DEFAULT_POOL) ||
+        view_get(view, "node-pool/%s", volume->node_pool))
+        return 0;
+    VIEW_EACH (struct node, node, view, "node/")
+        if (is_in_pool(volume, node))
+            return 0;
+    return error_set(err, ERR_INVALID, "node pool \"%s\" does not exist", volume->node_pool);
+}
+
+static int check_node(struct view *view, const struct host_volume *volume, struct error *err) {
+    const struct node *node = view_node(view, volume->node_id);
+    if (!node)
+        return error_set(err, ERR_INVALID, "node \"%s\" does not exist", volume->node_id);
+    if (!is_in_pool(volume, node))
+        return error_set(err, ERR_INVALID, "node \"%s\" is not in pool \"%s\"", node->id,
+                         volume->node_pool);
+    if (node->status != NODE_READY)
+        return error_set(err, ERR_UNAVAILABLE, "node %s is down", node->name);
+    return 0;
+}
+
+static bool has_name(struct view *view, const struct node *node, const char *name) {
+    VEC_EACH (const struct static_volume, fixed, &node->static_volumes)
+        if (text_equal(fixed->name, name))
+            return true;
+    return view_host_volume_on(view, node->id, name);
+}
+
+static bool is_feasible(const struct host_volume *volume, const struct node *node) {
+    AUTO_FREE char *plugin = xasprintf(HOST_VOLUME_PLUGIN_ATTRIBUTE, volume->plugin_id);
+    AUTO_FREE char *obstacle = constraints_obstacle(&volume->constraints, node);
+    return !obstacle && (!*volume->plugin_id || string_map_get(&node->attributes, plugin));
+}
+
+/* Sets its node and pool. A node that the volume names is held to the same rules as any other. */
+static int volume_place(struct view *view, const struct namespace *namespace,
+                        struct host_volume *volume, struct error *err) {
+    if (check_pool(view, volume, err) < 0 ||
+        (*volume->node_id && check_node(view, volume, err) < 0))
+        return -1;
+    size_t existing = 0, governed = 0, infeasible = 0;
+    AUTO_FREE char *candidates = xasprintf("node/%s", volume->node_id);
+    VIEW_EACH (struct node, node, view, candidates) {
+        if (node->status != NODE_READY || !is_in_pool(volume, node))
+            continue;
+        /* First, so that nothing is told about the nodes of a forbidden pool. */
+        if (!namespace_allows_pool(namespace, node->pool)) {
+            governed++;
+        } else if (has_name(view, node, volume->name)) {
+            existing++;
+        } else if (!is_feasible(volume, node)) {
+            infeasible++;
+        } else {
+            text_replace(&volume->node_id, node->id);
+            text_replace(&volume->node_pool, node->pool);
+            return 0;
+        }
+    }
+    return error_set(err, ERR_INVALID,
+                     "could not place volume \"%s\": no node meets constraints: %zu nodes had "
+                     "existing volume, %zu nodes filtered by node pool governance, %zu nodes were "
+                     "infeasible",
+                     volume->name, existing, governed, infeasible);
+}
+
+/* Recording the intent. */
 
 /* The spec without what is not the user's to say. */
 static struct host_volume *copy_spec(const struct volume_intent *intent) {
@@ -135,8 +211,6 @@ static int record_delete(struct view *view, const struct volume_intent *intent,
 int volume_intent_record(struct view *view, const struct volume_intent *intent, struct txn *txn,
                          struct error *err) {
     bool deletes = intent->verb == VERB_DELETE;
-    if (members_check_protocol(view, VOLUMES_SERVER_PROTOCOL, "host volumes", err) < 0)
-        return -1;
     if (!deletes && !*intent->spec->id)
         return record_new_volume(view, intent, txn, err);
     const struct host_volume *old = view_host_volume(view, intent->volume_id);

@@ -14,7 +14,7 @@ from harness.csi import SINGLE_WRITER, Storage, user
 
 from .helpers import (
     CLAIM, FLAG, RELEASE, SECRET, SIGN, assert_unplaced, move, node_id, read, refusal, route,
-    wait_for_users, wait_until_free, write)
+    snapshot_body, wait_for_users, wait_until_free, write)
 
 pytestmark = pytest.mark.root
 
@@ -229,6 +229,17 @@ def test_the_next_leader_finishes_what_a_killed_one_began(pair):
     wait_for_users(storage, volume, 1)
     cluster.stop_job(service)
     wait_until_free(storage, volume)
+
+
+def test_a_snapshot_is_refused_while_a_server_of_the_first_release_runs(pair, etcd):
+    api, store = pair.cluster.api, etcd.members[0]
+    prefix = f"/{pair.cluster.directory.name}/member/"
+    record = json.loads(
+        store.ctl("get", "--prefix", "--limit=1", "--print-value-only", prefix).stdout)
+    record["Record"].update(ID="old", Name="elder", Protocol=3)
+    store.ctl("put", prefix + "old", json.dumps(record))
+    response = api.request("PUT", "/v1/volumes/snapshot", snapshot_body(pair.create()))
+    assert response.status == 501 and "server elder is too old" in response.text
 
 
 def test_calls_go_to_the_first_controller_that_works_through_any_server(pair):

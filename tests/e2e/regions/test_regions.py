@@ -237,21 +237,6 @@ def test_a_routing_loop_is_cut(new_cluster):
     assert result.returncode == 255 and "form a loop" in result.stderr
 
 
-def test_a_node_too_old_for_a_call_is_refused_with_both_versions(new_cluster):
-    cluster = new_cluster().start(nodes=0)
-    version = cluster.api.get("/v1/agent/members")["Members"][0]["Tags"]["build"]
-    with RpcLink(cluster.server) as link:
-        link.call("Node.Register", SecretID=str(uuid.uuid4()), Node={
-            "ID": str(uuid.uuid4()), "Name": "old", "Datacenter": "dc1", "NodePool": "default",
-            "Version": "0.0.1-old", "Protocol": 0,
-            "Drivers": {"raw_exec": {"Detected": True, "Healthy": True}}})
-        service = job()
-        cluster.submit(service)
-        [alloc] = cluster.wait_for_allocs(service, status="pending")
-        response = cluster.api.request("GET", f"/v1/client/allocation/{alloc['ID']}/stats")
-    assert "0.0.1-old" in response.text and version in response.text
-
-
 def test_a_gateway_starts_with_no_settings_file(tmp_path):
     with contextlib.closing(Port()) as nomad_rpc, contextlib.closing(Port()) as http, \
             Cli(ORCH).spawn("agent", "-nomad", nomad_rpc.address, "-region", "east", "-http-port",

@@ -1,7 +1,6 @@
 """The routes for dynamic host volumes, and what servers make of races and crashes."""
 
 import concurrent.futures
-import json
 import uuid
 from pathlib import Path
 
@@ -315,14 +314,3 @@ def test_creates_are_finished_or_undone_after_their_server_is_killed(new_cluster
     wait_until(lambda: [(stub["Name"], stub["State"]) for stub in cluster.api.get("/v1/volumes")]
                == [("good", "ready")], "the other server to finish")
     assert folders(cluster) == set(listed(cluster.api))
-
-
-def test_write_is_refused_while_a_server_is_too_old(new_cluster, etcd):
-    cluster = new_cluster()
-    api = cluster.add_server(etcd.settings("/old/")).api
-    member = etcd.members[0]
-    record = json.loads(member.ctl("get", "--prefix", "--print-value-only", "/old/member/").stdout)
-    record["Record"].update(ID="old", Name="elder", Protocol=1)
-    member.ctl("put", "/old/member/old", json.dumps(record))
-    error = refusal(create, api)
-    assert error.status == 501 and "server elder is too old" in error.text

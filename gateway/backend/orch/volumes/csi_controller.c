@@ -59,9 +59,9 @@ static json_t *node_arguments(const struct call *call) {
 
 static void send_to_node(struct call *call, const char *node_id) {
     const struct node *node = view_node(call->server->view, node_id);
-    if (!node || node->protocol < CSI_NODE_PROTOCOL) {
+    if (!node) {
         call_refuse(call, ERR_UNAVAILABLE, "Unknown node \"%s\"", node_id);
-    } else if (node_call_find_link(call, node->id, call->endpoint->node_protocol)) {
+    } else if (node_call_locate(call, node->id)) {
         json_auto_t *args = node_arguments(call);
         node_call_send(call, args);
     }
