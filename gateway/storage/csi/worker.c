@@ -1,6 +1,6 @@
-/* A subject is "<namespace>/<volume>/" for the volume itself, with "<node>/" after it for its
- * claims on that node. It has one call under way at a time, so an attach never races a detach.
- * That of a snapshot's intent is "/<id>". */
+/* The reconciler's subjects are "<namespace>/<volume>/" for a volume,
+ * "<namespace>/<volume>/<node>/" for its claims on a node, and "/<id>" for a snapshot's intent.
+ * Each subject has one call under way at a time, so an attach never races a detach. */
 #include "gateway/storage/csi/worker.h"
 
 #include "base/clock.h"
@@ -16,7 +16,7 @@
 
 #define FIRST_DELAY_MS 250
 #define MAX_DELAY_MS 15000
-#define QUIET_FAILURES 3 /* tries of one that may pass, before whoever waits is told */
+#define QUIET_FAILURES 3 /* transient failures, before the waiting user is told */
 #define KEEP_FAILED_NS MINUTE_NS
 
 enum {
@@ -27,22 +27,30 @@ struct csi_worker {
     struct server *server;
     struct reconciler *reconciler;
     struct view_watch *watches[WATCHED_TABLES];
-    struct tree errands; /* by subject */
+    struct tree requests; /* by subject */
 };
 
-/* One step. It keeps the answer until the store shows it. */
-struct sent {
+enum request_state {
+    REQUEST_WAITING, /* for `not_before_ms`; after a failure, `err` has the cause */
+    REQUEST_SENT,
+    REQUEST_SUCCEEDED,
+};
+
+/* Asks a plugin for one step, and holds the answer until the store shows it. */
+struct plugin_request {
     struct csi_worker *worker;
     char *subject, *step, *plugin_id;
     struct internal_call *call;
-    json_t *reply; /* once it has worked */
+    enum request_state state;
+    json_t *reply; /* of a success */
     struct error err;
     unsigned failures;
     bool is_reported; /* the error is in the claim */
     uint64_t not_before_ms;
 };
 
-struct look {
+/* What one pass of the reconciler over one subject works with. */
+struct pass {
     struct csi_worker *worker;
     struct view *view;
     struct txn *txn;
@@ -51,79 +59,82 @@ struct look {
     const struct csi_snapshot_intent *intent; /* in place of a volume */
 };
 
-static void errand_free(void *value) {
-    struct sent *sent = value;
-    if (!sent)
+static void request_free(void *value) {
+    struct plugin_request *request = value;
+    if (!request)
         return;
-    internal_call_cancel(sent->call);
-    json_decref(sent->reply);
-    free(sent->subject);
-    free(sent->step);
-    free(sent->plugin_id);
-    free(sent);
+    internal_call_cancel(request->call);
+    json_decref(request->reply);
+    free(request->subject);
+    free(request->step);
+    free(request->plugin_id);
+    free(request);
 }
 
-static struct sent *errand_for(const struct look *look, const char *method, const char *id) {
+static struct plugin_request *request_for(const struct pass *pass, const char *method,
+                                          const char *id) {
     AUTO_FREE char *step = xasprintf("%s %s", method, id);
-    struct sent *sent = tree_get(&look->worker->errands, look->subject);
-    if (sent && text_equal(sent->step, step))
-        return sent;
+    struct plugin_request *request = tree_get(&pass->worker->requests, pass->subject);
+    if (request && text_equal(request->step, step))
+        return request;
     const char *plugin_id =
-        look->intent ? look->intent->snapshot->plugin_id : look->volume->plugin_id;
-    sent = NEW(struct sent);
-    *sent = (struct sent){look->worker, xstrdup(look->subject), .step = TAKE(step),
-                          .plugin_id = xstrdup(plugin_id)};
-    errand_free(tree_put(&look->worker->errands, look->subject, sent));
-    return sent;
+        pass->intent ? pass->intent->snapshot->plugin_id : pass->volume->plugin_id;
+    request = NEW(struct plugin_request);
+    *request = (struct plugin_request){pass->worker, xstrdup(pass->subject), .step = TAKE(step),
+                                       .plugin_id = xstrdup(plugin_id)};
+    request_free(tree_put(&pass->worker->requests, pass->subject, request));
+    return request;
 }
 
 static void on_answer(void *ctx, const struct answer *answer) {
-    struct sent *sent = ctx;
-    sent->call = NULL;
-    reconciler_add(sent->worker->reconciler, sent->subject);
+    struct plugin_request *request = ctx;
+    request->call = NULL;
+    request->state = answer->err ? REQUEST_WAITING : REQUEST_SUCCEEDED;
+    reconciler_add(request->worker->reconciler, request->subject);
     if (!answer->err) {
-        sent->reply = json_incref(answer->result);
+        request->reply = json_incref(answer->result);
         return;
     }
-    if (!text_equal(sent->err.message, answer->err->message))
-        log_warn("volume %s: %s", sent->subject, answer->err->message);
-    sent->err = *answer->err;
+    if (!text_equal(request->err.message, answer->err->message))
+        log_warn("volume %s: %s", request->subject, answer->err->message);
+    request->err = *answer->err;
     /* A plugin that is not found has only lost its tasks for now. */
     struct error ignored;
-    if (!csi_plugin_find(sent->worker->server->view, sent->plugin_id, &ignored))
-        sent->err.code = ERR_UNAVAILABLE;
-    uint64_t delay_ms = MIN(FIRST_DELAY_MS << MIN(sent->failures, 16), MAX_DELAY_MS);
-    sent->not_before_ms = loop_now_ms() + random_jitter(delay_ms);
-    sent->failures++;
+    if (!csi_plugin_find(request->worker->server->view, request->plugin_id, &ignored))
+        request->err.code = ERR_UNAVAILABLE;
+    uint64_t delay_ms = MIN(FIRST_DELAY_MS << MIN(request->failures, 16), MAX_DELAY_MS);
+    request->not_before_ms = loop_now_ms() + random_jitter(delay_ms);
+    request->failures++;
 }
 
 /* Takes `args`. */
-static uint64_t send_when_due(struct sent *sent, const char *method, json_t *args) {
+static uint64_t send_when_due(struct plugin_request *request, const char *method, json_t *args) {
     uint64_t now_ms = loop_now_ms();
-    if (now_ms < sent->not_before_ms) {
+    if (now_ms < request->not_before_ms) {
         json_decref(args);
-        return sent->not_before_ms - now_ms;
+        return request->not_before_ms - now_ms;
     }
-    sent->call = internal_call_start(sent->worker->server, method, args, on_answer, sent);
+    request->state = REQUEST_SENT;
+    request->call = internal_call_start(request->worker->server, method, args, on_answer, request);
     return RECONCILE_NEVER;
 }
 
-static void record_error(const struct look *look, enum csi_volume_state state,
+static void record_error(const struct pass *pass, enum csi_volume_state state,
                          const struct error *err) {
-    struct csi_volume changed = *look->volume;
+    struct csi_volume changed = *pass->volume;
     changed.state = state;
     if (state != CSI_VOLUME_DELETING)
         changed.delete_secrets = (struct string_map){0};
     changed.error = (char *)err->message;
     changed.error_code = err->code;
-    csi_volume_put(look->txn, changed);
+    csi_volume_put(pass->txn, changed);
 }
 
-static void record_created(const struct look *look, const json_t *reply) {
+static void record_created(const struct pass *pass, const json_t *reply) {
     struct error err;
     CLEANUP(csi_volume_freep)
     struct csi_volume *made = record_decode(&csi_volume_type, reply, &err);
-    struct csi_volume ready = *look->volume;
+    struct csi_volume ready = *pass->volume;
     if (made) {
         ready.external_id = made->external_id;
         ready.capacity_bytes = made->capacity_bytes;
@@ -135,10 +146,10 @@ static void record_created(const struct look *look, const json_t *reply) {
     ready.error = "";
     ready.error_code = 0;
     if (*ready.external_id && csi_volume_validate(&ready, &err) == 0 &&
-        csi_volume_own_storage(look->view, look->txn, &ready, &err) == 0)
-        csi_volume_put(look->txn, ready);
+        csi_volume_own_storage(pass->view, pass->txn, &ready, &err) == 0)
+        csi_volume_put(pass->txn, ready);
     else
-        record_error(look, CSI_VOLUME_FAILED, &err);
+        record_error(pass, CSI_VOLUME_FAILED, &err);
 }
 
 static json_t *volume_arguments(const struct csi_volume *volume) {
@@ -150,126 +161,131 @@ static json_t *volume_arguments(const struct csi_volume *volume) {
     return json_pack("{ss so}", "PluginID", volume->plugin_id, "Volume", encoded);
 }
 
-static uint64_t change_volume(const struct look *look) {
-    const struct csi_volume *volume = look->volume;
+static uint64_t change_volume(const struct pass *pass) {
+    const struct csi_volume *volume = pass->volume;
     bool creates = volume->state == CSI_VOLUME_CREATING;
     const char *method = creates ? CSI_CREATE_METHOD : CSI_DELETE_METHOD;
-    struct sent *sent = errand_for(look, method, volume->operation_id);
-    if (sent->reply && creates)
-        record_created(look, sent->reply);
-    else if (sent->reply)
-        csi_volume_remove(look->txn, volume);
-    else if (sent->failures && !csi_error_may_pass(&sent->err))
-        record_error(look, creates ? CSI_VOLUME_FAILED : CSI_VOLUME_READY, &sent->err);
-    else if (sent->failures >= QUIET_FAILURES && !text_equal(volume->error, sent->err.message))
-        record_error(look, volume->state, &sent->err);
+    struct plugin_request *request = request_for(pass, method, volume->operation_id);
+    if (request->state == REQUEST_SUCCEEDED && creates)
+        record_created(pass, request->reply);
+    else if (request->state == REQUEST_SUCCEEDED)
+        csi_volume_remove(pass->txn, volume);
+    else if (request->failures && !csi_error_may_pass(&request->err))
+        record_error(pass, creates ? CSI_VOLUME_FAILED : CSI_VOLUME_READY, &request->err);
+    else if (request->failures >= QUIET_FAILURES &&
+             !text_equal(volume->error, request->err.message))
+        record_error(pass, volume->state, &request->err);
     else
-        return send_when_due(sent, method, volume_arguments(volume));
+        return send_when_due(request, method, volume_arguments(volume));
     return RECONCILE_NEVER;
 }
 
-static uint64_t rest(const struct look *look) {
-    errand_free(tree_remove(&look->worker->errands, look->subject));
+static uint64_t drop_request(const struct pass *pass) {
+    request_free(tree_remove(&pass->worker->requests, pass->subject));
     return RECONCILE_NEVER;
 }
 
-static uint64_t look_at_volume(const struct look *look) {
-    const struct csi_volume *volume = look->volume;
+static uint64_t reconcile_volume(const struct pass *pass) {
+    const struct csi_volume *volume = pass->volume;
     if (volume && (volume->state == CSI_VOLUME_CREATING || volume->state == CSI_VOLUME_DELETING))
-        return change_volume(look);
+        return change_volume(pass);
     if (volume && volume->state == CSI_VOLUME_FAILED) {
         int64_t left_ns = volume->modify_time_ns + KEEP_FAILED_NS - clock_settled_ns();
         if (left_ns > 0)
             return (uint64_t)(MIN(left_ns, HOUR_NS) / MILLISECOND_NS) + 1;
-        csi_volume_remove(look->txn, volume);
+        csi_volume_remove(pass->txn, volume);
     }
-    return rest(look);
+    return drop_request(pass);
 }
 
-static uint64_t make_snapshot(const struct look *look) {
-    const struct csi_snapshot_intent *intent = look->intent;
-    struct sent *sent = errand_for(look, CSI_CREATE_SNAPSHOT_METHOD, intent->id);
-    if (sent->reply)
-        csi_snapshot_record_made(look->txn, intent, sent->reply);
-    else if (sent->failures && !csi_error_may_pass(&sent->err))
-        csi_snapshot_record_error(look->txn, intent, CSI_VOLUME_FAILED, &sent->err);
-    else if (sent->failures >= QUIET_FAILURES && !text_equal(intent->error, sent->err.message))
-        csi_snapshot_record_error(look->txn, intent, CSI_VOLUME_CREATING, &sent->err);
+static uint64_t make_snapshot(const struct pass *pass) {
+    const struct csi_snapshot_intent *intent = pass->intent;
+    struct plugin_request *request = request_for(pass, CSI_CREATE_SNAPSHOT_METHOD, intent->id);
+    if (request->state == REQUEST_SUCCEEDED)
+        csi_snapshot_record_made(pass->txn, intent, request->reply);
+    else if (request->failures && !csi_error_may_pass(&request->err))
+        csi_snapshot_record_error(pass->txn, intent, CSI_VOLUME_FAILED, &request->err);
+    else if (request->failures >= QUIET_FAILURES &&
+             !text_equal(intent->error, request->err.message))
+        csi_snapshot_record_error(pass->txn, intent, CSI_VOLUME_CREATING, &request->err);
     else
-        return send_when_due(sent, CSI_CREATE_SNAPSHOT_METHOD,
-                             json_pack("{ss so}", "PluginID", sent->plugin_id, "Snapshot",
+        return send_when_due(request, CSI_CREATE_SNAPSHOT_METHOD,
+                             json_pack("{ss so}", "PluginID", request->plugin_id, "Snapshot",
                                        record_encode(&csi_snapshot_type, intent->snapshot)));
     return RECONCILE_NEVER;
 }
 
-static uint64_t look_at_snapshot(const struct look *look) {
-    const struct csi_snapshot_intent *intent = look->intent;
+static uint64_t reconcile_snapshot(const struct pass *pass) {
+    const struct csi_snapshot_intent *intent = pass->intent;
     if (intent && intent->snapshot && intent->state == CSI_VOLUME_CREATING)
-        return make_snapshot(look);
+        return make_snapshot(pass);
     if (intent) {
         int64_t left_ns = intent->modify_time_ns + KEEP_FAILED_NS - clock_settled_ns();
         if (left_ns > 0)
             return (uint64_t)(MIN(left_ns, HOUR_NS) / MILLISECOND_NS) + 1;
-        txn_delete(look->txn, &csi_snapshot_intent_table, intent);
+        txn_delete(pass->txn, &csi_snapshot_intent_table, intent);
     }
-    return rest(look);
+    return drop_request(pass);
 }
 
-static uint64_t advance(const struct look *look, struct csi_claim claim,
+static uint64_t advance(const struct pass *pass, struct csi_claim claim,
                         enum csi_claim_state state) {
     claim.state = state;
     claim.error = "";
-    txn_put(look->txn, &csi_claim_table, &claim);
+    txn_put(pass->txn, &csi_claim_table, &claim);
     return RECONCILE_NEVER;
 }
 
-static uint64_t pursue(const struct look *look, struct sent *sent, const char *method,
-                       struct csi_claim claim) {
-    if (sent->is_reported && !*claim.error) { /* a user has asked anew, and is owed a fresh try */
-        sent->is_reported = false;
-        sent->failures = QUIET_FAILURES - 1;
-        sent->not_before_ms = 0;
+static uint64_t send_for_claim(const struct pass *pass, struct plugin_request *request,
+                               const char *method, struct csi_claim claim) {
+    if (request->is_reported &&
+        !*claim.error) { /* a user has asked anew, and is owed a fresh try */
+        request->is_reported = false;
+        request->failures = QUIET_FAILURES - 1;
+        request->not_before_ms = 0;
     }
-    if (sent->failures < QUIET_FAILURES || text_equal(claim.error, sent->err.message))
-        return send_when_due(sent, method, csi_claim_arguments(look->view, look->volume, &claim));
-    claim.error = sent->err.message;
-    sent->is_reported = true;
-    txn_put(look->txn, &csi_claim_table, &claim);
+    if (request->failures < QUIET_FAILURES || text_equal(claim.error, request->err.message))
+        return send_when_due(request, method,
+                             csi_claim_arguments(pass->view, pass->volume, &claim));
+    claim.error = request->err.message;
+    request->is_reported = true;
+    txn_put(pass->txn, &csi_claim_table, &claim);
     return RECONCILE_NEVER;
 }
 
-static uint64_t attach(const struct look *look, const struct csi_claim *claim) {
-    struct sent *sent = errand_for(look, CSI_ATTACH_METHOD, claim->alloc_id);
+static uint64_t attach(const struct pass *pass, const struct csi_claim *claim) {
+    struct plugin_request *request = request_for(pass, CSI_ATTACH_METHOD, claim->alloc_id);
     struct error err;
     CLEANUP(csi_claim_freep)
-    struct csi_claim *reply =
-        sent->reply ? record_decode(&csi_claim_type, sent->reply, &err) : NULL;
-    if (sent->reply && !reply) {
-        json_decref(TAKE(sent->reply));
-        on_answer(sent, &(struct answer){.err = &err});
+    struct csi_claim *reply = request->state == REQUEST_SUCCEEDED
+                                  ? record_decode(&csi_claim_type, request->reply, &err)
+                                  : NULL;
+    if (request->state == REQUEST_SUCCEEDED && !reply) {
+        json_decref(TAKE(request->reply));
+        on_answer(request, &(struct answer){.err = &err});
     }
     if (!reply)
-        return pursue(look, sent, CSI_ATTACH_METHOD, *claim);
+        return send_for_claim(pass, request, CSI_ATTACH_METHOD, *claim);
     struct csi_claim attached = *claim;
     attached.publish_context = reply->publish_context;
-    return advance(look, attached, CSI_CLAIM_ATTACHED);
+    return advance(pass, attached, CSI_CLAIM_ATTACHED);
 }
 
-static uint64_t unmount(const struct look *look, const struct csi_claim *claim, bool is_last) {
-    bool is_down = !node_is_ready(view_node(look->view, claim->node_id));
+static uint64_t unmount(const struct pass *pass, const struct csi_claim *claim, bool is_last) {
+    bool is_down = !node_is_ready(view_node(pass->view, claim->node_id));
     bool is_safe = csi_claim_can_be_taken(claim, is_last);
-    struct sent *sent = errand_for(look, CSI_NODE_DETACH_METHOD, claim->alloc_id);
-    if (claim->state == CSI_CLAIM_ATTACHING || sent->reply || (is_down && is_safe) ||
-        (claim->is_forced && sent->failures))
-        return advance(look, *claim, CSI_CLAIM_UNMOUNTED);
-    return pursue(look, sent, CSI_NODE_DETACH_METHOD, *claim);
+    struct plugin_request *request = request_for(pass, CSI_NODE_DETACH_METHOD, claim->alloc_id);
+    if (claim->state == CSI_CLAIM_ATTACHING || request->state == REQUEST_SUCCEEDED ||
+        (is_down && is_safe) || (claim->is_forced && request->failures))
+        return advance(pass, *claim, CSI_CLAIM_UNMOUNTED);
+    return send_for_claim(pass, request, CSI_NODE_DETACH_METHOD, *claim);
 }
 
-static uint64_t detach(const struct look *look, const struct csi_claim *claim, bool is_last) {
-    struct sent *sent = errand_for(look, CSI_DETACH_METHOD, claim->alloc_id);
-    if (claim->was_published && is_last && !sent->reply)
-        return pursue(look, sent, CSI_DETACH_METHOD, *claim);
-    txn_delete(look->txn, &csi_claim_table, claim);
+static uint64_t detach(const struct pass *pass, const struct csi_claim *claim, bool is_last) {
+    struct plugin_request *request = request_for(pass, CSI_DETACH_METHOD, claim->alloc_id);
+    if (claim->was_published && is_last && request->state != REQUEST_SUCCEEDED)
+        return send_for_claim(pass, request, CSI_DETACH_METHOD, *claim);
+    txn_delete(pass->txn, &csi_claim_table, claim);
     return RECONCILE_NEVER;
 }
 
@@ -280,15 +296,15 @@ static bool is_reserved(struct view *view, const struct csi_claim *claim) {
            claim->state != CSI_CLAIM_UNMOUNTED;
 }
 
-static uint64_t look_at_claims(const struct look *look) {
-    AUTO_FREE char *prefix = xasprintf("%s/%s", csi_claim_table.name, look->subject);
+static uint64_t reconcile_claims(const struct pass *pass) {
+    AUTO_FREE char *prefix = xasprintf("%s/%s", csi_claim_table.name, pass->subject);
     const struct csi_claim *over = NULL, *waiting = NULL, *reserved = NULL;
     size_t count = 0;
-    VIEW_EACH (struct csi_claim, claim, look->view, prefix) {
+    VIEW_EACH (struct csi_claim, claim, pass->view, prefix) {
         count++;
-        if (look->volume && is_reserved(look->view, claim))
+        if (pass->volume && is_reserved(pass->view, claim))
             reserved = claim;
-        else if (!look->volume || csi_claim_is_over(look->view, claim))
+        else if (!pass->volume || csi_claim_is_over(pass->view, claim))
             over = over && over->read_only ? over : claim; /* a writer goes last */
         else if (claim->state == CSI_CLAIM_ATTACHING)
             waiting = waiting ?: claim;
@@ -297,32 +313,32 @@ static uint64_t look_at_claims(const struct look *look) {
     if (over && reserved && reserved->read_only && over->was_published &&
         !csi_claim_can_be_taken(over, false))
         over = reserved;
-    if (over && !look->volume) /* deregistered by force */
-        txn_delete(look->txn, &csi_claim_table, over);
+    if (over && !pass->volume) /* deregistered by force */
+        txn_delete(pass->txn, &csi_claim_table, over);
     else if (over && over->state == CSI_CLAIM_UNMOUNTED)
-        return detach(look, over, count == 1);
+        return detach(pass, over, count == 1);
     else if (over)
-        return unmount(look, over, count == 1);
+        return unmount(pass, over, count == 1);
     else if (waiting)
-        return attach(look, waiting);
-    return rest(look);
+        return attach(pass, waiting);
+    return drop_request(pass);
 }
 
-static uint64_t look_at(void *ctx, const char *subject, struct txn *txn) {
+static uint64_t reconcile(void *ctx, const char *subject, struct txn *txn) {
     struct csi_worker *worker = ctx;
     struct view *view = worker->server->view;
-    const struct sent *sent = tree_get(&worker->errands, subject);
-    if (sent && sent->call)
+    const struct plugin_request *request = tree_get(&worker->requests, subject);
+    if (request && request->state == REQUEST_SENT)
         return RECONCILE_NEVER;
     if (*subject == '/')
-        return look_at_snapshot(&(struct look){
+        return reconcile_snapshot(&(struct pass){
             worker, view, txn, subject,
             .intent = view_get(view, "%s%s", csi_snapshot_intent_table.name, subject)});
     const char *end = strchr(strchr(subject, '/') + 1, '/');
-    const struct look look = {
+    const struct pass pass = {
         worker, view, txn, subject,
         .volume = view_get(view, "%s/%.*s", csi_volume_table.name, (int)(end - subject), subject)};
-    return end[1] ? look_at_claims(&look) : look_at_volume(&look);
+    return end[1] ? reconcile_claims(&pass) : reconcile_volume(&pass);
 }
 
 static void add_subject(struct csi_worker *worker, char *subject) {
@@ -366,8 +382,8 @@ static void on_node_changed(void *ctx, const void *before, const void *after) {
     add_claims(worker, csi_claims_on_node(node->id, NULL));
     if (!node->csi_instances.count)
         return;
-    TREE_EACH (each, &worker->errands, "") {
-        ((struct sent *)each->value)->not_before_ms = 0;
+    TREE_EACH (each, &worker->requests, "") {
+        ((struct plugin_request *)each->value)->not_before_ms = 0;
         reconciler_add(worker->reconciler, each->key);
     }
 }
@@ -377,7 +393,7 @@ static bool begin(void *ctx, struct txn *txn) {
 }
 
 struct csi_worker *csi_worker_start(struct server *server) {
-    static const struct reconciler_rules rules = {begin, look_at};
+    static const struct reconciler_rules rules = {begin, reconcile};
     struct csi_worker *worker = NEW(struct csi_worker);
     struct view *view = server->view;
     *worker = (struct csi_worker){
@@ -398,7 +414,7 @@ struct csi_worker *csi_worker_start(struct server *server) {
 void csi_worker_stop(struct csi_worker *worker) {
     for (size_t i = 0; i < WATCHED_TABLES; i++)
         view_watch_cancel(worker->watches[i]);
-    tree_clear(&worker->errands, errand_free);
+    tree_clear(&worker->requests, request_free);
     reconciler_free(worker->reconciler);
     free(worker);
 }

@@ -12,7 +12,7 @@ struct request {
     struct internal_call *validation;
     struct txn *commit;
     struct view_query query;
-    struct timer patience;
+    struct timer deadline;
     bool is_update;
 };
 
@@ -22,7 +22,7 @@ static void request_free(void *ctx) {
     if (request->commit)
         txn_abandon(request->commit);
     view_query_clear(&request->query);
-    timer_stop(&request->patience);
+    timer_stop(&request->deadline);
     csi_volume_freep(&request->intent.spec);
     csi_snapshot_freep(&request->intent.snapshot);
     csi_reach_clear(&request->intent.reach);
@@ -73,7 +73,7 @@ static void await_outcome(void *ctx) {
 
 static void on_committed(void *ctx, int64_t revision, const struct error *err);
 
-static void record(struct request *request) {
+static void record_intent(struct request *request) {
     struct view *view = request->call->server->view;
     struct error err;
     const struct csi_volume *spec = request->intent.spec;
@@ -94,7 +94,7 @@ static void on_committed(void *ctx, int64_t revision, const struct error *err) {
     if (!err)
         await_outcome(request);
     else if (err->code == ERR_CONFLICT)
-        record(request);
+        record_intent(request);
     else
         finish(request, err);
 }
@@ -105,7 +105,7 @@ static void on_validated(void *ctx, const struct answer *answer) {
     if (answer->err)
         finish(request, answer->err);
     else
-        record(request);
+        record_intent(request);
 }
 
 static void validate(struct request *request) {
@@ -118,7 +118,7 @@ static void validate(struct request *request) {
     if (!plugin)
         finish(request, &err);
     else if (volume->state != CSI_VOLUME_READY || (plugin->healthy && !plugin->needs_controller))
-        record(request);
+        record_intent(request);
     else
         request->validation =
             internal_call_start(server, CSI_VALIDATE_METHOD,
@@ -127,7 +127,7 @@ static void validate(struct request *request) {
                                 on_validated, request);
 }
 
-static void on_waited_enough(void *ctx) {
+static void on_deadline(void *ctx) {
     struct error err;
     error_set(&err, ERR_UNKNOWN_OUTCOME, "the plugin has not finished in time");
     finish(ctx, &err);
@@ -139,7 +139,7 @@ static struct request *request_new(struct call *call, enum csi_verb verb, struct
     request->intent =
         (struct csi_intent){verb, spec, xstrdup(call->options->node_id), .operation_id = id_new(),
                             .reach = csi_reach_of(call, csi_may_write)};
-    timer_start(&request->patience, CSI_REQUEST_TIMEOUT_MS, on_waited_enough, request);
+    timer_start(&request->deadline, CSI_REQUEST_TIMEOUT_MS, on_deadline, request);
     call->pending.cancel = request_free;
     call->pending.ctx = request;
     return request;
@@ -151,7 +151,7 @@ void csi_request_snapshot(struct call *call, struct csi_snapshot *snapshot) {
     text_replace(&source->id, snapshot->source_volume_id);
     struct request *request = request_new(call, CSI_SNAPSHOT, source);
     request->intent.snapshot = snapshot;
-    record(request);
+    record_intent(request);
 }
 
 void csi_request(struct call *call, enum csi_verb verb, struct csi_volume *spec, bool is_forced) {
@@ -160,5 +160,5 @@ void csi_request(struct call *call, enum csi_verb verb, struct csi_volume *spec,
     if (verb == CSI_CREATE || verb == CSI_REGISTER)
         validate(request);
     else
-        record(request);
+        record_intent(request);
 }

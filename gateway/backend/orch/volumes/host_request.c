@@ -4,18 +4,32 @@
 #include "base/text.h"
 #include "gateway/core/endpoint.h"
 
+enum request_state {
+    REQUEST_QUEUED, /* behind the volume's earlier operations */
+    REQUEST_COMMITTING,
+    REQUEST_STORED, /* and waiting for the worker's outcome */
+};
+
+/* What has become of the record that holds the operation. */
+enum fate {
+    FATE_OPEN,
+    FATE_OVERTAKEN, /* it holds a later operation */
+    FATE_REMOVED,
+};
+
 struct request {
     struct call *call;
+    enum request_state state;
     struct volume_intent intent;
     struct view_watch *watch;
     struct deferred step;
-    struct timer patience;
+    struct timer deadline;
     struct txn *commit;
-    int64_t revision; /* of the intent; 0 until that is stored */
+    int64_t revision; /* at which the intent was stored */
 
     /* Noted change by change: the next operation may replace this one within a turn of the loop. */
     struct host_volume *seen; /* the latest record that held this operation */
-    bool is_removed, is_replaced;
+    enum fate fate;
 };
 
 static void request_free(void *ctx) {
@@ -24,7 +38,7 @@ static void request_free(void *ctx) {
         txn_abandon(request->commit);
     view_watch_cancel(request->watch);
     defer_cancel(&request->step);
-    timer_stop(&request->patience);
+    timer_stop(&request->deadline);
     host_volume_freep(&request->seen);
     host_volume_freep(&request->intent.spec);
     free(request->intent.volume_id);
@@ -56,8 +70,7 @@ static void fail(struct request *request, const char *otherwise) {
     if (operation && operation->error_code)
         error_set(&err, (enum error_code)operation->error_code, "%s", operation->error);
     else
-        error_set(&err,
-                  request->revision || request->commit ? ERR_UNKNOWN_OUTCOME : ERR_UNAVAILABLE,
+        error_set(&err, request->state == REQUEST_QUEUED ? ERR_UNAVAILABLE : ERR_UNKNOWN_OUTCOME,
                   "volume %s: %s", request->intent.volume_id, otherwise);
     finish(request, (struct answer){.err = &err});
 }
@@ -66,9 +79,9 @@ static void await_outcome(struct request *request) {
     const struct host_volume *seen = request->seen;
     bool is_done = seen && !host_volume_is_busy(seen);
     if (is_done ? !seen->operation->error_code
-                : request->is_removed && request->intent.verb == VERB_DELETE)
+                : request->fate == FATE_REMOVED && request->intent.verb == VERB_DELETE)
         succeed(request);
-    else if (is_done || request->is_removed || request->is_replaced)
+    else if (is_done || request->fate != FATE_OPEN)
         fail(request, "another operation has overtaken this one");
     else if (seen && seen->state == HOST_VOLUME_UNAVAILABLE)
         fail(request, "its node is down; the operation goes on when that returns");
@@ -76,21 +89,24 @@ static void await_outcome(struct request *request) {
 
 static void on_committed(void *ctx, int64_t revision, const struct error *err);
 
-static void step(void *ctx) {
-    struct request *request = ctx;
+static void record_intent(struct request *request) {
     struct view *view = request->call->server->view;
-    if (request->commit)
-        return;
-    if (request->revision) {
-        await_outcome(request);
-        return;
-    }
     struct error err;
     CLEANUP(txn_freep) struct txn *txn = txn_new(view);
-    if (volume_intent_record(view, &request->intent, txn, &err) < 0)
+    if (volume_intent_record(view, &request->intent, txn, &err) < 0) {
         finish(request, (struct answer){.err = &err});
-    else if (!txn_is_empty(txn))
+    } else if (!txn_is_empty(txn)) {
+        request->state = REQUEST_COMMITTING;
         request->commit = txn_commit(TAKE(txn), on_committed, request);
+    }
+}
+
+static void step(void *ctx) {
+    struct request *request = ctx;
+    if (request->state == REQUEST_QUEUED)
+        record_intent(request);
+    else if (request->state == REQUEST_STORED)
+        await_outcome(request);
 }
 
 static void on_committed(void *ctx, int64_t revision, const struct error *err) {
@@ -100,7 +116,8 @@ static void on_committed(void *ctx, int64_t revision, const struct error *err) {
         finish(request, (struct answer){.err = err});
         return;
     }
-    request->revision = err ? 0 : revision;
+    request->state = err ? REQUEST_QUEUED : REQUEST_STORED;
+    request->revision = revision;
     step(request);
 }
 
@@ -110,21 +127,22 @@ static void on_volume_changed(void *ctx, const void *before, const void *after) 
     if (!text_equal(volume->id, request->intent.volume_id))
         return;
     if (!after) {
-        request->is_removed = true;
+        request->fate = FATE_REMOVED;
     } else if (volume->operation &&
                text_equal(volume->operation->id, request->intent.operation_id)) {
         host_volume_freep(&request->seen);
         request->seen = record_copy(&host_volume_type, volume);
-    } else {
-        request->is_replaced = request->seen;
+    } else if (request->seen && request->fate == FATE_OPEN) {
+        request->fate = FATE_OVERTAKEN;
     }
     defer(&request->step, step, request);
 }
 
-static void on_waited_enough(void *ctx) {
+static void on_deadline(void *ctx) {
     struct request *request = ctx;
-    fail(request, request->revision ? "its node has not finished in time; the operation goes on"
-                                    : "timed out waiting for other operations on it");
+    fail(request, request->state == REQUEST_STORED
+                      ? "its node has not finished in time; the operation goes on"
+                      : "timed out waiting for other operations on it");
 }
 
 void volume_request(struct call *call, enum volume_verb verb, struct host_volume *spec,
@@ -139,7 +157,7 @@ void volume_request(struct call *call, enum volume_verb verb, struct host_volume
         .operation_id = id_new(),
     };
     request->watch = view_watch(call->server->view, &host_volume_table, on_volume_changed, request);
-    timer_start(&request->patience, VOLUME_REQUEST_TIMEOUT_MS, on_waited_enough, request);
+    timer_start(&request->deadline, VOLUME_REQUEST_TIMEOUT_MS, on_deadline, request);
     call->pending.cancel = request_free;
     call->pending.ctx = request;
     step(request);
