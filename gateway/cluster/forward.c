@@ -11,7 +11,7 @@ struct forward {
     struct call *call;
     const char *region;
     struct rpc_connect *connect;
-    struct rpc_call *sent;
+    struct rpc_call *outgoing;
 };
 
 bool is_forwarded(const json_t *args) {
@@ -31,7 +31,7 @@ json_t *forwarded_reply(const struct answer *answer) {
 static void on_cancel(void *ctx) {
     AUTO_FREE struct forward *forward = ctx;
     rpc_connect_cancel(forward->connect);
-    rpc_call_cancel(forward->sent);
+    rpc_call_cancel(forward->outgoing);
 }
 
 static struct forward *forward_new(struct call *call) {
@@ -87,7 +87,7 @@ static void forward_on_link(struct call *call, struct rpc_peer *server) {
     }
     uint64_t wait_ms = call->options->min_index ? call_wait_ms(call) * 17 / 16 : 0;
     struct forward *forward = forward_new(call);
-    forward->sent =
+    forward->outgoing =
         rpc_call(server, method, args, wait_ms + ANSWER_TIMEOUT_MS + call->endpoint->timeout_ms,
                  on_reply, forward);
 }

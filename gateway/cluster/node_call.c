@@ -30,11 +30,11 @@ struct search {
 struct question {
     struct search *search;
     char *server_id;
-    struct rpc_pool_call *sent;
+    struct rpc_pool_call *outgoing;
 };
 
 static void question_free(struct question *question) {
-    rpc_pool_call_cancel(question->sent);
+    rpc_pool_call_cancel(question->outgoing);
     free(question->server_id);
     free(question);
 }
@@ -94,7 +94,7 @@ static void dial(struct search *search, enum search_state state, const char *ser
 static void on_answer(void *ctx, json_t *reply, const struct error *err) {
     struct question *question = ctx;
     struct search *search = question->search;
-    question->sent = NULL;
+    question->outgoing = NULL;
     if (json_bool_at(reply, "Connected")) {
         dial(search, SEARCH_DIALING_CLAIMANT, question->server_id);
         stop_asking(search);
@@ -115,8 +115,8 @@ static void ask_peers(struct search *search) {
             continue;
         struct question *question = NEW(struct question);
         *question = (struct question){search, .server_id = xstrdup(member->id)};
-        question->sent = member_call(server, member->id, "Status.HasNodeConn", args, ASK_TIMEOUT_MS,
-                                     on_answer, question);
+        question->outgoing = member_call(server, member->id, "Status.HasNodeConn", args,
+                                         ASK_TIMEOUT_MS, on_answer, question);
         vec_push(&search->questions, question);
     }
     timer_start(&search->deadline, search->questions.count ? ASK_TIMEOUT_MS : 0, give_up, search);

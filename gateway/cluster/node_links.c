@@ -29,8 +29,8 @@ static uint64_t mirror_link(void *ctx, const char *node_id, struct txn *txn) {
     return RECONCILE_NEVER;
 }
 
-/* A lost lease takes the records of links that are still up. One that another server has replaced
- * is left to it: its link is the newer, and this one will fall silent. */
+/* A lost lease takes the records of links that are still up. A record that another server has
+ * replaced is left alone: that server's link is newer, and the one here will fall silent. */
 static void on_stored_link_changed(void *ctx, const void *before, const void *after) {
     struct node_links *links = ctx;
     const struct node_link *gone = after ? NULL : before;

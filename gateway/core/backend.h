@@ -1,5 +1,5 @@
 /* A back end runs a region's tasks and judges its tokens: orch itself, or a Nomad cluster. Nothing
- * outside gateway/backend/ knows which it has.
+ * outside gateway/backend/ knows which of the two it uses.
  *
  * A function that takes `done` calls it once, perhaps before it returns. Until then it can be
  * cancelled through `operation`, or through `call->pending`. It keeps none of its other arguments,

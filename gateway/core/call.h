@@ -1,4 +1,4 @@
-/* One call, from the moment that a port has read it until it is answered. */
+/* One call, from the moment that the HTTP or RPC API has read it until it is answered. */
 #pragma once
 
 #include "gateway/core/principal.h"

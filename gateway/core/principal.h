@@ -27,7 +27,7 @@ struct account {
     char name[CALLER_NAME_BYTES];
 };
 
-/* What one of the server's ports knows of a caller before any token is judged. */
+/* What the HTTP or RPC API knows of a caller before any token is judged. */
 struct caller {
     char source[256]; /* the address that the user called from */
     struct origin origin;

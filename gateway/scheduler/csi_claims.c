@@ -4,7 +4,8 @@
 #include "gateway/scheduler/csi_plugins.h"
 #include "model/job/volumes.h"
 
-/* Whether there cannot be a new claim beside this one. The first claim sets the volume's modes. */
+/* Whether an existing claim rules out the requested one. The first claim sets the volume's modes.
+ */
 static bool clashes(const struct volume_request *request, const struct csi_claim *claim) {
     const char *mode = request->access_mode;
     if (!text_equal(mode, claim->access_mode) ||
@@ -15,7 +16,7 @@ static bool clashes(const struct volume_request *request, const struct csi_claim
     return !text_equal(mode, CSI_MULTI_WRITER) && !text_equal(mode, CSI_MULTI_READER);
 }
 
-/* Those in the store, and those that the write being built adds. */
+/* The claims in the store, and those that the write being built adds. */
 static void list_claims(const struct plan *plan, const char *prefix, struct vec *claims) {
     VIEW_EACH (struct csi_claim, claim, plan->view, prefix)
         vec_push(claims, (void *)claim);
@@ -148,6 +149,6 @@ void csi_claim_add(struct plan *plan, const struct volume_request *request, cons
                          .was_published = is_published,
                          .error = "",
                      });
-    /* Unchanged, but a deletion that has not seen this claim then fails. */
+    /* Rewrites the volume unchanged, so that a deletion that has not seen this claim fails. */
     txn_put(plan->txn, &csi_volume_table, volume);
 }

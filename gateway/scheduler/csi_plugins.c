@@ -73,7 +73,8 @@ static const struct csi_instance *healthy_on(struct view *view, const struct nod
     return NULL;
 }
 
-/* Stops at the first, since the scheduler asks once for each node that it considers. */
+/* Stops at the first healthy controller, since the scheduler asks once for each node that it
+ * considers. */
 const struct csi_instance *csi_controller(struct view *view, const char *plugin_id) {
     AUTO_FREE char *prefix = xasprintf(INDEX "%s/", plugin_id);
     VIEW_EACH (struct node, node, view, prefix) {

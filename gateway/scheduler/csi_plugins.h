@@ -1,5 +1,6 @@
-/* CSI plugins, which exist only as the instances that nodes report. A node's word counts if it has
- * an unfinished allocation whose job runs that plugin: an instance is told volumes' secrets. */
+/* CSI plugins, which exist only as the instances that nodes report. An instance is told volumes'
+ * secrets, so a report counts only if the node has an unfinished allocation whose job runs that
+ * plugin. */
 #pragma once
 
 #include "store/tables.h"
@@ -23,11 +24,11 @@ struct csi_sites {
 /* In the order of their nodes' IDs. */
 struct csi_sites csi_sites_of(struct view *view, const char *plugin_id, enum csi_role role);
 void csi_sites_clear(struct csi_sites *sites);
-/* NULL if it can be called, or else why not, to free. */
+/* NULL if the instance can be called, or else why not, to free. */
 char *csi_site_obstacle(struct csi_site site);
 size_t csi_sites_healthy(const struct csi_sites *sites);
 
-/* Each gives a healthy one, or NULL. */
+/* Each returns a healthy instance, or NULL. */
 const struct csi_instance *csi_controller(struct view *view, const char *plugin_id);
 const struct csi_instance *csi_node_plugin(struct view *view, const struct node *node,
                                            const char *plugin_id);

@@ -2,7 +2,7 @@
 
 #define FIRST_DYNAMIC_PORT 20000
 #define DYNAMIC_PORTS 12001
-#define ANY_DYNAMIC_PORT 0 /* counts all of that range */
+#define ANY_DYNAMIC_PORT 0 /* the key that counts every port of the dynamic range */
 
 int64_t count_of(const struct tree *counts, const char *key) {
     const int64_t *count = tree_get(counts, key);

@@ -7,8 +7,8 @@
 /* Starts zeroed. */
 struct loads {
     struct tree stored;         /* counts by "<node ID>" and "<node ID> <port>" */
-    struct tree planned;        /* what the transaction being built changes of them */
-    struct tree planned_claims; /* the CSI claims that it adds, under the keys they will have */
+    struct tree planned;        /* changes to those counts by the write being built */
+    struct tree planned_claims; /* that write's new CSI claims, by their future keys */
 };
 
 /* For a tree of counts, which tree_clear(counts, free) releases. */
@@ -26,5 +26,5 @@ int64_t loads_of(const struct loads *loads, const char *key);
 int64_t loads_port_users(const struct loads *loads, const char *node_id, int64_t port);
 bool loads_has_dynamic_ports(const struct loads *loads, const char *node_id,
                              const struct network *network);
-/* Fills `alloc->ports`, to free, and plans their use. The node must have them. */
+/* Fills `alloc->ports`, to free, and plans their use. The node must have enough free ports. */
 void loads_assign_ports(struct loads *loads, const struct network *network, struct alloc *alloc);

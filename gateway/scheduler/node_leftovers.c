@@ -63,7 +63,7 @@ bool unknown_alloc_note(struct view *view, struct txn *txn, const char *node_id,
                  "If state was lost, restore it; see \"orch node status %.8s\"",
                  node_id, node_id);
     txn_put(txn, &marker_table, &(struct marker){.name = name, .value = summary});
-    /* This server's view may only be behind the one that the node last heard from. */
+    /* This server's view may lag behind that of the server that the node last used. */
     txn_depend(txn, &alloc_table, report);
     txn_depend(txn, &marker_table, &(struct marker){.name = order});
     return true;

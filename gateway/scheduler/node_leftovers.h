@@ -1,7 +1,7 @@
 /* Allocations that a node still has although the store holds no record of them. Each is a marker:
  *
- *   unknown-alloc/<node>/<id>   The node reported it. It stays as it is until an operator purges
- * it. destroy-alloc/<node>/<id>   An order to destroy it, kept until the node has carried it out.
+ *   unknown-alloc/<node>/<id>   Reported by the node, and left alone until an operator purges it.
+ *   destroy-alloc/<node>/<id>   An order to destroy the allocation, until the node has done so.
  *
  * A store that is empty, old or another region's holds no such order, so it destroys nothing.
  */
@@ -9,18 +9,19 @@
 
 #include "store/tables.h"
 
-/* Of one node. More are left alone all the same, but not listed. */
+/* For each node. Further allocations are left alone all the same, but not listed. */
 #define MAX_UNKNOWN_ALLOCS 2048
 
-/* A summary of each, by ID. */
+/* A summary of each unknown allocation, by ID. */
 json_t *unknown_allocs_of(struct view *view, const char *node_id);
 size_t unknown_allocs_count(struct view *view, const char *node_id);
 bool unknown_alloc_is_noted(struct view *view, const char *node_id, const char *alloc_id);
 /* Notes a report on an allocation that the store does not have for that node, unless its
- * destruction is ordered. `*count` is the node's number so far. False if there is no room. */
+ * destruction is ordered. `*count` is the number noted for the node so far. False if that is at its
+ * limit. */
 bool unknown_alloc_note(struct view *view, struct txn *txn, const char *node_id,
                         const struct alloc *report, size_t *count);
-/* Orders its destruction. ERR_NOT_FOUND unless it is listed as unknown. */
+/* Orders an unknown allocation destroyed. ERR_NOT_FOUND if it is not listed. */
 MUST_USE int unknown_alloc_purge(struct view *view, struct txn *txn, const char *node_id,
                                  const char *alloc_id, struct error *err);
 

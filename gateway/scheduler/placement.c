@@ -8,7 +8,7 @@
 #define MAX_REASONS 32
 
 /* A distinct constraint, and how many allocations have each value. */
-struct quota {
+struct distinct_limit {
     const struct constraint *constraint;
     bool spans_job;
     struct tree used;
@@ -55,17 +55,17 @@ static void add_quotas(struct placement *placement, const struct vec *constraint
     VEC_EACH (const struct constraint, constraint, constraints) {
         if (!constraint_distinct_limit(constraint))
             continue;
-        struct quota *quota = NEW(struct quota);
-        *quota = (struct quota){.constraint = constraint, .spans_job = spans_job};
-        vec_push(&placement->quotas, quota);
+        struct distinct_limit *limit = NEW(struct distinct_limit);
+        *limit = (struct distinct_limit){.constraint = constraint, .spans_job = spans_job};
+        vec_push(&placement->limits, limit);
     }
 }
 
 static void use_quotas(struct placement *placement, const struct node *node, bool in_group) {
-    VEC_EACH (struct quota, quota, &placement->quotas) {
-        const char *value = node ? constraint_distinct_value(quota->constraint, node) : NULL;
-        if (value && (in_group || quota->spans_job))
-            add_to_count(&quota->used, value, 1);
+    VEC_EACH (struct distinct_limit, limit, &placement->limits) {
+        const char *value = node ? constraint_distinct_value(limit->constraint, node) : NULL;
+        if (value && (in_group || limit->spans_job))
+            add_to_count(&limit->used, value, 1);
     }
 }
 
@@ -75,7 +75,7 @@ static void load_quotas(struct placement *placement) {
     add_quotas(placement, &placement->group->constraints, false);
     VEC_EACH (const struct task, task, &placement->group->tasks)
         add_quotas(placement, &task->constraints, false);
-    if (!placement->quotas.count)
+    if (!placement->limits.count)
         return;
     VEC_EACH (const struct alloc, alloc, &plan->allocs)
         if (plan_keeps(plan, alloc))
@@ -101,11 +101,11 @@ void placement_init(struct placement *placement, struct plan *plan, const struct
 }
 
 void placement_deinit(struct placement *placement) {
-    VEC_EACH (struct quota, quota, &placement->quotas) {
-        tree_clear(&quota->used, free);
-        free(quota);
+    VEC_EACH (struct distinct_limit, limit, &placement->limits) {
+        tree_clear(&limit->used, free);
+        free(limit);
     }
-    vec_clear(&placement->quotas);
+    vec_clear(&placement->limits);
     vec_clear(&placement->nodes);
     json_decref(placement->reasons);
 }
@@ -130,14 +130,14 @@ void placement_list_awaited(const struct placement *placement, const struct node
     free(volumes_obstacle(plan, placement->group, placement->index, node, allocs));
 }
 
-/* NULL if the node can take one more, or else why not, to free. */
+/* NULL if the node can take another allocation, or else why not, to free. */
 static char *crowding(const struct placement *placement, const struct node *node,
                       enum choice when) {
     const struct plan *plan = placement->plan;
-    VEC_EACH (const struct quota, quota, &placement->quotas) {
-        const char *value = constraint_distinct_value(quota->constraint, node);
-        if (!value || count_of(&quota->used, value) >= constraint_distinct_limit(quota->constraint))
-            return constraint_describe(quota->constraint);
+    VEC_EACH (const struct distinct_limit, limit, &placement->limits) {
+        const char *value = constraint_distinct_value(limit->constraint, node);
+        if (!value || count_of(&limit->used, value) >= constraint_distinct_limit(limit->constraint))
+            return constraint_describe(limit->constraint);
     }
     CLEANUP(vec_clear) struct vec rivals = {0};
     char *obstacle = volumes_obstacle(plan, placement->group, placement->index, node, &rivals);

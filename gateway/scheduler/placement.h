@@ -7,15 +7,15 @@
 char *placement_obstacle(const struct plan *plan, const struct group *group,
                          const struct node *node);
 
-/* The placing of one group in one look. */
+/* The placing of one group in one plan. */
 struct placement {
     struct plan *plan;
     const struct group *group;
     int64_t index;    /* of the allocation that is being placed */
-    struct vec nodes; /* those that are ready and suit it */
+    struct vec nodes; /* those that are ready and suit the group */
 
     /* Private. */
-    struct vec quotas;
+    struct vec limits;
     json_t *reasons; /* why nodes were ruled out, with their number */
     int64_t evaluated, filtered;
 };
@@ -34,7 +34,7 @@ enum choice placement_choose(struct placement *placement, const struct vec *node
                              const struct node **chosen);
 /* Counts a new allocation towards the distinct constraints of this and later groups. */
 void placement_note(struct placement *placement, const struct node *node);
-/* After CHOICE_SOON: adds the job's allocations that hold a static port or a volume it needs. */
+/* After CHOICE_SOON: adds the job's allocations that hold a needed static port or volume. */
 void placement_list_awaited(const struct placement *placement, const struct node *node,
                             struct vec *allocs);
 /* Adds the noted reasons to the plan's failures. */

@@ -18,7 +18,8 @@ static char *slot_name(const struct job *job, const char *group, int64_t index,
                                    : xasprintf("%" PRId64 " %s", index, group);
 }
 
-/* A job that changes its type can have several from one write in a slot. Any one will do. */
+/* A job that changes its type can have several allocations from one write in a slot. Any will do.
+ */
 static void find_holders(struct plan *plan) {
     VEC_EACH (struct alloc, alloc, &plan->allocs) {
         AUTO_FREE char *slot = slot_name(plan->job, alloc->group, alloc->index, alloc->node_id);
@@ -29,7 +30,7 @@ static void find_holders(struct plan *plan) {
 }
 
 void plan_init(struct plan *plan) {
-    plan->next_look_ns = INT64_MAX;
+    plan->next_pass_ns = INT64_MAX;
     plan->job = view_job(plan->view, plan->namespace, plan->job_id);
     AUTO_FREE char *allocs = allocs_of_job(plan->namespace, plan->job_id);
     VIEW_EACH (struct alloc, alloc, plan->view, allocs)
@@ -65,7 +66,7 @@ bool plan_has_room(const struct plan *plan) {
 
 bool plan_is_due(struct plan *plan, int64_t time_ns) {
     if (time_ns > plan->now_ns)
-        plan->next_look_ns = MIN(plan->next_look_ns, time_ns);
+        plan->next_pass_ns = MIN(plan->next_pass_ns, time_ns);
     return time_ns <= plan->now_ns;
 }
 

@@ -1,8 +1,8 @@
-/* One look at one job: what the scheduler reads of it, and the steps that write.
+/* One pass over one job: what the scheduler reads of it, and the steps that write.
  *
  * A job asks for slots: one for each index of a group, or in a system job for each node. The newest
- * allocation of a slot is its holder. It stays on record while the slot is wanted, as the only
- * memory of what has run there.
+ * allocation of a slot is its holder. The holder stays on record while the slot is wanted, as the
+ * only memory of what has run there.
  */
 #pragma once
 
@@ -26,23 +26,23 @@ struct plan {
 
     /* Set by the steps. */
     struct vec failures;     /* of placement */
-    struct tree retired;     /* the allocations that this look stops, by ID */
-    struct vec chosen_nodes; /* one for each that it creates */
+    struct tree retired;     /* the allocations that this plan stops, by ID */
+    struct vec chosen_nodes; /* one for each new allocation */
     bool awaits_release;     /* of ports or volumes, by the job's own allocations */
     bool has_work_ahead;     /* a slot is yet to be filled, now or later */
-    int64_t next_look_ns;    /* INT64_MAX for never */
+    int64_t next_pass_ns;    /* INT64_MAX for never */
 };
 
 void plan_init(struct plan *plan);
 void plan_deinit(struct plan *plan);
-/* Whether one more change fits. Once false it stays so, and the rest is left to the next look. */
+/* Whether one more change fits. Once false it stays so, and the rest is left to the next pass. */
 bool plan_has_room(const struct plan *plan);
-/* Whether that time has come. If not, the job gets a look then. */
+/* Whether that time has come. If not, the job gets another pass then. */
 bool plan_is_due(struct plan *plan, int64_t time_ns);
-/* `node_id` counts only in a system job, and `index` only in the others. NULL if it has none. */
+/* `node_id` counts only in a system job, and `index` only in the others. NULL for an empty slot. */
 const struct alloc *plan_holder(const struct plan *plan, const char *group, int64_t index,
                                 const char *node_id);
-/* Whether one of the job's allocations is to go on after this look. */
+/* Whether one of the job's allocations is to go on after this plan. */
 bool plan_keeps(const struct plan *plan, const struct alloc *alloc);
 /* NULL if the allocation holds a slot that is wanted, or else why it does not. */
 const char *plan_why_unwanted(const struct plan *plan, const struct alloc *alloc);
@@ -53,10 +53,10 @@ bool plan_follow_nodes(struct plan *plan);
 void plan_stop_unwanted(struct plan *plan);
 void plan_fill_slots(struct plan *plan);
 void plan_complete_evaluations(struct plan *plan);
-/* Only if the others had nothing to write. */
+/* Only if the other steps had nothing to write. */
 void plan_collect_garbage(struct plan *plan, int64_t threshold_ns);
 
-/* Whether it runs an earlier version of the job. */
+/* Whether the allocation runs an earlier version of the job. */
 bool alloc_is_outdated(const struct job *job, const struct alloc *alloc);
 /* Whether a batch job leaves the slot of this finished allocation as it is. */
 bool batch_is_over(const struct alloc *ended);

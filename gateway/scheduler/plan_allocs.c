@@ -13,7 +13,7 @@
 #define MAX_RETRY_DELAY_NS (5 * MINUTE_NS)
 #define STEADY_RUN_NS (10 * MINUTE_NS) /* after which earlier failures are forgiven */
 #define MAX_BATCH_RETRIES 1
-/* After an outage, nodes link again within this time of each other. The first one back must not be
+/* After an outage, nodes link again within this time of each other. The first node back must not be
  * given the work that the others are still doing. */
 #define RETURN_SPREAD_NS (10 * SECOND_NS)
 
@@ -25,7 +25,7 @@ static void stop_alloc(struct plan *plan, struct alloc ended, const char *why) {
     txn_put(plan->txn, &alloc_table, &ended);
 }
 
-/* It stays wanted until it is replaced, so that it can be revived. */
+/* A lost allocation stays wanted until it is replaced, so that it can be revived. */
 static void mark_lost(struct plan *plan, struct alloc lost) {
     lost.status = CLIENT_LOST;
     lost.status_description = "its node is down";
@@ -33,7 +33,8 @@ static void mark_lost(struct plan *plan, struct alloc lost) {
     txn_put(plan->txn, &alloc_table, &lost);
 }
 
-/* The node's report may come before this or after it: the task states are the last that it sent. */
+/* The node's report may come before or after the revival, so the task states are left as they are.
+ */
 static void revive(struct plan *plan, const struct alloc *lost) {
     if (!csi_claims_confirm(plan, lost)) {
         stop_alloc(plan, *lost, "it lost a CSI volume while its node was down");
@@ -55,7 +56,7 @@ bool plan_follow_nodes(struct plan *plan) {
         if (is_ready ? !alloc_may_return(alloc) : alloc_is_finished(alloc))
             continue;
         found = true;
-        if (txn_room(plan->txn) < RECONCILE_ROOM) /* for one, with all its claims */
+        if (txn_room(plan->txn) < RECONCILE_ROOM) /* for one allocation, with all its claims */
             break;
         if (is_ready)
             revive(plan, alloc);
@@ -71,7 +72,7 @@ static void depend_on_job(struct plan *plan) {
                &(struct job){.namespace = (char *)plan->namespace, .id = (char *)plan->job_id});
 }
 
-/* Whether it is live, or lost and may return. */
+/* Whether the allocation is live, or lost and may return. */
 static bool can_retire(const struct alloc *alloc) {
     return alloc_is_live(alloc) || alloc_may_return(alloc);
 }
@@ -100,7 +101,7 @@ bool alloc_is_outdated(const struct job *job, const struct alloc *alloc) {
            alloc->stamp.create_index < job->stamp.create_index;
 }
 
-/* Whether it ended, or was lost, while the job still wanted it as it is. */
+/* Whether the allocation ended, or was lost, while the job still wanted it unchanged. */
 static bool ended_unasked(const struct job *job, const struct alloc *alloc) {
     return alloc_is_finished(alloc) && !alloc_is_outdated(job, alloc) &&
            (alloc->desired == DESIRED_RUN || alloc->status == CLIENT_LOST);
@@ -187,7 +188,8 @@ static void place(struct plan *plan, const struct group *group, int64_t index,
     depend_on_job(plan);
 }
 
-/* A replacement cannot start beside what holds its ports or volumes, so that goes first. */
+/* A replacement cannot start while older allocations hold its ports or volumes, so those are
+ * stopped first. */
 static void make_way(struct placement *placement, const struct node *node) {
     struct plan *plan = placement->plan;
     plan->awaits_release = true;
@@ -245,7 +247,7 @@ static void fill_every_index(struct plan *plan, const struct group *group) {
             continue;
         if (!placement.plan)
             placement_init(&placement, plan, group);
-        if (last == CHOICE_NOW || has_volume_per_alloc(group)) /* else it would fare the same */
+        if (last == CHOICE_NOW || has_volume_per_alloc(group)) /* else no index can differ */
             last = fill_slot(&placement, index, holder, &placement.nodes);
         unplaced += last == CHOICE_NONE;
     }

@@ -37,7 +37,7 @@ static void run_steps(struct plan *plan, int64_t gc_threshold_ns) {
         plan_collect_garbage(plan, gc_threshold_ns);
 }
 
-static uint64_t look_at_job(void *ctx, const char *subject, struct txn *txn) {
+static uint64_t reconcile_job(void *ctx, const char *subject, struct txn *txn) {
     struct scheduler *scheduler = ctx;
     AUTO_FREE char *namespace = xstrndup(subject, strcspn(subject, "/"));
     CLEANUP(plan_deinit)
@@ -58,9 +58,9 @@ static uint64_t look_at_job(void *ctx, const char *subject, struct txn *txn) {
         tree_put(&scheduler->want_nodes, subject, NULL);
     else
         tree_remove(&scheduler->want_nodes, subject);
-    if (plan.next_look_ns == INT64_MAX)
+    if (plan.next_pass_ns == INT64_MAX)
         return RECONCILE_NEVER;
-    return (uint64_t)(plan.next_look_ns - plan.now_ns) / MILLISECOND_NS + 1;
+    return (uint64_t)(plan.next_pass_ns - plan.now_ns) / MILLISECOND_NS + 1;
 }
 
 static void add_job(struct scheduler *scheduler, const char *namespace, const char *id) {
@@ -132,7 +132,7 @@ static const struct {
 };
 
 struct scheduler *scheduler_start(struct server *server) {
-    static const struct reconciler_rules rules = {.begin = begin, .look = look_at_job};
+    static const struct reconciler_rules rules = {.begin = begin, .look = reconcile_job};
     struct scheduler *scheduler = NEW(struct scheduler);
     scheduler->server = server;
     scheduler->reconciler = reconciler_new(server->view, &rules, scheduler);

@@ -1,4 +1,4 @@
-/* Gives each job a look (plan.h) whenever something that concerns it changes or falls due. */
+/* Plans a job (plan.h) whenever something that concerns it changes or falls due. */
 #pragma once
 
 #include "gateway/core/server.h"

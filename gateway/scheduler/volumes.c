@@ -4,7 +4,7 @@
 #include "gateway/scheduler/csi_claims.h"
 #include "model/job/volumes.h"
 
-/* In rising order of what it denies to others. */
+/* How an allocation uses a volume, from the least exclusive to the most. */
 enum use {
     USE_NONE,
     USE_READ,
@@ -20,7 +20,8 @@ static enum use use_of_request(const struct volume_request *request) {
 
 static enum use use_of_alloc(struct view *view, const struct alloc *alloc,
                              const struct host_volume *volume) {
-    /* While its node is down, a lost one must not keep the volume from being deleted by force. */
+    /* While its node is down, a lost allocation must not keep the volume from being deleted by
+     * force. */
     bool is_back = alloc_may_return(alloc) && node_is_ready(view_node(view, alloc->node_id));
     if ((alloc_is_finished(alloc) && !is_back) || !text_equal(alloc->namespace, volume->namespace))
         return USE_NONE;
@@ -49,7 +50,8 @@ void host_volume_users(struct view *view, const struct host_volume *volume, stru
     add_users(view, volume, USE_READ, allocs);
 }
 
-/* Leaves `*dynamic` NULL for a volume of the node's settings. Another namespace's is missing. */
+/* Leaves `*dynamic` NULL for a volume of the node's settings. A volume of another namespace counts
+ * as missing. */
 static char *find(const struct plan *plan, const struct node *node, const char *name,
                   const struct host_volume **dynamic) {
     *dynamic = NULL;
@@ -92,7 +94,8 @@ static char *missing_capability(const struct host_volume *volume,
                      attachment);
 }
 
-/* Counts, in the plans of the loads, the new allocations that use it at least that much. */
+/* The key in `loads->planned` that counts the new allocations with at least that use of the volume.
+ */
 static char *use_key(const struct host_volume *volume, enum use use) {
     return xasprintf("volume %s %d", volume->id, (int)use);
 }
@@ -145,7 +148,8 @@ void volumes_claim(struct plan *plan, const struct group *group, const struct al
             free(find(plan, node, name, &volume));
         if (!volume)
             continue;
-        /* Unchanged, but a deletion that has not seen this allocation then fails. */
+        /* Rewrites the volume unchanged, so that a deletion that has not seen this allocation
+         * fails. */
         txn_put(plan->txn, &host_volume_table, volume);
         for (enum use use = USE_WRITE; use <= use_of_request(request); use++) {
             AUTO_FREE char *key = use_key(volume, use);

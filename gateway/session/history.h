@@ -1,5 +1,5 @@
-/* Forgets ended sessions. One that has a recording stays at least as long as that, and the
- * recordings' quota bounds their number. The others share `history_count` by account. */
+/* Forgets ended sessions. A recorded session stays at least as long as its recording, whose quota
+ * bounds their number. The other sessions share `history_count` by account. */
 #pragma once
 
 #include "gateway/core/server.h"

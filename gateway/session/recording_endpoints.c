@@ -143,8 +143,9 @@ static void export_page(struct call *call) {
         (struct page){call, session_info_for_store(info), .cast = cast, .missing = json_array()};
     if (!*cursor)
         cast_write_header(page->info, &page->text);
-    /* Without a limit, the export of a session that keeps writing would never end. The age of one
-     * that started while the clock was ahead is unknown, and a guess would cut it silently. */
+    /* Without a limit, the export of a session that keeps writing would never end. The age of a
+     * session that started while the clock was ahead is unknown, and a guess would cut the export
+     * silently. */
     int64_t age_ms = (clock_stamp_ns() - info->start_time_ns) / MILLISECOND_NS;
     if (!*cursor && session_is_live(info) && age_ms > -CLOCK_SLACK_MS)
         page->cast.until_ms = MAX(age_ms, 0) + CLOCK_SLACK_MS;

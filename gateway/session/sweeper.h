@@ -1,5 +1,5 @@
 /* Marks the sessions of a node that is down, or of a gateway that is gone, as lost, and runs the
- * history, which forgets the ended ones. */
+ * history, which forgets ended sessions. */
 #pragma once
 
 #include "gateway/core/server.h"

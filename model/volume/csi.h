@@ -71,8 +71,8 @@ struct csi_claim {
     bool read_only;
     enum csi_claim_state state;
     struct string_map publish_context;
-    bool was_published; /* by a controller, or is to be; that can cut off a node that is down */
-    bool is_forced;     /* `volume detach`: the node's word is not waited for */
+    bool was_published; /* or will be, by a controller, which can cut off a node that is down */
+    bool is_forced;     /* `volume detach`: the node's confirmation is not waited for */
     char *error;        /* why its next step keeps failing */
 };
 

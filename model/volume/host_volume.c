@@ -71,7 +71,7 @@ int host_volume_validate(const struct host_volume *volume, struct error *err) {
         check_range("capacity_min", volume->capacity_min_bytes, 0, INT64_MAX, err) < 0 ||
         constraints_validate(&volume->constraints, err) < 0)
         return -1;
-    /* Plugins make paths of it. */
+    /* Plugins make paths of the name. */
     if (text_equal(volume->name, ".") || text_equal(volume->name, ".."))
         return error_set(err, ERR_INVALID, "invalid name \"%s\"", volume->name);
     if (volume->capacity_max_bytes < volume->capacity_min_bytes)

@@ -40,7 +40,7 @@ struct volume_operation {
 struct host_volume {
     struct stamp stamp;
     char *id, *name, *namespace;
-    char *plugin_id; /* empty for a registered one */
+    char *plugin_id; /* empty for a registered volume */
     char *node_id, *node_pool;
     struct vec constraints, capabilities;
     int64_t capacity_min_bytes, capacity_max_bytes;
@@ -50,7 +50,7 @@ struct host_volume {
     char *host_path;
     int64_t capacity_bytes;
 
-    enum host_volume_state state; /* only a ready one takes new allocations */
+    enum host_volume_state state; /* only a ready volume takes new allocations */
     int64_t create_time_ns, modify_time_ns;
     struct volume_operation *operation; /* may be NULL; never leaves the servers */
 };
@@ -60,9 +60,9 @@ DECLARE_RECORD(host_volume)
 
 /* Checks what a user has specified. */
 MUST_USE int host_volume_validate(const struct host_volume *volume, struct error *err);
-/* Whether an operation on it is under way. */
+/* Whether an operation on the volume is under way. */
 bool host_volume_is_busy(const struct host_volume *volume);
-/* As users and nodes get it. */
+/* The volume as users and nodes get it. */
 json_t *host_volume_encode(const struct host_volume *volume);
 
 /* Calls to the node, whose argument is "Volume". All are idempotent. The first two reply with

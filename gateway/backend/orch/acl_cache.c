@@ -65,7 +65,7 @@ static struct acl *compile(const struct vec *policies) {
     struct error err;
     VEC_EACH (const struct policy, policy, policies)
         if (acl_add_policy(acl, policy, &err) < 0) {
-            /* A newer release may have stored it. It could hold a "deny", so it is not skipped. */
+            /* A newer release may have stored the policy. Skipping it could skip a "deny". */
             log_error("tokens with policy %s have no rights: %s", policy->name, err.message);
             return acl_new(false);
         }

@@ -104,7 +104,7 @@ static void authorize(struct backend *backend, const struct principal *principal
     done(ctx, is_allowed ? NULL : &err);
 }
 
-/* A loose name is only looked up for a caller who may do in the request's namespace what they ask.
+/* A prefix or a job is only looked up for a caller who has the right in the request's namespace.
  */
 static bool refuses_listing(struct call *call, allocation_ids_fn *done, void *ctx) {
     struct error err;

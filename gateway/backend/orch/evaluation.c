@@ -33,7 +33,7 @@ static json_t *get_evaluation(struct call *call, struct error *err) {
     return render_evaluation(call, call->evaluation);
 }
 
-static char *allocs_of_its_job(const struct call *call) {
+static char *allocs_of_evaluated_job(const struct call *call) {
     return allocs_of_job(call->evaluation->namespace, call->evaluation->job_id);
 }
 
@@ -44,7 +44,7 @@ static json_t *render_if_placed(const struct call *call, const void *record) {
 
 static const struct listing evaluations = {evaluations_with_prefix, evaluation_namespace,
                                            render_if_wanted};
-static const struct listing placed_allocs = {allocs_of_its_job, NULL, render_if_placed};
+static const struct listing placed_allocs = {allocs_of_evaluated_job, NULL, render_if_placed};
 
 const struct endpoint evaluation_endpoints[] = {
     {

@@ -3,7 +3,7 @@
 #include "base/text.h"
 #include "gateway/scheduler/plan.h"
 
-/* False if the scheduler will replace it. */
+/* False if the scheduler will replace the allocation. */
 static bool fills_its_slot(const struct job *job, const struct alloc *alloc) {
     if (!alloc_is_finished(alloc))
         return alloc->desired == DESIRED_RUN;

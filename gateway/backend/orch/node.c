@@ -6,7 +6,7 @@ static char *nodes_with_prefix(const struct call *call) {
     return call_prefix(call, &node_table);
 }
 
-/* Whose they are is only for those who may read jobs there. */
+/* An allocation's job is shown only to callers who may read jobs in its namespace. */
 static json_t *render_unknown_allocs(const struct call *call) {
     static const char *const public_keys[] = {"ID", "ClientStatus", NULL};
     json_auto_t *summaries = unknown_allocs_of(call->server->view, call->node->id);
@@ -43,7 +43,7 @@ static char *allocs_of_named_node(const struct call *call) {
     return allocs_of_node(call->options->node_id);
 }
 
-/* Of every namespace that the caller may read, whichever the request names. */
+/* Allocations of every namespace that the caller may read, whichever the request names. */
 static json_t *render_if_readable(const struct call *call, const void *record) {
     const struct alloc *alloc = record;
     return call_allows(call, CAP_READ_JOB, alloc->namespace) ? render_alloc(call, alloc) : NULL;

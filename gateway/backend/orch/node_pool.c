@@ -23,7 +23,7 @@ static void release(void *json) {
     json_decref(json);
 }
 
-/* Those that the caller may read, in order of name. */
+/* The pools that the caller may read, in order of name. */
 static json_t *readable_pools(const struct call *call, const char *prefix) {
     struct tree pools = {0};
     for (size_t i = 0; i < ARRAY_SIZE(built_in); i++)

@@ -4,7 +4,6 @@
 #include "base/id.h"
 #include "base/text.h"
 #include "gateway/backend/orch/backend.h"
-#include "gateway/backend/orch/private.h"
 #include "gateway/cluster/node_call.h"
 #include "gateway/cluster/node_links.h"
 #include "gateway/session/keeper.h"
@@ -32,7 +31,8 @@ bool node_sessions_locate(struct call *call) {
     return false;
 }
 
-/* A start that is sent again picks the same allocation of a job only while those stay the same. */
+/* A start that is sent again picks the same allocation of a job only while the job's allocations
+ * stay the same. */
 static bool may_have_gone_elsewhere(const struct call *call, const struct session_start *start) {
     if (!start->owner->attempt || !*call->options->job_id || start->spec->ports.count)
         return false;
@@ -59,7 +59,8 @@ int node_sessions_prepare(struct call *call, const struct session_start *start, 
     if (may_have_gone_elsewhere(call, start))
         return error_set(err, ERR_CONFLICT,
                          "the connection was lost, and the command may have started");
-    /* Only the node knows whether the driver isolates. It refuses if that takes more than this. */
+    /* Only the node knows if the driver isolates. It refuses a start that needs this right and
+     * lacks it. */
     info->reaches_host = call_allows(call, CAP_ALLOC_NODE_EXEC, info->namespace);
     return 0;
 }

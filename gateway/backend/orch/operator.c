@@ -35,7 +35,7 @@ static void finish(struct sweep *sweep, const struct error *err) {
     call_answer(call, (struct answer){err, .result = err ? NULL : result});
 }
 
-/* A job for which the leader has something to write is left alone, and that is not written here. */
+/* Skips a job for which the scheduler still has changes to make. */
 static void plan_job(struct view *view, const char *subject, struct txn *txn) {
     AUTO_FREE char *namespace = xstrndup(subject, strcspn(subject, "/"));
     CLEANUP(txn_freep) struct txn *leaders_work = txn_new(view);

@@ -211,8 +211,8 @@ static int record_volume(struct view *view, const struct csi_intent *intent, str
     return 0;
 }
 
-/* Every placement writes the volume's record, so a write that was decided on this fails if one came
- * between. */
+/* Every placement writes the volume's record, so a write that relies on this check fails if a
+ * placement comes between. */
 static int check_unused(struct view *view, const struct csi_volume *volume, bool only_live,
                         struct error *err) {
     AUTO_FREE char *prefix = csi_claims_of_volume(volume->namespace, volume->id);
@@ -364,7 +364,7 @@ int csi_intent_outcome(struct view *view, const struct csi_intent *intent, struc
         view_get(view, "csi-volume/%s/%s", intent->spec->namespace, intent->spec->id);
     if (!volume)
         return intent->verb == CSI_DELETE ? 1 : error_set(err, ERR_GONE, "the volume was removed");
-    /* A second request for the same shares the first one's outcome. */
+    /* A repeated request shares the outcome of the first. */
     bool is_under_way =
         volume->state == (intent->verb == CSI_CREATE ? CSI_VOLUME_CREATING : CSI_VOLUME_DELETING);
     if (volume->error_code)

@@ -15,7 +15,7 @@ enum csi_verb {
 
 struct csi_intent {
     enum csi_verb verb;
-    /* As the user gave it. Only creating and registering read more than ID, namespace and secrets.
+    /* From the user. Only creating and registering read more than ID, namespace and secrets.
      */
     struct csi_volume *spec;
     char *node_id; /* to detach from */
@@ -33,6 +33,6 @@ MUST_USE int csi_intent_record(struct view *view, const struct csi_intent *inten
 /* The stored request for a snapshot, or NULL. */
 const struct csi_snapshot_intent *csi_intent_snapshot(struct view *view,
                                                       const struct csi_intent *intent);
-/* Once it is recorded: 1 if it has been carried out, 0 if not yet, or -1. */
+/* Of a recorded intent: 1 if it has been carried out, 0 if not yet, or -1. */
 MUST_USE int csi_intent_outcome(struct view *view, const struct csi_intent *intent,
                                 struct error *err);

@@ -4,7 +4,7 @@
 #include "base/text.h"
 #include "model/job/volumes.h"
 
-/* Its value is "<namespace>/<ID>" while a volume holds the storage, and else "<namespace>/". */
+/* The marker holds "<namespace>/<ID>" while a volume holds the storage, and else "<namespace>/". */
 static char *storage_marker(enum csi_storage_kind kind, const char *plugin_id,
                             const char *external_id) {
     return xasprintf("%s/%s/%s", kind == CSI_STORED_VOLUME ? "csi-volume" : "csi-snapshot",

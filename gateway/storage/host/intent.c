@@ -52,7 +52,7 @@ static bool is_feasible(const struct host_volume *volume, const struct node *nod
     return !obstacle && (!*volume->plugin_id || string_map_get(&node->attributes, plugin));
 }
 
-/* Sets its node and pool. A node that the volume names is held to the same rules as any other. */
+/* Sets the volume's node and pool. A node that the user names is held to the same rules. */
 static int volume_place(struct view *view, const struct namespace *namespace,
                         struct host_volume *volume, struct error *err) {
     if (check_pool(view, volume, err) < 0 ||
@@ -85,7 +85,7 @@ static int volume_place(struct view *view, const struct namespace *namespace,
 
 /* Recording the intent. */
 
-/* The spec without what is not the user's to say. */
+/* The spec without the members that a user may not set. */
 static struct host_volume *copy_spec(const struct volume_intent *intent) {
     struct host_volume spec = *intent->spec;
     spec.id = intent->volume_id;

@@ -1,4 +1,4 @@
-/* The calls that servers make of CSI plugins, through their nodes. A controller's goes to one
+/* The calls that servers make of CSI plugins, through their nodes. A controller's call goes to one
  * healthy instance after another, as the same row with "ControllerNodeID", until one gives an
  * answer that trying elsewhere would not change. */
 #include "base/text.h"
@@ -91,7 +91,7 @@ static void pass_over(struct search *search, const char *node_id, const char *re
     strings_adopt(&search->reasons, xasprintf("node %.8s: %s", node_id, reason));
 }
 
-/* Each gets an equal share, so that a long one does not push out the rest. */
+/* Each reason gets an equal share, so that a long one does not push out the rest. */
 static char *join_reasons(const struct strings *reasons) {
     CLEANUP(strings_clear) struct strings shortened = {0};
     for (size_t i = 0; i < reasons->count; i++) {
@@ -172,7 +172,7 @@ static void on_node_answer(void *ctx, const struct answer *answer) {
     finish(search, *answer);
 }
 
-/* Goes the same way, with the claim's node as the only choice. */
+/* Goes the way of a controller's call, with the claim's node as the only choice. */
 static void call_node_plugin(struct call *call) {
     const char *node_id = json_text_at(request_of(call)->claim, "NodeID");
     if (*request_of(call)->chosen_node_id) {

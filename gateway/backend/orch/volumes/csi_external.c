@@ -32,7 +32,7 @@ struct relay {
     struct call *call;
     enum csi_storage_kind kind;
     struct csi_reach reach;
-    struct internal_call *sent;
+    struct internal_call *outgoing;
     struct txn *commit;
 };
 
@@ -45,7 +45,7 @@ static struct relay *relay_new(struct call *call, enum csi_storage_kind kind,
 
 static void relay_free(void *ctx) {
     struct relay *relay = ctx;
-    internal_call_cancel(relay->sent);
+    internal_call_cancel(relay->outgoing);
     if (relay->commit)
         txn_abandon(relay->commit);
     csi_reach_clear(&relay->reach);
@@ -80,12 +80,12 @@ static void ask_controller(struct relay *relay, const char *method, size_t abili
     json_set_text(args, "PluginID", plugin_id);
     call->pending.cancel = relay_free;
     call->pending.ctx = relay;
-    relay->sent = internal_call_start(call->server, method, args, answered, relay);
+    relay->outgoing = internal_call_start(call->server, method, args, answered, relay);
 }
 
 static void on_page(void *ctx, const struct answer *answer) {
     struct relay *relay = ctx;
-    relay->sent = NULL;
+    relay->outgoing = NULL;
     bool of_volumes = relay->kind == CSI_STORED_VOLUME;
     json_t *entries = json_object_get(answer->result, of_volumes ? "Volumes" : "Snapshots");
     for (size_t i = json_array_size(entries); i-- > 0;) {
@@ -136,7 +136,8 @@ static void create_snapshot(struct call *call) {
         call_fail(call, &err);
 }
 
-/* The snapshot is gone even if its record stays, and a later one with its ID replaces that. */
+/* The snapshot is gone even if its record stays, and a later snapshot with its ID replaces the
+ * record. */
 static void on_forgotten(void *ctx, int64_t revision, const struct error *err) {
     struct relay *relay = ctx;
     relay->commit = NULL;
@@ -146,7 +147,7 @@ static void on_forgotten(void *ctx, int64_t revision, const struct error *err) {
 static void on_deleted(void *ctx, const struct answer *answer) {
     struct relay *relay = ctx;
     const struct call *call = relay->call;
-    relay->sent = NULL;
+    relay->outgoing = NULL;
     if (answer->err) {
         relay_finish(relay, (struct answer){.err = answer->err});
         return;

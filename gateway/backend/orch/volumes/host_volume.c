@@ -73,7 +73,7 @@ static json_t *render_if_wanted(const struct call *call, const void *record) {
     return render_part(whole, keys);
 }
 
-/* One of another namespace is missing, and leaves no trace in a query's index. */
+/* A volume of another namespace counts as missing, and leaves no trace in a query's index. */
 static const struct host_volume *find_volume(const struct call *call, struct error *err) {
     const char *id = ((const struct id_request *)call->request)->volume_id;
     AUTO_FREE char *key = xasprintf("%s/%s", host_volume_table.name, id);
