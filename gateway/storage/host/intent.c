@@ -48,7 +48,7 @@ static bool has_name(struct view *view, const struct node *node, const char *nam
 
 static bool is_feasible(const struct host_volume *volume, const struct node *node) {
     AUTO_FREE char *plugin = xasprintf(HOST_VOLUME_PLUGIN_ATTRIBUTE, volume->plugin_id);
-    AUTO_FREE char *obstacle = constraints_obstacle(&volume->constraints, node);
+    AUTO_FREE char *obstacle = constraints_first_unmet(&volume->constraints, node);
     return !obstacle && (!*volume->plugin_id || string_map_get(&node->attributes, plugin));
 }
 

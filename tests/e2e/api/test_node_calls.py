@@ -66,6 +66,13 @@ def test_a_node_cannot_pose_as_another_even_after_a_restart(empty, dial):
     assert "SecretHash" not in empty.api.get(f"/v1/node/{node_id}")
 
 
+def test_a_node_of_the_first_release_is_not_asked_to_multiplex(empty, owner, alloc_id):
+    register(owner, owner.node_id, owner.secret, Protocol=4, Version="0.0.1-old")
+    owner.call("Node.UpdateAlloc", Alloc=[{"ID": alloc_id, "ClientStatus": "running"}])
+    result = empty.orch.run("alloc", "port-forward", alloc_id, "0:80")
+    assert result.returncode and "too old" in result.stderr and "0.0.1-old" in result.stderr
+
+
 def test_a_link_serves_one_node(owner):
     with pytest.raises(RpcError, match=f"belongs to node {owner.node_id}"):
         register(owner, new_id(), new_id())
