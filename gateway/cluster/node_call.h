@@ -10,4 +10,3 @@ bool node_call_locate(struct call *call, const char *node_id);
 void node_call_send(struct call *call, json_t *args);
 /* Runs the row's `ask_node` where the node's link is, and answers the call. */
 void node_call_ask(struct call *call);
-#define node_call_find_link(call, node_id, protocol) node_call_locate(call, node_id)

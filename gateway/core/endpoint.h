@@ -95,10 +95,7 @@ struct endpoint {
     bool is_stream;         /* has `call->frames`; over HTTP, its route is a WebSocket */
     bool is_download;       /* with `is_stream`: its route sends a chunked body instead */
     bool may_revoke;        /* a management token's write goes through on a full disk */
-    /* If not 0, the handler runs on the server that holds the link of the node that was found, or
-     * of the allocation's. That node must know this NODE_PROTOCOL. */
-    int64_t node_protocol;
-    uint64_t timeout_ms; /* how much longer than usual its answer may take */
+    uint64_t timeout_ms;    /* how much longer than usual its answer may take */
     /* Optional: told of every refusal, at whatever step. */
     void (*on_refused)(const struct call *call, const struct error *err);
 
@@ -114,7 +111,8 @@ struct endpoint {
     json_t *(*write)(struct call *call, struct txn *txn, struct error *err);
     /* Optional with `write`: runs once the write is visible, and may complete the result. */
     void (*written)(struct call *call, json_t *result, int64_t revision);
-    /* Builds the arguments with which the node gets the same method. Its reply is the result. */
+    /* Builds the arguments with which the node that was found, or the allocation's, gets the same
+     * method. Runs on the server that holds that node's link. The node's reply is the result. */
     json_t *(*ask_node)(struct call *call, struct error *err);
     /* Ends with call_answer, at once or later. A stream's answer without an error means that its
      * frames have been taken. */

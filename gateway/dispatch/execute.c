@@ -199,10 +199,6 @@ static void run_handler(struct execution *execution) {
         return;
     }
     execution_free(execution);
-    if (endpoint->node_protocol &&
-        !node_call_find_link(call, call->alloc ? call->alloc->node_id : call->node->id,
-                             endpoint->node_protocol))
-        return;
     if (endpoint->ask_node)
         node_call_ask(call);
     else

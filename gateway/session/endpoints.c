@@ -2,7 +2,6 @@
 
 #include "base/text.h"
 #include "gateway/audit/log.h"
-#include "gateway/core/arguments.h"
 #include "gateway/session/rights.h"
 
 #define ANY_LIVE_STATE "live"
