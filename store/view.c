@@ -45,7 +45,7 @@ static void replace(struct view *view, const struct table *table, const char *ke
     list_keys(table, key, after, &new_keys);
     VEC_EACH (char, each, &new_keys) {
         tree_put(&view->records, each, after);
-        queries_key_written(view, each, ((const struct stamp *)after)->modify_index);
+        queries_key_written(view, each, revision);
     }
     VEC_EACH (char, each, &old_keys)
         if (tree_get(&view->records, each) == before) {

@@ -103,7 +103,7 @@ static void test_a_newer_format_is_named_and_left_alone(void **state) {
     assert_contains(excerpt.problem.message, "newer orch");
     const struct recording_config config = {.retention_ns = HOUR_NS};
     CLEANUP(retention_deinit) struct retention swept = sweep_at(clock_now_ns() + DAY_NS, &config);
-    assert_int_equal(swept.team_bytes, 0);
+    assert_int_equal(swept.shared_bytes, 0);
     assert_int_equal(access(path, F_OK), 0);
 }
 
@@ -135,7 +135,7 @@ static void test_a_flood_stays_charged_and_an_ordinary_day_does_not(void **state
         int64_t bytes = quota_held(&today.accounts, "ada");
         assert_true(bytes > 4 * FILE_OVERHEAD_BYTES);
         assert_int_equal(quota_held(&later.accounts, "ada"), is_flood ? bytes : 0);
-        assert_int_equal(later.team_bytes, is_flood ? 0 : bytes);
+        assert_int_equal(later.shared_bytes, is_flood ? 0 : bytes);
     }
 }
 
