@@ -226,7 +226,7 @@ static int decode_field(const struct field *field, json_t *json, void *at, struc
         *(void **)at = record_decode(field->type, json, err);
         return *(void **)at ? 0 : -1;
     case FIELD_JSON:
-        *(json_t **)at = json_deep_copy(json);
+        *(json_t **)at = json_incref(json);
         return 0;
     default:
         return decode_text(field, json, at, err);
