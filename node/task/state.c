@@ -151,7 +151,8 @@ char *state_new_run_id(size_t task_index) {
                      task_index);
 }
 
-/* An ID that does not end in a task's index can be matched only to the sole task of a group. */
+/* The first release made wholly random IDs, which can be matched only to the sole task of a group.
+ */
 static bool is_run_of(const char *name, size_t task_index, size_t task_count) {
     return id_is_valid(name) && (task_count == 1 || strtoul(name + strlen(name) - RUN_INDEX_DIGITS,
                                                             NULL, 16) == task_index);

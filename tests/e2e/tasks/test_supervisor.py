@@ -140,9 +140,9 @@ def test_a_task_that_ends_on_a_full_disk_runs_once_and_its_log_marks_gaps(new_cl
     cluster.node.start()
     assert cluster.wait_for_allocs(batch, status="complete")[0]["ID"] == alloc["ID"]
     assert (tmp_path / "ledger").read_text() == "paid\n"
-    log = cluster.orch.output("alloc", "logs", alloc["ID"])
-    gaps = re.findall(r"\n\[orch: (\d+) bytes of output were dropped: No space left", log)
-    assert len(gaps) == 2 and sum(map(int, gaps)) + log.count("\0") == 800000
+    output = cluster.orch.output("alloc", "logs", alloc["ID"])
+    gaps = re.findall(r"\n\[orch: (\d+) bytes of output were dropped: No space left", output)
+    assert len(gaps) == 2 and sum(map(int, gaps)) + output.count("\0") == 800000
 
 
 @pytest.mark.root
