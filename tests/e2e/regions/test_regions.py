@@ -9,7 +9,7 @@ import pytest
 
 from harness import ORCH, TIMEOUT, Api, Cli, Cluster, JsonExec, Port, job, unique, wait_until
 from harness.execs import MIB, command, read_line, read_pids, script, wait_for_end
-from harness.rpc import RpcLink, call_with_certificate
+from harness.rpc import call_with_certificate
 
 TO_WEST = ("-region=west",)
 
