@@ -15,7 +15,7 @@
 /* Returns 1, 0 at the end, or -1. */
 static int read_more(struct cast_reader *reader, struct error *err) {
     if (reader->fd < 0) {
-        struct span text;
+        struct span text = {0};
         int more = pages_next(&reader->pages, &text, err);
         if (more > 0)
             buf_append(&reader->unread, text);
