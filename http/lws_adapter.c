@@ -11,7 +11,7 @@
 #include "base/process_limits.h"
 
 /* lws allocates this for each connection, and reads no more at once. */
-#define READ_BYTES (32 * KIB)
+#define READ_BYTES (64 * KIB)
 /* What is written to the socket pair at once. Its buffer holds more. */
 #define BATCH_BYTES (128 * KIB)
 /* lws's tables take 16 bytes for each descriptor that the process may open. */

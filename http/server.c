@@ -84,7 +84,7 @@ static void finish(struct connection *connection) {
 
 /* Ends the connection, and tells the caller why if an answer is due. An idle caller would take it
  * for the answer to its next request. */
-static void turn_away(void *ctx, const struct error *why) {
+static void refuse_connection(void *ctx, const struct error *why) {
     struct connection *connection = ctx;
     if (connection->phase == IDLE || connection->phase == SENDING_PARTS) {
         finish(connection);
@@ -99,7 +99,7 @@ static void on_timeout(void *ctx) {
     struct error why;
     error_set(&why, ERR_INVALID, "the request did not arrive within %d s",
               REQUEST_TIMEOUT_MS / 1000);
-    turn_away(ctx, &why);
+    refuse_connection(ctx, &why);
 }
 
 static void on_drained(void *ctx) {
@@ -303,7 +303,7 @@ static size_t on_data(void *ctx, struct span data) {
     ssize_t used = http_read(reader, data, &err);
     bool has_new_head = connection->phase == READING_HEAD && reader->has_head;
     if (used < 0 || (has_new_head && check_head(reader, &err) < 0)) {
-        turn_away(connection, &err);
+        refuse_connection(connection, &err);
         return 0;
     }
     connection->request_bytes += (size_t)used;
@@ -339,7 +339,7 @@ static void on_accepted(void *ctx, int fd) {
     connection->server = server;
     connection->request.link = connection->link = link;
     connection->request.remote_host = link_remote_host(link);
-    link->usage->on_evicted = turn_away;
+    link->usage->on_evicted = refuse_connection;
     link->usage->ctx = connection;
     await_request(connection);
     DL_APPEND(server->connections, connection);

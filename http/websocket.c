@@ -51,9 +51,9 @@ struct websocket {
     struct timer tick;
     struct deferred drain_check, resume;
     unsigned ticks, quiet_ticks;
-    uint64_t written, asked, confirmed; /* for pacing: payload bytes, at the last ping, the pong */
+    uint64_t written, pinged, confirmed; /* for pacing: payload bytes, at the last ping, the pong */
     bool pacing, has_ponged;
-    bool is_resting; /* a server with nothing to write skips the ticks between its pings */
+    bool is_idle; /* a server with nothing to write skips the ticks between its pings */
 };
 
 static struct websocket *websocket_of(const struct channel *channel) {
@@ -97,7 +97,7 @@ static void send_close(struct websocket *ws) {
 
 static void send_ping(struct websocket *ws) {
     uint8_t position[8];
-    store_be(position, sizeof(position), ws->asked = ws->written);
+    store_be(position, sizeof(position), ws->pinged = ws->written);
     send_frame(ws, WEBSOCKET_PING, &(struct span){position, sizeof(position)}, 1);
 }
 
@@ -123,7 +123,7 @@ static void fail(struct websocket *ws, const struct error *err) {
     }
     if (ws->state == OPEN)
         ws->state = BROKEN;
-    ws->is_resting = false;
+    ws->is_idle = false;
     timer_stop(&ws->tick);
     channel_pause(ws->link, true);
     channel_fail(&ws->channel, err);
@@ -143,14 +143,14 @@ static uint64_t silence_ms(const struct websocket *ws) {
 
 static void on_tick(void *ctx);
 
-static void set_resting(struct websocket *ws, bool is_resting) {
-    ws->is_resting = is_resting;
-    timer_start_roughly(&ws->tick, is_resting ? PING_TICKS * TICK_MS : TICK_MS, on_tick, ws);
+static void set_idle(struct websocket *ws, bool is_idle) {
+    ws->is_idle = is_idle;
+    timer_start_roughly(&ws->tick, is_idle ? PING_TICKS * TICK_MS : TICK_MS, on_tick, ws);
 }
 
-static void ping_and_rest_if_idle(struct websocket *ws) {
-    if (ws->written == ws->asked)
-        set_resting(ws, true);
+static void ping_and_note_idleness(struct websocket *ws) {
+    if (ws->written == ws->pinged)
+        set_idle(ws, true);
     else
         ws->ticks = 0;
     send_ping(ws);
@@ -158,7 +158,7 @@ static void ping_and_rest_if_idle(struct websocket *ws) {
 
 static void on_tick(void *ctx) {
     struct websocket *ws = ctx;
-    ws->quiet_ticks += ws->is_resting ? PING_TICKS : 1;
+    ws->quiet_ticks += ws->is_idle ? PING_TICKS : 1;
     bool is_overdue = ws->quiet_ticks >= PING_TICKS; /* spares most ticks a system call */
     if ((is_overdue && link_is_dead(ws->link, silence_ms(ws))) ||
         (ws->state == CLOSING && ws->quiet_ticks > CLOSING_TICKS) ||
@@ -168,15 +168,15 @@ static void on_tick(void *ctx) {
         fail(ws, &err);
         return;
     }
-    set_resting(ws, false);
+    set_idle(ws, false);
     if (ws->state == CLOSING || channel_queued(ws->link))
         return;
-    /* While we do not read, only the reset that a write provokes shows that the peer has gone. A
-     * ping's answer would only queue behind its input. */
+    /* While input is paused, only the reset that a write provokes shows that the peer has gone.
+     * That write is a pong, because a ping's answer would queue behind the unread input. */
     if (ws->channel.paused)
         send_frame(ws, WEBSOCKET_PONG, NULL, 0);
     else if (!ws->options.is_client && ++ws->ticks >= PING_TICKS)
-        ping_and_rest_if_idle(ws);
+        ping_and_note_idleness(ws);
 }
 
 static size_t websocket_queued(const struct channel *channel) {
@@ -359,9 +359,9 @@ static void websocket_write(struct channel *channel, const struct span *parts, s
     struct websocket *ws = websocket_of(channel);
     send_frame(ws, ws->options.message_limit ? WEBSOCKET_TEXT : WEBSOCKET_BINARY, parts, count);
     ws->written += spans_length(parts, count);
-    if (ws->is_resting)
-        set_resting(ws, false);
-    if (ws->pacing && !channel->paused && ws->written - ws->asked >= PACE_BYTES)
+    if (ws->is_idle)
+        set_idle(ws, false);
+    if (ws->pacing && !channel->paused && ws->written - ws->pinged >= PACE_BYTES)
         send_ping(ws);
 }
 
@@ -373,11 +373,11 @@ static void websocket_pause_changed(struct channel *channel) {
         defer(&ws->resume, deliver_input, ws); /* the link stays paused until then */
     else
         channel_pause(ws->link, channel->paused);
-    if (ws->is_resting)
-        set_resting(ws, false);
+    if (ws->is_idle)
+        set_idle(ws, false);
     if (channel->paused)
         defer(&ws->drain_check, on_drained, ws);
-    else if (ws->pacing && ws->written - ws->asked >= PACE_BYTES)
+    else if (ws->pacing && ws->written - ws->pinged >= PACE_BYTES)
         send_ping(ws);
 }
 

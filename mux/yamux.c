@@ -38,7 +38,7 @@ struct header {
 
 struct stream {
     struct channel channel;
-    struct yamux *session; /* NULL once it has left the session */
+    struct yamux *session; /* NULL once the stream is detached */
     uint32_t id;
     UT_hash_handle hh;
     struct stream *prev, *next; /* among those waiting for a turn */
@@ -59,13 +59,13 @@ struct yamux {
     uint32_t initial_window;
     struct header body; /* of the data frame being read; `length` is what remains */
     struct deferred pump;
-    const struct stream *typist; /* the latest */
+    const struct stream *typing_stream; /* the last one typed into */
     uint64_t typing_until_ms, paced_at_ms;
     size_t paced_bytes; /* sent in that millisecond */
     struct timer pace;
     unsigned silent_ticks;
     uint32_t next_ping, next_pong;
-    uint64_t congested_at_ms; /* 0 if it never was */
+    uint64_t congested_at_ms; /* 0 if never */
     size_t patient_count;
     bool heard, heard_data, peer_going_away;
 };
@@ -120,8 +120,8 @@ static void stop_waiting(struct stream *stream) {
 static void detach(struct stream *stream, const struct error *err) {
     if (stream->session) {
         stop_waiting(stream);
-        if (stream->session->typist == stream)
-            stream->session->typist = NULL;
+        if (stream->session->typing_stream == stream)
+            stream->session->typing_stream = NULL;
         stream->session->patient_count -= stream->is_patient;
         HASH_DEL(stream->session->streams, stream);
         stream->session = NULL;
@@ -160,7 +160,7 @@ static bool transport_has_room(const struct yamux *session) {
 
 static size_t turn_bytes(struct yamux *session) {
     uint64_t now_ms = loop_now_ms();
-    if (!session->typist || now_ms >= session->typing_until_ms)
+    if (!session->typing_stream || now_ms >= session->typing_until_ms)
         return TURN_BYTES;
     if (session->paced_at_ms != now_ms)
         session->paced_bytes = 0;
@@ -446,7 +446,7 @@ void yamux_note_typing(struct channel *channel) {
         return;
     struct stream *stream = stream_of(channel);
     stream->is_terminal = true;
-    stream->session->typist = stream;
+    stream->session->typing_stream = stream;
     stream->session->typing_until_ms = loop_now_ms() + TYPING_MS;
 }
 

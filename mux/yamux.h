@@ -27,20 +27,20 @@ void yamux_close(struct yamux *session);
  * It pings a silent peer, and also one that is sending data: on a slow link, that peer's own ping
  * waits behind the data, and it would hear nothing else. */
 unsigned yamux_tick(struct yamux *session);
-/* Counts as hearing from the peer: the transport knows that it is taking data. */
+/* Counts as hearing from the peer: the transport knows that the peer is taking data. */
 void yamux_note_progress(struct yamux *session);
 /* Whether, at some time in the last `period_ms`, a ping went unanswered from one tick to the next
  * although the peer was heard: queues then delay every call by seconds. */
 bool yamux_was_congested(const struct yamux *session, uint64_t period_ms);
 /* Whether any open stream was given to yamux_set_patient. */
 bool yamux_has_patient_streams(const struct yamux *session);
-/* Fails all the others. */
+/* Fails the streams that were not. */
 void yamux_fail_impatient_streams(struct yamux *session, const struct error *err);
 
-/* The peer learns of a stream with its first byte. If none can be opened, the one returned fails.
- */
+/* The peer learns of a stream with its first byte. If no stream can be opened, returns a channel
+ * that fails. */
 struct channel *yamux_open(struct yamux *session);
-/* Replaces the protocol's 256 KiB. Both ends must call it, with one value, before any stream. */
+/* Replaces the protocol's 256 KiB. Both ends must set the same window before any stream. */
 void yamux_set_initial_window(struct yamux *session, uint32_t window);
 /* A half close, after what is queued. Only for a stream that the peer knows of. */
 void yamux_end(struct channel *channel);
@@ -49,9 +49,10 @@ void yamux_widen(struct channel *channel, uint32_t window);
 /* Marks a stream that cannot be resumed, for whose sake a silent link is worth waiting for. Does
  * nothing to a channel of another kind. */
 void yamux_set_patient(struct channel *channel);
-/* Closes the stream and tells the peer to drop it. Go's yamux cannot take this on a new stream. */
+/* Closes the stream and tells the peer to drop it. Go's yamux mishandles the reset of a new stream.
+ */
 void yamux_reset(struct channel *channel);
 /* The stream carries a terminal, which has just had input. Its short writes go first from now
- * on, and for a few seconds, or until it closes, the others are paced. Does nothing to a channel of
- * another kind. */
+ * on, and for a few seconds, or until it closes, the other streams are paced. Does nothing to a
+ * channel of another kind. */
 void yamux_note_typing(struct channel *channel);

@@ -29,8 +29,8 @@ enum holder {
     HOLDER_COUNT
 };
 
-/* What one connection holds. It is part of the link, and lasts while that lingers. A session that
- * runs in the server has one too, with no descriptors. */
+/* What one connection holds. A usage is part of the link, so it lasts while a closed link lingers.
+ * A session that runs in the server has a usage too, with no descriptors. */
 struct usage {
     struct budget *budget; /* NULL while nobody is charged */
     char *account;
@@ -40,21 +40,21 @@ struct usage {
     /* Optional, for the connection's owner: its last chance to tell the peer why, and to close. */
     void (*on_evicted)(void *ctx, const struct error *why);
     void *ctx;
-    /* Breaks the connection. NULL once it is broken, after which nothing is charged. */
+    /* Breaks the connection. NULL once that is done, after which nothing is charged. */
     void (*disconnect)(struct usage *usage, const struct error *why);
     /* See usage_promote. */
     struct budget *promoted_budget;
     char *promoted_account;
 };
 
-/* Connections that are still charged to it are no longer charged to anybody. */
+/* Connections that are still charged to the budget are no longer charged to anybody. */
 void budget_deinit(struct budget *budget);
 /* Fails with ERR_FULL if the connection, with `bytes` more, would exceed the account's share.
  * An account's first few requests always pass, so that an administrator can always get in. */
 MUST_USE int budget_check(struct budget *budget, const char *account, const struct usage *usage,
                           size_t bytes, struct error *err);
 
-/* These all take a NULL usage, as a stream has that shares its connection. None calls back. */
+/* These all accept NULL, the usage of a stream that shares its connection. None calls back. */
 
 /* Charges the connection to that account from now on, as its newest. */
 void usage_assign(struct usage *usage, struct budget *budget, const char *account);

@@ -40,12 +40,12 @@ static void on_wake(void *ctx) {
     offer_unread(channel);
     if (!channel->events || channel->closed || channel->wake.run)
         return;
-    if (channel->failure && !channel->failure_told) {
-        channel->failure_told = channel->end_told = true;
+    if (channel->failure && !channel->failure_reported) {
+        channel->failure_reported = channel->end_reported = true;
         struct error failure = *channel->failure;
         channel->events->on_end(channel->ctx, &failure);
-    } else if (channel->ended && !channel->end_told && !channel->paused) {
-        channel->end_told = true;
+    } else if (channel->ended && !channel->end_reported && !channel->paused) {
+        channel->end_reported = true;
         channel->events->on_end(channel->ctx, NULL);
     }
 }
@@ -76,7 +76,7 @@ void channel_fail(struct channel *channel, const struct error *err) {
 void channel_listen(struct channel *channel, const struct channel_events *events, void *ctx) {
     channel->events = events;
     channel->ctx = ctx;
-    channel->end_told = channel->failure_told = false;
+    channel->end_reported = channel->failure_reported = false;
     channel_pause(channel, false);
     wake(channel);
 }

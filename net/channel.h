@@ -7,11 +7,11 @@
 
 /* Called from the loop, never from inside an operation. Any of them may close the channel. */
 struct channel_events {
-    /* Returns how much it used. The rest is offered again, at once if some was used and else with
-     * more behind it; so a parser needs no buffer, but must bound what it leaves. */
+    /* Returns how many bytes it used. The rest is offered again: at once if some were used, or else
+     * when more arrive. So a parser needs no buffer, but must bound what it leaves. */
     size_t (*on_data)(void *ctx, struct span data);
-    /* Without an error the peer has finished sending, and may still be reading. With one, which
-     * may follow, the channel is broken. The owner closes it in either case. */
+    /* Without an error the peer has finished sending, and may still be reading. With an error,
+     * which may follow that, the channel is broken. The owner closes the channel in either case. */
     void (*on_end)(void *ctx, const struct error *err);
     /* Optional: what was queued has gone out. */
     void (*on_drained)(void *ctx);
@@ -23,14 +23,14 @@ struct channel {
     const struct channel_ops *ops;
     const struct channel_events *events;
     void *ctx;
-    struct usage *usage; /* of the accepted connection that it has to itself, or NULL */
+    struct usage *usage; /* NULL unless the channel has an accepted connection to itself */
     struct buf unread;
     struct error *failure;
     struct deferred wake;
-    bool paused, closed, ended, end_told, failure_told;
+    bool paused, closed, ended, end_reported, failure_reported;
 };
 
-/* Makes the caller its owner. Unread bytes are offered to the new owner. */
+/* Makes the caller the channel's owner. Unread bytes are offered to the new owner. */
 void channel_listen(struct channel *channel, const struct channel_events *events, void *ctx);
 /* Queues a copy, without limit: the writer bounds itself by channel_queued. On a WebSocket, each
  * call is one message. Does nothing on a broken channel. */
@@ -39,7 +39,8 @@ void channel_write_parts(struct channel *channel, const struct span *parts, size
 size_t channel_queued(const struct channel *channel);
 /* Holds back data and a clean end, but not a failure. */
 void channel_pause(struct channel *channel, bool paused);
-/* Releases it; no event follows. What is queued is still sent, for a bounded time. Takes NULL. */
+/* Releases the channel; no event follows. What is queued is still sent, for a bounded time. Takes
+ * NULL. */
 void channel_close(struct channel *channel);
 
 /* For implementations. */

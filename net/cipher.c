@@ -5,9 +5,9 @@
 
 #define RECORD_OVERHEAD 32
 
-static int bio_read(BIO *bio, char *to, size_t room, size_t *len) {
+static int bio_read(BIO *bio, char *to, size_t capacity, size_t *len) {
     struct cipher *cipher = BIO_get_data(bio);
-    struct span part = span_take(&cipher->incoming, room);
+    struct span part = span_take(&cipher->incoming, capacity);
     BIO_clear_retry_flags(bio);
     if (part.len)
         memcpy(to, part.data, part.len);
@@ -72,7 +72,7 @@ void cipher_deinit(struct cipher *cipher) {
 
 static void seal(struct cipher *cipher, struct span data) {
     size_t written;
-    /* It can only fail after a fatal alert, which the reading side reports. */
+    /* Encrypting can only fail after a fatal alert, which the reading side reports. */
     if (data.len && !SSL_write_ex(cipher->ssl, data.data, data.len, &written))
         ERR_clear_error();
 }
@@ -107,12 +107,12 @@ void cipher_finish(struct cipher *cipher) {
 
 int cipher_decrypt(struct cipher *cipher, struct span records, uint8_t *out, size_t *out_len,
                    struct error *err) {
-    size_t room = records.len + TLS_RECORD_BYTES, len;
+    size_t capacity = records.len + TLS_RECORD_BYTES, len;
     int result = 1;
     cipher->incoming = records;
     *out_len = 0;
     while (cipher->incoming.len &&
-           (result = SSL_read_ex(cipher->ssl, out + *out_len, room - *out_len, &len)))
+           (result = SSL_read_ex(cipher->ssl, out + *out_len, capacity - *out_len, &len)))
         *out_len += len;
     int reason = result ? SSL_ERROR_NONE : SSL_get_error(cipher->ssl, result);
     if (reason == SSL_ERROR_ZERO_RETURN)

@@ -24,7 +24,7 @@ void cipher_encrypt(struct cipher *cipher, struct span data);
 void cipher_flush(struct cipher *cipher);
 /* Flushes, and tells the peer that nothing follows. */
 void cipher_finish(struct cipher *cipher);
-/* Takes all of `records`, which also drives the handshake. `out` needs room for that much and one
+/* Takes all of `records`, which also drives the handshake. `out` must hold that much and one
  * record more. `*out_len` holds what came before a failure too. */
 MUST_USE int cipher_decrypt(struct cipher *cipher, struct span records, uint8_t *out,
                             size_t *out_len, struct error *err);

@@ -1,5 +1,5 @@
-/* Makes a TCP connection: looks the name up off the loop, then tries each of its addresses. And
- * says when to try again. */
+/* Makes a TCP connection: looks the name up off the loop, then tries each of its addresses.
+ * Also paces the attempts to reconnect. */
 #pragma once
 
 #include "net/address.h"
@@ -16,9 +16,9 @@ void dial_cancel(struct dial *dial);
 /* How long an attempt waits for TCP to connect, and at first for the server's answer too. */
 #define TCP_CONNECT_TIMEOUT_MS 4000
 
-/* Paces the attempts to reach one of some servers again. Both the pause and the wait for an answer
+/* Paces the attempts to reconnect to a list of servers. Both the pause and the wait for an answer
  * double with each round in which all have failed: a server that is slow because everybody is
- * coming back needs fewer attempts, and callers who stay for the handshake that it has paid for.
+ * coming back then gets fewer attempts, and does not waste handshakes on callers that give up.
  * Starts zeroed; zero it again after a success. */
 struct redial {
     unsigned rounds;

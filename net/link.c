@@ -48,9 +48,9 @@ struct link {
 /* Accepted links whose TLS handshake has input. A handshake costs milliseconds, so thousands at
  * once would stall every session; they get a slice of each turn of the loop instead.
  *
- * Begun ones go first, so that the work spent on them is not lost; then the fresh, in order. One
- * that has waited long is late, and goes last: strict order would, under overload, begin each
- * handshake just before it times out. */
+ * Handshakes that have begun go first, so that the work spent on them is not lost; then fresh ones,
+ * in order. A handshake that has waited long is late, and goes last: strict order would, under
+ * overload, begin each handshake just before it times out. */
 static struct {
     struct link *begun, *fresh, *late;
     struct deferred slice;
@@ -103,7 +103,8 @@ static void fail(struct link *link, const struct error *err) {
 
 static void evict(struct usage *usage, const struct error *why) {
     struct link *link = CONTAINER_OF(usage, struct link, usage);
-    /* Reading what is left lets the link close without a reset, which would lose its last words. */
+    /* Reading what is left lets the link close without a reset, which would lose its last output.
+     */
     if (!link->broken && link->channel.closed && !link->wire.len)
         shutdown(link->fd, SHUT_RD);
     else
@@ -208,7 +209,7 @@ static void on_flush(void *ctx) {
     cipher_flush(&link->cipher);
     int number = send_some(link);
     if (number) {
-        /* The peer's last words, such as a TLS alert, say more than the errno. */
+        /* What the peer sent last, such as a TLS alert, says more than the errno. */
         receive(link);
         fail_with_errno(link, number);
     } else if (!link->wire.len && !link->cipher.plain.len) {
@@ -261,7 +262,8 @@ static void run_handshake_slice(void *ctx) {
     }
 }
 
-/* Not from the timer itself: libuv would run one that restarts at once again without polling. */
+/* Not from the timer itself: libuv runs a timer that restarts with no delay again without polling.
+ */
 static void on_handshake_turn(void *ctx) {
     defer(&handshakes.slice, run_handshake_slice, NULL);
 }

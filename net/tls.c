@@ -63,7 +63,7 @@ char *tls_describe(const X509 *certificate) {
         if (!strings_contain(&distinct, names.items[i]))
             strings_add(&distinct, names.items[i]);
     AUTO_FREE char *list = strings_join(&distinct, ", ");
-    for (char *at = list; *at; at++) /* a stranger may have chosen them */
+    for (char *at = list; *at; at++) /* a stranger may have chosen the names */
         if (*at < ' ' || *at > '~')
             *at = '?';
     AUTO_FREE char *from = format_time(X509_get0_notBefore(certificate));
@@ -190,7 +190,7 @@ static int load_files(SSL_CTX *context, const struct tls_files *files, enum tls_
 }
 
 /* Resuming verifies no certificate, so a session carries the time at which the first of its peer's
- * chain expires. One that was resumed has inherited it. */
+ * chain expires. A resumed session has inherited that time. */
 static int note_expiry(SSL *ssl, void *unused) {
     if (SSL_session_reused(ssl))
         return 1;
@@ -271,8 +271,8 @@ static int issue_tickets(SSL_CTX *context, enum tls_use use, struct error *err) 
     return is_good ? 0 : tls_error(NULL, err);
 }
 
-/* What a dialling context keeps. The session is only ever copied, because OpenSSL spoils the one
- * of a connection that breaks. */
+/* What a dialling context keeps. The session is only ever copied, because OpenSSL invalidates the
+ * session of a connection that breaks. */
 struct last_session {
     SSL_SESSION *session;
     char *name;
@@ -331,7 +331,7 @@ void tls_offer_session(SSL *ssl) {
     SSL_SESSION_free(copy);
 }
 
-static int no_passphrase(char *passphrase, int room, int is_for_writing, void *ctx) {
+static int no_passphrase(char *passphrase, int capacity, int is_for_writing, void *ctx) {
     return -1;
 }
 

@@ -26,7 +26,7 @@ enum tls_use {
 /* Refuses a certificate that is not valid at this time. Free it with SSL_CTX_free. */
 MUST_USE SSL_CTX *tls_context_new(const struct tls_files *files, enum tls_use use,
                                   struct error *err);
-/* With the files as they were last read. */
+/* Uses the context's files as they were last read. */
 SSL *tls_connection_new(SSL_CTX *context);
 /* Offers the context's last session, if that was verified for the name that `ssl` now expects. */
 void tls_offer_session(SSL *ssl);
@@ -35,13 +35,13 @@ typedef int tls_check_fn(const void *ctx, const struct tls_files *files, const S
                          struct error *err);
 /* From now on, files must also pass this whenever they are read. NULL for no check. */
 void tls_set_check(tls_check_fn *check, const void *ctx);
-/* Reads the files of every context of this process again, for the connections to come. If one
- * fails, none changes. Returns how many there are, or -1. */
+/* Reads the files of every context of this process again, for the connections to come. If any
+ * fails, none changes. Returns the number of contexts, or -1. */
 MUST_USE int tls_reload(struct error *err);
 
 /* Sets `err` to why OpenSSL last failed; `ssl` may be NULL. Returns -1. */
 int tls_error(const SSL *ssl, struct error *err);
-/* Adds its DNS names and its common name; none if it is NULL. */
+/* Adds the certificate's DNS names and common name. Takes NULL. */
 void tls_names(const X509 *certificate, struct strings *names);
-/* Its names and dates, for a message. To free. */
+/* The certificate's names and dates, for a message. To free. */
 char *tls_describe(const X509 *certificate);

@@ -22,10 +22,10 @@ struct bridge {
 /* `err` may be NULL. */
 void bridge_cut(struct bridge *bridge, const struct error *err) {
     if (err && !bridge->has_exited) {
-        struct error told = *err;
-        if (told.code == ERR_UNAVAILABLE) /* the request has left, so it may have been done */
-            told.code = ERR_UNKNOWN_OUTCOME;
-        frame_stream_fail(bridge->caller, &told);
+        struct error reported = *err;
+        if (reported.code == ERR_UNAVAILABLE) /* the request has left, so it may have been done */
+            reported.code = ERR_UNKNOWN_OUTCOME;
+        frame_stream_fail(bridge->caller, &reported);
     } else {
         frame_stream_close(bridge->caller);
     }

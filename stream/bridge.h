@@ -21,7 +21,7 @@ void bridge_watch(struct bridge *bridge, bridge_ended_fn *ended, void *ctx);
 /* Both tell the callers why. */
 void bridge_cut(struct bridge *bridge, const struct error *err);
 void bridges_abort(struct bridges *all, const struct error *err);
-/* While suspended, it passes nothing in either direction. */
+/* A suspended bridge passes nothing in either direction. */
 void bridge_suspend(struct bridge *bridge, bool is_suspended);
-/* Its input then goes ahead of other traffic on the upstream link. */
+/* Sends the caller's input ahead of other traffic on the upstream link. */
 void bridge_set_terminal(struct bridge *bridge);

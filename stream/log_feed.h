@@ -1,6 +1,6 @@
 /* The sending end of a log stream.
  *
- * Between agents a log is frames: a started frame, data that each follows a notice of its "File"
+ * Between agents a log is frames: a started frame, data frames, each after a notice of its "File"
  * and "Offset", and an exit if the log was sent whole. The caller only acknowledges. If a notice
  * has a "FileNumber", a later call can go on from there with the origin "file".
  */
@@ -20,12 +20,14 @@ struct log_feed {
     void *ctx;
 };
 
-/* Takes the stream. `on_done` says that the caller has it all or has gone: close the feed. */
+/* Takes the stream. `on_done` says that the caller has the whole log or has gone: close the feed.
+ */
 void log_feed_init(struct log_feed *feed, struct frame_stream *frames, callback_fn *on_room,
                    callback_fn *on_done, void *ctx);
-/* If not, wait for `on_room`. */
+/* When this is false, wait for `on_room`. */
 bool log_feed_has_room(const struct log_feed *feed);
-/* `data` is at `offset` in `file`. Without any, it only tells that the call is not refused. */
+/* `data` is at `offset` in `file`. Empty data only tells the caller that the call is not refused.
+ */
 void log_feed_send(struct log_feed *feed, const char *file, int64_t offset, struct span data);
 /* Nothing more follows. */
 void log_feed_end(struct log_feed *feed);

@@ -10,7 +10,7 @@ struct native_stream {
     struct frame_stream frames;
     struct frame_reader reader;
     bool awaits_rpc_ack;
-    bool is_stranger; /* on a WebSocket, and not let in yet */
+    bool awaits_admission; /* on a WebSocket, and not let in yet */
 };
 
 static size_t on_data(void *ctx, struct span data) {
@@ -37,10 +37,11 @@ static size_t on_data(void *ctx, struct span data) {
 
 static void native_send(struct frame_stream *frames, const struct frame *frame) {
     struct native_stream *native = CONTAINER_OF(frames, struct native_stream, frames);
-    /* After a normal close, it could hold the connection for as long as a slow reader may. */
-    if (native->is_stranger && frame->type == FRAME_ERROR)
+    /* After a normal close, a refused caller could hold the connection as long as a slow reader
+     * may. */
+    if (native->awaits_admission && frame->type == FRAME_ERROR)
         websocket_set_close_reason(frames->channel, WEBSOCKET_POLICY, "");
-    native->is_stranger &= frame->type != FRAME_STARTED;
+    native->awaits_admission &= frame->type != FRAME_STARTED;
     uint8_t head[FRAME_MAX_HEAD_BYTES];
     struct span parts[] = {span_of(head, frame_write_head(frame, head)), frame->data};
     channel_write_parts(frames->channel, parts, frame->data.len ? 2 : 1);
@@ -67,7 +68,7 @@ static struct native_stream *native_new(struct channel *channel) {
 
 struct frame_stream *frame_stream_on_websocket(struct channel *websocket) {
     struct native_stream *native = native_new(websocket);
-    native->is_stranger = true;
+    native->awaits_admission = true;
     return &native->frames;
 }
 

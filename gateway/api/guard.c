@@ -28,7 +28,7 @@ static bool is_known_host(const struct server *server, const char *header) {
            lists(server->config->allowed_hosts, host.host);
 }
 
-/* Whether a page that has rebound its name could do anything here. TLS stops it by itself. */
+/* Whether a page that has rebound its name could do anything here. TLS alone stops such a page. */
 static bool is_open_to_pages(const struct server *server) {
     if (!server->config->acl_enabled)
         return true;

@@ -13,7 +13,6 @@
 #include "gateway/api/reply.h"
 #include "gateway/api/routes.h"
 #include "gateway/api/ui.h"
-#include "gateway/api/upgrade.h"
 #include "gateway/core/backend.h"
 #include "gateway/dispatch/dispatch.h"
 #include "gateway/dispatch/pending_stream.h"
@@ -23,7 +22,7 @@
 struct http_api {
     struct server *server;
     SSL_CTX *tls;
-    struct listener *listener; /* until it serves */
+    struct listener *listener; /* until http_api_serve */
     struct http_server *http;
 };
 
@@ -111,7 +110,7 @@ static void on_cancel(void *ctx) {
     turn_cancel(&waiting->turn);
 }
 
-/* Only for whose processor time the head is read: the dispatcher judges the caller. */
+/* The account that pays for reading the head. A guess is enough, because it grants nothing. */
 static struct account likely_account(struct server *server, const struct http_request *request) {
     const char *secret = token_of(request);
     struct backend *backend = *secret ? backend_for(server, request) : NULL;

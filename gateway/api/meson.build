@@ -10,5 +10,4 @@ gateway_sources += files(
   'rpc_api.c',
   'status.c',
   'ui.c',
-  'upgrade.c',
 )

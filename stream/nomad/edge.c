@@ -13,21 +13,21 @@ struct edge {
     struct frame_stream frames;
     bool on_websocket, tty, awaits_handshake, input_ended;
     struct unpacker unpacker;
-    json_t *start; /* its fields, until the start frame has been given */
+    json_t *start; /* the start frame's fields, until it is delivered */
     struct timer size_wait;
-    struct frame_queue held; /* until then, and while paused */
+    struct frame_queue held; /* frames that wait for the start, or for a pause to end */
     struct deferred catch_up;
     uint64_t input_end, input_acknowledged;
     size_t input_frames; /* since all input was last acknowledged */
     uint64_t output_end, output_acknowledged;
 };
 
-static bool can_give(const struct edge *edge) {
+static bool can_deliver(const struct edge *edge) {
     return !edge->start && !edge->frames.paused && !edge->frames.closed;
 }
 
-static void give(struct edge *edge, struct frame frame) {
-    if (can_give(edge) && !edge->held.first)
+static void deliver(struct edge *edge, struct frame frame) {
+    if (can_deliver(edge) && !edge->held.first)
         edge->frames.events->on_frame(edge->frames.ctx, &frame);
     else if (!edge->frames.closed)
         frame_queue_push(&edge->held, &frame);
@@ -41,7 +41,7 @@ static void throttle(struct edge *edge) {
 
 static void on_catch_up(void *ctx) {
     struct edge *edge = ctx;
-    while (can_give(edge) && edge->held.first) {
+    while (can_deliver(edge) && edge->held.first) {
         AUTO_FREE struct queued_frame *next = frame_queue_pop(&edge->held);
         edge->frames.events->on_frame(edge->frames.ctx, &next->frame);
     }
@@ -50,7 +50,7 @@ static void on_catch_up(void *ctx) {
     throttle(edge);
     if (edge->output_acknowledged < edge->output_end && !channel_queued(edge->frames.channel)) {
         edge->output_acknowledged = edge->output_end;
-        give(edge, (struct frame){FRAME_ACK, .offset = edge->output_end});
+        deliver(edge, (struct frame){FRAME_ACK, .offset = edge->output_end});
     }
 }
 
@@ -59,7 +59,7 @@ static void catch_up_soon(struct edge *edge) {
         defer(&edge->catch_up, on_catch_up, edge);
 }
 
-static void give_start(void *ctx) {
+static void deliver_start(void *ctx) {
     struct edge *edge = ctx;
     json_auto_t *fields = TAKE(edge->start);
     AUTO_BUF struct buf bytes = {0};
@@ -71,30 +71,30 @@ static void give_start(void *ctx) {
 }
 
 static void await_size(struct edge *edge) {
-    timer_start(&edge->size_wait, edge->tty ? SIZE_WAIT_MS : 0, give_start, edge);
+    timer_start(&edge->size_wait, edge->tty ? SIZE_WAIT_MS : 0, deliver_start, edge);
 }
 
-static void give_input(struct edge *edge, struct frame frame) {
+static void deliver_input(struct edge *edge, struct frame frame) {
     frame.offset = edge->input_end;
     edge->input_end += frame_units(&frame);
     edge->input_frames++;
-    give(edge, frame);
+    deliver(edge, frame);
 }
 
-static void act_on(struct edge *edge, const struct nomad_input *input) {
+static void handle_input(struct edge *edge, const struct nomad_input *input) {
     if (input->has_size && edge->tty && edge->start) {
         json_object_set_new(edge->start, "Rows", json_integer(input->rows));
         json_object_set_new(edge->start, "Columns", json_integer(input->columns));
-        give_start(edge);
+        deliver_start(edge);
     } else if (input->has_size && edge->tty) {
-        give(edge, (struct frame){FRAME_RESIZE, .rows = input->rows, .columns = input->columns});
+        deliver(edge, (struct frame){FRAME_RESIZE, .rows = input->rows, .columns = input->columns});
     }
     for (struct span data = buf_span(&input->data); data.len && !edge->input_ended;)
-        give_input(edge, (struct frame){FRAME_DATA, .data = span_take(&data, FRAME_DATA_BYTES)});
+        deliver_input(edge, (struct frame){FRAME_DATA, .data = span_take(&data, FRAME_DATA_BYTES)});
     /* A terminal's input has no end, so more may follow. */
     if (input->close && !edge->input_ended && !edge->tty) {
         edge->input_ended = true;
-        give_input(edge, (struct frame){.type = FRAME_END});
+        deliver_input(edge, (struct frame){.type = FRAME_END});
     }
     throttle(edge);
 }
@@ -129,7 +129,7 @@ static size_t on_data(void *ctx, struct span data) {
     if (used < 0)
         edge->frames.events->on_end(edge->frames.ctx, &err);
     else
-        act_on(edge, &input);
+        handle_input(edge, &input);
     buf_clear(&input.data);
     return (size_t)MAX(used, 0);
 }
@@ -171,7 +171,8 @@ static void edge_send(struct frame_stream *frames, const struct frame *frame) {
         write_error(edge, frame);
     } else if (frame->type == FRAME_ACK) {
         edge->input_acknowledged = MIN(frame->offset, edge->input_end);
-        /* Which frames it covers is not known, but each that is left has a byte at least. */
+        /* Which frames the acknowledgement covers is unknown, but each other frame has a byte at
+         * least. */
         edge->input_frames = MIN(edge->input_frames, edge->input_end - edge->input_acknowledged);
     } else if (frame_units(frame) && frame->type != FRAME_ENTRY) {
         struct frame piece = *frame;

@@ -1,7 +1,7 @@
 /* Streams for callers who speak Nomad's dialect.
  *
  * The edge supplies what that dialect lacks: a start frame with the terminal's size and the
- * handshake's token, offsets, and acknowledgements, which it gives as output leaves for the caller.
+ * handshake's token, offsets, and acknowledgements, which it makes as output leaves for the caller.
  */
 #pragma once
 
