@@ -340,7 +340,9 @@ def test_unjudged_session_goes_on_for_a_while_and_then_waits(nomad, new_cluster)
     alloc, own, patience = real.run_job(job()), new_cluster(region=REGION), 3
     own.add_server(f'server {{ max_staleness = "{patience}s" }}',
                    flags=["-nomad", first.rpc.address])
-    with own.orch.spawn(*script(alloc, CAT), token=real.token(*EXEC_RIGHTS)) as process:
+    orch = own.orch.with_token(real.token(*EXEC_RIGHTS))
+    wait_until(lambda: orch.run(*command(alloc, "true")).returncode == 0, "a follower to catch up")
+    with orch.spawn(*script(alloc, CAT)) as process:
         def echoes():
             process.stdin.write(b"line\n")
             return select.select([process.stdout], [], [], 2)[0] and read_line(process.stdout)
