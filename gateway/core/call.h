@@ -98,7 +98,7 @@ struct call {
 
     /* Valid while a handler runs. */
     struct rights rights;
-    unsigned write_attempt; /* 0 at first */
+    unsigned write_attempt; /* how many commits of this call have failed */
     const char *node_id;    /* with ACCESS_NODE */
     const struct job *job;  /* also that of a found allocation */
     const struct alloc *alloc;

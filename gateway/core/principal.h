@@ -53,4 +53,5 @@ DECLARE_RECORD(principal)
 struct rights {
     const struct token *token; /* NULL unless this server stores the principal's token */
     const struct acl *acl;
+    bool is_complete; /* `acl` holds all of the principal's policies, so what it lacks is denied */
 };

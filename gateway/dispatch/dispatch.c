@@ -75,6 +75,7 @@ static void forget_results(struct dispatch *dispatch) {
     record_free(&session_info_type, TAKE(call->new_session));
     if (call->request)
         record_free(call->endpoint->request, (void *)TAKE(call->request));
+    call->permission = (struct permission){0};
     call->resumed_session_id = NULL;
 }
 

@@ -30,7 +30,6 @@ struct execution {
     struct txn *commit;
     json_t *write_result;
     struct charge queued_write;
-    unsigned write_attempts;
 };
 
 static void execution_free(void *ctx) {
@@ -152,7 +151,7 @@ static void on_committed(void *ctx, int64_t revision, const struct error *err) {
     json_auto_t *result = TAKE(execution->write_result);
     execution->commit = NULL;
     charge_release(&execution->queued_write);
-    if (err && execution->write_attempts < MAX_WRITE_ATTEMPTS &&
+    if (err && ++call->write_attempt < MAX_WRITE_ATTEMPTS &&
         (err->code == ERR_CONFLICT || spends_reserve(call, err))) {
         run_in_turn(execution);
         return;
@@ -178,7 +177,6 @@ static void run_write(struct execution *execution) {
     struct call *call = execution->call;
     struct error err;
     CLEANUP(txn_freep) struct txn *txn = txn_new(call->server->view);
-    call->write_attempt = execution->write_attempts++;
     if (lookup_object(call, &err) == 0 && charge_write(execution, &err) == 0)
         execution->write_result = call->endpoint->write(call, txn, &err);
     if (!execution->write_result)

@@ -104,12 +104,12 @@ json_t *listing_narrow(const struct call *call, json_t *result, struct error *er
         return NULL;
     if (!filter)
         return TAKE(whole);
-    json_auto_t *kept = json_array();
+    json_auto_t *matches = json_array();
     struct page page = {.filter = filter, .err = err};
     for (size_t i = 0; i < json_array_size(whole) && !page.failed; i++)
         if (passes_filter(&page, json_array_get(whole, i)))
-            json_array_append(kept, json_array_get(whole, i));
-    return page.failed ? NULL : TAKE(kept);
+            json_array_append(matches, json_array_get(whole, i));
+    return page.failed ? NULL : TAKE(matches);
 }
 
 json_t *listing_run(const struct call *call, char **next_token, struct error *err) {

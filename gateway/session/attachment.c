@@ -34,7 +34,14 @@ static struct managed_attachment *attachment_new(struct managed_session *session
     return attachment;
 }
 
+/* A session that has ended stays open for a while if an attachment is suspended. */
+static void settle_if_ended(struct managed_session *session) {
+    if (session->state == MANAGED_ENDED)
+        managed_settle(session);
+}
+
 static void attachment_free(struct managed_attachment *attachment) {
+    settle_if_ended(attachment->session);
     DL_DELETE(attachment->session->attachments, attachment);
     audit_write_cancel(attachment->line);
     grant_free(attachment->grant);
@@ -80,16 +87,26 @@ void attachments_cut(struct managed_session *session, const struct error *why) {
         }
         /* The home closes the bridge itself, behind output that may still be on its way. */
         bridge_watch(each->bridge, NULL, NULL);
-        bridge_suspend(each->bridge, false);
         attachment_free(each);
     }
 }
 
+static bool awaits_verdict(const struct managed_attachment *attachment) {
+    return grant_is_suspended(attachment->session->grant) ||
+           (attachment->grant && grant_is_suspended(attachment->grant));
+}
+
+bool attachments_are_suspended(const struct managed_session *session) {
+    for (const struct managed_attachment *each = session->attachments; each; each = each->next)
+        if (awaits_verdict(each))
+            return true;
+    return false;
+}
+
 static void follow_grants(const struct managed_attachment *attachment) {
     if (attachment->state == ATTACHMENT_BRIDGED)
-        bridge_suspend(attachment->bridge,
-                       grant_is_suspended(attachment->session->grant) ||
-                           (attachment->grant && grant_is_suspended(attachment->grant)));
+        bridge_suspend(attachment->bridge, awaits_verdict(attachment));
+    settle_if_ended(attachment->session);
 }
 
 void attachments_follow_grants(struct managed_session *session) {

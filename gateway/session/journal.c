@@ -31,7 +31,7 @@ static void on_no_journal(void *ctx) {
         node_links_peer(session->keeper->server->node_links, session->info->node_id);
     if (node && yamux_was_congested(node->session, JOURNAL_WAIT_MS) &&
         ++session->journal_waits < MAX_JOURNAL_WAITS)
-        timer_start(&session->journal_wait, JOURNAL_WAIT_MS, on_no_journal, session);
+        timer_start(&session->deadline, JOURNAL_WAIT_MS, on_no_journal, session);
     else
         managed_close(
             session, &(struct error){ERR_UNKNOWN_OUTCOME, "the node has not reported the session"});
@@ -39,7 +39,7 @@ static void on_no_journal(void *ctx) {
 
 void journal_await(struct managed_session *session) {
     session->journal_waits = 0;
-    timer_start(&session->journal_wait, JOURNAL_WAIT_MS, on_no_journal, session);
+    timer_start(&session->deadline, JOURNAL_WAIT_MS, on_no_journal, session);
 }
 
 static void on_end(void *ctx, const struct error *cause) {
@@ -141,7 +141,7 @@ bool keeper_take_journal(struct keeper *keeper, const char *id, bool reaches_hos
         grant_recheck(session->grant);
     info->reaches_host = reaches_host;
     journal_drop(session);
-    timer_stop(&session->journal_wait);
+    timer_stop(&session->deadline);
     managed_move(session, MANAGED_CONNECTED);
     session->journal = journal;
     session->received = session->recorded = 0;

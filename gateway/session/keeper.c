@@ -44,7 +44,7 @@ void managed_close(struct managed_session *session, const struct error *why) {
     journal_drop(session);
     grant_free(session->grant);
     audit_write_cancel(session->end_line);
-    timer_stop(&session->journal_wait);
+    timer_stop(&session->deadline);
     defer_cancel(&session->settle);
     tree_remove(&session->keeper->sessions, session->info->id);
     keeper_review(session->keeper, session->info->id);
@@ -69,6 +69,7 @@ void managed_terminate(struct managed_session *session, const struct error *why)
 
 static void on_revoked(void *ctx, const struct error *why) {
     managed_terminate(ctx, why);
+    attachments_cut(ctx, why); /* a session that has ended may still have output on its way */
 }
 
 static void on_suspended(void *ctx, bool is_suspended) {
@@ -82,6 +83,24 @@ void managed_grant(struct managed_session *session, const struct principal *owne
                                &events, session);
 }
 
+static void on_no_verdict(void *ctx) {
+    struct managed_session *session = ctx;
+    struct error why;
+    session_explain_end(session->info, &why);
+    error_wrap(&why, "the last output is withheld, because the token cannot be judged");
+    managed_close(session, &why);
+}
+
+/* Closing frees the grants, whose verdict the output of a suspended attachment still waits for. */
+static void close_once_judged(struct managed_session *session) {
+    int64_t patience_ns = session->keeper->server->config->max_staleness_ns;
+    if (!attachments_are_suspended(session))
+        managed_close(session, NULL);
+    else if (!timer_is_running(&session->deadline))
+        timer_start(&session->deadline, (uint64_t)(patience_ns / MILLISECOND_NS), on_no_verdict,
+                    session);
+}
+
 static void on_settle(void *ctx) {
     struct managed_session *session = ctx;
     uint64_t safe = session->recorder ? session->recorded : session->received;
@@ -92,7 +111,7 @@ static void on_settle(void *ctx) {
     if (session->journal)
         frame_stream_send(session->journal, &(struct frame){FRAME_ACK, .offset = safe});
     if (has_ended)
-        managed_close(session, NULL);
+        close_once_judged(session);
 }
 
 void managed_settle(struct managed_session *session) {
@@ -128,7 +147,7 @@ void managed_finish(struct managed_session *session, const char *event) {
             server->audit,
             &(struct audit_event){event, info, .cause = *info->cause ? info->cause : NULL},
             on_end_audited, session);
-    timer_stop(&session->journal_wait);
+    timer_stop(&session->deadline);
     managed_changed(session);
 }
 
@@ -241,11 +260,6 @@ void keeper_release(struct keeper *keeper, const char *id, const struct error *w
 const struct session_info *keeper_find(const struct keeper *keeper, const char *id) {
     const struct managed_session *session = tree_get(&keeper->sessions, id);
     return session ? session->info : NULL;
-}
-
-bool keeper_has_journal(const struct keeper *keeper, const char *id) {
-    const struct managed_session *session = tree_get(&keeper->sessions, id);
-    return session && session->journal;
 }
 
 size_t keeper_live_count(const struct keeper *keeper) {

@@ -11,8 +11,6 @@ struct keeper *keeper_new(struct server *server);
 void keeper_free(struct keeper *keeper, const struct error *why);
 /* NULL unless this server manages it. The store's copy follows within moments. */
 const struct session_info *keeper_find(const struct keeper *keeper, const char *id);
-/* Whether the session is managed here and its home is connected, so that callers can attach. */
-bool keeper_has_journal(const struct keeper *keeper, const char *id);
 size_t keeper_live_count(const struct keeper *keeper);
 
 /* For authorised calls, which they answer. */

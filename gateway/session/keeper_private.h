@@ -34,9 +34,9 @@ struct managed_session {
     struct managed_attachment *attachments;
     struct audit_write *end_line;
     struct deferred settle;
+    struct timer deadline; /* for its journal, or after its end for a suspended grant's verdict */
 
     struct frame_stream *journal;
-    struct timer journal_wait;
     unsigned journal_waits;
     struct recorder *recorder;
     uint64_t received, recorded; /* offsets in the journal; 0 before its first entry */
@@ -73,3 +73,5 @@ void journal_drop(struct managed_session *session);
 void attachments_cut(struct managed_session *session, const struct error *why);
 /* Stops or restarts their bytes, as their grants and the session's say. */
 void attachments_follow_grants(struct managed_session *session);
+/* Whether any of them is stopped so. */
+bool attachments_are_suspended(const struct managed_session *session);

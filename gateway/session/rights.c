@@ -35,7 +35,8 @@ bool session_is_own(const struct call *call, const struct session_info *info) {
     const struct principal *principal = call->principal;
     if (*principal->accessor_id || *info->accessor_id)
         return text_equal(principal->accessor_id, info->accessor_id);
-    if (principal->has_no_rights)
+    /* Many people may share a certificate, so it counts only while they may run the session. */
+    if (call->rights.is_complete && !may_run(call->rights.acl, info, info->namespace))
         return false;
     /* The session's home checks the secret of a resume. */
     if (call->resumed_session_id && text_equal(call->resumed_session_id, info->id))

@@ -73,7 +73,7 @@ static int find_rights(struct backend *backend, const struct principal *principa
                        struct rights *rights, struct error *err) {
     struct acl_cache *acls = orch_backend_of(backend)->acls;
     const struct server *server = backend->server;
-    *rights = (struct rights){.acl = acl_cache_management(acls)};
+    *rights = (struct rights){.acl = acl_cache_management(acls), .is_complete = true};
     if (!server->config->acl_enabled || (principal->is_management && !*principal->accessor_id))
         return 0;
     if (*principal->accessor_id &&

@@ -49,6 +49,7 @@ static struct {
     int64_t expires_at_ns;
     struct strings tasks, matches;
     struct acl *no_rights;
+    bool has_complete_rights;
     struct far_end homes[MAX_HOMES];
     size_t home_count;
 } fake;
@@ -119,7 +120,7 @@ static inline void fake_authenticate(struct backend *backend, const struct crede
 
 static inline int fake_read_rights(struct backend *backend, const struct principal *principal,
                                    struct rights *rights, struct error *err) {
-    *rights = (struct rights){.acl = fake.no_rights};
+    *rights = (struct rights){.acl = fake.no_rights, .is_complete = fake.has_complete_rights};
     return 0;
 }
 
