@@ -77,7 +77,8 @@ struct disk_space *disk_space_watch(const struct server_config *config) {
     space->audit_dir = xstrdup(dirname(audit_file));
     space->reserve_path = xasprintf("%s/reserve", space->data_dir);
     measure(space);
-    on_measured(space);
+    space->last = space->next;
+    timer_start_roughly(&space->timer, INTERVAL_MS, on_due, space);
     return space;
 }
 

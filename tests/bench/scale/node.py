@@ -1,4 +1,4 @@
-"""A node that runs nothing, but says all that node/link/uplink.c, node/link/sync.c and a session would."""
+"""A node that runs nothing, but says all that the files in node/link and a session would."""
 
 import asyncio
 import secrets

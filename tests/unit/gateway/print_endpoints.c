@@ -1,5 +1,5 @@
-/* Prints the endpoint table as JSON, for tests/e2e/access/test_access.py. It says how to call each row,
- * and leaves out who may: the test must know that by itself. */
+/* Prints the endpoint table as JSON, for tests/e2e/access/test_access.py. It says how to call each
+ * row, and leaves out who may: the test must know that by itself. */
 #include <stdio.h>
 
 #include "gateway/core/endpoint.h"
