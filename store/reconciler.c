@@ -80,7 +80,7 @@ static void reconcile_next(struct reconciler *reconciler, struct txn *txn) {
 }
 
 static bool takes_more(const struct reconciler *reconciler, const struct txn *txn) {
-    return reconciler->writing.count < reconciler->max_batch && txn_room(txn) >= RECONCILE_ROOM;
+    return reconciler->writing.count < reconciler->max_batch && txn_ops_left(txn) >= RECONCILE_OPS;
 }
 
 static void step(void *ctx) {

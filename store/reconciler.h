@@ -9,8 +9,8 @@
 #include "store/view.h"
 
 #define RECONCILE_NEVER UINT64_MAX
-/* `look` is called with at least this much txn_room. */
-#define RECONCILE_ROOM 36
+/* `look` is called with at least this much txn_ops_left. */
+#define RECONCILE_OPS 36
 
 struct reconciler_rules {
     /* Optional: starts each transaction. False leaves everything waiting until the next add. */

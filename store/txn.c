@@ -3,7 +3,7 @@
 #include "base/text.h"
 #include "store/view_private.h"
 
-/* Past this size txn_room reports 0, so that the records of the step in progress still fit. */
+/* Past this size txn_ops_left reports 0, so that the records of the step in progress still fit. */
 #define LARGE_BYTES (STORE_MAX_BYTES / 2)
 #define APPLY_TIMEOUT_MS 5000
 
@@ -90,7 +90,7 @@ void txn_overwrite(struct txn *txn, const struct table *table, const void *recor
     op_for(txn, table, record)->expected_revision = STORE_ANY_REVISION;
 }
 
-size_t txn_room(const struct txn *txn) {
+size_t txn_ops_left(const struct txn *txn) {
     return txn->bytes > LARGE_BYTES ? 0 : STORE_MAX_OPS - MIN(txn->write.ops.count, STORE_MAX_OPS);
 }
 

@@ -109,7 +109,7 @@ void txn_depend(struct txn *txn, const struct table *table, const void *record);
  * write on the same key fail. */
 void txn_overwrite(struct txn *txn, const struct table *table, const void *record);
 /* How many more operations fit in the transaction; 0 once the records so far are large. */
-size_t txn_room(const struct txn *txn);
+size_t txn_ops_left(const struct txn *txn);
 /* The number of keys that it puts or deletes. Of several calls for one key, the last counts. */
 size_t txn_write_count(const struct txn *txn);
 bool txn_is_empty(const struct txn *txn);

@@ -17,7 +17,7 @@ static void on_frame(void *ctx, const struct frame *frame) {
         (feed->has_ended && outbox_is_empty(&feed->outbox)))
         feed->on_done(feed->ctx);
     else if (!feed->has_ended && log_feed_has_room(feed))
-        feed->on_room(feed->ctx);
+        feed->on_writable(feed->ctx);
 }
 
 static void on_end(void *ctx, const struct error *err) {
@@ -25,12 +25,12 @@ static void on_end(void *ctx, const struct error *err) {
     feed->on_done(feed->ctx);
 }
 
-void log_feed_init(struct log_feed *feed, struct frame_stream *frames, callback_fn *on_room,
+void log_feed_init(struct log_feed *feed, struct frame_stream *frames, callback_fn *on_writable,
                    callback_fn *on_done, void *ctx) {
     static const struct frame_stream_events events = {.on_frame = on_frame, .on_end = on_end};
     *feed = (struct log_feed){.frames = frames,
                               .outbox.max_window = WINDOW_BYTES,
-                              .on_room = on_room,
+                              .on_writable = on_writable,
                               .on_done = on_done,
                               .ctx = ctx};
     frame_stream_listen(frames, &events, feed);

@@ -16,15 +16,15 @@ struct log_feed {
     struct outbox outbox;
     bool has_started, has_ended;
     const int64_t *file_number; /* optional: of the file that is being sent */
-    callback_fn *on_room, *on_done;
+    callback_fn *on_writable, *on_done;
     void *ctx;
 };
 
 /* Takes the stream. `on_done` says that the caller has the whole log or has gone: close the feed.
  */
-void log_feed_init(struct log_feed *feed, struct frame_stream *frames, callback_fn *on_room,
+void log_feed_init(struct log_feed *feed, struct frame_stream *frames, callback_fn *on_writable,
                    callback_fn *on_done, void *ctx);
-/* When this is false, wait for `on_room`. */
+/* When this is false, wait for `on_writable`. */
 bool log_feed_has_room(const struct log_feed *feed);
 /* `data` is at `offset` in `file`. Empty data only tells the caller that the call is not refused.
  */

@@ -48,7 +48,7 @@ static void send_archive(void *ctx) {
     struct transfer *transfer = ctx;
     if (transfer->input_ended || transfer->finished)
         return;
-    size_t room = MIN(caller_room(transfer->caller), sizeof(bytes));
+    size_t room = MIN(caller_input_window(transfer->caller), sizeof(bytes));
     if (transfer->is_upload)
         watch_set(&transfer->watch, room ? WATCH_READ : 0);
     if (!room)

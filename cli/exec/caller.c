@@ -176,7 +176,7 @@ static void confirm_detach(struct caller *caller) {
 }
 
 static int read_frame(struct caller *caller, const struct frame *frame, struct error *err) {
-    bool was_full = !caller_room(caller);
+    bool was_full = !caller_input_window(caller);
     switch (frame->type) {
     case FRAME_STARTED:
         return read_started(caller, frame, err);
@@ -190,7 +190,7 @@ static int read_frame(struct caller *caller, const struct frame *frame, struct e
     case FRAME_ACK:
         if (outbox_acknowledge(&caller->input, frame->offset, err) < 0)
             return -1;
-        if (was_full && caller_room(caller))
+        if (was_full && caller_input_window(caller))
             caller->events->on_writable(caller->ctx);
         return 0;
     case FRAME_GAP: /* once an owner has received output, a gap means lost bytes */
@@ -291,7 +291,7 @@ const char *caller_session_id(const struct caller *caller) {
     return json_text_at(caller->start, "SessionID");
 }
 
-size_t caller_room(const struct caller *caller) {
+size_t caller_input_window(const struct caller *caller) {
     bool is_open = caller->takes_input && !caller->exit_arrived && !caller->failure.code;
     return is_open ? outbox_window_left(&caller->input) : 0;
 }

@@ -29,7 +29,7 @@ void caller_free(struct caller *caller);
 const char *caller_session_id(const struct caller *caller);
 
 /* How much input may be written now. */
-size_t caller_room(const struct caller *caller);
+size_t caller_input_window(const struct caller *caller);
 void caller_write(struct caller *caller, struct span data);
 void caller_end_input(struct caller *caller);
 /* A resize, signal, hang-up or detach. False if there is no command to take it just now. A hang-up

@@ -78,7 +78,7 @@ static void read_input(void *ctx) {
     static uint8_t bytes[FRAME_DATA_BYTES];
     struct console *console = ctx;
     struct stdio_file *input = &console->files[STDIN_FILENO];
-    size_t room = MIN(caller_room(console->caller), sizeof(bytes));
+    size_t room = MIN(caller_input_window(console->caller), sizeof(bytes));
     if (!room || console->input_ended || console->finished ||
         (console->has_keyboard && !console->started)) {
         watch_set(&input->watch, 0);

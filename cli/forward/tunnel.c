@@ -30,7 +30,7 @@ static void finish(void *ctx, const struct error *cause) {
 
 static void update_backpressure(void *ctx) {
     struct tunnel *tunnel = ctx;
-    tunnel->multiplexer->ops->pause(tunnel->multiplexer, !caller_room(tunnel->caller));
+    tunnel->multiplexer->ops->pause(tunnel->multiplexer, !caller_input_window(tunnel->caller));
 }
 
 static void on_started(void *ctx, const json_t *fields) {

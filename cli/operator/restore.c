@@ -54,7 +54,7 @@ static struct txn *build_deletion(struct view *view) {
     for (const struct table *const *table = all_tables; *table; table++) {
         AUTO_FREE char *prefix = xasprintf("%s/", (*table)->name);
         VIEW_EACH (void, record, view, prefix) {
-            if ((*table)->leased || txn_room(txn) <= 1)
+            if ((*table)->leased || txn_ops_left(txn) <= 1)
                 break;
             if (record != marker)
                 txn_delete(txn, *table, record);
@@ -90,7 +90,7 @@ static bool is_default_namespace(const struct snapshot_record *entry) {
 static struct txn *build_creation(struct view *view, const struct vec *records, size_t *next) {
     struct txn *txn = txn_new(view);
     const struct snapshot_record *first = records->items[*next];
-    for (size_t bytes = 0; *next < records->count && txn_room(txn) > 1; ++*next) {
+    for (size_t bytes = 0; *next < records->count && txn_ops_left(txn) > 1; ++*next) {
         const struct snapshot_record *entry = records->items[*next];
         bytes += entry->bytes;
         if (entry != first && (entry->record->create_index != first->record->create_index ||

@@ -90,7 +90,8 @@ static bool put_policies(const struct copies *desired, struct view *view, struct
         const struct policy *policy = each->value, *stored = view_policy(view, policy->name);
         if (stored && text_equal(stored->rules, policy->rules))
             continue;
-        if (!txn_room(txn) || (txn_write_count(txn) && strlen(policy->rules) > LARGE_RULES_BYTES))
+        if (!txn_ops_left(txn) ||
+            (txn_write_count(txn) && strlen(policy->rules) > LARGE_RULES_BYTES))
             return false;
         txn_put(txn, &policy_table, policy);
     }
@@ -99,7 +100,7 @@ static bool put_policies(const struct copies *desired, struct view *view, struct
 
 static void put_tokens(const struct copies *desired, struct view *view, struct txn *txn) {
     TREE_EACH (each, &desired->tokens, "") {
-        if (!txn_room(txn))
+        if (!txn_ops_left(txn))
             return;
         const struct token *stored = view_token(view, each->key);
         struct token token = *(const struct token *)each->value;
@@ -115,13 +116,13 @@ static void put_tokens(const struct copies *desired, struct view *view, struct t
  * tokens, because a missing policy may hold a "deny". */
 static void copies_write(const struct copies *desired, struct view *view, struct txn *txn) {
     VIEW_EACH (struct token, token, view, COPIED_TOKENS)
-        if (txn_room(txn) && !tree_get(&desired->tokens, token->accessor_id))
+        if (txn_ops_left(txn) && !tree_get(&desired->tokens, token->accessor_id))
             txn_delete(txn, &token_table, token);
     if (!put_policies(desired, view, txn))
         return;
     put_tokens(desired, view, txn);
     VIEW_EACH (struct policy, policy, view, "policy/")
-        if (txn_room(txn) && *policy_origin(policy->name) &&
+        if (txn_ops_left(txn) && *policy_origin(policy->name) &&
             !tree_get(&desired->policies, policy->name))
             txn_delete(txn, &policy_table, policy);
 }
@@ -133,10 +134,10 @@ static bool is_foreign(const char *origin, const char *followed) {
 /* Deletes the copies that are not from `origin`; with NULL, all. */
 static void copies_drop_foreign(const char *origin, struct view *view, struct txn *txn) {
     VIEW_EACH (struct token, token, view, COPIED_TOKENS)
-        if (txn_room(txn) && is_foreign(token->origin, origin))
+        if (txn_ops_left(txn) && is_foreign(token->origin, origin))
             txn_delete(txn, &token_table, token);
     VIEW_EACH (struct policy, policy, view, "policy/")
-        if (txn_room(txn) && is_foreign(policy_origin(policy->name), origin))
+        if (txn_ops_left(txn) && is_foreign(policy_origin(policy->name), origin))
             txn_delete(txn, &policy_table, policy);
 }
 
@@ -209,17 +210,6 @@ static void send_query(void *ctx) {
                                  GLOBAL_TOKENS_METHOD, args, CALL_TIMEOUT_MS, on_reply, global);
 }
 
-static void follow(struct global_tokens *global) {
-    const struct rpc_destination *region = region_named(global->server, global->origin);
-    if (!view_marker(global->server->view, BOOTSTRAP_MARKER))
-        log_warn("anyone can still bootstrap this region's ACLs: run \"orch acl bootstrap\" here, "
-                 "even if only global tokens will be used");
-    if (region && !region->is_nomad)
-        send_query(global);
-    else
-        log_error("authoritative_region %s is no remote_region of kind orch", global->origin);
-}
-
 struct global_tokens *global_tokens_start(struct server *server) {
     static const struct reconciler_rules rules = {.begin = begin, .look = reconcile_copies};
     struct global_tokens *global = NEW(struct global_tokens);
@@ -228,7 +218,7 @@ struct global_tokens *global_tokens_start(struct server *server) {
     global->origin = server->config->acl_enabled ? followed_region(server->config) : NULL;
     reconciler_add(global->reconciler, SUBJECT);
     if (global->origin)
-        follow(global);
+        send_query(global);
     return global;
 }
 

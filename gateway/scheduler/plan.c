@@ -61,7 +61,7 @@ void plan_deinit(struct plan *plan) {
 }
 
 bool plan_has_room(const struct plan *plan) {
-    return txn_room(plan->txn) >= CHANGE_OPS + VOLUME_OPS * plan->most_volumes;
+    return txn_ops_left(plan->txn) >= CHANGE_OPS + VOLUME_OPS * plan->most_volumes;
 }
 
 bool plan_is_due(struct plan *plan, int64_t time_ns) {

@@ -56,7 +56,7 @@ bool plan_follow_nodes(struct plan *plan) {
         if (is_ready ? !alloc_may_return(alloc) : alloc_is_finished(alloc))
             continue;
         found = true;
-        if (txn_room(plan->txn) < RECONCILE_ROOM) /* for one allocation, with all its claims */
+        if (txn_ops_left(plan->txn) < RECONCILE_OPS) /* for one allocation, with all its claims */
             break;
         if (is_ready)
             revive(plan, alloc);

@@ -157,7 +157,7 @@ static uint64_t forget_due(const struct history *history, enum row_kind kind, st
         int64_t left_ns = history->keep_ns[kind] - (now_ns - row->ended_ns);
         if (left_ns > 0)
             return (uint64_t)left_ns / MILLISECOND_NS + 1;
-        if (!txn_room(txn))
+        if (!txn_ops_left(txn))
             break;
         txn_delete(txn, &session_table, view_session(history->server->view, row->id));
     }

@@ -61,7 +61,7 @@ void legacy_link_reported(struct legacy_link *link, const struct call *call, boo
     /* The node has acted on every list that it has seen. */
     AUTO_FREE char *orders = destroy_orders_of(call->node_id);
     VIEW_EACH (struct marker, order, call->server->view, orders)
-        if (order->stamp.modify_index <= link->seen_index && txn_room(txn))
+        if (order->stamp.modify_index <= link->seen_index && txn_ops_left(txn))
             destroy_order_complete(call->server->view, txn, call->node_id, order->value);
 }
 

@@ -271,7 +271,7 @@ static int record_detach(struct view *view, const struct csi_intent *intent, str
         struct csi_claim forced = *claim;
         forced.is_forced = true;
         forced.error = "";
-        if (txn_room(txn))
+        if (txn_ops_left(txn))
             txn_put(txn, &csi_claim_table, &forced);
     }
     return 0;

@@ -44,7 +44,7 @@ static void reconcile_many(size_t count) {
 
 static void test_reconciler_writes_many_subjects_at_once(void **state) {
     int64_t before = view_revision(view);
-    reconcile_many(3 * (STORE_MAX_OPS - RECONCILE_ROOM));
+    reconcile_many(3 * (STORE_MAX_OPS - RECONCILE_OPS));
     assert_int_equal(view_revision(view) - before, 3);
 }
 

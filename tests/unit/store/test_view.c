@@ -103,7 +103,7 @@ static void test_txn_takes_the_last_write_to_a_key(void **state) {
     txn_delete(txn, &marker_table, &marker);
     txn_put(txn, &marker_table, &marker);
     txn_depend(txn, &marker_table, &marker);
-    assert_int_equal(txn_room(txn), STORE_MAX_OPS - 1);
+    assert_int_equal(txn_ops_left(txn), STORE_MAX_OPS - 1);
     must_commit(txn);
     assert_non_null(view_get(view, "marker/a"));
 }
@@ -111,7 +111,7 @@ static void test_txn_takes_the_last_write_to_a_key(void **state) {
 static void test_txn_filled_while_it_has_room_fits(void **state) {
     AUTO_FREE char *large = xasprintf("%*s", (int)(100 * KIB), "");
     struct txn *txn = txn_new(view);
-    for (int i = 0; txn_room(txn); i++) {
+    for (int i = 0; txn_ops_left(txn); i++) {
         AUTO_FREE char *name = xasprintf("%d", i);
         txn_put(txn, &marker_table, &(struct marker){.name = name, .value = large});
     }
