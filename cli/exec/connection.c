@@ -7,17 +7,34 @@
 #include "http/websocket.h"
 #include "stream/native.h"
 
-static int check_upgrade(const struct api *api, const struct http_response *response,
+#include <openssl/sha.h>
+
+/* RFC 6455, 4.1: the hash shows that the reply is to this request, and not one from a cache. */
+static bool answers_key(const struct http_response *response, const char *key) {
+    AUTO_FREE char *salted = xasprintf("%s258EAFA5-E914-47DA-95CA-C5AB0DC85B11", key);
+    uint8_t digest[SHA_DIGEST_LENGTH];
+    AUTO_BUF struct buf expected = {0};
+    SHA1((const uint8_t *)salted, strlen(salted), digest);
+    base64_encode(&expected, span_of(digest, sizeof(digest)));
+    return text_equal(http_header(&response->headers, "sec-websocket-accept"), buf_text(&expected));
+}
+
+static int check_upgrade(struct connection *connection, const struct http_response *response,
                          struct error *err) {
     if (response->status == HTTP_STATUS_NOT_FOUND)
         return error_set(err, ERR_UNSUPPORTED,
                          "the address is not that of an orch server: it has no /v1/exec");
     if (!response->upgraded)
-        return api_response_error(api, response, err);
-    if (text_equal(http_header(&response->headers, "sec-websocket-protocol"), EXEC_SUBPROTOCOL))
+        return api_response_error(connection->api, response, err);
+    if (!answers_key(response, buf_text(&connection->key)))
+        error_set(err, ERR_PROTOCOL, "the server's Sec-WebSocket-Accept is wrong");
+    else if (!text_equal(http_header(&response->headers, "sec-websocket-protocol"),
+                         EXEC_SUBPROTOCOL))
+        error_set(err, ERR_PROTOCOL, "the server does not speak " EXEC_SUBPROTOCOL);
+    else
         return 0;
     channel_close(response->upgraded);
-    return error_set(err, ERR_PROTOCOL, "the server does not speak " EXEC_SUBPROTOCOL);
+    return -1;
 }
 
 /* The list comes from a header, not a frame: a node could forge a frame to redirect the token. */
@@ -35,7 +52,7 @@ static void on_upgraded(void *ctx, const struct http_response *response,
     struct error err;
     connection->upgrade = NULL;
     if (cause ? api_connection_error(connection->api, cause, &err) < 0
-              : check_upgrade(connection->api, response, &err) < 0) {
+              : check_upgrade(connection, response, &err) < 0) {
         connection->done(connection->ctx, NULL, &err);
         return;
     }
@@ -53,9 +70,9 @@ void connection_open(struct connection *connection, const char *path, const stru
                               &ignored) == 0)
         api.path_prefix = "";
     uint8_t nonce[16];
-    AUTO_BUF struct buf key = {0};
     random_fill(nonce, sizeof(nonce));
-    base64_encode(&key, span_of(nonce, sizeof(nonce)));
+    buf_clear(&connection->key);
+    base64_encode(&connection->key, span_of(nonce, sizeof(nonce)));
     AUTO_FREE char *target = api_target(&api, path);
     struct http_fetch_request request = {.method = "GET", .target = target};
     api_prepare(&api, &request);
@@ -66,7 +83,7 @@ void connection_open(struct connection *connection, const char *path, const stru
     string_map_set(&request.headers, "Connection", "Upgrade");
     string_map_set(&request.headers, "Upgrade", "websocket");
     string_map_set(&request.headers, "Sec-WebSocket-Version", "13");
-    string_map_set(&request.headers, "Sec-WebSocket-Key", buf_text(&key));
+    string_map_set(&request.headers, "Sec-WebSocket-Key", buf_text(&connection->key));
     string_map_set(&request.headers, "Sec-WebSocket-Protocol", EXEC_SUBPROTOCOL);
     connection->upgrade = http_fetch(&request, on_upgraded, connection);
     string_map_clear(&request.headers);
@@ -79,5 +96,6 @@ void connection_cancel(struct connection *connection) {
 
 void connection_deinit(struct connection *connection) {
     connection_cancel(connection);
+    buf_clear(&connection->key);
     strings_clear(&connection->others);
 }

@@ -15,6 +15,7 @@ struct connection {
     connection_fn *done;
     void *ctx;
     struct http_fetch *upgrade;
+    struct buf key; /* the upgrade's Sec-WebSocket-Key */
     struct strings others;
     size_t turn; /* 0 for the user's address */
 };

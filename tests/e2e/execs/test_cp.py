@@ -210,12 +210,12 @@ def archive(*members):
     return packed.getvalue()
 
 
-def download_from_fake(data, destination, complaint=b""):
+def download_from_fake(data, destination, complaint=b"", salt=b""):
     """From a server that answers with these bytes, and claims success."""
     def serve():
         with listener.accept()[0] as peer, contextlib.suppress(OSError):
             key = re.search(rb"(?i)sec-websocket-key: (\S+)", peer.recv(65536))[1]
-            accept = hashlib.sha1(key + b"258EAFA5-E914-47DA-95CA-C5AB0DC85B11").digest()
+            accept = hashlib.sha1(salt + key + b"258EAFA5-E914-47DA-95CA-C5AB0DC85B11").digest()
             peer.sendall(b"HTTP/1.1 101 Switching Protocols\r\nUpgrade: websocket\r\n"
                          b"Connection: Upgrade\r\nSec-WebSocket-Protocol: orch.exec.v1\r\n"
                          b"Sec-WebSocket-Accept: " + base64.b64encode(accept) + b"\r\n\r\n")
@@ -233,6 +233,11 @@ def download_from_fake(data, destination, complaint=b""):
         threading.Thread(target=serve, daemon=True).start()
         address = f"-address=http://127.0.0.1:{listener.getsockname()[1]}"
         return Cli(ORCH).run("alloc", "cp", address, "8f3c:top", destination)
+
+
+def test_an_upgrade_that_answers_another_key_is_refused(tmp_path):
+    result = download_from_fake(b"", tmp_path / "copy", salt=b"another")
+    assert result.returncode != 0 and "Sec-WebSocket-Accept is wrong" in result.stderr
 
 
 def test_a_hostile_archive_writes_nothing_outside(tmp_path):
