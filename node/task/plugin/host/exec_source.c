@@ -35,7 +35,7 @@ static struct exec_source *exec_of(struct source *source) {
 }
 
 /* A plugin ends the command when its stream is reset. */
-static void cancel_calls(struct exec_source *exec) {
+static void end_exec(struct exec_source *exec) {
     exec->state = EXEC_ENDED;
     grpc_stream_cancel(TAKE(exec->stream));
     grpc_call_cancel(TAKE(exec->signalling));
@@ -50,7 +50,7 @@ static void fail(struct exec_source *exec, enum error_code code, const char *wha
                  const char *why) {
     if (exec->state >= EXEC_ENDED)
         return;
-    cancel_calls(exec);
+    end_exec(exec);
     error_set(&exec->failure, code, "%s%s", what, why);
     defer(&exec->report, report_failure, exec);
 }
@@ -77,7 +77,7 @@ static void on_message(void *ctx, void *message) {
     if (output->exited && !output->result) {
         fail(exec, ERR_PROTOCOL, "the driver gave no exit status", "");
     } else if (output->exited && exec->state < EXEC_ENDED) {
-        cancel_calls(exec);
+        end_exec(exec);
         end_output(exec, STREAM_STDOUT);
         end_output(exec, STREAM_STDERR);
         if (exec->state != EXEC_CLOSED)
@@ -198,7 +198,7 @@ static void source_hang_up(struct source *source) {
 
 static void source_close(struct source *source) {
     struct exec_source *exec = exec_of(source);
-    cancel_calls(exec);
+    end_exec(exec);
     exec->state = EXEC_CLOSED;
     defer_cancel(&exec->report);
     plugin_remove_user(exec->plugin, &exec->user);
