@@ -16,6 +16,9 @@
 #define BATCH_BYTES (128 * KIB)
 /* lws's tables take 16 bytes for each descriptor that the process may open. */
 #define MAX_TABLE_DESCRIPTORS (1024 * 1024)
+/* A ping or a pong of six bytes costs three system calls, so a peer may send only so many. */
+#define CONTROL_FRAMES_AT_FIRST 64
+#define CONTROL_FRAMES_PER_SECOND 20
 
 #define LWS_FUNCTIONS(X)                                                                           \
     X(lws_adopt_socket)                                                                            \
@@ -55,6 +58,8 @@ struct lws_adapter {
     size_t message_limit;
     uint64_t message_bytes;    /* that the current message's frames have declared */
     uint64_t frame_bytes_left; /* of the current frame, yet to be given to lws */
+    uint64_t opened_ms;
+    int64_t control_frames;    /* received, less the pings that were sent */
     const char *reply_headers; /* during lws_adapter_new */
     struct websocket_end *end; /* during lws_adapter_receive */
 };
@@ -206,6 +211,7 @@ struct lws_adapter *lws_adapter_new(const char *key, const char *reply_headers, 
     *adapter = (struct lws_adapter){.wsi = lib.lws_adopt_socket(lib.context, fds[0]),
                                     .lws_fd = fds[0],
                                     .own_fd = fds[1],
+                                    .opened_ms = loop_now_ms(),
                                     .reply_headers = reply_headers};
     /* Not the caller's own request: lws drops a connection for a long URL or an unknown
      * subprotocol. */
@@ -276,6 +282,13 @@ static size_t take_data_frames(struct lws_adapter *adapter, struct span data) {
     }
 }
 
+static int count_control_frame(struct lws_adapter *adapter, struct websocket_end *end) {
+    uint64_t earned = (loop_now_ms() - adapter->opened_ms) * CONTROL_FRAMES_PER_SECOND / 1000;
+    if (++adapter->control_frames <= CONTROL_FRAMES_AT_FIRST + (int64_t)earned)
+        return 0;
+    return websocket_violation(end, WEBSOCKET_POLICY, "too many WebSocket pings and pongs");
+}
+
 static int feed_all(struct lws_adapter *adapter, struct span data) {
     for (enum state before = adapter->state; data.len && adapter->state == before;) {
         ssize_t sent = feed(adapter, data);
@@ -296,6 +309,8 @@ ssize_t lws_adapter_receive(struct lws_adapter *adapter, struct span data, bool 
         ssize_t size = check_header(adapter, data, &header, end);
         if (size <= 0)
             return size;
+        if (header.opcode != WEBSOCKET_CLOSE && count_control_frame(adapter, end) < 0)
+            return -1;
         used = (size_t)size + header.length;
         if (header.opcode == WEBSOCKET_PING && !answers_pings)
             return (ssize_t)used;
@@ -325,6 +340,7 @@ void lws_adapter_send(struct lws_adapter *adapter, enum websocket_opcode opcode,
                                                     [WEBSOCKET_PONG] = LWS_WRITE_PONG};
     if (adapter->state != OPEN)
         return;
+    adapter->control_frames -= opcode == WEBSOCKET_PING;
     size_t len = spans_length(parts, count);
     AUTO_FREE uint8_t *frame = xmalloc(LWS_PRE + len); /* lws puts the header before the payload */
     uint8_t *next = frame + LWS_PRE;

@@ -267,11 +267,14 @@ static void deliver_input(void *ctx) {
         used = deliver_messages(ws, buf_span(&input));
     else
         channel_deliver(&ws->channel, buf_span(&input));
-    if (ws->state != OPEN || used == input.len) {
-        buf_clear(&input);
-    } else {
-        buf_consume(&input, used);
+    if (ws->state == OPEN && !used) {
         ws->input = input;
+    } else {
+        /* A copy, or one byte could keep the memory of a large message, and not be charged. */
+        struct span rest = buf_span(&input);
+        span_take(&rest, ws->state == OPEN ? used : rest.len);
+        buf_append(&ws->input, rest);
+        buf_clear(&input);
     }
     if (ws->state == OPEN)
         channel_pause(ws->link, ws->channel.paused);

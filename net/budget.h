@@ -24,6 +24,7 @@ struct budget {
 enum holder {
     HELD_BY_LINK,
     HELD_BY_PARSER,
+    HELD_BY_EDGE,
     HELD_BY_CALL,
     HELD_BY_RELAY,
     HOLDER_COUNT

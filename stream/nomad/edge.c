@@ -3,9 +3,12 @@
 #include "base/record.h"
 #include "home/frame_queue.h"
 #include "mux/yamux.h"
+#include "net/budget.h"
 #include "rpc/wire.h"
 
 #define SIZE_WAIT_MS 100
+/* Of JSON that is parsed before the start, when no account pays for the time. */
+#define MAX_EARLY_BYTES (64 * KIB)
 #define INPUT_WINDOW_BYTES MIB
 #define MESSAGE_DATA_BYTES (48 * KIB)
 
@@ -15,6 +18,8 @@ struct edge {
     struct unpacker unpacker;
     json_t *start; /* the start frame's fields, until it is delivered */
     struct timer size_wait;
+    size_t early_bytes;
+    struct buf unparsed;     /* the message that went past MAX_EARLY_BYTES */
     struct frame_queue held; /* frames that wait for the start, or for a pause to end */
     struct deferred catch_up;
     uint64_t input_end, input_acknowledged;
@@ -36,11 +41,22 @@ static void deliver(struct edge *edge, struct frame frame) {
 static void throttle(struct edge *edge) {
     size_t in_flight = edge->input_end - edge->input_acknowledged +
                        edge->input_frames * frame_weight(&(struct frame){0});
-    channel_pause(edge->frames.channel, edge->frames.paused || in_flight >= INPUT_WINDOW_BYTES);
+    if (edge->frames.closed)
+        return;
+    usage_hold(edge->frames.channel->usage, HELD_BY_EDGE, edge->held.weight + edge->unparsed.len);
+    channel_pause(edge->frames.channel,
+                  edge->frames.paused || edge->unparsed.len || in_flight >= INPUT_WINDOW_BYTES);
 }
+
+static size_t on_data(void *ctx, struct span data);
 
 static void on_catch_up(void *ctx) {
     struct edge *edge = ctx;
+    if (can_deliver(edge) && edge->unparsed.len) {
+        AUTO_BUF struct buf message = edge->unparsed;
+        edge->unparsed = (struct buf){0};
+        on_data(edge, buf_span(&message));
+    }
     while (can_deliver(edge) && edge->held.first) {
         AUTO_FREE struct queued_frame *next = frame_queue_pop(&edge->held);
         edge->frames.events->on_frame(edge->frames.ctx, &next->frame);
@@ -109,8 +125,19 @@ static ssize_t read_handshake(struct edge *edge, struct span message, struct err
     return (ssize_t)message.len;
 }
 
+/* Starts without the terminal's size, and leaves the message until the caller has been let in. */
+static ssize_t postpone(struct edge *edge, struct span message, struct error *err) {
+    if (edge->awaits_handshake)
+        return error_set(err, ERR_TOO_LARGE, "the handshake is over %zu bytes", MAX_EARLY_BYTES);
+    buf_append(&edge->unparsed, message);
+    deliver_start(edge);
+    return (ssize_t)message.len;
+}
+
 static ssize_t read_input(struct edge *edge, struct span data, struct nomad_input *input,
                           struct error *err) {
+    if (edge->on_websocket && edge->start && (edge->early_bytes += data.len) > MAX_EARLY_BYTES)
+        return postpone(edge, data, err);
     if (edge->awaits_handshake)
         return read_handshake(edge, data, err);
     if (edge->on_websocket)
@@ -197,6 +224,7 @@ static void edge_release(struct frame_stream *frames) {
     json_decref(TAKE(edge->start));
     timer_stop(&edge->size_wait);
     defer_cancel(&edge->catch_up);
+    buf_clear(&edge->unparsed);
     frame_queue_clear(&edge->held);
     free_later(edge);
 }

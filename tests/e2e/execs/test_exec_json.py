@@ -1,5 +1,6 @@
 """Nomad's JSON dialect on the wire, as SDKs and browsers speak it."""
 
+import base64
 import uuid
 
 import pytest
@@ -57,6 +58,27 @@ def test_a_message_may_be_binary_and_fragmented_around_a_ping(cat):
     assert (pong.opcode, pong.data) == (ABNF.OPCODE_PONG, b"there?")
     cat.socket.send_frame(ABNF.create_frame(b'ta":"aGk="}}', ABNF.OPCODE_CONT))
     assert_echoed(cat, b"hi")
+
+
+@pytest.mark.parametrize("opcode", [ABNF.OPCODE_PING, ABNF.OPCODE_PONG])
+def test_a_flood_of_control_frames_is_refused(cat, opcode):
+    cat.socket.sock.sendall(ABNF.create_frame(b"", opcode).format() * 2000)
+    cat.wait()
+    assert (cat.close_code, cat.close_reason) == (1008, "too many WebSocket pings and pongs")
+
+
+def test_a_large_handshake_is_refused(cluster, alloc):
+    with JsonExec(cluster.api, alloc["ID"], ["true"], ws_handshake="true") as caller:
+        caller.send({"version": 1, "auth_token": "x" * 70_000})
+        assert caller.wait() is None and "handshake is over 65536 bytes" in caller.close_reason
+
+
+def test_much_input_right_behind_the_handshake_keeps_its_order(cluster, alloc):
+    pieces = [bytes([each]) * 20_000 for each in range(6)]
+    with JsonExec(cluster.api, alloc["ID"], ["cat"], ws_handshake="true") as caller:
+        caller.send({"version": 1, "auth_token": cluster.api.token or ""},
+                    *({"stdin": {"data": base64.b64encode(each).decode()}} for each in pieces))
+        assert_echoed(caller, b"".join(pieces))
 
 
 def test_one_message_may_exceed_the_window(cluster, alloc):

@@ -192,9 +192,13 @@ static void test_every_ping_is_answered_while_output_waits(void **state) {
 static void test_pongs_for_a_peer_that_does_not_read_are_bounded(void **state) {
     AUTO_PAIR struct pair pair;
     pair_init(&pair, 0);
-    for (int i = 0; i < 10000; i++)
-        channel_deliver(pair.server_link, hex("8985" MASKED_HELLO));
-    assert_in_range(channel_queued(pair.server_link), KIB, 17 * KIB);
+    uint8_t ping[6 + 125] = {0x89, 0x80 | 125};
+    for (int i = 0; i < 300; i++) {
+        websocket_pace(pair.server.channel); /* its ping allows the peer one more control frame */
+        channel_deliver(pair.server_link, span_of(ping, sizeof(ping)));
+    }
+    assert_in_range(channel_queued(pair.server_link), 16 * KIB, 20 * KIB);
+    assert_null(pair.server.channel->failure);
 }
 
 static size_t take_and_pause(void *ctx, struct span data) {
