@@ -156,7 +156,7 @@ def test_a_session_in_nomad_outlasts_a_silent_link_that_new_calls_give_up(nomad)
                 assert echo(caller, "before") == "before"
                 with relay.frozen():
                     began = time.monotonic()
-                    assert gateway.api.request("GET", "/v1/jobs").status == 504
+                    assert gateway.api.request("GET", "/v1/jobs").status == 503
                     assert time.monotonic() - began < 11
                     time.sleep(5)  # the rest of the outage
                 assert echo(caller, "after") == "after"
