@@ -188,8 +188,8 @@ static void source_resize(struct source *source, uint16_t rows, uint16_t columns
 }
 
 /* Nomad leaves the command running when the stream ends, so all that can end it is its input. The
- * interrupt comes first: it discards a half-typed line, which the end of file would run. That is
- * then typed again alone, as a shell may lose it while it handles the interrupt. */
+ * interrupt comes first: it discards a half-typed line, which the end of file would run. The
+ * keys go apart, since bash keeps its line if it finds another key behind the interrupt. */
 static void on_hang_up_step(void *ctx) {
     struct nomad_source *exec = ctx;
     if (++exec->hang_up_steps > HANG_UP_STEPS) {
@@ -199,7 +199,7 @@ static void on_hang_up_step(void *ctx) {
         fail(exec, &err);
         return;
     }
-    const char *keys = exec->hang_up_steps % 2 ? INTERRUPT_KEY END_OF_FILE_KEY : END_OF_FILE_KEY;
+    const char *keys = exec->hang_up_steps % 2 ? INTERRUPT_KEY : END_OF_FILE_KEY;
     send_input(exec, span_of_text(exec->tty ? keys : ""),
                !exec->tty || exec->hang_up_steps == HANG_UP_KEY_STEPS);
     timer_start(&exec->hang_up, HANG_UP_STEP_MS, on_hang_up_step, exec);

@@ -221,6 +221,20 @@ def test_disconnect_ends_the_command(gateway, alloc, tmp_path, tty, program):
     assert not (tmp_path / "half-typed").exists()
 
 
+@pytest.mark.full
+def test_disconnect_ends_each_of_many_busy_shells(gateway, alloc):
+    def abandon_shell(_):
+        argv = ["sh", "-c", "echo $$ up; exec bash --norc"]
+        with JsonExec(gateway.api, alloc["ID"], argv, tty=True) as caller:
+            caller.expect(b"bash-")
+            caller.write(b"half-typed")
+            caller.expect(b"half-typed")
+        wait_for_end(int(caller.stdout.split()[0]))
+
+    with concurrent.futures.ThreadPoolExecutor(25) as pool:
+        list(pool.map(abandon_shell, range(100)))
+
+
 def test_signal_that_cannot_be_sent_is_reported_and_hangs_up(gateway, alloc):
     with gateway.orch.spawn(*script(alloc, "echo $$; exec cat")) as process:
         pids = read_pids(process.stdout)

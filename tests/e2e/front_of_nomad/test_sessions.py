@@ -89,6 +89,7 @@ def test_only_owner_and_management_list_and_kill(front, alloc, owner, kind, kill
         wait_for_end(*pids)
 
 
+@pytest.mark.full
 def test_gateways_death_ends_the_session_clearly(front, alloc, owner):
     with front.new_front(REGION) as own, \
             orch_as(own, owner).spawn(*script(alloc, CAT)) as process:

@@ -94,6 +94,7 @@ def trio(shared_trio):
     return shared_trio
 
 
+@pytest.mark.full
 def test_a_gibibyte_passes_through_cat_while_servers_die_and_links_break(trio):
     total, fault_count = 1024 * MIB, 24
     noise = random.Random(1).randbytes(MIB - 8)

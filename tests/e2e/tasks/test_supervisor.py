@@ -47,6 +47,7 @@ def stopped_supervisor(alloc):
         supervisor.resume()
 
 
+@pytest.mark.full
 def test_every_call_to_a_stopped_supervisor_fails_and_none_acts_later(cluster, tmp_path):
     alloc = cluster.run_job(job(shell("exec sleep 3600")))
     route = f"/v1/client/allocation/{alloc['ID']}"

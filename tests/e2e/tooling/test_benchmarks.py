@@ -4,6 +4,8 @@ import os
 import subprocess
 import sys
 
+import pytest
+
 from harness import ROOT
 
 
@@ -20,6 +22,7 @@ def test_the_speed_benchmark_runs():
     assert float(figures["keystroke beside 4 pipes, p99 (µs)"]) > 0
 
 
+@pytest.mark.full
 def test_the_scale_benchmark_runs_and_a_new_allocation_wakes_one_node():
     figures = figures_of(
         "bench.scale", "--nodes 3 --sessions 6 --allocs 6 12 --execs 1 --rest 0.01 "

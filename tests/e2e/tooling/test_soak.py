@@ -4,9 +4,12 @@ import os
 import subprocess
 import sys
 
+import pytest
+
 from harness import ROOT
 
 
+@pytest.mark.full
 def test_a_short_soak_passes():
     # This seed's first faults kill a server, cut links, and kill a node and a member of etcd.
     done = subprocess.run(
