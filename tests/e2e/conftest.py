@@ -119,7 +119,8 @@ def cluster(watch_cluster, shared_cluster):
 
 
 @pytest.fixture(params=[
-    pytest.param(each, id=each.name, marks=[pytest.mark.root] * each.needs_root)
+    pytest.param(each, id=each.name, marks=[pytest.mark.root] * each.needs_root
+                 + [pytest.mark.full] * (each == HOSTED_EXEC))
     for each in [*DRIVERS, HOSTED_EXEC]])
 def driver(request):
     """Each driver in turn. In a test that uses it, `alloc` runs on that driver."""

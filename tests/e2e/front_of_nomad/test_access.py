@@ -273,9 +273,10 @@ def test_repeated_start_never_runs_twice(front, alloc, owner, tmp_path):
         return caller
 
     with front.new_front(REGION) as own:
-        with start(own, 0) as first, start(own, 0) as twin, start(own, 1) as again:
+        with start(own, 0), start(own, 0):  # the later twin may be told to try again
+            wait_until((tmp_path / "runs").exists, "the command")
+        with start(own, 1) as again:
             again.expect(b"up")
-            first.drop(), twin.drop()
             with start(front.gateway, 2) as elsewhere:
                 assert (elsewhere.wait(), "may have started" in elsewhere.error[1]) == (None, True)
             own.server.kill()
