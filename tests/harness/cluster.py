@@ -87,7 +87,7 @@ class Cluster:
         server.start()
         wait_until(lambda: server.api.request("GET", "/v1/status/leader").body.strip() != b'""'
                    and server.api.request("GET", "/v1/agent/health").status == 200, "a leader")
-        if self.kind is not OrchAgent:  # a node that comes earlier is refused, and waits long
+        if not issubclass(self.kind, OrchAgent):  # an earlier node is refused, and waits long
             wait_until(lambda: "initialized keyring" in server.log(), "Nomad's keyring")
         return server
 
