@@ -17,7 +17,7 @@ FINAL = MASKED = 0x80
 LONG = 126  # the length follows in two bytes
 # As in http/websocket.c.
 TICK, SILENT_TICKS = 2, 8
-UNAVAILABLE = 503
+FULL, UNAVAILABLE = 429, 503
 
 
 class WebSocket(Wire):
@@ -37,6 +37,8 @@ class WebSocket(Wire):
             f"Sec-WebSocket-Key: {base64.b64encode(secrets.token_bytes(16)).decode()}\r\n"
             f"Sec-WebSocket-Protocol: {SUBPROTOCOL}\r\n\r\n".encode())
         head = await self.unless_closed(self._upgraded)
+        if head.startswith(b"HTTP/1.1 %d" % FULL):
+            raise ConnectionRefusedError(head)
         assert head.startswith(b"HTTP/1.1 101"), head
         self.every(TICK, self._tick)
 
@@ -132,4 +134,5 @@ class Caller:
             self.output += rest[PLACE.size + len(self.output) - PLACE.unpack_from(rest)[0]:]
             self._socket.send(ack_frame(len(self.output)))
         elif kind == ERROR:
-            assert int.from_bytes(rest[:2], "big") >= UNAVAILABLE, rest[2:].decode()
+            code = int.from_bytes(rest[:2], "big")
+            assert code >= UNAVAILABLE or (code == FULL and self.starts), rest[2:].decode()
