@@ -79,6 +79,13 @@ def assert_reset(connection):
         connection.recv(1)
 
 
+def assert_turned_away(port):
+    """The reset may come before connect returns."""
+    with pytest.raises(ConnectionResetError), \
+            socket.create_connection(("127.0.0.1", port), TIMEOUT) as connection:
+        connection.recv(1)
+
+
 def sessions_of(cluster, alloc):
     return [each for each in cluster.api.get("/v1/sessions") if each["AllocID"] == alloc["ID"]]
 
@@ -114,8 +121,7 @@ def test_a_closed_port_resets_that_connection_alone_and_says_why(cluster, listen
                             route_to(listener)) as process:
         closed, served = read_port(process), read_port(process)
         with connected(served, listener) as (near, far):
-            with socket.create_connection(("127.0.0.1", closed), TIMEOUT) as connection:
-                assert_reset(connection)
+            assert_turned_away(closed)
             assert re.search("port idle: .*refused", str(read_line(process.stderr)))
             assert_passes(near, far)
         process.terminate()
@@ -198,8 +204,7 @@ def test_a_token_gets_half_of_the_nodes_descriptors_and_an_idle_session_is_repla
     with forward(cluster, alloc, route_to(listener), cluster.management_token) as (port, process):
         with contextlib.ExitStack() as stack:
             pairs = [stack.enter_context(connected(port, listener)) for _ in range(128)]
-            with socket.create_connection(("127.0.0.1", port), TIMEOUT) as one_more:
-                assert_reset(one_more)
+            assert_turned_away(port)
             assert "share of the node's file descriptors" in str(read_line(process.stderr))
             assert_passes(*pairs[0])
             cluster.orch.output("alloc", "exec", alloc["ID"], "true")
