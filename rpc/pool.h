@@ -3,6 +3,13 @@
 
 #include "rpc/call.h"
 
+/* Whether a gateway runs its shim in the tasks of a Nomad region. */
+enum shim_policy {
+    SHIM_PREFERRED,
+    SHIM_OFF,
+    SHIM_REQUIRED
+};
+
 /* Servers of one region, any of which will do. */
 struct rpc_destination {
     const char *region;
@@ -10,6 +17,10 @@ struct rpc_destination {
     SSL_CTX *tls; /* NULL for plain links */
     bool is_nomad;
     const char *tls_server_name; /* NULL or empty for server.<region>.nomad */
+
+    /* For the back end of a Nomad region; the pool reads neither. */
+    enum shim_policy shim;
+    char *token; /* the gateway's own, or NULL. A reload replaces it, so copy it to keep it */
 };
 
 /* Gets an open peer, valid until the callback returns, or an ERR_UNAVAILABLE. */

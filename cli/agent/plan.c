@@ -103,6 +103,12 @@ static int plan_region(struct region_settings *region, struct settings *settings
         return error_set(
             err, ERR_INVALID,
             "that is this agent's own region; for a gateway to Nomad, set kind = \"nomad\"");
+    if (!remote->is_nomad && (*region->shim || *remote->token_file))
+        return error_set(err, ERR_INVALID, "%s is only for a region of kind = \"nomad\"",
+                         *region->shim ? "shim" : "token_file");
+    remote->shim = text_equal(region->shim, "false")      ? SHIM_OFF
+                   : text_equal(region->shim, "required") ? SHIM_REQUIRED
+                                                          : SHIM_PREFERRED;
     bool has_ca = *remote->tls.ca_file;
     if (has_ca != !!*remote->tls.cert_file || has_ca != !!*remote->tls.key_file)
         return error_set(err, ERR_INVALID, "needs all of ca_file, cert_file and key_file, or none");

@@ -16,6 +16,7 @@ struct listener_settings {
 struct region_settings {
     struct remote_region remote; /* first: the plan lends the same vector to the server */
     char *kind;
+    char *shim; /* "true", "false", "required", or empty if it is not set */
 };
 
 struct plugin_settings {

@@ -164,6 +164,12 @@ static int check_region_kind(const char *text, struct error *err) {
     return error_set(err, ERR_INVALID, "\"%s\" is not one of orch, nomad", text);
 }
 
+static int check_shim(const char *text, struct error *err) {
+    if (text_equal(text, "true") || text_equal(text, "false") || text_equal(text, "required"))
+        return 0;
+    return error_set(err, ERR_INVALID, "\"%s\" is not one of true, false, \"required\"", text);
+}
+
 static int check_store(const char *text, struct error *err) {
     if (text_equal(text, "etcd"))
         return 0;
@@ -232,6 +238,8 @@ const struct setting region_rows[] = {
     VALUE_IN(region_settings, "cert_file", remote.tls.cert_file, HCL_STRING),
     VALUE_IN(region_settings, "key_file", remote.tls.key_file, HCL_STRING),
     VALUE_IN(region_settings, "tls_server_name", remote.tls_server_name, HCL_STRING),
+    VALUE_IN(region_settings, "shim", shim, HCL_STRING, .check = check_shim),
+    VALUE_IN(region_settings, "token_file", remote.token_file, HCL_STRING),
     {0},
 };
 

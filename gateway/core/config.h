@@ -4,6 +4,7 @@
 #include "model/exec/session.h"
 #include "net/address.h"
 #include "net/tls.h"
+#include "rpc/pool.h"
 #include "store/view.h"
 
 struct remote_region {
@@ -12,6 +13,8 @@ struct remote_region {
     bool is_nomad;
     struct tls_files tls;  /* with an empty ca_file, links are like the agent's other ones */
     char *tls_server_name; /* empty for server.<name>.nomad */
+    enum shim_policy shim;
+    char *token_file; /* or empty */
 };
 
 struct recording_config {

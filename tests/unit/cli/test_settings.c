@@ -117,6 +117,9 @@ static void test_bad_settings_are_refused_with_the_cause(void **state) {
         {REGION("a.b", ""), "remote_region: invalid name"},
         {REGION("west", "kind = \"k8s\""), "not one of orch, nomad"},
         {SERVER "remote_region \"west\" {}", "remote_region \"west\": needs servers"},
+        {REGION("west", "shim = \"always\""), "not one of true, false, \"required\""},
+        {SERVER REGION("west", "shim = true"), "shim is only for a region of kind"},
+        {SERVER REGION("west", "token_file = \"t\""), "token_file is only for a region of kind"},
         {SERVER REGION("global", ""), "this agent's own region"},
         {SERVER REGION("west", "ca_file = \"a\""), "needs all of ca_file"},
         {SERVER "authoritative_region = \"west\"", "neither this region nor"},
@@ -172,6 +175,21 @@ static void test_blocks_of_one_region_merge(void **state) {
     assert_contains(string_map_get(&settings.warnings, "remote_region.west"), "has no TLS");
 }
 
+static enum shim_policy shim_policy_from(const char *text) {
+    assert_int_equal(plan_from(text), 0);
+    return ((const struct remote_region *)plan.server.remote_regions.items[0])->shim;
+}
+
+static void test_shim_is_preferred_unless_the_region_says_otherwise(void **state) {
+#define LOCAL_GATEWAY GATEWAY "bind_addr = \"127.0.0.1\"\n"
+    assert_int_equal(shim_policy_from(LOCAL_GATEWAY), SHIM_PREFERRED);
+    assert_int_equal(shim_policy_from(LOCAL_GATEWAY REGION("global", "shim = true")),
+                     SHIM_PREFERRED);
+    assert_int_equal(shim_policy_from(LOCAL_GATEWAY REGION("global", "shim = false")), SHIM_OFF);
+    assert_int_equal(shim_policy_from(LOCAL_GATEWAY REGION("global", "shim = \"required\"")),
+                     SHIM_REQUIRED);
+}
+
 static void test_gateway_needs_no_acls_of_its_own(void **state) {
     assert_int_equal(plan_from(GATEWAY TLS("http = true, rpc = true")), 0);
     assert_int_equal(settings.warnings.count, 0);
@@ -217,6 +235,7 @@ int main(void) {
         cmocka_unit_test_teardown(test_bad_settings_are_refused_with_the_cause, forget),
         cmocka_unit_test_teardown(test_server_may_listen_widely_when_secure_or_told_to, forget),
         cmocka_unit_test_teardown(test_blocks_of_one_region_merge, forget),
+        cmocka_unit_test_teardown(test_shim_is_preferred_unless_the_region_says_otherwise, forget),
         cmocka_unit_test_teardown(test_gateway_needs_no_acls_of_its_own, forget),
         cmocka_unit_test_teardown(test_sessions_are_audited_and_terminals_recorded_by_default,
                                   forget),
