@@ -1,12 +1,10 @@
 #include "base/text.h"
 
+#include <ctype.h>
 #include <errno.h>
-#include <locale.h>
 #include <strings.h>
-#include <wchar.h>
 
 #include "base/buf.h"
-#include <ctype.h>
 
 const char *text_after(const char *text, const char *prefix) {
     size_t len = strlen(prefix);
@@ -29,20 +27,25 @@ void text_default(char **field, const char *text) {
         text_replace(field, text);
 }
 
-/* The length of the character that starts `text`; not positive if it is not UTF-8. */
+/* The length of the character that starts `text`, or -1 if it is not UTF-8. Not mbrtowc, which
+ * needs a locale's files: a task's root may lack them, and cannot be trusted. */
 static int next_character(const char *text, unsigned long *character) {
-    static _Thread_local locale_t utf8;
-    *character = (unsigned char)*text;
-    if (*character < 0x80)
+    static const unsigned long least_of_length[] = {[2] = 0x80, [3] = 0x800, [4] = 0x10000};
+    const unsigned char *bytes = (const unsigned char *)text;
+    *character = bytes[0];
+    if (bytes[0] < 0x80)
         return 1;
-    if (!utf8)
-        utf8 = newlocale(LC_CTYPE_MASK, "C.UTF-8", NULL);
-    locale_t before = uselocale(utf8);
-    wchar_t wide = 0;
-    int len = (int)mbrtowc(&wide, text, strnlen(text, 4), &(mbstate_t){0});
-    uselocale(before);
-    *character = (unsigned long)wide;
-    return wide > 0x10ffff ? -1 : len;
+    if (bytes[0] < 0xc0 || bytes[0] >= 0xf8)
+        return -1;
+    int len = 2 + (bytes[0] >= 0xe0) + (bytes[0] >= 0xf0);
+    *character &= 0x7fU >> len;
+    for (int i = 1; i < len; i++) {
+        if ((bytes[i] & 0xc0) != 0x80)
+            return -1;
+        *character = *character << 6 | (bytes[i] & 0x3f);
+    }
+    bool is_surrogate = *character >= 0xd800 && *character <= 0xdfff;
+    return *character < least_of_length[len] || *character > 0x10ffff || is_surrogate ? -1 : len;
 }
 
 void text_copy(char *to, size_t size, const char *text) {
