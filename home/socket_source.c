@@ -13,8 +13,6 @@
 struct socket_source {
     struct source source;
     struct dial *dial;
-    char *network; /* until the second address has been tried */
-    uint16_t port;
     int fd;
     size_t read_bytes;
     struct watch watch;
@@ -132,7 +130,6 @@ static void socket_close(struct source *source) {
     struct socket_source *self = socket_of(source);
     disconnect(self);
     timer_stop(&self->end);
-    free(self->network);
     free_later(self);
 }
 
@@ -167,16 +164,13 @@ void socket_source_limit_reads(struct source *source, size_t bytes) {
 
 static void on_dialled(void *ctx, int fd, const struct error *err) {
     struct socket_source *self = ctx;
-    AUTO_FREE char *network = TAKE(self->network);
     self->dial = NULL;
     if (!err) {
         timer_stop(&self->end);
         self->failure.code = 0;
         attach(self, fd);
-    } else if (network) {
-        error_set(&self->failure, ERR_FAILED, "%s", err->message);
-        self->dial = dial_start(&(struct address){"::1", self->port}, network, on_dialled, self);
     } else {
+        error_set(&self->failure, ERR_FAILED, "%s", err->message);
         end_soon(self);
     }
 }
@@ -187,8 +181,6 @@ struct source *socket_source_dial(uint16_t port, const char *network) {
     if (!port)
         return &self->source;
     error_set(&self->failure, ERR_FAILED, "connect to port %d: no answer in time", port);
-    self->port = port;
-    self->network = xstrdup(network);
-    self->dial = dial_start(&(struct address){"127.0.0.1", port}, network, on_dialled, self);
+    self->dial = dial_loopback(port, network, on_dialled, self);
     return &self->source;
 }

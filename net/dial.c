@@ -20,8 +20,8 @@ struct dial {
     void *ctx;
     bool resolving;
     int resolve_error;
-    struct addrinfo *all, *next;
-    int fd, last_errno;
+    struct buf untried; /* of struct sockaddr_storage */
+    int fd, cause;      /* the errno to report */
     struct watch watch;
     struct deferred start;
 };
@@ -33,8 +33,7 @@ void dial_cancel(struct dial *dial) {
     defer_cancel(&dial->start);
     watch_stop(&dial->watch);
     fd_close(&dial->fd);
-    if (dial->all)
-        freeaddrinfo(dial->all);
+    buf_clear(&dial->untried);
     free(dial->network);
     free_later(dial);
 }
@@ -62,67 +61,110 @@ static int socket_in(const char *network, int family) {
     return fd;
 }
 
+/* A refusal says more than another address's being unreachable, as IPv6 often is. */
+static void note_failure(struct dial *dial, int cause) {
+    if (dial->cause != ECONNREFUSED)
+        dial->cause = cause;
+}
+
 static void try_next(void *ctx);
 
 static void on_connected(void *ctx, int events) {
     struct dial *dial = ctx;
-    getsockopt(dial->fd, SOL_SOCKET, SO_ERROR, &dial->last_errno, &(socklen_t){sizeof(int)});
+    int cause = 0;
+    getsockopt(dial->fd, SOL_SOCKET, SO_ERROR, &cause, &(socklen_t){sizeof(cause)});
     watch_stop(&dial->watch);
-    if (dial->last_errno)
-        try_next(dial);
-    else
+    if (!cause) {
         finish(dial, NULL);
+        return;
+    }
+    note_failure(dial, cause);
+    try_next(dial);
 }
 
 static void try_next(void *ctx) {
     struct dial *dial = ctx;
-    for (fd_close(&dial->fd); dial->next; fd_close(&dial->fd)) {
-        const struct addrinfo *to = dial->next;
-        dial->next = to->ai_next;
-        dial->fd = socket_in(dial->network, to->ai_family);
+    for (fd_close(&dial->fd); dial->untried.len; fd_close(&dial->fd)) {
+        struct sockaddr_storage to;
+        memcpy(&to, buf_span(&dial->untried).data, sizeof(to));
+        buf_consume(&dial->untried, sizeof(to));
+        dial->fd = socket_in(dial->network, to.ss_family);
         if (dial->fd >= 0 &&
-            (connect(dial->fd, to->ai_addr, to->ai_addrlen) == 0 || errno == EINPROGRESS) &&
+            (connect(dial->fd, (struct sockaddr *)&to, sizeof(to)) == 0 || errno == EINPROGRESS) &&
             watch_start(&dial->watch, dial->fd, on_connected, dial)) {
             watch_set(&dial->watch, WATCH_WRITE);
             return;
         }
-        dial->last_errno = errno;
+        note_failure(dial, errno);
     }
     struct error err;
     AUTO_FREE char *name = address_format(&dial->address);
     error_set(&err, ERR_UNAVAILABLE, "connect to %s: %s", name,
-              dial->resolve_error ? gai_strerror(dial->resolve_error) : strerror(dial->last_errno));
+              dial->resolve_error ? gai_strerror(dial->resolve_error) : strerror(dial->cause));
     finish(dial, &err);
+}
+
+static void add_address(struct dial *dial, const void *address, size_t len) {
+    struct sockaddr_storage padded = {0};
+    memcpy(&padded, address, MIN(len, sizeof(padded)));
+    buf_append(&dial->untried, span_of(&padded, sizeof(padded)));
+}
+
+/* Returns getaddrinfo's result. */
+static int add_addresses(struct dial *dial, int flags) {
+    struct addrinfo *all;
+    int result = address_resolve(&dial->address, flags, &all);
+    if (result)
+        return result;
+    for (const struct addrinfo *found = all; found; found = found->ai_next)
+        add_address(dial, found->ai_addr, found->ai_addrlen);
+    freeaddrinfo(all);
+    return 0;
 }
 
 static void resolve(void *ctx) {
     struct dial *dial = ctx;
-    dial->resolve_error = address_resolve(&dial->address, 0, &dial->all);
+    dial->resolve_error = add_addresses(dial, 0);
 }
 
 static void on_resolved(void *ctx) {
     struct dial *dial = ctx;
     dial->resolving = false;
-    dial->next = dial->all;
     if (dial->done)
         try_next(dial);
     else
         dial_cancel(dial);
 }
 
-struct dial *dial_start(const struct address *address, const char *network, dial_fn *done,
-                        void *ctx) {
+static struct dial *dial_new(const struct address *address, const char *network, dial_fn *done,
+                             void *ctx) {
     struct dial *dial = NEW(struct dial);
     *dial = (struct dial){.address = *address,
                           .network = xstrdup(network ? network : ""),
                           .done = done,
                           .ctx = ctx,
                           .fd = -1};
-    dial->resolving = address_resolve(address, AI_NUMERICHOST, &dial->all) != 0;
+    return dial;
+}
+
+struct dial *dial_start(const struct address *address, const char *network, dial_fn *done,
+                        void *ctx) {
+    struct dial *dial = dial_new(address, network, done, ctx);
+    dial->resolving = add_addresses(dial, AI_NUMERICHOST) != 0;
     if (dial->resolving)
         loop_work(resolve, on_resolved, dial);
     else
-        defer(&dial->start, on_resolved, dial);
+        defer(&dial->start, try_next, dial);
+    return dial;
+}
+
+struct dial *dial_loopback(uint16_t port, const char *network, dial_fn *done, void *ctx) {
+    struct dial *dial = dial_new(&(struct address){"127.0.0.1", port}, network, done, ctx);
+    struct sockaddr_in v4 = {AF_INET, htons(port), .sin_addr = {htonl(INADDR_LOOPBACK)}};
+    struct sockaddr_in6 v6 = {AF_INET6, htons(port), .sin6_addr = IN6ADDR_LOOPBACK_INIT};
+    add_address(dial, &v4, sizeof(v4));
+    add_address(dial, &v6, sizeof(v6));
+    defer(&dial->start, try_next, dial);
     return dial;
 }
 

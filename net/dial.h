@@ -11,6 +11,8 @@ typedef void dial_fn(void *ctx, int fd, const struct error *err);
  * path of a network namespace to dial in, or NULL or "" for this process's. */
 struct dial *dial_start(const struct address *address, const char *network, dial_fn *done,
                         void *ctx);
+/* The same for 127.0.0.1, or else ::1. It links no resolver, so the shim can call it. */
+struct dial *dial_loopback(uint16_t port, const char *network, dial_fn *done, void *ctx);
 void dial_cancel(struct dial *dial);
 
 /* How long an attempt waits for TCP to connect, and at first for the server's answer too. */
