@@ -4,16 +4,18 @@ project('orch', 'c',
   default_options: ['c_std=c17', 'warning_level=2', 'buildtype=release', 'b_pie=true'])
 
 cc = meson.get_compiler('c')
-add_project_arguments(
+c_args = [
   '-D_GNU_SOURCE',
   '-DORCH_VERSION="@0@"'.format(meson.project_version()),
   '-Wshadow', '-Wformat=2', '-Wstrict-prototypes', '-Wmissing-prototypes', '-Wvla',
   '-Wno-unused-parameter', # callbacks have fixed signatures
   '-fstack-protector-strong',
-  language: 'c')
+]
+fortify_args = ['-U_FORTIFY_SOURCE', '-D_FORTIFY_SOURCE=3'] # some compilers define it themselves
+add_project_arguments(c_args, language: 'c')
 if get_option('optimization') not in ['0', 'plain'] and get_option('b_sanitize') == 'none'
   add_project_arguments(
-    '-U_FORTIFY_SOURCE', '-D_FORTIFY_SOURCE=3', # some compilers define it themselves
+    fortify_args,
     cc.get_supported_arguments(
       '-fstack-clash-protection', '-fcf-protection=full', '-mbranch-protection=standard'),
     language: 'c')
@@ -43,6 +45,7 @@ protoc_outputs = ['@BASENAME@.pb-c.c', '@BASENAME@.pb-c.h']
 protoc_command = [find_program('protoc-c'), '--proto_path=@SOURCE_ROOT@', '--c_out=@BUILD_ROOT@',
                   '@INPUT@']
 generated = []
+cmocka = dependency('cmocka', required: get_option('tests'))
 
 # Each folder is a library that may use only those before it.
 subdir('base')
@@ -55,6 +58,7 @@ subdir('rpc')
 subdir('http')
 subdir('copy')
 subdir('home')
+subdir('shim')
 subdir('stream')
 subdir('store')
 subdir('web')
@@ -67,8 +71,9 @@ orch = executable('orch', 'cli/main.c', dependencies: cli, install: true)
 subdir('docs')
 subdir('packaging')
 
-cmocka = dependency('cmocka', required: get_option('tests'))
 if cmocka.found()
+  # The same orch, except that it ships the sanitized shim.
+  executable('orch-sanitized-shim', 'cli/main.c', sanitized_shim_table, dependencies: cli)
   subdir('tests/unit')
   subdir('tests/fuzz')
 endif

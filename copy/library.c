@@ -37,8 +37,3 @@ int copy_load(struct error *err) {
         return error_set(err, ERR_UNSUPPORTED, "copying needs libarchive: %s", dlerror());
     return load_converters(err);
 }
-
-const char *library_failure(struct archive *archive) {
-    const char *text = lib.archive_error_string(archive);
-    return text ? text : "it is damaged";
-}

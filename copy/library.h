@@ -52,4 +52,7 @@ struct library {
 extern struct library lib;
 
 /* Why the last call on `archive` failed. Never NULL. */
-const char *library_failure(struct archive *archive);
+static inline const char *library_failure(struct archive *archive) {
+    const char *text = lib.archive_error_string(archive);
+    return text ? text : "it is damaged";
+}

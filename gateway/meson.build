@@ -11,7 +11,7 @@ subdir('storage')
 subdir('backend/orch')
 subdir('backend/nomad')
 subdir('api')
-gateway_needs = [stream, store, web]
+gateway_needs = [shim, stream, store, web]
 gateway = declare_dependency(
   link_with: static_library('gateway', gateway_sources, dependencies: gateway_needs),
   dependencies: gateway_needs)
