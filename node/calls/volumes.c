@@ -38,9 +38,8 @@ static void submit(struct node_context *node, struct rpc_request *request,
     caller->request = request;
     request->on_cancel = on_cancel;
     request->ctx = caller;
-    if (args->replaces_namesake)
-        volumes_release_name(volumes, args->volume);
-    if (volumes_submit(volumes, verb, args->volume, on_done, caller, &err) < 0)
+    if (volumes_submit(volumes, verb, args->volume, args->replaces_namesake, on_done, caller,
+                       &err) < 0)
         on_done(caller, NULL, &err);
 }
 

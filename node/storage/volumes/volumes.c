@@ -22,7 +22,6 @@ struct entry {
     char *restore_error;  /* why it could not be restored */
     struct strings users; /* allocations, some of which may have finished */
     struct operation *running;
-    bool is_force_deleted; /* the servers say that it was deleted by force */
 };
 
 /* Each operation has its own thread, so that plugins that hang cannot use up the threads of
@@ -33,7 +32,7 @@ struct operation {
     struct host_volume *wanted, *record; /* the thread's, while it runs */
     volume_done_fn *done;                /* NULL for restoring */
     void *ctx;
-    bool started, failed;
+    bool replaces_namesake, started, failed;
     struct error err;
     pthread_t thread;
     int ended;
@@ -98,13 +97,15 @@ static void drop_finished_users(const struct volumes *volumes, struct entry *ent
     entry->users = live;
 }
 
-static void enqueue(struct volumes *volumes, enum volume_verb verb,
-                    const struct host_volume *volume, volume_done_fn *done, void *ctx) {
+static struct operation *enqueue(struct volumes *volumes, enum volume_verb verb,
+                                 const struct host_volume *volume, volume_done_fn *done,
+                                 void *ctx) {
     struct operation *op = NEW(struct operation);
     *op = (struct operation){volumes,      verb,       record_copy(&host_volume_type, volume),
                              .done = done, .ctx = ctx, .ended = -1};
     vec_push(&volumes->operations, op);
     defer(&volumes->step, step, volumes);
+    return op;
 }
 
 static void operation_free(struct operation *op) {
@@ -156,29 +157,20 @@ static void on_thread_ended(void *ctx, int events) {
     finish(op);
 }
 
-void volumes_release_name(struct volumes *volumes, const struct host_volume *successor) {
-    struct entry *old = entry_named(volumes, successor->name);
-    if (old && old != tree_get(&volumes->entries, successor->id))
-        old->is_force_deleted = true;
-}
-
-/* Forgets the volume of that name if it was deleted by force; its data stays. Returns whether the
- * name is free. */
-static bool drop_deleted_namesake(struct volumes *volumes, const char *name) {
-    struct entry *old = entry_named(volumes, name);
-    if (!old)
-        return true;
+/* Forgets a volume that was deleted by force; its data stays. */
+static int drop_namesake(struct volumes *volumes, struct entry *old, struct error *err) {
     drop_finished_users(volumes, old);
-    if (!old->is_force_deleted || old->running || old->users.count || !old->record ||
-        volumes->restoring)
-        return false;
+    if (old->users.count)
+        return error_set(err, ERR_CONFLICT,
+                         "the node already has a volume \"%s\", which allocation %s still uses",
+                         old->name, (char *)old->users.items[0]);
     AUTO_FREE char *path = volume_record_path(volumes->state_dir, old->record->id);
     if (unlink(path) < 0)
-        return false;
-    log_warn("volume \"%s\" was deleted by force; its data stays at %s", name,
+        return error_errno(err, "remove %s", path);
+    log_warn("volume \"%s\" was deleted by force; its data stays at %s", old->name,
              old->record->host_path);
     entry_free(tree_remove(&volumes->entries, old->record->id));
-    return true;
+    return 0;
 }
 
 /* Overlapping paths would let one namespace adopt another's data. */
@@ -208,15 +200,17 @@ static int check_operation(const struct operation *op, struct entry *entry, stru
     if (volumes->on_stopped.done)
         return error_set(err, ERR_UNAVAILABLE, "the node's agent is shutting down");
     if (op->verb != VERB_DELETE) {
-        const struct entry *namesake = entry ? NULL : entry_named(volumes, name);
-        if (namesake && namesake->record && !namesake->is_force_deleted)
+        struct entry *namesake = entry ? NULL : entry_named(volumes, name);
+        if (namesake && !op->replaces_namesake)
             return error_set(err, ERR_CONFLICT,
                              "the node has a volume \"%s\" that the servers do not know. Restore "
                              "their state, or remove client/volumes/%s.json from the node's "
                              "data_dir and restart its agent",
                              name, namesake->record->id);
-        if (!entry && (static_named(volumes, name) || !drop_deleted_namesake(volumes, name)))
+        if (!entry && static_named(volumes, name))
             return error_set(err, ERR_CONFLICT, "the node already has a volume \"%s\"", name);
+        if (namesake && drop_namesake(volumes, namesake, err) < 0)
+            return -1;
         return op->verb == VERB_REGISTER ? check_no_overlap(volumes, op->wanted, err) : 0;
     }
     if (!entry)
@@ -248,10 +242,14 @@ static int start(struct operation *op, struct error *err) {
     return 0;
 }
 
-/* Servers' calls wait until recovered allocations have claimed what they use. */
+/* An operation waits for the one that runs on its volume, or on the volume whose name it would
+ * take. A server's call about such a volume also waits until recovered allocations have claimed
+ * theirs. */
 static struct operation *next_operation(const struct volumes *volumes) {
     VEC_EACH (struct operation, op, &volumes->operations) {
         const struct entry *entry = tree_get(&volumes->entries, op->wanted->id);
+        if (!entry && op->verb != VERB_DELETE)
+            entry = entry_named(volumes, op->wanted->name);
         bool awaits_claims = op->done && entry && (volumes->restoring || volumes->waiters.count);
         if (!op->started && !(entry && entry->running) && !awaits_claims)
             return op;
@@ -277,12 +275,12 @@ static void step(void *ctx) {
 }
 
 int volumes_submit(struct volumes *volumes, enum volume_verb verb, const struct host_volume *volume,
-                   volume_done_fn *done, void *ctx, struct error *err) {
+                   bool replaces_namesake, volume_done_fn *done, void *ctx, struct error *err) {
     if (!id_is_valid(volume->id))
         return error_set(err, ERR_INVALID, "the volume's ID is not a UUID");
     if (volumes->operations.count - volumes->restoring >= MAX_QUEUED)
         return error_set(err, ERR_UNAVAILABLE, "the node has too many volume operations waiting");
-    enqueue(volumes, verb, volume, done, ctx);
+    enqueue(volumes, verb, volume, done, ctx)->replaces_namesake = replaces_namesake;
     return 0;
 }
 

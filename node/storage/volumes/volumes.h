@@ -33,9 +33,8 @@ MUST_USE char *volumes_acquire(struct volumes *volumes, const struct alloc *allo
 /* `volume` is NULL after a delete or an error. */
 typedef void volume_done_fn(void *ctx, const struct host_volume *volume, const struct error *err);
 
-/* Copies `volume`. Idempotent. Unless it fails, `done` is always called, later. */
+/* Copies `volume`. Idempotent. Unless it fails, `done` is always called, later. With
+ * `replaces_namesake`, it takes the name of an older volume, which a user has deleted by force. */
 MUST_USE int volumes_submit(struct volumes *volumes, enum volume_verb verb,
-                            const struct host_volume *volume, volume_done_fn *done, void *ctx,
-                            struct error *err);
-/* Lets `successor` take the name of an older volume that a user has deleted by force. */
-void volumes_release_name(struct volumes *volumes, const struct host_volume *successor);
+                            const struct host_volume *volume, bool replaces_namesake,
+                            volume_done_fn *done, void *ctx, struct error *err);

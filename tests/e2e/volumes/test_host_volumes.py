@@ -268,10 +268,16 @@ def test_volume_is_unavailable_while_its_node_is_down(new_cluster):
     assert "-force" in refusal(api.delete, route(dropped)).text
     assert NO_NODE.format(0, 0, 0) in refusal(create, api).text
     api.delete(route(dropped), force="true")
+    flag(cluster, kept["Name"], "hold").touch()
     cluster.node.start()
     wait_until(lambda: api.get(route(kept))["State"] == "ready", "ready")
     assert listed(api) == [kept["ID"]]
-    assert create(api, Name=dropped["Name"])["State"] == "ready"
+    with concurrent.futures.ThreadPoolExecutor() as pool:
+        namesake = pool.submit(create, api, Name=dropped["Name"])
+        wait_until(lambda: namesake.done() or listed(api, prefix=dropped["Name"]), "its record")
+        create(api)  # reaches the node after the namesake, while the node still restores `kept`
+        flag(cluster, kept["Name"], "hold").unlink()
+        assert namesake.result()["State"] == "ready"
 
 
 def test_racing_creates_and_deletes_end_consistent(new_cluster, etcd):

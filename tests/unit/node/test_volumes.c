@@ -32,8 +32,16 @@ static void on_done(void *ctx, const struct host_volume *volume, const struct er
     loop_stop();
 }
 
+static void ignore_outcome(void *ctx, const struct host_volume *volume, const struct error *err) {
+}
+
+static void submit(enum volume_verb verb, bool replaces_namesake, volume_done_fn *done) {
+    assert_int_equal(
+        volumes_submit(rig.volumes, verb, rig.volume, replaces_namesake, done, NULL, &rig.err), 0);
+}
+
 static int outcome_of(enum volume_verb verb) {
-    assert_int_equal(volumes_submit(rig.volumes, verb, rig.volume, on_done, NULL, &rig.err), 0);
+    submit(verb, false, on_done);
     loop_run();
     return rig.err.code;
 }
@@ -100,6 +108,16 @@ static void test_delete_waits_for_the_last_user_and_can_be_repeated(void **state
     assert_int_equal(outcome_of_acquiring("prod"), ERR_NOT_FOUND);
 }
 
+static void test_successor_waits_for_the_operation_on_its_deleted_namesake(void **state) {
+    assert_int_equal(outcome_of(VERB_DELETE), 0);
+    submit(VERB_REGISTER, false, ignore_outcome);
+    AUTO_FREE char *id = id_new();
+    text_replace(&rig.volume->id, id);
+    submit(VERB_REGISTER, true, on_done);
+    loop_run();
+    assert_int_equal(rig.err.code, 0);
+}
+
 #define TEST(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)
 
 int main(void) {
@@ -107,6 +125,7 @@ int main(void) {
         TEST(test_volume_serves_only_its_namespace),
         TEST(test_registered_path_that_now_leads_outside_is_refused),
         TEST(test_delete_waits_for_the_last_user_and_can_be_repeated),
+        TEST(test_successor_waits_for_the_operation_on_its_deleted_namesake),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
