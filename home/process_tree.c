@@ -55,16 +55,21 @@ bool is_descendant(pid_t pid) {
     return false;
 }
 
+/* A pidfd needs Linux 5.3, and older seccomp profiles of Docker refuse it. */
+static bool send_signal(int pidfd, pid_t pid, int number) {
+    return (pidfd >= 0 ? pidfd_send_signal(pidfd, number, NULL, 0) : kill(pid, number)) == 0;
+}
+
 static bool signal_if_descendant(void *ctx, pid_t pid) {
     int number = *(int *)ctx;
     AUTO_CLOSE int handle =
         pidfd_open(pid, 0); /* opened first, so that a reused ID cannot get the signal */
     struct process process;
-    if (handle < 0 || pid == spared || !is_descendant(pid) || !process_read(pid, &process))
+    if (pid == spared || !is_descendant(pid) || !process_read(pid, &process))
         return false;
     /* A zombie is signalled too: its other threads may be running. */
-    bool reached = pidfd_send_signal(handle, number, NULL, 0) == 0;
-    pidfd_send_signal(handle, SIGCONT, NULL, 0);
+    bool reached = send_signal(handle, pid, number);
+    send_signal(handle, pid, SIGCONT);
     return reached && !process.is_zombie;
 }
 

@@ -1,5 +1,6 @@
 #include "home/spawn.h"
 
+#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <paths.h>
@@ -55,12 +56,27 @@ static void lower_descriptor_limit(void) {
     setrlimit(RLIMIT_NOFILE, &limit);
 }
 
+/* close_range needs Linux 5.9, and older seccomp profiles of Docker refuse it. */
+static int close_fds_from(int first) {
+    if (close_range((unsigned)first, ~0U, 0) == 0)
+        return 0;
+    DIR *open_fds = opendir("/proc/self/fd");
+    if (!open_fds)
+        return -1;
+    for (const struct dirent *entry; (entry = readdir(open_fds));) {
+        int fd = (int)strtol(entry->d_name, NULL, 10);
+        if (fd >= first && fd != dirfd(open_fds))
+            close(fd);
+    }
+    return closedir(open_fds);
+}
+
 /* Close-on-exec is too late: the working directory could be named through /proc/self/fd. */
 int spawn_close_other_fds(int *error_fd, struct error *err) {
     if (*error_fd != STDIO_COUNT && dup2(*error_fd, STDIO_COUNT) < 0)
         return error_errno(err, "set up descriptor %d", STDIO_COUNT);
     *error_fd = STDIO_COUNT;
-    if (fcntl(*error_fd, F_SETFD, FD_CLOEXEC) < 0 || close_range(STDIO_COUNT + 1, ~0U, 0) < 0)
+    if (fcntl(*error_fd, F_SETFD, FD_CLOEXEC) < 0 || close_fds_from(STDIO_COUNT + 1) < 0)
         return error_errno(err, "close the agent's descriptors");
     return 0;
 }
