@@ -135,7 +135,7 @@ static void index_session(const void *record, struct strings *keys) {
         keys, xasprintf(SESSIONS_BY_START "%019jd/%s", (intmax_t)info->start_time_ns, info->id));
     if (session_is_live(info))
         strings_adopt(keys, xasprintf("session-by-node/%s/%s",
-                                      info->lives_in_keeper ? "nomad" : info->node_id, info->id));
+                                      info->is_in_nomad ? "nomad" : info->node_id, info->id));
 }
 
 const struct table session_table = {"session", &session_info_type, .key = session_info_key,

@@ -284,7 +284,7 @@ void keeper_free(struct keeper *keeper, const struct error *why) {
     struct error final = *why;
     final.code = ERR_GONE; /* no other server can take over a session that lives in this one */
     for (struct managed_session *session; (session = tree_any(&keeper->sessions));)
-        managed_close(session, session->info->lives_in_keeper ? &final : why);
+        managed_close(session, session_lives_in_keeper(session->info) ? &final : why);
     view_watch_cancel(keeper->stored_sessions);
     reconciler_free(keeper->mirror);
     free(keeper);

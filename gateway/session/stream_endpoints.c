@@ -18,6 +18,7 @@ static const struct field request_fields[] = {
     FIELD(session_request, mode, "Mode", FIELD_STRING),
     FIELD(session_request, resume_secret, "ResumeSecret", FIELD_STRING),
     FIELD(session_request, resumes, "Resume", FIELD_BOOL),
+    FIELD(session_request, allows_restart, "AllowRestart", FIELD_BOOL),
     FIELD(session_request, offset, "Offset", FIELD_INT),
     FIELD(session_request, attempt, "Attempt", FIELD_INT),
 };
@@ -122,8 +123,8 @@ static int describe_attach(struct call *call, struct error *err) {
                                                                   : ACTION_WATCH_SESSION,
                                            .session = info};
     /* A session that was lost with its node's link may come back with it. */
-    bool may_return = info->state == SESSION_LOST && !info->lives_in_keeper && !*info->kill_cause &&
-                      resumes(call);
+    bool may_return = info->state == SESSION_LOST && !session_lives_in_keeper(info) &&
+                      !*info->kill_cause && resumes(call);
     return session_is_live(info) || may_return ? 0 : session_explain_end(info, err);
 }
 

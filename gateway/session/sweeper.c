@@ -52,10 +52,10 @@ static uint64_t judge_session(void *ctx, const char *id, struct txn *txn) {
     struct session_sweeper *sweeper = ctx;
     const struct session_info *info = view_session(sweeper->server->view, id);
     bool is_live = info && session_is_live(info);
-    if (is_live && info->lives_in_keeper && !view_member(sweeper->server->view, info->keeper_id))
+    if (is_live && info->is_in_nomad && !view_member(sweeper->server->view, info->keeper_id))
         return judge_without_gateway(sweeper, info, txn);
     free(tree_remove(&sweeper->deadlines, id));
-    if (is_live && !info->lives_in_keeper)
+    if (is_live && !info->is_in_nomad)
         judge_on_node(sweeper->server, info, txn);
     return RECONCILE_NEVER;
 }

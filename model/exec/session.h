@@ -29,10 +29,13 @@ struct session_info {
     char *term;
     int64_t rows, columns;
     bool tty;
-    bool is_plain;        /* no terminal, variables, directory or user: allow_exec can grant it */
-    bool reaches_host;    /* its driver does not isolate files */
-    bool lives_in_keeper; /* its home is the server that started it, as in front of Nomad */
-    bool is_unverified;   /* known only from its node: its first server died before storing it */
+    bool is_plain;     /* no terminal, variables, directory or user: allow_exec can grant it */
+    bool reaches_host; /* its driver does not isolate files */
+    bool is_in_nomad;
+    bool has_shim;      /* its home is a shim in its task */
+    char *home_secret;  /* what a shim asks of a keeper; never shown */
+    char *caveat;       /* in Nomad with no shim: why, and what is therefore not guaranteed */
+    bool is_unverified; /* known only from its node: its first server died before storing it */
     bool records_output, records_input;
     int64_t start_time_ns;
 
@@ -74,6 +77,11 @@ DECLARE_RECORD(participant)
 
 static inline bool session_is_live(const struct session_info *info) {
     return info->state < SESSION_ENDED;
+}
+
+/* Whether its home is the server that started it, so that it ends with that server. */
+static inline bool session_lives_in_keeper(const struct session_info *info) {
+    return info->is_in_nomad && !info->has_shim;
 }
 
 /* Whom the session's use of the server is charged to. Unknown callers share the account "". */

@@ -45,7 +45,7 @@ static int prepare_start(struct call *call, const struct session_start *start, s
     if (start->owner->attempt)
         return error_set(err, ERR_CONFLICT,
                          "the connection was lost, and the command may have started");
-    start->info->lives_in_keeper = true;
+    start->info->is_in_nomad = true;
     return plain_command_check(start->spec, "Nomad", err);
 }
 

@@ -141,7 +141,7 @@ static struct session_info *verify_report(const struct call *call,
         info.command = reported->command;
     if (!stored && alloc && node) {
         info.is_unverified = true;
-        info.lives_in_keeper = false;
+        info.is_in_nomad = false;
         info.region = (char *)call->server->config->region;
         info.namespace = alloc->namespace;
         info.job_id = alloc->job_id;
@@ -180,7 +180,7 @@ static int take_journal(struct call *call, struct error *err) {
                     reported->id);
     if (!info && !(info = verified = verify_report(call, reported, err)))
         return -1;
-    if (info->lives_in_keeper || !text_equal(info->node_id, call->node_id))
+    if (info->is_in_nomad || !text_equal(info->node_id, call->node_id))
         return error_denied(err);
     if (verified)
         keeper_adopt(keeper, call->backend, TAKE(verified));
