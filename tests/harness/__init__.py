@@ -6,7 +6,7 @@
         cluster.api.get(f"/v1/allocation/{alloc['ID']}")
         cluster.orch.run("alloc", "exec", alloc["ID"], "id", token=cluster.token("read-job"))
 
-The fixtures are in tests/e2e/conftest.py.
+NomadFront, in nomad_front.py, is orch in front of Nomad. The fixtures are in tests/e2e/conftest.py.
 """
 
 from .agent import Agent, NomadAgent, OrchAgent

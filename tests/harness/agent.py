@@ -1,11 +1,14 @@
 """One agent process, orch's or Nomad's, with its settings, log and data directory."""
 
 import contextlib
+import re
 import signal
 import subprocess
 from pathlib import Path
 
-from . import sanitizers
+import psutil
+
+from . import cgroups, processes, sanitizers
 from .api import Api
 from .ports import Port
 from .programs import ORCH, environment, find_nomad
@@ -133,14 +136,39 @@ class OrchAgent(Agent):
 class NomadAgent(Agent):
     READY = "Nomad agent started!"
     STATUS_AFTER_SIGTERM = 1
+    TASK_CGROUP = re.compile(r"nomad.*/[0-9a-f]{8}-[0-9a-f-]{27}")
 
     def __init__(self, *args, **options):
         super().__init__(*args, **options)
         self.serf = self._reserve_port()
+        sockets = self.directory / "tmp"  # Nomad leaves one behind for each plugin
+        sockets.mkdir()
+        self._env = {"TMPDIR": str(sockets), **(self._env or {})}
+        self._resources.callback(self._end_tasks)
 
     @staticmethod
     def program():
         return find_nomad()
+
+    @classmethod
+    def of_version(cls, version=None):
+        """A `kind` for Cluster that stays with this version, or with the one now chosen."""
+        program = find_nomad(version)
+        assert program, f"needs Nomad {version or ''}, on PATH or in NOMAD_BINARY"
+        return type(cls.__name__, (cls,), {"program": staticmethod(lambda: program)})
+
+    def _end_tasks(self):
+        """Only its cgroup links an `exec` task to this agent. Nomad 1.6 names those at random."""
+        groups = {f"{parent}/{alloc.name}.*" for alloc in self.data_dir.glob("alloc/*")
+                  for parent in ("nomad", "nomad/*", "nomad.slice", "nomad.slice/*")}
+        for helper in processes.working_in(self.directory):
+            with contextlib.suppress(psutil.NoSuchProcess):
+                for process in helper, *helper.children():
+                    groups |= set(filter(self.TASK_CGROUP.match, cgroups.of_process(process.pid)))
+        groups -= cgroups.of_process("self")  # the tests may themselves run in a task
+        processes.kill_all_in(self.directory)
+        for pattern in groups:
+            cgroups.remove(pattern)
 
     def _config_files(self):
         own = self.directory / "nomad.hcl"

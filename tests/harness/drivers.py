@@ -8,6 +8,7 @@ from pathlib import Path
 import psutil
 
 from . import jobs
+from .images import BUSYBOX_IMAGE, NO_SHELL_IMAGE, NO_TAR_IMAGE, Image
 from .processes import is_alive
 from .programs import ORCH
 from .wait import wait_until
@@ -26,10 +27,37 @@ class Driver:
         return jobs.job(self.task(**task_fields))
 
 
+@dataclasses.dataclass(frozen=True)
+class DockerDriver(Driver):
+    """A kind of container, for a NomadCluster; dataclasses.replace() makes others. It has only a
+    loopback of its own. Its PID 1 is the task's command, by default a `sleep` that reaps nothing.
+    """
+
+    name: str = "docker"
+    needs_root: bool = True
+    image: Image = BUSYBOX_IMAGE
+    read_only: bool = False
+    user: str = ""
+    memory_mb: int = 256
+
+    def task(self, *args, **fields):
+        # A PID 1 with no handler ignores the signal to stop, so Nomad need not wait for it.
+        own = {"User": self.user, "Resources": {"CPU": 50, "MemoryMB": self.memory_mb},
+               "KillTimeout": 10**8}
+        task = super().task(*args, **{**own, **fields})
+        task["Config"].update(image=self.image.reference, network_mode="none",
+                              readonly_rootfs=self.read_only)
+        return task
+
+
 RAW_EXEC = Driver("raw_exec")
 EXEC = Driver("exec", needs_root=True)
 DRIVERS = [RAW_EXEC, EXEC]
 HOSTED_EXEC = Driver("orch_exec", needs_root=True)  # through `orch plugin serve`
+DOCKER = DockerDriver()
+CONFINED_DOCKER = DockerDriver(read_only=True, user="nobody", memory_mb=32)
+NO_SHELL_DOCKER = DockerDriver(image=NO_SHELL_IMAGE)
+NO_TAR_DOCKER = DockerDriver(image=NO_TAR_IMAGE)
 
 
 def hosting(cluster):

@@ -24,5 +24,8 @@ client {
   options = {
     "fingerprint.denylist" = "env_aws,env_gce,env_azure,env_digitalocean,consul,vault"
     "driver.denylist"      = "docker,java,qemu"
+
+    # The harness sets TMPDIR for the agent's own sockets. A task should not inherit it.
+    "env.denylist" = "TMPDIR"
   }
 }

@@ -1,36 +1,53 @@
 """A real Nomad cluster, with ACLs and mutual TLS, and orch in front of it."""
 
 import contextlib
+import functools
 
-from .agent import NomadAgent
 from .cluster import Cluster
-from .jobs import job
+from .drivers import RAW_EXEC
+from .nomad import NomadCluster
 
 REGION = "east"
 
 
 class NomadFront:
-    """A context manager. `nomad` is the real cluster and `alloc` a sleeping task in it. `gateway`
-    has that region as its own, and `neighbour` is an orch region that has it as a remote one. Both
-    hold only a client certificate, and use Nomad's management token.
+    """A context manager.
+
+        with NomadFront("1.11.3", [DOCKER, NO_SHELL_DOCKER]) as front:
+            front.gateway.orch.run("alloc", "exec", front.alloc["ID"], "id")
+            other = front.nomad.run_job(NO_SHELL_DOCKER.job())
+            front.gateway.server.restart()
+            front.nomad.restart_node()
+
+    `nomad` is a NomadCluster of that version with these drivers, and `alloc` a sleeping task in it
+    on the first of them. `gateway` is a Cluster that has that region as its own, and `neighbour`
+    an orch region that has it as a remote one. Both hold only a client certificate, and their
+    `api` and `orch` use Nomad's management token. `link` is more text for their `remote_region`
+    block, such as "shim = false".
     """
+
+    def __init__(self, version=None, drivers=(RAW_EXEC,), link=""):
+        self._version, self._drivers, self._link = version, drivers, link
 
     def __enter__(self):
         with contextlib.ExitStack() as self._stack:
             self.nomad = self._stack.enter_context(
-                Cluster(tls=True, acl=True, region=REGION, kind=NomadAgent))
+                NomadCluster(self._version, self._drivers, tls=True, acl=True, region=REGION))
             self.nomad.start(server_settings='acl { token_min_expiration_ttl = "1s" }',
                              node_settings='acl { policy_ttl = "1s" }')
             self.gateway = self._stack.enter_context(self.new_front(REGION))
-            self.neighbour = self._stack.enter_context(self.new_front("west"))
-            self.alloc = self.nomad.run_job(job(Meta={"owner": "tests"}))
+            self.alloc = self.nomad.run_job({**self._drivers[0].job(), "Meta": {"owner": "tests"}})
             self._stack = self._stack.pop_all()
         return self
 
     def __exit__(self, *exception):
         self._stack.close()
 
-    def link_settings(self, servers=None):
+    @functools.cached_property
+    def neighbour(self):
+        return self._stack.enter_context(self.new_front("west"))
+
+    def link_settings(self, servers=None, link=None):
         """Those with which a server reaches Nomad, or these stand-ins for its servers."""
         certificate, key = self.nomad.authority.issue("client", REGION)
         return self.nomad.as_remote_region(servers) + f"""
@@ -38,12 +55,14 @@ class NomadFront:
               ca_file   = "{self.nomad.authority.ca_file}"
               cert_file = "{certificate}"
               key_file  = "{key}"
+              {self._link if link is None else link}
             }}
         """
 
     @contextlib.contextmanager
-    def new_front(self, region, settings="", servers=None):
-        with Cluster(region=region) as cluster:
+    def new_front(self, region=REGION, settings="", servers=None, link=None, **options):
+        """Yields another Cluster of one gateway. `options` are those of Cluster, such as tls."""
+        with Cluster(region=region, **options) as cluster:
             cluster.management_token = self.nomad.management_token
-            cluster.add_server(self.link_settings(servers) + settings)
+            cluster.add_server(self.link_settings(servers, link) + settings)
             yield cluster

@@ -10,6 +10,8 @@ from . import sanitizers
 
 ROOT = Path(__file__).resolve().parents[2]
 ORCH = Path(os.environ.get("ORCH_BINARY", ROOT / "build/test/orch")).absolute()
+CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "orch"
+DOCKER_ROOT = CACHE / "docker"  # where ./dev unpacks docker.io, containerd and busybox-static
 NOMAD_VERSIONS = "1.6.3", "1.11.3"
 NOMAD_VERSION = NOMAD_VERSIONS[0]  # for whatever runs against only one
 
@@ -40,6 +42,6 @@ def choose_nomad(version):
     _chosen_version = version
 
 
-def find_nomad():
-    """The Nomad of the chosen version, on PATH or among the paths in $NOMAD_BINARY; or None."""
-    return _installed_nomads().get(f"v{_chosen_version}")
+def find_nomad(version=None):
+    """The Nomad of that or the chosen version, on PATH or among those in $NOMAD_BINARY; or None."""
+    return _installed_nomads().get(f"v{version or _chosen_version}")
