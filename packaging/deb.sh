@@ -6,8 +6,9 @@ umask 022
 build=$1 output=$2
 source=$(dirname "$0")/..
 
-# Linked into the program, so dpkg-shlibdeps cannot see them.
-readonly STATIC_PACKAGES=(libnghttp2-dev libpcre2-dev libprotobuf-c-dev)
+# Linked into the program or its shims, so dpkg-shlibdeps cannot see them.
+readonly STATIC_PACKAGES=(libarchive-dev libc6-dev libjansson-dev libmsgpack-dev libnghttp2-dev
+    libpcre2-dev libprotobuf-c-dev libuv1-dev)
 
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT

@@ -63,7 +63,9 @@ foreach machine, tools : shim_tools
     input: compile.process(shim_sources, shim_borrowed_sources,
                            preserve_path_from: meson.project_source_root()),
     output: machine + '.debug',
-    command: [tools[0], '@INPUT@', shim_link_args, '-o', '@OUTPUT@'])
+    depfile: machine + '.d', # names the libraries, so that an upgrade of one links it anew
+    command: [tools[0], '@INPUT@', shim_link_args, '-Wl,--dependency-file=@DEPFILE@',
+              '-o', '@OUTPUT@'])
   shim_programs += custom_target(
     input: with_symbols, output: machine, command: [tools[1], '@INPUT@', '-o', '@OUTPUT@'])
 endforeach
