@@ -7,9 +7,9 @@
 
 #include "base/error.h"
 
-#define COPY_BLOCK_BYTES (256 * KIB)
-#define COPY_PIPE_BYTES ((int)MIB) /* what to ask of a pipe that carries the stream */
-#define COPY_MAX_DEPTH 256         /* each level holds a descriptor */
+#define COPY_BLOCK_BYTES (64 * KIB) /* a copy holds two; small, for the shim */
+#define COPY_PIPE_BYTES ((int)MIB)  /* what to ask of a pipe that carries the stream */
+#define COPY_MAX_DEPTH 256          /* each level holds a descriptor */
 
 struct copy_events {
     /* Something was left out, and packing goes on. */

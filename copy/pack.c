@@ -144,6 +144,13 @@ static int write_file(struct packer *packer, const struct item *item, int fd) {
     return size < 0 ? -1 : 0;
 }
 
+/* True of the files in /proc, but not of an empty log that has just got its first line. */
+static bool hides_its_size(int fd, const struct stat *opened) {
+    struct stat now;
+    return !opened->st_size && read(fd, &(char){0}, 1) != 0 &&
+           (fstat(fd, &now) < 0 || !now.st_size);
+}
+
 static int pack_file(struct packer *packer, struct item *item) {
     AUTO_CLOSE int fd =
         openat(item->folder, item->name, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
@@ -151,7 +158,7 @@ static int pack_file(struct packer *packer, struct item *item) {
         return skip(packer, item, strerror(errno));
     if (!S_ISREG(item->status.st_mode))
         return skip(packer, item, "it was replaced while it was read");
-    if (!item->status.st_size && read(fd, packer->block, 1) != 0)
+    if (hides_its_size(fd, &item->status))
         return skip(packer, item, "its size is not known, as in /proc");
     return write_file(packer, item, fd);
 }
