@@ -14,8 +14,13 @@
 #define FIRST_WINDOW_BYTES (32 * KIB)
 #define MEDIUM_WINDOW_BYTES (512 * KIB)
 #define GROWTH_BUDGET_BYTES (64 * MIB)
+#define GROWTH_PARTS_OF_SHARE                                                                      \
+    4 /* growth takes one part, and leaves the rest for new connections                            \
+       */
 #define GROWTH_FACTOR 4
 #define BUSY_WITHIN_MS 1000
+/* yamux queues less data than this, so only replies to a caller who does not read can reach it. */
+#define MAX_OUTPUT_BYTES (512 * KIB)
 
 struct multiplexer {
     struct source source;
@@ -31,7 +36,7 @@ struct multiplexer {
     multiplexer_problem_fn *on_problem; /* only at the caller's end */
     struct error failure;               /* its code is 0 without one */
     int exit_code;
-    bool is_paused, is_closed;
+    bool is_paused, is_closed, has_refused_input;
 };
 
 /* Each end's first bytes on a stream are a line: the caller's names the port, and the node's is
@@ -42,7 +47,6 @@ struct connection {
     struct channel *stream;
     struct source *socket; /* NULL before the port is known, and after both directions have ended */
     char *port;
-    struct buf backlog; /* what the socket has not taken; the stream is paused meanwhile */
     size_t window, recent_bytes;
     uint64_t recent_since_ms;
     struct charge descriptor, memory;
@@ -71,9 +75,13 @@ static void fail(void *ctx, const struct error *err) {
 
 /* Connections */
 
-/* A window in the backlog, another in the paused stream, and one read on its way out. */
-static int64_t most_buffered(size_t window) {
-    return (int64_t)(2 * window + MIN(window, SOCKET_READ_BYTES));
+static size_t read_bytes(size_t window) {
+    return MIN(window / 2, SOCKET_READ_BYTES);
+}
+
+/* A window in the paused stream, and one read on its way out. */
+static size_t most_buffered(size_t window) {
+    return window + read_bytes(window);
 }
 
 static void write_line(struct channel *stream, const char *text) {
@@ -91,12 +99,11 @@ static void connection_close(struct connection *connection) {
     struct multiplexer *owner = connection->owner;
     DL_DELETE(owner->connections, connection);
     owner->count--;
-    owner->grown_bytes -= connection->window - FIRST_WINDOW_BYTES;
+    owner->grown_bytes -= most_buffered(connection->window) - most_buffered(FIRST_WINDOW_BYTES);
     close_socket(connection);
     channel_close(connection->stream);
     charge_release(&connection->descriptor);
     charge_release(&connection->memory);
-    buf_clear(&connection->backlog);
     free(connection->port);
     free_later(connection);
 }
@@ -115,24 +122,28 @@ static void connection_fail(struct connection *connection, const char *cause) {
     connection_abort(connection, cause);
 }
 
+static size_t growth_budget(const struct multiplexer *self) {
+    int64_t share = self->dialer ? quota_share(self->dialer->memory, self->account) : INT64_MAX;
+    return MIN(GROWTH_BUDGET_BYTES, (size_t)share / GROWTH_PARTS_OF_SHARE);
+}
+
 static void grow_window(struct connection *connection) {
     struct multiplexer *owner = connection->owner;
     size_t window = MIN(connection->window * GROWTH_FACTOR, PIPE_WINDOW_BYTES);
-    size_t grown_bytes = owner->grown_bytes + window - connection->window;
-    if (grown_bytes > GROWTH_BUDGET_BYTES / (window > MEDIUM_WINDOW_BYTES ? 2 : 1))
+    size_t more = most_buffered(window) - most_buffered(connection->window);
+    if (owner->grown_bytes + more > growth_budget(owner) / (window > MEDIUM_WINDOW_BYTES ? 2 : 1))
         return;
     if (owner->dialer) {
         struct error ignored;
-        int64_t more = most_buffered(window) - connection->memory.amount;
-        if (quota_check(owner->dialer->memory, owner->account, more, &ignored) < 0)
+        if (quota_check(owner->dialer->memory, owner->account, (int64_t)more, &ignored) < 0)
             return;
         charge_set(&connection->memory, owner->dialer->memory, owner->account,
-                   most_buffered(window));
+                   (int64_t)most_buffered(window));
     }
-    owner->grown_bytes = grown_bytes;
+    owner->grown_bytes += more;
     connection->window = window;
     yamux_widen(connection->stream, (uint32_t)window);
-    socket_source_limit_reads(connection->socket, window);
+    socket_source_limit_reads(connection->socket, read_bytes(window));
 }
 
 static void note_traffic(struct connection *connection, size_t bytes) {
@@ -176,12 +187,15 @@ static void on_socket_output_end(void *ctx, enum stream_id id) {
     yamux_end(connection->stream);
 }
 
+/* The stream stays paused until the socket has taken all that it holds. Unpausing gives credit for
+ * a whole window, however much is unread. */
 static void on_socket_writable(void *ctx) {
     struct connection *connection = ctx;
-    struct buf *backlog = &connection->backlog;
-    if (backlog->len)
-        buf_consume(backlog, connection->socket->ops->write(connection->socket, buf_span(backlog)));
-    channel_pause(connection->stream, backlog->len);
+    struct span held = channel_peek(connection->stream);
+    size_t taken = held.len ? connection->socket->ops->write(connection->socket, held) : 0;
+    channel_skip(connection->stream, taken);
+    channel_pause(connection->stream, taken < held.len);
+    note_traffic(connection, taken);
 }
 
 static void on_socket_exit(void *ctx, struct exit_status status) {
@@ -200,7 +214,7 @@ static void adopt_socket(struct connection *connection, struct source *socket) {
     connection->socket = socket;
     socket->events = &events;
     socket->ctx = connection;
-    socket_source_limit_reads(socket, connection->window);
+    socket_source_limit_reads(socket, read_bytes(connection->window));
 }
 
 static void dial(struct connection *connection, const char *port) {
@@ -233,19 +247,14 @@ static size_t read_line(struct connection *connection, struct span data) {
     return len + 1;
 }
 
-/* Consumes all the data, because yamux gives credit whenever a stream is unpaused, however much is
- * unread. */
 static size_t on_stream_data(void *ctx, struct span data) {
     struct connection *connection = ctx;
     if (connection->awaits_line)
         return read_line(connection, data);
-    struct span rest = data;
     size_t taken = connection->socket->ops->write(connection->socket, data);
-    span_take(&rest, taken);
-    buf_append(&connection->backlog, rest);
-    channel_pause(connection->stream, rest.len);
+    channel_pause(connection->stream, taken < data.len);
     note_traffic(connection, taken);
-    return data.len;
+    return taken;
 }
 
 static void on_stream_end(void *ctx, const struct error *err) {
@@ -289,7 +298,7 @@ static int check_share(const struct multiplexer *self, const struct quota *quota
 static void on_stream(void *ctx, struct channel *stream) {
     struct multiplexer *self = ctx;
     const struct multiplexer_dialer *dialer = self->dialer;
-    int64_t bytes = most_buffered(FIRST_WINDOW_BYTES);
+    int64_t bytes = (int64_t)most_buffered(FIRST_WINDOW_BYTES);
     struct error err;
     if (!dialer) {
         yamux_reset(stream);
@@ -330,8 +339,13 @@ static void on_flush(void *ctx) {
             return;
         buf_consume(&self->output, part.len);
     }
-    if (!self->output.len)
-        channel_drained(&self->transport);
+    if (self->output.len)
+        return;
+    channel_drained(&self->transport);
+    if (self->has_refused_input) {
+        self->has_refused_input = false;
+        source->events->on_writable(source->ctx);
+    }
 }
 
 static void transport_write(struct channel *channel, const struct span *parts, size_t count) {
@@ -351,8 +365,14 @@ static void transport_ignore(struct channel *channel) {
 
 /* The source */
 
+/* The caller's end always takes input, or the two ends could wait for each other. */
 static size_t multiplexer_write(struct source *source, struct span data) {
-    channel_deliver(&multiplexer_of(source)->transport, data);
+    struct multiplexer *self = multiplexer_of(source);
+    if (self->dialer && self->output.len > MAX_OUTPUT_BYTES) {
+        self->has_refused_input = true;
+        return 0;
+    }
+    channel_deliver(&self->transport, data);
     return data.len;
 }
 

@@ -2,7 +2,9 @@
  * connection. One runs at each end. It never pings or times out, so it outlasts whatever the
  * session outlasts. Closing it resets its connections. docs/protocol.md has the bytes.
  *
- * A connection reserves its buffers when it opens, so only a new one is ever refused. */
+ * A connection reserves its buffers when it opens, so only a new one is ever refused. It
+ * takes 48 KiB, and busy ones together up to a quarter of the account's share more: a share of
+ * 4 MiB carries at least 64. Beside these, the source queues about 512 KiB of output at most. */
 #pragma once
 
 #include "base/quota.h"

@@ -9,6 +9,9 @@
 #include "net/dial.h"
 
 #define DIAL_TIMEOUT_MS 10000
+/* The kernel would queue megabytes for a peer that does not read, and in a shim that counts towards
+ * the task's memory. */
+#define KERNEL_UNSENT_BYTES (64 * 1024)
 
 struct socket_source {
     struct source source;
@@ -145,6 +148,7 @@ static struct socket_source *socket_source_new(void) {
 static void attach(struct socket_source *self, int fd) {
     self->fd = fd;
     setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
+    setsockopt(fd, IPPROTO_TCP, TCP_NOTSENT_LOWAT, &(int){KERNEL_UNSENT_BYTES}, sizeof(int));
     if (!watch_start(&self->watch, fd, on_ready, self))
         fail_with_errno(self);
     else if (self->input_ended)

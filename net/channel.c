@@ -103,6 +103,14 @@ void channel_pause(struct channel *channel, bool paused) {
         wake(channel);
 }
 
+struct span channel_peek(const struct channel *channel) {
+    return buf_span(&channel->unread);
+}
+
+void channel_skip(struct channel *channel, size_t len) {
+    buf_consume(&channel->unread, len);
+}
+
 void channel_close(struct channel *channel) {
     if (!channel || channel->closed)
         return;

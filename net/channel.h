@@ -39,6 +39,10 @@ void channel_write_parts(struct channel *channel, const struct span *parts, size
 size_t channel_queued(const struct channel *channel);
 /* Holds back data and a clean end, but not a failure. */
 void channel_pause(struct channel *channel, bool paused);
+/* The bytes that a paused channel holds back. Its owner may use them up with channel_skip, which
+ * unlike unpausing invites no more from the peer. */
+struct span channel_peek(const struct channel *channel);
+void channel_skip(struct channel *channel, size_t len);
 /* Releases the channel; no event follows. What is queued is still sent, for a bounded time. Takes
  * NULL. */
 void channel_close(struct channel *channel);

@@ -1,0 +1,128 @@
+#include "tests/unit/channels.h"
+
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include "home/multiplexer.h"
+#include "home/socket_source.h"
+
+#define SHARE_BYTES (4 * MIB)
+#define MAX_SOCKETS 256
+
+/* The two ends, joined in memory. Each connection has a socket pair at either end. */
+static struct rig {
+    struct source *caller, *server;
+    struct quota descriptors, memory;
+    int clients[MAX_SOCKETS], services[MAX_SOCKETS];
+    size_t client_count, service_count, refusals;
+    size_t bytes_to_server;
+} rig;
+
+static struct source *adopt_new_pair(int *kept) {
+    int ends[2];
+    assert_int_equal(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, ends), 0);
+    /* As little as the kernel allows, so that what is in flight is in the multiplexer. */
+    setsockopt(ends[1], SOL_SOCKET, SO_SNDBUF, &(int){1}, sizeof(int));
+    *kept = ends[0];
+    return socket_source_adopt(ends[1]);
+}
+
+static struct source *dial(void *ctx, const char *port, struct error *err) {
+    return adopt_new_pair(&rig.services[rig.service_count++]);
+}
+
+static void ignore(void *ctx) {
+}
+
+static void on_problem(const char *port, const char *cause) {
+    assert_contains(cause, "has its share");
+    rig.refusals++;
+}
+
+static void on_output(void *ctx, enum stream_id stream, struct span data) {
+    struct source *to = ctx;
+    rig.bytes_to_server += to == rig.server ? data.len : 0;
+    assert_int_equal(to->ops->write(to, data), data.len);
+}
+
+static int set_up(void **state) {
+    static const struct multiplexer_dialer dialer = {dial, ignore, &rig.descriptors, &rig.memory};
+    static const struct source_events events = {on_output, .on_writable = ignore};
+    rig = (struct rig){.memory = {"memory", 2 * SHARE_BYTES}};
+    rig.caller = multiplexer_new(on_problem);
+    rig.server = multiplexer_serve(&dialer, "account", NULL);
+    rig.caller->events = rig.server->events = &events;
+    rig.caller->ctx = rig.server;
+    rig.server->ctx = rig.caller;
+    return 0;
+}
+
+static int tear_down(void **state) {
+    rig.caller->ops->close(rig.caller);
+    rig.server->ops->close(rig.server);
+    assert_int_equal(rig.memory.used, 0);
+    while (rig.client_count)
+        close(rig.clients[--rig.client_count]);
+    while (rig.service_count)
+        close(rig.services[--rig.service_count]);
+    return await_empty_loop(state);
+}
+
+static void connect_one(void) {
+    multiplexer_connect(rig.caller, "80", adopt_new_pair(&rig.clients[rig.client_count++]));
+    RUN_UNTIL(rig.service_count + rig.refusals == rig.client_count);
+}
+
+/* Lets the client write what it can, and the service read up to `wanted` bytes. */
+static size_t carry(size_t index, size_t wanted) {
+    static uint8_t bytes[64 * KIB];
+    send(rig.clients[index], bytes, sizeof(bytes), 0);
+    loop_step();
+    ssize_t len = recv(rig.services[index], bytes, MIN(wanted, sizeof(bytes)), 0);
+    return (size_t)MAX(len, 0);
+}
+
+static void test_busy_connections_leave_a_small_share_room_for_64(void **state) {
+    connect_one();
+    int64_t first_charge = rig.memory.used;
+    for (size_t index = 0; index < 8; index++, connect_one())
+        for (size_t carried = 0; carried < MIB;)
+            carried += carry(index, SIZE_MAX);
+    assert_true(rig.memory.used > 9 * first_charge);
+    while (!rig.refusals)
+        connect_one();
+    assert_in_range(rig.service_count, 64, MAX_SOCKETS);
+    assert_in_range(rig.memory.used, 0, SHARE_BYTES);
+}
+
+static void test_a_slow_service_makes_its_connection_hold_no_more_than_it_is_charged(void **state) {
+    connect_one();
+    rig.memory.capacity = 2 * rig.memory.used; /* no room to grow */
+    for (size_t carried = 0; carried < MIB;) {
+        carried += carry(0, KIB);
+        assert_in_range(rig.bytes_to_server - carried, 0, rig.memory.used);
+    }
+}
+
+static void test_a_caller_who_sends_but_does_not_read_is_held_back(void **state) {
+    struct span ping = hex("00 02 0001 00000000 00000007");
+    rig.server->ops->pause(rig.server, true);
+    size_t accepted = 0;
+    while (accepted < MIB && rig.server->ops->write(rig.server, ping))
+        accepted += ping.len;
+    assert_in_range(accepted, 1, MIB - 1);
+    rig.server->ops->pause(rig.server, false);
+    loop_step();
+    assert_int_equal(rig.server->ops->write(rig.server, ping), ping.len);
+}
+
+#define RIG_TEST(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        RIG_TEST(test_busy_connections_leave_a_small_share_room_for_64),
+        RIG_TEST(test_a_slow_service_makes_its_connection_hold_no_more_than_it_is_charged),
+        RIG_TEST(test_a_caller_who_sends_but_does_not_read_is_held_back),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
