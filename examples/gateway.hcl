@@ -6,7 +6,7 @@ server {
   enabled = true
 }
 
-# Nothing links to a gateway.
+# Nothing links to a gateway that is alone. For several, see gateways.hcl.
 addresses {
   rpc = "127.0.0.1"
 }

@@ -94,6 +94,9 @@ static int apply_nomad_flag(struct settings *settings, const struct invocation *
                             struct error *err) {
     if (!*settings->data_dir && !flag_bool(invocation, "dev", false))
         default_to_state_home(settings);
+    /* Only the other gateways on its etcd link to a gateway, and from afar only with TLS. */
+    if (!settings->uses_etcd || !settings->rpc.tls)
+        text_default(&settings->rpc.address, "127.0.0.1");
     text_replace(&settings_region(settings, settings->region)->kind, "nomad");
     AUTO_FREE char *path = xasprintf("remote_region.%s.servers", settings->region);
     return settings_set(settings, path, flag_string(invocation, "nomad", ""), err);

@@ -112,13 +112,17 @@ static int plan_region(struct region_settings *region, struct settings *settings
     bool has_ca = *remote->tls.ca_file;
     if (has_ca != !!*remote->tls.cert_file || has_ca != !!*remote->tls.key_file)
         return error_set(err, ERR_INVALID, "needs all of ca_file, cert_file and key_file, or none");
-    if (*remote->tls_server_name && !has_ca && !settings->rpc.tls)
+    if (!remote->allows_tls && (has_ca || *remote->tls_server_name))
+        return error_set(err, ERR_INVALID, "tls = false contradicts %s",
+                         has_ca ? "ca_file" : "tls_server_name");
+    bool has_tls = has_ca || (settings->rpc.tls && remote->allows_tls);
+    if (*remote->tls_server_name && !has_tls)
         return error_set(err, ERR_INVALID, "tls_server_name needs TLS: set ca_file, or tls.rpc");
     AUTO_FREE char *key = xasprintf("remote_region.%s", remote->name);
     AUTO_FREE char *warning = xasprintf(
         "the link to region %s has no TLS: whoever can intercept it can read tokens and sessions",
         remote->name);
-    return check_links(settings, &remote->servers, has_ca || settings->rpc.tls, key, warning, err);
+    return check_links(settings, &remote->servers, has_tls, key, warning, err);
 }
 
 static int plan_regions(struct settings *settings, struct error *err) {
@@ -147,6 +151,25 @@ static int check_etcd(const struct etcd_config *etcd, struct error *err) {
         if ((*etcd->tls.ca_file || *etcd->tls.cert_file) && !text_after(endpoint, "https://"))
             return error_set(err, ERR_INVALID, "has certificates, but %s is not https", endpoint);
     return 0;
+}
+
+/* These only warn, because a server may be alone on its etcd. */
+static void check_links_between_servers(struct settings *settings,
+                                        const struct server_config *config) {
+    if (address_is_loopback(&config->rpc) && !address_is_loopback(&config->http))
+        string_map_set(&settings->warnings, "addresses.rpc",
+                       "RPC listens on loopback, so servers on other machines that share this etcd "
+                       "cannot reach this one's sessions and recordings: set tls { rpc = true }, "
+                       "and leave addresses.rpc out");
+    if (!settings_make_gateway(settings) || !config->tls_rpc)
+        return;
+    const struct remote_region *nomad = &find_region(settings, settings->region)->remote;
+    const char *nomad_ca = *nomad->tls.ca_file ? nomad->tls.ca_file : settings->tls.ca_file;
+    if (nomad->allows_tls && text_equal(nomad_ca, settings->tls.ca_file))
+        string_map_set(&settings->warnings, "tls.ca_file",
+                       "Nomad's CA also serves the links between gateways, for which each would "
+                       "need a Nomad server's identity: give tls { } a CA of orch's own, and "
+                       "remote_region Nomad's ca_file, or tls = false if Nomad has no TLS");
 }
 
 static uid_t sudo_uid(void) {
@@ -210,6 +233,8 @@ static int plan_server(struct server_config *config, struct settings *settings,
         advertised_address(&settings->http, &config->http, host_name, &config->http_advertise,
                            err) < 0)
         return -1;
+    if (settings->uses_etcd)
+        check_links_between_servers(settings, config);
     return advertised_address(&settings->rpc, &config->rpc, host_name, &config->rpc_advertise, err);
 }
 

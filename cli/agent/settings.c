@@ -251,6 +251,7 @@ struct region_settings *settings_region(struct settings *settings, const char *n
     struct region_settings *added = NEW(struct region_settings);
     each_value(added, region_rows, init_value);
     added->remote.name = xstrdup(name);
+    added->remote.allows_tls = true;
     vec_push(&settings->regions, added);
     return added;
 }

@@ -36,9 +36,8 @@ const char dev_settings[] = "bind_addr = \"127.0.0.1\"\n"
                             "client { enabled = true }\n"
                             "plugin \"raw_exec\" { config { enabled = true } }\n";
 
-/* Nothing links to a gateway, and Nomad may have the usual RPC port of this machine. */
+/* Nomad may have the usual RPC port of this machine. */
 const char gateway_settings[] = "bind_addr = \"127.0.0.1\"\n"
-                                "addresses { rpc = \"127.0.0.1\" }\n"
                                 "ports { rpc = 0 }\n"
                                 "server { enabled = true }\n"
                                 "client { enabled = false }\n";
@@ -234,6 +233,7 @@ const struct setting etcd_rows[] = {
 const struct setting region_rows[] = {
     VALUE_IN(region_settings, "servers", remote.servers, HCL_STRINGS, .check = check_address),
     VALUE_IN(region_settings, "kind", kind, HCL_STRING, .check = check_region_kind),
+    VALUE_IN(region_settings, "tls", remote.allows_tls, HCL_BOOL),
     VALUE_IN(region_settings, "ca_file", remote.tls.ca_file, HCL_STRING),
     VALUE_IN(region_settings, "cert_file", remote.tls.cert_file, HCL_STRING),
     VALUE_IN(region_settings, "key_file", remote.tls.key_file, HCL_STRING),

@@ -11,6 +11,7 @@
 #include "gateway/access/origin.h"
 #include "gateway/cluster/forward.h"
 #include "gateway/cluster/node_links.h"
+#include "gateway/cluster/regions.h"
 #include "gateway/dispatch/dispatch.h"
 #include "gateway/dispatch/pending_stream.h"
 #include "net/listener.h"
@@ -132,7 +133,12 @@ static void on_open(void *ctx, struct rpc_peer *peer) {
     struct inbound *link = ctx;
     const struct server_config *config = link->api->server->config;
     link->origin = origin_of_link(peer->link, config);
-    if (config->tls_rpc || config->insecure || link->origin.trust >= ORIGIN_SUDO_USER)
+    const struct rpc_destination *own = region_named(link->api->server, config->region);
+    /* If tls.ca_file is Nomad's CA, each of Nomad's clients holds such a certificate. */
+    if (own && own->is_nomad && peer->role == ROLE_NODE)
+        rpc_peer_fail(peer, ERR_DENIED,
+                      "a gateway has no nodes, so it takes no client certificate");
+    else if (config->tls_rpc || config->insecure || link->origin.trust >= ORIGIN_SUDO_USER)
         usage_release(peer->link->usage);
     else
         rpc_peer_fail(peer, ERR_DENIED,

@@ -1,6 +1,7 @@
 #include "base/text.h"
 #include "gateway/audit/log.h"
 #include "gateway/cluster/leader_lock.h"
+#include "gateway/cluster/members.h"
 #include "gateway/cluster/node_links.h"
 #include "gateway/core/backend.h"
 #include "gateway/core/endpoint.h"
@@ -26,15 +27,6 @@ static json_t *list_regions(struct call *call, struct error *err) {
     return regions;
 }
 
-/* A killed server's record outlasts its restart by a few seconds. */
-static bool is_superseded(struct view *view, const struct member *member) {
-    VIEW_EACH (struct member, other, view, "member/")
-        if (text_equal(other->rpc_address, member->rpc_address) &&
-            other->stamp.create_index > member->stamp.create_index)
-            return true;
-    return false;
-}
-
 static json_t *render_member(const struct server *server, const struct member *member) {
     struct address rpc = {0};
     struct error err;
@@ -50,9 +42,11 @@ static json_t *render_member(const struct server *server, const struct member *m
 
 static json_t *list_members(struct call *call, struct error *err) {
     const struct server *server = call->server;
+    if (!text_equal(call->region, server->config->region))
+        return refuse(err, ERR_UNSUPPORTED, "ask Nomad itself for its servers");
     json_t *members = json_array();
     VIEW_EACH (struct member, member, server->view, "member/")
-        if (!is_superseded(server->view, member))
+        if (member_is_present(server->view, member->id))
             json_array_append_new(members, render_member(server, member));
     return json_pack("{ss ss ss so}", "ServerName", server->config->name, "ServerRegion",
                      server->config->region, "ServerDC", server->config->datacenter, "Members",
@@ -62,7 +56,7 @@ static json_t *list_members(struct call *call, struct error *err) {
 static json_t *rpc_addresses(struct view *view, const char *except_id) {
     json_t *addresses = json_array();
     VIEW_EACH (struct member, member, view, "member/")
-        if (!text_equal(member->id, except_id) && !is_superseded(view, member))
+        if (!text_equal(member->id, except_id) && member_is_present(view, member->id))
             json_array_append_new(addresses, json_string(member->rpc_address));
     return addresses;
 }
@@ -132,6 +126,7 @@ const struct endpoint status_endpoints[] = {
         .routes = {"GET /v1/agent/members"},
         .access = ACCESS_CAPABILITY,
         .needs = CAP_NODE_READ,
+        .is_served_locally = true,
         .read = list_members,
     },
     {

@@ -1,5 +1,6 @@
 #include "gateway/cluster/members.h"
 
+#include "base/text.h"
 #include "store/reconciler.h"
 
 struct membership {
@@ -45,6 +46,32 @@ void membership_stop(struct membership *membership) {
     view_watch_cancel(membership->watch);
     reconciler_free(membership->reconciler);
     free(membership);
+}
+
+static bool is_on_loopback(const char *text) {
+    struct address address;
+    struct error ignored;
+    return address_parse(text, 0, &address, &ignored) == 0 && address_is_loopback(&address);
+}
+
+/* Servers on different machines can have the same loopback address, and a restarted one may listen
+ * for RPC on another free port. */
+static bool have_same_place(const struct member *a, const struct member *b) {
+    bool has_same_name = text_equal(a->name, b->name);
+    if (text_equal(a->rpc_address, b->rpc_address))
+        return has_same_name || !is_on_loopback(a->rpc_address);
+    return has_same_name && text_equal(a->http_address, b->http_address);
+}
+
+bool member_is_present(struct view *view, const char *id) {
+    const struct member *member = view_member(view, id);
+    if (!member)
+        return false;
+    VIEW_EACH (struct member, other, view, "member/")
+        if (other->stamp.create_index > member->stamp.create_index &&
+            have_same_place(other, member))
+            return false;
+    return true;
 }
 
 static struct rpc_destination destination_of(struct server *server, const char *id,

@@ -33,7 +33,7 @@ static int load_token(struct rpc_destination *destination, const char *path, str
 
 static int add_region(struct server *server, const struct remote_region *remote,
                       struct error *err) {
-    SSL_CTX *tls = server->dial_tls;
+    SSL_CTX *tls = remote->allows_tls ? server->dial_tls : NULL;
     if (*remote->tls.ca_file && !(tls = tls_context_new(&remote->tls, TLS_DIAL, err)))
         return error_wrap(err, "remote_region \"%s\"", remote->name);
     if (tls && tls == server->dial_tls)

@@ -11,6 +11,7 @@ struct remote_region {
     char *name;
     struct strings servers; /* RPC addresses */
     bool is_nomad;
+    bool allows_tls;       /* false for plain links, even if the agent's other ones have TLS */
     struct tls_files tls;  /* with an empty ca_file, links are like the agent's other ones */
     char *tls_server_name; /* empty for server.<name>.nomad */
     enum shim_policy shim;

@@ -120,6 +120,7 @@ static void test_bad_settings_are_refused_with_the_cause(void **state) {
         {REGION("west", "shim = \"always\""), "not one of true, false, \"required\""},
         {SERVER REGION("west", "shim = true"), "shim is only for a region of kind"},
         {SERVER REGION("west", "token_file = \"t\""), "token_file is only for a region of kind"},
+        {SERVER REGION("west", "tls = false, tls_server_name = \"n\""), "tls = false contradicts"},
         {SERVER REGION("global", ""), "this agent's own region"},
         {SERVER REGION("west", "ca_file = \"a\""), "needs all of ca_file"},
         {SERVER "authoritative_region = \"west\"", "neither this region nor"},
@@ -190,6 +191,17 @@ static void test_shim_is_preferred_unless_the_region_says_otherwise(void **state
                      SHIM_REQUIRED);
 }
 
+static void test_gateways_on_etcd_are_warned_of_unusable_links(void **state) {
+#define SHARED GATEWAY ETCD("") TLS("http = true")
+#define OWN_CA "ca_file = \"n\", cert_file = \"c\", key_file = \"k\""
+    assert_int_equal(plan_from(SHARED "addresses { rpc = \"127.0.0.1\" }"), 0);
+    assert_contains(string_map_get(&settings.warnings, "addresses.rpc"), "cannot reach this one");
+    assert_int_equal(plan_from(SHARED TLS("rpc = true")), 0);
+    assert_contains(string_map_get(&settings.warnings, "tls.ca_file"), "a Nomad server's identity");
+    assert_int_equal(plan_from(SHARED TLS("rpc = true") REGION("global", OWN_CA)), 0);
+    assert_int_equal(settings.warnings.count, 0);
+}
+
 static void test_gateway_needs_no_acls_of_its_own(void **state) {
     assert_int_equal(plan_from(GATEWAY TLS("http = true, rpc = true")), 0);
     assert_int_equal(settings.warnings.count, 0);
@@ -235,6 +247,7 @@ int main(void) {
         cmocka_unit_test_teardown(test_bad_settings_are_refused_with_the_cause, forget),
         cmocka_unit_test_teardown(test_server_may_listen_widely_when_secure_or_told_to, forget),
         cmocka_unit_test_teardown(test_blocks_of_one_region_merge, forget),
+        cmocka_unit_test_teardown(test_gateways_on_etcd_are_warned_of_unusable_links, forget),
         cmocka_unit_test_teardown(test_shim_is_preferred_unless_the_region_says_otherwise, forget),
         cmocka_unit_test_teardown(test_gateway_needs_no_acls_of_its_own, forget),
         cmocka_unit_test_teardown(test_sessions_are_audited_and_terminals_recorded_by_default,
