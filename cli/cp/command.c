@@ -160,7 +160,7 @@ static int conclude(const struct transfer *transfer, enum worker_outcome outcome
 static int transfer_run(const struct api *api, const json_t *start, bool is_upload,
                         struct worker *worker, struct error *err) {
     static const struct caller_events events = {send_archive, on_started, on_output, on_finished,
-                                                on_notice};
+                                                .on_notice = on_notice};
     struct transfer transfer = {.pipe = worker->pipe, .is_upload = is_upload, .err = err};
     transfer.caller = caller_start(api, start, true, &events, &transfer);
     watch_start(&transfer.watch, transfer.pipe, on_pipe_ready, &transfer);
@@ -212,7 +212,7 @@ static int run(const struct api *api, const struct invocation *invocation, struc
     json_auto_t *start = record_encode(&exec_spec_type, spec);
     json_set_text(start, flag_bool(invocation, "job", false) ? "JobID" : "AllocID", owner);
     json_set_text(start, "Task", flag_string(invocation, "task", ""));
-    json_set_text(start, "Reason", flag_string(invocation, "reason", ""));
+    caller_read_flags(invocation, start);
 
     struct worker worker;
     AUTO_FREE char *top_name = is_upload ? NULL : copy_top_name(spec->target);
@@ -236,7 +236,7 @@ const struct command alloc_cp_command = {
             {"job", FLAG_BOOL, NULL, "Take a job's name, and pick one of its running allocations."},
             {"task", FLAG_STRING, "TASK", "The task, if the allocation has several."},
             {"user", FLAG_STRING, "USER", "Read and write as this user; needs alloc-exec-as."},
-            {"reason", FLAG_STRING, "TEXT", "Why, for the audit log."},
+            CALLER_FLAGS,
             {0},
         },
     .min_args = 2,

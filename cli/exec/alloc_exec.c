@@ -1,6 +1,7 @@
 #include <unistd.h>
 
 #include "base/text.h"
+#include "cli/exec/caller.h"
 #include "cli/exec/console.h"
 #include "cli/exec/stdio.h"
 #include "model/exec/exec.h"
@@ -37,7 +38,7 @@ static int run(const struct api *api, const struct invocation *invocation, struc
     json_auto_t *start = record_encode(&exec_spec_type, spec);
     json_set_text(start, is_job ? "JobID" : "AllocID", invocation->args.items[0]);
     json_set_text(start, "Task", flag_string(invocation, "task", ""));
-    json_set_text(start, "Reason", flag_string(invocation, "reason", ""));
+    caller_read_flags(invocation, start);
 
     int status = console_run(api, start, &options, err);
     if (status < 0 && text_equal(err->message, "Permission denied"))
@@ -74,7 +75,7 @@ const struct command alloc_exec_command = {
             {"env", FLAG_LIST, "NAME=VALUE", "Set a variable; may be repeated."},
             {"workdir", FLAG_STRING, "DIR", "Start there; relative to the task's directory."},
             {"user", FLAG_STRING, "USER", "Run as this user; needs alloc-exec-as."},
-            {"reason", FLAG_STRING, "TEXT", "Why, for the audit log."},
+            CALLER_FLAGS,
             {"resume", FLAG_BOOL, NULL, "Reconnect if the connection is lost (default true)."},
             {0},
         },

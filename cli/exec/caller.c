@@ -4,6 +4,7 @@
 #include "base/id.h"
 #include "base/record.h"
 #include "base/text.h"
+#include "cli/core/output.h"
 #include "cli/exec/connection.h"
 #include "home/inbox.h"
 #include "home/outbox.h"
@@ -21,7 +22,7 @@ struct caller {
     struct outbox input;
     struct inbox output;
     bool is_attaching; /* the session exists */
-    bool takes_input;
+    bool takes_input, has_caveat;
     bool is_flowing;               /* input is sent as it is written */
     enum frame_type pending_leave; /* a hang-up or a detach that was asked for */
 
@@ -163,9 +164,23 @@ static int read_started(struct caller *caller, const struct frame *frame, struct
     return 0;
 }
 
+/* The server repeats it after each resume. */
+static void report_caveat(struct caller *caller, const char *text) {
+    if (caller->has_caveat)
+        return;
+    caller->has_caveat = true;
+    AUTO_FREE char *safe = text_printable(text);
+    if (caller->events->on_caveat)
+        caller->events->on_caveat(caller->ctx, safe);
+    else
+        print_problem("warning: %s", safe);
+}
+
 static int read_notice(struct caller *caller, const struct frame *frame, struct error *err) {
     json_auto_t *fields = frame_fields(frame, err);
-    if (*json_text_at(fields, "Text"))
+    if (json_bool_at(fields, "Caveat"))
+        report_caveat(caller, json_text_at(fields, "Text"));
+    else if (*json_text_at(fields, "Text"))
         notify(caller, json_text_at(fields, "Text"));
     return fields ? 0 : -1;
 }
@@ -251,6 +266,12 @@ static void on_connected(void *ctx, struct frame_stream *stream, const struct er
         return;
     caller->takes_input = caller->is_flowing = true;
     caller->events->on_writable(caller->ctx);
+}
+
+void caller_read_flags(const struct invocation *invocation, json_t *start) {
+    json_set_text(start, "Reason", flag_string(invocation, "reason", ""));
+    if (flag_bool(invocation, "allow-restart", false))
+        json_object_set_new(start, "AllowRestart", json_true());
 }
 
 struct caller *caller_start(const struct api *api, const json_t *start, bool may_resume,

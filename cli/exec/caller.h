@@ -17,7 +17,19 @@ struct caller_events {
     void (*on_finished)(void *ctx, int status, const struct error *err);
     /* Optional: news for the user, safe to print. */
     void (*on_notice)(void *ctx, const char *text);
+    /* What is not guaranteed for this session, safe to print. It must reach the user even in a
+     * script, so without this event it is printed on stderr. */
+    void (*on_caveat)(void *ctx, const char *text);
 };
+
+/* Of every command that starts a session or attaches to one. */
+// clang-format off
+#define CALLER_FLAGS                                             \
+    {"reason", FLAG_STRING, "TEXT", "Why, for the audit log."},  \
+    {"allow-restart", FLAG_BOOL, NULL, "Go on even if Nomad will then restart the task."}
+// clang-format on
+/* Sets the start frame's fields for CALLER_FLAGS. */
+void caller_read_flags(const struct invocation *invocation, json_t *start);
 
 #define CALLER_DETACHED (-2) /* in place of a status */
 

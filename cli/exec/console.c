@@ -54,6 +54,12 @@ static void on_notice(void *ctx, const char *text) {
         dprintf(console->files[STDERR_FILENO].fd, "\r\n[orch: %s]\r\n", text);
 }
 
+static void on_caveat(void *ctx, const char *text) {
+    const struct console *console = ctx;
+    dprintf(console->files[STDERR_FILENO].fd, "orch: warning: %s%s", text,
+            isatty(STDERR_FILENO) ? "\r\n" : "\n");
+}
+
 static void send_input(struct console *console, struct span data) {
     AUTO_BUF struct buf text = {0};
     char command = 0;
@@ -225,8 +231,8 @@ int console_read_escape(const struct invocation *invocation, struct console_opti
 
 int console_run(const struct api *api, const json_t *start, const struct console_options *options,
                 struct error *err) {
-    static const struct caller_events events = {read_input, on_started, on_output, on_finished,
-                                                on_notice};
+    static const struct caller_events events = {read_input,  on_started, on_output,
+                                                on_finished, on_notice,  on_caveat};
     static watch_fn *const ready[] = {on_stdin_ready, on_stdout_ready, on_stderr_ready};
     struct console console = {
         .options = options,

@@ -6,6 +6,7 @@
 #include "base/text.h"
 #include "cli/core/commands.h"
 #include "cli/core/output.h"
+#include "cli/exec/caller.h"
 #include "cli/forward/tunnel.h"
 #include "home/socket_source.h"
 #include "net/listener.h"
@@ -118,7 +119,7 @@ static int run(const struct api *api, const struct invocation *invocation, struc
     json_auto_t *start = json_pack("{ss s[]}", "Kind", "forward", "Ports");
     json_set_text(start, flag_bool(invocation, "job", false) ? "JobID" : "AllocID",
                   invocation->args.items[0]);
-    json_set_text(start, "Reason", flag_string(invocation, "reason", ""));
+    caller_read_flags(invocation, start);
     struct forwarding forwarding = {api, start, .err = err};
     for (size_t i = 1; i < invocation->args.count && forwarding.status == 0; i++)
         forwarding.status = add_route(&forwarding, invocation->args.items[i], err);
@@ -133,7 +134,8 @@ static int run(const struct api *api, const struct invocation *invocation, struc
         return error_set(
             err, ERR_DENIED,
             "%s; it takes alloc-port-forward, and on the host's network alloc-node-exec "
-            "for a port that is not the allocation's",
+            "for a port that is not the allocation's. In a Nomad region it takes the rights of "
+            "alloc exec",
             err->message);
     return forwarding.status;
 }
@@ -151,7 +153,7 @@ const struct command alloc_port_forward_command = {
     .flags =
         (const struct flag[]){
             {"job", FLAG_BOOL, NULL, "Take a job's name, and pick one of its running allocations."},
-            {"reason", FLAG_STRING, "TEXT", "Why, for the audit log."},
+            CALLER_FLAGS,
             {0},
         },
     .min_args = 2,

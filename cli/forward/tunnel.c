@@ -48,7 +48,7 @@ static size_t on_remote_output(void *ctx, const struct frame *frame) {
 
 static void on_remote_finished(void *ctx, int status, const struct error *err) {
     struct error ended;
-    error_set(&ended, ERR_FAILED, "the node ended the session");
+    error_set(&ended, ERR_FAILED, "the session was ended on the task's side");
     finish(ctx, err ? err : &ended);
 }
 

@@ -81,6 +81,11 @@ static void on_finished(void *ctx, int status, const struct error *err) {
     conclude(ctx, status, err ? err->message : NULL);
 }
 
+static void on_caveat(void *ctx, const char *text) {
+    const struct target *target = ctx;
+    print_problem("%.8s: warning: %s", json_text_at(target->report.alloc, "ID"), text);
+}
+
 static void on_timeout(void *ctx) {
     AUTO_FREE char *time = duration_format(((struct target *)ctx)->all->timeout_ns);
     AUTO_FREE char *failure = xasprintf("no exit within %s", time);
@@ -88,8 +93,8 @@ static void on_timeout(void *ctx) {
 }
 
 static void start_more(struct fanout *all) {
-    static const struct caller_events events = {end_input, on_started, on_output,
-                                                .on_finished = on_finished};
+    static const struct caller_events events = {end_input, on_started, on_output, on_finished,
+                                                .on_caveat = on_caveat};
     while (!all->signal && all->started < all->allocs.count &&
            all->running.count < (size_t)all->parallel) {
         struct target *target = NEW(struct target);
@@ -144,7 +149,7 @@ static json_t *describe_start(const struct invocation *invocation, struct error 
         return NULL;
     json_t *start = record_encode(&exec_spec_type, spec);
     json_set_text(start, "Task", flag_string(invocation, "task", ""));
-    json_set_text(start, "Reason", flag_string(invocation, "reason", ""));
+    caller_read_flags(invocation, start);
     return start;
 }
 
@@ -185,7 +190,7 @@ const struct command job_exec_command = {
             {"task", FLAG_STRING, "TASK", "The task; only allocations that have it."},
             {"parallel", FLAG_STRING, "N", "How many at once (default 32)."},
             {"timeout", FLAG_STRING, "DURATION", "Hang up each command after this long."},
-            {"reason", FLAG_STRING, "TEXT", "Why, for the audit log."},
+            CALLER_FLAGS,
             {"json", FLAG_BOOL, NULL, "Print one line of JSON for each allocation."},
             {0},
         },

@@ -1,6 +1,7 @@
 #include "base/record.h"
 #include "base/text.h"
 #include "cli/core/commands.h"
+#include "cli/exec/caller.h"
 #include "cli/exec/console.h"
 
 static int run(const struct api *api, const struct invocation *invocation, struct error *err) {
@@ -13,7 +14,7 @@ static int run(const struct api *api, const struct invocation *invocation, struc
         return -1;
     json_auto_t *start = json_pack("{ss}", "Mode", writes ? "write" : watches ? "watch" : "");
     json_set_text(start, "SessionID", invocation->args.items[0]);
-    json_set_text(start, "Reason", flag_string(invocation, "reason", ""));
+    caller_read_flags(invocation, start);
     int status = console_run(api, start, &options, err);
     if (status < 0 && text_equal(err->message, "Permission denied"))
         return error_set(err, ERR_DENIED,
@@ -34,7 +35,7 @@ const struct command session_attach_command = {
             {"write", FLAG_BOOL, NULL, "Join beside the owner, and type."},
             {"watch", FLAG_BOOL, NULL, "Only watch, also a session of your own."},
             {"e", FLAG_STRING, "CHAR", "The escape character, or \"none\" (default ~)."},
-            {"reason", FLAG_STRING, "TEXT", "Why, for the audit log."},
+            CALLER_FLAGS,
             {0},
         },
     .min_args = 1,

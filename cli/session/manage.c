@@ -17,6 +17,11 @@ static bool session_json_is_live(const json_t *session) {
     return !text_equal(state, "ended") && !text_equal(state, "lost");
 }
 
+/* Nomad cannot end an exec, so without a shim nothing ensures that the command ends. */
+static bool lacks_shim(const json_t *session) {
+    return json_bool_at(session, "InNomad") && !json_bool_at(session, "Shim");
+}
+
 static void add_argument(struct buf *line, const char *argument) {
     if (*argument && !argument[strspn(argument, BARE_CHARACTERS)]) {
         buf_printf(line, "%s", argument);
@@ -42,8 +47,8 @@ static char *command_line(const json_t *command, size_t max_bytes) {
     return xasprintf("%s...", start);
 }
 
-/* Adds "Who", and "CommandLine": the command, quoted so that its arguments can be told apart, and
- * cut after `max_bytes`. */
+/* Adds "Who", "StateLine", and "CommandLine": the command, quoted so that its arguments can be told
+ * apart, and cut after `max_bytes`. */
 static void session_describe(json_t *session, size_t max_bytes) {
     AUTO_FREE char *line = command_line(json_object_get(session, "Command"), max_bytes);
     const char *name = json_text_at(session, "TokenName");
@@ -52,6 +57,10 @@ static void session_describe(json_t *session, size_t max_bytes) {
     AUTO_FREE char *labelled = xasprintf("(%s) %s", kind, line);
     json_set_text(session, "CommandLine", *kind && !text_equal(kind, "command") ? labelled : line);
     json_set_text(session, "Who", *name ? name : *accessor_id ? accessor_id : "anonymous");
+    AUTO_FREE char *state = xasprintf("%s%s%s", json_text_at(session, "State"),
+                                      json_bool_at(session, "KillPending") ? ", kill pending" : "",
+                                      lacks_shim(session) ? ", no shim" : "");
+    json_set_text(session, "StateLine", state);
 }
 
 #define SHORT_COMMAND_BYTES 60
@@ -105,7 +114,7 @@ static int print_sessions(const struct api *api, struct session_list *list, cons
 static int list(const struct api *api, const struct invocation *invocation, struct error *err) {
     static const struct column columns[] = {
         {"ID", "ID", CELL_ID},
-        {"State", "State", CELL_PLAIN},
+        {"State", "StateLine", CELL_PLAIN},
         {"Started", "StartTime", CELL_TIME},
         {"Who", "Who", CELL_PLAIN},
         {"Job", "JobID", CELL_PLAIN},
@@ -154,7 +163,7 @@ const struct command session_list_command = {
 static int status(const struct api *api, const struct invocation *invocation, struct error *err) {
     static const struct column fields[] = {
         {"ID", "ID", CELL_PLAIN},
-        {"State", "State", CELL_PLAIN},
+        {"State", "StateLine", CELL_PLAIN},
         {"Command", "CommandLine", CELL_PLAIN},
         {"Reason", "Reason", CELL_PLAIN},
         {"Who", "Who", CELL_PLAIN},
@@ -167,6 +176,7 @@ static int status(const struct api *api, const struct invocation *invocation, st
         {"Task", "Task", CELL_PLAIN},
         {"Node", "NodeName", CELL_PLAIN},
         {"Terminal", "Tty", CELL_PLAIN},
+        {"Caveat", "Caveat", CELL_PLAIN},
         {"Attached", "Attached", CELL_PLAIN},
         {"Started", "StartTime", CELL_TIME},
         {"Ended", "EndTime", CELL_TIME},
@@ -198,6 +208,7 @@ const struct command session_status_command = {
 };
 
 #define END_WAIT_NS (4 * SECOND_NS)
+#define MAY_RUN_ON "its command may run on, because it has no shim and Nomad cannot end an exec"
 
 /* The kill is already stored, so if this wait fails, the kill is reported as pending. */
 static void await_end(const struct api *api, json_t **session) {
@@ -215,13 +226,23 @@ static void await_end(const struct api *api, json_t **session) {
 }
 
 static const char *outcome_of(const json_t *session, bool had_ended) {
+    bool is_in_nomad = json_bool_at(session, "InNomad");
     if (had_ended)
         return "had already ended";
     if (text_equal(json_text_at(session, "State"), "ended"))
-        return "killed";
-    if (session_json_is_live(session))
-        return "has not ended yet: the kill is pending, and holds until its node has acted on it";
-    return "is lost: the kill is pending, in case its node returns with it";
+        return lacks_shim(session) ? "was hung up" : "killed";
+    if (!session_json_is_live(session))
+        return is_in_nomad ? "is lost: no gateway can reach its command"
+                           : "is lost: the kill is pending, in case its node returns with it";
+    return is_in_nomad
+               ? "has not ended yet: the kill is pending, and holds until a gateway has reached it"
+               : "has not ended yet: the kill is pending, and holds until its node has acted on it";
+}
+
+/* An ended session with no cause is one whose command exited by itself. */
+static bool may_run_on(const json_t *session) {
+    return lacks_shim(session) &&
+           (session_json_is_live(session) || *json_text_at(session, "Cause"));
 }
 
 static int kill_session(const struct api *api, const struct invocation *invocation,
@@ -233,11 +254,14 @@ static int kill_session(const struct api *api, const struct invocation *invocati
         return -1;
     bool had_ended = text_equal(json_text_at(session, "State"), "ended");
     await_end(api, &session);
-    if (flag_bool(invocation, "json", false))
+    bool is_json = flag_bool(invocation, "json", false);
+    if (is_json)
         print_json(session);
     else
-        print_line("Session \"%s\" %s", json_text_at(session, "ID"),
-                   outcome_of(session, had_ended));
+        print_line("Session \"%s\" %s%s", json_text_at(session, "ID"),
+                   outcome_of(session, had_ended), may_run_on(session) ? "; " MAY_RUN_ON : "");
+    if (is_json && may_run_on(session))
+        print_problem("warning: " MAY_RUN_ON);
     return 0;
 }
 
@@ -246,7 +270,8 @@ const struct command session_kill_command = {
     .arguments = "SESSION-PREFIX",
     .summary = "End a session, and tell its callers who did.",
     .details = "Another's session takes session-kill. It waits a few seconds for the end. If the\n"
-               "node has no link, the kill takes effect when that is back.\n",
+               "node or the shim cannot be reached, the kill is pending until it can. In a Nomad\n"
+               "task with no shim, the command is only hung up, and may run on.\n",
     .flags = json_flags,
     .min_args = 1,
     .max_args = 1,

@@ -63,6 +63,7 @@ static const struct parameter {
     {"plain", "PlainText", .kind = BOOLEAN},
     {"command", "Cmd", .kind = JSON},
     {"tty", "Tty", .kind = BOOLEAN},
+    {"allow_restart", "AllowRestart", .kind = BOOLEAN},
     {"ws_handshake", "Handshake", .kind = BOOLEAN},
 };
 

@@ -41,6 +41,8 @@ export interface CallerOptions {
   mode: Mode;
   /** The start fields that say what to run. Without them, the session exists already. */
   exec?: Record<string, unknown>;
+  /** Go on even if Nomad will then restart the task. */
+  allowRestart?: boolean;
 }
 
 /** A version 4 UUID. crypto.randomUUID() is missing from pages that are served without TLS. */
@@ -157,6 +159,7 @@ export class Caller {
       Resume: this.options.exec ? !this.exec : this.wasStarted && mode === "own",
       Offset: this.received,
       Attempt: this.attempt,
+      ...(this.options.allowRestart && { AllowRestart: true }),
     };
   }
 

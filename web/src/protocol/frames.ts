@@ -53,6 +53,8 @@ export interface Notice {
   Text?: string;
   Attached?: string[];
   Recorded?: boolean;
+  /** `Text` says what is not guaranteed for this session. */
+  Caveat?: boolean;
 }
 
 type EitherWay =

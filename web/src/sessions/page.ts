@@ -116,7 +116,13 @@ export class SessionsPage {
       cell(showWork(session), session.Reason),
       cell(ownerOf(session), Attached?.length ? `Here: ${Attached.join(", ")}` : ""),
       cell(TIME.format(new Date(session.StartTime)), duration(session)),
-      cell(badge(session), session.Cause, RecordingError && `Recording failed: ${RecordingError}`),
+      cell(
+        badge(session),
+        session.KillPending ? "Kill pending" : "",
+        session.Cause,
+        session.Caveat,
+        RecordingError && `Recording failed: ${RecordingError}`,
+      ),
       cell(el("div", { class: "actions" }, ...this.actions(session))),
     );
   }
@@ -151,6 +157,9 @@ export class SessionsPage {
     fill(
       dialog.body,
       el("p", {}, "Its command is hung up, and everyone attached is told."),
+      session.InNomad &&
+        !session.Shim &&
+        problem("The command may run on, because it has no shim and Nomad cannot end an exec."),
       facts({
         Task: labelOf(session),
         Command: showWork(session),

@@ -21,6 +21,10 @@ export interface Session {
   Attached: string[] | null;
   ExitCode: number | null;
   Cause: string;
+  KillPending: boolean;
+  InNomad: boolean;
+  Shim: boolean;
+  Caveat: string;
   Recorded: boolean;
   RecordingError: string;
   May: Record<"Watch" | "Join" | "Kill" | "Read", boolean>;

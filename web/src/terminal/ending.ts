@@ -8,6 +8,8 @@ export interface Verdict {
   detail: string;
   /** Whether the session may still be there to attach to. */
   mayLive: boolean;
+  /** Whether it was refused only because Nomad would restart the task. */
+  wouldRestart?: boolean;
 }
 
 const SIGNALS: Record<number, string> = {
@@ -30,6 +32,9 @@ function explainFailure({ status, cause, wasStarted }: Ending & { kind: "failed"
     const headline = wasStarted ? "Access lost" : "Not allowed";
     return { ...failure, headline, detail: `${failure.detail} ${advice}` };
   }
+  // A conflict has several causes, which only its text tells apart.
+  if (status === Status.conflict && cause.includes("-allow-restart"))
+    return { ...failure, headline: "Nomad would restart the task", wouldRestart: true };
   if (status === Status.conflict && wasStarted)
     return { ...failure, state: "detached", headline: "Continued elsewhere", mayLive: true };
   if (status >= Status.protocol)

@@ -38,6 +38,8 @@ export class Pane {
   private readonly findButton: HTMLElement;
   private caller?: Caller;
   private size?: Size;
+  /** Whether the session of `place` has been started. */
+  private exists = false;
 
   constructor(
     readonly place: PaneState,
@@ -58,6 +60,7 @@ export class Pane {
       this.screen.element,
       this.finder.element,
       this.copier.element,
+      this.status.caveat,
       this.status.element,
     );
     this.copier.takeDrops(this.element);
@@ -82,22 +85,23 @@ export class Pane {
   }
 
   /** Runs the place's command in a new session. */
-  start(): void {
+  start(allowRestart = false): void {
     const { launch } = this.place;
     if (!launch) return;
     this.place.sessionId = newId();
-    this.connect({
+    const exec = {
       Namespace: launch.namespace,
       AllocID: launch.allocId,
       Task: launch.task,
       Cmd: launch.command,
       Tty: true,
       Term: "xterm-256color",
-    });
+    };
+    this.connect(exec, allowRestart);
   }
 
-  attach(): void {
-    this.connect(undefined);
+  attach(allowRestart = false): void {
+    this.connect(undefined, allowRestart);
   }
 
   close(): void {
@@ -108,14 +112,17 @@ export class Pane {
     this.handle.remove();
   }
 
-  private connect(exec: Record<string, unknown> | undefined): void {
+  private connect(exec: Record<string, unknown> | undefined, allowRestart: boolean): void {
     const { region, sessionId, mode } = this.place;
     const { base, token } = this.options;
     this.screen.reset();
     this.status.showTitle("");
     this.setState("connecting");
     this.status.show("Connecting…", "", []);
-    this.caller = new Caller({ base, token: token(), region, sessionId, mode, exec }, this.events());
+    this.status.showCaveat("");
+    this.exists = !exec;
+    const options = { base, token: token(), region, sessionId, mode, exec, allowRestart };
+    this.caller = new Caller(options, this.events());
     this.size = undefined;
     this.layOut();
     this.options.onPlaceChange();
@@ -152,6 +159,7 @@ export class Pane {
   }
 
   private onStarted(started: Started): void {
+    this.exists = true;
     const actions = [this.findButton];
     if (started.Mode !== "watch") {
       const { base, token } = this.options;
@@ -168,7 +176,7 @@ export class Pane {
   }
 
   private onEnded(ending: Ending): void {
-    const { state, headline, detail, mayLive } = explain(ending);
+    const { state, headline, detail, mayLive, wouldRestart } = explain(ending);
     const actions = [this.findButton];
     const offer = (text: string, title: string, act: () => void) => {
       const offered = barButton(text, title, () => {
@@ -178,10 +186,12 @@ export class Pane {
       offered.classList.add("term-offer");
       actions.push(offered);
     };
-    if (mayLive) offer("Attach again", "Return to the same session", this.attach.bind(this));
+    if (mayLive) offer("Attach again", "Return to the same session", () => this.attach());
     const command = this.place.launch?.command;
-    if (command?.length) offer("Run again", command.join(" "), this.start.bind(this));
-    else if (command) offer("New shell", "Open a shell in the same task", this.start.bind(this));
+    const goOn = () => (this.exists ? this.attach(true) : this.start(true));
+    if (wouldRestart) offer("Allow the restart", "Go on, although Nomad restarts the task", goOn);
+    else if (command?.length) offer("Run again", command.join(" "), () => this.start());
+    else if (command) offer("New shell", "Open a shell in the same task", () => this.start());
     this.caller = undefined;
     this.screen.hideCursor();
     this.setState(state);

@@ -16,6 +16,8 @@ export class StatusBar {
   private readonly actions = el("span", { class: "term-actions" });
   private readonly notice = el("div", { class: "term-notice", role: "status" });
   private noticeTimer?: number;
+  /** A line of its own, which stays for as long as the session is shown. */
+  readonly caveat = el("div", { class: "term-caveat", role: "note" });
   readonly element = el(
     "div",
     { class: "term-status" },
@@ -51,10 +53,15 @@ export class StatusBar {
     this.title.textContent = title.slice(0, 200);
   }
 
-  showNotice({ Text, Attached, Recorded }: Notice): void {
+  showCaveat(text: string): void {
+    this.caveat.textContent = text && `Warning: ${text}`;
+  }
+
+  showNotice({ Text, Attached, Recorded, Caveat }: Notice): void {
     if (Attached) this.showCompany(Attached);
     if (Recorded !== undefined) this.recorded.textContent = Recorded ? "Recorded" : "";
     if (!Text) return;
+    if (Caveat) return this.showCaveat(Text);
     this.notice.textContent = Text;
     clearTimeout(this.noticeTimer);
     this.noticeTimer = window.setTimeout(() => (this.notice.textContent = ""), NOTICE_MS);
