@@ -24,10 +24,12 @@ static void close_stream(struct attachment *attachment, const struct error *why)
 
 static void attachment_free(struct attachment *attachment, const struct error *why) {
     struct session *session = attachment->session;
-    if (is_owner(attachment))
+    if (is_owner(attachment)) {
         session->owner = NULL;
-    else
+    } else {
         DL_DELETE(session->guests, attachment);
+        budget_remove_guest(session);
+    }
     close_stream(attachment, why);
     inbox_deinit(&attachment->input);
     participant_freep(&attachment->participant);
@@ -104,7 +106,8 @@ static void send_to_guest(struct attachment *guest) {
     const struct session *session = guest->session;
     size_t behind = MAX(guest->sent_offset - guest->acknowledged_offset,
                         channel_queued(guest->stream->channel));
-    if (behind >= GUEST_WINDOW_BYTES && session->phase != SESSION_PHASE_EXITED)
+    size_t window = session->sessions->memory ? TERMINAL_WINDOW_BYTES : GUEST_WINDOW_BYTES;
+    if (behind >= window && session->phase != SESSION_PHASE_EXITED)
         return;
     struct frame rest = scrollback_from(session, guest->sent_offset);
     if (rest.offset > guest->sent_offset)
@@ -167,6 +170,7 @@ static int read_owner_frame(struct session *session, const struct frame *frame, 
     }
     if (frame->type != FRAME_ACK)
         return session_control(session, frame, err);
+    budget_widen_outbox(session, &session->output);
     if (outbox_acknowledge(&session->output, frame->offset, err) < 0)
         return -1;
     session_update_flow(session);
@@ -204,10 +208,18 @@ static size_t consume_input(void *ctx, const struct frame *frame) {
     return session_take_input(attachment->session, frame);
 }
 
+static void send_input_window(const struct attachment *owner) {
+    frame_stream_send(owner->stream,
+                      &(struct frame){FRAME_WINDOW, .offset = owner->session->input_window});
+}
+
 static void send_ack(void *ctx, const struct frame *ack) {
     struct attachment *attachment = ctx;
-    if (attachment->stream)
-        frame_stream_send(attachment->stream, ack);
+    if (!attachment->stream)
+        return;
+    frame_stream_send(attachment->stream, ack);
+    if (budget_widen_input(attachment->session))
+        send_input_window(attachment);
 }
 
 static struct attachment *attachment_new(struct session *session,
@@ -261,6 +273,8 @@ static int resume(struct session *session, const struct participant *participant
     owner->participant->attempt = participant->attempt;
     send_started(owner, stream);
     frame_stream_send(stream, &(struct frame){FRAME_ACK, .offset = owner->input.consumed});
+    if (session->input_window)
+        send_input_window(owner);
     return 0;
 }
 
@@ -290,6 +304,8 @@ static int add_guest(struct session *session, const struct participant *particip
     DL_COUNT(session->guests, guest, count);
     if (count >= MAX_GUESTS)
         return error_set(err, ERR_FULL, "the session has %d guests, which is the most", MAX_GUESTS);
+    if (budget_add_guest(session, err) < 0)
+        return -1;
     guest = attachment_new(session, participant);
     guest->sent_offset = guest->acknowledged_offset =
         MIN((uint64_t)participant->offset, session->bytes_out);
@@ -303,8 +319,6 @@ static int add_guest(struct session *session, const struct participant *particip
 
 static int attach(struct session *session, const struct participant *participant,
                   struct frame_stream *stream, struct error *err) {
-    if (!session)
-        return error_set(err, ERR_GONE, "the session is gone: its agent no longer has it");
     if (session->phase == SESSION_PHASE_ENDED)
         return error_set(err, ERR_GONE, "the session has ended%s%s", *session->cause ? ": " : "",
                          session->cause);
@@ -329,10 +343,10 @@ static int attach(struct session *session, const struct participant *participant
 void sessions_attach_order(struct sessions *sessions, const struct attach_order *order,
                            struct frame_stream *stream) {
     struct error err;
+    struct session *session = sessions_find(sessions, order->session_id, order->home_secret, &err);
     if (!order->participant)
         error_set(&err, ERR_INVALID, "the request lacks its participant");
-    else if (attach(tree_get(&sessions->by_id, order->session_id), order->participant, stream,
-                    &err) == 0)
+    else if (session && attach(session, order->participant, stream, &err) == 0)
         return;
     frame_stream_fail(stream, &err);
 }

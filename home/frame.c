@@ -17,6 +17,7 @@ static const struct layout {
     [FRAME_ERROR] = {.numbers = 1},
     [FRAME_GAP] = {.offset = true},
     [FRAME_ENTRY] = {.offset = true, .time = true, .numbers = 1},
+    [FRAME_WINDOW] = {.offset = true},
 };
 
 static size_t layout_size(const struct layout *layout) {
@@ -27,6 +28,11 @@ size_t frame_units(const struct frame *frame) {
     if (frame->type == FRAME_DATA)
         return frame->data.len;
     return frame->type == FRAME_END || frame->type == FRAME_EXIT || frame->type == FRAME_ENTRY;
+}
+
+size_t entry_output_units(const struct frame *entry) {
+    bool is_output = entry->entry_kind == ENTRY_STDOUT || entry->entry_kind == ENTRY_STDERR;
+    return is_output ? MAX(entry->data.len, 1) : 0;
 }
 
 void frame_advance(struct frame *frame, size_t units) {

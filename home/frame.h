@@ -32,10 +32,12 @@ enum frame_type {
     FRAME_NOTICE,
     FRAME_PING,
     FRAME_ENTRY,
+    FRAME_WINDOW,
     FRAME_TYPE_COUNT
 };
 
-/* What an entry of a session's journal holds. The first three are a stream_id's bytes. */
+/* What an entry of a session's journal holds. The first three are a stream_id's bytes, or with no
+ * bytes the end of an output. */
 enum entry_kind {
     ENTRY_STDIN,
     ENTRY_STDOUT,
@@ -43,6 +45,9 @@ enum entry_kind {
     ENTRY_RESIZE, /* "COLUMNSxROWS" */
     ENTRY_STATE,  /* a msgpack map of the fields of session_info that change */
 };
+
+/* Added to an entry's kind in a recording, if its keeper did not see those bytes pass. */
+#define ENTRY_UNVERIFIED 0x100
 
 struct frame {
     enum frame_type type;
@@ -64,6 +69,8 @@ struct frame {
 
 /* How far the frame advances the offset: data by its length, and an end, exit or entry by one. */
 size_t frame_units(const struct frame *frame);
+/* How far an entry of stdout or stderr advances the output's offset; 0 for another entry. */
+size_t entry_output_units(const struct frame *entry);
 /* Cuts `units` off the front of a data frame. */
 void frame_advance(struct frame *frame, size_t units);
 /* The map in a frame's data. */

@@ -60,3 +60,51 @@ void frame_stream_on_channel_drained(void *ctx) {
     if (stream->events->on_drained)
         stream->events->on_drained(stream->ctx);
 }
+
+size_t frame_stream_read(struct frame_stream *stream, struct frame_reader *reader,
+                         struct span data) {
+    struct frame frame;
+    struct error err;
+    ssize_t used = frame_read(reader, data, &frame, &err);
+    if (used < 0)
+        stream->events->on_end(stream->ctx, &err);
+    else if (frame.type)
+        stream->events->on_frame(stream->ctx, &frame);
+    return (size_t)MAX(used, 0);
+}
+
+void frame_stream_write(struct frame_stream *stream, const struct frame *frame) {
+    uint8_t head[FRAME_MAX_HEAD_BYTES];
+    struct span parts[] = {span_of(head, frame_write_head(frame, head)), frame->data};
+    channel_write_parts(stream->channel, parts, frame->data.len ? 2 : 1);
+}
+
+void frame_stream_pause_channel(struct frame_stream *stream) {
+    channel_pause(stream->channel, stream->paused);
+}
+
+struct plain_stream {
+    struct frame_stream frames;
+    struct frame_reader reader;
+};
+
+static size_t on_plain_data(void *ctx, struct span data) {
+    struct plain_stream *plain = ctx;
+    return frame_stream_read(&plain->frames, &plain->reader, data);
+}
+
+static void plain_release(struct frame_stream *stream) {
+    free_later(stream);
+}
+
+struct frame_stream *frame_stream_on_channel(struct channel *channel) {
+    static const struct frame_stream_ops ops = {frame_stream_write, frame_stream_pause_channel,
+                                                plain_release};
+    static const struct channel_events events = {.on_data = on_plain_data,
+                                                 .on_end = frame_stream_on_channel_end,
+                                                 .on_drained = frame_stream_on_channel_drained};
+    struct plain_stream *plain = NEW(struct plain_stream);
+    plain->frames = (struct frame_stream){.ops = &ops, .channel = channel};
+    channel_listen(channel, &events, plain);
+    return &plain->frames;
+}

@@ -22,6 +22,9 @@ struct frame_stream {
     bool paused, closed;
 };
 
+/* Speaks orch.exec.v1 on the channel, which it takes. */
+struct frame_stream *frame_stream_on_channel(struct channel *channel);
+
 /* Directs the stream's events to a new owner, and ends a pause. */
 void frame_stream_listen(struct frame_stream *stream, const struct frame_stream_events *events,
                          void *ctx);
@@ -43,6 +46,12 @@ struct frame_stream_ops {
     /* Frees the stream with free_later. Its channel is already closed. */
     void (*release)(struct frame_stream *stream);
 };
+
+/* Parts of orch.exec.v1 on a channel, for dialects that add to it. The first is an on_data. */
+size_t frame_stream_read(struct frame_stream *stream, struct frame_reader *reader,
+                         struct span data);
+void frame_stream_write(struct frame_stream *stream, const struct frame *frame);
+void frame_stream_pause_channel(struct frame_stream *stream);
 
 /* Channel events whose context is a stream. */
 void frame_stream_on_channel_end(void *ctx, const struct error *err);

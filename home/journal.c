@@ -2,6 +2,8 @@
 #include "rpc/pack.h"
 
 #define RETRY_MS 1000
+#define MIN_KEEPER_GRACE_MS 2000 /* a new session's keeper needs a moment to ask for its journal   \
+                                  */
 /* Each report of the byte counts is a write to the store. */
 #define PROGRESS_MS 60000
 
@@ -56,11 +58,25 @@ void journal_note_data(struct session *session, enum stream_id stream, struct sp
         timer_start(&session->journal.progress, PROGRESS_MS, on_progress, session);
 }
 
+static void on_keeper_grace_over(void *ctx) {
+    session_end(ctx, &(struct error){ERR_GONE, "no server has kept the session"});
+    session_free(ctx);
+}
+
+static void await_keeper(struct session *session) {
+    if (session->sessions->needs_keeper)
+        timer_start(&session->journal.keeper_grace,
+                    MAX(to_ms(session->terms.resume_grace_ns), MIN_KEEPER_GRACE_MS),
+                    on_keeper_grace_over, session);
+}
+
 static void on_keeper_lost(void *ctx, const struct error *err) {
     struct session *session = ctx;
     frame_stream_close(TAKE(session->journal.stream));
     if (err->code >= ERR_UNAVAILABLE) {
-        timer_start(&session->journal.retry, RETRY_MS, journal_reopen, session);
+        if (session->sessions->call_keeper)
+            timer_start(&session->journal.retry, RETRY_MS, journal_reopen, session);
+        await_keeper(session);
         return;
     }
     /* A session must not run unless a keeper audits it and can revoke it. */
@@ -73,6 +89,7 @@ static void on_keeper_lost(void *ctx, const struct error *err) {
 static void on_acknowledged(struct session *session, uint64_t offset) {
     struct journal *journal = &session->journal;
     struct error err;
+    budget_widen_outbox(session, &journal->entries);
     if (outbox_acknowledge(&journal->entries, offset, &err) < 0) {
         on_keeper_lost(session, &err);
     } else if (session->phase == SESSION_PHASE_ENDED) {
@@ -105,10 +122,47 @@ static void on_frame(void *ctx, const struct frame *frame) {
     }
 }
 
-static void open_journal_stream(struct session *session, json_t *info) {
-    static const struct frame_stream_events events = {.on_frame = on_frame,
-                                                      .on_end = on_keeper_lost};
+static const struct frame_stream_events events = {.on_frame = on_frame, .on_end = on_keeper_lost};
+
+static json_t *describe_journal(const struct session *session) {
+    const struct journal *journal = &session->journal;
+    uint64_t output_offset = session->output_offset;
+    for (const struct queued_frame *each = journal->entries.unacknowledged.first; each;
+         each = each->next)
+        output_offset -= entry_output_units(&each->frame);
+    struct error err;
+    return json_pack("{so* sI sI}", "Session",
+                     unpack_whole(buf_span(&journal->info), 16 * MAX_COMMAND_BYTES, &err), "Output",
+                     (json_int_t)output_offset, "End", (json_int_t)journal->entries.end);
+}
+
+void sessions_give_journal(struct sessions *sessions, const char *id, const char *home_secret,
+                           struct frame_stream *stream) {
+    struct error err;
+    struct session *session = sessions_find(sessions, id, home_secret, &err);
+    if (!session) {
+        frame_stream_fail(stream, &err);
+        return;
+    }
     struct journal *journal = &session->journal;
+    frame_stream_fail(journal->stream,
+                      &(struct error){ERR_CONFLICT, "another server keeps the session now"});
+    timer_stop(&journal->keeper_grace);
+    journal->stream = stream;
+    frame_stream_listen(stream, &events, session);
+    json_auto_t *started = describe_journal(session);
+    frame_stream_send_fields(stream, FRAME_STARTED, started);
+    outbox_resend(&journal->entries, stream);
+    /* The last state may have been acknowledged by a keeper that never stored it. */
+    if (session->phase != SESSION_PHASE_ENDED && journal->has_had_keeper)
+        journal_note_state(session);
+    journal->has_had_keeper = true;
+}
+
+static void open_journal_stream(struct session *session, json_t *info) {
+    struct journal *journal = &session->journal;
+    if (!session->sessions->call_keeper)
+        return;
     journal->stream = session->sessions->call_keeper(session->sessions->ctx, info);
     if (!journal->stream)
         return;
@@ -130,8 +184,8 @@ void journal_reopen(void *ctx) {
 
 void journal_init(struct session *session, const struct session_info *info) {
     json_auto_t *encoded = record_encode(&session_info_type, info);
-    session->journal.entries.max_window = PIPE_WINDOW_BYTES;
     pack_value(&session->journal.info, encoded);
+    await_keeper(session);
     open_journal_stream(session, encoded);
 }
 
@@ -141,5 +195,6 @@ void journal_deinit(struct session *session) {
     outbox_deinit(&journal->entries);
     timer_stop(&journal->retry);
     timer_stop(&journal->progress);
+    timer_stop(&journal->keeper_grace);
     buf_clear(&journal->info);
 }

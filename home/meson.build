@@ -1,5 +1,7 @@
 home_sources = files(
   'attachment.c',
+  'budget.c',
+  'descriptor_channel.c',
   'frame.c',
   'frame_queue.c',
   'frame_stream.c',
@@ -9,6 +11,7 @@ home_sources = files(
   'outbox.c',
   'process_io.c',
   'process_tree.c',
+  'service.c',
   'session.c',
   'socket_source.c',
   'spawn.c',

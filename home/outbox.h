@@ -7,6 +7,8 @@
 /* Small, so that a slow terminal has shown all output in flight within a moment of Ctrl-C. */
 #define TERMINAL_WINDOW_BYTES (32 * KIB)
 #define PIPE_WINDOW_BYTES (4 * MIB)
+/* In a home with little memory, every other window starts at this. */
+#define SMALL_WINDOW_BYTES (16 * KIB)
 /* More than a window can ever hold, so that a resize or a signal never waits for credit. */
 #define STREAM_CREDIT_BYTES (4 * PIPE_WINDOW_BYTES)
 

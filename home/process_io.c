@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <poll.h>
 #include <sys/ioctl.h>
 #include <termios.h>
 #include <unistd.h>
@@ -13,7 +14,8 @@
 #define TERMINAL_READ_BYTES (4 * KIB)
 /* More than the kernel keeps for a terminal, of which FIONREAD tells only a part. */
 #define TERMINAL_HELD_BYTES (128 * KIB)
-/* How long the command's children may keep its output open after it has ended. */
+/* How long the command's children may keep its pipes open after it has ended. A terminal does not
+ * wait: a shell's background job holds it open as a matter of course. */
 #define OUTPUT_WAIT_MS 1500
 
 static struct process_io *io_of(struct source *source) {
@@ -41,8 +43,8 @@ void process_io_close(struct process_io *io) {
 }
 
 static void report_when_drained(struct process_io *io) {
-    if (io->state != PROCESS_IO_DRAINING || io->ends[STREAM_STDOUT].fd >= 0 ||
-        io->ends[STREAM_STDERR].fd >= 0)
+    if (io->state == PROCESS_IO_OPEN || io->state == PROCESS_IO_CLOSED ||
+        io->ends[STREAM_STDOUT].fd >= 0 || io->ends[STREAM_STDERR].fd >= 0)
         return;
     process_io_close(io);
     io->events->on_drained(&io->source);
@@ -61,44 +63,49 @@ static void finish_output(struct stdio_end *end) {
     report_when_drained(end->io);
 }
 
-/* Returns how many bytes it passed on. */
-static size_t pass_output(struct stdio_end *end, size_t limit) {
+static void pass_output(struct stdio_end *end) {
     static uint8_t buffer[BUSY_PIPE_BYTES];
-    ssize_t got = read(end->fd, buffer, MIN(limit, sizeof(buffer)));
+    const struct source *source = &end->io->source;
+    size_t limit = end->io->tty ? TERMINAL_READ_BYTES : source->read_limit ?: sizeof(buffer);
+    ssize_t got = read(end->fd, buffer, MIN(MIN(limit, sizeof(buffer)), end->left));
     if (got <= 0) {
         if (got == 0 || (errno != EAGAIN && errno != EINTR)) /* a terminal ends with EIO */
             finish_output(end);
-        return 0;
+        return;
     }
+    end->left -= (size_t)got;
     if (end->io->events->on_output)
         end->io->events->on_output(&end->io->source);
     if ((size_t)got >= DEFAULT_PIPE_BYTES / 2)
         end_grow(end);
-    const struct source *source = &end->io->source;
     source->events->on_output(source->ctx, stream_of(end), span_of(buffer, got));
-    return got;
+}
+
+/* Polling a terminal makes the kernel pass on what it still holds. */
+static void finish_if_empty(struct stdio_end *end) {
+    if (end->fd >= 0 && (!end->left || poll(&(struct pollfd){end->fd, POLLIN, 0}, 1, 0) == 0))
+        finish_output(end);
 }
 
 static void on_readable(void *ctx, int events) {
     struct stdio_end *end = ctx;
-    pass_output(end, end->io->tty ? TERMINAL_READ_BYTES : BUSY_PIPE_BYTES);
+    pass_output(end);
+    if (end->io->state == PROCESS_IO_COLLECTING)
+        finish_if_empty(end);
     watch_set(&end->watch, end->io->paused ? 0 : WATCH_READ);
 }
 
 /* All that the command wrote is in the kernel by now. What its children write later is dropped. */
-static void collect_rest(struct stdio_end *end) {
-    int held = TERMINAL_HELD_BYTES;
-    if (end->fd >= 0 && !end->io->tty)
-        ioctl(end->fd, FIONREAD, &held);
-    for (size_t left = held, got; end->fd >= 0 && left && (got = pass_output(end, left));)
-        left -= got;
-    finish_output(end);
-}
-
 static void on_output_wait_over(void *ctx) {
     struct process_io *io = ctx;
-    collect_rest(&io->ends[STREAM_STDOUT]);
-    collect_rest(&io->ends[STREAM_STDERR]);
+    io->state = PROCESS_IO_COLLECTING;
+    for (struct stdio_end *end = &io->ends[STREAM_STDOUT]; end < io->ends + STDIO_COUNT; end++) {
+        int held = TERMINAL_HELD_BYTES;
+        if (end->fd >= 0 && !io->tty)
+            ioctl(end->fd, FIONREAD, &held);
+        end->left = (size_t)held;
+        finish_if_empty(end);
+    }
 }
 
 static void on_writable(void *ctx, int events) {
@@ -195,7 +202,7 @@ int process_io_open(struct process_io *io, const struct exec_spec *spec, int ter
     io->tty = spec->tty;
     io->terminal_peer = -1;
     for (int i = 0; i < STDIO_COUNT; i++)
-        io->ends[i] = (struct stdio_end){.io = io, .fd = -1};
+        io->ends[i] = (struct stdio_end){.io = io, .fd = -1, .left = SIZE_MAX};
     return spec->tty ? open_terminal(io, terminals, spec, child_fds, err)
                      : open_pipes(io, child_fds, err);
 }
@@ -213,7 +220,7 @@ void process_io_drain(struct process_io *io) {
     io->state = PROCESS_IO_DRAINING;
     fd_close(&io->terminal_peer);
     end_close(&io->ends[STREAM_STDIN]);
-    timer_start(&io->output_wait, OUTPUT_WAIT_MS, on_output_wait_over, io);
+    timer_start(&io->output_wait, io->tty ? 0 : OUTPUT_WAIT_MS, on_output_wait_over, io);
     if (io->input_blocked)
         on_writable(&io->ends[STREAM_STDIN], WATCH_WRITE);
     report_when_drained(io);

@@ -15,7 +15,8 @@ struct process_io_events {
 
 enum process_io_state {
     PROCESS_IO_OPEN,
-    PROCESS_IO_DRAINING, /* the command has ended, and some of its output may be unread */
+    PROCESS_IO_DRAINING,   /* the command has ended, and some of its output may be unread */
+    PROCESS_IO_COLLECTING, /* and only what is already in the kernel is still read */
     PROCESS_IO_CLOSED,
 };
 
@@ -23,7 +24,8 @@ enum process_io_state {
 struct stdio_end {
     struct process_io *io;
     int fd;
-    bool grown; /* the pipe has been enlarged */
+    bool grown;  /* the pipe has been enlarged */
+    size_t left; /* how much more may be read; it is limited some time after the command's end */
     struct watch watch;
 };
 

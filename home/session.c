@@ -1,7 +1,7 @@
 #include "base/id.h"
+#include "base/text.h"
 #include "home/session_private.h"
 
-#define SCROLLBACK_BYTES (64 * KIB)
 /* How long an ended session waits for a keeper to acknowledge the end of its journal. */
 #define LINGER_MS (24 * 3600 * 1000)
 
@@ -14,6 +14,7 @@ const struct record_type session_order_type = RECORD_TYPE(session_order, order_f
 
 static const struct field attach_order_fields[] = {
     FIELD(attach_order, session_id, "SessionID", FIELD_STRING),
+    FIELD(attach_order, home_secret, "HomeSecret", FIELD_STRING),
     FIELD(attach_order, participant, "Visitor", FIELD_RECORD, .type = &participant_type),
 };
 const struct record_type attach_order_type = RECORD_TYPE(attach_order, attach_order_fields);
@@ -28,12 +29,29 @@ void session_free(void *ctx) {
     struct session *session = ctx;
     timer_stop(&session->grace);
     journal_deinit(session);
-    tree_remove(&session->sessions->by_id, session->id);
+    budget_remove_session(session);
+    struct sessions *sessions = session->sessions;
+    tree_remove(&sessions->by_id, session->id);
     free(session->id);
+    free(session->home_secret);
     free(session->alloc_id);
     free(session->task);
     free_later(session->cause);
     free_later(session);
+    if (!sessions->by_id.count && sessions->on_emptied)
+        sessions->on_emptied(sessions->ctx);
+}
+
+struct session *sessions_find(const struct sessions *sessions, const char *id,
+                              const char *home_secret, struct error *err) {
+    struct session *session = tree_get(&sessions->by_id, id);
+    if (!session)
+        error_set(err, ERR_GONE, "the session is gone: its home no longer has it");
+    else if (!text_equal(session->home_secret, home_secret))
+        error_set(err, ERR_DENIED, "the session's secret is wrong");
+    else
+        return session;
+    return NULL;
 }
 
 void session_end(struct session *session, const struct error *why) {
@@ -118,6 +136,7 @@ static void on_output(void *ctx, enum stream_id stream, struct span data) {
             .data = span_take(&data, session->tty ? SCROLLBACK_BYTES : FRAME_DATA_BYTES)};
         emit(session, &frame);
         session->bytes_out += frame.data.len;
+        session->output_offset += frame.data.len;
         journal_note_data(session, stream, frame.data);
         if (!session->tty)
             continue;
@@ -133,8 +152,11 @@ static void on_output(void *ctx, enum stream_id stream, struct span data) {
  * offset. */
 static void on_output_end(void *ctx, enum stream_id stream) {
     struct session *session = ctx;
-    if (!session->tty)
-        emit(session, &(struct frame){FRAME_END, .stream = stream});
+    if (session->tty)
+        return;
+    emit(session, &(struct frame){FRAME_END, .stream = stream});
+    session->output_offset++;
+    journal_note_data(session, stream, span_of_text(""));
 }
 
 static void on_writable(void *ctx) {
@@ -213,9 +235,10 @@ json_t *session_start_request(const struct session_info *info, const struct exec
     return request;
 }
 
-json_t *session_attach_request(const char *id, const struct participant *participant) {
-    return json_pack("{ss so}", "SessionID", id, "Visitor",
-                     record_encode(&participant_type, participant));
+json_t *session_attach_request(const struct session_info *info,
+                               const struct participant *participant) {
+    return json_pack("{ss ss so}", "SessionID", info->id, "HomeSecret", info->home_secret,
+                     "Visitor", record_encode(&participant_type, participant));
 }
 
 int sessions_check_order(const struct sessions *sessions, const struct session_order *order,
@@ -224,7 +247,7 @@ int sessions_check_order(const struct sessions *sessions, const struct session_o
         return error_set(err, ERR_INVALID, "the request lacks its session, terms or participant");
     if (tree_get(&sessions->by_id, order->info->id))
         return error_set(err, ERR_CONFLICT, "session %s exists", order->info->id);
-    return 0;
+    return budget_check_session(sessions, order->info, err);
 }
 
 struct session_order *sessions_decode_order(const struct sessions *sessions, const json_t *request,
@@ -245,6 +268,7 @@ void session_start(struct sessions *sessions, const struct session_order *order,
         .id = xstrdup(info->id),
         .alloc_id = xstrdup(info->alloc_id),
         .task = xstrdup(info->task),
+        .home_secret = xstrdup(info->home_secret),
         .terms = *order->terms,
         .tty = info->tty,
         .records_output = info->records_output,
@@ -253,12 +277,14 @@ void session_start(struct sessions *sessions, const struct session_order *order,
         .columns = (uint16_t)info->columns,
         .source = source,
         .output.max_window = info->tty ? TERMINAL_WINDOW_BYTES : PIPE_WINDOW_BYTES,
+        .journal.entries.max_window = PIPE_WINDOW_BYTES,
         .began_ms = loop_now_ms(),
         .active_ms = loop_now_ms(),
     };
     tree_put(&sessions->by_id, session->id, session);
     source->events = &events;
     source->ctx = session;
+    budget_add_session(session, info);
     attachment_add_owner(session, order->owner, owner);
     journal_init(session, info);
     if (session->terms.idle_timeout_ns || session->terms.max_duration_ns)

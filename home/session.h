@@ -2,17 +2,24 @@
  * Attachments come and go. All that happens goes into a journal, which a keeper acknowledges.
  *
  * A request holds "Visitor" (a participant), and either "SessionID" to attach, or "Session" (a
- * session_info) and "Terms" to start. It must come from a keeper: nothing is authorised here.
+ * session_info) and "Terms" to start. It must come from a keeper: nothing is authorised here, but
+ * that a session which was started with a home secret asks for the same "HomeSecret" later.
  */
 #pragma once
 
-#include "base/tree.h"
+#include "base/quota.h"
 #include "home/frame_stream.h"
 #include "model/exec/session.h"
 
-/* The sessions of one process. Set the last two members; zero the rest. */
+/* The sessions of one process. Zero `by_id`; the other members are optional. */
 struct sessions {
     struct tree by_id;
+    /* Sessions reserve their buffers here. Their windows then start small and grow while there is
+     * room, and the keeper must hold back input as FRAME_WINDOW says. */
+    struct quota *memory;
+    /* A session with no keeper for its resume grace is ended and forgotten. */
+    bool needs_keeper;
+    callback_fn *on_emptied; /* the last session has been freed; must not free this record */
     /* Opens the stream that carries a session's journal to its keeper. `info` is the encoded
      * session_info. Returns NULL while there is no keeper. */
     struct frame_stream *(*call_keeper)(void *ctx, json_t *info);
@@ -28,7 +35,7 @@ struct session_order {
 
 /* An attach request, decoded. */
 struct attach_order {
-    char *session_id;
+    char *session_id, *home_secret;
     struct participant *participant;
 };
 
@@ -38,7 +45,8 @@ DECLARE_RECORD(attach_order)
 /* Encode the two kinds of request. A start request also has the fields of `spec`. */
 json_t *session_start_request(const struct session_info *info, const struct exec_spec *spec,
                               const struct session_terms *terms, const struct participant *owner);
-json_t *session_attach_request(const char *id, const struct participant *participant);
+json_t *session_attach_request(const struct session_info *info,
+                               const struct participant *participant);
 
 /* Call this before starting the source. */
 MUST_USE int sessions_check_order(const struct sessions *sessions,
@@ -53,6 +61,13 @@ void session_start(struct sessions *sessions, const struct session_order *order,
 void sessions_attach_order(struct sessions *sessions, const struct attach_order *order,
                            struct frame_stream *stream);
 void sessions_attach(struct sessions *sessions, const json_t *request, struct frame_stream *stream);
+
+/* Makes the stream, which it takes, the session's journal in place of any earlier one. The stream
+ * gets an error, or a started frame and then the entries that are not acknowledged. That frame has
+ * "Session", the session_info; "Output", the output's offset before those entries; and "End", the
+ * journal's offset after them. */
+void sessions_give_journal(struct sessions *sessions, const char *id, const char *home_secret,
+                           struct frame_stream *stream);
 
 /* An array of the sessions' IDs, including ended sessions whose journal is not yet acknowledged. */
 json_t *sessions_ids(const struct sessions *sessions);

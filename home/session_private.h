@@ -6,6 +6,8 @@
 #include "home/outbox.h"
 #include "home/session.h"
 
+#define SCROLLBACK_BYTES (64 * KIB)
+
 struct attachment {
     struct session *session;
     struct attachment *prev, *next; /* among the guests */
@@ -20,6 +22,8 @@ struct journal {
     struct frame_stream *stream;
     struct outbox entries;
     struct timer retry, progress;
+    struct timer keeper_grace; /* runs while there is no keeper, in a home that needs one */
+    bool has_had_keeper;
     bool is_size_pending, is_state_pending; /* to be recorded once the journal's window opens */
 };
 
@@ -31,7 +35,7 @@ enum session_phase {
 
 struct session {
     struct sessions *sessions;
-    char *id, *alloc_id, *task;
+    char *id, *alloc_id, *task, *home_secret;
     struct session_terms terms;
     bool tty, records_output, records_input;
     uint16_t rows, columns;
@@ -47,6 +51,10 @@ struct session {
     struct buf scrollback; /* of a terminal: its last bytes, up to offset `bytes_out` */
     struct journal journal;
 
+    size_t reserved_bytes; /* of the home's memory */
+    size_t input_window;   /* of the owner, if the home's memory is limited */
+
+    uint64_t output_offset; /* `bytes_out`, and one for each end */
     uint64_t bytes_in, bytes_out, began_ms, active_ms;
     struct timer grace, limit;
     char *cause; /* why the session ended; empty if the command exited */
@@ -58,6 +66,9 @@ static inline uint64_t to_ms(int64_t ns) {
 
 /* session.c */
 
+/* Fails if there is no such session, or the secret is not its own. */
+MUST_USE struct session *sessions_find(const struct sessions *sessions, const char *id,
+                                       const char *home_secret, struct error *err);
 /* `why` is NULL if the owner has acknowledged the exit. Safe twice. The session is freed once a
  * keeper has acknowledged its journal. */
 void session_end(struct session *session, const struct error *why);
@@ -70,6 +81,20 @@ void session_await_owner(struct session *session, int64_t grace_ns);
 size_t session_take_input(struct session *session, const struct frame *frame);
 /* A resize, signal or hang-up from the owner. */
 MUST_USE int session_control(struct session *session, const struct frame *frame, struct error *err);
+
+/* budget.c: each does nothing unless the home's memory is limited. */
+
+MUST_USE int budget_check_session(const struct sessions *sessions, const struct session_info *info,
+                                  struct error *err);
+/* Sets a new session's windows. */
+void budget_add_session(struct session *session, const struct session_info *info);
+void budget_remove_session(struct session *session);
+MUST_USE int budget_add_guest(struct session *session, struct error *err);
+void budget_remove_guest(struct session *session);
+/* Call before an acknowledgement: a window that is full may grow. */
+void budget_widen_outbox(struct session *session, struct outbox *outbox);
+/* Call after input was consumed. True if the owner's window has grown. */
+bool budget_widen_input(struct session *session);
 
 /* attachment.c */
 

@@ -29,6 +29,7 @@ struct source {
     const struct source_ops *ops;
     const struct source_events *events;
     void *ctx;
+    size_t read_limit; /* if not 0, the owner asks for no more than this in one output event */
 };
 
 struct source_ops {
@@ -36,7 +37,7 @@ struct source_ops {
      * dropped. */
     size_t (*write)(struct source *source, struct span data);
     void (*end_input)(struct source *source);
-    /* Stops output, except for a bounded rest that must be collected once the command has ended. */
+    /* Stops output, except for a bounded rest. */
     void (*pause)(struct source *source, bool paused);
     void (*resize)(struct source *source, uint16_t rows, uint16_t columns);
     /* NULL if the source takes no signals. */

@@ -16,23 +16,18 @@ struct native_stream {
 static size_t on_data(void *ctx, struct span data) {
     struct native_stream *native = ctx;
     struct frame_stream *frames = &native->frames;
-    struct frame frame = {0};
+    if (!native->awaits_rpc_ack)
+        return frame_stream_read(frames, &native->reader, data);
     struct error err;
-    ssize_t used;
-    if (native->awaits_rpc_ack) {
-        used = rpc_read_stream_ack(data, &err);
-        native->awaits_rpc_ack = !used;
-        if (used < 0)
-            frame =
-                (struct frame){FRAME_ERROR, .code = err.code, .data = span_of_text(err.message)};
-    } else {
-        used = frame_read(&native->reader, data, &frame, &err);
-    }
-    if (frame.type)
-        frames->events->on_frame(frames->ctx, &frame);
-    if (used < 0 && !frames->closed)
+    ssize_t used = rpc_read_stream_ack(data, &err);
+    native->awaits_rpc_ack = !used;
+    if (used >= 0)
+        return (size_t)used;
+    frames->events->on_frame(frames->ctx, &(struct frame){FRAME_ERROR, .code = err.code,
+                                                          .data = span_of_text(err.message)});
+    if (!frames->closed)
         frames->events->on_end(frames->ctx, &err);
-    return (size_t)MAX(used, 0);
+    return 0;
 }
 
 static void native_send(struct frame_stream *frames, const struct frame *frame) {
@@ -42,13 +37,7 @@ static void native_send(struct frame_stream *frames, const struct frame *frame) 
     if (native->awaits_admission && frame->type == FRAME_ERROR)
         websocket_set_close_reason(frames->channel, WEBSOCKET_POLICY, "");
     native->awaits_admission &= frame->type != FRAME_STARTED;
-    uint8_t head[FRAME_MAX_HEAD_BYTES];
-    struct span parts[] = {span_of(head, frame_write_head(frame, head)), frame->data};
-    channel_write_parts(frames->channel, parts, frame->data.len ? 2 : 1);
-}
-
-static void native_pause_changed(struct frame_stream *frames) {
-    channel_pause(frames->channel, frames->paused);
+    frame_stream_write(frames, frame);
 }
 
 static void native_release(struct frame_stream *frames) {
@@ -56,7 +45,8 @@ static void native_release(struct frame_stream *frames) {
 }
 
 static struct native_stream *native_new(struct channel *channel) {
-    static const struct frame_stream_ops ops = {native_send, native_pause_changed, native_release};
+    static const struct frame_stream_ops ops = {native_send, frame_stream_pause_channel,
+                                                native_release};
     static const struct channel_events events = {.on_data = on_data,
                                                  .on_end = frame_stream_on_channel_end,
                                                  .on_drained = frame_stream_on_channel_drained};
@@ -81,7 +71,7 @@ void frame_stream_pair(struct frame_stream *ends[2]) {
     struct channel *channels[2];
     channel_pair(channels);
     for (size_t i = 0; i < 2; i++)
-        ends[i] = &native_new(channels[i])->frames;
+        ends[i] = frame_stream_on_channel(channels[i]);
 }
 
 struct frame_stream *frame_stream_call(struct rpc_peer *peer, const char *method,

@@ -116,7 +116,7 @@ static struct frame_stream *start(struct call *call, const struct session_start 
 
 static struct frame_stream *attach(struct call *call, const struct session_info *info,
                                    const struct participant *who, struct error *err) {
-    json_auto_t *request = session_attach_request(info->id, who);
+    json_auto_t *request = session_attach_request(info, who);
     struct frame_stream *ends[2];
     frame_stream_pair(ends);
     sessions_attach(&nomad_backend_of(call->backend)->homes, request, ends[1]);

@@ -86,8 +86,8 @@ struct frame_stream *node_sessions_start(struct call *call, const struct session
 
 struct frame_stream *node_sessions_attach(struct call *call, const struct session_info *info,
                                           const struct participant *who, struct error *err) {
-    return call_node(call->server, info->node_id, ATTACH_METHOD,
-                     session_attach_request(info->id, who), err);
+    return call_node(call->server, info->node_id, ATTACH_METHOD, session_attach_request(info, who),
+                     err);
 }
 
 /* A link that the node has left behind looks alive for some seconds, in which its new keeper starts

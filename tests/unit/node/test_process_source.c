@@ -137,10 +137,22 @@ static void test_input_that_nothing_will_read_is_dropped(void **state) {
     assert_int_equal(exit_code(), 0);
 }
 
+static void on_pause_over(void *ctx) {
+    assert_int_equal(run.output[STREAM_STDOUT].len, 0);
+    run.source->ops->pause(run.source, false);
+}
+
+/* For longer than the source waits for a child to close the output. */
+static void pause_past_the_exit(void) {
+    static struct timer resume;
+    run.source->ops->pause(run.source, true);
+    timer_start(&resume, 2000, on_pause_over, NULL);
+}
+
 static void test_a_paused_source_loses_nothing_to_a_child_that_holds_stdout(void **state) {
     for (int tty = 0; tty <= 1; tty++) {
         exec_script("trap '' HUP; sleep 600 & head -c 7000 /dev/zero; exit 3", tty);
-        run.source->ops->pause(run.source, true);
+        pause_past_the_exit();
         assert_int_equal(exit_code(), 3);
         assert_int_equal(run.output[STREAM_STDOUT].len, 7000);
     }
@@ -148,7 +160,7 @@ static void test_a_paused_source_loses_nothing_to_a_child_that_holds_stdout(void
 
 static void test_a_flooding_child_adds_only_a_bounded_rest(void **state) {
     exec_script("trap '' HUP; yes & exit 3", false);
-    run.source->ops->pause(run.source, true);
+    pause_past_the_exit();
     assert_int_equal(exit_code(), 3);
     assert_in_range(run.output[STREAM_STDOUT].len, 1, MIB);
 }
