@@ -8,6 +8,7 @@ endforeach
 
 unit_tests += [
   ['home/test_frames', stream],
+  ['home/test_multiplexer', home],
   ['home/test_process', declare_dependency(dependencies: home, link_args: static_only)],
   ['home/test_session', stream],
 ]
