@@ -150,7 +150,7 @@ def test_settings_written_for_nomad_give_one_warning_each():
     assert result.stderr.count('"consul" is ignored') == 1
 
 
-@pytest.mark.parametrize("name", ["server.hcl", "node.hcl", "gateway.hcl"])
+@pytest.mark.parametrize("name", ["server.hcl", "node.hcl", "gateway.hcl", "gateways.hcl"])
 def test_example_settings_pass_the_check_without_a_warning(name):
     result = orch.run("agent", "-check", "-config", ROOT / "examples" / name)
     assert (result.returncode, result.stderr) == (0, "")
