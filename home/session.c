@@ -298,6 +298,13 @@ json_t *sessions_ids(const struct sessions *sessions) {
     return ids;
 }
 
+bool sessions_any_live(const struct sessions *sessions) {
+    TREE_EACH (each, &sessions->by_id, "")
+        if (((const struct session *)each->value)->phase != SESSION_PHASE_ENDED)
+            return true;
+    return false;
+}
+
 size_t sessions_held_bytes(const struct sessions *sessions, const char *id,
                            size_t read_ahead_bytes) {
     const struct session *session = tree_get(&sessions->by_id, id);

@@ -71,6 +71,8 @@ void sessions_give_journal(struct sessions *sessions, const char *id, const char
 
 /* An array of the sessions' IDs, including ended sessions whose journal is not yet acknowledged. */
 json_t *sessions_ids(const struct sessions *sessions);
+/* Whether any session has not ended. */
+bool sessions_any_live(const struct sessions *sessions);
 /* An upper bound on the memory that a session buffers. `read_ahead_bytes` is what its source may
  * hold while paused. */
 size_t sessions_held_bytes(const struct sessions *sessions, const char *id,

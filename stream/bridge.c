@@ -16,7 +16,7 @@ struct bridge {
     char *far_end;
     bridge_ended_fn *ended;
     void *ctx;
-    bool is_terminal, has_started, has_exited, is_suspended;
+    bool is_terminal, hurries_echo, has_started, has_exited, is_suspended;
 };
 
 /* `err` may be NULL. */
@@ -57,6 +57,8 @@ static void on_caller_frame(void *ctx, const struct frame *frame) {
     bridge->all->bytes_in += frame->type == FRAME_DATA ? frame->data.len : 0;
     if (bridge->is_terminal && frame->type == FRAME_DATA)
         yamux_note_typing(bridge->upstream->channel);
+    if (bridge->hurries_echo && frame->type == FRAME_DATA)
+        yamux_note_typing(bridge->caller->channel);
     relay(bridge->caller, bridge->upstream, frame);
     charge_caller(bridge);
 }
@@ -128,6 +130,10 @@ void bridge_suspend(struct bridge *bridge, bool is_suspended) {
 
 void bridge_set_terminal(struct bridge *bridge) {
     bridge->is_terminal = true;
+}
+
+void bridge_hurry_echo(struct bridge *bridge) {
+    bridge->hurries_echo = true;
 }
 
 void bridge_watch(struct bridge *bridge, bridge_ended_fn *ended, void *ctx) {
