@@ -20,6 +20,8 @@
     "[ -z \"$NOMAD_TASK_DIR\" ] || cd \"${NOMAD_TASK_DIR%/*}/\" || exit 1\n"                       \
     "target=$1 parent=$2 name=$3 status=0\n"
 
+/* GNU tar fails for a file that only grew, and BusyBox's misses one that was rewritten. So a single
+ * file is judged by a checksum of the bytes that it had, if the task has the tools for that. */
 static const char download_script[] = PRELUDE
     "TAR_OPTIONS='--format=pax --no-unquote'\n"
     "need tar\n"
@@ -30,7 +32,18 @@ static const char download_script[] = PRELUDE
     "case $target in */)\n"
     "  is_folder \"$parent$name\" || die \"$target\" 'is a link: end it in /. for the folder'\n"
     "esac\n"
-    "cd -P \"$parent\" && exec tar -cf - -- \"$name\"\n";
+    "cd -P \"$parent\" || exit 1\n"
+    "[ -f \"$name\" ] && [ ! -L \"$name\" ] && (need head md5sum stat) 2>/dev/null &&\n"
+    "  [ -r \"$name\" ] && size=$(stat -c %s \"./$name\") || exec tar -cf - -- \"$name\"\n"
+    "sum() { head -c \"$size\" <\"$name\" | md5sum; }\n"
+    "before=$(sum)\n"
+    "{ said=$(tar -cf - -- \"$name\" 2>&1 >&3); status=$?; } 3>&1\n"
+    "[ \"$(sum)\" = \"$before\" ] || die \"$target\" 'it changed while it was read'\n"
+    "case $status:$said in 1:*'file changed as we read it')\n"
+    "  [ \"$(stat -c %s \"./$name\")\" -gt \"$size\" ] && exit 0\n"
+    "esac\n"
+    "[ -z \"$said\" ] || printf '%s\\n' \"$said\" >&2\n"
+    "exit $status\n";
 
 /* All is unpacked in a private folder at the destination, and then renamed into place. The first
  * name that tar lists tells "." from a named entry. A folder must be writable to be moved. */
