@@ -6,39 +6,83 @@ import os
 
 import pytest
 
-from harness import Cluster, Etcd, find_nomad, sanitizers
-from harness.drivers import DRIVERS, HOSTED_EXEC, RAW_EXEC, HostView, hosting
+from harness import Cluster, Etcd, docker, find_nomad, sanitizers
+from harness.backends import NOMAD_BACKENDS, ORCH_BACKENDS, Backend
+from harness.drivers import (
+    DOCKER, DRIVERS, EXEC, HOSTED_EXEC, NO_SHELL_DOCKER, NO_TAR_DOCKER, RAW_EXEC, HostView, hosting)
+from harness.nomad_front import REGION, Gateway, NomadFront
 from harness.programs import NOMAD_VERSION, NOMAD_VERSIONS, choose_nomad
 
 LOG_LINES_SHOWN = 60
 CLUSTERS = pytest.StashKey[list]()
 
 
-def pytest_generate_tests(metafunc):
-    """A test that may use Nomad runs on each version; on the newer one only in the full suite,
-    unless it is marked `each_nomad`.
+def names_itself(metafunc, argument):
+    return any(argument in mark.args[0] for mark in metafunc.definition.iter_markers("parametrize"))
+
+
+def backends_of(metafunc):
+    """A test that asks for `driver` runs on each of orch's, and one that is marked `each_backend`
+    on Nomad's too.
     """
-    if not {"nomad", "cli"} & set(metafunc.fixturenames):
-        return
-    is_quick = metafunc.definition.get_closest_marker("each_nomad")
-    metafunc.parametrize("nomad_version", indirect=True, scope="module", argvalues=[
-        pytest.param(each, marks=[] if is_quick or each == NOMAD_VERSION else [pytest.mark.full])
-        for each in NOMAD_VERSIONS])
+    names, marker = set(metafunc.fixturenames), metafunc.definition.get_closest_marker
+    backends = ORCH_BACKENDS if "driver" in names and not names_itself(metafunc, "driver") else []
+    if marker("each_backend") and not marker("orch_only"):
+        assert "new_cluster" not in names, f"{metafunc.definition.name}: take new_backend"
+        if names & {"cluster", "new_backend"}:
+            return (backends or [Backend()]) + NOMAD_BACKENDS
+    return backends
 
 
-def pytest_collection_modifyitems(items):
-    """No driver can tell one CLI from the other, so Nomad's runs on one driver only."""
-    def is_needed(item):
+def pytest_generate_tests(metafunc):
+    backends = backends_of(metafunc)
+    if {"nomad", "cli"} & set(metafunc.fixturenames) or any(each.is_nomad for each in backends):
+        metafunc.parametrize("nomad_version", NOMAD_VERSIONS, indirect=True, scope="module")
+    if backends:
+        metafunc.parametrize("backend", indirect=True, argvalues=[
+            pytest.param(each, id=each.name, marks=[pytest.mark.root] * each.driver.needs_root)
+            for each in backends])
+
+
+class Case:
+    """What one collected test runs on."""
+
+    def __init__(self, item):
         params = item.callspec.params if hasattr(item, "callspec") else {}
-        driver = params.get("driver", RAW_EXEC)
-        uses_nomad = "nomad" in item.fixturenames or "nomad" in str(params.get("cli"))
-        if not uses_nomad and params.get("nomad_version", NOMAD_VERSION) != NOMAD_VERSION:
-            return False
-        if item.path.name.startswith("test_plugin_"):  # these start their own plugins
-            return driver in DRIVERS
-        return params.get("cli") != "nomad" or driver == RAW_EXEC
+        self.item, self.backend = item, params.get("backend", Backend())
+        self.version = params.get("nomad_version", NOMAD_VERSION)
+        self.uses_nomads_cli = "nomad" in str(params.get("cli"))
 
-    items[:] = filter(is_needed, items)
+    def is_needed(self):
+        uses_nomad = (self.backend.is_nomad or self.uses_nomads_cli
+                      or "nomad" in self.item.fixturenames)
+        if not uses_nomad and self.version != NOMAD_VERSION:
+            return False
+        if self.item.path.name.startswith("test_plugin_"):  # these start their own plugins
+            return self.backend.driver in DRIVERS
+        # No driver of orch's can tell one CLI from the other, so Nomad's runs on one only.
+        return not self.uses_nomads_cli or self.backend.is_nomad or self.backend.driver == RAW_EXEC
+
+    def is_quick(self):
+        """Whether it is in the part of the matrix that runs by default."""
+        if not self.backend.is_nomad:
+            return self.backend.driver != HOSTED_EXEC and (
+                self.version == NOMAD_VERSION or self.item.get_closest_marker("each_nomad"))
+        if self.uses_nomads_cli:
+            return (self.backend.driver, self.version) == (RAW_EXEC, NOMAD_VERSIONS[0])
+        return (self.backend.driver, self.version) == (DOCKER, NOMAD_VERSIONS[-1])
+
+
+@pytest.hookimpl(hookwrapper=True)
+def pytest_collection_modifyitems(items):
+    cases = [case for case in map(Case, items) if case.is_needed()]
+    for case in cases:
+        if not case.is_quick():
+            case.item.add_marker(pytest.mark.full)
+    items[:] = [case.item for case in cases]
+    yield
+    # Each worker starts the Nomads that its tests need, and the first tests go out in long runs.
+    items.sort(key=lambda item: (0, Case(item).version) if Case(item).backend.is_nomad else (1,))
 
 
 def pytest_runtest_setup(item):
@@ -69,12 +113,15 @@ def nomad_version(request):
     return version
 
 
+def require(is_there, what):
+    if not is_there:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {what}")
+
+
 @pytest.fixture(scope="module")
 def nomad(nomad_version):
     """The path of the real Nomad."""
-    if not find_nomad():
-        give_up = pytest.fail if os.environ.get("CI") else pytest.skip
-        give_up(f"needs Nomad {nomad_version}, on PATH or in NOMAD_BINARY")
+    require(find_nomad(), f"Nomad {nomad_version}, on PATH or in NOMAD_BINARY")
     return find_nomad()
 
 
@@ -88,6 +135,27 @@ def etcd():
 def shared_cluster():
     with Cluster(tls=True, acl=True) as cluster:
         yield cluster.start(node_settings=hosting(cluster))
+
+
+@pytest.fixture(scope="session")
+def shared_fronts():
+    with contextlib.ExitStack() as stack:
+        @functools.cache
+        def start(version):
+            isolating = [EXEC, DOCKER, NO_SHELL_DOCKER, NO_TAR_DOCKER] * docker.is_available()
+            return stack.enter_context(NomadFront(version, [RAW_EXEC, *isolating]))
+
+        yield start
+
+
+@pytest.fixture
+def shared_front(nomad, nomad_version, backend, shared_fronts, watch_cluster):
+    """The NomadFront that this worker's tests use one after another, with all drivers."""
+    if backend.driver.needs_root:
+        require(docker.is_available(), "the packages that `./dev setup` unpacks")
+    front = shared_fronts(nomad_version)
+    watch_cluster(front.nomad)
+    return front
 
 
 @pytest.fixture
@@ -106,44 +174,60 @@ def watch_cluster(request):
 
 
 @pytest.fixture
-def cluster(watch_cluster, shared_cluster):
-    """A server and a node, with TLS and ACLs, that this worker's tests use one after another.
+def backend(request):
+    """What `cluster` is, and the driver that `alloc` runs on. See backends_of()."""
+    return getattr(request, "param", Backend())
+
+
+@pytest.fixture
+def driver(backend):
+    """Each driver in turn. In a test that uses it, `alloc` runs on that driver."""
+    return backend.driver
+
+
+@contextlib.contextmanager
+def stopping_new_jobs(cluster):
+    earlier_jobs = list(cluster.jobs)
+    yield cluster
+    for submitted in cluster.jobs:
+        if submitted not in earlier_jobs:
+            cluster.stop_job(submitted)
+
+
+@pytest.fixture
+def cluster(request, watch_cluster, backend):
+    """A server and a node, with TLS and ACLs, that this worker's tests use one after another. On a
+    back end in Nomad it is a Gateway.
 
     Give things unique() names. Jobs sent with submit() or run_job() are stopped afterwards.
     """
-    earlier_jobs = list(shared_cluster.jobs)
-    yield watch_cluster(shared_cluster)
-    for submitted in shared_cluster.jobs:
-        if submitted not in earlier_jobs:
-            shared_cluster.stop_job(submitted)
-
-
-@pytest.fixture(params=[
-    pytest.param(each, id=each.name, marks=[pytest.mark.root] * each.needs_root
-                 + [pytest.mark.full] * (each == HOSTED_EXEC))
-    for each in [*DRIVERS, HOSTED_EXEC]])
-def driver(request):
-    """Each driver in turn. In a test that uses it, `alloc` runs on that driver."""
-    return request.param
+    shared = (request.getfixturevalue("shared_front").gateway if backend.is_nomad
+              else request.getfixturevalue("shared_cluster"))
+    with stopping_new_jobs(watch_cluster(shared)):
+        yield shared
 
 
 @pytest.fixture(scope="session")
-def shared_alloc_on(shared_cluster):
+def shared_allocs():
     @functools.cache
-    def run(driver):
+    def run(cluster, driver):
         service = driver.job()
-        alloc = shared_cluster.run_job(service)
-        shared_cluster.jobs.remove(service)  # or it would end with the test that first asked
+        alloc = cluster.run_job(service)
+        cluster.jobs.remove(service)  # or it would end with the test that first asked
         return alloc
 
     return run
 
 
 @pytest.fixture
-def alloc(request, cluster, shared_alloc_on):
+def shared_alloc_on(cluster, shared_allocs):
+    return functools.partial(shared_allocs, cluster)
+
+
+@pytest.fixture
+def alloc(backend, shared_alloc_on):
     """An allocation on `cluster` whose one task, "main", sleeps. It is shared: leave it running."""
-    chosen = "driver" in request.fixturenames
-    return shared_alloc_on(request.getfixturevalue("driver") if chosen else RAW_EXEC)
+    return shared_alloc_on(backend.driver)
 
 
 @pytest.fixture
@@ -159,6 +243,29 @@ def new_cluster(request):
         def make(**options):
             cluster = stack.enter_context(Cluster(**options))
             request.node.stash.setdefault(CLUSTERS, []).append(cluster)
+            return cluster
+
+        yield make
+
+
+@pytest.fixture
+def new_backend(request, backend):
+    """Makes a started cluster like `cluster`, whose server is this test's alone and has these
+    settings. The options, those of Agent, are for the orch agent that is nearest to the tasks.
+    """
+    with contextlib.ExitStack() as stack:
+        def make(settings="", **options):
+            if backend.is_nomad:
+                front = request.getfixturevalue("shared_front")
+                cluster = stack.enter_context(Gateway(front.nomad, region=REGION))
+                stack.enter_context(stopping_new_jobs(cluster))
+            else:
+                cluster = stack.enter_context(Cluster(tls=True, acl=True))
+            request.node.stash.setdefault(CLUSTERS, []).append(cluster)
+            if backend.is_nomad:
+                cluster.add_server(front.link_settings() + settings, **options)
+            else:
+                cluster.start(0, settings).add_node(hosting(cluster), **options)
             return cluster
 
         yield make

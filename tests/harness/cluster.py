@@ -167,6 +167,11 @@ class Cluster:
         """That of the first server that runs, with the management token."""
         return self.api_of(next((each for each in self.servers if each.process), self.server))
 
+    @property
+    def admin_api(self):
+        """The one that takes changes to jobs, namespaces and ACLs."""
+        return self.api
+
     def api_of(self, server):
         return server.api.with_token(self.management_token)
 
@@ -188,13 +193,13 @@ class Cluster:
     def policy(self, rules):
         """Stores a policy and returns its name."""
         name = unique("policy")
-        self.api.put(f"/v1/acl/policy/{name}", {"Name": name, "Rules": rules})
+        self.admin_api.put(f"/v1/acl/policy/{name}", {"Name": name, "Rules": rules})
         return name
 
     def create_token(self, *policies, **fields):
         """Returns the whole record of a new client token."""
         token = {"Type": "client", "Policies": list(policies), **fields}
-        return self.api.put("/v1/acl/token", token)
+        return self.admin_api.put("/v1/acl/token", token)
 
     def token(self, *capabilities, namespace="default", rules=""):
         """The secret of a new token with these capabilities in one namespace, or these rules."""
@@ -205,25 +210,26 @@ class Cluster:
     def namespace(self):
         """Creates a namespace and returns its name."""
         name = unique("namespace")
-        self.api.put(f"/v1/namespace/{name}", {"Name": name})
+        self.admin_api.put(f"/v1/namespace/{name}", {"Name": name})
         return name
 
     def wait_for_node(self, node, status="ready"):
         """Returns the node's entry in the list, once it has that status."""
         def find():
-            nodes = self.api.get("/v1/nodes")
+            nodes = self.admin_api.get("/v1/nodes")
             return next((n for n in nodes if (n["Name"], n["Status"]) == (node.name, status)), None)
 
         return wait_until(find, f"{node.name} to be {status}")
 
     def submit(self, job):
-        reply = self.api.put("/v1/jobs", {"Job": job}, namespace=job["Namespace"])
+        reply = self.admin_api.put("/v1/jobs", {"Job": job}, namespace=job["Namespace"])
         if job not in self.jobs:
             self.jobs.append(job)
         return reply
 
     def allocs(self, job):
-        return self.api.get(f"/v1/job/{job['ID']}/allocations", namespace=job["Namespace"])
+        path = f"/v1/job/{job['ID']}/allocations"
+        return self.admin_api.get(path, namespace=job["Namespace"])
 
     def wait_for_allocs(self, job, count=1, status="running"):
         """Returns the job's allocations in that status, once there are so many. "running" means
@@ -248,4 +254,4 @@ class Cluster:
     def stop_job(self, job):
         """Does not wait for its tasks to end."""
         self.jobs = [other for other in self.jobs if other is not job]
-        return self.api.request("DELETE", f"/v1/job/{job['ID']}", namespace=job["Namespace"])
+        return self.admin_api.request("DELETE", f"/v1/job/{job['ID']}", namespace=job["Namespace"])

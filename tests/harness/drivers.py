@@ -3,15 +3,17 @@
 import contextlib
 import dataclasses
 import os
+import socket
 from pathlib import Path
 
 import psutil
 
 from . import jobs
 from .images import BUSYBOX_IMAGE, NO_SHELL_IMAGE, NO_TAR_IMAGE, Image
+from .network import network_of
 from .processes import is_alive
 from .programs import ORCH
-from .wait import wait_until
+from .wait import TIMEOUT, wait_until
 
 
 @dataclasses.dataclass(frozen=True)
@@ -107,7 +109,7 @@ class HostView:
             return min(found, key=lambda each: each.started, default=None)
 
         self._task = wait_until(find, f"the task of {alloc['ID']}")
-        self.task_pid = self._task.pids[0]
+        self.task_pid, self.variables = self._task.pids[0], self._task.variables
 
     def all_pids(self):
         """The host's PID for each one in the task's namespace."""
@@ -123,9 +125,16 @@ class HostView:
         """For a process that may be gone already."""
         wait_until(lambda: int(inner) not in self.all_pids(), f"the task's process {inner} to end")
 
+    def listen(self, port=0):
+        """A socket that listens on the task's loopback, as a server in the task would."""
+        with network_of(self.task_pid):
+            listener = socket.create_server(("127.0.0.1", port), backlog=4096)
+        listener.settimeout(TIMEOUT)
+        return listener
+
     def share_folder(self):
         """A new folder that both can write to: its path in the task, and on the host."""
-        inside = f"{self._task.variables['NOMAD_ALLOC_DIR']}/{jobs.unique('shared')}"
+        inside = f"{self.variables['NOMAD_ALLOC_DIR']}/{jobs.unique('shared')}"
         outside = Path(f"/proc/{self.task_pid}/root{inside}")
         outside.mkdir()
         outside.chmod(0o777)

@@ -52,7 +52,7 @@ def _copy_program(path, root, name):
         shutil.copy(library, copy)
 
 
-BUSYBOX_IMAGE = Image("busybox", programs=(("rsync", "rsync"),))
+BUSYBOX_IMAGE = Image("busybox", programs=(("printenv", "printenv"), ("rsync", "rsync")))
 NO_SHELL_IMAGE = Image("no-shell", applets=("cat", "echo", "head", "sleep", "true"))
 # Busybox's own shell would run its tar without a link in /bin.
 NO_TAR_IMAGE = Image(

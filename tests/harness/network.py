@@ -14,6 +14,21 @@ def _check(result):
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
 
 
+@contextlib.contextmanager
+def network_of(pid):
+    """Meanwhile this thread makes its sockets in the network namespace of that process."""
+    own, other = "/proc/thread-self/ns/net", f"/proc/{pid}/ns/net"
+    if os.readlink(own) == os.readlink(other):
+        yield
+        return
+    with open(own) as home, open(other) as away:
+        _check(LIBC.setns(away.fileno(), CLONE_NEWNET))
+        try:
+            yield
+        finally:
+            _check(LIBC.setns(home.fileno(), CLONE_NEWNET))
+
+
 class Network:
     """A context manager. Meanwhile this thread, and all that it starts, has only a new loopback."""
 

@@ -3,11 +3,31 @@
 import contextlib
 import functools
 
+from .cli import Cli
 from .cluster import Cluster
 from .drivers import RAW_EXEC
 from .nomad import NomadCluster
 
 REGION = "east"
+
+
+class Gateway(Cluster):
+    """Gateways of the NomadCluster `behind`, which is where run_job(), token() and the like go.
+    `api`, `orch` and `nomad` are aimed at a gateway, with Nomad's management token.
+    """
+
+    def __init__(self, behind, **options):
+        super().__init__(**options)
+        self.behind = behind
+        self.management_token = behind.management_token
+
+    @property
+    def admin_api(self):
+        return self.behind.api
+
+    @property
+    def nomad(self):
+        return Cli(self.behind.kind.program(), self.api, "NOMAD")
 
 
 class NomadFront:
@@ -20,10 +40,9 @@ class NomadFront:
             front.nomad.restart_node()
 
     `nomad` is a NomadCluster of that version with these drivers, and `alloc` a sleeping task in it
-    on the first of them. `gateway` is a Cluster that has that region as its own, and `neighbour`
-    an orch region that has it as a remote one. Both hold only a client certificate, and their
-    `api` and `orch` use Nomad's management token. `link` is more text for their `remote_region`
-    block, such as "shim = false".
+    on the first of them. `gateway` is a Gateway that has that region as its own, and `neighbour`
+    one that has it as a remote one. Both hold only a client certificate. `link` is more text for
+    their `remote_region` block, such as "shim = false".
     """
 
     def __init__(self, version=None, drivers=(RAW_EXEC,), link=""):
@@ -61,8 +80,7 @@ class NomadFront:
 
     @contextlib.contextmanager
     def new_front(self, region=REGION, settings="", servers=None, link=None, **options):
-        """Yields another Cluster of one gateway. `options` are those of Cluster, such as tls."""
-        with Cluster(region=region, **options) as cluster:
-            cluster.management_token = self.nomad.management_token
+        """Yields another Gateway, of one server. `options` are those of Cluster, such as tls."""
+        with Gateway(self.nomad, region=region, **options) as cluster:
             cluster.add_server(self.link_settings(servers, link) + settings)
             yield cluster

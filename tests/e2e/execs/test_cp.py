@@ -26,6 +26,8 @@ from harness.programs import ORCH
 from harness.relay import Relay
 from harness.wait import TIMEOUT, wait_until
 
+pytestmark = pytest.mark.each_backend
+
 ODD_NAMES = [b"caf\xc3\xa9", b"e\xcc\x81", b"\xff\xfe", b"two\nlines", b"n" * 255, b"-a: b\\"]
 
 
@@ -286,6 +288,7 @@ def test_a_short_archive_is_a_failure_and_leaves_no_part(tmp_path, length):
 
 
 @pytest.mark.root
+@pytest.mark.orch_only("a shim is started inside the task, as any exec is")
 def test_the_copying_process_is_confined_and_closed_to_the_task(cluster, shared_alloc_on, tmp_path):
     alloc = shared_alloc_on(EXEC)
     host = HostView(alloc)

@@ -7,10 +7,9 @@ import pytest
 
 from harness import JsonExec
 from harness.drivers import parse_status
-from harness.drivers import hosting
 from harness.execs import command, script
 
-pytestmark = pytest.mark.usefixtures("driver")
+pytestmark = [pytest.mark.each_backend, pytest.mark.usefixtures("driver")]
 
 AWKWARD_ARGUMENTS = [
     "", " ", "two words", "it's", '"quoted"', "back\\slash", "line\nbreak", "$HOME", "*", "a&b=c+d",
@@ -60,6 +59,7 @@ def test_the_command_is_looked_up_on_the_tasks_path(cluster, cli, driver):
 
 
 @pytest.mark.root
+@pytest.mark.orch_only("Nomad's drivers each choose other groups; test_shim.py compares those")
 def test_the_command_has_the_tasks_user_and_groups(cluster, cli, driver):
     user = pwd.getpwnam("nobody")
     alloc = cluster.run_job(driver.job(User="nobody"))
@@ -80,11 +80,10 @@ def test_another_user_can_write_to_its_directory_and_reopen_its_stdout(cluster, 
 
 
 @pytest.mark.parametrize("tty", ["false", "true"])
-def test_the_command_inherits_nothing_of_the_agents(new_cluster, driver, tty):
-    cluster = new_cluster().start(nodes=0)
+def test_the_command_inherits_nothing_of_the_agents(new_backend, driver, tty):
     with open(os.devnull) as inherited:
-        cluster.add_node(
-            hosting(cluster), env={"AGENT_SECRET": "hunter2"},
+        cluster = new_backend(
+            env={"AGENT_SECRET": "hunter2"},
             launch={"pass_fds": [inherited.fileno()], "restore_signals": False})
     alloc = cluster.run_job(driver.job())
 

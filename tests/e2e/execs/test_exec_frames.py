@@ -7,11 +7,14 @@ import uuid
 
 import pytest
 
+from harness.drivers import HostView
 from harness.execs import KIB, MIB, wait_for_end, wait_for_stalled_output
 from harness.native_exec import (
     ACK, DATA, FIRST_PIPE_WINDOW, HANG_UP, HEADER, RESIZE, SIGNAL, START, STDERR, STDOUT,
     NativeExec, ack_frame, data_frame, frame, start_frame,
 )
+
+pytestmark = pytest.mark.each_backend
 
 
 @pytest.fixture
@@ -21,10 +24,10 @@ def caller(cluster):
 
 
 def start_script(caller, alloc, text, **fields):
-    """Returns the shell's process ID."""
+    """Returns the shell's process ID on the host."""
     caller.send(start_frame(alloc, "sh", "-c", f"echo $$; {text}", **fields))
     caller.expect(b"\n")
-    return int(caller.stdout.split()[0])
+    return HostView(alloc).pids(caller.stdout.split()[0])[0]
 
 
 def test_input_sent_with_the_start_comes_back_before_the_ends_and_the_exit(caller, alloc):
@@ -95,9 +98,9 @@ def test_the_exit_names_the_signal(caller, alloc, control, number):
     assert (caller.wait(), caller.signal) == (128 + number, number)
 
 
-def test_the_start_may_carry_the_token(cluster, alloc):
+def test_the_start_may_carry_the_token(cluster, backend, alloc):
     for capabilities, outcome in [
-        (["alloc-exec", "alloc-node-exec"], (0, None)),
+        (backend.exec_rights, (0, None)),
         (["read-job"], (None, (403, "Permission denied"))),
     ]:
         with NativeExec(cluster.api.with_token("")) as caller:

@@ -8,7 +8,7 @@ from harness import TIMEOUT, JsonExec, is_alive, wait_until
 from harness.drivers import HostView
 from harness.execs import read_line, read_pids, script, wait_for_end, write_until_stalled
 
-pytestmark = pytest.mark.usefixtures("driver")
+pytestmark = [pytest.mark.each_backend, pytest.mark.usefixtures("driver")]
 
 FAMILY = "sleep 600 & echo $$ $!; wait"
 
@@ -67,6 +67,7 @@ def test_children_are_hung_up_after_a_normal_exit(cli, alloc, host):
     host.wait_for_end(cli.output(*script(alloc, "sleep 600 >/dev/null 2>&1 & echo $!")))
 
 
+@pytest.mark.orch_only("Nomad kills the shim with the task, so no status comes; see test_shim.py")
 def test_stopping_the_task_ends_its_execs(cluster, cli, driver):
     service = driver.job()
     alloc = cluster.run_job(service)

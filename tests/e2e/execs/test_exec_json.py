@@ -7,7 +7,9 @@ import pytest
 from websocket import ABNF, WebSocketBadStatusException
 
 from harness import JsonExec
-from harness.execs import MIB, wait_for_end
+from harness.execs import MIB
+
+pytestmark = pytest.mark.each_backend
 
 
 @pytest.fixture
@@ -92,13 +94,13 @@ def test_one_message_may_exceed_the_window(cluster, alloc):
     "not json", "[]", '{"stdin":{"data":"!!!!"}}', '{"stdin":{"data":"aGk"}}',
     '{"stdin":{"data":7}}',
 ])
-def test_a_malformed_message_ends_the_exec_with_a_reason(cluster, alloc, text):
+def test_a_malformed_message_ends_the_exec_with_a_reason(cluster, alloc, host, text):
     with JsonExec(cluster.api, alloc["ID"], ["sh", "-c", "echo $$; exec sleep 600"]) as caller:
         caller.expect(b"\n")
         caller.socket.send(text)
         assert caller.wait() is None
         assert caller.close_code != 1000 and caller.close_reason
-    wait_for_end(int(caller.stdout))
+    host.wait_for_end(caller.stdout)
 
 
 def test_a_terminal_merges_stderr_into_stdout(cluster, alloc):

@@ -7,9 +7,11 @@ import uuid
 
 import pytest
 
-from harness import TIMEOUT, JsonExec, Port, job, task
-from harness.drivers import HostView, hosting
+from harness import TIMEOUT, JsonExec, Port, job
+from harness.drivers import HostView
 from harness.execs import command, read_line, read_pids, script, wait_for_end
+
+pytestmark = pytest.mark.each_backend
 
 
 @pytest.mark.parametrize("code", [0, 1, 42, 255])
@@ -104,8 +106,8 @@ def test_a_bad_flag_gives_255_and_the_cause(cluster, alloc, flags, cause):
     assert_own_failure(cluster.orch.run(*command(alloc, "true", flags=flags)), cause)
 
 
-def test_a_finished_allocation_gives_255(cluster):
-    batch = job(task(command=["true"]), Type="batch")
+def test_a_finished_allocation_gives_255(cluster, backend):
+    batch = job(backend.task(command=["true"]), Type="batch")
     cluster.submit(batch)
     finished, = cluster.wait_for_allocs(batch, status="complete")
     result = cluster.orch.run(*command(finished, "true"))
@@ -113,9 +115,8 @@ def test_a_finished_allocation_gives_255(cluster):
     assert "not running" in result.stderr or "complete" in result.stderr
 
 
-def assert_ends_the_command_and_fails(new_cluster, service, victim, ending):
-    cluster = new_cluster()
-    cluster.start(1, 'sessions { resume_grace = "1s" }', hosting(cluster))
+def assert_ends_the_command_and_fails(new_backend, service, victim, ending):
+    cluster = new_backend('sessions { resume_grace = "1s" }')
     alloc = cluster.run_job(service)
     text = "sleep 600 & echo $$ $!; wait"
     with (cluster.orch.spawn(*script(alloc, text)) as caller,
@@ -132,14 +133,16 @@ def assert_ends_the_command_and_fails(new_cluster, service, victim, ending):
 
 
 @pytest.mark.parametrize("ending", ["kill", "stop"])
-def test_the_end_of_a_server_ends_the_command_and_never_looks_like_success(new_cluster, ending):
-    assert_ends_the_command_and_fails(new_cluster, job(), "server", ending)
+def test_the_end_of_a_server_ends_the_command_and_never_looks_like_success(
+        new_backend, backend, ending):
+    assert_ends_the_command_and_fails(new_backend, backend.job(), "server", ending)
 
 
 @pytest.mark.parametrize("ending", ["kill", "stop"])
+@pytest.mark.orch_only("it stops the node, which all tests share in Nomad")
 def test_the_end_of_a_node_ends_the_command_and_never_looks_like_success(
-        new_cluster, driver, ending):
-    assert_ends_the_command_and_fails(new_cluster, driver.job(), "node", ending)
+        new_backend, driver, ending):
+    assert_ends_the_command_and_fails(new_backend, driver.job(), "node", ending)
 
 
 def test_a_full_disk_under_stdout_does_not_look_like_success(cluster, alloc):

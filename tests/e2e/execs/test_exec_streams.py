@@ -11,6 +11,8 @@ from harness.execs import (
     KIB, MIB, command, read_line, read_pids, script, wait_for_stalled_output, write_until_stalled,
 )
 
+pytestmark = pytest.mark.each_backend
+
 # The window of a pipe, and the kernel's socket buffers on each hop.
 MOST_IN_FLIGHT = 64 * MIB
 
@@ -85,9 +87,9 @@ def test_unread_input_is_bounded_and_none_of_it_is_lost(cli, alloc):
         assert (caller.returncode, int(stdout)) == (0, written)
 
 
-def test_a_stalled_reader_holds_back_only_its_own_command(cli, alloc):
+def test_a_stalled_reader_holds_back_only_its_own_command(cli, alloc, host):
     with cli.spawn(*script(alloc, "echo $$; exec cat /dev/zero")) as stalled:
-        pid, = read_pids(stalled.stdout)
+        pid, = host.pids(*read_pids(stalled.stdout))
         assert wait_for_stalled_output(pid) < MOST_IN_FLIGHT
         assert len(cli.output(*script(alloc, f"head -c {4 * MIB} /dev/zero"))) == 4 * MIB
         assert is_alive(pid)

@@ -5,6 +5,8 @@ import pytest
 from harness import Authority, group, job, task, unique, wait_until
 from harness.execs import command
 
+pytestmark = pytest.mark.each_backend
+
 
 def identify(cli, *target, variable="NOMAD_ALLOC_ID", **options):
     return cli.output("alloc", "exec", *target, "printenv", variable, **options).strip()
@@ -21,6 +23,7 @@ def test_a_prefix_finds_the_allocation(cli, alloc, length):
     assert identify(cli, alloc["ID"][:length]) == alloc["ID"]
 
 
+@pytest.mark.orch_only("Nomad takes long to start 17 tasks; test_calls.py tests its prefixes")
 def test_an_ambiguous_prefix_is_refused(cluster):
     crowd = job(TaskGroups=[group(Count=17)])  # two of them must share their first hex digit
     cluster.submit(crowd)
@@ -28,25 +31,26 @@ def test_an_ambiguous_prefix_is_refused(cluster):
     assert refusal(cluster, max(digits, key=digits.count))
 
 
-def test_job_finds_the_job_of_that_exact_name(cluster, cli):
+def test_job_finds_the_job_of_that_exact_name(cluster, cli, backend):
     name = unique("web")
-    cluster.run_job(job(name=f"{name}-canary"))
-    alloc = cluster.run_job(job(name=name))
+    cluster.run_job(job(backend.task(), name=f"{name}-canary"))
+    alloc = cluster.run_job(job(backend.task(), name=name))
     assert identify(cli, "-job", name) == alloc["ID"]
 
 
-def test_job_passes_over_allocations_that_were_replaced(cluster):
+def test_job_passes_over_allocations_that_were_replaced(cluster, backend):
     name = unique("web")
-    old = cluster.run_job(job(name=name))
-    changed = job(task(Env={"VERSION": "2"}), name=name)
+    old = cluster.run_job(job(backend.task(), name=name))
+    changed = job(backend.task(Env={"VERSION": "2"}), name=name)
     cluster.submit(changed)
     assert cluster.wait_for_allocs(changed, status="complete")[0]["ID"] == old["ID"]
     new, = cluster.wait_for_allocs(changed)
     assert {identify(cluster.orch, "-job", name) for _ in range(5)} == {new["ID"]}
 
 
-def test_job_and_task_find_the_group_that_has_the_task(cluster):
-    both = job(TaskGroups=[group(task("web"), name="front"), group(task("db"), name="back")])
+def test_job_and_task_find_the_group_that_has_the_task(cluster, backend):
+    both = job(TaskGroups=[group(backend.task("web"), name="front"),
+                           group(backend.task("db"), name="back")])
     cluster.submit(both)
     cluster.wait_for_allocs(both, count=2)
     for name in "web", "db":
@@ -58,8 +62,8 @@ def test_an_unknown_job_is_named(cluster):
     assert "no-such-job" in refusal(cluster, "-job", "no-such-job")
 
 
-def test_task_picks_one_of_several(cluster, cli):
-    alloc = cluster.run_job(job(task("web"), task("sidecar")))
+def test_task_picks_one_of_several(cluster, cli, backend):
+    alloc = cluster.run_job(job(backend.task("web"), backend.task("sidecar")))
     for name in "web", "sidecar":
         assert identify(cli, "-task", name, alloc["ID"], variable="NOMAD_TASK_NAME") == name
 
@@ -69,20 +73,21 @@ def test_several_tasks_are_listed_when_none_is_picked(cluster):
     assert "web" in message and "sidecar" in message
 
 
-def test_the_namespace_tells_jobs_of_one_name_apart(cluster, cli):
+def test_the_namespace_tells_jobs_of_one_name_apart(cluster, cli, backend):
     name, namespace = unique("web"), cluster.namespace()
-    here = cluster.run_job(job(name=name))
-    there = cluster.run_job(job(name=name, Namespace=namespace))
+    here = cluster.run_job(job(backend.task(), name=name))
+    there = cluster.run_job(job(backend.task(), name=name, Namespace=namespace))
     assert identify(cli, "-job", name) == here["ID"]
     assert identify(cli, "-namespace", namespace, "-job", name) == there["ID"]
     assert identify(cli, "-namespace", namespace, there["ID"][:8]) == there["ID"]
     assert identify(cli, "-job", name, env={"NOMAD_NAMESPACE": namespace}) == there["ID"]
 
 
-def test_the_servers_own_region_may_be_named(cli, alloc):
-    assert identify(cli, "-region", "global", alloc["ID"]) == alloc["ID"]
+def test_the_servers_own_region_may_be_named(cluster, cli, alloc):
+    assert identify(cli, "-region", cluster.region, alloc["ID"]) == alloc["ID"]
 
 
+@pytest.mark.orch_only("Nomad routes an exec to its own nodes")
 def test_each_exec_runs_on_its_allocations_node(new_cluster):
     cluster = new_cluster().start(nodes=2)
     everywhere = job(Type="system")
@@ -93,6 +98,7 @@ def test_each_exec_runs_on_its_allocations_node(new_cluster):
         assert directory.startswith(f"{data_dirs[alloc['NodeName']]}/")
 
 
+@pytest.mark.orch_only("it is about the links between orch's agents")
 def test_certificates_made_by_nomad_serve(new_cluster, nomad, tmp_path):
     cluster = new_cluster(tls=Authority(tmp_path, nomad), acl=True, region="east").start()
     alloc = cluster.run_job(job())
@@ -101,6 +107,7 @@ def test_certificates_made_by_nomad_serve(new_cluster, nomad, tmp_path):
 
 
 @pytest.mark.parametrize("victim", ["server", "node"])
+@pytest.mark.orch_only("test_shim_outages.py restarts the gateway and Nomad's agents")
 def test_exec_reaches_the_same_task_after_an_agent_is_killed_and_restarted(new_cluster, victim):
     cluster = new_cluster(tls=True, acl=True).start()
     alloc = cluster.run_job(job(task(command=["sh", "-c", "echo $$ >>starts; exec sleep 600"])))

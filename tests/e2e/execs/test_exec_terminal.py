@@ -5,8 +5,10 @@ import time
 
 import pytest
 
-from harness import TIMEOUT, JsonExec, is_alive, job, wait_until
+from harness import TIMEOUT, JsonExec, is_alive, wait_until
 from harness.execs import command, script, wait_for_end, wait_for_stalled_output
+
+pytestmark = pytest.mark.each_backend
 
 WHICH_ARE_TERMINALS = "for fd in 0 1 2; do [ -t $fd ] && printf T || printf -; done"
 SLOW_TERMINAL_BYTES_PER_SECOND = 200_000
@@ -194,9 +196,10 @@ def test_raw_mode_is_undone_after_a_refusal(cluster, alloc):
         assert terminal.output.endswith(b"\r\n")
 
 
-def test_raw_mode_is_undone_when_the_server_dies(new_cluster):
-    cluster = new_cluster().start(server_settings='sessions { resume_grace = "1s" }')
-    with cluster.orch.terminal(*script(cluster.run_job(job()), "echo ready; read x")) as terminal:
+def test_raw_mode_is_undone_when_the_server_dies(new_backend, backend):
+    cluster = new_backend('sessions { resume_grace = "1s" }')
+    alloc = cluster.run_job(backend.job())
+    with cluster.orch.terminal(*script(alloc, "echo ready; read x")) as terminal:
         terminal.expect("ready")
         wait_for_raw_mode(terminal)
         cluster.server.kill()

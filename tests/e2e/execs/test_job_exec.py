@@ -5,13 +5,14 @@ import json
 
 import pytest
 
-from harness import job
-from harness.execs import wait_for_end
+from harness.drivers import HostView
+
+pytestmark = pytest.mark.each_backend
 
 
 @pytest.fixture
-def fleet(cluster):
-    service = job()
+def fleet(cluster, backend):
+    service = backend.job()
     service["TaskGroups"][0]["Count"] = 4
     cluster.submit(service)
     return service["ID"], cluster.wait_for_allocs(service, 4)
@@ -32,7 +33,7 @@ def test_lines_stay_whole_and_name_their_allocation(cluster, fleet):
 def test_a_stuck_or_failing_target_holds_up_no_other(cluster, fleet):
     text = r"""case $NOMAD_ALLOC_INDEX in
         0) echo $$; exec sleep 600;; 1) exit 3;;
-        2) printf '\377';; 3) head -c 2M /dev/zero;; esac"""
+        2) printf '\377';; 3) head -c 2097152 /dev/zero;; esac"""
     result = cluster.orch.run("job", "exec", "-json", "-timeout", "5s", fleet[0], "sh", "-c", text)
     results = [json.loads(line) for line in result.stdout.splitlines()]
     stuck, failed, binary, long = sorted(results, key=lambda each: each["Name"])
@@ -42,7 +43,8 @@ def test_a_stuck_or_failing_target_holds_up_no_other(cluster, fleet):
     assert failed["ExitCode"] == 3
     assert base64.b64decode(binary["StdoutBase64"]) == b"\xff"
     assert long["Truncated"] and len(long["Stdout"]) == 1 << 20
-    wait_for_end(int(stuck["Stdout"]))
+    first = min(fleet[1], key=lambda each: each["Name"])
+    HostView(first).wait_for_end(stuck["Stdout"])
 
 
 def test_refusals_and_empty_selections_are_failures(cluster, fleet):

@@ -13,28 +13,39 @@ import time
 import pytest
 
 from harness import TIMEOUT, job, wait_until
+from harness.drivers import EXEC, HostView
 from harness.execs import MIB, read_line, session_of
 from harness.native_exec import NativeExec, start_frame
 
-# Answers with the hash of what it got, so only after a half close.
-SERVER = """
-import hashlib, os, socketserver
-class Handler(socketserver.StreamRequestHandler):
-    def handle(self):
-        data = self.rfile.read()
-        self.wfile.write(hashlib.sha256(data).digest() + data)
-socketserver.ThreadingTCPServer.request_queue_size = 128
-address = ("127.0.0.1", int(os.environ["NOMAD_PORT_echo"]))
-socketserver.ThreadingTCPServer(address, Handler).serve_forever()
-"""
 
-
-def serving_job(driver="raw_exec", mode="host"):
-    service = job()
-    group = service["TaskGroups"][0]
-    group["Networks"] = [{"Mode": mode, "DynamicPorts": [{"Label": "echo"}, {"Label": "idle"}]}]
-    group["Tasks"][0].update(Driver=driver, Config={"command": "python3", "args": ["-c", SERVER]})
+def serving_job(backend, mode="host"):
+    service = backend.job()
+    service["TaskGroups"][0]["Networks"] = [
+        {"Mode": mode, "DynamicPorts": [{"Label": "echo"}, {"Label": "idle"}]}]
     return service
+
+
+@contextlib.contextmanager
+def echo_server(alloc):
+    """On the task's port "echo". Answers with the hash of what it got, so after a half close."""
+    def answer(connection):
+        with connection:
+            data = connection.makefile("rb").read()
+            connection.sendall(hashlib.sha256(data).digest() + data)
+
+    def serve():
+        with contextlib.suppress(OSError):
+            while True:
+                pool.submit(answer, listening.accept()[0])
+
+    host = HostView(alloc)
+    with host.listen(int(host.variables["NOMAD_PORT_echo"])) as listening, \
+            concurrent.futures.ThreadPoolExecutor(64) as pool:
+        pool.submit(serve)
+        try:
+            yield
+        finally:
+            listening.shutdown(socket.SHUT_RDWR)
 
 
 def read_port(process):
@@ -50,10 +61,9 @@ def forward(cluster, alloc, remote, token):
 
 
 @pytest.fixture
-def listener():
-    """Stands for a task's server, so that a test holds both ends of each connection."""
-    with socket.create_server(("127.0.0.1", 0), backlog=4096) as listening:
-        listening.settimeout(TIMEOUT)
+def listener(host):
+    """Stands for a server in `alloc`, so that a test holds both ends of each connection."""
+    with host.listen() as listening:
         yield listening
 
 
@@ -102,23 +112,22 @@ def answers(port):
         return exchange(port, b"up?")
 
 
-@pytest.mark.parametrize("driver, mode", [
-    ("raw_exec", "host"), pytest.param("exec", "none", marks=pytest.mark.root)])
-def test_many_connections_keep_their_bytes_and_half_closes(cluster, driver, mode):
-    alloc = cluster.run_job(serving_job(driver, mode))
+def test_many_connections_keep_their_bytes_and_half_closes(cluster, backend, driver):
+    alloc = cluster.run_job(serving_job(backend, "none" if driver == EXEC else "host"))
     payloads = [b"", os.urandom(12 * MIB), *(os.urandom(50_000) for _ in range(30))]
-    with forward(cluster, alloc, "echo", cluster.token("alloc-port-forward")) as (port, _):
-        wait_until(lambda: answers(port), "the task to listen")
+    token = cluster.token(*backend.forward_rights)
+    with echo_server(alloc), forward(cluster, alloc, "echo", token) as (port, _):
         with concurrent.futures.ThreadPoolExecutor(len(payloads)) as pool:
             replies = list(pool.map(lambda data: exchange(port, data), payloads))
     assert replies == [hashlib.sha256(data).digest() + data for data in payloads]
     assert len(sessions_of(cluster, alloc)) == 1
 
 
-def test_a_closed_port_resets_that_connection_alone_and_says_why(cluster, listener):
-    alloc = cluster.run_job(serving_job())
-    with cluster.orch.spawn("alloc", "port-forward", alloc["ID"], "idle",
-                            route_to(listener)) as process:
+def test_a_closed_port_resets_that_connection_alone_and_says_why(cluster, backend):
+    alloc = cluster.run_job(serving_job(backend))
+    with HostView(alloc).listen() as listener, cluster.orch.spawn(
+            "alloc", "port-forward", alloc["ID"], "idle", route_to(listener)) as process:
+        route = route_to(listener)
         closed, served = read_port(process), read_port(process)
         with connected(served, listener) as (near, far):
             assert_turned_away(closed)
@@ -126,7 +135,7 @@ def test_a_closed_port_resets_that_connection_alone_and_says_why(cluster, listen
             assert_passes(near, far)
         process.terminate()
     (session,) = sessions_of(cluster, alloc)
-    assert session["Command"] == ["idle", str(listener.getsockname()[1])]
+    assert session["Command"] == ["idle", route.removeprefix("0:")]
 
 
 def test_a_stalled_connection_blocks_no_other_and_loses_nothing(cluster, alloc, listener):
@@ -162,6 +171,7 @@ def test_a_reset_is_passed_on_in_either_direction(cluster, alloc, listener):
                 assert_reset(other)
 
 
+@pytest.mark.orch_only("it restarts a node; test_shim_outages.py restarts a gateway")
 def test_2000_connections_outlast_a_restart_of_the_server(new_cluster, listener):
     hard_limit = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     if hard_limit < 4200:
@@ -194,6 +204,7 @@ def test_2000_connections_outlast_a_restart_of_the_server(new_cluster, listener)
             assert_passes(near, far)
 
 
+@pytest.mark.orch_only("it limits the descriptors of a node")
 def test_a_token_gets_half_of_the_nodes_descriptors_and_an_idle_session_is_replaced(
         new_cluster, listener):
     cluster = new_cluster(acl=True).start(
@@ -215,17 +226,17 @@ def test_a_token_gets_half_of_the_nodes_descriptors_and_an_idle_session_is_repla
 
 
 @pytest.mark.parametrize("cause", ["killed by", "access was lost", "has ended"])
-def test_a_kill_a_revocation_or_the_allocations_end_ends_the_command(cluster, cause):
-    service = serving_job()
+def test_a_kill_a_revocation_or_the_allocations_end_ends_the_command(cluster, backend, cause):
+    service = serving_job(backend)
     alloc = cluster.run_job(service)
-    token = cluster.token("alloc-port-forward")
+    token = cluster.token(*backend.forward_rights)
     with cluster.orch.spawn("alloc", "port-forward", alloc["ID"], "echo", token=token) as process:
         port = read_port(process)
         session = session_of(cluster.api, alloc)
         if cause == "killed by":
             cluster.orch.output("session", "kill", session["ID"])
         elif cause == "access was lost":
-            cluster.api.delete(f"/v1/acl/token/{session['AccessorID']}")
+            cluster.admin_api.delete(f"/v1/acl/token/{session['AccessorID']}")
         else:
             cluster.stop_job(service)
             wait_until(lambda: not answers(port) and process.poll(), "the command to end")
@@ -250,8 +261,9 @@ def test_a_program_forwards_one_connection_or_only_the_ports_that_it_named(
         multiplexed.until(lambda: b"not started for this port\n" in multiplexed.stdout)
 
 
-def test_only_the_allocations_own_ports_are_open_without_node_exec(cluster):
-    alloc = cluster.run_job(serving_job())
+@pytest.mark.orch_only("in Nomad a forward takes the rights of an exec; see test_shim.py")
+def test_only_the_allocations_own_ports_are_open_without_node_exec(cluster, backend):
+    alloc = cluster.run_job(serving_job(backend))
 
     def refusal(remote, *capabilities):
         result = cluster.orch.run("alloc", "port-forward", alloc["ID"], remote,

@@ -9,6 +9,8 @@ import pytest
 from harness import TIMEOUT
 from harness.execs import MIB
 
+pytestmark = pytest.mark.each_backend
+
 
 @pytest.fixture
 def rsync(cluster):
@@ -21,9 +23,10 @@ def rsync(cluster):
     return run
 
 
-def test_tree_goes_up_and_comes_back(rsync, alloc, tmp_path):
+def test_tree_goes_up_and_comes_back(rsync, alloc, host, tmp_path):
+    inside, outside = host.share_folder()
     data = random.Random(0).randbytes(2 * MIB)
-    here, there, back = tmp_path / "here", tmp_path / "over there", tmp_path / "back"
+    here, there, back = tmp_path / "here", f"{inside}/over there", tmp_path / "back"
     here.mkdir()
     (here / "link").symlink_to("data")
     for content in data, data[:MIB] + b"changed" + data[MIB:]:
@@ -31,7 +34,7 @@ def test_tree_goes_up_and_comes_back(rsync, alloc, tmp_path):
         up = rsync("-s", f"{here}/", f"{alloc['ID'][:8]}:{there}/")
         down = rsync("-s", f"{alloc['JobID']}:{there}/", f"{back}/", flags="-task main -job")
         assert (up.returncode, up.stderr, down.returncode, down.stderr) == (0, "", 0, "")
-        for copy in there, back:
+        for copy in outside / "over there", back:
             assert (copy / "link").is_symlink() and (copy / "link").read_bytes() == content
 
 

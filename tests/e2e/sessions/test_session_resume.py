@@ -16,12 +16,15 @@ import msgpack
 import psutil
 import pytest
 
-from harness import ORCH, TIMEOUT, Cli, Cluster, JsonExec, is_alive, job, wait_until
+from harness import ORCH, TIMEOUT, Cli, Cluster, JsonExec, job, wait_until
+from harness.drivers import HostView
 from harness.etcd import Etcd
 from harness.execs import (MIB, command, read_line, read_pids, script, session_of, wait_for_end,
                            wait_for_stalled_output)
 from harness.native_exec import START, NativeExec, frame, start_frame
 from harness.relay import Relay
+
+pytestmark = pytest.mark.each_backend
 
 SECRET = "a secret of sixteen bytes"
 
@@ -95,6 +98,7 @@ def trio(shared_trio):
 
 
 @pytest.mark.full
+@pytest.mark.orch_only("it needs orch's own node behind three servers")
 def test_a_gibibyte_passes_through_cat_while_servers_die_and_links_break(trio):
     total, fault_count = 1024 * MIB, 24
     noise = random.Random(1).randbytes(MIB - 8)
@@ -142,6 +146,7 @@ def read_some(pipe):
     return os.read(pipe.fileno(), MIB)
 
 
+@pytest.mark.orch_only("it needs orch's own node behind three servers")
 def test_a_caller_resumes_through_another_server_when_its_own_stays_dead(trio):
     first = trio.keeper()
     with trio.orch_at(first).spawn(*script(trio.alloc, "cat; exit 4")) as caller:
@@ -151,6 +156,7 @@ def test_a_caller_resumes_through_another_server_when_its_own_stays_dead(trio):
         assert (caller.communicate(timeout=TIMEOUT), caller.returncode) == ((b"", b""), 4)
 
 
+@pytest.mark.orch_only("it needs orch's own node behind three servers")
 def test_a_rolling_restart_keeps_an_owner_and_a_watcher(trio):
     orch = trio.orch_at(trio.cluster.server)
     alloc = trio.cluster.run_job(job())
@@ -168,6 +174,7 @@ def test_a_rolling_restart_keeps_an_owner_and_a_watcher(trio):
             assert owner.output.count(b"got ") == watcher.output.count(b"got ") == 3
 
 
+@pytest.mark.orch_only("it needs orch's own node behind three servers")
 def test_a_session_in_another_region_resumes(trio, new_cluster):
     west = trio.cluster
     east = new_cluster(tls=west.authority, region="east")
@@ -183,10 +190,10 @@ def test_a_session_in_another_region_resumes(trio, new_cluster):
         assert (caller.communicate(timeout=TIMEOUT), caller.returncode) == ((b"", b""), 6)
 
 
-def test_a_command_that_ends_while_its_caller_is_away_loses_nothing(cluster, alloc, relay):
+def test_a_command_that_ends_while_its_caller_is_away_loses_nothing(cluster, alloc, host, relay):
     text = "trap 'echo out; echo err >&2; exit 42' USR1; echo $$; sleep 60 >&- 2>&- & wait"
     with through(relay, cluster.api).spawn(*script(alloc, text)) as caller:
-        (pid,) = read_pids(caller.stdout)
+        (pid,) = host.pids(*read_pids(caller.stdout))
         with relay.down():
             os.kill(pid, signal.SIGUSR1)
             wait_for_end(pid)
@@ -194,11 +201,11 @@ def test_a_command_that_ends_while_its_caller_is_away_loses_nothing(cluster, all
         assert caller.returncode == 42
 
 
-def test_output_goes_on_after_a_resume_that_found_stdout_full(cluster, relay):
-    alloc = cluster.run_job(job())
+def test_output_goes_on_after_a_resume_that_found_stdout_full(cluster, backend, relay):
+    alloc = cluster.run_job(backend.job())
     text = f"echo $$; exec head -c {32 * MIB} /dev/zero"
     with through(relay, cluster.api).spawn(*script(alloc, text)) as caller:
-        wait_for_stalled_output(*read_pids(caller.stdout))
+        wait_for_stalled_output(*HostView(alloc).pids(*read_pids(caller.stdout)))
         with relay.down():
             session_of(cluster.api, alloc, "reconnecting")
         session_of(cluster.api, alloc, "running")
@@ -221,12 +228,12 @@ def test_a_terminal_says_that_it_reconnects_and_keeps_what_was_typed(cluster, al
         assert terminal.wait() == 3
 
 
-def test_both_ends_give_up_when_the_grace_is_over(new_cluster):
-    cluster = new_cluster().start(server_settings='sessions { resume_grace = "500ms" }')
-    alloc = cluster.run_job(job())
+def test_both_ends_give_up_when_the_grace_is_over(new_backend, backend):
+    cluster = new_backend('sessions { resume_grace = "500ms" }')
+    alloc = cluster.run_job(backend.job())
     with Relay(cluster.api.port) as relay, \
             through(relay, cluster.api).spawn(*script(alloc, "echo $$; exec sleep 60")) as caller:
-        pids = read_pids(caller.stdout)
+        pids = HostView(alloc).pids(*read_pids(caller.stdout))
         with relay.down():
             wait_for_end(*pids)
             assert caller.wait(TIMEOUT) == 255
@@ -235,31 +242,31 @@ def test_both_ends_give_up_when_the_grace_is_over(new_cluster):
 
 
 # In the next three, the default grace is longer than a test waits.
-def test_a_deliberate_end_gets_no_grace(cluster, alloc):
+def test_a_deliberate_end_gets_no_grace(cluster, alloc, host):
     with cluster.orch.terminal(*script(alloc, 'echo "pid $$."; exec sleep 600')) as terminal:
-        pid = int(terminal.expect(r"pid (\d+)\.")[1])
+        pid, = host.pids(terminal.expect(r"pid (\d+)\.")[1])
         terminal.type("\r~.")
         assert terminal.wait() == 129
     wait_for_end(pid)
 
 
-def test_a_caller_that_will_not_resume_gets_no_grace(cluster, alloc, relay):
+def test_a_caller_that_will_not_resume_gets_no_grace(cluster, alloc, host, relay):
     arguments = script(alloc, "echo $$; exec sleep 600", flags=["-resume=false"])
     with through(relay, cluster.api).spawn(*arguments) as caller:
-        pids = read_pids(caller.stdout)
+        pids = host.pids(*read_pids(caller.stdout))
         relay.cut()
         assert caller.wait(TIMEOUT) == 255
         assert b"lost the connection" in caller.stderr.read()
     wait_for_end(*pids)
 
 
-def test_a_caller_in_nomads_dialect_gets_no_grace(cluster, alloc):
+def test_a_caller_in_nomads_dialect_gets_no_grace(cluster, alloc, host):
     with JsonExec(cluster.api, alloc["ID"], ["sh", "-c", "echo $$; exec sleep 600"]) as caller:
         caller.expect(b"\n")
-    wait_for_end(int(caller.stdout))
+    host.wait_for_end(caller.stdout)
 
 
-def test_only_the_token_and_secret_that_started_a_session_resume_it(cluster, alloc):
+def test_only_the_token_and_secret_that_started_a_session_resume_it(cluster, alloc, host):
     owner = cluster.api.with_token(cluster.token("alloc-exec", "alloc-node-exec", "read-job"))
     with NativeExec(owner) as first:
         first.send(start_frame(alloc, "sh", "-c", "echo $$; exec cat", ResumeSecret=SECRET))
@@ -278,19 +285,19 @@ def test_only_the_token_and_secret_that_started_a_session_resume_it(cluster, all
         with resume(api, secret) as refused:
             refused.wait()
             assert (refused.error[0], refused.session_id) == (status, None)
-    assert is_alive(int(first.stdout))
+    assert int(first.stdout) in host.all_pids()
     with resume(owner, SECRET) as second:
         second.write(b"again")
         second.close_stdin()
         assert (second.wait(), second.stdout) == (0, b"again")
 
 
-def test_a_start_that_is_sent_twice_runs_once(cluster, alloc, tmp_path):
-    runs = tmp_path / "runs"
+def test_a_start_that_is_sent_twice_runs_once(cluster, alloc, host):
+    inside, outside = host.share_folder()
 
     def start(attempt):
-        return start_frame(alloc, "sh", "-c", f"echo $$ | tee -a {runs}; cat", Attempt=attempt,
-                           SessionID=session_id, ResumeSecret=SECRET)
+        return start_frame(alloc, "sh", "-c", f"echo $$ | tee -a {inside}/runs; cat",
+                           Attempt=attempt, SessionID=session_id, ResumeSecret=SECRET)
 
     session_id = str(uuid.uuid4())
     with NativeExec(cluster.api, acknowledges=False) as first, NativeExec(cluster.api) as second, \
@@ -304,9 +311,10 @@ def test_a_start_that_is_sent_twice_runs_once(cluster, alloc, tmp_path):
         assert first.error[0] == delayed.error[0] == 409
         second.close_stdin()
         assert second.wait() == 0
-    assert runs.read_bytes() == first.stdout == second.stdout
+    assert (outside / "runs").read_bytes() == first.stdout == second.stdout
 
 
+@pytest.mark.orch_only("it kills a node; test_shim_outages.py does the like to a gateway")
 def test_a_start_that_only_an_earlier_agent_saw_is_not_run_again(new_cluster, tmp_path):
     runs, session_id = tmp_path / "runs", str(uuid.uuid4())
 

@@ -5,9 +5,12 @@ import signal
 
 import pytest
 
-from harness import ORCH, Cli, job, wait_until
+from harness import ORCH, Cli, wait_until
+from harness.drivers import HostView
 from harness.execs import MIB, read_line, script, session_of, wait_for_end
 from harness.relay import Relay
+
+pytestmark = pytest.mark.each_backend
 
 # Runs each line that is typed.
 SHELL = 'echo "pid $$."; while read -r line; do eval "$line"; done'
@@ -15,9 +18,9 @@ EXEC = ("alloc-exec", "alloc-node-exec", "read-job")
 
 
 @pytest.fixture
-def alloc(cluster):
+def alloc(cluster, backend):
     """Its own, so that the test's session is the only one."""
-    return cluster.run_job(job())
+    return cluster.run_job(backend.job())
 
 
 def attach(cluster, alloc, *flags, state="running", **options):
@@ -25,7 +28,9 @@ def attach(cluster, alloc, *flags, state="running", **options):
     return cluster.orch.terminal("session", "attach", *flags, session["ID"][:13], **options)
 
 
-def named_token(cluster, name, *capabilities):
+def named_token(cluster, backend, name, *capabilities):
+    if backend.is_nomad:  # its policies have no words for sessions
+        return cluster.create_token(Type="management", Name=name)["SecretID"]
     listed = ", ".join(f'"{each}"' for each in capabilities)
     policy = cluster.policy(f'namespace "default" {{ capabilities = [{listed}] }}')
     return cluster.create_token(policy, Name=name)["SecretID"]
@@ -46,12 +51,12 @@ def owner(cluster, alloc):
 
 
 def test_a_detached_terminal_runs_on_and_comes_back_with_its_recent_output(
-        cluster, alloc, owner, tmp_path):
-    go, done = tmp_path / "go", tmp_path / "done"
-    owner.type(f"until [ -e {go} ]; do sleep 0.02; done; seq 200000; touch {done}\r")
+        cluster, alloc, host, owner):
+    inside, outside = host.share_folder()
+    owner.type(f"cd {inside}; until [ -e go ]; do sleep 0.02; done; seq 200000; touch done\r")
     detach(owner)
-    go.touch()
-    wait_until(done.exists, "far more output than a window holds")
+    (outside / "go").touch()
+    wait_until((outside / "done").exists, "far more output than a window holds")
     with attach(cluster, alloc, state="detached", size=(33, 99)) as back:
         back.expect(r"199999\r\n200000\r\n")
         assert 60_000 < len(back.output) < 80_000
@@ -72,11 +77,11 @@ def test_a_detach_whose_answer_is_lost_still_counts(cluster, alloc):
             assert terminal.wait() == 0
 
 
-def test_a_detached_terminal_is_ended_after_its_grace(new_cluster):
-    cluster = new_cluster().start(server_settings='sessions { detach_grace = "300ms" }')
-    alloc = cluster.run_job(job())
+def test_a_detached_terminal_is_ended_after_its_grace(new_backend, backend):
+    cluster = new_backend('sessions { detach_grace = "300ms" }')
+    alloc = cluster.run_job(backend.job())
     with cluster.orch.terminal(*script(alloc, SHELL)) as terminal:
-        pid = int(terminal.expect(r"pid (\d+)\.")[1])
+        pid, = HostView(alloc).pids(terminal.expect(r"pid (\d+)\.")[1])
         detach(terminal)
     wait_for_end(pid)
     session = session_of(cluster.api, alloc, "ended")
@@ -94,8 +99,8 @@ def test_the_owner_takes_a_terminal_over_from_elsewhere(cluster, alloc, owner):
         assert second.wait() == 2
 
 
-def test_a_watcher_sees_all_types_nothing_and_is_announced(cluster, alloc, owner):
-    token = named_token(cluster, "wanda", "session-watch")
+def test_a_watcher_sees_all_types_nothing_and_is_announced(cluster, backend, alloc, owner):
+    token = named_token(cluster, backend, "wanda", "session-watch")
     with attach(cluster, alloc, token=token) as watcher:
         owner.expect("wanda is watching")
         watcher.expect(f"pid {owner.pid}")
@@ -109,9 +114,9 @@ def test_a_watcher_sees_all_types_nothing_and_is_announced(cluster, alloc, owner
     assert owner.wait() == 3
 
 
-def test_a_guest_types_but_the_owner_sets_the_size(cluster, alloc, owner):
-    watching = named_token(cluster, "wanda", "session-watch")
-    joining = named_token(cluster, "joe", "session-join", "session-watch", *EXEC)
+def test_a_guest_types_but_the_owner_sets_the_size(cluster, backend, alloc, owner):
+    watching = named_token(cluster, backend, "wanda", "session-watch")
+    joining = named_token(cluster, backend, "joe", "session-join", "session-watch", *EXEC)
     with attach(cluster, alloc, token=watching) as watcher:
         watcher.expect("pid")
         with attach(cluster, alloc, "-write", token=joining, size=(50, 150)) as guest:
