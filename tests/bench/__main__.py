@@ -1,4 +1,4 @@
-"""Runs each measure on each system in turn, and prints a Markdown table."""
+"""Runs each measure on each system in turn, and prints Markdown tables."""
 
 import argparse
 import collections
@@ -9,11 +9,13 @@ import statistics
 import sys
 
 from harness import find_nomad
+from harness.drivers import DOCKER, EXEC, RAW_EXEC
 from harness.programs import NOMAD_VERSION
 
-from .measures import MEASURES
-from .systems import BASELINE, SYSTEMS
+from .measures import FRONT_MEASURES, MEASURES
+from .systems import BASELINE, SYSTEMS, in_front_of_nomad
 
+DRIVERS = {driver.name: driver for driver in (RAW_EXEC, EXEC, DOCKER)}
 SIZES = [
     ("rounds", 5, "turns that each system gets"),
     ("execs", 20, "runs of `true` in a round"),
@@ -37,25 +39,36 @@ def parse_options():
     for name, default, meaning in SIZES:
         parser.add_argument(
             f"--{name}", type=positive, default=default, metavar="N", help=f"{meaning} ({default})")
-    parser.add_argument("--only", choices=SYSTEMS, action="append", help="measure just this system")
+    parser.add_argument(
+        "table", nargs="?", choices=("alone", "nomad"),
+        help="measure just orch on its own nodes, or just orch in front of Nomad")
+    parser.add_argument("--only", choices=SYSTEMS, action="append",
+                        help="measure just this system, for the first table")
+    parser.add_argument("--driver", choices=DRIVERS, default=RAW_EXEC.name,
+                        help="that of the task in front of Nomad (%(default)s)")
     parser.add_argument(
         "--rows", default="", metavar="REGEX", help="measure just the rows whose label matches")
     parser.add_argument("--chart", metavar="FILE.svg", help="also draw the main rows")
     options = parser.parse_args()
-    options.measures = [
-        measure for measure in MEASURES
-        if any(re.search(options.rows, row.label) for row in measure.rows)]
-    if not options.measures:
+
+    def chosen(measures):
+        return [measure for measure in measures
+                if any(re.search(options.rows, row.label) for row in measure.rows)]
+
+    options.measures = chosen(MEASURES) if options.table != "nomad" else []
+    options.front_measures = (
+        chosen(FRONT_MEASURES) if options.table != "alone" and not options.only else [])
+    if not options.measures and not options.front_measures:
         parser.error(f"no row has a label that matches {options.rows!r}")
     return options
 
 
-def collect(systems, options):
+def collect(systems, measures, options):
     """Samples by measure and system. Taking turns spreads the machine's noise over all of them."""
     samples = collections.defaultdict(list)
     for number in range(options.rounds):
         print(f"round {number + 1} of {options.rounds}", file=sys.stderr)
-        for measure in options.measures:
+        for measure in measures:
             if measure.repeats or number == 0:
                 for name, system in systems.items():
                     if name in (measure.systems or systems):
@@ -76,8 +89,8 @@ def advantage(row, own, other):
     return f" ({own / other if row.more_is_better else other / own:.2f}x)"
 
 
-def tabulate(names, figures):
-    yield ["", *names]
+def tabulate(title, names, figures):
+    yield [title, *names]
     for row, by_system in figures.items():
         def cell(name):
             ratio = advantage(row, by_system.get("orch"), by_system[name]) * (name != "orch")
@@ -94,21 +107,37 @@ def print_table(lines):
         print("|", " | ".join([label.ljust(first), *map(str.rjust, cells, others)]), "|")
 
 
-def main():
-    options = parse_options()
-    names = [name for name in SYSTEMS if name in (options.only or SYSTEMS)]
-    if BASELINE in names and not find_nomad():
-        sys.exit(f"Nomad {NOMAD_VERSION} is not on PATH or in NOMAD_BINARY; try --only orch")
+def compare(title, systems, measures, options):
+    """Prints a table, and returns its figures."""
+    figures = summarise(systems, measures, collect(systems, measures, options))
+    print_table(list(tabulate(title, systems, figures)))
+    print()
+    return figures
+
+
+def compare_alone(names, options):
     with contextlib.ExitStack() as stack:
-        samples = collect({name: stack.enter_context(SYSTEMS[name]()) for name in names}, options)
-    figures = summarise(names, options.measures, samples)
-    print_table(list(tabulate(names, figures)))
+        systems = {name: stack.enter_context(SYSTEMS[name]()) for name in names}
+        figures = compare("", systems, options.measures, options)
     if options.chart:
         from . import chart  # matplotlib is slow to load, and only this needs it
         chart.draw({row: each for row, each in figures.items()
                     if len(each) == len(names) and row.summarise is statistics.median},
                    options.chart)
-    print(f"\nOn {len(os.sched_getaffinity(0))} cores, over loopback; Nomad is {NOMAD_VERSION}.",
+
+
+def main():
+    options = parse_options()
+    names = [name for name in SYSTEMS if name in (options.only or SYSTEMS)]
+    if BASELINE in names and not find_nomad():
+        sys.exit(f"Nomad {NOMAD_VERSION} is not on PATH or in NOMAD_BINARY; try --only orch")
+    if options.measures:
+        compare_alone(names, options)
+    if options.front_measures:
+        with in_front_of_nomad(DRIVERS[options.driver]) as systems:
+            compare(f"in front of Nomad, {options.driver}", systems, options.front_measures,
+                    options)
+    print(f"On {len(os.sched_getaffinity(0))} cores, over loopback; Nomad is {NOMAD_VERSION}.",
           "In brackets is how many times better orch does.")
 
 

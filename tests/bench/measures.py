@@ -74,6 +74,12 @@ def run_true(system, options):
     return [once() for _ in range(options.execs)]
 
 
+def first_true(system, options):
+    """In a task that no exec has entered yet."""
+    untouched = dataclasses.replace(system, alloc=system.run_new_task())
+    return run_true(untouched, argparse.Namespace(execs=1))
+
+
 def keystroke(system, options):
     def once():
         start = time.perf_counter()
@@ -199,15 +205,19 @@ def speed(label):
     return (Row(label, "MiB/s", more_is_better=True),)
 
 
+BASICS = [
+    Measure(run_true, (Row("run `true`", "ms"),)),
+    Measure(keystroke, (Row("keystroke, median", "µs"), Row("keystroke, p99", "µs", p99))),
+    Measure(download, speed("download")),
+    Measure(upload, speed("upload")),
+]
+FRONT_MEASURES = [*BASICS, Measure(first_true, (Row("first `true` in a task", "ms"),))]
 # Memory at rest comes first and only once, before any load has grown the heaps.
 MEASURES = [
     Measure(memory_at_rest, (Row("memory at rest", "MiB"),), ORCH_AND_NOMAD, repeats=False),
     Measure(memory_per_terminal, (Row("memory per terminal", "KiB"),), ORCH_AND_NOMAD,
             repeats=False),
-    Measure(run_true, (Row("run `true`", "ms"),)),
-    Measure(keystroke, (Row("keystroke, median", "µs"), Row("keystroke, p99", "µs", p99))),
-    Measure(download, speed("download")),
-    Measure(upload, speed("upload")),
+    *BASICS,
     Measure(by_way_of("by_nomad_cli", download), speed("Nomad's CLI, download"), ORCH_AND_NOMAD),
     Measure(by_way_of("by_nomad_cli", upload), speed("Nomad's CLI, upload"), ORCH_AND_NOMAD),
     Measure(keystroke_beside_bulk, (

@@ -3,11 +3,13 @@
 import contextlib
 import dataclasses
 from pathlib import Path
+from typing import Callable
 
 import psutil
 
 from harness import Cli, Cluster, NomadAgent, OrchAgent, find_nomad, job, processes, wait_until
 from harness.execs import command
+from harness.nomad_front import NomadFront
 
 from .delay import delayed
 from .peers import BareRelay, Ssh
@@ -24,6 +26,7 @@ class System:
     alloc: dict
     clusters: list  # callers enter at the first one's server
     flags: tuple = ()
+    run_new_task: "Callable | None" = None  # returns another allocation like `alloc`
     # Other ways to the same task.
     from_afar: "System | None" = None  # through a server of another region
     delayed: "System | None" = None  # the same, with a long way between the regions
@@ -95,6 +98,25 @@ def orch():
 
 def nomad():
     return _system(NomadAgent, "NOMAD")
+
+
+@contextlib.contextmanager
+def in_front_of_nomad(driver):
+    """Three ways into the same task of one Nomad cluster, by name."""
+    with NomadFront(drivers=[driver]) as front, \
+            front.new_front(tls=True) as with_shim, \
+            front.new_front(tls=True, link="shim = false") as without_shim:
+        token = front.nomad.token("read-job", "alloc-exec", "alloc-node-exec")
+
+        def through(cluster, prefix):
+            cli = Cli(cluster.kind.program(), cluster.api.with_token(token), prefix)
+            return System(cli, front.alloc, [cluster],
+                          run_new_task=lambda: front.nomad.run_job(driver.job()))
+
+        systems = {"orch": through(with_shim, "ORCH"), BASELINE: through(front.nomad, "NOMAD"),
+                   "`shim = false`": through(without_shim, "ORCH")}
+        systems["orch"].cli.output(*systems["orch"].exec_args("true"))  # puts the shim in place
+        yield systems
 
 
 BASELINE = "Nomad"

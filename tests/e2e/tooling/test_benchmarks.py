@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from harness import ROOT
+from harness import ROOT, find_nomad
 
 
 def figures_of(module, options):
@@ -20,6 +20,13 @@ def test_the_speed_benchmark_runs():
     figures = figures_of(
         "bench", "--only orch --rounds 1 --execs 1 --keys 9 --rows ^(key|memory.a)")
     assert float(figures["keystroke beside 4 pipes, p99 (µs)"]) > 0
+
+
+@pytest.mark.full
+@pytest.mark.skipif(not find_nomad(), reason="needs Nomad")
+def test_the_benchmark_in_front_of_nomad_runs():
+    figures = figures_of("bench", "nomad --rounds 1 --execs 1 --keys 9 --mib 8")
+    assert float(figures["first `true` in a task (ms)"]) > 0
 
 
 @pytest.mark.full
