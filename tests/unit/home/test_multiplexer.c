@@ -48,7 +48,7 @@ static void on_output(void *ctx, enum stream_id stream, struct span data) {
 static int set_up(void **state) {
     static const struct multiplexer_dialer dialer = {dial, ignore, &rig.descriptors, &rig.memory};
     static const struct source_events events = {on_output, .on_writable = ignore};
-    rig = (struct rig){.memory = {"memory", 2 * SHARE_BYTES}};
+    rig = (struct rig){.memory = {.resource = "memory", .capacity = 2 * SHARE_BYTES}};
     rig.caller = multiplexer_new(on_problem);
     rig.server = multiplexer_serve(&dialer, "account", NULL);
     rig.caller->events = rig.server->events = &events;
