@@ -6,6 +6,7 @@
 /* A guest's input, its window, and the scrollback in one frame beyond that. */
 #define GUEST_BYTES (SMALL_WINDOW_BYTES + TERMINAL_WINDOW_BYTES + SCROLLBACK_BYTES)
 #define READS_PER_WINDOW 4
+#define MULTIPLEXER_OUTPUT_BYTES (512 * KIB) /* see home/multiplexer.h */
 
 /* A window's bytes are in the outbox and may be in the link's queue too, as may one read more. */
 static size_t outbox_cost(size_t window) {
@@ -19,6 +20,7 @@ static size_t first_output_window(const struct session_info *info) {
 static size_t session_cost(const struct session_info *info) {
     return outbox_cost(first_output_window(info)) + SMALL_WINDOW_BYTES +
            (info->tty ? SCROLLBACK_BYTES : 0) +
+           (info->kind == EXEC_FORWARD ? MULTIPLEXER_OUTPUT_BYTES : 0) +
            (info->records_output ? outbox_cost(SMALL_WINDOW_BYTES) : 0);
 }
 

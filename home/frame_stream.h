@@ -18,6 +18,7 @@ struct frame_stream {
     struct channel *channel;
     const struct frame_stream_events *events;
     void *ctx;
+    size_t held_bytes;  /* sent, but not yet written to the channel */
     bool cannot_resume; /* the caller's dialect has no way to resume */
     bool paused, closed;
 };
@@ -31,6 +32,9 @@ void frame_stream_listen(struct frame_stream *stream, const struct frame_stream_
 void frame_stream_pause(struct frame_stream *stream, bool paused);
 /* Queues the frame. Windows, not the stream, bound the queue. */
 void frame_stream_send(struct frame_stream *stream, const struct frame *frame);
+static inline size_t frame_stream_queued(const struct frame_stream *stream) {
+    return stream->held_bytes + channel_queued(stream->channel);
+}
 void frame_stream_send_fields(struct frame_stream *stream, enum frame_type type,
                               const json_t *fields);
 /* Releases the stream; no event follows. What is queued is still sent. Takes NULL. */

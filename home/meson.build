@@ -16,7 +16,7 @@ home_sources = files(
   'socket_source.c',
   'spawn.c',
 )
-home_needs = [rpc]
+home_needs = [rpc, copy]
 home = declare_dependency(
   link_with: static_library('home', home_sources, dependencies: home_needs),
   dependencies: home_needs)

@@ -27,9 +27,10 @@ static void end_close(struct stdio_end *end) {
     fd_close(&end->fd);
 }
 
-/* A larger pipe means fewer wake-ups, but counts against the user's quota. */
+/* A larger pipe means fewer wake-ups, but counts against the user's quota and the task's memory.
+ */
 static void end_grow(struct stdio_end *end) {
-    if (!end->grown && !end->io->tty)
+    if (!end->grown && !end->io->tty && !end->io->source.read_limit)
         fcntl(end->fd, F_SETPIPE_SZ, (int)BUSY_PIPE_BYTES);
     end->grown = true;
 }

@@ -15,6 +15,7 @@
 #include <unistd.h>
 
 #include "base/text.h"
+#include "copy/copy.h"
 
 pid_t spawn_fork(pid_t (*fork_with)(void *ctx), void *ctx) {
     /* A signal sent to the child at once must wait until the parent's handlers are gone. */
@@ -130,6 +131,21 @@ noreturn void spawn_exec(const struct exec_spec *spec, int error_fd) {
     dprintf(error_fd, "%.256s: %s\n", name,
             missing && !strchr(name, '/') ? "command not found" : strerror(cause));
     _exit(missing ? EXIT_NOT_FOUND : EXIT_NOT_RUNNABLE);
+}
+
+static void on_skipped(void *ctx, const char *why) {
+    dprintf(STDERR_FILENO, "%s\n", why);
+}
+
+noreturn void spawn_copy(const struct exec_spec *spec, int error_fd) {
+    static const struct copy_events events = {.on_skipped = on_skipped};
+    struct error err;
+    int result = spec->kind == EXEC_UPLOAD
+                     ? copy_unpack(STDIN_FILENO, spec->target, NULL, &events, &err)
+                     : copy_pack(spec->target, STDOUT_FILENO, &events, &err);
+    if (result < 0)
+        dprintf(error_fd, "%s\n", err.message);
+    _exit(result == 0 ? EXIT_SUCCESS : EXIT_FAILURE);
 }
 
 void spawn_reset(const struct exec_spec *spec) {

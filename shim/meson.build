@@ -1,7 +1,10 @@
 shim_sources = files(
+  'home.c',
   'libarchive.c',
   'libc_stubs.c',
   'main.c',
+  'rendezvous.c',
+  'sources.c',
 )
 
 # What the shim takes from the folders before it. The linker drops the functions that it never calls.

@@ -15,6 +15,7 @@ struct bridge {
     struct frame_stream *caller, *upstream;
     char *far_end;
     bridge_ended_fn *ended;
+    bridge_tap_fn *tap;
     void *ctx;
     bool is_terminal, hurries_echo, has_started, has_exited, is_suspended;
 };
@@ -40,7 +41,7 @@ void bridge_cut(struct bridge *bridge, const struct error *err) {
 
 static void relay(struct frame_stream *from, struct frame_stream *to, const struct frame *frame) {
     frame_stream_send(to, frame);
-    if (channel_queued(to->channel) > MAX_QUEUED_BYTES)
+    if (frame_stream_queued(to) > MAX_QUEUED_BYTES)
         frame_stream_pause(from, true);
 }
 
@@ -48,8 +49,13 @@ static void relay(struct frame_stream *from, struct frame_stream *to, const stru
 static void charge_caller(const struct bridge *bridge) {
     const struct frame_stream *upstream = bridge->upstream;
     usage_hold(bridge->caller->channel->usage, HELD_BY_RELAY,
-               channel_queued(upstream->channel) +
+               frame_stream_queued(upstream) +
                    (upstream->paused && !bridge->is_suspended ? STREAM_CREDIT_BYTES : 0));
+}
+
+static void show(const struct bridge *bridge, const struct frame *frame, bool is_from_caller) {
+    if (bridge->tap)
+        bridge->tap(bridge->ctx, frame, is_from_caller);
 }
 
 static void on_caller_frame(void *ctx, const struct frame *frame) {
@@ -59,6 +65,7 @@ static void on_caller_frame(void *ctx, const struct frame *frame) {
         yamux_note_typing(bridge->upstream->channel);
     if (bridge->hurries_echo && frame->type == FRAME_DATA)
         yamux_note_typing(bridge->caller->channel);
+    show(bridge, frame, true);
     relay(bridge->caller, bridge->upstream, frame);
     charge_caller(bridge);
 }
@@ -68,6 +75,7 @@ static void on_upstream_frame(void *ctx, const struct frame *frame) {
     bridge->all->bytes_out += frame->type == FRAME_DATA ? frame->data.len : 0;
     bridge->has_started |= frame->type == FRAME_STARTED;
     bridge->has_exited |= frame->type == FRAME_EXIT;
+    show(bridge, frame, false);
     relay(bridge->upstream, bridge->caller, frame);
     charge_caller(bridge);
     if (frame->type != FRAME_ERROR)
@@ -138,7 +146,12 @@ void bridge_hurry_echo(struct bridge *bridge) {
 
 void bridge_watch(struct bridge *bridge, bridge_ended_fn *ended, void *ctx) {
     bridge->ended = ended;
+    bridge->tap = NULL;
     bridge->ctx = ctx;
+}
+
+void bridge_tap(struct bridge *bridge, bridge_tap_fn *tap) {
+    bridge->tap = tap;
 }
 
 void bridges_abort(struct bridges *all, const struct error *err) {

@@ -11,6 +11,8 @@ struct bridges {
 
 /* `refusal` is the error that came in place of a started frame, or NULL. */
 typedef void bridge_ended_fn(void *ctx, const struct error *refusal);
+/* Must not end the bridge. */
+typedef void bridge_tap_fn(void *ctx, const struct frame *frame, bool is_from_caller);
 
 /* Takes both streams. `far_end` names the other agent in errors. The bridge ends by itself, so keep
  * the result only with bridge_watch. */
@@ -18,6 +20,8 @@ struct bridge *bridge_start(struct bridges *all, struct frame_stream *caller,
                             struct frame_stream *upstream, const char *far_end);
 /* `ended` is called however the bridge ends, also from inside the two functions below. */
 void bridge_watch(struct bridge *bridge, bridge_ended_fn *ended, void *ctx);
+/* Shows each relayed frame to the watcher, until that changes. */
+void bridge_tap(struct bridge *bridge, bridge_tap_fn *tap);
 /* Both tell the callers why. */
 void bridge_cut(struct bridge *bridge, const struct error *err);
 void bridges_abort(struct bridges *all, const struct error *err);

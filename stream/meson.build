@@ -3,8 +3,10 @@ stream_sources = files(
   'log_feed.c',
   'native.c',
   'nomad/edge.c',
+  'nomad/exec_channel.c',
   'nomad/messages.c',
   'nomad/source.c',
+  'pacer.c',
 )
 stream_needs = [home, http]
 stream = declare_dependency(

@@ -36,12 +36,14 @@ struct session_start {
     struct session_info *info;
     const struct exec_spec *spec;
     const struct participant *owner;
+    bool allows_restart; /* goes on although Nomad will restart the task for it */
 };
 
 /* Each gets a result or an error. ERR_DENIED is a verdict; other errors say that there is none. */
 typedef void authenticated_fn(void *ctx, const struct principal *principal,
                               const struct error *err);
 typedef void authorized_fn(void *ctx, const struct error *err);
+typedef void home_made_fn(void *ctx, const struct error *err);
 typedef void allocation_ids_fn(void *ctx, const struct strings *ids, const struct error *err);
 typedef void allocation_fn(void *ctx, const struct allocation *allocation, const struct error *err);
 
@@ -86,6 +88,22 @@ struct backend_ops {
     /* Of a live session in the store that this server does not manage: why it will never end by
      * itself, or NULL. */
     const char *(*find_loss)(struct backend *backend, const struct session_info *stored);
+
+    /* For a back end whose sessions may have a shim. Each may keep `info` until leave_shim. */
+
+    /* Between a start's audit line and `start`: gets a shim running, or notes in `start->info` why
+     * there is none. */
+    void (*make_home)(struct call *call, const struct session_start *start,
+                      struct operation *operation, home_made_fn *done, void *ctx);
+    /* Gives the keeper the session's journal, unless it has that, as soon as a token lets it: that
+     * of a caller who has just been authorised, or one that it has. With a NULL `caller`, the last
+     * journal has broken. */
+    void (*reach_shim)(struct backend *backend, const struct session_info *info,
+                       const struct principal *caller, bool is_owner);
+    /* Takes over a session whose keeper is gone, if it can without a caller. */
+    void (*recover)(struct backend *backend, const struct session_info *stored);
+    /* Safe twice. */
+    void (*leave_shim)(struct backend *backend, const char *id);
 
     /* Any call but a stream, and those that are served locally. Ends with call_answer. */
     void (*call)(struct call *call);

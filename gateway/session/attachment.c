@@ -5,11 +5,13 @@
 #include "base/text.h"
 #include "gateway/audit/recording/recorder.h"
 #include "gateway/core/metrics.h"
+#include "gateway/session/endpoints.h"
 #include "gateway/session/keeper_private.h"
 #include "gateway/session/rights.h"
 
 enum attachment_state {
     ATTACHMENT_AUDITING, /* its call waits for its line in the audit log */
+    ATTACHMENT_WAITING,  /* and then for the home to be made, or reached again */
     ATTACHMENT_BRIDGED,
 };
 
@@ -20,10 +22,13 @@ struct managed_attachment {
     struct participant *who;
     const struct exec_spec *spec; /* of the one that starts the session; the call's */
     struct grant *grant;          /* NULL for that one, which has the session's */
-    struct call *call;            /* while it is auditing */
+    struct call *call;            /* until it is bridged */
     struct audit_write *line;
+    struct operation preparation;
     struct bridge *bridge; /* once it is bridged */
 };
+
+static void on_caller_left(void *ctx);
 
 static struct managed_attachment *attachment_new(struct managed_session *session, struct call *call,
                                                  const struct participant *who) {
@@ -31,6 +36,7 @@ static struct managed_attachment *attachment_new(struct managed_session *session
     *attachment = (struct managed_attachment){session, .who = record_copy(&participant_type, who),
                                               .call = call};
     DL_APPEND(session->attachments, attachment);
+    call->pending = (struct operation){on_caller_left, attachment};
     return attachment;
 }
 
@@ -40,9 +46,17 @@ static void settle_if_ended(struct managed_session *session) {
         managed_settle(session);
 }
 
+static bool is_bridged_owner(const struct managed_attachment *attachment) {
+    return attachment->state == ATTACHMENT_BRIDGED && attachment->who->mode == ATTACH_OWN;
+}
+
 static void attachment_free(struct managed_attachment *attachment) {
-    settle_if_ended(attachment->session);
-    DL_DELETE(attachment->session->attachments, attachment);
+    struct managed_session *session = attachment->session;
+    settle_if_ended(session);
+    DL_DELETE(session->attachments, attachment);
+    if (session->witness && is_bridged_owner(attachment))
+        witness_owner_left(session->witness);
+    operation_cancel(&attachment->preparation);
     audit_write_cancel(attachment->line);
     grant_free(attachment->grant);
     participant_freep(&attachment->who);
@@ -57,7 +71,7 @@ static bool starts_session(const struct managed_attachment *attachment) {
 static void fail_start(struct managed_session *session, const struct error *err) {
     text_replace(&session->info->cause, err->message);
     metrics_count(session->keeper->server->metrics, COUNT_REFUSALS);
-    managed_finish(session, "refusal");
+    managed_finish(session, SESSION_ENDED, "refusal");
 }
 
 static void cut(struct managed_attachment *attachment, const struct error *why) {
@@ -73,7 +87,7 @@ static void cut(struct managed_attachment *attachment, const struct error *why) 
         call_fail(call, why);
         return;
     }
-    if (session->state != MANAGED_CLOSED)
+    if (session->state < MANAGED_ENDED)
         fail_start(session, why);
     frame_stream_fail(call->frames, why);
     call_answer(call, (struct answer){0});
@@ -81,7 +95,7 @@ static void cut(struct managed_attachment *attachment, const struct error *why) 
 
 void attachments_cut(struct managed_session *session, const struct error *why) {
     for (struct managed_attachment *each; (each = session->attachments);) {
-        if (why || each->state == ATTACHMENT_AUDITING) {
+        if (why || each->state != ATTACHMENT_BRIDGED) {
             cut(each, why ? why : &(struct error){ERR_GONE, "the session has ended"});
             continue;
         }
@@ -92,7 +106,8 @@ void attachments_cut(struct managed_session *session, const struct error *why) {
 }
 
 static bool awaits_verdict(const struct managed_attachment *attachment) {
-    return grant_is_suspended(attachment->session->grant) ||
+    const struct grant *owners = attachment->session->grant;
+    return (owners && grant_is_suspended(owners)) ||
            (attachment->grant && grant_is_suspended(attachment->grant));
 }
 
@@ -134,9 +149,15 @@ static void on_caller_left(void *ctx) {
     struct managed_session *session = attachment->session;
     if (starts_session(attachment)) {
         text_replace(&session->info->cause, "the caller left before the command started");
-        managed_finish(session, "end");
+        managed_finish(session, SESSION_ENDED, "end");
     }
     attachment_free(attachment);
+}
+
+static struct session_start start_of(const struct managed_attachment *attachment) {
+    const struct session_request *request = attachment->call->request;
+    return (struct session_start){attachment->session->info, attachment->spec, attachment->who,
+                                  request->allows_restart};
 }
 
 static struct frame_stream *reach_home(struct managed_attachment *attachment, struct error *err) {
@@ -146,22 +167,26 @@ static struct frame_stream *reach_home(struct managed_attachment *attachment, st
         return backend->attach(attachment->call, session->info, attachment->who, err);
     managed_move(session, MANAGED_STARTING);
     journal_await(session);
+    if (session->info->has_shim)
+        recording_open(session);
     managed_changed(session);
-    return backend->start(attachment->call,
-                          &(struct session_start){session->info, attachment->spec, attachment->who},
-                          err);
+    struct session_start start = start_of(attachment);
+    return backend->start(attachment->call, &start, err);
 }
 
-static void on_audited(void *ctx, const struct error *failure) {
+static void on_relayed(void *ctx, const struct frame *frame, bool is_from_caller) {
+    const struct managed_attachment *attachment = ctx;
+    recording_see(attachment->session, frame, is_from_caller, is_bridged_owner(attachment));
+}
+
+static void bridge_to_home(void *ctx, const struct error *failure) {
     struct managed_attachment *attachment = ctx;
+    struct managed_session *session = attachment->session;
     struct call *call = attachment->call;
     struct error err;
-    attachment->line = NULL;
-    if (failure)
-        error_set(&err, ERR_FAILED, "the audit log cannot be written: %s", failure->message);
     struct frame_stream *home = failure ? NULL : reach_home(attachment, &err);
     if (!home) {
-        cut(attachment, &err);
+        cut(attachment, failure ? failure : &err);
         return;
     }
     metrics_count(call->server->metrics, starts_session(attachment) ? COUNT_SESSIONS_STARTED
@@ -169,18 +194,54 @@ static void on_audited(void *ctx, const struct error *failure) {
                                                                     : COUNT_ATTACHES);
     attachment->state = ATTACHMENT_BRIDGED;
     attachment->call = NULL;
-    attachment->bridge = bridge_start(&call->server->bridges, call->frames, home, "the node");
+    attachment->bridge =
+        bridge_start(&call->server->bridges, call->frames, home, home_name(session->info));
     bridge_watch(attachment->bridge, on_bridge_ended, attachment);
-    if (attachment->session->info->tty && attachment->who->mode != ATTACH_WATCH)
+    if (session->witness) {
+        bridge_tap(attachment->bridge, on_relayed);
+        if (is_bridged_owner(attachment))
+            witness_owner_came(session->witness, attachment->who);
+    }
+    if (session->info->tty && attachment->who->mode != ATTACH_WATCH)
         bridge_set_terminal(attachment->bridge);
     follow_grants(attachment);
     call_answer(call, (struct answer){0});
 }
 
+void attachments_proceed(struct managed_session *session) {
+    for (struct managed_attachment *each = session->attachments, *next; each; each = next) {
+        next = each->next;
+        if (each->state == ATTACHMENT_WAITING && !starts_session(each))
+            bridge_to_home(each, NULL);
+    }
+}
+
+static void on_audited(void *ctx, const struct error *failure) {
+    struct managed_attachment *attachment = ctx;
+    struct managed_session *session = attachment->session;
+    struct backend *backend = session->backend;
+    struct session_start start = start_of(attachment);
+    struct error err;
+    attachment->line = NULL;
+    attachment->state = ATTACHMENT_WAITING;
+    if (failure) {
+        error_set(&err, ERR_FAILED, "the audit log cannot be written: %s", failure->message);
+        cut(attachment, &err);
+    } else if (starts_session(attachment) && backend->ops->make_home) {
+        backend->ops->make_home(attachment->call, &start, &attachment->preparation, bridge_to_home,
+                                attachment);
+    } else if (session->info->has_shim) {
+        backend->ops->reach_shim(backend, session->info, attachment->call->principal,
+                                 attachment->call->permission.action == ACTION_RUN_SESSION);
+        if (session->state == MANAGED_CONNECTED)
+            bridge_to_home(attachment, NULL);
+    } else {
+        bridge_to_home(attachment, NULL);
+    }
+}
+
 static void await_audit(struct managed_attachment *attachment, const struct audit_event *event) {
-    struct call *call = attachment->call;
-    attachment->line = audit_write(call->server->audit, event, on_audited, attachment);
-    call->pending = (struct operation){on_caller_left, attachment};
+    attachment->line = audit_write(attachment->call->server->audit, event, on_audited, attachment);
 }
 
 static int check_attach(struct call *call, const struct managed_session *session,
@@ -191,20 +252,37 @@ static int check_attach(struct call *call, const struct managed_session *session
         *err = *session->termination;
         return -1;
     }
-    if (!session || session->state != MANAGED_CONNECTED)
-        return error_set(err, ERR_UNAVAILABLE, "the node has not reported the session yet");
+    bool can_wait = session && session->info->has_shim && session->state == MANAGED_DISCONNECTED;
+    if (!session || (session->state != MANAGED_CONNECTED && !can_wait))
+        return error_set(err, ERR_UNAVAILABLE, "%s has not reported the session yet",
+                         session ? home_name(session->info) : "its home");
     return who->resumes ? 0 : audit_check_share(call->server->audit, call->account.name, err);
+}
+
+/* A node brings its sessions to their next keeper, but a shim waits to be found. */
+static struct managed_session *find_or_adopt(const struct call *call) {
+    struct keeper *keeper = call->server->keeper;
+    const char *id = call->target->session_id;
+    const struct session_info *stored = view_session(call->server->view, id);
+    if (!keeper_find(keeper, id) && stored && stored->has_shim && session_is_live(stored))
+        keeper_adopt(keeper, call->backend, record_copy(&session_info_type, stored));
+    return tree_get(&keeper->sessions, id);
 }
 
 void keeper_attach(struct call *call, const struct participant *who, const char *reason) {
     static const struct grant_events events = {on_revoked, on_suspended};
-    struct managed_session *session =
-        tree_get(&call->server->keeper->sessions, call->target->session_id);
+    struct managed_session *session = find_or_adopt(call);
     struct error err;
     if (check_attach(call, session, who, &err) < 0) {
+        /* A kill that is pending can be carried out with this token. */
+        if (session && session->info->has_shim && session->state == MANAGED_DISCONNECTED)
+            call->backend->ops->reach_shim(call->backend, session->info, call->principal,
+                                           call->permission.action == ACTION_RUN_SESSION);
         call_fail(call, &err);
         return;
     }
+    if (!session->grant && call->permission.action == ACTION_RUN_SESSION)
+        managed_grant(session, call->principal);
     struct managed_attachment *attachment = attachment_new(session, call, who);
     attachment->grant =
         grant_new(session->backend, call->principal,
@@ -251,8 +329,8 @@ void keeper_start(struct call *call, const struct exec_spec *spec,
     struct keeper *keeper = call->server->keeper;
     struct session_info *info = call->new_session;
     struct error err;
-    if (call->backend->ops->prepare_start(call, &(struct session_start){info, spec, owner}, &err) <
-            0 ||
+    if (call->backend->ops->prepare_start(call, &(struct session_start){info, spec, .owner = owner},
+                                          &err) < 0 ||
         check_quotas(keeper, info, &err) < 0) {
         call_fail(call, &err);
         return;
@@ -261,7 +339,7 @@ void keeper_start(struct call *call, const struct exec_spec *spec,
                   xasprintf("%s (%s)", owner->name, attach_mode_name(owner->mode)));
     /* This claims the ID, before the back end hears of it. */
     struct managed_session *session =
-        managed_new(keeper, call->backend, TAKE(call->new_session), MANAGED_AUDITING);
+        managed_new(keeper, call->backend, TAKE(call->new_session), MANAGED_PREPARING);
     managed_grant(session, call->principal);
     struct managed_attachment *attachment = attachment_new(session, call, owner);
     attachment->spec = spec;

@@ -1,27 +1,27 @@
 /* Reads the journal in which a session's home reports. Nothing in it is trusted beyond that
  * session. */
-#include "base/log.h"
+#include "base/clock.h"
 #include "base/text.h"
 #include "gateway/audit/recording/recorder.h"
 #include "gateway/cluster/node_links.h"
-#include "gateway/core/metrics.h"
 #include "gateway/session/keeper_private.h"
 #include "rpc/peer.h"
+#include "shim/protocol.h"
 
 #define MAX_STATE_BYTES (64 * KIB)
 #define JOURNAL_WAIT_MS 30000
 #define MAX_JOURNAL_WAITS 10
 
+uint64_t shim_patience_ms(const struct server *server) {
+    return (uint64_t)(server->config->session_terms.resume_grace_ns / MILLISECOND_NS) +
+           SHIM_SILENCE_MS;
+}
+
 void journal_send_termination(struct managed_session *session) {
-    if (session->journal && session->termination)
+    if (session->state == MANAGED_CONNECTED && session->termination)
         frame_stream_send(
             session->journal,
             &(struct frame){FRAME_HANGUP, .data = span_of_text(session->termination->message)});
-}
-
-void journal_drop(struct managed_session *session) {
-    frame_stream_close(TAKE(session->journal));
-    recorder_close(TAKE(session->recorder));
 }
 
 /* On a slow link, a long command takes a while to reach the node, and its journal to come back. */
@@ -37,60 +37,52 @@ static void on_no_journal(void *ctx) {
             session, &(struct error){ERR_UNKNOWN_OUTCOME, "the node has not reported the session"});
 }
 
+static void on_no_shim(void *ctx) {
+    managed_lose(ctx, &(struct error){ERR_GONE, "the shim has not answered in time"});
+}
+
 void journal_await(struct managed_session *session) {
     session->journal_waits = 0;
-    timer_start(&session->deadline, JOURNAL_WAIT_MS, on_no_journal, session);
+    if (!session->info->has_shim)
+        timer_start(&session->deadline, JOURNAL_WAIT_MS, on_no_journal, session);
+    else if (!timer_is_running(&session->deadline))
+        timer_start(&session->deadline, shim_patience_ms(session->keeper->server), on_no_shim,
+                    session);
 }
 
 static void on_end(void *ctx, const struct error *cause) {
     struct managed_session *session = ctx;
+    bool has_shim = session->info->has_shim;
     struct error err;
-    journal_drop(session);
+    frame_stream_close(TAKE(session->journal));
+    if (!has_shim || session->state == MANAGED_ENDED)
+        recording_close(session);
     managed_settle(session);
     if (session->state == MANAGED_ENDED)
         return;
-    managed_move(session, MANAGED_DISCONNECTED);
-    error_set(&err, ERR_UNKNOWN_OUTCOME, "lost the connection to the node: %s", cause->message);
-    attachments_cut(session, &err);
-    journal_await(session);
+    if (session->state == MANAGED_CONNECTED) {
+        managed_move(session, MANAGED_DISCONNECTED);
+        error_set(&err, ERR_UNKNOWN_OUTCOME, "lost the connection to %s: %s",
+                  home_name(session->info), cause->message);
+        attachments_cut(session, &err);
+        journal_await(session);
+    }
+    if (has_shim) {
+        session->backend->ops->reach_shim(session->backend, session->info, NULL, false);
+        keeper_review(session->keeper, session->info->id);
+    }
 }
 
-static void on_recorded(void *ctx, uint64_t offset) {
-    struct managed_session *session = ctx;
-    session->recorded = offset;
-    managed_settle(session);
-}
-
-static void on_recording_failed(void *ctx, const struct error *err) {
-    struct managed_session *session = ctx;
-    struct server *server = session->keeper->server;
-    struct error why;
-    error_set(&why, ERR_FAILED, "the session cannot be recorded: %s", err->message);
-    log_error("session %s cannot be recorded: %s", session->info->id, err->message);
-    recorder_close(TAKE(session->recorder));
-    text_replace(&session->info->recording_error, err->message);
-    metrics_count(server->metrics, COUNT_RECORDING_FAILURES);
-    audit_write(server->audit,
-                &(struct audit_event){"recording-failed", session->info, .cause = err->message},
-                NULL, NULL);
-    json_auto_t *notice = json_pack("{ss sb}", "Text", why.message, "Recorded", false);
-    if (server->config->recording.ends_session_on_failure)
-        managed_terminate(session, &why);
-    else
-        frame_stream_send_fields(session->journal, FRAME_NOTICE, notice);
-    managed_changed(session);
-    managed_settle(session);
-}
-
-static int read_state(struct managed_session *session, const struct frame *entry,
-                      struct error *err) {
-    if (entry->data.len > MAX_STATE_BYTES)
-        return error_set(err, ERR_TOO_LARGE, "a state is over %zu bytes", MAX_STATE_BYTES);
+static struct session_info *decode_state(const struct frame *entry, struct error *err) {
+    if (entry->data.len > MAX_STATE_BYTES) {
+        error_set(err, ERR_TOO_LARGE, "a state is over %zu bytes", MAX_STATE_BYTES);
+        return NULL;
+    }
     json_auto_t *fields = frame_fields(entry, err);
-    CLEANUP(session_info_freep)
-    struct session_info *state = fields ? record_decode(&session_info_type, fields, err) : NULL;
-    if (!state)
-        return -1;
+    return fields ? record_decode(&session_info_type, fields, err) : NULL;
+}
+
+static void take_state(struct managed_session *session, struct session_info *state) {
     struct session_info *info = session->info;
     info->state = state->state;
     info->bytes_in = state->bytes_in;
@@ -102,57 +94,93 @@ static int read_state(struct managed_session *session, const struct frame *entry
     state->attached = (struct strings){0};
     managed_changed(session);
     if (session_is_live(info))
-        return 0;
-    managed_finish(session, "end");
+        return;
+    managed_finish(session, SESSION_ENDED, "end");
     if (session->recorder)
         recorder_flush(session->recorder);
-    return 0;
 }
 
 static int read_entry(struct managed_session *session, const struct frame *entry,
                       struct error *err) {
+    /* A shim that is reached again sends what was received but not acknowledged. */
+    if (session->info->has_shim && entry->offset < session->received)
+        return 0;
     if (session->received && entry->offset != session->received)
         return error_set(err, ERR_PROTOCOL, "the journal skips an entry");
+    CLEANUP(session_info_freep) struct session_info *state = NULL;
+    if (entry->entry_kind == ENTRY_STATE && !(state = decode_state(entry, err)))
+        return -1;
     session->received = entry->offset + 1;
-    if (session->recorder)
-        recorder_add(session->recorder, entry);
-    else
-        managed_settle(session);
-    return entry->entry_kind == ENTRY_STATE ? read_state(session, entry, err) : 0;
+    if (state && session->witness)
+        witness_note_state(session->witness, state->state);
+    recording_add(session, entry);
+    if (state)
+        take_state(session, state);
+    return 0;
+}
+
+static void connect_home(struct managed_session *session) {
+    if (!session->termination || !session->info->has_shim)
+        timer_stop(&session->deadline);
+    managed_move(session, MANAGED_CONNECTED);
+    /* If it had ended, the home still has the entry that says so. */
+    if (!session_is_live(session->info))
+        session->info->state = SESSION_RUNNING;
+    journal_send_termination(session);
+    managed_changed(session);
+    attachments_proceed(session);
+}
+
+static void read_shims_answer(struct managed_session *session, const struct frame *frame) {
+    struct error err;
+    if (frame->type == FRAME_ERROR) {
+        frame_error(frame, &err);
+        if (err.code == ERR_CONFLICT)
+            managed_close(session, &(struct error){ERR_UNKNOWN_OUTCOME, SESSION_MOVED});
+        else
+            managed_lose(session, &err);
+    } else if (frame->type == FRAME_STARTED && session->state != MANAGED_CONNECTED) {
+        json_auto_t *fields = frame_fields(frame, &err);
+        if (session->is_adopted && session->witness)
+            witness_join(session->witness, (uint64_t)MAX(json_int_at(fields, "Output"), 0),
+                         (uint64_t)MAX(json_int_at(fields, "End"), 0));
+        session->is_adopted = false;
+        connect_home(session);
+    }
 }
 
 static void on_frame(void *ctx, const struct frame *frame) {
     struct managed_session *session = ctx;
+    bool has_shim = session->info->has_shim;
     struct error err;
-    if (frame->type == FRAME_ENTRY && session->state == MANAGED_CONNECTED &&
-        read_entry(session, frame, &err) < 0)
-        on_end(session, &err);
+    if (frame->type != FRAME_ENTRY) {
+        if (has_shim && session->state != MANAGED_ENDED)
+            read_shims_answer(session, frame);
+    } else if (session->state == MANAGED_CONNECTED && read_entry(session, frame, &err) < 0) {
+        if (has_shim)
+            managed_lose(session, &err);
+        else
+            on_end(session, &err);
+    }
 }
 
 bool keeper_take_journal(struct keeper *keeper, const char *id, bool reaches_host,
                          struct frame_stream *journal) {
     static const struct frame_stream_events events = {.on_frame = on_frame, .on_end = on_end};
-    static const struct recorder_events recorder_events = {on_recorded, on_recording_failed};
     struct managed_session *session = tree_get(&keeper->sessions, id);
-    if (!session || session->state == MANAGED_AUDITING)
+    if (!session || session->state == MANAGED_PREPARING)
         return false;
     struct session_info *info = session->info;
+    frame_stream_close(session->journal);
+    session->journal = journal;
+    frame_stream_listen(journal, &events, session);
+    if (info->has_shim) /* it has only been asked, and its recording goes on */
+        return true;
     if (session->state != MANAGED_STARTING || reaches_host > info->reaches_host)
         grant_recheck(session->grant);
     info->reaches_host = reaches_host;
-    journal_drop(session);
-    timer_stop(&session->deadline);
-    managed_move(session, MANAGED_CONNECTED);
-    session->journal = journal;
-    session->received = session->recorded = 0;
-    /* If it had ended, the home still has the entry that says so. */
-    if (!session_is_live(info))
-        info->state = SESSION_RUNNING;
-    if (info->records_output)
-        session->recorder =
-            recorder_open(keeper->server->recordings, info, &recorder_events, session);
-    frame_stream_listen(journal, &events, session);
-    journal_send_termination(session);
-    managed_changed(session);
+    recording_close(session);
+    recording_open(session);
+    connect_home(session);
     return true;
 }

@@ -9,10 +9,10 @@
 
 /* A journal may come for a session that has ended: its home sends the end again. */
 static const unsigned next_states[] = {
-    [MANAGED_AUDITING] = BIT(MANAGED_STARTING) | BIT(MANAGED_ENDED),
+    [MANAGED_PREPARING] = BIT(MANAGED_STARTING) | BIT(MANAGED_ENDED),
     [MANAGED_STARTING] = BIT(MANAGED_CONNECTED) | BIT(MANAGED_ENDED),
     [MANAGED_CONNECTED] = BIT(MANAGED_CONNECTED) | BIT(MANAGED_DISCONNECTED) | BIT(MANAGED_ENDED),
-    [MANAGED_DISCONNECTED] = BIT(MANAGED_CONNECTED),
+    [MANAGED_DISCONNECTED] = BIT(MANAGED_CONNECTED) | BIT(MANAGED_ENDED),
     [MANAGED_ENDED] = BIT(MANAGED_CONNECTED),
 };
 
@@ -38,10 +38,17 @@ struct managed_session *managed_new(struct keeper *keeper, struct backend *backe
     return session;
 }
 
+static void leave_home(struct managed_session *session) {
+    frame_stream_close(TAKE(session->journal));
+    recording_close(session);
+    if (session->info->has_shim)
+        session->backend->ops->leave_shim(session->backend, session->info->id);
+}
+
 void managed_close(struct managed_session *session, const struct error *why) {
     managed_move(session, MANAGED_CLOSED);
     attachments_cut(session, why);
-    journal_drop(session);
+    leave_home(session);
     grant_free(session->grant);
     audit_write_cancel(session->end_line);
     timer_stop(&session->deadline);
@@ -64,6 +71,8 @@ void managed_terminate(struct managed_session *session, const struct error *why)
     session->termination = NEW(struct error);
     *session->termination = *why;
     journal_send_termination(session);
+    if (session->info->has_shim) /* it may never confirm */
+        journal_await(session);
     attachments_cut(session, session->termination);
 }
 
@@ -108,7 +117,7 @@ static void on_settle(void *ctx) {
     /* The home holds on to the end until it is in the log, the recording and the store. */
     if (has_ended && (session->end_line || !session->is_stored || safe < session->received))
         return;
-    if (session->journal)
+    if (session->journal && session->state != MANAGED_STARTING)
         frame_stream_send(session->journal, &(struct frame){FRAME_ACK, .offset = safe});
     if (has_ended)
         close_once_judged(session);
@@ -129,13 +138,13 @@ static bool is_same_session(const struct session_info *a, const struct session_i
     return a->start_time_ns == b->start_time_ns && text_equal(a->node_id, b->node_id);
 }
 
-void managed_finish(struct managed_session *session, const char *event) {
+void managed_finish(struct managed_session *session, enum session_state state, const char *event) {
     struct server *server = session->keeper->server;
     struct session_info *info = session->info;
     const struct session_info *stored = view_session(server->view, info->id);
     bool is_known = stored && stored->state == SESSION_ENDED && is_same_session(stored, info);
     managed_move(session, MANAGED_ENDED);
-    info->state = SESSION_ENDED;
+    info->state = state;
     info->end_time_ns = is_known ? stored->end_time_ns : clock_now_ns();
     info->retained_since_ns = clock_stamp_ns();
     strings_clear(&info->attached);
@@ -149,6 +158,17 @@ void managed_finish(struct managed_session *session, const char *event) {
             on_end_audited, session);
     timer_stop(&session->deadline);
     managed_changed(session);
+}
+
+void managed_lose(struct managed_session *session, const struct error *why) {
+    if (session->state >= MANAGED_ENDED)
+        return;
+    struct error final = *why;
+    final.code = ERR_GONE;
+    text_replace(&session->info->cause, why->message);
+    managed_finish(session, SESSION_LOST, "end");
+    attachments_cut(session, &final);
+    leave_home(session);
 }
 
 void session_mark_lost(const struct server *server, const struct session_info *stored,
@@ -170,10 +190,22 @@ static void terminate_for(struct managed_session *session, enum error_code code,
     managed_terminate(session, &why);
 }
 
+/* Whether the store shows that a shim which this server is not attached to needs it no more. */
+static bool has_left(const struct managed_session *session, const struct session_info *stored) {
+    const struct server *server = session->keeper->server;
+    return session->info->has_shim && session->state == MANAGED_DISCONNECTED &&
+           (!session_is_live(stored) || (!text_equal(stored->keeper_id, server->id) &&
+                                         view_member(server->view, stored->keeper_id)));
+}
+
 /* Several servers may have written the record, and any of them writes a kill. */
 static void mirror_managed(struct managed_session *session, const struct session_info *stored,
                            struct txn *txn) {
     const struct server *server = session->keeper->server;
+    if (stored && has_left(session, stored)) {
+        managed_close(session, &(struct error){ERR_UNKNOWN_OUTCOME, SESSION_MOVED});
+        return;
+    }
     if (stored && (!is_same_session(stored, session->info) || stored->state == SESSION_ENDED)) {
         if (!is_same_session(stored, session->info))
             terminate_for(session, ERR_CONFLICT, "another session has this ID");
@@ -186,7 +218,7 @@ static void mirror_managed(struct managed_session *session, const struct session
     /* Without its journal, another server may be its keeper by now. */
     bool may_have_moved =
         stored && (session->state == MANAGED_STARTING || session->state == MANAGED_DISCONNECTED);
-    if (session->state == MANAGED_AUDITING || may_have_moved ||
+    if (session->state == MANAGED_PREPARING || may_have_moved ||
         (session->is_stored && stored && stored->state != SESSION_LOST))
         return;
     CLEANUP(session_info_freep) struct session_info *wanted = session_info_for_store(session->info);
@@ -226,11 +258,13 @@ static void on_stored_changed(void *ctx, const void *before, const void *after) 
     const struct session_info *old = before, *info = after;
     if (!info)
         return;
-    if (info->state == SESSION_LOST && old && session_is_live(old) &&
+    const struct managed_session *session = tree_get(&keeper->sessions, info->id);
+    bool has_end_line = session && session->state == MANAGED_ENDED;
+    if (info->state == SESSION_LOST && old && session_is_live(old) && !has_end_line &&
         text_equal(info->keeper_id, keeper->server->id))
         audit_write(keeper->server->audit, &(struct audit_event){"end", info, .cause = info->cause},
                     NULL, NULL);
-    if (tree_get(&keeper->sessions, info->id) || (!old && session_is_live(info)))
+    if (session || (!old && session_is_live(info)))
         keeper_review(keeper, info->id);
 }
 
@@ -240,9 +274,17 @@ void keeper_review(struct keeper *keeper, const char *id) {
 
 void keeper_adopt(struct keeper *keeper, struct backend *backend, struct session_info *info) {
     info->end_time_ns = 0;
-    /* No secret is stored, so the owner is known by accessor alone. */
-    struct principal owner = {"", info->accessor_id, .name = info->token_name};
-    managed_grant(managed_new(keeper, backend, info, MANAGED_DISCONNECTED), &owner);
+    struct managed_session *session = managed_new(keeper, backend, info, MANAGED_DISCONNECTED);
+    session->is_adopted = true;
+    /* No secret is stored, so the owner is known by accessor alone, which Nomad cannot judge. */
+    if (!info->has_shim) {
+        managed_grant(session,
+                      &(struct principal){"", info->accessor_id, .name = info->token_name});
+        return;
+    }
+    recording_open(session);
+    journal_await(session);
+    keeper_review(keeper, info->id);
 }
 
 void keeper_terminate(struct keeper *keeper, const char *id, const struct error *why) {
@@ -255,6 +297,12 @@ void keeper_release(struct keeper *keeper, const char *id, const struct error *w
     struct managed_session *session = tree_get(&keeper->sessions, id);
     if (session && session->state < MANAGED_ENDED)
         managed_close(session, why);
+}
+
+void keeper_lose(struct keeper *keeper, const char *id, const struct error *why) {
+    struct managed_session *session = tree_get(&keeper->sessions, id);
+    if (session)
+        managed_lose(session, why);
 }
 
 const struct session_info *keeper_find(const struct keeper *keeper, const char *id) {

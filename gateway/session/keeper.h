@@ -29,12 +29,15 @@ void keeper_adopt(struct keeper *keeper, struct backend *backend, struct session
 bool keeper_take_journal(struct keeper *keeper, const char *id, bool reaches_host,
                          struct frame_stream *journal);
 /* Each does nothing unless the session is managed here and live. The first ends the session; the
- * second only lets go of one whose home is gone. */
+ * second only lets go of one whose node no longer has it; the third gives up on its shim. */
 void keeper_terminate(struct keeper *keeper, const char *id, const struct error *why);
 void keeper_release(struct keeper *keeper, const char *id, const struct error *why);
+void keeper_lose(struct keeper *keeper, const char *id, const struct error *why);
 /* Asks the back end soon whether a session in the store is lost. */
 void keeper_review(struct keeper *keeper, const char *id);
 
+/* After this long with no keeper, a shim has ended a session by itself. */
+uint64_t shim_patience_ms(const struct server *server);
 /* For a live session that no keeper will ever end. The audit line follows the write. */
 void session_mark_lost(const struct server *server, const struct session_info *stored,
                        const char *cause, struct txn *txn);

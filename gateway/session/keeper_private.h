@@ -4,7 +4,11 @@
 #include "gateway/access/revoker.h"
 #include "gateway/audit/log.h"
 #include "gateway/session/keeper.h"
+#include "gateway/session/witness.h"
+#include "net/budget.h"
 #include "store/reconciler.h"
+
+#define SESSION_MOVED "another gateway keeps the session now"
 
 struct keeper {
     struct server *server;
@@ -15,7 +19,7 @@ struct keeper {
 };
 
 enum managed_state {
-    MANAGED_AUDITING,  /* its start line is being written; nothing has been started */
+    MANAGED_PREPARING, /* its start line is being written, or its home made; nothing has started */
     MANAGED_STARTING,  /* its home has been asked to start it, and has not reported yet */
     MANAGED_CONNECTED, /* its journal is coming in */
     MANAGED_DISCONNECTED,
@@ -29,7 +33,8 @@ struct managed_session {
     enum managed_state state;
     struct session_info *info;
     bool is_stored;            /* the store has `info` as it is */
-    struct grant *grant;       /* its owner's */
+    bool is_adopted;           /* from another keeper, and its home has not reported here yet */
+    struct grant *grant;       /* its owner's; NULL until the owner of an adopted shim is back */
     struct error *termination; /* why this server is ending it, or NULL */
     struct managed_attachment *attachments;
     struct audit_write *end_line;
@@ -40,7 +45,14 @@ struct managed_session {
     unsigned journal_waits;
     struct recorder *recorder;
     uint64_t received, recorded; /* offsets in the journal; 0 before its first entry */
+    struct witness *witness;     /* with a recorder and a shim */
+    struct usage witnessed;
+    struct deferred overflow;
 };
+
+static inline const char *home_name(const struct session_info *info) {
+    return info->is_in_nomad ? "the task" : "the node";
+}
 
 /* keeper.c */
 
@@ -54,7 +66,9 @@ void managed_changed(struct managed_session *session);
 /* Cuts its callers off, and has its home end it. */
 void managed_terminate(struct managed_session *session, const struct error *why);
 /* Notes its end, with an audit line of that name. */
-void managed_finish(struct managed_session *session, const char *event);
+void managed_finish(struct managed_session *session, enum session_state state, const char *event);
+/* Gives up on a shim. One that still runs ends its command when it has had no keeper for long. */
+void managed_lose(struct managed_session *session, const struct error *why);
 /* Acknowledges what is safe, and closes the session once all is done; not before this returns. */
 void managed_settle(struct managed_session *session);
 /* With NULL, its callers are left to read what is still on its way. */
@@ -62,15 +76,26 @@ void managed_close(struct managed_session *session, const struct error *why);
 
 /* journal.c */
 
-/* Closes the session unless a journal comes soon. */
+/* Gives the session up unless its home reports soon. */
 void journal_await(struct managed_session *session);
 void journal_send_termination(struct managed_session *session);
-void journal_drop(struct managed_session *session);
+
+/* recording.c */
+
+/* Each is safe for a session that is not recorded. */
+void recording_open(struct managed_session *session);
+void recording_add(struct managed_session *session, const struct frame *entry);
+/* For a frame that is relayed. */
+void recording_see(struct managed_session *session, const struct frame *frame, bool is_from_caller,
+                   bool is_owners);
+void recording_close(struct managed_session *session);
 
 /* attachment.c */
 
 /* With NULL, only stops watching them. */
 void attachments_cut(struct managed_session *session, const struct error *why);
+/* Lets in those who have waited for the home. */
+void attachments_proceed(struct managed_session *session);
 /* Stops or restarts their bytes, as their grants and the session's say. */
 void attachments_follow_grants(struct managed_session *session);
 /* Whether any of them is stopped so. */

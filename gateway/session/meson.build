@@ -4,8 +4,10 @@ gateway_sources += files(
   'history.c',
   'journal.c',
   'keeper.c',
+  'recording.c',
   'recording_endpoints.c',
   'rights.c',
   'stream_endpoints.c',
   'sweeper.c',
+  'witness.c',
 )

@@ -123,8 +123,8 @@ static int describe_attach(struct call *call, struct error *err) {
                                                                   : ACTION_WATCH_SESSION,
                                            .session = info};
     /* A session that was lost with its node's link may come back with it. */
-    bool may_return = info->state == SESSION_LOST && !session_lives_in_keeper(info) &&
-                      !*info->kill_cause && resumes(call);
+    bool may_return =
+        info->state == SESSION_LOST && !info->is_in_nomad && !*info->kill_cause && resumes(call);
     return session_is_live(info) || may_return ? 0 : session_explain_end(info, err);
 }
 

@@ -31,20 +31,31 @@ static void judge_on_node(const struct server *server, const struct session_info
     session_mark_lost(server, info, "its node is down", txn);
 }
 
-/* A gateway that only lost its lease is soon a member again. */
+/* A shim waits for its next keeper, and a gateway that only lost its lease is soon a member again.
+ */
+static uint64_t grace_ms(const struct server *server, const struct session_info *info) {
+    return info->has_shim ? shim_patience_ms(server)
+                          : (uint64_t)MIN(GATEWAY_GRACE_MS,
+                                          server->config->heartbeat_grace_ns / MILLISECOND_NS);
+}
+
 static uint64_t judge_without_gateway(struct session_sweeper *sweeper,
                                       const struct session_info *info, struct txn *txn) {
+    struct server *server = sweeper->server;
     uint64_t now_ms = loop_now_ms(), *deadline_ms = tree_get(&sweeper->deadlines, info->id);
     if (!deadline_ms) {
         deadline_ms = NEW(uint64_t);
-        *deadline_ms = now_ms + MIN(GATEWAY_GRACE_MS,
-                                    sweeper->server->config->heartbeat_grace_ns / MILLISECOND_NS);
+        *deadline_ms = now_ms + grace_ms(server, info);
         tree_put(&sweeper->deadlines, info->id, deadline_ms);
+        struct backend *backend = backend_of(server, info->region);
+        if (info->has_shim && backend && backend->ops->recover && server->keeper &&
+            !keeper_find(server->keeper, info->id))
+            backend->ops->recover(backend, info);
     }
     if (*deadline_ms > now_ms)
         return *deadline_ms - now_ms;
     txn_depend(txn, &member_table, &(struct member){.id = info->keeper_id});
-    session_mark_lost(sweeper->server, info, "the gateway that ran it is gone", txn);
+    session_mark_lost(server, info, "the gateway that ran it is gone", txn);
     return RECONCILE_NEVER;
 }
 

@@ -2,6 +2,7 @@
 
 #include <signal.h>
 #include <strings.h>
+#include <sys/wait.h>
 
 #include "base/text.h"
 
@@ -42,6 +43,11 @@ int exec_spec_validate(const struct exec_spec *spec, struct error *err) {
     if (MIN(spec->rows, spec->columns) < 0 || MAX(spec->rows, spec->columns) > UINT16_MAX)
         return error_set(err, ERR_INVALID, "terminal size is out of range");
     return 0;
+}
+
+struct exit_status exit_status_from_wait(int wait_status) {
+    int signal = WIFSIGNALED(wait_status) ? WTERMSIG(wait_status) : 0;
+    return (struct exit_status){signal ? 128 + signal : WEXITSTATUS(wait_status), .signal = signal};
 }
 
 int signal_from_name(const char *name) {

@@ -57,6 +57,9 @@ struct exit_status {
     bool oom_killed;
 };
 
+/* For a status as waitpid gives it. */
+struct exit_status exit_status_from_wait(int wait_status);
+
 /* The number of "SIGTERM", "TERM" or "term"; 0 if there is no such signal. */
 int signal_from_name(const char *name);
 /* "SIGTERM", to free. */

@@ -129,8 +129,7 @@ static void tar_command(const struct exec_spec *spec, struct strings *command) {
 
 int plain_command_check(const struct exec_spec *spec, const char *place, struct error *err) {
     if (spec->kind == EXEC_FORWARD)
-        return error_set(err, ERR_UNSUPPORTED,
-                         "forwarding a port needs an orch node, and this task runs in %s", place);
+        return error_set(err, ERR_UNSUPPORTED, "no port can be forwarded to a task in %s", place);
     if (spec->env.count)
         return error_set(err, ERR_UNSUPPORTED,
                          "an exec in %s takes no Env: run the command through env", place);

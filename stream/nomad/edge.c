@@ -1,6 +1,7 @@
 #include "stream/nomad/edge.h"
 
 #include "base/record.h"
+#include "base/text.h"
 #include "home/frame_queue.h"
 #include "mux/yamux.h"
 #include "net/budget.h"
@@ -192,10 +193,24 @@ static void write_error(struct edge *edge, const struct frame *frame) {
               json_pack("{s{so ss} sn}", "Error", "Code", code, "Message", err.message, "Payload"));
 }
 
+/* The dialect has no notices, so the one that matters goes to stderr. */
+static void write_caveat(struct edge *edge, const struct frame *notice) {
+    struct error ignored;
+    json_auto_t *fields = frame_fields(notice, &ignored);
+    if (!json_bool_at(fields, "Caveat"))
+        return;
+    AUTO_FREE char *text = text_printable(json_text_at(fields, "Text"));
+    AUTO_FREE char *line = xasprintf("orch: warning: %.1024s%s", text, edge->tty ? "\r\n" : "\n");
+    write_output(edge,
+                 &(struct frame){FRAME_DATA, .stream = STREAM_STDERR, .data = span_of_text(line)});
+}
+
 static void edge_send(struct frame_stream *frames, const struct frame *frame) {
     struct edge *edge = CONTAINER_OF(frames, struct edge, frames);
     if (frame->type == FRAME_ERROR) {
         write_error(edge, frame);
+    } else if (frame->type == FRAME_NOTICE) {
+        write_caveat(edge, frame);
     } else if (frame->type == FRAME_ACK) {
         edge->input_acknowledged = MIN(frame->offset, edge->input_end);
         /* Which frames the acknowledgement covers is unknown, but each other frame has a byte at

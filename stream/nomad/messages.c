@@ -102,6 +102,11 @@ void nomad_input_from_rpc(const json_t *message, struct nomad_input *input) {
         set_size(input, json_int_at(size, "Height"), json_int_at(size, "Width"));
 }
 
+void nomad_write_input(struct channel *stream, struct span data, bool close) {
+    json_t *bytes = json_stringn_nocheck((const char *)data.data, data.len);
+    rpc_write(stream, json_pack("{s{so sb}}", "Stdin", "Data", bytes, "Close", close));
+}
+
 char *nomad_handshake_token(struct span text, struct error *err) {
     CLEANUP(json_input_freep) struct json_input *message = parse(text, err);
     if (message && message->version != 1) {

@@ -3,9 +3,13 @@
 #pragma once
 
 #include "home/frame.h"
+#include "net/channel.h"
 
 #define NOMAD_EXEC_METHOD "Allocations.Exec"
 #define NOMAD_MAX_MESSAGE_BYTES (2 * MIB)
+#define NOMAD_INPUT_MESSAGE_BYTES (32 * KIB)
+/* Of the output of a command with no terminal. */
+#define NOMAD_READ_AHEAD_BYTES (4 * MIB)
 
 /* One message from a caller. Starts zeroed; clear `data` afterwards. */
 struct nomad_input {
@@ -16,6 +20,8 @@ struct nomad_input {
 
 MUST_USE int nomad_input_from_json(struct span text, struct nomad_input *input, struct error *err);
 void nomad_input_from_rpc(const json_t *message, struct nomad_input *input);
+/* Writes one message of input to Nomad. */
+void nomad_write_input(struct channel *stream, struct span data, bool close);
 /* The token of the message that `ws_handshake` announces, to free. */
 MUST_USE char *nomad_handshake_token(struct span text, struct error *err);
 

@@ -8,7 +8,6 @@
 #include "rpc/wire.h"
 #include "stream/nomad/messages.h"
 
-#define INPUT_MESSAGE_BYTES (32 * KIB)
 #define INPUT_QUEUE_BYTES (256 * KIB)
 #define HANG_UP_STEP_MS 125
 #define HANG_UP_KEY_STEPS 8 /* two for each nested shell */
@@ -152,8 +151,7 @@ static void send_input(struct nomad_source *exec, struct span data, bool close) 
     if (!takes_input(exec))
         return;
     exec->input_closed = close;
-    json_t *bytes = json_stringn_nocheck((const char *)data.data, data.len);
-    rpc_write(exec->stream, json_pack("{s{so sb}}", "Stdin", "Data", bytes, "Close", close));
+    nomad_write_input(exec->stream, data, close);
 }
 
 static size_t source_write(struct source *source, struct span data) {
@@ -162,7 +160,7 @@ static size_t source_write(struct source *source, struct span data) {
     if (!takes_input(exec) || exec->hang_up_steps)
         return data.len;
     while (rest.len && channel_queued(exec->stream) < INPUT_QUEUE_BYTES)
-        send_input(exec, span_take(&rest, INPUT_MESSAGE_BYTES), false);
+        send_input(exec, span_take(&rest, NOMAD_INPUT_MESSAGE_BYTES), false);
     return data.len - rest.len;
 }
 

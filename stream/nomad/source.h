@@ -4,9 +4,6 @@
 #include "home/source.h"
 #include "rpc/peer.h"
 
-/* Of the output of a command with no terminal. */
-#define NOMAD_READ_AHEAD_BYTES (4 * MIB)
-
 /* `target` has the request's "Region", "Namespace", "AuthToken", "AllocID" and "Task". A refusal by
  * Nomad comes as on_failure. Once closed, the source spends a few more seconds on hanging up. */
 struct source *nomad_source_open(struct rpc_peer *nomad, const json_t *target,

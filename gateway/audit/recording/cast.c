@@ -16,7 +16,7 @@ char *cast_to_cursor(const struct cast *cast) {
     store_be(bytes, 8, (uint64_t)cast->offset);
     store_be(bytes + 8, 8, (uint64_t)cast->time_ms);
     store_be(bytes + 16, 8, (uint64_t)cast->until_ms);
-    bytes[24] = cast->is_at_keeper;
+    bytes[24] = (uint8_t)(cast->is_at_keeper | cast->is_unverified << 1);
     memcpy(bytes + 25, cast->held, sizeof(cast->held));
     char *cursor = xmalloc(2 * CURSOR_BYTES + 1);
     OPENSSL_buf2hexstr_ex(cursor, 2 * CURSOR_BYTES + 1, NULL, bytes, sizeof(bytes), 0);
@@ -31,7 +31,8 @@ int cast_from_cursor(struct cast *cast, const char *cursor, struct error *err) {
     cast->offset = (int64_t)load_be(bytes, 8);
     cast->time_ms = (int64_t)load_be(bytes + 8, 8);
     cast->until_ms = (int64_t)load_be(bytes + 16, 8);
-    cast->is_at_keeper = bytes[24];
+    cast->is_at_keeper = bytes[24] & 1;
+    cast->is_unverified = bytes[24] & 2;
     memcpy(cast->held, bytes + 25, sizeof(cast->held));
     for (size_t i = 0; i < ARRAY_SIZE(cast->held); i++)
         is_valid = is_valid && cast->held[i].len <= sizeof(cast->held[i].bytes);
@@ -162,7 +163,14 @@ bool cast_write_entries(struct cast *cast, struct span entries, size_t limit, st
             return true;
         cast->offset++;
         cast->time_ms = MAX(cast->time_ms, time_ms);
+        bool is_unverified = entry.entry_kind & ENTRY_UNVERIFIED;
+        entry.entry_kind &= (uint16_t)~ENTRY_UNVERIFIED;
         if (entry.entry_kind <= ENTRY_STDERR) {
+            if (entry.data.len && is_unverified != cast->is_unverified) {
+                cast->is_unverified = is_unverified;
+                write_event(cast, 'm',
+                            span_of_text(is_unverified ? CAST_UNVERIFIED : CAST_VERIFIED), out);
+            }
             write_data(cast, &entry, out);
         } else if (entry.entry_kind == ENTRY_RESIZE) {
             write_resize(cast, entry.data, out);

@@ -6,13 +6,17 @@
 
 /* Starts the label of a marker that stands for a part which is not there. */
 #define CAST_MISSING "missing: "
+/* The labels of the markers round bytes that no keeper saw pass. */
+#define CAST_UNVERIFIED "unverified: only the task's shim has reported what follows"
+#define CAST_VERIFIED "verified again"
 
 /* The state that one page of an export passes to the next. Starts zeroed. */
 struct cast {
-    int64_t offset;       /* of the next entry */
-    int64_t time_ms;      /* of the last event; it never goes back */
-    int64_t until_ms;     /* where the export of a live session stops; 0 for an ended one */
-    bool is_at_keeper;    /* the last entry came from the server that keeps the session now */
+    int64_t offset;    /* of the next entry */
+    int64_t time_ms;   /* of the last event; it never goes back */
+    int64_t until_ms;  /* where the export of a live session stops; 0 for an ended one */
+    bool is_at_keeper; /* the last entry came from the server that keeps the session now */
+    bool is_unverified;
     struct partial_char { /* for each stream, the start of a character */
         uint8_t len, bytes[3];
     } held[ENTRY_STDERR + 1];

@@ -12,10 +12,13 @@ struct nomad_backend {
     struct backend backend;
     const struct rpc_destination *servers;
     struct acl *all_rights, *no_rights;
-    struct tree recalled; /* accessor IDs, by the hash of a secret that Nomad has accepted */
-    struct tree probes;   /* under way, by what they ask */
-    struct sessions homes;
-    struct tree metered; /* of metered_session, by session ID */
+    struct tree recalled;        /* accessor IDs, by the hash of a secret that Nomad has accepted */
+    struct tree probes;          /* under way, by what they ask */
+    struct tree links;           /* to shims, by the ID of their session */
+    struct shim_link *all_links; /* also those that are closing */
+    struct tree tasks_with_shell;
+    struct sessions homes; /* of the sessions with no shim */
+    struct tree metered;   /* of metered_session, by session ID */
     struct timer metering;
     struct rpc_connect *connect;
     struct timer redial;
@@ -24,6 +27,11 @@ struct nomad_backend {
 static inline struct nomad_backend *nomad_backend_of(struct backend *backend) {
     return CONTAINER_OF(backend, struct nomad_backend, backend);
 }
+
+/* backend.c */
+
+/* No backend_op. A link should be up: Nomad has answered a moment ago. */
+struct rpc_peer *nomad_open_link(const struct nomad_backend *nomad, struct error *err);
 
 /* identify.c */
 
@@ -38,7 +46,7 @@ void nomad_authorize(struct backend *backend, const struct principal *principal,
                      authorized_fn *done, void *ctx);
 /* No backend_op: what Nomad's RPC wants for an exec into that session's task, but for the command.
  */
-json_t *nomad_exec_arguments(const struct backend *backend, const struct principal *principal,
+json_t *nomad_exec_arguments(const struct backend *backend, const char *token,
                              const struct session_info *session);
 
 /* calls.c */
@@ -49,6 +57,67 @@ void nomad_list_by_prefix(struct call *call, const char *prefix, allocation_ids_
 void nomad_list_of_job(struct call *call, const char *job_id, const char *task,
                        allocation_ids_fn *done, void *ctx);
 void nomad_get_allocation(struct call *call, const char *id, allocation_fn *done, void *ctx);
+
+/* homes.c */
+
+bool nomad_locate(struct call *call);
+int nomad_prepare_start(struct call *call, const struct session_start *start, struct error *err);
+void nomad_make_home(struct call *call, const struct session_start *start,
+                     struct operation *operation, home_made_fn *done, void *ctx);
+struct frame_stream *nomad_start(struct call *call, const struct session_start *start,
+                                 struct error *err);
+struct frame_stream *nomad_attach(struct call *call, const struct session_info *info,
+                                  const struct participant *who, struct error *err);
+
+/* survey.c and launch.c have no backend_ops. They call `done` later, and borrow the session. */
+
+struct survey_order {
+    const struct session_info *session;
+    bool allows_restart;
+    bool is_return; /* to a session that has been started */
+};
+
+struct task_facts {
+    const char *driver;
+    bool opts_out;
+};
+
+/* ERR_CONFLICT if an exec may take the task down, and on a return ERR_GONE if the task has ended.
+ */
+typedef void surveyed_fn(void *ctx, const struct task_facts *facts, const struct error *err);
+/* Takes the shim's stdin and stdout. ERR_UNSUPPORTED says why no shim can run in the task. */
+typedef void launched_fn(void *ctx, struct channel *shim, const struct error *err);
+
+void nomad_survey(struct nomad_backend *nomad, const struct survey_order *order, const char *token,
+                  struct operation *operation, surveyed_fn *done, void *ctx);
+/* Whether it is built on the executor of Nomad's `exec` driver, and shares its faults. */
+bool nomad_driver_is_fragile(const char *driver);
+void nomad_launch_shim(struct nomad_backend *nomad, const struct session_info *session,
+                       const char *driver, const char *token, struct operation *operation,
+                       launched_fn *done, void *ctx);
+
+/* shim_link.c */
+
+void nomad_reach_shim(struct backend *backend, const struct session_info *info,
+                      const struct principal *caller, bool is_owner);
+void nomad_recover(struct backend *backend, const struct session_info *stored);
+void nomad_leave_shim(struct backend *backend, const char *id);
+/* These are no backend_ops. The first takes `transport`, and `token` is the owner's. */
+void shim_link_open(struct nomad_backend *nomad, const struct session_info *info, const char *token,
+                    struct channel *transport);
+struct frame_stream *shim_link_start(struct nomad_backend *nomad, const struct session_start *start,
+                                     struct error *err);
+struct frame_stream *shim_link_attach(struct nomad_backend *nomad, const struct session_info *info,
+                                      const struct participant *who, struct error *err);
+void shim_links_close(struct nomad_backend *nomad);
+
+/* plain.c has no backend_ops. */
+
+struct frame_stream *plain_start(struct call *call, const struct session_start *start,
+                                 struct error *err);
+struct frame_stream *plain_attach(struct nomad_backend *nomad, const struct session_info *info,
+                                  const struct participant *who);
+void plain_abort(struct nomad_backend *nomad, const struct error *why);
 
 /* logs.c */
 

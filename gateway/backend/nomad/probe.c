@@ -38,11 +38,11 @@ struct probe {
     bool is_over;
 };
 
-json_t *nomad_exec_arguments(const struct backend *backend, const struct principal *principal,
+json_t *nomad_exec_arguments(const struct backend *backend, const char *token,
                              const struct session_info *session) {
     json_t *args = json_object();
     json_set_text(args, "Region", backend->region);
-    json_set_text(args, "AuthToken", principal->secret);
+    json_set_text(args, "AuthToken", token);
     json_set_text(args, "Namespace", session->namespace);
     json_set_text(args, "JobID", session->job_id);
     json_set_text(args, "AllocID", session->alloc_id);
@@ -183,7 +183,7 @@ static void ask(struct question *question) {
 static void describe_exec(struct question *question, const struct principal *principal,
                           const struct session_info *session) {
     question->method = NOMAD_EXEC_METHOD;
-    question->args = nomad_exec_arguments(&question->nomad->backend, principal, session);
+    question->args = nomad_exec_arguments(&question->nomad->backend, principal->secret, session);
     question->key = xasprintf("exec/%s/%s/%s", session->namespace,
                               session->reaches_host ? session->node_id : "", principal->secret);
     if (session->reaches_host)

@@ -98,10 +98,7 @@ void *request_file_read(const struct record_type *type, int fd, struct error *er
 }
 
 struct exit_status exit_status_of(int wait_status) {
-    int signal = WIFSIGNALED(wait_status) ? WTERMSIG(wait_status) : 0;
-    return (struct exit_status){
-        .code = signal ? 128 + signal : WEXITSTATUS(wait_status),
-        .signal = signal,
-        .oom_killed = wait_status & WAIT_OUT_OF_MEMORY,
-    };
+    struct exit_status status = exit_status_from_wait(wait_status);
+    status.oom_killed = wait_status & WAIT_OUT_OF_MEMORY;
+    return status;
 }

@@ -67,29 +67,20 @@ static int prepare(struct task_context *task, const struct exec_spec *spec,
     return 0;
 }
 
-static void on_skipped(void *ctx, const char *why) {
-    dprintf(STDERR_FILENO, "%s\n", why);
-}
-
 /* No program is run, so this stays a copy of the supervisor: it takes no code from the task's root,
  * and the task may not look into it. */
 static noreturn void run_copy(struct task_context *task, const struct exec_spec *spec,
                               const int stdio[STDIO_COUNT], int error_fd) {
-    static const struct copy_events events = {.on_skipped = on_skipped};
     struct error err;
     prctl(PR_SET_DUMPABLE, 0);
-    int result = -1;
     if (copy_load(&err) == 0 && prepare(task, spec, stdio, &error_fd, &err) == 0) {
         prctl(PR_SET_DUMPABLE, 0); /* a change of user resets it */
-        bool is_upload = spec->kind == EXEC_UPLOAD;
-        int fd = is_upload ? STDIN_FILENO : STDOUT_FILENO;
-        fcntl(fd, F_SETPIPE_SZ, COPY_PIPE_BYTES);
-        result = is_upload ? copy_unpack(fd, spec->target, NULL, &events, &err)
-                           : copy_pack(spec->target, fd, &events, &err);
+        fcntl(spec->kind == EXEC_UPLOAD ? STDIN_FILENO : STDOUT_FILENO, F_SETPIPE_SZ,
+              COPY_PIPE_BYTES);
+        spawn_copy(spec, error_fd);
     }
-    if (result < 0)
-        dprintf(error_fd, "%s\n", err.message);
-    _exit(result == 0 ? EXIT_SUCCESS : EXIT_FAILURE);
+    dprintf(error_fd, "%s\n", err.message);
+    _exit(EXIT_FAILURE);
 }
 
 static pid_t fork_in_container(void *container) {

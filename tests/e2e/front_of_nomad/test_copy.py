@@ -139,7 +139,7 @@ def test_download_ends_with_its_input_open(front, alloc, tree):
 def test_forward_needs_an_orch_node(front):
     with NativeExec(front.gateway.api) as session:
         session.send(start_frame(front.alloc, Kind="forward", Target="80"))
-        assert session.wait() is None and "needs an orch node" in session.error[1]
+        assert session.wait() is None and "no port can be forwarded" in session.error[1]
 
 
 def test_missing_sh_is_named(front, tmp_path):
@@ -157,7 +157,7 @@ def test_missing_sh_is_named(front, tmp_path):
 
 def test_port_forward_says_what_it_needs(front):
     result = front.gateway.orch.run("alloc", "port-forward", front.alloc["ID"], "0:80")
-    assert result.returncode != 0 and "needs an orch node" in result.stderr
+    assert result.returncode != 0 and "no port can be forwarded" in result.stderr
 
 
 def test_job_exec_reaches_every_allocation(front):

@@ -1,0 +1,43 @@
+/* What Nomad runs in a task to start the shim. It speaks the lines of shim/protocol.h.
+ *
+ * Its arguments are the session's ID, which is only there for Nomad's log, the name of the shim's
+ * file, its possible sizes, and "host" if the task shares the host's processes.
+ *
+ * The task's folders are writable by all. So the script enters its own folder first, and then
+ * checks the folder that it is in: the name may have been given to another meanwhile. It changes
+ * variables and the directory only in a subshell, as the shim reads the task's from the shell
+ * itself. */
+#pragma once
+
+#include "shim/protocol.h"
+
+static const char launch_script[] =
+    "(\n"
+    "PATH=/usr/sbin:/usr/bin:/sbin:/bin:/busybox:/run/current-system/sw/bin\n"
+    "unset CDPATH IFS; shim=./$2 new=./upload.$$ task=0\n"
+    "[ \"$4\" != host ] || task=$PPID\n"
+    "unfit() { echo \"" SHIM_UNFIT "$1\"; exit; }\n"
+    "enter() {\n"
+    "  cd -P \"$1\" && { [ -d .orch ] || mkdir -m 700 .orch || [ -d .orch ]; } &&\n"
+    "    cd -P .orch && [ -O . ] && [ .. -ef \"$1\" ] &&\n"
+    "    case $(ls -ldn .) in drwx--[-S]---[\\ .]*) ;; *) false; esac\n"
+    "}\n"
+    "runs_programs() {\n"
+    "  true >$new && chmod 700 $new && $new || { rm -f $new; false; }\n"
+    "}\n"
+    "upload() {\n"
+    "  echo \"" SHIM_UPLOAD "$(uname -m)\"\n"
+    "  read -r size && head -c \"$size\" >$new && $new check \"$size\" && mv -f $new $shim ||\n"
+    "    { rm -f $new; unfit 'the shim could not be written to the task, or not run there'; }\n"
+    "}\n"
+    "for tool in mkdir ls chmod rm uname head mv; do\n"
+    "  command -v $tool >/dev/null || unfit \"the task has no $tool\"\n"
+    "done\n"
+    "for place in \"$NOMAD_TASK_DIR\" \"$NOMAD_TASK_DIR/../tmp\"; do\n"
+    "  [ -n \"$NOMAD_TASK_DIR\" ] && enter \"$place\" || continue\n"
+    "  $shim check $3 || { runs_programs || continue; upload; }\n"
+    "  exec $shim serve $$ $task\n"
+    "done\n"
+    "unfit 'the task has no writable folder in which a program can run'\n"
+    ") 2>/dev/null\n"
+    "exit\n";

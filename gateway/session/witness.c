@@ -1,0 +1,179 @@
+#include "gateway/session/witness.h"
+
+#include "home/frame_queue.h"
+
+struct witness {
+    witness_record_fn *record;
+    void *ctx;
+    bool records_input, has_owner, is_detached;
+
+    struct frame_queue entries; /* wait for their output to be relayed */
+    uint64_t output_offset;     /* at which the first of them begins */
+    uint64_t joined_at;         /* input before this entry passed through another keeper */
+    uint64_t next_entry, time_ms;
+
+    struct frame_queue output; /* relayed, and not recorded yet */
+    uint64_t output_end;       /* nothing before this will be relayed any more */
+    struct buf input;          /* likewise */
+    uint64_t input_end;        /* of the owner, who sends some again after a resume */
+};
+
+static void emit(struct witness *witness, uint16_t kind, struct span data) {
+    witness->record(witness->ctx,
+                    &(struct frame){FRAME_ENTRY, witness->next_entry++, .time_ms = witness->time_ms,
+                                    .entry_kind = kind, .data = data});
+}
+
+static void record_output(struct witness *witness, const struct frame *entry) {
+    uint64_t at = witness->output_offset, end = at + entry_output_units(entry);
+    AUTO_BUF struct buf bytes = {0};
+    struct span claimed = entry->data;
+    bool is_verified = true;
+    while (at < end) {
+        const struct frame *seen = witness->output.first ? &witness->output.first->frame : NULL;
+        bool was_seen = seen && seen->offset == at;
+        uint64_t next = MIN(end, was_seen ? at + frame_units(seen) : seen ? seen->offset : end);
+        struct span unseen = span_take(&claimed, next - at);
+        buf_append(&bytes,
+                   was_seen ? span_of(seen->data.data, MIN(seen->data.len, next - at)) : unseen);
+        is_verified &= was_seen;
+        frame_queue_trim(&witness->output, at = next);
+    }
+    witness->output_offset = end;
+    emit(witness, entry->entry_kind | (is_verified ? 0 : ENTRY_UNVERIFIED), buf_span(&bytes));
+}
+
+/* Several callers may type, so input is matched by its amount alone. */
+static void record_input(struct witness *witness, const struct frame *entry) {
+    struct span seen = buf_span(&witness->input);
+    if (entry->offset < witness->joined_at || seen.len < entry->data.len) {
+        emit(witness, ENTRY_STDIN | ENTRY_UNVERIFIED, entry->data);
+        return;
+    }
+    emit(witness, ENTRY_STDIN, span_take(&seen, entry->data.len));
+    buf_consume(&witness->input, entry->data.len);
+}
+
+static void record_entries(struct witness *witness, bool waits) {
+    while (witness->entries.first) {
+        const struct frame *next = &witness->entries.first->frame;
+        size_t units = entry_output_units(next);
+        if (waits && units && witness->output_offset + units > witness->output_end)
+            return;
+        AUTO_FREE struct queued_frame *taken = frame_queue_pop(&witness->entries);
+        witness->time_ms = next->time_ms;
+        if (units)
+            record_output(witness, next);
+        else if (next->entry_kind == ENTRY_STDIN)
+            record_input(witness, next);
+        else
+            emit(witness, next->entry_kind, next->data);
+    }
+}
+
+/* An owner who has lost the connection will get the output later; a detached one never. */
+static void advance(struct witness *witness) {
+    record_entries(witness, witness->has_owner || !witness->is_detached);
+}
+
+void witness_flush(struct witness *witness) {
+    record_entries(witness, false);
+    for (struct queued_frame *left; (left = frame_queue_pop(&witness->output)); free(left))
+        emit(witness, left->frame.stream == STREAM_STDERR ? ENTRY_STDERR : ENTRY_STDOUT,
+             left->frame.data);
+    for (struct span left = buf_span(&witness->input); left.len;)
+        emit(witness, ENTRY_STDIN, span_take(&left, FRAME_DATA_BYTES));
+    buf_clear(&witness->input);
+}
+
+void witness_join(struct witness *witness, uint64_t output_offset, uint64_t journal_end) {
+    witness->output_offset = output_offset;
+    witness->next_entry = witness->joined_at = journal_end;
+}
+
+void witness_take_entry(struct witness *witness, const struct frame *entry) {
+    /* The first entries after a join are those that the last keeper did not acknowledge. */
+    if (!witness->entries.first && entry->offset < witness->joined_at)
+        witness->next_entry = entry->offset;
+    frame_queue_push(&witness->entries, entry);
+    advance(witness);
+}
+
+void witness_note_state(struct witness *witness, enum session_state state) {
+    witness->is_detached = state == SESSION_DETACHED;
+    if (state >= SESSION_ENDED)
+        witness_flush(witness);
+}
+
+static void skip_output(struct witness *witness, uint64_t offset) {
+    witness->output_end = MAX(witness->output_end, offset);
+    advance(witness);
+}
+
+void witness_owner_came(struct witness *witness, const struct participant *owner) {
+    witness->has_owner = true;
+    if (owner->resumes)
+        skip_output(witness, (uint64_t)owner->offset);
+    else
+        witness->input_end = 0;
+}
+
+void witness_owner_left(struct witness *witness) {
+    witness->has_owner = false;
+    advance(witness);
+}
+
+static void see_output(struct witness *witness, struct frame frame) {
+    uint64_t end = frame.offset + frame_units(&frame);
+    uint64_t from = MAX(witness->output_end, witness->output_offset);
+    if (end > from) {
+        frame_advance(&frame, from - MIN(from, frame.offset));
+        frame_queue_push(&witness->output, &frame);
+    }
+    skip_output(witness, end);
+}
+
+static void see_input(struct witness *witness, struct frame frame, bool is_owners) {
+    if (is_owners) {
+        uint64_t end = frame.offset + frame.data.len;
+        frame_advance(&frame, witness->input_end - MIN(witness->input_end, frame.offset));
+        witness->input_end = MAX(witness->input_end, end);
+    }
+    buf_append(&witness->input, frame.data);
+}
+
+void witness_see(struct witness *witness, const struct frame *frame, bool is_from_caller,
+                 bool is_owners) {
+    if (is_from_caller && frame->type == FRAME_DATA && witness->records_input)
+        see_input(witness, *frame, is_owners);
+    if (is_from_caller || !is_owners)
+        return;
+    if (frame->type == FRAME_DATA || frame->type == FRAME_END)
+        see_output(witness, *frame);
+    else if (frame->type == FRAME_GAP)
+        skip_output(witness, frame->offset);
+    else if (frame->type == FRAME_DETACH) /* the state entry may be held up by a full journal */
+        witness->is_detached = true;
+    else if (frame->type == FRAME_ACK && witness->joined_at) /* another keeper relayed that much */
+        witness->input_end = MAX(witness->input_end, frame->offset);
+}
+
+size_t witness_held_bytes(const struct witness *witness) {
+    return witness->entries.weight + witness->output.weight + witness->input.len;
+}
+
+struct witness *witness_new(const struct session_info *info, witness_record_fn *record, void *ctx) {
+    struct witness *witness = NEW(struct witness);
+    *witness = (struct witness){record, ctx, .records_input = info->records_input,
+                                .is_detached = info->state == SESSION_DETACHED};
+    return witness;
+}
+
+void witness_free(struct witness *witness) {
+    if (!witness)
+        return;
+    frame_queue_clear(&witness->entries);
+    frame_queue_clear(&witness->output);
+    buf_clear(&witness->input);
+    free(witness);
+}
