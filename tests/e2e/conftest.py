@@ -8,9 +8,8 @@ import pytest
 
 from harness import Cluster, Etcd, docker, find_nomad, sanitizers
 from harness.backends import NOMAD_BACKENDS, ORCH_BACKENDS, Backend
-from harness.drivers import (
-    DOCKER, DRIVERS, EXEC, HOSTED_EXEC, NO_SHELL_DOCKER, NO_TAR_DOCKER, RAW_EXEC, HostView, hosting)
-from harness.nomad_front import REGION, Gateway, NomadFront
+from harness.drivers import DOCKER, DRIVERS, HOSTED_EXEC, RAW_EXEC, HostView, hosting
+from harness.nomad_front import REGION, Gateway, front_with_all_drivers
 from harness.programs import NOMAD_VERSION, NOMAD_VERSIONS, choose_nomad
 
 LOG_LINES_SHOWN = 60
@@ -23,9 +22,11 @@ def names_itself(metafunc, argument):
 
 def backends_of(metafunc):
     """A test that asks for `driver` runs on each of orch's, and one that is marked `each_backend`
-    on Nomad's too.
+    on Nomad's too. One that is marked `in_nomad` runs only on those of Nomad's that it names.
     """
     names, marker = set(metafunc.fixturenames), metafunc.definition.get_closest_marker
+    if chosen := marker("in_nomad"):
+        return [Backend(each, is_nomad=True) for each in chosen.args]
     backends = ORCH_BACKENDS if "driver" in names and not names_itself(metafunc, "driver") else []
     if marker("each_backend") and not marker("orch_only"):
         assert "new_cluster" not in names, f"{metafunc.definition.name}: take new_backend"
@@ -68,9 +69,12 @@ class Case:
         if not self.backend.is_nomad:
             return self.backend.driver != HOSTED_EXEC and (
                 self.version == NOMAD_VERSION or self.item.get_closest_marker("each_nomad"))
-        if self.uses_nomads_cli:
-            return (self.backend.driver, self.version) == (RAW_EXEC, NOMAD_VERSIONS[0])
-        return (self.backend.driver, self.version) == (DOCKER, NOMAD_VERSIONS[-1])
+        if chosen := self.item.get_closest_marker("in_nomad"):
+            driver = chosen.args[0]
+        else:
+            driver = RAW_EXEC if self.uses_nomads_cli else DOCKER
+        version = NOMAD_VERSIONS[0 if driver == RAW_EXEC else -1]
+        return (self.backend.driver, self.version) == (driver, version)
 
 
 @pytest.hookimpl(hookwrapper=True)
@@ -140,12 +144,7 @@ def shared_cluster():
 @pytest.fixture(scope="session")
 def shared_fronts():
     with contextlib.ExitStack() as stack:
-        @functools.cache
-        def start(version):
-            isolating = [EXEC, DOCKER, NO_SHELL_DOCKER, NO_TAR_DOCKER] * docker.is_available()
-            return stack.enter_context(NomadFront(version, [RAW_EXEC, *isolating]))
-
-        yield start
+        yield functools.cache(lambda version: stack.enter_context(front_with_all_drivers(version)))
 
 
 @pytest.fixture

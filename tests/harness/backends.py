@@ -2,7 +2,7 @@
 
 import dataclasses
 
-from .drivers import DRIVERS, HOSTED_EXEC, RAW_EXEC, Driver
+from .drivers import DOCKER, DRIVERS, HOSTED_EXEC, RAW_EXEC, Driver
 
 
 @dataclasses.dataclass(frozen=True)
@@ -34,4 +34,4 @@ class Backend:
 
 
 ORCH_BACKENDS = [Backend(driver) for driver in [*DRIVERS, HOSTED_EXEC]]
-NOMAD_BACKENDS = []
+NOMAD_BACKENDS = [Backend(driver, is_nomad=True) for driver in [*DRIVERS, DOCKER]]

@@ -116,6 +116,25 @@ class HostView:
         return {each.pids[-1]: each.pids[0] for each in _processes()
                 if each.namespace == self._task.namespace and is_alive(each.pids[0])}
 
+    def processes(self):
+        """All that the task and its execs have started and that still run, as psutil.Process."""
+        is_isolated = self._task.namespace != os.readlink("/proc/self/ns/pid")
+
+        def belongs(each):
+            if is_isolated:
+                return each.namespace == self._task.namespace
+            return each.variables.get("NOMAD_ALLOC_ID") == self.variables["NOMAD_ALLOC_ID"]
+
+        found = []
+        for each in filter(belongs, _processes()):
+            with contextlib.suppress(psutil.NoSuchProcess):
+                found.append(psutil.Process(each.pids[0]))
+        return [each for each in found if is_alive(each.pid)]
+
+    def path(self, inside):
+        """The host's path for one in the task."""
+        return Path(f"/proc/{self.task_pid}/root{inside}")
+
     def pids(self, *inner):
         """The host's PIDs of these processes, which must be alive."""
         known = self.all_pids()
@@ -135,7 +154,7 @@ class HostView:
     def share_folder(self):
         """A new folder that both can write to: its path in the task, and on the host."""
         inside = f"{self.variables['NOMAD_ALLOC_DIR']}/{jobs.unique('shared')}"
-        outside = Path(f"/proc/{self.task_pid}/root{inside}")
+        outside = self.path(inside)
         outside.mkdir()
         outside.chmod(0o777)
         return inside, outside

@@ -3,9 +3,10 @@
 import contextlib
 import functools
 
+from . import docker
 from .cli import Cli
 from .cluster import Cluster
-from .drivers import RAW_EXEC
+from .drivers import DOCKER, EXEC, NO_SHELL_DOCKER, NO_TAR_DOCKER, RAW_EXEC
 from .nomad import NomadCluster
 
 REGION = "east"
@@ -84,3 +85,9 @@ class NomadFront:
         with Gateway(self.nomad, region=region, **options) as cluster:
             cluster.add_server(self.link_settings(servers, link) + settings)
             yield cluster
+
+
+def front_with_all_drivers(version):
+    """With raw_exec alone where the others cannot run."""
+    isolating = [EXEC, DOCKER, NO_SHELL_DOCKER, NO_TAR_DOCKER] if docker.is_available() else []
+    return NomadFront(version, [RAW_EXEC, *isolating])

@@ -9,8 +9,9 @@ from .users import new_user
 
 
 @pytest.fixture(scope="module")
-def front(nomad):
-    with NomadFront() as started:
+def front(request, nomad):
+    """A file's LINK is text for the gateway's `remote_region` block."""
+    with NomadFront(link=getattr(request.module, "LINK", "")) as started:
         yield started
 
 

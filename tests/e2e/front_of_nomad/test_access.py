@@ -263,30 +263,6 @@ def test_signal_arrives_as_it_was_named_or_is_refused(front, gateway):
     assert [name for name in sent if arrived[name] != sent[name]] == []
 
 
-def test_repeated_start_never_runs_twice(front, alloc, owner, tmp_path):
-    fields = {"SessionID": str(uuid.uuid4()), "ResumeSecret": str(uuid.uuid4())}
-
-    def start(cluster, attempt):
-        caller = NativeExec(cluster.api.with_token(owner["SecretID"]))
-        caller.send(start_frame(alloc, "sh", "-c", f"echo ran >>{tmp_path}/runs; echo up; exec cat",
-                                Attempt=attempt, **fields))
-        return caller
-
-    with front.new_front(REGION) as own:
-        with start(own, 0), start(own, 0):  # the later twin may be told to try again
-            wait_until((tmp_path / "runs").exists, "the command")
-        with start(own, 1) as again:
-            again.expect(b"up")
-            with start(front.gateway, 2) as elsewhere:
-                assert (elsewhere.wait(), "may have started" in elsewhere.error[1]) == (None, True)
-            own.server.kill()
-        own.start_server(own.server)
-        with start(own, 3) as late:
-            assert late.wait() is None
-            assert re.search("may have started|gateway", late.error[1])
-    assert (tmp_path / "runs").read_text() == "ran\n"
-
-
 @pytest.fixture(scope="module")
 def far(front):
     """An allocation on a node of its own."""

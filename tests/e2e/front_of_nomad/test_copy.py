@@ -1,4 +1,4 @@
-"""Copying, forwarding and `job exec` in front of a real Nomad, whose tasks see the host's files."""
+"""Copying with the task's own tar, where no shim runs. The tasks see the host's files."""
 
 import io
 import os
@@ -8,10 +8,13 @@ import tarfile
 
 import pytest
 
-from harness import group, job, task
+from harness import job, task
 from harness.execs import MIB
 from harness.native_exec import NativeExec, start_frame
 
+from .users import without_caveat
+
+LINK = "shim = false"
 TOOLS = "tar", "cat", "chmod", "mkdir", "mv", "rm"
 ODD_NAME = "-a b\\t$(x)'\"*\né"
 LONG_AGO = 1_000_000_000
@@ -78,7 +81,7 @@ def test_paths_mean_what_they_do_to_cp(copy, alloc, tree, tmp_path):
             (tree / ODD_NAME, out / "file", tree / ODD_NAME, out / "file"),
             (tree / ".hidden", out / "file", tree / ".hidden", out / "file")]:
         result = copy(alloc, source, destination)
-        assert (result.returncode, result.stderr) == (0, "")
+        assert (result.returncode, without_caveat(result.stderr)) == (0, "")
         assert contents(made) == contents(original)
     assert set(os.listdir(out)) == {"new", ODD_NAME, "dot", "file"}
 
@@ -136,12 +139,6 @@ def test_download_ends_with_its_input_open(front, alloc, tree):
         assert {name.split("/")[0] for name in archive.getnames()} == {ODD_NAME}
 
 
-def test_forward_needs_an_orch_node(front):
-    with NativeExec(front.gateway.api) as session:
-        session.send(start_frame(front.alloc, Kind="forward", Target="80"))
-        assert session.wait() is None and "no port can be forwarded" in session.error[1]
-
-
 def test_missing_sh_is_named(front, tmp_path):
     """Nomad looks for a command on its agent's PATH."""
     for tool in "df", "ip":  # the agent itself runs these
@@ -157,17 +154,7 @@ def test_missing_sh_is_named(front, tmp_path):
 
 def test_port_forward_says_what_it_needs(front):
     result = front.gateway.orch.run("alloc", "port-forward", front.alloc["ID"], "0:80")
-    assert result.returncode != 0 and "no port can be forwarded" in result.stderr
-
-
-def test_job_exec_reaches_every_allocation(front):
-    pair = job(TaskGroups=[group(Count=2)])
-    front.nomad.submit(pair)
-    ids = [each["ID"] for each in front.nomad.wait_for_allocs(pair, count=2)]
-    lines = front.gateway.orch.output("job", "exec", pair["ID"], "printenv", "NOMAD_ALLOC_ID")
-    assert sorted(line.split()[-1] for line in lines.splitlines()) == sorted(ids)
-    failed = front.gateway.orch.run("job", "exec", pair["ID"], "sh", "-c", "echo ran; exit 3")
-    assert failed.returncode != 0 and failed.stdout.count("ran\n") == 2
+    assert result.returncode != 0 and "shim" in result.stderr
 
 
 def test_a_file_whose_tar_fails_leaves_its_destination_alone(front, tmp_path):

@@ -87,15 +87,3 @@ def test_only_owner_and_management_list_and_kill(front, alloc, owner, kind, kill
         (orch if killer == "owner" else cluster.orch).output("session", "kill", session, env=region)
         assert (process.wait(), b"killed" in process.stderr.read()) == (255, True)
         wait_for_end(*pids)
-
-
-@pytest.mark.full
-def test_gateways_death_ends_the_session_clearly(front, alloc, owner):
-    with front.new_front(REGION) as own, \
-            orch_as(own, owner).spawn(*script(alloc, CAT)) as process:
-        read_pids(process.stdout)
-        session_of(own, owner)
-        own.server.kill()
-        own.start_server(own.server)
-        assert (process.wait(), b"gateway" in process.stderr.read()) == (255, True)
-        assert "gateway" in session_of(own, owner, "lost")["Cause"]
