@@ -8,7 +8,7 @@ import pytest
 
 from harness import Cluster, Etcd, docker, find_nomad, sanitizers
 from harness.backends import NOMAD_BACKENDS, ORCH_BACKENDS, Backend
-from harness.drivers import DOCKER, DRIVERS, HOSTED_EXEC, RAW_EXEC, HostView, hosting
+from harness.drivers import DOCKER, DRIVERS, EXEC, HOSTED_EXEC, RAW_EXEC, HostView, hosting
 from harness.nomad_front import REGION, Gateway, front_with_all_drivers
 from harness.programs import NOMAD_VERSION, NOMAD_VERSIONS, choose_nomad
 
@@ -53,28 +53,43 @@ class Case:
         self.item, self.backend = item, params.get("backend", Backend())
         self.version = params.get("nomad_version", NOMAD_VERSION)
         self.uses_nomads_cli = "nomad" in str(params.get("cli"))
+        self.has = item.get_closest_marker
 
     def is_needed(self):
         uses_nomad = (self.backend.is_nomad or self.uses_nomads_cli
                       or "nomad" in self.item.fixturenames)
         if not uses_nomad and self.version != NOMAD_VERSION:
             return False
+        if self.backend.is_nomad:
+            return self.is_needed_in_nomad()
         if self.item.path.name.startswith("test_plugin_"):  # these start their own plugins
             return self.backend.driver in DRIVERS
         # No driver of orch's can tell one CLI from the other, so Nomad's runs on one only.
-        return not self.uses_nomads_cli or self.backend.is_nomad or self.backend.driver == RAW_EXEC
+        return not self.uses_nomads_cli or self.backend.driver == RAW_EXEC
+
+    def is_needed_in_nomad(self):
+        """The same shim runs under each driver and version, so only a `promise` takes all."""
+        driver = self.backend.driver
+        if self.has("in_nomad") and driver not in self.has("in_nomad").args:  # a parameter's mark
+            return False
+        if self.has("promise"):
+            return True
+        if self.version != (NOMAD_VERSIONS[0] if driver == RAW_EXEC else NOMAD_VERSIONS[-1]):
+            return False
+        if self.has("in_nomad"):
+            return True
+        if self.uses_nomads_cli:
+            return driver == DOCKER
+        return driver != EXEC or "driver" in self.item.fixturenames
 
     def is_quick(self):
         """Whether it is in the part of the matrix that runs by default."""
         if not self.backend.is_nomad:
             return self.backend.driver != HOSTED_EXEC and (
-                self.version == NOMAD_VERSION or self.item.get_closest_marker("each_nomad"))
-        if chosen := self.item.get_closest_marker("in_nomad"):
-            driver = chosen.args[0]
-        else:
-            driver = RAW_EXEC if self.uses_nomads_cli else DOCKER
-        version = NOMAD_VERSIONS[0 if driver == RAW_EXEC else -1]
-        return (self.backend.driver, self.version) == (driver, version)
+                self.version == NOMAD_VERSION or self.has("each_nomad"))
+        driver = self.has("in_nomad").args[0] if self.has("in_nomad") else DOCKER
+        return ((self.has("promise") or self.has("quick"))
+                and (self.backend.driver, self.version) == (driver, NOMAD_VERSIONS[-1]))
 
 
 @pytest.hookimpl(hookwrapper=True)
@@ -200,8 +215,12 @@ def cluster(request, watch_cluster, backend):
 
     Give things unique() names. Jobs sent with submit() or run_job() are stopped afterwards.
     """
-    shared = (request.getfixturevalue("shared_front").gateway if backend.is_nomad
-              else request.getfixturevalue("shared_cluster"))
+    if not backend.is_nomad:
+        shared = request.getfixturevalue("shared_cluster")
+    elif backend.driver == RAW_EXEC and not request.node.get_closest_marker("in_nomad"):
+        shared = request.getfixturevalue("shared_front").gateway_with_sanitized_shim
+    else:
+        shared = request.getfixturevalue("shared_front").gateway
     with stopping_new_jobs(watch_cluster(shared)):
         yield shared
 

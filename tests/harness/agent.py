@@ -1,6 +1,7 @@
 """One agent process, orch's or Nomad's, with its settings, log and data directory."""
 
 import contextlib
+import os
 import re
 import signal
 import subprocess
@@ -131,6 +132,14 @@ class OrchAgent(Agent):
     @staticmethod
     def program():
         return ORCH
+
+
+class SanitizedShimAgent(OrchAgent):
+    """Its shim is built with the sanitizers, so it runs only in tasks that have the host's root."""
+
+    @staticmethod
+    def program():
+        return ORCH if "ORCH_BINARY" in os.environ else ORCH.with_name("orch-sanitized-shim")
 
 
 class NomadAgent(Agent):

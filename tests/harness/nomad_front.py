@@ -4,6 +4,7 @@ import contextlib
 import functools
 
 from . import docker
+from .agent import SanitizedShimAgent
 from .cli import Cli
 from .cluster import Cluster
 from .drivers import DOCKER, EXEC, NO_SHELL_DOCKER, NO_TAR_DOCKER, RAW_EXEC
@@ -66,6 +67,10 @@ class NomadFront:
     @functools.cached_property
     def neighbour(self):
         return self._stack.enter_context(self.new_front("west"))
+
+    @functools.cached_property
+    def gateway_with_sanitized_shim(self):
+        return self._stack.enter_context(self.new_front(kind=SanitizedShimAgent))
 
     def link_settings(self, servers=None, link=None):
         """Those with which a server reaches Nomad, or these stand-ins for its servers."""

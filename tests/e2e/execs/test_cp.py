@@ -57,6 +57,7 @@ def describe(root):
     return {path.relative_to(root): facts(path) for path in [root, *root.rglob("*")]}
 
 
+@pytest.mark.promise
 def test_a_tree_survives_both_ways(cluster, driver, shared, tmp_path):
     remote, outside = shared
     tree = tmp_path / "tree"

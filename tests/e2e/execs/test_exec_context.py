@@ -104,6 +104,7 @@ def test_the_callers_variables_stay_with_the_caller(cluster, cli, alloc):
     assert cluster.management_token not in output
 
 
+@pytest.mark.promise
 def test_env_adds_and_overrides_variables_for_one_command(cluster, alloc):
     flags = ["-env", "A=x=y z", "-env=EMPTY=", "-env", "NOMAD_TASK_NAME=other"]
     lines = cluster.orch.output(*command(alloc, "env", flags=flags)).splitlines()
@@ -112,6 +113,7 @@ def test_env_adds_and_overrides_variables_for_one_command(cluster, alloc):
     assert cluster.orch.output(*script(alloc, "echo $A$NOMAD_TASK_NAME")) == "main\n"
 
 
+@pytest.mark.promise
 def test_workdir_is_absolute_or_relative_to_the_tasks(cluster, alloc):
     def directory(*flags):
         return cluster.orch.output(*command(alloc, "pwd", flags=flags)).strip()

@@ -13,6 +13,7 @@ pytestmark = [pytest.mark.each_backend, pytest.mark.usefixtures("driver")]
 FAMILY = "sleep 600 & echo $$ $!; wait"
 
 
+@pytest.mark.promise
 def test_a_vanished_caller_hangs_up_the_command_and_its_children(cli, graceless, alloc, host):
     inside, outside = host.share_folder()
 
@@ -107,6 +108,7 @@ def test_the_cli_passes_on_a_signal(cluster, alloc, name):
         assert caller.wait(TIMEOUT) == 9
 
 
+@pytest.mark.promise
 def test_a_signal_overtakes_stalled_input(cluster, alloc):
     with cluster.orch.spawn(*script(alloc, "echo ready; exec sleep 600")) as caller:
         read_line(caller.stdout)

@@ -29,7 +29,7 @@ def test_death_by_a_signal_gives_128_and_its_number(cli, alloc, name):
 
 
 @pytest.mark.parametrize("program, status", [
-    ("no-such-program", 127),
+    pytest.param("no-such-program", 127, marks=pytest.mark.promise),
     ("/no/such/program", 127),
     ("/etc/passwd", 126),
     ("/etc", 126),
@@ -46,6 +46,7 @@ def test_a_command_that_cannot_start_is_named_and_harms_nothing(
 
 
 @pytest.mark.usefixtures("driver")
+@pytest.mark.promise
 def test_a_missing_command_is_named_on_a_terminal_too(cli, alloc):
     with cli.terminal(*command(alloc, "no-such-program")) as terminal:
         assert terminal.wait() == 127
@@ -53,6 +54,7 @@ def test_a_missing_command_is_named_on_a_terminal_too(cli, alloc):
 
 
 @pytest.mark.usefixtures("driver")
+@pytest.mark.promise
 def test_the_exit_is_reported_while_stdin_is_open(cli, alloc):
     with cli.spawn(*script(alloc, "exit 3")) as caller:
         assert caller.wait(TIMEOUT) == 3
@@ -69,6 +71,7 @@ def test_a_background_child_that_holds_stdout_does_not_hold_the_exit(cluster, al
 
 
 @pytest.mark.usefixtures("driver")
+@pytest.mark.promise
 def test_a_background_child_does_not_hold_the_exit_in_nomads_dialect(cluster, alloc):
     with JsonExec(cluster.api, alloc["ID"], ["sh", "-c", "sleep 600 & echo hi; exit 3"]) as caller:
         assert (caller.wait(), caller.stdout) == (3, b"hi\n")

@@ -18,6 +18,7 @@ MOST_IN_FLIGHT = 64 * MIB
 
 
 @pytest.mark.usefixtures("driver")
+@pytest.mark.promise
 def test_stdout_and_stderr_stay_apart(cli, alloc):
     result = cli.run(*script(alloc, "echo out; echo err >&2"))
     assert (result.returncode, result.stdout, result.stderr) == (0, "out\n", "err\n")
@@ -64,6 +65,7 @@ def test_input_flows_after_the_command_closes_its_outputs(cli, alloc):
 
 
 @pytest.mark.usefixtures("driver")
+@pytest.mark.promise
 def test_output_waits_for_a_reader_that_starts_after_the_exit(cli, alloc, host):
     with cli.spawn(*script(alloc, "echo $$; head -c 100000 /dev/zero; exit 7")) as caller:
         host.wait_for_end(*read_pids(caller.stdout))
@@ -72,6 +74,7 @@ def test_output_waits_for_a_reader_that_starts_after_the_exit(cli, alloc, host):
 
 
 @pytest.mark.usefixtures("driver")
+@pytest.mark.promise
 def test_output_and_exit_arrive_while_input_is_still_pouring_in(cli, alloc):
     with open("/dev/zero", "rb") as endless:
         result = cli.run(*script(alloc, f"head -c {4 * MIB} /dev/zero; exit 7"), stdin=endless)

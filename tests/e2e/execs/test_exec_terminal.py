@@ -49,6 +49,7 @@ def test_redirected_output_is_not_put_through_a_terminal(cluster, alloc, tmp_pat
 
 
 @pytest.mark.usefixtures("driver")
+@pytest.mark.promise
 def test_size_and_term_are_set_before_the_command_starts(cluster, alloc):
     args = script(alloc, "stty size; echo $TERM")
     with cluster.orch.terminal(*args, size=(37, 113), env={"TERM": "vt220"}) as terminal:
@@ -56,6 +57,7 @@ def test_size_and_term_are_set_before_the_command_starts(cluster, alloc):
 
 
 @pytest.mark.usefixtures("driver")
+@pytest.mark.promise
 def test_a_size_sent_at_once_in_nomads_dialect_is_set_before_the_command_starts(cluster, alloc):
     argv = ["sh", "-c", "stty size; echo $TERM"]
     # The handshake lets the size travel with the request, so that load cannot make it late.
@@ -118,6 +120,7 @@ def drain_slowly(terminal, done):
 
 
 @pytest.mark.usefixtures("driver")
+@pytest.mark.promise
 def test_ctrl_c_stops_a_flood_within_a_second_of_a_slow_terminals_output(cli, alloc, host):
     with cli.terminal(*script(alloc, "echo $$; exec yes flood")) as terminal:
         pid, = host.pids(terminal.expect(r"(\d+)\r")[1])

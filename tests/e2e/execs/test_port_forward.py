@@ -17,6 +17,8 @@ from harness.drivers import EXEC, HostView
 from harness.execs import MIB, read_line, session_of
 from harness.native_exec import NativeExec, start_frame
 
+pytestmark = pytest.mark.each_backend
+
 
 def serving_job(backend, mode="host"):
     service = backend.job()
@@ -160,6 +162,7 @@ def test_a_stalled_connection_blocks_no_other_and_loses_nothing(cluster, alloc, 
             assert len(reader.makefile("rb").read()) == sent[writer]
 
 
+@pytest.mark.promise
 def test_a_reset_is_passed_on_in_either_direction(cluster, alloc, listener):
     with forward(cluster, alloc, route_to(listener), cluster.management_token) as (port, _):
         for order in 1, -1:

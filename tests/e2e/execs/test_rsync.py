@@ -23,6 +23,7 @@ def rsync(cluster):
     return run
 
 
+@pytest.mark.promise
 def test_tree_goes_up_and_comes_back(rsync, alloc, host, tmp_path):
     inside, outside = host.share_folder()
     data = random.Random(0).randbytes(2 * MIB)

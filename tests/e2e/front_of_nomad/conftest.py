@@ -1,5 +1,7 @@
 """A real Nomad cluster for each file, with orch in front of it."""
 
+import contextlib
+
 import pytest
 
 from harness.nomad_front import NomadFront
@@ -19,6 +21,16 @@ def front(request, nomad):
 def gateway(front):
     yield front.gateway
     front.gateway.server.check()
+
+
+@pytest.fixture
+def gateway_with(shared_front, watch_cluster):
+    """Makes a gateway with that text in its `remote_region` block."""
+    with contextlib.ExitStack() as stack:
+        def make(link):
+            return watch_cluster(stack.enter_context(shared_front.new_front(link=link)))
+
+        yield make
 
 
 @pytest.fixture

@@ -12,7 +12,6 @@ from harness import job, task
 from harness.execs import MIB
 from harness.native_exec import NativeExec, start_frame
 
-from .users import without_caveat
 
 LINK = "shim = false"
 TOOLS = "tar", "cat", "chmod", "mkdir", "mv", "rm"
@@ -81,7 +80,7 @@ def test_paths_mean_what_they_do_to_cp(copy, alloc, tree, tmp_path):
             (tree / ODD_NAME, out / "file", tree / ODD_NAME, out / "file"),
             (tree / ".hidden", out / "file", tree / ".hidden", out / "file")]:
         result = copy(alloc, source, destination)
-        assert (result.returncode, without_caveat(result.stderr)) == (0, "")
+        assert (result.returncode, result.stderr) == (0, "")
         assert contents(made) == contents(original)
     assert set(os.listdir(out)) == {"new", ODD_NAME, "dot", "file"}
 

@@ -13,7 +13,7 @@ from harness.execs import MIB, command, read_pids, script, wait_for_end, wait_fo
 from harness.native_exec import NativeExec, start_frame
 from harness.nomad_front import REGION
 
-from .users import CAT, orch_as, session_of, without_caveat
+from .users import CAT, orch_as, session_of
 
 LINK = "shim = false"
 
@@ -26,7 +26,7 @@ def cli(request, gateway):
 def test_exec_keeps_bytes_streams_and_status(cli, alloc):
     data = os.urandom(3 * MIB)
     result = cli.run(*script(alloc, "cat; echo late >&2; exit 7"), input=data, text=False)
-    assert (result.returncode, without_caveat(result.stderr.decode())) == (7, "late\n")
+    assert (result.returncode, result.stderr.decode()) == (7, "late\n")
     assert result.stdout == data
 
 

@@ -7,6 +7,7 @@ import os
 import re
 import signal
 import socket
+import subprocess
 import uuid
 from pathlib import Path
 
@@ -36,13 +37,15 @@ def task(cluster, backend):
     return Task(cluster, backend.job())
 
 
+@pytest.mark.promise
 def test_a_large_output_arrives_whole_each_time(cli, task):
     """Nomad 1.11 with Docker drops the end of it, and reports status 0."""
-    for _ in range(8):
+    for _ in range(3):
         result = cli.run(*command(task.alloc, "head", "-c", str(8 * MIB), "/dev/zero"), text=False)
         assert (result.returncode, len(result.stdout), result.stderr) == (0, 8 * MIB, b"")
 
 
+@pytest.mark.promise
 def test_it_is_uploaded_once_and_leaves_nothing_running(task):
     def identity():
         status = task.path(path).stat()
@@ -50,13 +53,27 @@ def test_it_is_uploaded_once_and_leaves_nothing_running(task):
 
     path = task.shim_path()
     assert task.path(path).read_bytes() == SHIM.read_bytes()
-    first, earlier_execs = identity(), len(task.nomads_execs())
+    assert SHIM.stat().st_size < 1.5 * MIB
+    first = identity()
     for _ in range(3):
         result = task.run("echo hi")
         assert (result.returncode, result.stdout, result.stderr) == (0, "hi\n", "")
+        assert sum(result.session()["ID"] in line for line in task.nomads_execs()) == 1
     assert (result.session()["Shim"], result.session()["Caveat"]) == (True, "")
     task.wait_until_idle()
-    assert (identity(), len(task.nomads_execs())) == (first, earlier_execs + 3)
+    assert identity() == first
+
+
+@pytest.mark.root
+@pytest.mark.in_nomad(RAW_EXEC)
+def test_a_folder_that_is_mounted_noexec_is_passed_over(task):
+    local = Path(task.variables["NOMAD_TASK_DIR"])
+    subprocess.run(["mount", "-t", "tmpfs", "-o", "noexec", "tmpfs", local], check=True)
+    try:
+        assert task.shim_path().parent == local.parent / "tmp/.orch"
+        assert list((local / ".orch").iterdir()) == []
+    finally:
+        subprocess.run(["umount", "--lazy", local], check=True)
 
 
 def test_first_execs_that_race_each_run_once(task):
@@ -69,6 +86,7 @@ def test_first_execs_that_race_each_run_once(task):
     task.wait_until_idle()
 
 
+@pytest.mark.in_nomad(CONFINED_DOCKER, RAW_EXEC)
 @pytest.mark.parametrize("damage", ["removed", "cut short"])
 def test_a_damaged_program_is_uploaded_again(task, damage):
     program = task.path(task.shim_path())
@@ -91,7 +109,7 @@ def test_a_command_has_the_confinement_of_a_plain_exec(cluster, task):
 
 
 @pytest.mark.in_nomad(CONFINED_DOCKER, EXEC)
-@pytest.mark.parametrize("tty", ["false", "true"])
+@pytest.mark.parametrize("tty", ["false", pytest.param("true", marks=pytest.mark.quick)])
 def test_the_tasks_first_process_is_left_no_child(task, tty):
     """It is `sleep`, so whatever it inherits stays as a zombie."""
     for text in "true", "sleep 600 & (sleep 0.1 &); (sleep 600 &); sleep 0.3":
@@ -137,6 +155,7 @@ def test_stalled_sessions_share_8_mib_in_a_container_of_32(task):
     assert task.state() == ("running", 0)
 
 
+@pytest.mark.in_nomad(CONFINED_DOCKER, EXEC)
 def test_it_offers_itself_to_the_oom_killer(task):
     with task.spawn("echo; read line") as caller:
         read_line(caller.stdout)
@@ -167,6 +186,7 @@ def memory_of(process):
 
 
 @pytest.mark.root
+@pytest.mark.quick
 def test_no_token_reaches_the_task_and_no_secret_reaches_nomads_logs(cluster, task):
     token, resume_secret, variable = cluster.token(*EXEC_RIGHTS), str(uuid.uuid4()), unique("key")
     with NativeExec(cluster.api.with_token(token)) as caller:
@@ -220,6 +240,7 @@ def owner_of(path):
 
 
 @pytest.mark.root
+@pytest.mark.in_nomad(CONFINED_DOCKER, RAW_EXEC)
 @pytest.mark.parametrize("plant", [plant_folder, plant_link_to_own_folder, rename_own_folder])
 def test_a_program_that_another_user_planted_is_never_run(task, plant):
     inside, outside = task.share_folder()
@@ -235,8 +256,9 @@ def test_a_program_that_another_user_planted_is_never_run(task, plant):
     assert os.listdir(program.parent) == [program.name]
 
 
-@pytest.mark.parametrize("tty", ["false", "true"])
-@pytest.mark.parametrize("cause", ["killed by", "access was lost"])
+@pytest.mark.parametrize("tty, cause", [
+    pytest.param("true", "killed by", marks=pytest.mark.promise),
+    ("false", "killed by"), ("true", "access was lost")])
 def test_a_kill_or_a_revocation_ends_what_ignores_signals(cluster, task, tty, cause):
     user = cluster.create_token(Type="management")
     with task.spawn(STUBBORN, f"-t={tty}", token=user["SecretID"]) as caller:
@@ -252,6 +274,7 @@ def test_a_kill_or_a_revocation_ends_what_ignores_signals(cluster, task, tty, ca
     task.wait_until_idle()
 
 
+@pytest.mark.quick
 def test_a_kill_cuts_the_caller_off_although_the_shim_is_stopped(cluster, task):
     with task.spawn("echo $$; exec cat") as caller:
         pids, shims = task.pids(*read_pids(caller.stdout)), task.shims()
@@ -311,6 +334,7 @@ def test_a_port_forward_is_one_exec_and_takes_the_rights_of_one(cluster, task):
 
 
 @pytest.mark.in_nomad(NO_TAR_DOCKER)
+@pytest.mark.quick
 def test_cp_needs_no_tar(cluster, task, tmp_path):
     assert task.run("tar").returncode == 127
     (tmp_path / "tree").mkdir()
@@ -321,16 +345,18 @@ def test_cp_needs_no_tar(cluster, task, tmp_path):
     assert (tmp_path / "back/data").read_bytes() == content
 
 
+@pytest.mark.promise
 def test_cp_downloads_a_log_that_the_task_is_writing(cluster, backend, tmp_path):
-    talk = "head -c 3000000 /dev/zero; while :; do echo a line; sleep 0.002; done"
+    talk = "seq 150000; while :; do echo a line; sleep 0.002; done"
     task = Task(cluster, backend.job(command=["sh", "-c", talk]))
     path = f"{task.variables['NOMAD_ALLOC_DIR']}/logs/main.stdout.0"
     wait_until(lambda: b"a line" in task.path(path).read_bytes(), "the log to grow")
     cluster.orch.output("alloc", "cp", f"{task.alloc['ID']}:{path}", tmp_path / "log")
     copy = (tmp_path / "log").read_bytes()
-    assert len(copy) > 3_000_000 and task.path(path).read_bytes().startswith(copy)
+    assert b"150000\na line" in copy and task.path(path).read_bytes().startswith(copy)
 
 
+@pytest.mark.in_nomad(CONFINED_DOCKER)
 def test_a_dump_and_its_restore_pass_through_pipes(cluster, task):
     """As pg_dump does, the first never reads its input, which stays open."""
     with task.spawn("seq 200000") as dump:

@@ -1,12 +1,11 @@
 """Where no shim runs, an exec goes on as a plain one, and says what that does not guarantee."""
 
-import contextlib
 import os
 
 import pytest
 
 from harness import TIMEOUT, JsonExec, is_alive
-from harness.drivers import CONFINED_DOCKER, DOCKER, EXEC, NO_SHELL_DOCKER, RAW_EXEC
+from harness.drivers import CONFINED_DOCKER, DOCKER, EXEC, NO_SHELL_DOCKER, NO_TAR_DOCKER, RAW_EXEC
 from harness.execs import command, read_line, session_of
 
 from .shims import Task
@@ -29,7 +28,12 @@ def no_writable_place(cluster):
 
 
 def another_processor(cluster):
-    task = Task(cluster, DOCKER.job())
+    """BusyBox's shell would run its own uname."""
+    task = Task(cluster, NO_TAR_DOCKER.job())
+    uname = task.path("/bin/uname")
+    uname.unlink()
+    uname.write_text("#!/bin/sh\necho s390x\n")
+    uname.chmod(0o755)
     return task
 
 
@@ -37,20 +41,13 @@ def opted_out(cluster):
     return Task(cluster, {**DOCKER.job(), "Meta": OPT_OUT})
 
 
-OBSTACLES = {no_shell: "shell", no_writable_place: "writ", opted_out: "orch_shim"}
+OBSTACLES = {no_shell: "shell", no_writable_place: "writ", another_processor: "s390x",
+             opted_out: "orch_shim"}
 
 
-@pytest.fixture
-def gateway_with(shared_front, watch_cluster):
-    """Makes a gateway with that text in its `remote_region` block."""
-    with contextlib.ExitStack() as stack:
-        def make(link):
-            return watch_cluster(stack.enter_context(shared_front.new_front(link=link)))
-
-        yield make
-
-
-@pytest.mark.parametrize("obstacle", OBSTACLES)
+@pytest.mark.parametrize("obstacle", [
+    pytest.param(no_shell, marks=pytest.mark.promise), no_writable_place, another_processor,
+    opted_out])
 def test_the_command_runs_once_and_the_caller_and_the_record_are_told(cluster, obstacle):
     task = obstacle(cluster)
     result = cluster.orch.run(*command(task.alloc, "cat"), input="hi\n")
@@ -71,7 +68,7 @@ def test_the_command_runs_once_and_the_caller_and_the_record_are_told(cluster, o
     assert not list(task.path("/secrets").glob("*orch*"))
 
 
-@pytest.mark.parametrize("obstacle", OBSTACLES)
+@pytest.mark.parametrize("obstacle", [no_shell, pytest.param(opted_out, marks=pytest.mark.quick)])
 def test_required_refuses_and_names_the_cause(cluster, gateway_with, obstacle):
     task, strict = obstacle(cluster), gateway_with('shim = "required"')
     result = strict.orch.run(*command(task.alloc, "echo", "ran"))
@@ -98,11 +95,14 @@ def test_who_opts_out_gets_no_program_in_the_task(cluster, gateway_with, backend
     gateway = gateway_with("shim = false") if who == "gateway" else cluster
     result = gateway.orch.run(*command(task.alloc, "echo", "hi"))
     assert (result.returncode, result.stdout) == (0, "hi\n")
-    assert session_of(gateway.api, task.alloc, "ended")["Caveat"] in result.stderr != ""
+    caveat = session_of(gateway.api, task.alloc, "ended")["Caveat"]
+    assert "shim = false" in caveat
+    assert result.stderr == ("" if who == "gateway" else f"orch: warning: {caveat}\n")
     assert (len(task.nomads_execs()), set(folder.rglob("*"))) == (1, before)
 
 
 @pytest.mark.in_nomad(EXEC)
+@pytest.mark.promise
 def test_an_exec_task_with_no_shell_is_not_wedged(cluster):
     """After one command that this driver cannot find, all its execs hang."""
     task = Task(cluster, EXEC.job())
@@ -114,6 +114,7 @@ def test_an_exec_task_with_no_shell_is_not_wedged(cluster):
     assert cluster.behind.nomad.output(*command(task.alloc, "echo", "hi")) == "hi\n"
 
 
+@pytest.mark.quick
 def test_a_kill_says_that_the_command_may_run_on(cluster):
     task = opted_out(cluster)
     with task.spawn("echo $$; exec sleep 600") as caller:

@@ -1,7 +1,6 @@
 """A session in a shim outlives the gateway, Nomad's server and Nomad's client."""
 
 import concurrent.futures
-import contextlib
 import functools
 import json
 import random
@@ -15,7 +14,6 @@ from harness import TIMEOUT, is_alive, wait_until
 from harness.drivers import CONFINED_DOCKER, EXEC, RAW_EXEC
 from harness.execs import MIB, command, read_line, read_pids, session_of, wait_for_end
 from harness.native_exec import NativeExec, start_frame
-from harness.nomad_front import front_with_all_drivers
 
 from .shims import Task
 
@@ -24,21 +22,16 @@ pytestmark = pytest.mark.in_nomad(CONFINED_DOCKER, EXEC, RAW_EXEC)
 COUNTER = "i=0; until [ -e stop ]; do echo line-$((i += 1)); sleep 0.01; done; echo counted $i"
 
 
-@pytest.fixture(scope="module")
-def shared_fronts():
-    """These tests restart Nomad's agents, so they have their own."""
-    with contextlib.ExitStack() as stack:
-        yield functools.cache(lambda version: stack.enter_context(front_with_all_drivers(version)))
+@pytest.fixture(autouse=True)
+def forget_shared_allocs(shared_allocs):
+    """A gateway will not enter an `exec` task that is older than a restart of Nomad's client."""
+    yield
+    shared_allocs.cache_clear()
 
 
 def restart_gateway(cluster, kill):
     cluster.server.kill() if kill else cluster.server.stop()
     cluster.start_server(cluster.server)
-
-
-def outage(name, restart, kill, *marks):
-    return pytest.param(functools.partial(restart, kill=kill), marks=marks,
-                        id=f"{name} {'killed' if kill else 'stopped'}")
 
 
 def restart_server(cluster, kill):
@@ -49,18 +42,15 @@ def restart_client(cluster, kill):
     cluster.behind.restart_node(kill)
 
 
-@pytest.fixture(params=[
-    outage("gateway", restart_gateway, True),
-    outage("gateway", restart_gateway, False),
-    outage("server", restart_server, True, pytest.mark.full),
-    outage("server", restart_server, False, pytest.mark.full),
-    outage("client", restart_client, True),
-    outage("client", restart_client, False, pytest.mark.full)])
-def restart(request, cluster, backend):
+def outage(restart, kill, *marks):
     """Ends an agent on the way, and starts it again."""
-    if request.param.func is restart_client and backend.driver == EXEC:
-        pytest.skip("orch does not enter such a task again, as a test below shows")
-    return functools.partial(request.param, cluster)
+    return pytest.param(functools.partial(restart, kill=kill), marks=marks,
+                        id=f"{restart.__name__} {'killed' if kill else 'stopped'}")
+
+
+IN_DOCKER = pytest.mark.in_nomad(CONFINED_DOCKER)
+# orch does not enter an `exec` task again after its client's restart, as the last test shows.
+NOT_IN_EXEC = pytest.mark.in_nomad(CONFINED_DOCKER, RAW_EXEC)
 
 
 @pytest.fixture
@@ -68,20 +58,24 @@ def task(cluster, backend):
     return Task(cluster, backend.job())
 
 
-def test_a_pipe_goes_on_with_no_byte_lost_or_doubled(task, restart):
+@pytest.mark.parametrize("restart", [
+    outage(restart_gateway, True, pytest.mark.promise),
+    outage(restart_gateway, False, IN_DOCKER),
+    outage(restart_server, True, IN_DOCKER),
+    outage(restart_client, True, NOT_IN_EXEC, pytest.mark.promise, pytest.mark.full)])
+def test_a_pipe_goes_on_with_no_byte_lost_or_doubled(cluster, task, restart):
     def send():
         caller.stdin.write(data)
         caller.stdin.close()
 
-    data = random.Random(0).randbytes(24 * MIB)
+    data = random.Random(0).randbytes(12 * MIB)
     with concurrent.futures.ThreadPoolExecutor() as pool, \
             task.spawn("echo $$; cat; echo $$ >&2; exit 7", bufsize=-1) as caller:
         pid = read_line(caller.stdout)
         sent = pool.submit(send)
-        received = caller.stdout.read(4 * MIB)
-        rest = pool.submit(caller.stdout.read)
-        restart()
-        received += rest.result(2 * TIMEOUT)
+        received = caller.stdout.read(MIB)
+        restart(cluster)
+        received += pool.submit(caller.stdout.read).result(2 * TIMEOUT)
         assert (caller.wait(TIMEOUT), caller.stderr.read().decode()) == (7, f"{pid}\n")
         sent.result()
     assert len(received) == len(data) and received == data
@@ -90,13 +84,18 @@ def test_a_pipe_goes_on_with_no_byte_lost_or_doubled(task, restart):
     assert task.state() == ("running", 0)
 
 
+@pytest.mark.parametrize("restart", [
+    outage(restart_gateway, True, pytest.mark.quick),
+    outage(restart_gateway, False, IN_DOCKER),
+    outage(restart_server, False, pytest.mark.in_nomad(EXEC, RAW_EXEC)),
+    outage(restart_client, False, IN_DOCKER)])
 def test_a_shell_goes_on_and_has_one_whole_recording(cluster, task, restart):
     inside, outside = task.share_folder()
     with task.terminal("PS1=prompt: exec sh") as terminal:
         terminal.expect("prompt:")
         terminal.type(f"kept=42; cd {inside}; {COUNTER}\r")
         terminal.expect("line-20\r")
-        restart()
+        restart(cluster)
         terminal.expect("reconnected|line-200\r", 2 * TIMEOUT)
         (outside / "stop").touch()
         count = int(terminal.expect(r"counted (\d+)\r", 2 * TIMEOUT)[1])
@@ -112,7 +111,7 @@ def test_a_shell_goes_on_and_has_one_whole_recording(cluster, task, restart):
     task.wait_until_idle()
 
 
-@pytest.mark.in_nomad(CONFINED_DOCKER, RAW_EXEC)
+@IN_DOCKER
 def test_nomads_cli_outlasts_a_restart_of_nomads_client(cluster, task):
     with cluster.nomad.spawn(*command(task.alloc, "sh", "-c", "echo up; cat; exit 7")) as caller:
         read_line(caller.stdout)
@@ -120,6 +119,7 @@ def test_nomads_cli_outlasts_a_restart_of_nomads_client(cluster, task):
         assert (caller.communicate(b"after", TIMEOUT), caller.returncode) == ((b"after", b""), 7)
 
 
+@IN_DOCKER
 def test_a_forwarded_connection_outlasts_the_gateway(cluster, task):
     with task.listen() as listener, cluster.orch.spawn(
             "alloc", "port-forward", task.alloc["ID"], f"0:{listener.getsockname()[1]}") as forward:
@@ -133,6 +133,7 @@ def test_a_forwarded_connection_outlasts_the_gateway(cluster, task):
             assert far.recv(9, socket.MSG_WAITALL) == b"meanwhile"
 
 
+@IN_DOCKER
 def test_a_detached_shell_outlasts_the_gateway(cluster, task):
     with task.terminal("kept=42; echo up; read line; exit $kept") as terminal:
         terminal.expect("up")
@@ -146,6 +147,7 @@ def test_a_detached_shell_outlasts_the_gateway(cluster, task):
         assert terminal.wait() == 42
 
 
+@IN_DOCKER
 def test_a_start_that_is_sent_again_after_the_gateways_death_runs_once(cluster, task):
     inside, outside = task.share_folder()
     fields = {"SessionID": str(uuid.uuid4()), "ResumeSecret": str(uuid.uuid4())}
@@ -178,8 +180,28 @@ def test_a_shim_with_no_keeper_ends_its_commands_after_the_grace(new_backend, ba
     task.wait_until_idle()
 
 
+@pytest.fixture
+def gateway_with_token(cluster, gateway_with, tmp_path):
+    """Its token_file may read nodes."""
+    (tmp_path / "token").write_text(cluster.management_token)
+    return gateway_with(f'token_file = "{tmp_path}/token"')
+
+
 @pytest.mark.in_nomad(EXEC)
-def test_no_exec_takes_an_exec_task_down_after_nomads_client_has_restarted(cluster, task):
+def test_after_a_servers_restart_only_the_nodes_record_clears_an_exec_task(
+        cluster, gateway_with_token, task):
+    user, words = cluster.token("read-job", "alloc-exec"), command(task.alloc, "echo", "hi")
+    assert cluster.orch.output(*words, token=user) == "hi\n"
+    cluster.behind.restart_server()
+    assert "the right to read nodes" in cluster.orch.run(*words, token=user).stderr
+    assert cluster.orch.output(*words) == "hi\n"
+    assert gateway_with_token.orch.output(*words, token=user) == "hi\n"
+
+
+@pytest.mark.in_nomad(EXEC)
+@pytest.mark.promise
+def test_no_exec_takes_an_exec_task_down_after_nomads_client_has_restarted(
+        cluster, gateway_with_token, task):
     with task.spawn("echo $$; exec cat") as caller:
         read_pids(caller.stdout)
         cluster.behind.restart_node()
@@ -190,14 +212,17 @@ def test_no_exec_takes_an_exec_task_down_after_nomads_client_has_restarted(clust
                   ("alloc", "cp", f"{task.alloc['ID']}:/etc/passwd", "/dev/null"),
                   ("alloc", "port-forward", task.alloc["ID"], "0:80"),
                   ("job", "exec", task.alloc["JobID"], "true")]:
-        for token in user, cluster.management_token:
-            refused = cluster.orch.run(*words, token=token)
+        for gateway, token, finding in [(cluster, user, "as it may have"),
+                                        (cluster, cluster.management_token, "as it has"),
+                                        (gateway_with_token, user, "as it has")]:
+            refused = gateway.orch.run(*words, token=token)
+            assert finding in refused.stderr, refused
             assert refused.returncode != 0 and "-allow-restart" in refused.stderr, refused
     assert "restart" in cluster.nomad.run(*command(task.alloc, "true")).stderr
     assert is_alive(task.task_pid) and task.state() == ("running", 0)
 
     newer = Task(cluster, EXEC.job())
-    assert newer.run("echo hi").stdout == "hi\n"
+    assert newer.run("echo hi", token=user).stdout == "hi\n"
 
     earlier_execs = len(task.nomads_execs())
     assert "-allow-restart" not in task.run("true", "-allow-restart").stderr

@@ -2,20 +2,12 @@
 
 import dataclasses
 import json
-import re
 
 from harness import ORCH, Cli, unique, wait_until
 from harness.sessions import rules
 
 EXEC_RIGHTS = ("read-job", "alloc-exec", "alloc-node-exec")
 CAT = "echo $$; exec cat"
-
-
-def without_caveat(stderr):
-    """Of a session with no shim, which must begin by saying so."""
-    caveat, _, rest = stderr.partition("\n")
-    assert re.match("orch: warning: .*shim", caveat), stderr
-    return rest
 
 
 def new_user(front, capabilities=EXEC_RIGHTS):

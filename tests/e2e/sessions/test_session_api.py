@@ -166,7 +166,7 @@ def test_ended_sessions_are_forgotten_by_count_and_by_age(new_cluster):
 
 
 def test_in_front_of_nomad_owners_and_managers_kill_and_a_dead_gateway_loses_its_own(nomad):
-    with NomadFront() as front:
+    with NomadFront(link="shim = false") as front:
         gateway = front.gateway
         owner, other = (front.nomad.token("read-job", *EXEC) for _ in range(2))
         for killer in owner, gateway.management_token:
