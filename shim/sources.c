@@ -116,11 +116,18 @@ void volunteer_for_oom_killer(void) {
         set_oom_score("1000");
 }
 
+/* A copy's paths start where `local` is, whichever working directory an image has. */
+static int enter_directory(const struct exec_spec *spec, struct error *err) {
+    const char *local = getenv("NOMAD_TASK_DIR");
+    AUTO_FREE char *parent = local && spec->kind != EXEC_COMMAND ? xasprintf("%s/..", local) : NULL;
+    return spawn_chdir(parent ?: spec->workdir, err);
+}
+
 static noreturn void run_child(const struct exec_spec *spec, const int stdio[STDIO_COUNT]) {
     struct error err;
     int error_fd = stdio[STDERR_FILENO];
     if (spawn_set_stdio(stdio, spec->tty, &err) < 0 || spawn_close_other_fds(&error_fd, &err) < 0 ||
-        spawn_chdir(spec->workdir, &err) < 0) {
+        enter_directory(spec, &err) < 0) {
         dprintf(error_fd, "%s\n", err.message);
         _exit(spec->kind == EXEC_COMMAND ? EXIT_NOT_RUNNABLE : EXIT_FAILURE);
     }

@@ -10,12 +10,14 @@
 #define TIMEOUT_MS 30000
 #define MAX_SAID_BYTES (4 * KIB)
 #define MAX_KNOWN_SHELLS 4096
+#define MAX_SILENT_ENDS 3
 
 struct launch {
     struct nomad_backend *nomad;
     const struct session_info *session;
     char *token;
     bool seeks_shell, has_uploaded;
+    unsigned silent_ends;
     struct rpc_connect *connect;
     struct channel *exec;
     struct buf said; /* what is not the script's, such as the complaint of a container's runtime */
@@ -98,6 +100,12 @@ static bool blames_shell(const char *text) {
 
 static void connect_to_nomad(struct launch *launch);
 
+static void run_again(struct launch *launch) {
+    launch->has_uploaded = false;
+    channel_close(TAKE(launch->exec));
+    connect_to_nomad(launch);
+}
+
 static void note_shell(struct launch *launch) {
     struct tree *known = &launch->nomad->tasks_with_shell;
     AUTO_FREE char *key = task_key(launch->session);
@@ -105,10 +113,10 @@ static void note_shell(struct launch *launch) {
         tree_clear(known, NULL);
     tree_put(known, key, known);
     launch->seeks_shell = false;
-    channel_close(TAKE(launch->exec));
-    connect_to_nomad(launch);
+    run_again(launch);
 }
 
+/* With Docker, Nomad 1.11 now and then reports the end of an exec that has yet to start. */
 static void on_end(void *ctx, const struct error *err) {
     struct launch *launch = ctx;
     buf_append(&launch->said, channel_peek(launch->exec));
@@ -121,6 +129,8 @@ static void on_end(void *ctx, const struct error *err) {
         finish(launch, NULL, err);
     else if (launch->seeks_shell)
         note_shell(launch);
+    else if (!*said && launch->silent_ends++ < MAX_SILENT_ENDS)
+        run_again(launch);
     else
         finish_unfit(launch, why);
 }

@@ -6,7 +6,7 @@
  * The task's folders are writable by all. So the script enters its own folder first, and then
  * checks the folder that it is in: the name may have been given to another meanwhile. It changes
  * variables and the directory only in a subshell, as the shim reads the task's from the shell
- * itself. */
+ * itself. After a refusal it waits, as Nomad may drop the last output of a command that ends. */
 #pragma once
 
 #include "shim/protocol.h"
@@ -16,7 +16,7 @@ static const char launch_script[] =
     "PATH=/usr/sbin:/usr/bin:/sbin:/bin:/busybox:/run/current-system/sw/bin\n"
     "unset CDPATH IFS; shim=./$2 new=./upload.$$ task=0\n"
     "[ \"$4\" != host ] || task=$PPID\n"
-    "unfit() { echo \"" SHIM_UNFIT "$1\"; exit; }\n"
+    "unfit() { echo \"" SHIM_UNFIT "$1\"; read -r _; exit; }\n"
     "enter() {\n"
     "  cd -P \"$1\" && { [ -d .orch ] || mkdir -m 700 .orch || [ -d .orch ]; } &&\n"
     "    cd -P .orch && [ -O . ] && [ .. -ef \"$1\" ] &&\n"

@@ -64,6 +64,17 @@ def test_it_is_uploaded_once_and_leaves_nothing_running(task):
     assert identity() == first
 
 
+@pytest.mark.in_nomad(NO_TAR_DOCKER)
+def test_a_launch_that_ends_without_a_word_is_repeated(task):
+    """Nomad 1.11 reports that of a Docker exec which is slow to start."""
+    shell = task.path("/bin/sh")
+    shell.rename(shell.with_name("dash"))
+    shell.write_text("#!/bin/dash\nmv /bin/dash /bin/sh\n")
+    shell.chmod(0o755)
+    result = task.run("echo hi")
+    assert (result.returncode, result.stdout, result.stderr) == (0, "hi\n", "")
+
+
 @pytest.mark.root
 @pytest.mark.in_nomad(RAW_EXEC)
 def test_a_folder_that_is_mounted_noexec_is_passed_over(task):
@@ -343,6 +354,16 @@ def test_cp_needs_no_tar(cluster, task, tmp_path):
     cluster.orch.output("alloc", "cp", tmp_path / "tree", remote)
     cluster.orch.output("alloc", "cp", f"{remote}/tree", tmp_path / "back")
     assert (tmp_path / "back/data").read_bytes() == content
+
+
+@pytest.mark.in_nomad(DOCKER)
+def test_a_copys_path_starts_above_local_whatever_the_working_directory(cluster, tmp_path):
+    job = DOCKER.job()
+    job["TaskGroups"][0]["Tasks"][0]["Config"]["work_dir"] = "/etc"
+    task = Task(cluster, job)
+    (tmp_path / "file").write_text("sent")
+    cluster.orch.output("alloc", "cp", tmp_path / "file", f"{task.alloc['ID']}:local/")
+    assert task.run("pwd; cat /local/file").stdout == "/etc\nsent"
 
 
 @pytest.mark.promise
