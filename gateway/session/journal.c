@@ -50,16 +50,12 @@ void journal_await(struct managed_session *session) {
                     session);
 }
 
-static void on_end(void *ctx, const struct error *cause) {
-    struct managed_session *session = ctx;
-    bool has_shim = session->info->has_shim;
+static void disconnect(struct managed_session *session, const struct error *cause) {
     struct error err;
     frame_stream_close(TAKE(session->journal));
-    if (!has_shim || session->state == MANAGED_ENDED)
+    if (!session->info->has_shim || session->state == MANAGED_ENDED)
         recording_close(session);
     managed_settle(session);
-    if (session->state == MANAGED_ENDED)
-        return;
     if (session->state == MANAGED_CONNECTED) {
         managed_move(session, MANAGED_DISCONNECTED);
         error_set(&err, ERR_UNKNOWN_OUTCOME, "lost the connection to %s: %s",
@@ -67,10 +63,21 @@ static void on_end(void *ctx, const struct error *cause) {
         attachments_cut(session, &err);
         journal_await(session);
     }
-    if (has_shim) {
-        session->backend->ops->reach_shim(session->backend, session->info, NULL, false);
+    if (session->info->has_shim)
         keeper_review(session->keeper, session->info->id);
-    }
+}
+
+static void on_end(void *ctx, const struct error *cause) {
+    struct managed_session *session = ctx;
+    disconnect(session, cause);
+    if (session->info->has_shim && session->state != MANAGED_ENDED)
+        session->backend->ops->reach_shim(session->backend, session->info, NULL, false);
+}
+
+/* A shim could say that to be rid of its keeper, so the session stays until the store agrees. */
+static void yield_to_other_keeper(struct managed_session *session) {
+    disconnect(session, &(struct error){ERR_UNKNOWN_OUTCOME, SESSION_MOVED});
+    session->backend->ops->leave_shim(session->backend, session->info->id);
 }
 
 static struct session_info *decode_state(const struct frame *entry, struct error *err) {
@@ -102,6 +109,13 @@ static void take_state(struct managed_session *session, struct session_info *sta
 
 static int read_entry(struct managed_session *session, const struct frame *entry,
                       struct error *err) {
+    if (session->info->has_shim && entry->entry_kind > ENTRY_STATE)
+        return error_set(err, ERR_PROTOCOL, "the journal has an entry of an unknown kind");
+    /* Another keeper may also have had the session while this one was away. If that is a lie, the
+     * export shows those entries as missing. */
+    if (session->awaits_first_entry && (session->is_adopted || entry->offset > session->received))
+        recording_join(session, entry->offset);
+    session->awaits_first_entry = session->is_adopted = false;
     /* A shim that is reached again sends what was received but not acknowledged. */
     if (session->info->has_shim && entry->offset < session->received)
         return 0;
@@ -136,15 +150,14 @@ static void read_shims_answer(struct managed_session *session, const struct fram
     if (frame->type == FRAME_ERROR) {
         frame_error(frame, &err);
         if (err.code == ERR_CONFLICT)
-            managed_close(session, &(struct error){ERR_UNKNOWN_OUTCOME, SESSION_MOVED});
+            yield_to_other_keeper(session);
         else
             managed_lose(session, &err);
     } else if (frame->type == FRAME_STARTED && session->state != MANAGED_CONNECTED) {
         json_auto_t *fields = frame_fields(frame, &err);
-        if (session->is_adopted && session->witness)
-            witness_join(session->witness, (uint64_t)MAX(json_int_at(fields, "Output"), 0),
-                         (uint64_t)MAX(json_int_at(fields, "End"), 0));
-        session->is_adopted = false;
+        session->place = (struct journal_place){(uint64_t)MAX(json_int_at(fields, "Output"), 0),
+                                                (uint64_t)MAX(json_int_at(fields, "End"), 0)};
+        session->awaits_first_entry = true;
         connect_home(session);
     }
 }

@@ -6,6 +6,7 @@
 #include "gateway/session/keeper_private.h"
 
 #define BIT(state) (1U << (state))
+#define MAX_QUEUED_ACK_BYTES MIB /* only a home that does not read gets this far behind */
 
 /* A journal may come for a session that has ended: its home sends the end again. */
 static const unsigned next_states[] = {
@@ -117,7 +118,8 @@ static void on_settle(void *ctx) {
     /* The home holds on to the end until it is in the log, the recording and the store. */
     if (has_ended && (session->end_line || !session->is_stored || safe < session->received))
         return;
-    if (session->journal && session->state != MANAGED_STARTING)
+    if (session->journal && session->state != MANAGED_STARTING &&
+        frame_stream_queued(session->journal) < MAX_QUEUED_ACK_BYTES)
         frame_stream_send(session->journal, &(struct frame){FRAME_ACK, .offset = safe});
     if (has_ended)
         close_once_judged(session);
@@ -144,6 +146,8 @@ void managed_finish(struct managed_session *session, enum session_state state, c
     const struct session_info *stored = view_session(server->view, info->id);
     bool is_known = stored && stored->state == SESSION_ENDED && is_same_session(stored, info);
     managed_move(session, MANAGED_ENDED);
+    if (session->witness)
+        witness_flush(session->witness);
     info->state = state;
     info->end_time_ns = is_known ? stored->end_time_ns : clock_now_ns();
     info->retained_since_ns = clock_stamp_ns();
@@ -151,7 +155,7 @@ void managed_finish(struct managed_session *session, enum session_state state, c
     if (session->termination)
         text_replace(&info->cause, session->termination->message);
     audit_write_cancel(TAKE(session->end_line));
-    if (!is_known)
+    if (!is_known && state != SESSION_LOST)
         session->end_line = audit_write(
             server->audit,
             &(struct audit_event){event, info, .cause = *info->cause ? info->cause : NULL},
@@ -193,7 +197,8 @@ static void terminate_for(struct managed_session *session, enum error_code code,
 /* Whether the store shows that a shim which this server is not attached to needs it no more. */
 static bool has_left(const struct managed_session *session, const struct session_info *stored) {
     const struct server *server = session->keeper->server;
-    return session->info->has_shim && session->state == MANAGED_DISCONNECTED &&
+    bool is_away = session->state == MANAGED_DISCONNECTED || session->info->state == SESSION_LOST;
+    return session->info->has_shim && is_away &&
            (!session_is_live(stored) || (!text_equal(stored->keeper_id, server->id) &&
                                          view_member(server->view, stored->keeper_id)));
 }
@@ -218,8 +223,12 @@ static void mirror_managed(struct managed_session *session, const struct session
     /* Without its journal, another server may be its keeper by now. */
     bool may_have_moved =
         stored && (session->state == MANAGED_STARTING || session->state == MANAGED_DISCONNECTED);
+    /* A gateway that was away may have written before it noticed that it is the keeper no more. */
+    bool is_overwritten =
+        stored && (stored->state == SESSION_LOST ||
+                   (session->info->has_shim && !text_equal(stored->keeper_id, server->id)));
     if (session->state == MANAGED_PREPARING || may_have_moved ||
-        (session->is_stored && stored && stored->state != SESSION_LOST))
+        (session->is_stored && stored && !is_overwritten))
         return;
     CLEANUP(session_info_freep) struct session_info *wanted = session_info_for_store(session->info);
     strings_clear(&wanted->keepers);
@@ -243,7 +252,10 @@ static uint64_t mirror_session(void *ctx, const char *id, struct txn *txn) {
     const struct session_info *stored = view_session(keeper->server->view, id);
     struct managed_session *session = tree_get(&keeper->sessions, id);
     if (session) {
+        enum managed_state earlier = session->state;
         mirror_managed(session, stored, txn);
+        if (session->state != earlier) /* that has queued it again, so it must not be forgotten */
+            return 0;
     } else if (stored && session_is_live(stored)) {
         struct backend *backend = backend_of(keeper->server, stored->region);
         const char *loss = backend ? backend->ops->find_loss(backend, stored) : NULL;
@@ -259,8 +271,8 @@ static void on_stored_changed(void *ctx, const void *before, const void *after) 
     if (!info)
         return;
     const struct managed_session *session = tree_get(&keeper->sessions, info->id);
-    bool has_end_line = session && session->state == MANAGED_ENDED;
-    if (info->state == SESSION_LOST && old && session_is_live(old) && !has_end_line &&
+    bool has_end_line = session && session->info->state == SESSION_ENDED;
+    if (info->state == SESSION_LOST && (!old || session_is_live(old)) && !has_end_line &&
         text_equal(info->keeper_id, keeper->server->id))
         audit_write(keeper->server->audit, &(struct audit_event){"end", info, .cause = info->cause},
                     NULL, NULL);
@@ -284,6 +296,8 @@ void keeper_adopt(struct keeper *keeper, struct backend *backend, struct session
     }
     recording_open(session);
     journal_await(session);
+    if (*info->kill_cause)
+        terminate_for(session, ERR_GONE, info->kill_cause);
     keeper_review(keeper, info->id);
 }
 

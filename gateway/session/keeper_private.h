@@ -33,7 +33,7 @@ struct managed_session {
     enum managed_state state;
     struct session_info *info;
     bool is_stored;            /* the store has `info` as it is */
-    bool is_adopted;           /* from another keeper, and its home has not reported here yet */
+    bool is_adopted;           /* from another keeper, and its shim has sent no entry here yet */
     struct grant *grant;       /* its owner's; NULL until the owner of an adopted shim is back */
     struct error *termination; /* why this server is ending it, or NULL */
     struct managed_attachment *attachments;
@@ -43,6 +43,8 @@ struct managed_session {
 
     struct frame_stream *journal;
     unsigned journal_waits;
+    struct journal_place place; /* of a shim's journal */
+    bool awaits_first_entry;    /* since the shim told that */
     struct recorder *recorder;
     uint64_t received, recorded; /* offsets in the journal; 0 before its first entry */
     struct witness *witness;     /* with a recorder and a shim */
@@ -65,7 +67,8 @@ void managed_move(struct managed_session *session, enum managed_state state);
 void managed_changed(struct managed_session *session);
 /* Cuts its callers off, and has its home end it. */
 void managed_terminate(struct managed_session *session, const struct error *why);
-/* Notes its end, with an audit line of that name. */
+/* Notes its end, with an audit line of that name. A lost session's line follows the write to the
+ * store, because several servers may give it up at once. */
 void managed_finish(struct managed_session *session, enum session_state state, const char *event);
 /* Gives up on a shim. One that still runs ends its command when it has had no keeper for long. */
 void managed_lose(struct managed_session *session, const struct error *why);
@@ -84,6 +87,8 @@ void journal_send_termination(struct managed_session *session);
 
 /* Each is safe for a session that is not recorded. */
 void recording_open(struct managed_session *session);
+/* Goes on at that entry of a shim's journal, after those that another keeper has had. */
+void recording_join(struct managed_session *session, uint64_t first_entry);
 void recording_add(struct managed_session *session, const struct frame *entry);
 /* For a frame that is relayed. */
 void recording_see(struct managed_session *session, const struct frame *frame, bool is_from_caller,

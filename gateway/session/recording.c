@@ -11,8 +11,6 @@
 #define MAX_WITNESSED_BYTES (3 * PIPE_WINDOW_BYTES)
 
 void recording_close(struct managed_session *session) {
-    if (session->witness)
-        witness_flush(session->witness);
     witness_free(TAKE(session->witness));
     usage_release(&session->witnessed);
     defer_cancel(&session->overflow);
@@ -65,19 +63,33 @@ static void record_witnessed(void *ctx, const struct frame *entry) {
     recorder_add(((struct managed_session *)ctx)->recorder, entry);
 }
 
-void recording_open(struct managed_session *session) {
+static void open_recorder(struct managed_session *session) {
     static const struct recorder_events events = {on_recorded, on_recording_failed};
+    session->recorder =
+        recorder_open(session->keeper->server->recordings, session->info, &events, session);
+}
+
+void recording_open(struct managed_session *session) {
     struct server *server = session->keeper->server;
     const struct session_info *info = session->info;
     session->received = session->recorded = 0;
     if (!info->records_output)
         return;
-    session->recorder = recorder_open(server->recordings, info, &events, session);
+    open_recorder(session);
     if (!info->has_shim)
         return;
     session->witness = witness_new(info, record_witnessed, session);
     session->witnessed = (struct usage){.disconnect = on_evicted};
     usage_assign(&session->witnessed, &server->accounts->callers, session_account(info));
+}
+
+void recording_join(struct managed_session *session, uint64_t first_entry) {
+    session->received = session->recorded = first_entry;
+    if (!session->witness)
+        return;
+    recorder_close(session->recorder); /* a recorder's entries have no gap */
+    open_recorder(session);
+    witness_join(session->witness, first_entry, session->place);
 }
 
 void recording_add(struct managed_session *session, const struct frame *entry) {

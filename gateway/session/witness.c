@@ -5,7 +5,9 @@
 struct witness {
     witness_record_fn *record;
     void *ctx;
-    bool records_input, has_owner, is_detached;
+    bool records_input, is_detached;
+    unsigned owners;     /* two, until the shim has fenced the earlier one */
+    uint64_t resumed_at; /* what the last of them claims to have */
 
     struct frame_queue entries; /* wait for their output to be relayed */
     uint64_t output_offset;     /* at which the first of them begins */
@@ -60,7 +62,6 @@ static void record_entries(struct witness *witness, bool waits) {
         size_t units = entry_output_units(next);
         if (waits && units && witness->output_offset + units > witness->output_end)
             return;
-        AUTO_FREE struct queued_frame *taken = frame_queue_pop(&witness->entries);
         witness->time_ms = next->time_ms;
         if (units)
             record_output(witness, next);
@@ -68,12 +69,13 @@ static void record_entries(struct witness *witness, bool waits) {
             record_input(witness, next);
         else
             emit(witness, next->entry_kind, next->data);
+        free(frame_queue_pop(&witness->entries));
     }
 }
 
 /* An owner who has lost the connection will get the output later; a detached one never. */
 static void advance(struct witness *witness) {
-    record_entries(witness, witness->has_owner || !witness->is_detached);
+    record_entries(witness, witness->owners || !witness->is_detached);
 }
 
 void witness_flush(struct witness *witness) {
@@ -86,15 +88,16 @@ void witness_flush(struct witness *witness) {
     buf_clear(&witness->input);
 }
 
-void witness_join(struct witness *witness, uint64_t output_offset, uint64_t journal_end) {
-    witness->output_offset = output_offset;
-    witness->next_entry = witness->joined_at = journal_end;
+void witness_join(struct witness *witness, uint64_t first_entry, struct journal_place place) {
+    frame_queue_clear(&witness->entries);
+    frame_queue_trim(&witness->output, place.output_offset);
+    buf_clear(&witness->input);
+    witness->output_offset = place.output_offset;
+    witness->next_entry = first_entry;
+    witness->joined_at = place.end;
 }
 
 void witness_take_entry(struct witness *witness, const struct frame *entry) {
-    /* The first entries after a join are those that the last keeper did not acknowledge. */
-    if (!witness->entries.first && entry->offset < witness->joined_at)
-        witness->next_entry = entry->offset;
     frame_queue_push(&witness->entries, entry);
     advance(witness);
 }
@@ -111,15 +114,14 @@ static void skip_output(struct witness *witness, uint64_t offset) {
 }
 
 void witness_owner_came(struct witness *witness, const struct participant *owner) {
-    witness->has_owner = true;
-    if (owner->resumes)
-        skip_output(witness, (uint64_t)owner->offset);
-    else
+    witness->owners++;
+    witness->resumed_at = owner->resumes ? (uint64_t)owner->offset : 0;
+    if (!owner->resumes)
         witness->input_end = 0;
 }
 
 void witness_owner_left(struct witness *witness) {
-    witness->has_owner = false;
+    witness->owners--;
     advance(witness);
 }
 
@@ -150,6 +152,8 @@ void witness_see(struct witness *witness, const struct frame *frame, bool is_fro
         return;
     if (frame->type == FRAME_DATA || frame->type == FRAME_END)
         see_output(witness, *frame);
+    else if (frame->type == FRAME_STARTED) /* the shim has checked the claim */
+        skip_output(witness, witness->resumed_at);
     else if (frame->type == FRAME_GAP)
         skip_output(witness, frame->offset);
     else if (frame->type == FRAME_DETACH) /* the state entry may be held up by a full journal */

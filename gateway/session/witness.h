@@ -10,14 +10,21 @@
 typedef void witness_record_fn(void *ctx, const struct frame *entry);
 
 struct witness *witness_new(const struct session_info *info, witness_record_fn *record, void *ctx);
-/* Records all that it still holds. */
+/* At the session's end: records all that it still holds. Any sooner, it would use up entry numbers
+ * that the next keeper needs. */
 void witness_flush(struct witness *witness);
 /* Takes NULL. */
 void witness_free(struct witness *witness);
 size_t witness_held_bytes(const struct witness *witness);
 
-/* For a session that had another keeper: the offsets of its journal's started frame. */
-void witness_join(struct witness *witness, uint64_t output_offset, uint64_t journal_end);
+/* What a shim says before it sends its journal. */
+struct journal_place {
+    uint64_t output_offset; /* at which the first entry that it sends begins */
+    uint64_t end;           /* the number of the first entry that it has yet to make */
+};
+
+/* Before `first_entry` is taken, if another keeper has had those before it. */
+void witness_join(struct witness *witness, uint64_t first_entry, struct journal_place place);
 void witness_take_entry(struct witness *witness, const struct frame *entry);
 /* `state` is that of a state entry, which has yet to be taken. */
 void witness_note_state(struct witness *witness, enum session_state state);
