@@ -1,16 +1,24 @@
 """The Debian package in $ORCH_PACKAGE, unpacked in a temporary folder: `./dev test package`."""
 
+import dataclasses
 import gzip
 import os
 import platform
 import re
+import signal
 import subprocess
 from pathlib import Path
 
 import pytest
 
-from harness import ROOT, Cli, Cluster, OrchAgent, wait_until
+from harness import ROOT, Cli, Cluster, OrchAgent, docker, wait_until
+from harness.drivers import DockerDriver, HostView
+from harness.execs import MIB, script
+from harness.images import NO_TAR_IMAGE
+from harness.nomad_front import NomadFront
 from harness.programs import environment
+
+MACHINES = "x86_64", "aarch64"
 
 
 def output(*argv, **options):
@@ -37,6 +45,12 @@ def program(root):
     return root / "usr/bin/orch"
 
 
+@pytest.fixture
+def installed_agent(program):
+    """A `kind` for Cluster."""
+    return type("InstalledAgent", (OrchAgent,), {"program": staticmethod(lambda: program)})
+
+
 def test_the_control_file_names_what_the_program_needs(package, root, program):
     fields = dict(re.findall(r"(?m)^(\S+): (.*)", (root / "DEBIAN/control").read_text()))
     version = Cli(program).json("version", "-json")["Version"]
@@ -52,14 +66,9 @@ def test_the_control_file_names_what_the_program_needs(package, root, program):
     assert {"runc", "catatonit"} <= set(fields["Recommends"].split(", "))
 
 
-def test_the_sample_settings_run_a_job_and_a_command_in_it(root, program):
-    class InstalledAgent(OrchAgent):
-        @staticmethod
-        def program():
-            return program
-
+def test_the_sample_settings_run_a_job_and_a_command_in_it(root, program, installed_agent):
     assert (root / "DEBIAN/conffiles").read_text() == "/etc/orch.d/orch.hcl\n"
-    with Cluster(kind=InstalledAgent) as cluster:
+    with Cluster(kind=installed_agent) as cluster:
         agent = cluster.add_agent("installed")
         agent.settings = [(root / "etc/orch.d/orch.hcl").read_text(), f"""
             data_dir = "{agent.data_dir}"
@@ -79,6 +88,48 @@ def test_the_sample_settings_run_a_job_and_a_command_in_it(root, program):
         for page in "/ui/", "/ui/main.js":
             reply = agent.api.request("GET", page)
             assert reply.status == 200 and reply.body
+
+
+@pytest.mark.parametrize("machine", MACHINES)
+def test_the_program_has_a_small_static_shim_for_each_processor(program, machine):
+    shim = ROOT / "build/release/shim" / machine
+    assert shim.read_bytes() in program.read_bytes()
+    assert shim.stat().st_size < 1.5 * MIB
+    assert not re.search("INTERP|NEEDED", output("readelf", "--program-headers", "-d", shim))
+
+
+@pytest.mark.full
+@pytest.mark.skipif(not docker.is_available(), reason="needs root and Docker")
+def test_a_session_runs_in_the_other_processors_shim(installed_agent, tmp_path):
+    """The task's `uname` names that processor, and its `head`, which stores the upload, puts a
+    script in its place that calls qemu. So nothing has to be registered with the kernel.
+    """
+    other, = set(MACHINES) - {platform.machine()}
+    driver = DockerDriver(image=dataclasses.replace(
+        NO_TAR_IMAGE, programs=(*NO_TAR_IMAGE.programs, ("qemu", f"qemu-{other}"))))
+    stand_ins = {"uname": f"echo {other}", "head": """
+        busybox head "$@" >/tmp/shim && chmod +x /tmp/shim
+        echo '#!/bin/sh'; echo 'exec qemu /tmp/shim "$@"'"""}
+    data = os.urandom(MIB)
+    (tmp_path / "sent").write_bytes(data)
+    with NomadFront(drivers=[driver]) as front, \
+            front.new_front(kind=installed_agent, link='shim = "required"') as gateway:
+        for name, text in stand_ins.items():
+            path = HostView(front.alloc).path(f"/bin/{name}")
+            path.unlink()
+            path.write_text(f"#!/bin/sh\n{text}\n")
+            path.chmod(0o755)
+        result = gateway.orch.run(*script(front.alloc, "cat; exit 7"), input=data, text=False)
+        assert (result.returncode, result.stderr, result.stdout == data) == (7, b"", True)
+        with gateway.orch.terminal(*script(front.alloc, "busybox stty size; exec cat"),
+                                   size=(37, 113)) as terminal:
+            terminal.expect("37 113")
+            terminal.type("\x03")
+            assert terminal.wait() == 128 + signal.SIGINT
+        remote = f"{front.alloc['ID']}:/tmp/copy"
+        gateway.orch.output("alloc", "cp", tmp_path / "sent", remote)
+        gateway.orch.output("alloc", "cp", remote, tmp_path / "back")
+        assert (tmp_path / "back").read_bytes() == data
 
 
 def test_the_program_is_hardened(program):
