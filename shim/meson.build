@@ -80,7 +80,9 @@ shim = declare_dependency(link_with: static_library('shim', shim_table, dependen
 if cmocka.found()
   # Linked dynamically, as the sanitizers require, so it runs only in a task that has the host's root.
   sanitized_shim = executable(host_machine.cpu_family() + '.sanitized', shim_sources,
-    dependencies: [home, copy, dependency('libarchive')])
+    dependencies: [home, copy, dependency('libarchive')],
+    # An upload takes at most 3 MiB.
+    link_args: ['-Wl,--compress-debug-sections=zlib,-z,pack-relative-relocs'])
   sanitized_shim_table = custom_target(
     input: sanitized_shim, output: 'sanitized_programs.c', command: [embed, '@INPUT@'])
 endif

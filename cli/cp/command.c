@@ -17,11 +17,13 @@
 #include <sys/stat.h>
 
 #define MAX_ERROR_LINE_BYTES KIB
+#define HANGUP_ANSWER_MS 2000
 
 static const int watched_signals[] = {SIGINT, SIGTERM, SIGHUP, SIGQUIT};
 
 struct transfer {
     struct caller *caller;
+    struct timer answer; /* to a hang-up */
     struct watch watch;
     struct signal_watch signals[ARRAY_SIZE(watched_signals)];
     struct buf error_line; /* the unfinished line of the task's standard error */
@@ -38,9 +40,22 @@ static void finish(struct transfer *transfer, int status) {
     loop_stop();
 }
 
+static void on_no_answer(void *ctx) {
+    loop_stop();
+}
+
+/* In an upload the hang-up waits behind the data, and an exit could reset the connection before it
+ * is through. The task would then keep its draft until the session's grace is over. */
 static void hang_up(struct transfer *transfer, int status) {
-    caller_control(transfer->caller, &(struct frame){.type = FRAME_HANGUP});
-    finish(transfer, status);
+    bool is_sent = caller_control(transfer->caller, &(struct frame){.type = FRAME_HANGUP});
+    if (!is_sent || !transfer->is_upload || transfer->finished) {
+        finish(transfer, status);
+        return;
+    }
+    transfer->status = status;
+    transfer->finished = true;
+    watch_set(&transfer->watch, 0);
+    timer_start(&transfer->answer, HANGUP_ANSWER_MS, on_no_answer, NULL);
 }
 
 static void send_archive(void *ctx) {
@@ -96,8 +111,8 @@ static void collect_error_lines(struct transfer *transfer, struct span text) {
 
 static size_t on_output(void *ctx, const struct frame *frame) {
     struct transfer *transfer = ctx;
-    if (transfer->finished)
-        return 0;
+    if (transfer->finished) /* an upload's exit comes behind its output */
+        return transfer->is_upload ? frame_units(frame) : 0;
     if (frame->type == FRAME_DATA && frame->stream == STREAM_STDERR)
         collect_error_lines(transfer, frame->data);
     if (frame->type != FRAME_DATA || frame->stream == STREAM_STDERR || transfer->is_upload)
@@ -169,6 +184,7 @@ static int transfer_run(const struct api *api, const json_t *start, bool is_uplo
             signal_watch_start(&transfer.signals[i], watched_signals[i], on_signal, &transfer);
     loop_run();
     watch_stop(&transfer.watch);
+    timer_stop(&transfer.answer);
     caller_free(transfer.caller);
     for (size_t i = 0; i < ARRAY_SIZE(watched_signals); i++)
         signal_watch_stop(&transfer.signals[i]);

@@ -12,6 +12,8 @@
 #include "shim/protocol.h"
 
 static const char launch_script[] =
+    /* Nomad 1.6 starts the execs of raw_exec in /, and not where the task runs. */
+    "[ \"$4$PWD\" != host/ ] || cd \"$NOMAD_TASK_DIR/..\"\n"
     "(\n"
     "PATH=/usr/sbin:/usr/bin:/sbin:/bin:/busybox:/run/current-system/sw/bin\n"
     "unset CDPATH IFS; shim=./$2 new=./upload.$$ task=0\n"

@@ -16,6 +16,8 @@ from harness.native_exec import (
 
 pytestmark = pytest.mark.each_backend
 
+FIRST_SHIM_WINDOW = 16 * KIB
+
 
 @pytest.fixture
 def caller(cluster):
@@ -68,7 +70,9 @@ def test_a_frame_of_an_unknown_type_is_skipped(caller, alloc):
 
 
 @pytest.mark.parametrize(("tty", "window"), [(True, 32 * KIB), (False, FIRST_PIPE_WINDOW)])
-def test_output_stops_at_the_window_until_it_is_acknowledged(caller, alloc, tty, window):
+def test_output_stops_at_the_window_until_it_is_acknowledged(backend, caller, alloc, tty, window):
+    if backend.is_nomad and not tty:
+        window = FIRST_SHIM_WINDOW
     caller.acknowledges = False
     wait_for_stalled_output(start_script(caller, alloc, f"exec head -c {MIB} /dev/zero", Tty=tty))
     # This byte's acknowledgement comes behind all the output that was sent.

@@ -88,6 +88,7 @@ def test_an_unreachable_server_gives_255_and_its_address(cluster, alloc):
     assert_own_failure(result, port.address)
 
 
+@pytest.mark.orch_only("the shared gateway has no TLS")
 def test_an_untrusted_server_gives_255(cluster, alloc):
     result = cluster.orch.run(*command(alloc, "true"), env={"ORCH_CACERT": None})
     assert_own_failure(result, "certificate")

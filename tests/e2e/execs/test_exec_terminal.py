@@ -184,7 +184,7 @@ def test_the_escape_sequence_is_data_in_a_pipe(cluster, alloc, flags):
       for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)),
 ])
 def test_raw_mode_is_undone_at_the_end(cluster, alloc, end):
-    with cluster.orch.terminal(*script(alloc, "echo ready; read line")) as terminal:
+    with cluster.orch.terminal(*script(alloc, "echo ready; exec head -n1")) as terminal:
         terminal.expect("ready")
         wait_for_raw_mode(terminal)
         end(terminal)

@@ -115,7 +115,8 @@ def answers(port):
 
 
 def test_many_connections_keep_their_bytes_and_half_closes(cluster, backend, driver):
-    alloc = cluster.run_job(serving_job(backend, "none" if driver == EXEC else "host"))
+    has_own_network = driver == EXEC and not backend.is_nomad  # Nomad gives that mode no ports
+    alloc = cluster.run_job(serving_job(backend, "none" if has_own_network else "host"))
     payloads = [b"", os.urandom(12 * MIB), *(os.urandom(50_000) for _ in range(30))]
     token = cluster.token(*backend.forward_rights)
     with echo_server(alloc), forward(cluster, alloc, "echo", token) as (port, _):
@@ -242,6 +243,7 @@ def test_a_kill_a_revocation_or_the_allocations_end_ends_the_command(cluster, ba
             cluster.admin_api.delete(f"/v1/acl/token/{session['AccessorID']}")
         else:
             cluster.stop_job(service)
+            cause = "is complete" if backend.is_nomad else cause
             wait_until(lambda: not answers(port) and process.poll(), "the command to end")
         assert process.wait(TIMEOUT) == 255
         assert cause in str(process.stderr.read())

@@ -108,7 +108,7 @@ def test_a_damaged_program_is_uploaded_again(task, damage):
 
 def test_a_command_has_the_confinement_of_a_plain_exec(cluster, task):
     text = """cat /proc/self/status; for each in /proc/self/ns/*; do readlink $each; done
-              cat /proc/self/cgroup /proc/self/oom_score_adj; umask; pwd; env | sort"""
+              cat /proc/self/cgroup /proc/self/oom_score_adj; umask; env | grep -v ^PWD= | sort"""
 
     def confinement(cli):
         output = cli.output(*script(task.alloc, text, flags=["-i=false"]))
