@@ -9,6 +9,7 @@
 #include "cli/core/commands.h"
 #include "cli/core/help.h"
 #include "cli/core/output.h"
+#include "node/sessions/main.h"
 #include "node/task/supervisor/main.h"
 
 /* In the order that help lists them. */
@@ -192,5 +193,7 @@ int main(int argc, char **argv) {
      * of a transfer pay for page faults. */
     mallopt(M_MMAP_THRESHOLD, (int)(4 * MIB));
     mallopt(M_TRIM_THRESHOLD, (int)(8 * MIB));
+    if (argc == 2 && text_equal(argv[1], "home"))
+        return home_main();
     return dispatch("", argv + 1, false);
 }

@@ -6,21 +6,13 @@
 #include "node/calls/calls.h"
 #include "node/link/sync.h"
 #include "node/link/uplink.h"
-#include "stream/native.h"
 
 struct node_agent {
     struct node_context context;
     struct collector *collector;
     struct uplink *uplink;
-    struct rpc_peer *server; /* these two while linked */
-    struct sync *sync;
+    struct sync *sync; /* while linked */
 };
-
-static struct frame_stream *call_keeper(void *ctx, json_t *info) {
-    const struct node_agent *agent = ctx;
-    json_auto_t *args = json_pack("{sO}", "Session", info);
-    return agent->server ? frame_stream_call(agent->server, JOURNAL_METHOD, args) : NULL;
-}
 
 static void on_call(void *ctx, struct rpc_request *request) {
     struct node_agent *agent = ctx;
@@ -36,22 +28,31 @@ static void on_stream(void *ctx, const struct rpc_request *request, struct chann
     node_serve_stream(&agent->context, request, stream);
 }
 
-static void describe(void *ctx, json_t *registration) {
+static void list_sessions(void *ctx) {
     struct node_agent *agent = ctx;
-    json_object_set_new(registration, "Sessions", sessions_ids(&agent->context.sessions));
+    relay_list(agent->context.relay);
+}
+
+static void on_sessions_listed(void *ctx, json_t *ids) {
+    struct node_agent *agent = ctx;
+    uplink_register(agent->uplink, ids);
+}
+
+static void on_home_lost(void *ctx, const struct error *err) {
+    struct node_agent *agent = ctx;
+    uplink_register_again(agent->uplink, err);
 }
 
 static void on_linked(void *ctx, struct rpc_peer *server) {
     struct node_agent *agent = ctx;
-    agent->server = server;
     agent->sync = sync_start(agent->context.runner, server);
     csi_claims_set_server(runner_csi(agent->context.runner), server);
-    sessions_reopen_journals(&agent->context.sessions);
+    relay_set_server(agent->context.relay, server);
 }
 
 static void on_lost(void *ctx) {
     struct node_agent *agent = ctx;
-    agent->server = NULL;
+    relay_set_server(agent->context.relay, NULL);
     sync_stop(TAKE(agent->sync));
     csi_claims_set_server(runner_csi(agent->context.runner), NULL);
 }
@@ -62,16 +63,18 @@ static void on_alloc_change(void *ctx, const struct alloc *alloc) {
         uplink_update(agent->uplink);
         return;
     }
+    if (alloc_is_finished(alloc))
+        relay_note_alloc_ended(agent->context.relay, alloc->id);
     checks_update(agent->context.checks, alloc);
     sync_report(agent->sync, alloc);
 }
 
 struct node_agent *node_agent_start(const struct node_config *config, struct error *err) {
     static const struct uplink_events events = {
-        {on_call, has_stream, on_stream}, describe, on_linked, on_lost};
+        {on_call, has_stream, on_stream}, list_sessions, on_linked, on_lost};
+    static const struct relay_events relay_events = {on_sessions_listed, on_home_lost};
     struct node_agent *agent = NEW(struct node_agent);
     agent->context.config = config;
-    agent->context.sessions = (struct sessions){.call_keeper = call_keeper, .ctx = agent};
     agent->context.runner = runner_open(config, on_alloc_change, agent, err);
     if (!agent->context.runner) {
         free(agent);
@@ -82,6 +85,7 @@ struct node_agent *node_agent_start(const struct node_config *config, struct err
         runner_close(agent->context.runner, false, free, agent);
         return NULL;
     }
+    agent->context.relay = relay_open(config, agent->context.runner, &relay_events, agent);
     agent->context.checks = checks_new(agent->context.runner);
     agent->collector = collector_start(config, agent->context.runner);
     return agent;
@@ -89,6 +93,7 @@ struct node_agent *node_agent_start(const struct node_config *config, struct err
 
 struct stopping {
     struct node_agent *agent;
+    bool stops_tasks;
     callback_fn *done;
     void *ctx;
 };
@@ -99,16 +104,21 @@ static void on_runner_closed(void *ctx) {
     stopping->done(stopping->ctx);
 }
 
-void node_agent_stop(struct node_agent *agent, bool stop_tasks, callback_fn *done, void *ctx) {
-    struct error err;
-    error_set(&err, ERR_FAILED, "the node's agent is shutting down");
-    sessions_abort(&agent->context.sessions, &err);
-    log_readers_abort(&agent->context, &err);
+static void on_relay_stopped(void *ctx) {
+    struct stopping *stopping = ctx;
+    struct node_agent *agent = stopping->agent;
+    log_readers_abort(&agent->context,
+                      &(struct error){ERR_FAILED, "the node's agent is shutting down"});
     checks_free(agent->context.checks);
     on_lost(agent);
     uplink_stop(agent->uplink);
+    relay_free(agent->context.relay);
     collector_stop(agent->collector);
+    runner_close(agent->context.runner, stopping->stops_tasks, on_runner_closed, stopping);
+}
+
+void node_agent_stop(struct node_agent *agent, bool stop_tasks, callback_fn *done, void *ctx) {
     struct stopping *stopping = NEW(struct stopping);
-    *stopping = (struct stopping){agent, done, ctx};
-    runner_close(agent->context.runner, stop_tasks, on_runner_closed, stopping);
+    *stopping = (struct stopping){agent, stop_tasks, done, ctx};
+    relay_stop(agent->context.relay, stop_tasks, on_relay_stopped, stopping);
 }

@@ -3,6 +3,7 @@ node_sources = files('agent.c')
 subdir('task')
 subdir('storage')
 subdir('alloc')
+subdir('sessions')
 subdir('calls')
 subdir('link')
 node_needs = [copy, stream, seccomp]

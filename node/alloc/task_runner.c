@@ -462,15 +462,31 @@ void task_runner_measure(struct task_runner *task, measured_fn *done, void *ctx)
         task->driver->measure(task->run);
 }
 
-struct source *task_runner_exec(struct task_runner *task, const struct exec_spec *spec,
-                                bool *reaches_host, struct error *err) {
+static int check_exec(const struct task_runner *task, const struct exec_spec *spec,
+                      bool *reaches_host, struct error *err) {
     bool may_reach_host = *reaches_host;
     *reaches_host = !task->driver || !task->driver->isolates_files;
     if (*reaches_host && !may_reach_host)
-        error_set(err, ERR_DENIED, "Permission denied");
-    else if (!task->driver || task->stage != STAGE_RUNNING)
-        error_set(err, ERR_CONFLICT, "task \"%s\" is not running", task->spec->name);
-    else if (exec_spec_validate(spec, err) == 0)
-        return task->driver->exec(task->run, spec, err);
-    return NULL;
+        return error_set(err, ERR_DENIED, "Permission denied");
+    if (!task->driver || task->stage != STAGE_RUNNING)
+        return error_set(err, ERR_CONFLICT, "task \"%s\" is not running", task->spec->name);
+    return exec_spec_validate(spec, err);
+}
+
+struct source *task_runner_exec(struct task_runner *task, const struct exec_spec *spec,
+                                bool *reaches_host, struct error *err) {
+    if (check_exec(task, spec, reaches_host, err) < 0)
+        return NULL;
+    return task->driver->exec(task->run, spec, err);
+}
+
+int task_runner_find_supervisor(struct task_runner *task, const struct exec_spec *spec,
+                                bool *reaches_host, struct supervisor_address *address,
+                                struct error *err) {
+    if (check_exec(task, spec, reaches_host, err) < 0)
+        return -1;
+    *address = (struct supervisor_address){.terminals = -1};
+    return task->driver->find_supervisor
+               ? task->driver->find_supervisor(task->run, spec, address, err)
+               : 0;
 }

@@ -60,3 +60,7 @@ void task_runner_measure(struct task_runner *task, measured_fn *done, void *ctx)
 
 MUST_USE struct source *task_runner_exec(struct task_runner *task, const struct exec_spec *spec,
                                          bool *reaches_host, struct error *err);
+/* Makes the same checks, for a command that another process is to start. */
+MUST_USE int task_runner_find_supervisor(struct task_runner *task, const struct exec_spec *spec,
+                                         bool *reaches_host, struct supervisor_address *address,
+                                         struct error *err);

@@ -1,15 +1,14 @@
 /* The calls that a server may make of a node, as a table. The server has authorised the caller. */
 #pragma once
 
-#include "home/session.h"
-#include "node/alloc/runner.h"
+#include "node/sessions/relay.h"
 #include "rpc/serve.h"
 
 /* What handlers work with. It outlives every request. */
 struct node_context {
     const struct node_config *config;
     struct runner *runner;
-    struct sessions sessions;
+    struct relay *relay;
     struct log_reader *log_readers;
     struct checks *checks;
 };

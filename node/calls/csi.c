@@ -7,21 +7,21 @@
 #include "node/storage/csi/mounter.h"
 #include "node/storage/csi/plugin.h"
 
-struct relay {
+struct controller_relay {
     struct rpc_request *caller;
     struct controller_call call;
     struct csi_request *request;
 };
 
-static void relay_free(void *ctx) {
-    struct relay *relay = ctx;
+static void controller_relay_free(void *ctx) {
+    struct controller_relay *relay = ctx;
     csi_request_cancel(relay->request);
     controller_call_deinit(&relay->call);
     free(relay);
 }
 
 static void on_answered(void *ctx, const void *reply, const struct error *failure) {
-    struct relay *relay = ctx;
+    struct controller_relay *relay = ctx;
     struct error err;
     json_auto_t *out = json_object();
     relay->request = NULL;
@@ -29,15 +29,15 @@ static void on_answered(void *ctx, const void *reply, const struct error *failur
         rpc_fail(relay->caller, failure ?: &err);
     else
         rpc_reply(relay->caller, out);
-    relay_free(relay);
+    controller_relay_free(relay);
 }
 
 void node_handle_csi_controller(struct node_context *node, struct rpc_request *request,
                                 const void *decoded) {
     const struct csi_args *args = decoded;
-    struct relay *relay = NEW(struct relay);
+    struct controller_relay *relay = NEW(struct controller_relay);
     relay->caller = request;
-    request->on_cancel = relay_free;
+    request->on_cancel = controller_relay_free;
     request->ctx = relay;
     struct error err;
     const struct csi_task *plugin = NULL;

@@ -19,8 +19,10 @@
 #define FAILOVER_SILENCE_MS 4000
 
 enum uplink_state {
-    UPLINK_WAITING,    /* for the next attempt */
-    UPLINK_CONNECTING, /* dialling, and then registering */
+    UPLINK_WAITING, /* for the next attempt */
+    UPLINK_DIALLING,
+    UPLINK_LISTING, /* the node's sessions, for the registration */
+    UPLINK_REGISTERING,
     UPLINK_LINKED,
 };
 
@@ -162,10 +164,23 @@ static void on_registered(void *ctx, json_t *reply, const struct error *err) {
 
 static void on_open(void *ctx, struct rpc_peer *peer) {
     struct uplink *uplink = ctx;
+    uplink->state = UPLINK_LISTING;
+    uplink->events->list_sessions(uplink->ctx);
+}
+
+void uplink_register(struct uplink *uplink, json_t *session_ids) {
+    if (uplink->state != UPLINK_LISTING)
+        return;
+    uplink->state = UPLINK_REGISTERING;
     json_auto_t *args = registration_args(uplink);
-    uplink->events->describe(uplink->ctx, args);
+    json_object_set(args, "Sessions", session_ids);
     uplink->call =
-        rpc_call(peer, "Node.Register", args, REGISTER_TIMEOUT_MS, on_registered, uplink);
+        rpc_call(uplink->peer, "Node.Register", args, REGISTER_TIMEOUT_MS, on_registered, uplink);
+}
+
+void uplink_register_again(struct uplink *uplink, const struct error *why) {
+    if (uplink->state >= UPLINK_REGISTERING)
+        try_next(uplink, why);
 }
 
 static void on_closed(void *ctx, struct rpc_peer *peer, const struct error *err) {
@@ -198,7 +213,7 @@ static void dial(void *ctx) {
                                        .ctx = uplink};
     struct address address;
     struct error err;
-    uplink->state = UPLINK_CONNECTING;
+    uplink->state = UPLINK_DIALLING;
     text_replace(&uplink->address, next_server(uplink));
     if (address_parse(uplink->address, RPC_PORT, &address, &err) < 0)
         try_next(uplink, &err);

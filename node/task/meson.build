@@ -12,6 +12,7 @@ node_sources += files(
   'driver/raw_exec.c',
   'driver/supervised.c',
   'env.c',
+  'helper.c',
   'log_cursor.c',
   'mounts.c',
   'plugin/host/exec_source.c',

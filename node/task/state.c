@@ -29,6 +29,7 @@ static const char *const versioned_files[] = {
     "allocs/*/state.json",
     ("allocs/*/*/" RUN_FORMAT_FILE),
     ("allocs/*/*/logs/" RUN_FORMAT_FILE),
+    ("homes/*/" RUN_FORMAT_FILE),
     "volumes/*.json",
     "csi/mounts/*.json",
     "plugin-*",

@@ -59,7 +59,7 @@ char *state_new_run_id(size_t task_index);
 char *state_find_run_id(const char *state_dir, size_t task_index, size_t task_count);
 
 /* The folder of one run of a task has one version for all that its driver and supervisor keep
- * there. */
+ * there. So has the folder of a home of sessions. */
 MUST_USE int state_make_run_folder(const char *folder, struct error *err);
 /* ERR_UNSUPPORTED if a newer release made it. */
 MUST_USE int state_check_run_folder(const char *folder, struct error *err);

@@ -64,6 +64,13 @@ struct driver_task {
     void *ctx;
 };
 
+/* What any process of the node needs to start a command in a task. Valid until the caller returns
+ * to the loop. */
+struct supervisor_address {
+    const char *directory; /* the supervisor's; NULL if only the driver can start commands */
+    int terminals;         /* the container's /dev/pts, or -1 for the host's */
+};
+
 /* `err` is NULL if the signal was delivered. */
 typedef void signalled_fn(void *ctx, const struct error *err);
 
@@ -101,6 +108,9 @@ struct driver {
     /* ExecTaskStreaming, and with its output gathered, ExecTask. */
     struct source *(*exec)(struct driver_task *task, const struct exec_spec *spec,
                            struct error *err);
+    /* For an exec that is to outlive the agent. NULL for a plugin. */
+    int (*find_supervisor)(struct driver_task *task, const struct exec_spec *spec,
+                           struct supervisor_address *address, struct error *err);
     /* Frees the record and ends its events. With `destroy` (DestroyTask), which is for a run that
      * has ended, its state goes too. Without, the run is left to be recovered. */
     void (*release)(struct driver_task *task, bool destroy, callback_fn *done, void *ctx);

@@ -227,6 +227,7 @@ const struct driver exec_driver = {
     .signal = supervised_signal,
     .measure = supervised_measure,
     .exec = supervised_exec,
+    .find_supervisor = supervised_find_supervisor,
     .release = supervised_release,
     .create_network = exec_create_network,
     .destroy_network = exec_destroy_network,

@@ -29,5 +29,6 @@ const struct driver raw_exec_driver = {
     .signal = supervised_signal,
     .measure = supervised_measure,
     .exec = supervised_exec,
+    .find_supervisor = supervised_find_supervisor,
     .release = supervised_release,
 };

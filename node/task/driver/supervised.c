@@ -381,14 +381,21 @@ static bool has_terminals(struct supervised_task *task) {
     return task->terminals >= 0;
 }
 
+int supervised_find_supervisor(struct driver_task *base, const struct exec_spec *spec,
+                               struct supervisor_address *address, struct error *err) {
+    struct supervised_task *task = supervised_task_of(base);
+    if (spec->tty && *task->runc && !has_terminals(task))
+        return error_set(err, ERR_UNAVAILABLE, "the task's terminals cannot be reached yet");
+    *address = (struct supervisor_address){task->state_dir, task->terminals};
+    return 0;
+}
+
 struct source *supervised_exec(struct driver_task *base, const struct exec_spec *spec,
                                struct error *err) {
-    struct supervised_task *task = supervised_task_of(base);
-    if (spec->tty && *task->runc && !has_terminals(task)) {
-        error_set(err, ERR_UNAVAILABLE, "the task's terminals cannot be reached yet");
+    struct supervisor_address address = {0};
+    if (supervised_find_supervisor(base, spec, &address, err) < 0)
         return NULL;
-    }
-    return process_source_start(task->directory, task->terminals, spec, err);
+    return process_source_start(supervised_task_of(base)->directory, address.terminals, spec, err);
 }
 
 void supervised_release(struct driver_task *base, bool destroy, callback_fn *done, void *ctx) {

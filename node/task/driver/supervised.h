@@ -21,4 +21,6 @@ int supervised_signal(struct driver_task *base, int number, signalled_fn *done, 
 void supervised_measure(struct driver_task *base);
 struct source *supervised_exec(struct driver_task *base, const struct exec_spec *spec,
                                struct error *err);
+int supervised_find_supervisor(struct driver_task *base, const struct exec_spec *spec,
+                               struct supervisor_address *address, struct error *err);
 void supervised_release(struct driver_task *base, bool destroy, callback_fn *done, void *ctx);

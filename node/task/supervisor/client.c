@@ -4,37 +4,18 @@
 #include <fcntl.h>
 #include <poll.h>
 #include <signal.h>
-#include <spawn.h>
-#include <stdio.h>
 #include <sys/mount.h>
-#include <sys/pidfd.h>
 #include <sys/socket.h>
-#include <sys/stat.h>
-#include <sys/un.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 #include "base/file.h"
 #include "base/text.h"
-#include "home/process_tree.h"
 
 #define MAX_ERROR_BYTES (4 * KIB)
 #define EXIT_FILE_BYTES 16
 #define CLEAN_UP_TIMEOUT_MS 10000
 #define LAUNCH_TIMEOUT_MS 90000 /* longer than runc may take */
 #define LAUNCH_POLL_MS 2000
-
-static int control_socket(void) {
-    return socket(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
-}
-
-/* By descriptor, because a path beneath the data directory may not fit in an address. */
-static struct sockaddr_un control_address(int directory) {
-    struct sockaddr_un address = {.sun_family = AF_UNIX};
-    snprintf(address.sun_path, sizeof(address.sun_path), "/proc/self/fd/%d/" SUPERVISOR_SOCKET,
-             directory);
-    return address;
-}
 
 /* A task can run /proc/self/exe, and as user 0 could change the file's mode through it. */
 static int open_read_only_self(void) {
@@ -45,76 +26,21 @@ static int open_read_only_self(void) {
     return fd;
 }
 
-static int run_supervisor(bool is_isolated, int directory, int request_file, int error_fd,
-                          int listener, struct error *err) {
-    CLEANUP(posix_spawn_file_actions_destroy) posix_spawn_file_actions_t files;
-    posix_spawn_file_actions_init(&files);
-    posix_spawn_file_actions_addfchdir_np(&files, directory);
-    posix_spawn_file_actions_adddup2(&files, request_file, STDIN_FILENO);
-    posix_spawn_file_actions_adddup2(&files, error_fd, STDOUT_FILENO);
-    posix_spawn_file_actions_adddup2(&files, listener, SUPERVISOR_LISTENER_FD);
-    posix_spawn_file_actions_addopen(&files, STDERR_FILENO, "/dev/null", O_WRONLY, 0);
-    posix_spawn_file_actions_addclosefrom_np(&files, SUPERVISOR_LISTENER_FD + 1);
-
-    CLEANUP(posix_spawnattr_destroy) posix_spawnattr_t attributes;
-    sigset_t none;
-    sigemptyset(&none);
-    posix_spawnattr_init(&attributes);
-    posix_spawnattr_setsigmask(&attributes, &none);
-    posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSID | POSIX_SPAWN_SETSIGMASK);
-
-    pid_t pid;
-    char *argv[] = {"orch", "supervise", NULL};
+static int run_supervisor(bool is_isolated, struct helper_files files, struct error *err) {
     AUTO_CLOSE int program = is_isolated ? open_read_only_self() : -1;
     if (is_isolated && program < 0)
         return error_errno(err, "bind the supervisor's program");
     AUTO_FREE char *bound = xasprintf("/proc/%d/fd/%d", getpid(), program);
-    errno = posix_spawn(&pid, is_isolated ? bound : "/proc/self/exe", &files, &attributes, argv,
-                        environ);
-    if (errno)
-        return error_errno(err, "start the task's supervisor");
-    TEMP_FAILURE_RETRY(waitpid(pid, NULL, 0));
-    return 0;
-}
-
-struct search {
-    struct stat directory;
-    int signal;
-};
-
-/* A supervisor and its guard are known by their names and their working directory. */
-static bool signal_if_supervisor(void *ctx, pid_t pid) {
-    const struct search *search = ctx;
-    AUTO_CLOSE int handle =
-        pidfd_open(pid, 0); /* opened first, so that a reused ID cannot get the signal */
-    AUTO_FREE char *path = xasprintf("/proc/%d/stat", pid);
-    AUTO_FREE char *cwd = xasprintf("/proc/%d/cwd", pid);
-    AUTO_BUF struct buf text = {0};
-    struct error ignored;
-    if (handle < 0 || file_read(path, 4 * KIB, &text, &ignored) < 0)
-        return false;
-    const char *line = buf_text(&text); /* "pid (name) state ..." */
-    bool is_wanted = search->signal == SIGCONT ? strstr(line, " (" SUPERVISOR_NAME ") T ") ||
-                                                     strstr(line, " (" GUARD_NAME ") T ")
-                                               : strstr(line, " (" SUPERVISOR_NAME ") ") != NULL;
-    struct stat place;
-    return is_wanted && stat(cwd, &place) == 0 && place.st_dev == search->directory.st_dev &&
-           place.st_ino == search->directory.st_ino &&
-           pidfd_send_signal(handle, search->signal, NULL, 0) == 0;
-}
-
-static void signal_supervisor(int directory, int number) {
-    struct search search = {.signal = number};
-    if (fstat(directory, &search.directory) == 0)
-        processes_for_each(EVERY_SESSION, signal_if_supervisor, &search);
+    return helper_spawn(is_isolated ? bound : "/proc/self/exe", SUPERVISOR_NAME, files, err);
 }
 
 void supervisor_continue(int directory) {
-    signal_supervisor(directory, SIGCONT);
+    helper_signal(directory, SUPERVISOR_NAME, SIGCONT);
+    helper_signal(directory, GUARD_NAME, SIGCONT);
 }
 
 void supervisor_kill(int directory) {
-    signal_supervisor(directory, SIGKILL);
+    helper_signal(directory, SUPERVISOR_NAME, SIGKILL);
 }
 
 /* The pipe closes when the task's program runs, or after the one line that says why not. */
@@ -157,15 +83,14 @@ int supervisor_launch(int directory, const struct task_launch *launch, struct er
     if (request_file < 0)
         return -1;
     /* Listening first means that a supervisor can be reached for all its life. */
-    AUTO_CLOSE int listener = control_socket();
-    struct sockaddr_un address = control_address(directory);
+    AUTO_CLOSE int listener = helper_listen(directory, SOCK_SEQPACKET);
     int ends[2];
-    if (listener < 0 || bind(listener, (struct sockaddr *)&address, sizeof(address)) < 0 ||
-        listen(listener, SOMAXCONN) < 0 || pipe2(ends, O_CLOEXEC) < 0)
+    if (listener < 0 || pipe2(ends, O_CLOEXEC) < 0)
         return error_errno(err, "set up the task's supervisor");
 
     AUTO_CLOSE int error_fd = ends[0];
-    int result = run_supervisor(launch->isolation, directory, request_file, ends[1], listener, err);
+    int result = run_supervisor(
+        launch->isolation, (struct helper_files){directory, listener, request_file, ends[1]}, err);
     close(ends[1]);
     AUTO_BUF struct buf launch_error = {0};
     if (result < 0 || read_launch_error(directory, error_fd, &launch_error, err) < 0)
@@ -180,8 +105,8 @@ int supervisor_launch(int directory, const struct task_launch *launch, struct er
 
 int supervisor_call(int directory, struct message message, const struct exec_fds *fds,
                     struct error *err) {
-    int fd = control_socket();
-    struct sockaddr_un address = control_address(directory);
+    int fd = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    struct sockaddr_un address = helper_address(directory);
     if (fd >= 0 && connect(fd, (struct sockaddr *)&address, sizeof(address)) == 0 &&
         message_send(fd, message, fds))
         return fd;

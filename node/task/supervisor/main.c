@@ -164,7 +164,7 @@ static void listen_for_callers(void *ctx) {
 }
 
 static void on_connection(void *ctx, int events) {
-    int fd = accept4(SUPERVISOR_LISTENER_FD, NULL, NULL, SOCK_CLOEXEC);
+    int fd = accept4(HELPER_LISTENER_FD, NULL, NULL, SOCK_CLOEXEC);
     if (fd < 0) {
         watch_set(&self.listener, 0);
         timer_start(&self.accept_pause, ACCEPT_PAUSE_MS, listen_for_callers, NULL);
@@ -307,7 +307,7 @@ static int supervise(char *title) {
     }
     close(error_fd);
 
-    watch_start(&self.listener, SUPERVISOR_LISTENER_FD, on_connection, NULL);
+    watch_start(&self.listener, HELPER_LISTENER_FD, on_connection, NULL);
     listen_for_callers(NULL);
     loop_run();
 
@@ -321,7 +321,7 @@ static int supervise(char *title) {
 
 int supervisor_main(int argc, char **argv) {
     int listens = 0;
-    getsockopt(SUPERVISOR_LISTENER_FD, SOL_SOCKET, SO_ACCEPTCONN, &listens,
+    getsockopt(HELPER_LISTENER_FD, SOL_SOCKET, SO_ACCEPTCONN, &listens,
                &(socklen_t){sizeof(listens)});
     if (!listens) {
         fprintf(stderr, "orch %s is started by a node agent, not by hand\n", argv[0]);

@@ -2,7 +2,7 @@
  * started it: add to this, and change nothing.
  *
  * The supervisor starts in its own directory, with the task_launch on stdin and a listening socket
- * at SUPERVISOR_LISTENER_FD. It writes why the task could not start to stdout, or just closes that.
+ * at HELPER_LISTENER_FD. It writes why the task could not start to stdout, or just closes that.
  * A connection opens with MESSAGE_WATCH, MESSAGE_MEASURE, MESSAGE_SIGNAL or MESSAGE_EXEC. The end
  * of an exec's connection, or of the agent's half of it, is the hang-up. The agent stores no
  * process ID.
@@ -11,9 +11,8 @@
 
 #include "home/source.h"
 #include "node/task/container/isolation.h"
+#include "node/task/helper.h"
 
-#define SUPERVISOR_LISTENER_FD 3
-#define SUPERVISOR_SOCKET "control"
 #define SUPERVISOR_EXIT_FILE "exit" /* empty, then the task's wait status in decimal */
 #define SUPERVISOR_NAME "supervise" /* these two as /proc shows them */
 #define GUARD_NAME "guard"

@@ -11,7 +11,7 @@ import psutil
 import pytest
 from websocket import WebSocketBadStatusException
 
-from harness import job, task, wait_until
+from harness import job, processes, task, wait_until
 from harness.execs import command, script
 from harness.native_exec import NativeExec, start_frame
 from harness.relay import Relay
@@ -63,8 +63,10 @@ def start_until_refused(cluster, alloc, callers):
 @pytest.mark.parametrize("role", ["server", "node"])
 def test_out_of_descriptors(new_cluster, role):
     cluster = new_cluster().start()
-    alloc, agent = cluster.run_job(job()), getattr(cluster, role)
+    alloc, agent = cluster.run_job(job()), cluster.server
     with open_session(cluster, alloc) as session:
+        if role == "node":  # the descriptors of sessions are their home's
+            [agent] = processes.working_in(cluster.node.data_dir / "client/homes")
         used = psutil.Process(agent.pid).num_fds()
         set_descriptor_limit(agent, used + 80)
         with contextlib.ExitStack() as callers:
@@ -73,6 +75,8 @@ def test_out_of_descriptors(new_cluster, role):
             cause = f"the {role} is out of file descriptors: its limit is {used + 58}"
             refused = cluster.orch.run(*command(alloc, "true"))
             assert refused.returncode == 255 and cause in refused.stderr
+            if role == "node":
+                set_descriptor_limit(cluster.node, used + 58)
             assert cause in cluster.orch.run("alloc", "logs", alloc["ID"]).stderr
             assert_answers(session, "during")
             if role == "node":
@@ -231,3 +235,15 @@ def test_out_of_disk_on_a_node(new_cluster):
         wait_until(lambda: "after" in cluster.orch.output("alloc", "logs", alloc["ID"]), "its log")
         assert_answers(session, "after")
     assert_task_untouched(cluster, alloc)
+
+
+@pytest.mark.root
+def test_a_node_that_starts_on_a_full_disk_lets_an_operator_in(new_cluster):
+    cluster = new_cluster()
+    disk, settings = small_disk(cluster)
+    alloc = cluster.start(node_settings=settings).run_job(job())
+    with open_session(cluster, alloc) as session, filled(disk):
+        cluster.node.restart()
+        assert "new sessions will not outlive this agent" in cluster.node.log()
+        assert_answers(session, "still")
+        assert_runs_commands(cluster, alloc)

@@ -219,6 +219,23 @@ def open_pipe(workload, cli, alloc):
     assert is_whole, f"sent {len(sent)} bytes, and received {len(received)}"
 
 
+@contextlib.contextmanager
+def open_sessions(workload):
+    """A terminal and a pipe on each node. Yields a function that checks them and the workload."""
+    with contextlib.ExitStack() as sessions:
+        session_checks = [
+            sessions.enter_context(open_session(workload, cli, alloc))
+            for cli, (_, alloc) in zip(workload.clis(workload.cluster.server), workload.services)
+            for open_session in (open_terminal, open_pipe)]
+
+        def check_all():
+            for check in [*session_checks, workload.check]:
+                check()
+
+        check_all()
+        yield check_all
+
+
 @pytest.mark.parametrize("store", ["sqlite", "etcd"])
 def test_a_running_cluster_is_upgraded_servers_first(request, monkeypatch, new_cluster, store):
     monkeypatch.setattr(OrchAgent, "program", staticmethod(released_orch))
@@ -231,17 +248,7 @@ def test_a_running_cluster_is_upgraded_servers_first(request, monkeypatch, new_c
         cluster.add_node()
     workload = Workload(cluster)
 
-    with contextlib.ExitStack() as sessions:
-        session_checks = [
-            sessions.enter_context(open_session(workload, cli, alloc))
-            for cli, (_, alloc) in zip(workload.clis(cluster.server), workload.services)
-            for open_session in (open_terminal, open_pipe)]
-
-        def check_all():
-            for check in [*session_checks, workload.check]:
-                check()
-
-        check_all()
+    with open_sessions(workload) as check_all:
         for server in cluster.servers:
             upgrade(server)
             check_all()
@@ -249,5 +256,13 @@ def test_a_running_cluster_is_upgraded_servers_first(request, monkeypatch, new_c
     for node in cluster.nodes:
         upgrade(node)
         workload.check()
+
+    # The tasks' supervisors are still the release's.
+    with open_sessions(workload) as check_all:
+        cluster.nodes[0].restart()
+        cluster.nodes[1].kill()
+        cluster.nodes[1].start()
+        check_all()
+    workload.check_cli(workload.clis(cluster.server)[1])
     for agent in cluster.agents:
         assert [line for line in agent.log().splitlines() if "ERROR" in line] == []

@@ -1,0 +1,4 @@
+#pragma once
+
+/* The hidden command `orch home`. */
+int home_main(void);
