@@ -16,7 +16,7 @@ import msgpack
 import psutil
 import pytest
 
-from harness import ORCH, TIMEOUT, Cli, Cluster, JsonExec, job, wait_until
+from harness import ORCH, TIMEOUT, Cli, Cluster, JsonExec, job, processes, wait_until
 from harness.drivers import HostView
 from harness.etcd import Etcd
 from harness.execs import (MIB, command, read_line, read_pids, script, session_of, wait_for_end,
@@ -315,7 +315,8 @@ def test_a_start_that_is_sent_twice_runs_once(cluster, alloc, host):
 
 
 @pytest.mark.orch_only("it kills a node; test_shim_outages.py does the like to a gateway")
-def test_a_start_that_only_an_earlier_agent_saw_is_not_run_again(new_cluster, tmp_path):
+@pytest.mark.parametrize("keeps_home", [True, False])
+def test_a_start_that_only_an_earlier_agent_saw_is_not_run_again(new_cluster, tmp_path, keeps_home):
     runs, session_id = tmp_path / "runs", str(uuid.uuid4())
 
     def start(attempt):
@@ -331,6 +332,10 @@ def test_a_start_that_only_an_earlier_agent_saw_is_not_run_again(new_cluster, tm
             first.expect(b"\n")
             for agent in cluster.agents:
                 agent.kill()
+        if not keeps_home:
+            [home] = processes.working_in(cluster.node.data_dir / "client/homes")
+            home.kill()
+            wait_for_end(home.pid)
         etcd.start()
         for agent in cluster.agents:
             agent.start()
@@ -339,4 +344,7 @@ def test_a_start_that_only_an_earlier_agent_saw_is_not_run_again(new_cluster, tm
             second.send(start(1))
             second.wait()
         assert runs.read_text() == "ran\n"
-        assert second.error[0] == 409
+        if keeps_home:
+            assert (second.stdout, second.status) == (b"ran\n", 0)
+        else:
+            assert second.error[0] == 409
