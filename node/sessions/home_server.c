@@ -5,18 +5,7 @@
 #include "node/sessions/protocol.h"
 #include "stream/native.h"
 
-static struct frame_stream *call_keeper(void *ctx, json_t *info) {
-    const struct home_server *server = ctx;
-    if (!server->is_linked)
-        return NULL;
-    struct frame_stream *journal = frame_stream_on_rpc_stream(yamux_open(server->agent));
-    json_auto_t *request = json_pack("{sO}", "Session", info);
-    frame_stream_send_fields(journal, FRAME_START, request);
-    return journal;
-}
-
 static void disconnect(struct home_server *server) {
-    server->is_linked = false;
     frame_stream_close(TAKE(server->control));
     if (server->agent)
         yamux_close(TAKE(server->agent));
@@ -36,12 +25,7 @@ static void on_control(void *ctx, const struct frame *frame) {
     struct sessions *sessions = &server->home.sessions;
     json_auto_t *notice = control_read(frame);
     const char *kind = json_text_at(notice, "Kind");
-    if (text_equal(kind, CONTROL_LINKED)) {
-        server->is_linked = true;
-        sessions_reopen_journals(sessions);
-    } else if (text_equal(kind, CONTROL_UNLINKED)) {
-        server->is_linked = false;
-    } else if (text_equal(kind, CONTROL_LIST)) {
+    if (text_equal(kind, CONTROL_LIST)) {
         control_send(server->control, CONTROL_SESSIONS,
                      json_pack("{so}", "IDs", sessions_ids(sessions)));
     } else if (text_equal(kind, CONTROL_ALLOC_ENDED) && server->events) {
@@ -73,7 +57,5 @@ static void on_stream(void *ctx, struct channel *channel) {
 
 void home_server_connect(struct home_server *server, struct channel *transport) {
     static const struct yamux_events events = {on_stream, on_agent_gone};
-    server->home.sessions.call_keeper = call_keeper;
-    server->home.sessions.ctx = server;
     server->agent = yamux_new(transport, false, &events, server);
 }

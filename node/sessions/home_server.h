@@ -19,7 +19,6 @@ struct home_server {
     void *ctx;
     struct yamux *agent; /* NULL while there is none */
     struct frame_stream *control;
-    bool is_linked; /* the agent has a link to a server */
 };
 
 /* Takes the transport. Only while there is no agent. */

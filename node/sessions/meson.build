@@ -5,4 +5,5 @@ node_sources += files(
   'main.c',
   'protocol.c',
   'relay.c',
+  'routes.c',
 )

@@ -3,8 +3,7 @@
  *
  * They speak yamux, and each stream carries frames. The agent's first stream is the control stream,
  * whose frames are notices with a "Kind"; either end ignores a kind that it does not know. The
- * agent's other streams are requests to home/service.h. The home opens a stream for each journal,
- * which begins with a start frame that has "Session".
+ * agent's other streams are requests to home/service.h. The home opens none.
  *
  * Only the agent that started a home starts sessions in it, so `source_plan` may change freely. */
 #pragma once
@@ -14,9 +13,8 @@
 #define HOME_NAME "home" /* as /proc shows it */
 
 /* To the home. */
-#define CONTROL_LINKED "linked" /* to a new server, which needs every journal */
-#define CONTROL_UNLINKED "unlinked"
-#define CONTROL_LIST "list"               /* answered with CONTROL_SESSIONS */
+#define CONTROL_HELLO "hello" /* comes first, because a stream is opened by its first byte */
+#define CONTROL_LIST "list"   /* answered with CONTROL_SESSIONS */
 #define CONTROL_ALLOC_ENDED "alloc-ended" /* "AllocID" */
 #define CONTROL_ABORT "abort"             /* "Cause": ends every session, and then the home */
 /* To the agent. */

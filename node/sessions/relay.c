@@ -1,5 +1,3 @@
-#include "node/sessions/relay.h"
-
 #include <signal.h>
 #include <utlist.h>
 
@@ -10,10 +8,8 @@
 #include "home/outbox.h"
 #include "mux/yamux.h"
 #include "net/pair.h"
-#include "node/sessions/home_folder.h"
-#include "node/sessions/home_server.h"
+#include "node/sessions/relay_private.h"
 #include "node/task/helper.h"
-#include "stream/bridge.h"
 #include "stream/native.h"
 
 #define TICK_MS 4000
@@ -24,110 +20,6 @@
 /* Longer than a caller takes to notice a dead connection and to give up sending its start again. */
 #define RECENT_LOSS_MS 30000
 #define SHUTTING_DOWN "the node's agent is shutting down"
-
-enum home_kind {
-    HOME_EARLIER, /* of an earlier agent */
-    HOME_CURRENT,
-    HOME_IN_AGENT,
-};
-
-/* The connection to one home. */
-struct home_link {
-    struct relay *relay;
-    struct home_link *prev, *next;
-    enum home_kind kind;
-    int directory; /* -1 without one; the current home's is borrowed */
-    struct yamux *yamux;
-    struct frame_stream *control;
-    struct bridges bridges;
-    struct timer tick;
-    size_t unanswered_lists;
-    json_t *ids; /* the last answer */
-    bool is_aborted, has_said_goodbye;
-};
-
-/* A session's journal on its way to the server. A server asks to attach only while it has the
- * journal, so this also tells where the session's home is. */
-struct journal_route {
-    struct home_link *link;
-    struct frame_stream *stream; /* until it is bridged */
-    char *session_id;
-    bool tty;
-};
-
-struct relay {
-    const struct node_config *config;
-    struct runner *runner;
-    const struct relay_events *events;
-    void *ctx;
-    struct rpc_peer *server;
-    struct home_folder folder;
-    struct home_server in_agent;
-    struct home_link *links;
-    struct tree routes; /* by session ID */
-    struct timer listing, stopping;
-    uint64_t lost_at_ms; /* when a home last died; 0 if none has */
-    callback_fn *on_stopped;
-    void *stopped_ctx;
-};
-
-/* Journals */
-
-static void on_journal_ended(void *ctx, const struct error *refusal) {
-    AUTO_FREE struct journal_route *route = ctx;
-    struct tree *routes = &route->link->relay->routes;
-    if (tree_get(routes, route->session_id) == route)
-        tree_remove(routes, route->session_id);
-    free(route->session_id);
-}
-
-/* The route's link may be gone by now. */
-static void drop_journal(void *ctx, const struct error *err) {
-    AUTO_FREE struct journal_route *route = ctx;
-    frame_stream_close(route->stream);
-}
-
-static void send_alloc_ended(const struct home_link *link, const char *alloc_id) {
-    control_send(link->control, CONTROL_ALLOC_ENDED, json_pack("{ss}", "AllocID", alloc_id));
-}
-
-/* Tells a session what has changed while it had no agent. That precedes any input to it. */
-static void bring_up_to_date(const struct journal_route *route, const char *alloc_id) {
-    const struct relay *relay = route->link->relay;
-    const struct alloc *alloc = runner_alloc(relay->runner, alloc_id);
-    if (!alloc || alloc_is_finished(alloc))
-        send_alloc_ended(route->link, alloc_id);
-    if (relay->config->disable_remote_exec)
-        frame_stream_send(route->stream, &(struct frame){FRAME_HANGUP, .data = span_of_text(
-                                                                           REMOTE_EXEC_DISABLED)});
-}
-
-static void on_journal_request(void *ctx, const struct frame *frame) {
-    struct journal_route *route = ctx;
-    struct relay *relay = route->link->relay;
-    struct error err;
-    json_auto_t *request = frame->type == FRAME_START ? frame_fields(frame, &err) : NULL;
-    const json_t *info = json_object_get(request, "Session");
-    if (!info || !relay->server) {
-        drop_journal(route, NULL);
-        return;
-    }
-    route->session_id = xstrdup(json_text_at(info, "ID"));
-    route->tty = json_bool_at(info, "Tty");
-    tree_put(&relay->routes, route->session_id, route);
-    bring_up_to_date(route, json_text_at(info, "AllocID"));
-    struct frame_stream *keeper = frame_stream_call(relay->server, JOURNAL_METHOD, request);
-    bridge_watch(bridge_start(&route->link->bridges, keeper, TAKE(route->stream), "the home"),
-                 on_journal_ended, route);
-}
-
-static void on_journal_stream(void *ctx, struct channel *channel) {
-    static const struct frame_stream_events events = {.on_frame = on_journal_request,
-                                                      .on_end = drop_journal};
-    struct journal_route *route = NEW(struct journal_route);
-    *route = (struct journal_route){ctx, .stream = frame_stream_on_rpc_stream(channel)};
-    frame_stream_listen(route->stream, &events, route);
-}
 
 /* Waiting for answers */
 
@@ -156,8 +48,19 @@ static void check_answers(struct relay *relay) {
 
 /* Links */
 
+struct frame_stream *home_link_call(struct home_link *link, const char *method, json_t *request) {
+    struct channel *channel = yamux_open(link->yamux);
+    yamux_widen(channel, STREAM_CREDIT_BYTES);
+    return home_call(channel, method, request);
+}
+
+void home_link_note_alloc_ended(const struct home_link *link, const char *alloc_id) {
+    control_send(link->control, CONTROL_ALLOC_ENDED, json_pack("{ss}", "AllocID", alloc_id));
+}
+
 static void link_close(struct home_link *link) {
     DL_DELETE(link->relay->links, link);
+    routes_remove(link);
     frame_stream_close(link->control);
     yamux_close(link->yamux);
     bridges_abort(&link->bridges,
@@ -195,6 +98,8 @@ static void on_control(void *ctx, const struct frame *frame) {
         link->unanswered_lists--;
         json_decref(link->ids);
         link->ids = json_incref(json_object_get(notice, "IDs"));
+        for (size_t i = 0; i < json_array_size(link->ids); i++)
+            route_add_listed(link, json_string_value(json_array_get(link->ids, i)) ?: "");
         check_answers(link->relay);
     }
 }
@@ -211,13 +116,13 @@ static void on_tick(void *ctx) {
     timer_start_roughly(&link->tick, TICK_MS, on_tick, link);
 }
 
-static void send_link_state(const struct home_link *link) {
-    control_send(link->control, link->relay->server ? CONTROL_LINKED : CONTROL_UNLINKED, NULL);
+static void refuse_stream(void *ctx, struct channel *stream) {
+    channel_close(stream);
 }
 
 static struct home_link *link_open(struct relay *relay, enum home_kind kind, int directory,
                                    struct channel *transport) {
-    static const struct yamux_events events = {on_journal_stream, on_link_ended};
+    static const struct yamux_events events = {refuse_stream, on_link_ended};
     static const struct frame_stream_events control_events = {.on_frame = on_control,
                                                               .on_end = on_link_ended};
     struct home_link *link = NEW(struct home_link);
@@ -226,7 +131,7 @@ static struct home_link *link_open(struct relay *relay, enum home_kind kind, int
     link->yamux = yamux_new(transport, true, &events, link);
     link->control = frame_stream_on_rpc_stream(yamux_open(link->yamux));
     frame_stream_listen(link->control, &control_events, link);
-    send_link_state(link);
+    control_send(link->control, CONTROL_HELLO, NULL);
     if (kind != HOME_IN_AGENT)
         timer_start(&link->tick, TICK_MS, on_tick, link);
     return link;
@@ -253,23 +158,24 @@ static struct home_link *find_or_start_home(struct relay *relay, enum home_kind 
 /* Attachments */
 
 /* Takes the request and the caller. */
-static void bridge_to_home(struct home_link *link, const char *method, json_t *request,
-                           struct frame_stream *caller, bool tty) {
-    struct channel *channel = yamux_open(link->yamux);
-    yamux_widen(channel, STREAM_CREDIT_BYTES);
+static struct bridge *bridge_to_home(struct home_link *link, const char *method, json_t *request,
+                                     struct frame_stream *caller, bool tty) {
     struct bridge *bridge =
-        bridge_start(&link->bridges, caller, home_call(channel, method, request), "the home");
+        bridge_start(&link->bridges, caller, home_link_call(link, method, request), "the home");
     if (tty) {
         bridge_set_terminal(bridge);
         bridge_hurry_echo(bridge);
     }
+    return bridge;
 }
 
 static int check_start(const struct relay *relay, const struct session_order *order,
-                       const struct exec_spec *spec, struct error *err) {
+                       const struct exec_spec *spec, enum home_kind kind, struct error *err) {
     if (relay->on_stopped)
         return error_set(err, ERR_UNAVAILABLE, SHUTTING_DOWN);
-    if (tree_get(&relay->routes, order->info->id))
+    /* A home knows only of its own sessions. */
+    const struct route *route = tree_get(&relay->routes, order->info->id);
+    if (route && route->link->kind != kind)
         return error_set(err, ERR_CONFLICT, "session %s exists", order->info->id);
     if (!order->owner->attempt || spec->ports.count)
         return 0;
@@ -286,22 +192,24 @@ static int check_start(const struct relay *relay, const struct session_order *or
 int relay_start(struct relay *relay, const struct session_order *order,
                 const struct exec_spec *spec, const struct source_plan *plan,
                 struct frame_stream *caller, struct error *err) {
-    if (check_start(relay, order, spec, err) < 0)
+    enum home_kind kind = plan ? HOME_CURRENT : HOME_IN_AGENT;
+    if (check_start(relay, order, spec, kind, err) < 0)
         return -1;
-    struct home_link *link = find_or_start_home(relay, plan ? HOME_CURRENT : HOME_IN_AGENT, err);
+    struct home_link *link = find_or_start_home(relay, kind, err);
     if (!link)
         return -1;
     json_t *request = session_start_request(order->info, spec, order->terms, order->owner);
     if (plan)
         json_object_set_new(request, "Plan", record_encode(&source_plan_type, plan));
-    bridge_to_home(link, EXEC_METHOD, request, caller, spec->tty);
+    route_add_starting(link, order->info->id,
+                       bridge_to_home(link, EXEC_METHOD, request, caller, spec->tty));
     return 0;
 }
 
 void relay_attach(struct relay *relay, const struct attach_order *order,
                   struct frame_stream *caller) {
-    const struct journal_route *route = tree_get(&relay->routes, order->session_id);
-    if (route)
+    const struct route *route = tree_get(&relay->routes, order->session_id);
+    if (route && route->journal)
         bridge_to_home(route->link, ATTACH_METHOD, record_encode(&attach_order_type, order), caller,
                        route->tty);
     else
@@ -332,13 +240,12 @@ void relay_list(struct relay *relay) {
 
 void relay_set_server(struct relay *relay, struct rpc_peer *server) {
     relay->server = server;
-    for (const struct home_link *link = relay->links; link; link = link->next)
-        send_link_state(link);
+    routes_follow_server(relay);
 }
 
 void relay_note_alloc_ended(struct relay *relay, const char *alloc_id) {
     for (const struct home_link *link = relay->links; link; link = link->next)
-        send_alloc_ended(link, alloc_id);
+        home_link_note_alloc_ended(link, alloc_id);
 }
 
 static void adopt_home(void *ctx, int directory, struct channel *transport) {
