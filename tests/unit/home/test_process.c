@@ -1,4 +1,4 @@
-/* A command run with nothing but home/. See meson.build for what it may not link. */
+/* A command run with nothing but home/. */
 #include <setjmp.h>
 #include <stdarg.h>
 #include <stddef.h>
