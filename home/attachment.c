@@ -340,8 +340,8 @@ static int attach(struct session *session, const struct participant *participant
     return 0;
 }
 
-void sessions_attach_order(struct sessions *sessions, const struct attach_order *order,
-                           struct frame_stream *stream) {
+static void attach_as_ordered(struct sessions *sessions, const struct attach_order *order,
+                              struct frame_stream *stream) {
     struct error err;
     struct session *session = sessions_find(sessions, order->session_id, order->home_secret, &err);
     if (!order->participant)
@@ -357,7 +357,7 @@ void sessions_attach(struct sessions *sessions, const json_t *request,
     CLEANUP(attach_order_freep)
     struct attach_order *order = record_decode(&attach_order_type, request, &err);
     if (order)
-        sessions_attach_order(sessions, order, stream);
+        attach_as_ordered(sessions, order, stream);
     else
         frame_stream_fail(stream, &err);
 }

@@ -1,9 +1,9 @@
 #include "home/session_private.h"
 #include "rpc/pack.h"
 
-#define RETRY_MS 1000
-#define MIN_KEEPER_GRACE_MS 2000 /* a new session's keeper needs a moment to ask for its journal   \
-                                  */
+#define MIN_KEEPER_GRACE_MS                                                                        \
+    2000 /* a new session's keeper needs a moment to ask for its journal                           \
+          */
 /* Each report of the byte counts is a write to the store. */
 #define PROGRESS_MS 60000
 
@@ -74,8 +74,6 @@ static void on_keeper_lost(void *ctx, const struct error *err) {
     struct session *session = ctx;
     frame_stream_close(TAKE(session->journal.stream));
     if (err->code >= ERR_UNAVAILABLE) {
-        if (session->sessions->call_keeper)
-            timer_start(&session->journal.retry, RETRY_MS, journal_reopen, session);
         await_keeper(session);
         return;
     }
@@ -159,41 +157,16 @@ void sessions_give_journal(struct sessions *sessions, const char *id, const char
     journal->has_had_keeper = true;
 }
 
-static void open_journal_stream(struct session *session, json_t *info) {
-    struct journal *journal = &session->journal;
-    if (!session->sessions->call_keeper)
-        return;
-    journal->stream = session->sessions->call_keeper(session->sessions->ctx, info);
-    if (!journal->stream)
-        return;
-    frame_stream_listen(journal->stream, &events, session);
-    outbox_resend(&journal->entries, journal->stream);
-}
-
-void journal_reopen(void *ctx) {
-    struct session *session = ctx;
-    struct error err;
-    json_auto_t *info =
-        unpack_whole(buf_span(&session->journal.info), 16 * MAX_COMMAND_BYTES, &err);
-    timer_stop(&session->journal.retry);
-    frame_stream_close(TAKE(session->journal.stream));
-    open_journal_stream(session, info);
-    if (session->phase != SESSION_PHASE_ENDED && session->journal.stream)
-        journal_note_state(session);
-}
-
 void journal_init(struct session *session, const struct session_info *info) {
     json_auto_t *encoded = record_encode(&session_info_type, info);
     pack_value(&session->journal.info, encoded);
     await_keeper(session);
-    open_journal_stream(session, encoded);
 }
 
 void journal_deinit(struct session *session) {
     struct journal *journal = &session->journal;
     frame_stream_close(TAKE(journal->stream));
     outbox_deinit(&journal->entries);
-    timer_stop(&journal->retry);
     timer_stop(&journal->progress);
     timer_stop(&journal->keeper_grace);
     buf_clear(&journal->info);

@@ -241,8 +241,8 @@ json_t *session_attach_request(const struct session_info *info,
                      "Visitor", record_encode(&participant_type, participant));
 }
 
-int sessions_check_order(const struct sessions *sessions, const struct session_order *order,
-                         struct error *err) {
+static int check_order(const struct sessions *sessions, const struct session_order *order,
+                       struct error *err) {
     if (!order->info || !order->terms || !order->owner || !id_is_valid(order->info->id))
         return error_set(err, ERR_INVALID, "the request lacks its session, terms or participant");
     if (tree_get(&sessions->by_id, order->info->id))
@@ -254,7 +254,7 @@ struct session_order *sessions_decode_order(const struct sessions *sessions, con
                                             struct error *err) {
     CLEANUP(session_order_freep)
     struct session_order *order = record_decode(&session_order_type, request, err);
-    return order && sessions_check_order(sessions, order, err) == 0 ? TAKE(order) : NULL;
+    return order && check_order(sessions, order, err) == 0 ? TAKE(order) : NULL;
 }
 
 void session_start(struct sessions *sessions, const struct session_order *order,
@@ -313,11 +313,6 @@ size_t sessions_held_bytes(const struct sessions *sessions, const char *id,
     return session->output.unacknowledged.weight + session->journal.entries.unacknowledged.weight +
            session->scrollback.len + (session->owner ? session->owner->input.waiting.weight : 0) +
            (session->is_paused && !session->tty ? read_ahead_bytes : 0);
-}
-
-void sessions_reopen_journals(struct sessions *sessions) {
-    TREE_EACH (each, &sessions->by_id, "")
-        journal_reopen(each->value);
 }
 
 void sessions_abort(struct sessions *sessions, const struct error *err) {

@@ -20,9 +20,6 @@ struct sessions {
     /* A session with no keeper for its resume grace is ended and forgotten. */
     bool needs_keeper;
     callback_fn *on_emptied; /* the last session has been freed; must not free this record */
-    /* Opens the stream that carries a session's journal to its keeper. `info` is the encoded
-     * session_info. Returns NULL while there is no keeper. */
-    struct frame_stream *(*call_keeper)(void *ctx, json_t *info);
     void *ctx;
 };
 
@@ -48,18 +45,13 @@ json_t *session_start_request(const struct session_info *info, const struct exec
 json_t *session_attach_request(const struct session_info *info,
                                const struct participant *participant);
 
-/* Call this before starting the source. */
-MUST_USE int sessions_check_order(const struct sessions *sessions,
-                                  const struct session_order *order, struct error *err);
-/* Decodes a start request, and checks it likewise. */
+/* Decodes a start request and checks it. Call this before starting the source. */
 MUST_USE struct session_order *sessions_decode_order(const struct sessions *sessions,
                                                      const json_t *request, struct error *err);
 /* Takes the source and the stream. The session ends by itself. */
 void session_start(struct sessions *sessions, const struct session_order *order,
                    struct source *source, struct frame_stream *owner);
-/* Both take the stream, and tell it of a refusal. The second decodes the request first. */
-void sessions_attach_order(struct sessions *sessions, const struct attach_order *order,
-                           struct frame_stream *stream);
+/* Takes the stream, and tells it of a refusal. */
 void sessions_attach(struct sessions *sessions, const json_t *request, struct frame_stream *stream);
 
 /* Makes the stream, which it takes, the session's journal in place of any earlier one. The stream
@@ -77,7 +69,5 @@ bool sessions_any_live(const struct sessions *sessions);
  * hold while paused. */
 size_t sessions_held_bytes(const struct sessions *sessions, const char *id,
                            size_t read_ahead_bytes);
-/* There is a new keeper: opens every session's journal stream again. */
-void sessions_reopen_journals(struct sessions *sessions);
 /* Hangs up and frees every session, and tells its callers why. */
 void sessions_abort(struct sessions *sessions, const struct error *err);

@@ -21,7 +21,7 @@ struct journal {
     struct buf info; /* packed, for each new keeper */
     struct frame_stream *stream;
     struct outbox entries;
-    struct timer retry, progress;
+    struct timer progress;
     struct timer keeper_grace; /* runs while there is no keeper, in a home that needs one */
     bool has_had_keeper;
     bool is_size_pending, is_state_pending; /* to be recorded once the journal's window opens */
@@ -111,7 +111,6 @@ void attachments_close(struct session *session, const struct error *why);
 
 void journal_init(struct session *session, const struct session_info *info);
 void journal_deinit(struct session *session);
-void journal_reopen(void *ctx);
 /* Notes the activity, and records the bytes if that stream is recorded. */
 void journal_note_data(struct session *session, enum stream_id stream, struct span data);
 void journal_note_size(struct session *session);

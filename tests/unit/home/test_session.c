@@ -207,6 +207,8 @@ static void keep(const struct frame *entry) {
 }
 
 static void keeper_on_frame(void *ctx, const struct frame *frame) {
+    if (frame->type == FRAME_STARTED)
+        return;
     assert_int_equal(frame->type, FRAME_ENTRY);
     assert_true(frame->offset <= world.entries);
     world.received = frame->offset + 1;
@@ -220,20 +222,20 @@ static void keeper_on_end(void *ctx, const struct error *err) {
     frame_stream_close(TAKE(world.keeper));
 }
 
-static struct frame_stream *call_keeper(void *ctx, json_t *info) {
+static void change_keeper(void) {
     static const struct frame_stream_events events = {keeper_on_frame, .on_end = keeper_on_end};
     frame_stream_close(TAKE(world.keeper));
     struct link *link = one_in(5) ? NULL : link_open(&world.keeper);
     if (!link)
-        return NULL;
+        return;
     world.received = 0;
     frame_stream_listen(world.keeper, &events, NULL);
-    return TAKE(link->unattached);
+    sessions_give_journal(&world.sessions, SESSION_ID, "", TAKE(link->unattached));
 }
 
 static void keeper_step(void) {
     if (one_in(world.keeper ? 300 : 20))
-        sessions_reopen_journals(&world.sessions);
+        change_keeper();
     else if (world.keeper && one_in(30))
         frame_stream_send(world.keeper, &(struct frame){FRAME_ACK, .offset = world.received});
 }
@@ -376,10 +378,7 @@ static void assert_bounded(const struct session *session) {
 static void begin(uint64_t seed, bool tty) {
     static const struct source_ops ops = {source_write, source_end_input, source_pause,
                                           .close = source_close};
-    world = (struct world){.seed = seed * 0x9e3779b97f4a7c15,
-                           .tty = tty,
-                           .sessions.call_keeper = call_keeper,
-                           .source.ops = &ops};
+    world = (struct world){.seed = seed * 0x9e3779b97f4a7c15, .tty = tty, .source.ops = &ops};
     world.total = below(one_in(4) ? 100 : 900 * KIB);
     struct link *link = person_connect(world.owner = person_new(ATTACH_OWN));
     json_auto_t *request = TAKE(link->request);
