@@ -3,6 +3,7 @@
 
 #include "base/clock.h"
 #include "base/text.h"
+#include "gateway/cluster/members.h"
 #include "gateway/session/keeper_private.h"
 
 #define BIT(state) (1U << (state))
@@ -200,7 +201,7 @@ static bool has_left(const struct managed_session *session, const struct session
     bool is_away = session->state == MANAGED_DISCONNECTED || session->info->state == SESSION_LOST;
     return session->info->has_shim && is_away &&
            (!session_is_live(stored) || (!text_equal(stored->keeper_id, server->id) &&
-                                         view_member(server->view, stored->keeper_id)));
+                                         member_is_present(server->view, stored->keeper_id)));
 }
 
 /* Several servers may have written the record, and any of them writes a kill. */

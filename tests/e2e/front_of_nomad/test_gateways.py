@@ -211,6 +211,15 @@ def test_pipe_and_shell_go_on_at_the_other_gateway(site, pair, how):
         check_no_trace(secret, site, pair)
 
 
+def test_session_goes_on_at_a_gateway_that_is_restarted_before_its_lease_ends(site, pair):
+    with open_session(pair, site.alloc) as session:
+        pair.server.kill()
+        pair.server.start()
+        session.caller.type("after\r\x04")
+        assert session.caller.wait() == 0
+        assert b"got after" in session.caller.output
+
+
 def test_only_what_no_gateway_relayed_is_marked_unverified(site, pair):
     def export():
         return shown_in(pair.orch.output("session", "export", session.id), "om")
@@ -271,6 +280,27 @@ def test_gateway_with_a_token_reaches_a_shim_by_itself_and_kills(site):
         assert cluster.orch.output("session", "kill", record["ID"]).endswith('" killed\n')
         wait_for_end(*pids)
         check_no_trace((cluster.directory / "token").read_text()[1:].strip(), site, cluster)
+
+
+@pytest.mark.full
+def test_gateway_that_was_frozen_gets_its_session_back_from_another(site):
+    with site.gateways(has_token=True) as cluster, open_session(cluster, site.alloc) as session:
+        first, second = cluster.servers
+        api, path = cluster.api_of(second), f"/v1/session/{session.id}"
+        session.caller.type("before\r")
+        session.caller.expect("got before")
+        with first.frozen():
+            wait_until(lambda: second.name in api.get(path)["Keepers"], "the takeover")
+            wait_until(lambda: any(second.data_dir.glob("recordings/*/*.rec")), "its part")
+            second.stop()
+        session.caller.type("after\r\x04")
+        assert session.caller.wait() == 0
+        second.start()
+        wait_for_members(cluster)
+        wait_for_state(api, session.id, "ended")
+        cast = cluster.orch.output("session", "export", session.id)
+        assert re.findall(r"got \w+|verified", shown_in(cast, "om")) == ["got before", "got after"]
+        assert count_lines(cluster, session.id, "end") == 1
 
 
 @pytest.mark.full
