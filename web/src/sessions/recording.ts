@@ -8,6 +8,8 @@ import { type Session, explainRefusal, labelOf, locate } from "./session";
 const MAX_PLAY_MIB = 64;
 const MAX_DOWNLOAD_MIB = 1024;
 const MAX_BUSY_TRIES = 20;
+/** Output cannot match, as its quotes are escaped. */
+const UNVERIFIED_MARKER = /, ?"m", ?"unverified: /;
 
 interface Page {
   Cast: string;
@@ -82,6 +84,10 @@ export async function play(api: Api, session: Session): Promise<void> {
     const screen = el("div", { class: "player" });
     // The player would keep this key from the dialog.
     screen.addEventListener("keydown", (event) => event.key === "Escape" && dialog.close(), true);
+    if (UNVERIFIED_MARKER.test(data)) {
+      const text = "Only the task's shim has reported some parts. Markers on the timeline show which.";
+      dialog.body.append(el("p", { role: "note" }, text));
+    }
     dialog.body.append(screen);
     const player = create({ data }, screen, {
       autoPlay: true,
