@@ -18,8 +18,9 @@ from .world import World
 def parse_options():
     parser = argparse.ArgumentParser(
         prog="./dev soak",
-        description="Runs a mixed load on two regions while it kills servers, nodes and members "
-        "of etcd and cuts and freezes links. Checks every result, and that nothing is left over.")
+        description="Runs a mixed load on two regions of orch and one of Nomad, while it kills "
+        "servers, gateways, nodes and members of etcd and cuts and freezes links. Checks every "
+        "result, and that nothing is left over.")
     parser.add_argument("--seed", type=int, default=random.randrange(10**6), metavar="N",
                         help="decides the faults and the work, but not their timing (random)")
     parser.add_argument("--seconds", type=int, default=1200, metavar="N",
@@ -32,6 +33,8 @@ def parse_options():
 
 def soak(world, report, options):
     world.start()
+    if not world.north:
+        report.findings.append("Nomad's region was left out: it needs root, Docker and Nomad")
     history = faults.History()
     load = Load(world, history, report, options.seed)
     load.warm_up()
@@ -46,6 +49,7 @@ def soak(world, report, options):
         "commands": load.check_commands,
         "sessions": leftovers.check_sessions,
         "processes": leftovers.check_processes,
+        "processes in Docker": leftovers.check_containers,
         "descriptors": leftovers.check_descriptors,
         "memory": leftovers.check_memory,
         "after the last task": leftovers.check_after_last_task,

@@ -18,7 +18,7 @@ AFTERMATH_SECONDS = 2
 class Fault:
     kind: str
     victim: str
-    region: object
+    regions: set  # the Clusters that it can harm
     hold: typing.Callable  # makes a context manager, within which the fault lasts
     ends_sessions: bool = False  # those of the node that is its victim
 
@@ -41,24 +41,25 @@ def _all_faults(world):
     def between(begin, end):
         return functools.partial(_between, begin, end)
 
-    # These two run from start to end, so that whatever they leak adds up.
-    spared = world.east.server, world.east.node
-    for region in world.regions:
+    # These run from start to end, so that whatever they leak adds up.
+    spared = world.east.server, world.east.node, world.north and world.north.server
+    for region in world.clusters:
         for agent in region.agents:
             is_node = agent in region.nodes
-            role = "node" if is_node else "server"
-            yield Fault(f"freeze {role}", agent.name, region, agent.frozen)
+            role = "node" if is_node else "gateway" if region is world.north else "server"
+            yield Fault(f"freeze {role}", agent.name, {region}, agent.frozen)
             if agent not in spared:
                 for verb, end in ("kill", functools.partial(_kill, agent)), ("restart", agent.stop):
-                    yield Fault(f"{verb} {role}", agent.name, region, between(end, agent.start),
+                    yield Fault(f"{verb} {role}", agent.name, {region}, between(end, agent.start),
                                 ends_sessions=is_node)
+    on_etcd = {world.east, world.north}
     for member in world.etcd.members:
-        yield Fault("kill etcd", member.name, world.east, between(member.kill, member.start))
-        yield Fault("freeze etcd", member.name, world.east, between(member.freeze, member.thaw))
+        yield Fault("kill etcd", member.name, on_etcd, between(member.kill, member.start))
+        yield Fault("freeze etcd", member.name, on_etcd, between(member.freeze, member.thaw))
     for name, relay in world.relays.items():
-        region = world.west if name.startswith("west") else world.east
-        yield Fault("cut links", name, region, relay.down)
-        yield Fault("freeze links", name, region, relay.frozen)
+        regions = {each for each in world.clusters if name.startswith(each.region)} or on_etcd
+        yield Fault("cut links", name, regions, relay.down)
+        yield Fault("freeze links", name, regions, relay.frozen)
 
 
 def _draw(world, rng):
@@ -93,7 +94,7 @@ class History:
     def since(self, start, regions):
         """The faults in these regions that could have done harm between then and now."""
         recent = itertools.takewhile(lambda each: each.end >= start, self._episodes[::-1])
-        return [fault for each in recent for fault in each.faults if fault.region in regions]
+        return [fault for each in recent for fault in each.faults if fault.regions & regions]
 
 
 def inflict(world, history, report, rng, seconds):

@@ -10,7 +10,7 @@ from pathlib import Path
 import psutil
 
 from harness import TIMEOUT, processes
-from harness.drivers import parse_status
+from harness.drivers import HostView, parse_status
 
 # Most of this is ASan's: its quarantine, its stack traces, and pages that it does not give back.
 MAX_GROWTH_MIB = 64
@@ -43,7 +43,7 @@ class Leftovers:
         """One whose caller gave up, or whose last acknowledgement was lost, may wait out its
         grace. It is killed instead. Returns how many were."""
         def check():
-            for region in self._world.regions:
+            for region in self._world.clusters:
                 live = region.api.get("/v1/sessions", state="live")
                 for each in live:
                     if each["State"] == "reconnecting":
@@ -67,9 +67,11 @@ class Leftovers:
 
     def _most_links(self, agent):
         """Links move about, so their number is bounded and not fixed."""
-        region = next(each for each in self._world.regions if agent in each.agents)
+        region = next(each for each in self._world.clusters if agent in each.agents)
         if agent in region.nodes:
             return 1
+        if region is self._world.north:  # to and from the other gateway, to Nomad and to etcd
+            return 4
         other_servers = sum(len(each.servers) for each in self._world.regions) - 1
         return 2 * other_servers + len(region.nodes) + 1
 
@@ -111,12 +113,23 @@ class Leftovers:
             found = collections.Counter(self._processes())
             assert found == expected, f"extra: {found - expected}, missing: {expected - found}"
 
-        tasks = self._world.tasks
+        tasks = [task for task in self._world.tasks if task.region in self._world.regions]
         expected = collections.Counter({
             "orch supervise": len(tasks), "sleep infinity": len(tasks),
             "orch guard": sum(not task.driver.needs_root for task in tasks),
             "/dev/init -P": sum(task.driver.needs_root for task in tasks)})
         _eventually(check)
+
+    def check_containers(self):
+        """No shim stays without a session, and none leaves a child or a zombie to a PID 1."""
+        def check(view):
+            others = set(view.all_pids().values()) - {view.task_pid}
+            left = {*map(psutil.Process, others), *psutil.Process(view.task_pid).children()}
+            assert not left, f"a container holds {left}"
+
+        for task in self._world.tasks:
+            if task.region is self._world.north:
+                _eventually(lambda: check(HostView(task.alloc)))
 
     def check_after_last_task(self):
         def check():

@@ -10,6 +10,7 @@ import string
 import threading
 
 from harness import ApiError, unique
+from harness.drivers import DOCKER
 from harness.execs import KIB, MIB, script
 
 from .callers import run_on_pipes, run_on_terminal
@@ -101,7 +102,8 @@ class Load:
         task, orch, attempt = self._aim("terminal", rng)
         keys = "".join(rng.choices(string.ascii_lowercase, k=rng.randrange(1, 400))).encode()
         status = rng.randrange(255)
-        text = (f"stty raw -echo; printf READY; dd bs=1 count={len(keys)} conv=ucase status=none; "
+        upper = "| tr a-z A-Z" if task.driver is DOCKER else "conv=ucase"  # busybox's dd has none
+        text = (f"stty raw -echo; printf READY; dd bs=1 count={len(keys)} status=none {upper}; "
                 f"exit {status}")
         outcome = run_on_terminal(orch, script(task.alloc, text), keys, self._pace(1))
         attempt.judge_stream(outcome, Outcome(status, b"READY" + keys.upper(), b""))

@@ -45,12 +45,12 @@ class Report:
             assert failed <= max(done, 20), f"{kind}: {failed} failed, and only {done} succeeded"
 
     def summary(self):
-        lines = [f"{'work':<10}{'right':>8}{'in a fault':>12}{'across regions':>16}{'MiB':>8}"
-                 f"{'failed as allowed':>19}"]
+        lines = [f"{'work':<10}{'right':>8}{'in a fault':>12}{'across regions':>16}"
+                 f"{'in Nomad':>10}{'MiB':>8}{'failed as allowed':>19}"]
         for kind, counts in sorted(self.work.items()):
             lines.append(
                 f"{kind:<10}{counts['right']:>8}{counts['in_fault']:>12}{counts['across']:>16}"
-                f"{counts['bytes'] / 2**20:>8.0f}{counts['excused']:>19}")
+                f"{counts['in_nomad']:>10}{counts['bytes'] / 2**20:>8.0f}{counts['excused']:>19}")
         faults = ", ".join(f"{kind} {count}" for kind, count in sorted(self.faults.items()))
         lines += [f"faults: {self.faults.total()} ({faults})", *self.findings]
         lines += [f"PROBLEM: {each}" for each in self.problems[:PROBLEMS_SHOWN]]

@@ -18,6 +18,7 @@ class Attempt:
     def __init__(self, load, kind, route, node=None):
         self._history, self._report = load.history, load.report
         self._kind, self._route, self._node = kind, route, node
+        self._is_in_nomad = route.region is load.world.north
         self._start = time.monotonic()
 
     def _faults(self):
@@ -25,7 +26,8 @@ class Attempt:
 
     def succeeded(self, size=0):
         self._report.count(self._kind, right=1, bytes=size, in_fault=int(bool(self._faults())),
-                           across=int(self._route.entry is not self._route.region))
+                           across=int(self._route.entry is not self._route.region),
+                           in_nomad=int(self._is_in_nomad))
 
     def failed(self, cause, had_started=False):
         """Any fault on the way may keep work from starting. A session that has started must

@@ -1,4 +1,5 @@
-"""Two regions, with a relay on every link. East has three servers on etcd, west one on SQLite."""
+"""Three regions, with a relay on every link of orch's. East has three servers on etcd, and west one
+on SQLite. North is Nomad with Docker, behind two gateways on the same etcd."""
 
 import concurrent.futures
 import dataclasses
@@ -8,9 +9,11 @@ import random
 import time
 import types
 
-from harness import ORCH, Agent, ApiError, Cli, Cluster, Etcd, sanitizers, wait_until
-from harness.drivers import DRIVERS, Driver
+from harness import ORCH, Agent, ApiError, Cli, Cluster, Etcd, docker, sanitizers, wait_until
+from harness.drivers import DOCKER, DRIVERS, Driver
 from harness.execs import MIB
+from harness.nomad import NomadCluster
+from harness.programs import NOMAD_VERSIONS, find_nomad
 from harness.relay import Relay
 from harness.sessions import EXEC
 
@@ -68,7 +71,13 @@ class World:
         self.relays = {}  # by what they lead to, such as "east-server1 rpc"
         self.east = stack.enter_context(Cluster(tls=True, acl=True, region="east"))
         self.west = stack.enter_context(Cluster(tls=self.east.authority, acl=True, region="west"))
-        self.regions = [self.east, self.west]
+        self.regions = [self.east, self.west]  # those that orch runs
+        self.nomad = self.north = None  # Nomad's agents, and the gateways
+        if docker.is_available() and find_nomad(NOMAD_VERSIONS[-1]):
+            self.nomad = stack.enter_context(
+                NomadCluster(NOMAD_VERSIONS[-1], [DOCKER], tls=True, acl=True, region="north"))
+            self.north = stack.enter_context(Cluster(tls=True, region="north"))
+        self.clusters = list(filter(None, [*self.regions, self.north]))  # of orch's agents
         self.tasks, self._exec_tokens = [], {}
 
     def start(self):
@@ -81,6 +90,8 @@ class World:
         self._start_region(self.west, self.east, nodes=1)
         for region in self.regions:
             self._start_tasks(region)
+        if self.north:
+            self._start_north(self.etcd.settings("north/", endpoints))
         self.wait_until_well()
 
     def _relay(self, name, port):
@@ -127,13 +138,41 @@ class World:
                 self.tasks.append(task)
         self.tasks.sort(key=lambda task: task.node.name)
 
+    def _start_north(self, store):
+        nomad, north = self.nomad.start(), self.north
+        north.management_token = nomad.management_token
+        self._exec_tokens[north] = nomad.token("read-job", "alloc-exec")
+        token_file = north.directory / "token"
+        token_file.write_text(nomad.token("read-job", "alloc-exec"))
+        certificate, key = nomad.authority.issue("client", "north")
+        relay = self._relay("north-nomad rpc", nomad.server.rpc)
+        # Only one has a token of its own, so that sessions are taken over in both ways.
+        for own_token in "", token_file:
+            self._add_server(north, store + nomad.as_remote_region(
+                [types.SimpleNamespace(rpc=relay)]) + f"""
+                remote_region "north" {{
+                  ca_file    = "{nomad.authority.ca_file}"
+                  cert_file  = "{certificate}"
+                  key_file   = "{key}"
+                  token_file = "{own_token}"
+                  shim       = "required"
+                }}
+            """)
+            north.start_server(north.servers[-1])
+        for _ in range(2):
+            alloc = nomad.run_job(DOCKER.job(command=("sleep", "infinity")))
+            self.tasks.append(Task(north, nomad.node, DOCKER, alloc))
+            (self.tasks[-1].local / "noise").write_bytes(self.noise)
+
     @property
     def agents(self):
-        return [agent for region in self.regions for agent in region.agents]
+        """Only orch's."""
+        return [agent for cluster in self.clusters for agent in cluster.agents]
 
     def routes(self, region):
         return [Route(entry, self.relays[f"{server.name} http"], region)
-                for entry in self.regions for server in entry.servers]
+                for entry in (self.regions if region in self.regions else [region])
+                for server in entry.servers]
 
     def orch(self, route):
         """With a token that may only exec, and the option that it needs to find its region."""
@@ -141,7 +180,7 @@ class World:
         return cli, {"env": {"ORCH_REGION": route.region.region}}
 
     def wait_until_well(self):
-        """Until every server takes a write for both regions, and reaches every node."""
+        """Until every server takes a write for each of orch's regions, and reaches every node."""
         def wait_for(route, *call):
             persist(lambda: route.call(*call), f"{call[1]} through port {route.relay.port}")
 
@@ -150,6 +189,8 @@ class World:
         calls += [(route, "get", f"/v1/client/allocation/{task.alloc['ID']}/stats")
                   for task in {task.node: task for task in self.tasks}.values()
                   for route in self.routes(task.region)]
+        if self.north:  # its health shows that a gateway reaches etcd
+            calls += [(route, "get", "/v1/agent/health") for route in self.routes(self.north)]
         with concurrent.futures.ThreadPoolExecutor(len(calls)) as pool:
             for waiting in [pool.submit(wait_for, *call) for call in calls]:
                 waiting.result()
