@@ -20,7 +20,6 @@ class Fault:
     victim: str
     regions: set  # the Clusters that it can harm
     hold: typing.Callable  # makes a context manager, within which the fault lasts
-    ends_sessions: bool = False  # those of the node that is its victim
 
 
 @contextlib.contextmanager
@@ -45,13 +44,12 @@ def _all_faults(world):
     spared = world.east.server, world.east.node, world.north and world.north.server
     for region in world.clusters:
         for agent in region.agents:
-            is_node = agent in region.nodes
-            role = "node" if is_node else "gateway" if region is world.north else "server"
+            role = ("node" if agent in region.nodes else
+                    "gateway" if region is world.north else "server")
             yield Fault(f"freeze {role}", agent.name, {region}, agent.frozen)
             if agent not in spared:
                 for verb, end in ("kill", functools.partial(_kill, agent)), ("restart", agent.stop):
-                    yield Fault(f"{verb} {role}", agent.name, {region}, between(end, agent.start),
-                                ends_sessions=is_node)
+                    yield Fault(f"{verb} {role}", agent.name, {region}, between(end, agent.start))
     on_etcd = {world.east, world.north}
     for member in world.etcd.members:
         yield Fault("kill etcd", member.name, on_etcd, between(member.kill, member.start))

@@ -99,18 +99,20 @@ class Leftovers:
             f"a heap has grown by more than {MAX_GROWTH_MIB} MiB: {sizes}")
 
     def _processes(self):
-        """With descendants, since a zombie has no directory."""
+        """With descendants, since a zombie has no directory. Each node may keep one home."""
         found = {process for region in self._world.regions
                  for process in processes.working_in(region.directory)}
         found.update(*[process.children(recursive=True) for process in found])
         agents = {agent.pid for agent in self._world.agents}
-        return [" ".join(each.cmdline()).strip() or f"zombie {each.name()}"
-                for each in found if each.pid not in agents]
+        names = collections.Counter(" ".join(each.cmdline()).strip() or f"zombie {each.name()}"
+                                    for each in found if each.pid not in agents)
+        return names - collections.Counter(
+            "orch home" for region in self._world.regions for _ in region.nodes)
 
     def check_processes(self):
         """Before the lasting tasks stop, which would take what their execs have left with them."""
         def check():
-            found = collections.Counter(self._processes())
+            found = self._processes()
             assert found == expected, f"extra: {found - expected}, missing: {expected - found}"
 
         tasks = [task for task in self._world.tasks if task.region in self._world.regions]

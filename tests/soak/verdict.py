@@ -31,11 +31,9 @@ class Attempt:
 
     def failed(self, cause, had_started=False):
         """Any fault on the way may keep work from starting. A session that has started must
-        outlast everything but its node's agent."""
-        faults = self._faults()
-        if had_started:
-            faults = [each for each in faults if each.ends_sessions and each.victim == self._node]
-        assert faults, f"{self}: {'was cut' if had_started else 'failed'} with no excuse: {cause}"
+        outlast them all."""
+        assert not had_started, f"{self}: was cut: {cause}"
+        assert self._faults(), f"{self}: failed with no excuse: {cause}"
         self._report.count(self._kind, excused=1)
         self._report.note(f"  allowed: {self._kind} {self}: {cause}")
 
