@@ -150,6 +150,7 @@ class NomadAgent(Agent):
     def __init__(self, *args, **options):
         super().__init__(*args, **options)
         self.serf = self._reserve_port()
+        self.data_dir.mkdir(0o711)  # Nomad would close it to a raw_exec task of another user
         sockets = self.directory / "tmp"  # Nomad leaves one behind for each plugin
         sockets.mkdir()
         self._env = {"TMPDIR": str(sockets), **(self._env or {})}
