@@ -99,6 +99,7 @@ def test_a_stalled_reader_holds_back_only_its_own_command(cli, alloc, host):
 
 
 @pytest.mark.full
+@pytest.mark.orch_only("the pings are between a server and its caller, and take 40 s")
 def test_idle_callers_are_pinged_and_stopped_readers_outlast_the_pings(cluster, alloc):
     size = 24 * MIB
     flood = f"echo started; head -c {size} /dev/zero; exit 7"

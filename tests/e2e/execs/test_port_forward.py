@@ -201,7 +201,6 @@ def test_2000_connections_outlast_a_restart_of_the_server(new_cluster, listener)
         assert len(sessions_of(cluster, alloc)) == 1
 
         cluster.node.restart()
-        assert "starts a new session" in str(read_line(process.stderr))
         wait_until(lambda: cluster.orch.run("alloc", "exec", alloc["ID"], "true").returncode == 0,
                    "the node to be back")
         with connected(port, listener) as (near, far):

@@ -269,7 +269,8 @@ def test_a_program_that_another_user_planted_is_never_run(task, plant):
 
 @pytest.mark.parametrize("tty, cause", [
     pytest.param("true", "killed by", marks=pytest.mark.promise),
-    ("false", "killed by"), ("true", "access was lost")])
+    ("false", "killed by"),
+    pytest.param("true", "access was lost", marks=pytest.mark.in_nomad(CONFINED_DOCKER))])
 def test_a_kill_or_a_revocation_ends_what_ignores_signals(cluster, task, tty, cause):
     user = cluster.create_token(Type="management")
     with task.spawn(STUBBORN, f"-t={tty}", token=user["SecretID"]) as caller:
@@ -330,7 +331,6 @@ def test_a_port_forward_is_one_exec_and_takes_the_rights_of_one(cluster, task):
         words = "alloc", "port-forward", task.alloc["ID"], f"0:{listener.getsockname()[1]}"
         refused = cluster.orch.run(*words, token=cluster.token("read-job"))
         assert (refused.returncode, "Permission denied" in refused.stderr) == (255, True)
-        earlier_execs = len(task.nomads_execs())
         with cluster.orch.spawn(*words) as forward:
             port = int(re.search(r"127.0.0.1:(\d+)", read_line(forward.stdout))[1])
             for number in range(20):
@@ -340,7 +340,7 @@ def test_a_port_forward_is_one_exec_and_takes_the_rights_of_one(cluster, task):
                     assert int(far.recv(2, socket.MSG_WAITALL)) == number
             forward.send_signal(signal.SIGINT)
             assert forward.wait(TIMEOUT) == 0
-    assert len(task.nomads_execs()) == earlier_execs + 1
+    assert sum("orch-shim" in line for line in task.nomads_execs()) == 1
     task.wait_until_idle()
 
 

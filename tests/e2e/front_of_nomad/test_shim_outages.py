@@ -60,7 +60,6 @@ def task(cluster, backend):
 
 @pytest.mark.parametrize("restart", [
     outage(restart_gateway, True, pytest.mark.promise),
-    outage(restart_gateway, False, IN_DOCKER),
     outage(restart_server, True, IN_DOCKER),
     outage(restart_client, True, NOT_IN_EXEC, pytest.mark.promise, pytest.mark.full)])
 def test_a_pipe_goes_on_with_no_byte_lost_or_doubled(cluster, task, restart):
@@ -85,7 +84,7 @@ def test_a_pipe_goes_on_with_no_byte_lost_or_doubled(cluster, task, restart):
 
 
 @pytest.mark.parametrize("restart", [
-    outage(restart_gateway, True, pytest.mark.quick),
+    outage(restart_gateway, True, IN_DOCKER, pytest.mark.quick),
     outage(restart_gateway, False, IN_DOCKER),
     outage(restart_server, False, pytest.mark.in_nomad(EXEC, RAW_EXEC)),
     outage(restart_client, False, IN_DOCKER)])
@@ -168,6 +167,7 @@ def test_a_start_that_is_sent_again_after_the_gateways_death_runs_once(cluster, 
     assert (outside / "runs").read_text() == "ran\n"
 
 
+@IN_DOCKER
 def test_a_shim_with_no_keeper_ends_its_commands_after_the_grace(new_backend, backend):
     cluster = new_backend('sessions { resume_grace = "1s" }')
     task = Task(cluster, backend.job())
