@@ -79,7 +79,6 @@ def test_a_pipe_goes_on_with_no_byte_lost_or_doubled(cluster, task, restart):
         sent.result()
     assert len(received) == len(data) and received == data
     assert session_of(task.cluster.api, task.alloc, "ended")["ExitCode"] == 7
-    task.wait_until_idle()
     assert task.state() == ("running", 0)
 
 
@@ -107,7 +106,6 @@ def test_a_shell_goes_on_and_has_one_whole_recording(cluster, task, restart):
     seen = re.sub(r"\r\n\[orch: .*?\]\r\n", "", terminal.output.decode())
     assert recorded == seen
     assert re.findall(r"line-(\d+)", recorded) == [str(n) for n in range(1, count + 1)]
-    task.wait_until_idle()
 
 
 @IN_DOCKER
@@ -144,6 +142,7 @@ def test_a_detached_shell_outlasts_the_gateway(cluster, task):
         terminal.expect("up")
         terminal.type("\r")
         assert terminal.wait() == 42
+    task.wait_until_idle()  # once the shim has given up the dead gateway's link
 
 
 @IN_DOCKER
