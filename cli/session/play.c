@@ -30,7 +30,7 @@ struct player {
     struct stdio_file files[3];
     struct signal_watch signals[ARRAY_SIZE(quitting_signals)];
     struct timer timer;
-    bool is_waiting, is_paused, has_quit;
+    bool is_waiting, is_paused, has_quit, has_unverified;
     int status;
     double seconds;  /* of the last output */
     double delay_ms; /* until the next; below 0 when it is late */
@@ -125,6 +125,8 @@ static int play_events(struct player *player, struct cast_reader *reader, struct
         if (text_equal(event.code, "m") && player->warnings.count < MAX_WARNINGS &&
             text_after((const char *)event.text.data, CAST_MISSING))
             strings_add(&player->warnings, (const char *)event.text.data);
+        player->has_unverified |= text_equal(event.code, "m") &&
+                                  text_equal((const char *)event.text.data, CAST_UNVERIFIED);
         if (!text_equal(event.code, "o"))
             continue;
         wait_until_due(player, event.seconds);
@@ -192,6 +194,8 @@ static int play(const struct api *api, const struct invocation *invocation, stru
     restore_terminal(&player);
     VEC_EACH (char, warning, &player.warnings)
         print_problem("%s", warning);
+    if (player.has_unverified)
+        print_problem("a part of this recording is unverified: only the task's shim reported it");
     if (!player.status && player.warnings.count)
         player.status = STATUS_INCOMPLETE;
     strings_clear(&player.warnings);

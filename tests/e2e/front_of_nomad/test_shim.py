@@ -368,13 +368,14 @@ def test_a_copys_path_starts_above_local_whatever_the_working_directory(cluster,
 
 @pytest.mark.promise
 def test_cp_downloads_a_log_that_the_task_is_writing(cluster, backend, tmp_path):
-    talk = "seq 150000; while :; do echo a line; sleep 0.002; done"
+    """Docker splits longer lines, and rotates more of them away before Nomad has read them."""
+    talk = "yes $(printf %01000d 0) | head -n 500; while :; do echo a line; sleep 0.002; done"
     task = Task(cluster, backend.job(command=["sh", "-c", talk]))
     path = f"{task.variables['NOMAD_ALLOC_DIR']}/logs/main.stdout.0"
     wait_until(lambda: b"a line" in task.path(path).read_bytes(), "the log to grow")
     cluster.orch.output("alloc", "cp", f"{task.alloc['ID']}:{path}", tmp_path / "log")
     copy = (tmp_path / "log").read_bytes()
-    assert b"150000\na line" in copy and task.path(path).read_bytes().startswith(copy)
+    assert len(copy) > 500_000 and task.path(path).read_bytes().startswith(copy)
 
 
 @pytest.mark.in_nomad(CONFINED_DOCKER)

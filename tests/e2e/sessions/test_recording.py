@@ -251,3 +251,11 @@ def test_play_reads_files_as_saved_and_names_what_is_wrong(tmp_path):
         path.write_bytes(content)
         result = orch.run("session", "play", *flags, path)
         assert (result.returncode, cause in result.stderr) == (1, True)
+
+
+def test_the_player_says_that_a_part_is_unverified(tmp_path):
+    marker = "unverified: only the task's shim has reported what follows"
+    lines = {"version": 2, "width": 80, "height": 24}, [0, "m", marker], [0, "o", "hi"]
+    (tmp_path / "cast").write_text("".join(f"{json.dumps(each)}\n" for each in lines))
+    result = Cli(ORCH).run("session", "play", tmp_path / "cast")
+    assert (result.returncode, result.stdout, "unverified" in result.stderr) == (0, "hi", True)
