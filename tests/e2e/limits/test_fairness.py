@@ -191,7 +191,9 @@ def test_sessions_in_nomad_are_charged_while_their_callers_are_away(nomad, new_c
     real = new_cluster(region="east", kind=NomadAgent).start()
     alloc = real.run_job(job())
     with memory_cgroup(512 * MIB) as enter, Cluster(region="east") as gateway:
-        gateway.add_server(real.as_remote_region(), launch={"preexec_fn": enter}, env=SMALL_HEAP)
+        # A shim would hold the output in the task.
+        gateway.add_server(real.as_remote_region() + 'remote_region "east" { shim = false }',
+                           launch={"preexec_fn": enter}, env=SMALL_HEAP)
         for _ in range(100):
             with NativeExec(gateway.api, acknowledges=False) as caller:
                 caller.send(start_frame(alloc, "head", "-c", "9M", "/dev/zero",
