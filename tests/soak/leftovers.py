@@ -14,6 +14,7 @@ from harness.drivers import HostView, parse_status
 
 # Most of this is ASan's: its quarantine, its stack traces, and pages that it does not give back.
 MAX_GROWTH_MIB = 64
+INSTANCE = re.compile(r":\[\d+\]|(?<=/homes/).+")  # what tells two descriptors of a kind apart
 
 
 def _eventually(check):
@@ -62,7 +63,7 @@ class Leftovers:
                  if each.status == psutil.CONN_ESTABLISHED
                  and (each.raddr.port in ports or each.laddr.port == agent.rpc.number)}
         return collections.Counter(
-            "link" if int(path.name) in links else re.sub(r":\[\d+\]", "", os.readlink(path))
+            "link" if int(path.name) in links else INSTANCE.sub("", os.readlink(path))
             for path in Path(f"/proc/{agent.pid}/fd").iterdir())
 
     def _most_links(self, agent):

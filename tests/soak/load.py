@@ -35,7 +35,10 @@ class Load:
         self._policies = {region: {} for region in world.regions}
 
     def warm_up(self):
-        """Does each kind of work once."""
+        """Has each node start its home, and does each kind of work once."""
+        for task in {task.node: task for task in self.world.tasks}.values():
+            orch = self.world.orch(self.world.routes(task.region)[0])
+            assert run_on_pipes(orch, script(task.alloc, "true")) == Outcome(0, b"", b"")
         self._hurry.set()
         with concurrent.futures.ThreadPoolExecutor(len(self.kinds)) as pool:
             list(pool.map(self._work, self.kinds))
