@@ -1,6 +1,6 @@
 /* The program that a gateway runs in a Nomad task, once for each link to a session:
  *
- *   shim check SIZE...     succeeds if this program can run here, and has one of these sizes
+ *   shim check SIZE        succeeds if this program is whole, and can run here
  *   shim serve SHELL TASK  gives stdin and stdout to the task's home, which it starts if need be
  *
  * It runs in its private folder. SHELL is the process that Nomad started, which still has the
@@ -86,19 +86,11 @@ static int serve(pid_t shell, pid_t task) {
     return report(&err);
 }
 
-static int check(const char *program, char **sizes) {
-    struct stat self;
-    int64_t size;
-    for (; *sizes && stat(program, &self) == 0; sizes++)
-        if (text_to_int(*sizes, self.st_size, self.st_size, &size))
-            return EXIT_SUCCESS;
-    return EXIT_FAILURE;
-}
-
 int main(int argc, char **argv) {
-    int64_t shell, task;
-    if (argc > 2 && text_equal(argv[1], "check"))
-        return check(argv[0], argv + 2);
+    int64_t size, shell, task;
+    struct stat self;
+    if (argc == 3 && text_equal(argv[1], "check") && text_to_int(argv[2], 1, INT64_MAX, &size))
+        return stat(argv[0], &self) == 0 && self.st_size == size ? EXIT_SUCCESS : EXIT_FAILURE;
     if (argc == 4 && text_equal(argv[1], "serve") && text_to_int(argv[2], 1, INT32_MAX, &shell) &&
         text_to_int(argv[3], 0, INT32_MAX, &task))
         return serve((pid_t)shell, (pid_t)task);

@@ -212,7 +212,7 @@ static void ports_free(void *ports) {
 
 static struct source *forward_ports(const struct strings *names, struct quota *memory,
                                     struct error *err) {
-    static struct quota descriptors = {.resource = "file descriptors"};
+    static struct quota descriptors = {.resource = "the shim's file descriptors"};
     static struct multiplexer_dialer dialer = {dial, ports_free, .descriptors = &descriptors};
     dialer.memory = memory;
     struct strings *ports = NEW(struct strings);

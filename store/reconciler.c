@@ -75,7 +75,7 @@ static void reconcile_next(struct reconciler *reconciler, struct txn *txn) {
         vec_push(&reconciler->writing, subject);
     else if (again_ms != RECONCILE_NEVER)
         timer_start(&subject->timer, MAX(again_ms, 1), enqueue, subject);
-    else
+    else if (!subject->prev) /* the look may have queued it again */
         subject_free(tree_remove(&reconciler->subjects, subject->name));
 }
 

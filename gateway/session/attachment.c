@@ -197,8 +197,10 @@ static void bridge_to_home(void *ctx, const struct error *failure) {
     attachment->bridge =
         bridge_start(&call->server->bridges, call->frames, home, home_name(session->info));
     bridge_watch(attachment->bridge, on_bridge_ended, attachment);
-    if (session->witness) {
+    if (session->witness && attachment->who->mode != ATTACH_WATCH) {
         bridge_tap(attachment->bridge, on_relayed);
+        if (is_bridged_owner(attachment) && !starts_session(attachment))
+            witness_expect_replay(session->witness);
         if (is_bridged_owner(attachment))
             witness_owner_came(session->witness, attachment->who);
     }

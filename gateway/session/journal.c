@@ -11,6 +11,7 @@
 #define MAX_STATE_BYTES (64 * KIB)
 #define JOURNAL_WAIT_MS 30000
 #define MAX_JOURNAL_WAITS 10
+#define SHIM_STATE_PAUSE_MS 500
 
 uint64_t shim_patience_ms(const struct server *server) {
     return (uint64_t)(server->config->session_terms.resume_grace_ns / MILLISECOND_NS) +
@@ -89,6 +90,23 @@ static struct session_info *decode_state(const struct frame *entry, struct error
     return fields ? record_decode(&session_info_type, fields, err) : NULL;
 }
 
+static void store_state(struct managed_session *session);
+
+static void on_state_pause_over(void *ctx) {
+    struct managed_session *session = ctx;
+    if (session->is_state_due)
+        store_state(session);
+}
+
+/* Whoever may exec can replace a shim, and must not be able to write to the store at will. */
+static void store_state(struct managed_session *session) {
+    if ((session->is_state_due = timer_is_running(&session->state_pause)))
+        return;
+    managed_changed(session);
+    if (session->info->has_shim)
+        timer_start(&session->state_pause, SHIM_STATE_PAUSE_MS, on_state_pause_over, session);
+}
+
 static void take_state(struct managed_session *session, struct session_info *state) {
     struct session_info *info = session->info;
     info->state = state->state;
@@ -99,9 +117,10 @@ static void take_state(struct managed_session *session, struct session_info *sta
     strings_clear(&info->attached);
     info->attached = state->attached;
     state->attached = (struct strings){0};
-    managed_changed(session);
-    if (session_is_live(info))
+    if (session_is_live(info)) {
+        store_state(session);
         return;
+    }
     managed_finish(session, SESSION_ENDED, "end");
     if (session->recorder)
         recorder_flush(session->recorder);
@@ -111,11 +130,9 @@ static int read_entry(struct managed_session *session, const struct frame *entry
                       struct error *err) {
     if (session->info->has_shim && entry->entry_kind > ENTRY_STATE)
         return error_set(err, ERR_PROTOCOL, "the journal has an entry of an unknown kind");
-    /* Another keeper may also have had the session while this one was away. If that is a lie, the
-     * export shows those entries as missing. */
-    if (session->awaits_first_entry && (session->is_adopted || entry->offset > session->received))
+    if (session->had_other_keeper && (!session->received || entry->offset > session->received))
         recording_join(session, entry->offset);
-    session->awaits_first_entry = session->is_adopted = false;
+    session->had_other_keeper = false;
     /* A shim that is reached again sends what was received but not acknowledged. */
     if (session->info->has_shim && entry->offset < session->received)
         return 0;
@@ -157,7 +174,9 @@ static void read_shims_answer(struct managed_session *session, const struct fram
         json_auto_t *fields = frame_fields(frame, &err);
         session->place = (struct journal_place){(uint64_t)MAX(json_int_at(fields, "Output"), 0),
                                                 (uint64_t)MAX(json_int_at(fields, "End"), 0)};
-        session->awaits_first_entry = true;
+        const struct server *server = session->keeper->server;
+        const struct session_info *stored = view_session(server->view, session->info->id);
+        session->had_other_keeper |= stored && !text_equal(stored->keeper_id, server->id);
         connect_home(session);
     }
 }

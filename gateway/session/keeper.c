@@ -54,6 +54,7 @@ void managed_close(struct managed_session *session, const struct error *why) {
     grant_free(session->grant);
     audit_write_cancel(session->end_line);
     timer_stop(&session->deadline);
+    timer_stop(&session->state_pause);
     defer_cancel(&session->settle);
     tree_remove(&session->keeper->sessions, session->info->id);
     keeper_review(session->keeper, session->info->id);
@@ -171,6 +172,8 @@ void managed_lose(struct managed_session *session, const struct error *why) {
     struct error final = *why;
     final.code = ERR_GONE;
     text_replace(&session->info->cause, why->message);
+    if (session->state == MANAGED_CONNECTED)
+        frame_stream_send(session->journal, &(struct frame){FRAME_HANGUP, .data = span_of_text(why->message)});
     managed_finish(session, SESSION_LOST, "end");
     attachments_cut(session, &final);
     leave_home(session);
@@ -253,10 +256,7 @@ static uint64_t mirror_session(void *ctx, const char *id, struct txn *txn) {
     const struct session_info *stored = view_session(keeper->server->view, id);
     struct managed_session *session = tree_get(&keeper->sessions, id);
     if (session) {
-        enum managed_state earlier = session->state;
         mirror_managed(session, stored, txn);
-        if (session->state != earlier) /* that has queued it again, so it must not be forgotten */
-            return 0;
     } else if (stored && session_is_live(stored)) {
         struct backend *backend = backend_of(keeper->server, stored->region);
         const char *loss = backend ? backend->ops->find_loss(backend, stored) : NULL;
@@ -288,7 +288,7 @@ void keeper_review(struct keeper *keeper, const char *id) {
 void keeper_adopt(struct keeper *keeper, struct backend *backend, struct session_info *info) {
     info->end_time_ns = 0;
     struct managed_session *session = managed_new(keeper, backend, info, MANAGED_DISCONNECTED);
-    session->is_adopted = true;
+    session->had_other_keeper = info->has_shim;
     /* No secret is stored, so the owner is known by accessor alone, which Nomad cannot judge. */
     if (!info->has_shim) {
         managed_grant(session,

@@ -33,7 +33,6 @@ struct managed_session {
     enum managed_state state;
     struct session_info *info;
     bool is_stored;            /* the store has `info` as it is */
-    bool is_adopted;           /* from another keeper, and its shim has sent no entry here yet */
     struct grant *grant;       /* its owner's; NULL until the owner of an adopted shim is back */
     struct error *termination; /* why this server is ending it, or NULL */
     struct managed_attachment *attachments;
@@ -44,7 +43,9 @@ struct managed_session {
     struct frame_stream *journal;
     unsigned journal_waits;
     struct journal_place place; /* of a shim's journal */
-    bool awaits_first_entry;    /* since the shim told that */
+    bool had_other_keeper;      /* since its last entry here, as the store shows */
+    struct timer state_pause;   /* between two writes of a shim's state */
+    bool is_state_due;
     struct recorder *recorder;
     uint64_t received, recorded; /* offsets in the journal; 0 before its first entry */
     struct witness *witness;     /* with a recorder and a shim */
@@ -70,7 +71,7 @@ void managed_terminate(struct managed_session *session, const struct error *why)
 /* Notes its end, with an audit line of that name. A lost session's line follows the write to the
  * store, because several servers may give it up at once. */
 void managed_finish(struct managed_session *session, enum session_state state, const char *event);
-/* Gives up on a shim. One that still runs ends its command when it has had no keeper for long. */
+/* Gives up on a shim. One that is not reached ends its command when it has had no keeper for long. */
 void managed_lose(struct managed_session *session, const struct error *why);
 /* Acknowledges what is safe, and closes the session once all is done; not before this returns. */
 void managed_settle(struct managed_session *session);

@@ -55,7 +55,7 @@ static void on_evicted(struct usage *usage, const struct error *why) {
 static void charge_witness(struct managed_session *session) {
     size_t bytes = witness_held_bytes(session->witness);
     usage_hold(&session->witnessed, HELD_BY_RELAY, bytes);
-    if (bytes > MAX_WITNESSED_BYTES)
+    if (bytes > MAX_WITNESSED_BYTES || witness_is_deceived(session->witness))
         defer(&session->overflow, on_overflow, session);
 }
 

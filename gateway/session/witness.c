@@ -2,10 +2,14 @@
 
 #include "home/frame_queue.h"
 
+/* What an owner who comes back may be shown again: a window, or a terminal's scrollback. */
+#define TERMINAL_REPLAY_BYTES (128 * KIB)
+#define PIPE_REPLAY_BYTES (2 * MIB)
+
 struct witness {
     witness_record_fn *record;
     void *ctx;
-    bool records_input, is_detached;
+    bool tty, records_input, is_detached;
     unsigned owners;     /* two, until the shim has fenced the earlier one */
     uint64_t resumed_at; /* what the last of them claims to have */
 
@@ -16,8 +20,10 @@ struct witness {
 
     struct frame_queue output; /* relayed, and not recorded yet */
     uint64_t output_end;       /* nothing before this will be relayed any more */
+    int64_t replay_left;       /* output at earlier offsets is not recorded, so it is bounded */
     struct buf input;          /* likewise */
     uint64_t input_end;        /* of the owner, who sends some again after a resume */
+    struct buf stale_input;    /* of earlier owners, which the shim has not journalled */
 };
 
 static void emit(struct witness *witness, uint16_t kind, struct span data) {
@@ -78,20 +84,29 @@ static void advance(struct witness *witness) {
     record_entries(witness, witness->owners || !witness->is_detached);
 }
 
+static void flush_input(struct witness *witness, struct buf *input) {
+    for (struct span left = buf_span(input); left.len;)
+        emit(witness, ENTRY_STDIN, span_take(&left, FRAME_DATA_BYTES));
+    buf_clear(input);
+}
+
 void witness_flush(struct witness *witness) {
     record_entries(witness, false);
     for (struct queued_frame *left; (left = frame_queue_pop(&witness->output)); free(left))
         emit(witness, left->frame.stream == STREAM_STDERR ? ENTRY_STDERR : ENTRY_STDOUT,
              left->frame.data);
-    for (struct span left = buf_span(&witness->input); left.len;)
-        emit(witness, ENTRY_STDIN, span_take(&left, FRAME_DATA_BYTES));
-    buf_clear(&witness->input);
+    flush_input(witness, &witness->stale_input);
+    flush_input(witness, &witness->input);
 }
 
 void witness_join(struct witness *witness, uint64_t first_entry, struct journal_place place) {
     frame_queue_clear(&witness->entries);
+    size_t seen = witness->output.weight;
     frame_queue_trim(&witness->output, place.output_offset);
-    buf_clear(&witness->input);
+    if (witness->next_entry) /* the other keeper has recorded what this one relayed before it */
+        buf_clear(&witness->input);
+    else
+        witness->replay_left -= (int64_t)(seen - witness->output.weight);
     witness->output_offset = place.output_offset;
     witness->next_entry = first_entry;
     witness->joined_at = place.end;
@@ -116,8 +131,21 @@ static void skip_output(struct witness *witness, uint64_t offset) {
 void witness_owner_came(struct witness *witness, const struct participant *owner) {
     witness->owners++;
     witness->resumed_at = owner->resumes ? (uint64_t)owner->offset : 0;
-    if (!owner->resumes)
-        witness->input_end = 0;
+    if (owner->resumes)
+        return;
+    witness->input_end = 0;
+    if (!witness->entries.first) { /* or else it would be taken for this owner's */
+        buf_append(&witness->stale_input, buf_span(&witness->input));
+        buf_clear(&witness->input);
+    }
+}
+
+void witness_expect_replay(struct witness *witness) {
+    witness->replay_left = witness->tty ? TERMINAL_REPLAY_BYTES : PIPE_REPLAY_BYTES;
+}
+
+bool witness_is_deceived(const struct witness *witness) {
+    return witness->replay_left < 0;
 }
 
 void witness_owner_left(struct witness *witness) {
@@ -128,6 +156,7 @@ void witness_owner_left(struct witness *witness) {
 static void see_output(struct witness *witness, struct frame frame) {
     uint64_t end = frame.offset + frame_units(&frame);
     uint64_t from = MAX(witness->output_end, witness->output_offset);
+    witness->replay_left -= (int64_t)MIN(frame.data.len, from - MIN(from, frame.offset));
     if (end > from) {
         frame_advance(&frame, from - MIN(from, frame.offset));
         frame_queue_push(&witness->output, &frame);
@@ -163,12 +192,12 @@ void witness_see(struct witness *witness, const struct frame *frame, bool is_fro
 }
 
 size_t witness_held_bytes(const struct witness *witness) {
-    return witness->entries.weight + witness->output.weight + witness->input.len;
+    return witness->entries.weight + witness->output.weight + witness->input.len + witness->stale_input.len;
 }
 
 struct witness *witness_new(const struct session_info *info, witness_record_fn *record, void *ctx) {
     struct witness *witness = NEW(struct witness);
-    *witness = (struct witness){record, ctx, .records_input = info->records_input,
+    *witness = (struct witness){record, ctx, info->tty, .records_input = info->records_input,
                                 .is_detached = info->state == SESSION_DETACHED};
     return witness;
 }
@@ -179,5 +208,6 @@ void witness_free(struct witness *witness) {
     frame_queue_clear(&witness->entries);
     frame_queue_clear(&witness->output);
     buf_clear(&witness->input);
+    buf_clear(&witness->stale_input);
     free(witness);
 }

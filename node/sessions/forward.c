@@ -19,8 +19,8 @@ struct forward {
 
 static struct forward *forwards;
 /* Shared by the connections of all multiplexed forwards. */
-static struct quota descriptors = {.resource = "file descriptors"};
-static struct quota memory = {.resource = "memory for forwarded connections",
+static struct quota descriptors = {.resource = "the node's file descriptors"};
+static struct quota memory = {.resource = "the node's memory for forwarded connections",
                               .capacity = FORWARDING_MEMORY_BYTES};
 
 /* 0 if the plan has no such port. */

@@ -1,11 +1,8 @@
 #include "base/text.h"
 #include "gateway/backend/nomad/backend_private.h"
-#include "gateway/cluster/members.h"
-#include "gateway/session/keeper.h"
 
 #define RECHECK_MS 10000
 #define REDIAL_MS 1000
-#define MAX_HOPS_TO_KEEPER 2 /* to the region, and within it */
 
 /* Nomad's policies have no words for sessions, so only a management token has rights here. */
 static int read_rights(struct backend *backend, const struct principal *principal,
@@ -33,21 +30,6 @@ static struct frame_stream *open_logs(struct call *call, const struct log_query 
     json_set_text(args, "Namespace", call->namespace);
     json_set_text(args, "AuthToken", call->principal->secret);
     return nomad_log_stream(link, args, query->follow);
-}
-
-/* A killed gateway's record outlasts its restart, and leads to its successor. Until that one has a
- * record of its own, it would pass a call on to itself. */
-static bool locate(struct call *call) {
-    const struct server *server = call->server;
-    const char *id = call->target->session_id;
-    if (!*id || !call->session->has_shim || keeper_find(server->keeper, id))
-        return nomad_locate(call);
-    if (!member_is_present(server->view, call->session->keeper_id))
-        return true;
-    if (call->options->hops < MAX_HOPS_TO_KEEPER)
-        return nomad_locate(call);
-    call_refuse(call, ERR_UNAVAILABLE, "the session is moving to another gateway");
-    return false;
 }
 
 /* The leader marks the sessions of a gateway that is gone. */
@@ -97,7 +79,7 @@ struct backend *nomad_backend_new(struct server *server, const struct rpc_destin
         .list_by_prefix = nomad_list_by_prefix,
         .list_of_job = nomad_list_of_job,
         .get_allocation = nomad_get_allocation,
-        .locate = locate,
+        .locate = nomad_locate,
         .authorize = nomad_authorize,
         .start = nomad_start,
         .attach = nomad_attach,

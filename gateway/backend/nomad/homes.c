@@ -3,9 +3,11 @@
 #include "base/text.h"
 #include "gateway/backend/nomad/backend_private.h"
 #include "gateway/cluster/forward.h"
+#include "gateway/cluster/members.h"
 #include "gateway/session/keeper.h"
 #include "model/exec/plain_command.h"
 
+#define MAX_HOPS_TO_KEEPER 2 /* to the region, and within it */
 #define NOT_GUARANTEED                                                                             \
     "Nomad may drop the end of its output, cannot signal or end it, and it does not outlive the "  \
     "gateway"
@@ -104,18 +106,22 @@ int nomad_prepare_start(struct call *call, const struct session_start *start, st
     return 0;
 }
 
-/* Any gateway reaches any task, and takes over a shim whose keeper is gone. */
+/* Any gateway reaches any task, and takes over a shim whose keeper is gone. A killed gateway's record
+ * outlasts its restart and leads to its successor, which would pass a call on to itself. */
 bool nomad_locate(struct call *call) {
     struct server *server = call->server;
     if (!*call->target->session_id || keeper_find(server->keeper, call->target->session_id))
         return true;
     const char *keeper_id = call->session->keeper_id;
-    if (!text_equal(keeper_id, server->id) && view_member(server->view, keeper_id))
-        forward_to_member(call, keeper_id);
-    else if (call->session->has_shim)
+    bool is_kept = !text_equal(keeper_id, server->id) && member_is_present(server->view, keeper_id);
+    if (!is_kept && call->session->has_shim)
         return true;
-    else
+    if (!is_kept)
         call_refuse(call, ERR_GONE, "the session ended with the gateway that ran it");
+    else if (call->options->hops < MAX_HOPS_TO_KEEPER)
+        forward_to_member(call, keeper_id);
+    else
+        call_refuse(call, ERR_UNAVAILABLE, "the session is moving to another gateway");
     return false;
 }
 

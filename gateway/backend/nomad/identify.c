@@ -13,6 +13,7 @@ struct identification {
     char *secret;
     struct origin *origin; /* NULL for a caller who was admitted earlier */
     struct rpc_pool_call *question;
+    bool has_asked_again;
     struct operation *operation;
     authenticated_fn *done;
     void *ctx;
@@ -150,7 +151,14 @@ static void on_identity(void *ctx, json_t *reply, const struct error *err) {
     const json_t *token = json_object_get(identity, "ACLToken");
     const json_t *claims = json_object_get(identity, "Claims");
     const char *accessor = json_text_at(token, "AccessorID");
-    if (err)
+    /* A server that has just started looks the token up before it has its state, and answers only
+     * once it has. So one that was good before gets a second question. */
+    bool is_unknown = err ? blames_token(err) : !*accessor && !json_is_object(claims);
+    if (is_unknown && !identification->has_asked_again &&
+        nomad_recall(&identification->nomad->backend, identification->secret)) {
+        identification->has_asked_again = true;
+        ask(identification, "ACL.WhoAmI", "AuthToken", identification->secret, on_identity);
+    } else if (err)
         reject(identification, blames_token(err) ? NULL : err);
     else if (text_equal(accessor, "acls-disabled"))
         admit_without_acls(identification);

@@ -17,8 +17,9 @@ struct shim_link {
     struct nomad_backend *nomad;
     struct shim_link *prev, *next;
     const struct session_info *session; /* NULL once its keeper has left */
-    char *owners_token;                 /* NULL until the owner has come, or once it is denied */
+    char *owners_token;                 /* NULL until the owner has come */
     char *token;                        /* of the attempt that is under way */
+    bool tries_own_token;
     struct operation attempt;
     struct redial redial;
     struct timer timer; /* for the next tick or attempt */
@@ -90,12 +91,9 @@ static void ask_for_journal(struct shim_link *link, bool is_starting) {
 }
 
 static void end_attempt(struct shim_link *link, const struct error *err) {
-    AUTO_FREE char *token = TAKE(link->token);
-    /* Nomad calls an allocation unknown to a token that may not read it. */
-    bool is_denied = err->code == ERR_DENIED || err->code == ERR_NOT_FOUND;
-    if (is_denied && link->owners_token && text_equal(link->owners_token, token) &&
-        link->nomad->servers->token)
-        free(TAKE(link->owners_token));
+    /* Either token may be the one that Nomad does not let in. */
+    link->tries_own_token = link->owners_token && text_equal(link->owners_token, link->token);
+    free(TAKE(link->token));
     if (err->code == ERR_GONE || err->code == ERR_CONFLICT)
         keeper_lose(link->nomad->backend.server->keeper, link->session->id, err);
     else
@@ -131,7 +129,8 @@ static void attempt_with(struct shim_link *link, const char *token) {
 
 static void try_again(void *ctx) {
     struct shim_link *link = ctx;
-    const char *token = link->owners_token ?: link->nomad->servers->token;
+    const char *own = link->nomad->servers->token;
+    const char *token = link->tries_own_token && own ? own : link->owners_token ?: own;
     if (token)
         attempt_with(link, token);
 }

@@ -122,6 +122,34 @@ static void test_what_a_journal_invents_is_unverified(void **state) {
     assert_recorded("0i?rm 1o:ab 2o?cd 3s:ended");
 }
 
+static void test_a_shim_cannot_show_output_under_offsets_that_have_passed(void **state) {
+    output(0, "ab");
+    come(true, 0);
+    witness_expect_replay(witness);
+    for (size_t shown = 0; shown < 2 * MIB; shown += 2)
+        output(0, "ab");
+    assert_false(witness_is_deceived(witness));
+    output(0, "x");
+    assert_true(witness_is_deceived(witness));
+}
+
+static void test_the_first_owner_is_shown_nothing_twice(void **state) {
+    tell_owner(FRAME_GAP, UINT64_C(1) << 62);
+    assert_false(witness_is_deceived(witness));
+    output(0, "x");
+    assert_true(witness_is_deceived(witness));
+}
+
+static void test_input_that_an_earlier_owner_left_is_not_taken_for_the_next_ones(void **state) {
+    input(0, "paste", true);
+    witness_owner_left(witness);
+    come(false, 0);
+    input(0, "ls", true);
+    journal(ENTRY_STDIN, "ls");
+    report(SESSION_ENDED);
+    assert_recorded("0i:ls 1i:paste 2s:ended");
+}
+
 static void test_a_shim_cannot_escape_by_claiming_a_detach(void **state) {
     come(true, 0);
     witness_owner_left(witness); /* the earlier connection */
@@ -232,6 +260,9 @@ int main(void) {
         STARTED(test_a_journal_that_differs_is_overruled),
         STARTED(test_what_a_journal_omits_is_held_and_recorded_before_the_end),
         STARTED(test_what_a_journal_invents_is_unverified),
+        STARTED(test_a_shim_cannot_show_output_under_offsets_that_have_passed),
+        STARTED(test_the_first_owner_is_shown_nothing_twice),
+        STARTED(test_input_that_an_earlier_owner_left_is_not_taken_for_the_next_ones),
         STARTED(test_a_shim_cannot_escape_by_claiming_a_detach),
         STARTED(test_an_owner_cannot_escape_by_a_resume_that_is_refused),
         STARTED(test_a_resume_doubles_nothing_and_leaves_all_verified),

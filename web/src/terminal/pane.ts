@@ -100,8 +100,8 @@ export class Pane {
     this.connect(exec, allowRestart);
   }
 
-  attach(allowRestart = false): void {
-    this.connect(undefined, allowRestart);
+  attach(): void {
+    this.connect(undefined, false);
   }
 
   close(): void {
@@ -188,8 +188,8 @@ export class Pane {
     };
     if (mayLive) offer("Attach again", "Return to the same session", () => this.attach());
     const command = this.place.launch?.command;
-    const goOn = () => (this.exists ? this.attach(true) : this.start(true));
-    if (wouldRestart) offer("Allow the restart", "Go on, although Nomad restarts the task", goOn);
+    const goOn = () => this.start(true);
+    if (wouldRestart && command) offer("Allow the restart", "Go on, although Nomad restarts the task", goOn);
     else if (command?.length) offer("Run again", command.join(" "), () => this.start());
     else if (command) offer("New shell", "Open a shell in the same task", () => this.start());
     this.caller = undefined;
