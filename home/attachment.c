@@ -6,6 +6,7 @@
 #include "rpc/pack.h"
 
 #define MAX_GUESTS 64
+#define MAX_ACK_SPACING_BYTES (128 * KIB) /* half of a caller's first window */
 #define GUEST_WINDOW_BYTES (256 * KIB)
 /* More than any window, so only a caller that sends without reading has this much queued. */
 #define MAX_QUEUED_BYTES (4 * PIPE_WINDOW_BYTES)
@@ -208,7 +209,9 @@ static size_t consume_input(void *ctx, const struct frame *frame) {
     return session_take_input(attachment->session, frame);
 }
 
-static void send_input_window(const struct attachment *owner) {
+/* Each acknowledgement is a message through Nomad, which costs it as much as one of data. */
+static void send_input_window(struct attachment *owner) {
+    owner->input.ack_spacing = MIN(owner->session->input_window / 4, MAX_ACK_SPACING_BYTES);
     frame_stream_send(owner->stream,
                       &(struct frame){FRAME_WINDOW, .offset = owner->session->input_window});
 }

@@ -22,7 +22,8 @@ static bool offer(struct inbox *inbox, const struct frame *frame) {
         return false;
     inbox->consumed += taken;
     inbox->unacknowledged_weight += frame_weight(&(struct frame){.data.len = taken});
-    if (frame->type != FRAME_DATA || inbox->unacknowledged_weight >= ACK_AT_ONCE_BYTES)
+    if (frame->type != FRAME_DATA ||
+        inbox->unacknowledged_weight >= MAX(ACK_AT_ONCE_BYTES, inbox->ack_spacing))
         acknowledge(inbox);
     else if (!timer_is_running(&inbox->ack_delay))
         timer_start(&inbox->ack_delay, ACK_DELAY_MS, acknowledge, inbox);

@@ -19,6 +19,7 @@ struct inbox {
     struct frame_queue waiting;
     uint64_t received, consumed;
     size_t unacknowledged_weight;
+    size_t ack_spacing; /* optional: more bytes between acknowledgements, if the window is large */
     struct timer ack_delay;
 };
 

@@ -22,10 +22,11 @@ struct caller_events {
     void (*on_caveat)(void *ctx, const char *text);
 };
 
-/* Of every command that starts a session or attaches to one. */
+/* Of every command that starts a session or attaches to one; the second only for a start. */
 // clang-format off
-#define CALLER_FLAGS                                             \
-    {"reason", FLAG_STRING, "TEXT", "Why, for the audit log."},  \
+#define REASON_FLAG {"reason", FLAG_STRING, "TEXT", "Why, for the audit log."}
+#define CALLER_FLAGS \
+    REASON_FLAG,     \
     {"allow-restart", FLAG_BOOL, NULL, "Go on even if Nomad will then restart the task."}
 // clang-format on
 /* Sets the start frame's fields for CALLER_FLAGS. */

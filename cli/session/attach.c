@@ -35,7 +35,7 @@ const struct command session_attach_command = {
             {"write", FLAG_BOOL, NULL, "Join beside the owner, and type."},
             {"watch", FLAG_BOOL, NULL, "Only watch, also a session of your own."},
             {"e", FLAG_STRING, "CHAR", "The escape character, or \"none\" (default ~)."},
-            CALLER_FLAGS,
+            REASON_FLAG,
             {0},
         },
     .min_args = 1,

@@ -100,10 +100,11 @@ void witness_flush(struct witness *witness) {
 }
 
 void witness_join(struct witness *witness, uint64_t first_entry, struct journal_place place) {
+    bool is_return = witness->next_entry || witness->entries.first;
     frame_queue_clear(&witness->entries);
     size_t seen = witness->output.weight;
     frame_queue_trim(&witness->output, place.output_offset);
-    if (witness->next_entry) /* the other keeper has recorded what this one relayed before it */
+    if (is_return) /* the other keeper has recorded what this one relayed before it */
         buf_clear(&witness->input);
     else
         witness->replay_left -= (int64_t)(seen - witness->output.weight);
@@ -192,7 +193,8 @@ void witness_see(struct witness *witness, const struct frame *frame, bool is_fro
 }
 
 size_t witness_held_bytes(const struct witness *witness) {
-    return witness->entries.weight + witness->output.weight + witness->input.len + witness->stale_input.len;
+    return witness->entries.weight + witness->output.weight + witness->input.len +
+           witness->stale_input.len;
 }
 
 struct witness *witness_new(const struct session_info *info, witness_record_fn *record, void *ctx) {

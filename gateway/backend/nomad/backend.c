@@ -65,6 +65,7 @@ static void backend_free(struct backend *backend, const struct error *why) {
     rpc_connect_cancel(nomad->connect);
     timer_stop(&nomad->redial);
     tree_clear(&nomad->tasks_with_shell, NULL);
+    json_decref(nomad->last_resolved);
     tree_clear(&nomad->recalled, free);
     acl_free(nomad->all_rights);
     acl_free(nomad->no_rights);

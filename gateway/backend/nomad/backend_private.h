@@ -17,6 +17,9 @@ struct nomad_backend {
     struct tree links;           /* to shims, by the ID of their session */
     struct shim_link *all_links; /* also those that are closing */
     struct tree tasks_with_shell;
+    json_t
+        *last_resolved; /* the reply with an allocation, which its survey need not ask for again */
+    uint64_t resolved_at_ms;
     struct sessions homes; /* of the sessions with no shim */
     struct tree metered;   /* of metered_session, by session ID */
     struct timer metering;
@@ -69,7 +72,7 @@ struct frame_stream *nomad_start(struct call *call, const struct session_start *
 struct frame_stream *nomad_attach(struct call *call, const struct session_info *info,
                                   const struct participant *who, struct error *err);
 
-/* survey.c and launch.c have no backend_ops. They call `done` later, and borrow the session. */
+/* survey.c and launch.c have no backend_ops. They borrow the session. */
 
 struct survey_order {
     const struct session_info *session;

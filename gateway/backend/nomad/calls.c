@@ -266,6 +266,10 @@ static void on_allocation(void *ctx, json_t *reply, const struct error *err) {
         list_allocations(*query, on_unknown_or_denied);
         return;
     }
+    struct nomad_backend *nomad = nomad_backend_of(query->call->backend);
+    json_decref(nomad->last_resolved);
+    nomad->last_resolved = json_incref(reply);
+    nomad->resolved_at_ms = loop_now_ms();
     const char *status = json_text_at(alloc, "ClientStatus");
     struct allocation allocation = {
         {(char *)json_text_at(alloc, "Namespace"), (char *)json_text_at(alloc, "JobID"),

@@ -10,6 +10,7 @@
 #include "gateway/backend/nomad/backend_private.h"
 
 #define ANSWER_TIMEOUT_MS 10000
+#define FRESH_MS 100
 #define OPT_OUT_KEY "orch_shim"
 #define FIRST_MENDED_VERSION 2
 /* A client that has just connected is still writing its record. */
@@ -189,5 +190,11 @@ void nomad_survey(struct nomad_backend *nomad, const struct survey_order *order,
         nomad,        *order,    xstrdup(token), xstrdup(""), .operation = operation,
         .done = done, .ctx = ctx};
     *operation = (struct operation){survey_free, survey};
-    ask(survey, nomad->servers, "Alloc.GetAlloc", token, on_allocation);
+    json_auto_t *resolved = json_incref(nomad->last_resolved);
+    if (!order->is_return && loop_now_ms() - nomad->resolved_at_ms < FRESH_MS &&
+        text_equal(json_text_at(json_object_get(resolved, "Alloc"), "ID"),
+                   order->session->alloc_id))
+        on_allocation(survey, resolved, NULL);
+    else
+        ask(survey, nomad->servers, "Alloc.GetAlloc", token, on_allocation);
 }
