@@ -82,6 +82,8 @@ static int on_head_complete(http_parser *parser) {
         return -1;
     if (reader->stops_at_head && http_body_bound(reader))
         http_parser_pause(parser, 1);
+    if (reader->answers_head_request)
+        return 1; /* to http_parser: no body follows */
     return parser->content_length == ULLONG_MAX ? 0
                                                 : check_body_size(reader, parser->content_length);
 }
@@ -171,6 +173,24 @@ bool http_header_has(const struct string_map *headers, const char *name, const c
         if (strcasecmp(item, word) == 0)
             return true;
     return false;
+}
+
+bool http_is_hop_by_hop(const struct string_map *headers, const char *name) {
+    static const char *const names[] = {"connection",
+                                        "content-length",
+                                        "expect",
+                                        "keep-alive",
+                                        "proxy-authenticate",
+                                        "proxy-authorization",
+                                        "proxy-connection",
+                                        "te",
+                                        "trailer",
+                                        "transfer-encoding",
+                                        "upgrade"};
+    for (size_t i = 0; i < ARRAY_SIZE(names); i++)
+        if (text_equal(name, names[i]))
+            return true;
+    return http_header_has(headers, "connection", name);
 }
 
 void http_format_headers(struct buf *out, const struct string_map *headers) {

@@ -13,6 +13,7 @@ struct http_reader {
     http_parser parser;
     size_t body_limit;
     bool stops_at_head; /* http_read returns once it has the head of a message with a body */
+    bool answers_head_request;
     struct buf target, body;
     struct string_map headers; /* names in lower case */
     bool has_head, complete;
@@ -35,6 +36,8 @@ size_t http_body_bound(const struct http_reader *reader);
 const char *http_header(const struct string_map *headers, const char *name);
 /* Whether a comma-separated header lists `word`, in any case. */
 bool http_header_has(const struct string_map *headers, const char *name, const char *word);
+/* Whether one of these headers is about a connection or the framing on it, and not the message. */
+bool http_is_hop_by_hop(const struct string_map *headers, const char *name);
 /* One piece of a chunked body; an empty one ends it. */
 void http_write_chunk(struct channel *channel, struct span data);
 /* Adds the Date header. */

@@ -26,6 +26,7 @@ enum phase {
     READING_HEAD,
     HANDLING,
     READING_BODY,
+    READING_PART,
     SENDING_PARTS
 };
 
@@ -59,7 +60,7 @@ static void forget_request(struct connection *connection) {
 }
 
 static void await_request(struct connection *connection) {
-    http_reader_init(&connection->reader, HTTP_REQUEST, HTTP_MAX_REQUEST_BYTES);
+    http_reader_init(&connection->reader, HTTP_REQUEST, HTTP_UNKNOWN_LENGTH);
     connection->reader.stops_at_head = true;
     connection->phase = IDLE;
     usage_hold(connection->link->usage, HELD_BY_PARSER, 0);
@@ -125,7 +126,8 @@ static bool is_head_request(const struct connection *connection) {
 static void write_head(struct connection *connection, int status, const char *content_type,
                        const struct span *body) {
     struct string_map *headers = &connection->request.reply_headers;
-    string_map_set(headers, "Content-Type", content_type);
+    if (*content_type)
+        string_map_set(headers, "Content-Type", content_type);
     string_map_set(headers, "X-Content-Type-Options", "nosniff");
     if (!keeps_alive(connection))
         string_map_set(headers, "Connection", "close");
@@ -158,18 +160,22 @@ void http_respond(struct http_request *request, int status, const char *content_
 }
 
 void http_respond_error(struct http_request *request, const struct error *err) {
-    http_respond(request, (int)err->code, "text/plain; charset=utf-8", span_of_text(err->message));
+    if (connection_of(request)->phase == SENDING_PARTS)
+        http_abort(request);
+    else
+        http_respond(request, (int)err->code, "text/plain; charset=utf-8",
+                     span_of_text(err->message));
 }
 
-void http_respond_part(struct http_request *request, const char *content_type, struct span part,
-                       callback_fn *drained) {
+void http_respond_part(struct http_request *request, int status, const char *content_type,
+                       struct span part, callback_fn *drained) {
     struct connection *connection = connection_of(request);
     if (connection->phase != SENDING_PARTS) {
         if (request->takes_chunks)
             string_map_set(&request->reply_headers, "Transfer-Encoding", "chunked");
         else /* the end of the connection is the end of the body */
             connection->reader.complete = false;
-        write_head(connection, HTTP_STATUS_OK, content_type, NULL);
+        write_head(connection, status, content_type, NULL);
     }
     connection->phase = SENDING_PARTS;
     connection->resume_handler = drained;
@@ -203,15 +209,27 @@ struct channel *http_take_connection(struct http_request *request) {
     return link;
 }
 
-void http_read_body(struct http_request *request, size_t limit, callback_fn *arrived) {
-    struct connection *connection = connection_of(request);
-    connection->phase = READING_BODY;
-    connection->reader.body_limit = limit;
+static void await_body(struct connection *connection, enum phase phase, callback_fn *arrived) {
+    struct string_map *headers = &connection->reader.headers;
+    connection->phase = phase;
     connection->resume_handler = arrived;
-    if (request->takes_chunks && http_header_has(request->headers, "expect", "100-continue"))
+    if (connection->request.takes_chunks && http_header_has(headers, "expect", "100-continue"))
         channel_write(connection->link, span_of_text("HTTP/1.1 100 Continue\r\n\r\n"));
+    string_map_remove(headers, "expect");
     timer_start(&connection->timeout, REQUEST_TIMEOUT_MS, on_timeout, connection);
     channel_pause(connection->link, false);
+}
+
+void http_read_body(struct http_request *request, size_t limit, callback_fn *arrived) {
+    connection_of(request)->reader.body_limit = limit;
+    await_body(connection_of(request), READING_BODY, arrived);
+}
+
+void http_read_body_part(struct http_request *request, callback_fn *arrived) {
+    struct connection *connection = connection_of(request);
+    connection->request_bytes -= connection->reader.body.len;
+    buf_clear(&connection->reader.body);
+    await_body(connection, READING_PART, arrived);
 }
 
 static bool is_authority(const char *text) {
@@ -275,7 +293,8 @@ static void handle_head(struct connection *connection) {
 }
 
 static void handle_body(struct connection *connection) {
-    connection->request.unread_body = 0;
+    if (connection->reader.complete)
+        connection->request.unread_body = 0;
     connection->request.body = buf_span(&connection->reader.body);
     connection->phase = HANDLING;
     timer_stop(&connection->timeout);
@@ -300,17 +319,19 @@ static size_t on_data(void *ctx, struct span data) {
         count_as_stranger(connection);
     }
     struct error err;
+    bool had_head = reader->has_head;
+    size_t earlier_body_bytes = reader->body.len;
     ssize_t used = http_read(reader, data, &err);
     bool has_new_head = connection->phase == READING_HEAD && reader->has_head;
     if (used < 0 || (has_new_head && check_head(reader, &err) < 0)) {
         refuse_connection(connection, &err);
         return 0;
     }
-    connection->request_bytes += (size_t)used;
+    connection->request_bytes += had_head ? reader->body.len - earlier_body_bytes : (size_t)used;
     usage_hold(connection->link->usage, HELD_BY_PARSER, connection->request_bytes);
     if (has_new_head)
         handle_head(connection);
-    else if (reader->complete)
+    else if (reader->complete || (connection->phase == READING_PART && reader->body.len))
         handle_body(connection);
     return (size_t)used;
 }

@@ -7,13 +7,14 @@
 #include "net/tls.h"
 
 #define HTTP_MAX_REQUEST_BYTES (4 * MIB)
+#define HTTP_UNKNOWN_LENGTH SIZE_MAX
 
 /* Valid until it is answered, upgraded or cancelled. */
 struct http_request {
     const char *method;
     const char *path, *query; /* still escaped */
     const struct string_map *headers;
-    size_t unread_body; /* the most that http_read_body would bring; 0 if there is none */
+    size_t unread_body; /* the body's length; HTTP_UNKNOWN_LENGTH, or 0 if none is left */
     struct span body;
     const struct channel *link;
     const char *remote_host;
@@ -45,15 +46,18 @@ void http_server_stop(struct http_server *server);
 /* Calls `arrived` with the request's `ctx` once `body` is set, unless the request is cancelled. A
  * request that is answered with its body unread closes its connection. */
 void http_read_body(struct http_request *request, size_t limit, callback_fn *arrived);
+/* The same for the next piece of a body of any length. `unread_body` is 0 with the last. */
+void http_read_body_part(struct http_request *request, callback_fn *arrived);
 
+/* With an empty `content_type`, there is no such header. */
 void http_respond(struct http_request *request, int status, const char *content_type,
                   struct span body);
-/* The code is the status, and the message is the body. */
+/* The code is the status, and the message is the body. Aborts a reply that has begun. */
 void http_respond_error(struct http_request *request, const struct error *err);
-/* Answers 200 in parts. Calls `drained` with the request's `ctx` once this part has gone out; the
- * last part has none. */
-void http_respond_part(struct http_request *request, const char *content_type, struct span part,
-                       callback_fn *drained);
+/* Answers in parts, with the `status` of the first. Calls `drained` with the request's `ctx` once
+ * this part has gone out; the last part has none. */
+void http_respond_part(struct http_request *request, int status, const char *content_type,
+                       struct span part, callback_fn *drained);
 /* Closes the connection, so that a reply in parts shows as incomplete. */
 void http_abort(struct http_request *request);
 /* Hands over the connection, for the caller to answer on. */

@@ -19,6 +19,8 @@ static const struct flag flags[] = {
     {"sample", FLAG_BOOL, NULL, "Add a job named \"sample\" to try commands on."},
     {"nomad", FLAG_STRING, "ADDRESS,...",
      "Be a gateway to the Nomad servers at these RPC addresses."},
+    {"nomad-http", FLAG_STRING, "ADDRESS,...",
+     "Their HTTP addresses, if not the same hosts on port 4646."},
     {"check", FLAG_BOOL, NULL, "Check the settings and exit."},
     {"server", FLAG_BOOL, NULL, "Run a server."},
     {"client", FLAG_BOOL, NULL, "Run a node."},
@@ -102,6 +104,14 @@ static int apply_nomad_flag(struct settings *settings, const struct invocation *
     return settings_set(settings, path, flag_string(invocation, "nomad", ""), err);
 }
 
+static int apply_nomad_http_flag(struct settings *settings, const char *addresses,
+                                 struct error *err) {
+    if (!settings_make_gateway(settings))
+        return error_set(err, ERR_INVALID, "it is only for a gateway: add -nomad");
+    AUTO_FREE char *path = xasprintf("remote_region.%s.http_servers", settings->region);
+    return settings_set(settings, path, addresses, err);
+}
+
 static int load_settings(struct settings *settings, const struct invocation *invocation,
                          struct error *err) {
     bool fronts_nomad = flag_given(invocation, "nomad");
@@ -116,6 +126,9 @@ static int load_settings(struct settings *settings, const struct invocation *inv
             return error_wrap(err, "-%s", flag->name);
     if (fronts_nomad && apply_nomad_flag(settings, invocation, err) < 0)
         return error_wrap(err, "-nomad");
+    if (flag_given(invocation, "nomad-http") &&
+        apply_nomad_http_flag(settings, flag_string(invocation, "nomad-http", ""), err) < 0)
+        return error_wrap(err, "-nomad-http");
     enum log_level level;
     if (log_level_parse(settings->log_level, &level, err) < 0)
         return -1;

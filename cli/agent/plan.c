@@ -103,9 +103,11 @@ static int plan_region(struct region_settings *region, struct settings *settings
         return error_set(
             err, ERR_INVALID,
             "that is this agent's own region; for a gateway to Nomad, set kind = \"nomad\"");
-    if (!remote->is_nomad && (*region->shim || *remote->token_file))
+    if (!remote->is_nomad && (*region->shim || *remote->token_file || remote->http_servers.count))
         return error_set(err, ERR_INVALID, "%s is only for a region of kind = \"nomad\"",
-                         *region->shim ? "shim" : "token_file");
+                         *region->shim         ? "shim"
+                         : *remote->token_file ? "token_file"
+                                               : "http_servers");
     remote->shim = text_equal(region->shim, "false")      ? SHIM_OFF
                    : text_equal(region->shim, "required") ? SHIM_REQUIRED
                                                           : SHIM_PREFERRED;
@@ -122,6 +124,17 @@ static int plan_region(struct region_settings *region, struct settings *settings
     AUTO_FREE char *warning = xasprintf(
         "the link to region %s has no TLS: whoever can intercept it can read tokens and sessions",
         remote->name);
+    if (!remote->passes_http && remote->http_servers.count)
+        return error_set(err, ERR_INVALID, "http = false contradicts http_servers");
+    CLEANUP(strings_clear) struct strings plain = {0};
+    VEC_EACH (char, server, &remote->http_servers) {
+        if (text_after(server, "https://") && !has_tls)
+            return error_set(err, ERR_INVALID, "%s needs TLS: set ca_file, or tls.rpc", server);
+        if (text_after(server, "http://") || !has_tls)
+            strings_add(&plain, http_server_authority(server));
+    }
+    if (check_links(settings, &plain, false, key, warning, err) < 0)
+        return -1;
     return check_links(settings, &remote->servers, has_tls, key, warning, err);
 }
 

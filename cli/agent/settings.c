@@ -251,7 +251,8 @@ struct region_settings *settings_region(struct settings *settings, const char *n
     struct region_settings *added = NEW(struct region_settings);
     each_value(added, region_rows, init_value);
     added->remote.name = xstrdup(name);
-    added->remote.allows_tls = true;
+    added->remote.allows_tls = added->remote.passes_http = true;
+    added->remote.http_max_conns = 100; /* Nomad's default */
     vec_push(&settings->regions, added);
     return added;
 }

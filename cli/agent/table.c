@@ -163,6 +163,17 @@ static int check_region_kind(const char *text, struct error *err) {
     return error_set(err, ERR_INVALID, "\"%s\" is not one of orch, nomad", text);
 }
 
+static int check_http_server(const char *text, struct error *err) {
+    return check_address(http_server_authority(text), err);
+}
+
+static int check_http_conns(const char *text, struct error *err) {
+    int64_t count;
+    return text_to_int(text, 10, INT32_MAX, &count)
+               ? 0
+               : error_set(err, ERR_INVALID, "%s is not 10 or more", text);
+}
+
 static int check_shim(const char *text, struct error *err) {
     if (text_equal(text, "true") || text_equal(text, "false") || text_equal(text, "required"))
         return 0;
@@ -240,6 +251,11 @@ const struct setting region_rows[] = {
     VALUE_IN(region_settings, "tls_server_name", remote.tls_server_name, HCL_STRING),
     VALUE_IN(region_settings, "shim", shim, HCL_STRING, .check = check_shim),
     VALUE_IN(region_settings, "token_file", remote.token_file, HCL_STRING),
+    VALUE_IN(region_settings, "http", remote.passes_http, HCL_BOOL),
+    VALUE_IN(region_settings, "http_servers", remote.http_servers, HCL_STRINGS,
+             .check = check_http_server),
+    VALUE_IN(region_settings, "http_max_conns_per_client", remote.http_max_conns, HCL_INT,
+             .check = check_http_conns),
     {0},
 };
 

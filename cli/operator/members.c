@@ -27,7 +27,7 @@ static int list(const struct api *api, const struct invocation *invocation, stru
         {"Version", "build", CELL_PLAIN}, {"Datacenter", "dc", CELL_PLAIN},
         {"Region", "region", CELL_PLAIN}, {0},
     };
-    json_auto_t *answer = api_get(api, err, "/v1/agent/members");
+    json_auto_t *answer = api_get(api, err, "/v1/agent/members?gateways=true");
     if (!answer)
         return -1;
     json_t *members = json_object_get(answer, "Members");

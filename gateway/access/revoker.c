@@ -178,7 +178,8 @@ static void on_timer(void *ctx) {
     set_timer(bearer);
     if (is_due && !bearer->authentication.cancel)
         backend->ops->authenticate(
-            backend, &(struct credentials){principal->secret, principal->accessor_id, NULL},
+            backend,
+            &(struct credentials){principal->secret, principal->accessor_id, .origin = NULL},
             &bearer->authentication, on_authenticated, bearer);
 }
 

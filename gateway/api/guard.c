@@ -4,7 +4,10 @@
 #include <strings.h>
 
 #include "base/text.h"
+#include "gateway/api/passing.h"
 #include "gateway/api/routes.h"
+#include "gateway/core/backend.h"
+#include "http/url.h"
 #include "store/tables.h"
 
 static bool lists(const struct strings *list, const char *text) {
@@ -29,8 +32,10 @@ static bool is_known_host(const struct server *server, const char *header) {
 }
 
 /* Whether a page that has rebound its name could do anything here. TLS alone stops such a page. */
-static bool is_open_to_pages(const struct server *server) {
-    if (!server->config->acl_enabled)
+static bool is_open_to_pages(const struct server *server, const struct http_request *request) {
+    const struct backend *backend = backend_for(server, request);
+    if (!server->config->acl_enabled ||
+        (!server->config->tls_http && backend && backend->ops->pass))
         return true;
     return !server->config->tls_http && (view_policy(server->view, ANONYMOUS_POLICY) ||
                                          !view_get(server->view, "marker/acl-bootstrap"));
@@ -56,18 +61,21 @@ static bool is_from_other_site(const struct http_request *request) {
     return *site && !text_equal(site, "same-origin") && !text_equal(site, "none");
 }
 
-static bool has_effects(const struct server *server, const struct http_request *request) {
-    json_auto_t *parameters = json_object();
-    struct error ignored;
-    const struct endpoint *row =
-        route_find(server, request->method, request->path, request->query, parameters, &ignored);
-    return row && route_has_effects(row);
+/* Which of Nomad's routes have effects is not known, but its web UI's pages have none. */
+int guard_check_site(const struct http_request *request, const struct endpoint *row,
+                     struct error *err) {
+    AUTO_FREE char *path = is_passed(row) ? url_clean_path(request->path) : NULL;
+    bool may_have_effects = path ? !text_after(path, "/ui/") : row && route_has_effects(row);
+    if (!*http_header(request->headers, "origin") && is_from_other_site(request) &&
+        may_have_effects)
+        return error_set(err, ERR_DENIED, "a page of another site may not make this request");
+    return 0;
 }
 
 int guard_check(const struct server *server, struct http_request *request, struct error *err) {
     const char *host = http_header(request->headers, "host");
     const char *origin = http_header(request->headers, "origin");
-    if (!is_known_host(server, host) && is_open_to_pages(server))
+    if (!is_known_host(server, host) && is_open_to_pages(server, request))
         return error_set(
             err, ERR_DENIED,
             "callers with no token have rights here, and allowed_hosts does not list \"%s\"", host);
@@ -75,7 +83,5 @@ int guard_check(const struct server *server, struct http_request *request, struc
         allow_origin(&request->reply_headers, origin);
     else if (*origin && !is_own_origin(origin, host))
         return error_set(err, ERR_DENIED, "allowed_origins does not list \"%s\"", origin);
-    else if (!*origin && is_from_other_site(request) && has_effects(server, request))
-        return error_set(err, ERR_DENIED, "a page of another site may not make this request");
     return 0;
 }

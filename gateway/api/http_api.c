@@ -9,6 +9,7 @@
 #include "gateway/api/arguments.h"
 #include "gateway/api/download.h"
 #include "gateway/api/guard.h"
+#include "gateway/api/passing.h"
 #include "gateway/api/proxies.h"
 #include "gateway/api/reply.h"
 #include "gateway/api/routes.h"
@@ -17,7 +18,6 @@
 #include "gateway/dispatch/dispatch.h"
 #include "gateway/dispatch/pending_stream.h"
 #include "http/lws_adapter.h"
-#include "http/url.h"
 
 struct http_api {
     struct server *server;
@@ -33,17 +33,6 @@ struct waiting_request {
     struct turn turn;
 };
 
-/* NULL if the request is for another orch region. */
-static struct backend *backend_for(const struct server *server,
-                                   const struct http_request *request) {
-    CLEANUP(string_map_clear) struct string_map query = {0};
-    struct error ignored;
-    const char *named = url_parse_query(request->query, &query, &ignored) == 0
-                            ? string_map_get(&query, "region")
-                            : NULL;
-    return backend_of(server, named && *named ? named : server->config->region);
-}
-
 static struct caller caller_of(const struct server *server, const struct http_request *request) {
     AUTO_FREE char *source = source_of(request, server->config->trusted_proxies);
     struct caller caller = {.usage = request->link->usage};
@@ -58,12 +47,15 @@ static struct caller caller_of(const struct server *server, const struct http_re
 
 static int serve_api(struct server *server, struct http_request *request, struct error *err) {
     json_auto_t *parameters = json_object();
-    const struct endpoint *endpoint =
-        route_find(server, request->method, request->path, request->query, parameters, err);
-    const struct backend *backend =
-        !endpoint && err->code == ERR_NOT_FOUND ? backend_for(server, request) : NULL;
-    if (backend && backend->unknown_route)
-        *err = *backend->unknown_route;
+    const struct endpoint *endpoint = route_or_pass(server, request, parameters, err);
+    if (guard_check_site(request, endpoint, err) < 0)
+        return -1;
+    struct caller caller = caller_of(server, request);
+    if (is_passed(endpoint))
+        return pass_request(server, request, &caller, err);
+    if (request->unread_body > HTTP_MAX_REQUEST_BYTES &&
+        request->unread_body != HTTP_UNKNOWN_LENGTH)
+        return error_set(err, ERR_TOO_LARGE, "the body is over %zu bytes", HTTP_MAX_REQUEST_BYTES);
     if (!endpoint && err->code == ERR_METHOD) {
         AUTO_FREE char *methods = route_methods(server, request->path, request->query);
         string_map_set(&request->reply_headers, "Allow", methods);
@@ -72,7 +64,7 @@ static int serve_api(struct server *server, struct http_request *request, struct
     if (!args)
         return -1;
     json_object_update(args, parameters);
-    struct incoming_call call = {server, endpoint, args, .caller = caller_of(server, request)};
+    struct incoming_call call = {server, endpoint, args, .caller = caller};
     if (endpoint->is_stream) {
         call.frames = endpoint->is_download
                           ? download_to_frames(request, json_bool_at(args, "PlainText"), err)
@@ -89,8 +81,12 @@ static int serve_api(struct server *server, struct http_request *request, struct
 static int serve(struct server *server, struct http_request *request, struct error *err) {
     if (guard_check(server, request, err) < 0)
         return -1;
-    if (ui_has_path(request->path))
-        return ui_serve(request, err);
+    if (http_header_has(request->headers, "via", GATEWAY_VIA_NAME))
+        return error_set(err, (enum error_code)HTTP_STATUS_LOOP_DETECTED,
+                         "this is orch, not Nomad");
+    const struct backend *own = backend_of(server, server->config->region);
+    if (ui_has_path(request->path, own->ops->pass))
+        return ui_serve(request, own->ops->pass, err);
     if (!text_equal(request->method, "OPTIONS"))
         return serve_api(server, request, err);
     http_respond(request, HTTP_STATUS_OK, "text/plain", span_of_text(""));

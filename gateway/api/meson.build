@@ -4,6 +4,7 @@ gateway_sources += files(
   'guard.c',
   'http_api.c',
   'metrics.c',
+  'passing.c',
   'proxies.c',
   'reply.c',
   'routes.c',

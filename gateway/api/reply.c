@@ -76,7 +76,7 @@ static bool respond_page(struct reply *reply, const struct answer *answer) {
         json_set_text(reply->incoming.args, "NextToken", answer->next_token);
         json_object_del(reply->incoming.args, "MinQueryIndex");
     }
-    http_respond_part(reply->request, JSON_TYPE, span_of_text(part),
+    http_respond_part(reply->request, HTTP_STATUS_OK, JSON_TYPE, span_of_text(part),
                       answer->next_token ? run_call : NULL);
     return answer->next_token;
 }

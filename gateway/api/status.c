@@ -127,6 +127,7 @@ const struct endpoint status_endpoints[] = {
         .access = ACCESS_CAPABILITY,
         .needs = CAP_NODE_READ,
         .is_served_locally = true,
+        .is_passed_unless = "gateways",
         .read = list_members,
     },
     {

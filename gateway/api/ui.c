@@ -11,15 +11,23 @@
     "img-src 'self' data:; connect-src 'self'; base-uri 'none'; form-action 'none'; "              \
     "frame-ancestors 'none'"
 
-bool ui_has_path(const char *path) {
-    return text_equal(path, "/") || text_equal(path, "/ui") || text_after(path, UI_ROOT);
-}
-
 static const struct web_asset *asset_named(const char *name) {
     for (const struct web_asset *asset = web_assets; asset->name; asset++)
         if (text_equal(asset->name, name))
             return asset;
     return NULL;
+}
+
+bool ui_has_path(const char *path, bool fronts_nomad) {
+    const char *name = text_after(path, UI_ROOT);
+    if (name && *name)
+        return !fronts_nomad || asset_named(name);
+    return name || text_equal(path, "/") || text_equal(path, "/ui");
+}
+
+static void redirect(struct http_request *request, const char *location) {
+    string_map_set(&request->reply_headers, "Location", location);
+    http_respond(request, HTTP_STATUS_FOUND, "text/plain", span_of_text(""));
 }
 
 static void send_asset(struct http_request *request, const struct web_asset *asset) {
@@ -37,16 +45,17 @@ static void send_asset(struct http_request *request, const struct web_asset *ass
                      span_of(asset->bytes, asset->size));
 }
 
-int ui_serve(struct http_request *request, struct error *err) {
+int ui_serve(struct http_request *request, bool fronts_nomad, struct error *err) {
     if (!text_equal(request->method, "GET") && !text_equal(request->method, "HEAD")) {
         string_map_set(&request->reply_headers, "Allow", "GET, HEAD");
         return error_set(err, ERR_METHOD, "Invalid method");
     }
     const char *name = text_after(request->path, UI_ROOT);
-    if (!name) {
-        /* Relative, so that it keeps a proxy's path prefix. */
-        string_map_set(&request->reply_headers, "Location", "ui/");
-        http_respond(request, HTTP_STATUS_FOUND, "text/plain", span_of_text(""));
+    /* Relative, so that it keeps a proxy's path prefix. `nomad ui -authenticate` brings "ott". */
+    bool is_for_nomad = fronts_nomad && text_after(request->query, "ott=");
+    AUTO_FREE char *nomads = xasprintf("%sjobs?%s", name ? "" : "ui/", request->query);
+    if (!name || is_for_nomad) {
+        redirect(request, is_for_nomad ? nomads : "ui/");
         return 0;
     }
     const struct web_asset *asset = asset_named(*name ? name : "index.html");

@@ -3,6 +3,6 @@
 
 #include "http/server.h"
 
-bool ui_has_path(const char *path);
-/* On success the request has been answered. */
-MUST_USE int ui_serve(struct http_request *request, struct error *err);
+/* In front of Nomad, all else under /ui/ belongs to Nomad's web UI. */
+bool ui_has_path(const char *path, bool fronts_nomad);
+MUST_USE int ui_serve(struct http_request *request, bool fronts_nomad, struct error *err);

@@ -14,13 +14,15 @@ struct backend {
     struct server *server;
     const char *region;
     uint64_t recheck_ms; /* how often to judge grants again; 0 if it tells the revoker of changes */
-    const struct error *unknown_route; /* the answer to a route that orch does not have */
 };
 
 /* A token's secret, or its accessor ID if this server has verified that before. */
 struct credentials {
     const char *secret, *accessor_id;
     const struct origin *origin; /* NULL for a caller who was admitted earlier */
+    /* Of a passed request: the region that will judge the token itself. One that it does not know
+     * then gives a principal with no accessor, since some routes need none. */
+    const char *passed_to;
 };
 
 /* As much of an allocation as a session needs. */
@@ -107,6 +109,12 @@ struct backend_ops {
 
     /* Any call but a stream, and those that are served locally. Ends with call_answer. */
     void (*call)(struct call *call);
+
+    /* Optional, for a back end with an HTTP API of its own. The first tells whether that can be
+     * reached now. The second sends it `call->passed`, relays the reply, and ends with call_answer.
+     */
+    bool (*can_pass)(struct backend *backend);
+    void (*pass)(struct call *call);
 
     /* Optional: fails while this server cannot serve the region. */
     int (*check_health)(struct backend *backend, struct error *err);

@@ -60,12 +60,23 @@ struct permission {
     const struct session_info *session; /* of the actions on a session */
 };
 
+/* In the Via header of a passed request, by which a gateway knows one that has come back. */
+#define GATEWAY_VIA_NAME "orch-gateway"
+
+/* A request that goes on to the back end's own HTTP API. */
+struct passed_request {
+    struct http_request *http;
+    char *path; /* decoded and cleaned: what is judged is what is sent */
+    struct string_map query;
+};
+
 /* Borrowed for the length of the callback. */
 struct answer {
     const struct error *err;
     json_t *result;         /* without an error; NULL for a stream, whose frames have been taken */
     int64_t index;          /* 0 if the call did not get as far as the state */
     const char *next_token; /* or NULL */
+    int passed_status;      /* of a passed request, whose reply has been taken care of */
 };
 
 typedef void answer_fn(void *ctx, const struct answer *answer);
@@ -76,7 +87,8 @@ struct call {
     const struct call_ops *ops;
     struct caller caller;
     struct account account;
-    struct frame_stream *frames; /* of a streaming call */
+    struct frame_stream *frames;         /* of a streaming call */
+    const struct passed_request *passed; /* or NULL */
     /* As RPC has them: only to be decoded, or forwarded to another server. */
     json_t *args;
     struct call_options *options;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "base/text.h"
 #include "base/vec.h"
 #include "model/exec/session.h"
 #include "net/address.h"
@@ -16,7 +17,15 @@ struct remote_region {
     char *tls_server_name; /* empty for server.<name>.nomad */
     enum shim_policy shim;
     char *token_file; /* or empty */
+    bool passes_http;
+    struct strings http_servers; /* may start with "http://"; empty for the hosts of `servers` */
+    int64_t http_max_conns;      /* that each Nomad server takes from one address */
 };
+
+/* An entry of `http_servers` without its scheme. */
+static inline const char *http_server_authority(const char *text) {
+    return text_after(text, "http://") ?: text_after(text, "https://") ?: text;
+}
 
 struct recording_config {
     bool terminals, pipes, input;

@@ -95,7 +95,10 @@ struct endpoint {
     bool is_stream;         /* has `call->frames`; over HTTP, its route is a WebSocket */
     bool is_download;       /* with `is_stream`: its route sends a chunked body instead */
     bool may_revoke;        /* a management token's write goes through on a full disk */
-    uint64_t timeout_ms;    /* how much longer than usual its answer may take */
+    /* With `is_served_locally`: Nomad answers in its region, unless the query has this parameter.
+     */
+    const char *is_passed_unless;
+    uint64_t timeout_ms; /* how much longer than usual its answer may take */
     /* Optional: told of every refusal, at whatever step. */
     void (*on_refused)(const struct call *call, const struct error *err);
 

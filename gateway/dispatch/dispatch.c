@@ -100,7 +100,8 @@ static void on_answered(struct call *call, const struct answer *answer) {
     struct error ignored;
     /* A blocking query's time is mostly what it waited. */
     metrics_note_call(call->server->metrics, endpoint->method, answer->err,
-                      call->options->min_index ? call->busy_ns : uv_hrtime() - dispatch->began_ns);
+                      call->options->min_index || call->passed ? call->busy_ns
+                                                               : uv_hrtime() - dispatch->began_ns);
     if (answer->err && endpoint->on_refused) {
         if (decode_request(call, &ignored) < 0)
             call->request = record_new(endpoint->request);
@@ -193,6 +194,14 @@ static void on_suspended(void *ctx, bool is_suspended) {
     stop_waiting(ctx, &(struct error){ERR_UNAVAILABLE, "the token cannot be judged at present"});
 }
 
+static bool needs_grant(const struct call *call) {
+    if (call->passed) /* any may turn out to be a stream; only this region's tokens can be rechecked
+                       */
+        return *call->principal->accessor_id && text_equal(call->region, call->backend->region);
+    bool may_block = call->options->min_index && (call->endpoint->read || call->endpoint->list);
+    return may_block && call->principal && !call->caller.is_internal;
+}
+
 static void serve(struct dispatch *dispatch) {
     static const struct grant_events events = {on_revoked, on_suspended};
     struct call *call = &dispatch->call;
@@ -201,11 +210,12 @@ static void serve(struct dispatch *dispatch) {
         forward_to_region(call, region_named(call->server, call->region));
         return;
     }
-    bool may_block = call->options->min_index && (call->endpoint->read || call->endpoint->list);
-    if (may_block && call->principal && !call->caller.is_internal)
+    if (needs_grant(call))
         dispatch->grant = grant_new(call->backend, call->principal,
                                     &(struct permission){.action = ACTION_CALL}, &events, dispatch);
-    if (call->endpoint->is_served_locally)
+    if (call->passed)
+        call->backend->ops->pass(call);
+    else if (call->endpoint->is_served_locally)
         execute_on_view(call);
     else
         call->backend->ops->call(call);
@@ -326,10 +336,11 @@ static void authenticate(struct dispatch *dispatch) {
     if (call->caller.is_internal)
         on_authenticated(dispatch, &(struct principal){"", "", "", .is_management = true}, NULL);
     else
-        call->backend->ops->authenticate(
-            call->backend,
-            &(struct credentials){call->options->auth_token, "", &call->caller.origin},
-            &call->pending, on_authenticated, dispatch);
+        call->backend->ops->authenticate(call->backend,
+                                         &(struct credentials){call->options->auth_token, "",
+                                                               &call->caller.origin,
+                                                               call->passed ? call->region : NULL},
+                                         &call->pending, on_authenticated, dispatch);
 }
 
 static int read_options(struct call *call, struct error *err) {
@@ -355,6 +366,10 @@ static void route(void *ctx) {
     }
     call->backend = backend_of(call->server, call->region);
     bool is_here = text_equal(call->region, call->server->config->region);
+    if (call->passed && !call->backend) { /* Nomad forwards to the regions that it is joined with */
+        call->backend = backend_of(call->server, call->server->config->region);
+        is_here = true;
+    }
     /* A server's own certificate must never open another region's doors for a caller. */
     if (!is_here && (!region_named(call->server, call->region) || access_is_by_certificate(access)))
         call_refuse(call, ERR_FAILED, "No path to region");
@@ -369,7 +384,8 @@ struct call *call_new(const struct incoming_call *incoming, answer_fn *answered,
     struct dispatch *dispatch = NEW(struct dispatch);
     *dispatch = (struct dispatch){
         .call = {incoming->server, incoming->endpoint, &ops, incoming->caller,
-                 .frames = incoming->frames, .args = json_incref(incoming->args)},
+                 .frames = incoming->frames, .passed = incoming->passed,
+                 .args = json_incref(incoming->args)},
         .answered = answered,
         .ctx = ctx,
         .began_ns = uv_hrtime(),

@@ -23,6 +23,7 @@ struct incoming_call {
     /* Set for a body that is still unread. Gets the answer's `ctx`; see call_take_body. */
     callback_fn *read_body;
     size_t body_bound;
+    const struct passed_request *passed; /* must outlive the call */
 };
 
 /* Shares the arguments. */

@@ -135,7 +135,8 @@ static void run_read(struct execution *execution) {
     else if (index <= call->options->min_index && execution->wait_state != WAIT_OVER)
         await_change(execution);
     else
-        finish(execution, (struct answer){result ? NULL : &err, result, index, next_token});
+        finish(execution,
+               (struct answer){result ? NULL : &err, result, index, .next_token = next_token});
 }
 
 /* So that an administrator can revoke access on a full disk. */
@@ -158,7 +159,7 @@ static void on_committed(void *ctx, int64_t revision, const struct error *err) {
     }
     if (!err && call->endpoint->written)
         call->endpoint->written(call, result, revision);
-    finish(execution, (struct answer){err, err ? NULL : result, err ? 0 : revision, NULL});
+    finish(execution, (struct answer){err, err ? NULL : result, .index = err ? 0 : revision});
 }
 
 static int charge_write(struct execution *execution, struct error *err) {

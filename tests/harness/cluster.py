@@ -135,11 +135,15 @@ class Cluster:
             }}
         """
 
-    def as_remote_region(self, servers=None):
+    def as_remote_region(self, servers=None, http=True):
         """The settings with which another region's server reaches these, or all, of this one."""
+        # Never the default, which is a port that the tests do not own.
+        http = ("" if self.kind is OrchAgent else "http = false" if servers or not http else
+                f"http_servers = {json.dumps([server.http.address for server in self.servers])}")
         return f"""
             remote_region "{self.region}" {{
               servers = {json.dumps([server.rpc.address for server in servers or self.servers])}
+              {http}
               kind    = "{'orch' if self.kind is OrchAgent else 'nomad'}"
             }}
         """

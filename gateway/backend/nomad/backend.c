@@ -1,5 +1,6 @@
 #include "base/text.h"
 #include "gateway/backend/nomad/backend_private.h"
+#include "gateway/backend/nomad/http/pool.h"
 
 #define RECHECK_MS 10000
 #define REDIAL_MS 1000
@@ -66,7 +67,9 @@ static void backend_free(struct backend *backend, const struct error *why) {
     timer_stop(&nomad->redial);
     tree_clear(&nomad->tasks_with_shell, NULL);
     json_decref(nomad->last_resolved);
-    tree_clear(&nomad->recalled, free);
+    relays_close(nomad);
+    http_pool_free(nomad->http);
+    nomad_forget_identities(nomad);
     acl_free(nomad->all_rights);
     acl_free(nomad->no_rights);
     free(nomad);
@@ -92,16 +95,19 @@ struct backend *nomad_backend_new(struct server *server, const struct rpc_destin
         .recover = nomad_recover,
         .leave_shim = nomad_leave_shim,
         .call = nomad_call,
+        .can_pass = nomad_can_pass,
+        .pass = nomad_pass,
         .check_health = check_health,
         .free = backend_free,
     };
-    static const struct error unknown_route = {
-        ERR_UNSUPPORTED, "orch does not pass this route on; call Nomad itself for it"};
     struct nomad_backend *nomad = NEW(struct nomad_backend);
-    *nomad = (struct nomad_backend){{&ops, server, servers->region, RECHECK_MS, &unknown_route},
+    *nomad = (struct nomad_backend){{&ops, server, servers->region, RECHECK_MS},
                                     servers,
                                     acl_new(true),
                                     .no_rights = acl_new(false)};
+    VEC_EACH (const struct remote_region, config, &server->config->remote_regions)
+        if (text_equal(config->name, servers->region))
+            nomad->http = http_pool_new(config, servers);
     if (text_equal(servers->region, server->config->region))
         stay_connected(nomad);
     return &nomad->backend;

@@ -23,6 +23,10 @@ struct nomad_backend {
     struct sessions homes; /* of the sessions with no shim */
     struct tree metered;   /* of metered_session, by session ID */
     struct timer metering;
+    struct tree identities; /* for passed requests; see identify.c */
+    struct http_pool *http;
+    struct relay *relays;
+    size_t resting_count; /* of those */
     struct rpc_connect *connect;
     struct timer redial;
 };
@@ -40,6 +44,8 @@ struct rpc_peer *nomad_open_link(const struct nomad_backend *nomad, struct error
 
 void nomad_authenticate(struct backend *backend, const struct credentials *credentials,
                         struct operation *operation, authenticated_fn *done, void *ctx);
+/* No backend_op. */
+void nomad_forget_identities(struct nomad_backend *nomad);
 const char *nomad_recall(struct backend *backend, const char *secret);
 
 /* probe.c */
@@ -121,6 +127,13 @@ struct frame_stream *plain_start(struct call *call, const struct session_start *
 struct frame_stream *plain_attach(struct nomad_backend *nomad, const struct session_info *info,
                                   const struct participant *who);
 void plain_abort(struct nomad_backend *nomad, const struct error *why);
+
+/* http/relay.c */
+
+bool nomad_can_pass(struct backend *backend);
+void nomad_pass(struct call *call);
+/* No backend_op: for those whose callers have left. */
+void relays_close(struct nomad_backend *nomad);
 
 /* logs.c */
 

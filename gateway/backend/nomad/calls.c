@@ -144,7 +144,7 @@ static void on_passed_reply(void *ctx, json_t *reply, const struct error *failur
                                 : failure ? failure
                                           : &err,
                                 result, json_int_at(reply, "Index"),
-                                *next_token ? next_token : NULL});
+                                .next_token = *next_token ? next_token : NULL});
 }
 
 static json_t *passed_arguments(const struct call *call, const struct passed_call *passed) {
@@ -184,10 +184,10 @@ void nomad_call(struct call *call) {
     while (passed < passed_calls + ARRAY_SIZE(passed_calls) && !text_equal(passed->method, method))
         passed++;
     if (passed == passed_calls + ARRAY_SIZE(passed_calls)) {
-        call_refuse(
-            call, ERR_UNSUPPORTED,
-            "region \"%s\" is a Nomad cluster, and orch does not pass %s on: call Nomad itself",
-            call->region, method);
+        call_refuse(call, ERR_UNSUPPORTED,
+                    "region \"%s\" is a Nomad cluster, and orch passes %s on only at an address "
+                    "that reaches its http_servers",
+                    call->region, method);
         return;
     }
     struct error err;

@@ -7,11 +7,21 @@
 
 #define ANSWER_TIMEOUT_MS 10000
 #define MAX_RECALLED 4096
+/* Shorter than a restart of Nomad, which it takes to turn its ACLs off. */
+#define IDENTITY_MS 1000
+
+/* Whose a token was a moment ago. For a passed request that is enough: Nomad judges it anyway. */
+struct identity {
+    struct principal *principal; /* NULL if ACLs are off */
+    uint64_t known_at_ms;
+};
 
 struct identification {
     struct nomad_backend *nomad;
     char *secret;
+    char *passed_to;       /* or NULL */
     struct origin *origin; /* NULL for a caller who was admitted earlier */
+    bool is_remembered;
     struct rpc_pool_call *question;
     bool has_asked_again;
     struct operation *operation;
@@ -19,11 +29,14 @@ struct identification {
     void *ctx;
 };
 
+static const struct principal nobody = {.accessor_id = "", .name = ""};
+
 static void identification_free(void *ctx) {
     struct identification *identification = ctx;
     identification->operation->cancel = NULL;
     rpc_pool_call_cancel(identification->question);
     free_later(identification->secret);
+    free_later(identification->passed_to);
     free_later(identification->origin);
     free_later(identification);
 }
@@ -40,12 +53,48 @@ static void reject(struct identification *identification, const struct error *ca
     identification->done(identification->ctx, NULL, &err);
 }
 
+static char *identity_key(const char *region, const char *secret) {
+    AUTO_FREE char *hash = secret_hash(secret);
+    return xasprintf("%s/%s", hash, region);
+}
+
+static void identity_free(void *value) {
+    struct identity *identity = value;
+    if (identity)
+        principal_freep(&identity->principal);
+    free(identity);
+}
+
+void nomad_forget_identities(struct nomad_backend *nomad) {
+    tree_clear(&nomad->identities, identity_free);
+    tree_clear(&nomad->recalled, free);
+}
+
+static void remember(struct identification *identification, const struct principal *principal) {
+    struct tree *identities = &identification->nomad->identities;
+    if (!identification->passed_to || identification->is_remembered)
+        return;
+    if (identities->count == MAX_RECALLED)
+        tree_clear(identities, identity_free);
+    struct identity *identity = NEW(struct identity);
+    *identity = (struct identity){principal ? record_copy(&principal_type, principal) : NULL,
+                                  loop_now_ms()};
+    AUTO_FREE char *key = identity_key(identification->passed_to, identification->secret);
+    identity_free(tree_put(identities, key, identity));
+}
+
 static void admit(struct identification *identification, struct principal principal) {
     struct tree *recalled = &identification->nomad->recalled;
-    if (principal.expires_at_ns && principal.expires_at_ns <= clock_now_ns()) {
+    bool has_expired = principal.expires_at_ns && principal.expires_at_ns <= clock_now_ns();
+    if (has_expired && !identification->passed_to) {
         reject(identification, NULL);
         return;
     }
+    if (has_expired)
+        principal = nobody;
+    principal.secret = "";
+    remember(identification,
+             principal.is_management && !*principal.accessor_id ? NULL : &principal);
     principal.secret = identification->secret;
     if (recalled->count == MAX_RECALLED)
         tree_clear(recalled, free);
@@ -115,7 +164,11 @@ static void ask(struct identification *identification, const char *method, const
                 const char *value, rpc_done_fn *answered) {
     const struct nomad_backend *nomad = identification->nomad;
     json_auto_t *request = json_object();
-    json_set_text(request, "Region", nomad->backend.region);
+    json_set_text(request, "Region", identification->passed_to ?: nomad->backend.region);
+    /* An operator who repairs a cluster that has no leader must get through. */
+    bool is_leaderless = !rpc_pool_is_ready(nomad->backend.server->pool, nomad->servers);
+    json_object_set_new(request, "AllowStale",
+                        json_boolean(identification->passed_to && is_leaderless));
     json_set_text(request, key, value);
     identification->question = rpc_pool_call(nomad->backend.server->pool, nomad->servers, method,
                                              request, ANSWER_TIMEOUT_MS, answered, identification);
@@ -126,6 +179,8 @@ static void on_acls_known(void *ctx, json_t *reply, const struct error *err) {
     identification->question = NULL;
     if (err && text_ends_with(err->message, "ACL support disabled"))
         admit_without_acls(identification);
+    else if (identification->passed_to && !(err && err->code >= ERR_PROTOCOL))
+        admit(identification, nobody);
     else
         reject(identification, err && err->code >= ERR_PROTOCOL ? err : NULL);
 }
@@ -158,12 +213,12 @@ static void on_identity(void *ctx, json_t *reply, const struct error *err) {
         nomad_recall(&identification->nomad->backend, identification->secret)) {
         identification->has_asked_again = true;
         ask(identification, "ACL.WhoAmI", "AuthToken", identification->secret, on_identity);
-    } else if (err)
+    } else if (err && !(identification->passed_to && err->code < ERR_PROTOCOL))
         reject(identification, blames_token(err) ? NULL : err);
     else if (text_equal(accessor, "acls-disabled"))
         admit_without_acls(identification);
     else if (text_equal(accessor, "anonymous"))
-        admit(identification, (struct principal){.accessor_id = "", .name = ""});
+        admit(identification, nobody);
     else if (*accessor)
         admit_token(identification, token);
     else if (*json_text_at(claims, "AllocationID"))
@@ -183,5 +238,17 @@ void nomad_authenticate(struct backend *backend, const struct credentials *crede
         *identification->origin = *credentials->origin;
     }
     *operation = (struct operation){identification_free, identification};
-    ask(identification, "ACL.WhoAmI", "AuthToken", credentials->secret, on_identity);
+    const struct identity *known = NULL;
+    if (credentials->passed_to) {
+        AUTO_FREE char *key = identity_key(credentials->passed_to, credentials->secret);
+        identification->passed_to = xstrdup(credentials->passed_to);
+        known = tree_get(&identification->nomad->identities, key);
+    }
+    identification->is_remembered = known && loop_now_ms() - known->known_at_ms < IDENTITY_MS;
+    if (!identification->is_remembered)
+        ask(identification, "ACL.WhoAmI", "AuthToken", credentials->secret, on_identity);
+    else if (known->principal)
+        admit(identification, *known->principal);
+    else
+        admit_without_acls(identification);
 }
