@@ -95,6 +95,8 @@ struct endpoint {
     bool is_stream;         /* has `call->frames`; over HTTP, its route is a WebSocket */
     bool is_download;       /* with `is_stream`: its route sends a chunked body instead */
     bool may_revoke;        /* a management token's write goes through on a full disk */
+    bool is_audited_read;   /* gives out logs, files or variables. Changes need no mark */
+    bool is_stop;           /* a revocation or a stop: goes on though it cannot be audited */
     /* With `is_served_locally`: Nomad answers in its region, unless the query has this parameter.
      */
     const char *is_passed_unless;

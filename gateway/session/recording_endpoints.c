@@ -188,6 +188,7 @@ const struct endpoint recording_endpoints[] = {
      .needs = CAP_SESSION_READ,
      .finds = FINDS_SESSION,
      .is_served_locally = true,
+     .is_audited_read = true,
      .timeout_ms = GATHER_TIMEOUT_MS,
      .run = export_page},
     {.method = EXCERPT_METHOD,

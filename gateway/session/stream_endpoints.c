@@ -305,6 +305,7 @@ const struct endpoint stream_endpoints[] = {
         .access = ACCESS_ANY_CALLER,
         .is_stream = true,
         .is_download = true,
+        .is_audited_read = true,
         .stream = &(const struct stream_handler){aim_logs, describe_logs, open_logs},
     },
     {0},

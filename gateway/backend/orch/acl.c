@@ -392,6 +392,7 @@ const struct endpoint acl_endpoints[] = {
         .needs = CAP_MANAGEMENT,
         .acls_only = true,
         .may_revoke = true,
+        .is_stop = true,
         .write = delete_token,
     },
     {
@@ -430,6 +431,7 @@ const struct endpoint acl_endpoints[] = {
         .needs = CAP_MANAGEMENT,
         .acls_only = true,
         .may_revoke = true,
+        .is_stop = true,
         .write = delete_policy,
     },
     {0},

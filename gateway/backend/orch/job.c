@@ -327,6 +327,7 @@ const struct endpoint job_endpoints[] = {
         .access = ACCESS_CAPABILITY,
         .needs = CAP_SUBMIT_JOB,
         .finds = FINDS_JOB,
+        .is_stop = true,
         .write = job_deregister,
         .written = job_written,
     },

@@ -111,6 +111,7 @@ const struct endpoint operator_endpoints[] = {
         .access = ACCESS_CAPABILITY,
         .needs = CAP_MANAGEMENT,
         .is_exact = true,
+        .is_audited_read = true,
         .read = save_snapshot,
     },
     {
