@@ -31,6 +31,7 @@ cli_sources = files(
   'exec/stdio.c',
   'forward/command.c',
   'forward/tunnel.c',
+  'job/action.c',
   'job/exec.c',
   'job/exec_report.c',
   'job/follow.c',

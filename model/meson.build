@@ -7,6 +7,7 @@ model_sources = files(
   'exec/session.c',
   'exec/plain_command.c',
   'filter/filter.c',
+  'job/actions.c',
   'job/admit.c',
   'job/constraint.c',
   'job/job.c',

@@ -1,9 +1,6 @@
-#include <unistd.h>
-
 #include "base/text.h"
 #include "cli/exec/caller.h"
 #include "cli/exec/console.h"
-#include "cli/exec/stdio.h"
 #include "model/exec/exec.h"
 
 static int read_spec(const struct invocation *invocation, struct exec_spec *spec,
@@ -15,25 +12,15 @@ static int read_spec(const struct invocation *invocation, struct exec_spec *spec
         return -1;
     text_replace(&spec->workdir, flag_string(invocation, "workdir", ""));
     text_replace(&spec->user, flag_string(invocation, "user", ""));
-    if (spec->tty) {
-        uint16_t rows = 0, columns = 0;
-        const char *term = getenv("TERM");
-        stdio_terminal_size(&rows, &columns);
-        spec->rows = rows;
-        spec->columns = columns;
-        text_replace(&spec->term, term ? term : "");
-    }
     return exec_spec_validate(spec, err);
 }
 
 static int run(const struct api *api, const struct invocation *invocation, struct error *err) {
-    bool both = flag_bool(invocation, "it", false), is_job = flag_bool(invocation, "job", false);
-    struct console_options options = {.reads_input = flag_bool(invocation, "i", true),
-                                      .may_resume = flag_bool(invocation, "resume", true)};
-    bool on_terminal = options.reads_input && isatty(STDIN_FILENO) && isatty(STDOUT_FILENO);
+    bool is_job = flag_bool(invocation, "job", false);
+    struct console_options options;
     CLEANUP(exec_spec_freep) struct exec_spec *spec = record_new(&exec_spec_type);
-    spec->tty = options.tty = flag_bool(invocation, "t", both || on_terminal);
-    if (console_read_escape(invocation, &options, err) < 0 || read_spec(invocation, spec, err) < 0)
+    if (console_read_flags(invocation, &options, spec, err) < 0 ||
+        read_spec(invocation, spec, err) < 0)
         return -1;
     json_auto_t *start = record_encode(&exec_spec_type, spec);
     json_set_text(start, is_job ? "JobID" : "AllocID", invocation->args.items[0]);
@@ -68,15 +55,11 @@ const struct command alloc_exec_command = {
         (const struct flag[]){
             {"job", FLAG_BOOL, NULL, "Take a job's name, and pick one of its running allocations."},
             {"task", FLAG_STRING, "TASK", "The task, if the allocation has several."},
-            {"i", FLAG_BOOL, NULL, "Pass standard input on (default true)."},
-            {"t", FLAG_BOOL, NULL, "Use a terminal (default: if input and output are one)."},
-            {"it", FLAG_BOOL, NULL, "The same as -i -t."},
-            {"e", FLAG_STRING, "CHAR", "The escape character, or \"none\" (default ~)."},
+            CONSOLE_FLAGS,
             {"env", FLAG_LIST, "NAME=VALUE", "Set a variable; may be repeated."},
             {"workdir", FLAG_STRING, "DIR", "Start there; relative to the task's directory."},
             {"user", FLAG_STRING, "USER", "Run as this user; needs alloc-exec-as."},
             CALLER_FLAGS,
-            {"resume", FLAG_BOOL, NULL, "Reconnect if the connection is lost (default true)."},
             {0},
         },
     .min_args = 1,

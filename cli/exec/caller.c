@@ -8,6 +8,7 @@
 #include "cli/exec/connection.h"
 #include "home/inbox.h"
 #include "home/outbox.h"
+#include "http/url.h"
 
 #define ACCESS_LOST "access was lost"
 /* How long to retry a start that the server has not confirmed. */
@@ -72,10 +73,18 @@ static void conclude(struct caller *caller, int status) {
     defer(&caller->finish_later, report_finish, caller);
 }
 
+/* At /v1/exec, a server that knows no actions would start a shell in place of one. */
+static char *route_of(const struct caller *caller) {
+    if (caller->is_attaching || !*json_text_at(caller->start, "Action"))
+        return xstrdup(caller->is_attaching ? "/v1/exec/attach" : "/v1/exec");
+    AUTO_FREE char *job = url_escape(json_text_at(caller->start, "JobID"));
+    return xasprintf("/v1/job/%s/action", job);
+}
+
 static void connect_to_server(void *ctx) {
     struct caller *caller = ctx;
-    connection_open(&caller->connection, caller->is_attaching ? "/v1/exec/attach" : "/v1/exec",
-                    caller->attempt ? &caller->redial : NULL);
+    AUTO_FREE char *route = route_of(caller);
+    connection_open(&caller->connection, route, caller->attempt ? &caller->redial : NULL);
 }
 
 static void on_deadline(void *ctx) {

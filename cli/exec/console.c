@@ -229,6 +229,23 @@ int console_read_escape(const struct invocation *invocation, struct console_opti
     return 0;
 }
 
+int console_read_flags(const struct invocation *invocation, struct console_options *options,
+                       struct exec_spec *spec, struct error *err) {
+    *options = (struct console_options){.reads_input = flag_bool(invocation, "i", true),
+                                        .may_resume = flag_bool(invocation, "resume", true)};
+    bool on_terminal = options->reads_input && isatty(STDIN_FILENO) && isatty(STDOUT_FILENO);
+    spec->tty = options->tty =
+        flag_bool(invocation, "t", flag_bool(invocation, "it", false) || on_terminal);
+    if (spec->tty) {
+        uint16_t rows = 0, columns = 0;
+        stdio_terminal_size(&rows, &columns);
+        spec->rows = rows;
+        spec->columns = columns;
+        text_replace(&spec->term, getenv("TERM") ?: "");
+    }
+    return console_read_escape(invocation, options, err);
+}
+
 int console_run(const struct api *api, const json_t *start, const struct console_options *options,
                 struct error *err) {
     static const struct caller_events events = {read_input,  on_started, on_output,

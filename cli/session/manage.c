@@ -165,6 +165,7 @@ static int status(const struct api *api, const struct invocation *invocation, st
         {"ID", "ID", CELL_PLAIN},
         {"State", "StateLine", CELL_PLAIN},
         {"Command", "CommandLine", CELL_PLAIN},
+        {"Action", "Action", CELL_PLAIN},
         {"Reason", "Reason", CELL_PLAIN},
         {"Who", "Who", CELL_PLAIN},
         {"Accessor ID", "AccessorID", CELL_PLAIN},

@@ -197,6 +197,8 @@ void audit_line_of_event(struct buf *out, const char *server, const struct audit
     if (!event->actor && *info->peer)
         add_text(&line, "Peer", info->peer);
     json_object_set_new(fields, "Tty", json_boolean(info->tty));
+    if (*info->action)
+        add_text(&line, "Action", info->action);
     if (*info->user)
         add_text(&line, "User", info->user);
     if (event->mode)

@@ -31,6 +31,8 @@ struct allocation {
     const char *client_status;
     bool has_ended;
     struct strings tasks, host_tasks; /* all, and those that are known to reach the host */
+    const char *group;
+    json_t *actions; /* of its tasks, as model/job/actions.h lists them */
 };
 
 /* What a home is told when a session starts. */
@@ -61,11 +63,11 @@ struct backend_ops {
 
     /* Resolve. These find only what the caller may see, given `call->permission`. The first lists
      * at least two allocations that start with `prefix`, if there are as many. The second lists a
-     * job's running allocations, and with `task` only those that have it. The third gives
+     * job's running allocations, with `group` and `task` only those that have them. The third gives
      * ERR_NOT_FOUND for an allocation that is unknown or hidden. */
     void (*list_by_prefix)(struct call *call, const char *prefix, allocation_ids_fn *done,
                            void *ctx);
-    void (*list_of_job)(struct call *call, const char *job_id, const char *task,
+    void (*list_of_job)(struct call *call, const char *job_id, const char *group, const char *task,
                         allocation_ids_fn *done, void *ctx);
     void (*get_allocation)(struct call *call, const char *id, allocation_fn *done, void *ctx);
     /* True if this server can reach `call->target`. Otherwise it answers the call, at once or

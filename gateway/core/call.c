@@ -57,6 +57,7 @@ static const struct field target_fields[] = {
     FIELD(target, node_name, "NodeName", FIELD_STRING),
     FIELD(target, reaches_host, "ReachesHost", FIELD_BOOL),
     FIELD(target, session_id, "SessionID", FIELD_STRING),
+    FIELD(target, command, "Command", FIELD_STRINGS),
 };
 const struct record_type target_type = RECORD_TYPE(target, target_fields);
 

@@ -39,8 +39,9 @@ DECLARE_RECORD(call_options)
 /* The result of resolving: where a session or a log is. */
 struct target {
     char *namespace, *job_id, *alloc_id, *task, *node_id, *node_name;
-    bool reaches_host; /* the task's driver is known not to isolate files */
-    char *session_id;  /* empty unless a session that exists is meant */
+    bool reaches_host;      /* the task's driver is known not to isolate files */
+    char *session_id;       /* empty unless a session that exists is meant */
+    struct strings command; /* of the action that was aimed at */
 };
 
 DECLARE_RECORD(target)

@@ -57,6 +57,8 @@ struct aim {
     const char *task;    /* empty if the allocation has only one */
     bool takes_any_task; /* if none is named */
     bool takes_ended;    /* an allocation that has ended */
+    const char *group;   /* optional: that the allocation must be of */
+    const char *action;  /* optional: of the task. The allocation must be of the options' job */
 };
 
 /* A row's part in the steps of a user's stream. */

@@ -4,6 +4,7 @@
 #include "base/text.h"
 #include "gateway/core/backend.h"
 #include "gateway/dispatch/lookup.h"
+#include "model/job/actions.h"
 
 static void finish(struct resolution *resolution, const struct error *err) {
     resolution->done(resolution->call, err);
@@ -34,12 +35,23 @@ static int set_target(struct resolution *resolution, const struct allocation *al
         return error_set(err, ERR_INVALID,
                          "exec not possible, client status of allocation %s is %s", target.alloc_id,
                          allocation->client_status);
+    const char *job_id = resolution->call->options->job_id;
+    if (aim->action && !text_equal(target.job_id, job_id))
+        return error_set(err, ERR_INVALID, "job %s does not have allocation %s", job_id,
+                         target.alloc_id);
+    if (aim->group && !text_equal(allocation->group, aim->group))
+        return error_set(err, ERR_INVALID, "allocation %s is of group \"%s\", not \"%s\"",
+                         target.alloc_id, allocation->group, aim->group);
     target.session_id = "";
     target.task = aim->kind == AIM_AT_TASK ? (char *)choose_task(aim, allocation, err) : "";
     if (!target.task)
         return -1;
     target.reaches_host = strings_contain(&allocation->host_tasks, target.task);
+    if (aim->action &&
+        actions_find(allocation->actions, target.task, aim->action, &target.command, err) < 0)
+        return -1;
     resolution->call->target = record_copy(&target_type, &target);
+    strings_clear(&target.command);
     return 0;
 }
 
@@ -85,7 +97,10 @@ static void on_running_in_job(void *ctx, const struct strings *ids, const struct
         get_allocation(resolution, ids->items[draw(options->session_id) % ids->count]);
         return;
     }
-    if (*resolution->aim.task)
+    if (resolution->aim.group)
+        error_set(&err, ERR_NOT_FOUND, "job \"%s\" has no such task running in group \"%s\"",
+                  options->job_id, resolution->aim.group);
+    else if (*resolution->aim.task)
         error_set(&err, ERR_NOT_FOUND, "job \"%s\" has no running task \"%s\"", options->job_id,
                   resolution->aim.task);
     else
@@ -98,9 +113,9 @@ static int resolve_session(struct call *call, struct error *err) {
         return -1;
     const struct session_info *info = call->session;
     call->target =
-        record_copy(&target_type,
-                    &(struct target){info->namespace, info->job_id, info->alloc_id, info->task,
-                                     info->node_id, info->node_name, info->reaches_host, info->id});
+        record_copy(&target_type, &(struct target){info->namespace, info->job_id, info->alloc_id,
+                                                   info->task, info->node_id, info->node_name,
+                                                   info->reaches_host, .session_id = info->id});
     return 0;
 }
 
@@ -113,8 +128,8 @@ void resolve_target(struct resolution *resolution) {
     if (resolution->aim.kind == AIM_AT_SESSION)
         finish(resolution, resolve_session(call, &err) < 0 ? &err : NULL);
     else if (is_loose && !*options->alloc_id && *options->job_id)
-        backend->list_of_job(call, options->job_id, resolution->aim.task, on_running_in_job,
-                             resolution);
+        backend->list_of_job(call, options->job_id, resolution->aim.group ?: "",
+                             resolution->aim.task, on_running_in_job, resolution);
     else if (!*options->alloc_id)
         finish(resolution, &(struct error){ERR_INVALID, "missing AllocID"});
     else if (is_loose && !id_is_valid(options->alloc_id))

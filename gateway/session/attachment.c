@@ -20,9 +20,9 @@ struct managed_attachment {
     struct managed_attachment *prev, *next;
     enum attachment_state state;
     struct participant *who;
-    const struct exec_spec *spec; /* of the one that starts the session; the call's */
-    struct grant *grant;          /* NULL for that one, which has the session's */
-    struct call *call;            /* until it is bridged */
+    struct exec_spec spec; /* of the one that starts the session; borrows from the call */
+    struct grant *grant;   /* NULL for that one, which has the session's */
+    struct call *call;     /* until it is bridged */
     struct audit_write *line;
     struct operation preparation;
     struct bridge *bridge; /* once it is bridged */
@@ -156,7 +156,7 @@ static void on_caller_left(void *ctx) {
 
 static struct session_start start_of(const struct managed_attachment *attachment) {
     const struct session_request *request = attachment->call->request;
-    return (struct session_start){attachment->session->info, attachment->spec, attachment->who,
+    return (struct session_start){attachment->session->info, &attachment->spec, attachment->who,
                                   request->allows_restart};
 }
 
@@ -344,6 +344,6 @@ void keeper_start(struct call *call, const struct exec_spec *spec,
         managed_new(keeper, call->backend, TAKE(call->new_session), MANAGED_PREPARING);
     managed_grant(session, call->principal);
     struct managed_attachment *attachment = attachment_new(session, call, owner);
-    attachment->spec = spec;
+    attachment->spec = *spec;
     await_audit(attachment, &(struct audit_event){.name = "start", info});
 }

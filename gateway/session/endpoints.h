@@ -9,8 +9,9 @@ extern const struct endpoint stream_endpoints[], session_endpoints[], recording_
 struct session_request {
     struct exec_spec spec; /* of a start */
     char *task, *reason;
-    char *mode;          /* of an attach: own, write or watch; empty for the usual one */
-    char *resume_secret; /* of an owner who may resume */
+    char *action, *group; /* of a start whose command is the one that the job has by that name */
+    char *mode;           /* of an attach: own, write or watch; empty for the usual one */
+    char *resume_secret;  /* of an owner who may resume */
     bool resumes;
     bool allows_restart;     /* goes on although Nomad will restart the task for it */
     int64_t offset, attempt; /* see struct participant */

@@ -14,6 +14,8 @@
 static const struct field request_fields[] = {
     EXEC_SPEC_FIELDS,
     FIELD(session_request, task, "Task", FIELD_STRING),
+    FIELD(session_request, action, "Action", FIELD_STRING),
+    FIELD(session_request, group, "Group", FIELD_STRING),
     FIELD(session_request, reason, "Reason", FIELD_STRING),
     FIELD(session_request, mode, "Mode", FIELD_STRING),
     FIELD(session_request, resume_secret, "ResumeSecret", FIELD_STRING),
@@ -52,8 +54,10 @@ static struct session_info *describe_request(const struct call *call,
     text_replace(&info->job_id, call->options->job_id);
     text_replace(&info->alloc_id, call->options->alloc_id);
     text_replace(&info->task, request->task);
-    VEC_EACH (char, argument, spec->ports.count ? &spec->ports : &spec->command)
-        strings_add(&info->command, argument);
+    text_replace(&info->action, request->action);
+    if (!*request->action) /* as in Nomad, the caller's command is then ignored */
+        VEC_EACH (char, argument, spec->ports.count ? &spec->ports : &spec->command)
+            strings_add(&info->command, argument);
     if (*spec->target)
         strings_add(&info->command, spec->target);
     info->kind = spec->kind;
@@ -64,7 +68,8 @@ static struct session_info *describe_request(const struct call *call,
     text_replace(&info->term, spec->term);
     info->rows = spec->rows ? spec->rows : DEFAULT_ROWS;
     info->columns = spec->columns ? spec->columns : DEFAULT_COLUMNS;
-    info->records_output = spec->tty ? recording->terminals : recording->pipes;
+    info->records_output = (recording->terminals && (spec->tty || *request->action)) ||
+                           (recording->pipes && !spec->tty);
     info->records_input = info->records_output && recording->input;
     info->start_time_ns = clock_now_ns();
     return info;
@@ -173,23 +178,37 @@ static bool is_repeat(struct call *call, const struct session_info *known) {
 
 static int aim_start(struct call *call, struct aim *aim, struct error *err) {
     const struct session_request *request = call->request;
+    const struct exec_spec *spec = &request->spec;
     const char *id = call->options->session_id;
-    if (check_request(request, err) < 0 || exec_spec_validate(&request->spec, err) < 0)
+    if (check_request(request, err) < 0 || exec_spec_validate(spec, err) < 0)
         return -1;
     if (*id && !id_is_valid(id))
         return error_set(err, ERR_INVALID, "SessionID must be a UUID");
+    if (*request->action &&
+        (spec->kind != EXEC_COMMAND || spec->env.count || *spec->workdir || *spec->user))
+        return error_set(err, ERR_INVALID,
+                         "an action runs as its job has it, with no Kind, Env, Workdir or User");
     if (is_repeat(call, session_with_id(call, id))) {
         aim->kind = AIM_AT_SESSION;
         return 0;
     }
     /* A group's tasks share their network. And the keeper answers a repeat, whatever has become of
      * the allocation. */
-    *aim = (struct aim){AIM_AT_TASK, request->task,
-                        .takes_any_task = request->spec.kind == EXEC_FORWARD,
-                        .takes_ended = request->attempt};
+    *aim = (struct aim){AIM_AT_TASK,
+                        request->task,
+                        .takes_any_task = spec->kind == EXEC_FORWARD,
+                        .takes_ended = request->attempt,
+                        .group = *request->group ? request->group : NULL,
+                        .action = *request->action ? request->action : NULL};
     call->new_session = describe_request(call, request);
     call->permission = (struct permission){ACTION_RUN_SESSION, .session = call->new_session};
     return 0;
+}
+
+static int aim_action(struct call *call, struct aim *aim, struct error *err) {
+    if (!*((const struct session_request *)call->request)->action)
+        return error_set(err, ERR_INVALID, "missing action");
+    return aim_start(call, aim, err);
 }
 
 static int describe_start(struct call *call, struct error *err) {
@@ -206,6 +225,8 @@ static int describe_start(struct call *call, struct error *err) {
     text_replace(&info->node_id, target->node_id);
     text_replace(&info->node_name, target->node_name);
     info->reaches_host = target->reaches_host;
+    VEC_EACH (char, word, &target->command)
+        strings_add(&info->command, word);
     return 0;
 }
 
@@ -217,12 +238,15 @@ static void open_start(struct call *call) {
     }
     const struct session_info *known = session_with_id(call, call->new_session->id);
     CLEANUP(participant_freep) struct participant *owner = participant_of(call, ATTACH_OWN, false);
+    struct exec_spec spec = request->spec; /* borrows */
+    if (*request->action)
+        spec.command = call->target->command;
     if (is_repeat(call, known)) /* two attempts were admitted side by side */
         call_start_over(call);
     else if (known)
         call_refuse(call, ERR_CONFLICT, "session %s exists", known->id);
     else
-        keeper_start(call, &request->spec, owner);
+        keeper_start(call, &spec, owner);
 }
 
 /* Logs. */
@@ -288,6 +312,15 @@ const struct endpoint stream_endpoints[] = {
         .is_stream = true,
         .on_refused = audit_refusal,
         .stream = &(const struct stream_handler){aim_start, describe_start, open_start},
+    },
+    {
+        .method = "Exec.Action",
+        .routes = {"GET /v1/job/{JobID}/action"},
+        .request = &session_request_type,
+        .access = ACCESS_ANY_CALLER,
+        .is_stream = true,
+        .on_refused = audit_refusal,
+        .stream = &(const struct stream_handler){aim_action, describe_start, open_start},
     },
     {
         .method = ATTACH_METHOD,

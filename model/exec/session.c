@@ -25,6 +25,7 @@ static const struct field info_fields[] = {
     FIELD(session_info, node_name, "NodeName", FIELD_STRING),
     FIELD(session_info, kind, "Kind", FIELD_ENUM, .names = exec_kind_names),
     FIELD(session_info, command, "Command", FIELD_STRINGS),
+    FIELD(session_info, action, "Action", FIELD_STRING),
     FIELD(session_info, user, "User", FIELD_STRING),
     FIELD(session_info, term, "Term", FIELD_STRING),
     FIELD(session_info, rows, "Rows", FIELD_INT),

@@ -25,7 +25,8 @@ struct session_info {
     enum exec_kind kind; /* unless it is EXEC_COMMAND, `command` holds the target */
     /* Any bytes, except in the store: see session_info_for_store. */
     struct strings command;
-    char *user; /* empty for the task's */
+    char *action; /* the name that the job has for `command`, if it was started by that */
+    char *user;   /* empty for the task's */
     char *term;
     int64_t rows, columns;
     bool tty;

@@ -112,6 +112,13 @@ static const struct field volume_mount_fields[] = {
 };
 const struct record_type volume_mount_type = RECORD_TYPE(volume_mount, volume_mount_fields);
 
+static const struct field task_action_fields[] = {
+    FIELD(task_action, name, "Name", FIELD_STRING),
+    FIELD(task_action, command, "Command", FIELD_STRING),
+    FIELD(task_action, args, "Args", FIELD_STRINGS),
+};
+const struct record_type task_action_type = RECORD_TYPE(task_action, task_action_fields);
+
 static const struct field task_fields[] = {
     FIELD(task, name, "Name", FIELD_STRING),
     FIELD(task, driver, "Driver", FIELD_STRING),
@@ -128,6 +135,7 @@ static const struct field task_fields[] = {
     FIELD(task, csi_plugin, "CSIPluginConfig", FIELD_RECORD, .type = &csi_plugin_type),
     FIELD(task, mounts, "VolumeMounts", FIELD_RECORDS, .type = &volume_mount_type),
     FIELD(task, logs, "LogConfig", FIELD_RECORD, .type = &log_limits_type),
+    FIELD(task, actions, "Actions", FIELD_RECORDS, .type = &task_action_type),
 };
 static const struct record_type task_type = RECORD_TYPE(task, task_fields);
 

@@ -90,6 +90,11 @@ struct volume_mount {
     bool read_only;
 };
 
+struct task_action {
+    char *name, *command;
+    struct strings args;
+};
+
 struct task {
     char *name, *driver, *user;
     json_t *config; /* the driver's */
@@ -98,7 +103,7 @@ struct task {
     struct restart_policy *restart;
     char *kill_signal; /* empty for the driver's default */
     int64_t kill_timeout_ns;
-    struct vec constraints, services, mounts;
+    struct vec constraints, services, mounts, actions;
     struct log_limits *logs;       /* NULL for the defaults */
     struct csi_plugin *csi_plugin; /* NULL unless the task is one */
 };
@@ -128,6 +133,7 @@ DECLARE_RECORD(constraint)
 DECLARE_RECORD(mount_options)
 DECLARE_RECORD(port_request)
 DECLARE_RECORD(resources)
+DECLARE_RECORD(task_action)
 DECLARE_RECORD(volume_mount)
 DECLARE_RECORD(job)
 

@@ -164,6 +164,13 @@ static const struct job_field csi_plugin_schema[] = {
     {0},
 };
 
+static const struct job_field action_schema[] = {
+    ROW_VALUE(NULL, "Name", HCL_STRING),
+    ROW_VALUE("command", "Command", HCL_STRING),
+    ROW_VALUE("args", "Args", HCL_STRINGS),
+    {0},
+};
+
 static const struct job_field task_schema[] = {
     ROW_VALUE(NULL, "Name", HCL_STRING),
     ROW_VALUE("driver", "Driver", HCL_STRING),
@@ -180,7 +187,7 @@ static const struct job_field task_schema[] = {
     ROW_BLOCKS("constraint", "Constraints", constraint_schema),
     ROW_BLOCKS("service", "Services", service_schema),
     ROW_BLOCKS("volume_mount", "VolumeMounts", volume_mount_schema),
-    ROW_IGNORED("action", "Actions"),
+    ROW_LABELLED("action", "Actions", action_schema, "Name"),
     ROW_IGNORED("affinity", "Affinities"),
     ROW_IGNORED("consul", "Consul"),
     ROW_IGNORED("identity", "Identity"),

@@ -4,6 +4,7 @@
 #include "base/text.h"
 #include "model/check.h"
 #include "model/exec/exec.h"
+#include "model/job/actions.h"
 #include "model/job/constraint.h"
 #include "model/job/volumes.h"
 
@@ -82,7 +83,7 @@ static int check_task(const struct task *task, struct error *err) {
         check_range("memory", task->resources->memory_mb, 0, INT32_MAX, err) < 0 ||
         check_range("disk", task->resources->disk_mb, 0, INT32_MAX, err) < 0 ||
         check_duration("kill_timeout", task->kill_timeout_ns, err) < 0 ||
-        constraints_validate(&task->constraints, err) < 0)
+        constraints_validate(&task->constraints, err) < 0 || actions_validate(task, err) < 0)
         return -1;
     if (task->logs &&
         (check_range("max_files", task->logs->max_files, 1, MAX_LOG_FILES, err) < 0 ||

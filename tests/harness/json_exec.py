@@ -11,10 +11,10 @@ from websocket import ABNF
 class JsonExec:
     """A context manager. What has arrived gathers in stdout, stderr, exit_code, pings, close_code
     and close_reason. Further keywords go into the query; `upgrade` holds options of
-    websocket.create_connection, such as origin and host.
+    websocket.create_connection, such as origin and host; `path` replaces the exec's own.
     """
 
-    def __init__(self, api, alloc_id, command, task="main", upgrade=None, **query):
+    def __init__(self, api, alloc_id, command, task="main", upgrade=None, path=None, **query):
         self.stdout, self.stderr = bytearray(), bytearray()
         self.exit_code = self.close_code = self.close_reason = None
         self.pings = 0
@@ -22,8 +22,9 @@ class JsonExec:
         query = urllib.parse.urlencode({"command": json.dumps(command), "task": task, **query})
         connection = api.connect()
         options = {"header": {"X-Nomad-Token": api.token} if api.token else {}, **(upgrade or {})}
+        path = path or f"/v1/client/allocation/{alloc_id}/exec"
         self.socket = websocket.create_connection(
-            f"ws://127.0.0.1:{api.port}/v1/client/allocation/{alloc_id}/exec?{query}",
+            f"ws://127.0.0.1:{api.port}{path}?{query}",
             socket=connection, timeout=connection.gettimeout(), skip_utf8_validation=True,
             suppress_origin="origin" not in options, **options)
 

@@ -63,7 +63,7 @@ json_t *nomad_exec_arguments(const struct backend *backend, const char *token,
 void nomad_call(struct call *call);
 void nomad_list_by_prefix(struct call *call, const char *prefix, allocation_ids_fn *done,
                           void *ctx);
-void nomad_list_of_job(struct call *call, const char *job_id, const char *task,
+void nomad_list_of_job(struct call *call, const char *job_id, const char *group, const char *task,
                        allocation_ids_fn *done, void *ctx);
 void nomad_get_allocation(struct call *call, const char *id, allocation_fn *done, void *ctx);
 

@@ -56,7 +56,7 @@ struct query {
     struct call *call;
     const struct passed_call *passed;
     char *id; /* of the allocation that is asked for, or the prefix that entries must have */
-    const char *task; /* that a job's allocations must have */
+    const char *group, *task; /* that a job's allocations must have */
     allocation_ids_fn *got_ids;
     allocation_fn *got_allocation;
     void *ctx;
@@ -211,8 +211,10 @@ static void on_listed(void *ctx, json_t *reply, const struct error *err) {
     size_t index;
     const json_t *stub;
     json_array_foreach (json_object_get(reply, "Allocations"), index, stub)
-        if (query->task ? alloc_json_runs(stub, query->task)
-                        : text_after(json_text_at(stub, "ID"), query->id) != NULL)
+        if (query->task
+                ? alloc_json_runs(stub, query->task) &&
+                      (!*query->group || text_equal(json_text_at(stub, "TaskGroup"), query->group))
+                : text_after(json_text_at(stub, "ID"), query->id) != NULL)
             strings_add(&ids, json_text_at(stub, "ID"));
     query->got_ids(query->ctx, &ids, err);
 }
@@ -229,12 +231,12 @@ void nomad_list_by_prefix(struct call *call, const char *prefix, allocation_ids_
                      on_listed);
 }
 
-void nomad_list_of_job(struct call *call, const char *job_id, const char *task,
+void nomad_list_of_job(struct call *call, const char *job_id, const char *group, const char *task,
                        allocation_ids_fn *done, void *ctx) {
     json_t *args = json_object();
     json_set_text(args, "JobID", job_id);
-    query_send((struct query){call, .task = task, .got_ids = done, .ctx = ctx}, "Job.Allocations",
-               args, 0, on_listed);
+    query_send((struct query){call, .group = group, .task = task, .got_ids = done, .ctx = ctx},
+               "Job.Allocations", args, 0, on_listed);
 }
 
 static void on_unknown_or_denied(void *ctx, json_t *reply, const struct error *failure) {
@@ -242,6 +244,16 @@ static void on_unknown_or_denied(void *ctx, json_t *reply, const struct error *f
     struct error err;
     error_set(&err, ERR_NOT_FOUND, "Unknown allocation \"%s\"", query->id);
     query->got_allocation(query->ctx, NULL, failure ? failure : &err);
+}
+
+static void add_actions(struct allocation *allocation, const json_t *task) {
+    json_t *action;
+    size_t index;
+    json_array_foreach (json_object_get(task, "Actions"), index, action) {
+        json_t *entry = json_copy(action);
+        json_object_set(entry, "TaskName", json_object_get(task, "Name"));
+        json_array_append_new(allocation->actions, entry);
+    }
 }
 
 static void add_tasks(struct allocation *allocation, const json_t *alloc) {
@@ -252,6 +264,7 @@ static void add_tasks(struct allocation *allocation, const json_t *alloc) {
             continue;
         json_array_foreach (json_object_get(group, "Tasks"), j, task) {
             strings_add(&allocation->tasks, json_text_at(task, "Name"));
+            add_actions(allocation, task);
             if (text_equal(json_text_at(task, "Driver"), "raw_exec"))
                 strings_add(&allocation->host_tasks, json_text_at(task, "Name"));
         }
@@ -277,11 +290,14 @@ static void on_allocation(void *ctx, json_t *reply, const struct error *err) {
          .node_name = (char *)json_text_at(alloc, "NodeName")},
         status,
         .has_ended = !json_object_size(json_object_get(alloc, "TaskStates")) ||
-                     !(text_equal(status, "running") || text_equal(status, "pending"))};
+                     !(text_equal(status, "running") || text_equal(status, "pending")),
+        .group = json_text_at(alloc, "TaskGroup"),
+        .actions = json_array()};
     add_tasks(&allocation, alloc);
     query->got_allocation(query->ctx, err ? NULL : &allocation, err);
     strings_clear(&allocation.tasks);
     strings_clear(&allocation.host_tasks);
+    json_decref(allocation.actions);
 }
 
 void nomad_get_allocation(struct call *call, const char *id, allocation_fn *done, void *ctx) {

@@ -9,6 +9,7 @@
 #include "gateway/dispatch/execute.h"
 #include "gateway/dispatch/lookup.h"
 #include "gateway/session/rights.h"
+#include "model/job/actions.h"
 #include "stream/log_feed.h"
 #include "stream/native.h"
 
@@ -136,8 +137,8 @@ static const struct group *group_of(struct view *view, const struct alloc *alloc
     return job ? job_group(job, alloc->group) : NULL;
 }
 
-static void list_of_job(struct call *call, const char *job_id, const char *task,
-                        allocation_ids_fn *done, void *ctx) {
+static void list_of_job(struct call *call, const char *job_id, const char *group_name,
+                        const char *task, allocation_ids_fn *done, void *ctx) {
     struct view *view = call->server->view;
     struct error err;
     if (refuses_listing(call, done, ctx))
@@ -153,6 +154,7 @@ static void list_of_job(struct call *call, const char *job_id, const char *task,
     VIEW_EACH (struct alloc, alloc, view, keys) {
         const struct group *group = *task ? group_of(view, alloc) : NULL;
         if (alloc->status == CLIENT_RUNNING && alloc->desired == DESIRED_RUN &&
+            (!*group_name || text_equal(alloc->group, group_name)) &&
             (!*task || (group && group_task(group, task))))
             strings_add(&ids, alloc->id);
     }
@@ -170,11 +172,16 @@ static void get_allocation(struct call *call, const char *id, allocation_fn *don
     struct allocation allocation = {{alloc->namespace, alloc->job_id, alloc->id,
                                      .node_id = alloc->node_id, .node_name = alloc->node_name},
                                     client_status_name(alloc->status),
-                                    .has_ended = alloc_is_finished(alloc)};
+                                    .has_ended = alloc_is_finished(alloc),
+                                    .group = alloc->group,
+                                    .actions = json_array()};
+    if (group)
+        actions_list(group, allocation.actions);
     for (size_t i = 0; group && i < group->tasks.count; i++)
         strings_add(&allocation.tasks, ((const struct task *)group->tasks.items[i])->name);
     done(ctx, &allocation, NULL);
     strings_clear(&allocation.tasks);
+    json_decref(allocation.actions);
 }
 
 static struct frame_stream *open_logs(struct call *call, const struct log_query *query,

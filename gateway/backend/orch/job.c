@@ -6,6 +6,7 @@
 #include "gateway/backend/orch/render.h"
 #include "gateway/backend/orch/requests.h"
 #include "gateway/storage/csi/rights.h"
+#include "model/job/actions.h"
 #include "model/job/volumes.h"
 #include <inttypes.h>
 
@@ -38,6 +39,13 @@ static json_t *get_job(struct call *call, struct error *err) {
 
 static json_t *get_summary(struct call *call, struct error *err) {
     return render_job_summary(call, call->job);
+}
+
+static json_t *get_actions(struct call *call, struct error *err) {
+    json_t *list = json_array();
+    VEC_EACH (const struct group, group, &call->job->groups)
+        actions_list(group, list);
+    return list;
 }
 
 /* orch makes no deployments, but `nomad job status` fails unless it may ask. */
@@ -286,6 +294,15 @@ const struct endpoint job_endpoints[] = {
         .needs = CAP_READ_JOB,
         .finds = FINDS_JOB,
         .read = get_summary,
+    },
+    {
+        .method = "Job.GetActions",
+        .routes = {"GET /v1/job/{JobID}/actions"},
+        .reply_key = "Actions",
+        .access = ACCESS_CAPABILITY,
+        .needs = CAP_READ_JOB,
+        .finds = FINDS_JOB,
+        .read = get_actions,
     },
     {
         .method = "Job.Allocations",

@@ -91,7 +91,8 @@ class World:
         self.storage = Storage(cluster)
         plugin = {**self.storage.job(cluster.node), "Namespace": MARK}
         cluster.submit(plugin)
-        self.job = self.new_job(task(command=("sh", "-c", f"echo {MARK}; exec sleep 3600")))
+        self.job = self.new_job(task(command=("sh", "-c", f"echo {MARK}; exec sleep 3600"),
+                                     Actions=[{"Name": MARK, "Command": "true"}]))
         self.alloc = cluster.run_job(self.job)
         self.restarted = cluster.run_job(self.new_job())
         self.session_id = self.new_session()
@@ -246,6 +247,7 @@ def expectations(world):
         "Eval.Allocations": row(BY_NAMESPACE, evaluation),
         "Eval.GetEval": row(BY_NAMESPACE, evaluation),
         "Eval.List": row(LIST_BY_NAMESPACE),
+        "Exec.Action": row(BY_NAMESPACE, {**alloc, **of_job, "Action": MARK}),
         "Exec.Attach": row(HIDDEN, {**session, "Mode": "watch"}),
         "Exec.Journal": row(
             REGISTERED, {"Session": {"ID": new_id(), "AllocID": world.played_alloc_id}},
@@ -259,6 +261,7 @@ def expectations(world):
         "Job.Allocations": row(LIST_BY_NAMESPACE, of_job),
         "Job.Deregister": row(BY_NAMESPACE, world.unplaced_job),
         "Job.Evaluations": row(LIST_BY_NAMESPACE, of_job),
+        "Job.GetActions": row(BY_NAMESPACE, of_job),
         "Job.GetJob": row(BY_NAMESPACE, of_job),
         "Job.LatestDeployment": row(LIST_BY_NAMESPACE, of_job),
         "Job.List": row(LIST_BY_NAMESPACE),
