@@ -86,7 +86,7 @@ start_nomad_and_gateway() {
     await grep 'node registration complete' "$folder/nomad.log"
     await "$nomad" job run -address "http://127.0.0.1:$port" -detach "$here/sample.nomad.hcl"
     say "Nomad is at http://127.0.0.1:$port, and orch is in front of it"
-    start_orch -nomad "127.0.0.1:$((port + 1))"
+    start_orch -nomad "127.0.0.1:$((port + 1))" -nomad-http "127.0.0.1:$port"
 }
 
 if [[ ${1:-} == nomad ]]; then

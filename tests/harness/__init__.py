@@ -9,7 +9,7 @@
 NomadFront, in nomad_front.py, is orch in front of Nomad. The fixtures are in tests/e2e/conftest.py.
 """
 
-from .agent import Agent, NomadAgent, OrchAgent
+from .agent import Agent, NomadAgent, OrchAgent, nomad_flags
 from .api import Api, ApiError
 from .certificates import Authority
 from .cli import Cli
@@ -26,5 +26,5 @@ from .wait import TIMEOUT, wait_until
 __all__ = [
     "Agent", "Api", "ApiError", "Authority", "Cli", "Cluster", "Etcd", "JsonExec", "NomadAgent",
     "ORCH", "OrchAgent", "Port", "ROOT", "TIMEOUT", "Terminal", "find_nomad", "group", "is_alive",
-    "job", "task", "unique", "wait_until",
+    "job", "nomad_flags", "task", "unique", "wait_until",
 ]

@@ -142,6 +142,14 @@ class SanitizedShimAgent(OrchAgent):
         return ORCH if "ORCH_BINARY" in os.environ else ORCH.with_name("orch-sanitized-shim")
 
 
+def nomad_flags(*servers):
+    """Those that make orch a gateway to these servers. Without the second, it would dial a port
+    that the tests do not own.
+    """
+    return ["-nomad", ",".join(server.rpc.address for server in servers),
+            "-nomad-http", ",".join(server.http.address for server in servers)]
+
+
 class NomadAgent(Agent):
     READY = "Nomad agent started!"
     STATUS_AFTER_SIGTERM = 1

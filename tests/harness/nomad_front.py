@@ -44,11 +44,11 @@ class NomadFront:
     `nomad` is a NomadCluster of that version with these drivers, and `alloc` a sleeping task in it
     on the first of them. `gateway` is a Gateway that has that region as its own, and `neighbour`
     one that has it as a remote one. Both hold only a client certificate. `link` is more text for
-    their `remote_region` block, such as "shim = false".
+    their `remote_region` block, such as "shim = false". Without `http`, they use only RPC.
     """
 
-    def __init__(self, version=None, drivers=(RAW_EXEC,), link=""):
-        self._version, self._drivers, self._link = version, drivers, link
+    def __init__(self, version=None, drivers=(RAW_EXEC,), link="", http=True):
+        self._version, self._drivers, self._link, self._http = version, drivers, link, http
 
     def __enter__(self):
         with contextlib.ExitStack() as self._stack:
@@ -72,10 +72,10 @@ class NomadFront:
     def gateway_with_sanitized_shim(self):
         return self._stack.enter_context(self.new_front(kind=SanitizedShimAgent))
 
-    def link_settings(self, servers=None, link=None):
+    def link_settings(self, servers=None, link=None, http=True):
         """Those with which a server reaches Nomad, or these stand-ins for its servers."""
         certificate, key = self.nomad.authority.issue("client", REGION)
-        return self.nomad.as_remote_region(servers) + f"""
+        return self.nomad.as_remote_region(servers, http and self._http) + f"""
             remote_region "{REGION}" {{
               ca_file   = "{self.nomad.authority.ca_file}"
               cert_file = "{certificate}"
@@ -85,10 +85,10 @@ class NomadFront:
         """
 
     @contextlib.contextmanager
-    def new_front(self, region=REGION, settings="", servers=None, link=None, **options):
+    def new_front(self, region=REGION, settings="", servers=None, link=None, http=True, **options):
         """Yields another Gateway, of one server. `options` are those of Cluster, such as tls."""
         with Gateway(self.nomad, region=region, **options) as cluster:
-            cluster.add_server(self.link_settings(servers, link) + settings)
+            cluster.add_server(self.link_settings(servers, link, http) + settings)
             yield cluster
 
 

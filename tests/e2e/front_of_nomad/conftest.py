@@ -12,8 +12,11 @@ from .users import new_user
 
 @pytest.fixture(scope="module")
 def front(request, nomad):
-    """A file's LINK is text for the gateway's `remote_region` block."""
-    with NomadFront(link=getattr(request.module, "LINK", "")) as started:
+    """A file's LINK is text for the gateway's `remote_region` block. With HTTP = False, the gateway
+    reaches only Nomad's RPC port.
+    """
+    link, http = getattr(request.module, "LINK", ""), getattr(request.module, "HTTP", True)
+    with NomadFront(link=link, http=http) as started:
         yield started
 
 

@@ -13,7 +13,7 @@ import uuid
 
 import pytest
 
-from harness import TIMEOUT, JsonExec, NomadAgent, job, task, unique, wait_until
+from harness import TIMEOUT, JsonExec, NomadAgent, job, nomad_flags, task, unique, wait_until
 from harness.execs import command, read_line, read_pids, script, wait_for_end
 from harness.native_exec import NativeExec, start_frame
 from harness.nomad_front import REGION
@@ -124,7 +124,7 @@ def test_without_acls_in_nomad_anyone_manages_sessions(nomad, new_cluster):
     real = new_cluster(region=REGION, kind=NomadAgent).start()
     alloc = real.run_job(job())
     own = new_cluster(region=REGION)
-    own.add_server(flags=["-nomad", real.server.rpc.address])
+    own.add_server(flags=nomad_flags(real.server))
     with JsonExec(own.api, alloc["ID"], ["cat"]) as caller:
         session = session_of(own, {"AccessorID": ""})["ID"]
         own.orch.output("session", "kill", session, token="anything")
@@ -316,7 +316,7 @@ def test_unjudged_session_goes_on_for_a_while_and_then_waits(nomad, new_cluster)
     real.add_node(servers=[first])
     alloc, own, patience = real.run_job(job()), new_cluster(region=REGION), 3
     own.add_server(f'server {{ max_staleness = "{patience}s" }}',
-                   flags=["-nomad", first.rpc.address])
+                   flags=nomad_flags(first))
     orch = own.orch.with_token(real.token(*EXEC_RIGHTS))
     wait_until(lambda: orch.run(*command(alloc, "true")).returncode == 0, "a follower to catch up")
     with orch.spawn(*script(alloc, CAT)) as process:

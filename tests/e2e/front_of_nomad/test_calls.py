@@ -1,4 +1,4 @@
-"""Reads, calls and execs through orch in front of a real Nomad cluster."""
+"""Reads, calls and execs through a gateway that reaches only Nomad's RPC port."""
 
 import concurrent.futures
 import os
@@ -10,6 +10,7 @@ from harness.execs import MIB, command, script
 from harness.native_exec import NativeExec, start_frame
 from harness.nomad_front import REGION
 
+HTTP = False
 IN_REGION = {"ORCH_REGION": REGION, "NOMAD_REGION": REGION}
 UNKNOWN_ID = "11111111-2222-3333-4444-555555555555"
 
@@ -85,9 +86,9 @@ def test_status_commands_work(cli, alloc):
     ("GET", "/v1/acl/token/self", "", 404, "ACL token not found"),
     ("GET", "/v1/job/absent", None, 404, "job not found"),
     ("GET", f"/v1/allocation/{UNKNOWN_ID}", None, 404, "alloc not found"),
-    ("DELETE", "/v1/job/absent", None, 501, "Nomad itself"),
-    ("GET", "/v1/acl/tokens", None, 501, "Nomad itself"),
-    ("GET", "/v1/deployments", None, 501, "Nomad itself")])
+    ("DELETE", "/v1/job/absent", None, 501, "http_servers"),
+    ("GET", "/v1/acl/tokens", None, 501, "http_servers"),
+    ("GET", "/v1/deployments", None, 501, "http_servers")])
 def test_refusal_names_its_cause(gateway, method, path, token, status, text):
     api = gateway.api if token is None else gateway.api.with_token(token)
     response = api.request(method, path)
@@ -191,7 +192,8 @@ def test_short_form_reaches_a_plain_nomad_and_reports_its_loss(nomad, new_cluste
     real = new_cluster(region=REGION, kind=NomadAgent).start()
     alloc = real.run_job(job(Meta={"orch_shim": "false"}))
     own = new_cluster(region=REGION)
-    own.add_server(flags=["-nomad", real.server.rpc.address])
+    own.add_server(f'remote_region "{REGION}" {{ http = false }}',
+                   flags=["-nomad", real.server.rpc.address])
     with JsonExec(own.api, alloc["ID"], ["cat"]) as caller:
         caller.write(b"plain")
         caller.expect(b"plain")

@@ -10,7 +10,8 @@ import signal
 
 import pytest
 
-from harness import TIMEOUT, Cli, Cluster, Etcd, NomadAgent, is_alive, job, unique, wait_until
+from harness import (TIMEOUT, Cli, Cluster, Etcd, NomadAgent, is_alive, job, nomad_flags, unique,
+                     wait_until)
 from harness.execs import MIB, read_pids, script, wait_for_end
 from harness.relay import Relay
 from harness.rpc import RpcLink
@@ -55,11 +56,15 @@ class Site:
             yield cluster
 
 
+def members_at(api):
+    return api.get("/v1/agent/members", gateways="true")["Members"]
+
+
 def wait_for_members(cluster):
     running = [server for server in cluster.servers if server.process]
     for server in running:
-        wait_until(lambda api=cluster.api_of(server): len(running) == len(
-            api.get("/v1/agent/members")["Members"]), "the gateways to know each other")
+        wait_until(lambda api=cluster.api_of(server): len(running) == len(members_at(api)),
+                   "the gateways to know each other")
 
 
 def shown_in(cast, wanted="o"):
@@ -158,10 +163,9 @@ def test_gateway_made_by_flag_takes_links_with_tls_and_reaches_nomad_without(sit
             addresses { http = "127.0.0.1" }
             remote_region "global" { tls = false }
         """
-        gateway = cluster.add_server(settings, flags=["-nomad", plain.server.rpc.address])
+        gateway = cluster.add_server(settings, flags=nomad_flags(plain.server))
         assert gateway.api.get("/v1/jobs") == []
-        assert [each["Addr"] for each in gateway.api.get("/v1/agent/members")["Members"]] == [
-            "127.0.0.2"]
+        assert [each["Addr"] for each in members_at(gateway.api)] == ["127.0.0.2"]
 
 
 @contextlib.contextmanager

@@ -2,7 +2,7 @@
 
 import pytest
 
-from harness import Cluster, NomadAgent, wait_until
+from harness import Cluster, NomadAgent, nomad_flags, wait_until
 from harness.nomad_front import REGION
 
 
@@ -16,7 +16,7 @@ def test_gateway_leaves_a_server_without_a_leader(nomad, new_cluster):
     real = new_cluster(region=REGION, kind=NomadAgent)
     leader = real.add_server(start=False)
     gateway = new_cluster(region=REGION).add_server(
-        flags=["-nomad", f"{lone.rpc.address},{leader.rpc.address}"], start=False).start()
+        flags=nomad_flags(lone, leader), start=False).start()
     wait_until(lambda: "no Nomad server with a leader" in health(gateway).text)
     assert health(gateway).status == 503
 

@@ -238,9 +238,10 @@ def test_a_routing_loop_is_cut(new_cluster):
 
 
 def test_a_gateway_starts_with_no_settings_file(tmp_path):
-    with contextlib.closing(Port()) as nomad_rpc, contextlib.closing(Port()) as http, \
-            Cli(ORCH).spawn("agent", "-nomad", nomad_rpc.address, "-region", "east", "-http-port",
-                            str(http.number), env={"HOME": str(tmp_path)}) as agent:
+    with contextlib.closing(Port()) as absent, contextlib.closing(Port()) as http, \
+            Cli(ORCH).spawn("agent", "-nomad", absent.address, "-nomad-http", absent.address,
+                            "-region", "east", "-http-port", str(http.number),
+                            env={"HOME": str(tmp_path)}) as agent:
         while "agent ready" not in (line := read_line(agent.stderr)):
             assert "ACLs are off" not in line
         assert f"http={http.address} rpc=127.0.0.1:" in line and not line.endswith(":4647")
