@@ -37,10 +37,22 @@ struct backend *backend_for(const struct server *server, const struct http_reque
     return backend_of(server, is_known ? named : server->config->region);
 }
 
-static bool stays_with_orch(const struct endpoint *row, const struct http_request *request) {
-    if (row && row->is_passed_unless)
+/* Only Nomad knows the way to a region that it is joined with, and that orch has no block for. */
+static bool is_for_unknown_region(const struct server *server, const struct http_request *request) {
+    AUTO_FREE char *named = NULL;
+    return query_has(request, "region", &named) && *named &&
+           !text_equal(named, server->config->region) && !region_named(server, named);
+}
+
+static bool stays_with_orch(const struct server *server, const struct endpoint *row,
+                            const struct http_request *request) {
+    if (!row)
+        return false;
+    if (row->is_passed_unless)
         return query_has(request, row->is_passed_unless, NULL);
-    return row && (row->is_stream || row->is_served_locally);
+    if (row->is_download || row->prefers_rpc)
+        return !is_for_unknown_region(server, request);
+    return row->is_stream || row->is_served_locally;
 }
 
 const struct endpoint *route_or_pass(const struct server *server,
@@ -49,7 +61,7 @@ const struct endpoint *route_or_pass(const struct server *server,
     struct backend *backend = backend_for(server, request);
     const struct endpoint *row =
         route_find(server, request->method, request->path, request->query, parameters, err);
-    if (!backend || !backend->ops->pass || stays_with_orch(row, request))
+    if (!backend || !backend->ops->pass || stays_with_orch(server, row, request))
         return row;
     AUTO_FREE char *path = url_clean_path(request->path);
     AUTO_FREE char *plainly = path ? url_escape_path(path) : NULL;
@@ -59,7 +71,7 @@ const struct endpoint *route_or_pass(const struct server *server,
     struct error ignored;
     const struct endpoint *plain_row =
         route_find(server, request->method, plainly, request->query, plain_parameters, &ignored);
-    if (stays_with_orch(plain_row, request)) {
+    if (stays_with_orch(server, plain_row, request)) {
         json_object_update(parameters, plain_parameters);
         return plain_row;
     }

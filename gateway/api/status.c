@@ -75,17 +75,19 @@ static json_t *has_node_link(struct call *call, struct error *err) {
 }
 
 static json_t *get_health(struct call *call, struct error *err) {
-    if (view_staleness_ms(call->server->view))
-        return refuse(err, ERR_UNAVAILABLE, "the store is unreachable");
-    if (disk_space_check(call->server->disk_space, err) < 0 ||
-        audit_check(call->server->audit, err) < 0)
+    struct server *server = call->server;
+    struct backend *backend = backend_of(server, server->config->region);
+    const char *fault = view_staleness_ms(server->view) ? "the store is unreachable"
+                        : !leader_lock(server->view)    ? "No cluster leader"
+                                                        : NULL;
+    /* Gateways lose their store all at once, and passing needs none. A load balancer that dropped
+     * them would cut everybody off from Nomad. */
+    if (fault && !(backend->ops->pass && backend->ops->can_pass(backend)))
+        return refuse(err, ERR_UNAVAILABLE, "%s", fault);
+    if (disk_space_check(server->disk_space, err) < 0 || audit_check(server->audit, err) < 0 ||
+        (backend->ops->check_health && backend->ops->check_health(backend, err) < 0))
         return NULL;
-    if (!leader_lock(call->server->view))
-        return refuse(err, ERR_UNAVAILABLE, "No cluster leader");
-    struct backend *backend = backend_of(call->server, call->server->config->region);
-    if (backend->ops->check_health && backend->ops->check_health(backend, err) < 0)
-        return NULL;
-    return json_pack("{s{sb ss}}", "server", "ok", true, "message", "ok");
+    return json_pack("{s{sb ss}}", "server", "ok", true, "message", fault ?: "ok");
 }
 
 const struct endpoint status_endpoints[] = {

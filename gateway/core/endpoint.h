@@ -102,6 +102,7 @@ struct endpoint {
     /* With `is_served_locally`: Nomad answers in its region, unless the query has this parameter.
      */
     const char *is_passed_unless;
+    bool prefers_rpc;    /* in a Nomad region, it is not passed to the HTTP API */
     uint64_t timeout_ms; /* how much longer than usual its answer may take */
     /* Optional: told of every refusal, at whatever step. */
     void (*on_refused)(const struct call *call, const struct error *err);

@@ -30,6 +30,11 @@ def _remove(directory):
     shutil.rmtree(directory)
 
 
+def is_healthy(server):
+    response = server.api.request("GET", "/v1/agent/health")
+    return response.status == 200 and response.json()["server"]["message"] == "ok"
+
+
 class Cluster:
     """A context manager that leaves no process or file behind.
 
@@ -86,7 +91,7 @@ class Cluster:
     def start_server(self, server):
         server.start()
         wait_until(lambda: server.api.request("GET", "/v1/status/leader").body.strip() != b'""'
-                   and server.api.request("GET", "/v1/agent/health").status == 200, "a leader")
+                   and is_healthy(server), "a leader")
         if not issubclass(self.kind, OrchAgent):  # an earlier node is refused, and waits long
             wait_until(lambda: "initialized keyring" in server.log(), "Nomad's keyring")
         return server
@@ -136,10 +141,14 @@ class Cluster:
         """
 
     def as_remote_region(self, servers=None, http=True):
-        """The settings with which another region's server reaches these, or all, of this one."""
+        """The settings with which another region's server reaches these, or all, of this one.
+        `http` may list addresses in place of Nomad's own. Stand-ins in `servers` have only RPC.
+        """
+        if http is True:
+            http = [] if servers else [server.http.address for server in self.servers]
         # Never the default, which is a port that the tests do not own.
-        http = ("" if self.kind is OrchAgent else "http = false" if servers or not http else
-                f"http_servers = {json.dumps([server.http.address for server in self.servers])}")
+        http = ("" if self.kind is OrchAgent else
+                f"http_servers = {json.dumps(http)}" if http else "http = false")
         return f"""
             remote_region "{self.region}" {{
               servers = {json.dumps([server.rpc.address for server in servers or self.servers])}

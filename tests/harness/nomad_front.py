@@ -75,7 +75,7 @@ class NomadFront:
     def link_settings(self, servers=None, link=None, http=True):
         """Those with which a server reaches Nomad, or these stand-ins for its servers."""
         certificate, key = self.nomad.authority.issue("client", REGION)
-        return self.nomad.as_remote_region(servers, http and self._http) + f"""
+        return self.nomad.as_remote_region(servers, self._http and http) + f"""
             remote_region "{REGION}" {{
               ca_file   = "{self.nomad.authority.ca_file}"
               cert_file = "{certificate}"

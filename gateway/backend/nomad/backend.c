@@ -39,8 +39,9 @@ static const char *find_loss(struct backend *backend, const struct session_info 
 }
 
 static int check_health(struct backend *backend, struct error *err) {
-    if (rpc_pool_is_ready(backend->server->pool, nomad_backend_of(backend)->servers))
-        return 0;
+    struct nomad_backend *nomad = nomad_backend_of(backend);
+    if (rpc_pool_is_ready(backend->server->pool, nomad->servers))
+        return http_pool_check(nomad->http, err);
     return error_set(err, ERR_UNAVAILABLE, "no Nomad server with a leader can be reached");
 }
 

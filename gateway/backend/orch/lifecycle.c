@@ -27,6 +27,7 @@ const struct endpoint lifecycle_endpoints[] = {
         .method = "ClientAllocations.Signal",
         .request = &task_request_type,
         .routes = {"PUT /v1/client/allocation/{AllocID}/signal"},
+        .prefers_rpc = true, /* which checks the name: Nomad sends SIGINT for "HUP" */
         .access = ACCESS_CAPABILITY,
         .needs = CAP_ALLOC_LIFECYCLE,
         .finds = FINDS_ALLOC,

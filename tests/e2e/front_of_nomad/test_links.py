@@ -22,7 +22,8 @@ def test_gateway_leaves_a_server_without_a_leader(nomad, new_cluster):
 
     real.start_server(leader)
     wait_until(lambda: health(gateway).status == 200)
-    assert gateway.api.get("/v1/status/leader") == leader.rpc.address
+    wait_until(lambda: leader.rpc.address in gateway.api.request(
+        "GET", "/v1/status/leader", stale="").text)
     assert gateway.api.get("/v1/jobs") == []
     leader.kill()
     wait_until(lambda: health(gateway).status == 503)

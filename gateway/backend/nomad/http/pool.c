@@ -11,6 +11,7 @@
 
 #define HTTP_PORT 4646
 #define PROBE_AGAIN_MS 1000
+#define SLOW_CALL_MS 2000
 #define OPEN_TIMEOUT_MS 5000
 #define IDLE_MS 60000
 #define PATIENCE_MS 30000
@@ -28,12 +29,20 @@ static const struct {
     [HTTP_USE_STREAM] = {38, "connections to Nomad for streams"},
 };
 
+/* Calls go to the servers that are best off. One with no leader still takes an operator's repairs.
+ */
+enum condition {
+    SERVER_DOWN,
+    SERVER_LEADERLESS,
+    SERVER_SOUND
+};
+
 struct nomad_server {
     struct http_pool *pool;
     struct address address;
     char *host;
     SSL_CTX *tls;
-    bool is_up;
+    enum condition condition;
     struct http_fetch *probe;
     uint64_t probed_at_ms; /* 0 before the first has ended */
     struct pooled_link *idle;
@@ -55,6 +64,7 @@ struct http_pool {
     struct quota quotas[HTTP_USE_COUNT], strangers[HTTP_USE_COUNT];
     struct http_claim *waiting;
     struct deferred serve;
+    enum condition best;
     bool was_up;
     struct error failure; /* the latest */
 };
@@ -67,69 +77,80 @@ static void serve_soon(struct http_pool *pool) {
 
 /* Servers. */
 
-static void set_up(struct nomad_server *server, const struct error *failure) {
+static void close_idle(void *ctx);
+
+static void set_condition(struct nomad_server *server, enum condition condition) {
     struct http_pool *pool = server->pool;
-    if (failure)
-        error_set(&pool->failure, ERR_UNAVAILABLE, "%s: %s", server->host, failure->message);
-    if (failure && (server->is_up || !server->probed_at_ms))
-        log_info("Nomad's HTTP API cannot be reached at %s", pool->failure.message);
-    server->is_up = !failure;
+    server->condition = condition;
     server->probed_at_ms = loop_now_ms();
-    pool->was_up |= server->is_up;
-    size_t up_count = 0;
+    pool->was_up |= condition != SERVER_DOWN;
+    pool->best = SERVER_DOWN;
     VEC_EACH (struct nomad_server, each, &pool->servers)
-        up_count += each->is_up;
+        pool->best = MAX(pool->best, each->condition);
+    int64_t used_count = 0;
+    VEC_EACH (struct nomad_server, each, &pool->servers)
+        used_count += each->condition == pool->best;
     for (enum http_use use = 0; use < HTTP_USE_COUNT; use++) {
         int64_t each = pool->config->http_max_conns * uses[use].percent / 100;
-        pool->quotas[use].capacity = MAX(each, 2) * (int64_t)MAX(up_count, 1);
+        pool->quotas[use].capacity = MAX(each, 2) * used_count;
         pool->strangers[use].capacity = MAX(pool->quotas[use].capacity / 2, 2);
     }
     serve_soon(pool);
 }
 
+static void set_down(struct nomad_server *server, const char *cause) {
+    struct http_pool *pool = server->pool;
+    error_set(&pool->failure, ERR_UNAVAILABLE, "%s: %s", server->host, cause);
+    if (server->condition != SERVER_DOWN || !server->probed_at_ms)
+        log_info("Nomad's HTTP API cannot be reached at %s", pool->failure.message);
+    while (server->idle)
+        close_idle(server->idle);
+    set_condition(server, SERVER_DOWN);
+}
+
 static void on_probed(void *ctx, const struct http_response *response,
                       const struct error *failure) {
     struct nomad_server *server = ctx;
-    struct error err;
     server->probe = NULL;
-    if (!failure && response->status == HTTP_STATUS_LOOP_DETECTED)
-        error_set(&err, ERR_FAILED, "that is orch's address");
-    else if (!failure)
-        error_set(&err, ERR_FAILED, "it answers with status %d", response->status);
-    bool is_nomad = !failure && (response->status == HTTP_STATUS_OK ||
-                                 response->status == HTTP_STATUS_TOO_MANY_REQUESTS);
-    if (response)
-        channel_close(response->upgraded);
-    set_up(server, is_nomad ? NULL : failure ? failure : &err);
+    if (failure) {
+        set_down(server, failure->message);
+        return;
+    }
+    channel_close(response->upgraded);
+    struct span body = response->body;
+    json_auto_t *leader = json_loadb((const char *)body.data, body.len, JSON_DECODE_ANY, NULL);
+    AUTO_FREE char *cause = xasprintf("it answers with status %d, not as Nomad", response->status);
+    if (response->status == HTTP_STATUS_TOO_MANY_REQUESTS)
+        set_condition(server, MAX(server->condition, SERVER_LEADERLESS));
+    else if (response->status == HTTP_STATUS_OK && json_is_string(leader))
+        set_condition(server, json_string_length(leader) ? SERVER_SOUND : SERVER_LEADERLESS);
+    else
+        set_down(server,
+                 response->status == HTTP_STATUS_LOOP_DETECTED ? "that is orch's address" : cause);
 }
 
 /* No caller's token goes to an address before it has answered as Nomad does. */
-static void probe(struct nomad_server *server) {
-    struct http_fetch_request request = {server->address,
-                                         server->tls,
-                                         server->pool->server_name,
-                                         "GET",
-                                         "/v1/regions",
-                                         .timeout_ms = OPEN_TIMEOUT_MS,
+static void probe(struct nomad_server *server, uint64_t pause_ms) {
+    if (server->probe || (server->probed_at_ms && loop_now_ms() - server->probed_at_ms < pause_ms))
+        return;
+    struct http_fetch_request request = {server->address,           server->tls,
+                                         server->pool->server_name, "GET",
+                                         "/v1/status/leader?stale", .timeout_ms = OPEN_TIMEOUT_MS,
                                          .body_limit = 64 * KIB};
     string_map_set(&request.headers, "Via", "1.1 " GATEWAY_VIA_NAME);
     server->probe = http_fetch(&request, on_probed, server);
     string_map_clear(&request.headers);
 }
 
-static bool probe_the_rest(struct http_pool *pool, uint64_t pause_ms) {
-    bool is_up = false;
-    VEC_EACH (struct nomad_server, server, &pool->servers) {
-        is_up |= server->is_up;
-        if (!server->is_up && !server->probe &&
-            (!server->probed_at_ms || loop_now_ms() - server->probed_at_ms >= pause_ms))
-            probe(server);
-    }
-    return is_up;
+static void probe_the_rest(struct http_pool *pool, uint64_t pause_ms) {
+    VEC_EACH (struct nomad_server, server, &pool->servers)
+        if (server->condition != SERVER_SOUND)
+            probe(server, pause_ms);
 }
 
 bool http_pool_is_up(struct http_pool *pool) {
-    return probe_the_rest(pool, PROBE_AGAIN_MS);
+    probe_the_rest(pool, PROBE_AGAIN_MS);
+    return pool->best != SERVER_DOWN;
 }
 
 /* Links. */
@@ -172,9 +193,16 @@ static void give_back(struct http_claim *claim, bool is_reusable) {
     timer_start_roughly(&link->timeout, IDLE_MS, close_idle, link);
 }
 
+/* A server that hangs, or has lost its leader, still takes connections. */
+static void on_slow_call(void *ctx) {
+    probe(((struct pooled_link *)ctx)->server, PROBE_AGAIN_MS);
+}
+
 static void hand_over(void *ctx) {
     struct pooled_link *link = ctx;
     timer_stop(&link->timeout);
+    if (link->claim->use == HTTP_USE_BRIEF)
+        timer_start(&link->timeout, SLOW_CALL_MS, on_slow_call, link);
     timer_stop(&link->claim->patience);
     link->claim->done(link->claim->ctx, link->channel, NULL);
 }
@@ -182,7 +210,7 @@ static void hand_over(void *ctx) {
 static void on_dial_failed(void *ctx, const struct error *err) {
     struct pooled_link *link = ctx;
     struct http_claim *claim = link->claim;
-    set_up(link->server, err ?: &(struct error){ERR_UNAVAILABLE, "the connection was closed"});
+    set_down(link->server, err ? err->message : "the connection was closed");
     give_back(claim, false);
     DL_PREPEND(claim->pool->waiting, claim);
 }
@@ -265,6 +293,13 @@ static void explain_absence(const struct http_pool *pool, struct error *err) {
                   pool->failure.message, config->name);
 }
 
+int http_pool_check(struct http_pool *pool, struct error *err) {
+    if (http_pool_is_up(pool) || !pool->config->http_servers.count)
+        return 0;
+    explain_absence(pool, err);
+    return -1;
+}
+
 /* A claim's callback releases no other claim. */
 static void serve_waiting(void *ctx) {
     struct http_pool *pool = ctx;
@@ -275,7 +310,8 @@ static void serve_waiting(void *ctx) {
         next = claim->next;
         VEC_EACH (struct nomad_server, server, &pool->servers) {
             is_probing |= server->probe != NULL;
-            if (server->is_up && (!least_busy || server->busy_count < least_busy->busy_count))
+            if (server->condition != SERVER_DOWN && server->condition == pool->best &&
+                (!least_busy || server->busy_count < least_busy->busy_count))
                 least_busy = server;
         }
         if (least_busy && check_room(claim, &err) == 0) {
@@ -340,6 +376,7 @@ struct http_pool *http_pool_new(const struct remote_region *config,
                                 const struct rpc_destination *servers) {
     struct http_pool *pool = NEW(struct http_pool);
     pool->config = config;
+    error_set(&pool->failure, ERR_UNAVAILABLE, "no answer yet");
     pool->server_name = *config->tls_server_name ? xstrdup(config->tls_server_name)
                                                  : xasprintf("server.%s.nomad", config->name);
     for (enum http_use use = 0; use < HTTP_USE_COUNT; use++)

@@ -43,6 +43,8 @@ struct http_pool *http_pool_new(const struct remote_region *config,
 void http_pool_free(struct http_pool *pool);
 /* Whether a server is known to answer. Looks again at those that are not, in the background. */
 bool http_pool_is_up(struct http_pool *pool);
+/* Fails if http_servers is set, and none of them is up. */
+MUST_USE int http_pool_check(struct http_pool *pool, struct error *err);
 
 /* Calls `done` once and later, unless the claim is released before. Only a brief one waits
  * for room; the others get ERR_FULL. */

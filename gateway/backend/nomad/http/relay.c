@@ -56,6 +56,7 @@ static void leave_link(struct relay *relay) {
 static void stop_resting(struct relay *relay) {
     relay->nomad->resting_count -= relay->is_resting;
     relay->is_resting = false;
+    timer_stop(&relay->timer);
 }
 
 static void relay_free(void *ctx) {
@@ -124,6 +125,20 @@ static void ask_again(struct relay *relay) {
     timer_start(&relay->timer, MIN(pause_ms, time_left_ms(relay)), ask, relay);
 }
 
+/* What one query has seen need not wait for the next look of those that ask the same. */
+static void share_news(const struct relay *relay) {
+    int64_t index;
+    if (relay->use != HTTP_USE_BLOCKING || !relay->nomad->resting_count ||
+        !text_to_int(http_header(&relay->reply.headers, "x-nomad-index"), 0, INT64_MAX, &index) ||
+        index <= relay->index)
+        return;
+    for (struct relay *other = relay->nomad->relays; other; other = other->next) {
+        if (other->is_resting && text_equal(other->call->passed->path, relay->call->passed->path) &&
+            text_equal(other->request->query, relay->request->query))
+            ask(other);
+    }
+}
+
 static void on_part_sent(void *ctx) {
     channel_pause(((struct relay *)ctx)->link, false);
 }
@@ -138,7 +153,7 @@ static void send_last_part(struct relay *relay, bool is_only_part) {
         body = buf_span(&rewritten);
     }
     answer_call(relay, (struct answer){.passed_status = (int)status});
-    if (is_only_part)
+    if (is_only_part && !relay->reply.answers_head_request) /* whose length is not that of `body` */
         http_respond(request, (int)status, relay->content_type, body);
     else
         http_respond_part(request, (int)status, relay->content_type, body, NULL);
@@ -159,8 +174,10 @@ static void take_reply(struct relay *relay) {
     if (passed_needs_rewrite(passed, status) && !reply->complete)
         return;
     timer_stop(&relay->timer);
-    if (is_first_part)
+    if (is_first_part) {
         relay->content_type = passed_reply_headers(passed, &reply->headers);
+        share_news(relay);
+    }
     if (reply->complete) {
         send_last_part(relay, is_first_part);
     } else if (is_first_part || reply->body.len) {

@@ -95,8 +95,13 @@ const char *passed_reply_headers(const struct passed_request *passed,
             !matches_any(nomads->pairs[i].key, replaced))
             string_map_set(headers, nomads->pairs[i].key, nomads->pairs[i].value);
     const char *type = http_header(nomads, "content-type");
-    if (text_after(passed->path, "/ui/"))
+    if (text_after(passed->path, "/ui/")) {
+        /* Nomad's pages ask a node first, and a blank address makes that the host "v1". */
+        const char *own = http_header(nomads, "content-security-policy");
+        AUTO_FREE char *both = xasprintf("%s%sconnect-src 'self'", own, *own ? ", " : "");
+        string_map_set(headers, "content-security-policy", both);
         return type;
+    }
     /* A task chooses what its files hold, and they come from the origin of pages that hold tokens.
      */
     string_map_set(headers, "content-security-policy", "sandbox; default-src 'none'");
