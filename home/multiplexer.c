@@ -290,8 +290,7 @@ static int check_share(const struct multiplexer *self, const struct quota *quota
                        struct error *err) {
     if (quota_check(quota, self->account, amount, err) == 0)
         return 0;
-    return error_set(err, ERR_FULL,
-                     "refused a connection: this caller has its share of %s",
+    return error_set(err, ERR_FULL, "refused a connection: this caller has its share of %s",
                      quota->resource);
 }
 

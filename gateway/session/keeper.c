@@ -173,7 +173,8 @@ void managed_lose(struct managed_session *session, const struct error *why) {
     final.code = ERR_GONE;
     text_replace(&session->info->cause, why->message);
     if (session->state == MANAGED_CONNECTED)
-        frame_stream_send(session->journal, &(struct frame){FRAME_HANGUP, .data = span_of_text(why->message)});
+        frame_stream_send(session->journal,
+                          &(struct frame){FRAME_HANGUP, .data = span_of_text(why->message)});
     managed_finish(session, SESSION_LOST, "end");
     attachments_cut(session, &final);
     leave_home(session);

@@ -71,7 +71,8 @@ void managed_terminate(struct managed_session *session, const struct error *why)
 /* Notes its end, with an audit line of that name. A lost session's line follows the write to the
  * store, because several servers may give it up at once. */
 void managed_finish(struct managed_session *session, enum session_state state, const char *event);
-/* Gives up on a shim. One that is not reached ends its command when it has had no keeper for long. */
+/* Gives up on a shim. One that is not reached ends its command when it has had no keeper for long.
+ */
 void managed_lose(struct managed_session *session, const struct error *why);
 /* Acknowledges what is safe, and closes the session once all is done; not before this returns. */
 void managed_settle(struct managed_session *session);

@@ -32,7 +32,8 @@ void witness_note_state(struct witness *witness, enum session_state state);
 void witness_owner_came(struct witness *witness, const struct participant *owner);
 /* For an owner who is not the first to come. */
 void witness_expect_replay(struct witness *witness);
-/* Whether the shim has shown the owner more under offsets that had passed than a replay explains. */
+/* Whether the shim has shown the owner more under offsets that had passed than a replay explains.
+ */
 bool witness_is_deceived(const struct witness *witness);
 void witness_owner_left(struct witness *witness);
 /* Any frame between the shim and a caller. Of guests, only what they type is witnessed. */

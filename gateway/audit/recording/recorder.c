@@ -202,8 +202,8 @@ struct recordings_usage recordings_usage(const struct recordings *recordings) {
 
 bool session_has_recording(const struct session_info *info) {
     /* A shim's counts prove nothing. */
-    bool has_run = info->has_shim || info->exit_code != NO_EXIT_CODE || info->bytes_in || info->bytes_out ||
-                   info->state == SESSION_LOST;
+    bool has_run = info->has_shim || info->exit_code != NO_EXIT_CODE || info->bytes_in ||
+                   info->bytes_out || info->state == SESSION_LOST;
     return info->records_output && has_run && !text_after(info->recording_error, NOTHING_RECORDED);
 }
 

@@ -106,8 +106,8 @@ int nomad_prepare_start(struct call *call, const struct session_start *start, st
     return 0;
 }
 
-/* Any gateway reaches any task, and takes over a shim whose keeper is gone. A killed gateway's record
- * outlasts its restart and leads to its successor, which would pass a call on to itself. */
+/* Any gateway reaches any task, and takes over a shim whose keeper is gone. A killed gateway's
+ * record outlasts its restart and leads to its successor, which would pass a call on to itself. */
 bool nomad_locate(struct call *call) {
     struct server *server = call->server;
     if (!*call->target->session_id || keeper_find(server->keeper, call->target->session_id))
