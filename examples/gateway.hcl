@@ -1,6 +1,6 @@
 # A gateway to a Nomad cluster whose region is "global". Nomad judges the tokens.
 
-data_dir = "/var/lib/orch"
+data_dir = "/var/lib/orch-gateway"
 
 server {
   enabled = true
@@ -17,6 +17,7 @@ tls {
   key_file  = "/etc/orch/gateway-key.pem"
 }
 
+# Requests are passed to the same hosts on port 4646, unless http_servers names others.
 remote_region "global" {
   kind      = "nomad"
   servers   = ["nomad1.example:4647", "nomad2.example:4647"]

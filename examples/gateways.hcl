@@ -1,7 +1,7 @@
 # One of several gateways to a Nomad cluster whose region is "global". Those that share an etcd are
 # one service. Nomad judges the tokens.
 
-data_dir = "/var/lib/orch"
+data_dir = "/var/lib/orch-gateway"
 
 server {
   enabled = true
@@ -29,7 +29,8 @@ tls {
   key_file  = "/etc/orch/gateways/global-server-nomad-key.pem"
 }
 
-# The link to Nomad, with a client certificate of Nomad's CA.
+# The link to Nomad, with a client certificate of Nomad's CA. Requests are passed to the same hosts
+# on port 4646, unless http_servers names others.
 remote_region "global" {
   kind      = "nomad"
   servers   = ["nomad1.example:4647", "nomad2.example:4647"]

@@ -71,7 +71,7 @@ Description: shell or pipe inside any running task, through one address
  orch is a remote-exec gateway that speaks Nomad's protocols. One program is
  the server, the node and the command line.
  .
- The service is installed but not started.
+ The services are installed but not started.
 END
 
 mkdir -p "$output"

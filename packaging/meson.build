@@ -1,10 +1,13 @@
 datadir = get_option('datadir')
 
-configure_file(
-  input: 'orch.service.in',
-  output: 'orch.service',
-  configuration: {'bindir': get_option('prefix') / get_option('bindir')},
-  install_dir: 'lib/systemd/system')
+foreach unit : ['orch.service', 'orch-gateway.service']
+  configure_file(
+    input: unit + '.in',
+    output: unit,
+    configuration: {'bindir': get_option('prefix') / get_option('bindir')},
+    install_dir: 'lib/systemd/system')
+endforeach
+install_data('orch.sysusers', rename: 'orch.conf', install_dir: 'lib/sysusers.d')
 install_data('orch.bash', rename: 'orch', install_dir: datadir / 'bash-completion/completions')
 # Debian's zsh looks in a different folder for each prefix.
 zsh_folder = get_option('prefix') == '/usr' ? 'vendor-completions' : 'site-functions'

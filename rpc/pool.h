@@ -20,7 +20,7 @@ struct rpc_destination {
 
     /* For the back end of a Nomad region; the pool reads neither. */
     enum shim_policy shim;
-    char *token; /* the gateway's own, or NULL. A reload replaces it, so copy it to keep it */
+    char *token; /* the gateway's own, or NULL. It follows a file, so copy it to keep it */
 };
 
 /* Gets an open peer, valid until the callback returns, or an ERR_UNAVAILABLE. */

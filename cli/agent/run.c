@@ -6,7 +6,6 @@
 #include "auth/role.h"
 #include "base/text.h"
 #include "gateway/audit/log.h"
-#include "gateway/cluster/regions.h"
 #include "gateway/server.h"
 #include "node/agent.h"
 
@@ -92,8 +91,6 @@ static void reload(struct agent *agent) {
         log_error("SIGHUP keeps the old certificates: %s", err.message);
     else if (count)
         log_info("SIGHUP has reloaded the certificates");
-    if (agent->server)
-        regions_reload_tokens(agent->server);
     if (agent->server && agent->server->audit) {
         audit_reopen(agent->server->audit);
         log_info("SIGHUP reopens the audit log: restart the agent to apply new settings");

@@ -6,4 +6,5 @@ gateway_sources += files(
   'node_links.c',
   'regions.c',
   'store_partition.c',
+  'token_file.c',
 )

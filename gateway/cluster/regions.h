@@ -7,8 +7,6 @@
 /* Loads their certificates and tokens, and makes `server->pool`. */
 MUST_USE int regions_open(struct server *server, struct error *err);
 void regions_close(struct server *server);
-/* Reads each token_file again, and logs the outcome. A file that is unusable changes nothing. */
-void regions_reload_tokens(struct server *server);
 
 /* NULL for an unknown region, and for the server's own unless that is a Nomad cluster. */
 const struct rpc_destination *region_named(const struct server *server, const char *name);

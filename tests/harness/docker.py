@@ -109,7 +109,9 @@ class Docker:
             connection.sock = socket.socket(socket.AF_UNIX)
             connection.sock.settimeout(TIMEOUT)
             connection.sock.connect(str(self.socket))
-            connection.request(method, f"{path}?{urllib.parse.urlencode(query)}", body)
+            headers = {"Content-Type": "application/json"} if isinstance(body, dict) else {}
+            connection.request(method, f"{path}?{urllib.parse.urlencode(query)}",
+                               json.dumps(body) if headers else body, headers)
             reply = connection.getresponse()
             text = reply.read()
         assert reply.status < 300, f"{method} {path}: {reply.status} {text}"

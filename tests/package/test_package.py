@@ -5,6 +5,7 @@ import gzip
 import os
 import platform
 import re
+import shutil
 import signal
 import subprocess
 from pathlib import Path
@@ -157,16 +158,29 @@ def test_no_file_tells_where_it_was_built(root):
         assert [trace for trace in traces if trace.encode() in content] == [], path
 
 
-def test_systemd_accepts_the_unit_and_nothing_enables_it(root, program, tmp_path):
-    unit = (root / "usr/lib/systemd/system/orch.service").read_text()
-    assert {"KillMode=process", "Delegate=yes",
-            "ExecStart=/usr/bin/orch agent -config /etc/orch.d"} <= set(unit.splitlines())
-    (tmp_path / "orch.service").write_text(unit.replace("/usr/bin/orch", str(program)))
+@pytest.mark.parametrize("name, lines", [
+    ("orch.service", {"KillMode=process", "Delegate=yes",
+                      "ExecStart=/usr/bin/orch agent -config /etc/orch.d"}),
+    ("orch-gateway.service", {"User=orch", "CapabilityBoundingSet=",
+                              "ExecStart=/usr/bin/orch agent -config /etc/orch/gateway.hcl"})])
+def test_systemd_accepts_the_unit_and_nothing_enables_it(root, program, tmp_path, name, lines):
+    unit = (root / "usr/lib/systemd/system" / name).read_text()
+    assert lines <= set(unit.splitlines())
+    (tmp_path / name).write_text(unit.replace("/usr/bin/orch", str(program)))
     assert output("systemd-analyze", "verify", "--man=no", "--recursive-errors=no",
-                  tmp_path / "orch.service") == ""
+                  tmp_path / name) == ""
     assert not list(root.rglob("*.wants"))
     assert not re.search(r"(?m)^[^#]* (enable|start|restart) ",
                          (root / "DEBIAN/postinst").read_text())
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="needs root")
+def test_installing_makes_the_gateways_user(root, tmp_path):
+    shutil.copytree(root / "usr/lib/sysusers.d", tmp_path / "usr/lib/sysusers.d")
+    (tmp_path / "etc").mkdir()
+    subprocess.run([root / "DEBIAN/postinst", "configure"], check=True,
+                   env=environment({"DPKG_ROOT": str(tmp_path)}))
+    assert re.match(r"orch:x:[1-9].*nologin", (tmp_path / "etc/passwd").read_text())
 
 
 def read_man_page(root, page):

@@ -355,11 +355,37 @@ def test_without_a_shim_the_record_and_a_kill_say_what_is_not_guaranteed(site):
         assert "may run on" in orch.run("session", "kill", "-json", session.id).stderr
 
 
-def test_token_file_is_read_again_on_sighup_and_never_quoted(site):
+def test_token_file_is_read_again_when_it_changes_and_never_quoted(site):
     with site.gateways(1, has_token=True) as cluster:
-        gateway, token = cluster.server, site.new_token()
-        for text, outcome in (f"Secret ID = {token}", "keeps the old"), (token, "has reloaded the"):
-            (cluster.directory / "token").write_text(text)
-            gateway.process.send_signal(signal.SIGHUP)
-            wait_until(lambda: f"SIGHUP {outcome} token" in gateway.log(), "the reload")
+        path, staged, target = (cluster.directory / name for name in ("token", "new", "target"))
+
+        def rename(token):
+            staged.write_text(token)
+            staged.replace(path)
+
+        def swap_link(token):
+            target.write_text(token)
+            staged.symlink_to(target)
+            staged.replace(path)
+
+        for count, change in enumerate([path.write_text, rename, swap_link], 1):
+            change(token := site.new_token())
+            wait_until(lambda: cluster.server.log().count("holds a new token") == count, "a read")
+        rename(f"Secret ID = {token}")
+        wait_until(lambda: "Secret ID and nothing else" in cluster.server.log(), "the complaint")
         check_no_trace(token, site, cluster)
+
+
+@pytest.mark.full
+def test_the_last_good_token_in_token_file_takes_a_session_over(site):
+    with site.gateways(has_token=True) as cluster:
+        path, heir = cluster.directory / "token", cluster.servers[1]
+        old = site.nomad.api.with_token(path.read_text("utf-8-sig").strip())
+        site.nomad.api.delete(f"/v1/acl/token/{old.get('/v1/acl/token/self')['AccessorID']}")
+        path.write_text(site.new_token())
+        wait_until(lambda: "holds a new token" in heir.log(), "a read")
+        path.unlink()
+        wait_until(lambda: "the old token stays" in heir.log(), "the complaint")
+        session, pids = orphan_session(site, cluster)
+        cluster.orch_at(heir).output("session", "kill", session["ID"])
+        wait_for_end(*pids)
