@@ -23,7 +23,8 @@ static int add_region(struct server *server, const struct remote_region *remote,
         (struct rpc_destination){remote->name,     &remote->servers,        tls,
                                  remote->is_nomad, remote->tls_server_name, .shim = remote->shim};
     tree_put(&server->regions, remote->name, destination);
-    if (*remote->token_file && !(region->token_file = token_file_follow(remote->token_file, &destination->token, err)))
+    if (*remote->token_file &&
+        !(region->token_file = token_file_follow(remote->token_file, &destination->token, err)))
         return error_wrap(err, "remote_region \"%s\"", remote->name);
     return 0;
 }

@@ -35,7 +35,8 @@ static char *read_token(const char *path, struct error *err) {
         end++;
     if (end != start && end + strspn(end, SPACE) == file_end)
         return xstrndup(start, (size_t)(end - start));
-    error_set(err, ERR_INVALID, "%s must hold a token's Secret ID and nothing else, in UTF-8", path);
+    error_set(err, ERR_INVALID, "%s must hold a token's Secret ID and nothing else, in UTF-8",
+              path);
     return NULL;
 }
 

@@ -91,7 +91,8 @@ def test_the_callers_command_is_ignored(shop):
 @pytest.mark.parametrize("field", [{"Env": {"PATH": "/tmp"}}, {"Workdir": "/"}, {"User": "nobody"}])
 def test_the_caller_cannot_change_how_an_action_runs(shop, field):
     with NativeExec(shop.cluster.api) as caller:
-        caller.send(start_frame({"ID": shop.allocs["front"]}, JobID=shop.id, Action="greet", **field))
+        alloc = {"ID": shop.allocs["front"]}
+        caller.send(start_frame(alloc, JobID=shop.id, Action="greet", **field))
         caller.until(lambda: caller.error)
         assert "runs as its job has it" in str(caller.error)
 
@@ -107,7 +108,8 @@ def test_what_does_not_fit_together_is_refused(shop):
             (["-alloc", front, "-job", "a/b"], "greet", "job a/b does not have allocation"),
             (["-job", ""], "greet", "give -job")]:
         result = shop.action(*flags, name=name)
-        assert (result.returncode, result.stdout) == (255, "") and complaint in result.stderr, result
+        assert (result.returncode, result.stdout) == (255, "")
+        assert complaint in result.stderr
     with JsonExec(shop.cluster.api, None, ["id"], path=f"/v1/job/{shop.id}/action",
                   allocID=front) as caller:
         assert caller.wait() is None and "missing action" in caller.close_reason
