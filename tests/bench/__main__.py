@@ -19,7 +19,7 @@ DRIVERS = {driver.name: driver for driver in (RAW_EXEC, EXEC, DOCKER)}
 SIZES = [
     ("rounds", 5, "turns that each system gets"),
     ("execs", 20, "runs of `true` in a round"),
-    ("keys", 1000, "keystrokes in a round"),
+    ("keys", 1000, "keystrokes, or API reads, in a round"),
     ("mib", 128, "MiB sent each way in a round"),
     ("terminals", 100, "terminals open at once"),
 ]

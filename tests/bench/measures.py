@@ -3,6 +3,7 @@
 import argparse
 import contextlib
 import dataclasses
+import http.client
 import os
 import statistics
 import subprocess
@@ -78,6 +79,22 @@ def first_true(system, options):
     """In a task that no exec has entered yet."""
     untouched = dataclasses.replace(system, alloc=system.run_new_task())
     return run_true(untouched, argparse.Namespace(execs=1))
+
+
+def api_read(system, options):
+    """On a connection that is kept. No audit line is written for it."""
+    def once():
+        start = time.perf_counter()
+        connection.request("GET", f"/v1/job/{system.alloc['JobID']}/versions",
+                           headers={"X-Nomad-Token": api.token})
+        response = connection.getresponse()
+        assert response.read() and response.status == 200
+        return (time.perf_counter() - start) * 1e6
+
+    api = system.clusters[0].api
+    with contextlib.closing(http.client.HTTPConnection("127.0.0.1", api.port)) as connection:
+        connection.sock = api.connect()
+        return [once() for _ in range(options.keys)]
 
 
 def keystroke(system, options):
@@ -211,7 +228,12 @@ BASICS = [
     Measure(download, speed("download")),
     Measure(upload, speed("upload")),
 ]
-FRONT_MEASURES = [*BASICS, Measure(first_true, (Row("first `true` in a task", "ms"),))]
+FRONT_MEASURES = [
+    *BASICS,
+    Measure(first_true, (Row("first `true` in a task", "ms"),)),
+    Measure(api_read, (Row("API read, median", "µs"), Row("API read, p99", "µs", p99)),
+            ORCH_AND_NOMAD),
+]
 # Memory at rest comes first and only once, before any load has grown the heaps.
 MEASURES = [
     Measure(memory_at_rest, (Row("memory at rest", "MiB"),), ORCH_AND_NOMAD, repeats=False),

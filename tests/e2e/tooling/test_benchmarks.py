@@ -27,6 +27,7 @@ def test_the_speed_benchmark_runs():
 def test_the_benchmark_in_front_of_nomad_runs():
     figures = figures_of("bench", "nomad --rounds 1 --execs 1 --keys 9 --mib 8")
     assert float(figures["first `true` in a task (ms)"]) > 0
+    assert float(figures["API read, median (µs)"]) > 0
 
 
 @pytest.mark.full

@@ -121,7 +121,8 @@ static void ask_again(struct relay *relay) {
         return;
     }
     relay->is_resting = true;
-    uint64_t pause_ms = MAX(LOOK_AGAIN_MS, ++relay->nomad->resting_count * LOOK_SPACING_MS);
+    relay->nomad->resting_count++;
+    uint64_t pause_ms = MAX(LOOK_AGAIN_MS, relay->nomad->resting_count * LOOK_SPACING_MS);
     timer_start(&relay->timer, MIN(pause_ms, time_left_ms(relay)), ask, relay);
 }
 
