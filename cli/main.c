@@ -18,6 +18,7 @@ static const struct command *const commands[] = {
     &alloc_port_forward_command,
     &alloc_cp_command,
     &alloc_logs_command,
+    &alloc_fs_command,
     &alloc_status_command,
     &alloc_checks_command,
     &alloc_signal_command,

@@ -3,6 +3,7 @@ model_sources = files(
   'check.c',
   'evaluation.c',
   'exec/exec.c',
+  'exec/file_query.c',
   'exec/log_query.c',
   'exec/session.c',
   'exec/plain_command.c',

@@ -107,8 +107,8 @@ static void on_runner_closed(void *ctx) {
 static void on_relay_stopped(void *ctx) {
     struct stopping *stopping = ctx;
     struct node_agent *agent = stopping->agent;
-    log_readers_abort(&agent->context,
-                      &(struct error){ERR_FAILED, "the node's agent is shutting down"});
+    readers_abort(&agent->context,
+                  &(struct error){ERR_FAILED, "the node's agent is shutting down"});
     checks_free(agent->context.checks);
     on_lost(agent);
     uplink_stop(agent->uplink);

@@ -37,9 +37,10 @@ void log_feed_init(struct log_feed *feed, struct frame_stream *frames, callback_
 }
 
 static void start(struct log_feed *feed) {
-    json_auto_t *nothing = json_object();
+    json_auto_t *fields =
+        feed->source.is_plain ? json_pack("{sb}", "PlainText", true) : json_object();
     if (!feed->has_started)
-        frame_stream_send_fields(feed->frames, FRAME_STARTED, nothing);
+        frame_stream_send_fields(feed->frames, FRAME_STARTED, fields);
     feed->has_started = true;
 }
 
@@ -48,15 +49,29 @@ static void send_counted(struct log_feed *feed, struct frame frame) {
     frame_stream_send(feed->frames, &frame);
 }
 
+static json_t *describe_place(const struct log_feed *feed, const char *file, int64_t offset) {
+    json_t *place = json_pack("{sI}", "Offset", (json_int_t)offset);
+    json_set_text(place, "File", file);
+    if (feed->source.file_number)
+        json_object_set_new(place, "FileNumber", json_integer(*feed->source.file_number));
+    if (feed->source.end)
+        json_object_set_new(place, "End", json_integer(*feed->source.end));
+    return place;
+}
+
+void log_feed_tell(struct log_feed *feed, const char *file, int64_t offset, const char *event) {
+    json_auto_t *place = describe_place(feed, file, offset);
+    json_set_text(place, "FileEvent", event);
+    start(feed);
+    frame_stream_send_fields(feed->frames, FRAME_NOTICE, place);
+}
+
 void log_feed_send(struct log_feed *feed, const char *file, int64_t offset, struct span data) {
-    bool is_first_place = feed->file_number && !feed->has_started;
+    bool is_first_place = feed->source.file_number && !feed->has_started;
     start(feed);
     if (!data.len && !is_first_place)
         return;
-    json_auto_t *place = json_pack("{sI}", "Offset", (json_int_t)offset);
-    json_set_text(place, "File", file);
-    if (feed->file_number)
-        json_object_set_new(place, "FileNumber", json_integer(*feed->file_number));
+    json_auto_t *place = describe_place(feed, file, offset);
     frame_stream_send_fields(feed->frames, FRAME_NOTICE, place);
     while (data.len)
         send_counted(feed, (struct frame){FRAME_DATA, .stream = STREAM_STDOUT,

@@ -11,6 +11,7 @@
 #include "cli/core/commands.h"
 #include "cli/core/output.h"
 #include "cli/cp/progress.h"
+#include "cli/cp/remains.h"
 #include "cli/exec/caller.h"
 #include "copy/copy.h"
 #include "model/exec/exec.h"
@@ -28,7 +29,7 @@ struct transfer {
     struct signal_watch signals[ARRAY_SIZE(watched_signals)];
     struct buf error_line; /* the unfinished line of the task's standard error */
     int pipe;
-    bool is_upload, input_ended, has_printed_error, finished;
+    bool is_upload, has_started, input_ended, has_printed_error, finished;
     int status, signal;
     struct error *err;
 };
@@ -129,6 +130,7 @@ static size_t on_output(void *ctx, const struct frame *frame) {
 }
 
 static void on_started(void *ctx, const json_t *fields) {
+    ((struct transfer *)ctx)->has_started = true;
     send_archive(ctx);
 }
 
@@ -173,7 +175,7 @@ static int conclude(const struct transfer *transfer, enum worker_outcome outcome
 
 /* Finishes the worker. Returns the status to exit with, or -1. */
 static int transfer_run(const struct api *api, const json_t *start, bool is_upload,
-                        struct worker *worker, struct error *err) {
+                        struct worker *worker, bool *has_started, struct error *err) {
     static const struct caller_events events = {send_archive, on_started, on_output, on_finished,
                                                 .on_notice = on_notice};
     struct transfer transfer = {.pipe = worker->pipe, .is_upload = is_upload, .err = err};
@@ -191,6 +193,7 @@ static int transfer_run(const struct api *api, const json_t *start, bool is_uplo
     enum worker_outcome outcome = worker_finish(worker, transfer.status == 0);
     print_error_line(&transfer);
     progress_erase();
+    *has_started = transfer.has_started;
     return conclude(&transfer, outcome);
 }
 
@@ -234,16 +237,24 @@ static int run(const struct api *api, const struct invocation *invocation, struc
     AUTO_FREE char *top_name = is_upload ? NULL : copy_top_name(spec->target);
     if (worker_start(&worker, local, top_name, err) < 0)
         return -1;
-    return transfer_run(api, start, is_upload, &worker, err);
+    bool has_started;
+    int status = transfer_run(api, start, is_upload, &worker, &has_started, err);
+    /* Asked only after a refusal, so that a copy from a running task needs no right to read jobs.
+     */
+    bool is_refused = status < 0 && !has_started && err->code < ERR_FULL;
+    if (is_upload || !is_refused)
+        return status;
+    return copy_remains(api, invocation, owner, spec->target, local, err);
 }
 
 const struct command alloc_cp_command = {
     .name = "alloc cp",
     .arguments = "SOURCE ALLOC:PATH | ALLOC:PATH DESTINATION",
-    .summary = "Copy a file or a tree into or out of a running task.",
+    .summary = "Copy a file or a tree into or out of a task.",
     .details = "Paths mean what they do to cp -r; in the task they start at its directory. Modes,\n"
                "times and links are kept, and a file appears whole or not at all. It takes the\n"
-               "rights of alloc exec.\n"
+               "rights of alloc exec. From a task that has ended, a download takes read-job and\n"
+               "read-fs, and reaches what alloc fs shows.\n"
                "\n"
                "  orch alloc cp app.conf 8f3c:local/\n"
                "  orch alloc cp -job web:local/reports .",

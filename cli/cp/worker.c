@@ -61,9 +61,11 @@ static enum worker_outcome work(int fd, int success_event, const char *path, con
 }
 
 int worker_start(struct worker *worker, const char *path, const char *top_name, struct error *err) {
+    static bool is_loaded;
     int ends[2];
-    if (copy_load(err) < 0)
+    if (!is_loaded && copy_load(err) < 0)
         return -1;
+    is_loaded = true;
     worker->success_event = eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC);
     if (worker->success_event < 0 || pipe2(ends, O_CLOEXEC) < 0) {
         error_errno(err, "make a pipe");

@@ -14,6 +14,7 @@ enum kind {
     BOOLEAN,
     SWITCH, /* a boolean that is true without a value */
     NUMBER,
+    INTEGER, /* a number that may be negative */
     DURATION,
     JSON
 };
@@ -58,6 +59,8 @@ static const struct parameter {
     {"type", "LogType", .kind = TEXT},
     {"origin", "Origin", .kind = TEXT},
     {"offset", "Offset", .kind = NUMBER},
+    {"path", "Path", .kind = TEXT},
+    {"limit", "Limit", .kind = INTEGER},
     {"follow", "Follow", .kind = BOOLEAN},
     {"until_dead", "UntilDead", .kind = BOOLEAN},
     {"plain", "PlainText", .kind = BOOLEAN},
@@ -81,6 +84,8 @@ static json_t *read_value(enum kind kind, const char *text) {
         return text_to_bool(*text ? text : "true", &flag) ? json_boolean(flag) : NULL;
     case NUMBER:
         return text_to_int(text, 0, INT64_MAX, &number) ? json_integer(number) : NULL;
+    case INTEGER:
+        return text_to_int(text, INT64_MIN, INT64_MAX, &number) ? json_integer(number) : NULL;
     case DURATION:
         return duration_parse(text, &number, &ignored) == 0 ? json_integer(number) : NULL;
     case JSON:
@@ -92,9 +97,9 @@ static json_t *read_value(enum kind kind, const char *text) {
 }
 
 static int add_query(json_t *args, const char *query, struct error *err) {
-    static const char *const expected[] = {"UTF-8 text",    "true or false",
-                                           "true or false", "a whole number",
-                                           "a duration",    "JSON without NUL bytes"};
+    static const char *const expected[] = {
+        "UTF-8 text", "true or false", "true or false",         "a whole number",
+        "an integer", "a duration",    "JSON without NUL bytes"};
     CLEANUP(string_map_clear) struct string_map given = {0};
     if (url_parse_query(query, &given, err) < 0)
         return -1;

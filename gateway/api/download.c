@@ -5,6 +5,7 @@
 #include "base/text.h"
 
 #define HEARTBEAT_MS 1000
+#define MAX_EVENT_BYTES 64
 
 struct download {
     struct frame_stream frames;
@@ -46,7 +47,10 @@ static void write_head(struct download *download, int status, const char *conten
     http_write_response(download->frames.channel, status, &download->headers, body);
 }
 
-static void begin_body(struct download *download) {
+static void begin_body(struct download *download, const struct frame *started) {
+    struct error ignored;
+    json_auto_t *fields = frame_fields(started, &ignored);
+    download->is_plain |= json_bool_at(fields, "PlainText");
     string_map_set(&download->headers, "Transfer-Encoding", "chunked");
     string_map_set(&download->headers, "X-Accel-Buffering", "no");
     write_head(download, HTTP_STATUS_OK, download->is_plain ? "text/plain" : "application/json",
@@ -55,11 +59,20 @@ static void begin_body(struct download *download) {
         timer_start(&download->heartbeat, HEARTBEAT_MS, on_heartbeat, download);
 }
 
+static void write_event(struct download *download, const char *event) {
+    AUTO_FREE char *name = text_cut(event, MAX_EVENT_BYTES);
+    json_auto_t *fields = json_pack("{ss ss}", "File", download->file, "FileEvent", name);
+    AUTO_FREE char *text = json_dumps(fields, JSON_COMPACT);
+    http_write_chunk(download->frames.channel, span_of_text(text));
+}
+
 static void note_place(struct download *download, const struct frame *notice) {
     struct error ignored;
     json_auto_t *place = frame_fields(notice, &ignored);
     text_copy(download->file, sizeof(download->file), json_text_at(place, "File"));
     download->file_offset = MIN(json_int_at(place, "Offset"), INT64_MAX / 2);
+    if (!download->is_plain && *json_text_at(place, "FileEvent"))
+        write_event(download, json_text_at(place, "FileEvent"));
 }
 
 static void write_data(struct download *download, struct span data) {
@@ -93,7 +106,7 @@ static void download_send(struct frame_stream *frames, const struct frame *frame
         return;
     if (!download->has_head) {
         if (frame->type == FRAME_STARTED)
-            begin_body(download);
+            begin_body(download, frame);
         else if (frame->type == FRAME_ERROR)
             refuse(download, frame);
         return;
@@ -148,6 +161,7 @@ struct frame_stream *download_to_frames(struct http_request *request, bool is_pl
     string_map_merge(&download->headers, &request->reply_headers);
     string_map_set(&download->headers, "Connection", "close");
     string_map_set(&download->headers, "X-Content-Type-Options", "nosniff");
+    string_map_set(&download->headers, "Content-Security-Policy", "sandbox; default-src 'none'");
     download->frames = (struct frame_stream){
         .ops = &ops, .channel = http_take_connection(request), .cannot_resume = true};
     channel_listen(download->frames.channel, &events, download);

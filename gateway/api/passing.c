@@ -7,6 +7,7 @@
 #include "gateway/core/backend.h"
 #include "gateway/dispatch/dispatch.h"
 #include "http/url.h"
+#include "model/exec/file_query.h"
 
 /* In no table, so that it cannot be called over RPC. */
 static const struct endpoint passed_row = {"Nomad.Pass", .access = ACCESS_ANY_CALLER};
@@ -50,6 +51,8 @@ static bool stays_with_orch(const struct server *server, const struct endpoint *
         return false;
     if (row->is_passed_unless)
         return query_has(request, row->is_passed_unless, NULL);
+    if (text_after(row->method, FILES_METHOD_PREFIX))
+        return false;
     if (row->is_download || row->prefers_rpc)
         return !is_for_unknown_region(server, request);
     return row->is_stream || row->is_served_locally;

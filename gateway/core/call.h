@@ -49,6 +49,7 @@ DECLARE_RECORD(target)
 enum action {
     ACTION_CALL, /* to go on waiting for an answer, which its own handler judges */
     ACTION_READ_LOGS,
+    ACTION_READ_FILES,
     ACTION_RUN_SESSION, /* to start it, or be in it as its owner */
     ACTION_WATCH_SESSION,
     ACTION_JOIN_SESSION,
@@ -57,7 +58,7 @@ enum action {
 /* What a principal asks to be authorised for. Borrows its pointers. */
 struct permission {
     enum action action;
-    const struct target *target;        /* of logs */
+    const struct target *target;        /* of logs and files */
     const struct session_info *session; /* of the actions on a session */
 };
 

@@ -11,7 +11,6 @@
 #include "net/dial.h"
 #include "net/link.h"
 #include "net/pair.h"
-#include "stream/log_feed.h"
 #include "stream/native.h"
 
 /* For a start that may or may not have arrived. */
@@ -24,7 +23,7 @@ struct resumer {
     struct frame_stream *caller;
     struct frame_stream *upstream;  /* of the present attempt, or NULL */
     struct pending_stream *pending; /* while that is being dispatched */
-    bool is_log;
+    bool is_log;                    /* or a file */
     bool has_started, has_exited;
     bool is_flowing; /* the caller's frames are passed on as they come */
 
@@ -167,6 +166,7 @@ static void follow_log(struct resumer *resumer, const struct frame *frame) {
         resumer->patience_ms = LINK_PATIENCE_MS;
         json_set_text(args, "Origin", "file");
         json_object_set_new(args, "FileNumber", json_integer(json_integer_value(number)));
+        json_object_set_new(args, "End", json_integer(json_int_at(place, "End")));
     }
     int64_t offset = MIN(json_int_at(place ? place : args, "Offset"), INT64_MAX / 2);
     if (place || frame->type == FRAME_DATA)
@@ -256,7 +256,7 @@ void resumer_start(const struct incoming_call *request) {
     struct resumer *resumer = NEW(struct resumer);
     *resumer = (struct resumer){.request = *request,
                                 .caller = request->frames,
-                                .is_log = text_equal(request->endpoint->method, LOGS_METHOD),
+                                .is_log = request->endpoint->is_download,
                                 .is_flowing = true};
     resumer->request.caller.peer = NULL;
     json_incref(request->args);

@@ -5,6 +5,9 @@
 
 extern const struct endpoint stream_endpoints[], session_endpoints[], recording_endpoints[];
 
+/* Answers an authorised call for a log or a file, and relays `source` while its grant lasts. */
+void download_relay(struct call *call, struct frame_stream *source);
+
 /* The request of every row whose refusals are audited. */
 struct session_request {
     struct exec_spec spec; /* of a start */

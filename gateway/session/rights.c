@@ -20,6 +20,8 @@ bool acl_permits(const struct acl *acl, const struct permission *permission,
         return true;
     case ACTION_READ_LOGS:
         return acl_allows(acl, CAP_READ_LOGS, namespace) || acl_allows(acl, CAP_READ_FS, namespace);
+    case ACTION_READ_FILES:
+        return acl_allows(acl, CAP_READ_FS, namespace);
     case ACTION_RUN_SESSION:
         return may_run(acl, permission->session, namespace);
     case ACTION_WATCH_SESSION:

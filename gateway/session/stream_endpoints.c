@@ -283,8 +283,17 @@ static void on_logs_suspended(void *ctx, bool is_suspended) {
     bridge_suspend(((struct log_reader *)ctx)->bridge, is_suspended);
 }
 
-static void open_logs(struct call *call) {
+void download_relay(struct call *call, struct frame_stream *source) {
     static const struct grant_events events = {on_logs_revoked, on_logs_suspended};
+    struct log_reader *reader = NEW(struct log_reader);
+    reader->target = TAKE(call->target);
+    reader->grant = grant_new(call->backend, call->principal, &call->permission, &events, reader);
+    reader->bridge = bridge_start(&call->server->bridges, call->frames, source, "the node");
+    bridge_watch(reader->bridge, on_logs_ended, reader);
+    call_answer(call, (struct answer){0});
+}
+
+static void open_logs(struct call *call) {
     struct log_query query = *(const struct log_query *)call->request;
     query.origin = *query.origin ? query.origin : "start";
     struct error err;
@@ -295,12 +304,7 @@ static void open_logs(struct call *call) {
         call_fail(call, &err);
         return;
     }
-    struct log_reader *reader = NEW(struct log_reader);
-    reader->target = TAKE(call->target);
-    reader->grant = grant_new(call->backend, call->principal, &call->permission, &events, reader);
-    reader->bridge = bridge_start(&call->server->bridges, call->frames, source, "the node");
-    bridge_watch(reader->bridge, on_logs_ended, reader);
-    call_answer(call, (struct answer){0});
+    download_relay(call, source);
 }
 
 const struct endpoint stream_endpoints[] = {

@@ -5,6 +5,7 @@
 
 #include "base/file.h"
 #include "base/text.h"
+#include "model/exec/file_query.h"
 #include "node/task/driver/driver.h"
 
 static void set_number(struct node *node, const char *attribute, int64_t value) {
@@ -26,6 +27,7 @@ static void describe_kernel(struct node *node) {
     string_map_set(&node->attributes, "kernel.arch", system.machine);
     string_map_set(&node->attributes, "cpu.arch", go_architecture(system.machine));
     string_map_set(&node->attributes, "unique.hostname", system.nodename);
+    string_map_set(&node->attributes, FILES_ATTRIBUTE, "true");
 }
 
 static void describe_distribution(struct node *node) {

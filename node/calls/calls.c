@@ -1,6 +1,7 @@
 #include "node/calls/calls.h"
 
 #include "base/text.h"
+#include "model/exec/file_query.h"
 #include "model/exec/log_query.h"
 #include "model/volume/host_volume.h"
 #include "node/storage/csi/controller.h"
@@ -71,6 +72,10 @@ static const struct node_call calls[] = {
     {"ClientAllocations.Checks", &alloc_args_type, .unary = node_handle_checks},
     {ATTACH_METHOD, &attach_order_type, .stream = node_handle_exec_attach},
     {LOGS_METHOD, &log_query_type, .stream = node_handle_logs, .decode = decode_logs},
+    {FILES_LIST_METHOD, &file_query_type, .unary = node_handle_file_inquiry},
+    {FILES_STAT_METHOD, &file_query_type, .unary = node_handle_file_inquiry},
+    {FILES_READ_METHOD, &file_query_type, .stream = node_handle_file},
+    {FILES_STREAM_METHOD, &file_query_type, .stream = node_handle_file},
     {HOST_VOLUME_CREATE_METHOD, &volume_args_type, .unary = node_handle_volume_create},
     {HOST_VOLUME_REGISTER_METHOD, &volume_args_type, .unary = node_handle_volume_register},
     {HOST_VOLUME_DELETE_METHOD, &volume_args_type, .unary = node_handle_volume_delete},

@@ -9,7 +9,7 @@ struct node_context {
     const struct node_config *config;
     struct runner *runner;
     struct relay *relay;
-    struct log_reader *log_readers;
+    struct reader *readers;
     struct checks *checks;
 };
 
@@ -19,8 +19,8 @@ bool node_has_stream(const char *method);
 void node_serve_stream(struct node_context *node, const struct rpc_request *request,
                        struct channel *stream);
 
-/* Ends every log stream, and tells its caller why. */
-void log_readers_abort(struct node_context *node, const struct error *err);
+/* Ends every stream of a log or a file, and tells its caller why. */
+void readers_abort(struct node_context *node, const struct error *err);
 
 /* For handlers. Each borrows `args`, a record of the type in its row, until it returns. */
 
@@ -60,10 +60,10 @@ struct volume_args {
 
 node_unary_fn node_handle_signal, node_handle_restart, node_handle_collect, node_handle_collect_all,
     node_handle_checks;
-node_unary_fn node_handle_alloc_stats, node_handle_node_stats;
+node_unary_fn node_handle_alloc_stats, node_handle_node_stats, node_handle_file_inquiry;
 node_unary_fn node_handle_volume_create, node_handle_volume_register, node_handle_volume_delete;
 node_unary_fn node_handle_csi_controller, node_handle_csi_node_detach;
-node_stream_fn node_handle_exec_start, node_handle_exec_attach, node_handle_logs;
+node_stream_fn node_handle_exec_start, node_handle_exec_attach, node_handle_logs, node_handle_file;
 
 /* For the stats calls: a percentage of one core, in MHz. */
 double node_mhz_of(const struct node *node, double core_percent);

@@ -3,8 +3,10 @@ node_sources += files(
   'calls.c',
   'csi.c',
   'exec.c',
+  'files.c',
   'lifecycle.c',
   'logs.c',
   'node_stats.c',
+  'reader.c',
   'volumes.c',
 )

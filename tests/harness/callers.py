@@ -73,7 +73,8 @@ class HttpCaller(contextlib.AbstractContextManager):
                 caller.until(lambda: caller.error or caller.session_id)
                 return caller.error or (200, caller.session_id)
         path += "&" if "?" in path else "?"
-        query = {"task": args["Task"], "type": args["LogType"]} if row["is_download"] else {}
+        names = {"Task": "task", "LogType": "type", "Path": "path", "Follow": "follow"}
+        query = {names[key]: args[key] for key in names if key in args and row["is_download"]}
         path += urllib.parse.urlencode({"namespace": args["Namespace"], **query})
         body = json.dumps(args[row["body_key"]] if row["body_key"] else args).encode()
         if not self._kept.sock:

@@ -36,7 +36,13 @@ export class Api {
   ) {}
 
   /** Throws ApiError unless the answer is a success. Empty parameters are left out. */
-  async send(method: string, path: string, query: Query, signal?: AbortSignal): Promise<Response> {
+  async send(
+    method: string,
+    path: string,
+    query: Query,
+    signal?: AbortSignal,
+    timeoutMs = TIMEOUT_MS,
+  ): Promise<Response> {
     const url = new URL(`v1/${path}`, base);
     url.search = new URLSearchParams(Object.entries(query).filter(([, is]) => is)).toString();
     const token = this.token();
@@ -46,7 +52,7 @@ export class Api {
       cache: "no-store",
       // A redirect would take the token along.
       redirect: "error",
-      signal: AbortSignal.any([AbortSignal.timeout(TIMEOUT_MS), ...(signal ? [signal] : [])]),
+      signal: AbortSignal.any([AbortSignal.timeout(timeoutMs), ...(signal ? [signal] : [])]),
     }).catch(() => {
       throw new ApiError(0, "The server cannot be reached.");
     });

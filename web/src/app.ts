@@ -3,6 +3,7 @@ import { Api, base } from "./api";
 import { type Identity, identify, remember } from "./auth";
 import { closeDialog } from "./dialog";
 import { brand, button, el, field, fill, notice, offer } from "./dom";
+import { FilesPage } from "./files/page";
 import { confirmLink } from "./picker/link";
 import { Picker } from "./picker/picker";
 import { type Page, href, readRoute } from "./route";
@@ -32,9 +33,11 @@ export class App {
       this.workspace.attach(session.Region, session.ID, mode, labelOf(session));
     },
   );
+  private readonly files = new FilesPage(this.api);
   private readonly links = {
     tasks: el("a", {}, "Tasks"),
     terminals: el("a", { class: "narrow-only" }, "Terminals"),
+    files: el("a", {}, "Files"),
     sessions: el("a", {}, "Sessions"),
     history: el("a", {}, "History"),
   };
@@ -56,7 +59,7 @@ export class App {
       field("Region", this.region),
       this.account,
     ),
-    el("main", {}, this.picker.element, this.stage, this.sessions.element),
+    el("main", {}, this.picker.element, this.stage, this.files.element, this.sessions.element),
   );
   private regions: string[] = [];
   /** The one list that is being watched. */
@@ -97,6 +100,7 @@ export class App {
     remember(undefined);
     this.watched.stop.abort();
     closeDialog();
+    fill(this.files.element);
     this.element.hidden = true;
     this.enter(await signIn(reason));
   }
@@ -133,20 +137,23 @@ export class App {
       return;
     }
     const isList = page === "sessions" || page === "history";
+    const isFiles = page === "files";
     this.element.dataset.page = page;
-    this.picker.element.hidden = this.stage.hidden = isList;
+    this.picker.element.hidden = this.stage.hidden = isList || isFiles;
+    this.files.element.hidden = !isFiles;
     this.sessions.element.hidden = !isList;
-    for (const name of ["tasks", "terminals", "sessions", "history"] as const) {
+    for (const name of ["tasks", "terminals", "files", "sessions", "history"] as const) {
       this.links[name].href = href(name, { region });
       this.links[name].ariaCurrent = name === page ? "page" : null;
     }
     document.title = `${this.links[page].text} · orch`;
 
-    const key = isList ? location.hash : `tasks ${region}`;
+    const key = isList || isFiles ? location.hash : `tasks ${region}`;
     if (key === this.watched.key && !this.watched.stop.signal.aborted) return;
     this.watched.stop.abort();
     this.watched = { key, stop: new AbortController() };
     if (isList) this.sessions.follow(route, this.watched.stop.signal);
+    else if (isFiles) this.files.show(route, this.watched.stop.signal);
     else this.picker.follow(region, this.watched.stop.signal);
     void this.drawRegions();
   }

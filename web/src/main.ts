@@ -1,5 +1,6 @@
 import "asciinema-player/dist/bundle/asciinema-player.css";
 import "./styles/base.css";
+import "./styles/files.css";
 import "./styles/frame.css";
 import "./styles/picker.css";
 import "./styles/sessions.css";

@@ -1,5 +1,5 @@
 // Where the user is, as the URL's fragment: #/PAGE?region=... No server or proxy sees it.
-const PAGES = ["tasks", "terminals", "sessions", "history", "exec"] as const;
+const PAGES = ["tasks", "terminals", "files", "sessions", "history", "exec"] as const;
 export type Page = (typeof PAGES)[number];
 
 export interface Route {
@@ -19,4 +19,8 @@ export function readRoute(): Route {
 export function href(page: Page, params: Record<string, string>): string {
   const query = new URLSearchParams(Object.entries(params).filter(([, is]) => is)).toString();
   return `#/${page}${query && "?"}${query}`;
+}
+
+export function filesLink(region: string, alloc: { ID: string; Namespace: string }, path = ""): string {
+  return href("files", { region, namespace: alloc.Namespace, alloc: alloc.ID, path });
 }

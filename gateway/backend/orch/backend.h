@@ -13,4 +13,4 @@ extern const struct endpoint acl_endpoints[], alloc_endpoints[], node_rpc_endpoi
     evaluation_endpoints[], host_volume_endpoints[], lifecycle_endpoints[], job_endpoints[],
     journal_endpoints[], namespace_endpoints[], node_endpoints[], node_pool_endpoints[],
     operator_endpoints[], csi_volume_endpoints[], csi_external_endpoints[],
-    csi_controller_endpoints[];
+    csi_controller_endpoints[], file_endpoints[];

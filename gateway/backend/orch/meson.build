@@ -4,6 +4,7 @@ gateway_sources += files(
   'alloc.c',
   'backend.c',
   'evaluation.c',
+  'files.c',
   'job.c',
   'job_progress.c',
   'legacy_link.c',

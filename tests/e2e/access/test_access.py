@@ -253,6 +253,11 @@ def expectations(world):
             REGISTERED, {"Session": {"ID": new_id(), "AllocID": world.played_alloc_id}},
             frames=(FIRST_ENTRY,)),
         "Exec.Start": row(BY_NAMESPACE, {**alloc, "Cmd": ["true"]}),
+        **{f"Files.{name}": row(BY_NAMESPACE, {**alloc, "Path": "alloc"})
+           for name in ("List", "Stat")},
+        **{f"Files.{name}": row(
+            BY_NAMESPACE, {**alloc, "Path": "alloc/logs/main.stdout.0", "Follow": False})
+           for name in ("Read", "Stream")},
         "HostVolume.Create": row(DENIED, lambda: world.host_spec(PluginID="mkdir")),
         "HostVolume.Delete": row(BY_NAMESPACE, world.host_volume),
         "HostVolume.Get": row(BY_NAMESPACE, host_volume),

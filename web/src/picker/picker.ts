@@ -3,6 +3,7 @@ import { type Api, explain, hasStatus } from "../api";
 import { parseCommand } from "../command";
 import { problem } from "../dialog";
 import { button, el, field, fill, input, notice, offer } from "../dom";
+import { filesLink } from "../route";
 import type { Target } from "../terminal/workspace";
 import { watch } from "../watch";
 import { shareLink } from "./link";
@@ -41,6 +42,7 @@ export class Picker {
       });
     const share = (task: Task) =>
       this.withCommand(() => shareLink(targetOf(this.region, task), this.command.value));
+    const browse = (task: Task) => (location.hash = filesLink(this.region, task.alloc, task.name));
     const withChosen = (act: (task: Task) => void) => {
       const task = this.list.chosen;
       if (task) act(task);
@@ -80,6 +82,7 @@ export class Picker {
           "div",
           { class: "actions" },
           this.count,
+          button("Files", () => withChosen(browse)),
           button("Share", () => withChosen(share)),
           button("Open", () => withChosen(open), "primary"),
         ),
