@@ -137,7 +137,7 @@ def test_cp_from_a_running_task_still_takes_the_right_to_exec(cluster, alloc, tm
     assert result.returncode == 1 and "Permission denied" in result.stderr
 
 
-@pytest.mark.quick
+@pytest.mark.promise
 @pytest.mark.in_nomad(RAW_EXEC)
 def test_files_pass_through_from_nomad(cluster, alloc, tmp_path):
     ended = run_report(cluster, RAW_EXEC)
@@ -360,3 +360,18 @@ def test_a_node_that_is_too_old_is_named(new_cluster):
         for verb in "ls", "cat":
             reply = ask(cluster.api, verb, alloc, "main")
             assert reply.status == 501 and "older orch" in reply.text
+
+
+@pytest.mark.full
+def test_files_cross_servers_and_regions(new_cluster, etcd):
+    west, east = new_cluster(region="west"), new_cluster(region="east")
+    prefix = f"/{unique('west')}/"
+    for _ in range(2):
+        west.add_server(etcd.settings(prefix))
+    west.add_node(servers=west.servers[1:])
+    east.add_server(west.as_remote_region())
+    alloc = run_report(west, RAW_EXEC)
+    for cli in west.orch_at(west.servers[0]), east.orch:
+        command = ("alloc", "fs", "-region=west", alloc["ID"])
+        assert "lines" in cli.output(*command, "main/local/out")
+        assert cli.output(*command, "main/local/out/lines") == LINES
