@@ -17,7 +17,7 @@ pytestmark = [pytest.mark.full,
 
 BASE = "orch-test/debian:1"
 BASE_PACKAGES = ["apt", "bash", "ca-certificates", "coreutils", "dash", "diffutils", "dpkg",
-                 "libc-bin"]
+                 "libc-bin", "mawk"]
 SETTINGS = """
 data_dir  = "/var/lib/orch-gateway"
 bind_addr = "127.0.0.1"
@@ -58,12 +58,12 @@ def base_image(package):
     names = with_dependencies(BASE_PACKAGES + depends.replace(",", " ").split())
     paths = {Path(line) for line in query("dpkg-query", "-L", *names).splitlines()
              if line.startswith("/") and not re.match("/usr/share/(doc|locale|man)/", line)}
+    paths = {each.parent.resolve() / each.name for each in [*paths, Path("/tmp")]}
     archive = io.BytesIO()
     with tarfile.open(fileobj=archive, mode="w") as tar:
-        for path in sorted({each.parent.resolve() / each.name for each in paths}):
+        for path in sorted(paths.union(*(each.parents for each in paths))):
             if os.path.lexists(path) and path != Path("/"):
                 tar.add(path, recursive=False)
-        tar.add("/tmp", recursive=False)
         add_text(tar, "var/lib/dpkg/status", query("dpkg-query", "--status", *names))
         add_text(tar, "etc/passwd", "root:x:0:0::/root:/bin/sh\n")
         add_text(tar, "etc/group", "root:x:0:\n")
@@ -87,8 +87,14 @@ def test_the_image_runs_a_gateway_that_is_not_root():
             "Binds": [f"{settings}:/etc/orch/gateway.hcl:ro"], "ReadonlyRootfs": True,
             "CapDrop": ["ALL"], "NetworkMode": "none"}}, name="gateway")
         engine.request("POST", "/containers/gateway/start")
-        wait_until(lambda: b"agent ready" in engine.request(
-            "GET", "/containers/gateway/logs", stdout=1), "the gateway")
+
+        def is_ready():
+            state = json.loads(engine.request("GET", "/containers/gateway/json"))["State"]
+            output = engine.request("GET", "/containers/gateway/logs", stdout=1).decode()
+            assert state["Running"], output
+            return "agent ready" in output
+
+        wait_until(is_ready, "the gateway")
         assert [each.uids().real for each in engine.processes() if each.name() == "orch"] == [4646]
         engine.request("POST", "/containers/gateway/stop")
         assert json.loads(engine.request("POST", "/containers/gateway/wait"))["StatusCode"] == 0
