@@ -1,4 +1,4 @@
-/* An exec in a real Nomad cluster, as a source. docs/nomad.md lists what Nomad cannot do. */
+/* An exec in a real Nomad cluster, as a source. docs/nomad-exec.md lists its limits. */
 #pragma once
 
 #include "home/source.h"
