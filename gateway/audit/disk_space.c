@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "base/file.h"
+#include "base/text.h"
 
 #define INTERVAL_MS 1000
 /* On a small disk, the margin and the reserve are each a sixteenth of it. */
@@ -19,7 +20,8 @@ struct reading {
 };
 
 struct disk_space {
-    char *data_dir, *audit_dir, *reserve_path;
+    char *data_dir, *reserve_path;
+    char *audit_dir;           /* empty for stdout, whose room cannot be measured */
     struct reading last, next; /* `next` belongs to the worker thread */
     struct timer timer;
     bool is_stopped;
@@ -74,7 +76,7 @@ struct disk_space *disk_space_watch(const struct server_config *config) {
     struct disk_space *space = NEW(struct disk_space);
     AUTO_FREE char *audit_file = xstrdup(config->audit_file);
     space->data_dir = xstrdup(config->store.data_dir);
-    space->audit_dir = xstrdup(dirname(audit_file));
+    space->audit_dir = xstrdup(text_equal(audit_file, AUDIT_TO_STDOUT) ? "" : dirname(audit_file));
     space->reserve_path = xasprintf("%s/reserve", space->data_dir);
     measure(space);
     space->last = space->next;

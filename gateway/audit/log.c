@@ -4,6 +4,7 @@
 #include "base/log.h"
 #include "base/loop.h"
 #include "base/quota.h"
+#include "gateway/audit/line.h"
 #include "gateway/audit/log_file.h"
 
 #define MAX_QUEUED_BYTES (16 * MIB)
@@ -17,6 +18,13 @@
 #define REFUSALS_HALF_LIFE_MS 70000
 #define DISK_CAPACITY_BYTES ((int64_t)(1024 * MIB))
 #define DISK_HALF_LIFE_MS (6 * UINT64_C(3600000))
+/* Strangers' calls have a quota of their own, so they take nothing from any other line. An address
+ * gets 1 MiB at once, which is some 1,500 calls, and then about two a second. */
+#define STRANGERS_CAPACITY_BYTES ((int64_t)(2 * MIB))
+#define STRANGERS_HALF_LIFE_MS 600000
+/* A full disk must not hide an account's first few lines. */
+#define FIRST_LINES_BYTES ((int64_t)MIB)
+#define NO_ROOM "No space left on its disk"
 #define USUAL_LINE_BYTES ((int64_t)KIB)
 #define DROPPED_REPORT_MS 1000
 
@@ -50,6 +58,7 @@ struct audit {
     const struct disk_space *disk;
     struct quota bytes, queued;                /* `queued` is what `next` holds */
     struct quota refusals, tokenless_refusals; /* apart, so that strangers cannot hide a token's */
+    struct quota strangers_calls;
     size_t dropped;
     struct timer dropped_report;
 };
@@ -123,7 +132,8 @@ static void finish_batch(struct audit *audit) {
     struct batch *batch = &audit->current;
     bool failed = batch->result < 0;
     if (failed && !audit->is_failing)
-        log_error("execs are refused until the audit log can be written: %s", batch->err.message);
+        log_error("execs and changes are refused until the audit log can be written: %s",
+                  batch->err.message);
     else if (!failed && audit->is_failing)
         log_info("the audit log is written again");
     audit->is_failing = failed;
@@ -143,6 +153,7 @@ static void audit_free(struct audit *audit) {
     fd_close(&audit->file.fd);
     quota_deinit(&audit->refusals);
     quota_deinit(&audit->tokenless_refusals);
+    quota_deinit(&audit->strangers_calls);
     quota_deinit(&audit->bytes);
     uv_sem_destroy(&audit->written);
     free(audit);
@@ -182,11 +193,10 @@ int audit_check(const struct audit *audit, struct error *err) {
                              : 0;
 }
 
-int audit_check_share(struct audit *audit, const char *account, struct error *err) {
+static int check_share(struct audit *audit, const char *account, struct error *err) {
     int64_t room = disk_space_for_audit(audit->disk);
     if (!room)
-        return error_set(err, ERR_FAILED,
-                         "the audit log cannot be written: No space left on its disk");
+        return error_set(err, ERR_FAILED, NO_ROOM);
     quota_decay(&audit->bytes);
     audit->bytes.capacity = MIN(DISK_CAPACITY_BYTES, audit->bytes.used + room);
     if (quota_check(&audit->queued, account, USUAL_LINE_BYTES, err) < 0)
@@ -194,27 +204,79 @@ int audit_check_share(struct audit *audit, const char *account, struct error *er
     return quota_check(&audit->bytes, account, USUAL_LINE_BYTES, err);
 }
 
-static bool admit_line(struct audit *audit, const struct audit_event *event, const char *account,
-                       bool is_expendable) {
+int audit_check_share(struct audit *audit, const char *account, struct error *err) {
+    if (check_share(audit, account, err) == 0)
+        return 0;
+    return err->code == ERR_FULL ? -1 : error_wrap(err, "the audit log cannot be written");
+}
+
+static int check_later_lines(struct audit *audit, const char *account, struct error *err) {
+    return quota_held(&audit->bytes, account) > FIRST_LINES_BYTES ? check_share(audit, account, err)
+                                                                  : 0;
+}
+
+int audit_check_call(struct audit *audit, const struct account *account, struct error *err) {
+    if (!account->is_stranger)
+        return check_later_lines(audit, account->name, err);
+    if (!disk_space_for_audit(audit->disk))
+        return error_set(err, ERR_FAILED, NO_ROOM);
+    quota_decay(&audit->strangers_calls);
+    return quota_check(&audit->strangers_calls, account->name, USUAL_LINE_BYTES, err);
+}
+
+static bool queue_has_room(const struct audit *audit, bool is_expendable) {
+    return audit->next.lines.len <
+           (is_expendable ? MAX_QUEUED_BYTES_FOR_REFUSAL : MAX_QUEUED_BYTES);
+}
+
+static bool admit_refusal(struct quota *refusals, const char *account) {
     struct error ignored;
-    if (!is_expendable)
-        return audit->next.lines.len < MAX_QUEUED_BYTES;
-    if (audit->next.lines.len >= MAX_QUEUED_BYTES_FOR_REFUSAL)
-        return false;
-    /* A full disk must not hide an account's first few lines. */
-    if (quota_held(&audit->bytes, account) > (int64_t)MIB &&
-        audit_check_share(audit, account, &ignored) < 0)
-        return false;
-    if (!audit_is_refusal(event))
-        return true;
-    const char *accessor_id =
-        event->actor ? event->actor->accessor_id : event->session->accessor_id;
-    struct quota *refusals = *accessor_id ? &audit->refusals : &audit->tokenless_refusals;
     quota_decay(refusals);
     if (quota_check(refusals, account, REFUSAL_COST, &ignored) < 0)
         return false;
     quota_charge(refusals, account, REFUSAL_COST);
     return true;
+}
+
+static bool admit_line(struct audit *audit, const struct audit_event *event, const char *account,
+                       bool is_expendable) {
+    struct error ignored;
+    if (!queue_has_room(audit, is_expendable))
+        return false;
+    if (!is_expendable)
+        return true;
+    if (check_later_lines(audit, account, &ignored) < 0)
+        return false;
+    if (!audit_is_refusal(event))
+        return true;
+    const char *accessor_id =
+        event->actor ? event->actor->accessor_id : event->session->accessor_id;
+    return admit_refusal(*accessor_id ? &audit->refusals : &audit->tokenless_refusals, account);
+}
+
+/* Charges the account for the line that has just been put at the end of the queue. */
+static void charge_line(struct audit *audit, struct quota *quota, const char *account,
+                        size_t start) {
+    quota_charge(quota, account, (int64_t)(audit->next.lines.len - start));
+    quota_charge(&audit->queued, account, (int64_t)(audit->next.lines.len - start));
+}
+
+static struct audit_write *submit(struct audit *audit, struct audit_write fields) {
+    struct audit_write *write = NEW(struct audit_write);
+    *write = fields;
+    if (write->is_queued) {
+        write->end = audit->next.lines.len;
+        vec_push(&audit->next.writes, write);
+        flush(audit);
+    } else {
+        note_lost(audit, write, "its queue is full");
+    }
+    if (write->done) {
+        timer_start(&write->timeout, write->is_queued ? WRITE_TIMEOUT_MS : 0, on_timeout, write);
+        return write;
+    }
+    audit_write_cancel(write);
+    return NULL;
 }
 
 struct audit_write *audit_write(struct audit *audit, const struct audit_event *event,
@@ -223,28 +285,43 @@ struct audit_write *audit_write(struct audit *audit, const struct audit_event *e
     /* Callers can repeat refusals and resumes endlessly, so those lines may be dropped. A refusal
      * with a waiter may not: it ends a session whose start is already logged. */
     bool is_expendable = (audit_is_refusal(event) || event->mode) && !done;
-    struct audit_write *write = NEW(struct audit_write);
-    *write = (struct audit_write){
+    struct audit_write write = {
         .is_queued = admit_line(audit, event, account, is_expendable), .done = done, .ctx = ctx};
     if (!is_expendable)
-        write->label = xasprintf("%s line of session %s", event->name, event->session->id);
-    if (write->is_queued) {
+        write.label = xasprintf("%s line of session %s", event->name, event->session->id);
+    if (write.is_queued) {
         size_t start = audit->next.lines.len;
         audit_line_of_event(&audit->next.lines, audit->server, event);
-        write->end = audit->next.lines.len;
-        quota_charge(&audit->bytes, account, (int64_t)(write->end - start));
-        quota_charge(&audit->queued, account, (int64_t)(write->end - start));
-        vec_push(&audit->next.writes, write);
-        flush(audit);
-    } else {
-        note_lost(audit, write, "its queue is full");
+        charge_line(audit, &audit->bytes, account, start);
     }
-    if (done) {
-        timer_start(&write->timeout, write->is_queued ? WRITE_TIMEOUT_MS : 0, on_timeout, write);
-        return write;
+    return submit(audit, write);
+}
+
+static bool admit_call_line(struct audit *audit, const struct audit_call_line *line) {
+    const struct account *account = line->account;
+    struct error ignored;
+    if (!queue_has_room(audit, line->is_expendable || account->is_stranger))
+        return false;
+    return !line->is_expendable ||
+           (audit_check_call(audit, account, &ignored) == 0 &&
+            (account->is_stranger || admit_refusal(&audit->refusals, account->name)));
+}
+
+struct audit_write *audit_write_call(struct audit *audit, const struct audit_call_line *line,
+                                     audit_done_fn *done, void *ctx) {
+    const struct account *account = line->account;
+    struct audit_write write = {
+        .is_queued = admit_call_line(audit, line), .done = done, .ctx = ctx};
+    if (!line->is_expendable && !account->is_stranger)
+        write.label = xasprintf("%s line of %s by %s", line->name,
+                                json_text_at(line->fields, "Method"), account->name);
+    if (write.is_queued) {
+        size_t start = audit->next.lines.len;
+        audit_line_of_call(&audit->next.lines, audit->server, line);
+        charge_line(audit, account->is_stranger ? &audit->strangers_calls : &audit->bytes,
+                    account->name, start);
     }
-    audit_write_cancel(write);
-    return NULL;
+    return submit(audit, write);
 }
 
 void audit_write_cancel(struct audit_write *write) {
@@ -276,6 +353,8 @@ struct audit *audit_open(const struct server_config *config, const struct disk_s
         .disk = disk,
         .refusals = refusals,
         .tokenless_refusals = refusals,
+        .strangers_calls = {"audit log for callers with no token", STRANGERS_CAPACITY_BYTES,
+                            .half_life_ms = STRANGERS_HALF_LIFE_MS},
         .queued = {"queue for the audit log", .capacity = (int64_t)MAX_QUEUED_BYTES},
         .bytes = {"audit log", DISK_CAPACITY_BYTES, .half_life_ms = DISK_HALF_LIFE_MS}};
     if (uv_sem_init(&audit->written, 0) < 0)

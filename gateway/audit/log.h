@@ -2,6 +2,7 @@
 #pragma once
 
 #include "gateway/audit/disk_space.h"
+#include "gateway/core/principal.h"
 
 /* Who caused an event. No string is NULL. */
 struct actor {
@@ -16,6 +17,14 @@ struct audit_event {
     const struct actor *actor;          /* NULL for the session's owner */
     const char *mode;                   /* of an attach: resume, own, write, watch; or NULL */
     const char *cause;                  /* or NULL */
+};
+
+/* A line about a call that is no session's. Borrowed only until audit_write_call returns. */
+struct audit_call_line {
+    const char *name; /* call or result */
+    json_t *fields;   /* texts and numbers */
+    const struct account *account;
+    bool is_expendable; /* of a call that did not pass audit_check_call */
 };
 
 typedef void audit_done_fn(void *ctx, const struct error *err);
@@ -34,5 +43,12 @@ MUST_USE int audit_check_share(struct audit *audit, const char *account, struct 
  * NULL, and a failure is only logged. */
 struct audit_write *audit_write(struct audit *audit, const struct audit_event *event,
                                 audit_done_fn *done, void *ctx);
+/* Before a call is announced: fails with ERR_FULL if the account has lately had its share of the
+ * log, and otherwise if the disk has no room. */
+MUST_USE int audit_check_call(struct audit *audit, const struct account *account,
+                              struct error *err);
+/* As audit_write. */
+struct audit_write *audit_write_call(struct audit *audit, const struct audit_call_line *line,
+                                     audit_done_fn *done, void *ctx);
 /* Cancels the callback; the line is still written. Takes NULL. */
 void audit_write_cancel(struct audit_write *write);

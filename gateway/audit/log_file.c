@@ -3,13 +3,16 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <libgen.h>
+#include <limits.h>
+#include <poll.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "base/base64.h"
-#include "base/clock.h"
 #include "base/file.h"
 #include "base/text.h"
+#include "gateway/core/config.h"
+
+#define STDOUT_PATIENCE_MS 5000
 
 /* A pipe or a terminal has nothing to sync. */
 static int sync_if_stored(int fd) {
@@ -18,6 +21,11 @@ static int sync_if_stored(int fd) {
 
 int audit_file_open(struct audit_file *file, struct error *err) {
     fd_close(&file->fd);
+    /* Not opened by name: that fails for the journal's socket, and for another user's pipe. */
+    if (text_equal(file->path, AUDIT_TO_STDOUT))
+        return (file->fd = fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, 0)) < 0
+                   ? error_errno(err, "%s", file->path)
+                   : 0;
     file->fd = open(file->path, O_RDWR | O_APPEND | O_CREAT | O_CLOEXEC | O_NOCTTY, 0600);
     if (file->fd < 0)
         return error_errno(err, "%s", file->path);
@@ -46,176 +54,66 @@ static size_t truncate_partial_line(struct audit_file *file, struct span written
     return whole;
 }
 
+static int write_to_file(struct audit_file *file, struct span lines, size_t *whole_bytes,
+                         struct error *err) {
+    while (*whole_bytes < lines.len) {
+        ssize_t count = write(file->fd, lines.data + *whole_bytes, lines.len - *whole_bytes);
+        if (count < 0 && errno != EINTR) {
+            error_errno(err, "%s", file->path);
+            *whole_bytes = truncate_partial_line(file, span_of(lines.data, *whole_bytes));
+            return -1;
+        }
+        *whole_bytes += (size_t)MAX(count, 0);
+    }
+    return 0;
+}
+
+/* Others write there too, so nothing is taken back, and a line is one write where a pipe keeps that
+ * together. A pipe that is ready takes so much without blocking. */
+static int write_to_stdout(struct audit_file *file, struct span lines, size_t *whole_bytes,
+                           struct error *err) {
+    for (size_t sent = 0; sent < lines.len;) {
+        size_t len = MIN(lines.len - sent, PIPE_BUF);
+        const uint8_t *start = lines.data + sent, *line_end = memchr(start, '\n', len);
+        int ready = poll(&(struct pollfd){file->fd, .events = POLLOUT}, 1, STDOUT_PATIENCE_MS);
+        if (!ready)
+            return error_set(err, ERR_FAILED, "nothing reads %s", file->path);
+        ssize_t count =
+            ready < 0 ? -1
+                      : write(file->fd, start, line_end ? (size_t)(line_end - start) + 1 : len);
+        if (count < 0 && errno != EINTR && errno != EAGAIN)
+            return error_errno(err, "%s", file->path);
+        if (count <= 0)
+            continue;
+        sent += (size_t)count;
+        file->ends_midline = lines.data[sent - 1] != '\n';
+        if (!file->ends_midline)
+            *whole_bytes = sent;
+    }
+    return 0;
+}
+
+static int write_lines(struct audit_file *file, struct span lines, size_t *whole_bytes,
+                       struct error *err) {
+    *whole_bytes = 0;
+    return text_equal(file->path, AUDIT_TO_STDOUT) ? write_to_stdout(file, lines, whole_bytes, err)
+                                                   : write_to_file(file, lines, whole_bytes, err);
+}
+
 int audit_file_append(struct audit_file *file, struct span lines, size_t *durable_bytes,
                       struct error *err) {
     *durable_bytes = 0;
     if (!is_open_and_named(file) && audit_file_open(file, err) < 0)
         return -1;
-    if (file->ends_midline && fd_write_all(file->fd, span_of_text("\n"), err) < 0)
-        return error_wrap(err, "%s", file->path);
-    file->ends_midline = false;
-    while (*durable_bytes < lines.len) {
-        ssize_t count = write(file->fd, lines.data + *durable_bytes, lines.len - *durable_bytes);
-        if (count < 0 && errno != EINTR) {
-            error_errno(err, "%s", file->path);
-            *durable_bytes = truncate_partial_line(file, span_of(lines.data, *durable_bytes));
-            return -1;
-        }
-        *durable_bytes += (size_t)MAX(count, 0);
+    if (file->ends_midline && write_lines(file, span_of_text("\n"), durable_bytes, err) < 0) {
+        file->ends_midline = true;
+        return -1;
     }
+    file->ends_midline = false;
+    if (write_lines(file, lines, durable_bytes, err) < 0)
+        return -1;
     if (sync_if_stored(file->fd) == 0)
         return 0;
     *durable_bytes = 0;
     return error_errno(err, "sync %s", file->path);
-}
-
-/* A refusal line quotes text that an unauthorised caller chose, so its limits are tighter. */
-#define MAX_REFUSED_TEXT_BYTES 256
-#define MAX_REFUSED_COMMAND_BYTES KIB
-/* JSON's escapes can make a command six times as long. */
-#define MAX_COMMAND_TEXT_BYTES (4 * KIB)
-
-struct line {
-    json_t *fields;
-    size_t text_limit, command_limit;
-    bool is_cut;
-};
-
-static struct actor actor_of(const struct audit_event *event) {
-    const struct session_info *info = event->session;
-    return event->actor ? *event->actor
-                        : (struct actor){info->accessor_id, info->token_name, info->source,
-                                         info->reason, ""};
-}
-
-bool audit_is_refusal(const struct audit_event *event) {
-    return text_equal(event->name, "refusal");
-}
-
-static json_t *readable(struct line *line, const char *text, size_t limit) {
-    size_t len = strlen(text), size = MIN(len, limit) + 1;
-    AUTO_FREE char *copy = xmalloc(size);
-    text_copy(copy, size, text);
-    line->is_cut |= len > limit;
-    return json_string(copy);
-}
-
-static void add_text(struct line *line, const char *key, const char *text) {
-    json_object_set_new(line->fields, key, readable(line, text ? text : "", line->text_limit));
-}
-
-static bool is_utf8(const char *text) {
-    json_auto_t *string = json_string(text);
-    return string;
-}
-
-static json_t *in_base64(const char *text, size_t limit) {
-    AUTO_BUF struct buf encoded = {0};
-    base64_encode(&encoded, span_of(text, strnlen(text, limit)));
-    return json_string(buf_text(&encoded));
-}
-
-static void add_command(struct line *line, const struct strings *command) {
-    json_auto_t *texts = json_array(), *exact = json_array();
-    bool needs_exact = false;
-    size_t room = line->command_limit;
-    VEC_EACH (char, argument, command) {
-        if (!room) {
-            line->is_cut = true;
-            break;
-        }
-        json_array_append_new(texts, readable(line, argument, room));
-        json_array_append_new(exact, in_base64(argument, room));
-        needs_exact |= !is_utf8(argument);
-        room -= MIN(room, strlen(argument) + 1);
-    }
-    json_object_set(line->fields, "Command", texts);
-    if (needs_exact)
-        json_object_set(line->fields, "CommandBase64", exact);
-}
-
-/* Only the start line has all of a long command, as base64 of its arguments, each ended by NUL. */
-static void add_whole_command(struct line *line, const struct strings *command) {
-    AUTO_BUF struct buf bytes = {0}, encoded = {0};
-    VEC_EACH (char, argument, command)
-        buf_append(&bytes, span_of(argument, strlen(argument) + 1));
-    if (bytes.len <= line->command_limit)
-        return;
-    base64_encode(&encoded, buf_span(&bytes));
-    json_set_text(line->fields, "WholeCommand", buf_text(&encoded));
-}
-
-static void add_target(struct line *line, const struct session_info *info) {
-    add_text(line, "Region", info->region);
-    add_text(line, "Namespace", info->namespace);
-    add_text(line, "JobID", info->job_id);
-    add_text(line, "AllocID", info->alloc_id);
-    add_text(line, "Task", info->task);
-    add_text(line, "NodeID", info->node_id);
-    add_text(line, "NodeName", info->node_name);
-}
-
-static void add_outcome(json_t *fields, const struct session_info *info) {
-    json_set_text(fields, "State", session_state_name(info->state));
-    json_object_set_new(fields, "BytesIn", json_integer(info->bytes_in));
-    json_object_set_new(fields, "BytesOut", json_integer(info->bytes_out));
-    json_object_set_new(fields, "ExitCode",
-                        info->exit_code == NO_EXIT_CODE ? json_null()
-                                                        : json_integer(info->exit_code));
-}
-
-static json_t *first_fields(const char *server, const char *name) {
-    AUTO_FREE char *now = time_format(clock_now_ns());
-    return json_pack("{ss ss ss}", "Time", now, "Event", name, "Server", server);
-}
-
-/* In ASCII, so that no character can pass for a line break or steer a reader's terminal. */
-static void append(struct buf *out, const json_t *fields) {
-    AUTO_FREE char *text = json_dumps(fields, JSON_COMPACT | JSON_ENSURE_ASCII);
-    buf_printf(out, "%s\n", text);
-}
-
-void audit_line_of_event(struct buf *out, const char *server, const struct audit_event *event) {
-    const struct session_info *info = event->session;
-    struct actor actor = actor_of(event);
-    json_auto_t *fields = first_fields(server, event->name);
-    bool is_refusal = audit_is_refusal(event), is_end = text_equal(event->name, "end");
-    struct line line = {.fields = fields,
-                        .text_limit = is_refusal ? MAX_REFUSED_TEXT_BYTES : MAX_REASON_BYTES,
-                        .command_limit =
-                            is_refusal ? MAX_REFUSED_COMMAND_BYTES : MAX_COMMAND_TEXT_BYTES};
-    add_text(&line, "SessionID", info->id);
-    add_text(&line, "AccessorID", actor.accessor_id);
-    add_text(&line, "TokenName", actor.token_name);
-    add_text(&line, "Source", actor.source);
-    add_text(&line, "Reason", actor.reason);
-    add_target(&line, info);
-    add_text(&line, "Kind", exec_kind_names[info->kind]);
-    add_command(&line, &info->command);
-    if (text_equal(event->name, "start"))
-        add_whole_command(&line, &info->command);
-    if (!event->actor && *info->peer)
-        add_text(&line, "Peer", info->peer);
-    json_object_set_new(fields, "Tty", json_boolean(info->tty));
-    if (*info->action)
-        add_text(&line, "Action", info->action);
-    if (*info->user)
-        add_text(&line, "User", info->user);
-    if (event->mode)
-        add_text(&line, "Mode", event->mode);
-    if (event->cause || is_end)
-        add_text(&line, "Cause", event->cause ? event->cause : info->cause);
-    if (is_end)
-        add_outcome(fields, info);
-    if (info->is_unverified)
-        json_object_set_new(fields, "Unverified", json_true());
-    if (line.is_cut)
-        json_object_set_new(fields, "Cut", json_true());
-    append(out, fields);
-}
-
-void audit_line_of_dropped(struct buf *out, const char *server, size_t count) {
-    json_auto_t *fields = first_fields(server, "dropped");
-    json_object_set_new(fields, "Count", json_integer((json_int_t)count));
-    append(out, fields);
 }

@@ -1,10 +1,9 @@
-/* The audit log's file, which is private and grows by whole lines. The audit_file functions block,
- * and only one thread may call them at a time. */
+/* The audit log's file, which is private and grows by whole lines, or the agent's stdout. The
+ * audit_file functions block, and only one thread may call them at a time. */
 #pragma once
 
 #include "base/buf.h"
 #include "base/error.h"
-#include "gateway/audit/log.h"
 
 struct audit_file {
     const char *path;
@@ -17,11 +16,3 @@ MUST_USE int audit_file_open(struct audit_file *file, struct error *err);
  * length of the lines that are whole and on disk. */
 MUST_USE int audit_file_append(struct audit_file *file, struct span lines, size_t *durable_bytes,
                                struct error *err);
-
-/* The text of the lines. docs/audit.md describes their fields. */
-
-/* Both append one line to `out`. */
-void audit_line_of_event(struct buf *out, const char *server, const struct audit_event *event);
-void audit_line_of_dropped(struct buf *out, const char *server, size_t count);
-
-bool audit_is_refusal(const struct audit_event *event);

@@ -1,7 +1,10 @@
 gateway_sources += files(
   'disk_space.c',
+  'effect.c',
+  'line.c',
   'log.c',
   'log_file.c',
+  'object.c',
   'recording/cast.c',
   'recording/disk.c',
   'recording/gather.c',
@@ -10,4 +13,5 @@ gateway_sources += files(
   'recording/retention.c',
   'recording/segment.c',
   'recording/work_queue.c',
+  'trail.c',
 )

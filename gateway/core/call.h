@@ -108,6 +108,9 @@ struct call {
     struct session_info *new_session; /* that an exec would start; its handler may take it */
     const char *resumed_session_id;   /* if the caller brings a secret to resume that one with */
     size_t body_bytes;
+    /* Set by the relay of a passed request, as it learns them. */
+    const struct buf *passed_body; /* its start */
+    int passed_status;
     uint64_t busy_ns; /* of the last run of a blocking query */
 
     /* Valid while a handler runs. */

@@ -44,6 +44,8 @@ struct session_limits {
 };
 
 /* Borrowed from the agent's settings, which outlive the server. No string is NULL. */
+#define AUDIT_TO_STDOUT "/dev/stdout"
+
 struct server_config {
     const char *name, *region, *datacenter;
     struct store_config store;
@@ -64,7 +66,7 @@ struct server_config {
     const char *authoritative_region; /* of global tokens; empty for none */
     int64_t gc_threshold_ns;          /* finished work is forgotten after this long */
     const struct strings *trusted_proxies;
-    const char *audit_file; /* absolute */
+    const char *audit_file; /* absolute; or AUDIT_TO_STDOUT */
     struct session_terms session_terms;
     struct session_limits session_limits;
     int64_t session_history_ns, session_history_count; /* of ended sessions */

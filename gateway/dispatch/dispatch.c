@@ -6,6 +6,7 @@
 #include "base/text.h"
 #include "gateway/access/accounts.h"
 #include "gateway/access/revoker.h"
+#include "gateway/audit/trail.h"
 #include "gateway/cluster/forward.h"
 #include "gateway/cluster/regions.h"
 #include "gateway/core/metrics.h"
@@ -23,6 +24,7 @@ enum step {
     STEP_READ,
     STEP_RESOLVE,
     STEP_AUTHORIZE,
+    STEP_AUDIT,
     STEP_SERVE,
 };
 
@@ -30,9 +32,10 @@ enum step {
 static const unsigned next_steps[] = {
     [STEP_ROUTE] = BIT(STEP_AUTHENTICATE) | BIT(STEP_READ),
     [STEP_AUTHENTICATE] = BIT(STEP_READ),
-    [STEP_READ] = BIT(STEP_RESOLVE) | BIT(STEP_SERVE),
+    [STEP_READ] = BIT(STEP_RESOLVE) | BIT(STEP_AUDIT),
     [STEP_RESOLVE] = BIT(STEP_AUTHORIZE),
-    [STEP_AUTHORIZE] = BIT(STEP_SERVE),
+    [STEP_AUTHORIZE] = BIT(STEP_AUDIT),
+    [STEP_AUDIT] = BIT(STEP_SERVE),
     [STEP_SERVE] = 0,
 };
 
@@ -46,6 +49,7 @@ struct dispatch {
     bool has_refreshed;
     struct resolution resolution;
     struct grant *grant; /* of a blocking query */
+    struct trail trail;
 
     callback_fn *read_body; /* until it has been called */
     struct span body;
@@ -81,6 +85,7 @@ static void forget_results(struct dispatch *dispatch) {
 
 void call_cancel(void *call) {
     struct dispatch *dispatch = dispatch_of(call);
+    trail_end(&dispatch->trail, call, NULL);
     operation_cancel(&dispatch->call.pending);
     turn_cancel(&dispatch->turn);
     forget_results(dispatch);
@@ -107,6 +112,7 @@ static void on_answered(struct call *call, const struct answer *answer) {
             call->request = record_new(endpoint->request);
         endpoint->on_refused(call, answer->err);
     }
+    trail_end(&dispatch->trail, call, answer);
     if (!answer->err && access_is_by_token(endpoint->access) && !call->frames)
         usage_promote(call->caller.usage);
     dispatch->answered(dispatch->ctx, answer);
@@ -143,13 +149,19 @@ static void turn_down(struct dispatch *dispatch, const struct error *err) {
 
 /* Streams. */
 
+static void open_stream(void *ctx) {
+    struct call *call = ctx;
+    move(dispatch_of(call), STEP_SERVE);
+    call->endpoint->stream->open(call);
+}
+
 static void on_authorized(void *ctx, const struct error *err) {
     struct dispatch *dispatch = ctx;
-    move(dispatch, STEP_SERVE);
+    move(dispatch, STEP_AUDIT);
     if (err)
         turn_down(dispatch, err);
     else
-        dispatch->call.endpoint->stream->open(&dispatch->call);
+        trail_begin(&dispatch->trail, &dispatch->call, open_stream);
 }
 
 static void on_resolved(struct call *call, const struct error *failure) {
@@ -202,11 +214,14 @@ static bool needs_grant(const struct call *call) {
     return may_block && call->principal && !call->caller.is_internal;
 }
 
-static void serve(struct dispatch *dispatch) {
+static void serve(void *ctx) {
     static const struct grant_events events = {on_revoked, on_suspended};
-    struct call *call = &dispatch->call;
+    struct call *call = ctx;
+    struct dispatch *dispatch = dispatch_of(call);
     move(dispatch, STEP_SERVE);
     if (!call->backend) {
+        /* The caller's own word must not tell that region that the call has been audited. */
+        json_object_set_new(call->args, "ExpectsNode", json_false());
         forward_to_region(call, region_named(call->server, call->region));
         return;
     }
@@ -225,12 +240,14 @@ static void on_request_read(void *ctx) {
     struct dispatch *dispatch = ctx;
     struct call *call = &dispatch->call;
     struct error err;
-    if (call->backend && decode_request(call, &err) < 0)
+    if (call->backend && decode_request(call, &err) < 0) {
         call_fail(call, &err);
-    else if (call->backend && call->endpoint->stream)
+    } else if (call->backend && call->endpoint->stream) {
         resolve(dispatch);
-    else
-        serve(dispatch);
+    } else {
+        move(dispatch, STEP_AUDIT);
+        trail_begin(&dispatch->trail, call, serve);
+    }
 }
 
 /* Reading and charging. */

@@ -5,6 +5,7 @@
  *   read          the body, and decode the request
  *   resolve       the target of a stream, and find the server that reaches it
  *   authorise     what the stream would do there
+ *   audit         a change, or a read of logs, files or variables
  *   serve         open the stream, or have the call answered
  *
  * A call that is no stream is resolved and authorised where it is served: on the view at each run

@@ -159,7 +159,9 @@ def test_out_of_disk_on_a_server(new_cluster, stack):
     with open_session(cluster, alloc) as session:
         with open_session(cluster, alloc) as ending, filled(disk):
             response = cluster.api.request("PUT", "/v1/jobs", {"Job": late})
-            assert response.status >= 500 and "disk is full" in response.text
+            # The audit log shares the disk, and its last block may or may not hold the line.
+            assert response.status >= 500
+            assert "disk is full" in response.text or "No space" in response.text
             # Its line is longer than what is left of the audit log's last block.
             refused = cluster.orch.run(*command(alloc, "echo", "x" * 70_000))
             assert (refused.returncode, refused.stdout) == (255, "")
@@ -189,7 +191,7 @@ def test_a_full_disk_shows_in_health_and_keeps_nobody_from_revoking(new_cluster)
 
     with filled(disk):
         wait_until(lambda: "disk of data_dir is full" in health().text and health().status == 503)
-        wait_until(lambda: cluster.api.request("PUT", "/v1/jobs", {"Job": job()}).status == 504)
+        wait_until(lambda: cluster.api.request("PUT", "/v1/jobs", {"Job": job()}).status >= 500)
         cluster.api.delete(f"/v1/acl/token/{token['AccessorID']}")
         assert cluster.api.with_token(token["SecretID"]).request("GET", "/v1/jobs").status == 403
     wait_until(lambda: health().status == 200, "health")

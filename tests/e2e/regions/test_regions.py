@@ -8,6 +8,7 @@ import uuid
 import pytest
 
 from harness import ORCH, TIMEOUT, Api, Cli, Cluster, JsonExec, Port, job, unique, wait_until
+from harness.audit import call_lines, result_of
 from harness.execs import MIB, command, read_line, read_pids, script, wait_for_end
 from harness.rpc import call_with_certificate
 
@@ -249,3 +250,18 @@ def test_a_gateway_starts_with_no_settings_file(tmp_path):
         assert (tmp_path / ".local/state/orch/east").is_dir()
         agent.terminate()
         assert agent.wait(TIMEOUT) == 0
+
+
+def test_a_call_that_crosses_three_servers_is_audited_once(east, west, alloc):
+    admin = west.api.put("/v1/acl/token", {"Type": "management", "Name": unique("admin")})
+    api = east.api.with_token(admin["SecretID"])
+    api.put(f"/v1/client/allocation/{alloc['ID']}/signal",
+            {"Signal": "SIGCONT", "ExpectsNode": True}, region="west")
+    api.request("GET", f"/v1/client/fs/logs/{alloc['ID']}", region="west", task="main",
+                type="stdout")
+    first, holder = west.servers
+    result_of(first, TokenName=admin["Name"], Effect="change", Source="127.0.0.1 via 127.0.0.1")
+    result_of(holder, TokenName=admin["Name"], Effect="read")
+    assert [len(call_lines(each, AllocID=alloc["ID"], Region="west", TokenName=admin["Name"]))
+            for each in west.servers] == [2, 2]
+    assert not any(call_lines(each, Region="west") for each in east.servers)

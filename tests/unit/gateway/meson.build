@@ -1,5 +1,6 @@
 unit_tests += [
   ['gateway/test_dispatch', gateway],
+  ['gateway/test_effect', gateway],
   ['gateway/test_keeper', gateway],
   ['gateway/test_leader', gateway],
   ['gateway/test_recording', gateway],

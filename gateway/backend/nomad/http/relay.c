@@ -175,6 +175,7 @@ static void take_reply(struct relay *relay) {
     if (passed_needs_rewrite(passed, status) && !reply->complete)
         return;
     timer_stop(&relay->timer);
+    relay->call->passed_status = (int)status;
     if (is_first_part) {
         relay->content_type = passed_reply_headers(passed, &reply->headers);
         share_news(relay);
@@ -355,6 +356,7 @@ void nomad_pass(struct call *call) {
     DL_APPEND(relay->nomad->relays, relay);
     request->on_cancel = on_caller_left;
     request->ctx = relay;
+    call->passed_body = &relay->body;
     call->pending = (struct operation){on_call_cancelled, relay};
     gather_body(relay);
 }
