@@ -14,7 +14,7 @@ import pytest
 from harness import TIMEOUT, Cluster, job, unique, wait_until
 from harness.audit import call_lines, result_of
 from harness.rpc import RpcLink
-from harness.sessions import rules
+from harness.sessions import open_session, rules
 
 
 @pytest.fixture(scope="module")
@@ -99,6 +99,21 @@ def test_logs_and_snapshots_are_audited_reads(own, alloc, admin):
     result_of(own.server, **read, AllocID=alloc["ID"], JobID=alloc["JobID"], Task="main",
               LogType="stderr")
     result_of(own.server, **read, Method="Operator.GetSnapshot")
+
+
+@pytest.mark.parametrize("route", ["ls", "stat", "cat", "readat", "stream"])
+def test_a_read_of_files_names_the_file(own, alloc, admin, route):
+    path = "alloc/logs" if route == "ls" else "alloc/logs/main.stdout.0"
+    own.api.with_token(admin["SecretID"]).request(
+        "GET", f"/v1/client/fs/{route}/{alloc['ID']}?path={path}&offset=0&limit=1&follow=false")
+    result_of(own.server, AccessorID=admin["AccessorID"], Effect="read", AllocID=alloc["ID"],
+              JobID=alloc["JobID"], File=path, Outcome="ok")
+
+
+def test_a_read_of_a_recording_names_the_session(own, alloc, admin):
+    with open_session(own, alloc) as session:
+        own.api.with_token(admin["SecretID"]).get(f"/v1/session/{session.id}/recording")
+    result_of(own.server, AccessorID=admin["AccessorID"], Effect="read", SessionID=session.id)
 
 
 def test_refusals_have_a_result_at_whatever_step(own, alloc):

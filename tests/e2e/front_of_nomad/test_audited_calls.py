@@ -80,6 +80,15 @@ def test_calls_to_an_allocation_are_changes_also_with_get(gateway, api, admin, f
     result_of(gateway.server, **change, Method="GET", Outcome="failed")
 
 
+def test_reads_of_files_and_logs_are_audited(front, gateway, api, admin):
+    alloc, path = front.alloc["ID"], "alloc/logs/main.stdout.0"
+    api.request("GET", f"/v1/client/fs/cat/{alloc}?path={path}")
+    api.request("GET", f"/v1/client/fs/logs/{alloc}", task="main", type="stderr")
+    read = {"TokenName": admin["Name"], "Effect": "read", "AllocID": alloc, "Outcome": "ok"}
+    result_of(gateway.server, **read, File=path)
+    result_of(gateway.server, **read, Task="main", LogType="stderr")
+
+
 def test_a_secret_in_a_path_is_cut(gateway, api, admin):
     api.request("DELETE", f"/v1/acl/token/{admin['SecretID']}")
     result_of(gateway.server, Path=f"/v1/acl/token/{admin['SecretID'][:8]}", Outcome="failed")
