@@ -34,6 +34,8 @@ class Shop:
         self.cluster, self.nomad = cluster, nomad
         spec = job(TaskGroups=[group(greeter("Ada"), name="front"),
                                group(greeter("Bo"), task("other"), name="back")])
+        spec["TaskGroups"][1]["Tasks"][1]["Actions"] = [
+            {"Name": "whose", "Command": "printenv", "Args": ["NOMAD_TASK_NAME"]}]
         cluster.submit(spec)
         self.id = spec["ID"]
         self.allocs = {each["TaskGroup"]: each["ID"] for each in cluster.wait_for_allocs(spec, 2)}
@@ -73,6 +75,11 @@ def test_both_clis_run_the_action_of_the_task_that_is_meant(shop, by):
             assert (result.returncode, result.stdout) == (7, "Bo greets me in back\n"), result
 
 
+def test_an_action_that_one_task_has_needs_no_flags(shop):
+    result = shop.action(name="whose")
+    assert (result.returncode, result.stdout) == (0, "other\n")
+
+
 def test_an_action_can_have_a_terminal(shop):
     for cli in shop.cluster.orch, shop.nomad:
         with cli.terminal("action", "-job", shop.id, "-alloc", shop.allocs["front"],
@@ -106,6 +113,8 @@ def test_what_does_not_fit_together_is_refused(shop):
             (["-group", "none"], "greet", 'running in group "none"'),
             (["-alloc", front, "-group", "back"], "greet", 'is of group "front"'),
             (["-alloc", front, "-job", "a/b"], "greet", "job a/b does not have allocation"),
+            ([], "greet", "-group back -task main"),
+            (["-task", "other"], "greet", 'has no action "greet" in a task other'),
             (["-job", ""], "greet", "give -job")]:
         result = shop.action(*flags, name=name)
         assert (result.returncode, result.stdout) == (255, "")
@@ -123,7 +132,7 @@ def test_an_action_takes_the_right_to_exec(shop):
 
 def test_a_job_lists_its_actions(shop):
     listed = shop.cluster.api.get(f"/v1/job/{shop.id}/actions")
-    assert len(listed) == 4
+    assert len(listed) == 5
     assert {"Name": "greet", "Command": "sh", "Args": ["-c", GREET, "Bo"], "TaskName": "main",
             "TaskGroupName": "back"} in listed
 
