@@ -41,11 +41,33 @@ static char *route_of(const struct alloc_files *files, const char *verb, const c
                      (intmax_t)offset);
 }
 
-int files_read(const struct alloc_files *files, const char *path, int64_t offset, int64_t limit,
+struct counter {
+    int64_t bytes_left;
+    struct sink sink;
+};
+
+static int count_bytes(void *ctx, struct span data, struct error *err) {
+    struct counter *counter = ctx;
+    if ((int64_t)data.len > counter->bytes_left)
+        return error_set(err, ERR_PROTOCOL, "more of a file came than was asked for");
+    counter->bytes_left -= (int64_t)data.len;
+    return counter->sink.take(counter->sink.ctx, data, err);
+}
+
+/* Nomad ends the body as if it were whole when the file shrinks or its node is lost. */
+int files_read(const struct alloc_files *files, const char *path, int64_t offset, int64_t size,
                struct sink sink, struct error *err) {
     AUTO_FREE char *route = route_of(files, "readat", path, offset);
-    AUTO_FREE char *limited = xasprintf("%s&limit=%jd", route, (intmax_t)limit);
-    return limit ? fetch_body(&files->api, limited, "file", sink, err) : 0; /* there, 0 is all */
+    AUTO_FREE char *limited = xasprintf("%s&limit=%jd", route, (intmax_t)size);
+    if (!size) /* to the route, a limit of 0 is none */
+        return 0;
+    struct counter counter = {size, sink};
+    int status =
+        fetch_body(&files->api, limited, "file", (struct sink){count_bytes, &counter}, err);
+    if (!status && counter.bytes_left)
+        return error_set(err, ERR_GONE, "%.400s was cut short: it shrank, or its node was lost",
+                         path);
+    return status;
 }
 
 /* Nomad's stream has no plain form: it is JSON objects with no separator. */

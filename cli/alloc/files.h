@@ -13,8 +13,8 @@ MUST_USE json_t *files_stat(const struct alloc_files *files, const char *path, s
  * caller's to free. */
 MUST_USE json_t *files_next_page(const struct alloc_files *files, const char *path, char **after,
                                  struct error *err);
-/* These two return as fetch_body does. A negative `limit` means the rest of the file. */
+/* These two return as fetch_body does. A read fails unless exactly `size` bytes come. */
 MUST_USE int files_read(const struct alloc_files *files, const char *path, int64_t offset,
-                        int64_t limit, struct sink sink, struct error *err);
+                        int64_t size, struct sink sink, struct error *err);
 MUST_USE int files_follow(const struct alloc_files *files, const char *path, int64_t offset,
                           struct sink sink, struct error *err);

@@ -95,7 +95,7 @@ static int print_file(const struct file *file, struct tail tail, bool follow, st
     }
     int64_t offset = tail.bytes < 0 ? 0 : MAX(file->size - tail.bytes, 0);
     return follow ? files_follow(file->files, file->path, offset, stdout_sink, err)
-                  : files_read(file->files, file->path, offset, tail.bytes, stdout_sink, err);
+                  : fetch_tail(file, file->size - offset, stdout_sink, err);
 }
 
 static int run(const struct api *api, const struct invocation *invocation, struct error *err) {
@@ -123,6 +123,8 @@ static int run(const struct api *api, const struct invocation *invocation, struc
     }
     if (json_bool_at(entry, "IsDir"))
         return print_folder(&files, path, invocation, err);
+    if (strpbrk(json_text_at(entry, "FileMode"), "DpS")) /* a device, a pipe or a socket */
+        return error_set(err, ERR_INVALID, "file \"%.400s\" is not a regular file", path);
     struct file file = {&files, path, MAX(json_int_at(entry, "Size"), 0)};
     return print_file(&file, tail, flag_bool(invocation, "f", false), err);
 }

@@ -30,7 +30,7 @@ struct item {
     const char *path, *name;
     int depth;
     bool has_header;
-    int64_t bytes_left;
+    int64_t size;
 };
 
 /* From Go's letters, such as "dtrwxrwxrwx". The type is 0 for what is no file, folder or link. */
@@ -59,7 +59,7 @@ static int write_header(struct item *item) {
     if (time_parse(json_text_at(item->entry, "ModTime"), &time_ns, &ignored) < 0)
         time_ns = 0;
     struct stat status = {.st_mode = mode_of(item->entry),
-                          .st_size = item->bytes_left,
+                          .st_size = item->size,
                           .st_mtim = {time_ns / SECOND_NS, time_ns % SECOND_NS}};
     struct archive_entry *header = lib.archive_entry_new();
     lib.archive_entry_copy_stat(header, &status);
@@ -92,9 +92,6 @@ static int write_data(void *ctx, struct span data, struct error *err) {
     struct item *item = ctx;
     if (!item->has_header && write_header(item) < 0)
         return -1;
-    if ((int64_t)data.len > item->bytes_left)
-        return error_set(err, ERR_PROTOCOL, "%.400s: more came than was asked for", item->path);
-    item->bytes_left -= (int64_t)data.len;
     la_ssize_t written = lib.archive_write_data(item->packer->archive, data.data, data.len);
     return written == (la_ssize_t)data.len ? 0 : fail_to_write(item->packer);
 }
@@ -102,13 +99,10 @@ static int write_data(void *ctx, struct span data, struct error *err) {
 /* The header waits for the first bytes, since until then the file can still be left out. */
 static int pack_file(struct item *item) {
     struct packer *packer = item->packer;
-    item->bytes_left = MAX(json_int_at(item->entry, "Size"), 0);
-    if (files_read(&packer->files, item->path, 0, item->bytes_left, (struct sink){write_data, item},
+    item->size = MAX(json_int_at(item->entry, "Size"), 0);
+    if (files_read(&packer->files, item->path, 0, item->size, (struct sink){write_data, item},
                    packer->err) < 0)
         return item->has_header ? -1 : skip_if_refused(item);
-    if (item->bytes_left)
-        return error_set(packer->err, ERR_FAILED, "%.400s: it shrank while it was read",
-                         item->path);
     return item->has_header ? 0 : write_header(item);
 }
 
@@ -146,6 +140,8 @@ static int pack_folder(struct item *item) {
 
 // NOLINTNEXTLINE(misc-no-recursion)
 static int pack_item(struct item *item) {
+    if (json_bool_at(item->entry, "IsNameAltered"))
+        return skip(item, "its name is not UTF-8");
     switch (mode_of(item->entry) & S_IFMT) {
     case S_IFREG:
         return pack_file(item);

@@ -126,6 +126,8 @@ static json_t *describe_entry(int folder, const char *name) {
     if (fstatat(folder, name, &status, AT_SYMLINK_NOFOLLOW | AT_NO_AUTOMOUNT) < 0)
         status = (struct stat){0};
     json_t *entry = describe(name, &status, "");
+    if (!text_equal(json_text_at(entry, "Name"), name)) /* which may be another file's */
+        json_object_set_new(entry, "IsNameAltered", json_true());
     char target[MAX_TARGET_BYTES + 2] = "";
     ssize_t len =
         S_ISLNK(status.st_mode) ? readlinkat(folder, name, target, sizeof(target) - 1) : 0;

@@ -15,6 +15,7 @@
 
 #define MAX_LINKS 40
 #define MAX_STEPS 4096
+#define REMOVAL_MARK " (deleted)"
 
 struct walk {
     const char *alloc_dir, *path;
@@ -170,10 +171,11 @@ int file_lookup(const char *alloc_dir, const char *path, struct found_file *foun
     return 0;
 }
 
-/* The kernel marks the place of a name that was removed, even if it has been made again. */
+/* The kernel marks the place of a name that was removed, even if it has been made again. A name
+ * that ends like the mark is never trusted: a task could shorten it and then remove it. */
 bool found_file_is_in_place(const struct found_file *found) {
     AUTO_FREE char *place = place_of(found->handle);
-    return place && strcasecmp(place, found->place) == 0;
+    return place && !text_ends_with(place, REMOVAL_MARK) && strcasecmp(place, found->place) == 0;
 }
 
 /* A file's other name may be anywhere, and a task could hide that by removing this one just before
@@ -196,6 +198,9 @@ int found_file_open(const struct found_file *found, const char *path, struct err
         return error_set(err, ERR_INVALID, "file \"%.400s\" is not a regular file", path);
     if (found->status.st_nlink > 1)
         return error_set(err, ERR_DENIED, "Reading a file with several hard links prohibited: %s",
+                         path);
+    if (text_ends_with(found->place, REMOVAL_MARK))
+        return error_set(err, ERR_DENIED, "Reading a file named like a removed one prohibited: %s",
                          path);
     if (!kept_its_name(found))
         return error_set(err, ERR_CONFLICT, "file \"%.400s\" was moved as it was opened", path);

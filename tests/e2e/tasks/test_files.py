@@ -131,6 +131,15 @@ def test_cp_downloads_from_an_ended_allocation(cluster, driver, tmp_path):
     assert upload.returncode == 1 and "complete" in upload.stderr
 
 
+def test_cp_takes_no_file_for_another_that_is_listed_alike(cluster, tmp_path):
+    alloc = run_report(cluster, RAW_EXEC)
+    for name, text in (b"a?", "the whole text"), (b"a\xff", "x"), (b"empty\xff", ""):
+        (root_of(cluster, alloc) / "main/local/out/empty" / os.fsdecode(name)).write_text(text)
+    result = cluster.orch.run("alloc", "cp", f"{alloc['ID']}:local/out/empty", tmp_path / "got")
+    assert (result.returncode, result.stderr.count("not UTF-8")) == (1, 2)
+    assert [each.read_text() for each in (tmp_path / "got").iterdir()] == ["the whole text"]
+
+
 def test_cp_from_a_running_task_still_takes_the_right_to_exec(cluster, alloc, tmp_path):
     token = cluster.token("read-job", "read-fs")
     result = cluster.orch.run("alloc", "cp", f"{alloc['ID']}:local", tmp_path, token=token)
@@ -151,6 +160,17 @@ def test_files_pass_through_from_nomad(cluster, alloc, tmp_path):
         assert "a" in str(read_line(follower.stdout))
         cluster.orch.output(*append)
         assert "a" in str(read_line(follower.stdout))
+
+
+@pytest.mark.in_nomad(RAW_EXEC)
+def test_a_file_that_nomad_cuts_short_is_a_failure(cluster, alloc):
+    name = f"local/{unique('core')}"
+    cluster.orch.output("alloc", "exec", alloc["ID"], "truncate", "-s", "10G", name)
+    with cluster.orch.spawn("alloc", "fs", alloc["ID"], f"main/{name}") as reader:
+        assert reader.stdout.read(1)
+        cluster.orch.output("alloc", "exec", alloc["ID"], "truncate", "-s", "0", name)
+        assert b"cut short" in reader.communicate(timeout=TIMEOUT)[1]
+    assert reader.returncode == 1
 
 
 @pytest.mark.full
@@ -251,6 +271,8 @@ def test_links_lead_only_to_what_is_open_in_the_folder(cluster, alloc, folder, o
     assert ask(cluster.api, "cat", alloc, f"{path}/loop").status == 400
     os.link(root / "main/private/file", on_host / "hard")
     assert "hard links" in ask(cluster.api, "cat", alloc, f"{path}/hard").text
+    (on_host / "hard (deleted)").touch()
+    assert ask(cluster.api, "cat", alloc, f"{path}/hard (deleted)").status == 403
 
 
 def test_a_folder_that_keeps_turning_into_a_link_leads_nowhere(cluster, alloc, folder, outside):
@@ -283,6 +305,7 @@ def test_a_pipe_is_described_but_never_opened(cluster, alloc, folder):
             assert ask(cluster.api, "stat", alloc, path).json()["FileMode"] == "prw-------"
             for verb in "ls", "cat", "stream":
                 assert ask(cluster.api, verb, alloc, path).status == 400
+            assert "not a regular" in cluster.orch.run("alloc", "fs", alloc["ID"], path).stderr
             assert writer.poll() is None and pipe.read_text() == "waited\n"
         finally:
             writer.kill()
