@@ -78,7 +78,11 @@ static void finish(struct connection *connection) {
     tree_tally(&connection->server->counts, connection->request.remote_host, -1);
     free_later(connection->refusal);
     timer_stop(&connection->timeout);
-    channel_close(connection->link);
+    /* Without chunks, a clean end would make a reply that is cut look whole. */
+    if (connection->phase == SENDING_PARTS && !connection->request.takes_chunks)
+        link_reset(connection->link);
+    else
+        channel_close(connection->link);
     DL_DELETE(connection->server->connections, connection);
     free_later(connection);
 }
@@ -192,6 +196,7 @@ void http_respond_part(struct http_request *request, int status, const char *con
     }
     if (request->takes_chunks && !is_head_request(connection))
         http_write_chunk(connection->link, span_of_text(""));
+    connection->phase = HANDLING;
     end_response(connection);
 }
 

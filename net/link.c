@@ -397,6 +397,14 @@ struct channel *link_accept(int fd, const struct link_options *options) {
     return &link->channel;
 }
 
+void link_reset(struct channel *channel) {
+    struct link *link = link_of(channel);
+    setsockopt(link->fd, SOL_SOCKET, SO_LINGER, &(struct linger){.l_onoff = 1},
+               sizeof(struct linger));
+    fail(link, &(struct error){ERR_UNAVAILABLE, "the connection was reset"});
+    channel_close(channel);
+}
+
 const char *link_remote_host(const struct channel *link) {
     return link_of(link)->remote_host;
 }

@@ -24,6 +24,9 @@ struct channel *link_dial(const struct address *address, const struct link_optio
 /* Takes the socket. */
 struct channel *link_accept(int fd, const struct link_options *options);
 
+/* Closes it so that the peer sees an error, and not an end. What is queued is lost. */
+void link_reset(struct channel *link);
+
 /* The peer's IP address, or the host that was dialled. */
 const char *link_remote_host(const struct channel *link);
 /* Adds the names in the peer's certificate. False on a plain link. */

@@ -4,12 +4,14 @@
 
 #include "base/text.h"
 #include "http/server.h"
+#include "http/url.h"
 
 /* A secret that is given for an accessor ID by mistake looks the same, so only this much is kept.
  */
 #define SHORT_ID_LEN 8
 #define UUID_LEN 36
 #define MAX_BODY_DEPTH 32
+#define MAX_VERBATIM_FILE_BYTES 100
 
 /* Where the arguments of a row, or a passed body, hold a field. The first that is there counts. */
 static const struct whereabouts {
@@ -21,6 +23,7 @@ static const struct whereabouts {
     {"JobID", "Job", "ID"},
     {"Task", .key = "Task"},
     {"Task", .key = "TaskName"},
+    {"NodeID", .key = "NodeID"},
     {"Signal", .key = "Signal"},
     {"LogType", .key = "LogType"},
     {"File", .key = "Path"},
@@ -48,9 +51,21 @@ static json_t *member(const struct call *call, const json_t *object, const char 
     return found;
 }
 
+/* Or else padding, such as "./././", could push the name past where a line cuts its texts. */
+static void add_file(json_t *fields, const char *path) {
+    AUTO_FREE char *escaped = url_escape_path(path);
+    AUTO_FREE char *rooted = xasprintf("/%s", escaped);
+    AUTO_FREE char *clean = url_clean_path(rooted);
+    json_set_text(fields, "File", clean + (*path != '/' && clean[1]));
+}
+
 static void add(json_t *fields, const char *field, const char *text) {
     if (!text || !*text || json_object_get(fields, field))
         return;
+    if (text_equal(field, "File") && strlen(text) > MAX_VERBATIM_FILE_BYTES) {
+        add_file(fields, text);
+        return;
+    }
     AUTO_FREE char *kept =
         xstrndup(text, text_equal(field, "TargetAccessorID") ? SHORT_ID_LEN : strlen(text));
     json_set_text(fields, field, kept);
@@ -150,7 +165,7 @@ void object_of_call(json_t *fields, const struct call *call) {
 }
 
 /* JSON that is cut short is parsed up to its last comma, with its open brackets closed. */
-static json_t *parse_start(struct span text) {
+static json_t *parse_start(struct span text, bool *is_whole) {
     char closers[MAX_BODY_DEPTH];
     size_t depth = 0, kept_len = 0;
     bool is_in_string = false;
@@ -174,11 +189,12 @@ static json_t *parse_start(struct span text) {
                 break;
         }
     }
+    *is_whole = !depth;
     AUTO_BUF struct buf whole = {0};
     buf_append(&whole, span_of(text.data, kept_len));
     while (depth)
         buf_append(&whole, span_of(&closers[--depth], 1));
-    return json_loadb(buf_text(&whole), whole.len, JSON_ALLOW_NUL, NULL);
+    return json_loadb(buf_text(&whole), whole.len, JSON_ALLOW_NUL | JSON_REJECT_DUPLICATES, NULL);
 }
 
 /* The keys that Nomad reads in the bodies of these routes. */
@@ -192,6 +208,7 @@ static const struct body_keys {
     {"/v1/acl/*", {"Name"}},
     {"/v1/namespace", {"Name"}},
     {"/v1/node/pools", {"Name"}},
+    {"/v1/node/*/eligibility", {"NodeID"}},
     {"/v1/var/*", {NULL}},
 };
 
@@ -215,14 +232,19 @@ void object_of_passed_body(json_t *fields, const struct call *call, struct span 
     if (row == end || !text.len ||
         (text_equal(method, "DELETE") && !text_after(path, "/v1/client/")))
         return;
-    json_auto_t *body = parse_start(text), *found = json_object();
+    bool is_whole;
+    json_auto_t *body = parse_start(text, &is_whole), *found = json_object();
+    if (!body || !is_whole) /* what was not read may overrule what was */
+        json_object_set_new(fields, "BodyUnread", json_true());
     for (size_t i = 0; i < ARRAY_SIZE(row->keys) && row->keys[i]; i++)
         add_argument(found, call, body, row->keys[i]);
     /* Of the routes of one job, only the one that registers it reads a job. */
     const char *job = text_after(path, "/v1/job/");
     if (job && !(text_equal(job, json_text_at(found, "JobID")) &&
-                 text_equal(job, json_text_at(fields, "JobID"))))
-        return;
+                 text_equal(job, json_text_at(fields, "JobID")))) {
+        json_object_clear(found);
+        add(found, "JobID", json_text_at(fields, "JobID"));
+    }
     settle_namespace(found, call, body);
     json_object_update(fields, found);
 }

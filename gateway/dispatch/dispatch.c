@@ -12,6 +12,7 @@
 #include "gateway/core/metrics.h"
 #include "gateway/dispatch/execute.h"
 #include "gateway/dispatch/resolve.h"
+#include "http/server.h"
 
 /* What a connection and its call take, beside their buffers. */
 #define CALL_BYTES (32 * KIB)
@@ -207,9 +208,11 @@ static void on_suspended(void *ctx, bool is_suspended) {
 }
 
 static bool needs_grant(const struct call *call) {
-    if (call->passed) /* any may turn out to be a stream; only this region's tokens can be rechecked
-                       */
-        return *call->principal->accessor_id && text_equal(call->region, call->backend->region);
+    /* Any read may be a stream, but a change that is under way cannot be taken back. Only this
+     * region's tokens can be rechecked. */
+    if (call->passed)
+        return text_equal(call->passed->http->method, "GET") && *call->principal->accessor_id &&
+               text_equal(call->region, call->backend->region);
     bool may_block = call->options->min_index && (call->endpoint->read || call->endpoint->list);
     return may_block && call->principal && !call->caller.is_internal;
 }

@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import glob
 import os
 import signal
 from pathlib import Path
@@ -35,6 +36,7 @@ def remove(pattern):
         return not group.exists()
 
     hierarchies = [ROOT] if (ROOT / "cgroup.procs").exists() else ROOT.iterdir()
-    for top in [found for hierarchy in hierarchies for found in hierarchy.glob(pattern)]:
+    for top in [found for hierarchy in hierarchies  # pathlib's glob fails if a cgroup vanishes
+                for found in glob.glob(f"{hierarchy}/{pattern}", recursive=True)]:
         for group, _, _ in os.walk(top, topdown=False):
             wait_until(lambda: is_gone(Path(group)), f"the cgroup {group} to empty")

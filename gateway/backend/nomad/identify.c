@@ -23,7 +23,7 @@ struct identification {
     struct origin *origin; /* NULL for a caller who was admitted earlier */
     bool is_remembered;
     struct rpc_pool_call *question;
-    bool has_asked_again;
+    bool has_asked_again, has_come_home;
     struct operation *operation;
     authenticated_fn *done;
     void *ctx;
@@ -160,11 +160,18 @@ static void admit_workload(struct identification *identification, const json_t *
                              .expires_at_ns = expiry_of_jwt(identification->secret)});
 }
 
+static bool is_asking_afar(const struct identification *identification) {
+    return identification->passed_to && !identification->has_come_home &&
+           !text_equal(identification->passed_to, identification->nomad->backend.region);
+}
+
 static void ask(struct identification *identification, const char *method, const char *key,
                 const char *value, rpc_done_fn *answered) {
     const struct nomad_backend *nomad = identification->nomad;
     json_auto_t *request = json_object();
-    json_set_text(request, "Region", identification->passed_to ?: nomad->backend.region);
+    json_set_text(request, "Region",
+                  is_asking_afar(identification) ? identification->passed_to
+                                                 : nomad->backend.region);
     /* An operator who repairs a cluster that has no leader must get through. */
     bool is_leaderless = !rpc_pool_is_ready(nomad->backend.server->pool, nomad->servers);
     json_object_set_new(request, "AllowStale",
@@ -209,11 +216,15 @@ static void on_identity(void *ctx, json_t *reply, const struct error *err) {
     /* A server that has just started looks the token up before it has its state, and answers only
      * once it has. So one that was good before gets a second question. */
     bool is_unknown = err ? blames_token(err) : !*accessor && !json_is_object(claims);
-    if (is_unknown && !identification->has_asked_again &&
-        nomad_recall(&identification->nomad->backend, identification->secret)) {
+    if ((err || is_unknown) && is_asking_afar(identification)) {
+        /* Nomad serves some calls here, whichever region they name. */
+        identification->has_come_home = true;
+        ask(identification, "ACL.WhoAmI", "AuthToken", identification->secret, on_identity);
+    } else if (is_unknown && !identification->has_asked_again &&
+               nomad_recall(&identification->nomad->backend, identification->secret)) {
         identification->has_asked_again = true;
         ask(identification, "ACL.WhoAmI", "AuthToken", identification->secret, on_identity);
-    } else if (err && !(identification->passed_to && err->code < ERR_PROTOCOL))
+    } else if (err && !(identification->passed_to && blames_token(err)))
         reject(identification, blames_token(err) ? NULL : err);
     else if (text_equal(accessor, "acls-disabled"))
         admit_without_acls(identification);

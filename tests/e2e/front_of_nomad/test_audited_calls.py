@@ -124,3 +124,27 @@ def test_a_change_does_not_reach_nomad_without_its_line(front, gateway_with):
     assert refused.status == 500 and "the audit log cannot be written" in refused.text
     assert gateway.api.request("GET", path).status == 404
     gateway.api.delete(f"/v1/acl/token/{user['AccessorID']}")
+
+
+def test_no_token_acts_without_its_name_in_the_log(front, gateway, api, admin):
+    secret, nobody = admin["SecretID"], gateway.api.with_token("")
+    spec = {**job(), "Region": front.nomad.region}
+    padded = {"X-Nomad-Token": f"{secret}\u00a0".encode()}
+    for refused in [nobody.request("PUT", "/v1/jobs", {"Job": spec}, padded),
+                    nobody.request("PUT", "/v1/jobs", {"Job": spec, "SecretID": secret}),
+                    nobody.request("PUT", "/v1/jobs", {"Job": spec, "\u017fecretID": secret})]:
+        assert refused.status == 403, refused.text
+    assert api.request("PUT", "/v1/jobs?namespace=decoy;", {"Job": spec}).status == 400
+    assert api.request("GET", f"/v1/job/{spec['ID']}").status == 404
+    api.request("PUT", "/v1/jobs", {"Job": spec}, region="nosuch")
+    result_of(gateway.server, Region="nosuch", JobID=spec["ID"], TokenName=admin["Name"])
+
+
+def test_a_line_names_what_nomad_acts_on(front, gateway, api, admin):
+    name = unique("name")
+    api.request("PUT", f"/v1/job/{name}/revert", {"JobID": name, "Namespace": "other"})
+    result_of(gateway.server, JobID=name, Namespace="other")
+    api.request("GET", f"/v1/client/fs/cat/{front.alloc['ID']}?path={'./' * 1000}{name}")
+    result_of(gateway.server, File=name)
+    api.request("PUT", "/v1/jobs", b'{"Job": {"ID": "decoy"}, "job": {}, "Job": {"ID": "real"}}')
+    result_of(gateway.server, Path="/v1/jobs", TokenName=admin["Name"], BodyUnread=True)

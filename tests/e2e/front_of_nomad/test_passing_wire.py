@@ -86,8 +86,9 @@ def test_hop_by_hop_headers_stop_and_one_token_passes(gateway, stand_in):
     seen = stand_in.next().headers
     assert [name for name in (*hops, "Authorization") if name in seen] == []
     assert not any(name in response.headers for name in (*hops, "Access-Control-Allow-Origin"))
-    gateway.api.with_token("").request("GET", "/v1/future", headers={"Authorization": "Bearer x"})
-    assert stand_in.next().headers["X-Nomad-Token"] == "x"
+    gateway.api.with_token("").request("GET", "/v1/future",
+                                       headers={"Authorization": f"Bearer {gateway.api.token}"})
+    assert stand_in.next().headers["X-Nomad-Token"] == gateway.api.token
 
 
 @pytest.mark.parametrize("given, sent", [
@@ -300,3 +301,22 @@ def test_by_default_it_is_port_4646_of_the_rpc_hosts_and_a_501_names_the_setting
         assert own.api.get("/v1/jobs") == []
         with StandIn(4646):
             assert own.api.put("/v1/future", {"a": 1}) == {"a": 1}
+
+
+def test_a_reply_that_is_cut_does_not_look_whole_over_http_1_0(gateway, stand_in):
+    def serve(exchange):
+        exchange.begin(200, {"Content-Length": 100})
+        exchange.wfile.write(b"start")
+        seen.wait(TIMEOUT)
+        exchange.close_connection = True
+
+    stand_in.serve, seen = serve, threading.Event()
+    with gateway.api.connect() as connection, pytest.raises(ConnectionResetError):
+        connection.sendall(b"GET /v1/future HTTP/1.0\r\n\r\n")
+        while connection.recv(1000):
+            seen.set()
+
+
+def test_a_call_that_cannot_be_sliced_blocks_only_briefly(gateway, stand_in):
+    assert gateway.api.request("GET", "/v1/namespaces", index=2**63).status == 200
+    assert stand_in.next().path == f"/v1/namespaces?wait=4000ms&index={2**63}"

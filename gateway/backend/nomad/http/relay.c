@@ -5,6 +5,7 @@
  * soon over. And when no connection is free to block on, a slice is a mere look. */
 #include <utlist.h>
 
+#include "gateway/access/accounts.h"
 #include "gateway/backend/nomad/backend_private.h"
 #include "gateway/backend/nomad/http/rules.h"
 #include "http/server.h"
@@ -29,6 +30,7 @@ struct relay {
 
     struct buf body; /* what was gathered */
     size_t body_length;
+    struct turn turn;
     bool is_sent;     /* the whole request */
     bool is_repeated; /* after a connection that Nomad had closed */
     struct http_claim claim;
@@ -40,6 +42,7 @@ struct relay {
     const char *content_type;     /* once the head has been taken */
 
     enum http_use use;
+    bool may_block; /* also one that cannot be asked in slices, which then gets only the first */
     int64_t index;
     uint64_t deadline_ms, slice_ms, asked_ms, asked_at_ms;
     bool is_resting; /* between looks */
@@ -72,7 +75,8 @@ static void relay_free(void *ctx) {
 static void on_call_cancelled(void *ctx) {
     struct relay *relay = ctx;
     usage_hold(TAKE(relay->call)->caller.usage, HELD_BY_RELAY, 0);
-    if (relay->claim.use != HTTP_USE_BLOCKING || !relay->link || relay->has_answer)
+    turn_cancel(&relay->turn);
+    if (!relay->may_block || !relay->link || !relay->is_sent || relay->has_answer)
         relay_free(relay);
 }
 
@@ -306,7 +310,10 @@ static void on_claimed(void *ctx, struct channel *link, const struct error *err)
         string_map_set(&headers, "transfer-encoding", "chunked");
     else if (relay->body_length || !text_equal(relay->request->method, "GET"))
         string_map_set(&headers, "content-length", length);
-    AUTO_FREE char *line = passed_request_line(relay->call->passed, relay->asked_ms);
+    AUTO_FREE char *line =
+        passed_request_line(relay->call->passed, relay->asked_ms
+                                                     ?: relay->may_block ? FIRST_SLICE_MS
+                                                                         : 0);
     http_write(link, line, &headers, NULL);
     send_body(relay, buf_span(&relay->body));
 }
@@ -318,12 +325,29 @@ static void ask(void *ctx) {
     http_claim_start(&relay->claim, relay->nomad->http);
 }
 
+static void check_body(void *ctx) {
+    struct relay *relay = ctx;
+    struct error err;
+    if (passed_check_body(buf_span(&relay->body), &err) < 0)
+        fail(relay, &err);
+    else
+        ask(relay);
+}
+
 static void gather_body(void *ctx) {
     struct relay *relay = ctx;
     struct http_request *request = relay->request;
     buf_append(&relay->body, request->body);
     usage_hold(relay->call->caller.usage, HELD_BY_RELAY, relay->body.len);
-    if (request->unread_body && relay->body.len < GATHERED_BODY_BYTES) {
+    bool is_checked = passed_may_hide_token(relay->call);
+    if (is_checked && (relay->body.len > MAX_TOKENLESS_BODY_BYTES ||
+                       (request->unread_body > MAX_TOKENLESS_BODY_BYTES &&
+                        request->unread_body != HTTP_UNKNOWN_LENGTH))) {
+        fail(relay, &(struct error){ERR_DENIED,
+                                    "Permission denied: a body of over 1 MiB needs a valid token"});
+        return;
+    }
+    if (request->unread_body && (is_checked || relay->body.len < GATHERED_BODY_BYTES)) {
         http_read_body_part(request, gather_body);
         return;
     }
@@ -331,7 +355,10 @@ static void gather_body(void *ctx) {
         relay->body_length = relay->body.len;
     else if (relay->use == HTTP_USE_BLOCKING) /* it cannot be sent again */
         relay->use = HTTP_USE_STREAM;
-    ask(relay);
+    if (is_checked && relay->body.len)
+        call_take_turn(&relay->turn, relay->call, check_body, relay);
+    else
+        ask(relay);
 }
 
 void nomad_pass(struct call *call) {
@@ -352,6 +379,8 @@ void nomad_pass(struct call *call) {
                             .slice_ms = FIRST_SLICE_MS};
     uint64_t wait_ms = 0;
     relay->use = passed_use(call->passed, &relay->index, &wait_ms);
+    relay->may_block =
+        relay->use != HTTP_USE_STREAM && string_map_get(&call->passed->query, "index");
     relay->deadline_ms = loop_now_ms() + wait_ms;
     DL_APPEND(relay->nomad->relays, relay);
     request->on_cancel = on_caller_left;

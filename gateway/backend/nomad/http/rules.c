@@ -1,6 +1,9 @@
 #include "gateway/backend/nomad/http/rules.h"
 
+#include <strings.h>
+
 #include "base/clock.h"
+#include "gateway/backend/nomad/backend_private.h"
 #include "http/server.h"
 #include "http/url.h"
 
@@ -20,6 +23,8 @@ int passed_check(const struct call *call, struct error *err) {
     const char *path = call->passed->path;
     if (!matches_any(path, public_paths))
         return error_set(err, ERR_NOT_FOUND, "orch has no such route");
+    if (strchr(request->query, ';')) /* Nomad would skip the parameter that the audit log shows */
+        return error_set(err, ERR_INVALID, "a semicolon in the query must be written as %%3B");
     if (text_matches(path, "/v1/acl/bootstrap*"))
         return error_set(
             err, ERR_DENIED,
@@ -34,12 +39,51 @@ int passed_check(const struct call *call, struct error *err) {
     return 0;
 }
 
+static bool is_identified(const struct principal *principal) {
+    return *principal->accessor_id || principal->is_management;
+}
+
+bool passed_may_hide_token(const struct call *call) {
+    return !is_identified(call->principal);
+}
+
+/* Go matches keys in any case, and folds some letters from outside ASCII too. */
+static bool may_name_token(const char *key) {
+    for (const char *c = key; *c; c++)
+        if ((unsigned char)*c > 127)
+            return true;
+    return strcasecmp(key, "SecretID") == 0 || strcasecmp(key, "AuthToken") == 0;
+}
+
+int passed_check_body(struct span body, struct error *err) {
+    json_auto_t *json =
+        json_parsed_size(body) > 8 * MAX_TOKENLESS_BODY_BYTES
+            ? NULL
+            : json_loadb((const char *)body.data, body.len,
+                         JSON_DECODE_ANY | JSON_REJECT_DUPLICATES | JSON_DECODE_INT_AS_REAL, NULL);
+    const char *key;
+    const json_t *value;
+    if (!json)
+        return error_set(err, ERR_DENIED,
+                         "Permission denied: without a valid token, only a JSON body passes");
+    json_object_foreach (json, key, value)
+        if (may_name_token(key) && json_string_length(value))
+            return error_set(
+                err, ERR_DENIED,
+                "Permission denied: a token belongs in X-Nomad-Token, not in the body");
+    return 0;
+}
+
+static bool read_wait(const struct passed_request *passed, int64_t *wait_ns) {
+    const char *wait = string_map_get(&passed->query, "wait");
+    struct error ignored;
+    return !wait || !*wait || duration_parse(wait, wait_ns, &ignored) == 0;
+}
+
 enum http_use passed_use(const struct passed_request *passed, int64_t *index, uint64_t *wait_ms) {
     static const char *const streams[] = {"/v1/event/stream", "/v1/agent/monitor*",
                                           "/v1/client/fs/stream/*", "/v1/client/fs/logs/*", NULL};
-    const char *wait = string_map_get(&passed->query, "wait");
     int64_t wait_ns = 0;
-    struct error ignored;
     if (matches_any(passed->path, streams))
         return HTTP_USE_STREAM;
     /* Only a read may be sent more than once. */
@@ -47,7 +91,7 @@ enum http_use passed_use(const struct passed_request *passed, int64_t *index, ui
         text_equal(passed->http->method, "GET") || text_equal(passed->path, "/v1/jobs/statuses");
     if (!is_read || text_after(passed->path, "/v1/client/") ||
         !text_to_int(string_map_get(&passed->query, "index") ?: "", 1, INT64_MAX, index) ||
-        (wait && *wait && duration_parse(wait, &wait_ns, &ignored) < 0))
+        !read_wait(passed, &wait_ns))
         return HTTP_USE_BRIEF;
     *wait_ms = wait_ns > 0 ? (uint64_t)MIN(wait_ns / MILLISECOND_NS + 1, LONGEST_WAIT_MS)
                            : LONGEST_WAIT_MS;
@@ -57,6 +101,9 @@ enum http_use passed_use(const struct passed_request *passed, int64_t *index, ui
 char *passed_request_line(const struct passed_request *passed, uint64_t wait_ms) {
     AUTO_FREE char *path = url_escape_path(passed->path);
     const char *query = passed->http->query;
+    int64_t wait_ns;
+    if (!read_wait(passed, &wait_ns)) /* Nomad says what is wrong with it */
+        wait_ms = 0;
     /* Nomad takes the first of a parameter that repeats. */
     AUTO_FREE char *wait = wait_ms ? xasprintf("wait=%jums&", (uintmax_t)wait_ms) : xstrdup("");
     return xasprintf("%s %s%s%s%s HTTP/1.1", passed->http->method, path, *query ? "?" : "", wait,
@@ -77,8 +124,9 @@ void passed_request_headers(const struct call *call, struct string_map *headers)
          each++)
         if (!http_is_hop_by_hop(callers, each->key) && !matches_any(each->key, replaced))
             string_map_set(headers, each->key, each->value);
-    if (*call->options->auth_token)
-        string_map_set(headers, "x-nomad-token", call->options->auth_token);
+    if (*call->options->auth_token) /* one that is nobody's here must not be somebody's there */
+        string_map_set(headers, "x-nomad-token",
+                       is_identified(call->principal) ? call->options->auth_token : NIL_UUID);
     if (shows_node(call->passed))
         string_map_remove(headers, "accept-encoding");
     string_map_set(headers, "via", "1.1 " GATEWAY_VIA_NAME);

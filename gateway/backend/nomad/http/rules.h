@@ -6,6 +6,11 @@
 #include "http/message.h"
 
 MUST_USE int passed_check(const struct call *call, struct error *err);
+/* Whether the body must be read whole and given to passed_check_body: Nomad also takes a token from
+ * there, which would then act with nobody's name in the audit log. */
+#define MAX_TOKENLESS_BODY_BYTES MIB
+bool passed_may_hide_token(const struct call *call);
+MUST_USE int passed_check_body(struct span body, struct error *err);
 /* For a blocking query, also sets the index that it waits to see passed, and for how long. */
 enum http_use passed_use(const struct passed_request *passed, int64_t *index, uint64_t *wait_ms);
 /* The request's first line, to free. Unless it is 0, `wait_ms` replaces the query's wait. */
