@@ -156,14 +156,16 @@ function launchChromium() {
 }
 
 /** A page at `url`, with a profile of its own; `options` are those of Playwright's newContext().
- * Test `t` fails if any page of that profile throws, or breaks its Content-Security-Policy. */
-export async function openPage(t, url, options = {}) {
+ * Test `t` fails if any page of that profile throws, or breaks its Content-Security-Policy, in
+ * a way that does not match `expectedFaults`. */
+export async function openPage(t, url, { expectedFaults, ...options } = {}) {
   browser ??= launchChromium();
   const context = await (await browser).newContext(options);
   const faults = [];
   context.setDefaultTimeout(TIMEOUT_MS);
-  context.on("weberror", (event) => faults.push(event.error().stack || String(event.error())));
-  await context.exposeFunction("reportViolation", (text) => faults.push(text));
+  const note = (fault) => expectedFaults?.test(fault) || faults.push(fault);
+  context.on("weberror", (event) => note(event.error().stack || String(event.error())));
+  await context.exposeFunction("reportViolation", note);
   await context.addInitScript(() => {
     addEventListener("securitypolicyviolation", (event) => {
       window.reportViolation(`${event.effectiveDirective} forbids ${event.blockedURI}`);
