@@ -99,7 +99,9 @@ COMMANDS = """
     alloc stop -detach {alloc}
     job stop -detach {x}
     job start -detach {x}
-    stop -detach -purge {x}
+    stop -detach {x}
+    start -detach {x}
+    job stop -detach -purge {x}
     run -detach {job_file}
     job dispatch -detach {parameterized}
     job periodic force -detach {periodic}

@@ -25,6 +25,7 @@ JOB = """
     job "%(name)s" {
       group "group" {
         scaling { max = 2 }
+        update { max_parallel = 0 } # a deployment would hold up a restart
         task "main" {
           driver = "raw_exec"
           config {

@@ -78,7 +78,9 @@ def test_an_operator_gets_through_to_a_nomad_with_no_leader(nomad, new_cluster):
     assert "No cluster leader" in orch.request("PUT", "/v1/var/a", VARIABLE).text
 
 
-def test_nomads_429_names_its_setting(nomad, new_cluster):
+def test_nomads_429_names_its_setting(nomad, nomad_version, new_cluster):
+    if nomad_version != "1.6.3":
+        pytest.skip("this Nomad takes more connections than its limit says, also directly")
     real = new_cluster(region=REGION, kind=NomadAgent)
     real.start(0, "limits { http_max_conns_per_client = 5 }")
     own = new_cluster(region=REGION).start(0, real.as_remote_region())
