@@ -25,7 +25,7 @@ struct channel *link_dial(const struct address *address, const struct link_optio
 struct channel *link_accept(int fd, const struct link_options *options);
 
 /* Closes it so that the peer sees an error, and not an end. What is queued is lost. */
-void link_reset(struct channel *link);
+void link_reset(struct channel *channel);
 
 /* The peer's IP address, or the host that was dialled. */
 const char *link_remote_host(const struct channel *link);
