@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import os
+import signal
 
 import pytest
 
@@ -14,6 +15,9 @@ from harness.programs import NOMAD_VERSION, NOMAD_VERSIONS, choose_nomad
 
 LOG_LINES_SHOWN = 60
 CLUSTERS = pytest.StashKey[list]()
+
+# A shell's background job ignores SIGINT, and so would every program that a test interrupts.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def names_itself(metafunc, argument):

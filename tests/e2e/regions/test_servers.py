@@ -159,8 +159,10 @@ def test_a_server_killed_under_load_loses_no_write_and_fakes_no_success(new_clus
         for load in loads:
             load.result()
         assert caller.poll() is None
-        wait_until(lambda: cluster.api.get("/v1/sessions", state="reconnecting") == [], "a resume")
-        cluster.api.request("DELETE", f"/v1/session/{sleeper(cluster)}")
+        # A pipe whose last acknowledgement died with the server waits out its grace.
+        path = f"/v1/session/{sleeper(cluster)}"
+        wait_until(lambda: cluster.api.get(path)["State"] == "running", "a resume")
+        cluster.api.request("DELETE", path)
     wait_for_end(*pids)
     assert cluster.holder(cluster.node) is not victim
     assert set(written) <= {each["Name"] for each in cluster.api.get("/v1/namespaces")}
