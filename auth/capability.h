@@ -14,12 +14,13 @@ enum rule_kind {
     RULE_KIND_COUNT,
 };
 
-/* The values of `policy = "..."`. */
+/* The values of `policy = "..."`, and one more way to grant. */
 enum shorthand {
     IN_LIST = 1,
     IN_READ = 2,
     IN_WRITE = 4,
     IN_SCALE = 8,
+    IN_ORCH = 16, /* no shorthand: `orch_capabilities` may name it */
 };
 
 /* Constant, block, name in `capabilities`, shorthands that hold it, capability that implies it.
@@ -33,15 +34,17 @@ enum shorthand {
     ROW(CAP_DISPATCH_JOB, RULE_NAMESPACE, "dispatch-job", IN_WRITE, CAP_NONE) \
     ROW(CAP_READ_LOGS, RULE_NAMESPACE, "read-logs", IN_WRITE, CAP_NONE) \
     ROW(CAP_READ_FS, RULE_NAMESPACE, "read-fs", IN_WRITE, CAP_NONE) \
-    ROW(CAP_ALLOC_EXEC, RULE_NAMESPACE, "alloc-exec", IN_WRITE, CAP_NONE) \
-    ROW(CAP_ALLOC_NODE_EXEC, RULE_NAMESPACE, "alloc-node-exec", 0, CAP_NONE) \
-    ROW(CAP_ALLOC_EXEC_AS, RULE_NAMESPACE, "alloc-exec-as", 0, CAP_NONE) \
-    ROW(CAP_ALLOC_PORT_FORWARD, RULE_NAMESPACE, "alloc-port-forward", 0, CAP_NONE) \
+    ROW(CAP_ALLOC_EXEC, RULE_NAMESPACE, "alloc-exec", IN_WRITE | IN_ORCH, CAP_NONE) \
+    ROW(CAP_ALLOC_NODE_EXEC, RULE_NAMESPACE, "alloc-node-exec", IN_ORCH, CAP_NONE) \
+    ROW(CAP_ALLOC_EXEC_AS, RULE_NAMESPACE, "alloc-exec-as", IN_ORCH, CAP_NONE) \
+    ROW(CAP_ALLOC_PORT_FORWARD, RULE_NAMESPACE, "alloc-port-forward", IN_ORCH, CAP_NONE) \
     ROW(CAP_ALLOC_LIFECYCLE, RULE_NAMESPACE, "alloc-lifecycle", IN_WRITE, CAP_NONE) \
-    ROW(CAP_SESSION_READ, RULE_NAMESPACE, "session-read", 0, CAP_NONE) \
-    ROW(CAP_SESSION_WATCH, RULE_NAMESPACE, "session-watch", 0, CAP_SESSION_JOIN) \
-    ROW(CAP_SESSION_JOIN, RULE_NAMESPACE, "session-join", 0, CAP_NONE) \
-    ROW(CAP_SESSION_KILL, RULE_NAMESPACE, "session-kill", 0, CAP_NONE) \
+    ROW(CAP_SESSION_READ, RULE_NAMESPACE, "session-read", IN_ORCH, CAP_NONE) \
+    ROW(CAP_SESSION_WATCH, RULE_NAMESPACE, "session-watch", IN_ORCH, CAP_SESSION_JOIN) \
+    ROW(CAP_SESSION_JOIN, RULE_NAMESPACE, "session-join", IN_ORCH, CAP_NONE) \
+    ROW(CAP_SESSION_KILL, RULE_NAMESPACE, "session-kill", IN_ORCH, CAP_NONE) \
+    ROW(CAP_ACCESS_REQUEST, RULE_NAMESPACE, "access-request", IN_ORCH, CAP_NONE) \
+    ROW(CAP_ACCESS_APPROVE, RULE_NAMESPACE, "access-approve", IN_ORCH, CAP_NONE) \
     ROW(CAP_SENTINEL_OVERRIDE, RULE_NAMESPACE, "sentinel-override", 0, CAP_NONE) \
     ROW(CAP_SUBMIT_RECOMMENDATION, RULE_NAMESPACE, "submit-recommendation", IN_WRITE, CAP_NONE) \
     ROW(CAP_SCALE_JOB, RULE_NAMESPACE, "scale-job", IN_WRITE | IN_SCALE, CAP_NONE) \

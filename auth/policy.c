@@ -37,5 +37,5 @@ int policy_validate(const struct policy *policy, struct error *err) {
         return error_set(err, ERR_INVALID, "the description is over %d bytes",
                          MAX_DESCRIPTION_BYTES);
     CLEANUP(rules_clear) struct vec rules = {0};
-    return rules_parse(policy->name, policy->rules, &rules, err);
+    return rules_parse(policy->name, policy->rules, &rules, NULL, err);
 }

@@ -8,6 +8,8 @@
 #include "hcl/hcl.h"
 
 #define DENY "deny"
+#define ORCH_PREFIX "orch_"
+#define MAX_JOB_PATTERNS 256
 
 static const struct {
     const char *name;
@@ -49,20 +51,25 @@ static bool grant_shorthand(struct rule *rule, const char *name) {
     bool known = false;
     for (size_t i = 0; i < CAP_COUNT; i++)
         if (capability_rows[i].kind == rule->kind && capability_rows[i].shorthands & bit)
-            known = rule->grants.held[i] = true;
+            known = rule->held[i] = true;
     return known;
 }
 
-/* False if the rule's kind has no such capability. */
-static bool grant_capability(struct rule *rule, const char *name) {
-    for (size_t i = 0; i < CAP_COUNT; i++) {
-        const struct capability_row *row = &capability_rows[i];
-        if (row->kind == rule->kind && row->name && text_equal(row->name, name)) {
-            rule->grants.held[i] = true;
-            return true;
-        }
+/* CAP_NONE if that kind of block has no such capability. */
+static enum capability capability_named(enum rule_kind kind, const char *name) {
+    for (enum capability each = CAP_NONE; each < CAP_COUNT; each++) {
+        const struct capability_row *row = &capability_rows[each];
+        if (row->kind == kind && row->name && text_equal(row->name, name))
+            return each;
     }
-    return false;
+    return CAP_NONE;
+}
+
+static int check_strings(const struct hcl_item *item, struct error *err) {
+    bool is_list = json_is_array(item->value);
+    for (size_t i = 0; i < json_array_size(item->value); i++)
+        is_list &= json_is_string(json_array_get(item->value, i));
+    return is_list ? 0 : hcl_error(item, err, "%s must be a list of strings", item->name);
 }
 
 static int read_shorthand(struct rule *rule, const struct hcl_item *item, struct error *err) {
@@ -70,40 +77,99 @@ static int read_shorthand(struct rule *rule, const struct hcl_item *item, struct
     if (!name)
         return hcl_error(item, err, "policy must be a string, such as \"read\"");
     if (text_equal(name, DENY))
-        rule->grants.denied = true;
+        rule->denied = true;
     else if ((*name || !rule_kind_has_label(rule->kind)) && !grant_shorthand(rule, name))
         return hcl_error(item, err, "\"%s\" is not a %s policy", name, kinds[rule->kind].name);
     return 0;
 }
 
-static int read_capabilities(struct rule *rule, const struct hcl_item *item, struct error *err) {
-    if (!json_is_array(item->value))
-        return hcl_error(item, err, "capabilities must be a list of strings");
-    size_t index;
-    json_t *element;
-    json_array_foreach (item->value, index, element) {
-        const char *name = json_string_value(element);
-        if (!name)
-            return hcl_error(item, err, "capabilities must be a list of strings");
+static int read_capabilities(struct rule *rule, const struct hcl_item *item, bool is_nomads,
+                             struct error *err) {
+    if (check_strings(item, err) < 0)
+        return -1;
+    for (size_t i = 0; i < json_array_size(item->value); i++) {
+        const char *name = json_string_value(json_array_get(item->value, i));
+        enum capability capability = capability_named(rule->kind, name);
         if (text_equal(name, DENY))
-            rule->grants.denied = true;
-        else if (!grant_capability(rule, name))
+            rule->denied = true;
+        else if (capability)
+            rule->held[capability] = true;
+        else if (!is_nomads)
             return hcl_error(item, err, "\"%s\" is not a %s capability", name,
                              kinds[rule->kind].name);
     }
     return 0;
 }
 
-static int read_commands(struct rule *rule, const struct hcl_item *item, struct error *err) {
-    if (rule->grants.commands)
+/* orch's own attributes. */
+
+static int read_orch_capabilities(struct job_grants *grants, const struct hcl_item *item,
+                                  struct error *err) {
+    if (check_strings(item, err) < 0)
+        return -1;
+    for (size_t i = 0; i < json_array_size(item->value); i++) {
+        const char *name = json_string_value(json_array_get(item->value, i));
+        enum capability capability = capability_named(RULE_NAMESPACE, name);
+        if (!(capability_rows[capability].shorthands & IN_ORCH))
+            return hcl_error(item, err,
+                             "orch_capabilities takes the rights of exec, forwarding, sessions and "
+                             "access requests, not \"%s\"",
+                             name);
+        grants->held[capability] = true;
+    }
+    return 0;
+}
+
+static int read_jobs(struct job_grants *grants, const struct hcl_item *item, struct error *err) {
+    if (grants->jobs)
+        return hcl_error(item, err, "orch_jobs is set twice");
+    grants->jobs = json_incref(item->value);
+    if (json_array_size(item->value) > MAX_JOB_PATTERNS)
+        return hcl_error(item, err, "orch_jobs has over %d names", MAX_JOB_PATTERNS);
+    return check_strings(item, err);
+}
+
+static int read_commands(struct job_grants *grants, const struct hcl_item *item,
+                         struct error *err) {
+    if (json_is_null(item->value))
+        return 0;
+    if (grants->commands)
         return hcl_error(item, err, "allow_exec is set twice");
-    rule->grants.commands = json_incref(item->value);
+    grants->commands = json_incref(item->value);
     return command_patterns_check(item, err);
 }
 
+static bool is_orchs(const struct hcl_item *item) {
+    return strncasecmp(item->name, ORCH_PREFIX, strlen(ORCH_PREFIX)) == 0 ||
+           is_named(item, "allow_exec");
+}
+
+/* A misspelt "orch_job" must not grant every job. */
+static int read_orch_attribute(struct job_grants *grants, const struct hcl_item *item,
+                               struct error *err) {
+    if (is_named(item, "orch_capabilities"))
+        return read_orch_capabilities(grants, item, err);
+    if (is_named(item, "orch_jobs"))
+        return read_jobs(grants, item, err);
+    if (is_named(item, "allow_exec"))
+        return read_commands(grants, item, err);
+    return hcl_error(item, err, "\"%s\" is neither orch_capabilities nor orch_jobs", item->name);
+}
+
+/* For what is Nomad's business alone. One of orch's attributes that has slipped in there might have
+ * narrowed a grant. */
+static void skip(const struct hcl_item *item, struct error *orch_fault) {
+    if (is_orchs(item))
+        hcl_error(item, orch_fault, "%s belongs directly in a namespace block", item->name);
+    VEC_EACH (const struct hcl_item, inner, &item->body)
+        skip(inner, orch_fault);
+}
+
+/* Blocks. */
+
 static const char *attributes_of(enum rule_kind kind) {
     if (kind == RULE_NAMESPACE)
-        return "policy, capabilities and allow_exec";
+        return "policy, capabilities, orch_capabilities, orch_jobs and allow_exec";
     return rule_kind_has_label(kind) ? "policy and capabilities" : "policy";
 }
 
@@ -124,12 +190,18 @@ static int check_variables(struct hcl_item *item, struct error *err) {
 }
 
 /* Unknown attributes are refused: a misspelt "deny" must not pass for an empty rule. */
-static int read_body(struct rule *rule, const struct hcl_item *block, struct error *err) {
+static int read_body(struct rule *rule, const struct hcl_item *block, struct error *orch_fault,
+                     struct error *err) {
     const char *kind = kinds[rule->kind].name;
     bool has_label = rule_kind_has_label(rule->kind);
     int policies = 0, lists = 0;
     VEC_EACH (struct hcl_item, item, &block->body) {
-        int result;
+        int result = 0;
+        if (is_orchs(item) && rule->kind == RULE_NAMESPACE) {
+            if (read_orch_attribute(&rule->in_jobs, item, orch_fault ?: err) < 0 && !orch_fault)
+                return -1;
+            continue;
+        }
         if (json_is_null(item->value))
             continue;
         if (is_named(item, "policy"))
@@ -137,9 +209,9 @@ static int read_body(struct rule *rule, const struct hcl_item *block, struct err
                                 : read_shorthand(rule, item, err);
         else if (is_named(item, "capabilities") && has_label)
             result = lists++ ? hcl_error(item, err, "capabilities is set twice")
-                             : read_capabilities(rule, item, err);
-        else if (is_named(item, "allow_exec") && rule->kind == RULE_NAMESPACE)
-            result = read_commands(rule, item, err);
+                             : read_capabilities(rule, item, orch_fault, err);
+        else if (orch_fault)
+            skip(item, orch_fault);
         else if (is_named(item, "variables") && rule->kind == RULE_NAMESPACE)
             result = check_variables(item, err);
         else
@@ -148,11 +220,13 @@ static int read_body(struct rule *rule, const struct hcl_item *block, struct err
         if (result < 0)
             return -1;
     }
-    return has_label || policies ? 0 : hcl_error(block, err, "a %s block needs a policy", kind);
+    return has_label || policies || orch_fault
+               ? 0
+               : hcl_error(block, err, "a %s block needs a policy", kind);
 }
 
 static int read_blocks(enum rule_kind kind, struct hcl_item *item, struct vec *rules,
-                       struct error *err) {
+                       struct error *orch_fault, struct error *err) {
     const char *punctuation = kinds[kind].label_punctuation;
     CLEANUP(vec_clear) struct vec blocks = {0};
     if (hcl_blocks(item, punctuation ? 1 : 0, &blocks, err) < 0)
@@ -165,36 +239,47 @@ static int read_blocks(enum rule_kind kind, struct hcl_item *item, struct vec *r
         if (punctuation && !is_acl_name(rule->label, punctuation))
             return hcl_error(block, err, "a %s label is 1 to %d letters, digits or any of \"%s\"",
                              kinds[kind].name, MAX_ACL_NAME_BYTES, punctuation);
-        if (read_body(rule, block, err) < 0)
+        if (read_body(rule, block, orch_fault, err) < 0)
             return -1;
     }
     return 0;
 }
 
-static int read_item(struct hcl_item *item, struct vec *rules, struct error *err) {
+static int read_item(struct hcl_item *item, struct vec *rules, struct error *orch_fault,
+                     struct error *err) {
     CLEANUP(strings_clear) struct strings choices = {0};
     for (enum rule_kind kind = 0; kind < RULE_KIND_COUNT; kind++) {
         if (is_named(item, kinds[kind].name))
-            return json_is_null(item->value) ? 0 : read_blocks(kind, item, rules, err);
+            return json_is_null(item->value) ? 0 : read_blocks(kind, item, rules, orch_fault, err);
         strings_add(&choices, kinds[kind].name);
+    }
+    if (orch_fault) {
+        skip(item, orch_fault);
+        return 0;
     }
     AUTO_FREE char *list = strings_join(&choices, ", ");
     return hcl_error(item, err, "\"%s\" is not one of %s", item->name, list);
 }
 
-int rules_parse(const char *policy_name, const char *text, struct vec *rules, struct error *err) {
+int rules_parse(const char *policy_name, const char *text, struct vec *rules,
+                struct error *orch_fault, struct error *err) {
     CLEANUP(hcl_freep) struct hcl_item *file = hcl_parse(policy_name, span_of_text(text), err);
     if (!file)
         return -1;
     VEC_EACH (struct hcl_item, item, &file->body)
-        if (read_item(item, rules, err) < 0)
+        if (read_item(item, rules, orch_fault, err) < 0)
             return -1;
-    return rules->count ? 0 : hcl_error(file, err, "the policy has no rules");
+    return rules->count || orch_fault ? 0 : hcl_error(file, err, "the policy has no rules");
+}
+
+void job_grants_clear(struct job_grants *grants) {
+    json_decref(grants->jobs);
+    json_decref(grants->commands);
 }
 
 void rules_clear(struct vec *rules) {
     VEC_EACH (struct rule, rule, rules) {
-        json_decref(rule->grants.commands);
+        job_grants_clear(&rule->in_jobs);
         free(rule->label);
         free(rule);
     }

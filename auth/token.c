@@ -21,6 +21,8 @@ static const struct field token_fields[] = {
     FIELD(token, policies, "Policies", FIELD_STRINGS),
     FIELD(token, global, "Global", FIELD_BOOL),
     FIELD(token, origin, "Origin", FIELD_STRING),
+    FIELD(token, person, "Person", FIELD_STRING),
+    FIELD(token, person_name, "PersonName", FIELD_STRING),
     FIELD(token, create_time_ns, "CreateTime", FIELD_TIME),
     FIELD(token, expiration_time_ns, "ExpirationTime", FIELD_TIME),
     STAMP_FIELDS(token),

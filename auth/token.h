@@ -15,6 +15,7 @@ struct token {
     struct strings policies;
     bool global;
     char *origin; /* of a copy of a global token, the region that made it; otherwise empty */
+    char *person, *person_name; /* of a token from a login: see struct principal */
     int64_t create_time_ns;
     int64_t expiration_time_ns; /* 0 for never */
 };

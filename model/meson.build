@@ -1,4 +1,5 @@
 model_sources = files(
+  'access_request.c',
   'alloc.c',
   'check.c',
   'evaluation.c',

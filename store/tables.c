@@ -58,6 +58,7 @@ KEYED_BY(lock, name)
 KEYED_BY(member, id)
 KEYED_BY(host_volume, id)
 KEYED_BY(session_info, id)
+KEYED_BY(access_request, id)
 KEYED_BY(csi_snapshot_intent, id)
 
 static char *job_key(const void *record) {
@@ -140,6 +141,20 @@ static void index_session(const void *record, struct strings *keys) {
 
 const struct table session_table = {"session", &session_info_type, .key = session_info_key,
                                     .index = index_session};
+
+char *access_requests_of_person(const char *region, const char *person) {
+    return xasprintf("access-request-by-person/%s/%s" JOB_ID_END, region, person);
+}
+
+static void index_access_request(const void *record, struct strings *keys) {
+    const struct access_request *request = record;
+    add_key(keys, access_requests_of_person(request->region, request->person), request->id);
+}
+
+const struct table access_request_table = {"access-request", &access_request_type,
+                                           .key = access_request_key,
+                                           .index = index_access_request};
+
 static void index_host_volume(const void *record, struct strings *keys) {
     const struct host_volume *volume = record;
     strings_adopt(keys, xasprintf("host-volume-by-node/%s/%s", volume->node_id, volume->name));
@@ -209,6 +224,7 @@ const struct table *const all_tables[] = {
     &lock_table,
     &member_table,
     &session_table,
+    &access_request_table,
     &host_volume_table,
     &csi_volume_table,
     &csi_claim_table,
@@ -270,6 +286,10 @@ const struct csi_volume *view_csi_volume(struct view *view, const char *namespac
 
 const struct policy *view_policy(struct view *view, const char *name) {
     return view_get(view, "policy/%s", name);
+}
+
+const struct access_request *view_access_request(struct view *view, const char *id) {
+    return view_get(view, "access-request/%s", id);
 }
 
 const struct token *view_token(struct view *view, const char *accessor_id) {

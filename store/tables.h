@@ -4,6 +4,7 @@
 
 #include "auth/policy.h"
 #include "auth/token.h"
+#include "model/access_request.h"
 #include "model/alloc.h"
 #include "model/evaluation.h"
 #include "model/exec/session.h"
@@ -92,6 +93,8 @@ extern const struct table token_table;     /* token/<accessor>, and by secret an
 extern const struct table marker_table;    /* marker/<name> */
 /* session/<id>, and while it is live: session-by-node/<node>/<id>; the node is "nomad" in Nomad */
 extern const struct table session_table;
+/* access-request/<id>, access-request-by-person/<region>/<person>END<id> */
+extern const struct table access_request_table;
 extern const struct table member_table; /* member/<server>; leased */
 extern const struct table lock_table;   /* lock/<name>; leased */
 
@@ -109,6 +112,7 @@ const struct node *view_node(struct view *view, const char *id);
 const struct node_link *view_node_link(struct view *view, const char *node_id);
 const struct member *view_member(struct view *view, const char *id);
 const struct session_info *view_session(struct view *view, const char *id);
+const struct access_request *view_access_request(struct view *view, const char *id);
 const struct host_volume *view_host_volume(struct view *view, const char *id);
 const struct host_volume *view_host_volume_on(struct view *view, const char *node_id,
                                               const char *name);
@@ -119,6 +123,7 @@ const struct token *view_token_by_secret(struct view *view, const char *secret);
 const struct marker *view_marker(struct view *view, const char *name);
 
 /* Prefixes for VIEW_EACH, to free. */
+char *access_requests_of_person(const char *region, const char *person);
 char *allocs_of_job(const char *namespace, const char *job_id);
 char *allocs_of_namespace(const char *namespace);
 char *allocs_of_node(const char *node_id);

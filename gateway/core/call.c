@@ -11,8 +11,24 @@ static const struct field principal_fields[] = {
     FIELD(principal, expires_at_ns, "ExpirationTime", FIELD_TIME),
     FIELD(principal, is_management, "Management", FIELD_BOOL),
     FIELD(principal, has_no_rights, "NoRights", FIELD_BOOL),
+    FIELD(principal, person, "Person", FIELD_STRING),
+    FIELD(principal, person_name, "PersonName", FIELD_STRING),
+    FIELD(principal, why_no_person, "WhyNoPerson", FIELD_STRING),
+    FIELD(principal, policies, "Policies", FIELD_JSON),
+    FIELD(principal, policies_digest, "PoliciesDigest", FIELD_STRING),
+    FIELD(principal, recheck_ms, "Recheck", FIELD_INT),
 };
 const struct record_type principal_type = RECORD_TYPE(principal, principal_fields);
+
+const struct principal nobody = {
+    .secret = "",
+    .accessor_id = "",
+    .name = "",
+    .person = "",
+    .person_name = "",
+    .why_no_person = "the token did not come from a login: run \"orch login\"",
+    .policies_digest = "",
+};
 
 static const struct field list_fields[] = {
     FIELD(list_fields, resources, "Resources", FIELD_BOOL),

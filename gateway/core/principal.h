@@ -45,9 +45,25 @@ struct principal {
     int64_t expires_at_ns;    /* 0 for never */
     bool is_management;       /* so is everybody, with ACLs off */
     bool has_no_rights;       /* known to hold no policy at all */
+    /* Whose login made the token: "METHOD:CLAIM", and a name for people to read. Or both are empty,
+     * and `why_no_person` is set. */
+    char *person, *person_name, *why_no_person;
+    /* Of a back end whose policies are not in the view: {name: rules}, or a string that says why
+     * they cannot be had. The digest changes with them, and is empty if they were not asked for. */
+    json_t *policies;
+    char *policies_digest;
+    int64_t recheck_ms; /* how often to judge it again; 0 if the back end tells of changes */
 };
 
 DECLARE_RECORD(principal)
+
+/* With no token and no rights, for a back end to fill in. */
+extern const struct principal nobody;
+
+/* Whom the principal's use of the server is charged to; empty with no token. */
+static inline const char *principal_account(const struct principal *principal) {
+    return *principal->person ? principal->person : principal->accessor_id;
+}
 
 /* What a principal may do at this moment. Valid until the caller returns to the loop. */
 struct rights {

@@ -10,7 +10,7 @@ static bool may_run(const struct acl *acl, const struct session_info *info, cons
     if (info->kind == EXEC_FORWARD)
         return acl_allows(acl, CAP_ALLOC_PORT_FORWARD, namespace);
     return acl_allows(acl, CAP_ALLOC_EXEC, namespace) ||
-           (info->is_plain && acl_allows_command(acl, namespace, &info->command));
+           (info->is_plain && acl_allows_command(acl, namespace, info->job_id, &info->command));
 }
 
 bool acl_permits(const struct acl *acl, const struct permission *permission,

@@ -19,6 +19,8 @@ struct session_info {
     struct stamp stamp;
     char *id;
     char *accessor_id, *token_name; /* empty for a caller with no token */
+    char *person, *person_name;     /* its owner, whichever token they bring; may be empty */
+    char *access_request_id;        /* that allows it; may be empty */
     char *peer; /* a tokenless caller's identity, from its connection; may be empty */
     char *source, *reason;
     char *region, *namespace, *job_id, *alloc_id, *task, *node_id, *node_name;
@@ -30,14 +32,17 @@ struct session_info {
     char *term;
     int64_t rows, columns;
     bool tty;
-    bool is_plain;     /* no terminal, variables, directory or user: allow_exec can grant it */
-    bool reaches_host; /* its driver does not isolate files */
+    bool is_plain;          /* no terminal, variables, directory or user: allow_exec can grant it */
+    bool reaches_host;      /* its driver does not isolate files */
+    bool may_reach_host;    /* the same, if its driver or network is not known to isolate */
+    bool is_by_orch_rights; /* Nomad itself would not let its owner start it */
     bool is_in_nomad;
     bool has_shim;      /* its home is a shim in its task */
     char *home_secret;  /* what a shim asks of a keeper; never shown */
     char *caveat;       /* in Nomad with no shim: why, and what is therefore not guaranteed */
     bool is_unverified; /* known only from its node: its first server died before storing it */
     bool records_output, records_input;
+    int64_t record_limit; /* bytes in each direction; 0 for no limit */
     int64_t start_time_ns;
 
     enum session_state state;
@@ -87,7 +92,7 @@ static inline bool session_lives_in_keeper(const struct session_info *info) {
 
 /* Whom the session's use of the server is charged to. Unknown callers share the account "". */
 static inline const char *session_account(const struct session_info *info) {
-    return *info->accessor_id ? info->accessor_id : info->peer;
+    return *info->person ? info->person : *info->accessor_id ? info->accessor_id : info->peer;
 }
 
 const char *session_state_name(enum session_state state);

@@ -9,7 +9,8 @@ static void decide(const struct acl *acl, struct buf *verdicts) {
         assert(!acl_allows(acl, CAP_NONE, names[i]) && !acl_allows(acl, CAP_MANAGEMENT, names[i]));
         for (enum capability capability = CAP_NONE; capability < CAP_COUNT; capability++)
             buf_append(verdicts, span_of_text(acl_allows(acl, capability, names[i]) ? "y" : "n"));
-        buf_append(verdicts, span_of_text(acl_allows_command(acl, names[i], &argv) ? "y" : "n"));
+        buf_append(verdicts,
+                   span_of_text(acl_allows_command(acl, names[i], "web", &argv) ? "y" : "n"));
     }
 }
 

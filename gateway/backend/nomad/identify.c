@@ -29,8 +29,6 @@ struct identification {
     void *ctx;
 };
 
-static const struct principal nobody = {.accessor_id = "", .name = ""};
-
 static void identification_free(void *ctx) {
     struct identification *identification = ctx;
     identification->operation->cancel = NULL;

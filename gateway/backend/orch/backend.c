@@ -30,7 +30,7 @@ static int check_token(const struct token *token, struct error *err) {
 /* The principal borrows its strings. */
 static int identify(const struct server *server, const struct credentials *credentials,
                     struct principal *principal, struct error *err) {
-    *principal = (struct principal){"", "", .name = ""};
+    *principal = nobody;
     if (credentials->origin && check_view_is_fresh(server, err) < 0)
         return -1;
     if (!server->config->acl_enabled) {
@@ -49,8 +49,14 @@ static int identify(const struct server *server, const struct credentials *crede
     /* The revoker says why a token that it has known is no longer good. */
     if (!token || (credentials->origin && check_token(token, err) < 0))
         return error_denied(err);
-    *principal = (struct principal){"", token->accessor_id, token->name, token->expiration_time_ns,
-                                    .is_management = token->kind == TOKEN_MANAGEMENT};
+    principal->accessor_id = token->accessor_id;
+    principal->name = token->name;
+    principal->expires_at_ns = token->expiration_time_ns;
+    principal->is_management = token->kind == TOKEN_MANAGEMENT;
+    principal->person = token->person;
+    principal->person_name = token->person_name;
+    if (*token->person)
+        principal->why_no_person = "";
     return 0;
 }
 

@@ -255,7 +255,7 @@ static void test_allow_exec_grants_just_its_argument_lists(void **state) {
         CLEANUP(strings_clear) struct strings argv = {0};
         for (const char *const *word = cases[i / 2].argv; *word; word++)
             strings_add(&argv, *word);
-        if (acl_allows_command(acl, cases[i / 2].namespace, &argv) != cases[i / 2].allowed)
+        if (acl_allows_command(acl, cases[i / 2].namespace, "web", &argv) != cases[i / 2].allowed)
             fail_msg("case %zu", i / 2 + 1);
         assert_true(acl_allows(acl, CAP_ANY_IN_NAMESPACE, "a"));
         assert_false(acl_allows(acl, CAP_ALLOC_EXEC, "a"));
