@@ -1,7 +1,12 @@
 auth_sources = files(
   'acl.c',
+  'acl_role.c',
+  'auth_method.c',
+  'binding_rule.c',
   'capability.c',
+  'claims.c',
   'command.c',
+  'name_template.c',
   'policy.c',
   'role.c',
   'rules.c',

@@ -4,8 +4,6 @@
 
 #include "auth/rules.h"
 
-#define MAX_DESCRIPTION_BYTES 256
-
 static const struct field policy_fields[] = {
     FIELD(policy, name, "Name", FIELD_STRING),
     FIELD(policy, description, "Description", FIELD_STRING),
@@ -33,9 +31,9 @@ int policy_check_name(const char *name, struct error *err) {
 int policy_validate(const struct policy *policy, struct error *err) {
     if (policy_check_name(policy->name, err) < 0)
         return -1;
-    if (strlen(policy->description) > MAX_DESCRIPTION_BYTES)
+    if (strlen(policy->description) > MAX_ACL_DESCRIPTION_BYTES)
         return error_set(err, ERR_INVALID, "the description is over %d bytes",
-                         MAX_DESCRIPTION_BYTES);
+                         MAX_ACL_DESCRIPTION_BYTES);
     CLEANUP(rules_clear) struct vec rules = {0};
     return rules_parse(policy->name, policy->rules, &rules, NULL, err);
 }

@@ -4,6 +4,7 @@
 #include "model/stamp.h"
 
 #define ANONYMOUS_POLICY "anonymous" /* applies to callers with no token */
+#define MAX_ACL_DESCRIPTION_BYTES 256
 
 struct policy {
     struct stamp stamp;

@@ -8,8 +8,9 @@
 #include "base/id.h"
 #include "base/text.h"
 
-#define MAX_NAME_BYTES 256
-#define MAX_POLICIES 256
+/* Before the stored hash of a token with roles. A release that knows no roles then knows no such
+ * token, instead of taking it without a role that holds a "deny". */
+#define ROLES_MARK "roles:"
 
 static const char *const token_kinds[] = {"client", "management", NULL};
 
@@ -19,6 +20,7 @@ static const struct field token_fields[] = {
     FIELD(token, name, "Name", FIELD_STRING),
     FIELD(token, kind, "Type", FIELD_ENUM, .names = token_kinds),
     FIELD(token, policies, "Policies", FIELD_STRINGS),
+    FIELD(token, role_ids, "RoleIDs", FIELD_STRINGS),
     FIELD(token, global, "Global", FIELD_BOOL),
     FIELD(token, origin, "Origin", FIELD_STRING),
     FIELD(token, person, "Person", FIELD_STRING),
@@ -34,7 +36,7 @@ static const struct field token_request_fields[] = {
     FIELD(token_request, name, "Name", FIELD_STRING),
     FIELD(token_request, kind, "Type", FIELD_ENUM, .names = token_kinds),
     FIELD(token_request, policies, "Policies", FIELD_STRINGS),
-    FIELD(token_request, roles, "Roles", FIELD_JSON),
+    FIELD(token_request, roles, "Roles", FIELD_RECORDS, .type = &acl_link_type),
     FIELD(token_request, global, "Global", FIELD_BOOL),
     FIELD(token_request, expiration_time, "ExpirationTime", FIELD_STRING),
     FIELD(token_request, lifetime_ns, "ExpirationTTL", FIELD_DURATION),
@@ -42,14 +44,15 @@ static const struct field token_request_fields[] = {
 const struct record_type token_request_type = RECORD_TYPE(token_request, token_request_fields);
 
 static int check_rights(const struct token_request *request, struct error *err) {
-    if (json_array_size(request->roles))
-        return error_set(err, ERR_INVALID, "roles are not supported: name policies instead");
-    if (request->kind == TOKEN_MANAGEMENT && request->policies.count)
-        return error_set(err, ERR_INVALID, "management token cannot be associated with policies");
-    if (request->kind == TOKEN_CLIENT && !request->policies.count)
-        return error_set(err, ERR_INVALID, "client token missing policies");
-    if (request->policies.count > MAX_POLICIES)
-        return error_set(err, ERR_INVALID, "a token has at most %d policies", MAX_POLICIES);
+    bool has_links = request->policies.count || request->roles.count;
+    if (request->kind == TOKEN_MANAGEMENT && has_links)
+        return error_set(err, ERR_INVALID,
+                         "management token cannot be associated with policies or roles");
+    if (request->kind == TOKEN_CLIENT && !has_links)
+        return error_set(err, ERR_INVALID, "client token missing policies or roles");
+    if (request->policies.count > MAX_TOKEN_LINKS || request->roles.count > MAX_TOKEN_LINKS)
+        return error_set(err, ERR_INVALID, "a token has at most %d policies, and as many roles",
+                         MAX_TOKEN_LINKS);
     VEC_EACH (char, name, &request->policies)
         if (policy_check_name(name, err) < 0)
             return error_wrap(err, "Policies");
@@ -82,10 +85,20 @@ static int check_fixed_parts(const struct token *token, const struct token *old,
     return 0;
 }
 
+const char *token_secret_hash(const struct token *token) {
+    return text_after(token->secret_hash, ROLES_MARK) ?: token->secret_hash;
+}
+
+static void store_hash(struct token *token, const char *hash) {
+    char *stored = xasprintf("%s%s", token->role_ids.count ? ROLES_MARK : "", hash);
+    free(token->secret_hash);
+    token->secret_hash = stored;
+}
+
 struct token *token_admit(const struct token_request *request, const struct token *old,
                           int64_t now_ns, struct error *err) {
-    if (strlen(request->name) > MAX_NAME_BYTES) {
-        error_set(err, ERR_INVALID, "the name is over %d bytes", MAX_NAME_BYTES);
+    if (strlen(request->name) > MAX_TOKEN_NAME_BYTES) {
+        error_set(err, ERR_INVALID, "the name is over %d bytes", MAX_TOKEN_NAME_BYTES);
         return NULL;
     }
     CLEANUP(token_freep)
@@ -102,14 +115,19 @@ struct token *token_admit(const struct token_request *request, const struct toke
     strings_clear(&token->policies);
     VEC_EACH (char, name, &request->policies)
         strings_add(&token->policies, name);
+    strings_clear(&token->role_ids);
+    VEC_EACH (const struct acl_link, role, &request->roles)
+        if (!strings_contain(&token->role_ids, role->id))
+            strings_add(&token->role_ids, role->id);
+    store_hash(token, token_secret_hash(token));
     return TAKE(token);
 }
 
 void token_identify(struct token *token, const char *secret) {
+    AUTO_FREE char *hash = secret_hash(secret);
     free(token->accessor_id);
-    free(token->secret_hash);
     token->accessor_id = id_new();
-    token->secret_hash = secret_hash(secret);
+    store_hash(token, hash);
 }
 
 char *secret_hash(const char *secret) {

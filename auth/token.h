@@ -1,7 +1,10 @@
 /* ACL tokens. A token's secret is shown once; only its hash is kept. */
 #pragma once
 
-#include "model/stamp.h"
+#include "auth/acl_role.h"
+
+#define MAX_TOKEN_NAME_BYTES 256
+#define MAX_TOKEN_LINKS 256 /* policies, and as many roles */
 
 enum token_kind {
     TOKEN_CLIENT,
@@ -12,7 +15,7 @@ struct token {
     struct stamp stamp;
     char *accessor_id, *secret_hash, *name;
     enum token_kind kind; /* "Type" */
-    struct strings policies;
+    struct strings policies, role_ids;
     bool global;
     char *origin; /* of a copy of a global token, the region that made it; otherwise empty */
     char *person, *person_name; /* of a token from a login: see struct principal */
@@ -25,7 +28,7 @@ struct token_request {
     char *accessor_id, *name; /* no accessor for a new token */
     enum token_kind kind;
     struct strings policies;
-    json_t *roles;
+    struct vec roles; /* of struct acl_link; each needs its ID before token_admit */
     bool global;
     char *expiration_time; /* text, so that no time can be mistaken for "never" */
     int64_t lifetime_ns;   /* "ExpirationTTL" */
@@ -39,8 +42,10 @@ DECLARE_RECORD(token_request)
  * never change. */
 MUST_USE struct token *token_admit(const struct token_request *request, const struct token *old,
                                    int64_t now_ns, struct error *err);
-/* Gives a new token an accessor ID, and the hash of its secret. */
+/* Gives a new token an accessor ID, and the hash of its secret. Set its roles first. */
 void token_identify(struct token *token, const char *secret);
+/* The SHA-256 of its secret. `secret_hash` is the stored form, which may have a mark before it. */
+const char *token_secret_hash(const struct token *token);
 
 /* SHA-256 in hex, to free. Secrets are random, so a slow hash would add nothing. */
 char *secret_hash(const char *secret);

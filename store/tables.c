@@ -52,6 +52,9 @@ KEYED_BY(evaluation, id)
 KEYED_BY(node, id)
 KEYED_BY(node_link, node_id)
 KEYED_BY(policy, name)
+KEYED_BY(acl_role, id)
+KEYED_BY(auth_method, name)
+KEYED_BY(binding_rule, id)
 KEYED_BY(token, accessor_id)
 KEYED_BY(marker, name)
 KEYED_BY(lock, name)
@@ -103,6 +106,10 @@ char *versions_of_job(const char *namespace, const char *job_id) {
     return xasprintf("job-version/%s/%s" JOB_ID_END, namespace, job_id);
 }
 
+char *binding_rules_of_method(const char *method) {
+    return xasprintf("binding-rule-by-method/%s/", method);
+}
+
 /* Takes `prefix`. */
 static void add_key(struct strings *keys, char *prefix, const char *id) {
     strings_adopt(keys, xasprintf("%s%s", prefix, id));
@@ -120,11 +127,20 @@ static void index_evaluation(const void *record, struct strings *keys) {
     add_key(keys, evaluations_of_job(evaluation->namespace, evaluation->job_id), evaluation->id);
 }
 
+static void index_acl_role(const void *record, struct strings *keys) {
+    strings_adopt(keys, xasprintf("acl-role-by-name/%s", ((const struct acl_role *)record)->name));
+}
+
+static void index_binding_rule(const void *record, struct strings *keys) {
+    const struct binding_rule *rule = record;
+    add_key(keys, binding_rules_of_method(rule->auth_method), rule->id);
+}
+
 static void index_token(const void *record, struct strings *keys) {
     const struct token *token = record;
     /* Apart, because two regions may have been bootstrapped with one secret. */
     strings_adopt(keys, xasprintf("token-by-secret/%s/%s", *token->origin ? "copy" : "own",
-                                  token->secret_hash));
+                                  token_secret_hash(token)));
     if (token->global)
         strings_adopt(keys, xasprintf("%s%s", *token->origin ? COPIED_TOKENS : GLOBAL_TOKENS,
                                       token->accessor_id));
@@ -204,6 +220,11 @@ const struct table node_table = {"node", &node_type, .key = node_key, .index = i
 const struct table node_link_table = {"node-link", &node_link_type, .key = node_link_key,
                                       .leased = true};
 const struct table policy_table = {"policy", &policy_type, .key = policy_key};
+const struct table acl_role_table = {"acl-role", &acl_role_type, .key = acl_role_key,
+                                     .index = index_acl_role};
+const struct table auth_method_table = {"auth-method", &auth_method_type, .key = auth_method_key};
+const struct table binding_rule_table = {"binding-rule", &binding_rule_type,
+                                         .key = binding_rule_key, .index = index_binding_rule};
 const struct table token_table = {"token", &token_type, .key = token_key, .index = index_token};
 const struct table marker_table = {"marker", &marker_type, .key = marker_key};
 const struct table member_table = {"member", &member_type, member_key, .leased = true};
@@ -219,6 +240,9 @@ const struct table *const all_tables[] = {
     &node_table,
     &node_link_table,
     &policy_table,
+    &acl_role_table,
+    &auth_method_table,
+    &binding_rule_table,
     &token_table,
     &marker_table,
     &lock_table,
@@ -290,6 +314,38 @@ const struct policy *view_policy(struct view *view, const char *name) {
 
 const struct access_request *view_access_request(struct view *view, const char *id) {
     return view_get(view, "access-request/%s", id);
+}
+
+const struct acl_role *view_acl_role(struct view *view, const char *id) {
+    return view_get(view, "acl-role/%s", id);
+}
+
+const struct acl_role *view_acl_role_by_name(struct view *view, const char *name) {
+    return view_get(view, "acl-role-by-name/%s", name);
+}
+
+const struct auth_method *view_auth_method(struct view *view, const char *name) {
+    return view_get(view, "auth-method/%s", name);
+}
+
+const struct binding_rule *view_binding_rule(struct view *view, const char *id) {
+    return view_get(view, "binding-rule/%s", id);
+}
+
+void token_policy_names(struct view *view, const struct token *token, struct strings *out) {
+    struct tree names = {0};
+    VEC_EACH (char, name, &token->policies)
+        tree_put(&names, name, name);
+    VEC_EACH (char, id, &token->role_ids) {
+        const struct acl_role *role = view_acl_role(view, id);
+        for (size_t i = 0; role && i < role->policies.count; i++) {
+            struct acl_link *link = role->policies.items[i];
+            tree_put(&names, link->name, link->name);
+        }
+    }
+    TREE_EACH (each, &names, "")
+        strings_add(out, each->key);
+    tree_clear(&names, NULL);
 }
 
 const struct token *view_token(struct view *view, const char *accessor_id) {

@@ -2,6 +2,7 @@
  * characters, whatever job_admit allows, so JOB_ID_END follows it in the middle of a key. */
 #pragma once
 
+#include "auth/binding_rule.h"
 #include "auth/policy.h"
 #include "auth/token.h"
 #include "model/access_request.h"
@@ -54,7 +55,9 @@ struct member {
 };
 
 /* Raised whenever servers learn to store something that older ones would not understand. */
-#define SERVER_PROTOCOL 4
+#define SERVER_PROTOCOL 5
+/* The first that knows ACL roles, auth methods and binding rules. */
+#define ROLES_SERVER_PROTOCOL 5
 
 /* Held by one server at a time. */
 struct lock {
@@ -83,6 +86,12 @@ extern const struct table host_volume_table;
 extern const struct table csi_volume_table;
 /* csi-claim/<namespace>/<volume>/<node>/<alloc>, csi-claim-by-node/<node>/<alloc>/<volume> */
 extern const struct table csi_claim_table;
+/* acl-role/<id>, acl-role-by-name/<name> */
+extern const struct table acl_role_table;
+/* auth-method/<name> */
+extern const struct table auth_method_table;
+/* binding-rule/<id>, binding-rule-by-method/<method>/<id> */
+extern const struct table binding_rule_table;
 /* csi-snapshot-intent/<id> */
 extern const struct table csi_snapshot_intent_table;
 /* Also node-by-csi-plugin/<plugin>/<id> */
@@ -118,11 +127,19 @@ const struct host_volume *view_host_volume_on(struct view *view, const char *nod
                                               const char *name);
 const struct csi_volume *view_csi_volume(struct view *view, const char *namespace, const char *id);
 const struct policy *view_policy(struct view *view, const char *name);
+const struct acl_role *view_acl_role(struct view *view, const char *id);
+const struct acl_role *view_acl_role_by_name(struct view *view, const char *name);
+const struct auth_method *view_auth_method(struct view *view, const char *name);
+const struct binding_rule *view_binding_rule(struct view *view, const char *id);
 const struct token *view_token(struct view *view, const char *accessor_id);
 const struct token *view_token_by_secret(struct view *view, const char *secret);
 const struct marker *view_marker(struct view *view, const char *name);
 
+/* Adds the names of a token's policies and of its roles' policies, each once. */
+void token_policy_names(struct view *view, const struct token *token, struct strings *out);
+
 /* Prefixes for VIEW_EACH, to free. */
+char *binding_rules_of_method(const char *method);
 char *access_requests_of_person(const char *region, const char *person);
 char *allocs_of_job(const char *namespace, const char *job_id);
 char *allocs_of_namespace(const char *namespace);

@@ -38,6 +38,15 @@ static void copies_free(struct copies *copies) {
     free(copies);
 }
 
+/* This region may have a method of the same name, with another provider behind it. */
+static void qualify_person(struct token *token) {
+    if (!*token->person)
+        return;
+    AUTO_FREE char *person = token->person;
+    int method_len = (int)strcspn(person, ":");
+    token->person = xasprintf("%.*s@%s%s", method_len, person, token->origin, person + method_len);
+}
+
 static int add_token(struct copies *copies, const json_t *json, const char *origin,
                      struct error *err) {
     struct token *token = record_decode(&token_type, json, err);
@@ -47,6 +56,8 @@ static int add_token(struct copies *copies, const json_t *json, const char *orig
     if (!id_is_valid(token->accessor_id) || !token->global)
         return error_set(err, ERR_PROTOCOL, "a token is not global, or has no accessor ID");
     text_replace(&token->origin, origin);
+    strings_clear(&token->role_ids);
+    qualify_person(token);
     CLEANUP(strings_clear) struct strings names = token->policies;
     token->policies = (struct strings){0};
     VEC_EACH (char, name, &names)

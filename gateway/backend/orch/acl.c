@@ -7,6 +7,7 @@
 #include "gateway/backend/orch/backend.h"
 #include "gateway/backend/orch/render.h"
 #include "gateway/backend/orch/requests.h"
+#include "gateway/cluster/members.h"
 #include <errno.h>
 #include <inttypes.h>
 #include <openssl/crypto.h>
@@ -141,11 +142,11 @@ static char *tokens_with_prefix(const struct call *call) {
 }
 
 static json_t *render_listed(const struct call *call, const void *record) {
-    return render_token(record);
+    return render_token(call->server->view, record);
 }
 
 static json_t *get_own_token(struct call *call, struct error *err) {
-    return call->rights.token ? render_token(call->rights.token) : deny(err);
+    return call->rights.token ? render_token(call->server->view, call->rights.token) : deny(err);
 }
 
 static json_t *get_token(struct call *call, struct error *err) {
@@ -154,15 +155,17 @@ static json_t *get_token(struct call *call, struct error *err) {
     if (!own && !call_allows(call, CAP_MANAGEMENT, ""))
         return deny(err);
     const struct token *token = view_token(call->server->view, accessor_id);
-    return token ? render_token(token) : refuse(err, ERR_NOT_FOUND, "ACL token not found");
+    return token ? render_token(call->server->view, token)
+                 : refuse(err, ERR_NOT_FOUND, "ACL token not found");
 }
 
 /* The reply is the only place where the secret is ever shown. */
-static json_t *put_new_token(struct txn *txn, struct token *token, const char *chosen_secret) {
+static json_t *put_new_token(struct call *call, struct txn *txn, struct token *token,
+                             const char *chosen_secret) {
     AUTO_FREE char *secret = *chosen_secret ? xstrdup(chosen_secret) : id_new();
     token_identify(token, secret);
     txn_put(txn, &token_table, token);
-    json_t *reply = render_token(token);
+    json_t *reply = render_token(call->server->view, token);
     json_set_text(reply, "SecretID", secret);
     return reply;
 }
@@ -185,7 +188,7 @@ static json_t *bootstrap(struct call *call, struct txn *txn, struct error *err) 
     token->kind = TOKEN_MANAGEMENT;
     token->global = !followed_region(call->server->config);
     token->create_time_ns = clock_now_ns();
-    json_t *reply = put_new_token(txn, token, secret);
+    json_t *reply = put_new_token(call, txn, token, secret);
     txn_put(txn, &marker_table,
             &(struct marker){.name = BOOTSTRAP_MARKER, .value = token->accessor_id});
     return reply;
@@ -194,6 +197,21 @@ static json_t *bootstrap(struct call *call, struct txn *txn, struct error *err) 
 static json_t *refuse_copy(const char *noun, const char *origin, struct error *err) {
     return refuse(err, ERR_INVALID, "this %s is a copy from region %s: use -region %s", noun,
                   origin, origin);
+}
+
+/* Gives each link its role's ID. One that has both counts by its ID. */
+static int find_roles(struct view *view, const struct vec *links, struct error *err) {
+    if (links->count && members_check_protocol(view, ROLES_SERVER_PROTOCOL, "ACL roles", err) < 0)
+        return -1;
+    VEC_EACH (struct acl_link, link, links) {
+        const struct acl_role *role =
+            *link->id ? view_acl_role(view, link->id) : view_acl_role_by_name(view, link->name);
+        if (!role)
+            return error_set(err, ERR_INVALID, "cannot find role %s",
+                             *link->id ? link->id : link->name);
+        text_replace(&link->id, role->id);
+    }
+    return 0;
 }
 
 static json_t *put_token(struct call *call, struct txn *txn, struct error *err) {
@@ -212,15 +230,17 @@ static json_t *put_token(struct call *call, struct txn *txn, struct error *err) 
         return refuse(err, ERR_INVALID,
                       "global tokens are made in the authoritative region: use -region %s",
                       authority);
+    if (find_roles(call->server->view, &request->roles, err) < 0)
+        return NULL;
     CLEANUP(token_freep) struct token *token = token_admit(request, old, clock_now_ns(), err);
     if (!token) {
         error_wrap(err, "token 0 invalid");
         return NULL;
     }
     if (!old)
-        return put_new_token(txn, token, "");
+        return put_new_token(call, txn, token, "");
     txn_put(txn, &token_table, token);
-    return render_token(token);
+    return render_token(call->server->view, token);
 }
 
 static void token_written(struct call *call, json_t *result, int64_t revision) {
@@ -236,6 +256,10 @@ static void bootstrap_written(struct call *call, json_t *result, int64_t revisio
 
 static json_t *delete_token(struct call *call, struct txn *txn, struct error *err) {
     const struct accessor_request *request = call->request;
+    const struct token *own = call->rights.token;
+    bool logs_out = own && *own->person && text_equal(own->accessor_id, request->accessor_id);
+    if (!logs_out && !call_allows(call, CAP_MANAGEMENT, ""))
+        return deny(err);
     /* The ID is not repeated in the error: it may be a secret, given by mistake. */
     const struct token *token = view_token(call->server->view, request->accessor_id);
     if (!token)
@@ -252,9 +276,13 @@ static const struct listing tokens = {tokens_with_prefix, NULL, render_listed};
 
 /* Callers may read the policies that apply to them. */
 static bool may_read(const struct call *call, const char *name) {
-    const struct token *token = call->rights.token;
-    return call_allows(call, CAP_MANAGEMENT, "") ||
-           (token ? strings_contain(&token->policies, name) : text_equal(name, ANONYMOUS_POLICY));
+    if (call_allows(call, CAP_MANAGEMENT, ""))
+        return true;
+    if (!call->rights.token)
+        return text_equal(name, ANONYMOUS_POLICY);
+    CLEANUP(strings_clear) struct strings names = {0};
+    token_policy_names(call->server->view, call->rights.token, &names);
+    return strings_contain(&names, name);
 }
 
 static char *policies_with_prefix(const struct call *call) {
@@ -317,8 +345,15 @@ static json_t *list_global(struct call *call, struct error *err) {
                       config->region);
     json_t *global = json_array(), *rules = json_object();
     VIEW_EACH (struct token, token, call->server->view, GLOBAL_TOKENS) {
-        json_array_append_new(global, record_encode(&token_type, token));
-        VEC_EACH (char, name, &token->policies) {
+        /* Roles stay here: a copy holds their policies itself. */
+        CLEANUP(strings_clear) struct strings names = {0};
+        token_policy_names(call->server->view, token, &names);
+        struct token copy = *token;
+        copy.policies = names;
+        copy.role_ids = (struct strings){0};
+        copy.secret_hash = (char *)token_secret_hash(token);
+        json_array_append_new(global, record_encode(&token_type, &copy));
+        VEC_EACH (char, name, &names) {
             const struct policy *policy = view_policy(call->server->view, name);
             if (policy && !json_object_get(rules, name))
                 json_set_text(rules, name, policy->rules);
@@ -388,8 +423,7 @@ const struct endpoint acl_endpoints[] = {
         .method = "ACL.DeleteToken",
         .request = &accessor_request_type,
         .routes = {"DELETE /v1/acl/token/{AccessorID}"},
-        .access = ACCESS_CAPABILITY,
-        .needs = CAP_MANAGEMENT,
+        .access = ACCESS_ANY_CALLER,
         .acls_only = true,
         .may_revoke = true,
         .is_stop = true,

@@ -110,7 +110,11 @@ const struct acl *acl_cache_rights(struct acl_cache *cache, const struct token *
     static char *anonymous[] = {ANONYMOUS_POLICY, NULL};
     if (token && token->kind == TOKEN_MANAGEMENT)
         return cache->management;
-    return rights_of(cache, token ? &token->policies : &(struct strings){anonymous, 1});
+    if (!token)
+        return rights_of(cache, &(struct strings){anonymous, 1});
+    CLEANUP(strings_clear) struct strings names = {0};
+    token_policy_names(cache->view, token, &names);
+    return rights_of(cache, &names);
 }
 
 const struct acl *acl_cache_management(const struct acl_cache *cache) {

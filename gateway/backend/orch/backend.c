@@ -221,7 +221,7 @@ static void on_token_changed(void *ctx, const void *before, const void *after) {
                         ((const struct token *)before)->accessor_id);
 }
 
-/* A new policy can take rights away too, with a "deny". */
+/* Also for a role. A new policy can take rights away too, with a "deny". */
 static void on_policy_changed(void *ctx, const void *before, const void *after) {
     struct backend *backend = ctx;
     revoker_recheck(backend->server->revoker, backend, NULL);
@@ -232,6 +232,7 @@ static void backend_free(struct backend *backend, const struct error *why) {
     node_sessions_deinit(orch);
     view_watch_cancel(orch->tokens);
     view_watch_cancel(orch->policies);
+    view_watch_cancel(orch->roles);
     acl_cache_free(orch->acls);
     tree_clear(&orch->legacy_links, free);
     free(orch);
@@ -260,6 +261,7 @@ struct backend *orch_backend_new(struct server *server) {
     orch->acls = acl_cache_new(server->view);
     orch->tokens = view_watch(server->view, &token_table, on_token_changed, &orch->backend);
     orch->policies = view_watch(server->view, &policy_table, on_policy_changed, &orch->backend);
+    orch->roles = view_watch(server->view, &acl_role_table, on_policy_changed, &orch->backend);
     node_sessions_init(orch);
     return &orch->backend;
 }

@@ -6,7 +6,7 @@
 struct orch_backend {
     struct backend backend;
     struct acl_cache *acls;
-    struct view_watch *tokens, *policies, *links;
+    struct view_watch *tokens, *policies, *roles, *links;
     /* By node ID, the set (a JSON object) of IDs of sessions whose journals are still to come. */
     struct tree expected_journals;
     struct tree legacy_links; /* by node ID; see gateway/backend/orch/legacy_link.h */

@@ -173,9 +173,22 @@ json_t *render_node_stub(const struct call *call, const void *record) {
     return stub;
 }
 
-json_t *render_token(const struct token *token) {
+/* A role that has been deleted is left out. */
+static json_t *render_roles(struct view *view, const struct strings *ids) {
+    json_t *links = json_array();
+    VEC_EACH (char, id, ids) {
+        const struct acl_role *role = view_acl_role(view, id);
+        if (role)
+            json_array_append_new(links, json_pack("{ss ss}", "ID", id, "Name", role->name));
+    }
+    return links;
+}
+
+json_t *render_token(struct view *view, const struct token *token) {
     json_t *json = record_encode(&token_type, token);
     json_object_del(json, "SecretHash");
+    json_object_del(json, "RoleIDs");
+    json_object_set_new(json, "Roles", render_roles(view, &token->role_ids));
     AUTO_FREE char *lifetime =
         token->expiration_time_ns
             ? duration_format(token->expiration_time_ns - token->create_time_ns)

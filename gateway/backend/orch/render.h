@@ -19,7 +19,7 @@ json_t *render_job_summary(const struct call *call, const struct job *job);
 json_t *render_node(const struct node *node);
 json_t *render_node_stub(const struct call *call, const void *record);
 /* Without the secret, of which only a hash is known. */
-json_t *render_token(const struct token *token);
+json_t *render_token(struct view *view, const struct token *token);
 
 /* The `namespace_of` of listings in several tables. */
 const char *alloc_namespace(const void *record);

@@ -33,7 +33,6 @@ static void test_a_faulty_request_names_its_fault(void **state) {
         {"\"Policies\": []", "missing policies"},
         {"\"Policies\": [\"a,b\"]", "a policy's name"},
         {"\"Type\": \"management\"", "cannot be associated with policies"},
-        {"\"Roles\": [{\"Name\": \"r\"}]", "roles are not supported"},
         {"\"ExpirationTTL\": -1", "before create time"},
         {"\"ExpirationTTL\": 9223372036854775807", "too long"},
         {"\"ExpirationTime\": \"1970-01-01T00:00:00Z\"", "before create time"},
