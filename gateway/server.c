@@ -72,7 +72,7 @@ void server_list_endpoints(struct vec *rows) {
         session_endpoints,      status_endpoints,
         host_volume_endpoints,  csi_volume_endpoints,
         csi_external_endpoints, csi_controller_endpoints,
-        file_endpoints,
+        file_endpoints,         login_endpoints,
     };
     for (size_t i = 0; i < ARRAY_SIZE(tables); i++)
         for (const struct endpoint *row = tables[i]; row->method; row++)

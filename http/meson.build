@@ -1,5 +1,6 @@
 http_sources = files(
   'client.c',
+  'fetch.c',
   'lws_adapter.c',
   'message.c',
   'server.c',
@@ -7,8 +8,9 @@ http_sources = files(
   'websocket.c',
   'websocket_frame.c',
 )
-# Only its headers: lws_adapter.c loads it, so that no other command pays for that.
-http_needs = [mux, http_parser, lws.partial_dependency(compile_args: true)]
+# Only their headers: lws_adapter.c and fetch.c load them, so that no other command pays for that.
+http_needs = [mux, http_parser, lws.partial_dependency(compile_args: true),
+              dependency('libcurl', version: '>=7.87').partial_dependency(compile_args: true)]
 http = declare_dependency(
   link_with: static_library('http', http_sources, dependencies: http_needs,
                             c_args: '-DLWS_SONAME="@0@"'.format(lws_soname)),

@@ -9,6 +9,7 @@ gateway_sources += files(
   'job_progress.c',
   'legacy_link.c',
   'lifecycle.c',
+  'login/endpoints.c',
   'namespace.c',
   'node.c',
   'node_pool.c',

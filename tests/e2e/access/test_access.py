@@ -207,6 +207,9 @@ def expectations(world):
         "ACL.GetToken": row(DENIED, accessor),
         "ACL.ListPolicies": row(FILTERED),
         "ACL.ListTokens": row(DENIED),
+        "ACL.Login": row(SPENT),
+        "ACL.OIDCAuthURL": row(SPENT),
+        "ACL.OIDCCompleteAuth": row(SPENT),
         "ACL.ResolveToken": row(ANY_TOKEN),
         "ACL.UpsertPolicy": row(DENIED, policy),
         "ACL.UpsertToken": row(

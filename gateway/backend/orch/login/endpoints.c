@@ -1,0 +1,66 @@
+#include "gateway/backend/orch/backend.h"
+
+/* Each endpoint takes some of these. */
+struct login_request {
+    char *method_name, *redirect_uri, *client_nonce, *state, *code, *issuer, *jwt;
+};
+
+#define TEXT(member, key) FIELD(login_request, member, key, FIELD_STRING)
+
+static const struct field auth_url_fields[] = {
+    TEXT(method_name, "AuthMethodName"),
+    TEXT(redirect_uri, "RedirectURI"),
+    TEXT(client_nonce, "ClientNonce"),
+};
+static const struct record_type auth_url_type = RECORD_TYPE(login_request, auth_url_fields);
+
+static const struct field complete_fields[] = {
+    TEXT(method_name, "AuthMethodName"),
+    TEXT(redirect_uri, "RedirectURI"),
+    TEXT(client_nonce, "ClientNonce"),
+    TEXT(state, "State"),
+    TEXT(code, "Code"),
+    TEXT(issuer, "Iss"),
+};
+static const struct record_type complete_type = RECORD_TYPE(login_request, complete_fields);
+
+static const struct field jwt_fields[] = {
+    TEXT(method_name, "AuthMethodName"),
+    TEXT(jwt, "LoginToken"),
+};
+static const struct record_type jwt_type = RECORD_TYPE(login_request, jwt_fields);
+
+static void run(struct call *call) {
+    const struct login_request *request = call->request;
+    call_refuse(call, ERR_INVALID, "auth-method \"%s\" not found", request->method_name);
+}
+
+const struct endpoint login_endpoints[] = {
+    {
+        .method = "ACL.OIDCAuthURL",
+        .request = &auth_url_type,
+        .routes = {"PUT /v1/acl/oidc/auth-url"},
+        .access = ACCESS_ANYONE,
+        .acls_only = true,
+        .run = run,
+    },
+    {
+        .method = "ACL.OIDCCompleteAuth",
+        .request = &complete_type,
+        .routes = {"PUT /v1/acl/oidc/complete-auth"},
+        .reply_key = "ACLToken",
+        .access = ACCESS_ANYONE,
+        .acls_only = true,
+        .run = run,
+    },
+    {
+        .method = "ACL.Login",
+        .request = &jwt_type,
+        .routes = {"PUT /v1/acl/login"},
+        .reply_key = "ACLToken",
+        .access = ACCESS_ANYONE,
+        .acls_only = true,
+        .run = run,
+    },
+    {0},
+};

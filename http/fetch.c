@@ -1,0 +1,298 @@
+#include "http/fetch.h"
+
+#define CURL_DISABLE_TYPECHECK
+#include <curl/curl.h>
+#include <dlfcn.h>
+
+#include "base/loop.h"
+#include "base/text.h"
+#include "base/vec.h"
+
+#define LIBRARY_NAME "libcurl.so.4"
+
+#define CURL_FUNCTIONS(X)                                                                          \
+    X(easy_cleanup)                                                                                \
+    X(easy_getinfo)                                                                                \
+    X(easy_init)                                                                                   \
+    X(easy_setopt)                                                                                 \
+    X(easy_strerror)                                                                               \
+    X(global_init)                                                                                 \
+    X(multi_add_handle)                                                                            \
+    X(multi_cleanup)                                                                               \
+    X(multi_info_read)                                                                             \
+    X(multi_init)                                                                                  \
+    X(multi_remove_handle)                                                                         \
+    X(multi_setopt)                                                                                \
+    X(multi_socket_action)                                                                         \
+    X(slist_append)                                                                                \
+    X(slist_free_all)
+
+static struct {
+#define MEMBER(name) __typeof__(curl_##name) *(name);
+    CURL_FUNCTIONS(MEMBER)
+#undef MEMBER
+} curl;
+
+static struct {
+    bool is_loaded;
+    struct error failure; /* of the last try */
+    bool is_loading;      /* on another thread, which owns the members above */
+    struct vec waiting;   /* fetches */
+} library;
+
+struct socket_watch {
+    struct fetch *fetch;
+    int fd;
+    struct watch watch;
+};
+
+struct fetch {
+    char *url, *method, *ca_pem;
+    struct strings headers;
+    struct buf body, reply;
+    uint64_t timeout_ms;
+    size_t max_reply_bytes;
+    fetched_fn *done;
+    void *ctx;
+
+    /* Each has a multi handle of its own, so that no connection or trust is shared. */
+    CURLM *multi;
+    CURL *easy;
+    struct curl_slist *header_list;
+    struct vec sockets;
+    struct timer timer;
+    char failure[CURL_ERROR_SIZE];
+};
+
+static void socket_watch_free(struct socket_watch *socket) {
+    watch_stop(&socket->watch);
+    vec_remove(&socket->fetch->sockets, socket);
+    free_later(socket);
+}
+
+void fetch_cancel(struct fetch *fetch) {
+    if (!fetch)
+        return;
+    while (fetch->sockets.count)
+        socket_watch_free(fetch->sockets.items[0]);
+    if (fetch->easy) {
+        curl.multi_remove_handle(fetch->multi, fetch->easy);
+        curl.easy_cleanup(fetch->easy);
+        curl.multi_cleanup(fetch->multi);
+        curl.slist_free_all(fetch->header_list);
+    }
+    vec_remove(&library.waiting, fetch);
+    vec_clear(&fetch->sockets);
+    timer_stop(&fetch->timer);
+    strings_clear(&fetch->headers);
+    buf_clear(&fetch->body);
+    buf_clear(&fetch->reply);
+    free(fetch->url);
+    free(fetch->method);
+    free(fetch->ca_pem);
+    free(fetch);
+}
+
+static void finish(struct fetch *fetch, int status, const struct error *err) {
+    fetched_fn *done = fetch->done;
+    void *ctx = fetch->ctx;
+    AUTO_BUF struct buf body = fetch->reply;
+    fetch->reply = (struct buf){0};
+    fetch_cancel(fetch);
+    done(ctx, err ? NULL : &(struct fetch_reply){status, buf_span(&body)}, err);
+}
+
+static void fail(struct fetch *fetch, CURLcode code) {
+    struct error err;
+    if (code == CURLE_WRITE_ERROR)
+        error_set(&err, ERR_PROTOCOL, "the reply is longer than %zu bytes", fetch->max_reply_bytes);
+    else
+        error_set(&err, ERR_UNAVAILABLE, "%s",
+                  *fetch->failure ? fetch->failure : curl.easy_strerror(code));
+    finish(fetch, 0, &err);
+}
+
+static void drive(struct fetch *fetch, int fd, int events) {
+    int count;
+    long status = 0;
+    if (curl.multi_socket_action(fetch->multi, fd, events, &count) != CURLM_OK) {
+        fail(fetch, CURLE_ABORTED_BY_CALLBACK);
+        return;
+    }
+    const CURLMsg *end = curl.multi_info_read(fetch->multi, &count);
+    if (!end)
+        return;
+    curl.easy_getinfo(fetch->easy, CURLINFO_RESPONSE_CODE, &status);
+    if (end->data.result == CURLE_OK)
+        finish(fetch, (int)status, NULL);
+    else
+        fail(fetch, end->data.result);
+}
+
+static void on_timer(void *fetch) {
+    drive(fetch, CURL_SOCKET_TIMEOUT, 0);
+}
+
+static void on_ready(void *ctx, int events) {
+    const struct socket_watch *socket = ctx;
+    drive(socket->fetch, socket->fd,
+          (events & WATCH_READ ? CURL_CSELECT_IN : 0) |
+              (events & WATCH_WRITE ? CURL_CSELECT_OUT : 0) |
+              (events & WATCH_ERROR ? CURL_CSELECT_ERR : 0));
+}
+
+/* What libcurl calls. */
+
+static int set_timer(CURLM *multi, long delay_ms, void *ctx) {
+    struct fetch *fetch = ctx;
+    /* The loop's clock may be behind libcurl's, which does not ask again after an early call. */
+    uv_update_time(uv_default_loop());
+    if (delay_ms < 0)
+        timer_stop(&fetch->timer);
+    else
+        timer_start(&fetch->timer, delay_ms ? (uint64_t)delay_ms + 2 : 0, on_timer, fetch);
+    return 0;
+}
+
+static int set_watch(CURL *easy, curl_socket_t fd, int wanted, void *ctx, void *unused) {
+    struct fetch *fetch = ctx;
+    struct socket_watch *socket = NULL;
+    VEC_EACH (struct socket_watch, each, &fetch->sockets)
+        if (each->fd == fd)
+            socket = each;
+    if (wanted == CURL_POLL_REMOVE) {
+        if (socket)
+            socket_watch_free(socket);
+        return 0;
+    }
+    if (!socket) {
+        socket = NEW(struct socket_watch);
+        *socket = (struct socket_watch){fetch, .fd = fd};
+        vec_push(&fetch->sockets, socket);
+        if (!watch_start(&socket->watch, fd, on_ready, socket))
+            return -1;
+    }
+    watch_set(&socket->watch,
+              (wanted & CURL_POLL_IN ? WATCH_READ : 0) | (wanted & CURL_POLL_OUT ? WATCH_WRITE : 0));
+    return 0;
+}
+
+static size_t take_reply(char *data, size_t size, size_t len, void *ctx) {
+    struct fetch *fetch = ctx;
+    if (len > fetch->max_reply_bytes - fetch->reply.len)
+        return CURL_WRITEFUNC_ERROR;
+    buf_append(&fetch->reply, span_of(data, len));
+    return len;
+}
+
+/* Starting. */
+
+#define SET(option, value) (curl.easy_setopt(fetch->easy, CURLOPT_##option, (value)) == CURLE_OK)
+
+static bool set_trust(struct fetch *fetch) {
+    if (*fetch->ca_pem) {
+        struct curl_blob pem = {fetch->ca_pem, strlen(fetch->ca_pem), CURL_BLOB_COPY};
+        return SET(CAINFO, NULL) && SET(CAPATH, NULL) && SET(CAINFO_BLOB, &pem);
+    }
+    /* From the system's folder one certificate is read. Parsing its bundle would stall the loop. */
+    char *folder = NULL;
+    curl.easy_getinfo(fetch->easy, CURLINFO_CAPATH, &folder);
+    return !folder || SET(CAINFO, NULL);
+}
+
+static bool set_options(struct fetch *fetch) {
+    fetch->header_list = curl.slist_append(NULL, "Expect:");
+    VEC_EACH (char, header, &fetch->headers)
+        if (strpbrk(header, "\r\n") || !curl.slist_append(fetch->header_list, header))
+            return false;
+    if (fetch->body.len && !(SET(POSTFIELDSIZE, (long)fetch->body.len) &&
+                             SET(POSTFIELDS, buf_span(&fetch->body).data)))
+        return false;
+    /* Without QUICK_EXIT, ending a fetch waits for the thread that looks up its host. */
+    return SET(URL, fetch->url) && SET(PROTOCOLS_STR, "http,https") &&
+           SET(CUSTOMREQUEST, fetch->method) && SET(HTTPHEADER, fetch->header_list) &&
+           SET(USERAGENT, "orch/" ORCH_VERSION) && SET(TIMEOUT_MS, (long)fetch->timeout_ms) &&
+           SET(SSLVERSION, (long)CURL_SSLVERSION_TLSv1_2) && SET(NOSIGNAL, 1L) &&
+           SET(QUICK_EXIT, 1L) && SET(ERRORBUFFER, fetch->failure) &&
+           SET(WRITEFUNCTION, take_reply) && SET(WRITEDATA, fetch) && set_trust(fetch);
+}
+
+static void begin(void *ctx) {
+    struct fetch *fetch = ctx;
+    fetch->easy = curl.easy_init();
+    fetch->multi = fetch->easy ? curl.multi_init() : NULL;
+    if (!fetch->multi || !set_options(fetch)) {
+        fail(fetch, fetch->multi ? CURLE_BAD_FUNCTION_ARGUMENT : CURLE_FAILED_INIT);
+        return;
+    }
+    curl.multi_setopt(fetch->multi, CURLMOPT_SOCKETFUNCTION, set_watch);
+    curl.multi_setopt(fetch->multi, CURLMOPT_SOCKETDATA, fetch);
+    curl.multi_setopt(fetch->multi, CURLMOPT_TIMERFUNCTION, set_timer);
+    curl.multi_setopt(fetch->multi, CURLMOPT_TIMERDATA, fetch);
+    if (curl.multi_add_handle(fetch->multi, fetch->easy) != CURLM_OK)
+        fail(fetch, CURLE_FAILED_INIT);
+}
+
+/* Runs on another thread: libcurl brings some thirty libraries with it. */
+static void load(void *unused) {
+#define ROW(name) {"curl_" #name, (void **)&curl.name},
+    static const struct {
+        const char *name;
+        void **address;
+    } functions[] = {CURL_FUNCTIONS(ROW)};
+    void *handle = dlopen(LIBRARY_NAME, RTLD_NOW);
+    bool loaded = handle;
+    for (size_t i = 0; loaded && i < ARRAY_SIZE(functions); i++) {
+        *functions[i].address = dlsym(handle, functions[i].name);
+        loaded = *functions[i].address;
+    }
+    if (!loaded)
+        error_set(&library.failure, ERR_UNSUPPORTED, "libcurl is needed: %s", dlerror());
+    else if (curl.global_init(CURL_GLOBAL_DEFAULT) != CURLE_OK)
+        error_set(&library.failure, ERR_FAILED, "libcurl did not start");
+    else
+        library.is_loaded = true;
+}
+
+static void on_loaded(void *unused) {
+    /* It still counts as loading, so a fetch that a callback starts is served here too. */
+    while (library.waiting.count) {
+        struct fetch *fetch = library.waiting.items[0];
+        vec_remove(&library.waiting, fetch);
+        if (library.is_loaded)
+            begin(fetch);
+        else
+            finish(fetch, 0, &library.failure);
+    }
+    vec_clear(&library.waiting);
+    library.is_loading = false;
+}
+
+struct fetch *fetch_start(const struct fetch_request *request, fetched_fn *done, void *ctx) {
+    struct fetch *fetch = NEW(struct fetch);
+    *fetch = (struct fetch){
+        .url = xstrdup(request->url),
+        .method = request->method ? xstrdup(request->method) : NULL,
+        .ca_pem = xstrdup(request->ca_pem ? request->ca_pem : ""),
+        .timeout_ms = request->timeout_ms ? request->timeout_ms : FETCH_DEFAULT_TIMEOUT_MS,
+        .max_reply_bytes =
+            request->max_reply_bytes ? request->max_reply_bytes : FETCH_DEFAULT_REPLY_BYTES,
+        .done = done,
+        .ctx = ctx,
+    };
+    if (request->body.len)
+        buf_append(&fetch->body, request->body);
+    for (const char *const *header = request->headers; header && *header; header++)
+        strings_add(&fetch->headers, *header);
+
+    if (!library.is_loading && library.is_loaded) {
+        timer_start(&fetch->timer, 0, begin, fetch);
+        return fetch;
+    }
+    vec_push(&library.waiting, fetch);
+    if (!library.is_loading) {
+        library.is_loading = true;
+        loop_work(load, on_loaded, NULL);
+    }
+    return fetch;
+}

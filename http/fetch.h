@@ -1,0 +1,36 @@
+/* One request to a server outside the cluster, such as an identity provider, through libcurl.
+ *
+ * It speaks only http and https, and follows no redirect. As curl does, it takes a proxy from
+ * https_proxy, http_proxy and no_proxy. The first fetch loads libcurl. */
+#pragma once
+
+#include "base/buf.h"
+#include "base/error.h"
+
+#define FETCH_DEFAULT_TIMEOUT_MS 10000
+#define FETCH_DEFAULT_REPLY_BYTES (256 * KIB)
+
+/* Only `url` is needed. Everything is copied. */
+struct fetch_request {
+    const char *url;
+    const char *method;         /* GET, or with a body POST */
+    const char *const *headers; /* "Name: value"; ends with NULL */
+    struct span body;
+    const char *ca_pem;     /* unless it is empty, trusted in place of the system's authorities */
+    uint64_t timeout_ms;    /* for the whole exchange */
+    size_t max_reply_bytes; /* of the body; a longer one is an error */
+};
+
+/* Borrowed for the length of the callback. */
+struct fetch_reply {
+    int status; /* any, also 302 or 500 */
+    struct span body;
+};
+
+/* Gets a reply or an error, which may name the host but no more of the URL. The fetch is over, and
+ * must not be cancelled. */
+typedef void fetched_fn(void *ctx, const struct fetch_reply *reply, const struct error *err);
+
+struct fetch *fetch_start(const struct fetch_request *request, fetched_fn *done, void *ctx);
+/* Takes NULL. */
+void fetch_cancel(struct fetch *fetch);
