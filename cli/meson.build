@@ -1,4 +1,5 @@
 cli_sources = files(
+  'access/requests.c',
   'acl/policy.c',
   'acl/token.c',
   'agent/command.c',

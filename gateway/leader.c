@@ -6,6 +6,7 @@
 #include "gateway/access/global_tokens.h"
 #include "gateway/access/token_expiry.h"
 #include "gateway/cluster/leader_lock.h"
+#include "gateway/requests/sweeper.h"
 #include "gateway/scheduler/liveness.h"
 #include "gateway/scheduler/scheduler.h"
 #include "gateway/session/sweeper.h"
@@ -24,6 +25,7 @@ struct leader {
     struct token_expiry *token_expiry;
     struct global_tokens *global_tokens;
     struct session_sweeper *sessions;
+    struct request_sweeper *access_requests;
     struct csi_worker *csi;
 };
 
@@ -35,6 +37,7 @@ static void set_leading(struct leader *leader, bool leading) {
         leader->token_expiry = token_expiry_start(leader->server);
         leader->global_tokens = global_tokens_start(leader->server);
         leader->sessions = session_sweeper_start(leader->server);
+        leader->access_requests = request_sweeper_start(leader->server);
         leader->csi = csi_worker_start(leader->server);
     } else if (!leading && leader->scheduler) {
         liveness_stop(TAKE(leader->liveness));
@@ -42,6 +45,7 @@ static void set_leading(struct leader *leader, bool leading) {
         token_expiry_stop(TAKE(leader->token_expiry));
         global_tokens_stop(TAKE(leader->global_tokens));
         session_sweeper_stop(TAKE(leader->sessions));
+        request_sweeper_stop(TAKE(leader->access_requests));
         csi_worker_stop(TAKE(leader->csi));
     }
 }

@@ -17,6 +17,8 @@
 #include "gateway/core/metrics.h"
 #include "gateway/dispatch/pending_stream.h"
 #include "gateway/leader.h"
+#include "gateway/requests/announcer.h"
+#include "gateway/requests/endpoints.h"
 #include "gateway/session/endpoints.h"
 #include "gateway/session/keeper.h"
 #include "gateway/storage/host/worker.h"
@@ -34,6 +36,7 @@ struct running_server {
     struct rpc_api *rpc_api;
     struct membership *membership;
     struct store_partition *store_partition;
+    struct announcer *announcer;
     struct leader *leader;
 };
 
@@ -73,6 +76,7 @@ void server_list_endpoints(struct vec *rows) {
         host_volume_endpoints,  csi_volume_endpoints,
         csi_external_endpoints, csi_controller_endpoints,
         file_endpoints,         login_endpoints,
+        access_request_endpoints,
     };
     for (size_t i = 0; i < ARRAY_SIZE(tables); i++)
         for (const struct endpoint *row = tables[i]; row->method; row++)
@@ -119,6 +123,7 @@ static void on_view_ready(void *ctx, const struct error *err) {
     server->volume_worker = volume_worker_start(server);
     running->membership = membership_start(server);
     running->store_partition = store_partition_watch(server, on_partition_change);
+    running->announcer = announcer_start(server);
     running->leader = leader_start(server);
     serve_once_initialised(running);
 }
@@ -200,6 +205,7 @@ void server_stop(struct server *server, callback_fn *done, void *ctx) {
     tree_clear(&server->backends, NULL);
     revoker_free(server->revoker);
     regions_close(server);
+    announcer_stop(running->announcer);
     audit_close(TAKE(server->audit));
     disk_space_stop(TAKE(server->disk_space));
     accounts_free(server->accounts);

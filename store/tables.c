@@ -165,6 +165,8 @@ char *access_requests_of_person(const char *region, const char *person) {
 static void index_access_request(const void *record, struct strings *keys) {
     const struct access_request *request = record;
     add_key(keys, access_requests_of_person(request->region, request->person), request->id);
+    strings_adopt(keys, xasprintf(ACCESS_REQUESTS_BY_TIME "%016jx/%s",
+                                  (uintmax_t)request->create_time_ns, request->id));
 }
 
 const struct table access_request_table = {"access-request", &access_request_type,

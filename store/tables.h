@@ -41,6 +41,9 @@ struct marker {
 /* A prefix for VIEW_EACH: all sessions, the oldest first. */
 #define SESSIONS_BY_START "session-by-start/"
 
+/* The same for all access requests. */
+#define ACCESS_REQUESTS_BY_TIME "access-request-by-time/"
+
 /* Which server holds a node's link. */
 struct node_link {
     struct stamp stamp;
@@ -102,7 +105,7 @@ extern const struct table token_table;     /* token/<accessor>, and by secret an
 extern const struct table marker_table;    /* marker/<name> */
 /* session/<id>, and while it is live: session-by-node/<node>/<id>; the node is "nomad" in Nomad */
 extern const struct table session_table;
-/* access-request/<id>, access-request-by-person/<region>/<person>END<id> */
+/* access-request/<id>, access-request-by-person/<region>/<person>END<id>, and by time */
 extern const struct table access_request_table;
 extern const struct table member_table; /* member/<server>; leased */
 extern const struct table lock_table;   /* lock/<name>; leased */

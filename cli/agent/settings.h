@@ -50,6 +50,7 @@ struct settings {
         char *on_failure;
         int64_t retention_ns, max_size_mb;
     } recording;
+    struct access_request_config access_requests;
     char *audit_file; /* empty for the default */
     bool uses_etcd;
     struct etcd_config etcd;

@@ -2,6 +2,7 @@
 
 #include <strings.h>
 
+#include "base/clock.h"
 #include "base/text.h"
 #include "cli/agent/plugin_block.h"
 #include "gateway/api/proxies.h"
@@ -25,6 +26,7 @@ const char default_settings[] =
     "sessions { history = \"720h\", history_count = 100000 }\n"
     "recording { terminals = true, on_failure = \"end\" }\n"
     "recording { retention = \"720h\", max_size_mb = 10240 }\n"
+    "access_requests { max_duration = \"8h\" }\n"
     "client { gc_interval = \"1m\", gc_max_allocs = 50 }\n"
     "client { gc_disk_usage_threshold = 80, gc_inode_usage_threshold = 70 }\n"
     "plugin \"exec\" { config { enabled = true } }\n"
@@ -94,6 +96,13 @@ static int check_percent(const char *text, struct error *err) {
     return text_to_int(text, 0, 100, &percent)
                ? 0
                : error_set(err, ERR_INVALID, "must be from 0 to 100");
+}
+
+static int check_grant_time(const char *text, struct error *err) {
+    int64_t duration_ns;
+    return text_to_int(text, SECOND_NS, 365 * DAY_NS, &duration_ns)
+               ? 0
+               : error_set(err, ERR_INVALID, "must be from 1s to 8760h");
 }
 
 static int check_on_failure(const char *text, struct error *err) {
@@ -335,6 +344,11 @@ static const struct setting recording[] = {
     {0},
 };
 
+static const struct setting access_requests[] = {
+    VALUE("max_duration", access_requests.max_duration_ns, HCL_DURATION, .check = check_grant_time),
+    {0},
+};
+
 static const struct setting audit[] = {
     VALUE("file", audit_file, HCL_STRING),
     {0},
@@ -404,6 +418,7 @@ static const struct setting top_level[] = {
     VALUE("trusted_proxies", trusted_proxies, HCL_STRINGS, .check = proxy_check),
     {"sessions", .body = sessions},
     {"recording", .body = recording},
+    {"access_requests", .body = access_requests},
     {"audit", .body = audit, .unused = "enabled filter sink"},
     {"ports", .body = ports, .unused = "serf"},
     {"addresses", .body = addresses, .unused = "serf"},

@@ -24,6 +24,8 @@ extern const struct command plugin_serve_command, plugin_status_command;
 extern const struct command alloc_logs_command, alloc_fs_command, alloc_cp_command;
 extern const struct command session_list_command, session_status_command, session_attach_command,
     session_kill_command;
+extern const struct command access_request_command, access_approve_command, access_deny_command,
+    access_revoke_command, access_list_command, access_status_command;
 extern const struct command alloc_checks_command;
 extern const struct command alloc_port_forward_command, job_exec_command;
 extern const struct command volume_create_command, volume_register_command, volume_status_command,

@@ -312,9 +312,11 @@ struct audit_write *audit_write_call(struct audit *audit, const struct audit_cal
     const struct account *account = line->account;
     struct audit_write write = {
         .is_queued = admit_call_line(audit, line), .done = done, .ctx = ctx};
+    const char *method = json_text_at(line->fields, "Method");
     if (!line->is_expendable && !account->is_stranger)
         write.label = xasprintf("%s line of %s by %s", line->name,
-                                json_text_at(line->fields, "Method"), account->name);
+                                *method ? method : json_text_at(line->fields, "AccessRequestID"),
+                                account->name);
     if (write.is_queued) {
         size_t start = audit->next.lines.len;
         audit_line_of_call(&audit->next.lines, audit->server, line);

@@ -21,7 +21,7 @@ struct audit_event {
 
 /* A line about a call that is no session's. Borrowed only until audit_write_call returns. */
 struct audit_call_line {
-    const char *name; /* call or result */
+    const char *name; /* call, result, or a step of an access request */
     json_t *fields;   /* texts and numbers */
     const struct account *account;
     bool is_expendable; /* of a call that did not pass audit_check_call */

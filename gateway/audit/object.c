@@ -36,6 +36,7 @@ static const struct whereabouts {
     {"VolumeID", "Volumes", "ID"},
     {"VolumeID", "Snapshots", "SourceVolumeID"},
     {"SnapshotID", .key = "SnapshotID"},
+    {"AccessRequestID", .key = "AccessRequestID"},
     {"TargetAccessorID", .key = "AccessorID"},
     {"TargetAccessorID", "Token", "AccessorID"},
 };
@@ -251,7 +252,10 @@ void object_of_passed_body(json_t *fields, const struct call *call, struct span 
 
 void object_of_result(json_t *fields, const json_t *result) {
     const char *accessor_id = json_text_at(result, "AccessorID");
-    if (*accessor_id)
+    /* An access request names its asker's token, which is not acted on. */
+    if (text_after(json_text_at(fields, "Method"), "AccessRequest."))
+        json_set_text(fields, "AccessRequestID", json_text_at(result, "ID"));
+    else if (*accessor_id)
         json_set_text(fields, "TargetAccessorID", accessor_id);
     add(fields, "VolumeID", json_text_at(json_object_get(result, "Volume"), "ID"));
 }

@@ -43,6 +43,11 @@ struct session_limits {
     int64_t per_token, per_node;
 };
 
+struct access_request_config {
+    int64_t max_duration_ns;
+    char *webhook_url; /* a secret; or empty */
+};
+
 /* Borrowed from the agent's settings, which outlive the server. No string is NULL. */
 #define AUDIT_TO_STDOUT "/dev/stdout"
 
@@ -71,4 +76,5 @@ struct server_config {
     struct session_limits session_limits;
     int64_t session_history_ns, session_history_count; /* of ended sessions */
     struct recording_config recording;
+    struct access_request_config access_requests;
 };

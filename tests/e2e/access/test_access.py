@@ -33,6 +33,7 @@ OPEN = FILTERED = 200, 200, 200, 200, 200
 SPENT = 400, 400, 400, 400, 400
 DENIED = 403, 403, 403, 403, 403
 HIDDEN = 404, 404, 404, 404, 404
+HIDDEN_FROM_TOKENS = 403, 404, 404, 404, 404
 BY_NAMESPACE = 403, 403, 403, 404, 404
 LIST_BY_NAMESPACE = 403, 403, 403, 200, 200
 ANY_TOKEN = 403, 200, 200, 200, 200
@@ -62,13 +63,15 @@ def played_node():
 @dataclasses.dataclass
 class Expected:
     """`args` is a dict, or a function that makes new objects for a call that uses them up.
-    `shows_mark` is for answers that name volumes of every namespace.
+    `shows_mark` is for answers that name volumes of every namespace. `to_management` is the
+    status that a management token gets.
     """
 
     rule: tuple | set
     args: object = dataclasses.field(default_factory=dict)
     frames: tuple = ()
     shows_mark: bool = False
+    to_management: int = 200
 
     def __post_init__(self):
         self._current = None
@@ -199,7 +202,7 @@ def expectations(world):
         return {**plugin, "SnapshotID": made["Snapshots"][0]["ID"]}
 
     return {
-        "ACL.Bootstrap": row(SPENT),
+        "ACL.Bootstrap": row(SPENT, to_management=400),
         "ACL.DeletePolicy": row(DENIED, lambda: {"Name": cluster.policy(READS_CLUSTER)}),
         "ACL.DeleteToken": row(
             DENIED, lambda: {"AccessorID": cluster.create_token(MARK)["AccessorID"]}),
@@ -215,6 +218,12 @@ def expectations(world):
         "ACL.UpsertToken": row(
             DENIED, {**accessor, "Token": {**accessor, "Type": "client", "Policies": [MARK]}}),
         "ACL.WatchGlobalTokens": row(ANY_SERVER),
+        **{f"AccessRequest.{name}": row(
+            HIDDEN_FROM_TOKENS, {"AccessRequestID": new_id()}, to_management=404)
+           for name in ("Approve", "Deny", "Revoke")},
+        "AccessRequest.Get": row(HIDDEN, {"AccessRequestID": new_id()}, to_management=404),
+        "AccessRequest.Create": row(DENIED, of_job, to_management=403),
+        "AccessRequest.List": row(FILTERED),
         "Agent.Health": row(OPEN),
         "Agent.Metrics": row(OPEN),
         "Alloc.GetAlloc": row(BY_NAMESPACE, alloc),
@@ -346,8 +355,7 @@ class Walk:
         for row in self.ending_with("System.GarbageCollect"):  # it takes the objects of others
             expected = self.expected[row["method"]]
             for way in caller.ways(row) if isinstance(expected.rule, tuple) else ():
-                status = 400 if expected.rule is SPENT else 200
-                self.check("management", caller, row, way, self.management, status)
+                self.check("management", caller, row, way, self.management, expected.to_management)
                 expected.used()
 
     def by_certificate(self, links):

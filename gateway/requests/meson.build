@@ -1,0 +1,6 @@
+gateway_sources += files(
+  'announcer.c',
+  'endpoints.c',
+  'rights.c',
+  'sweeper.c',
+)
