@@ -139,6 +139,14 @@ static int check_endpoint(const char *text, struct error *err) {
                : error_set(err, ERR_INVALID, "expected URLs like https://etcd.example:2379");
 }
 
+/* The text is a secret. */
+static int check_webhook(const char *text, struct error *err) {
+    const char *rest = text_after(text, "https://") ?: text_after(text, "http://");
+    if (!*text || (rest && strcspn(rest, "/?#") && !strpbrk(rest, " \t\r\n")))
+        return 0;
+    return error_set(err, ERR_INVALID, "expected a URL like https://chat.example.com/hooks/KEY");
+}
+
 /* Browsers send an origin with no path, so one that has any would never match. */
 static int check_origin(const char *text, struct error *err) {
     if (is_url_without_path(text))
@@ -346,6 +354,7 @@ static const struct setting recording[] = {
 
 static const struct setting access_requests[] = {
     VALUE("max_duration", access_requests.max_duration_ns, HCL_DURATION, .check = check_grant_time),
+    VALUE("webhook_url", access_requests.webhook_url, HCL_STRING, .check = check_webhook),
     {0},
 };
 

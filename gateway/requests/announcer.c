@@ -3,10 +3,13 @@
 #include "base/text.h"
 #include "gateway/access/accounts.h"
 #include "gateway/audit/log.h"
+#include "gateway/requests/chat.h"
+#include "gateway/requests/webhook.h"
 
 struct announcer {
     struct server *server;
     struct view_watch *watch;
+    struct webhook *webhook; /* or NULL */
 };
 
 static const char *const event_names[] = {
@@ -43,6 +46,15 @@ static void announce(struct announcer *announcer, const struct access_request *r
     json_auto_t *fields = audit_fields(request, step);
     audit_write_call(announcer->server->audit,
                      &(struct audit_call_line){event, fields, .account = &account}, NULL, NULL);
+    if (!announcer->webhook)
+        return;
+    AUTO_FREE char *text = chat_line(request, step);
+    AUTO_FREE char *label = xasprintf("%s of request %s", event, request->id);
+    json_auto_t *message = json_object();
+    json_set_text(message, "text", text);
+    json_set_text(message, "Event", event);
+    json_object_set_new(message, "Request", access_request_render(request));
+    webhook_post(announcer->webhook, message, label, account.name);
 }
 
 /* A view that has fallen behind sees several steps as one change. */
@@ -58,7 +70,9 @@ static void on_request_changed(void *ctx, const void *before, const void *after)
 
 struct announcer *announcer_start(struct server *server) {
     struct announcer *announcer = NEW(struct announcer);
+    const char *url = server->config->access_requests.webhook_url;
     announcer->server = server;
+    announcer->webhook = *url ? webhook_new(url) : NULL;
     announcer->watch =
         view_watch(server->view, &access_request_table, on_request_changed, announcer);
     return announcer;
@@ -68,5 +82,6 @@ void announcer_stop(struct announcer *announcer) {
     if (!announcer)
         return;
     view_watch_cancel(announcer->watch);
+    webhook_free(announcer->webhook);
     free(announcer);
 }

@@ -1,6 +1,8 @@
 gateway_sources += files(
   'announcer.c',
+  'chat.c',
   'endpoints.c',
   'rights.c',
   'sweeper.c',
+  'webhook.c',
 )
