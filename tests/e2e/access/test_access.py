@@ -202,7 +202,7 @@ def expectations(world):
         return {**plugin, "SnapshotID": made["Snapshots"][0]["ID"]}
 
     return {
-        "ACL.Bootstrap": row(SPENT, to_management=400),
+        "ACL.Bootstrap": row(SPENT),
         "ACL.DeletePolicy": row(DENIED, lambda: {"Name": cluster.policy(READS_CLUSTER)}),
         "ACL.DeleteToken": row(
             DENIED, lambda: {"AccessorID": cluster.create_token(MARK)["AccessorID"]}),
@@ -355,7 +355,8 @@ class Walk:
         for row in self.ending_with("System.GarbageCollect"):  # it takes the objects of others
             expected = self.expected[row["method"]]
             for way in caller.ways(row) if isinstance(expected.rule, tuple) else ():
-                self.check("management", caller, row, way, self.management, expected.to_management)
+                status = 400 if expected.rule is SPENT else expected.to_management
+                self.check("management", caller, row, way, self.management, status)
                 expected.used()
 
     def by_certificate(self, links):
