@@ -1,6 +1,11 @@
 cli_sources = files(
   'access/requests.c',
+  'acl/auth_method.c',
+  'acl/binding_rule.c',
+  'acl/edit.c',
+  'acl/method_config.c',
   'acl/policy.c',
+  'acl/role.c',
   'acl/token.c',
   'agent/command.c',
   'agent/plan.c',

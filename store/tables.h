@@ -27,6 +27,11 @@ struct marker {
  * the marker. So the deletion conflicts with a registration that it has not seen. */
 #define REGISTRATIONS_MARKER "registrations/%s"
 
+/* Written with every role, so that two servers cannot each give a role the same name. */
+#define ACL_ROLES_MARKER "acl-roles"
+/* Written with every auth method and binding rule, so that there is one default method at most, and
+ * no rule outlives its method. */
+#define AUTH_METHODS_MARKER "auth-methods"
 /* Holds the accessor ID of the latest bootstrap token. */
 #define BOOTSTRAP_MARKER "acl-bootstrap"
 /* Holds the secret with which all servers encrypt the tokens of lists' pages. */

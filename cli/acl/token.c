@@ -1,8 +1,8 @@
 #include "base/clock.h"
 #include "base/record.h"
 #include "base/text.h"
+#include "cli/acl/edit.h"
 #include "cli/core/commands.h"
-#include "cli/core/output.h"
 #include "cli/core/request.h"
 #include "cli/core/spec.h"
 
@@ -10,14 +10,24 @@ static const struct column fields[] = {
     {"Accessor ID", "AccessorID", CELL_PLAIN},
     {"Secret ID", "SecretID", CELL_PLAIN},
     {"Name", "Name", CELL_PLAIN},
+    {"Person", "Person", CELL_PLAIN},
+    {"Person's Name", "PersonName", CELL_PLAIN},
     {"Type", "Type", CELL_PLAIN},
     {"Global", "Global", CELL_PLAIN},
     {"Copied From", "Origin", CELL_PLAIN},
     {"Create Time", "CreateTime", CELL_TIME},
     {"Expiry Time", "ExpirationTime", CELL_TIME},
     {"Policies", "Policies", CELL_PLAIN},
+    {"Roles", "Roles", CELL_PLAIN},
     {0},
 };
+
+static const struct text_flag text_flags[] = {
+    {"name", "Name", false}, {"type", "Type", false}, {0}};
+
+static int show(const struct invocation *invocation, json_t *token) {
+    return show_object(invocation, fields, with_link_names(invocation, token, "Roles"));
+}
 
 static int bootstrap(const struct api *api, const struct invocation *invocation,
                      struct error *err) {
@@ -33,7 +43,7 @@ static int bootstrap(const struct api *api, const struct invocation *invocation,
             return error_set(err, ERR_INVALID, "%s holds no secret", input_name(path));
         json_set_text(request, "BootstrapSecret", secret);
     }
-    return show_object(invocation, fields, api_put(api, request, err, "/v1/acl/bootstrap"));
+    return show(invocation, api_put(api, request, err, "/v1/acl/bootstrap"));
 }
 
 static int set_lifetime(json_t *token, const char *text, struct error *err) {
@@ -57,20 +67,50 @@ static void warn_of_missing_policies(const struct api *api, const struct strings
     }
 }
 
+static bool names_roles(const struct invocation *invocation) {
+    return flag_given(invocation, "role-name") || flag_given(invocation, "role-id");
+}
+
+static void apply_flags(json_t *token, const struct invocation *invocation) {
+    apply_text_flags(token, invocation, text_flags);
+    if (flag_given(invocation, "policy"))
+        json_object_set_new(token, "Policies", json_from_strings(flag_list(invocation, "policy")));
+    if (!names_roles(invocation))
+        return;
+    json_t *roles = json_array();
+    add_links(roles, "Name", flag_list(invocation, "role-name"));
+    add_links(roles, "ID", flag_list(invocation, "role-id"));
+    json_object_set_new(token, "Roles", roles);
+}
+
 static int create(const struct api *api, const struct invocation *invocation, struct error *err) {
-    const char *type = flag_string(invocation, "type", "client");
-    const struct strings *policies = flag_list(invocation, "policy");
-    if (text_equal(type, "client") && !policies->count)
-        return error_set(err, ERR_INVALID, "give a -policy, or -type management");
-    json_auto_t *token = json_pack("{so sb}", "Policies", json_from_strings(policies), "Global",
-                                   flag_bool(invocation, "global", false));
-    json_set_text(token, "Name", flag_string(invocation, "name", ""));
-    json_set_text(token, "Type", type);
+    json_auto_t *token =
+        json_pack("{ss sb}", "Type", "client", "Global", flag_bool(invocation, "global", false));
+    apply_flags(token, invocation);
+    if (text_equal(json_text_at(token, "Type"), "client") && !flag_given(invocation, "policy") &&
+        !names_roles(invocation))
+        return error_set(err, ERR_INVALID, "give a -policy, a -role-name, or -type management");
     if (flag_given(invocation, "ttl") &&
         set_lifetime(token, flag_string(invocation, "ttl", ""), err) < 0)
         return -1;
-    warn_of_missing_policies(api, policies);
-    return show_object(invocation, fields, api_put(api, token, err, "/v1/acl/token"));
+    warn_of_missing_policies(api, flag_list(invocation, "policy"));
+    return show(invocation, api_put(api, token, err, "/v1/acl/token"));
+}
+
+static int update(const struct api *api, const struct invocation *invocation, struct error *err) {
+    const char *accessor = invocation->args.items[0];
+    if (require_a_change(invocation, err) < 0)
+        return -1;
+    json_auto_t *token = api_get(api, err, "/v1/acl/token/%s", accessor);
+    if (!token)
+        return -1;
+    if (text_equal(flag_string(invocation, "type", ""), "management")) {
+        json_object_del(token, "Policies");
+        json_object_del(token, "Roles");
+    }
+    apply_flags(token, invocation);
+    warn_of_missing_policies(api, flag_list(invocation, "policy"));
+    return show(invocation, api_put(api, token, err, "/v1/acl/token/%s", accessor));
 }
 
 static int list(const struct api *api, const struct invocation *invocation, struct error *err) {
@@ -81,14 +121,17 @@ static int list(const struct api *api, const struct invocation *invocation, stru
         {"Global", "Global", CELL_PLAIN},
         {"Expires", "ExpirationTime", CELL_TIME},
         {"Policies", "Policies", CELL_PLAIN},
+        {"Roles", "Roles", CELL_PLAIN},
+        {"Person", "PersonName", CELL_PLAIN},
         {0},
     };
-    return show_list(invocation, columns, api_get(api, err, "/v1/acl/tokens"), "No tokens");
+    json_t *tokens = with_link_names(invocation, api_get(api, err, "/v1/acl/tokens"), "Roles");
+    return show_list(invocation, columns, tokens, "No tokens");
 }
 
 static int info(const struct api *api, const struct invocation *invocation, struct error *err) {
     const char *accessor = invocation->args.count ? invocation->args.items[0] : "self";
-    return show_object(invocation, fields, api_get(api, err, "/v1/acl/token/%s", accessor));
+    return show(invocation, api_get(api, err, "/v1/acl/token/%s", accessor));
 }
 
 static int delete_token(const struct api *api, const struct invocation *invocation,
@@ -123,12 +166,34 @@ const struct command acl_token_create_command = {
             {"type", FLAG_STRING, "TYPE",
              "client (the default), or management, which may do anything."},
             {"policy", FLAG_LIST, "NAME", "A policy of a client token. May be repeated."},
+            {"role-name", FLAG_LIST, "NAME", "A role of a client token. May be repeated."},
+            {"role-id", FLAG_LIST, "ID", "The same, by its ID."},
             {"ttl", FLAG_STRING, "DURATION", "Make it expire after this long, such as 30m or 8h."},
             {"global", FLAG_BOOL, NULL, "Make it work in every region; see authoritative_region."},
             JSON_FLAG,
             {0},
         },
     .call = create,
+};
+
+const struct command acl_token_update_command = {
+    .name = "acl token update",
+    .arguments = "ACCESSOR",
+    .summary = "Change a token, by its accessor ID.",
+    .details = "What no flag names stays as it is.\n",
+    .flags =
+        (const struct flag[]){
+            {"name", FLAG_STRING, "NAME", "Whose it is, or what it is for."},
+            {"type", FLAG_STRING, "TYPE", "client, or management, which has no policies or roles."},
+            {"policy", FLAG_LIST, "NAME", "Replaces its policies. May be repeated."},
+            {"role-name", FLAG_LIST, "NAME", "Replaces its roles. May be repeated."},
+            {"role-id", FLAG_LIST, "ID", "The same, by ID."},
+            JSON_FLAG,
+            {0},
+        },
+    .min_args = 1,
+    .max_args = 1,
+    .call = update,
 };
 
 const struct command acl_token_list_command = {

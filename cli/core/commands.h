@@ -15,6 +15,13 @@ extern const struct command acl_policy_apply_command, acl_policy_list_command,
     acl_policy_info_command, acl_policy_delete_command;
 extern const struct command acl_bootstrap_command, acl_token_create_command, acl_token_list_command,
     acl_token_info_command, acl_token_self_command, acl_token_delete_command;
+extern const struct command acl_token_update_command;
+extern const struct command acl_role_create_command, acl_role_update_command, acl_role_list_command,
+    acl_role_info_command, acl_role_delete_command;
+extern const struct command acl_auth_method_create_command, acl_auth_method_update_command,
+    acl_auth_method_list_command, acl_auth_method_info_command, acl_auth_method_delete_command;
+extern const struct command acl_binding_rule_create_command, acl_binding_rule_update_command,
+    acl_binding_rule_list_command, acl_binding_rule_info_command, acl_binding_rule_delete_command;
 extern const struct command snapshot_save_command, snapshot_restore_command;
 extern const struct command tls_ca_create_command, tls_cert_create_command;
 extern const struct command session_export_command, session_play_command;

@@ -31,6 +31,9 @@ static const struct whereabouts {
     {"Name", "Token", "Name"},
     {"Name", "Definition", "Name"},
     {"Name", "Volume", "Name"},
+    {"RoleID", .key = "RoleID"},
+    {"BindingRuleID", .key = "BindingRuleID"},
+    {"AuthMethod", "BindingRule", "AuthMethod"},
     {"VolumeID", .key = "VolumeID"},
     {"VolumeID", "Volume", "ID"},
     {"VolumeID", "Volumes", "ID"},
@@ -257,5 +260,9 @@ void object_of_result(json_t *fields, const json_t *result) {
         json_set_text(fields, "AccessRequestID", json_text_at(result, "ID"));
     else if (*accessor_id)
         json_set_text(fields, "TargetAccessorID", accessor_id);
+    if (json_object_get(result, "BindType"))
+        add(fields, "BindingRuleID", json_text_at(result, "ID"));
+    else if (json_object_get(result, "Policies"))
+        add(fields, "RoleID", json_text_at(result, "ID"));
     add(fields, "VolumeID", json_text_at(json_object_get(result, "Volume"), "ID"));
 }

@@ -243,14 +243,8 @@ static json_t *put_token(struct call *call, struct txn *txn, struct error *err) 
     return render_token(call->server->view, token);
 }
 
-static void token_written(struct call *call, json_t *result, int64_t revision) {
-    if (!json_int_at(result, "CreateIndex"))
-        json_object_set_new(result, "CreateIndex", json_integer(revision));
-    json_object_set_new(result, "ModifyIndex", json_integer(revision));
-}
-
 static void bootstrap_written(struct call *call, json_t *result, int64_t revision) {
-    token_written(call, result, revision);
+    stamp_result(call, result, revision);
     bootstrap_reset_remove(call->server->config);
 }
 
@@ -417,7 +411,7 @@ const struct endpoint acl_endpoints[] = {
         .acls_only = true,
         .may_revoke = true,
         .write = put_token,
-        .written = token_written,
+        .written = stamp_result,
     },
     {
         .method = "ACL.DeleteToken",

@@ -1,7 +1,9 @@
 gateway_sources += files(
   'acl.c',
   'acl_cache.c',
+  'acl_roles.c',
   'alloc.c',
+  'auth_methods.c',
   'backend.c',
   'evaluation.c',
   'files.c',

@@ -193,6 +193,21 @@ def expectations(world):
     world.api.put(f"/v1/acl/policy/{MARK}", policy["Policy"])
     accessor = {"AccessorID": cluster.create_token(MARK)["AccessorID"]}
 
+    def role():
+        made = world.api.put("/v1/acl/role", {"Name": unique(MARK), "Policies": [{"Name": MARK}]})
+        return {"RoleID": made["ID"], "Name": made["Name"], "Definition": made}
+
+    def auth_method():  # anyone may see its name
+        made = world.api.put("/v1/acl/auth-method", {
+            "Name": unique("method"), "Type": "JWT", "TokenLocality": "local", "MaxTokenTTL": "1h",
+            "Config": {"JWTValidationPubKeys": [MARK]}})
+        return {"Name": made["Name"], "Definition": made}
+
+    def binding_rule():
+        made = world.api.put("/v1/acl/binding-rule", {
+            "AuthMethod": auth_method()["Name"], "BindType": "policy", "BindName": MARK})
+        return {"BindingRuleID": made["ID"], "BindingRule": made}
+
     def snapshot():
         wanted = {"Name": unique("snapshot"), "SourceVolumeID": csi_volume["VolumeID"]}
         return {"Snapshots": [wanted]}
@@ -203,18 +218,31 @@ def expectations(world):
 
     return {
         "ACL.Bootstrap": row(SPENT),
+        "ACL.DeleteAuthMethod": row(DENIED, auth_method),
+        "ACL.DeleteBindingRule": row(DENIED, binding_rule),
+        "ACL.DeleteRole": row(DENIED, role),
         "ACL.DeletePolicy": row(DENIED, lambda: {"Name": cluster.policy(READS_CLUSTER)}),
         "ACL.DeleteToken": row(
             DENIED, lambda: {"AccessorID": cluster.create_token(MARK)["AccessorID"]}),
+        "ACL.GetAuthMethod": row(DENIED, auth_method),
+        "ACL.GetBindingRule": row(DENIED, binding_rule),
         "ACL.GetPolicy": row(DENIED, policy),
+        "ACL.GetRoleByID": row(DENIED, role),
+        "ACL.GetRoleByName": row(DENIED, role),
         "ACL.GetToken": row(DENIED, accessor),
+        "ACL.ListAuthMethods": row(OPEN),
+        "ACL.ListBindingRules": row(DENIED),
         "ACL.ListPolicies": row(FILTERED),
+        "ACL.ListRoles": row(FILTERED),
         "ACL.ListTokens": row(DENIED),
         "ACL.Login": row(SPENT),
         "ACL.OIDCAuthURL": row(SPENT),
         "ACL.OIDCCompleteAuth": row(SPENT),
         "ACL.ResolveToken": row(ANY_TOKEN),
+        "ACL.UpsertAuthMethod": row(DENIED, auth_method),
+        "ACL.UpsertBindingRule": row(DENIED, binding_rule),
         "ACL.UpsertPolicy": row(DENIED, policy),
+        "ACL.UpsertRole": row(DENIED, role),
         "ACL.UpsertToken": row(
             DENIED, {**accessor, "Token": {**accessor, "Type": "client", "Policies": [MARK]}}),
         "ACL.WatchGlobalTokens": row(ANY_SERVER),

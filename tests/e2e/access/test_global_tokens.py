@@ -93,6 +93,18 @@ def test_changes_and_deletions_follow(regions):
     assert not {f"{first}@east", f"{second}@east"} & policy_names(west)
 
 
+def test_a_copy_holds_the_policies_of_its_roles(regions):
+    east, west = regions
+    role = east.api.put("/v1/acl/role", {"Name": "ops", "Policies": [{"Name": east.policy(READ)}]})
+    token = arrive(west, east.create_token(Roles=[role], Global=True))
+    assert status(west, token, "/v1/jobs") == 200
+    east.api.put("/v1/acl/role", {**role, "Policies": [{"Name": east.policy(NODES)}]})
+    wait_until(lambda: status(west, token, "/v1/nodes") == 200, "the role's change")
+    assert status(west, token, "/v1/jobs") == 403
+    east.api.delete(f"/v1/acl/role/{role['ID']}")
+    wait_until(lambda: status(west, token, "/v1/nodes") == 403, "the role's deletion")
+
+
 def test_only_the_authoritative_region_writes_global_tokens(regions):
     east, west = regions
     policy = east.policy(READ)

@@ -59,12 +59,27 @@ static void test_an_update_keeps_the_secret_the_expiry_and_the_scope(void **stat
     assert_null(admit("\"Global\": true", old, &err));
 }
 
+/* Such a release looks a secret up by its plain hash. */
+static void test_a_release_without_roles_cannot_find_a_token_with_roles(void **state) {
+    struct error err;
+    AUTO_FREE char *hash = secret_hash("secret");
+    CLEANUP(token_freep) struct token *made = admit("\"Roles\": [{\"ID\": \"r\"}]", NULL, &err);
+    token_identify(made, "secret");
+    CLEANUP(token_freep) struct token *without = admit("\"Roles\": []", made, &err);
+    CLEANUP(token_freep) struct token *with = admit("\"Roles\": [{\"ID\": \"r\"}]", without, &err);
+    assert_string_not_equal(made->secret_hash, hash);
+    assert_string_equal(without->secret_hash, hash);
+    assert_string_equal(with->secret_hash, made->secret_hash);
+    assert_string_equal(token_secret_hash(with), hash);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_a_secret_is_hashed_with_sha256),
         cmocka_unit_test(test_a_token_expires_at_the_end_of_its_lifetime),
         cmocka_unit_test(test_a_faulty_request_names_its_fault),
         cmocka_unit_test(test_an_update_keeps_the_secret_the_expiry_and_the_scope),
+        cmocka_unit_test(test_a_release_without_roles_cannot_find_a_token_with_roles),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
