@@ -57,7 +57,14 @@ def add_access(cluster):
     api.put("/v1/acl/policy/reader", {"Name": "reader", "Description": "reads",
                                       "Rules": 'namespace "team" { policy = "read" }'})
     cluster.create_token("reader", Name="everywhere", Global=True)
-    return cluster.create_token("reader", Name="reader")["SecretID"]
+    api.put("/v1/acl/role", {"Name": "readers", "Policies": [{"Name": "reader"}]})
+    api.put("/v1/acl/auth-method", {
+        "Name": "sso", "Type": "OIDC", "TokenLocality": "local", "MaxTokenTTL": "8h", "Config": {
+            "OIDCDiscoveryURL": "https://id.invalid", "OIDCClientID": "orch",
+            "OIDCClientSecret": "sample", "ListClaimMappings": {"groups": "groups"}}})
+    api.put("/v1/acl/binding-rule", {"AuthMethod": "sso", "Selector": "team in list.groups",
+                                     "BindType": "role", "BindName": "readers"})
+    return cluster.create_token(Name="reader", Roles=[{"Name": "readers"}])["SecretID"]
 
 
 def add_csi_user(cluster):
@@ -136,6 +143,9 @@ def read_everything(api):
         "/v1/namespaces": "/v1/namespace/{Name}",
         "/v1/node/pools": "/v1/node/pool/{Name}",
         "/v1/acl/policies": "/v1/acl/policy/{Name}",
+        "/v1/acl/roles": "/v1/acl/role/{ID}",
+        "/v1/acl/auth-methods": "/v1/acl/auth-method/{Name}",
+        "/v1/acl/binding-rules": "/v1/acl/binding-rule/{ID}",
         "/v1/acl/tokens": "/v1/acl/token/{AccessorID}",
         "/v1/nodes": "/v1/node/{ID}",
         "/v1/jobs?namespace=*": "/v1/job/{ID}?namespace={Namespace}",

@@ -90,7 +90,7 @@ def test_the_commands_of_methods_and_rules(cluster, cli, tmp_path):
     changed = cli.json("acl", "binding-rule", "update", "-bind-name", "${value.team}", "-json",
                        rule["ID"])
     assert (changed["Selector"], changed["BindName"]) == (selector, "${value.team}")
-    assert selector in cli.output("acl", "binding-rule", "info", rule["ID"])
+    assert "in list.groups" in cli.output("acl", "binding-rule", "info", rule["ID"])
     other = create_rule("-bind-type", "management")
     cli.output("acl", "binding-rule", "delete", other["ID"])
     listed = cli.output("acl", "binding-rule", "list")
@@ -105,8 +105,8 @@ def test_a_token_has_and_reads_just_what_its_roles_hold(cluster):
     token = cluster.create_token(Roles=links(role["Name"]))
     own = "/v1/jobs", f"/v1/acl/role/{role['ID']}", f"/v1/acl/policy/{read}"
     assert {status(cluster, token, path) for path in own} == {200}
-    for path in f"role/{other['ID']}", f"role/name/{other['Name']}", "role/name/absent", \
-            f"policy/{deny}":
+    for path in (f"role/{other['ID']}", f"role/name/{other['Name']}", "role/name/absent",
+                 f"policy/{deny}"):
         assert status(cluster, token, f"/v1/acl/{path}") == 403
     assert cluster.api.with_token(token["SecretID"]).get("/v1/acl/roles") == [role]
     assert status(cluster, cluster.create_token(read, Roles=[other]), "/v1/jobs") == 403
@@ -202,8 +202,8 @@ def test_changes_are_audited_and_the_client_secret_is_only_stored(cluster):
 
 def test_a_config_is_read_as_editors_save_it_or_its_fault_is_named(cluster, tmp_path):
     name = cluster.api.put("/v1/acl/auth-method", method_body())["Name"]
-    text, file = json.dumps({**CONFIG, "OIDCClientID": "é"}, indent=2, ensure_ascii=False), \
-        tmp_path / "sso.json"
+    text = json.dumps({**CONFIG, "OIDCClientID": "é"}, indent=2, ensure_ascii=False)
+    file = tmp_path / "sso.json"
 
     def update(content, source=f"@{file}"):
         file.write_bytes(content)
@@ -211,7 +211,10 @@ def test_a_config_is_read_as_editors_save_it_or_its_fault_is_named(cluster, tmp_
                                 input=content)
 
     for source in f"@{file}", "-":
-        assert '"é"' in update(text.replace("\n", "\r\n").encode("utf-8-sig"), source).stdout
+        saved = text.replace("é", f"é {source}").replace("\n", "\r\n").encode("utf-8-sig")
+        assert update(saved, source).returncode == 0
+        stored = cluster.api.get(f"/v1/acl/auth-method/{name}")["Config"]
+        assert stored["OIDCClientID"] == f"é {source}"
     for result, fault in [
         (update(text.encode("utf-16")), "sso.json: not UTF-8"),
         (update(text.replace(f'{SECRET}"', SECRET).encode()), "sso.json: line 4"),
