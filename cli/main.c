@@ -9,6 +9,7 @@
 #include "cli/core/commands.h"
 #include "cli/core/help.h"
 #include "cli/core/output.h"
+#include "cli/core/standing.h"
 #include "node/sessions/main.h"
 #include "node/task/supervisor/main.h"
 
@@ -65,6 +66,8 @@ static const struct command *const commands[] = {
     &namespace_list_command,
     &namespace_status_command,
     &namespace_delete_command,
+    &login_command,
+    &logout_command,
     &acl_bootstrap_command,
     &acl_policy_apply_command,
     &acl_policy_list_command,
@@ -106,7 +109,21 @@ static int call_with_api(const struct invocation *invocation, struct error *err)
     CLEANUP(api_deinit) struct api api = {0};
     if (api_init(&api, invocation, err) < 0)
         return -1;
-    return invocation->command->call(&api, invocation, err);
+    int status = invocation->command->call(&api, invocation, err);
+    /* `job exec` prints the failure of each session itself. */
+    bool may_be_token = status < 0 ? err->code != ERR_INVALID && err->code != ERR_UNAVAILABLE
+                                   : status && invocation->command == &job_exec_command;
+    const char *advice = may_be_token ? standing_advice(&api) : NULL;
+    if (!advice)
+        return status;
+    if (status >= 0) {
+        print_problem("%s", advice);
+        return status;
+    }
+    /* A refusal's own advice is about rights, and would mislead. */
+    if (!text_after(err->message, "Permission denied") && !text_after(err->message, "ACL token"))
+        print_problem("%s", err->message);
+    return error_set(err, ERR_DENIED, "%s", advice);
 }
 
 /* Output that was lost must not look like success: it may have been a token's only showing. */

@@ -4,10 +4,10 @@
 #include <strings.h>
 
 #include "base/text.h"
+#include "cli/core/output.h"
 #include "http/url.h"
 
 #define DEFAULT_ADDRESS "http://127.0.0.1:4646"
-#define REQUEST_TIMEOUT_MS 60000
 #define MAX_QUOTED_BYTES 400
 
 static const char *setting(const struct invocation *invocation, const char *flag,
@@ -57,6 +57,28 @@ static int init_tls(struct api *api, const struct invocation *invocation, struct
     return api->tls ? 0 : -1;
 }
 
+const char *api_token_variable(void) {
+    static const char *const names[] = {"ORCH_TOKEN", "NOMAD_TOKEN"};
+    for (size_t i = 0; i < ARRAY_SIZE(names); i++) {
+        const char *value = getenv(names[i]);
+        if (value && *value)
+            return names[i];
+    }
+    return NULL;
+}
+
+/* Also when it seems to have expired: the agent's clock decides that. */
+static void use_saved_login(struct api *api) {
+    AUTO_FREE char *path = saved_login_path(&api->address, api->tls);
+    struct error err;
+    if (!path)
+        return;
+    if ((api->login = saved_login_read(path, &err)))
+        api->token = api->login->secret;
+    else if (err.code != ERR_NOT_FOUND)
+        print_problem("warning: the saved token is not used: %s; run orch login", err.message);
+}
+
 int api_init(struct api *api, const struct invocation *invocation, struct error *err) {
     *api = (struct api){
         .token = setting(invocation, "token", "TOKEN"),
@@ -71,10 +93,15 @@ int api_init(struct api *api, const struct invocation *invocation, struct error 
         api_deinit(api);
         return -1;
     }
+    if (invocation->command->is_about_login)
+        api->token = "";
+    else if (!*api->token && !flag_given(invocation, "token"))
+        use_saved_login(api);
     return 0;
 }
 
 void api_deinit(struct api *api) {
+    record_free(&saved_login_type, TAKE(api->login));
     SSL_CTX_free(TAKE(api->tls));
     free(TAKE(api->path_prefix));
 }
@@ -83,7 +110,7 @@ void api_prepare(const struct api *api, struct http_fetch_request *request) {
     request->address = api->address;
     request->tls = api->tls;
     request->server_name = api->server_name;
-    request->timeout_ms = REQUEST_TIMEOUT_MS + api->extra_timeout_ms;
+    request->timeout_ms = API_TIMEOUT_MS + api->extra_timeout_ms;
     if (api->csi_secrets && *api->csi_secrets)
         string_map_set(&request->headers, "X-Nomad-CSI-Secrets", api->csi_secrets);
     /* A token that was read from a file may end with a carriage return. */
@@ -149,8 +176,9 @@ int api_response_error(const struct api *api, const struct http_response *respon
     *end = 0;
     if (code == ERR_DENIED && text_equal(text, "Permission denied"))
         return error_set(err, code, "%s; %s", text,
-                         *api->token ? "the token is unknown, has expired or lacks the right"
-                                     : "give an ACL token in ORCH_TOKEN");
+                         api->login    ? "the token of your login lacks the right"
+                         : *api->token ? "the token is unknown, has expired or lacks the right"
+                                       : "run orch login, or give an ACL token in ORCH_TOKEN");
     if (*text && *text != '<' && code != ERR_PROTOCOL)
         return error_set(err, code, "%s", text);
     AUTO_FREE char *address = address_format(&api->address);

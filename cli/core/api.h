@@ -4,7 +4,10 @@
 #include <jansson.h>
 
 #include "cli/core/command.h"
+#include "cli/core/saved_login.h"
 #include "http/client.h"
+
+#define API_TIMEOUT_MS 60000
 
 /* From flags, else ORCH_* variables, else their NOMAD_* twins. Strings that are not set are "". */
 struct api {
@@ -13,6 +16,7 @@ struct api {
     const char *server_name; /* NULL for the address's host */
     char *path_prefix;       /* of an address such as https://host/orch; no slash at its end */
     const char *token, *region, *namespace, *filter;
+    struct saved_login *login; /* where `token` is from, if no flag or variable gives one */
     /* Set only on a copy that is made for particular requests. */
     const char *csi_secrets; /* "k=v,k2=v2"; may be NULL */
     int extra_timeout_ms;
@@ -20,6 +24,8 @@ struct api {
 
 MUST_USE int api_init(struct api *api, const struct invocation *invocation, struct error *err);
 void api_deinit(struct api *api);
+/* The variable that gives a token, or NULL. */
+const char *api_token_variable(void);
 
 /* Fills in the address, the TLS settings and the token's header. The caller clears the headers. */
 void api_prepare(const struct api *api, struct http_fetch_request *request);

@@ -12,7 +12,7 @@ struct given_flag {
 const struct flag api_flags[] = {
     {"address", FLAG_STRING, "URL", "The agent's address. $ORCH_ADDR, or http://127.0.0.1:4646."},
     {"token", FLAG_STRING, "SECRET",
-     "An ACL token. Prefer $ORCH_TOKEN: other users can see flags."},
+     "An ACL token; others can see flags. $ORCH_TOKEN, or that of orch login."},
     {"region", FLAG_STRING, "NAME", "The region to ask. $ORCH_REGION, or the agent's own."},
     {"namespace", FLAG_STRING, "NAME", "The namespace; * lists all. $ORCH_NAMESPACE, or default."},
     {"ca-cert", FLAG_STRING, "FILE", "The CA that signed the agent's certificate. $ORCH_CACERT."},
@@ -35,7 +35,8 @@ void command_collect_flags(const struct command *command, struct vec *flags) {
                                    command_calls_api(command) ? api_flags : NULL};
     for (size_t i = 0; i < ARRAY_SIZE(tables); i++)
         for (const struct flag *flag = tables[i]; flag && flag->name; flag++)
-            vec_push(flags, (void *)flag);
+            if (!command->is_about_login || !text_equal(flag->name, "token"))
+                vec_push(flags, (void *)flag);
 }
 
 static const struct flag *find_flag(const struct command *command, const char *name,

@@ -36,6 +36,7 @@ struct command {
     const struct flag *flags;
     bool calls_api;         /* adds -address, -token, -region, -namespace and the TLS flags */
     bool lists;             /* when given no argument: adds -filter, which goes with each request */
+    bool is_about_login;    /* it gets no saved token, and takes no -token */
     int min_args, max_args; /* max_args is -1 for no limit */
     int failure_status;     /* of orch's own failures, bad usage included; 0 means 1 */
     /* Returns the exit status, or -1 with an error that main prints. */

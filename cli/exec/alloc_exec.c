@@ -31,7 +31,8 @@ static int run(const struct api *api, const struct invocation *invocation, struc
     if (status < 0 && text_equal(err->message, "Permission denied"))
         return error_set(
             err, ERR_DENIED,
-            "Permission denied; it takes a token (ORCH_TOKEN) with alloc-exec in the "
+            "Permission denied; it takes a token (orch login, or ORCH_TOKEN) with alloc-exec in "
+            "the "
             "namespace, and with alloc-node-exec if the task's driver does not isolate it%s",
             *spec->user ? "; -user takes alloc-exec-as" : "");
     if (status < 0 && text_after(err->message, "Unknown allocation"))

@@ -56,7 +56,8 @@ static void on_upgraded(void *ctx, const struct http_response *response,
         connection->done(connection->ctx, NULL, &err);
         return;
     }
-    learn_servers(connection, response);
+    if (!connection->api->login) /* a saved token goes to its own address only */
+        learn_servers(connection, response);
     struct channel *websocket =
         websocket_new(response->upgraded, &(struct websocket_options){.is_client = true});
     connection->done(connection->ctx, frame_stream_on_websocket(websocket), NULL);

@@ -28,8 +28,8 @@ const struct command session_attach_command = {
     .arguments = "SESSION-PREFIX",
     .summary = "Return to a terminal, or watch or join another's.",
     .details =
-        "The token that started the session gets it back, with its recent output; any other\n"
-        "watches. Watchers leave with Ctrl-C, and those who joined with ~. or ~d.",
+        "The person or token that started the session gets it back, with its recent output; any\n"
+        "other watches. Watchers leave with Ctrl-C, and those who joined with ~. or ~d.",
     .flags =
         (const struct flag[]){
             {"write", FLAG_BOOL, NULL, "Join beside the owner, and type."},

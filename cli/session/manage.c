@@ -9,6 +9,7 @@
 #include "cli/core/commands.h"
 #include "cli/core/output.h"
 #include "cli/core/request.h"
+#include "cli/core/standing.h"
 
 #define BARE_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789%+,-./:=@_"
 
@@ -51,7 +52,8 @@ static char *command_line(const json_t *command, size_t max_bytes) {
  * apart, and cut after `max_bytes`. */
 static void session_describe(json_t *session, size_t max_bytes) {
     AUTO_FREE char *line = command_line(json_object_get(session, "Command"), max_bytes);
-    const char *name = json_text_at(session, "TokenName");
+    const char *person = json_text_at(session, "PersonName");
+    const char *name = *person ? person : json_text_at(session, "TokenName");
     const char *accessor_id = json_text_at(session, "AccessorID");
     const char *kind = json_text_at(session, "Kind");
     AUTO_FREE char *labelled = xasprintf("(%s) %s", kind, line);
@@ -77,11 +79,22 @@ static void session_list_deinit(struct session_list *list) {
     tree_clear(&list->live_ids, NULL);
 }
 
+/* Few sessions have a request, so it gets no column of its own. */
+static void name_request(json_t *session, bool is_verbose) {
+    const char *id = json_text_at(session, "AccessRequestID");
+    AUTO_FREE char *who = xasprintf("%s (request %.*s)", json_text_at(session, "Who"),
+                                    is_verbose ? (int)strlen(id) : SHORT_ID_LENGTH, id);
+    if (*id)
+        json_set_text(session, "Who", who);
+}
+
 static void print_session(struct session_list *list, json_t *session) {
     const struct invocation *invocation = list->printer.invocation;
-    if (!flag_bool(invocation, "json", false))
-        session_describe(session,
-                         flag_bool(invocation, "verbose", false) ? SIZE_MAX : SHORT_COMMAND_BYTES);
+    bool is_verbose = flag_bool(invocation, "verbose", false);
+    if (!flag_bool(invocation, "json", false)) {
+        session_describe(session, is_verbose ? SIZE_MAX : SHORT_COMMAND_BYTES);
+        name_request(session, is_verbose);
+    }
     list_printer_add(&list->printer, session);
 }
 
@@ -138,6 +151,8 @@ static int list(const struct api *api, const struct invocation *invocation, stru
     list_printer_finish(&sessions.printer, "No sessions that this token may see");
     if (sessions.has_more && !is_json)
         print_line("(There may be older ones: -limit 0 lists all.)");
+    /* A faulty policy hides others' sessions, and nothing else would say so. */
+    json_decref(standing_read(api));
     return 0;
 }
 
@@ -168,6 +183,8 @@ static int status(const struct api *api, const struct invocation *invocation, st
         {"Action", "Action", CELL_PLAIN},
         {"Reason", "Reason", CELL_PLAIN},
         {"Who", "Who", CELL_PLAIN},
+        {"Person", "Person", CELL_PLAIN},
+        {"Access Request", "AccessRequestID", CELL_PLAIN},
         {"Accessor ID", "AccessorID", CELL_PLAIN},
         {"Source", "Source", CELL_PLAIN},
         {"Region", "Region", CELL_PLAIN},
@@ -187,6 +204,7 @@ static int status(const struct api *api, const struct invocation *invocation, st
         {"Cause", "Cause", CELL_PLAIN},
         {"Kill", "KillCause", CELL_PLAIN},
         {"Recorded", "Recorded", CELL_PLAIN},
+        {"Recording Cut", "RecordingCuts", CELL_PLAIN},
         {"Recording Error", "RecordingError", CELL_PLAIN},
         {0},
     };
