@@ -4,6 +4,7 @@ stream_sources = files(
   'native.c',
   'nomad/edge.c',
   'nomad/exec_channel.c',
+  'nomad/line_editor.c',
   'nomad/messages.c',
   'nomad/source.c',
   'pacer.c',

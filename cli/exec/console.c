@@ -22,7 +22,8 @@ struct console {
     struct signal_watch signals[ARRAY_SIZE(watched_signals)];
     struct escape escape;
     struct deferred read_on;
-    bool has_keyboard; /* local input is a terminal, and so is the command's */
+    bool tty;          /* the command has a terminal, as far as is known */
+    bool has_keyboard; /* and local input is one too */
     bool is_guest, is_watching, is_reattaching;
     bool started, input_ended, stdout_ended, stdout_closed, finished;
     int status;
@@ -164,7 +165,7 @@ static void follow_terminal(struct console *console) {
     if (console->has_keyboard && console->started)
         stdio_make_raw();
     stdio_terminal_size(&resize.rows, &resize.columns);
-    if (console->options->tty && resize.rows && resize.columns)
+    if (console->tty && resize.rows && resize.columns)
         caller_control(console->caller, &resize);
 }
 
@@ -183,6 +184,9 @@ static void on_started(void *ctx, const json_t *fields) {
     struct console *console = ctx;
     console->is_guest = !text_equal(json_text_at(fields, "Mode"), "own");
     console->is_watching = text_equal(json_text_at(fields, "Mode"), "watch");
+    /* A listed command runs as a pipe, and the local terminal then stays as it is. */
+    console->tty = json_bool_at(fields, "Tty");
+    console->has_keyboard &= console->tty;
     if (console->is_reattaching && !console->started)
         announce_attachment(console, fields);
     console->started = true;
@@ -254,6 +258,7 @@ int console_run(const struct api *api, const json_t *start, const struct console
     struct console console = {
         .options = options,
         .escape = {.character = options->escape_character, .commands = ".d"},
+        .tty = options->tty,
         .has_keyboard = options->tty && options->reads_input && isatty(STDIN_FILENO),
         .is_reattaching = json_object_get(start, "SessionID"),
         .err = err,

@@ -6,16 +6,23 @@
 #include "mux/yamux.h"
 #include "net/budget.h"
 #include "rpc/wire.h"
+#include "stream/nomad/line_editor.h"
 
 #define SIZE_WAIT_MS 100
 /* Of JSON that is parsed before the start, when no account pays for the time. */
 #define MAX_EARLY_BYTES (64 * KIB)
 #define INPUT_WINDOW_BYTES MIB
 #define MESSAGE_DATA_BYTES (48 * KIB)
+#define MAX_TYPED_BYTES (64 * KIB)
+#define MAX_QUEUED_FOR_ECHO_BYTES MIB /* a caller who does not read gets no echo */
 
 struct edge {
     struct frame_stream frames;
     bool on_websocket, tty, awaits_handshake, input_ended;
+    bool has_started;
+    struct buf typed; /* on a terminal: waits until it is known whether the command has one */
+    bool is_typing_closed;
+    struct line_editor *editor; /* if it has none */
     struct unpacker unpacker;
     json_t *start; /* the start frame's fields, until it is delivered */
     struct timer size_wait;
@@ -44,12 +51,15 @@ static void throttle(struct edge *edge) {
                        edge->input_frames * frame_weight(&(struct frame){0});
     if (edge->frames.closed)
         return;
-    usage_hold(edge->frames.channel->usage, HELD_BY_EDGE, edge->held.weight + edge->unparsed.len);
-    channel_pause(edge->frames.channel,
-                  edge->frames.paused || edge->unparsed.len || in_flight >= INPUT_WINDOW_BYTES);
+    usage_hold(edge->frames.channel->usage, HELD_BY_EDGE,
+               edge->held.weight + edge->unparsed.len + edge->typed.len);
+    channel_pause(edge->frames.channel, edge->frames.paused || edge->unparsed.len ||
+                                            in_flight >= INPUT_WINDOW_BYTES ||
+                                            edge->typed.len >= MAX_TYPED_BYTES);
 }
 
 static size_t on_data(void *ctx, struct span data);
+static void deliver_typed(struct edge *edge);
 
 static void on_catch_up(void *ctx) {
     struct edge *edge = ctx;
@@ -58,6 +68,7 @@ static void on_catch_up(void *ctx) {
         edge->unparsed = (struct buf){0};
         on_data(edge, buf_span(&message));
     }
+    deliver_typed(edge);
     while (can_deliver(edge) && edge->held.first) {
         AUTO_FREE struct queued_frame *next = frame_queue_pop(&edge->held);
         edge->frames.events->on_frame(edge->frames.ctx, &next->frame);
@@ -98,20 +109,72 @@ static void deliver_input(struct edge *edge, struct frame frame) {
     deliver(edge, frame);
 }
 
+static void deliver_data(struct edge *edge, struct span data) {
+    while (data.len && !edge->input_ended)
+        deliver_input(edge, (struct frame){FRAME_DATA, .data = span_take(&data, FRAME_DATA_BYTES)});
+}
+
+static void end_input(struct edge *edge) {
+    if (edge->input_ended)
+        return;
+    edge->input_ended = true;
+    deliver_input(edge, (struct frame){.type = FRAME_END});
+}
+
+static void write_in_pieces(struct edge *edge, struct frame frame);
+
+static void edit_lines(struct edge *edge, struct span keys) {
+    bool has_signalled = false;
+    do {
+        AUTO_BUF struct buf input = {0}, echo = {0};
+        enum line_event event = line_editor_type(edge->editor, &keys, &input, &echo);
+        bool is_last = edge->is_typing_closed && !keys.len;
+        if (is_last)
+            line_editor_flush(edge->editor, &input);
+        if (echo.len && channel_queued(edge->frames.channel) < MAX_QUEUED_FOR_ECHO_BYTES)
+            write_in_pieces(
+                edge, (struct frame){FRAME_DATA, .stream = STREAM_STDOUT, .data = buf_span(&echo)});
+        deliver_data(edge, buf_span(&input));
+        if (event == LINE_END_OF_INPUT || is_last)
+            end_input(edge);
+        if (event != LINE_INTERRUPT && event != LINE_QUIT)
+            continue;
+        /* One is enough, and no window bounds them. */
+        if (!has_signalled)
+            deliver(edge, (struct frame){FRAME_SIGNAL, .data = span_of_text(
+                                                           event == LINE_QUIT ? "QUIT" : "INT")});
+        has_signalled = true;
+    } while (keys.len && !edge->frames.closed);
+}
+
+/* A real terminal's input has no end, so more may follow a close. */
+static void deliver_typed(struct edge *edge) {
+    if (!edge->has_started || edge->frames.closed)
+        return;
+    AUTO_BUF struct buf keys = edge->typed;
+    edge->typed = (struct buf){0};
+    if (edge->editor)
+        edit_lines(edge, buf_span(&keys));
+    else
+        deliver_data(edge, buf_span(&keys));
+}
+
 static void handle_input(struct edge *edge, const struct nomad_input *input) {
     if (input->has_size && edge->tty && edge->start) {
         json_object_set_new(edge->start, "Rows", json_integer(input->rows));
         json_object_set_new(edge->start, "Columns", json_integer(input->columns));
         deliver_start(edge);
-    } else if (input->has_size && edge->tty) {
+    } else if (input->has_size && edge->tty && !edge->editor) {
         deliver(edge, (struct frame){FRAME_RESIZE, .rows = input->rows, .columns = input->columns});
     }
-    for (struct span data = buf_span(&input->data); data.len && !edge->input_ended;)
-        deliver_input(edge, (struct frame){FRAME_DATA, .data = span_take(&data, FRAME_DATA_BYTES)});
-    /* A terminal's input has no end, so more may follow. */
-    if (input->close && !edge->input_ended && !edge->tty) {
-        edge->input_ended = true;
-        deliver_input(edge, (struct frame){.type = FRAME_END});
+    if (!edge->tty) {
+        deliver_data(edge, buf_span(&input->data));
+        if (input->close)
+            end_input(edge);
+    } else if (!edge->frames.closed) {
+        buf_append(&edge->typed, buf_span(&input->data));
+        edge->is_typing_closed |= input->close;
+        deliver_typed(edge);
     }
     throttle(edge);
 }
@@ -178,6 +241,29 @@ static void write_output(struct edge *edge, const struct frame *frame) {
     rpc_write(edge->frames.channel, json_pack("{sn so}", "Error", "Payload", payload));
 }
 
+static void write_in_pieces(struct edge *edge, struct frame frame) {
+    struct span rest = frame.data;
+    do {
+        frame.data = span_take(&rest, MESSAGE_DATA_BYTES);
+        write_output(edge, &frame);
+    } while (rest.len && frame.type == FRAME_DATA);
+}
+
+static void write_to_screen(struct edge *edge, struct frame frame) {
+    AUTO_BUF struct buf screen = {0};
+    line_editor_print(frame.data, &screen);
+    frame.data = buf_span(&screen);
+    write_in_pieces(edge, frame);
+}
+
+static void read_started(struct edge *edge, const struct frame *started) {
+    struct error ignored;
+    json_auto_t *fields = frame_fields(started, &ignored);
+    if (edge->tty && !edge->has_started && !json_bool_at(fields, "Tty"))
+        edge->editor = NEW(struct line_editor);
+    edge->has_started = true;
+}
+
 static void write_error(struct edge *edge, const struct frame *frame) {
     struct error err;
     frame_error(frame, &err);
@@ -209,6 +295,8 @@ static void edge_send(struct frame_stream *frames, const struct frame *frame) {
     struct edge *edge = CONTAINER_OF(frames, struct edge, frames);
     if (frame->type == FRAME_ERROR) {
         write_error(edge, frame);
+    } else if (frame->type == FRAME_STARTED) {
+        read_started(edge, frame);
     } else if (frame->type == FRAME_NOTICE) {
         write_caveat(edge, frame);
     } else if (frame->type == FRAME_ACK) {
@@ -217,12 +305,10 @@ static void edge_send(struct frame_stream *frames, const struct frame *frame) {
          * least. */
         edge->input_frames = MIN(edge->input_frames, edge->input_end - edge->input_acknowledged);
     } else if (frame_units(frame) && frame->type != FRAME_ENTRY) {
-        struct frame piece = *frame;
-        struct span rest = frame->data;
-        do {
-            piece.data = span_take(&rest, MESSAGE_DATA_BYTES);
-            write_output(edge, &piece);
-        } while (rest.len && frame->type == FRAME_DATA);
+        if (edge->editor && frame->type == FRAME_DATA)
+            write_to_screen(edge, *frame);
+        else
+            write_in_pieces(edge, *frame);
         edge->output_end = frame->offset + frame_units(frame);
     }
     catch_up_soon(edge);
@@ -240,6 +326,8 @@ static void edge_release(struct frame_stream *frames) {
     timer_stop(&edge->size_wait);
     defer_cancel(&edge->catch_up);
     buf_clear(&edge->unparsed);
+    buf_clear(&edge->typed);
+    free_later(edge->editor);
     frame_queue_clear(&edge->held);
     free_later(edge);
 }

@@ -2,6 +2,8 @@
  *
  * The edge supplies what that dialect lacks: a start frame with the terminal's size and the
  * handshake's token, offsets, and acknowledgements, which it makes as output leaves for the caller.
+ * Nor can the dialect say that a command has no terminal after all, so the edge then stands in for
+ * one.
  */
 #pragma once
 

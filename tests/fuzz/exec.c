@@ -105,6 +105,10 @@ static void on_edge_frame(void *ctx, const struct frame *frame) {
     struct receiver *receiver = ctx;
     assert(receiver->is_started == (frame->type != FRAME_START));
     receiver->is_started = true;
+    if (frame->type == FRAME_START) {
+        json_auto_t *fields = json_pack("{sb}", "Tty", true);
+        frame_stream_send_fields(receiver->frames, FRAME_STARTED, fields);
+    }
     if (frame->type == FRAME_DATA) {
         assert(frame->offset == receiver->heard->len);
         buf_append(receiver->heard, frame->data);
