@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "home/source.h"
+#include "model/exec/session.h"
 
 #define EXEC_SUBPROTOCOL "orch.exec.v1"
 #define EXEC_METHOD "Exec.Start" /* the streaming calls that carry frames between agents */
@@ -48,6 +49,8 @@ enum entry_kind {
 
 /* Added to an entry's kind in a recording, if its keeper did not see those bytes pass. */
 #define ENTRY_UNVERIFIED 0x100
+/* Likewise, if the entry's direction reached the recording's limit with it. */
+#define ENTRY_CUT 0x200
 
 struct frame {
     enum frame_type type;
@@ -66,6 +69,10 @@ struct frame {
     };
     struct span data; /* bytes, a signal's name, an error's text, or a msgpack map */
 };
+
+static inline enum direction direction_of(enum stream_id stream) {
+    return stream == STREAM_STDIN ? DIRECTION_IN : DIRECTION_OUT;
+}
 
 /* How far the frame advances the offset: data by its length, and an end, exit or entry by one. */
 size_t frame_units(const struct frame *frame);

@@ -52,7 +52,7 @@ static void on_progress(void *ctx) {
 
 void journal_note_data(struct session *session, enum stream_id stream, struct span data) {
     session->active_ms = loop_now_ms();
-    if (stream == STREAM_STDIN ? session->records_input : session->records_output)
+    if (journal_takes(session, direction_of(stream)))
         add_entry(session, (enum entry_kind)stream, data);
     if (!timer_is_running(&session->journal.progress))
         timer_start(&session->journal.progress, PROGRESS_MS, on_progress, session);
@@ -108,6 +108,8 @@ static void on_frame(void *ctx, const struct frame *frame) {
     struct error err;
     if (frame->type == FRAME_ACK) {
         on_acknowledged(session, frame->offset);
+    } else if (frame->type == FRAME_END) { /* an acknowledgement follows, and restarts the flow */
+        session->journal.is_cut[direction_of(frame->stream)] = true;
     } else if (frame->type == FRAME_NOTICE) {
         attachments_broadcast(session, frame);
     } else if (frame->type == FRAME_HANGUP) {

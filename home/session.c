@@ -110,7 +110,7 @@ static void check_limits(void *ctx) {
 
 void session_update_flow(struct session *session) {
     bool must_pause = (session->owner && !outbox_window_left(&session->output)) ||
-                      (session->records_output && journal_is_full(session));
+                      (journal_takes(session, DIRECTION_OUT) && journal_is_full(session));
     if (session->source && must_pause != session->is_paused)
         session->source->ops->pause(session->source, session->is_paused = must_pause);
     if (session->phase == SESSION_PHASE_EXITED && outbox_is_empty(&session->output))
@@ -186,7 +186,7 @@ size_t session_take_input(struct session *session, const struct frame *frame) {
             source->ops->end_input(source);
         return frame_units(frame);
     }
-    if (session->records_input && journal_is_full(session))
+    if (journal_takes(session, DIRECTION_IN) && journal_is_full(session))
         return 0;
     size_t taken = source->ops->write(source, frame->data);
     session->bytes_in += taken;

@@ -25,6 +25,7 @@ struct journal {
     struct timer keeper_grace; /* runs while there is no keeper, in a home that needs one */
     bool has_had_keeper;
     bool is_size_pending, is_state_pending; /* to be recorded once the journal's window opens */
+    bool is_cut[DIRECTION_COUNT];           /* the keeper records no more of it */
 };
 
 enum session_phase {
@@ -118,4 +119,9 @@ void journal_note_state(struct session *session);
 
 static inline bool journal_is_full(const struct session *session) {
     return !outbox_window_left(&session->journal.entries);
+}
+
+static inline bool journal_takes(const struct session *session, enum direction direction) {
+    return (direction == DIRECTION_IN ? session->records_input : session->records_output) &&
+           !session->journal.is_cut[direction];
 }

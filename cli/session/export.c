@@ -7,6 +7,7 @@
 #include "cli/core/commands.h"
 #include "cli/core/output.h"
 #include "cli/session/cast_reader.h"
+#include "gateway/audit/recording/cast.h"
 
 static bool warn_of_missing(const json_t *page) {
     const json_t *missing = json_object_get(page, "Missing");
@@ -14,6 +15,14 @@ static bool warn_of_missing(const json_t *page) {
         if (json_is_string(json_array_get(missing, i)))
             print_problem("missing: %s", json_string_value(json_array_get(missing, i)));
     return json_array_size(missing);
+}
+
+/* What was recorded cannot pass for a marker: its quotes are escaped. */
+static void warn_of_cuts(const json_t *page) {
+    if (strstr(json_text_at(page, "Cast"), "\"m\", \"" CAST_INPUT_CUT))
+        print_problem(CAST_INPUT_CUT);
+    if (strstr(json_text_at(page, "Cast"), "\"m\", \"" CAST_OUTPUT_CUT))
+        print_problem(CAST_OUTPUT_CUT);
 }
 
 static int export(const struct api *api, const struct invocation *invocation, struct error *err) {
@@ -32,6 +41,7 @@ static int export(const struct api *api, const struct invocation *invocation, st
             return error_wrap(err, "%s", path);
         if (!to_file && fwrite(text.data, 1, text.len, stdout) < text.len)
             return 0; /* main reports it */
+        warn_of_cuts(pages.page);
         if (warn_of_missing(pages.page))
             status = STATUS_INCOMPLETE;
     }

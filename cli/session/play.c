@@ -31,6 +31,8 @@ struct player {
     struct signal_watch signals[ARRAY_SIZE(quitting_signals)];
     struct timer timer;
     bool is_waiting, is_paused, has_quit, has_unverified;
+    bool is_cut[DIRECTION_COUNT];
+    bool is_mid_line; /* the output has left a line unfinished */
     int status;
     double seconds;  /* of the last output */
     double delay_ms; /* until the next; below 0 when it is late */
@@ -97,8 +99,8 @@ static void wait_until_due(struct player *player, double seconds) {
     }
 }
 
-static int show(struct player *player, struct span text, struct error *err) {
-    struct stdio_file *output = &player->files[STDOUT_FILENO];
+static int show(struct player *player, int fd, struct span text, struct error *err) {
+    struct stdio_file *output = &player->files[fd];
     while (text.len && !player->has_quit) {
         ssize_t written = TEMP_FAILURE_RETRY(write(output->fd, text.data, text.len));
         if (written >= 0) {
@@ -110,10 +112,38 @@ static int show(struct player *player, struct span text, struct error *err) {
             wait_for_event(player);
             watch_set(&output->watch, 0);
         } else {
-            return error_errno(err, "write to standard output");
+            return error_errno(err, "write to standard %s",
+                               fd == STDOUT_FILENO ? "output" : "error");
         }
     }
     return 0;
+}
+
+/* Nothing echoes a pipe's input. It is escaped, so that it cannot wipe itself off the screen. */
+static int show_input(struct player *player, struct span text, struct error *err) {
+    AUTO_BUF struct buf lines = {0};
+    buf_printf(&lines, "%s", player->is_mid_line ? "\n" : "");
+    player->is_mid_line = false;
+    for (bool starts_line = true; text.len;) {
+        /* The text has a NUL after it, and may have more inside. */
+        struct span part = span_take(&text, strcspn((const char *)text.data, "\n"));
+        struct span end = span_take(&text, 1);
+        AUTO_FREE char *raw = xstrndup((const char *)part.data, part.len);
+        AUTO_FREE char *safe = text_printable(raw);
+        bool is_nul = end.len && !*end.data;
+        buf_printf(&lines, "%s%s%s", starts_line ? "< " : "", safe, is_nul ? "\\x00" : "");
+        starts_line = !is_nul || !text.len;
+        buf_printf(&lines, "%s", starts_line ? "\n" : "");
+    }
+    return show(player, STDERR_FILENO, buf_span(&lines), err);
+}
+
+static void note_marker(struct player *player, const char *label) {
+    if (text_after(label, CAST_MISSING) && player->warnings.count < MAX_WARNINGS)
+        strings_add(&player->warnings, label);
+    player->has_unverified |= text_equal(label, CAST_UNVERIFIED);
+    player->is_cut[DIRECTION_IN] |= text_equal(label, CAST_INPUT_CUT);
+    player->is_cut[DIRECTION_OUT] |= text_equal(label, CAST_OUTPUT_CUT);
 }
 
 static int play_events(struct player *player, struct cast_reader *reader, struct error *err) {
@@ -122,15 +152,16 @@ static int play_events(struct player *player, struct cast_reader *reader, struct
         int more = cast_reader_next(reader, &event, err);
         if (more <= 0)
             return more;
-        if (text_equal(event.code, "m") && player->warnings.count < MAX_WARNINGS &&
-            text_after((const char *)event.text.data, CAST_MISSING))
-            strings_add(&player->warnings, (const char *)event.text.data);
-        player->has_unverified |= text_equal(event.code, "m") &&
-                                  text_equal((const char *)event.text.data, CAST_UNVERIFIED);
-        if (!text_equal(event.code, "o"))
+        if (text_equal(event.code, "m"))
+            note_marker(player, (const char *)event.text.data);
+        bool is_input = reader->is_of_pipe && text_equal(event.code, "i");
+        if (!is_input && !text_equal(event.code, "o"))
             continue;
         wait_until_due(player, event.seconds);
-        if (show(player, event.text, err) < 0)
+        if (!is_input && event.text.len)
+            player->is_mid_line = event.text.data[event.text.len - 1] != '\n';
+        if ((is_input ? show_input(player, event.text, err)
+                      : show(player, STDOUT_FILENO, event.text, err)) < 0)
             return -1;
     }
     return 0;
@@ -156,7 +187,8 @@ static void restore_terminal(struct player *player) {
     struct error ignored;
     int status = player->status;
     player->has_quit = false; /* a further key or signal gives up on a terminal that is stuck */
-    if (isatty(STDOUT_FILENO) && show(player, span_of_text(RESET_SCREEN), &ignored) == 0)
+    if (isatty(STDOUT_FILENO) &&
+        show(player, STDOUT_FILENO, span_of_text(RESET_SCREEN), &ignored) == 0)
         tcflush(STDOUT_FILENO, TCIFLUSH); /* answers to replayed queries must not reach the shell */
     player->status = status;
     stdio_close(player->files);
@@ -194,6 +226,10 @@ static int play(const struct api *api, const struct invocation *invocation, stru
     restore_terminal(&player);
     VEC_EACH (char, warning, &player.warnings)
         print_problem("%s", warning);
+    if (player.is_cut[DIRECTION_IN])
+        print_problem(CAST_INPUT_CUT);
+    if (player.is_cut[DIRECTION_OUT])
+        print_problem(CAST_OUTPUT_CUT);
     if (player.has_unverified)
         print_problem("a part of this recording is unverified: only the task's shim reported it");
     if (!player.status && player.warnings.count)
@@ -207,7 +243,7 @@ const struct command session_play_command = {
     .arguments = "SESSION|FILE",
     .summary = "Replay a session's recording, or an asciicast v2 file.",
     .details = "Space pauses and resumes; q quits. If a part is missing, it is named at the end\n"
-               "and the exit status is 2.\n"
+               "and the exit status is 2. A pipe's input goes to standard error, after \"< \".\n"
                "\n"
                "  orch session play -speed 2 -idle-limit 1s 5f3a9c1e\n",
     .flags =

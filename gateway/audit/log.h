@@ -12,7 +12,7 @@ struct actor {
 
 /* Borrowed only until audit_write returns. */
 struct audit_event {
-    const char *name;                   /* start, attach, end, refusal, kill, recording-failed */
+    const char *name;                   /* start, attach, end, refusal, kill, recording-* */
     const struct session_info *session; /* of a refusal: as much as the request said */
     const struct actor *actor;          /* NULL for the session's owner */
     const char *mode;                   /* of an attach: resume, own, write, watch; or NULL */

@@ -36,6 +36,7 @@ static json_t *render_session(const struct call *call, const struct session_info
     json_t *json = record_encode(&session_info_type, info);
     json_object_del(json, "RetainedSince");
     json_object_del(json, "HomeSecret");
+    json_object_del(json, "Counted");
     json_object_set_new(json, "KillPending",
                         json_boolean(session_is_live(info) && *info->kill_cause));
     json_object_set_new(json, "May", render_rights(call, info));

@@ -7,7 +7,6 @@
 #include "gateway/session/keeper_private.h"
 
 #define BIT(state) (1U << (state))
-#define MAX_QUEUED_ACK_BYTES MIB /* only a home that does not read gets this far behind */
 
 /* A journal may come for a session that has ended: its home sends the end again. */
 static const unsigned next_states[] = {

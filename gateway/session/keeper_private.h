@@ -4,11 +4,13 @@
 #include "gateway/access/revoker.h"
 #include "gateway/audit/log.h"
 #include "gateway/session/keeper.h"
+#include "gateway/session/limiter.h"
 #include "gateway/session/witness.h"
 #include "net/budget.h"
 #include "store/reconciler.h"
 
 #define SESSION_MOVED "another gateway keeps the session now"
+#define MAX_QUEUED_ACK_BYTES MIB /* only a home that does not read gets this far behind */
 
 struct keeper {
     struct server *server;
@@ -51,6 +53,9 @@ struct managed_session {
     struct witness *witness;     /* with a recorder and a shim */
     struct usage witnessed;
     struct deferred overflow;
+    struct limiter limiter;
+    struct recording_count unwritten; /* for `info`, once its entries are on disk */
+    bool has_excess[DIRECTION_COUNT]; /* the home has journalled bytes that were cut */
 };
 
 static inline const char *home_name(const struct session_info *info) {

@@ -4,6 +4,7 @@ gateway_sources += files(
   'history.c',
   'journal.c',
   'keeper.c',
+  'limiter.c',
   'recording.c',
   'recording_endpoints.c',
   'rights.c',

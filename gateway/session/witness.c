@@ -10,6 +10,7 @@ struct witness {
     witness_record_fn *record;
     void *ctx;
     bool tty, records_input, is_detached;
+    bool is_cut[DIRECTION_COUNT];
     unsigned owners;     /* two, until the shim has fenced the earlier one */
     uint64_t resumed_at; /* what the last of them claims to have */
 
@@ -66,10 +67,14 @@ static void record_entries(struct witness *witness, bool waits) {
     while (witness->entries.first) {
         const struct frame *next = &witness->entries.first->frame;
         size_t units = entry_output_units(next);
-        if (waits && units && witness->output_offset + units > witness->output_end)
+        bool is_cut = next->entry_kind <= ENTRY_STDERR &&
+                      witness->is_cut[direction_of((enum stream_id)next->entry_kind)];
+        if (waits && !is_cut && units && witness->output_offset + units > witness->output_end)
             return;
         witness->time_ms = next->time_ms;
-        if (units)
+        if (is_cut)
+            emit(witness, next->entry_kind, span_of_text(""));
+        else if (units)
             record_output(witness, next);
         else if (next->entry_kind == ENTRY_STDIN)
             record_input(witness, next);
@@ -97,6 +102,19 @@ void witness_flush(struct witness *witness) {
              left->frame.data);
     flush_input(witness, &witness->stale_input);
     flush_input(witness, &witness->input);
+}
+
+void witness_cut(struct witness *witness, enum direction direction) {
+    if (witness->is_cut[direction])
+        return;
+    witness->is_cut[direction] = true;
+    if (direction == DIRECTION_OUT) {
+        frame_queue_clear(&witness->output);
+    } else {
+        buf_clear(&witness->input);
+        buf_clear(&witness->stale_input);
+    }
+    advance(witness);
 }
 
 void witness_join(struct witness *witness, uint64_t first_entry, struct journal_place place) {
@@ -176,6 +194,8 @@ static void see_input(struct witness *witness, struct frame frame, bool is_owner
 
 void witness_see(struct witness *witness, const struct frame *frame, bool is_from_caller,
                  bool is_owners) {
+    if (witness->is_cut[is_from_caller ? DIRECTION_IN : DIRECTION_OUT] && frame_units(frame))
+        return;
     if (is_from_caller && frame->type == FRAME_DATA && witness->records_input)
         see_input(witness, *frame, is_owners);
     if (is_from_caller || !is_owners)

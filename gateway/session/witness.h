@@ -15,6 +15,9 @@ struct witness *witness_new(const struct session_info *info, witness_record_fn *
 void witness_flush(struct witness *witness);
 /* Takes NULL. */
 void witness_free(struct witness *witness);
+/* No more of that direction is recorded: drops what it holds of it, and leaves its entries empty.
+ */
+void witness_cut(struct witness *witness, enum direction direction);
 size_t witness_held_bytes(const struct witness *witness);
 
 /* What a shim says before it sends its journal. */

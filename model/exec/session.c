@@ -9,6 +9,13 @@ static const char *const state_names[] = {"running", "reconnecting", "detached",
                                           "ended",   "lost",         NULL};
 static const char *const mode_names[] = {"own", "write", "watch", NULL};
 
+static const struct field count_fields[] = {
+    FIELD(recording_count, entries, "Entries", FIELD_INT),
+    FIELD(recording_count, bytes[DIRECTION_IN], "In", FIELD_INT),
+    FIELD(recording_count, bytes[DIRECTION_OUT], "Out", FIELD_INT),
+};
+static const struct record_type count_type = RECORD_TYPE(recording_count, count_fields);
+
 static const struct field info_fields[] = {
     FIELD(session_info, id, "ID", FIELD_STRING),
     FIELD(session_info, accessor_id, "AccessorID", FIELD_STRING),
@@ -56,6 +63,8 @@ static const struct field info_fields[] = {
     FIELD(session_info, exit_code, "ExitCode", FIELD_INT, .initial = NO_EXIT_CODE),
     FIELD(session_info, cause, "Cause", FIELD_STRING),
     FIELD(session_info, recording_error, "RecordingError", FIELD_STRING),
+    FIELD(session_info, recording_cuts, "RecordingCuts", FIELD_STRINGS),
+    FIELD(session_info, counted, "Counted", FIELD_RECORD, .type = &count_type),
     FIELD(session_info, keeper_id, "KeeperID", FIELD_STRING),
     FIELD(session_info, keepers, "Keepers", FIELD_STRINGS),
     FIELD(session_info, kill_cause, "KillCause", FIELD_STRING),

@@ -15,6 +15,18 @@ enum session_state {
     SESSION_LOST /* with its node or gateway; it is revived if the node returns with it */
 };
 
+enum direction {
+    DIRECTION_IN,
+    DIRECTION_OUT,
+    DIRECTION_COUNT
+};
+
+/* What the first `entries` of a recording have used of its limit. Over the limit means cut. */
+struct recording_count {
+    int64_t entries;
+    int64_t bytes[DIRECTION_COUNT];
+};
+
 struct session_info {
     struct stamp stamp;
     char *id;
@@ -51,9 +63,11 @@ struct session_info {
     int64_t retained_since_ns; /* the end time by clock_stamp_ns; retention counts from it */
     char *cause;               /* of an end that was not the command's own */
     char *recording_error;
-    char *keeper_id;        /* the server that last wrote this */
-    struct strings keepers; /* names of the servers that hold parts of its recording */
-    char *kill_cause;       /* set to have its keeper end it */
+    struct strings recording_cuts;   /* "input", "output": what went over `record_limit` */
+    struct recording_count *counted; /* for its next keeper, and somewhat behind; may be NULL */
+    char *keeper_id;                 /* the server that last wrote this */
+    struct strings keepers;          /* names of the servers that hold parts of its recording */
+    char *kill_cause;                /* set to have its keeper end it */
 };
 
 /* Durations; 0 for no grace, or no limit. */

@@ -293,6 +293,23 @@ def new_backend(request, backend):
         yield make
 
 
+@pytest.fixture
+def granting(request, cluster, backend, watch_cluster, tmp_path):
+    """Makes a `cluster` that can grant orch's own rights. In Nomad that is a new gateway with a
+    token, and with this text in its `remote_region` block.
+    """
+    with contextlib.ExitStack() as stack:
+        def make(link=""):
+            if not backend.is_nomad:
+                return cluster
+            token_file = tmp_path / "gateway-token"
+            token_file.write_text(cluster.token(*backend.exec_rights))
+            return watch_cluster(stack.enter_context(request.getfixturevalue(
+                "shared_front").new_front(link=f'token_file = "{token_file}"\n{link}')))
+
+        yield make
+
+
 @pytest.fixture(params=["orch", "nomad"])
 def cli(request, cluster):
     """Each product's CLI in turn, aimed at `cluster`."""

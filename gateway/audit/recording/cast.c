@@ -58,6 +58,8 @@ void cast_write_header(const struct session_info *info, struct buf *out) {
                   (json_int_t)size_or(info->rows, DEFAULT_ROWS), "timestamp",
                   (json_int_t)(info->start_time_ns / SECOND_NS), "command", command, "title",
                   info->id, "env", "TERM", *info->term ? info->term : NULL, "tty", info->tty);
+    if (info->record_limit)
+        json_object_set_new(header, "limit", json_integer(info->record_limit));
     json_dump_callback(header, append_json, out, 0);
     buf_append(out, span_of_text("\n"));
 }
@@ -131,6 +133,14 @@ static void flush_partial_chars(struct cast *cast, struct buf *out) {
     memset(cast->held, 0, sizeof(cast->held));
 }
 
+static void write_cut(struct cast *cast, size_t kind, struct buf *out) {
+    if (cast->held[kind].len)
+        write_event(cast, code_of(kind), span_of_text(REPLACEMENT), out);
+    cast->held[kind].len = 0;
+    write_event(cast, 'm', span_of_text(kind == ENTRY_STDIN ? CAST_INPUT_CUT : CAST_OUTPUT_CUT),
+                out);
+}
+
 static void write_resize(const struct cast *cast, struct span size, struct buf *out) {
     char text[sizeof("65535x65535")] = {0};
     if (!size.len || size.len >= sizeof(text))
@@ -148,7 +158,7 @@ static void write_resize(const struct cast *cast, struct span size, struct buf *
     write_event(cast, 'r', span_of_text(clean), out);
 }
 
-static bool ends_session(const struct frame *entry) {
+bool entry_ends_session(const struct frame *entry) {
     struct error ignored;
     json_auto_t *fields = entry->entry_kind == ENTRY_STATE ? frame_fields(entry, &ignored) : NULL;
     return text_equal(json_text_at(fields, "State"), session_state_name(SESSION_ENDED));
@@ -164,7 +174,8 @@ bool cast_write_entries(struct cast *cast, struct span entries, size_t limit, st
         cast->offset++;
         cast->time_ms = MAX(cast->time_ms, time_ms);
         bool is_unverified = entry.entry_kind & ENTRY_UNVERIFIED;
-        entry.entry_kind &= (uint16_t)~ENTRY_UNVERIFIED;
+        bool is_cut = entry.entry_kind & ENTRY_CUT;
+        entry.entry_kind &= (uint16_t) ~(ENTRY_UNVERIFIED | ENTRY_CUT);
         if (entry.entry_kind <= ENTRY_STDERR) {
             if (entry.data.len && is_unverified != cast->is_unverified) {
                 cast->is_unverified = is_unverified;
@@ -172,9 +183,11 @@ bool cast_write_entries(struct cast *cast, struct span entries, size_t limit, st
                             span_of_text(is_unverified ? CAST_UNVERIFIED : CAST_VERIFIED), out);
             }
             write_data(cast, &entry, out);
+            if (is_cut)
+                write_cut(cast, entry.entry_kind, out);
         } else if (entry.entry_kind == ENTRY_RESIZE) {
             write_resize(cast, entry.data, out);
-        } else if (!entries.len && ends_session(&entry)) {
+        } else if (!entries.len && entry_ends_session(&entry)) {
             flush_partial_chars(cast, out);
             return true;
         }

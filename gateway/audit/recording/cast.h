@@ -9,6 +9,9 @@
 /* The labels of the markers round bytes that no keeper saw pass. */
 #define CAST_UNVERIFIED "unverified: only the task's shim has reported what follows"
 #define CAST_VERIFIED "verified again"
+/* The labels of the markers where a direction reached the header's "limit". */
+#define CAST_INPUT_CUT "cut: the rest of the input is over the limit, and was not recorded"
+#define CAST_OUTPUT_CUT "cut: the rest of the output is over the limit, and was not recorded"
 
 /* The state that one page of an export passes to the next. Starts zeroed. */
 struct cast {
@@ -21,6 +24,8 @@ struct cast {
         uint8_t len, bytes[3];
     } held[ENTRY_STDERR + 1];
 };
+
+bool entry_ends_session(const struct frame *entry);
 
 /* The caller frees the cursor. It needs no escaping in a URL. */
 char *cast_to_cursor(const struct cast *cast);

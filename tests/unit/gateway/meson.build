@@ -3,6 +3,7 @@ unit_tests += [
   ['gateway/test_effect', gateway],
   ['gateway/test_keeper', gateway],
   ['gateway/test_leader', gateway],
+  ['gateway/test_limiter', gateway],
   ['gateway/test_recording', gateway],
   ['gateway/test_witness', gateway],
 ]

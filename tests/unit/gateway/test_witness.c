@@ -253,6 +253,18 @@ static void test_an_export_has_markers_round_what_is_unverified_on_any_page(void
                                          "[0.000, \"o\", \"d\"]\n");
 }
 
+static void test_a_direction_that_is_cut_is_not_held_and_holds_up_nothing(void **state) {
+    output(0, "ab");
+    journal(ENTRY_STDOUT, "abcd");
+    input(0, "rm", true);
+    journal(ENTRY_STDIN, "ls");
+    witness_cut(witness, DIRECTION_OUT);
+    assert_recorded("0o: 1i:rm");
+    output(2, "cdef");
+    assert_int_equal(witness_held_bytes(witness), 0);
+    assert_false(witness_is_deceived(witness));
+}
+
 int main(void) {
 #define STARTED(test) cmocka_unit_test_setup_teardown(test, start, stop)
     const struct CMUnitTest tests[] = {
@@ -270,6 +282,7 @@ int main(void) {
             test_after_a_crash_only_what_the_dead_keeper_relayed_is_unverified, adopt, stop),
         STARTED(test_a_keeper_that_gets_a_session_back_drops_what_the_other_recorded),
         STARTED(test_detached_output_does_not_wait_and_is_not_recorded_again),
+        STARTED(test_a_direction_that_is_cut_is_not_held_and_holds_up_nothing),
         STARTED(test_an_export_has_markers_round_what_is_unverified_on_any_page),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

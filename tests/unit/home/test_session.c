@@ -48,7 +48,7 @@ static struct world {
 
     struct frame_stream *keeper;
     uint64_t entries, received, recorded_out, recorded_in;
-    bool end_was_kept;
+    bool end_was_kept, is_output_cut;
 } world;
 
 /* Stands in for libuv's: no timer fires, so that the machine's speed cannot change a run. */
@@ -198,7 +198,8 @@ static void keep(const struct frame *entry) {
         world.end_was_kept = text_equal(json_text_at(state, "State"), "ended");
         assert_string_equal(json_text_at(state, "Cause"), "");
         assert_int_equal(json_int_at(state, "BytesIn"), world.recorded_in);
-        assert_int_equal(json_int_at(state, "BytesOut"), world.recorded_out);
+        assert_true(world.is_output_cut ||
+                    (uint64_t)json_int_at(state, "BytesOut") == world.recorded_out);
         assert_true(!world.end_was_kept || json_int_at(state, "ExitCode") == EXIT_CODE);
     } else {
         assert_output(entry->data, entry->entry_kind, world.recorded_out);
@@ -397,8 +398,21 @@ static void begin(uint64_t seed, bool tty) {
     session_start(&world.sessions, order, &world.source, TAKE(link->unattached));
 }
 
-static void simulate(uint64_t seed, bool tty) {
-    begin(seed, tty);
+static void cut_output(void) {
+    world.is_output_cut = true;
+    for (size_t steps = 0; !the_session()->journal.is_cut[DIRECTION_OUT]; steps++) {
+        assert_true(steps < MAX_STEPS);
+        if (!world.keeper)
+            change_keeper();
+        if (world.keeper)
+            frame_stream_send(world.keeper, &(struct frame){FRAME_END, .stream = STREAM_STDOUT});
+        for (size_t i = 0; i < MAX_LINKS; i++)
+            link_step(&world.links[i]);
+        loop_step();
+    }
+}
+
+static void simulate(void) {
     for (size_t steps = 0; the_session(); steps++) {
         if (steps == MAX_STEPS)
             fail_msg("the session is stuck");
@@ -414,7 +428,7 @@ static void simulate(uint64_t seed, bool tty) {
     }
     assert_true(world.is_closed && world.end_was_kept);
     assert_int_equal(world.owner->exits, 1);
-    assert_int_equal(world.recorded_out, world.total);
+    assert_int_equal(world.recorded_out, world.is_output_cut ? 0 : world.total);
     assert_int_equal(world.recorded_in, world.bytes_in);
     frame_stream_close(TAKE(world.keeper));
     for (struct person *each = world.people; each < world.people + world.people_count; each++) {
@@ -436,18 +450,33 @@ static int name_failed_seed(void **state) {
 }
 
 static void test_pipes_lose_nothing_under_random_cuts(void **state) {
-    for (running_seed = 1; running_seed <= SEEDS; running_seed++)
-        simulate(running_seed, false);
+    for (running_seed = 1; running_seed <= SEEDS; running_seed++) {
+        begin(running_seed, false);
+        simulate();
+    }
+}
+
+static void test_output_that_the_keeper_has_cut_leaves_the_journal_and_stays_whole(void **state) {
+    for (running_seed = SEEDS - 5; running_seed <= SEEDS; running_seed++) {
+        begin(running_seed, false);
+        cut_output();
+        simulate();
+    }
 }
 
 static void test_shared_terminals_lose_nothing_under_random_cuts(void **state) {
-    for (running_seed = 1; running_seed <= SEEDS; running_seed++)
-        simulate(running_seed, true);
+    for (running_seed = 1; running_seed <= SEEDS; running_seed++) {
+        begin(running_seed, true);
+        simulate();
+    }
 }
 
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test_teardown(test_pipes_lose_nothing_under_random_cuts, name_failed_seed),
+        cmocka_unit_test_teardown(
+            test_output_that_the_keeper_has_cut_leaves_the_journal_and_stays_whole,
+            name_failed_seed),
         cmocka_unit_test_teardown(test_shared_terminals_lose_nothing_under_random_cuts,
                                   name_failed_seed),
     };
