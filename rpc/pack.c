@@ -49,6 +49,7 @@ static const struct member {
     struct place place;
 } schema[] = {
     {MESSAGE, "Result", {.type = MESSAGE}},
+    {MESSAGE, "ACLToken", {.type = TOKEN}},
     {MESSAGE, "Established", {.type = TIME}},
     {MESSAGE, "Alloc", {.type = ALLOC}},
     {MESSAGE, "Allocs", {.type = ALLOC}},

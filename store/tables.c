@@ -39,6 +39,17 @@ static const struct field node_link_fields[] = {
 };
 const struct record_type node_link_type = RECORD_TYPE(node_link, node_link_fields);
 
+static const struct field login_fields[] = {
+    FIELD(login, secret_hash, "SecretHash", FIELD_STRING),
+    FIELD(login, region, "Region", FIELD_STRING),
+    FIELD(login, method, "Method", FIELD_STRING),
+    FIELD(login, person, "Person", FIELD_STRING),
+    FIELD(login, person_name, "PersonName", FIELD_STRING),
+    FIELD(login, expiration_time_ns, "ExpirationTime", FIELD_TIME),
+    STAMP_FIELDS(login),
+};
+const struct record_type login_type = RECORD_TYPE(login, login_fields);
+
 /* Defines <owner>_key for a record whose key is one of its members. */
 #define KEYED_BY(owner, member)                                                                    \
     static char *owner##_key(const void *record) {                                                 \
@@ -57,6 +68,7 @@ KEYED_BY(auth_method, name)
 KEYED_BY(binding_rule, id)
 KEYED_BY(token, accessor_id)
 KEYED_BY(marker, name)
+KEYED_BY(login, secret_hash)
 KEYED_BY(lock, name)
 KEYED_BY(member, id)
 KEYED_BY(host_volume, id)
@@ -173,6 +185,19 @@ const struct table access_request_table = {"access-request", &access_request_typ
                                            .key = access_request_key,
                                            .index = index_access_request};
 
+char *logins_of_person(const char *region, const char *person) {
+    return xasprintf("login-by-person/%s/%s" JOB_ID_END, region, person);
+}
+
+static void index_login(const void *record, struct strings *keys) {
+    const struct login *login = record;
+    add_key(keys, logins_of_person(login->region, login->person), login->secret_hash);
+    strings_adopt(keys, xasprintf(LOGINS_BY_EXPIRY "%019jd/%s", (intmax_t)login->expiration_time_ns,
+                                  login->secret_hash));
+}
+
+const struct table login_table = {"login", &login_type, .key = login_key, .index = index_login};
+
 static void index_host_volume(const void *record, struct strings *keys) {
     const struct host_volume *volume = record;
     strings_adopt(keys, xasprintf("host-volume-by-node/%s/%s", volume->node_id, volume->name));
@@ -250,6 +275,7 @@ const struct table *const all_tables[] = {
     &lock_table,
     &member_table,
     &session_table,
+    &login_table,
     &access_request_table,
     &host_volume_table,
     &csi_volume_table,

@@ -74,7 +74,19 @@ struct lock {
     char *address; /* that server's, for RPC */
 };
 
+/* A login to Nomad that passed through a gateway, kept until its token expires. */
+struct login {
+    struct stamp stamp;
+    char *secret_hash, *region, *method;
+    char *person, *person_name; /* empty if the token's name holds no claim */
+    int64_t expiration_time_ns;
+};
+
+/* A prefix for VIEW_EACH: all logins, the first to expire first. */
+#define LOGINS_BY_EXPIRY "login-by-expiry/"
+
 DECLARE_RECORD(marker)
+DECLARE_RECORD(login)
 DECLARE_RECORD(lock)
 DECLARE_RECORD(member)
 DECLARE_RECORD(node_link)
@@ -112,6 +124,7 @@ extern const struct table marker_table;    /* marker/<name> */
 extern const struct table session_table;
 /* access-request/<id>, access-request-by-person/<region>/<person>END<id>, and by time */
 extern const struct table access_request_table;
+extern const struct table login_table;  /* login/<hash>, and by person and expiry */
 extern const struct table member_table; /* member/<server>; leased */
 extern const struct table lock_table;   /* lock/<name>; leased */
 
@@ -149,6 +162,7 @@ void token_policy_names(struct view *view, const struct token *token, struct str
 /* Prefixes for VIEW_EACH, to free. */
 char *binding_rules_of_method(const char *method);
 char *access_requests_of_person(const char *region, const char *person);
+char *logins_of_person(const char *region, const char *person);
 char *allocs_of_job(const char *namespace, const char *job_id);
 char *allocs_of_namespace(const char *namespace);
 char *allocs_of_node(const char *node_id);

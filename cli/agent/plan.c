@@ -103,11 +103,13 @@ static int plan_region(struct region_settings *region, struct settings *settings
         return error_set(
             err, ERR_INVALID,
             "that is this agent's own region; for a gateway to Nomad, set kind = \"nomad\"");
-    if (!remote->is_nomad && (*region->shim || *remote->token_file || remote->http_servers.count))
+    if (!remote->is_nomad && (*region->shim || *remote->token_file ||
+                              remote->person_methods.count || remote->http_servers.count))
         return error_set(err, ERR_INVALID, "%s is only for a region of kind = \"nomad\"",
-                         *region->shim         ? "shim"
-                         : *remote->token_file ? "token_file"
-                                               : "http_servers");
+                         *region->shim                  ? "shim"
+                         : *remote->token_file          ? "token_file"
+                         : remote->person_methods.count ? "person_methods"
+                                                        : "http_servers");
     remote->shim = text_equal(region->shim, "false")      ? SHIM_OFF
                    : text_equal(region->shim, "required") ? SHIM_REQUIRED
                                                           : SHIM_PREFERRED;

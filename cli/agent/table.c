@@ -268,6 +268,7 @@ const struct setting region_rows[] = {
     VALUE_IN(region_settings, "tls_server_name", remote.tls_server_name, HCL_STRING),
     VALUE_IN(region_settings, "shim", shim, HCL_STRING, .check = check_shim),
     VALUE_IN(region_settings, "token_file", remote.token_file, HCL_STRING),
+    VALUE_IN(region_settings, "person_methods", remote.person_methods, HCL_STRINGS),
     VALUE_IN(region_settings, "http", remote.passes_http, HCL_BOOL),
     VALUE_IN(region_settings, "http_servers", remote.http_servers, HCL_STRINGS,
              .check = check_http_server),

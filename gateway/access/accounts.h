@@ -1,7 +1,8 @@
 /* Charges a server's descriptors, memory and processor time to the callers who cause their use.
  *
- * Each token is an account, with a share of what other tokens leave free. Strangers, who have shown
- * no valid token, get a small fixed part of the server, in which each address is an account. */
+ * Each person, and each other token, is an account, with a share of what the others leave free.
+ * Strangers, who have shown no valid token, get a small fixed part of the server, in which each
+ * address is an account. */
 #pragma once
 
 #include "gateway/core/endpoint.h"

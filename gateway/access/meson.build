@@ -1,5 +1,6 @@
 gateway_sources += files(
   'accounts.c',
+  'acl_cache.c',
   'global_tokens.c',
   'origin.c',
   'revoker.c',

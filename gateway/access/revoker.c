@@ -8,12 +8,14 @@
 /* Many changes in a row cost one recheck. */
 #define CHANGE_DELAY_MS 100
 #define RETRY_MS 1000
+/* For a token whose policies come with it: that costs little, and rights must end within 2 s. */
+#define POLICY_RECHECK_MS 1000
 /* Timers do not follow the wall clock, by which tokens expire. */
 #define MAX_EXPIRY_DELAY_MS 60000
 #define NEVER UINT64_MAX
 
 struct revoker {
-    struct tree bearers; /* by "<region>/<accessor ID>/<secret>" */
+    struct tree bearers; /* by "<region>/<accessor ID>/<with policies>/<secret>" */
     uint64_t patience_ms;
 };
 
@@ -42,12 +44,21 @@ struct grant {
     enum grant_state state;
     struct permission permission;
     bool was_management;
+    char *policies_digest;  /* with which it was last judged */
+    uint64_t sure_until_ms; /* while that stays the same */
     struct operation authorization;
     uint64_t suspend_at_ms; /* while it is unconfirmed */
     unsigned round;
     const struct grant_events *events;
     void *ctx;
 };
+
+static const struct error expired = {ERR_DENIED, "the token expired"},
+                          deleted = {ERR_DENIED, "the token was deleted"};
+
+static bool has_expired(const struct principal *principal) {
+    return principal->expires_at_ns && principal->expires_at_ns <= clock_now_ns();
+}
 
 static struct revoker *revoker_of(const struct bearer *bearer) {
     return bearer->backend->server->revoker;
@@ -95,33 +106,55 @@ static void revoke_grant(struct grant *grant, const struct error *cause) {
     grant->events->on_revoked(grant->ctx, &why);
 }
 
+static void confirm(struct grant *grant) {
+    bool was_suspended = grant->state == GRANT_SUSPENDED;
+    grant->state = GRANT_VALID;
+    if (was_suspended)
+        grant->events->on_suspended(grant->ctx, false);
+}
+
 static void on_authorized(void *ctx, const struct error *err) {
     static const struct error not_allowed = {ERR_DENIED, "the token's policies no longer allow it"};
     struct grant *grant = ctx;
-    bool was_suspended = grant->state == GRANT_SUSPENDED;
     grant->authorization.cancel = NULL;
     if (err && err->code == ERR_DENIED) {
         revoke_grant(grant, &not_allowed);
     } else if (err) {
         recheck_within(grant->bearer, RETRY_MS);
     } else {
-        grant->state = GRANT_VALID;
-        if (was_suspended)
-            grant->events->on_suspended(grant->ctx, false);
+        grant->sure_until_ms = loop_now_ms() + grant->bearer->backend->recheck_ms;
+        confirm(grant);
     }
 }
 
+/* The call would be answered with the rights that it came with. */
+static void authorize_call(struct grant *grant) {
+    const struct principal *principal = grant->bearer->principal;
+    if (!text_equal(grant->policies_digest, principal->policies_digest))
+        grant->events->on_rights_changed(grant->ctx);
+    else if (grant->was_management && !principal->is_management)
+        on_authorized(grant, &(struct error){.code = ERR_DENIED});
+    else
+        confirm(grant);
+}
+
 static void authorize(struct grant *grant, const struct error *unused) {
-    const struct bearer *bearer = grant->bearer;
-    struct backend *backend = bearer->backend;
-    if (grant->permission.action == ACTION_CALL)
-        /* The call would be answered with the rights that it came with. */
-        on_authorized(grant, grant->was_management && !bearer->principal->is_management
-                                 ? &(struct error){.code = ERR_DENIED}
-                                 : NULL);
+    const struct principal *principal = grant->bearer->principal;
+    struct backend *backend = grant->bearer->backend;
+    if (grant->permission.action == ACTION_CALL) {
+        authorize_call(grant);
+        return;
+    }
+    if (!text_equal(grant->policies_digest, principal->policies_digest)) {
+        text_replace(&grant->policies_digest, principal->policies_digest);
+        operation_cancel(&grant->authorization);
+        grant->sure_until_ms = 0;
+    }
+    if (*grant->policies_digest && loop_now_ms() < grant->sure_until_ms)
+        confirm(grant);
     else if (!grant->authorization.cancel)
-        backend->ops->authorize(backend, bearer->principal, &grant->permission,
-                                &grant->authorization, on_authorized, grant);
+        backend->ops->authorize(backend, principal, &grant->permission, &grant->authorization,
+                                on_authorized, grant);
 }
 
 static void on_authenticated(void *ctx, const struct principal *principal,
@@ -129,12 +162,12 @@ static void on_authenticated(void *ctx, const struct principal *principal,
     struct bearer *bearer = ctx;
     bearer->authentication.cancel = NULL;
     if (err && err->code == ERR_DENIED) {
-        each_grant(bearer, revoke_grant, &(struct error){ERR_DENIED, "the token was deleted"});
+        each_grant(bearer, revoke_grant, has_expired(bearer->principal) ? &expired : &deleted);
     } else if (err) {
         recheck_within(bearer, RETRY_MS);
     } else {
-        bearer->principal->is_management = principal->is_management;
-        bearer->principal->expires_at_ns = principal->expires_at_ns;
+        principal_freep(&bearer->principal);
+        bearer->principal = record_copy(&principal_type, principal);
         set_timer(bearer);
         each_grant(bearer, authorize, NULL);
     }
@@ -158,17 +191,23 @@ static void suspend_if_overdue(struct grant *grant, const struct error *unused) 
     grant->events->on_suspended(grant->ctx, true);
 }
 
+static uint64_t next_recheck_ms(const struct bearer *bearer) {
+    uint64_t pause_ms =
+        *bearer->principal->policies_digest ? POLICY_RECHECK_MS : bearer->backend->recheck_ms;
+    return pause_ms ? loop_now_ms() + pause_ms : NEVER;
+}
+
 static void on_timer(void *ctx) {
     struct bearer *bearer = ctx;
     struct backend *backend = bearer->backend;
     const struct principal *principal = bearer->principal;
-    if (principal->expires_at_ns && principal->expires_at_ns <= clock_now_ns()) {
-        each_grant(bearer, revoke_grant, &(struct error){ERR_DENIED, "the token expired"});
+    if (has_expired(principal)) {
+        each_grant(bearer, revoke_grant, &expired);
         return;
     }
     bool is_due = bearer->recheck_at_ms <= loop_now_ms();
     if (is_due) {
-        bearer->recheck_at_ms = backend->recheck_ms ? loop_now_ms() + backend->recheck_ms : NEVER;
+        bearer->recheck_at_ms = next_recheck_ms(bearer);
         each_grant(bearer, await_verdict, NULL);
     }
     bearer->suspend_at_ms = NEVER;
@@ -179,14 +218,15 @@ static void on_timer(void *ctx) {
     if (is_due && !bearer->authentication.cancel)
         backend->ops->authenticate(
             backend,
-            &(struct credentials){principal->secret, principal->accessor_id, .origin = NULL},
+            &(struct credentials){principal->secret, principal->accessor_id,
+                                  .wants_rights = *principal->policies_digest},
             &bearer->authentication, on_authenticated, bearer);
 }
 
 static struct bearer *bearer_of(struct backend *backend, const struct principal *principal) {
     struct tree *bearers = &backend->server->revoker->bearers;
-    AUTO_FREE char *key =
-        xasprintf("%s/%s/%s", backend->region, principal->accessor_id, principal->secret);
+    AUTO_FREE char *key = xasprintf("%s/%s/%d/%s", backend->region, principal->accessor_id,
+                                    *principal->policies_digest != 0, principal->secret);
     struct bearer *bearer = tree_get(bearers, key);
     if (bearer)
         return bearer;
@@ -194,8 +234,7 @@ static struct bearer *bearer_of(struct backend *backend, const struct principal 
     *bearer = (struct bearer){backend, TAKE(key), record_copy(&principal_type, principal),
                               .recheck_at_ms = NEVER, .suspend_at_ms = NEVER};
     tree_put(bearers, bearer->key, bearer);
-    if (backend->recheck_ms)
-        bearer->recheck_at_ms = loop_now_ms() + backend->recheck_ms;
+    bearer->recheck_at_ms = next_recheck_ms(bearer);
     return bearer;
 }
 
@@ -207,6 +246,8 @@ struct grant *grant_new(struct backend *backend, const struct principal *princip
     *grant = (struct grant){bearer,
                             .permission = *permission,
                             .was_management = principal->is_management,
+                            .policies_digest = xstrdup(principal->policies_digest),
+                            .sure_until_ms = loop_now_ms() + backend->recheck_ms,
                             .round = bearer->round,
                             .events = events,
                             .ctx = ctx};
@@ -216,11 +257,16 @@ struct grant *grant_new(struct backend *backend, const struct principal *princip
 }
 
 void grant_recheck(struct grant *grant) {
+    grant->sure_until_ms = 0;
     recheck_within(grant->bearer, CHANGE_DELAY_MS);
 }
 
 bool grant_is_suspended(const struct grant *grant) {
     return grant->state == GRANT_SUSPENDED;
+}
+
+bool grant_has_expired(const struct grant *grant) {
+    return has_expired(grant->bearer->principal);
 }
 
 void grant_free(struct grant *grant) {
@@ -229,6 +275,7 @@ void grant_free(struct grant *grant) {
     struct bearer *bearer = grant->bearer;
     operation_cancel(&grant->authorization);
     DL_DELETE(bearer->grants, grant);
+    free(grant->policies_digest);
     free(grant);
     if (bearer->grants)
         return;

@@ -11,6 +11,8 @@ struct grant_events {
     /* With true, the back end has given no verdict for the server's max_staleness: nothing may pass
      * until this is called with false. */
     void (*on_suspended)(void *ctx, bool is_suspended);
+    /* Only for ACTION_CALL: the principal's `policies` are out of date. */
+    void (*on_rights_changed)(void *ctx);
 };
 
 struct revoker *revoker_new(const struct server_config *config);
@@ -29,5 +31,7 @@ struct grant *grant_new(struct backend *backend, const struct principal *princip
 /* Judges it soon: it has not been yet, or what it covers has changed. */
 void grant_recheck(struct grant *grant);
 bool grant_is_suspended(const struct grant *grant);
+/* Whether its token has. */
+bool grant_has_expired(const struct grant *grant);
 /* Takes NULL. */
 void grant_free(struct grant *grant);

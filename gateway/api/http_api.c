@@ -110,9 +110,9 @@ static void on_cancel(void *ctx) {
 static struct account likely_account(struct server *server, const struct http_request *request) {
     const char *secret = token_of(request);
     struct backend *backend = *secret ? backend_for(server, request) : NULL;
-    const char *accessor_id = backend ? backend->ops->recall(backend, secret) : NULL;
-    if (accessor_id)
-        return account_of_caller(accessor_id);
+    const char *name = backend ? backend->ops->recall(backend, secret) : NULL;
+    if (name)
+        return account_of_caller(name);
     AUTO_FREE char *source = source_of(request, server->config->trusted_proxies);
     return account_of_stranger(source);
 }

@@ -18,9 +18,10 @@ struct line {
 
 static struct actor actor_of(const struct audit_event *event) {
     const struct session_info *info = event->session;
-    return event->actor ? *event->actor
-                        : (struct actor){info->accessor_id, info->token_name, info->source,
-                                         info->reason, ""};
+    return event->actor
+               ? *event->actor
+               : (struct actor){info->accessor_id, info->token_name, info->source, info->reason, "",
+                                info->person,      info->person_name};
 }
 
 bool audit_is_refusal(const struct audit_event *event) {
@@ -122,6 +123,10 @@ void audit_line_of_event(struct buf *out, const char *server, const struct audit
     add_text(&line, "SessionID", info->id);
     add_text(&line, "AccessorID", actor.accessor_id);
     add_text(&line, "TokenName", actor.token_name);
+    if (*actor.person) {
+        add_text(&line, "Person", actor.person);
+        add_text(&line, "PersonName", actor.person_name);
+    }
     add_text(&line, "Source", actor.source);
     add_text(&line, "Reason", actor.reason);
     add_target(&line, info);
@@ -132,6 +137,8 @@ void audit_line_of_event(struct buf *out, const char *server, const struct audit
     if (!event->actor && *info->peer)
         add_text(&line, "Peer", info->peer);
     json_object_set_new(fields, "Tty", json_boolean(info->tty));
+    if (*info->access_request_id)
+        add_text(&line, "AccessRequestID", info->access_request_id);
     if (*info->action)
         add_text(&line, "Action", info->action);
     if (*info->user)

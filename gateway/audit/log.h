@@ -8,6 +8,7 @@
 struct actor {
     const char *accessor_id, *token_name, *source, *reason;
     const char *account; /* whom the line is charged to */
+    const char *person, *person_name;
 };
 
 /* Borrowed only until audit_write returns. */

@@ -27,6 +27,10 @@ static json_t *describe(const struct call *call, enum effect effect) {
     json_set_text(fields, "CallID", id);
     json_set_text(fields, "AccessorID", accessor_id);
     json_set_text(fields, "TokenName", principal ? principal->name : "");
+    if (principal && *principal->person) {
+        json_set_text(fields, "Person", principal->person);
+        json_set_text(fields, "PersonName", principal->person_name);
+    }
     json_set_text(fields, "Source", call->caller.source);
     if (!*accessor_id && *call->caller.origin.name)
         json_set_text(fields, "Peer", call->caller.origin.name);

@@ -23,6 +23,7 @@ struct credentials {
     /* Of a passed request: the region that will judge the token itself. One that it does not know
      * then gives a principal with no accessor, since some routes need none. */
     const char *passed_to;
+    bool wants_rights; /* read_rights or authorize may follow */
 };
 
 /* As much of an allocation as a session needs. */
@@ -30,10 +31,22 @@ struct allocation {
     struct target place; /* with no task */
     const char *client_status;
     bool has_ended;
-    struct strings tasks, host_tasks; /* all, and those that are known to reach the host */
+    struct strings tasks;
+    /* Those that are known to reach the host's files, not to reach them, and not to reach its
+     * network. */
+    struct strings host_tasks, isolated_tasks, own_network_tasks;
     const char *group;
     json_t *actions; /* of its tasks, as model/job/actions.h lists them */
 };
+
+static inline void allocation_clear(struct allocation *allocation) {
+    strings_clear(&allocation->place.ports);
+    strings_clear(&allocation->tasks);
+    strings_clear(&allocation->host_tasks);
+    strings_clear(&allocation->isolated_tasks);
+    strings_clear(&allocation->own_network_tasks);
+    json_decref(allocation->actions);
+}
 
 /* What a home is told when a session starts. */
 struct session_start {
@@ -55,9 +68,9 @@ struct backend_ops {
     /* Authenticate. */
     void (*authenticate)(struct backend *backend, const struct credentials *credentials,
                          struct operation *operation, authenticated_fn *done, void *ctx);
-    /* The accessor ID that a secret had when it was last judged, or NULL. It proves nothing. */
+    /* The account that a secret had when it was last judged, or NULL. It proves nothing. */
     const char *(*recall)(struct backend *backend, const char *secret);
-    /* For rows that run on this server's view. */
+    /* For streams, and rows that run on this server's view. */
     int (*read_rights)(struct backend *backend, const struct principal *principal,
                        struct rights *rights, struct error *err);
 

@@ -16,7 +16,6 @@ static const struct field principal_fields[] = {
     FIELD(principal, why_no_person, "WhyNoPerson", FIELD_STRING),
     FIELD(principal, policies, "Policies", FIELD_JSON),
     FIELD(principal, policies_digest, "PoliciesDigest", FIELD_STRING),
-    FIELD(principal, recheck_ms, "Recheck", FIELD_INT),
 };
 const struct record_type principal_type = RECORD_TYPE(principal, principal_fields);
 
@@ -72,6 +71,10 @@ static const struct field target_fields[] = {
     FIELD(target, node_id, "NodeID", FIELD_STRING),
     FIELD(target, node_name, "NodeName", FIELD_STRING),
     FIELD(target, reaches_host, "ReachesHost", FIELD_BOOL),
+    FIELD(target, is_in_nomad, "InNomad", FIELD_BOOL),
+    FIELD(target, is_isolated, "Isolated", FIELD_BOOL),
+    FIELD(target, has_own_network, "OwnNetwork", FIELD_BOOL),
+    FIELD(target, ports, "Ports", FIELD_STRINGS),
     FIELD(target, session_id, "SessionID", FIELD_STRING),
     FIELD(target, command, "Command", FIELD_STRINGS),
 };

@@ -42,6 +42,9 @@ struct target {
     bool reaches_host;      /* the task's driver is known not to isolate files */
     char *session_id;       /* empty unless a session that exists is meant */
     struct strings command; /* of the action that was aimed at */
+    bool is_in_nomad;
+    bool is_isolated, has_own_network; /* as far as is known */
+    struct strings ports;              /* the allocation's own: numbers and labels */
 };
 
 DECLARE_RECORD(target)

@@ -17,6 +17,7 @@ struct remote_region {
     char *tls_server_name; /* empty for server.<name>.nomad */
     enum shim_policy shim;
     char *token_file; /* or empty */
+    struct strings person_methods;
     bool passes_http;
     struct strings http_servers; /* may start with "http://"; empty for the hosts of `servers` */
     int64_t http_max_conns;      /* that each Nomad server takes from one address */

@@ -52,7 +52,6 @@ struct principal {
      * they cannot be had. The digest changes with them, and is empty if they were not asked for. */
     json_t *policies;
     char *policies_digest;
-    int64_t recheck_ms; /* how often to judge it again; 0 if the back end tells of changes */
 };
 
 DECLARE_RECORD(principal)
@@ -69,5 +68,4 @@ static inline const char *principal_account(const struct principal *principal) {
 struct rights {
     const struct token *token; /* NULL unless this server stores the principal's token */
     const struct acl *acl;
-    bool is_complete; /* `acl` holds all of the principal's policies, so what it lacks is denied */
 };

@@ -170,7 +170,8 @@ static void on_resolved(struct call *call, const struct error *failure) {
     struct backend *backend = call->backend;
     struct error err;
     move(dispatch, STEP_AUTHORIZE);
-    if (failure || call->endpoint->stream->describe(call, &err) < 0)
+    if (failure || backend->ops->read_rights(backend, call->principal, &call->rights, &err) < 0 ||
+        call->endpoint->stream->describe(call, &err) < 0)
         turn_down(dispatch, failure ? failure : &err);
     else if (backend->ops->locate(call))
         backend->ops->authorize(backend, call->principal, &call->permission, &call->pending,
@@ -207,6 +208,13 @@ static void on_suspended(void *ctx, bool is_suspended) {
     stop_waiting(ctx, &(struct error){ERR_UNAVAILABLE, "the token cannot be judged at present"});
 }
 
+static void on_rights_changed(void *ctx) {
+    struct dispatch *dispatch = ctx;
+    operation_cancel(&dispatch->call.pending);
+    grant_free(TAKE(dispatch->grant));
+    call_start_over(&dispatch->call);
+}
+
 static bool needs_grant(const struct call *call) {
     /* Any read may be a stream, but a change that is under way cannot be taken back. Only this
      * region's tokens can be rechecked. */
@@ -218,7 +226,7 @@ static bool needs_grant(const struct call *call) {
 }
 
 static void serve(void *ctx) {
-    static const struct grant_events events = {on_revoked, on_suspended};
+    static const struct grant_events events = {on_revoked, on_suspended, on_rights_changed};
     struct call *call = ctx;
     struct dispatch *dispatch = dispatch_of(call);
     move(dispatch, STEP_SERVE);
@@ -344,7 +352,7 @@ static void on_authenticated(void *ctx, const struct principal *principal,
     }
     call->principal = record_copy(&principal_type, principal);
     if (*principal->accessor_id)
-        call->account = account_of_caller(principal->accessor_id);
+        call->account = account_of_caller(principal_account(call->principal));
     else if (principal->is_management)
         call->account = account_of_caller(*origin->name ? origin->name : call->caller.source);
     read_request(dispatch);
@@ -356,11 +364,13 @@ static void authenticate(struct dispatch *dispatch) {
     if (call->caller.is_internal)
         on_authenticated(dispatch, &(struct principal){"", "", "", .is_management = true}, NULL);
     else
-        call->backend->ops->authenticate(call->backend,
-                                         &(struct credentials){call->options->auth_token, "",
-                                                               &call->caller.origin,
-                                                               call->passed ? call->region : NULL},
-                                         &call->pending, on_authenticated, dispatch);
+        call->backend->ops->authenticate(
+            call->backend,
+            &(struct credentials){call->options->auth_token, "", &call->caller.origin,
+                                  call->passed ? call->region : NULL,
+                                  .wants_rights =
+                                      call->endpoint->stream || call->endpoint->is_served_locally},
+            &call->pending, on_authenticated, dispatch);
 }
 
 static int read_options(struct call *call, struct error *err) {

@@ -5,13 +5,18 @@
 #include "gateway/session/keeper.h"
 #include "gateway/session/rights.h"
 
-bool lookup_allows(const struct call *call, const char *namespace) {
+static bool lookup_allows(const struct call *call, const char *namespace) {
     const struct endpoint *endpoint = call->endpoint;
     if (endpoint->stream)
-        return acl_permits(call->rights.acl, &call->permission, namespace);
+        return acl_may_seek(call->rights.acl, call->permission.action, namespace, ANY_JOB);
     if (endpoint->allows)
         return endpoint->allows(call, namespace);
     return endpoint->access != ACCESS_CAPABILITY || call_allows(call, endpoint->needs, namespace);
+}
+
+bool lookup_sees(const struct call *call, const char *namespace, const char *job_id) {
+    return call_allows(call, CAP_READ_JOB, namespace) ||
+           acl_may_seek(call->rights.acl, call->permission.action, namespace, job_id);
 }
 
 /* Judges an object that is known by ID alone; `namespace` is NULL if it does not exist. Returns 1
@@ -29,7 +34,12 @@ int lookup_alloc(struct call *call, const char *id, struct error *err) {
     if (!*id)
         return error_set(err, ERR_INVALID, "missing AllocID");
     const struct alloc *alloc = view_alloc(call->server->view, id);
-    int verdict = judge_by_id(call, alloc ? alloc->namespace : NULL, err);
+    const char *namespace = alloc ? alloc->namespace : NULL;
+    /* A stream is authorised later, so that its refusal can say what is missing. */
+    int verdict = !call->endpoint->stream ? judge_by_id(call, namespace, err)
+                  : alloc && lookup_sees(call, namespace, alloc->job_id)
+                      ? 0
+                      : judge_by_id(call, NULL, err);
     if (verdict < 0)
         return -1;
     if (verdict && text_equal(call->endpoint->method, "Alloc.GetAlloc"))
@@ -87,13 +97,16 @@ int lookup_session(struct call *call, struct error *err) {
             view_note(call->server->view, match = each);
         }
     }
-    if (!match)
-        return error_set(err, ERR_NOT_FOUND, "there is no session \"%s\" that this token may see",
-                         typed);
+    if (!match) {
+        error_set(err, ERR_NOT_FOUND, "there is no session \"%s\" that this token may see", typed);
+        return error_add_policy_fault(err, call->rights.acl);
+    }
     const struct session_info *managed =
         call->frames ? keeper_find(call->server->keeper, match->id) : NULL;
     call->session = managed ? managed : match;
-    return session_allows(call, match, call->endpoint->needs) ? 0 : error_denied(err);
+    return session_allows(call, match, call->endpoint->needs)
+               ? 0
+               : error_lacks(err, call->rights.acl, call->endpoint->needs, match);
 }
 
 static int check_certificate(struct call *call, struct error *err) {

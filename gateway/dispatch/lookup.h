@@ -8,9 +8,8 @@ MUST_USE int lookup_object(struct call *call, struct error *err);
 
 /* These need `call->rights`. */
 
-/* Whether the call may do in `namespace` what it is about: a stream its permission, and any other
- * call what its row says. */
-bool lookup_allows(const struct call *call, const char *namespace);
+/* Whether the caller of a stream may learn of the tasks of that job, or of ANY_JOB. */
+bool lookup_sees(const struct call *call, const char *namespace, const char *job_id);
 /* Fills in `call->alloc` and `call->job`. */
 MUST_USE int lookup_alloc(struct call *call, const char *id, struct error *err);
 /* Fills in `call->session`. */

@@ -47,6 +47,8 @@ static int set_target(struct resolution *resolution, const struct allocation *al
     if (!target.task)
         return -1;
     target.reaches_host = strings_contain(&allocation->host_tasks, target.task);
+    target.is_isolated = strings_contain(&allocation->isolated_tasks, target.task);
+    target.has_own_network = strings_contain(&allocation->own_network_tasks, target.task);
     if (aim->action &&
         actions_find(allocation->actions, target.task, aim->action, &target.command, err) < 0)
         return -1;

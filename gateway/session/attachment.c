@@ -20,8 +20,9 @@ struct managed_attachment {
     struct managed_attachment *prev, *next;
     enum attachment_state state;
     struct participant *who;
-    struct exec_spec spec; /* of the one that starts the session; borrows from the call */
-    struct grant *grant;   /* NULL for that one, which has the session's */
+    bool starts_session;
+    struct exec_spec spec; /* if it does; borrows from the call */
+    struct grant *grant;   /* beside the session's, which may move to another token */
     struct call *call;     /* until it is bridged */
     struct audit_write *line;
     struct operation preparation;
@@ -29,12 +30,19 @@ struct managed_attachment {
 };
 
 static void on_caller_left(void *ctx);
+static void on_revoked(void *ctx, const struct error *why);
+static void on_suspended(void *ctx, bool is_suspended);
 
 static struct managed_attachment *attachment_new(struct managed_session *session, struct call *call,
                                                  const struct participant *who) {
+    static const struct grant_events events = {on_revoked, .on_suspended = on_suspended};
     struct managed_attachment *attachment = NEW(struct managed_attachment);
     *attachment = (struct managed_attachment){session, .who = record_copy(&participant_type, who),
                                               .call = call};
+    attachment->grant =
+        grant_new(session->backend, call->principal,
+                  &(struct permission){call->permission.action, .session = session->info}, &events,
+                  attachment);
     DL_APPEND(session->attachments, attachment);
     call->pending = (struct operation){on_caller_left, attachment};
     return attachment;
@@ -63,10 +71,6 @@ static void attachment_free(struct managed_attachment *attachment) {
     free_later(attachment);
 }
 
-static bool starts_session(const struct managed_attachment *attachment) {
-    return !attachment->grant;
-}
-
 /* The start line is closed by a refusal line, which is the only one that the call gets. */
 static void fail_start(struct managed_session *session, const struct error *err) {
     text_replace(&session->info->cause, err->message);
@@ -81,7 +85,7 @@ static void cut(struct managed_attachment *attachment, const struct error *why) 
         bridge_cut(attachment->bridge, why);
         return;
     }
-    bool is_start = starts_session(attachment);
+    bool is_start = attachment->starts_session;
     attachment_free(attachment);
     if (!is_start) {
         call_fail(call, why);
@@ -107,8 +111,7 @@ void attachments_cut(struct managed_session *session, const struct error *why) {
 
 static bool awaits_verdict(const struct managed_attachment *attachment) {
     const struct grant *owners = attachment->session->grant;
-    return (owners && grant_is_suspended(owners)) ||
-           (attachment->grant && grant_is_suspended(attachment->grant));
+    return (owners && grant_is_suspended(owners)) || grant_is_suspended(attachment->grant);
 }
 
 bool attachments_are_suspended(const struct managed_session *session) {
@@ -139,7 +142,7 @@ static void on_suspended(void *ctx, bool is_suspended) {
 
 static void on_bridge_ended(void *ctx, const struct error *refusal) {
     struct managed_attachment *attachment = ctx;
-    if (refusal && starts_session(attachment) && attachment->session->state == MANAGED_STARTING)
+    if (refusal && attachment->starts_session && attachment->session->state == MANAGED_STARTING)
         fail_start(attachment->session, refusal);
     attachment_free(attachment);
 }
@@ -147,7 +150,7 @@ static void on_bridge_ended(void *ctx, const struct error *refusal) {
 static void on_caller_left(void *ctx) {
     struct managed_attachment *attachment = ctx;
     struct managed_session *session = attachment->session;
-    if (starts_session(attachment)) {
+    if (attachment->starts_session) {
         text_replace(&session->info->cause, "the caller left before the command started");
         managed_finish(session, SESSION_ENDED, "end");
     }
@@ -163,7 +166,7 @@ static struct session_start start_of(const struct managed_attachment *attachment
 static struct frame_stream *reach_home(struct managed_attachment *attachment, struct error *err) {
     struct managed_session *session = attachment->session;
     const struct backend_ops *backend = session->backend->ops;
-    if (!starts_session(attachment))
+    if (!attachment->starts_session)
         return backend->attach(attachment->call, session->info, attachment->who, err);
     managed_move(session, MANAGED_STARTING);
     journal_await(session);
@@ -189,7 +192,7 @@ static void bridge_to_home(void *ctx, const struct error *failure) {
         cut(attachment, failure ? failure : &err);
         return;
     }
-    metrics_count(call->server->metrics, starts_session(attachment) ? COUNT_SESSIONS_STARTED
+    metrics_count(call->server->metrics, attachment->starts_session ? COUNT_SESSIONS_STARTED
                                          : attachment->who->resumes ? COUNT_RESUMES
                                                                     : COUNT_ATTACHES);
     attachment->state = ATTACHMENT_BRIDGED;
@@ -199,7 +202,7 @@ static void bridge_to_home(void *ctx, const struct error *failure) {
     bridge_watch(attachment->bridge, on_bridge_ended, attachment);
     if (session->witness && attachment->who->mode != ATTACH_WATCH) {
         bridge_tap(attachment->bridge, on_relayed);
-        if (is_bridged_owner(attachment) && !starts_session(attachment))
+        if (is_bridged_owner(attachment) && !attachment->starts_session)
             witness_expect_replay(session->witness);
         if (is_bridged_owner(attachment))
             witness_owner_came(session->witness, attachment->who);
@@ -213,7 +216,7 @@ static void bridge_to_home(void *ctx, const struct error *failure) {
 void attachments_proceed(struct managed_session *session) {
     for (struct managed_attachment *each = session->attachments, *next; each; each = next) {
         next = each->next;
-        if (each->state == ATTACHMENT_WAITING && !starts_session(each))
+        if (each->state == ATTACHMENT_WAITING && !each->starts_session)
             bridge_to_home(each, NULL);
     }
 }
@@ -229,7 +232,7 @@ static void on_audited(void *ctx, const struct error *failure) {
     if (failure) {
         error_set(&err, ERR_FAILED, "the audit log cannot be written: %s", failure->message);
         cut(attachment, &err);
-    } else if (starts_session(attachment) && backend->ops->make_home) {
+    } else if (attachment->starts_session && backend->ops->make_home) {
         backend->ops->make_home(attachment->call, &start, &attachment->preparation, bridge_to_home,
                                 attachment);
     } else if (session->info->has_shim) {
@@ -254,6 +257,9 @@ static int check_attach(struct call *call, const struct managed_session *session
         *err = *session->termination;
         return -1;
     }
+    if (session && timer_is_running(&session->next_login) &&
+        call->permission.action != ACTION_RUN_SESSION)
+        return error_set(err, ERR_CONFLICT, "the session waits for its owner to sign in again");
     bool can_wait = session && session->info->has_shim && session->state == MANAGED_DISCONNECTED;
     if (!session || (session->state != MANAGED_CONNECTED && !can_wait))
         return error_set(err, ERR_UNAVAILABLE, "%s has not reported the session yet",
@@ -272,7 +278,6 @@ static struct managed_session *find_or_adopt(const struct call *call) {
 }
 
 void keeper_attach(struct call *call, const struct participant *who, const char *reason) {
-    static const struct grant_events events = {on_revoked, on_suspended};
     struct managed_session *session = find_or_adopt(call);
     struct error err;
     if (check_attach(call, session, who, &err) < 0) {
@@ -283,13 +288,12 @@ void keeper_attach(struct call *call, const struct participant *who, const char 
         call_fail(call, &err);
         return;
     }
-    if (!session->grant && call->permission.action == ACTION_RUN_SESSION)
-        managed_grant(session, call->principal);
+    /* A person's session follows the token with which they take it back. */
+    bool has_new_token = !text_equal(call->principal->accessor_id, session->info->accessor_id) &&
+                         (who->mode == ATTACH_OWN || timer_is_running(&session->next_login));
+    if (call->permission.action == ACTION_RUN_SESSION && (!session->grant || has_new_token))
+        tenure_grant(session, call->principal);
     struct managed_attachment *attachment = attachment_new(session, call, who);
-    attachment->grant =
-        grant_new(session->backend, call->principal,
-                  &(struct permission){call->permission.action, .session = session->info}, &events,
-                  attachment);
     struct actor actor = actor_of(call, reason);
     struct audit_event event = {"attach", session->info, &actor,
                                 .mode = who->resumes ? "resume" : attach_mode_name(who->mode)};
@@ -314,7 +318,9 @@ static int check_quotas(const struct keeper *keeper, const struct session_info *
     const struct session_limits *limits = &server->config->session_limits;
     if (is_at_limit(&keeper->live_by_account, session_account(info), limits->per_token))
         return error_set(err, ERR_FULL, "too many live sessions %s: sessions.max_per_token is %jd",
-                         *info->accessor_id ? "with this token" : "with no token",
+                         *info->person        ? "of this person"
+                         : *info->accessor_id ? "with this token"
+                                              : "with no token",
                          (intmax_t)limits->per_token);
     if (is_at_limit(&keeper->live_by_node, info->node_id, limits->per_node))
         return error_set(err, ERR_FULL,
@@ -342,8 +348,9 @@ void keeper_start(struct call *call, const struct exec_spec *spec,
     /* This claims the ID, before the back end hears of it. */
     struct managed_session *session =
         managed_new(keeper, call->backend, TAKE(call->new_session), MANAGED_PREPARING);
-    managed_grant(session, call->principal);
+    tenure_grant(session, call->principal);
     struct managed_attachment *attachment = attachment_new(session, call, owner);
+    attachment->starts_session = true;
     attachment->spec = *spec;
     await_audit(attachment, &(struct audit_event){.name = "start", info});
 }

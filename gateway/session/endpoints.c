@@ -17,19 +17,20 @@ static const char *wanted_state(const struct call *call) {
     return ((const struct list_request *)call->request)->state;
 }
 
+static bool may_attach(const struct call *call, const struct session_info *info,
+                       enum action action) {
+    struct error ignored;
+    return session_is_own(call, info) ||
+           permission_check(call->server, call->principal, call->rights.acl,
+                            &(struct permission){action, .session = info}, &ignored) == 0;
+}
+
 static json_t *render_rights(const struct call *call, const struct session_info *info) {
-    bool is_own = session_is_own(call, info);
-    return json_pack(
-        "{sb sb sb sb}", "Watch",
-        is_own || acl_permits(call->rights.acl,
-                              &(struct permission){ACTION_WATCH_SESSION, .session = info},
-                              info->namespace),
-        "Join",
-        is_own || acl_permits(call->rights.acl,
-                              &(struct permission){ACTION_JOIN_SESSION, .session = info},
-                              info->namespace),
-        "Kill", session_allows(call, info, CAP_SESSION_KILL), "Read",
-        session_allows(call, info, CAP_SESSION_READ));
+    return json_pack("{sb sb sb sb sb}", "Watch", may_attach(call, info, ACTION_WATCH_SESSION),
+                     "Join", may_attach(call, info, ACTION_JOIN_SESSION), "Kill",
+                     session_allows(call, info, CAP_SESSION_KILL), "Read",
+                     session_allows(call, info, CAP_SESSION_READ), "Own",
+                     session_is_own(call, info));
 }
 
 static json_t *render_session(const struct call *call, const struct session_info *info) {
@@ -97,10 +98,47 @@ static void note_revision(struct call *call, json_t *result, int64_t revision) {
     json_object_set_new(result, "ModifyIndex", json_integer(revision));
 }
 
+struct self_request {
+    char *job_id; /* empty for any */
+};
+
+static const struct field self_fields[] = {
+    FIELD(self_request, job_id, "FilterJobID", FIELD_STRING)};
+static const struct record_type self_request_type = RECORD_TYPE(self_request, self_fields);
+
+/* Who the caller is to orch, and which sessions they could start. */
+static json_t *describe_caller(struct call *call, struct error *err) {
+    const struct principal *principal = call->principal;
+    const struct acl *acl = call->rights.acl;
+    const char *namespace = call->namespace;
+    const char *asked = ((const struct self_request *)call->request)->job_id;
+    const char *job_id = *asked ? asked : ANY_JOB;
+    bool may_request = acl_allows_in_job(acl, CAP_ACCESS_REQUEST, namespace, job_id);
+    bool may_exec = acl_allows_in_job(acl, CAP_ALLOC_EXEC, namespace, job_id) ||
+                    (may_request && job_id && access_request_find(call, namespace, job_id));
+    bool may_approve = acl_allows_in_job(acl, CAP_ACCESS_APPROVE, namespace, job_id);
+    return json_pack("{ss ss ss ss sb s{sb sb sb sb} so}", "Person", principal->person,
+                     "PersonName", principal->person_name, "WhyNoPerson", principal->why_no_person,
+                     "PolicyFault", acl_fault(acl), "Management", principal->is_management, "May",
+                     "Exec", may_exec, "Forward",
+                     acl_allows_in_job(acl, CAP_ALLOC_PORT_FORWARD, namespace, job_id), "Request",
+                     may_request && *principal->person, "Approve",
+                     may_approve && (*principal->person || principal->is_management), "Commands",
+                     acl_commands(acl, namespace, job_id));
+}
+
 static const struct listing sessions = {sessions_with_prefix, NULL, render_listed};
 
 /* Any capability over sessions shows them: a watcher or a killer has to find the ID. */
 const struct endpoint session_endpoints[] = {
+    {
+        .method = "Access.Self",
+        .routes = {"GET /v1/access/self"},
+        .access = ACCESS_ANY_CALLER,
+        .is_served_locally = true,
+        .request = &self_request_type,
+        .read = describe_caller,
+    },
     {
         .method = "Session.List",
         .routes = {"GET /v1/sessions"},

@@ -36,6 +36,7 @@ struct managed_session *managed_new(struct keeper *keeper, struct backend *backe
     text_replace(&info->keeper_id, keeper->server->id);
     tree_put(&keeper->sessions, info->id, session);
     tally(session, 1);
+    tenure_follow_request(session);
     return session;
 }
 
@@ -50,7 +51,7 @@ void managed_close(struct managed_session *session, const struct error *why) {
     managed_move(session, MANAGED_CLOSED);
     attachments_cut(session, why);
     leave_home(session);
-    grant_free(session->grant);
+    tenure_end(session);
     audit_write_cancel(session->end_line);
     timer_stop(&session->deadline);
     timer_stop(&session->state_pause);
@@ -76,22 +77,6 @@ void managed_terminate(struct managed_session *session, const struct error *why)
     if (session->info->has_shim) /* it may never confirm */
         journal_await(session);
     attachments_cut(session, session->termination);
-}
-
-static void on_revoked(void *ctx, const struct error *why) {
-    managed_terminate(ctx, why);
-    attachments_cut(ctx, why); /* a session that has ended may still have output on its way */
-}
-
-static void on_suspended(void *ctx, bool is_suspended) {
-    attachments_follow_grants(ctx);
-}
-
-void managed_grant(struct managed_session *session, const struct principal *owner) {
-    static const struct grant_events events = {on_revoked, on_suspended};
-    session->grant = grant_new(session->backend, owner,
-                               &(struct permission){ACTION_RUN_SESSION, .session = session->info},
-                               &events, session);
 }
 
 static void on_no_verdict(void *ctx) {
@@ -291,8 +276,9 @@ void keeper_adopt(struct keeper *keeper, struct backend *backend, struct session
     session->had_other_keeper = info->has_shim;
     /* No secret is stored, so the owner is known by accessor alone, which Nomad cannot judge. */
     if (!info->has_shim) {
-        managed_grant(session,
-                      &(struct principal){"", info->accessor_id, .name = info->token_name});
+        struct principal owner = nobody;
+        owner.accessor_id = info->accessor_id;
+        tenure_grant(session, &owner);
         return;
     }
     recording_open(session);

@@ -34,8 +34,10 @@ struct managed_session {
     struct backend *backend;
     enum managed_state state;
     struct session_info *info;
-    bool is_stored;            /* the store has `info` as it is */
-    struct grant *grant;       /* its owner's; NULL until the owner of an adopted shim is back */
+    bool is_stored;          /* the store has `info` as it is */
+    struct grant *grant;     /* its owner's; NULL until the owner of an adopted shim is back */
+    struct timer next_login; /* runs while its owner has yet to return with a new token */
+    struct timer request_end;
     struct error *termination; /* why this server is ending it, or NULL */
     struct managed_attachment *attachments;
     struct audit_write *end_line;
@@ -67,7 +69,6 @@ static inline const char *home_name(const struct session_info *info) {
 /* Takes `info`. The caller adds the grant. */
 struct managed_session *managed_new(struct keeper *keeper, struct backend *backend,
                                     struct session_info *info, enum managed_state state);
-void managed_grant(struct managed_session *session, const struct principal *owner);
 void managed_move(struct managed_session *session, enum managed_state state);
 /* Has `info` written to the store. */
 void managed_changed(struct managed_session *session);
@@ -83,6 +84,14 @@ void managed_lose(struct managed_session *session, const struct error *why);
 void managed_settle(struct managed_session *session);
 /* With NULL, its callers are left to read what is still on its way. */
 void managed_close(struct managed_session *session, const struct error *why);
+
+/* tenure.c */
+
+/* From now on, the session lasts as long as this token of its owner's may run it. */
+void tenure_grant(struct managed_session *session, const struct principal *owner);
+/* And as long as its access request, if it has one. */
+void tenure_follow_request(struct managed_session *session);
+void tenure_end(struct managed_session *session);
 
 /* journal.c */
 

@@ -10,5 +10,6 @@ gateway_sources += files(
   'rights.c',
   'stream_endpoints.c',
   'sweeper.c',
+  'tenure.c',
   'witness.c',
 )

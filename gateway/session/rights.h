@@ -3,12 +3,30 @@
 
 #include "gateway/audit/log.h"
 #include "gateway/core/call.h"
+#include "model/access_request.h"
 
-/* Whether these policies grant the permission, if what it is about lies in `namespace`. */
-bool acl_permits(const struct acl *acl, const struct permission *permission, const char *namespace);
+/* Fails with ERR_DENIED, and says what is missing and how to get it. So the principal must be one
+ * who may see what the permission is about. */
+MUST_USE int permission_check(const struct server *server, const struct principal *principal,
+                              const struct acl *acl, const struct permission *permission,
+                              struct error *err);
+/* Whether the policies give any reason to look for a task of that job, or of ANY_JOB. */
+bool acl_may_seek(const struct acl *acl, enum action action, const char *namespace,
+                  const char *job_id);
+/* The principal's approved request for that job that lasts longest, or NULL. */
+const struct access_request *access_request_find(const struct call *call, const char *namespace,
+                                                 const char *job_id);
 
-/* These two need `call->rights`. */
+/* Both return -1. The first is a denial that names the capability. */
+int error_lacks(struct error *err, const struct acl *acl, enum capability capability,
+                const struct session_info *info);
+int error_add_policy_fault(struct error *err, const struct acl *acl);
 
+/* These need `call->rights`. */
+
+/* Chooses how the caller may start the session, if at all: by which request, with a terminal or
+ * not, and what is recorded. */
+void session_fit_to_rights(const struct call *call, struct session_info *info);
 bool session_is_own(const struct call *call, const struct session_info *info);
 /* Whether the caller owns the session or holds `capability` over it. With CAP_NONE, whether they
  * may see it. */

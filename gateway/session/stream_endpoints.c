@@ -39,13 +39,14 @@ static int check_request(const struct session_request *request, struct error *er
 /* The session that a call asks for, as far as the request tells. */
 static struct session_info *describe_request(const struct call *call,
                                              const struct session_request *request) {
-    const struct recording_config *recording = &call->server->config->recording;
     const struct exec_spec *spec = &request->spec;
     struct actor actor = actor_of(call, request->reason);
     struct session_info *info = record_new(&session_info_type);
     text_replace(&info->id, call->options->session_id);
     text_replace(&info->accessor_id, actor.accessor_id);
     text_replace(&info->token_name, actor.token_name);
+    text_replace(&info->person, actor.person);
+    text_replace(&info->person_name, actor.person_name);
     text_replace(&info->peer, *actor.accessor_id ? "" : call->caller.origin.name);
     text_replace(&info->source, actor.source);
     text_replace(&info->reason, actor.reason);
@@ -62,15 +63,13 @@ static struct session_info *describe_request(const struct call *call,
         strings_add(&info->command, spec->target);
     info->kind = spec->kind;
     info->tty = spec->tty;
-    info->is_plain = spec->kind == EXEC_COMMAND && !spec->tty && !spec->env.count &&
-                     !*spec->workdir && !*spec->user;
+    /* Whether it keeps its terminal is for session_fit_to_rights to say. */
+    info->is_plain =
+        spec->kind == EXEC_COMMAND && !spec->env.count && !*spec->workdir && !*spec->user;
     text_replace(&info->user, spec->user);
     text_replace(&info->term, spec->term);
     info->rows = spec->rows ? spec->rows : DEFAULT_ROWS;
     info->columns = spec->columns ? spec->columns : DEFAULT_COLUMNS;
-    info->records_output = (recording->terminals && (spec->tty || *request->action)) ||
-                           (recording->pipes && !spec->tty);
-    info->records_input = info->records_output && recording->input;
     info->start_time_ns = clock_now_ns();
     return info;
 }
@@ -113,7 +112,10 @@ static int choose_mode(const struct call *call, bool is_own, enum attach_mode *m
             *mode = each;
     if (*asked && !text_equal(asked, attach_mode_name(*mode)))
         return error_set(err, ERR_INVALID, "Mode must be own, write or watch");
-    return *mode == ATTACH_OWN && !is_own ? error_denied(err) : 0;
+    if (*mode == ATTACH_OWN && !is_own)
+        return error_set(err, ERR_DENIED,
+                         "Permission denied: only its owner can take a session over");
+    return 0;
 }
 
 static int describe_attach(struct call *call, struct error *err) {
@@ -211,6 +213,15 @@ static int aim_action(struct call *call, struct aim *aim, struct error *err) {
     return aim_start(call, aim, err);
 }
 
+static bool may_reach_host(const struct target *target, const struct session_info *info) {
+    if (info->kind != EXEC_FORWARD)
+        return !target->is_isolated;
+    VEC_EACH (char, port, &info->command)
+        if (!target->has_own_network && !strings_contain(&target->ports, port))
+            return true;
+    return false;
+}
+
 static int describe_start(struct call *call, struct error *err) {
     const struct target *target = call->target;
     struct session_info *info = call->new_session;
@@ -227,6 +238,9 @@ static int describe_start(struct call *call, struct error *err) {
     info->reaches_host = target->reaches_host;
     VEC_EACH (char, word, &target->command)
         strings_add(&info->command, word);
+    info->is_in_nomad = target->is_in_nomad;
+    info->may_reach_host = may_reach_host(target, info);
+    session_fit_to_rights(call, info);
     return 0;
 }
 
@@ -239,6 +253,7 @@ static void open_start(struct call *call) {
     const struct session_info *known = session_with_id(call, call->new_session->id);
     CLEANUP(participant_freep) struct participant *owner = participant_of(call, ATTACH_OWN, false);
     struct exec_spec spec = request->spec; /* borrows */
+    spec.tty = call->new_session->tty;
     if (*request->action)
         spec.command = call->target->command;
     if (is_repeat(call, known)) /* two attempts were admitted side by side */
@@ -284,7 +299,7 @@ static void on_logs_suspended(void *ctx, bool is_suspended) {
 }
 
 void download_relay(struct call *call, struct frame_stream *source) {
-    static const struct grant_events events = {on_logs_revoked, on_logs_suspended};
+    static const struct grant_events events = {on_logs_revoked, .on_suspended = on_logs_suspended};
     struct log_reader *reader = NEW(struct log_reader);
     reader->target = TAKE(call->target);
     reader->grant = grant_new(call->backend, call->principal, &call->permission, &events, reader);

@@ -467,7 +467,9 @@ static int check_exec(const struct task_runner *task, const struct exec_spec *sp
     bool may_reach_host = *reaches_host;
     *reaches_host = !task->driver || !task->driver->isolates_files;
     if (*reaches_host && !may_reach_host)
-        return error_set(err, ERR_DENIED, "Permission denied");
+        return error_set(err, ERR_DENIED,
+                         "Permission denied: a task that is not isolated from its host needs "
+                         "alloc-node-exec, which a policy can grant");
     if (!task->driver || task->stage != STAGE_RUNNING)
         return error_set(err, ERR_CONFLICT, "task \"%s\" is not running", task->spec->name);
     return exec_spec_validate(spec, err);

@@ -24,7 +24,9 @@ static int plan_port(const struct runner *runner, const struct session_info *inf
                          "\"%s\" is neither a port's number nor a label of the allocation", name);
     *reaches_host |= !*network && !alloc_owns_port(alloc, port);
     if (*reaches_host && !info->reaches_host)
-        return error_set(err, ERR_DENIED, "Permission denied");
+        return error_set(err, ERR_DENIED,
+                         "Permission denied: a port of the host that is not the allocation's own "
+                         "needs alloc-node-exec, which a policy can grant");
     AUTO_FREE char *number = xasprintf("%d", port);
     string_map_set(&plan->ports, name, number);
     text_replace(&plan->network, network);

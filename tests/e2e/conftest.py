@@ -221,6 +221,8 @@ def cluster(request, watch_cluster, backend):
     """
     if not backend.is_nomad:
         shared = request.getfixturevalue("shared_cluster")
+    elif request.node.get_closest_marker("own_token"):
+        shared = request.getfixturevalue("shared_front").gateway_with_own_token
     elif backend.driver == RAW_EXEC and not request.node.get_closest_marker("in_nomad"):
         shared = request.getfixturevalue("shared_front").gateway_with_sanitized_shim
     else:

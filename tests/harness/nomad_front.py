@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import json
 
 from . import docker
 from .agent import SanitizedShimAgent
@@ -11,6 +12,7 @@ from .drivers import DOCKER, EXEC, NO_SHELL_DOCKER, NO_TAR_DOCKER, RAW_EXEC
 from .nomad import NomadCluster
 
 REGION = "east"
+PERSON_METHODS = ["people", "nameless", "constant", "brief", "provider"]
 
 
 class Gateway(Cluster):
@@ -71,6 +73,14 @@ class NomadFront:
     @functools.cached_property
     def gateway_with_sanitized_shim(self):
         return self._stack.enter_context(self.new_front(kind=SanitizedShimAgent))
+
+    @functools.cached_property
+    def gateway_with_own_token(self):
+        """It can carry out orch's own rights, and logins by PERSON_METHODS make persons."""
+        path = self.nomad.directory / "gateway.token"
+        path.write_text(self.nomad.token("read-job", "alloc-exec", "alloc-node-exec", namespace="*"))
+        link = f'token_file = "{path}"\nperson_methods = {json.dumps(PERSON_METHODS)}'
+        return self._stack.enter_context(self.new_front(link=link))
 
     def link_settings(self, servers=None, link=None, http=True):
         """Those with which a server reaches Nomad, or these stand-ins for its servers."""

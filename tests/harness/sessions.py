@@ -17,6 +17,14 @@ def rules(*capabilities, namespace="default"):
     return f'namespace "{namespace}" {{ capabilities = {json.dumps(capabilities)} }}\n'
 
 
+def orch_rules(*rights, jobs=None, commands=None, capabilities=("read-job",), namespace="default"):
+    """A block with orch's own attributes, which Nomad stores too."""
+    values = {"capabilities": capabilities, "orch_capabilities": rights, "orch_jobs": jobs,
+              "allow_exec": commands}
+    lines = (f"  {name} = {json.dumps(each)}\n" for name, each in values.items() if each is not None)
+    return f'namespace "{namespace}" {{\n{"".join(lines)}}}\n'
+
+
 def find_session(api, reason, **query):
     """The record of the session with that reason, once it is stored."""
     def find():

@@ -1,17 +1,31 @@
 #include "base/text.h"
+#include "gateway/access/acl_cache.h"
 #include "gateway/backend/nomad/backend_private.h"
 #include "gateway/backend/nomad/http/pool.h"
+#include "gateway/session/rights.h"
 
 #define RECHECK_MS 10000
 #define REDIAL_MS 1000
 
-/* Nomad's policies have no words for sessions, so only a management token has rights here. */
 static int read_rights(struct backend *backend, const struct principal *principal,
                        struct rights *rights, struct error *err) {
-    const struct nomad_backend *nomad = nomad_backend_of(backend);
-    *rights =
-        (struct rights){.acl = principal->is_management ? nomad->all_rights : nomad->no_rights};
+    *rights = (struct rights){.acl = nomad_acl_of(nomad_backend_of(backend), principal)};
     return 0;
+}
+
+/* Only Nomad knows the namespace of a log's allocation, and what a policy means that orch cannot
+ * read. */
+static void authorize(struct backend *backend, const struct principal *principal,
+                      const struct permission *permission, struct operation *operation,
+                      authorized_fn *done, void *ctx) {
+    const struct acl *acl = nomad_acl_of(nomad_backend_of(backend), principal);
+    struct error err;
+    if ((permission->action == ACTION_READ_LOGS && !principal->is_management) ||
+        (permission->action == ACTION_RUN_SESSION && !acl_is_complete(acl)))
+        nomad_probe(backend, principal, permission, operation, done, ctx);
+    else
+        done(ctx,
+             permission_check(backend->server, principal, acl, permission, &err) < 0 ? &err : NULL);
 }
 
 struct rpc_peer *nomad_open_link(const struct nomad_backend *nomad, struct error *err) {
@@ -71,8 +85,7 @@ static void backend_free(struct backend *backend, const struct error *why) {
     relays_close(nomad);
     http_pool_free(nomad->http);
     nomad_forget_identities(nomad);
-    acl_free(nomad->all_rights);
-    acl_free(nomad->no_rights);
+    acl_cache_free(nomad->acls);
     free(nomad);
 }
 
@@ -85,7 +98,7 @@ struct backend *nomad_backend_new(struct server *server, const struct rpc_destin
         .list_of_job = nomad_list_of_job,
         .get_allocation = nomad_get_allocation,
         .locate = nomad_locate,
-        .authorize = nomad_authorize,
+        .authorize = authorize,
         .start = nomad_start,
         .attach = nomad_attach,
         .open_logs = open_logs,
@@ -102,13 +115,12 @@ struct backend *nomad_backend_new(struct server *server, const struct rpc_destin
         .free = backend_free,
     };
     struct nomad_backend *nomad = NEW(struct nomad_backend);
-    *nomad = (struct nomad_backend){{&ops, server, servers->region, RECHECK_MS},
-                                    servers,
-                                    acl_new(true),
-                                    .no_rights = acl_new(false)};
+    *nomad = (struct nomad_backend){
+        {&ops, server, servers->region, RECHECK_MS}, servers, .acls = acl_cache_new()};
     VEC_EACH (const struct remote_region, config, &server->config->remote_regions)
         if (text_equal(config->name, servers->region))
-            nomad->http = http_pool_new(config, servers);
+            nomad->config = config;
+    nomad->http = http_pool_new(nomad->config, servers);
     if (text_equal(servers->region, server->config->region))
         stay_connected(nomad);
     return &nomad->backend;

@@ -11,8 +11,9 @@
 struct nomad_backend {
     struct backend backend;
     const struct rpc_destination *servers;
-    struct acl *all_rights, *no_rights;
-    struct tree recalled;        /* accessor IDs, by the hash of a secret that Nomad has accepted */
+    const struct remote_region *config;
+    struct acl_cache *acls;
+    struct tree recalled;        /* accounts, by the hash of a secret that Nomad has accepted */
     struct tree probes;          /* under way, by what they ask */
     struct tree links;           /* to shims, by the ID of their session */
     struct shim_link *all_links; /* also those that are closing */
@@ -48,11 +49,33 @@ void nomad_authenticate(struct backend *backend, const struct credentials *crede
 void nomad_forget_identities(struct nomad_backend *nomad);
 const char *nomad_recall(struct backend *backend, const char *secret);
 
+/* No backend_op: what a JWT says, unverified; NULL if it is none. */
+json_t *jwt_payload(const char *jwt);
+
+/* logins.c has no backend_ops. */
+
+/* Answers a login that Nomad has accepted with its token, once that is noted as a person's. */
+void nomad_finish_login(struct call *call, json_t *token);
+/* Sets who the token's person is, or why it has none. The principal borrows from the view. */
+void nomad_find_person(const struct nomad_backend *nomad, struct principal *principal);
+
+/* policies.c */
+
+/* Gets the rules by their policies' names. ERR_DENIED if Nomad does not give them to that token. */
+typedef void policies_fn(void *ctx, json_t *policies, const struct error *err);
+/* No backend_op. `token` is Nomad's record of that secret; NULL for a workload identity. */
+void nomad_fetch_policies(struct nomad_backend *nomad, const char *secret, const json_t *token,
+                          struct operation *operation, policies_fn *done, void *ctx);
+/* No backend_op. Valid until the caller returns to the loop. */
+const struct acl *nomad_acl_of(const struct nomad_backend *nomad,
+                               const struct principal *principal);
+
 /* probe.c */
 
-void nomad_authorize(struct backend *backend, const struct principal *principal,
-                     const struct permission *permission, struct operation *operation,
-                     authorized_fn *done, void *ctx);
+/* No backend_op: has Nomad judge an exec or a log. */
+void nomad_probe(struct backend *backend, const struct principal *principal,
+                 const struct permission *permission, struct operation *operation,
+                 authorized_fn *done, void *ctx);
 /* No backend_op: what Nomad's RPC wants for an exec into that session's task, but for the command.
  */
 json_t *nomad_exec_arguments(const struct backend *backend, const char *token,
@@ -61,6 +84,11 @@ json_t *nomad_exec_arguments(const struct backend *backend, const char *token,
 /* calls.c */
 
 void nomad_call(struct call *call);
+/* No backend_op: as much of a UUID's prefix as is whole bytes, which is all that Nomad takes. */
+void nomad_set_uuid_prefix(json_t *args, const char *prefix);
+
+/* resolve.c */
+
 void nomad_list_by_prefix(struct call *call, const char *prefix, allocation_ids_fn *done,
                           void *ctx);
 void nomad_list_of_job(struct call *call, const char *job_id, const char *group, const char *task,
@@ -69,6 +97,9 @@ void nomad_get_allocation(struct call *call, const char *id, allocation_fn *done
 
 /* homes.c */
 
+/* No backend_op: the token that Nomad lets into the session's task, for a caller who may run it. */
+const char *nomad_token_for(const struct nomad_backend *nomad, const struct session_info *info,
+                            const struct principal *owner);
 bool nomad_locate(struct call *call);
 int nomad_prepare_start(struct call *call, const struct session_start *start, struct error *err);
 void nomad_make_home(struct call *call, const struct session_start *start,

@@ -15,7 +15,7 @@
 struct choice {
     struct nomad_backend *nomad;
     struct session_start start;
-    const char *token; /* the call's */
+    char *token;
     struct operation step, *operation;
     home_made_fn *done;
     void *ctx;
@@ -25,6 +25,7 @@ static void choice_free(void *ctx) {
     struct choice *choice = ctx;
     choice->operation->cancel = NULL;
     operation_cancel(&choice->step);
+    free_later(choice->token);
     free_later(choice);
 }
 
@@ -33,6 +34,10 @@ static void finish(struct choice *choice, const struct error *failure) {
     /* Nothing has been started, but the audit log has the session's ID, so no repeat can follow. */
     if (err.code >= ERR_PROTOCOL)
         err.code = ERR_UNAVAILABLE;
+    if (err.code == ERR_DENIED && choice->start.info->is_by_orch_rights)
+        error_set(&err, ERR_DENIED,
+                  "Permission denied: Nomad refuses the token in the gateway's token_file, which "
+                  "needs read-job, alloc-exec and, for some drivers, alloc-node-exec");
     choice_free(choice);
     choice->done(choice->ctx, failure ? &err : NULL);
 }
@@ -82,12 +87,21 @@ static void on_surveyed(void *ctx, const struct task_facts *facts, const struct 
                           &choice->step, on_launched, choice);
 }
 
+const char *nomad_token_for(const struct nomad_backend *nomad, const struct session_info *info,
+                            const struct principal *owner) {
+    return info->is_by_orch_rights && nomad->servers->token ? nomad->servers->token : owner->secret;
+}
+
 void nomad_make_home(struct call *call, const struct session_start *start,
                      struct operation *operation, home_made_fn *done, void *ctx) {
     struct choice *choice = NEW(struct choice);
-    *choice =
-        (struct choice){nomad_backend_of(call->backend), *start,       call->principal->secret,
-                        .operation = operation,          .done = done, .ctx = ctx};
+    struct nomad_backend *nomad = nomad_backend_of(call->backend);
+    *choice = (struct choice){nomad,
+                              *start,
+                              xstrdup(nomad_token_for(nomad, start->info, call->principal)),
+                              .operation = operation,
+                              .done = done,
+                              .ctx = ctx};
     *operation = (struct operation){choice_free, choice};
     nomad_survey(choice->nomad,
                  &(struct survey_order){start->info, .allows_restart = start->allows_restart},
@@ -102,7 +116,10 @@ int nomad_prepare_start(struct call *call, const struct session_start *start, st
                          "the connection was lost, and the command may have started");
     if (*start->spec->user)
         return error_set(err, ERR_UNSUPPORTED, "an exec in Nomad takes no User");
-    start->info->is_in_nomad = true;
+    if (start->info->is_by_orch_rights && !nomad_backend_of(call->backend)->servers->token)
+        return error_set(err, ERR_DENIED,
+                         "Permission denied: only orch's own rights allow this, and to carry them "
+                         "out the gateway needs a token_file");
     return 0;
 }
 

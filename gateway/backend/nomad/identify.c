@@ -21,7 +21,9 @@ struct identification {
     char *secret;
     char *passed_to;       /* or NULL */
     struct origin *origin; /* NULL for a caller who was admitted earlier */
-    bool is_remembered;
+    bool is_remembered, wants_rights;
+    struct principal *principal; /* while its policies are being fetched */
+    struct operation fetch;
     struct rpc_pool_call *question;
     bool has_asked_again, has_come_home;
     struct operation *operation;
@@ -33,6 +35,8 @@ static void identification_free(void *ctx) {
     struct identification *identification = ctx;
     identification->operation->cancel = NULL;
     rpc_pool_call_cancel(identification->question);
+    operation_cancel(&identification->fetch);
+    record_free(&principal_type, TAKE(identification->principal));
     free_later(identification->secret);
     free_later(identification->passed_to);
     free_later(identification->origin);
@@ -94,11 +98,13 @@ static void admit(struct identification *identification, struct principal princi
     remember(identification,
              principal.is_management && !*principal.accessor_id ? NULL : &principal);
     principal.secret = identification->secret;
+    principal.policies_digest = principal.policies_digest ?: "";
+    nomad_find_person(identification->nomad, &principal);
     if (recalled->count == MAX_RECALLED)
         tree_clear(recalled, free);
     AUTO_FREE char *hash = secret_hash(principal.secret);
     if (*principal.accessor_id)
-        free(tree_put(recalled, hash, xstrdup(principal.accessor_id)));
+        free(tree_put(recalled, hash, xstrdup(principal_account(&principal))));
     identification_free(identification);
     identification->done(identification->ctx, &principal, NULL);
 }
@@ -120,6 +126,58 @@ static void admit_without_acls(struct identification *identification) {
               (struct principal){.accessor_id = "", .name = "", .is_management = true});
 }
 
+/* Whether Nomad finds fault with the token, and not with itself. Its errors are only text; all but
+ * the first of these are for a secret that it has read as a workload identity. */
+static bool blames_token(const struct error *err) {
+    static const char *const patterns[] = {
+        "ACL token *",        "failed to verify*", "failed to parse signed token*",
+        "missing key ID*",    "allocation *",      "invalid claims*",
+        "invalid signature*", "*token is expired*"};
+    for (size_t i = 0; i < ARRAY_SIZE(patterns); i++)
+        if (text_matches(err->message, patterns[i]))
+            return true;
+    return err->code == ERR_DENIED;
+}
+
+static void ask_who(struct identification *identification);
+
+/* The token may have changed since Nomad named its policies, so a refusal gets a second try. */
+static void on_policies(void *ctx, json_t *rules, const struct error *failure) {
+    struct identification *identification = ctx;
+    CLEANUP(principal_freep) struct principal *principal = TAKE(identification->principal);
+    if (failure && failure->code != ERR_DENIED && failure->code != ERR_TOO_LARGE &&
+        !blames_token(failure)) {
+        reject(identification, failure);
+        return;
+    }
+    if (failure && !identification->has_asked_again) {
+        identification->has_asked_again = true;
+        ask_who(identification);
+        return;
+    }
+    principal->policies =
+        failure ? json_sprintf("Nomad does not give out the token's policies: %s", failure->message)
+                : json_incref(rules);
+    AUTO_FREE char *text = json_dumps(principal->policies, JSON_ENCODE_ANY | JSON_SORT_KEYS);
+    free(principal->policies_digest);
+    principal->policies_digest = secret_hash(text);
+    admit(identification, *principal);
+}
+
+/* `token` is as nomad_fetch_policies takes it. */
+static void admit_with_policies(struct identification *identification, struct principal principal,
+                                const json_t *token) {
+    if (identification->wants_rights && principal.is_management)
+        principal.policies_digest = "management";
+    if (!identification->wants_rights || principal.is_management) {
+        admit(identification, principal);
+        return;
+    }
+    identification->principal = record_copy(&principal_type, &principal);
+    nomad_fetch_policies(identification->nomad, identification->secret, token,
+                         &identification->fetch, on_policies, identification);
+}
+
 static void admit_token(struct identification *identification, const json_t *token) {
     struct principal principal = {.accessor_id = (char *)json_text_at(token, "AccessorID"),
                                   .name = (char *)json_text_at(token, "Name"),
@@ -130,11 +188,10 @@ static void admit_token(struct identification *identification, const json_t *tok
     if (*expiry && time_parse(expiry, &principal.expires_at_ns, &err) < 0)
         reject(identification, &err);
     else
-        admit(identification, principal);
+        admit_with_policies(identification, principal, token);
 }
 
-/* Read from the JWT, which Nomad has verified, as its versions report the expiry differently. */
-static int64_t expiry_of_jwt(const char *jwt) {
+json_t *jwt_payload(const char *jwt) {
     const char *start = strchrnul(jwt, '.');
     start += *start != '\0';
     AUTO_BUF struct buf encoded = {0}, payload = {0};
@@ -142,9 +199,13 @@ static int64_t expiry_of_jwt(const char *jwt) {
         buf_printf(&encoded, "%c", *c == '-' ? '+' : *c == '_' ? '/' : *c);
     while (encoded.len % 4)
         buf_printf(&encoded, "=");
-    json_auto_t *claims = base64_decode(&payload, buf_span(&encoded))
-                              ? json_loads(buf_text(&payload), 0, NULL)
-                              : NULL;
+    return base64_decode(&payload, buf_span(&encoded)) ? json_loads(buf_text(&payload), 0, NULL)
+                                                       : NULL;
+}
+
+/* Read from the JWT, which Nomad has verified, as its versions report the expiry differently. */
+static int64_t expiry_of_jwt(const char *jwt) {
+    json_auto_t *claims = jwt_payload(jwt);
     return MIN(json_int_at(claims, "exp"), INT64_MAX / SECOND_NS) * SECOND_NS;
 }
 
@@ -152,10 +213,11 @@ static void admit_workload(struct identification *identification, const json_t *
     const char *task = json_text_at(claims, "TaskName");
     AUTO_FREE char *accessor = xasprintf("%s/%s", json_text_at(claims, "AllocationID"), task);
     AUTO_FREE char *name = xasprintf("task %s of job %s", task, json_text_at(claims, "JobID"));
-    admit(identification,
-          (struct principal){.accessor_id = accessor,
-                             .name = name,
-                             .expires_at_ns = expiry_of_jwt(identification->secret)});
+    admit_with_policies(identification,
+                        (struct principal){.accessor_id = accessor,
+                                           .name = name,
+                                           .expires_at_ns = expiry_of_jwt(identification->secret)},
+                        NULL);
 }
 
 static bool is_asking_afar(const struct identification *identification) {
@@ -190,19 +252,6 @@ static void on_acls_known(void *ctx, json_t *reply, const struct error *err) {
         reject(identification, err && err->code >= ERR_PROTOCOL ? err : NULL);
 }
 
-/* Whether Nomad finds fault with the token, and not with itself. Its errors are only text; all but
- * the first of these are for a secret that it has read as a workload identity. */
-static bool blames_token(const struct error *err) {
-    static const char *const patterns[] = {
-        "ACL token *",        "failed to verify*", "failed to parse signed token*",
-        "missing key ID*",    "allocation *",      "invalid claims*",
-        "invalid signature*", "*token is expired*"};
-    for (size_t i = 0; i < ARRAY_SIZE(patterns); i++)
-        if (text_matches(err->message, patterns[i]))
-            return true;
-    return err->code == ERR_DENIED;
-}
-
 static void on_identity(void *ctx, json_t *reply, const struct error *err) {
     struct identification *identification = ctx;
     identification->question = NULL;
@@ -217,17 +266,17 @@ static void on_identity(void *ctx, json_t *reply, const struct error *err) {
     if ((err || is_unknown) && is_asking_afar(identification)) {
         /* Nomad serves some calls here, whichever region they name. */
         identification->has_come_home = true;
-        ask(identification, "ACL.WhoAmI", "AuthToken", identification->secret, on_identity);
+        ask_who(identification);
     } else if (is_unknown && !identification->has_asked_again &&
                nomad_recall(&identification->nomad->backend, identification->secret)) {
         identification->has_asked_again = true;
-        ask(identification, "ACL.WhoAmI", "AuthToken", identification->secret, on_identity);
+        ask_who(identification);
     } else if (err && !(identification->passed_to && blames_token(err)))
         reject(identification, blames_token(err) ? NULL : err);
     else if (text_equal(accessor, "acls-disabled"))
         admit_without_acls(identification);
     else if (text_equal(accessor, "anonymous"))
-        admit(identification, nobody);
+        admit_with_policies(identification, nobody, token);
     else if (*accessor)
         admit_token(identification, token);
     else if (*json_text_at(claims, "AllocationID"))
@@ -236,12 +285,19 @@ static void on_identity(void *ctx, json_t *reply, const struct error *err) {
         ask(identification, "ACL.ResolveToken", "SecretID", NIL_UUID, on_acls_known);
 }
 
+static void ask_who(struct identification *identification) {
+    ask(identification, "ACL.WhoAmI", "AuthToken", identification->secret, on_identity);
+}
+
 void nomad_authenticate(struct backend *backend, const struct credentials *credentials,
                         struct operation *operation, authenticated_fn *done, void *ctx) {
     struct identification *identification = NEW(struct identification);
-    *identification =
-        (struct identification){nomad_backend_of(backend), xstrdup(credentials->secret),
-                                .operation = operation, .done = done, .ctx = ctx};
+    *identification = (struct identification){nomad_backend_of(backend),
+                                              xstrdup(credentials->secret),
+                                              .wants_rights = credentials->wants_rights,
+                                              .operation = operation,
+                                              .done = done,
+                                              .ctx = ctx};
     if (credentials->origin) {
         identification->origin = NEW(struct origin);
         *identification->origin = *credentials->origin;
@@ -255,7 +311,7 @@ void nomad_authenticate(struct backend *backend, const struct credentials *crede
     }
     identification->is_remembered = known && loop_now_ms() - known->known_at_ms < IDENTITY_MS;
     if (!identification->is_remembered)
-        ask(identification, "ACL.WhoAmI", "AuthToken", credentials->secret, on_identity);
+        ask_who(identification);
     else if (known->principal)
         admit(identification, *known->principal);
     else

@@ -7,10 +7,13 @@ gateway_sources += files(
   'http/rules.c',
   'identify.c',
   'launch.c',
+  'logins.c',
   'logs.c',
   'objects.c',
   'plain.c',
+  'policies.c',
   'probe.c',
+  'resolve.c',
   'shim_link.c',
   'survey.c',
 )

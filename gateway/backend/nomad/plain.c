@@ -72,7 +72,8 @@ struct frame_stream *plain_start(struct call *call, const struct session_start *
     struct rpc_peer *link = order ? nomad_open_link(nomad, err) : NULL;
     if (!link)
         return NULL;
-    json_auto_t *args = nomad_exec_arguments(call->backend, call->principal->secret, info);
+    json_auto_t *args =
+        nomad_exec_arguments(call->backend, nomad_token_for(nomad, info, call->principal), info);
     struct frame_stream *ends[2];
     frame_stream_pair(ends);
     session_start(&nomad->homes, order, nomad_source_open(link, args, start->spec), ends[1]);

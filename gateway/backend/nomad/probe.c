@@ -1,10 +1,11 @@
-/* Nomad has no call that tells a token's rights. So the gateway probes: it asks for an exec or a
+/* Where a token's policies do not tell the gateway enough, it probes: it asks for an exec or a
  * log that is faulty in a way which Nomad notices only after it has judged the token. Whoever asks
  * the same question while a probe is under way shares it. */
 #include <utlist.h>
 
 #include "base/text.h"
 #include "gateway/backend/nomad/backend_private.h"
+#include "gateway/session/rights.h"
 #include "rpc/wire.h"
 #include "stream/nomad/messages.h"
 
@@ -16,6 +17,7 @@ struct question {
     struct nomad_backend *nomad;
     char *key; /* all that Nomad's verdict depends on */
     bool is_narrowed;
+    struct error denial; /* with why orch could not judge it */
     const char *method;
     json_t *args;
     struct probe *probe;
@@ -102,7 +104,7 @@ static void finish(struct probe *probe, const struct error *err) {
             continue;
         }
         question_free(question);
-        question->done(question->ctx, err);
+        question->done(question->ctx, err && err->code == ERR_DENIED ? &question->denial : err);
     }
 }
 
@@ -204,24 +206,19 @@ static void describe_logs(struct question *question, const struct principal *pri
         xasprintf("logs/%zu/%s/%s", strlen(target->alloc_id), target->alloc_id, principal->secret);
 }
 
-void nomad_authorize(struct backend *backend, const struct principal *principal,
-                     const struct permission *permission, struct operation *operation,
-                     authorized_fn *done, void *ctx) {
-    struct error denied;
-    error_denied(&denied);
-    /* Nomad's policies have no words for another's session. */
-    if (principal->is_management ||
-        (permission->action != ACTION_RUN_SESSION && permission->action != ACTION_READ_LOGS)) {
-        done(ctx, principal->is_management ? NULL : &denied);
-        return;
-    }
+void nomad_probe(struct backend *backend, const struct principal *principal,
+                 const struct permission *permission, struct operation *operation,
+                 authorized_fn *done, void *ctx) {
     struct question *question = NEW(struct question);
     *question = (struct question){nomad_backend_of(backend), .operation = operation, .done = done,
                                   .ctx = ctx};
-    if (permission->action == ACTION_READ_LOGS)
+    error_denied(&question->denial);
+    if (permission->action == ACTION_READ_LOGS) {
         describe_logs(question, principal, permission->target);
-    else
+    } else {
         describe_exec(question, principal, permission->session);
+        error_add_policy_fault(&question->denial, nomad_acl_of(question->nomad, principal));
+    }
     *operation = (struct operation){question_free, question};
     ask(question);
 }

@@ -156,14 +156,15 @@ void shim_link_open(struct nomad_backend *nomad, const struct session_info *info
 void nomad_reach_shim(struct backend *backend, const struct session_info *info,
                       const struct principal *caller, bool is_owner) {
     struct shim_link *link = link_of(nomad_backend_of(backend), info);
+    const char *own = link->nomad->servers->token;
     if (is_owner) {
         free(link->owners_token);
-        link->owners_token = xstrdup(caller->secret);
+        link->owners_token = xstrdup(nomad_token_for(link->nomad, info, caller));
     }
     if (!caller && link->yamux)
         go_down(link);
     else if (caller && !link->yamux && !link->token)
-        attempt_with(link, caller->secret);
+        attempt_with(link, is_owner ? link->owners_token : own ?: caller->secret);
 }
 
 void nomad_recover(struct backend *backend, const struct session_info *stored) {

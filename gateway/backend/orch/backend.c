@@ -1,10 +1,11 @@
 #include "gateway/backend/orch/backend.h"
 
 #include "base/clock.h"
+#include "base/log.h"
 #include "base/text.h"
+#include "gateway/access/acl_cache.h"
 #include "gateway/access/origin.h"
 #include "gateway/access/revoker.h"
-#include "gateway/backend/orch/acl_cache.h"
 #include "gateway/backend/orch/node_sessions.h"
 #include "gateway/dispatch/execute.h"
 #include "gateway/dispatch/lookup.h"
@@ -72,7 +73,44 @@ static void authenticate(struct backend *backend, const struct credentials *cred
 
 static const char *recall(struct backend *backend, const char *secret) {
     const struct token *token = view_token_by_secret(backend->server->view, secret);
-    return token ? token->accessor_id : NULL;
+    return !token ? NULL : *token->person ? token->person : token->accessor_id;
+}
+
+static struct acl *compile(const struct vec *policies) {
+    struct acl *acl = acl_new(false);
+    struct error err;
+    VEC_EACH (const struct policy, policy, policies)
+        if (acl_add_policy(acl, policy, &err) < 0) { /* a newer release may have stored it */
+            log_error("tokens with policy %s have no rights: %s", policy->name, err.message);
+            acl_lack_policy(acl, err.message);
+        }
+    return acl;
+}
+
+/* With NULL, of a caller who has no token. A name with no policy behind it grants nothing. */
+static const struct acl *acl_of_token(struct backend *backend, const struct token *token) {
+    struct acl_cache *cache = orch_backend_of(backend)->acls;
+    struct view *view = backend->server->view;
+    if (token && token->kind == TOKEN_MANAGEMENT)
+        return acl_cache_management(cache);
+    CLEANUP(strings_clear) struct strings names = {0};
+    if (token)
+        token_policy_names(view, token, &names);
+    else
+        strings_add(&names, ANONYMOUS_POLICY);
+    CLEANUP(vec_clear) struct vec policies = {0};
+    AUTO_BUF struct buf key = {0};
+    size_t text_bytes = 0;
+    VEC_EACH (char, name, &names) {
+        const struct policy *policy = view_policy(view, name);
+        if (!policy)
+            continue;
+        vec_push(&policies, (void *)policy);
+        buf_printf(&key, "%s@%jd ", name, (intmax_t)policy->stamp.modify_index);
+        text_bytes += strlen(policy->rules);
+    }
+    return acl_cache_get(cache, buf_text(&key))
+               ?: acl_cache_put(cache, buf_text(&key), compile(&policies), text_bytes);
 }
 
 /* The token and its policies are read through the view, so a blocking query follows them. */
@@ -80,13 +118,13 @@ static int find_rights(struct backend *backend, const struct principal *principa
                        struct rights *rights, struct error *err) {
     struct acl_cache *acls = orch_backend_of(backend)->acls;
     const struct server *server = backend->server;
-    *rights = (struct rights){.acl = acl_cache_management(acls), .is_complete = true};
+    *rights = (struct rights){.acl = acl_cache_management(acls)};
     if (!server->config->acl_enabled || (principal->is_management && !*principal->accessor_id))
         return 0;
     if (*principal->accessor_id &&
         !(rights->token = view_token(server->view, principal->accessor_id)))
         return error_denied(err);
-    rights->acl = acl_cache_rights(acls, rights->token);
+    rights->acl = acl_of_token(backend, rights->token);
     return 0;
 }
 
@@ -101,21 +139,18 @@ static int read_rights(struct backend *backend, const struct principal *principa
 static void authorize(struct backend *backend, const struct principal *principal,
                       const struct permission *permission, struct operation *operation,
                       authorized_fn *done, void *ctx) {
-    const char *namespace =
-        permission->session ? permission->session->namespace : permission->target->namespace;
     struct rights rights;
     struct error err;
-    bool is_allowed = find_rights(backend, principal, &rights, &err) == 0 &&
-                      acl_permits(rights.acl, permission, namespace);
-    error_denied(&err);
+    bool is_allowed =
+        find_rights(backend, principal, &rights, &err) == 0 &&
+        permission_check(backend->server, principal, rights.acl, permission, &err) == 0;
     done(ctx, is_allowed ? NULL : &err);
 }
 
-/* A prefix or a job is only looked up for a caller who has the right in the request's namespace.
- */
-static bool refuses_listing(struct call *call, allocation_ids_fn *done, void *ctx) {
+static bool refuses_listing(struct call *call, const char *job_id, allocation_ids_fn *done,
+                            void *ctx) {
     struct error err;
-    if (lookup_allows(call, call->namespace))
+    if (lookup_sees(call, call->namespace, job_id))
         return false;
     error_denied(&err);
     done(ctx, NULL, &err);
@@ -124,13 +159,13 @@ static bool refuses_listing(struct call *call, allocation_ids_fn *done, void *ct
 
 static void list_by_prefix(struct call *call, const char *prefix, allocation_ids_fn *done,
                            void *ctx) {
-    if (refuses_listing(call, done, ctx))
+    if (refuses_listing(call, ANY_JOB, done, ctx))
         return;
     AUTO_FREE char *keys = xasprintf("alloc/%s", prefix);
     CLEANUP(strings_clear) struct strings ids = {0};
     VIEW_EACH (struct alloc, alloc, call->server->view, keys) {
-        if (text_equal(call->namespace, "*") ? lookup_allows(call, alloc->namespace)
-                                             : text_equal(call->namespace, alloc->namespace))
+        if ((text_equal(call->namespace, "*") || text_equal(call->namespace, alloc->namespace)) &&
+            lookup_sees(call, alloc->namespace, alloc->job_id))
             strings_add(&ids, alloc->id);
         if (ids.count == 2)
             break;
@@ -147,7 +182,7 @@ static void list_of_job(struct call *call, const char *job_id, const char *group
                         const char *task, allocation_ids_fn *done, void *ctx) {
     struct view *view = call->server->view;
     struct error err;
-    if (refuses_listing(call, done, ctx))
+    if (refuses_listing(call, job_id, done, ctx))
         return;
     if (!view_job(view, call->namespace, job_id)) {
         error_set(&err, ERR_NOT_FOUND, "there is no job \"%s\" in namespace \"%s\"", job_id,
@@ -183,11 +218,14 @@ static void get_allocation(struct call *call, const char *id, allocation_fn *don
                                     .actions = json_array()};
     if (group)
         actions_list(group, allocation.actions);
-    for (size_t i = 0; group && i < group->tasks.count; i++)
-        strings_add(&allocation.tasks, ((const struct task *)group->tasks.items[i])->name);
+    for (size_t i = 0; group && i < group->tasks.count; i++) {
+        const struct task *task = group->tasks.items[i];
+        strings_add(&allocation.tasks, task->name);
+        if (text_equal(task->driver, "exec"))
+            strings_add(&allocation.isolated_tasks, task->name);
+    }
     done(ctx, &allocation, NULL);
-    strings_clear(&allocation.tasks);
-    json_decref(allocation.actions);
+    allocation_clear(&allocation);
 }
 
 static struct frame_stream *open_logs(struct call *call, const struct log_query *query,
@@ -258,7 +296,7 @@ struct backend *orch_backend_new(struct server *server) {
     };
     struct orch_backend *orch = NEW(struct orch_backend);
     orch->backend = (struct backend){&ops, server, .region = server->config->region};
-    orch->acls = acl_cache_new(server->view);
+    orch->acls = acl_cache_new();
     orch->tokens = view_watch(server->view, &token_table, on_token_changed, &orch->backend);
     orch->policies = view_watch(server->view, &policy_table, on_policy_changed, &orch->backend);
     orch->roles = view_watch(server->view, &acl_role_table, on_policy_changed, &orch->backend);

@@ -1,6 +1,5 @@
 gateway_sources += files(
   'acl.c',
-  'acl_cache.c',
   'acl_roles.c',
   'alloc.c',
   'auth_methods.c',

@@ -61,7 +61,8 @@ int node_sessions_prepare(struct call *call, const struct session_start *start, 
                          "the connection was lost, and the command may have started");
     /* Only the node knows if the driver isolates. It refuses a start that needs this right and
      * lacks it. */
-    info->reaches_host = call_allows(call, CAP_ALLOC_NODE_EXEC, info->namespace);
+    info->reaches_host =
+        acl_allows_in_job(call->rights.acl, CAP_ALLOC_NODE_EXEC, info->namespace, info->job_id);
     return 0;
 }
 

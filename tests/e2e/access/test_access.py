@@ -252,6 +252,7 @@ def expectations(world):
         "AccessRequest.Get": row(HIDDEN, {"AccessRequestID": new_id()}, to_management=404),
         "AccessRequest.Create": row(DENIED, of_job, to_management=403),
         "AccessRequest.List": row(FILTERED),
+        "Access.Self": row(OPEN),
         "Agent.Health": row(OPEN),
         "Agent.Metrics": row(OPEN),
         "Alloc.GetAlloc": row(BY_NAMESPACE, alloc),
