@@ -11,6 +11,7 @@
 #include "gateway/audit/recording/recorder.h"
 #include "gateway/backend/nomad/backend.h"
 #include "gateway/backend/orch/backend.h"
+#include "gateway/backend/orch/login/login.h"
 #include "gateway/cluster/members.h"
 #include "gateway/cluster/node_links.h"
 #include "gateway/cluster/store_partition.h"
@@ -154,6 +155,7 @@ struct server *server_start(const struct server_config *config,
     *running = (struct running_server){{config, .id = id_new()}, .ready = ready, .ctx = ctx};
     running->server.metrics = metrics_new();
     running->server.accounts = accounts_new(&config->connection_limits);
+    running->server.logins = logins_new();
     server_list_endpoints(&running->server.endpoints);
     defer(&running->step, on_start, running);
     return &running->server;
@@ -209,6 +211,7 @@ void server_stop(struct server *server, callback_fn *done, void *ctx) {
     announcer_stop(running->announcer);
     audit_close(TAKE(server->audit));
     disk_space_stop(TAKE(server->disk_space));
+    logins_free(server->logins);
     accounts_free(server->accounts);
     if (server->recordings)
         recordings_close(server->recordings, close_view, running);

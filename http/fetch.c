@@ -172,8 +172,8 @@ static int set_watch(CURL *easy, curl_socket_t fd, int wanted, void *ctx, void *
         if (!watch_start(&socket->watch, fd, on_ready, socket))
             return -1;
     }
-    watch_set(&socket->watch,
-              (wanted & CURL_POLL_IN ? WATCH_READ : 0) | (wanted & CURL_POLL_OUT ? WATCH_WRITE : 0));
+    watch_set(&socket->watch, (wanted & CURL_POLL_IN ? WATCH_READ : 0) |
+                                  (wanted & CURL_POLL_OUT ? WATCH_WRITE : 0));
     return 0;
 }
 

@@ -34,6 +34,7 @@ static const struct whereabouts {
     {"RoleID", .key = "RoleID"},
     {"BindingRuleID", .key = "BindingRuleID"},
     {"AuthMethod", "BindingRule", "AuthMethod"},
+    {"AuthMethod", .key = "AuthMethodName"},
     {"VolumeID", .key = "VolumeID"},
     {"VolumeID", "Volume", "ID"},
     {"VolumeID", "Volumes", "ID"},
@@ -264,5 +265,9 @@ void object_of_result(json_t *fields, const json_t *result) {
         add(fields, "BindingRuleID", json_text_at(result, "ID"));
     else if (json_object_get(result, "Policies"))
         add(fields, "RoleID", json_text_at(result, "ID"));
+    if (json_object_get(fields, "AuthMethod")) { /* a login, whose caller had no token */
+        add(fields, "Person", json_text_at(result, "Person"));
+        add(fields, "PersonName", json_text_at(result, "PersonName"));
+    }
     add(fields, "VolumeID", json_text_at(json_object_get(result, "Volume"), "ID"));
 }

@@ -22,6 +22,7 @@ struct server {
 
     struct accounts *accounts;
     struct revoker *revoker;
+    struct logins *logins;
 
     struct disk_space *disk_space;
     struct audit *audit;

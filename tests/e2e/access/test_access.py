@@ -12,6 +12,7 @@ from harness import job, task, unique, wait_until
 from harness.callers import HttpCaller, RpcCaller, endpoint_table
 from harness.csi import Storage, capability, pinned
 from harness.native_exec import NativeExec, frame, start_frame
+from harness.oidc import CLI_REDIRECT, Signer
 from harness.sessions import rules
 
 # In the name of everything that belongs to the namespace under test, and so in no answer to others.
@@ -208,6 +209,13 @@ def expectations(world):
             "AuthMethod": auth_method()["Name"], "BindType": "policy", "BindName": MARK})
         return {"BindingRuleID": made["ID"], "BindingRule": made}
 
+    signer = world.stack.enter_context(Signer())
+    client = {"OIDCClientID": "orch", "AllowedRedirectURIs": [CLI_REDIRECT]}
+    world.api.put("/v1/acl/auth-method", signer.method("by-oidc", "discovery", client, Type="OIDC"))
+    world.api.put("/v1/acl/auth-method", signer.method("by-jwt"))
+    world.api.put("/v1/acl/binding-rule", {
+        "AuthMethod": "by-jwt", "BindType": "policy", "BindName": cluster.policy(READS_CLUSTER)})
+
     def snapshot():
         wanted = {"Name": unique("snapshot"), "SourceVolumeID": csi_volume["VolumeID"]}
         return {"Snapshots": [wanted]}
@@ -235,8 +243,9 @@ def expectations(world):
         "ACL.ListPolicies": row(FILTERED),
         "ACL.ListRoles": row(FILTERED),
         "ACL.ListTokens": row(DENIED),
-        "ACL.Login": row(SPENT),
-        "ACL.OIDCAuthURL": row(SPENT),
+        "ACL.Login": row(OPEN, {"AuthMethodName": "by-jwt", "LoginToken": signer.sign()}),
+        "ACL.OIDCAuthURL": row(
+            OPEN, {"AuthMethodName": "by-oidc", "RedirectURI": CLI_REDIRECT, "ClientNonce": "n"}),
         "ACL.OIDCCompleteAuth": row(SPENT),
         "ACL.ResolveToken": row(ANY_TOKEN),
         "ACL.UpsertAuthMethod": row(DENIED, auth_method),

@@ -1,9 +1,9 @@
 #include "gateway/backend/orch/backend.h"
+#include "gateway/backend/orch/login/login.h"
+#include "gateway/backend/orch/login/request.h"
 
-/* Each endpoint takes some of these. */
-struct login_request {
-    char *method_name, *redirect_uri, *client_nonce, *state, *code, *issuer, *jwt;
-};
+/* A login may wait for the provider several times. */
+#define LOGIN_TIMEOUT_MS 65000
 
 #define TEXT(member, key) FIELD(login_request, member, key, FIELD_STRING)
 
@@ -30,11 +30,6 @@ static const struct field jwt_fields[] = {
 };
 static const struct record_type jwt_type = RECORD_TYPE(login_request, jwt_fields);
 
-static void run(struct call *call) {
-    const struct login_request *request = call->request;
-    call_refuse(call, ERR_INVALID, "auth-method \"%s\" not found", request->method_name);
-}
-
 const struct endpoint login_endpoints[] = {
     {
         .method = "ACL.OIDCAuthURL",
@@ -42,7 +37,9 @@ const struct endpoint login_endpoints[] = {
         .routes = {"PUT /v1/acl/oidc/auth-url"},
         .access = ACCESS_ANYONE,
         .acls_only = true,
-        .run = run,
+        .is_exact = true,
+        .timeout_ms = LOGIN_TIMEOUT_MS,
+        .run = login_begin_oidc,
     },
     {
         .method = "ACL.OIDCCompleteAuth",
@@ -52,7 +49,9 @@ const struct endpoint login_endpoints[] = {
         .prefers_rpc = true, /* a gateway notes whose token it is */
         .access = ACCESS_ANYONE,
         .acls_only = true,
-        .run = run,
+        .is_exact = true,
+        .timeout_ms = LOGIN_TIMEOUT_MS,
+        .run = login_complete_oidc,
     },
     {
         .method = "ACL.Login",
@@ -62,7 +61,9 @@ const struct endpoint login_endpoints[] = {
         .prefers_rpc = true, /* a gateway notes whose token it is */
         .access = ACCESS_ANYONE,
         .acls_only = true,
-        .run = run,
+        .is_exact = true,
+        .timeout_ms = LOGIN_TIMEOUT_MS,
+        .run = login_with_jwt,
     },
     {0},
 };
