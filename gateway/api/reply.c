@@ -9,7 +9,7 @@
 
 #define JSON_TYPE "application/json"
 /* For a route that anyone may call. */
-#define MAX_OPEN_BODY_BYTES (4 * KIB)
+#define MAX_OPEN_BODY_BYTES (32 * KIB) /* a JWT may list many groups */
 #define MAX_NAMED_SERVERS 16
 
 struct reply {

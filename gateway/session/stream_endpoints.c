@@ -65,7 +65,7 @@ static struct session_info *describe_request(const struct call *call,
     info->tty = spec->tty;
     /* Whether it keeps its terminal is for session_fit_to_rights to say. */
     info->is_plain =
-        spec->kind == EXEC_COMMAND && !spec->env.count && !*spec->workdir && !*spec->user;
+        spec->kind == EXEC_COMMAND && !*request->action && !spec->env.count && !*spec->workdir && !*spec->user;
     text_replace(&info->user, spec->user);
     text_replace(&info->term, spec->term);
     info->rows = spec->rows ? spec->rows : DEFAULT_ROWS;

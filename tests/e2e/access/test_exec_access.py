@@ -61,7 +61,7 @@ def test_a_caller_without_both_capabilities_runs_nothing(cluster, alloc, tmp_pat
     assert (result.returncode, exit_code) == (255, None)
     if who in INSIDERS:
         assert "Permission denied" in result.stderr
-        assert reason == "Permission denied"
+        assert reason.startswith("Permission denied: ") and "needs alloc-" in reason
     assert not (tmp_path / "ran").exists()
 
 

@@ -112,19 +112,17 @@ def test_allow_exec_runs_just_its_commands_in_both_dialects(cluster, alloc):
         assert caller.wait() is None
 
 
-def test_allow_exec_gives_no_terminal_variables_or_directory_and_obeys_other_rules(
+def test_allow_exec_gives_no_variables_or_directory_and_obeys_other_rules(
         cluster, alloc, tmp_path):
     argv = ["touch", str(tmp_path / "ran")]
     token = allow_exec(cluster, argv)
     for secret, flags in [
-        (token, ["-t"]), (token, ["-env", "PATH=/bin"]), (token, ["-workdir", "/"]),
+        (token, ["-env", "PATH=/bin"]), (token, ["-workdir", "/"]),
         (allow_exec(cluster, argv, capabilities=[]), []),
         (allow_exec(cluster, argv, capabilities=["alloc-node-exec", "deny"]), []),
     ]:
         result = cluster.orch.run(*command(alloc, *argv, flags=flags), token=secret)
         assert result.returncode == 255 and "Permission denied" in result.stderr, flags
-    with JsonExec(cluster.api.with_token(token), alloc["ID"], argv, tty="true") as caller:
-        assert caller.wait() is None
     assert not (tmp_path / "ran").exists()
     cluster.orch.output(*command(alloc, *argv), token=token)
     assert (tmp_path / "ran").exists()

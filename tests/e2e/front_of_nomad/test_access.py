@@ -24,7 +24,6 @@ from .users import CAT, EXEC_RIGHTS, audit_of, cut_rights, new_user, orch_as, se
 
 pytestmark = pytest.mark.each_nomad
 
-RECHECK_SECONDS = 10
 BUSYBOX = "/bin/busybox"
 LOG_RIGHTS = ("read-job", "read-logs")
 
@@ -72,15 +71,15 @@ def test_denial_by_nomad_is_audited_as_a_refusal(front, gateway, alloc, capabili
 
 
 def test_losing_access_ends_only_those_sessions(front, gateway, alloc):
-    """All at once, as each takes 10 s."""
-    spared, deleted, demoted, confined = (new_user(front) for _ in range(4))
+    """All at once, as the blocking query takes 10 s."""
+    spared, deleted, confined = (new_user(front) for _ in range(3))
+    demoted = new_user(front, is_probed=True)
     guest = front.nomad.create_token(Type="management")
     reader, demoted_reader = (new_user(front, LOG_RIGHTS) for _ in range(2))
     talker = front.nomad.run_job(job(task(command=("sh", "-c", "echo up; exec sleep 3600"))))
 
-    def probes_of_spared():
-        pattern = f"orch-checks-access.*{spared['AccessorID']}"
-        return len(re.findall(pattern, front.nomad.node.log()))
+    def was_probed(user):
+        return bool(re.search(f"orch-checks-access.*{user['AccessorID']}", front.nomad.node.log()))
 
     with concurrent.futures.ThreadPoolExecutor() as pool, contextlib.ExitStack() as stack:
         terminal = stack.enter_context(orch_as(gateway, spared).terminal(*script(alloc, CAT)))
@@ -91,7 +90,6 @@ def test_losing_access_ends_only_those_sessions(front, gateway, alloc):
         for _ in range(3):
             read_pids(stack.enter_context(
                 orch_as(gateway, spared).spawn(*script(alloc, CAT))).stdout)
-        earlier_probes = probes_of_spared()
         query = pool.submit(gateway.api.with_token(reader["SecretID"]).request, "GET",
                             f"/v1/job/{alloc['JobID']}", index=2**40)
         follow = "alloc", "logs", "-f", talker["ID"]
@@ -114,7 +112,7 @@ def test_losing_access_ends_only_those_sessions(front, gateway, alloc):
         for process in logs:
             assert process.wait(TIMEOUT) != 0 and b"cut short" in process.stderr.read()
         assert query.result().status == 403
-        assert probes_of_spared() - earlier_probes in (1, 2)  # a round, not one for each session
+        assert (was_probed(spared), was_probed(demoted)) == (False, True)
         terminal.type("\x04")
         assert terminal.wait() == 0
     assert "deleted" in audit_of(gateway, deleted, "end")[-1]["Cause"]
@@ -167,13 +165,13 @@ def test_certificate_alone_manages_nothing(gateway, alloc, owner):
         assert nobody.request("DELETE", f"/v1/session/{session}").status in (403, 404)
 
 
-def test_attaching_by_prefix_is_judged_by_nomad(front, gateway, alloc, owner):
+def test_attaching_by_prefix_is_judged(front, gateway, alloc, owner):
     with orch_as(gateway, owner).terminal(*script(alloc, CAT)) as terminal:
         terminal.expect(r"\d+\r\n")
         session = session_of(gateway, owner)["ID"]
         cut_rights(front, owner, "read-job")
         with attach(gateway.api.with_token(owner["SecretID"]), SessionID=session[:8]) as caller:
-            assert (caller.wait(), caller.error) == (None, (403, "Permission denied"))
+            assert (caller.wait(), caller.error[0]) == (None, 403)
 
 
 def test_expiry_holds_while_nomad_is_silent(front, gateway, alloc, nomad_version):
@@ -215,9 +213,10 @@ def test_isolated_task_takes_only_alloc_exec_and_no_other_node(front, gateway):
         caller.close_stdin()
         return caller
 
-    with start(new_user(front, ("read-job",)), sound) as caller:
-        assert (caller.wait(), caller.error) == (None, (403, "Permission denied"))
-    user = new_user(front, ("read-job", "alloc-exec"))
+    with start(new_user(front, ("read-job",), is_probed=True), sound) as caller:
+        assert (caller.wait(), caller.error[0]) == (None, 403)
+        assert "none of orch's own rights" in caller.error[1]
+    user = new_user(front, ("read-job", "alloc-exec"), is_probed=True)
     with nodes[0].frozen(), start(user, hung) as refused, start(user, sound) as served:
         assert (refused.wait(), refused.error[0]) == (None, 503)
         assert (served.wait(), served.error) == (0, None)
@@ -272,8 +271,9 @@ def far(front):
 
 @pytest.mark.full
 @pytest.mark.parametrize("fault", ["silence", "reset"])
-def test_what_nomad_does_not_judge_is_refused(front, far, owner, tmp_path, fault):
+def test_what_nomad_does_not_judge_is_refused(front, far, tmp_path, fault):
     """Nomad's server names the token, and the probe then waits for the frozen node."""
+    owner = new_user(front, is_probed=True)
     with Relay(front.nomad.server.rpc.number) as link, \
             front.new_front(REGION, servers=[types.SimpleNamespace(rpc=link)]) as own:
         api, secret = own.api.with_token(owner["SecretID"]), str(uuid.uuid4())
@@ -328,7 +328,7 @@ def test_unjudged_session_goes_on_for_a_while_and_then_waits(nomad, new_cluster)
         began = time.monotonic()
         with second.frozen():
             wait_until(lambda: not echoes(), "the session to be held")
-            assert time.monotonic() - began > RECHECK_SECONDS + patience
+            assert time.monotonic() - began > patience
             assert own.server.api.request("GET", "/v1/agent/health").status == 503
         assert read_line(process.stdout) == "line"
         assert echoes()

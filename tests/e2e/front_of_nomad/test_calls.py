@@ -161,9 +161,11 @@ def test_denial_by_nomad_reaches_both_dialects(front, gateway, alloc, capabiliti
     api = gateway.api.with_token(front.nomad.token(*capabilities) if capabilities else "")
     with NativeExec(api) as native:
         native.send(start_frame(alloc, "true"))
-        assert (native.wait(), native.error) == (None, (403, "Permission denied"))
+        assert (native.wait(), native.error[0]) == (None, 403)
+    assert native.error[1].startswith("Permission denied")
+    assert ("needs alloc-" in native.error[1]) == bool(capabilities)
     with JsonExec(api, alloc["ID"], ["true"]) as caller:
-        assert (caller.wait(), caller.close_reason) == (None, "Permission denied")
+        assert caller.wait() is None and native.error[1].startswith(caller.close_reason)
 
 
 def test_abandoned_calls_leave_the_link_to_nomad_up(gateway, alloc):

@@ -7,16 +7,19 @@ from harness import ORCH, Cli, unique, wait_until
 from harness.sessions import rules
 
 EXEC_RIGHTS = ("read-job", "alloc-exec", "alloc-node-exec")
+TOO_DEEP = 'namespace "other" {\npolicy = "read"\n' + "note {\n" * 40 + "}\n" * 41
 CAT = "echo $$; exec cat"
 
 
-def new_user(front, capabilities=EXEC_RIGHTS):
-    """A token of Nomad's, with a policy of its own."""
-    return front.nomad.create_token(front.nomad.policy(rules(*capabilities)), Name=unique("user"))
+def new_user(front, capabilities=EXEC_RIGHTS, is_probed=False):
+    """A token of Nomad's, with a policy of its own; to be probed, also one that orch cannot read."""
+    policies = [rules(*capabilities), *[TOO_DEEP] * is_probed]
+    return front.nomad.create_token(*map(front.nomad.policy, policies), Name=unique("user"))
 
 
 def cut_rights(front, user, *left):
-    (name,) = user["Policies"]
+    name = next(name for name in user["Policies"]
+                if front.nomad.api.get(f"/v1/acl/policy/{name}")["Rules"] != TOO_DEEP)
     front.nomad.api.put(f"/v1/acl/policy/{name}", {"Name": name, "Rules": rules(*left)})
 
 
