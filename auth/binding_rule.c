@@ -61,10 +61,10 @@ int binding_rule_admit(struct binding_rule *rule, const struct binding_rule *old
         return error_set(err, ERR_INVALID, "description longer than %d", MAX_ACL_DESCRIPTION_BYTES);
     if (check_target(rule, err) < 0)
         return -1;
-    CLEANUP(filter_freep) struct filter *filter = NULL;
-    if (*rule->selector && !(filter = filter_parse(rule->selector, err)))
-        return error_wrap(err, "selector is invalid");
-    return 0;
+    if (!*rule->selector)
+        return 0;
+    CLEANUP(filter_freep) struct filter *filter = filter_parse(rule->selector, err);
+    return filter ? 0 : error_wrap(err, "selector is invalid");
 }
 
 /* A selector that cannot be applied to these claims does not match. */
