@@ -7,6 +7,7 @@ import uuid
 import pytest
 
 from harness import Cluster, job, wait_until
+from harness.oidc import Signer
 from harness.rpc import RpcError, RpcLink
 
 READ = 'namespace "default" { policy = "read" }'
@@ -103,6 +104,19 @@ def test_a_copy_holds_the_policies_of_its_roles(regions):
     assert status(west, token, "/v1/jobs") == 403
     east.api.delete(f"/v1/acl/role/{role['ID']}")
     wait_until(lambda: status(west, token, "/v1/nodes") == 403, "the role's deletion")
+
+
+def test_a_copied_person_is_not_the_person_of_a_local_method(regions):
+    east, west = regions
+    with Signer() as signer:
+        method = signer.method("ci", TokenLocality="global")
+        assert "use -region east" in west.api.request("PUT", "/v1/acl/auth-method", method).text
+        east.api.put("/v1/acl/auth-method", method)
+        east.api.put("/v1/acl/binding-rule",
+                     {"AuthMethod": "ci", "BindType": "policy", "BindName": east.policy(READ)})
+        token = arrive(west, signer.log_in(east.api, "ci", sub="repo:web"))
+    copy = west.api.get(f"/v1/acl/token/{token['AccessorID']}")
+    assert (token["Person"], copy["Person"]) == ("ci:repo:web", "ci@east:repo:web")
 
 
 def test_only_the_authoritative_region_writes_global_tokens(regions):

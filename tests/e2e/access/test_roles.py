@@ -9,6 +9,7 @@ import pytest
 
 from harness import unique, wait_until
 from harness.audit import result_of
+from harness.oidc import Signer
 from harness.sessions import EXEC, open_session, rules
 
 READ = 'namespace "default" { policy = "read" }'
@@ -127,6 +128,29 @@ def test_a_change_of_a_role_ends_sessions(cluster, alloc, method):
         changed_at = time.monotonic()
         assert "access was lost" in session.last_words()
         assert time.monotonic() - changed_at < 2
+
+
+def test_only_a_login_makes_a_person_and_only_such_a_token_deletes_itself(cluster):
+    api, name, role = cluster.api, unique("ci"), new_role(cluster, cluster.policy(READ))
+    with Signer() as signer:
+        api.put("/v1/acl/auth-method", signer.method(name))
+        api.put("/v1/acl/binding-rule",
+                {"AuthMethod": name, "BindType": "role", "BindName": role["Name"]})
+        ada, twin = (signer.log_in(api.with_token(""), name, sub="ada") for _ in range(2))
+    api.delete(f"/v1/acl/auth-method/{name}")
+    assert is_stored(cluster, ada["AccessorID"], '"roles:')
+    forged = {"Person": f"{name}:eve", "PersonName": "eve"}
+    changed = api.put(f"/v1/acl/token/{ada['AccessorID']}", {**ada, **forged})
+    assert (changed["Person"], changed["PersonName"]) == (f"{name}:ada", "ada")
+    plain = cluster.create_token(Roles=[role], **forged)
+    assert (plain["Person"], plain["PersonName"]) == ("", "")
+
+    def delete(caller, target):
+        path = f"/v1/acl/token/{target['AccessorID']}"
+        return api.with_token(caller["SecretID"]).request("DELETE", path).status
+
+    assert [delete(plain, plain), delete(ada, twin), delete(ada, ada)] == [403, 403, 200]
+    assert [status(cluster, token, "/v1/jobs") for token in (ada, twin)] == [403, 200]
 
 
 def test_faulty_records_are_refused_with_their_fault(cluster):
