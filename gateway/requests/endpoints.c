@@ -4,12 +4,15 @@
 #include "base/clock.h"
 #include "base/id.h"
 #include "base/text.h"
+#include "gateway/cluster/members.h"
 #include "gateway/requests/rights.h"
 #include "model/check.h"
 
 #define MAX_PENDING_OF_PERSON 16
 #define MAX_STORED_OF_PERSON 256
 #define MAX_STORED 20000
+/* An older server could take over a session, and would not end it with its grant. */
+#define REQUESTS_SERVER_PROTOCOL 5
 #define MIN_DURATION_NS SECOND_NS
 /* Each new request writes one of 256 markers, by a hash of its person. So a person's requests are
  * stored one at a time, and the limits hold also for those that arrive together. */
@@ -228,7 +231,7 @@ static int check_question(const struct call *call, struct error *err) {
 
 static json_t *ask(struct call *call, struct txn *txn, struct error *err) {
     const struct principal *principal = call->principal;
-    if (check_question(call, err) < 0 || make_room(call, txn, err) < 0)
+    if (check_question(call, err) < 0 || members_check_protocol(call->server->view, REQUESTS_SERVER_PROTOCOL, "access requests", err) < 0 || make_room(call, txn, err) < 0)
         return NULL;
     AUTO_FREE char *id = id_new();
     AUTO_FREE char *hash = secret_hash(principal->person);

@@ -23,7 +23,10 @@ from .test_audited_calls import broken_log
 
 HOUR = 3600 * 10**9
 ASK, APPROVE, NODE_EXEC = "access-request", "access-approve", "alloc-node-exec"
-ONLY_STANDALONE = pytest.mark.parametrize("started_team", ["standalone"], indirect=True)
+MODES = "standalone", "in_front_of_nomad"
+# With neither mark, a test meets Nomad only in the full run.
+ALWAYS_IN_BOTH = pytest.mark.parametrize("started_team", MODES, indirect=True)
+ONLY_STANDALONE = pytest.mark.parametrize("started_team", MODES[:1], indirect=True)
 
 
 @pytest.fixture(scope="module")
@@ -32,7 +35,7 @@ def room():
         yield started
 
 
-@pytest.fixture(scope="module", params=["standalone", "in_front_of_nomad"])
+@pytest.fixture(scope="module", params=[MODES[0], pytest.param(MODES[1], marks=pytest.mark.full)])
 def started_team(request, room, tmp_path_factory):
     settings, methods = f'access_requests {{ webhook_url = "{room.url}" }}', new_methods()
     with contextlib.ExitStack() as stack:
@@ -95,6 +98,7 @@ def can_exec(person, alloc):
     return result.returncode == 7
 
 
+@ALWAYS_IN_BOTH
 def test_a_grant_is_for_its_person_and_job_until_it_is_revoked(team, allocs):
     cluster, (web, other) = team.cluster, allocs
     asker, colleague = team.person(ASK, NODE_EXEC), team.person(ASK, NODE_EXEC)
@@ -108,7 +112,7 @@ def test_a_grant_is_for_its_person_and_job_until_it_is_revoked(team, allocs):
     assert f"approved by {approver.name}: {asker.name} may exec" in said
     assert can_exec(team.person(ASK, NODE_EXEC, name=asker.name), web)
     assert not can_exec(asker, other) and not can_exec(colleague, web)
-    assert not can_exec(approver, web)
+    assert not can_exec(team.person(NODE_EXEC, name=asker.name), web)
     refused = team.person(ASK, name=asker.name).orch.run(*command(web, "true"))
     assert refused.returncode == 255 and NODE_EXEC in refused.stderr
 
@@ -182,6 +186,7 @@ def test_asking_takes_a_person_the_right_a_reason_and_a_fitting_duration(team):
     assert request["May"] == {"Approve": False, "Deny": False, "Revoke": True}
 
 
+@ALWAYS_IN_BOTH
 def test_nobody_answers_their_own_request(team):
     cluster, asker = team.cluster, team.person(ASK, APPROVE)
     request = asker.ask()
