@@ -231,7 +231,10 @@ static int check_question(const struct call *call, struct error *err) {
 
 static json_t *ask(struct call *call, struct txn *txn, struct error *err) {
     const struct principal *principal = call->principal;
-    if (check_question(call, err) < 0 || members_check_protocol(call->server->view, REQUESTS_SERVER_PROTOCOL, "access requests", err) < 0 || make_room(call, txn, err) < 0)
+    if (check_question(call, err) < 0 ||
+        members_check_protocol(call->server->view, REQUESTS_SERVER_PROTOCOL, "access requests",
+                               err) < 0 ||
+        make_room(call, txn, err) < 0)
         return NULL;
     AUTO_FREE char *id = id_new();
     AUTO_FREE char *hash = secret_hash(principal->person);

@@ -10,5 +10,5 @@ struct webhook *webhook_new(const char *url);
 void webhook_free(struct webhook *webhook);
 /* A message that cannot be delivered, or for which its account has no room in the queue, is
  * dropped. The log then names it by its label. */
-void webhook_post(struct webhook *webhook, const json_t *message, const char *label,
+void webhook_post(struct webhook *webhook, const json_t *json, const char *label,
                   const char *account);

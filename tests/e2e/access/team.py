@@ -99,14 +99,16 @@ class Team(contextlib.AbstractContextManager):
             }}
         """)
 
-    def person(self, *rights, name=None, method=0, is_admin=False, claims=None, **scope):
+    def person(self, *rights, name=None, method=0, is_admin=False, claims=None, api=None,
+               **scope):
         """Signs a new person in, or with `name` one who may have a token already."""
         name = name or f"{unique('user')}@example.com"
         claims = {"sub": f"id-{name}", "email": name, "email_verified": True,
                   "policy": self.policy(*rights, **scope), "groups": ["admins"] * is_admin,
                   **(claims or {})}
-        token = self._signer.log_in(self.cluster.server.api, self.methods[method], **claims)
-        return Person(name, token, self.cluster.api.with_token(token["SecretID"]))
+        api = api or self.cluster.api
+        token = self._signer.log_in(api.with_token(""), self.methods[method], **claims)
+        return Person(name, token, api.with_token(token["SecretID"]))
 
 
 class ChatRoom(contextlib.AbstractContextManager):

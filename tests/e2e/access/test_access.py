@@ -15,13 +15,15 @@ from harness.native_exec import NativeExec, frame, start_frame
 from harness.oidc import CLI_REDIRECT, Signer
 from harness.sessions import rules
 
+from .team import Team
+
 # In the name of everything that belongs to the namespace under test, and so in no answer to others.
 MARK = "private"
 EVERYTHING = (
     "list-jobs", "read-job", "submit-job", "read-logs", "read-fs", "alloc-exec", "alloc-node-exec",
     "alloc-exec-as", "alloc-port-forward", "alloc-lifecycle", "session-read", "session-join",
     "session-kill", "csi-list-volume", "csi-read-volume", "csi-mount-volume", "csi-write-volume",
-    "csi-register-plugin", "host-volume-write")
+    "csi-register-plugin", "host-volume-write", "access-request", "access-approve")
 READS_CLUSTER = 'node { policy = "read" }\nplugin { policy = "read" }\n'
 
 # The statuses for rows that go by the token, whatever the certificate. The columns are:
@@ -216,6 +218,11 @@ def expectations(world):
     world.api.put("/v1/acl/binding-rule", {
         "AuthMethod": "by-jwt", "BindType": "policy", "BindName": cluster.policy(READS_CLUSTER)})
 
+    asker = world.stack.enter_context(Team(cluster)).person("access-request", namespace=MARK)
+
+    def access_request():
+        return {"AccessRequestID": asker.ask(world.job["ID"], MARK)["ID"]}
+
     def snapshot():
         wanted = {"Name": unique("snapshot"), "SourceVolumeID": csi_volume["VolumeID"]}
         return {"Snapshots": [wanted]}
@@ -255,11 +262,11 @@ def expectations(world):
         "ACL.UpsertToken": row(
             DENIED, {**accessor, "Token": {**accessor, "Type": "client", "Policies": [MARK]}}),
         "ACL.WatchGlobalTokens": row(ANY_SERVER),
-        **{f"AccessRequest.{name}": row(
-            HIDDEN_FROM_TOKENS, {"AccessRequestID": new_id()}, to_management=404)
+        **{f"AccessRequest.{name}": row(HIDDEN_FROM_TOKENS, access_request)
            for name in ("Approve", "Deny", "Revoke")},
-        "AccessRequest.Get": row(HIDDEN, {"AccessRequestID": new_id()}, to_management=404),
-        "AccessRequest.Create": row(DENIED, of_job, to_management=403),
+        "AccessRequest.Get": row(HIDDEN, access_request),
+        "AccessRequest.Create": row(
+            DENIED, {**of_job, "Duration": "1h", "Reason": MARK}, to_management=403),
         "AccessRequest.List": row(FILTERED),
         "Access.Self": row(OPEN),
         "Agent.Health": row(OPEN),

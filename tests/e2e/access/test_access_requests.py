@@ -11,11 +11,13 @@ import uuid
 import pytest
 
 from conftest import require
-from harness import ORCH, TIMEOUT, Cli, Cluster, Port, find_nomad, job, unique, wait_until
+from harness import ORCH, TIMEOUT, Api, Cli, Cluster, Port, find_nomad, job, unique, wait_until
 from harness.audit import call_lines, result_of
 from harness.execs import command, read_line, wait_for_end
+from harness.nomad_front import REGION
 from harness.programs import NOMAD_VERSIONS
 from harness.sessions import audit_lines, open_session
+from limits.test_exhaustion import filled, small_disk
 
 from .team import (REQUESTS, ChatRoom, Team, new_methods, path_of, take_step, try_step,
                    wait_for_steps)
@@ -35,6 +37,13 @@ def room():
         yield started
 
 
+@pytest.fixture(scope="module")
+def front(shared_fronts):
+    """Older versions cannot name a token after a claim."""
+    require(find_nomad(NOMAD_VERSIONS[-1]), f"Nomad {NOMAD_VERSIONS[-1]}")
+    return shared_fronts(NOMAD_VERSIONS[-1])
+
+
 @pytest.fixture(scope="module", params=[MODES[0], pytest.param(MODES[1], marks=pytest.mark.full)])
 def started_team(request, room, tmp_path_factory):
     settings, methods = f'access_requests {{ webhook_url = "{room.url}" }}', new_methods()
@@ -42,8 +51,7 @@ def started_team(request, room, tmp_path_factory):
         if request.param == "standalone":
             cluster = stack.enter_context(Cluster(acl=True)).start(1, settings)
         else:
-            require(find_nomad(NOMAD_VERSIONS[-1]), f"Nomad {NOMAD_VERSIONS[-1]}")
-            front = request.getfixturevalue("shared_fronts")(NOMAD_VERSIONS[-1])
+            front = request.getfixturevalue("front")
             token_file = tmp_path_factory.mktemp("gateway") / "token"
             token_file.write_text(front.nomad.token("read-job", "alloc-exec", NODE_EXEC))
             link = f'token_file = "{token_file}"\nperson_methods = {json.dumps(methods)}'
@@ -441,3 +449,31 @@ def test_two_servers_decide_once_and_audit_what_a_caller_left_behind(new_cluster
     finally:
         etcd.members[0].thaw()
     wait_for_steps(request, ["asked", "approved"], *servers)
+
+
+@pytest.mark.full
+@pytest.mark.root
+def test_a_grant_is_revoked_on_a_full_disk(new_cluster):
+    cluster = new_cluster(acl=True)
+    disk, settings = small_disk(cluster)
+    with Team(cluster.start(0, settings)) as team:
+        request = take_step(cluster.api, "approve", team.person(ASK).ask())
+    with filled(disk):
+        assert take_step(cluster.api, "revoke", request)["State"] == "revoked"
+        assert cluster.api.get(path_of(request))["State"] == "revoked"
+
+
+@pytest.mark.full
+def test_a_request_belongs_to_the_region_that_judges_its_person(front):
+    class InNomadsRegion(Api):
+        def request(self, *args, **query):
+            return super().request(*args, **query, region=REGION)
+
+    methods = new_methods()
+    link = f"person_methods = {json.dumps(methods)}"
+    with front.new_front("west", link=link) as gateway, Team(gateway, methods) as team:
+        west, east = gateway.api, InNomadsRegion(gateway.api.port, token=gateway.management_token)
+        request = team.person(ASK, api=east).ask()
+        assert request["Region"] == REGION and east.get(REQUESTS)[0]["ID"] == request["ID"]
+        assert west.get(REQUESTS) == [] and try_step(west, "approve", request).status == 404
+        assert take_step(east, "approve", request)["State"] == "approved"
