@@ -166,7 +166,7 @@ static void on_authenticated(void *ctx, const struct principal *principal,
     } else if (err) {
         recheck_within(bearer, RETRY_MS);
     } else {
-        principal_freep(&bearer->principal);
+        CLEANUP(principal_freep) struct principal *earlier = bearer->principal;
         bearer->principal = record_copy(&principal_type, principal);
         set_timer(bearer);
         each_grant(bearer, authorize, NULL);

@@ -62,5 +62,5 @@ def test_the_guide_gives_each_role_what_it_says(team_cluster, tmp_path):
     assert echo(developer, "prod").stdout == "in\n"
     session = find_session(cluster.api, "prod", state="ended")
     assert session["AccessRequestID"] == request
-    wait_until(lambda: "alice@example.com" in auditor.output("session", "list", "-all", "-namespace", "*"))
+    wait_until(lambda: "alice@example.com" in auditor.output("session", "list", "-namespace", "*"))
     assert "in" in auditor.output("session", "play", session["ID"])

@@ -49,7 +49,6 @@ static struct {
     int64_t expires_at_ns;
     struct strings tasks, matches;
     struct acl *no_rights;
-    bool has_complete_rights;
     struct far_end homes[MAX_HOMES];
     size_t home_count;
 } fake;
@@ -120,7 +119,7 @@ static inline void fake_authenticate(struct backend *backend, const struct crede
 
 static inline int fake_read_rights(struct backend *backend, const struct principal *principal,
                                    struct rights *rights, struct error *err) {
-    *rights = (struct rights){.acl = fake.no_rights, .is_complete = fake.has_complete_rights};
+    *rights = (struct rights){.acl = fake.no_rights};
     return 0;
 }
 
@@ -226,6 +225,7 @@ static inline int set_up(void **state) {
     memset(&fake, 0, sizeof(fake));
     fake.backend = (struct backend){&ops, &server, .region = "here"};
     fake.no_rights = acl_new(false);
+    acl_lack_policy(fake.no_rights, ""); /* so that only `authorize` judges */
     strings_add(&fake.tasks, "main");
     tree_put(&server.backends, "here", &fake.backend);
     return 0;

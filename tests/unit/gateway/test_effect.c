@@ -18,7 +18,7 @@ static void test_a_row_is_left_out_only_if_it_is_known_to_be_harmless(void **sta
                                            "CSIVolume.List*",   NULL};
     static const char *const sessions[] = {EXEC_METHOD, ATTACH_METHOD, "Exec.Action",
                                            "Session.Kill", NULL};
-    static const char *const stops[] = {"ACL.DeleteToken", "ACL.DeletePolicy", "Job.Deregister",
+    static const char *const stops[] = {"ACL.Delete*", "AccessRequest.Revoke", "Job.Deregister",
                                         NULL};
     CLEANUP(vec_clear) struct vec rows = {0};
     server_list_endpoints(&rows);
@@ -46,7 +46,7 @@ static void test_a_row_is_audited_as_its_routes_are_when_they_pass(void **state)
         for (size_t i = 0; i < ARRAY_SIZE(row->routes) && row->routes[i]; i++) {
             const char *route = row->routes[i], *path = strchr(route, '/');
             AUTO_FREE char *method = xstrndup(route, strcspn(route, " "));
-            if (!row->on_refused && !text_after(path, "/v1/session") &&
+            if (!row->on_refused && !row->is_served_locally &&
                 effect_of_request(method, path) != effect_of_row(row))
                 fail_msg("%s and %s disagree", route, row->method);
         }

@@ -181,7 +181,8 @@ static void test_a_caller_with_no_token_owns_only_what_they_may_still_run(void *
         record_from(&session_info_type,
                     "{'ID':'" SESSION "', 'Region':'here', 'State':'ended', 'Cause':'private'}");
     put(server.view, &session_table, info);
-    fake.has_complete_rights = true;
+    acl_free(fake.no_rights);
+    fake.no_rights = acl_new(false);
     AUTO_CALLER struct caller_end stranger;
     make_call(&stranger, ATTACH_METHOD,
               "{'SessionID':'" SESSION "', 'Resume':true, 'ResumeSecret':'any sixteen bytes'}");
