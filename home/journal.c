@@ -126,14 +126,17 @@ static const struct frame_stream_events events = {.on_frame = on_frame, .on_end 
 
 static json_t *describe_journal(const struct session *session) {
     const struct journal *journal = &session->journal;
-    uint64_t output_offset = session->output_offset;
+    uint64_t output_offset = session->output_offset, input_offset = session->bytes_in;
     for (const struct queued_frame *each = journal->entries.unacknowledged.first; each;
-         each = each->next)
+         each = each->next) {
         output_offset -= entry_output_units(&each->frame);
+        input_offset -= each->frame.entry_kind == ENTRY_STDIN ? each->frame.data.len : 0;
+    }
     struct error err;
-    return json_pack("{so* sI sI}", "Session",
+    return json_pack("{so* sI sI sI}", "Session",
                      unpack_whole(buf_span(&journal->info), 16 * MAX_COMMAND_BYTES, &err), "Output",
-                     (json_int_t)output_offset, "End", (json_int_t)journal->entries.end);
+                     (json_int_t)output_offset, "Input", (json_int_t)input_offset, "End",
+                     (json_int_t)journal->entries.end);
 }
 
 void sessions_give_journal(struct sessions *sessions, const char *id, const char *home_secret,

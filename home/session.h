@@ -56,8 +56,8 @@ void sessions_attach(struct sessions *sessions, const json_t *request, struct fr
 
 /* Makes the stream, which it takes, the session's journal in place of any earlier one. The stream
  * gets an error, or a started frame and then the entries that are not acknowledged. That frame has
- * "Session", the session_info; "Output", the output's offset before those entries; and "End", the
- * journal's offset after them. */
+ * "Session", the session_info; "Output" and "Input", their offsets before those entries; and "End",
+ * the journal's offset after them. */
 void sessions_give_journal(struct sessions *sessions, const char *id, const char *home_secret,
                            struct frame_stream *stream);
 

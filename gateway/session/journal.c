@@ -173,7 +173,8 @@ static void read_shims_answer(struct managed_session *session, const struct fram
     } else if (frame->type == FRAME_STARTED && session->state != MANAGED_CONNECTED) {
         json_auto_t *fields = frame_fields(frame, &err);
         session->place = (struct journal_place){(uint64_t)MAX(json_int_at(fields, "Output"), 0),
-                                                (uint64_t)MAX(json_int_at(fields, "End"), 0)};
+                                                (uint64_t)MAX(json_int_at(fields, "End"), 0),
+                                                (uint64_t)MAX(json_int_at(fields, "Input"), 0)};
         const struct server *server = session->keeper->server;
         const struct session_info *stored = view_session(server->view, session->info->id);
         session->had_other_keeper |= stored && !text_equal(stored->keeper_id, server->id);

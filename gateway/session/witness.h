@@ -24,6 +24,7 @@ size_t witness_held_bytes(const struct witness *witness);
 struct journal_place {
     uint64_t output_offset; /* at which the first entry that it sends begins */
     uint64_t end;           /* the number of the first entry that it has yet to make */
+    uint64_t input_offset;  /* how much input it had journalled before that first entry */
 };
 
 /* Before `first_entry` is taken, if another keeper has had those before it. */

@@ -59,7 +59,8 @@ static void come(bool resumes, int64_t offset) {
 }
 
 static void join(uint64_t first_entry, uint64_t output_offset, uint64_t end) {
-    witness_join(witness, next_entry = first_entry, (struct journal_place){output_offset, end});
+    witness_join(witness, next_entry = first_entry,
+                 (struct journal_place){output_offset, .end = end});
 }
 
 static int adopt(void **state) {
@@ -265,6 +266,37 @@ static void test_a_direction_that_is_cut_is_not_held_and_holds_up_nothing(void *
     assert_false(witness_is_deceived(witness));
 }
 
+static int adopt_limited(void **state) {
+    witness = witness_new(&(struct session_info){.records_input = true, .record_limit = 99}, record,
+                          NULL);
+    next_entry = 0;
+    return 0;
+}
+
+static void test_a_limited_pipes_input_stays_in_step_after_a_crash(void **state) {
+    witness_join(witness, next_entry = 7, (struct journal_place){0, 8, 50});
+    journal(ENTRY_STDIN, "12");
+    journal(ENTRY_STDIN, "xx"); /* had reached the shim, which takes it only now */
+    come(true, 0);
+    tell_owner(FRAME_ACK, 52);
+    tell_owner(FRAME_ACK, 54);
+    assert_recorded("7i?12");
+    input(49, "012345", true);
+    journal(ENTRY_STDIN, "x");
+    assert_recorded("8i:34 9i:5");
+    assert_int_equal(witness_held_bytes(witness), 0);
+}
+
+static void test_a_shim_cannot_skip_a_limited_pipes_input_by_running_ahead(void **state) {
+    come(false, 0);
+    come(true, 0);
+    tell_owner(FRAME_ACK, 99);
+    journal(ENTRY_STDIN, "ls");
+    input(0, "rm -r", true);
+    report(SESSION_ENDED);
+    assert_recorded("0i:rm 1i: -r 2s:ended");
+}
+
 int main(void) {
 #define STARTED(test) cmocka_unit_test_setup_teardown(test, start, stop)
     const struct CMUnitTest tests[] = {
@@ -283,6 +315,10 @@ int main(void) {
         STARTED(test_a_keeper_that_gets_a_session_back_drops_what_the_other_recorded),
         STARTED(test_detached_output_does_not_wait_and_is_not_recorded_again),
         STARTED(test_a_direction_that_is_cut_is_not_held_and_holds_up_nothing),
+        cmocka_unit_test_setup_teardown(test_a_limited_pipes_input_stays_in_step_after_a_crash,
+                                        adopt_limited, stop),
+        cmocka_unit_test_setup_teardown(
+            test_a_shim_cannot_skip_a_limited_pipes_input_by_running_ahead, adopt_limited, stop),
         STARTED(test_an_export_has_markers_round_what_is_unverified_on_any_page),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
