@@ -296,20 +296,16 @@ def new_backend(request, backend):
 
 
 @pytest.fixture
-def granting(request, cluster, backend, watch_cluster, tmp_path):
-    """Makes a `cluster` that can grant orch's own rights. In Nomad that is a new gateway with a
-    token, and with this text in its `remote_region` block.
-    """
-    with contextlib.ExitStack() as stack:
-        def make(link=""):
-            if not backend.is_nomad:
-                return cluster
-            token_file = tmp_path / "gateway-token"
-            token_file.write_text(cluster.token(*backend.exec_rights))
-            return watch_cluster(stack.enter_context(request.getfixturevalue(
-                "shared_front").new_front(link=f'token_file = "{token_file}"\n{link}')))
+def new_granting_backend(new_backend, cluster, backend, tmp_path):
+    """Like new_backend. A gateway has a token, and this text in its `remote_region` block."""
+    def make(link=""):
+        if not backend.is_nomad:
+            return new_backend()
+        path = tmp_path / "gateway.token"
+        path.write_text(cluster.token(*backend.exec_rights))
+        return new_backend(f'remote_region "{REGION}" {{\n token_file = "{path}"\n{link}\n}}')
 
-        yield make
+    return make
 
 
 @pytest.fixture(params=["orch", "nomad"])

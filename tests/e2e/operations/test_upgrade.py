@@ -5,48 +5,22 @@ The release is built from this repository's history, unless RELEASED_ORCH_BINARY
 
 import concurrent.futures
 import contextlib
-import fcntl
-import functools
 import os
 import random
-import subprocess
-import tempfile
 import threading
 from pathlib import Path
 
 import pytest
 
-from harness import ORCH, ROOT, TIMEOUT, Cli, OrchAgent, group, job, task, unique, wait_until
+from harness import ORCH, TIMEOUT, Cli, OrchAgent, group, job, task, unique, wait_until
 from harness.execs import KIB, command, script
+from harness.release import released_orch
 from harness.sessions import find_session, wait_for_state
 
 pytestmark = pytest.mark.full
 
-RELEASED_COMMIT = "d2ae2f5"
 PIPE_CHUNK_BYTES = 16 * KIB
 PIPE_PAUSE_SECONDS = 0.01  # keeps the stream from taking a whole core
-
-
-def build_release(binary):
-    with tempfile.TemporaryDirectory(dir=binary.parent) as source:
-        archive = subprocess.check_output(["git", "-C", ROOT, "archive", RELEASED_COMMIT])
-        subprocess.run(["tar", "-x"], input=archive, cwd=source, check=True)
-        subprocess.run(["meson", "setup", "build", "-Dbuildtype=debug"], cwd=source, check=True)
-        subprocess.run(["ninja", "-C", "build", "orch"], cwd=source, check=True)
-        Path(source, "build/orch").rename(binary)
-
-
-@functools.cache
-def released_orch():
-    if given := os.environ.get("RELEASED_ORCH_BINARY"):
-        return Path(given).absolute()
-    binary = ROOT / "build/released" / RELEASED_COMMIT / "orch"
-    binary.parent.mkdir(parents=True, exist_ok=True)
-    with binary.with_name("lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)  # another worker may be building it
-        if not binary.exists():
-            build_release(binary)
-    return binary
 
 
 def upgrade(agent):
