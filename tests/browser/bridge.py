@@ -13,6 +13,7 @@ import traceback
 
 import harness
 from harness.nomad_front import NomadFront
+from harness.oidc import Provider, Signer
 from harness.relay import Relay
 
 
@@ -20,6 +21,7 @@ class Bridge:
     """The object with handle 0."""
 
     harness, NomadFront, Relay = harness, NomadFront, Relay
+    Provider, Signer = Provider, Signer
 
     def __init__(self, stack):
         self._stack = stack

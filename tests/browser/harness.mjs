@@ -122,18 +122,28 @@ export async function startCluster(options = {}) {
   return Cluster.of(object);
 }
 
+/** "Provider" or "Signer" of tests/harness/oidc.py, as a function that calls its methods. */
+export async function startIdentitySource(kind) {
+  const source = await python.enter(kind);
+  return (name, args, keywords) => python.call(source, name, args, keywords);
+}
+
 /** Real Nomad with ACLs, its one allocation, and orch before it. Without Nomad, skips the test and
- * returns nothing. */
-export async function startNomadFront(t) {
-  if (!(await python.call(BRIDGE, "harness.find_nomad"))) {
+ * returns nothing. addGateway(link) starts another, with more text for its `remote_region`. */
+export async function startNomadFront(t, version = null) {
+  if (!(await python.call(BRIDGE, "harness.find_nomad", [version]))) {
     return t.skip("needs Nomad, on PATH or in NOMAD_BINARY");
   }
-  const front = await python.enter("NomadFront");
+  const front = await python.enter("NomadFront", [version]);
   const cluster = async (name) => Cluster.of(await python.call(front, name));
   return {
     nomad: await cluster("nomad"),
     gateway: await cluster("gateway"),
     alloc: await python.call(front, "alloc"),
+    async addGateway(link) {
+      const gateway = await python.call(front, "new_front", [], { link });
+      return Cluster.of(await python.call(BRIDGE, "enter", [gateway]));
+    },
   };
 }
 

@@ -6,6 +6,13 @@ export const base = new URL("../", location.href);
 
 export type Query = Record<string, string>;
 
+export interface SendOptions {
+  /** Sent as JSON. */
+  body?: unknown;
+  signal?: AbortSignal;
+  timeoutMs?: number;
+}
+
 export class ApiError extends Error {
   /** `status` is 0 if no answer came. */
   constructor(
@@ -40,8 +47,7 @@ export class Api {
     method: string,
     path: string,
     query: Query,
-    signal?: AbortSignal,
-    timeoutMs = TIMEOUT_MS,
+    { body, signal, timeoutMs = TIMEOUT_MS }: SendOptions = {},
   ): Promise<Response> {
     const url = new URL(`v1/${path}`, base);
     url.search = new URLSearchParams(Object.entries(query).filter(([, is]) => is)).toString();
@@ -49,6 +55,7 @@ export class Api {
     const response = await fetch(url, {
       method,
       headers: token ? { "X-Nomad-Token": token } : {},
+      body: body === undefined ? null : JSON.stringify(body),
       cache: "no-store",
       // A redirect would take the token along.
       redirect: "error",
@@ -64,6 +71,10 @@ export class Api {
   }
 
   async get<T>(path: string, query: Query = {}, signal?: AbortSignal): Promise<T> {
-    return (await (await this.send("GET", path, query, signal)).json()) as T;
+    return (await (await this.send("GET", path, query, { signal })).json()) as T;
+  }
+
+  async put<T>(path: string, query: Query, body: unknown): Promise<T> {
+    return (await (await this.send("PUT", path, query, { body })).json()) as T;
   }
 }

@@ -30,7 +30,7 @@ function quote(word: string): string {
 }
 
 /** Spells out what could hide or reorder a part: controls, direction marks, runs of blanks. */
-function reveal(text: string): string {
+export function reveal(text: string): string {
   return text.replace(/[\p{C}\p{DI}]|[^\S ]|(?<= {8}) +/gu, (hidden) =>
     hidden.startsWith(" ")
       ? `⟨${hidden.length} more spaces⟩`

@@ -3,6 +3,7 @@ import { button, el } from "./dom";
 export interface Dialog {
   body: HTMLElement;
   actions: HTMLElement;
+  dismiss: HTMLElement;
   /** Aborted once the dialog has closed. */
   signal: AbortSignal;
   close: () => void;
@@ -12,6 +13,10 @@ let current: Dialog | undefined;
 
 export function closeDialog(): void {
   current?.close();
+}
+
+export function isDialogOpen(): boolean {
+  return current !== undefined && !current.signal.aborted;
 }
 
 /** Shows the one modal dialog. The focus starts on `dismiss`, so a stray Enter does no harm. */
@@ -33,7 +38,7 @@ export function openDialog(title: string, dismiss: string, kind = ""): Dialog {
   document.body.append(element);
   element.showModal();
   cancel.focus();
-  current = { body, actions, signal: closed.signal, close };
+  current = { body, actions, dismiss: cancel, signal: closed.signal, close };
   return current;
 }
 

@@ -53,6 +53,18 @@ export function button(label: string, onClick: () => void, kind = ""): HTMLButto
   return element;
 }
 
+export function linkButton(label: string, href: string): HTMLElement {
+  return el("a", { class: "button", href }, label);
+}
+
+/** The browser's own submission, which would leave the page, never happens. */
+export function onSubmit(form: HTMLFormElement, act: () => void): void {
+  form.addEventListener("submit", (event) => {
+    event.preventDefault();
+    act();
+  });
+}
+
 export function field(label: string, control: HTMLElement): HTMLElement {
   return el("label", { class: "field" }, el("span", {}, label), control);
 }
@@ -82,6 +94,21 @@ export function notice(title: string, advice: string, ...actions: Child[]): HTML
 export function facts(rows: Record<string, Child>): HTMLElement {
   const pairs = Object.entries(rows).map(([name, is]) => [el("dt", {}, name), el("dd", {}, is)]);
   return el("dl", { class: "facts" }, ...pairs.flat());
+}
+
+export function table(columns: string[], rows: Child[][], kind = ""): HTMLElement {
+  const head = el("tr", {}, ...columns.map((name) => el("th", { scope: "col" }, name)));
+  const body = rows.map((cells) => el("tr", {}, ...cells.map((cell) => el("td", {}, cell))));
+  return el("table", { class: kind }, el("thead", {}, head), el("tbody", {}, ...body));
+}
+
+/** A table cell's content, with a line of small print for each detail that there is. */
+export function detailed(main: Child, ...details: Child[]): HTMLElement {
+  return el("div", {}, main, ...details.filter(Boolean).map((each) => el("small", {}, each)));
+}
+
+export function badge(text: string, tone: string): HTMLElement {
+  return el("span", { class: "state" }, el("span", { class: `dot ${tone}` }), text);
 }
 
 export function brand(): HTMLElement {

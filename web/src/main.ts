@@ -2,14 +2,15 @@ import "asciinema-player/dist/bundle/asciinema-player.css";
 import "./styles/base.css";
 import "./styles/files.css";
 import "./styles/frame.css";
+import "./styles/page.css";
 import "./styles/picker.css";
-import "./styles/sessions.css";
 import { explain, sleep } from "./api";
-import { App, TOKEN_LOST } from "./app";
-import { type Identity, identify, recall, remember } from "./auth";
+import { App } from "./app";
+import { type Identity, identify, isAccepted, recall, remember } from "./auth";
+import { problem } from "./dialog";
 import { el, fill, notice } from "./dom";
-import { signIn } from "./signin";
-import { forgetTerminals } from "./terminal/workspace";
+import { finishOidc, takeAnswer } from "./signin/login";
+import { explainLoss, signIn } from "./signin/page";
 
 const RETRY_MS = 2000;
 
@@ -17,7 +18,8 @@ const RETRY_MS = 2000;
 async function identifyAtStart(known: Identity | undefined): Promise<Identity | undefined> {
   for (;;) {
     try {
-      return await identify(known?.secret ?? "", known?.region ?? "");
+      if (!known?.secret) return await identify("", "");
+      return (await isAccepted(known)) ? known : undefined;
     } catch (error) {
       const waiting = notice("Waiting for the server", `${explain(error)} Trying again…`);
       fill(document.body, el("main", { class: "signin" }, waiting));
@@ -26,9 +28,25 @@ async function identifyAtStart(known: Identity | undefined): Promise<Identity | 
   }
 }
 
-const known = recall();
-const identity = (await identifyAtStart(known)) ?? (known?.secret ? undefined : known);
-remember(identity);
-if (!identity) forgetTerminals();
+async function whoIsThis(): Promise<Identity> {
+  const answer = takeAnswer();
+  const known = recall();
+  // A link with a made-up answer must not sign anybody out.
+  if (answer && !known?.secret) {
+    fill(document.body, el("main", { class: "signin" }, notice("Signing in…", "")));
+    try {
+      return await finishOidc(answer);
+    } catch (error) {
+      fill(document.body);
+      return signIn(problem(explain(error)));
+    }
+  }
+  const identity = (await identifyAtStart(known)) ?? (known?.secret ? undefined : known);
+  remember(identity);
+  fill(document.body);
+  return identity ?? signIn(known && explainLoss(known));
+}
+
+const identity = await whoIsThis();
 fill(document.body);
-new App(identity ?? (await signIn(known ? TOKEN_LOST : "")));
+new App(identity);

@@ -1,5 +1,5 @@
 // Where the user is, as the URL's fragment: #/PAGE?region=... No server or proxy sees it.
-const PAGES = ["tasks", "terminals", "files", "sessions", "history", "exec"] as const;
+const PAGES = ["tasks", "terminals", "files", "sessions", "history", "access", "exec"] as const;
 export type Page = (typeof PAGES)[number];
 
 export interface Route {

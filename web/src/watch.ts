@@ -1,7 +1,7 @@
-// Keeps a list up to date with blocking queries.
+// Keeps a list up to date with blocking queries. A single record comes as a list of one.
 //
 // A browser has six connections to a host for all its tabs, and a blocking query occupies one. So a
-// page watches one list at a time, only the focused page blocks, and a hidden one asks nothing.
+// page watches three lists at most, only the focused page blocks, and a hidden one asks nothing.
 import { type Api, type Query, hasStatus, sleep } from "./api";
 
 const WAIT_S = 50;
@@ -21,13 +21,13 @@ const nextTokenOf = (response: Response) => response.headers.get("X-Nomad-NextTo
 
 /** The server may end a page early. This reads on until `per_page` items are there, or all. */
 async function fillPage<T>(api: Api, path: string, query: Query, first: Response, signal: AbortSignal) {
-  const items = ((await first.json()) as T[] | null) ?? [];
+  const items = [(await first.json()) ?? []].flat() as T[];
   const size = Number(query.per_page ?? 0);
   let nextToken = nextTokenOf(first);
   let isJoined = false;
   while (nextToken && items.length < size) {
     const rest = { ...query, per_page: String(size - items.length), next_token: nextToken };
-    const response = await api.send("GET", path, rest, signal);
+    const response = await api.send("GET", path, rest, { signal });
     items.push(...(((await response.json()) as T[] | null) ?? []));
     nextToken = nextTokenOf(response);
     isJoined = true;
@@ -73,7 +73,7 @@ export async function watch<T>(
     if (asked - shortenedAt > SHORT_WAIT_LASTS_MS) waitS = WAIT_S;
     try {
       const wait = blocking ? `${isJoined ? Math.min(waitS, JOINED_WAIT_S) : waitS}s` : "1ms";
-      const response = await api.send("GET", path, { ...query, index, wait }, signal);
+      const response = await api.send("GET", path, { ...query, index, wait }, { signal });
       const answered = performance.now();
       const latest = response.headers.get("X-Nomad-Index") ?? "";
       if (index && latest === index && !isJoined) {

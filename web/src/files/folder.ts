@@ -46,7 +46,8 @@ export class AllocFolder {
     if (!size) return new Blob([], { type }); // To the route, a limit of 0 is none.
     const query = { ...this.where, path, offset: String(offset), limit: String(size) };
     const route = this.route("readat");
-    const response = await this.api.send("GET", route, query, this.stop, DOWNLOAD_TIMEOUT_MS);
+    const options = { signal: this.stop, timeoutMs: DOWNLOAD_TIMEOUT_MS };
+    const response = await this.api.send("GET", route, query, options);
     const content = await response.blob().catch(() => undefined);
     if (content?.size !== size) throw new Error("The file was cut short. Try again.");
     return content.slice(0, size, type);

@@ -1,15 +1,15 @@
 // The file browser: the allocations, ended ones too, then a folder or a file of one.
 import { type Api, explain, hasStatus } from "../api";
 import { problem } from "../dialog";
-import { type Child, button, el, fill, input, notice, saveAs, shortId } from "../dom";
+import { type Child, button, el, fill, input, linkButton, notice, saveAs, shortId, table } from "../dom";
 import type { Allocation } from "../picker/tasks";
 import { type Route, filesLink, href } from "../route";
+import { showTime } from "../time";
 import { AllocFolder, type Entry, PAGE_SIZE, canOpen } from "./folder";
 
 const SHOWN_ALLOCATIONS = 200;
 const SHOWN_BYTES = 256 * 1024;
 const MAX_DOWNLOAD_BYTES = 1024 ** 3;
-const TIME = new Intl.DateTimeFormat(undefined, { dateStyle: "medium", timeStyle: "short" });
 
 /** The address of a path in the allocation that is shown, and of a page of that folder. */
 type Locate = (path: string, after?: string) => string;
@@ -20,20 +20,9 @@ function sizeOf(bytes: number): string {
   return `${(bytes / 1024 ** power).toFixed(power ? 1 : 0)} ${units[power]}`;
 }
 
-function timeOf(text: string): string {
-  const time = Date.parse(text);
-  return Number.isNaN(time) ? "" : TIME.format(time);
-}
-
 /** A task chooses its files' names, and must not disguise one with characters that do not show. */
 function visible(name: string): string {
   return name.replace(/[\p{Cc}\p{Cf}]/gu, "\ufffd");
-}
-
-function table(columns: string[], rows: Child[][]): HTMLElement {
-  const head = el("tr", {}, ...columns.map((name) => el("th", { scope: "col" }, name)));
-  const body = rows.map((cells) => el("tr", {}, ...cells.map((cell) => el("td", {}, cell))));
-  return el("table", {}, el("thead", {}, head), el("tbody", {}, ...body));
 }
 
 function failure(error: unknown, right: string): HTMLElement {
@@ -56,12 +45,12 @@ async function showFolder(
     return [
       el("span", {}, canOpen(entry) ? el("a", { href: to }, name) : name, target),
       entry.IsDir ? "" : sizeOf(entry.Size),
-      timeOf(entry.ModTime),
+      showTime(entry.ModTime),
       el("code", {}, entry.FileMode),
     ];
   });
   const last = entries[PAGE_SIZE - 1];
-  const more = last && el("a", { class: "button", href: locate(path, last.Name) }, "More");
+  const more = last && linkButton("More", locate(path, last.Name));
   return [table(["Name", "Size", "Modified", "Mode"], rows), el("div", { class: "actions" }, more)];
 }
 
@@ -92,13 +81,13 @@ async function showFile(folder: AllocFolder, path: string, entry: Entry): Promis
   const jump = (label: string, offset: number) =>
     Size > SHOWN_BYTES && button(label, () => void attempt(() => show(offset)));
   await show(0);
-  const about = el("span", {}, `${sizeOf(Size)} · ${timeOf(entry.ModTime)} · ${entry.FileMode}`);
+  const about = el("span", {}, `${sizeOf(Size)} · ${showTime(entry.ModTime)} · ${entry.FileMode}`);
   const actions = [about, jump("Start", 0), jump("End", Size - SHOWN_BYTES), download];
   return [el("div", { class: "actions" }, ...actions), outcome, content];
 }
 
 export class FilesPage {
-  readonly element = el("section", { class: "files", "aria-label": "Files" });
+  readonly element = el("section", { class: "page files", "aria-label": "Files" });
 
   constructor(private readonly api: Api) {}
 

@@ -2,7 +2,7 @@
 // and its target, as the server names it, and has agreed.
 import { type Api, explain, hasStatus } from "../api";
 import { parseCommand, showCommand } from "../command";
-import { openDialog, problem } from "../dialog";
+import { type Dialog, openDialog, problem } from "../dialog";
 import { button, el, facts, field, fill, input } from "../dom";
 import { type Route, href } from "../route";
 import type { Target } from "../terminal/workspace";
@@ -47,12 +47,15 @@ async function findTask(api: Api, { region, params }: Route, signal: AbortSignal
   throw new Error("That task is not running, or you may not see it. Choose one from the list.");
 }
 
-export async function confirmLink(
-  api: Api,
-  route: Route,
-  onRun: (target: Target, command: string[]) => void,
-): Promise<void> {
+type OnRun = (target: Target, command: string[]) => void;
+
+export function confirmLink(api: Api, route: Route, onRun: OnRun): Dialog {
   const dialog = openDialog("Run this command?", "Cancel");
+  void propose(api, route, dialog, onRun);
+  return dialog;
+}
+
+async function propose(api: Api, route: Route, dialog: Dialog, onRun: OnRun): Promise<void> {
   fill(dialog.body, el("p", {}, "Looking for the task…"));
   try {
     const line = route.params.get("command") ?? "";

@@ -94,11 +94,26 @@ export class Picker {
     this.query.focus();
   }
 
-  /** Forgets the list, for another region or user. */
-  reset(): void {
+  /** Forgets the list, for another region. */
+  private reset(): void {
     this.tasks = this.error = undefined;
     this.namespace.value = this.job.value = "";
     this.draw(true);
+  }
+
+  /** Forgets what was typed too, for another user. */
+  clear(): void {
+    this.query.value = this.command.value = "";
+    fill(this.refusal);
+    this.reset();
+  }
+
+  narrowTo(namespace: string, job: string): void {
+    this.query.value = "";
+    offer(this.namespace, [], namespace, "All");
+    offer(this.job, [], job, "All");
+    this.draw(true);
+    this.focus();
   }
 
   follow(region: string, stop: AbortSignal): void {

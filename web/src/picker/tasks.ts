@@ -59,6 +59,7 @@ export function targetOf(region: string, { alloc, name }: Task): Target {
   return {
     region,
     namespace: alloc.Namespace,
+    jobId: alloc.JobID,
     allocId: alloc.ID,
     task: name,
     label: `${alloc.JobID} / ${name} · ${shortId(alloc.ID)}`,

@@ -21,7 +21,7 @@ export interface CallerEvents {
   onStarted?(started: Started): void;
   /** `isReplay` marks output from before this attachment. More follows once `drawn` is called. */
   onOutput(bytes: Uint8Array, isReplay: boolean, drawn: () => void): void;
-  /** A terminal has no stderr. */
+  /** Without this, a pipe's stderr is output too. */
   onStderr?(bytes: Uint8Array): void;
   /** The session has consumed the input up to `offset`. */
   onInputTaken?(offset: number): void;
@@ -66,6 +66,7 @@ export class Caller {
   private isLeaveSent = false;
   private hasGreeted = false;
   private wasStarted = false;
+  private isPipe = false;
   private isLive = false;
   private isReplaying: boolean;
   private attempt = 0;
@@ -100,7 +101,17 @@ export class Caller {
 
   resize(size: Size): void {
     this.size = size;
-    if (this.isLive) this.connection?.send({ type: "resize", size });
+    if (this.isLive && !this.isPipe) this.connection?.send({ type: "resize", size });
+  }
+
+  interrupt(): void {
+    if (this.isLive) this.connection?.send({ type: "signal", name: "INT" });
+  }
+
+  /** Goes as a lost connection does, so that the session waits for its owner. */
+  drop(): void {
+    this.events = undefined;
+    this.stop();
   }
 
   detach(): void {
@@ -198,7 +209,7 @@ export class Caller {
       case "gap":
         if (frame.offset <= this.received) break;
         // Only a terminal can do without a part of its output.
-        if (this.options.exec && !this.options.exec["Tty"] && !this.follows(frame.offset)) break;
+        if (this.isPipe && !this.follows(frame.offset)) break;
         if (this.wasStarted && this.received) this.tell("Some output was skipped.");
         this.received = frame.offset;
         this.acknowledge(frame.offset);
@@ -227,7 +238,10 @@ export class Caller {
       if (this.hasPendingInput) this.tell("What you typed last may not have arrived.");
       this.input = new Outbox();
     }
+    // Keys that were typed for a terminal mean something else to a pipe.
+    if (!this.wasStarted && this.options.exec?.["Tty"] && !started.Tty) this.input = new Outbox();
     this.wasStarted = true;
+    this.isPipe = !started.Tty;
     this.lostAt = undefined;
     this.delayMs = FIRST_DELAY_MS;
     this.resumeTimeoutMs = started.ResumeGrace / 1e6;
@@ -256,8 +270,9 @@ export class Caller {
     const drawn = this.acknowledge.bind(this, end);
     this.received = end;
     if (this.connection?.hasCaughtUp) this.isReplaying = false;
-    if (isStderr) this.events?.onStderr?.(fresh);
-    if (this.events && !isStderr) this.events.onOutput(fresh, this.isReplaying, drawn);
+    const isApart = isStderr && this.events?.onStderr !== undefined;
+    if (isApart) this.events?.onStderr?.(fresh);
+    if (this.events && !isApart) this.events.onOutput(fresh, this.isReplaying, drawn);
     else drawn();
   }
 

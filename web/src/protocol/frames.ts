@@ -8,6 +8,7 @@ const TYPES = {
   end: 4,
   ack: 5,
   resize: 6,
+  signal: 7,
   hangUp: 8,
   exit: 9,
   error: 10,
@@ -40,6 +41,8 @@ export interface Started {
   AllocID: string;
   Task: string;
   Mode: Mode;
+  /** False, although a terminal was asked for, where only a pipe is allowed. */
+  Tty: boolean;
   Rows: number;
   Columns: number;
   Recorded: boolean;
@@ -67,6 +70,7 @@ export type Outgoing =
   | EitherWay
   | { type: "data"; offset: number; bytes: Uint8Array }
   | { type: "start"; fields: Record<string, unknown> }
+  | { type: "signal"; name: string }
   | { type: "hangUp" };
 
 export type Incoming =
@@ -108,6 +112,8 @@ function encodeBody(frame: Outgoing): Uint8Array {
       return bigEndian(frame.stamp, 8);
     case "resize":
       return concat(bigEndian(frame.size.rows, 2), bigEndian(frame.size.columns, 2));
+    case "signal":
+      return new TextEncoder().encode(frame.name);
     case "detach":
     case "hangUp":
       return new Uint8Array();

@@ -3,6 +3,7 @@ import { type Api, hasStatus, sleep } from "../api";
 import { type Dialog, openDialog, problem } from "../dialog";
 import { button, el, fill, saveAs, shortId } from "../dom";
 import { clampCells } from "../protocol/frames";
+import { adaptPipe } from "./pipe-cast";
 import { type Session, explainRefusal, labelOf, locate } from "./session";
 
 const MAX_PLAY_MIB = 64;
@@ -79,7 +80,8 @@ export async function play(api: Api, session: Session): Promise<void> {
       read(api, session, dialog, MAX_PLAY_MIB),
       import("asciinema-player"),
     ]);
-    const data = clampSizes(await cast.text());
+    const { playable, beside } = adaptPipe(await cast.text());
+    const data = clampSizes(playable);
     dialog.signal.throwIfAborted();
     const screen = el("div", { class: "player" });
     // The player would keep this key from the dialog.
@@ -88,7 +90,7 @@ export async function play(api: Api, session: Session): Promise<void> {
       const text = "Only the task's shim has reported some parts. Markers on the timeline show which.";
       dialog.body.append(el("p", { role: "note" }, text));
     }
-    dialog.body.append(screen);
+    dialog.body.append(...beside, screen);
     const player = create({ data }, screen, {
       autoPlay: true,
       controls: true,

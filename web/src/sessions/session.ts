@@ -11,6 +11,8 @@ export interface Session {
   Reason: string;
   AccessorID: string;
   TokenName: string;
+  PersonName: string;
+  AccessRequestID: string;
   Region: string;
   Namespace: string;
   JobID: string;
@@ -27,7 +29,7 @@ export interface Session {
   Caveat: string;
   Recorded: boolean;
   RecordingError: string;
-  May: Record<"Watch" | "Join" | "Kill" | "Read", boolean>;
+  May: Record<"Own" | "Watch" | "Join" | "Kill" | "Read", boolean>;
 }
 
 export function labelOf(session: Session): string {
@@ -41,7 +43,7 @@ export function showWork({ Kind, Command }: Session): HTMLElement {
 }
 
 export function ownerOf(session: Session): string {
-  return session.TokenName || shortId(session.AccessorID) || "anonymous";
+  return session.PersonName || session.TokenName || shortId(session.AccessorID) || "anonymous";
 }
 
 export function locate(session: Session): Record<string, string> {

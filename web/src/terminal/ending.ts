@@ -27,11 +27,7 @@ function sentence(text: string): string {
 
 function explainFailure({ status, cause, wasStarted }: Ending & { kind: "failed" }): Verdict {
   const failure = { state: "failed", detail: sentence(cause), mayLive: false } as const;
-  if (status === Status.denied) {
-    const advice = "Sign in with a token that may do this, or ask an administrator for one.";
-    const headline = wasStarted ? "Access lost" : "Not allowed";
-    return { ...failure, headline, detail: `${failure.detail} ${advice}` };
-  }
+  if (status === Status.denied) return { ...failure, headline: wasStarted ? "Access lost" : "Not allowed" };
   // A conflict has several causes, which only its text tells apart.
   if (status === Status.conflict && cause.includes("-allow-restart"))
     return { ...failure, headline: "Nomad would restart the task", wouldRestart: true };

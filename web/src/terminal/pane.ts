@@ -2,12 +2,37 @@
 import { el } from "../dom";
 import { Caller, type CallerEvents, type Ending, newId } from "../protocol/caller";
 import type { Mode, Size, Started } from "../protocol/frames";
+import { Status } from "../protocol/status";
 import { barButton } from "./button";
 import { Copier } from "./copier";
 import { explain } from "./ending";
 import { Finder } from "./finder";
+import { LineEditor } from "./line-editor";
 import { Screen } from "./screen";
 import { StatusBar } from "./status-bar";
+
+export interface Launch {
+  namespace: string;
+  jobId: string;
+  allocId: string;
+  task: string;
+  command: string[];
+}
+
+/** A command that was started from here has been refused, or has lost its right to run. */
+export interface Denial {
+  region: string;
+  launch: Launch;
+  cause: string;
+  wasStarted: boolean;
+  /** Aborted once the pane has gone on to something else. */
+  stale: AbortSignal;
+  isVisible(): boolean;
+  /** Puts a button in the status line, in place of the server's advice. */
+  offer(text: string, act: () => void): void;
+  /** Starts a command in the same pane and task. */
+  run(command: string[]): void;
+}
 
 /** All that is needed to come back after a reload. It holds no secret. */
 export interface PaneState {
@@ -16,7 +41,7 @@ export interface PaneState {
   mode: Mode;
   label: string;
   /** What was run, if it was started from here. */
-  launch?: { namespace: string; allocId: string; task: string; command: string[] };
+  launch?: Launch;
 }
 
 export interface PaneOptions {
@@ -24,6 +49,7 @@ export interface PaneOptions {
   token: () => string;
   onPlaceChange: () => void;
   onClose: (pane: Pane) => void;
+  onDenied?: (denial: Denial) => void;
 }
 
 export class Pane {
@@ -40,13 +66,18 @@ export class Pane {
   private size?: Size;
   /** Whether the session of `place` has been started. */
   private exists = false;
+  /** The caller was cut off. If that is because a token expired, the session waits for the next. */
+  private awaitsToken = false;
+  /** Only while the command has no terminal. */
+  private editor?: LineEditor;
+  private attachment = new AbortController();
 
   constructor(
     readonly place: PaneState,
     private readonly options: PaneOptions,
   ) {
     this.screen = new Screen({
-      onInput: (bytes) => this.caller?.write(bytes),
+      onInput: this.onInput.bind(this),
       onTitle: this.status.showTitle.bind(this.status),
       onLayout: this.layOut.bind(this),
     });
@@ -80,6 +111,11 @@ export class Pane {
     return this.caller !== undefined;
   }
 
+  /** Whether there is a terminal to come back to, after a reload or with a new token. */
+  get canReturn(): boolean {
+    return (this.isAttached || this.awaitsToken) && !this.editor;
+  }
+
   get hasPendingInput(): boolean {
     return this.copier.isBusy || (this.caller?.hasPendingInput ?? false);
   }
@@ -104,7 +140,15 @@ export class Pane {
     this.connect(undefined, false);
   }
 
+  /** Closes the pane without hanging up. */
+  suspend(): void {
+    this.caller?.drop();
+    this.caller = undefined;
+    this.close();
+  }
+
   close(): void {
+    this.attachment.abort();
     this.caller?.leave();
     this.copier.cancel();
     this.screen.dispose();
@@ -115,6 +159,11 @@ export class Pane {
   private connect(exec: Record<string, unknown> | undefined, allowRestart: boolean): void {
     const { region, sessionId, mode } = this.place;
     const { base, token } = this.options;
+    this.attachment.abort();
+    this.attachment = new AbortController();
+    this.awaitsToken = false;
+    this.editor = undefined;
+    this.screen.setPipe(false);
     this.screen.reset();
     this.status.showTitle("");
     this.setState("connecting");
@@ -133,7 +182,7 @@ export class Pane {
       onStarted: this.onStarted.bind(this),
       // The owner's terminal answers queries. A guest's answer would be a second one.
       onOutput: (bytes, isReplay, drawn) => {
-        this.screen.write(bytes, isReplay || this.place.mode !== "own", drawn);
+        this.screen.write(bytes, isReplay || this.place.mode !== "own" || !!this.editor, drawn);
       },
       onResize: this.screen.follow.bind(this.screen),
       onNotice: this.status.showNotice.bind(this.status),
@@ -144,6 +193,22 @@ export class Pane {
       },
       onEnded: this.onEnded.bind(this),
     };
+  }
+
+  private onInput(bytes: Uint8Array): void {
+    if (this.caller && this.editor) this.editor.type(new TextDecoder().decode(bytes));
+    else this.caller?.write(bytes);
+  }
+
+  private becomePipe(): void {
+    this.screen.setPipe(true);
+    this.editor = new LineEditor({
+      onEcho: (text) => this.screen.echo(text),
+      onLine: (text) => this.caller?.write(new TextEncoder().encode(text)),
+      onEnd: () => this.caller?.endInput(),
+      onInterrupt: () => this.caller?.interrupt(),
+    });
+    this.options.onPlaceChange();
   }
 
   private setState(state: string): void {
@@ -161,14 +226,15 @@ export class Pane {
   private onStarted(started: Started): void {
     this.exists = true;
     const actions = [this.findButton];
-    if (started.Mode !== "watch") {
+    if (!started.Tty && !this.editor) this.becomePipe();
+    if (started.Tty && started.Mode !== "watch") {
       const { base, token } = this.options;
       const { region, launch } = this.place;
       const task = { Namespace: launch?.namespace ?? "*", AllocID: started.AllocID, Task: started.Task };
       this.copier.remote = { base, token, region, task };
       actions.unshift(...this.copier.buttons);
     }
-    if (started.Mode === "own")
+    if (started.Tty && started.Mode === "own")
       actions.push(barButton("Detach", "Leave the command running", () => this.caller?.detach()));
     if (!this.size) this.screen.follow({ rows: started.Rows, columns: started.Columns });
     this.setState("live");
@@ -177,6 +243,7 @@ export class Pane {
 
   private onEnded(ending: Ending): void {
     const { state, headline, detail, mayLive, wouldRestart } = explain(ending);
+    const isDenied = ending.kind === "failed" && ending.status === Status.denied;
     const actions = [this.findButton];
     const offer = (text: string, title: string, act: () => void) => {
       const offered = barButton(text, title, () => {
@@ -186,16 +253,43 @@ export class Pane {
       offered.classList.add("term-offer");
       actions.push(offered);
     };
-    if (mayLive) offer("Attach again", "Return to the same session", () => this.attach());
+    if (mayLive && !this.editor) offer("Attach again", "Return to the same session", () => this.attach());
     const command = this.place.launch?.command;
     const goOn = () => this.start(true);
     if (wouldRestart && command) offer("Allow the restart", "Go on, although Nomad restarts the task", goOn);
     else if (command?.length) offer("Run again", command.join(" "), () => this.start());
     else if (command) offer("New shell", "Open a shell in the same task", () => this.start());
     this.caller = undefined;
+    this.awaitsToken = isDenied && this.exists;
     this.screen.hideCursor();
     this.setState(state);
     this.status.show(headline, detail, actions);
     this.options.onPlaceChange();
+    if (isDenied) this.reportDenial(headline, detail, actions);
+  }
+
+  private reportDenial(headline: string, detail: string, actions: HTMLElement[]): void {
+    const { region, launch } = this.place;
+    if (!launch) return;
+    // The rest says how to go on with the CLI.
+    const cause = detail.replace(/\. [A-Z].*/s, ".");
+    this.options.onDenied?.({
+      region,
+      launch,
+      cause,
+      wasStarted: this.exists,
+      stale: this.attachment.signal,
+      isVisible: () => this.element.offsetParent !== null,
+      offer: (text, act) => {
+        const offered = barButton(text, "", act);
+        offered.classList.add("term-offer");
+        this.status.show(headline, cause, [...actions, offered]);
+      },
+      run: (command) => {
+        launch.command = command;
+        this.start();
+        this.screen.focus();
+      },
+    });
   }
 }

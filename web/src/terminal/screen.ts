@@ -114,6 +114,15 @@ export class Screen {
     });
   }
 
+  /** A pipe's lines end with a bare line feed. */
+  setPipe(isPipe: boolean): void {
+    this.terminal.options.convertEol = isPipe;
+  }
+
+  echo(text: string): void {
+    this.enqueue(text);
+  }
+
   hideCursor(): void {
     this.enqueue(`${ESCAPE}[?25l`);
   }

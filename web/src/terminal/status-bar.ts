@@ -3,6 +3,7 @@ import { el } from "../dom";
 import type { Mode, Notice, Started } from "../protocol/frames";
 
 const NOTICE_MS = 8000;
+const PIPE_HINT = "No terminal. Ctrl-D ends the input.";
 const ROLES: Record<Mode, string> = { own: "owner", write: "can type", watch: "watching" };
 const LIVE: Record<Mode, string> = { own: "Live", write: "Joined", watch: "Watching" };
 
@@ -39,7 +40,7 @@ export class StatusBar {
   }
 
   showLive(started: Started, actions: HTMLElement[]): void {
-    this.show(LIVE[started.Mode], "", actions);
+    this.show(LIVE[started.Mode], started.Tty ? "" : PIPE_HINT, actions);
     if (started.Recorded)
       this.recorded.textContent = started.InputRecorded ? "Recorded, with keystrokes" : "Recorded";
     this.showCompany(started.Attached);

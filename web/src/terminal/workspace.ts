@@ -5,12 +5,13 @@ import "./terminal.css";
 import { el } from "../dom";
 import { TabStorage } from "../tab-storage";
 import type { Mode } from "../protocol/frames";
-import { Pane, type PaneState } from "./pane";
+import { type Denial, Pane, type PaneState } from "./pane";
 import { watchTheme } from "./theme";
 
 export interface Target {
   region: string;
   namespace: string;
+  jobId: string;
   allocId: string;
   task: string;
   label: string;
@@ -22,18 +23,19 @@ export interface WorkspaceOptions {
   token: () => string;
   /** The number of tabs has changed. */
   onChange: () => void;
+  onDenied?: (denial: Denial) => void;
 }
 
 interface Saved {
+  owner: string;
   places: PaneState[];
   selected?: string;
 }
 
 const saved = new TabStorage<Saved>("orch.terminals");
 
-/** Leaves restore() nothing to attach to. */
-export function forgetTerminals(): void {
-  saved.value = undefined;
+export function hasSavedTerminals(): boolean {
+  return !!saved.value?.places.length;
 }
 
 export class Workspace {
@@ -45,6 +47,7 @@ export class Workspace {
   readonly element: HTMLElement = el("div", { class: "term-workspace" }, this.tabs);
   private readonly panes: Pane[] = [];
   private selected?: Pane;
+  private owner = "";
 
   constructor(private readonly options: WorkspaceOptions) {
     addEventListener("beforeunload", (event) => {
@@ -62,8 +65,8 @@ export class Workspace {
   }
 
   /** An empty command is the task's shell. */
-  open({ region, label, namespace, allocId, task }: Target, command: string[]): void {
-    const launch = { namespace, allocId, task, command };
+  open({ region, label, ...task }: Target, command: string[]): void {
+    const launch = { ...task, command };
     this.add({ region, label, launch, sessionId: "", mode: "own" }).start();
     this.focus();
   }
@@ -77,9 +80,11 @@ export class Workspace {
     this.focus();
   }
 
-  /** Attaches to the terminals that this browser tab had before a reload. It starts nothing. */
-  restore(): void {
-    if (!saved.value || this.count) return;
+  /** Attaches to the terminals that `owner` had in this browser tab before a reload or suspend(), and
+   * forgets anybody else's. It starts nothing. */
+  restore(owner = ""): void {
+    this.owner = owner;
+    if (saved.value?.owner !== owner || this.count) return this.save();
     const { places, selected } = saved.value;
     for (const place of places) this.add(place).attach();
     this.select(this.panes.find(({ place }) => place.sessionId === selected) ?? this.selected);
@@ -90,6 +95,14 @@ export class Workspace {
   closeAll(): void {
     for (const pane of this.panes.splice(0)) pane.close();
     this.select(undefined);
+    saved.value = undefined;
+    this.options.onChange();
+  }
+
+  /** Takes the terminals off the page, and leaves their sessions waiting for restore(). */
+  suspend(): void {
+    for (const pane of this.panes.splice(0)) pane.suspend();
+    this.selected = undefined;
     this.options.onChange();
   }
 
@@ -103,6 +116,7 @@ export class Workspace {
       token: this.options.token,
       onPlaceChange: this.save.bind(this),
       onClose: this.close.bind(this),
+      onDenied: this.options.onDenied,
     });
     pane.tab.addEventListener("click", () => {
       this.select(pane);
@@ -141,8 +155,8 @@ export class Workspace {
   }
 
   private save(): void {
-    const places = this.panes.filter((pane) => pane.isAttached).map((pane) => pane.place);
-    saved.value = { places, selected: this.selected?.place.sessionId };
+    const places = this.panes.filter((pane) => pane.canReturn).map((pane) => pane.place);
+    saved.value = { owner: this.owner, places, selected: this.selected?.place.sessionId };
   }
 
   private readonly onTabKey = (event: KeyboardEvent): void => {
