@@ -8,7 +8,6 @@
 #include "hcl/hcl.h"
 
 #define DENY "deny"
-#define ORCH_PREFIX "orch_"
 #define MAX_JOB_PATTERNS 256
 
 static const struct {
@@ -139,9 +138,13 @@ static int read_commands(struct job_grants *grants, const struct hcl_item *item,
     return command_patterns_check(item, err);
 }
 
+static bool has_prefix(const struct hcl_item *item, const char *prefix) {
+    return strncasecmp(item->name, prefix, strlen(prefix)) == 0;
+}
+
+/* The names of capabilities have hyphens, which invites "orch-jobs". */
 static bool is_orchs(const struct hcl_item *item) {
-    return strncasecmp(item->name, ORCH_PREFIX, strlen(ORCH_PREFIX)) == 0 ||
-           is_named(item, "allow_exec");
+    return has_prefix(item, "orch_") || has_prefix(item, "orch-") || is_named(item, "allow_exec");
 }
 
 /* A misspelt "orch_job" must not grant every job. */
@@ -225,6 +228,14 @@ static int read_body(struct rule *rule, const struct hcl_item *block, struct err
                : hcl_error(block, err, "a %s block needs a policy", kind);
 }
 
+/* Nomad's reader of JSON takes their names for more labels, and what is in them for the rule. */
+static bool holds_only_objects(const struct hcl_item *block) {
+    VEC_EACH (const struct hcl_item, item, &block->body)
+        if (!json_is_object(item->value))
+            return false;
+    return block->body.count;
+}
+
 static int read_blocks(enum rule_kind kind, struct hcl_item *item, struct vec *rules,
                        struct error *orch_fault, struct error *err) {
     const char *punctuation = kinds[kind].label_punctuation;
@@ -239,6 +250,8 @@ static int read_blocks(enum rule_kind kind, struct hcl_item *item, struct vec *r
         if (punctuation && !is_acl_name(rule->label, punctuation))
             return hcl_error(block, err, "a %s label is 1 to %d letters, digits or any of \"%s\"",
                              kinds[kind].name, MAX_ACL_NAME_BYTES, punctuation);
+        if (orch_fault && holds_only_objects(block))
+            return hcl_error(block, err, "Nomad misreads a rule that holds only objects");
         if (read_body(rule, block, orch_fault, err) < 0)
             return -1;
     }
@@ -261,10 +274,33 @@ static int read_item(struct hcl_item *item, struct vec *rules, struct error *orc
     return hcl_error(item, err, "\"%s\" is not one of %s", item->name, list);
 }
 
+/* Nomad's reader of JSON loses its place at a list in a list, and may drop a "deny" after it. */
+static int check_no_nested_list(const struct hcl_item *item, struct error *err) {
+    for (size_t i = 0; i < json_array_size(item->value); i++)
+        if (json_is_array(json_array_get(item->value, i)))
+            return hcl_error(item, err, "Nomad misreads %s in JSON: write the policy in HCL",
+                             item->name);
+    VEC_EACH (const struct hcl_item, inner, &item->body)
+        if (check_no_nested_list(inner, err) < 0)
+            return -1;
+    return 0;
+}
+
+static int check_nomad_reads_alike(const struct hcl_item *file, const char *text,
+                                   struct error *err) {
+    if (text[strspn(text, " \t\r\n")] == '{')
+        return check_no_nested_list(file, err);
+    /* Alone, it ends a comment to orch, and not to Nomad. */
+    for (const char *at = text; (at = strchr(at, '\r')); at++)
+        if (at[1] != '\n')
+            return hcl_error(file, err, "a carriage return has no line feed after it");
+    return 0;
+}
+
 int rules_parse(const char *policy_name, const char *text, struct vec *rules,
                 struct error *orch_fault, struct error *err) {
     CLEANUP(hcl_freep) struct hcl_item *file = hcl_parse(policy_name, span_of_text(text), err);
-    if (!file)
+    if (!file || (orch_fault && check_nomad_reads_alike(file, text, err) < 0))
         return -1;
     VEC_EACH (struct hcl_item, item, &file->body)
         if (read_item(item, rules, orch_fault, err) < 0)

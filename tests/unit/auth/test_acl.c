@@ -8,6 +8,8 @@
 #define NS_WITH(label, body) RULE("namespace", label, body)
 #define VOLUME(label, name) RULE("host_volume", label, POLICY(name))
 #define EXEC(lists) "allow_exec = [" lists "]\n"
+#define ORCH(name) "orch_capabilities = [\"" name "\"]\n"
+#define JOBS(pattern) "orch_jobs = [\"" pattern "\"]\n"
 #define BLOCK(kind, name) kind " {\n" POLICY(name) "}\n"
 
 struct question {
@@ -292,6 +294,8 @@ static void test_a_faulty_policy_names_its_fault_and_grants_nothing(void **state
         {NS_WITH("a", EXEC("[\"ls\", \"**\\u0000x\"]")), "p:5:"},
         {NS_WITH("a", EXEC("") "Allow_Exec = []"), "twice"},
         {RULE("host_volume", "a", EXEC("")), "not \"allow_exec\""},
+        {RULE("host_volume", "a", JOBS("web")), "not \"orch_jobs\""},
+        {JOBS("web"), "\"orch_jobs\" is not one of namespace, "},
         {BLOCK("nodes", "deny"), "\"nodes\" is not one of namespace, "},
         {"namespace \"a\" {", "p:4:"},
     };
@@ -318,6 +322,210 @@ static void test_a_stored_policy_needs_a_plain_name_and_a_rule(void **state) {
     assert_contains(err.message, "name");
 }
 
+/* orch's own attributes, and policies that Nomad holds. */
+
+static struct acl *nomad_acl_of(const char *const *policies, size_t count, bool backwards) {
+    struct acl *acl = acl_new(false);
+    for (size_t i = 0; i < count; i++) {
+        char *rules = (char *)policies[backwards ? count - 1 - i : i];
+        if (rules)
+            acl_add_nomad_policy(acl, &(struct policy){.name = "p", .rules = rules});
+    }
+    return acl;
+}
+
+static bool may_list(const struct acl *acl, const char *namespace, const char *job_id) {
+    return acl_allows_command(acl, namespace, job_id, &(struct strings){(char *[]){"ls", NULL}, 1});
+}
+
+#define EXEC_AND_LS ORCH("alloc-exec") EXEC("[\"ls\"]")
+
+static void test_orchs_rights_hold_in_the_jobs_of_their_own_block(void **state) {
+    static const struct job_case {
+        const char *policies[2], *namespace, *job_id;
+        bool allowed;
+    } cases[] = {
+        {{NS_WITH("a", EXEC_AND_LS)}, "a", "web", true},
+        {{NS_WITH("a", EXEC_AND_LS)}, "b", "web", false},
+        {{NS_WITH("a", EXEC_AND_LS JOBS("web"))}, "a", "web", true},
+        {{NS_WITH("a", JOBS("web") EXEC_AND_LS)}, "a", "web-1", false},
+        {{NS_WITH("a", EXEC_AND_LS JOBS("web"))}, "a", "Web", false},
+        {{NS_WITH("a", EXEC_AND_LS JOBS("web"))}, "a", "web/periodic-1", false},
+        {{NS_WITH("a", EXEC_AND_LS JOBS("web"))}, "a", "", false},
+        {{NS_WITH("a", EXEC_AND_LS JOBS("web"))}, "a", "*", false},
+        {{NS_WITH("a", EXEC_AND_LS JOBS("web"))}, "*", ANY_JOB, true},
+        {{NS_WITH("a", EXEC_AND_LS JOBS("web"))}, "*", "db", false},
+        {{NS_WITH("a", EXEC_AND_LS JOBS("web/*"))}, "a", "web/periodic-1", true},
+        {{NS_WITH("a", EXEC_AND_LS JOBS("web-*"))}, "a", "old-web-1", false},
+        {{NS_WITH("a", EXEC_AND_LS JOBS("w?b"))}, "a", "web", false},
+        {{NS_WITH("a", EXEC_AND_LS JOBS("db\", \"web"))}, "a", "web", true},
+        {{NS_WITH("a", EXEC_AND_LS JOBS(""))}, "a", "web", false},
+        {{NS_WITH("a", EXEC_AND_LS "orch_jobs = []")}, "a", "web", false},
+        {{NS_WITH("a", EXEC_AND_LS "orch_jobs = []")}, "a", ANY_JOB, false},
+        {{NS_WITH("a", EXEC_AND_LS "ORCH_Jobs = [\"db\"]")}, "a", "web", false},
+        /* No block lends another its jobs, or narrows it. */
+        {{NS_WITH("a", EXEC_AND_LS JOBS("db")), NS_WITH("a", ORCH("session-read") JOBS("web"))},
+         "a",
+         "web",
+         false},
+        {{NS_WITH("a", EXEC_AND_LS JOBS("db")) NS_WITH("a", ORCH("session-read"))},
+         "a",
+         "web",
+         false},
+        {{NS_WITH("a", EXEC_AND_LS), NS_WITH("a", JOBS("db"))}, "a", "web", true},
+        {{NS_WITH("a", EXEC_AND_LS JOBS("db")), NS_WITH("a", EXEC_AND_LS JOBS("web"))},
+         "a",
+         "web",
+         true},
+        /* Only the closest label counts, and a deny holds in every job. */
+        {{NS_WITH("*", EXEC_AND_LS), NS("a", "read")}, "a", "web", false},
+        {{NS_WITH("*", EXEC_AND_LS), NS("a", "read")}, "b", "web", true},
+        {{NS("*", "deny"), NS_WITH("a", EXEC_AND_LS)}, "a", "web", true},
+        {{NS("*", "write"), NS_WITH("a", EXEC_AND_LS JOBS("db"))}, "a", "web", false},
+        {{NS_WITH("a", EXEC_AND_LS), NS("a", "deny")}, "*", ANY_JOB, false},
+        {{NS_WITH("a", EXEC_AND_LS), NS_WITH("a", CAPS("deny") JOBS("db"))}, "a", "web", false},
+    };
+    for (size_t i = 0; i < 4 * ARRAY_SIZE(cases); i++) {
+        const struct job_case *each = &cases[i / 4];
+        CLEANUP(acl_freep)
+        struct acl *acl = (i & 2 ? nomad_acl_of : acl_of)(each->policies, 2, i & 1);
+        assert_string_equal(acl_fault(acl), "");
+        assert_false(acl_allows(acl, CAP_ALLOC_EXEC, "a"));
+        if (acl_allows_in_job(acl, CAP_ALLOC_EXEC, each->namespace, each->job_id) !=
+                each->allowed ||
+            may_list(acl, each->namespace, each->job_id) != each->allowed)
+            fail_msg("case %zu", i / 4 + 1);
+    }
+}
+
+static void test_orchs_rights_can_be_written_in_json(void **state) {
+    const char *rules = "{\"namespace\": {\"a\": {\r\"orch_jobs\": [\"web\"],"
+                        " \"orch_capabilities\": [\"alloc-exec\"]}}}";
+    for (int is_nomads = 0; is_nomads < 2; is_nomads++) {
+        CLEANUP(acl_freep) struct acl *acl = (is_nomads ? nomad_acl_of : acl_of)(&rules, 1, false);
+        assert_true(acl_allows_in_job(acl, CAP_ALLOC_EXEC, "a", "web"));
+        assert_false(acl_allows_in_job(acl, CAP_ALLOC_EXEC, "a", "db"));
+    }
+}
+
+static void test_orch_jobs_does_not_narrow_what_nomad_grants(void **state) {
+    const char *rules = NS_WITH("a", CAPS("alloc-exec") JOBS("db"));
+    CLEANUP(acl_freep) struct acl *acl = acl_of(&rules, 1, false);
+    assert_true(acl_allows_in_job(acl, CAP_ALLOC_EXEC, "a", "web"));
+}
+
+static void test_orch_capabilities_takes_ten_rights_and_each_grants_itself(void **state) {
+    CLEANUP(strings_clear) struct strings taken = {0};
+    for (enum capability named = 0; named < CAP_COUNT; named++) {
+        const char *name = capability_rows[named].name;
+        AUTO_FREE char *rules = xasprintf(NS_WITH("a", ORCH("%s")), name ?: "deny");
+        CLEANUP(acl_freep) struct acl *acl = acl_new(false);
+        struct error err;
+        if (add(acl, rules, &err) < 0)
+            continue;
+        strings_add(&taken, name);
+        for (enum capability each = 0; each < CAP_COUNT; each++) {
+            bool is_any = each == CAP_ANY_IN_NAMESPACE;
+            assert_int_equal(acl_allows(acl, each, "a"), is_any);
+            assert_int_equal(acl_allows_in_job(acl, each, "a", "web"),
+                             is_any || each == named ||
+                                 (named == CAP_SESSION_JOIN && each == CAP_SESSION_WATCH));
+        }
+    }
+    AUTO_FREE char *list = strings_join(&taken, " ");
+    assert_string_equal(list, "alloc-exec alloc-node-exec alloc-exec-as alloc-port-forward "
+                              "session-read session-watch session-join session-kill "
+                              "access-request access-approve");
+}
+
+static void test_a_faulty_attribute_is_refused_or_in_nomad_voids_orchs_rights(void **state) {
+    static const char *const cases[][2] = {
+        {NS_WITH("b", "orch_job = [\"db\"]"), "\"orch_job\" is neither"},
+        {NS_WITH("b", "orch-jobs = [\"db\"]"), "orch-jobs"},
+        {NS_WITH("b", "orch_jobs = \"db\""), "orch_jobs must be a list of strings"},
+        {NS_WITH("b", "orch_jobs = [[\"db\"]]"), "orch_jobs must be a list of strings"},
+        {NS_WITH("b", "orch_jobs = null"), "orch_jobs must be a list of strings"},
+        {NS_WITH("b", "orch_jobs {}"), "orch_jobs must be a list of strings"},
+        {NS_WITH("b", JOBS("db") JOBS("web")), "orch_jobs is set twice"},
+        {NS_WITH("b", "orch_capabilities = \"alloc-exec\""), "must be a list of strings"},
+        {NS_WITH("b", ORCH("read-logs")), "not \"read-logs\""},
+        {NS_WITH("b", ORCH("deny")), "not \"deny\""},
+        {NS_WITH("b", EXEC("[]")), "allow_exec must have"},
+        {NS_WITH("b", "variables {\n" JOBS("db") "}"), "orch_jobs belongs"},
+        {RULE("host_volume", "b", JOBS("db")), "orch_jobs"},
+        {JOBS("db"), "orch_jobs"},
+    };
+    for (size_t i = 0; i < 2 * ARRAY_SIZE(cases); i++) {
+        AUTO_FREE char *rules = xasprintf("%s%s", cases[i / 2][0], NS("c", "write"));
+        const char *policies[] = {NS_WITH("a", POLICY("read") EXEC_AND_LS), rules};
+        CLEANUP(acl_freep) struct acl *acl = nomad_acl_of(policies, 2, i % 2);
+        assert_contains(acl_fault(acl), cases[i / 2][1]);
+        assert_true(acl_is_complete(acl));
+        assert_true(acl_allows(acl, CAP_READ_JOB, "a"));
+        assert_true(acl_allows_in_job(acl, CAP_ALLOC_EXEC, "c", "web"));
+        assert_false(acl_allows_in_job(acl, CAP_ALLOC_EXEC, "a", ANY_JOB));
+        assert_false(may_list(acl, "*", ANY_JOB));
+        struct error err;
+        assert_int_equal(add(acl, rules, &err), -1);
+    }
+}
+
+static void test_orch_jobs_has_a_limit(void **state) {
+    AUTO_BUF struct buf names = {0};
+    for (int count = 1; count <= 257; count++) {
+        buf_printf(&names, "\"job-%d\",", count);
+        AUTO_FREE char *rules = xasprintf(NS_WITH("a", "orch_jobs = [%s]"), buf_text(&names));
+        CLEANUP(acl_freep) struct acl *acl = acl_new(false);
+        struct error err;
+        assert_int_equal(add(acl, rules, &err), count <= 256 ? 0 : -1);
+    }
+}
+
+static void test_names_that_only_nomad_knows_are_skipped(void **state) {
+    static const char *const extras[] = {
+        NS_WITH("a", CAPS("fly")),
+        NS_WITH("a", "owner = \"ops\"\nnotes {\n" POLICY("deny") "}"),
+        NS_WITH("a", "orchestrator = \"nomad\""),
+        NS_WITH("a", "variables {\n" RULE("path", "*", CAPS("deny")) "}"),
+        "operator {\n" CAPS("snapshot-save") "}",
+        BLOCK("sentinel", "read"),
+        "# nothing",
+        "",
+    };
+    for (size_t i = 0; i < ARRAY_SIZE(extras); i++) {
+        const char *policies[] = {NS_WITH("a", EXEC_AND_LS), extras[i]};
+        CLEANUP(acl_freep) struct acl *acl = nomad_acl_of(policies, 2, false);
+        assert_string_equal(acl_fault(acl), "");
+        for (enum capability each = 0; each < CAP_COUNT; each++)
+            assert_int_equal(acl_allows_in_job(acl, each, "a", "web"),
+                             each == CAP_ALLOC_EXEC || each == CAP_ANY_IN_NAMESPACE);
+    }
+}
+
+static void test_with_a_policy_lacking_nothing_is_allowed(void **state) {
+    static const char *const cases[][2] = {
+        {NULL, "no answer"}, /* it could not be fetched */
+        {NS_WITH("b", "mask = 0xff"), "p:2:8: "},
+        {"# Nomad reads on\r" NS("b", "read"), "carriage return"},
+        {"{\"namespace\": {\"b\": {\"notes\": {\"policy\": \"deny\"}}}}", "only objects"},
+        {"{\"namespace\": {\"b\": {\"allow_exec\": [[\"ls\"]]}}}", "misreads allow_exec in JSON"},
+        {NS("b", "future"), "\"future\" is not a namespace policy"},
+    };
+    for (size_t i = 0; i < 2 * ARRAY_SIZE(cases); i++) {
+        const char *policies[] = {NS_WITH("a", POLICY("write") EXEC_AND_LS) BLOCK("node", "write"),
+                                  cases[i / 2][0]};
+        CLEANUP(acl_freep) struct acl *acl = nomad_acl_of(policies, 2, i % 2);
+        if (!policies[1])
+            acl_lack_policy(acl, "no answer");
+        assert_false(acl_is_complete(acl));
+        assert_contains(acl_fault(acl), cases[i / 2][1]);
+        for (enum capability each = 0; each < CAP_COUNT; each++)
+            assert_false(acl_allows_in_job(acl, each, "a", "web") ||
+                         acl_allows_in_job(acl, each, "*", ANY_JOB));
+        assert_false(may_list(acl, "*", ANY_JOB));
+    }
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_rules_with_one_label_add_up_unless_one_denies),
@@ -330,6 +538,14 @@ int main(void) {
         cmocka_unit_test(test_allow_exec_grants_just_its_argument_lists),
         cmocka_unit_test(test_a_faulty_policy_names_its_fault_and_grants_nothing),
         cmocka_unit_test(test_a_stored_policy_needs_a_plain_name_and_a_rule),
+        cmocka_unit_test(test_orchs_rights_hold_in_the_jobs_of_their_own_block),
+        cmocka_unit_test(test_orchs_rights_can_be_written_in_json),
+        cmocka_unit_test(test_orch_jobs_does_not_narrow_what_nomad_grants),
+        cmocka_unit_test(test_orch_capabilities_takes_ten_rights_and_each_grants_itself),
+        cmocka_unit_test(test_a_faulty_attribute_is_refused_or_in_nomad_voids_orchs_rights),
+        cmocka_unit_test(test_orch_jobs_has_a_limit),
+        cmocka_unit_test(test_names_that_only_nomad_knows_are_skipped),
+        cmocka_unit_test(test_with_a_policy_lacking_nothing_is_allowed),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
