@@ -2,23 +2,22 @@
 
 import contextlib
 import dataclasses
+import itertools
 import ssl
 import struct
-import uuid
 
 import pytest
 
 from harness import job, task, unique, wait_until
 from harness.callers import HttpCaller, RpcCaller, endpoint_table
 from harness.csi import Storage, capability, pinned
-from harness.native_exec import NativeExec, frame, start_frame
+from harness.native_exec import frame
 from harness.oidc import CLI_REDIRECT, Signer
 from harness.sessions import rules
 
+from .grantees import MARK, Grantees, new_id, start_terminal
 from .team import Team
 
-# In the name of everything that belongs to the namespace under test, and so in no answer to others.
-MARK = "private"
 EVERYTHING = (
     "list-jobs", "read-job", "submit-job", "read-logs", "read-fs", "alloc-exec", "alloc-node-exec",
     "alloc-exec-as", "alloc-port-forward", "alloc-lifecycle", "session-read", "session-join",
@@ -51,10 +50,6 @@ ANY_SERVER = {"server", "foreign server"}
 CERTIFICATES = {"cli": ("cli", "global"), "node": ("client", "global"),
                 "server": ("server", "global"), "foreign server": ("server", "far")}
 FIRST_ENTRY = frame(15, struct.pack(">QQH", 0, 0, 1) + b"x")
-
-
-def new_id():
-    return str(uuid.uuid4())
 
 
 def played_node():
@@ -124,12 +119,7 @@ class World:
         return job(*tasks, name=unique(MARK), Namespace=MARK, Constraints=pinned(self.cluster.node))
 
     def new_session(self):
-        caller = self.stack.enter_context(NativeExec(self.api))
-        caller.send(start_frame(self.alloc, "cat", Tty=True, ResumeSecret=new_id(), Reason=MARK))
-        caller.until(lambda: caller.session_id)
-        path = f"/v1/session/{caller.session_id}"
-        wait_until(lambda: self.api.request("GET", path).status == 200)
-        return caller.session_id
+        return start_terminal(self.api, self.alloc, self.stack)
 
     def finished_alloc(self):
         batch = {**self.new_job(task(command=("true",))), "Type": "batch"}
@@ -395,6 +385,29 @@ class Walk:
                     self.check(f"{role}, column {column}", caller, row, way, token,
                                rule[column - 1], Namespace=namespace)
 
+    def by_grantee(self, grantees, callers, is_thorough):
+        """In a row that grantees.py does not name, each gets what a twin without orch's own rights
+        does. Any right shows its namespace, and "parse-job" does nothing else.
+        """
+        self.faults += grantees.walk(self.table, callers, is_thorough)
+        twins = {}
+        for who in grantees.all:
+            if who.is_broad != is_thorough:
+                right = "deny" if who.is_denied else "read-job" if who.reads_job else "parse-job"
+                twins.setdefault(right, []).append(who)
+        for right, chosen in twins.items():
+            twin = self.world.cluster.token(right, namespace=MARK)
+            for row, caller in itertools.product(self.table, callers):
+                expected = self.expected[row["method"]]
+                if row["method"] in grantees.methods or not isinstance(expected.rule, tuple):
+                    continue
+                for way in caller.ways(row):
+                    status, text = caller.ask(row, way, twin, expected.arguments())
+                    for who in chosen:
+                        answer = caller.ask(row, way, who.token, expected.arguments())
+                        if (answer[0], MARK in answer[1]) != (status, MARK in text):
+                            self.faults.append(f"{way} by {who.name}: {answer} for {status}"[:400])
+
     def with_management(self, caller):
         """Shows that the arguments are good, and that no refused call has used its object up."""
         for row in self.ending_with("System.GarbageCollect"):  # it takes the objects of others
@@ -427,12 +440,26 @@ class Walk:
             caller.ask(row, caller.ways(row)[0], self.management, {"Namespace": MARK})
 
 
-def test_every_row_serves_only_those_whom_it_should(new_cluster):
+@pytest.fixture
+def cluster(new_cluster):
     cluster = new_cluster(tls=True, acl=True)
     (cluster.directory / "allowed").mkdir()
-    cluster.start(
+    return cluster.start(
         server_settings='server { authoritative_region = "global" }',
         node_settings=f'client {{ allowed_volume_paths = ["{cluster.directory}/allowed"] }}')
+
+
+@pytest.mark.full
+def test_each_of_orchs_rights_opens_only_its_own_rows(cluster):
+    with contextlib.ExitStack() as stack:
+        world = World(cluster, stack)
+        walk = Walk(world)
+        callers = world.dial(HttpCaller), world.dial(RpcCaller, "foreign server")
+        walk.by_grantee(Grantees(cluster, world.alloc, stack), callers, is_thorough=True)
+        assert not walk.faults, "\n".join(walk.faults)
+
+
+def test_every_row_serves_only_those_whom_it_should(cluster):
     with contextlib.ExitStack() as stack:
         world = World(cluster, stack)
         walk = Walk(world)
@@ -446,6 +473,9 @@ def test_every_row_serves_only_those_whom_it_should(new_cluster):
             walk.by_token(role, link, range(1, 6) if role == "server" else (1, 3))
         for role in None, "cli":
             walk.gets_no_answer(RpcCaller, role)
+        with contextlib.ExitStack() as briefly:
+            walk.by_grantee(Grantees(cluster, world.alloc, briefly),
+                            (browser, links["foreign server"]), is_thorough=False)
         walk.with_management(browser)
         walk.with_management(links["foreign server"])
         walk.by_certificate(links)
