@@ -1,11 +1,11 @@
 #include "auth/jwt.h"
 
 #include <cjose/jws.h>
-#include <dlfcn.h>
 #include <openssl/err.h>
 
 #include "auth/jwk.h"
 #include "base/clock.h"
+#include "base/library.h"
 #include "base/text.h"
 
 #define LIBRARY_NAME "libcjose.so.0"
@@ -32,19 +32,11 @@ static struct {
 
 static int load_cjose(struct error *err) {
 #define ROW(name) {"cjose_" #name, (void **)&cjose.name},
-    static const struct {
-        const char *name;
-        void **address;
-    } functions[] = {CJOSE_FUNCTIONS(ROW)};
-    if (cjose.is_loaded)
-        return 0;
-    void *library = dlopen(LIBRARY_NAME, RTLD_NOW);
-    cjose.is_loaded = library;
-    for (size_t i = 0; cjose.is_loaded && i < ARRAY_SIZE(functions); i++) {
-        *functions[i].address = dlsym(library, functions[i].name);
-        cjose.is_loaded = *functions[i].address;
-    }
-    return cjose.is_loaded ? 0 : error_set(err, ERR_UNSUPPORTED, "cjose is needed: %s", dlerror());
+    static const struct library_function functions[] = {CJOSE_FUNCTIONS(ROW)};
+    if (!cjose.is_loaded)
+        cjose.is_loaded = library_load(LIBRARY_NAME, functions, ARRAY_SIZE(functions),
+                                       "cjose is needed", err) == 0;
+    return cjose.is_loaded ? 0 : -1;
 }
 
 /* The signature. */

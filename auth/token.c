@@ -23,6 +23,7 @@ static const struct field token_fields[] = {
     FIELD(token, role_ids, "RoleIDs", FIELD_STRINGS),
     FIELD(token, global, "Global", FIELD_BOOL),
     FIELD(token, origin, "Origin", FIELD_STRING),
+    FIELD(token, auth_method, "AuthMethod", FIELD_STRING),
     FIELD(token, person, "Person", FIELD_STRING),
     FIELD(token, person_name, "PersonName", FIELD_STRING),
     FIELD(token, create_time_ns, "CreateTime", FIELD_TIME),

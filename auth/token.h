@@ -17,7 +17,8 @@ struct token {
     enum token_kind kind; /* "Type" */
     struct strings policies, role_ids;
     bool global;
-    char *origin; /* of a copy of a global token, the region that made it; otherwise empty */
+    char *origin;      /* of a copy of a global token, the region that made it; otherwise empty */
+    char *auth_method; /* of the login that made it; otherwise empty */
     char *person, *person_name; /* of a token from a login: see struct principal */
     int64_t create_time_ns;
     int64_t expiration_time_ns; /* 0 for never */

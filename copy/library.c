@@ -1,9 +1,9 @@
 #include "copy/library.h"
 
-#include <dlfcn.h>
 #include <iconv.h>
 #include <langinfo.h>
 
+#include "base/library.h"
 #include "copy/copy.h"
 
 #define LIBRARY_NAME "libarchive.so.13"
@@ -23,17 +23,9 @@ static int load_converters(struct error *err) {
 
 int copy_load(struct error *err) {
 #define ROW(name) {#name, (void **)&lib.name},
-    static const struct {
-        const char *name;
-        void **address;
-    } functions[] = {LIBRARY_FUNCTIONS(ROW)};
-    void *library = dlopen(LIBRARY_NAME, RTLD_NOW);
-    bool loaded = library;
-    for (size_t i = 0; loaded && i < ARRAY_SIZE(functions); i++) {
-        *functions[i].address = dlsym(library, functions[i].name);
-        loaded = *functions[i].address;
-    }
-    if (!loaded)
-        return error_set(err, ERR_UNSUPPORTED, "copying needs libarchive: %s", dlerror());
+    static const struct library_function functions[] = {LIBRARY_FUNCTIONS(ROW)};
+    if (library_load(LIBRARY_NAME, functions, ARRAY_SIZE(functions), "copying needs libarchive",
+                     err) < 0)
+        return -1;
     return load_converters(err);
 }

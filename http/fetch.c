@@ -2,8 +2,8 @@
 
 #define CURL_DISABLE_TYPECHECK
 #include <curl/curl.h>
-#include <dlfcn.h>
 
+#include "base/library.h"
 #include "base/loop.h"
 #include "base/text.h"
 #include "base/vec.h"
@@ -236,19 +236,11 @@ static void begin(void *ctx) {
 /* Runs on another thread: libcurl brings some thirty libraries with it. */
 static void load(void *unused) {
 #define ROW(name) {"curl_" #name, (void **)&curl.name},
-    static const struct {
-        const char *name;
-        void **address;
-    } functions[] = {CURL_FUNCTIONS(ROW)};
-    void *handle = dlopen(LIBRARY_NAME, RTLD_NOW);
-    bool loaded = handle;
-    for (size_t i = 0; loaded && i < ARRAY_SIZE(functions); i++) {
-        *functions[i].address = dlsym(handle, functions[i].name);
-        loaded = *functions[i].address;
-    }
-    if (!loaded)
-        error_set(&library.failure, ERR_UNSUPPORTED, "libcurl is needed: %s", dlerror());
-    else if (curl.global_init(CURL_GLOBAL_DEFAULT) != CURLE_OK)
+    static const struct library_function functions[] = {CURL_FUNCTIONS(ROW)};
+    if (library_load(LIBRARY_NAME, functions, ARRAY_SIZE(functions), "libcurl is needed",
+                     &library.failure) < 0)
+        return;
+    if (curl.global_init(CURL_GLOBAL_DEFAULT) != CURLE_OK)
         error_set(&library.failure, ERR_FAILED, "libcurl did not start");
     else
         library.is_loaded = true;

@@ -1,10 +1,10 @@
 /* First, because a header that it includes has a parameter named callback_fn. */
 #include <libwebsockets.h>
 
+#include "base/library.h"
 #include "http/lws_adapter.h"
 
 #include <assert.h>
-#include <dlfcn.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
 
@@ -134,20 +134,12 @@ static struct lws_context *create_context(void) {
 
 int lws_adapter_load(struct error *err) {
 #define ROW(name) {#name, (void **)&lib.name},
-    static const struct {
-        const char *name;
-        void **address;
-    } functions[] = {LWS_FUNCTIONS(ROW)};
+    static const struct library_function functions[] = {LWS_FUNCTIONS(ROW)};
     if (lib.context)
         return 0;
-    void *library = dlopen(LWS_SONAME, RTLD_NOW);
-    bool loaded = library;
-    for (size_t i = 0; loaded && i < ARRAY_SIZE(functions); i++) {
-        *functions[i].address = dlsym(library, functions[i].name);
-        loaded = *functions[i].address;
-    }
-    if (!loaded)
-        return error_set(err, ERR_UNSUPPORTED, "a server needs libwebsockets: %s", dlerror());
+    if (library_load(LWS_SONAME, functions, ARRAY_SIZE(functions), "a server needs libwebsockets",
+                     err) < 0)
+        return -1;
     lib.context = create_context();
     return lib.context ? 0 : error_set(err, ERR_FAILED, "libwebsockets did not start");
 }

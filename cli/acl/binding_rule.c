@@ -27,6 +27,9 @@ static int create(const struct api *api, const struct invocation *invocation, st
     if (require_text_flags(invocation, method_flag, err) < 0 ||
         require_text_flags(invocation, text_flags, err) < 0)
         return -1;
+    if (!*flag_string(invocation, "selector",
+                      "absent")) /* as from a shell variable that is unset */
+        return error_set(err, ERR_INVALID, "-selector is empty; to match everybody, leave it out");
     json_auto_t *rule = json_object();
     apply_text_flags(rule, invocation, method_flag);
     apply_text_flags(rule, invocation, text_flags);

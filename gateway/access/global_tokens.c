@@ -168,6 +168,15 @@ const char *followed_region(const struct server_config *config) {
     return *region && !text_equal(region, config->region) ? region : NULL;
 }
 
+int check_makes_global_tokens(const struct server_config *config, struct error *err) {
+    const char *authority = followed_region(config);
+    if (!authority)
+        return 0;
+    return error_set(err, ERR_INVALID,
+                     "global tokens are made in the authoritative region: use -region %s",
+                     authority);
+}
+
 static bool begin(void *ctx, struct txn *txn) {
     const struct global_tokens *global = ctx;
     return leader_lock_fence(global->server, txn);

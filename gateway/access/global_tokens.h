@@ -10,6 +10,8 @@
 
 /* The authoritative region, or NULL if there is none or it is this one. */
 const char *followed_region(const struct server_config *config);
+/* Fails in a region that follows another. */
+MUST_USE int check_makes_global_tokens(const struct server_config *config, struct error *err);
 
 /* Also deletes the copies from a region that is no longer followed. */
 struct global_tokens *global_tokens_start(struct server *server);

@@ -26,3 +26,9 @@ json_t *refuse(struct error *err, enum error_code code, const char *format, ...)
 char *call_prefix(const struct call *call, const struct table *table) {
     return xasprintf("%s/%s", table->name, call->options->prefix);
 }
+
+void stamp_result(struct call *call, json_t *result, int64_t revision) {
+    if (!json_int_at(result, "CreateIndex"))
+        json_object_set_new(result, "CreateIndex", json_integer(revision));
+    json_object_set_new(result, "ModifyIndex", json_integer(revision));
+}

@@ -138,3 +138,5 @@ json_t *deny(struct error *err);
 PRINTF(3) json_t *refuse(struct error *err, enum error_code code, const char *format, ...);
 /* The keys of `table` that start with the request's prefix, to free. */
 char *call_prefix(const struct call *call, const struct table *table);
+/* The `written` of a row whose result is the record that it wrote: fills in its indexes. */
+void stamp_result(struct call *call, json_t *result, int64_t revision);

@@ -178,13 +178,20 @@ struct tally {
     const struct access_request *oldest_over;
 };
 
+/* Sessions name the requests that were approved, so asking again and again must not erase those. */
+static bool goes_before(const struct access_request *a, const struct access_request *b) {
+    bool was_a_approved = a->expiration_time_ns, was_b_approved = b->expiration_time_ns;
+    return was_a_approved == was_b_approved ? a->create_time_ns < b->create_time_ns
+                                            : was_b_approved;
+}
+
 static struct tally count_requests(const struct call *call, const char *prefix) {
     struct tally tally = {0};
     VIEW_EACH (struct access_request, each, call->server->view, prefix) {
         tally.count++;
         tally.pending += state_now(call, each) == REQUEST_PENDING;
         if (access_request_is_over(each) &&
-            (!tally.oldest_over || each->create_time_ns < tally.oldest_over->create_time_ns))
+            (!tally.oldest_over || goes_before(each, tally.oldest_over)))
             tally.oldest_over = each;
     }
     return tally;
@@ -294,12 +301,6 @@ static json_t *revoke_request(struct call *call, struct txn *txn, struct error *
     return take_step(call, txn, request, REQUEST_REVOKED, request->duration_ns, err);
 }
 
-static void note_indexes(struct call *call, json_t *result, int64_t revision) {
-    if (!json_int_at(result, "CreateIndex"))
-        json_object_set_new(result, "CreateIndex", json_integer(revision));
-    json_object_set_new(result, "ModifyIndex", json_integer(revision));
-}
-
 /* Whatever the anonymous policy holds, nobody answers without a name for the audit log. */
 static bool has_token(const struct call *call, const char *namespace) {
     return *call->principal->accessor_id || call->principal->is_management;
@@ -328,21 +329,21 @@ const struct endpoint access_request_endpoints[] = {
         ROW("Create", "PUT /v1/access/requests"),
         .reply_key = "AccessRequest",
         .write = ask,
-        .written = note_indexes,
+        .written = stamp_result,
     },
     {
         ROW("Approve", "PUT /v1/access/request/{AccessRequestID}/approve"),
         .reply_key = "AccessRequest",
         .allows = has_token,
         .write = approve_request,
-        .written = note_indexes,
+        .written = stamp_result,
     },
     {
         ROW("Deny", "PUT /v1/access/request/{AccessRequestID}/deny"),
         .reply_key = "AccessRequest",
         .allows = has_token,
         .write = deny_request,
-        .written = note_indexes,
+        .written = stamp_result,
     },
     {
         ROW("Revoke", "PUT /v1/access/request/{AccessRequestID}/revoke"),
@@ -351,7 +352,7 @@ const struct endpoint access_request_endpoints[] = {
         .is_stop = true,
         .allows = has_token,
         .write = revoke_request,
-        .written = note_indexes,
+        .written = stamp_result,
     },
     {0},
 };

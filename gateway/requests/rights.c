@@ -28,9 +28,15 @@ static const char *claim_of(const char *person) {
  * wrong guess costs only that somebody else has to decide. */
 static bool may_be_asker(const struct principal *principal, const struct access_request *request) {
     const char *names[] = {claim_of(principal->person), principal->person_name, principal->name};
+    /* With no verified address, a person's name is "TOKEN NAME (CLAIM)". */
+    const char *bracket = strstr(request->person_name, " (");
+    AUTO_FREE char *short_name =
+        xstrndup(request->person_name,
+                 bracket ? (size_t)(bracket - request->person_name) : strlen(request->person_name));
     for (size_t i = 0; i < ARRAY_SIZE(names); i++)
         if (*names[i] && (strcasecmp(names[i], claim_of(request->person)) == 0 ||
-                          strcasecmp(names[i], request->person_name) == 0))
+                          strcasecmp(names[i], request->person_name) == 0 ||
+                          strcasecmp(names[i], short_name) == 0))
             return true;
     return text_equal(principal->accessor_id, request->accessor_id);
 }

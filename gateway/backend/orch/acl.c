@@ -225,11 +225,8 @@ static json_t *put_token(struct call *call, struct txn *txn, struct error *err) 
         return refuse(err, ERR_NOT_FOUND, "ACL token not found");
     if (old && *old->origin)
         return refuse_copy("token", old->origin, err);
-    const char *authority = followed_region(call->server->config);
-    if (!old && request->global && authority)
-        return refuse(err, ERR_INVALID,
-                      "global tokens are made in the authoritative region: use -region %s",
-                      authority);
+    if (!old && request->global && check_makes_global_tokens(call->server->config, err) < 0)
+        return NULL;
     if (find_roles(call->server->view, &request->roles, err) < 0)
         return NULL;
     CLEANUP(token_freep) struct token *token = token_admit(request, old, clock_now_ns(), err);
@@ -251,7 +248,7 @@ static void bootstrap_written(struct call *call, json_t *result, int64_t revisio
 static json_t *delete_token(struct call *call, struct txn *txn, struct error *err) {
     const struct accessor_request *request = call->request;
     const struct token *own = call->rights.token;
-    bool logs_out = own && *own->person && text_equal(own->accessor_id, request->accessor_id);
+    bool logs_out = own && *own->auth_method && text_equal(own->accessor_id, request->accessor_id);
     if (!logs_out && !call_allows(call, CAP_MANAGEMENT, ""))
         return deny(err);
     /* The ID is not repeated in the error: it may be a secret, given by mistake. */

@@ -50,11 +50,9 @@ static json_t *get_method(struct call *call, struct error *err) {
 
 static int check_fits_region(const struct server *server, const struct auth_method *method,
                              struct error *err) {
-    const char *authority = followed_region(server->config);
-    if (authority && auth_method_makes_global_tokens(method))
-        return error_set(err, ERR_INVALID,
-                         "global tokens are made in the authoritative region: use -region %s",
-                         authority);
+    if (auth_method_makes_global_tokens(method) &&
+        check_makes_global_tokens(server->config, err) < 0)
+        return -1;
     VIEW_EACH (struct auth_method, other, server->view, "auth-method/")
         if (method->is_default && other->is_default && !text_equal(other->name, method->name))
             return error_set(err, ERR_INVALID, "default method already exists: %s", other->name);

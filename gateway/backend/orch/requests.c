@@ -34,9 +34,3 @@ int settle_name(char **name, const char *routed, const char *key, struct error *
     text_replace(name, routed);
     return 0;
 }
-
-void stamp_result(struct call *call, json_t *result, int64_t revision) {
-    if (!json_int_at(result, "CreateIndex"))
-        json_object_set_new(result, "CreateIndex", json_integer(revision));
-    json_object_set_new(result, "ModifyIndex", json_integer(revision));
-}

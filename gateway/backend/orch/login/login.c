@@ -103,8 +103,7 @@ static void on_committed(void *ctx, int64_t revision, const struct error *err) {
     json_auto_t *token = TAKE(attempt->token);
     attempt->commit = NULL;
     if (!err) {
-        json_object_set_new(token, "CreateIndex", json_integer(revision));
-        json_object_set_new(token, "ModifyIndex", json_integer(revision));
+        stamp_result(attempt->call, token, revision);
         finish(attempt, (struct answer){.result = token, .index = revision});
     } else if (err->code == ERR_CONFLICT && ++attempt->call->write_attempt < MAX_COMMIT_ATTEMPTS) {
         take_turn(attempt, mint);

@@ -13,23 +13,19 @@
 
 int mint_check_method(const struct server *server, const struct auth_method *method,
                       struct error *err) {
-    const char *authority = followed_region(server->config);
-    if (!authority || !auth_method_makes_global_tokens(method))
-        return 0;
-    return error_set(err, ERR_INVALID,
-                     "global tokens are made in the authoritative region: use -region %s",
-                     authority);
+    return auth_method_makes_global_tokens(method) ? check_makes_global_tokens(server->config, err)
+                                                   : 0;
 }
 
 /* Some providers send "true" as text. */
-static const char *name_of_person(const json_t *claims) {
+static const char *verified_email(const json_t *claims) {
     const char *email = json_text_at(claims, "email");
     AUTO_FREE char *printable = text_printable(email);
     bool is_verified = json_bool_at(claims, "email_verified") ||
                        text_equal(json_text_at(claims, "email_verified"), "true");
     return is_verified && *email && strlen(email) <= MAX_EMAIL_BYTES && text_equal(email, printable)
                ? email
-               : json_text_at(claims, "sub");
+               : NULL;
 }
 
 static void name_person(struct token *token, const struct auth_method *method,
@@ -38,7 +34,14 @@ static void name_person(struct token *token, const struct auth_method *method,
         return;
     free(token->person);
     token->person = xasprintf("%s:%s", method->name, json_text_at(claims, "sub"));
-    text_replace(&token->person_name, name_of_person(claims));
+    const char *email = verified_email(claims), *subject = json_text_at(claims, "sub");
+    /* A subject is often a mere number, but the token's name may be one that its user chose. */
+    bool adds_name = !email && strstr(method->token_name_format, "${value.") && *token->name &&
+                     !text_equal(token->name, subject);
+    AUTO_FREE char *printable = text_printable(token->name);
+    free(token->person_name);
+    token->person_name =
+        adds_name ? xasprintf("%s (%s)", printable, subject) : xstrdup(email ?: subject);
 }
 
 static int bind_rights(struct view *view, const struct auth_method *method, const json_t *claims,
@@ -52,6 +55,7 @@ static int bind_rights(struct view *view, const struct auth_method *method, cons
         return -1;
 
     text_replace(&token->name, bindings.token_name);
+    name_person(token, method, claims);
     token->kind = bindings.management ? TOKEN_MANAGEMENT : TOKEN_CLIENT;
     VEC_EACH (char, name, &bindings.policies)
         if (view_policy(view, name) && !*policy_origin(name))
@@ -114,7 +118,7 @@ json_t *mint_token(struct server *server, const struct auth_method *method, cons
     token->global = auth_method_makes_global_tokens(method);
     token->create_time_ns = clock_now_ns();
     token->expiration_time_ns = token->create_time_ns + method->token_lifetime_ns;
-    name_person(token, method, claims);
+    text_replace(&token->auth_method, method->name);
     if (bind_rights(view, method, claims, token, err) < 0)
         return NULL;
     if (*token->person)
