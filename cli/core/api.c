@@ -69,7 +69,7 @@ const char *api_token_variable(void) {
 
 /* Also when it seems to have expired: the agent's clock decides that. */
 static void use_saved_login(struct api *api) {
-    AUTO_FREE char *path = saved_login_path(&api->address, api->tls);
+    AUTO_FREE char *path = saved_login_path(&api->address, api->tls, api->path_prefix);
     struct error err;
     if (!path)
         return;

@@ -28,16 +28,18 @@ static const char *folder_in(const char *variable) {
     return value && *value == '/' ? value : NULL;
 }
 
-char *saved_login_path(const struct address *address, bool uses_tls) {
+char *saved_login_path(const struct address *address, bool uses_tls, const char *path_prefix) {
     const char *state = folder_in("XDG_STATE_HOME"), *home = folder_in("HOME");
     if (!state && !home)
         return NULL;
+    AUTO_FREE char *prefix =
+        url_escape(path_prefix); /* a proxy may have several agents behind it */
     AUTO_FREE char *host = url_escape(address->host);
     for (char *each = host; *each; each++)
         *each = (char)tolower((unsigned char)*each);
-    return xasprintf("%s%s/orch/logins/%s_%s_%d.json", state ? state : home,
-                     state ? "" : "/.local/state", uses_tls ? "https" : "http", host,
-                     address->port);
+    return xasprintf("%s%s/orch/logins/%s_%s_%d%s.json", state ? state : home,
+                     state ? "" : "/.local/state", uses_tls ? "https" : "http", host, address->port,
+                     prefix);
 }
 
 static struct saved_login *read_from(int fd, struct error *err) {

@@ -14,7 +14,7 @@ struct saved_login {
 DECLARE_RECORD(saved_login)
 
 /* To free. NULL if the environment names no folder for it. */
-char *saved_login_path(const struct address *address, bool uses_tls);
+char *saved_login_path(const struct address *address, bool uses_tls, const char *path_prefix);
 /* ERR_NOT_FOUND if there is none. Refuses a file that another user could read or have written. */
 MUST_USE struct saved_login *saved_login_read(const char *path, struct error *err);
 /* Makes the folder of `path`. */

@@ -173,7 +173,7 @@ static void report(const struct api *api, const struct invocation *invocation, c
 }
 
 static int log_in(const struct api *api, const struct invocation *invocation, struct error *err) {
-    AUTO_FREE char *path = saved_login_path(&api->address, api->tls);
+    AUTO_FREE char *path = saved_login_path(&api->address, api->tls, api->path_prefix);
     if (!path && !flag_bool(invocation, "json", false))
         return error_set(err, ERR_INVALID,
                          "there is nowhere to keep a token: set HOME or XDG_STATE_HOME, or have "

@@ -31,7 +31,7 @@ static bool delete_token(const struct api *agent, struct saved_login *login) {
 }
 
 static int log_out(const struct api *api, const struct invocation *invocation, struct error *err) {
-    AUTO_FREE char *path = saved_login_path(&api->address, api->tls);
+    AUTO_FREE char *path = saved_login_path(&api->address, api->tls, api->path_prefix);
     AUTO_FREE char *address = address_format(&api->address);
     struct error cause = {.code = ERR_NOT_FOUND};
     CLEANUP(saved_login_freep)

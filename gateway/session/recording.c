@@ -87,7 +87,7 @@ static void on_recording_failed(void *ctx, const struct error *err) {
                 NULL, NULL);
     recording_close(session);
     json_auto_t *notice = json_pack("{ss sb}", "Text", why.message, "Recorded", false);
-    if (server->config->recording.ends_session_on_failure)
+    if (server->config->recording.ends_session_on_failure || session->info->must_record)
         managed_terminate(session, &why);
     else if (session->state == MANAGED_CONNECTED)
         frame_stream_send_fields(session->journal, FRAME_NOTICE, notice);

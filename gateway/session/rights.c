@@ -19,12 +19,12 @@ static bool holds(const struct acl *acl, enum capability capability,
     return acl_allows_in_job(acl, capability, info->namespace, info->job_id);
 }
 
-/* With the caller's own token, Nomad checks alloc-node-exec where orch is not sure. To Nomad a
- * forward is an exec. */
+/* To Nomad a forward is an exec. */
 static bool is_allowed_as_in_nomad(const struct acl *acl, const struct session_info *info) {
     bool is_forward = info->kind == EXEC_FORWARD && !info->is_in_nomad;
     bool wants_host =
-        info->reaches_host || (info->may_reach_host && holds(acl, CAP_ALLOC_NODE_EXEC, info));
+        info->reaches_host ||
+        (info->may_reach_host && (info->is_in_nomad || holds(acl, CAP_ALLOC_NODE_EXEC, info)));
     return acl_allows(acl, is_forward ? CAP_ALLOC_PORT_FORWARD : CAP_ALLOC_EXEC, info->namespace) &&
            (!*info->user || acl_allows(acl, CAP_ALLOC_EXEC_AS, info->namespace)) &&
            (!wants_host || acl_allows(acl, CAP_ALLOC_NODE_EXEC, info->namespace));
@@ -63,23 +63,25 @@ static struct verdict judge(const struct acl *acl, const struct session_info *in
 
 /* Access requests. */
 
-static bool is_granted_to(const struct access_request *request, const struct principal *principal) {
-    return request && text_equal(request->person, principal->person) &&
-           access_request_is_in_force(request, clock_now_ns());
+bool access_request_holds(const struct server *server, const struct access_request *request) {
+    uint64_t patience_ms = (uint64_t)(server->config->max_staleness_ns / MILLISECOND_NS);
+    return request && access_request_is_in_force(request, clock_now_ns()) &&
+           view_staleness_ms(server->view) <= patience_ms;
+}
+
+static bool is_granted_to(const struct server *server, const struct access_request *request,
+                          const struct principal *principal) {
+    return access_request_holds(server, request) && text_equal(request->person, principal->person);
 }
 
 const struct access_request *access_request_find(const struct call *call, const char *namespace,
                                                  const char *job_id) {
     const struct server *server = call->server;
     const struct access_request *longest = NULL;
-    /* It may have been revoked since the store was last heard from. */
-    if (view_staleness_ms(server->view) >
-        (uint64_t)(server->config->max_staleness_ns / MILLISECOND_NS))
-        return NULL;
     AUTO_FREE char *prefix = access_requests_of_person(call->region, call->principal->person);
     VIEW_EACH (struct access_request, each, server->view, prefix)
-        if (is_granted_to(each, call->principal) && text_equal(each->namespace, namespace) &&
-            text_equal(each->job_id, job_id) &&
+        if (is_granted_to(server, each, call->principal) &&
+            text_equal(each->namespace, namespace) && text_equal(each->job_id, job_id) &&
             (!longest || each->expiration_time_ns > longest->expiration_time_ns))
             longest = each;
     return longest;
@@ -88,6 +90,10 @@ const struct access_request *access_request_find(const struct call *call, const 
 void session_fit_to_rights(const struct call *call, struct session_info *info) {
     const struct recording_config *recording = &call->server->config->recording;
     const struct acl *acl = call->rights.acl;
+    /* With the caller's own token, Nomad starts it only if it does not reach the host. */
+    if (info->is_in_nomad && acl_allows(acl, CAP_ALLOC_EXEC, info->namespace) &&
+        !holds(acl, CAP_ALLOC_NODE_EXEC, info) && !info->reaches_host)
+        info->may_reach_host = false;
     bool could_be_plain = info->is_plain;
     info->is_plain &= !info->tty;
     struct verdict verdict = judge(acl, info, false);
@@ -112,7 +118,7 @@ void session_fit_to_rights(const struct call *call, struct session_info *info) {
         return;
     if (!info->tty && !info->records_output)
         info->record_limit = RECORDED_PIPE_BYTES;
-    info->records_output = true;
+    info->must_record = info->records_output = true;
     info->records_input |= !info->tty || recording->input;
 }
 
@@ -168,7 +174,8 @@ static int check_run(const struct server *server, const struct principal *princi
                      const struct acl *acl, const struct session_info *info, struct error *err) {
     bool has_request =
         *info->access_request_id &&
-        is_granted_to(view_access_request(server->view, info->access_request_id), principal);
+        is_granted_to(server, view_access_request(server->view, info->access_request_id),
+                      principal);
     struct verdict verdict = judge(acl, info, has_request);
     if (verdict.missing == CAP_ALLOC_EXEC)
         return explain_no_exec(err, principal, acl, info);

@@ -13,6 +13,8 @@ MUST_USE int permission_check(const struct server *server, const struct principa
 /* Whether the policies give any reason to look for a task of that job, or of ANY_JOB. */
 bool acl_may_seek(const struct acl *acl, enum action action, const char *namespace,
                   const char *job_id);
+/* Whether it is in force, and the store has been heard from lately enough to know. Takes NULL. */
+bool access_request_holds(const struct server *server, const struct access_request *request);
 /* The principal's approved request for that job that lasts longest, or NULL. */
 const struct access_request *access_request_find(const struct call *call, const char *namespace,
                                                  const char *job_id);

@@ -64,8 +64,8 @@ static struct session_info *describe_request(const struct call *call,
     info->kind = spec->kind;
     info->tty = spec->tty;
     /* Whether it keeps its terminal is for session_fit_to_rights to say. */
-    info->is_plain =
-        spec->kind == EXEC_COMMAND && !*request->action && !spec->env.count && !*spec->workdir && !*spec->user;
+    info->is_plain = spec->kind == EXEC_COMMAND && !*request->action && !spec->env.count &&
+                     !*spec->workdir && !*spec->user;
     text_replace(&info->user, spec->user);
     text_replace(&info->term, spec->term);
     info->rows = spec->rows ? spec->rows : DEFAULT_ROWS;
@@ -222,6 +222,20 @@ static bool may_reach_host(const struct target *target, const struct session_inf
     return false;
 }
 
+/* A variable such as BASH_ENV can hold all that a shell does, so it must not go unseen. */
+static void show_variables(struct strings *command, const struct string_map *variables) {
+    struct strings shown = {0};
+    if (variables->count)
+        strings_add(&shown, "env");
+    for (size_t i = 0; i < variables->count; i++)
+        strings_adopt(&shown,
+                      xasprintf("%s=%s", variables->pairs[i].key, variables->pairs[i].value));
+    VEC_EACH (char, word, command)
+        strings_add(&shown, word);
+    strings_clear(command);
+    *command = shown;
+}
+
 static int describe_start(struct call *call, struct error *err) {
     const struct target *target = call->target;
     struct session_info *info = call->new_session;
@@ -241,6 +255,12 @@ static int describe_start(struct call *call, struct error *err) {
     info->is_in_nomad = target->is_in_nomad;
     info->may_reach_host = may_reach_host(target, info);
     session_fit_to_rights(call, info);
+    const struct session_request *request = call->request;
+    if (info->must_record)
+        show_variables(&info->command, &request->spec.env);
+    else if (info->is_by_orch_rights && request->allows_restart &&
+             !call_allows(call, CAP_ALLOC_LIFECYCLE, info->namespace))
+        return error_lacks(err, call->rights.acl, CAP_ALLOC_LIFECYCLE, info);
     return 0;
 }
 

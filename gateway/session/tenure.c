@@ -2,6 +2,7 @@
 #include "base/clock.h"
 #include "base/text.h"
 #include "gateway/session/keeper_private.h"
+#include "gateway/session/rights.h"
 
 #define REQUEST_CHECK_MS 250
 
@@ -58,13 +59,17 @@ static void check_request(void *ctx) {
     struct managed_session *session = ctx;
     const char *id = session->info->access_request_id;
     const struct access_request *request = view_access_request(session->keeper->server->view, id);
-    if (request && access_request_is_in_force(request, clock_now_ns())) {
+    if (access_request_holds(session->keeper->server, request)) {
         timer_start(&session->request_end, REQUEST_CHECK_MS, check_request, session);
         return;
     }
     struct error why;
     error_set(&why, ERR_DENIED, "access was lost: access request %.8s %s", id,
-              request && request->state == REQUEST_REVOKED ? "was revoked" : "ran out");
+              !request                            ? "is gone"
+              : request->state == REQUEST_REVOKED ? "was revoked"
+              : access_request_is_in_force(request, clock_now_ns())
+                  ? "cannot be checked, as the store is unreachable"
+                  : "ran out");
     take_away(session, &why);
 }
 

@@ -52,6 +52,7 @@ static const struct field info_fields[] = {
     FIELD(session_info, is_unverified, "Unverified", FIELD_BOOL),
     FIELD(session_info, records_output, "Recorded", FIELD_BOOL),
     FIELD(session_info, records_input, "InputRecorded", FIELD_BOOL),
+    FIELD(session_info, must_record, "MustRecord", FIELD_BOOL),
     FIELD(session_info, record_limit, "RecordLimit", FIELD_INT),
     FIELD(session_info, start_time_ns, "StartTime", FIELD_TIME),
     FIELD(session_info, state, "State", FIELD_ENUM, .names = state_names),

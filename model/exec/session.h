@@ -54,6 +54,7 @@ struct session_info {
     char *caveat;       /* in Nomad with no shim: why, and what is therefore not guaranteed */
     bool is_unverified; /* known only from its node: its first server died before storing it */
     bool records_output, records_input;
+    bool must_record;     /* whatever the settings say */
     int64_t record_limit; /* bytes in each direction; 0 for no limit */
     int64_t start_time_ns;
 

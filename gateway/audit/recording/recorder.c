@@ -188,7 +188,8 @@ void recordings_close(struct recordings *recordings, callback_fn *done, void *ct
 
 int recordings_check_space(struct recordings *recordings, const struct session_info *info,
                            struct error *err) {
-    if (!info->records_output || !recordings->config->ends_session_on_failure)
+    if (!info->records_output ||
+        !(recordings->config->ends_session_on_failure || info->must_record))
         return 0;
     if (maintenance_check_quota(recordings->maintenance, session_account(info),
                                 maintenance_opening_bytes(recordings->maintenance), err) < 0)

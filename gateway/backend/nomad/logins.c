@@ -141,6 +141,12 @@ static void on_method(void *ctx, json_t *reply, const struct error *err) {
     const json_t *method = json_object_get(reply, "AuthMethod");
     const char *name = json_text_at(noting->token, "Name");
     noting->question = NULL;
+    if (err && err->code >= ERR_PROTOCOL) {
+        call_refuse(noting->call, ERR_UNAVAILABLE,
+                    "the auth method cannot be read, so sign in again: %s", err->message);
+        noting_free(noting);
+        return;
+    }
     if (name_holds_claim(noting,
                          json_is_object(method) ? json_text_at(method, "TokenNameFormat") : NULL)) {
         AUTO_FREE char *person = xasprintf("%s:%s", method_of(noting), name);

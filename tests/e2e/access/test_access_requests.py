@@ -402,10 +402,11 @@ def test_a_person_has_few_pending_requests_whatever_their_tokens(team):
 def test_a_flood_deletes_only_its_own_requests_that_are_over(team):
     cluster, flooder, other = team.cluster, team.person(ASK), team.person(ASK)
     kept = [take_step(other.api, "revoke", other.ask()),
-            take_step(cluster.api, "approve", flooder.ask()), flooder.ask()]
+            take_step(cluster.api, "approve", flooder.ask()), flooder.ask(),
+            take_step(flooder.api, "revoke", take_step(cluster.api, "approve", flooder.ask()))]
     flood = [take_step(flooder.api, "revoke", flooder.ask()) for _ in range(257)]
     assert [each["ID"] for each in flooder.api.get(REQUESTS)] == [
-        each["ID"] for each in kept[1:] + flood[3:]]
+        each["ID"] for each in kept[1:] + flood[4:]]
     assert other.api.get(REQUESTS) == kept[:1]
 
 

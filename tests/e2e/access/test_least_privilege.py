@@ -59,12 +59,13 @@ def test_without_read_job_other_jobs_seem_not_to_exist(cluster, alloc):
 def test_shell_by_orchs_rights_is_recorded_without_a_terminal(cluster, alloc):
     def record_of(token):
         reason = unique("reason")
-        cluster.orch.output(*command(alloc, "sh", flags=["-reason", reason]), token=token,
+        cluster.orch.output(*command(alloc, "sh", flags=["-reason", reason, "-env", "ENV=x"]), token=token,
                             input="echo typed-$((6 * 7))\n")
         return find_session(cluster.api, reason, state="ended")
 
     assert not record_of(cluster.token("read-job", *EXEC))["Recorded"]
     session = record_of(token_of(cluster, orch_rules(*EXEC)))
+    assert session["Command"] == ["env", "ENV=x", "sh"]
     cast = cluster.orch.output("session", "export", session["ID"])
     events = {event[1]: event[2] for event in map(json.loads, cast.splitlines()[1:])}
     assert "typed-$((6 * 7))" in events["i"] and "typed-42" in events["o"]
@@ -76,6 +77,7 @@ def test_listed_command_runs_as_a_pipe_and_nothing_else_runs(cluster, alloc):
     assert status == 200
     record = wait_until(lambda: cluster.api.get("/v1/sessions", prefix=session_id))[0]
     assert (record["Tty"], record["Recorded"]) == (False, False)
+    assert "alloc-lifecycle" in answer(cluster, token, alloc, "echo", "x", AllowRestart=True)[1]
     for argv, fields in ((["sh"], {}), (["echo", "x"], {"Env": {"A": "b"}}),
                          ([], {"Kind": "download", "Target": "local"})):
         status, text = answer(cluster, token, alloc, *argv, **fields)

@@ -146,6 +146,10 @@ def test_only_a_verified_email_names_a_person(server, signer):
     token = signer.log_in(server.api, method, sub=None, email="a@b", email_verified=True)
     assert (token["Person"], token["PersonName"], token["Name"]) == ("", "", f"JWT-{method}")
 
+    server.api.with_token(token["SecretID"]).delete(f"/v1/acl/token/{token['AccessorID']}")
+    named = server.add(signer, TokenNameFormat="${value.email}")
+    assert signer.log_in(server.api, named, email="a@b")["PersonName"] == "a@b (ci)"
+
     impostor = Impostor(signer)
     token = impostor.log_in(server.api, server.add(impostor), {"sub": "ci", "email": "boss@b"},
                             email="a@b", email_verified=True)
