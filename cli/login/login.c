@@ -126,11 +126,7 @@ static json_t *exchange_code(const struct api *api, const char *method, struct r
             return NULL;
         }
     }
-    json_t *token = api_put(api, request, err, "/v1/acl/oidc/complete-auth");
-    /* Nomad insists on it if the provider says that it sends one. */
-    if (!token && !string_map_get(&answer, "iss") && strstr(err->message, "issuer parameter"))
-        error_wrap(err, "paste the whole address, not only the code");
-    return token;
+    return api_put(api, request, err, "/v1/acl/oidc/complete-auth");
 }
 
 static json_t *sign_in_by_browser(const struct api *api, const struct invocation *invocation,

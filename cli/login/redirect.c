@@ -87,17 +87,11 @@ static void on_request(void *ctx, struct http_request *request) {
     }
 }
 
-/* A bare code has no state to check; the agent holds it to this sign-in's nonce. */
 static int take_pasted(struct redirect *redirect, const char *text, struct error *err) {
     CLEANUP(string_map_clear) struct string_map parameters = {0};
-    if (strpbrk(text, "?&") || strstr(text, "://") || text_after(text, "code="))
-        return redirect_parameters(text, &parameters, err) < 0
-                   ? -1
-                   : take_answer(redirect, &parameters, err);
-    AUTO_FREE char *code = url_unescape(span_of_text(text), false);
-    string_map_set(&parameters, "code", code ? code : text);
-    string_map_set(&parameters, "state", redirect->state);
-    return take_answer(redirect, &parameters, err);
+    return redirect_parameters(text, &parameters, err) < 0
+               ? -1
+               : take_answer(redirect, &parameters, err);
 }
 
 static void take_line(struct redirect *redirect) {

@@ -78,7 +78,8 @@ class NomadFront:
     def gateway_with_own_token(self):
         """It can carry out orch's own rights, and logins by PERSON_METHODS make persons."""
         path = self.nomad.directory / "gateway.token"
-        path.write_text(self.nomad.token("read-job", "alloc-exec", "alloc-node-exec", namespace="*"))
+        rights = "read-job", "alloc-exec", "alloc-node-exec"
+        path.write_text(self.nomad.token(*rights, namespace="*"))
         link = f'token_file = "{path}"\nperson_methods = {json.dumps(PERSON_METHODS)}'
         return self._stack.enter_context(self.new_front(link=link))
 

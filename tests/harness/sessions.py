@@ -21,7 +21,8 @@ def orch_rules(*rights, jobs=None, commands=None, capabilities=("read-job",), na
     """A block with orch's own attributes, which Nomad stores too."""
     values = {"capabilities": capabilities, "orch_capabilities": rights, "orch_jobs": jobs,
               "allow_exec": commands}
-    lines = (f"  {name} = {json.dumps(each)}\n" for name, each in values.items() if each is not None)
+    lines = (f"  {name} = {json.dumps(each)}\n"
+             for name, each in values.items() if each is not None)
     return f'namespace "{namespace}" {{\n{"".join(lines)}}}\n'
 
 

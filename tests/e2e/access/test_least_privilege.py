@@ -33,7 +33,8 @@ def forward(cluster, token, alloc, port):
 @pytest.mark.quick
 def test_rights_hold_only_in_their_own_jobs(cluster, alloc):
     own = orch_rules(*EXEC, jobs=[alloc["JobID"][:-2] + "*"])
-    assert cluster.orch.output(*command(alloc, "echo", "in"), token=token_of(cluster, own)) == "in\n"
+    token = token_of(cluster, own)
+    assert cluster.orch.output(*command(alloc, "echo", "in"), token=token) == "in\n"
     elsewhere = orch_rules(*EXEC, jobs=["other"], commands=[["true"]])
     lender = orch_rules("session-read", jobs=[alloc["JobID"]])
     for policies in [elsewhere], [elsewhere, lender], [orch_rules(*EXEC, jobs=[])]:
@@ -59,8 +60,8 @@ def test_without_read_job_other_jobs_seem_not_to_exist(cluster, alloc):
 def test_shell_by_orchs_rights_is_recorded_without_a_terminal(cluster, alloc):
     def record_of(token):
         reason = unique("reason")
-        cluster.orch.output(*command(alloc, "sh", flags=["-reason", reason, "-env", "ENV=x"]), token=token,
-                            input="echo typed-$((6 * 7))\n")
+        cluster.orch.output(*command(alloc, "sh", flags=["-reason", reason, "-env", "ENV=x"]),
+                            token=token, input="echo typed-$((6 * 7))\n")
         return find_session(cluster.api, reason, state="ended")
 
     assert not record_of(cluster.token("read-job", *EXEC))["Recorded"]
@@ -106,12 +107,14 @@ def test_forwarding_needs_no_shell_and_the_hosts_ports_need_more(cluster, driver
     assert status == 200 if driver == DOCKER else (status, "alloc-node-exec" in text) == (403, True)
     wider = token_of(cluster, orch_rules("alloc-port-forward", "alloc-node-exec"))
     assert forward(cluster, wider, alloc, 22)[0] == 200
-    assert "alloc-port-forward" in forward(cluster, token_of(cluster, orch_rules(*EXEC)), alloc, 22)[1]
+    shell = token_of(cluster, orch_rules(*EXEC))
+    assert "alloc-port-forward" in forward(cluster, shell, alloc, 22)[1]
 
 
 def test_auditor_reads_only_the_sessions_of_its_jobs(cluster, alloc):
-    auditor, other = (cluster.api.with_token(token_of(cluster, orch_rules("session-read", jobs=[job])))
-                      for job in (alloc["JobID"], "other"))
+    auditor, other = (
+        cluster.api.with_token(token_of(cluster, orch_rules("session-read", jobs=[job])))
+        for job in (alloc["JobID"], "other"))
     with open_session(cluster, alloc) as session:
         path = f"/v1/session/{session.id}"
         assert str(session.pid) in wait_until(
@@ -156,7 +159,8 @@ def test_faulty_attribute_voids_only_orchs_rights(cluster, alloc, fault, named):
     status, text = answer(cluster, token, alloc, "true")
     assert (status, named in text) == (403, True)
     assert named in cluster.api.with_token(token).get("/v1/access/self")["PolicyFault"]
-    assert answer(cluster, token_of(cluster, rules("read-job", *EXEC), faulty), alloc, "true")[0] == 200
+    token = token_of(cluster, rules("read-job", *EXEC), faulty)
+    assert answer(cluster, token, alloc, "true")[0] == 200
 
 
 @pytest.mark.in_nomad(RAW_EXEC)

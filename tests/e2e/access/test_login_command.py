@@ -13,7 +13,7 @@ import pytest
 from harness import TIMEOUT, Port, job, unique, wait_until
 from harness.drivers import DOCKER
 from harness.execs import command, read_line, script
-from harness.oidc import Provider, Signer, query_of
+from harness.oidc import Provider, Signer
 from harness.relay import Relay
 from harness.sessions import orch_rules
 
@@ -154,7 +154,7 @@ def test_after_a_login_in_the_browser_the_next_command_just_works(
 
 @pytest.mark.each_backend
 def test_pasting_works_without_a_browser_and_checks_the_state(
-        cluster, provider, sso, callback, backend, named_tokens, tmp_path):
+        cluster, provider, sso, callback, named_tokens, tmp_path):
     user = User(cluster.orch, tmp_path)
     words = "login", "-method", sso, "-oidc-callback-addr", callback
     with user.spawn(*words) as first:
@@ -164,16 +164,13 @@ def test_pasting_works_without_a_browser_and_checks_the_state(
             assert read_line(second.stderr) == "To sign in, go to:"
             second_url = read_line(second.stderr) + read_line(second.stderr).strip()
             back = provider.sign_in(second_url, "bob")
-            first.stdin.write(f"{back}\n{first_url}\n".encode())
-            first.stdin.write(query_of(provider.sign_in(first_url, "alice"))["code"].encode())
+            first.stdin.write(f"{back}\n{first_url}\nstray\n".encode())
+            first.stdin.write(provider.sign_in(first_url, "alice").encode())
             first.stdin.close()
             second.stdin.write(f" {back}\r\n".encode())
             assert "bob@example.com" in finish(second)[1]
         status, said, warned = finish(first)
-    if backend.is_nomad:
-        assert (status, "paste the whole address" in warned) == (1, True)
-    else:
-        assert (status, "alice@example.com" in said) == (0, True), warned
+    assert (status, "alice@example.com" in said) == (0, True), warned
     assert "its state differs" in warned and "has no code" in warned
     assert user.run("acl", "token", "self").returncode == 0
 
@@ -303,7 +300,8 @@ def test_the_token_goes_to_no_other_address_and_only_web_pages_are_opened(
         assert user.run("job", "status", "-address", agent).returncode == 1
         assert (sent_to_agent[-1], sent_to_other) == ("secret", [])
         user.run("job", "status", "-address", other)
-        assert sent_to_other == [None]
+        user.run("job", "status", "-address", f"{agent}/neighbour")
+        assert (sent_to_other, sent_to_agent[-1]) == ([None], None)
         result = user.run("login", "-address", agent, "-oidc-callback-addr", callback)
         assert (sent_to_agent[-1], "no web address" in result.stderr) == (None, True)
     result = user.run("logout", "-address", agent)

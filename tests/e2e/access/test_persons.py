@@ -34,7 +34,8 @@ def log_in(cluster):
         def make(user, method="people", **fields):
             if method not in made:
                 made.append(method)
-                bind(cluster, signer.method(method, **{"TokenNameFormat": "${value.email}", **fields}))
+                fields.setdefault("TokenNameFormat", "${value.email}")
+                bind(cluster, signer.method(method, **fields))
             return signer.log_in(cluster.api.with_token(""), method, sub=user,
                                  email=f"{user}@example.com", email_verified=True)
 
@@ -56,7 +57,8 @@ def test_person_takes_their_terminal_back_with_another_token(cluster, alloc, log
         for stranger in other, namesake:
             refusal = cluster.orch.run("session", "attach", session.id, token=stranger["SecretID"])
             assert "there is no session" in refusal.stderr
-        with cluster.orch.terminal("session", "attach", session.id, token=second["SecretID"]) as back:
+        with cluster.orch.terminal("session", "attach", session.id,
+                                   token=second["SecretID"]) as back:
             session.caller.wait()
             cluster.admin_api.delete(f"/v1/acl/token/{first['AccessorID']}")
             back.type("again\n")
@@ -64,14 +66,16 @@ def test_person_takes_their_terminal_back_with_another_token(cluster, alloc, log
             cluster.admin_api.delete(f"/v1/acl/token/{second['AccessorID']}")
             assert (back.wait(), b"deleted" in back.output) == (255, True)
     record = wait_for_state(cluster.api, session.id, "ended")
-    assert (record["PersonName"], record["AccessorID"]) == (f"{user}@example.com", second["AccessorID"])
+    assert record["PersonName"] == f"{user}@example.com"
+    assert record["AccessorID"] == second["AccessorID"]
     assert audit_lines(cluster.server, session.id, "start")[0]["Person"] == record["Person"] != ""
     cast = cluster.orch.output("session", "export", session.id, token=log_in(user)["SecretID"])
     assert "got again" in cast
 
 
 def test_terminal_waits_for_the_next_login_when_a_token_expires(cluster, alloc, host, log_in):
-    with open_session(cluster, alloc, log_in("ada", "brief", MaxTokenTTL="3s")["SecretID"]) as session:
+    token = log_in("ada", "brief", MaxTokenTTL="3s")["SecretID"]
+    with open_session(cluster, alloc, token) as session:
         assert "orch login" in session.last_words()
         guest = cluster.orch.run("session", "attach", session.id)
         assert "waits for its owner" in guest.stderr
@@ -100,7 +104,8 @@ def test_terminal_ends_if_no_login_follows_and_limits_are_the_persons(new_cluste
 def test_in_nomad_a_person_needs_a_listed_method_with_a_claim(cluster, log_in):
     assert describe(cluster, log_in("ada"))["Person"] == "people:ada@example.com"
     with Signer() as signer:
-        cluster.admin_api.put("/v1/acl/auth-method/people", signer.method("people", TokenNameFormat="${value.email}"))
+        cluster.admin_api.put("/v1/acl/auth-method/people",
+                              signer.method("people", TokenNameFormat="${value.email}"))
         past_gateway = signer.log_in(cluster.admin_api, "people", email="ada@example.com")
     for token, cause in ((log_in("ada", unique("unlisted")), "person_methods"),
                          (past_gateway, "person_methods"),
@@ -118,4 +123,5 @@ def test_in_nomad_a_person_from_a_real_provider_outlasts_the_gateway(cluster):
     cluster.server.restart()
     assert describe(cluster, token)["Person"] == "provider:alice@example.com"
     stored = b"".join(path.read_bytes() for path in cluster.server.data_dir.glob("server/*"))
-    assert json.dumps(token["Person"]).encode() in stored and token["SecretID"].encode() not in stored
+    assert json.dumps(token["Person"]).encode() in stored
+    assert token["SecretID"].encode() not in stored

@@ -15,12 +15,14 @@ from harness.sessions import find_session
 
 pytestmark = [pytest.mark.root, pytest.mark.full]
 
-GATEWAY, POLICIES, METHOD = re.findall(r"```sh\n(.*?)```", (ROOT / "docs/teams.md").read_text(), re.S)
+GUIDE = (ROOT / "docs/teams.md").read_text()
+GATEWAY, POLICIES, METHOD = re.findall(r"```sh\n(.*?)```", GUIDE, re.S)
 
 
 def follow(cli, text, folder):
     path = os.pathsep.join([str(cli.program).rpartition("/")[0], os.environ["PATH"]])
-    subprocess.run(["sh", "-ec", text], cwd=folder, env={**cli.environment(), "PATH": path}, check=True)
+    subprocess.run(["sh", "-ec", text], cwd=folder, env={**cli.environment(), "PATH": path},
+                   check=True)
 
 
 @pytest.fixture(params=["alone", "in front of Nomad"])
@@ -42,20 +44,21 @@ def test_the_guide_gives_each_role_what_it_says(team_cluster, tmp_path):
     with Provider() as provider:
         follow(cluster.orch, POLICIES + METHOD.replace("https://sso.example", provider.issuer)
                .replace("CLIENT-SECRET", provider.client_secret), tmp_path)
-        developer, lead, auditor = (
-            cluster.orch.with_token(provider.log_in(cluster.api.with_token(""), "sso", user)["SecretID"])
-            for user in ("alice", "carol", "dave"))
+        tokens = [provider.log_in(cluster.api.with_token(""), "sso", user)
+                  for user in ("alice", "carol", "dave")]
+    developer, lead, auditor = (cluster.orch.with_token(each["SecretID"]) for each in tokens)
     for namespace in "staging", "prod":
         cluster.run_job({**EXEC.job(), "ID": "web", "Name": "web", "Namespace": namespace})
 
     def echo(cli, namespace):
-        return cli.run("alloc", "exec", "-namespace", namespace, "-reason", namespace, "-job", "web", "echo", "in")
+        return cli.run("alloc", "exec", "-namespace", namespace, "-reason", namespace,
+                       "-job", "web", "echo", "in")
 
     assert echo(developer, "staging").stdout == "in\n"
     assert "orch access request -namespace prod -job web" in echo(developer, "prod").stderr
     assert all("needs alloc-exec" in echo(other, "prod").stderr for other in (lead, auditor))
-    request = developer.output("access", "request", "-namespace", "prod", "-job", "web", "-for", "1h",
-                               "-reason", "ticket 4711").strip()
+    request = developer.output("access", "request", "-namespace", "prod", "-job", "web",
+                               "-for", "1h", "-reason", "ticket 4711").strip()
     assert request[:8] in lead.output("access", "list", "-namespace", "prod")
     assert all(other.run("access", "approve", request).returncode for other in (developer, auditor))
     lead.output("access", "approve", request)

@@ -12,7 +12,7 @@ CAT = "echo $$; exec cat"
 
 
 def new_user(front, capabilities=EXEC_RIGHTS, is_probed=False):
-    """A token of Nomad's, with a policy of its own; to be probed, also one that orch cannot read."""
+    """A token of Nomad's, with a policy of its own; to be probed, also an unreadable one."""
     policies = [rules(*capabilities), *[TOO_DEEP] * is_probed]
     return front.nomad.create_token(*map(front.nomad.policy, policies), Name=unique("user"))
 
