@@ -3,6 +3,9 @@ copy_sources = files(
   'draft.c',
   'library.c',
   'pack.c',
+  'sftp_reply.c',
+  'sftp_request.c',
+  'sftp_server.c',
   'unpack.c',
 )
 # Only its headers: library.c loads it, so that no other command pays for that.

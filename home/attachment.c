@@ -33,6 +33,7 @@ static void attachment_free(struct attachment *attachment, const struct error *w
     }
     close_stream(attachment, why);
     inbox_deinit(&attachment->input);
+    sftp_follower_deinit(&attachment->requests);
     participant_freep(&attachment->participant);
     free_later(attachment);
 }
@@ -178,13 +179,28 @@ static int read_owner_frame(struct session *session, const struct frame *frame, 
     return 0;
 }
 
+static int receive_input(struct attachment *attachment, const struct frame *frame,
+                         struct error *err) {
+    uint64_t known = attachment->input.received;
+    if (inbox_receive(&attachment->input, frame, err) < 0)
+        return -1;
+    if (!attachment->session->is_sftp || frame->type != FRAME_DATA)
+        return 0;
+    struct span fresh = frame->data, packet;
+    span_take(&fresh, known - frame->offset);
+    while (fresh.len)
+        if (sftp_follow(&attachment->requests, &fresh, &packet, err) < 0)
+            return -1;
+    return 0;
+}
+
 static int read_frame(struct attachment *attachment, const struct frame *frame, struct error *err) {
     if (channel_queued(attachment->stream->channel) > MAX_QUEUED_BYTES)
         return error_set(err, ERR_INVALID, "the caller sends but does not read");
     if (frame->type == FRAME_DATA || frame->type == FRAME_END)
         return attachment->participant->mode == ATTACH_WATCH
                    ? error_set(err, ERR_DENIED, "a watcher cannot type")
-                   : inbox_receive(&attachment->input, frame, err);
+                   : receive_input(attachment, frame, err);
     if (frame->type == FRAME_PING) {
         send_if_reading(attachment, frame);
     } else if (is_owner(attachment)) {
@@ -261,6 +277,14 @@ static bool has_owner_secret(const struct session *session, const struct partici
            text_equal(participant->secret_hash, session->owner->participant->secret_hash);
 }
 
+/* The keeper reads SFTP requests for the audit log, and may join in the middle of one. */
+static void send_place(const struct attachment *owner) {
+    AUTO_BUF struct buf place = {0};
+    sftp_follower_place(&owner->requests, &place);
+    frame_stream_send(owner->stream, &(struct frame){FRAME_PLACE, owner->input.received,
+                                                     .data = buf_span(&place)});
+}
+
 static int resume(struct session *session, const struct participant *participant,
                   struct frame_stream *stream, struct error *err) {
     struct attachment *owner = session->owner;
@@ -278,6 +302,8 @@ static int resume(struct session *session, const struct participant *participant
     frame_stream_send(stream, &(struct frame){FRAME_ACK, .offset = owner->input.consumed});
     if (session->input_window)
         send_input_window(owner);
+    if (session->is_sftp)
+        send_place(owner);
     return 0;
 }
 

@@ -5,6 +5,7 @@
 #define MAX_WINDOW_BYTES MIB
 /* A guest's input, its window, and the scrollback in one frame beyond that. */
 #define GUEST_BYTES (SMALL_WINDOW_BYTES + TERMINAL_WINDOW_BYTES + SCROLLBACK_BYTES)
+#define SFTP_SERVER_BYTES (2 * SFTP_MAX_PACKET_BYTES) /* a request and a reply, in its process */
 #define READS_PER_WINDOW 4
 #define MULTIPLEXER_OUTPUT_BYTES (512 * KIB) /* see home/multiplexer.h */
 
@@ -21,6 +22,7 @@ static size_t session_cost(const struct session_info *info) {
     return outbox_cost(first_output_window(info)) + SMALL_WINDOW_BYTES +
            (info->tty ? SCROLLBACK_BYTES : 0) +
            (info->kind == EXEC_FORWARD ? MULTIPLEXER_OUTPUT_BYTES : 0) +
+           (info->kind == EXEC_SFTP ? SFTP_SERVER_BYTES : 0) +
            (info->records_output ? outbox_cost(SMALL_WINDOW_BYTES) : 0);
 }
 

@@ -18,6 +18,7 @@ static const struct layout {
     [FRAME_GAP] = {.offset = true},
     [FRAME_ENTRY] = {.offset = true, .time = true, .numbers = 1},
     [FRAME_WINDOW] = {.offset = true},
+    [FRAME_PLACE] = {.offset = true},
 };
 
 static size_t layout_size(const struct layout *layout) {

@@ -34,6 +34,7 @@ enum frame_type {
     FRAME_PING,
     FRAME_ENTRY,
     FRAME_WINDOW,
+    FRAME_PLACE,
     FRAME_TYPE_COUNT
 };
 

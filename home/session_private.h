@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/clock.h"
+#include "copy/sftp_request.h"
 #include "home/inbox.h"
 #include "home/outbox.h"
 #include "home/session.h"
@@ -14,6 +15,7 @@ struct attachment {
     struct frame_stream *stream;    /* NULL while an owner is away */
     struct participant *participant;
     struct inbox input;
+    struct sftp_follower requests; /* of an SFTP session: all that `input` has received */
     uint64_t sent_offset, acknowledged_offset; /* of a guest's output */
 };
 
@@ -38,7 +40,7 @@ struct session {
     struct sessions *sessions;
     char *id, *alloc_id, *task, *home_secret;
     struct session_terms terms;
-    bool tty, records_output, records_input;
+    bool tty, is_sftp, records_output, records_input;
     uint16_t rows, columns;
 
     enum session_phase phase;

@@ -16,6 +16,7 @@
 
 #include "base/text.h"
 #include "copy/copy.h"
+#include "copy/sftp_server.h"
 
 pid_t spawn_fork(pid_t (*fork_with)(void *ctx), void *ctx) {
     /* A signal sent to the child at once must wait until the parent's handlers are gone. */
@@ -140,7 +141,8 @@ static void on_skipped(void *ctx, const char *why) {
 noreturn void spawn_copy(const struct exec_spec *spec, int error_fd) {
     static const struct copy_events events = {.on_skipped = on_skipped};
     struct error err;
-    int result = spec->kind == EXEC_UPLOAD
+    int result = spec->kind == EXEC_SFTP ? sftp_serve(STDIN_FILENO, STDOUT_FILENO, &err)
+                 : spec->kind == EXEC_UPLOAD
                      ? copy_unpack(STDIN_FILENO, spec->target, NULL, &events, &err)
                      : copy_pack(spec->target, STDOUT_FILENO, &events, &err);
     if (result < 0)

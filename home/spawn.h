@@ -29,7 +29,8 @@ void spawn_set_variables(const struct string_map *variables);
 /* Adds the command's variables, and resets the parent's signals and descriptor limit. The child is
  * killed when its parent ends, unless it changes its user after this call. */
 void spawn_reset(const struct exec_spec *spec);
-/* Unpacks stdin or packs to stdout, as `spec` says, and exits. Needs copy_load. */
+/* Unpacks stdin, packs to stdout or serves SFTP, as `spec` says, and exits. The first two need
+ * copy_load. */
 noreturn void spawn_copy(const struct exec_spec *spec, int error_fd);
 /* Runs the command, or a shell if there is none. If it cannot, it writes why to `error_fd`, and
  * exits with EXIT_NOT_FOUND or EXIT_NOT_RUNNABLE. */

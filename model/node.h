@@ -36,7 +36,7 @@ struct node {
 };
 
 /* Raised whenever nodes learn a new call. The first release had 4. */
-#define NODE_PROTOCOL 5
+#define NODE_PROTOCOL 6
 
 DECLARE_RECORD(driver_info)
 DECLARE_RECORD(static_volume)

@@ -51,6 +51,15 @@ static json_t *in_base64(const char *text, size_t limit) {
     return json_string(buf_text(&encoded));
 }
 
+void audit_add_bytes(json_t *fields, const char *key, struct span bytes) {
+    AUTO_FREE char *text = xstrndup((const char *)bytes.data, bytes.len);
+    json_object_set_new(fields, key, readable(&(struct line){0}, text, bytes.len));
+    if (is_utf8(text))
+        return;
+    AUTO_FREE char *exact_key = xasprintf("%sBase64", key);
+    json_object_set_new(fields, exact_key, in_base64(text, bytes.len));
+}
+
 static void add_command(struct line *line, const struct strings *command) {
     json_auto_t *texts = json_array(), *exact = json_array();
     bool needs_exact = false;
@@ -147,6 +156,8 @@ void audit_line_of_event(struct buf *out, const char *server, const struct audit
         add_text(&line, "Mode", event->mode);
     if (event->cause || is_end)
         add_text(&line, "Cause", event->cause ? event->cause : info->cause);
+    if (event->more)
+        json_object_update(fields, event->more);
     if (is_end)
         add_outcome(fields, info);
     if (info->is_unverified)

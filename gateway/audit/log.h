@@ -13,12 +13,16 @@ struct actor {
 
 /* Borrowed only until audit_write returns. */
 struct audit_event {
-    const char *name;                   /* start, attach, end, refusal, kill, recording-* */
+    const char *name;                   /* start, attach, end, refusal, kill, file, recording-* */
     const struct session_info *session; /* of a refusal: as much as the request said */
     const struct actor *actor;          /* NULL for the session's owner */
     const char *mode;                   /* of an attach: resume, own, write, watch; or NULL */
     const char *cause;                  /* or NULL */
+    json_t *more;                       /* fields of its own, or NULL */
 };
+
+/* Adds a field for bytes that a caller chose. If they are not text, "<key>Base64" has them too. */
+void audit_add_bytes(json_t *fields, const char *key, struct span bytes);
 
 /* A line about a call that is no session's. Borrowed only until audit_write_call returns. */
 struct audit_call_line {

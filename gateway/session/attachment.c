@@ -8,6 +8,7 @@
 #include "gateway/session/endpoints.h"
 #include "gateway/session/keeper_private.h"
 #include "gateway/session/rights.h"
+#include "gateway/session/sftp_audit.h"
 
 enum attachment_state {
     ATTACHMENT_AUDITING, /* its call waits for its line in the audit log */
@@ -192,6 +193,9 @@ static void bridge_to_home(void *ctx, const struct error *failure) {
         cut(attachment, failure ? failure : &err);
         return;
     }
+    if (session->info->kind == EXEC_SFTP)
+        home = frame_stream_sftp_audited(call->server, session->info, home,
+                                         attachment->starts_session);
     metrics_count(call->server->metrics, attachment->starts_session ? COUNT_SESSIONS_STARTED
                                          : attachment->who->resumes ? COUNT_RESUMES
                                                                     : COUNT_ATTACHES);

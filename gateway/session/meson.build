@@ -8,6 +8,7 @@ gateway_sources += files(
   'recording.c',
   'recording_endpoints.c',
   'rights.c',
+  'sftp_audit.c',
   'stream_endpoints.c',
   'sweeper.c',
   'tenure.c',

@@ -6,7 +6,7 @@
 
 #include "base/text.h"
 
-const char *const exec_kind_names[] = {"command", "upload", "download", "forward", NULL};
+const char *const exec_kind_names[] = {"command", "upload", "download", "sftp", "forward", NULL};
 
 static const struct field exec_spec_fields[] = {
     EXEC_SPEC_FIELDS,
@@ -21,11 +21,10 @@ int exec_spec_validate(const struct exec_spec *spec, struct error *err) {
         return error_set(err, ERR_INVALID, "a session forwards at most %d ports",
                          MAX_FORWARDED_PORTS);
     bool has_target = *spec->target || spec->ports.count;
-    if (spec->kind == EXEC_COMMAND
-            ? has_target
-            : !has_target || spec->command.count || spec->tty || spec->env.count)
+    if (has_target == (spec->kind == EXEC_COMMAND || spec->kind == EXEC_SFTP) ||
+        (spec->kind != EXEC_COMMAND && (spec->command.count || spec->tty || spec->env.count)))
         return error_set(err, ERR_INVALID,
-                         "only a command has Cmd, Tty and Env, and all else has a Target");
+                         "only a command has Cmd, Tty and Env, and all else but sftp has a Target");
     size += strlen(spec->target);
     VEC_EACH (char, port, &spec->ports)
         size += strlen(port) + 1;

@@ -6,6 +6,7 @@
 #define MAX_COMMAND_BYTES (512 * KIB) /* arguments and environment together */
 #define MAX_FORWARDED_PORTS 256
 #define MULTIPLEX_NODE_PROTOCOL 5
+#define SFTP_NODE_PROTOCOL 6
 #define DEFAULT_ROWS 24
 #define DEFAULT_COLUMNS 80
 
@@ -13,6 +14,7 @@ enum exec_kind {
     EXEC_COMMAND,
     EXEC_UPLOAD,   /* unpacks a tar stream from its input at the path `target` */
     EXEC_DOWNLOAD, /* packs the path `target` to its output */
+    EXEC_SFTP,     /* serves SFTP on its input and output, and has no `target` */
     EXEC_FORWARD,  /* connects to the port `target`, a number or a label, on the task's loopback */
 };
 

@@ -130,6 +130,9 @@ static void tar_command(const struct exec_spec *spec, struct strings *command) {
 int plain_command_check(const struct exec_spec *spec, const char *place, struct error *err) {
     if (spec->kind == EXEC_FORWARD)
         return error_set(err, ERR_UNSUPPORTED, "no port can be forwarded to a task in %s", place);
+    if (spec->kind == EXEC_SFTP)
+        return error_set(err, ERR_UNSUPPORTED, "a task in %s has no SFTP: use orch alloc cp",
+                         place);
     if (spec->env.count)
         return error_set(err, ERR_UNSUPPORTED,
                          "an exec in %s takes no Env: run the command through env", place);

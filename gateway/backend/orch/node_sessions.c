@@ -53,6 +53,8 @@ int node_sessions_prepare(struct call *call, const struct session_start *start, 
         node_check_protocol(node, MULTIPLEX_NODE_PROTOCOL, "several connections in one session",
                             err) < 0)
         return error_wrap(err, "upgrade the node, or forward ports with the CLI of its release");
+    if (info->kind == EXEC_SFTP && node_check_protocol(node, SFTP_NODE_PROTOCOL, "SFTP", err) < 0)
+        return -1;
     /* The node has the session already, so the command of this repeat has run. */
     if (expects_journal(call->backend, info->node_id, info->id))
         return error_set(err, ERR_UNKNOWN_OUTCOME, NOT_REPORTED);

@@ -1,6 +1,7 @@
 /* The agent's side of an exec: a process source whose command a supervisor starts and signals. */
 #include "node/task/supervisor/client.h"
 
+#include <errno.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -61,7 +62,11 @@ static void on_drained(struct source *source) {
         return;
     }
     struct error err;
-    if (process->outcome.kind == MESSAGE_FAILED)
+    if (process->outcome.kind == MESSAGE_FAILED && process->outcome.value == EPROTO)
+        error_set(
+            &err, ERR_UNSUPPORTED,
+            "the task was started by a release that lacks this kind of session: restart the task");
+    else if (process->outcome.kind == MESSAGE_FAILED)
         error_set(&err, ERR_FAILED, "start the command: %s", strerror(process->outcome.value));
     else
         error_set(&err, ERR_FAILED, "the task is not running any more");

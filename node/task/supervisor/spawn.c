@@ -73,7 +73,8 @@ static noreturn void run_copy(struct task_context *task, const struct exec_spec 
                               const int stdio[STDIO_COUNT], int error_fd) {
     struct error err;
     prctl(PR_SET_DUMPABLE, 0);
-    if (copy_load(&err) == 0 && prepare(task, spec, stdio, &error_fd, &err) == 0) {
+    if ((spec->kind == EXEC_SFTP || copy_load(&err) == 0) &&
+        prepare(task, spec, stdio, &error_fd, &err) == 0) {
         prctl(PR_SET_DUMPABLE, 0); /* a change of user resets it */
         fcntl(spec->kind == EXEC_UPLOAD ? STDIN_FILENO : STDOUT_FILENO, F_SETPIPE_SZ,
               COPY_PIPE_BYTES);
@@ -94,7 +95,7 @@ pid_t task_spawn(const struct task_context *task, const struct exec_spec *spec,
         return pid;
     struct error err;
     struct task_context own = *task;
-    if (spec->kind == EXEC_UPLOAD || spec->kind == EXEC_DOWNLOAD)
+    if (spec->kind != EXEC_COMMAND)
         run_copy(&own, spec, stdio, error_fd);
     if (prepare(&own, spec, stdio, &error_fd, &err) == 0)
         spawn_exec(spec, error_fd);

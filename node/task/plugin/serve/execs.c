@@ -68,6 +68,7 @@ static int read_setup(struct exec_spec *spec, const Drv__ExecInput__Setup *setup
         [DRV__EXEC_INPUT__SETUP__KIND__COMMAND] = EXEC_COMMAND,
         [DRV__EXEC_INPUT__SETUP__KIND__UPLOAD] = EXEC_UPLOAD,
         [DRV__EXEC_INPUT__SETUP__KIND__DOWNLOAD] = EXEC_DOWNLOAD,
+        [DRV__EXEC_INPUT__SETUP__KIND__SFTP] = EXEC_SFTP,
     };
     if (!setup)
         return error_set(err, ERR_INVALID, "first message should always be setup");
