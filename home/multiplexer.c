@@ -3,10 +3,12 @@
 #include <signal.h>
 #include <utlist.h>
 
+#include "base/file.h"
 #include "base/text.h"
 #include "home/outbox.h"
 #include "home/socket_source.h"
 #include "mux/yamux.h"
+#include "net/listener.h"
 
 #define MAX_LINE_BYTES KIB
 /* Windows start small, so that thousands of stalled connections hold little. A busy connection's
@@ -30,36 +32,45 @@ struct multiplexer {
     struct deferred flush, finish;
     struct connection *connections;
     size_t count, grown_bytes;
-    const struct multiplexer_dialer *dialer; /* only at the node's end */
+    const struct multiplexer_server *server;     /* only at the task's end */
+    struct listener *listeners[LOOPBACK_COUNT];  /* only at the task's end of a listen */
+    const struct multiplexer_acceptor *acceptor; /* only at the caller's end of a listen */
+    char bound_port[sizeof("65535")];            /* the line that precedes yamux there */
     void *ctx;
     char *account;
     multiplexer_problem_fn *on_problem; /* only at the caller's end */
     struct error failure;               /* its code is 0 without one */
     int exit_code;
-    bool is_paused, is_closed, has_refused_input;
+    bool takes_streams, awaits_port, is_paused, is_closed, has_refused_input;
 };
 
-/* Each end's first bytes on a stream are a line: the caller's names the port, and the node's is
- * empty or says why the connection failed. */
+/* Each end's first bytes on a stream are a line. The opener's names the port, or in a listen the
+ * connection's origin. The other's is empty or says why the connection failed. */
 struct connection {
     struct multiplexer *owner;
     struct connection *prev, *next;
     struct channel *stream;
-    struct source *socket; /* NULL before the port is known, and after both directions have ended */
+    struct source *socket; /* NULL before the opener's line, and after it has exited */
     char *port;
     size_t window, recent_bytes;
     uint64_t recent_since_ms;
     struct charge descriptor, memory;
-    bool awaits_line, must_send_line;
+    bool awaits_line, must_send_line, has_exited;
 };
 
 static struct multiplexer *multiplexer_of(const struct source *source) {
     return CONTAINER_OF(source, struct multiplexer, source);
 }
 
+static void stop_listening(struct multiplexer *self) {
+    for (size_t i = 0; i < LOOPBACK_COUNT; i++)
+        listener_close(TAKE(self->listeners[i]));
+}
+
 static void on_finish(void *ctx) {
-    const struct multiplexer *self = ctx;
+    struct multiplexer *self = ctx;
     const struct source *source = &self->source;
+    stop_listening(self);
     if (self->failure.code)
         source->events->on_failure(source->ctx, &self->failure);
     else
@@ -71,6 +82,10 @@ static void fail(void *ctx, const struct error *err) {
     if (!self->failure.code)
         self->failure = *err;
     defer(&self->finish, on_finish, self);
+}
+
+void multiplexer_fail(struct source *multiplexer, const struct error *err) {
+    fail(multiplexer_of(multiplexer), err);
 }
 
 /* Connections */
@@ -123,7 +138,7 @@ static void connection_fail(struct connection *connection, const char *cause) {
 }
 
 static size_t growth_budget(const struct multiplexer *self) {
-    int64_t share = self->dialer ? quota_share(self->dialer->memory, self->account) : INT64_MAX;
+    int64_t share = self->server ? quota_share(self->server->memory, self->account) : INT64_MAX;
     return MIN(GROWTH_BUDGET_BYTES, (size_t)share / GROWTH_PARTS_OF_SHARE);
 }
 
@@ -133,17 +148,17 @@ static void grow_window(struct connection *connection) {
     size_t more = most_buffered(window) - most_buffered(connection->window);
     if (owner->grown_bytes + more > growth_budget(owner) / (window > MEDIUM_WINDOW_BYTES ? 2 : 1))
         return;
-    if (owner->dialer) {
+    if (owner->server) {
         struct error ignored;
-        if (quota_check(owner->dialer->memory, owner->account, (int64_t)more, &ignored) < 0)
+        if (quota_check(owner->server->memory, owner->account, (int64_t)more, &ignored) < 0)
             return;
-        charge_set(&connection->memory, owner->dialer->memory, owner->account,
+        charge_set(&connection->memory, owner->server->memory, owner->account,
                    (int64_t)most_buffered(window));
     }
     owner->grown_bytes += more;
     connection->window = window;
     yamux_widen(connection->stream, (uint32_t)window);
-    socket_source_limit_reads(connection->socket, read_bytes(window));
+    connection->socket->read_limit = read_bytes(window);
 }
 
 static void note_traffic(struct connection *connection, size_t bytes) {
@@ -169,7 +184,7 @@ static void update_flow(void *ctx) {
     bool is_queued = channel_queued(connection->stream);
     if (connection->socket)
         connection->socket->ops->pause(connection->socket, is_queued);
-    else if (!is_queued && !connection->awaits_line)
+    else if (!is_queued && connection->has_exited)
         connection_close(connection);
 }
 
@@ -191,6 +206,8 @@ static void on_socket_output_end(void *ctx, enum stream_id id) {
  * a whole window, however much is unread. */
 static void on_socket_writable(void *ctx) {
     struct connection *connection = ctx;
+    if (connection->awaits_line)
+        return;
     struct span held = channel_peek(connection->stream);
     size_t taken = held.len ? connection->socket->ops->write(connection->socket, held) : 0;
     channel_skip(connection->stream, taken);
@@ -199,12 +216,20 @@ static void on_socket_writable(void *ctx) {
 }
 
 static void on_socket_exit(void *ctx, struct exit_status status) {
-    close_socket(ctx);
-    update_flow(ctx);
+    struct connection *connection = ctx;
+    connection->has_exited = true;
+    send_success_line(connection);
+    close_socket(connection);
+    update_flow(connection);
 }
 
 static void on_socket_failure(void *ctx, const struct error *err) {
-    connection_abort(ctx, err->message);
+    struct connection *connection = ctx;
+    /* Nobody else would tell the caller that its own end could not connect. */
+    if (connection->must_send_line)
+        connection_fail(connection, err->message);
+    else
+        connection_abort(connection, err->message);
 }
 
 static void adopt_socket(struct connection *connection, struct source *socket) {
@@ -214,13 +239,13 @@ static void adopt_socket(struct connection *connection, struct source *socket) {
     connection->socket = socket;
     socket->events = &events;
     socket->ctx = connection;
-    socket_source_limit_reads(socket, read_bytes(connection->window));
+    socket->read_limit = read_bytes(connection->window);
 }
 
 static void dial(struct connection *connection, const char *port) {
     struct multiplexer *owner = connection->owner;
     struct error err;
-    struct source *socket = owner->dialer->dial(owner->ctx, port, &err);
+    struct source *socket = owner->server->dial(owner->ctx, port, &err);
     if (socket) {
         adopt_socket(connection, socket);
         return;
@@ -228,6 +253,19 @@ static void dial(struct connection *connection, const char *port) {
     if (err.code == ERR_INVALID)
         fail(owner, &err);
     connection_abort(connection, err.message);
+}
+
+static void accept_from(struct connection *connection, const char *line) {
+    const struct multiplexer *owner = connection->owner;
+    struct address origin;
+    struct error err;
+    struct source *local = address_parse(line, 0, &origin, &err) < 0
+                               ? NULL
+                               : owner->acceptor->accept(owner->ctx, &origin, &err);
+    if (local)
+        adopt_socket(connection, local);
+    else
+        connection_fail(connection, err.message);
 }
 
 static size_t read_line(struct connection *connection, struct span data) {
@@ -240,7 +278,9 @@ static size_t read_line(struct connection *connection, struct span data) {
     size_t len = (size_t)(end - data.data);
     AUTO_FREE char *line = xstrndup((const char *)data.data, len);
     connection->awaits_line = false;
-    if (connection->owner->dialer)
+    if (connection->owner->acceptor)
+        accept_from(connection, line);
+    else if (connection->owner->takes_streams)
         dial(connection, line);
     else if (len)
         connection_fail(connection, line);
@@ -251,6 +291,8 @@ static size_t on_stream_data(void *ctx, struct span data) {
     struct connection *connection = ctx;
     if (connection->awaits_line)
         return read_line(connection, data);
+    if (connection->has_exited)
+        return data.len;
     size_t taken = connection->socket->ops->write(connection->socket, data);
     channel_pause(connection->stream, taken < data.len);
     note_traffic(connection, taken);
@@ -263,16 +305,23 @@ static void on_stream_end(void *ctx, const struct error *err) {
         connection_fail(connection, "the connection was reset");
     else if (connection->awaits_line)
         connection_fail(connection, "the stream ended before its first line");
-    else
+    else if (!connection->has_exited)
         connection->socket->ops->end_input(connection->socket);
 }
 
-static struct connection *connection_new(struct multiplexer *owner, struct channel *stream) {
+static struct connection *connection_new(struct multiplexer *owner, struct channel *stream,
+                                         const char *port) {
     static const struct channel_events events = {
         .on_data = on_stream_data, .on_end = on_stream_end, .on_drained = update_flow};
     struct connection *connection = NEW(struct connection);
     *connection = (struct connection){owner, .stream = stream, .window = FIRST_WINDOW_BYTES,
-                                      .awaits_line = true, .must_send_line = owner->dialer};
+                                      .awaits_line = true, .must_send_line = owner->takes_streams};
+    connection->port = xstrdup(port);
+    if (owner->server) {
+        charge_set(&connection->descriptor, owner->server->descriptors, owner->account, 1);
+        charge_set(&connection->memory, owner->server->memory, owner->account,
+                   (int64_t)most_buffered(FIRST_WINDOW_BYTES));
+    }
     DL_APPEND(owner->connections, connection);
     owner->count++;
     channel_listen(stream, &events, connection);
@@ -294,36 +343,57 @@ static int check_share(const struct multiplexer *self, const struct quota *quota
                      quota->resource);
 }
 
+static int check_room(const struct multiplexer *self, struct error *err) {
+    const struct multiplexer_server *server = self->server;
+    if (check_count(self, err) < 0)
+        return -1;
+    if (!server)
+        return 0;
+    if (check_share(self, server->descriptors, 1, err) < 0)
+        return -1;
+    return check_share(self, server->memory, (int64_t)most_buffered(FIRST_WINDOW_BYTES), err);
+}
+
 static void on_stream(void *ctx, struct channel *stream) {
     struct multiplexer *self = ctx;
-    const struct multiplexer_dialer *dialer = self->dialer;
-    int64_t bytes = (int64_t)most_buffered(FIRST_WINDOW_BYTES);
     struct error err;
-    if (!dialer) {
+    if (!self->takes_streams) {
         yamux_reset(stream);
-    } else if (check_count(self, &err) < 0 || check_share(self, dialer->descriptors, 1, &err) < 0 ||
-               check_share(self, dialer->memory, bytes, &err) < 0) {
+    } else if (check_room(self, &err) < 0) {
         write_line(stream, err.message);
         channel_close(stream);
     } else {
-        struct connection *connection = connection_new(self, stream);
-        charge_set(&connection->descriptor, dialer->descriptors, self->account, 1);
-        charge_set(&connection->memory, dialer->memory, self->account, bytes);
+        connection_new(self, stream, self->bound_port);
     }
 }
 
-void multiplexer_connect(struct source *multiplexer, const char *port, struct source *socket) {
-    struct multiplexer *self = multiplexer_of(multiplexer);
+static void open_stream(struct multiplexer *self, const char *line, struct source *local) {
     struct error err;
-    if (check_count(self, &err) < 0) {
-        self->on_problem(port, err.message);
-        socket->ops->close(socket);
+    if (check_room(self, &err) < 0) {
+        if (self->on_problem)
+            self->on_problem(line, err.message);
+        local->ops->close(local);
         return;
     }
-    struct connection *connection = connection_new(self, yamux_open(self->yamux));
-    connection->port = xstrdup(port);
-    write_line(connection->stream, port);
-    adopt_socket(connection, socket);
+    struct connection *connection = connection_new(self, yamux_open(self->yamux), line);
+    write_line(connection->stream, line);
+    adopt_socket(connection, local);
+}
+
+void multiplexer_connect(struct source *multiplexer, const char *port, struct source *local) {
+    open_stream(multiplexer_of(multiplexer), port, local);
+}
+
+static void on_accepted(void *ctx, int fd) {
+    struct sockaddr_storage peer = {0};
+    struct address origin;
+    if (getpeername(fd, (struct sockaddr *)&peer, &(socklen_t){sizeof(peer)}) < 0) {
+        fd_close(&fd); /* it has been reset already */
+        return;
+    }
+    address_from_socket(&peer, &origin);
+    AUTO_FREE char *line = address_format(&origin);
+    open_stream(ctx, line, socket_source_adopt(fd));
 }
 
 /* The transport */
@@ -364,14 +434,35 @@ static void transport_ignore(struct channel *channel) {
 
 /* The source */
 
+/* Returns how much of `data` belongs to the line with the bound port. */
+static size_t read_port(struct multiplexer *self, struct span data) {
+    const uint8_t *end = memchr(data.data, '\n', data.len);
+    size_t len = end ? (size_t)(end - data.data) : data.len, known = strlen(self->bound_port);
+    bool fits = known + len < sizeof(self->bound_port);
+    int64_t port = 0;
+    if (fits)
+        memcpy(self->bound_port + known, data.data, len);
+    if (!fits || (end && !text_to_int(self->bound_port, 1, UINT16_MAX, &port)))
+        fail(self, &(struct error){ERR_PROTOCOL, "the task did not say on which port it listens"});
+    if (!port || self->failure.code)
+        return data.len;
+    self->awaits_port = false;
+    self->acceptor->on_listening(self->ctx, (uint16_t)port);
+    return len + 1;
+}
+
 /* The caller's end always takes input, or the two ends could wait for each other. */
 static size_t multiplexer_write(struct source *source, struct span data) {
     struct multiplexer *self = multiplexer_of(source);
-    if (self->dialer && self->output.len > MAX_OUTPUT_BYTES) {
+    if (self->server && self->output.len > MAX_OUTPUT_BYTES) {
         self->has_refused_input = true;
         return 0;
     }
-    channel_deliver(&self->transport, data);
+    struct span rest = data;
+    if (self->awaits_port)
+        span_take(&rest, read_port(self, data));
+    if (rest.len)
+        channel_deliver(&self->transport, rest);
     return data.len;
 }
 
@@ -397,14 +488,15 @@ static void multiplexer_hang_up(struct source *source) {
 static void multiplexer_close(struct source *source) {
     struct multiplexer *self = multiplexer_of(source);
     self->is_closed = true;
+    stop_listening(self);
     yamux_close(self->yamux);
     while (self->connections)
         connection_close(self->connections);
     defer_cancel(&self->flush);
     defer_cancel(&self->finish);
     free_later(self->output.memory); /* the owner may be inside on_output */
-    if (self->dialer)
-        self->dialer->release(self->ctx);
+    if (self->server)
+        self->server->release(self->ctx);
     free(self->account);
     free_later(self);
 }
@@ -430,17 +522,43 @@ static struct multiplexer *multiplexer_start(bool is_caller_end) {
     return self;
 }
 
-struct source *multiplexer_serve(const struct multiplexer_dialer *dialer, const char *account,
+struct source *multiplexer_serve(const struct multiplexer_server *server, const char *account,
                                  void *ctx) {
     struct multiplexer *self = multiplexer_start(false);
-    self->dialer = dialer;
+    self->server = server;
     self->account = xstrdup(account);
     self->ctx = ctx;
+    self->takes_streams = true;
+    return &self->source;
+}
+
+struct source *multiplexer_listen(const struct multiplexer_server *server, const char *account,
+                                  void *ctx, uint16_t port, const char *network,
+                                  struct error *err) {
+    struct listener *listeners[LOOPBACK_COUNT];
+    if (listeners_open_loopback(&port, network, listeners, err) < 0)
+        return NULL;
+    struct multiplexer *self = multiplexer_of(multiplexer_serve(server, account, ctx));
+    self->takes_streams = false;
+    for (size_t i = 0; i < LOOPBACK_COUNT; i++)
+        if ((self->listeners[i] = listeners[i]))
+            listener_accept(listeners[i], on_accepted, self);
+    buf_printf(&self->output, "%d\n", port);
+    defer(&self->flush, on_flush, self);
     return &self->source;
 }
 
 struct source *multiplexer_new(multiplexer_problem_fn *on_problem) {
     struct multiplexer *self = multiplexer_start(true);
     self->on_problem = on_problem;
+    return &self->source;
+}
+
+struct source *multiplexer_accept(const struct multiplexer_acceptor *acceptor, void *ctx,
+                                  multiplexer_problem_fn *on_problem) {
+    struct multiplexer *self = multiplexer_of(multiplexer_new(on_problem));
+    self->acceptor = acceptor;
+    self->ctx = ctx;
+    self->takes_streams = self->awaits_port = true;
     return &self->source;
 }

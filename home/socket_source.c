@@ -17,7 +17,6 @@ struct socket_source {
     struct source source;
     struct dial *dial;
     int fd;
-    size_t read_bytes;
     struct watch watch;
     struct timer end;
     struct error failure; /* its code is 0 without one */
@@ -69,7 +68,7 @@ static void fail_with_errno(struct socket_source *self) {
 static void receive(struct socket_source *self) {
     static uint8_t bytes[SOCKET_READ_BYTES];
     const struct source *source = &self->source;
-    ssize_t len = recv(self->fd, bytes, self->read_bytes, 0);
+    ssize_t len = recv(self->fd, bytes, MIN(source->read_limit ?: SIZE_MAX, sizeof(bytes)), 0);
     if (len > 0) {
         source->events->on_output(source->ctx, STREAM_STDOUT, span_of(bytes, (size_t)len));
     } else if (len == 0) {
@@ -141,7 +140,7 @@ static struct socket_source *socket_source_new(void) {
         socket_write,  socket_end_input,          socket_pause,
         socket_resize, .hang_up = socket_hang_up, .close = socket_close};
     struct socket_source *self = NEW(struct socket_source);
-    *self = (struct socket_source){.source.ops = &ops, .fd = -1, .read_bytes = SOCKET_READ_BYTES};
+    *self = (struct socket_source){.source.ops = &ops, .fd = -1};
     return self;
 }
 
@@ -160,10 +159,6 @@ struct source *socket_source_adopt(int fd) {
     struct socket_source *self = socket_source_new();
     attach(self, fd);
     return &self->source;
-}
-
-void socket_source_limit_reads(struct source *source, size_t bytes) {
-    socket_of(source)->read_bytes = MIN(bytes, SOCKET_READ_BYTES);
 }
 
 static void on_dialled(void *ctx, int fd, const struct error *err) {

@@ -12,5 +12,3 @@ struct source *socket_source_adopt(int fd);
 /* Connects to 127.0.0.1, or else ::1, in that network (see dial_start). With port 0 it connects to
  * nothing and exits at once. */
 struct source *socket_source_dial(uint16_t port, const char *network);
-/* Limits the bytes of one output event to fewer than SOCKET_READ_BYTES. */
-void socket_source_limit_reads(struct source *source, size_t bytes);

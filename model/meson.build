@@ -8,6 +8,7 @@ model_sources = files(
   'exec/log_query.c',
   'exec/session.c',
   'exec/plain_command.c',
+  'exec/words.c',
   'filter/filter.c',
   'job/actions.c',
   'job/admit.c',

@@ -47,7 +47,7 @@ static void finish(struct dial *dial, const struct error *err) {
 }
 
 /* A socket stays in the namespace that its thread was in when it was made. */
-static int socket_in(const char *network, int family) {
+int socket_in_network(const char *network, int family) {
     int type = SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC;
     if (!*network)
         return socket(family, type, 0);
@@ -88,7 +88,7 @@ static void try_next(void *ctx) {
         struct sockaddr_storage to;
         memcpy(&to, buf_span(&dial->untried).data, sizeof(to));
         buf_consume(&dial->untried, sizeof(to));
-        dial->fd = socket_in(dial->network, to.ss_family);
+        dial->fd = socket_in_network(dial->network, to.ss_family);
         if (dial->fd >= 0 &&
             (connect(dial->fd, (struct sockaddr *)&to, sizeof(to)) == 0 || errno == EINPROGRESS) &&
             watch_start(&dial->watch, dial->fd, on_connected, dial)) {

@@ -14,6 +14,9 @@ struct dial *dial_start(const struct address *address, const char *network, dial
 /* The same for 127.0.0.1, or else ::1. It links no resolver, so the shim can call it. */
 struct dial *dial_loopback(uint16_t port, const char *network, dial_fn *done, void *ctx);
 void dial_cancel(struct dial *dial);
+/* A non-blocking TCP socket in the namespace at that path, or with "" in this process's. -1 with
+ * errno on failure. */
+int socket_in_network(const char *network, int family);
 
 /* How long an attempt waits for TCP to connect, and at first for the server's answer too. */
 #define TCP_CONNECT_TIMEOUT_MS 4000

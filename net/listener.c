@@ -7,9 +7,11 @@
 #include "base/log.h"
 #include "base/loop.h"
 #include "base/process_limits.h"
+#include "net/dial.h"
 
 #define ACCEPTS_PER_TURN 64
 #define REST_MS 250
+#define MAX_FREE_PORT_TRIES 16
 
 struct listener {
     int fd;
@@ -58,13 +60,26 @@ static void on_readable(void *ctx, int events) {
     }
 }
 
-static int bind_to(struct listener *listener, const struct addrinfo *where) {
-    int fd = listener->fd = socket(where->ai_family, SOCK_STREAM | SOCK_CLOEXEC, 0);
+/* Takes `fd`, a new socket or -1. Returns an errno. */
+static int bind_socket(struct listener *listener, int fd, const struct addrinfo *where) {
+    listener->fd = fd;
     if (fd < 0 || setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &(int){1}, sizeof(int)) < 0 ||
         bind(fd, where->ai_addr, where->ai_addrlen) < 0 || listen(fd, SOMAXCONN) < 0 ||
         !watch_start(&listener->watch, fd, on_readable, listener))
         return errno;
     return 0;
+}
+
+static int bind_to(struct listener *listener, const struct addrinfo *where) {
+    return bind_socket(listener, socket(where->ai_family, SOCK_STREAM | SOCK_CLOEXEC, 0), where);
+}
+
+static uint16_t bound_port(const struct listener *listener) {
+    struct sockaddr_storage socket = {0};
+    struct address bound;
+    getsockname(listener->fd, (struct sockaddr *)&socket, &(socklen_t){sizeof(socket)});
+    address_from_socket(&socket, &bound);
+    return bound.port;
 }
 
 struct listener *listener_open(struct address *address, struct error *err) {
@@ -83,12 +98,51 @@ struct listener *listener_open(struct address *address, struct error *err) {
         listener_close(listener);
         return NULL;
     }
-    struct sockaddr_storage socket = {0};
-    struct address bound;
-    getsockname(listener->fd, (struct sockaddr *)&socket, &(socklen_t){sizeof(socket)});
-    address_from_socket(&socket, &bound);
-    address->port = bound.port;
+    address->port = bound_port(listener);
     return listener;
+}
+
+/* Returns an errno, and then leaves NULL in `*out`. */
+static int bind_loopback(int family, uint16_t port, const char *network, struct listener **out) {
+    struct sockaddr_in v4 = {
+        .sin_family = AF_INET, .sin_port = htons(port), .sin_addr = {htonl(INADDR_LOOPBACK)}};
+    struct sockaddr_in6 v6 = {
+        .sin6_family = AF_INET6, .sin6_port = htons(port), .sin6_addr = IN6ADDR_LOOPBACK_INIT};
+    struct addrinfo where = {.ai_addr = family == AF_INET ? (void *)&v4 : (void *)&v6,
+                             .ai_addrlen = family == AF_INET ? sizeof(v4) : sizeof(v6)};
+    *out = NEW(struct listener);
+    int number = bind_socket(*out, socket_in_network(network, family), &where);
+    if (number)
+        listener_close(TAKE(*out));
+    return number;
+}
+
+static int bind_loopbacks(uint16_t port, const char *network,
+                          struct listener *listeners[LOOPBACK_COUNT]) {
+    int number = bind_loopback(AF_INET, port, network, &listeners[0]);
+    if (number)
+        return number;
+    number = bind_loopback(AF_INET6, bound_port(listeners[0]), network, &listeners[1]);
+    if (!number || number == EAFNOSUPPORT || number == EADDRNOTAVAIL)
+        return 0;
+    listener_close(TAKE(listeners[0]));
+    return number;
+}
+
+int listeners_open_loopback(uint16_t *port, const char *network,
+                            struct listener *listeners[LOOPBACK_COUNT], struct error *err) {
+    int number = EADDRINUSE;
+    /* The port that the kernel picks for 127.0.0.1 may be taken on ::1. */
+    for (int tries = *port ? 1 : MAX_FREE_PORT_TRIES; tries && number == EADDRINUSE; tries--)
+        number = bind_loopbacks(*port, network, listeners);
+    if (number)
+        return error_set(err,
+                         number == EADDRINUSE ? ERR_CONFLICT
+                         : number == EACCES   ? ERR_DENIED
+                                              : ERR_FAILED,
+                         "listen on port %d: %s", *port, strerror(number));
+    *port = bound_port(listeners[0]);
+    return 0;
 }
 
 struct listener *listener_open_unix(const char *path, struct error *err) {

@@ -63,8 +63,7 @@ static void on_alloc_change(void *ctx, const struct alloc *alloc) {
         uplink_update(agent->uplink);
         return;
     }
-    if (alloc_is_finished(alloc))
-        relay_note_alloc_ended(agent->context.relay, alloc->id);
+    relay_note_alloc(agent->context.relay, alloc);
     checks_update(agent->context.checks, alloc);
     sync_report(agent->sync, alloc);
 }

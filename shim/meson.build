@@ -22,6 +22,7 @@ shim_borrowed_sources = [base_sources, home_sources, mux_sources] + files(
   '../net/budget.c',
   '../net/channel.c',
   '../net/dial.c',
+  '../net/listener.c',
   '../net/pair.c',
   '../rpc/pack.c',
   '../rpc/wire.c',

@@ -206,15 +206,27 @@ static struct source *dial(void *ports, const char *name, struct error *err) {
 }
 
 static void ports_free(void *ports) {
-    strings_clear(ports);
+    if (ports)
+        strings_clear(ports);
     free(ports);
+}
+
+static const struct multiplexer_server *server_with(struct quota *memory) {
+    static struct quota descriptors = {.resource = "the shim's file descriptors"};
+    static struct multiplexer_server server = {dial, ports_free, .descriptors = &descriptors};
+    server.memory = memory;
+    return &server;
+}
+
+static struct source *listen_on_port(const struct exec_spec *spec, struct quota *memory,
+                                     struct error *err) {
+    int port = exec_spec_listen_port(spec, err);
+    return port < 0 ? NULL
+                    : multiplexer_listen(server_with(memory), "", NULL, (uint16_t)port, "", err);
 }
 
 static struct source *forward_ports(const struct strings *names, struct quota *memory,
                                     struct error *err) {
-    static struct quota descriptors = {.resource = "the shim's file descriptors"};
-    static struct multiplexer_dialer dialer = {dial, ports_free, .descriptors = &descriptors};
-    dialer.memory = memory;
     struct strings *ports = NEW(struct strings);
     VEC_EACH (char, name, names) {
         if (find_port(name, err) < 0) {
@@ -224,7 +236,7 @@ static struct source *forward_ports(const struct strings *names, struct quota *m
         }
         strings_add(ports, name);
     }
-    return multiplexer_serve(&dialer, "", ports);
+    return multiplexer_serve(server_with(memory), "", ports);
 }
 
 static struct source *forward_port(const struct exec_spec *spec, struct error *err) {
@@ -238,6 +250,8 @@ struct source *sources_open(const struct exec_spec *spec, struct quota *memory,
                             callback_fn *on_processes_gone, struct error *err) {
     if (descriptors_check(DESCRIPTORS_RESERVED_FROM_WORK, "the shim", err) < 0)
         return NULL;
+    if (spec->kind == EXEC_LISTEN)
+        return listen_on_port(spec, memory, err);
     if (spec->kind == EXEC_FORWARD)
         return spec->ports.count ? forward_ports(&spec->ports, memory, err)
                                  : forward_port(spec, err);

@@ -18,7 +18,7 @@ struct forwarding {
     json_t *start;
     struct vec routes;
     struct tunnel *tunnel; /* NULL from the loss of a session until the next connection */
-    bool is_listening;
+    bool is_reverse, is_listening;
     int status;
     struct error *err;
 };
@@ -43,16 +43,31 @@ static void on_started(void *ctx, const json_t *fields) {
     struct forwarding *forwarding = ctx;
     if (forwarding->is_listening)
         return;
-    forwarding->is_listening = true;
     /* Later sessions go to the allocation that the first one found. */
     json_set_text(forwarding->start, "AllocID", json_text_at(fields, "AllocID"));
     json_object_del(forwarding->start, "JobID");
+    if (forwarding->is_reverse)
+        return;
+    forwarding->is_listening = true;
     VEC_EACH (struct route, route, &forwarding->routes) {
         print_line("Forwarding 127.0.0.1:%d to port %s of allocation %.8s", route->local.port,
                    route->remote, json_text_at(forwarding->start, "AllocID"));
         listener_accept(route->listener, on_accepted, route);
     }
     fflush(stdout);
+}
+
+static void on_task_listens(void *ctx, uint16_t port) {
+    const struct forwarding *forwarding = ctx;
+    const struct route *route = forwarding->routes.items[0];
+    print_line("Forwarding port %d of allocation %.8s to 127.0.0.1:%d", port,
+               json_text_at(forwarding->start, "AllocID"), route->local.port);
+    fflush(stdout);
+}
+
+static struct source *dial_local(void *ctx, const struct address *origin, struct error *err) {
+    const struct route *route = ((const struct forwarding *)ctx)->routes.items[0];
+    return socket_source_dial(route->local.port, "");
 }
 
 /* Whether a new session would be refused too, or would undo somebody's decision. ERR_GONE is also
@@ -77,8 +92,11 @@ static void on_ended(void *ctx, bool had_started, const struct error *err) {
 }
 
 static void open_tunnel(struct forwarding *forwarding) {
-    static const struct tunnel_events events = {on_started, on_ended};
-    forwarding->tunnel = tunnel_open(forwarding->api, forwarding->start, &events, forwarding);
+    static const struct tunnel_events forward = {on_started, .on_ended = on_ended};
+    static const struct tunnel_events reverse = {
+        on_started, on_ended, {on_task_listens, dial_local}};
+    forwarding->tunnel = tunnel_open(forwarding->api, forwarding->start,
+                                     forwarding->is_reverse ? &reverse : &forward, forwarding);
 }
 
 static int add_route(struct forwarding *forwarding, const char *text, struct error *err) {
@@ -95,6 +113,11 @@ static int add_route(struct forwarding *forwarding, const char *text, struct err
     route->local.port = (uint16_t)port;
     json_array_append_new(json_object_get(forwarding->start, "Ports"),
                           json_string_nocheck(route->remote));
+    if (forwarding->is_reverse && (!port || forwarding->routes.count > 1))
+        return error_set(err, ERR_INVALID,
+                         "-reverse takes one [LOCAL:]REMOTE, such as 3000:8080 or 3000:0");
+    if (forwarding->is_reverse)
+        return 0;
     return (route->listener = listener_open(&route->local, err)) ? 0 : -1;
 }
 
@@ -116,11 +139,12 @@ static void serve(struct forwarding *forwarding) {
 }
 
 static int run(const struct api *api, const struct invocation *invocation, struct error *err) {
-    json_auto_t *start = json_pack("{ss s[]}", "Kind", "forward", "Ports");
+    bool is_reverse = flag_bool(invocation, "reverse", false);
+    json_auto_t *start = json_pack("{ss s[]}", "Kind", is_reverse ? "listen" : "forward", "Ports");
     json_set_text(start, flag_bool(invocation, "job", false) ? "JobID" : "AllocID",
                   invocation->args.items[0]);
     caller_read_flags(invocation, start);
-    struct forwarding forwarding = {api, start, .err = err};
+    struct forwarding forwarding = {api, start, .is_reverse = is_reverse, .err = err};
     for (size_t i = 1; i < invocation->args.count && forwarding.status == 0; i++)
         forwarding.status = add_route(&forwarding, invocation->args.items[i], err);
     if (forwarding.status == 0)
@@ -130,7 +154,7 @@ static int run(const struct api *api, const struct invocation *invocation, struc
         free(route);
     }
     vec_clear(&forwarding.routes);
-    if (forwarding.status < 0 && text_ends_with(err->message, "Permission denied"))
+    if (forwarding.status < 0 && !is_reverse && text_ends_with(err->message, "Permission denied"))
         return error_set(
             err, ERR_DENIED,
             "%s; it takes alloc-port-forward, and on the host's network alloc-node-exec "
@@ -153,6 +177,8 @@ const struct command alloc_port_forward_command = {
     .flags =
         (const struct flag[]){
             {"job", FLAG_BOOL, NULL, "Take a job's name, and pick one of its running allocations."},
+            {"reverse", FLAG_BOOL, NULL,
+             "Listen on REMOTE in the task (0: any), and connect to LOCAL."},
             CALLER_FLAGS,
             {0},
         },

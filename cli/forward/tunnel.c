@@ -4,7 +4,6 @@
 #include "base/text.h"
 #include "cli/core/output.h"
 #include "cli/exec/caller.h"
-#include "home/multiplexer.h"
 
 struct tunnel {
     struct caller *caller;
@@ -70,7 +69,10 @@ struct tunnel *tunnel_open(const struct api *api, const json_t *start,
     static const struct source_events local_events = {on_local_output, .on_failure = finish};
     struct tunnel *tunnel = NEW(struct tunnel);
     *tunnel = (struct tunnel){caller_start(api, start, true, &remote_events, tunnel),
-                              multiplexer_new(on_problem), events, .ctx = ctx};
+                              events->acceptor.accept
+                                  ? multiplexer_accept(&events->acceptor, ctx, on_problem)
+                                  : multiplexer_new(on_problem),
+                              events, .ctx = ctx};
     tunnel->multiplexer->events = &local_events;
     tunnel->multiplexer->ctx = tunnel;
     update_backpressure(tunnel);

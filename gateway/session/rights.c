@@ -3,6 +3,7 @@
 #include "auth/rules.h"
 #include "base/clock.h"
 #include "base/text.h"
+#include "model/exec/words.h"
 #include "store/tables.h"
 
 #define RECORDED_PIPE_BYTES ((int64_t)(16 * MIB))
@@ -19,13 +20,16 @@ static bool holds(const struct acl *acl, enum capability capability,
     return acl_allows_in_job(acl, capability, info->namespace, info->job_id);
 }
 
-/* To Nomad a forward is an exec. */
+/* To Nomad a forward is an exec, and it has no right to listen. */
 static bool is_allowed_as_in_nomad(const struct acl *acl, const struct session_info *info) {
-    bool is_forward = info->kind == EXEC_FORWARD && !info->is_in_nomad;
+    enum capability right = info->kind == EXEC_LISTEN ? CAP_ALLOC_REVERSE_FORWARD
+                            : info->kind == EXEC_FORWARD && !info->is_in_nomad
+                                ? CAP_ALLOC_PORT_FORWARD
+                                : CAP_ALLOC_EXEC;
     bool wants_host =
         info->reaches_host ||
         (info->may_reach_host && (info->is_in_nomad || holds(acl, CAP_ALLOC_NODE_EXEC, info)));
-    return acl_allows(acl, is_forward ? CAP_ALLOC_PORT_FORWARD : CAP_ALLOC_EXEC, info->namespace) &&
+    return acl_allows(acl, right, info->namespace) &&
            (!*info->user || acl_allows(acl, CAP_ALLOC_EXEC_AS, info->namespace)) &&
            (!wants_host || acl_allows(acl, CAP_ALLOC_NODE_EXEC, info->namespace));
 }
@@ -51,7 +55,9 @@ static struct verdict judge(const struct acl *acl, const struct session_info *in
         return (struct verdict){.missing =
                                     lacks_only_host ? CAP_ALLOC_NODE_EXEC : CAP_ALLOC_PORT_FORWARD};
     }
-    if (!is_forward && !is_listed && !holds(acl, CAP_ALLOC_EXEC, info) &&
+    if (info->kind == EXEC_LISTEN && !holds(acl, CAP_ALLOC_REVERSE_FORWARD, info))
+        return (struct verdict){.missing = CAP_ALLOC_REVERSE_FORWARD};
+    if (!exec_kind_is_network(info->kind) && !is_listed && !holds(acl, CAP_ALLOC_EXEC, info) &&
         !(has_request && holds(acl, CAP_ACCESS_REQUEST, info)))
         return (struct verdict){.missing = CAP_ALLOC_EXEC};
     if (*info->user && !holds(acl, CAP_ALLOC_EXEC_AS, info))
@@ -87,20 +93,58 @@ const struct access_request *access_request_find(const struct call *call, const 
     return longest;
 }
 
+static const struct access_request *request_for(const struct call *call,
+                                                const struct session_info *info) {
+    return holds(call->rights.acl, CAP_ACCESS_REQUEST, info)
+               ? access_request_find(call, info->namespace, info->job_id)
+               : NULL;
+}
+
+int session_split_if_listed(const struct call *call, struct session_info *info, struct error *err) {
+    const struct acl *acl = call->rights.acl;
+    json_auto_t *listed = acl_commands(acl, info->namespace, info->job_id);
+    if (!json_array_size(listed) || holds(acl, CAP_ALLOC_EXEC, info) || request_for(call, info))
+        return 0;
+    if (acl_allows_command(acl, info->namespace, info->job_id, &info->command)) {
+        info->is_plain = true;
+        return 0;
+    }
+    CLEANUP(strings_clear) struct strings words = {0};
+    struct error cause;
+    if (words_split(info->command.items[info->command.count - 1], &words, &cause) < 0)
+        return error_set(err, ERR_DENIED,
+                         "Permission denied: %s, and a shell needs alloc-exec. allow_exec grants "
+                         "only plain words",
+                         cause.message);
+    if (!acl_allows_command(acl, info->namespace, info->job_id, &words))
+        return 0;
+    strings_clear(&info->command);
+    VEC_EACH (char, word, &words)
+        strings_add(&info->command, word);
+    info->is_plain = true;
+    return 0;
+}
+
+/* Nomad knows nothing of a listen but the exec that starts its shim. */
+static bool nomad_lets_start_shim(const struct call *call, const struct session_info *info) {
+    return acl_allows(call->rights.acl, CAP_ALLOC_EXEC, info->namespace) &&
+           (call->target->is_isolated ||
+            acl_allows(call->rights.acl, CAP_ALLOC_NODE_EXEC, info->namespace));
+}
+
 void session_fit_to_rights(const struct call *call, struct session_info *info) {
     const struct recording_config *recording = &call->server->config->recording;
     const struct acl *acl = call->rights.acl;
     /* With the caller's own token, Nomad starts it only if it does not reach the host. */
-    if (info->is_in_nomad && acl_allows(acl, CAP_ALLOC_EXEC, info->namespace) &&
+    if (info->is_in_nomad && info->kind != EXEC_LISTEN &&
+        acl_allows(acl, CAP_ALLOC_EXEC, info->namespace) &&
         !holds(acl, CAP_ALLOC_NODE_EXEC, info) && !info->reaches_host)
         info->may_reach_host = false;
     bool could_be_plain = info->is_plain;
     info->is_plain &= !info->tty;
     struct verdict verdict = judge(acl, info, false);
     const struct access_request *request =
-        verdict.missing == CAP_ALLOC_EXEC && holds(acl, CAP_ACCESS_REQUEST, info)
-            ? access_request_find(call, info->namespace, info->job_id)
-            : NULL;
+        verdict.missing == CAP_ALLOC_EXEC ? request_for(call, info) : NULL;
     if (request)
         text_replace(&info->access_request_id, request->id);
     /* A terminal would let a listed command's pager or editor start a shell. */
@@ -110,7 +154,9 @@ void session_fit_to_rights(const struct call *call, struct session_info *info) {
         info->is_plain = true;
     }
     verdict = judge(acl, info, request);
-    info->is_by_orch_rights = verdict.is_by_orch_rights;
+    info->is_by_orch_rights = info->kind == EXEC_LISTEN && info->is_in_nomad
+                                  ? !nomad_lets_start_shim(call, info)
+                                  : verdict.is_by_orch_rights;
     info->records_output =
         (recording->terminals && (info->tty || *info->action)) || (recording->pipes && !info->tty);
     info->records_input = info->records_output && recording->input;
@@ -223,6 +269,7 @@ bool acl_may_seek(const struct acl *acl, enum action action, const char *namespa
     json_auto_t *commands = acl_commands(acl, namespace, job_id);
     return json_array_size(commands) || acl_allows_in_job(acl, CAP_ALLOC_EXEC, namespace, job_id) ||
            acl_allows_in_job(acl, CAP_ALLOC_PORT_FORWARD, namespace, job_id) ||
+           acl_allows_in_job(acl, CAP_ALLOC_REVERSE_FORWARD, namespace, job_id) ||
            acl_allows_in_job(acl, CAP_ACCESS_REQUEST, namespace, job_id);
 }
 

@@ -26,6 +26,11 @@ int error_add_policy_fault(struct error *err, const struct acl *acl);
 
 /* These need `call->rights`. */
 
+/* For a command `SHELL -c LINE`, before session_fit_to_rights. If the caller may run no shell, but
+ * allow_exec lists LINE's words, makes those the command and the session plain: its variables must
+ * then be dropped. Fails if such a caller's LINE needs a shell. */
+MUST_USE int session_split_if_listed(const struct call *call, struct session_info *info,
+                                     struct error *err);
 /* Chooses how the caller may start the session, if at all: by which request, with a terminal or
  * not, and what is recorded. */
 void session_fit_to_rights(const struct call *call, struct session_info *info);

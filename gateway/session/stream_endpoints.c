@@ -20,6 +20,7 @@ static const struct field request_fields[] = {
     FIELD(session_request, mode, "Mode", FIELD_STRING),
     FIELD(session_request, resume_secret, "ResumeSecret", FIELD_STRING),
     FIELD(session_request, resumes, "Resume", FIELD_BOOL),
+    FIELD(session_request, splits, "Split", FIELD_BOOL),
     FIELD(session_request, allows_restart, "AllowRestart", FIELD_BOOL),
     FIELD(session_request, offset, "Offset", FIELD_INT),
     FIELD(session_request, attempt, "Attempt", FIELD_INT),
@@ -190,6 +191,9 @@ static int aim_start(struct call *call, struct aim *aim, struct error *err) {
         (spec->kind != EXEC_COMMAND || spec->env.count || *spec->workdir || *spec->user))
         return error_set(err, ERR_INVALID,
                          "an action runs as its job has it, with no Kind, Env, Workdir or User");
+    if (request->splits &&
+        (*request->action || spec->command.count != 3 || !text_equal(spec->command.items[1], "-c")))
+        return error_set(err, ERR_INVALID, "Split takes a Cmd of a shell, -c and a line");
     if (is_repeat(call, session_with_id(call, id))) {
         aim->kind = AIM_AT_SESSION;
         return 0;
@@ -214,6 +218,8 @@ static int aim_action(struct call *call, struct aim *aim, struct error *err) {
 }
 
 static bool may_reach_host(const struct target *target, const struct session_info *info) {
+    if (info->kind == EXEC_LISTEN)
+        return !target->has_own_network;
     if (info->kind != EXEC_FORWARD)
         return !target->is_isolated;
     VEC_EACH (char, port, &info->command)
@@ -254,8 +260,11 @@ static int describe_start(struct call *call, struct error *err) {
         strings_add(&info->command, word);
     info->is_in_nomad = target->is_in_nomad;
     info->may_reach_host = may_reach_host(target, info);
-    session_fit_to_rights(call, info);
     const struct session_request *request = call->request;
+    if (request->splits && !*request->spec.workdir && !*request->spec.user &&
+        session_split_if_listed(call, info, err) < 0)
+        return -1;
+    session_fit_to_rights(call, info);
     if (info->must_record)
         show_variables(&info->command, &request->spec.env);
     else if (info->is_by_orch_rights && request->allows_restart &&
@@ -276,6 +285,10 @@ static void open_start(struct call *call) {
     spec.tty = call->new_session->tty;
     if (*request->action)
         spec.command = call->target->command;
+    if (call->new_session->is_plain) { /* it may have been split */
+        spec.command = call->new_session->command;
+        spec.env = (struct string_map){0};
+    }
     if (is_repeat(call, known)) /* two attempts were admitted side by side */
         call_start_over(call);
     else if (known)

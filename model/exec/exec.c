@@ -6,17 +6,32 @@
 
 #include "base/text.h"
 
-const char *const exec_kind_names[] = {"command", "upload", "download", "sftp", "forward", NULL};
+const char *const exec_kind_names[] = {"command", "upload", "download", "sftp",
+                                       "forward", "listen", NULL};
 
 static const struct field exec_spec_fields[] = {
     EXEC_SPEC_FIELDS,
 };
 const struct record_type exec_spec_type = RECORD_TYPE(exec_spec, exec_spec_fields);
 
+int exec_spec_listen_port(const struct exec_spec *spec, struct error *err) {
+    int64_t port;
+    if (spec->ports.count != 1 || !text_to_int(spec->ports.items[0], 0, UINT16_MAX, &port))
+        return error_set(err, ERR_INVALID,
+                         "a listen takes one port's number in Ports, or 0 for any");
+    return (int)port;
+}
+
 int exec_spec_validate(const struct exec_spec *spec, struct error *err) {
     size_t size = strlen(spec->term) + strlen(spec->workdir) + strlen(spec->user);
-    if (spec->ports.count && (spec->kind != EXEC_FORWARD || *spec->target || spec->is_trial))
-        return error_set(err, ERR_INVALID, "only a forward with no Target and no Trial has Ports");
+    if (spec->kind == EXEC_LISTEN && exec_spec_listen_port(spec, err) < 0)
+        return -1;
+    if (spec->kind == EXEC_LISTEN && *spec->user)
+        return error_set(err, ERR_INVALID,
+                         "a listen has the rights of the task's user, and takes no User");
+    if (spec->ports.count && (!exec_kind_is_network(spec->kind) || *spec->target || spec->is_trial))
+        return error_set(err, ERR_INVALID,
+                         "only a forward or a listen with no Target and no Trial has Ports");
     if (spec->ports.count > MAX_FORWARDED_PORTS)
         return error_set(err, ERR_INVALID, "a session forwards at most %d ports",
                          MAX_FORWARDED_PORTS);

@@ -7,6 +7,7 @@
 #define MAX_FORWARDED_PORTS 256
 #define MULTIPLEX_NODE_PROTOCOL 5
 #define SFTP_NODE_PROTOCOL 6
+#define LISTEN_NODE_PROTOCOL 6
 #define DEFAULT_ROWS 24
 #define DEFAULT_COLUMNS 80
 
@@ -16,7 +17,12 @@ enum exec_kind {
     EXEC_DOWNLOAD, /* packs the path `target` to its output */
     EXEC_SFTP,     /* serves SFTP on its input and output, and has no `target` */
     EXEC_FORWARD,  /* connects to the port `target`, a number or a label, on the task's loopback */
+    EXEC_LISTEN,   /* accepts connections to the one number in `ports`, on the task's loopback */
 };
+
+static inline bool exec_kind_is_network(enum exec_kind kind) {
+    return kind == EXEC_FORWARD || kind == EXEC_LISTEN;
+}
 
 struct exec_spec {
     enum exec_kind kind;
@@ -52,6 +58,9 @@ DECLARE_RECORD(exec_spec)
 extern const char *const exec_kind_names[];
 
 MUST_USE int exec_spec_validate(const struct exec_spec *spec, struct error *err);
+
+/* The port of a listen, 0 for any; or -1. */
+MUST_USE int exec_spec_listen_port(const struct exec_spec *spec, struct error *err);
 
 struct exit_status {
     int code; /* as a shell has it: 128 + signal, 127 not found, 126 not runnable */

@@ -133,6 +133,8 @@ int plain_command_check(const struct exec_spec *spec, const char *place, struct 
     if (spec->kind == EXEC_SFTP)
         return error_set(err, ERR_UNSUPPORTED, "a task in %s has no SFTP: use orch alloc cp",
                          place);
+    if (spec->kind == EXEC_LISTEN)
+        return error_set(err, ERR_UNSUPPORTED, "no port can be forwarded from a task in %s", place);
     if (spec->env.count)
         return error_set(err, ERR_UNSUPPORTED,
                          "an exec in %s takes no Env: run the command through env", place);

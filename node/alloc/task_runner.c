@@ -462,6 +462,12 @@ void task_runner_measure(struct task_runner *task, measured_fn *done, void *ctx)
         task->driver->measure(task->run);
 }
 
+bool task_runner_is_privileged(const struct task_runner *task) {
+    const char *user = user_name(task->spec, task->driver);
+    return task->driver && !task->driver->isolates_files && !task->driver->has_own_users &&
+           (!*user || text_equal(user, "root") || text_equal(user, "0"));
+}
+
 static int check_exec(const struct task_runner *task, const struct exec_spec *spec,
                       bool *reaches_host, struct error *err) {
     bool may_reach_host = *reaches_host;

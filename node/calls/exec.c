@@ -45,6 +45,26 @@ static int plan_forward(const struct runner *runner, struct session_info *info,
     return 0;
 }
 
+/* On the host's network, a listener on any port can pose as a service of the host. */
+static int plan_listen(const struct runner *runner, struct session_info *info,
+                       const struct exec_spec *spec, struct source_plan *plan, struct error *err) {
+    struct alloc_runner *alloc = runner_find(runner, info->alloc_id, err);
+    const struct task_runner *task = alloc ? alloc_runner_task(alloc, info->task, err) : NULL;
+    const char *network = runner_network(runner, info->alloc_id);
+    if (!task)
+        return -1;
+    if (!network || !task_runner_is_running(task))
+        return error_set(err, ERR_CONFLICT, "task \"%s\" is not running", info->task);
+    if (!*network && !info->reaches_host)
+        return error_set(err, ERR_DENIED,
+                         "Permission denied: listening on the host's network needs "
+                         "alloc-node-exec, which a policy can grant");
+    info->reaches_host = !*network;
+    text_replace(&plan->network, network);
+    plan->is_privileged = task_runner_is_privileged(task);
+    return 0;
+}
+
 /* Leaves the plan empty for a plugin's task. */
 static int plan_command(const struct runner *runner, struct session_info *info,
                         const struct exec_spec *spec, struct source_plan *plan, struct error *err) {
@@ -73,11 +93,13 @@ static int start_exec(struct node_context *node, const struct exec_args *args,
     const struct exec_spec *spec = args->spec;
     if (!order->info || !order->terms || !order->owner)
         return error_set(err, ERR_INVALID, "the request lacks its session, terms or participant");
-    bool is_forward = spec->kind == EXEC_FORWARD;
     CLEANUP(source_plan_freep) struct source_plan *plan = record_new(&source_plan_type);
-    if ((is_forward ? plan_forward : plan_command)(node->runner, order->info, spec, plan, err) < 0)
+    if ((spec->kind == EXEC_FORWARD ? plan_forward
+         : spec->kind == EXEC_LISTEN
+             ? plan_listen
+             : plan_command)(node->runner, order->info, spec, plan, err) < 0)
         return -1;
-    bool is_in_plugin = !is_forward && !*plan->supervisor;
+    bool is_in_plugin = !exec_kind_is_network(spec->kind) && !*plan->supervisor;
     return relay_start(node->relay, order, spec, is_in_plugin ? NULL : plan, caller, err);
 }
 

@@ -30,6 +30,9 @@ static void on_control(void *ctx, const struct frame *frame) {
                      json_pack("{so}", "IDs", sessions_ids(sessions)));
     } else if (text_equal(kind, CONTROL_ALLOC_ENDED) && server->events) {
         server->events->on_alloc_ended(server->ctx, json_text_at(notice, "AllocID"));
+    } else if (text_equal(kind, CONTROL_TASK_ENDED) && server->events) {
+        server->events->on_task_ended(server->ctx, json_text_at(notice, "AllocID"),
+                                      json_text_at(notice, "Task"));
     } else if (text_equal(kind, CONTROL_ABORT)) {
         home_server_close(server, json_text_at(notice, "Cause"));
         if (server->events)

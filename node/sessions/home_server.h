@@ -8,6 +8,7 @@ struct home_server_events {
     /* The agent has gone. */
     void (*on_disconnected)(void *ctx);
     void (*on_alloc_ended)(void *ctx, const char *alloc_id);
+    void (*on_task_ended)(void *ctx, const char *alloc_id, const char *task);
     /* The agent has had the server closed. */
     void (*on_aborted)(void *ctx);
 };

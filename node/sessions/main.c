@@ -127,6 +127,8 @@ static struct source *open_source(struct home *home, const json_t *request,
         return NULL;
     self.linger_ms =
         MAX(self.linger_ms, (uint64_t)(order->terms->resume_grace_ns / MILLISECOND_NS));
+    if (spec->kind == EXEC_LISTEN)
+        return forward_listen(order->info, spec, plan, err);
     return spec->kind == EXEC_FORWARD ? forward_open(order->info, spec, plan)
                                       : open_command(plan, spec, err);
 }
@@ -135,8 +137,13 @@ static void on_alloc_ended(void *ctx, const char *alloc_id) {
     forwards_note_alloc_ended(alloc_id);
 }
 
+static void on_task_ended(void *ctx, const char *alloc_id, const char *task) {
+    forwards_note_task_ended(alloc_id, task);
+}
+
 static int serve(void) {
-    static const struct home_server_events events = {on_disconnected, on_alloc_ended, on_aborted};
+    static const struct home_server_events events = {on_disconnected, on_alloc_ended, on_task_ended,
+                                                     on_aborted};
     prctl(PR_SET_NAME, HOME_NAME);
     signal(SIGPIPE, SIG_IGN);
     int agent = fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 0);

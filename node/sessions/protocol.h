@@ -16,6 +16,7 @@
 #define CONTROL_HELLO "hello" /* comes first, because a stream is opened by its first byte */
 #define CONTROL_LIST "list"   /* answered with CONTROL_SESSIONS */
 #define CONTROL_ALLOC_ENDED "alloc-ended" /* "AllocID" */
+#define CONTROL_TASK_ENDED "task-ended"   /* "AllocID", "Task"; it may start again */
 #define CONTROL_ABORT "abort"             /* "Cause": ends every session, and then the home */
 /* To the agent. */
 #define CONTROL_SESSIONS "sessions" /* "IDs" */
@@ -29,8 +30,9 @@ struct source_plan {
      * device shows whether that descriptor is still the same. */
     char *terminals;
     int64_t terminals_device;
-    char *network;           /* of a forward; see dial_start */
+    char *network;           /* of a forward or a listen; see dial_start */
     struct string_map ports; /* of a forward: the number for each name that the caller gave */
+    bool is_privileged;      /* of a listen: the task could bind whatever port the home can */
 };
 
 DECLARE_RECORD(source_plan)

@@ -54,8 +54,16 @@ struct frame_stream *home_link_call(struct home_link *link, const char *method, 
     return home_call(channel, method, request);
 }
 
-void home_link_note_alloc_ended(const struct home_link *link, const char *alloc_id) {
-    control_send(link->control, CONTROL_ALLOC_ENDED, json_pack("{ss}", "AllocID", alloc_id));
+void home_link_note_ends(const struct home_link *link, const char *alloc_id,
+                         const struct alloc *alloc) {
+    if (!alloc || alloc_is_finished(alloc)) {
+        control_send(link->control, CONTROL_ALLOC_ENDED, json_pack("{ss}", "AllocID", alloc_id));
+        return;
+    }
+    VEC_EACH (struct task_state, task, &alloc->task_states)
+        if (task->started_at_ns && task->phase != TASK_RUNNING)
+            control_send(link->control, CONTROL_TASK_ENDED,
+                         json_pack("{ss ss}", "AllocID", alloc_id, "Task", task->name));
 }
 
 static void link_close(struct home_link *link) {
@@ -243,9 +251,9 @@ void relay_set_server(struct relay *relay, struct rpc_peer *server) {
     routes_follow_server(relay);
 }
 
-void relay_note_alloc_ended(struct relay *relay, const char *alloc_id) {
+void relay_note_alloc(struct relay *relay, const struct alloc *alloc) {
     for (const struct home_link *link = relay->links; link; link = link->next)
-        home_link_note_alloc_ended(link, alloc_id);
+        home_link_note_ends(link, alloc->id, alloc);
 }
 
 static void adopt_home(void *ctx, int directory, struct channel *transport) {

@@ -34,7 +34,8 @@ void relay_free(struct relay *relay);
 void relay_list(struct relay *relay);
 /* The server that keeps the sessions from now on, or NULL. */
 void relay_set_server(struct relay *relay, struct rpc_peer *server);
-void relay_note_alloc_ended(struct relay *relay, const char *alloc_id);
+/* Call after each change of an allocation. */
+void relay_note_alloc(struct relay *relay, const struct alloc *alloc);
 
 /* Takes `caller` unless it fails. `plan` is NULL for a command in a plugin's task. */
 MUST_USE int relay_start(struct relay *relay, const struct session_order *order,

@@ -59,7 +59,9 @@ struct relay {
 
 /* Takes the request. */
 struct frame_stream *home_link_call(struct home_link *link, const char *method, json_t *request);
-void home_link_note_alloc_ended(const struct home_link *link, const char *alloc_id);
+/* Tells the home what has ended of an allocation. `alloc` is NULL if it is gone. */
+void home_link_note_ends(const struct home_link *link, const char *alloc_id,
+                         const struct alloc *alloc);
 
 /* routes.c */
 

@@ -54,9 +54,7 @@ static void on_request_failed(void *ctx, const struct error *err) {
 /* Tells a session what has changed while it had no agent. That precedes any input to it. */
 static void bring_up_to_date(const struct route *route, const char *alloc_id) {
     const struct relay *relay = route->link->relay;
-    const struct alloc *alloc = runner_alloc(relay->runner, alloc_id);
-    if (!alloc || alloc_is_finished(alloc))
-        home_link_note_alloc_ended(route->link, alloc_id);
+    home_link_note_ends(route->link, alloc_id, runner_alloc(relay->runner, alloc_id));
     if (relay->config->disable_remote_exec)
         frame_stream_send(route->request, &(struct frame){FRAME_HANGUP, .data = span_of_text(
                                                                             REMOTE_EXEC_DISABLED)});

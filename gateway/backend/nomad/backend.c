@@ -14,14 +14,15 @@ static int read_rights(struct backend *backend, const struct principal *principa
 }
 
 /* Only Nomad knows the namespace of a log's allocation, and what a policy means that orch cannot
- * read. */
+ * read. But its alloc-exec does not allow a listen. */
 static void authorize(struct backend *backend, const struct principal *principal,
                       const struct permission *permission, struct operation *operation,
                       authorized_fn *done, void *ctx) {
     const struct acl *acl = nomad_acl_of(nomad_backend_of(backend), principal);
     struct error err;
     if ((permission->action == ACTION_READ_LOGS && !principal->is_management) ||
-        (permission->action == ACTION_RUN_SESSION && !acl_is_complete(acl)))
+        (permission->action == ACTION_RUN_SESSION && !acl_is_complete(acl) &&
+         permission->session->kind != EXEC_LISTEN))
         nomad_probe(backend, principal, permission, operation, done, ctx);
     else
         done(ctx,

@@ -49,6 +49,9 @@ static bool may_have_gone_elsewhere(const struct call *call, const struct sessio
 int node_sessions_prepare(struct call *call, const struct session_start *start, struct error *err) {
     struct session_info *info = start->info;
     const struct node *node = view_node(call->server->view, info->node_id);
+    if (info->kind == EXEC_LISTEN &&
+        node_check_protocol(node, LISTEN_NODE_PROTOCOL, "forwarding a port from a task", err) < 0)
+        return -1;
     if (start->spec->ports.count &&
         node_check_protocol(node, MULTIPLEX_NODE_PROTOCOL, "several connections in one session",
                             err) < 0)

@@ -434,6 +434,7 @@ static void test_orch_capabilities_takes_ten_rights_and_each_grants_itself(void 
     }
     AUTO_FREE char *list = strings_join(&taken, " ");
     assert_string_equal(list, "alloc-exec alloc-node-exec alloc-exec-as alloc-port-forward "
+                              "alloc-reverse-forward "
                               "session-read session-watch session-join session-kill "
                               "access-request access-approve");
 }

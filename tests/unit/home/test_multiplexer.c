@@ -46,11 +46,11 @@ static void on_output(void *ctx, enum stream_id stream, struct span data) {
 }
 
 static int set_up(void **state) {
-    static const struct multiplexer_dialer dialer = {dial, ignore, &rig.descriptors, &rig.memory};
+    static const struct multiplexer_server server = {dial, ignore, &rig.descriptors, &rig.memory};
     static const struct source_events events = {on_output, .on_writable = ignore};
     rig = (struct rig){.memory = {.resource = "memory", .capacity = 2 * SHARE_BYTES}};
     rig.caller = multiplexer_new(on_problem);
-    rig.server = multiplexer_serve(&dialer, "account", NULL);
+    rig.server = multiplexer_serve(&server, "account", NULL);
     rig.caller->events = rig.server->events = &events;
     rig.caller->ctx = rig.server;
     rig.server->ctx = rig.caller;
