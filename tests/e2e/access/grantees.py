@@ -17,8 +17,8 @@ from .team import Team
 MARK = "private"
 LOGIN_METHOD = "grantees"
 OVER_SESSIONS = "session-read", "session-watch", "session-join", "session-kill"
-ORCH_RIGHTS = (*EXEC, "alloc-exec-as", "alloc-port-forward", *OVER_SESSIONS, "access-request",
-               "access-approve")
+ORCH_RIGHTS = (*EXEC, "alloc-exec-as", "alloc-port-forward", "alloc-reverse-forward",
+               *OVER_SESSIONS, "access-request", "access-approve")
 LISTED = "allow_exec"  # stands among a grantee's rights for LISTED_COMMANDS
 LISTED_COMMANDS = [["touch", "*"]]
 ALL = (*ORCH_RIGHTS, LISTED)
@@ -164,7 +164,8 @@ class Grantees:
 
     def execs(self):
         def sees(who):
-            return who.reads_job or who.has_any("alloc-exec", "alloc-port-forward", LISTED)
+            return who.reads_job or who.has_any("alloc-exec", "alloc-port-forward",
+                                                "alloc-reverse-forward", LISTED)
 
         def start(aim, may, **args):
             return Attempt("Exec.Start", aim, may, sees, args)
@@ -183,6 +184,10 @@ class Grantees:
         yield start(alloc, may_exec, Kind="download", Target="local")
         yield start(alloc, lambda who: who.has("alloc-port-forward", "alloc-node-exec"),
                     Kind="forward", Target="22", Trial=True)  # a trial connects to nothing
+        yield start(alloc, lambda who: who.has("alloc-reverse-forward", "alloc-node-exec"),
+                    Kind="listen", Ports=["0"])
+        yield start(alloc, lambda who: may_exec(who) or who.has(LISTED, "alloc-node-exec"),
+                    Cmd=["/bin/sh", "-c", "touch {trace}"], Split=True)
         yield Attempt("Exec.Action", alloc, lambda who: may_exec(who) and not self.is_old, sees,
                       {**job, "Action": MARK})
 

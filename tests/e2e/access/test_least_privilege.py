@@ -9,7 +9,7 @@ from harness import unique, wait_until
 from harness.drivers import DOCKER, EXEC as EXEC_DRIVER, RAW_EXEC
 from harness.execs import command
 from harness.native_exec import NativeExec, start_frame
-from harness.sessions import EXEC, find_session, open_session, orch_rules, rules
+from harness.sessions import EXEC, audit_lines, find_session, open_session, orch_rules, rules
 
 pytestmark = [pytest.mark.each_backend, pytest.mark.own_token]
 
@@ -83,6 +83,37 @@ def test_listed_command_runs_as_a_pipe_and_nothing_else_runs(cluster, alloc):
                          ([], {"Kind": "download", "Target": "local"})):
         status, text = answer(cluster, token, alloc, *argv, **fields)
         assert (status, '[["echo","*"]]' in text) == (403, True)
+
+
+def run_line(cluster, token, alloc, line, **fields):
+    """As an SSH client's command is started."""
+    with NativeExec(cluster.api.with_token(token)) as caller:
+        caller.send(start_frame(alloc, "/bin/sh", "-c", line, Split=True, Env={"SENT": "yes"},
+                                **fields))
+        caller.wait()
+        return caller
+
+
+def test_line_is_split_only_for_a_caller_who_may_run_no_shell(cluster, alloc):
+    listed = [["echo", "**"], ["env"], ["/bin/sh", "-c", "echo a$SENT | cat"]]
+    token = token_of(cluster, orch_rules("alloc-node-exec", commands=listed))
+    ran = run_line(cluster, token, alloc, r"""echo 'a  b' "c"\;d /*""", Tty=True)
+    assert ran.stdout == b"a  b c;d /*\n"
+    record = wait_until(lambda: cluster.api.get("/v1/sessions", prefix=ran.session_id))[0]
+    (line,) = audit_lines(cluster.server, ran.session_id, "start")
+    assert record["Command"] == line["Command"] == ["echo", "a  b", "c;d", "/*"]
+    variables = run_line(cluster, token, alloc, "env").stdout
+    assert b"NOMAD_ALLOC_ID=" in variables and b"SENT=" not in variables
+    assert run_line(cluster, token, alloc, listed[2][2]).stdout == b"a\n"
+    for text, fields, cause in (("echo a; id", {}, "unquoted ;"), ("echo 'a", {}, "not closed"),
+                                ("id", {}, '["env"]'), ("", {}, '["env"]'),
+                                ("env", {"Workdir": "/"}, "needs alloc-exec")):
+        status, refusal = run_line(cluster, token, alloc, text, **fields).error
+        assert (status, cause in refusal) == (403, True)
+    assert answer(cluster, token, alloc, "/bin/sh", "-c", "env")[0] == 403
+    assert answer(cluster, token, alloc, "env", Split=True)[0] == 400
+    with_shell = token_of(cluster, orch_rules(*EXEC, commands=listed))
+    assert run_line(cluster, with_shell, alloc, "echo $SENT | cat").stdout == b"yes\n"
 
 
 def test_driver_that_does_not_isolate_needs_its_right(cluster, driver, alloc):

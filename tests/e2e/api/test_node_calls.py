@@ -73,6 +73,13 @@ def test_a_node_of_the_first_release_is_not_asked_to_multiplex(empty, owner, all
     assert result.returncode and "too old" in result.stderr and "0.0.1-old" in result.stderr
 
 
+def test_a_node_from_before_listening_is_not_asked_to_listen(empty, owner, alloc_id):
+    register(owner, owner.node_id, owner.secret, Protocol=5, Version="0.1.0-old")
+    owner.call("Node.UpdateAlloc", Alloc=[{"ID": alloc_id, "ClientStatus": "running"}])
+    result = empty.orch.run("alloc", "port-forward", "-reverse", alloc_id, "3000:0")
+    assert result.returncode and "too old for forwarding a port from a task" in result.stderr
+
+
 def test_a_link_serves_one_node(owner):
     with pytest.raises(RpcError, match=f"belongs to node {owner.node_id}"):
         register(owner, new_id(), new_id())
