@@ -22,6 +22,7 @@ cli_sources = files(
   'alloc/status.c',
   'core/api.c',
   'core/command.c',
+  'core/fetch.c',
   'core/find.c',
   'core/help.c',
   'core/named.c',

@@ -3,12 +3,11 @@
 
 #include "base/buf.h"
 #include "base/vec.h"
-#include "net/address.h"
-#include "net/tls.h"
+#include "http/proxy.h"
 
 #define HTTP_MAX_RESPONSE_BYTES (512 * MIB)
 
-/* Everything in it is copied or used before http_fetch returns. */
+/* Everything in it but `tls` is copied or used before http_fetch returns. */
 struct http_fetch_request {
     struct address address;
     SSL_CTX *tls;            /* NULL for plain HTTP */
@@ -22,8 +21,10 @@ struct http_fetch_request {
     /* Optional: gets the body of a 200 as it arrives, and the timeout ends with the head. It may
      * cancel the fetch. */
     void (*on_body)(void *ctx, struct span data);
-    const char *network; /* see dial_start */
-    size_t body_limit;   /* 0 for HTTP_MAX_RESPONSE_BYTES */
+    const char *network;       /* see dial_start */
+    size_t body_limit;         /* 0 for HTTP_MAX_RESPONSE_BYTES */
+    const char *socket_path;   /* see link_options */
+    const struct proxy *proxy; /* or NULL. Its own failures start with its name. */
 };
 
 struct http_response {

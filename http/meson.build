@@ -1,8 +1,11 @@
 http_sources = files(
   'client.c',
   'fetch.c',
+  'location.c',
   'lws_adapter.c',
   'message.c',
+  'proxy.c',
+  'proxy_tunnel.c',
   'server.c',
   'url.c',
   'websocket.c',

@@ -3,10 +3,12 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <sched.h>
+#include <sys/un.h>
 
 #include "base/file.h"
 #include "base/id.h"
 #include "base/loop.h"
+#include "base/text.h"
 
 #define FIRST_PAUSE_MS 100
 #define MAX_PAUSE_MS 4000
@@ -18,6 +20,7 @@ struct dial {
     char *network;
     dial_fn *done; /* NULL once cancelled */
     void *ctx;
+    bool is_path; /* the address's host is that of a Unix socket */
     bool resolving;
     int resolve_error;
     struct buf untried; /* of struct sockaddr_storage */
@@ -67,6 +70,12 @@ static void note_failure(struct dial *dial, int cause) {
         dial->cause = cause;
 }
 
+static socklen_t length_of(const struct sockaddr_storage *address) {
+    return address->ss_family == AF_INET    ? sizeof(struct sockaddr_in)
+           : address->ss_family == AF_INET6 ? sizeof(struct sockaddr_in6)
+                                            : sizeof(struct sockaddr_un);
+}
+
 static void try_next(void *ctx);
 
 static void on_connected(void *ctx, int events) {
@@ -90,7 +99,8 @@ static void try_next(void *ctx) {
         buf_consume(&dial->untried, sizeof(to));
         dial->fd = socket_in_network(dial->network, to.ss_family);
         if (dial->fd >= 0 &&
-            (connect(dial->fd, (struct sockaddr *)&to, sizeof(to)) == 0 || errno == EINPROGRESS) &&
+            (connect(dial->fd, (struct sockaddr *)&to, length_of(&to)) == 0 ||
+             errno == EINPROGRESS) &&
             watch_start(&dial->watch, dial->fd, on_connected, dial)) {
             watch_set(&dial->watch, WATCH_WRITE);
             return;
@@ -98,7 +108,8 @@ static void try_next(void *ctx) {
         note_failure(dial, errno);
     }
     struct error err;
-    AUTO_FREE char *name = address_format(&dial->address);
+    AUTO_FREE char *name =
+        dial->is_path ? xstrdup(dial->address.host) : address_format(&dial->address);
     error_set(&err, ERR_UNAVAILABLE, "connect to %s: %s", name,
               dial->resolve_error ? gai_strerror(dial->resolve_error) : strerror(dial->cause));
     finish(dial, &err);
@@ -164,6 +175,21 @@ struct dial *dial_loopback(uint16_t port, const char *network, dial_fn *done, vo
     struct sockaddr_in6 v6 = {AF_INET6, htons(port), .sin6_addr = IN6ADDR_LOOPBACK_INIT};
     add_address(dial, &v4, sizeof(v4));
     add_address(dial, &v6, sizeof(v6));
+    defer(&dial->start, try_next, dial);
+    return dial;
+}
+
+struct dial *dial_path(const char *path, dial_fn *done, void *ctx) {
+    struct dial *dial = dial_new(&(struct address){0}, NULL, done, ctx);
+    struct sockaddr_un to = {.sun_family = AF_UNIX};
+    dial->is_path = true;
+    text_copy(dial->address.host, sizeof(dial->address.host), path);
+    if (strlen(path) < sizeof(to.sun_path)) {
+        memcpy(to.sun_path, path, strlen(path) + 1);
+        add_address(dial, &to, sizeof(to));
+    } else {
+        dial->cause = ENAMETOOLONG;
+    }
     defer(&dial->start, try_next, dial);
     return dial;
 }

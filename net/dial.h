@@ -13,6 +13,8 @@ struct dial *dial_start(const struct address *address, const char *network, dial
                         void *ctx);
 /* The same for 127.0.0.1, or else ::1. It links no resolver, so the shim can call it. */
 struct dial *dial_loopback(uint16_t port, const char *network, dial_fn *done, void *ctx);
+/* The same for a Unix socket. */
+struct dial *dial_path(const char *path, dial_fn *done, void *ctx);
 void dial_cancel(struct dial *dial);
 /* A non-blocking TCP socket in the namespace at that path, or with "" in this process's. -1 with
  * errno on failure. */

@@ -374,7 +374,8 @@ struct channel *link_dial(const struct address *address, const struct link_optio
                     options->server_name ? options->server_name : address->host, options->alpn,
                     &link->wire);
     }
-    link->dial = dial_start(address, options->network, on_dialled, link);
+    link->dial = options->socket_path ? dial_path(options->socket_path, on_dialled, link)
+                                      : dial_start(address, options->network, on_dialled, link);
     if (options->connect_timeout_ms)
         timer_start(&link->timeout, options->connect_timeout_ms, on_connect_timeout, link);
     return &link->channel;
@@ -446,6 +447,8 @@ void link_probe_when_idle(struct channel *link, uint64_t silence_ms) {
 
 /* TCP_USER_TIMEOUT would be simpler, but it also drops a peer whose window is merely full. */
 bool link_is_dead(const struct channel *link, uint64_t silence_ms) {
+    if (link->ops != &link_ops)
+        return false;
     struct tcp_info info = {0};
     getsockopt(link_of(link)->fd, IPPROTO_TCP, TCP_INFO, &info, &(socklen_t){sizeof(info)});
     return info.tcpi_last_ack_recv >= silence_ms &&

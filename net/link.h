@@ -14,6 +14,7 @@ struct link_options {
     const char *server_name; /* to verify when dialling; NULL for the address's host */
     const char *alpn;        /* to offer when dialling, or NULL */
     const char *network;     /* see dial_start */
+    const char *socket_path; /* of a Unix socket to dial in place of the address, or NULL */
     uint8_t tls_marker;      /* if not 0, the dialler sends this byte ahead of TLS */
     /* If not 0, dialling fails unless TCP, without the handshake, connects within this time. */
     uint64_t connect_timeout_ms;

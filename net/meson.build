@@ -9,6 +9,7 @@ net_sources = files(
   'local_user.c',
   'pair.c',
   'tls.c',
+  'tls_channel.c',
 )
 net_needs = [auth]
 net = declare_dependency(

@@ -1,14 +1,17 @@
 #include "net/tls.h"
 
+#include <dirent.h>
 #include <openssl/err.h>
 #include <openssl/ssl.h>
 #include <openssl/x509v3.h>
+#include <sys/stat.h>
 
 #include "base/text.h"
 
 #define MAX_QUOTED_NAMES_BYTES 160
 #define TICKET_LIFETIME_S (7L * 24 * 3600) /* the most that TLS 1.3 allows */
 #define TICKET_KEYS_BYTES 80
+#define MAX_CA_FOLDER_DEPTH 8
 
 /* What a context was made from. It lives as long as that context, which its owner keeps for good:
  * changing one in place would reach into handshakes that are under way. */
@@ -160,6 +163,27 @@ static bool accepts(enum tls_use use) {
     return use == TLS_ACCEPT || use == TLS_ACCEPT_MUTUAL;
 }
 
+/* False if it is no folder. Files that hold no certificate are passed over, and so are links to
+ * folders. */
+static bool load_ca_folder(SSL_CTX *context, const char *path, int depth) {
+    DIR *folder = opendir(path);
+    if (!folder)
+        return false;
+    for (const struct dirent *entry; (entry = readdir(folder));) {
+        AUTO_FREE char *inner = xasprintf("%s/%s", path, entry->d_name);
+        struct stat status;
+        if (text_equal(entry->d_name, ".") || text_equal(entry->d_name, ".."))
+            continue;
+        if (lstat(inner, &status) == 0 && S_ISDIR(status.st_mode) && depth < MAX_CA_FOLDER_DEPTH)
+            load_ca_folder(context, inner, depth + 1);
+        else if (stat(inner, &status) == 0 && S_ISREG(status.st_mode) &&
+                 !SSL_CTX_load_verify_file(context, inner))
+            ERR_clear_error();
+    }
+    closedir(folder);
+    return true;
+}
+
 static int load_files(SSL_CTX *context, const struct tls_files *files, enum tls_use use,
                       struct error *err) {
     if (accepts(use) || *files->cert_file || *files->key_file) {
@@ -180,7 +204,8 @@ static int load_files(SSL_CTX *context, const struct tls_files *files, enum tls_
     if (*files->ca_file) {
         /* As in Go, each certificate in the file is trusted, even if it is not a root. */
         X509_VERIFY_PARAM_set_flags(SSL_CTX_get0_param(context), X509_V_FLAG_PARTIAL_CHAIN);
-        return SSL_CTX_load_verify_file(context, files->ca_file)
+        return load_ca_folder(context, files->ca_file, 0) ||
+                       SSL_CTX_load_verify_file(context, files->ca_file)
                    ? check_authorities(context, files->ca_file, err)
                    : file_error("CA certificate", files->ca_file, err);
     }

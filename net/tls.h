@@ -11,7 +11,7 @@
 #include "base/error.h"
 #include "base/vec.h"
 
-/* Each is a path, or empty. */
+/* Each is a path, or empty. `ca_file` may be a folder of such files. */
 struct tls_files {
     char *ca_file, *cert_file, *key_file;
 };

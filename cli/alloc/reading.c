@@ -5,6 +5,7 @@
 
 #include "base/record.h"
 #include "base/text.h"
+#include "cli/core/fetch.h"
 #include "cli/core/find.h"
 #include "http/message.h"
 
@@ -66,10 +67,9 @@ static int print(void *ctx, struct span data, struct error *err) {
 const struct sink stdout_sink = {.take = print};
 
 struct body_fetch {
-    const struct api *api;
     const char *noun;
     struct sink sink;
-    struct http_fetch *fetch;
+    struct api_fetch *fetch;
     bool has_begun;
     int status;
     struct error *err;
@@ -80,7 +80,7 @@ static void on_body(void *ctx, struct span data) {
     body->has_begun = true;
     body->status = body->sink.take(body->sink.ctx, data, body->err);
     if (body->status) {
-        http_fetch_cancel(body->fetch);
+        api_fetch_cancel(body->fetch);
         loop_stop();
     }
 }
@@ -95,21 +95,15 @@ static void on_answer(void *ctx, const struct http_response *response, const str
             "removed before it could be read",
             body->noun);
     else if (cause)
-        body->status = api_connection_error(body->api, cause, body->err);
-    else if (response->status != HTTP_STATUS_OK)
-        body->status = api_response_error(body->api, response, body->err);
-    if (response)
-        channel_close(response->upgraded);
+        body->status = error_set(body->err, cause->code, "%s", cause->message);
 }
 
 int fetch_body(const struct api *api, const char *path, const char *noun, struct sink sink,
                struct error *err) {
     AUTO_FREE char *target = api_target(api, path);
     struct http_fetch_request request = {.method = "GET", .target = target, .on_body = on_body};
-    struct body_fetch body = {api, noun, sink, .err = err};
-    api_prepare(api, &request);
-    body.fetch = http_fetch(&request, on_answer, &body);
-    string_map_clear(&request.headers);
+    struct body_fetch body = {noun, sink, .err = err};
+    body.fetch = api_fetch(api, &request, on_answer, &body);
     loop_run();
     return body.status;
 }

@@ -8,53 +8,100 @@
 #include "http/url.h"
 
 #define DEFAULT_ADDRESS "http://127.0.0.1:4646"
-#define MAX_QUOTED_BYTES 400
+
+struct api_tls {
+    struct tls_files files;
+    const char *skip_verify;
+    SSL_CTX *contexts[PEER_KINDS];
+};
+
+static const char *variable_or_twin(const char *name) {
+    AUTO_FREE char *ours = xasprintf("ORCH_%s", name);
+    AUTO_FREE char *twin = xasprintf("NOMAD_%s", name);
+    const char *value = getenv(ours);
+    return value && *value ? value : getenv(twin) ?: "";
+}
 
 static const char *setting(const struct invocation *invocation, const char *flag,
                            const char *variable) {
-    AUTO_FREE char *ours = xasprintf("ORCH_%s", variable);
-    AUTO_FREE char *fallback = xasprintf("NOMAD_%s", variable);
-    const char *value = getenv(ours);
-    if (!value || !*value)
-        value = getenv(fallback);
-    return flag_string(invocation, flag, value ? value : "");
+    return flag_string(invocation, flag, variable_or_twin(variable));
+}
+
+/* Nomad's CLI ignores the path, so its users have addresses that were copied from a browser. */
+static char *prefix_of(const char *target) {
+    size_t len = strcspn(target, "?");
+    while (len && target[len - 1] == '/')
+        len--;
+    AUTO_FREE char *path = xstrndup(target, len);
+    bool is_agents_own =
+        text_equal(path, "/v1") || text_equal(path, "/ui") || text_after(path, "/ui/");
+    return xstrdup(is_agents_own ? "" : path);
 }
 
 /* The address is never quoted back: it may hold a password. */
-static int parse_url(struct api *api, const char *url, bool *uses_tls, struct error *err) {
-    *uses_tls = strncasecmp(url, "https://", strlen("https://")) == 0;
-    if (*uses_tls || strncasecmp(url, "http://", strlen("http://")) == 0) {
-        const char *host = strchr(url, '/') + 2, *path = strchrnul(host, '/');
-        AUTO_FREE char *authority = xstrndup(host, (size_t)(path - host));
-        size_t len = strlen(path);
-        while (len && path[len - 1] == '/')
-            len--;
-        api->path_prefix = xstrndup(path, len);
-        if (!strpbrk(path, "?# \t\r\n") &&
-            address_parse(authority, *uses_tls ? 443 : 80, &api->address, err) == 0)
-            return 0;
+static int parse_url(struct api *api, const char *url, struct error *err) {
+    if (strncasecmp(url, "unix:/", strlen("unix:/")) == 0) {
+        const char *path = text_after(url + strlen("unix:"), "//") ?: url + strlen("unix:");
+        api->socket_path = *path == '/' ? url_unescape(span_of_text(path), false) : NULL;
+        url = api->socket_path ? "http://127.0.0.1" : "";
     }
-    return error_set(err, ERR_INVALID,
-                     "the agent's address (-address or ORCH_ADDR) must be like "
-                     "https://HOST:4646 or " DEFAULT_ADDRESS);
+    if (!location_parse(url, &api->agent) || !location_is_http(&api->agent) ||
+        location_may_split_password(url))
+        return error_set(err, ERR_INVALID,
+                         "the agent's address (-address or ORCH_ADDR) must be like "
+                         "https://HOST:4646, " DEFAULT_ADDRESS " or unix:///PATH");
+    api->path_prefix = prefix_of(api->agent.target);
+    free(TAKE(api->agent.target));
+    return 0;
 }
 
-static int init_tls(struct api *api, const struct invocation *invocation, struct error *err) {
-    struct tls_files files = {
-        .ca_file = (char *)setting(invocation, "ca-cert", "CACERT"),
+static void read_tls_settings(struct api *api, const struct invocation *invocation) {
+    const char *ca_file = setting(invocation, "ca-cert", "CACERT");
+    const char *name = setting(invocation, "tls-server-name", "TLS_SERVER_NAME");
+    api->server_name = *name ? name : NULL;
+    api->tls = NEW(struct api_tls);
+    api->tls->files = (struct tls_files){
+        .ca_file = (char *)(*ca_file ? ca_file : setting(invocation, "ca-path", "CAPATH")),
         .cert_file = (char *)setting(invocation, "client-cert", "CLIENT_CERT"),
         .key_file = (char *)setting(invocation, "client-key", "CLIENT_KEY"),
     };
-    const char *name = setting(invocation, "tls-server-name", "TLS_SERVER_NAME");
-    const char *skip = setting(invocation, "tls-skip-verify", "SKIP_VERIFY");
+    api->tls->skip_verify = setting(invocation, "tls-skip-verify", "SKIP_VERIFY");
+}
+
+static SSL_CTX *make_context(const struct api_tls *tls, enum api_peer peer, struct error *err) {
+    struct tls_files files = tls->files;
     bool insecure = false;
-    if (*skip && !text_to_bool(skip, &insecure))
-        return error_set(err, ERR_INVALID, "ORCH_SKIP_VERIFY takes true or false");
-    if (!*files.cert_file != !*files.key_file)
-        return error_set(err, ERR_INVALID, "give both -client-cert and -client-key, or neither");
-    api->server_name = *name ? name : NULL;
-    api->tls = tls_context_new(&files, insecure ? TLS_DIAL_INSECURE : TLS_DIAL, err);
-    return api->tls ? 0 : -1;
+    if (*tls->skip_verify && !text_to_bool(tls->skip_verify, &insecure)) {
+        error_set(err, ERR_INVALID, "ORCH_SKIP_VERIFY takes true or false");
+        return NULL;
+    }
+    if (!*files.cert_file != !*files.key_file) {
+        error_set(err, ERR_INVALID, "give both -client-cert and -client-key, or neither");
+        return NULL;
+    }
+    if (peer == PEER_STRANGER)
+        files.cert_file = files.key_file = "";
+    SSL_CTX *context = tls_context_new(&files, insecure ? TLS_DIAL_INSECURE : TLS_DIAL, err);
+    if (context && peer == PEER_PROXY && *files.ca_file && !insecure)
+        SSL_CTX_set_default_verify_paths(context);
+    return context;
+}
+
+SSL_CTX *api_tls_for(const struct api *api, enum api_peer peer, struct error *err) {
+    SSL_CTX **context = &api->tls->contexts[peer];
+    if (!*context)
+        *context = make_context(api->tls, peer, err);
+    return *context;
+}
+
+char *api_name(const struct api *api) {
+    return api->socket_path ? xstrdup(api->socket_path) : address_format(&api->agent.address);
+}
+
+char *api_login_path(const struct api *api) {
+    if (api->socket_path) /* no agent has port 0 */
+        return saved_login_path(&(struct address){"unix", 0}, false, api->socket_path);
+    return saved_login_path(&api->agent.address, location_uses_tls(&api->agent), api->path_prefix);
 }
 
 const char *api_token_variable(void) {
@@ -69,7 +116,7 @@ const char *api_token_variable(void) {
 
 /* Also when it seems to have expired: the agent's clock decides that. */
 static void use_saved_login(struct api *api) {
-    AUTO_FREE char *path = saved_login_path(&api->address, api->tls, api->path_prefix);
+    AUTO_FREE char *path = api_login_path(api);
     struct error err;
     if (!path)
         return;
@@ -87,12 +134,16 @@ int api_init(struct api *api, const struct invocation *invocation, struct error 
         .filter = flag_string(invocation, "filter", ""),
     };
     const char *url = setting(invocation, "address", "ADDR");
-    bool uses_tls;
-    if (parse_url(api, *url ? url : DEFAULT_ADDRESS, &uses_tls, err) < 0 ||
-        (uses_tls && init_tls(api, invocation, err) < 0)) {
+    read_tls_settings(api, invocation);
+    if (parse_url(api, *url ? url : DEFAULT_ADDRESS, err) < 0 ||
+        (location_uses_tls(&api->agent) && !api_tls_for(api, PEER_AGENT, err))) {
         api_deinit(api);
         return -1;
     }
+    const char *credentials = variable_or_twin("HTTP_AUTH");
+    if (*credentials && !api->agent.credentials)
+        api->agent.credentials =
+            xasprintf("%s%s", credentials, strchr(credentials, ':') ? "" : ":");
     if (invocation->command->is_about_login)
         api->token = "";
     else if (!*api->token && !flag_given(invocation, "token"))
@@ -102,21 +153,12 @@ int api_init(struct api *api, const struct invocation *invocation, struct error 
 
 void api_deinit(struct api *api) {
     record_free(&saved_login_type, TAKE(api->login));
-    SSL_CTX_free(TAKE(api->tls));
+    for (size_t i = 0; api->tls && i < PEER_KINDS; i++)
+        SSL_CTX_free(api->tls->contexts[i]);
+    free(TAKE(api->tls));
+    location_clear(&api->agent);
+    free(TAKE(api->socket_path));
     free(TAKE(api->path_prefix));
-}
-
-void api_prepare(const struct api *api, struct http_fetch_request *request) {
-    request->address = api->address;
-    request->tls = api->tls;
-    request->server_name = api->server_name;
-    request->timeout_ms = API_TIMEOUT_MS + api->extra_timeout_ms;
-    if (api->csi_secrets && *api->csi_secrets)
-        string_map_set(&request->headers, "X-Nomad-CSI-Secrets", api->csi_secrets);
-    /* A token that was read from a file may end with a carriage return. */
-    AUTO_FREE char *token = xstrndup(api->token, strcspn(api->token, "\r\n"));
-    if (*token)
-        string_map_set(&request->headers, "X-Nomad-Token", token);
 }
 
 static void add_parameter(struct buf *target, const char *name, const char *value) {
@@ -132,56 +174,4 @@ char *api_target(const struct api *api, const char *path) {
     add_parameter(&target, "namespace", api->namespace);
     add_parameter(&target, "filter", api->filter);
     return xstrdup(buf_text(&target));
-}
-
-/* Picks advice by a substring of the cause's message; the first match counts. */
-static const char *advice_for(const struct api *api, const char *cause) {
-    static const char *const advice[][2] = {
-        {"connect to ", "start an agent, or give its address with -address or ORCH_ADDR"},
-        {"does not speak TLS", "use an http:// address"},
-        {" mismatch", "use an address that it names, or give that name with -tls-server-name"},
-        {"alert", "the agent may want a certificate of its CA: use -client-cert and -client-key"},
-        {"has expired", "renew it, or check this machine's clock"},
-        {"not yet valid", "check this machine's clock"},
-        {"is not accepted", "give the agent's CA with -ca-cert or ORCH_CACERT"},
-        {"no answer in time", "check the address, and any firewall on the way"},
-    };
-    for (size_t i = 0; i < ARRAY_SIZE(advice); i++)
-        if (strstr(cause, advice[i][0]))
-            return advice[i][1];
-    return api->tls ? "check that the address is an agent's HTTP port"
-                    : "if the agent uses TLS, use an https:// address";
-}
-
-int api_connection_error(const struct api *api, const struct error *cause, struct error *err) {
-    AUTO_FREE char *address = address_format(&api->address);
-    const char *advice = advice_for(api, cause->message);
-    if (strstr(cause->message, address))
-        return error_set(err, cause->code, "%s; %s", cause->message, advice);
-    return error_set(err, cause->code, "%s: %s; %s", address, cause->message, advice);
-}
-
-int api_response_error(const struct api *api, const struct http_response *response,
-                       struct error *err) {
-    enum error_code code = response->status >= ERR_INVALID ? response->status : ERR_PROTOCOL;
-    AUTO_FREE char *text =
-        xstrndup((const char *)response->body.data, MIN(response->body.len, MAX_QUOTED_BYTES));
-    /* A list of errors comes on several lines. */
-    char *end = text;
-    for (const char *from = text; *from; from++)
-        if (!strchr(" \t\r\n", *from))
-            *end++ = *from;
-        else if (end > text && !strchr(" \t\r\n", from[1]))
-            *end++ = ' ';
-    *end = 0;
-    if (code == ERR_DENIED && text_equal(text, "Permission denied"))
-        return error_set(err, code, "%s; %s", text,
-                         api->login    ? "the token of your login lacks the right"
-                         : *api->token ? "the token is unknown, has expired or lacks the right"
-                                       : "run orch login, or give an ACL token in ORCH_TOKEN");
-    if (*text && *text != '<' && code != ERR_PROTOCOL)
-        return error_set(err, code, "%s", text);
-    AUTO_FREE char *address = address_format(&api->address);
-    return error_set(err, code, "%s answered with HTTP status %d%s%s", address, response->status,
-                     *text ? ": " : "", text);
 }

@@ -5,14 +5,16 @@
 
 #include "cli/core/command.h"
 #include "cli/core/saved_login.h"
-#include "http/client.h"
+#include "http/location.h"
+#include "net/tls.h"
 
 #define API_TIMEOUT_MS 60000
 
 /* From flags, else ORCH_* variables, else their NOMAD_* twins. Strings that are not set are "". */
 struct api {
-    struct address address;
-    SSL_CTX *tls;            /* NULL for http:// */
+    struct location agent;   /* with no target; its credentials may be from ORCH_HTTP_AUTH */
+    char *socket_path;       /* of a unix:// address, or NULL */
+    struct api_tls *tls;     /* shared by copies */
     const char *server_name; /* NULL for the address's host */
     char *path_prefix;       /* of an address such as https://host/orch; no slash at its end */
     const char *token, *region, *namespace, *filter;
@@ -27,13 +29,20 @@ void api_deinit(struct api *api);
 /* The variable that gives a token, or NULL. */
 const char *api_token_variable(void);
 
-/* Fills in the address, the TLS settings and the token's header. The caller clears the headers. */
-void api_prepare(const struct api *api, struct http_fetch_request *request);
+/* The agent's address for a message, with no password. To free. */
+char *api_name(const struct api *api);
+/* Where `orch login` keeps this agent's token; see saved_login_path. */
+char *api_login_path(const struct api *api);
+
+enum api_peer {
+    PEER_AGENT,
+    PEER_PROXY,    /* may also have a certificate of one of the system's CAs */
+    PEER_STRANGER, /* is not shown the client certificate */
+    PEER_KINDS,
+};
+
+/* Made on first use, and owned by `api`. */
+MUST_USE SSL_CTX *api_tls_for(const struct api *api, enum api_peer peer, struct error *err);
 /* A request's target, to free: `path` may have a query, to which region, namespace and filter are
  * added. */
 char *api_target(const struct api *api, const char *path);
-/* Each sets `err` to what went wrong and what to do about it, and returns -1. The first is for a
- * request that got no response, the second for an error response. */
-int api_connection_error(const struct api *api, const struct error *cause, struct error *err);
-int api_response_error(const struct api *api, const struct http_response *response,
-                       struct error *err);

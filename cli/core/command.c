@@ -16,6 +16,7 @@ const struct flag api_flags[] = {
     {"region", FLAG_STRING, "NAME", "The region to ask. $ORCH_REGION, or the agent's own."},
     {"namespace", FLAG_STRING, "NAME", "The namespace; * lists all. $ORCH_NAMESPACE, or default."},
     {"ca-cert", FLAG_STRING, "FILE", "The CA that signed the agent's certificate. $ORCH_CACERT."},
+    {"ca-path", FLAG_STRING, "DIR", "A folder of such CAs, if there is no -ca-cert. $ORCH_CAPATH."},
     {"client-cert", FLAG_STRING, "FILE", "A certificate to show the agent. $ORCH_CLIENT_CERT."},
     {"client-key", FLAG_STRING, "FILE", "That certificate's key. $ORCH_CLIENT_KEY."},
     {"tls-server-name", FLAG_STRING, "NAME",

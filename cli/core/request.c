@@ -4,6 +4,7 @@
 
 #include "base/record.h"
 #include "base/text.h"
+#include "cli/core/fetch.h"
 #include "http/message.h"
 #include "http/url.h"
 
@@ -22,12 +23,7 @@ static void on_answer(void *ctx, const struct http_response *response, const str
     struct exchange *exchange = ctx;
     loop_stop();
     if (cause) {
-        api_connection_error(exchange->api, cause, exchange->err);
-        return;
-    }
-    channel_close(response->upgraded);
-    if (response->status != HTTP_STATUS_OK) {
-        api_response_error(exchange->api, response, exchange->err);
+        *exchange->err = *cause;
         return;
     }
     if (!text_to_int(http_header(&response->headers, "x-nomad-index"), 0, INT64_MAX,
@@ -65,10 +61,8 @@ static json_t *send_request(const struct api *api, const char *method, const jso
     AUTO_FREE char *text = body ? json_dumps(body, JSON_COMPACT) : NULL;
     struct http_fetch_request request = {
         .method = method, .target = target, .body = span_of_text(text ? text : "")};
-    api_prepare(api, &request);
     struct exchange exchange = {.api = api, .next_token = next_token, .err = err};
-    http_fetch(&request, on_answer, &exchange);
-    string_map_clear(&request.headers);
+    api_fetch(api, &request, on_answer, &exchange);
     loop_run();
     if (index)
         *index = exchange.index;

@@ -21,11 +21,9 @@ static bool answers_key(const struct http_response *response, const char *key) {
 
 static int check_upgrade(struct connection *connection, const struct http_response *response,
                          struct error *err) {
-    if (response->status == HTTP_STATUS_NOT_FOUND)
-        return error_set(err, ERR_UNSUPPORTED,
-                         "the address is not that of an orch server: it has no /v1/exec");
     if (!response->upgraded)
-        return api_response_error(connection->api, response, err);
+        return error_set(err, ERR_PROTOCOL,
+                         "the answer is no WebSocket; a proxy on the way must pass Upgrade on");
     if (!answers_key(response, buf_text(&connection->key)))
         error_set(err, ERR_PROTOCOL, "the server's Sec-WebSocket-Accept is wrong");
     else if (!text_equal(http_header(&response->headers, "sec-websocket-protocol"),
@@ -51,12 +49,18 @@ static void on_upgraded(void *ctx, const struct http_response *response,
     struct connection *connection = ctx;
     struct error err;
     connection->upgrade = NULL;
-    if (cause ? api_connection_error(connection->api, cause, &err) < 0
-              : check_upgrade(connection, response, &err) < 0) {
+    if (cause && cause->code == ERR_NOT_FOUND)
+        error_set(&err, ERR_UNSUPPORTED,
+                  "the address is not that of an orch server: it has no /v1/exec");
+    else if (cause)
+        err = *cause;
+    if (cause || check_upgrade(connection, response, &err) < 0) {
         connection->done(connection->ctx, NULL, &err);
         return;
     }
-    if (!connection->api->login) /* a saved token goes to its own address only */
+    /* A saved token goes to its own address only, and what went to a socket stays off the network.
+     */
+    if (!connection->api->login && !connection->api->socket_path)
         learn_servers(connection, response);
     struct channel *websocket =
         websocket_new(response->upgraded, &(struct websocket_options){.is_client = true});
@@ -67,16 +71,18 @@ void connection_open(struct connection *connection, const char *path, const stru
     struct api api = *connection->api;
     struct error ignored;
     size_t turn = (connection->turn += retry != NULL) % (connection->others.count + 1);
-    if (turn && address_parse(connection->others.items[turn - 1], api.address.port, &api.address,
-                              &ignored) == 0)
-        api.path_prefix = "";
+    struct address *address = &api.agent.address;
+    if (turn &&
+        address_parse(connection->others.items[turn - 1], address->port, address, &ignored) == 0) {
+        api.path_prefix = ""; /* both are for a proxy at the user's address */
+        api.agent.credentials = NULL;
+    }
     uint8_t nonce[16];
     random_fill(nonce, sizeof(nonce));
     buf_clear(&connection->key);
     base64_encode(&connection->key, span_of(nonce, sizeof(nonce)));
     AUTO_FREE char *target = api_target(&api, path);
     struct http_fetch_request request = {.method = "GET", .target = target};
-    api_prepare(&api, &request);
     if (retry) {
         request.connect_timeout_ms = TCP_CONNECT_TIMEOUT_MS;
         request.timeout_ms = redial_timeout_ms(retry);
@@ -86,13 +92,13 @@ void connection_open(struct connection *connection, const char *path, const stru
     string_map_set(&request.headers, "Sec-WebSocket-Version", "13");
     string_map_set(&request.headers, "Sec-WebSocket-Key", buf_text(&connection->key));
     string_map_set(&request.headers, "Sec-WebSocket-Protocol", EXEC_SUBPROTOCOL);
-    connection->upgrade = http_fetch(&request, on_upgraded, connection);
+    connection->upgrade = api_fetch(&api, &request, on_upgraded, connection);
     string_map_clear(&request.headers);
 }
 
 void connection_cancel(struct connection *connection) {
     if (connection->upgrade)
-        http_fetch_cancel(TAKE(connection->upgrade));
+        api_fetch_cancel(TAKE(connection->upgrade));
 }
 
 void connection_deinit(struct connection *connection) {

@@ -2,7 +2,7 @@
  * listed. */
 #pragma once
 
-#include "cli/core/api.h"
+#include "cli/core/fetch.h"
 #include "home/frame_stream.h"
 #include "net/dial.h"
 
@@ -14,7 +14,7 @@ struct connection {
     const struct api *api;
     connection_fn *done;
     void *ctx;
-    struct http_fetch *upgrade;
+    struct api_fetch *upgrade;
     struct buf key; /* the upgrade's Sec-WebSocket-Key */
     struct strings others;
     size_t turn; /* 0 for the user's address */

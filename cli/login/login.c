@@ -146,12 +146,13 @@ static json_t *sign_in_by_browser(const struct api *api, const struct invocation
 }
 
 static void report(const struct api *api, const struct invocation *invocation, const json_t *token,
-                   const struct saved_login *login) {
+                   struct saved_login *login) {
     struct api signed_in = *api;
     signed_in.token = login->secret;
+    signed_in.login = login;
     json_auto_t *self = standing_read(&signed_in);
     const char *person = json_text_at(self, "PersonName");
-    AUTO_FREE char *address = address_format(&api->address);
+    AUTO_FREE char *address = api_name(api);
     AUTO_FREE char *end = time_format(login->expiration_ns - login->expiration_ns % SECOND_NS);
     if (flag_bool(invocation, "json", false))
         print_json(token);
@@ -169,7 +170,7 @@ static void report(const struct api *api, const struct invocation *invocation, c
 }
 
 static int log_in(const struct api *api, const struct invocation *invocation, struct error *err) {
-    AUTO_FREE char *path = saved_login_path(&api->address, api->tls, api->path_prefix);
+    AUTO_FREE char *path = api_login_path(api);
     if (!path && !flag_bool(invocation, "json", false))
         return error_set(err, ERR_INVALID,
                          "there is nowhere to keep a token: set HOME or XDG_STATE_HOME, or have "

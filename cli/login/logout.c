@@ -31,8 +31,8 @@ static bool delete_token(const struct api *agent, struct saved_login *login) {
 }
 
 static int log_out(const struct api *api, const struct invocation *invocation, struct error *err) {
-    AUTO_FREE char *path = saved_login_path(&api->address, api->tls, api->path_prefix);
-    AUTO_FREE char *address = address_format(&api->address);
+    AUTO_FREE char *path = api_login_path(api);
+    AUTO_FREE char *address = api_name(api);
     struct error cause = {.code = ERR_NOT_FOUND};
     CLEANUP(saved_login_freep)
     struct saved_login *login = path ? saved_login_read(path, &cause) : NULL;

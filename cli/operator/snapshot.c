@@ -8,6 +8,7 @@
 #include "cli/core/output.h"
 #include "cli/core/request.h"
 #include "cli/operator/restore.h"
+#include "http/client.h"
 
 #define MAX_SNAPSHOT_BYTES HTTP_MAX_RESPONSE_BYTES
 #define DATA_DIR_MODE 0711 /* as an agent makes it */

@@ -297,11 +297,11 @@ def test_the_token_goes_to_no_other_address_and_only_web_pages_are_opened(
             web_server(lambda path: (200, {}, answers[path]) if path in answers
                        else (307, {"Location": other + path}, "")) as (agent, sent_to_agent):
         assert user.run("login", "-address", agent, "-login-token", "x").returncode == 0
-        assert user.run("job", "status", "-address", agent).returncode == 1
-        assert (sent_to_agent[-1], sent_to_other) == ("secret", [])
+        assert user.run("job", "status", "-address", agent).returncode == 0
+        assert (sent_to_agent[-1], set(sent_to_other)) == ("secret", {None})
         user.run("job", "status", "-address", other)
         user.run("job", "status", "-address", f"{agent}/neighbour")
-        assert (sent_to_other, sent_to_agent[-1]) == ([None], None)
+        assert (set(sent_to_other), sent_to_agent[-1]) == ({None}, None)
         result = user.run("login", "-address", agent, "-oidc-callback-addr", callback)
         assert (sent_to_agent[-1], "no web address" in result.stderr) == (None, True)
     result = user.run("logout", "-address", agent)

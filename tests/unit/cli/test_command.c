@@ -100,15 +100,16 @@ static void test_an_address_gives_host_port_and_path(void **state) {
     CLEANUP(api_deinit) struct api api;
     struct error err;
     assert_int_equal(api_init(&api, &invocation, &err), 0);
-    assert_string_equal(api.address.host, "::1");
-    assert_int_equal(api.address.port, 80);
+    assert_string_equal(api.agent.address.host, "::1");
+    assert_int_equal(api.agent.address.port, 80);
     AUTO_FREE char *target = api_target(&api, "/v1/jobs?prefix=a");
     assert_string_equal(target, "/orch/v1/jobs?prefix=a&region=a%26b&namespace=%2A");
 }
 
 static void test_a_bad_address_is_refused_without_being_quoted(void **state) {
-    static char *const urls[] = {"secret:4646", "ftp://secret", "http://", "http://me:secret@host",
-                                 "http://host/?secret"};
+    static char *const urls[] = {"secret:4646",   "ftp://secret",
+                                 "http://",       "http://secret:1/2@host",
+                                 "unix://secret", "socks5://secret"};
     for (size_t i = 0; i < ARRAY_SIZE(urls); i++) {
         AUTO_INVOCATION struct invocation invocation = parse(&remote, WORDS("-address", urls[i]));
         struct api api;
