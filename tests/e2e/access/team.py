@@ -90,12 +90,13 @@ class Team(contextlib.AbstractContextManager):
         api.put("/v1/acl/binding-rule", {"AuthMethod": name, "BindType": "management",
                                          "Selector": '"admins" in list.groups'})
 
-    def policy(self, *rights, jobs=None, namespace="default"):
+    def policy(self, *rights, jobs=None, commands=None, namespace="default"):
         return self.cluster.policy(f"""
             namespace "{namespace}" {{
               capabilities      = ["read-job"]
               orch_capabilities = {json.dumps(rights)}
               {f"orch_jobs = {json.dumps(jobs)}" if jobs else ""}
+              {f"allow_exec = {json.dumps(commands)}" if commands else ""}
             }}
         """)
 

@@ -14,6 +14,7 @@ from conftest import require
 from harness import ORCH, TIMEOUT, Api, Cli, Cluster, Port, find_nomad, job, unique, wait_until
 from harness.audit import call_lines, result_of
 from harness.execs import command, read_line, wait_for_end
+from harness.native_exec import NativeExec, start_frame
 from harness.nomad_front import REGION
 from harness.programs import NOMAD_VERSIONS
 from harness.sessions import audit_lines, open_session
@@ -147,6 +148,22 @@ def test_a_grant_is_for_its_person_and_job_until_it_is_revoked(team, allocs):
     final = asker.api.get(path_of(request))
     assert [final[key] for key in ("State", "DecidedBy", "Comment", "RevokedBy", "RevokeComment")
             ] == ["revoked", approver.name, "go ahead", approver.name, "done"]
+
+
+def test_a_grant_gives_a_lines_shell_but_no_listener(team, allocs):
+    web, asker = allocs[0], team.person(ASK, NODE_EXEC, commands=[["echo", "*"]])
+
+    def run(*argv, **fields):
+        with NativeExec(asker.api) as caller:
+            caller.send(start_frame(web, *argv, **fields))
+            caller.wait()
+            return caller.error or caller.stdout
+
+    line = "/bin/sh", "-c", "echo /et*"
+    assert run(*line, Split=True) == b"/et*\n"
+    take_step(team.cluster.api, "approve", asker.ask(web["JobID"]))
+    assert run(*line, Split=True) == b"/etc\n"
+    assert "needs alloc-reverse-forward" in run(Kind="listen", Ports=["0"])[1]
 
 
 def test_a_grant_starts_when_it_is_approved_and_ends_its_sessions_when_it_runs_out(team, allocs):

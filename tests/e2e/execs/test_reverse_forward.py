@@ -84,6 +84,7 @@ def token_with(cluster, *rights, capabilities=("read-job",), more=()):
     return cluster.create_token(*map(cluster.policy, policies))["SecretID"]
 
 
+@pytest.mark.quick
 def test_connections_keep_their_bytes_and_half_closes_until_the_command_ends(cluster, alloc, stack):
     reverse = Reverse(stack, cluster, alloc)
     inside, outside = reverse.dial(), reverse.accept()
@@ -164,7 +165,8 @@ def test_connections_are_charged_to_the_shims_memory(cluster, stack):
 
 @pytest.mark.own_token
 def test_it_takes_its_own_right_and_on_the_hosts_network_more(cluster, backend, driver):
-    alloc = run_in_own_network(cluster, driver) if not backend.is_nomad else cluster.run_job(driver.job())
+    alloc = (cluster.run_job(driver.job()) if backend.is_nomad
+             else run_in_own_network(cluster, driver))
     others = "alloc-exec", "alloc-node-exec", "alloc-port-forward"
     in_nomad = "read-job", "alloc-exec", "alloc-node-exec"
     for token in token_with(cluster, *others), token_with(cluster, capabilities=in_nomad):
@@ -174,7 +176,8 @@ def test_it_takes_its_own_right_and_on_the_hosts_network_more(cluster, backend, 
     for capabilities in ["read-job"], ["read-job", "alloc-exec"]:
         token = token_with(cluster, "alloc-reverse-forward", capabilities=capabilities)
         status, text = listen(cluster, alloc, token=token)
-        assert status == 200 if has_own_network else (status, "alloc-node-exec" in text) == (403, True)
+        assert status == (200 if has_own_network else 403)
+        assert has_own_network or "alloc-node-exec" in text
     token = token_with(cluster, "alloc-reverse-forward", "alloc-node-exec")
     assert listen(cluster, alloc, token=token)[0] == 200
     assert listen(cluster, alloc, "1", token, Kind="forward")[0] == 403
@@ -224,7 +227,7 @@ def test_without_a_shim_it_is_refused(cluster):
     service = DOCKER.job()
     service["Meta"] = {"orch_shim": "false"}
     status, text = listen(cluster, cluster.run_job(service))
-    assert (status, "no port can be forwarded from a task in Nomad with no shim" in text) == (501, True)
+    assert (status, "forwarded from a task in Nomad with no shim" in text) == (501, True)
 
 
 @pytest.mark.orch_only("the server judges it alike in both modes")

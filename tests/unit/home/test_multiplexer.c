@@ -116,6 +116,85 @@ static void test_a_caller_who_sends_but_does_not_read_is_held_back(void **state)
     assert_int_equal(rig.server->ops->write(rig.server, ping), ping.len);
 }
 
+/* The caller's end of a listen, fed by hand. */
+static struct listen_rig {
+    struct source local;
+    struct address origin;
+    uint16_t port;
+    size_t written;
+    bool is_closed, has_failed;
+} listening;
+
+static size_t local_write(struct source *source, struct span data) {
+    listening.written += data.len;
+    return data.len;
+}
+
+static void local_pause(struct source *source, bool paused) {
+}
+
+static void local_close(struct source *source) {
+    listening.is_closed = true;
+}
+
+static void on_listening(void *ctx, uint16_t port) {
+    listening.port = port;
+}
+
+static struct source *accept_local(void *ctx, const struct address *origin, struct error *err) {
+    static const struct source_ops ops = {local_write, .pause = local_pause, .close = local_close};
+    listening.origin = *origin;
+    listening.local.ops = &ops;
+    return &listening.local;
+}
+
+static void drop_output(void *ctx, enum stream_id stream, struct span data) {
+}
+
+static void on_failure(void *ctx, const struct error *err) {
+    listening.has_failed = true;
+}
+
+static struct source *start_accepting(void) {
+    static const struct multiplexer_acceptor acceptor = {on_listening, accept_local};
+    static const struct source_events events = {drop_output, .on_failure = on_failure};
+    struct source *caller = multiplexer_accept(&acceptor, NULL, on_problem);
+    listening = (struct listen_rig){0};
+    caller->events = &events;
+    return caller;
+}
+
+static void test_any_source_is_a_local_end_and_may_exit_early(void **state) {
+    struct source *caller = start_accepting();
+    caller->ops->write(caller, span_of_text("80"));
+    caller->ops->write(caller, span_of_text("80\n"));
+    assert_int_equal(listening.port, 8080);
+    caller->ops->write(caller, hex("00 00 0001 00000002 0000000c"));
+    caller->ops->write(caller, span_of_text("[::1]:99\nabc"));
+    RUN_UNTIL(listening.written == 3);
+    assert_string_equal(listening.origin.host, "::1");
+    assert_int_equal(listening.origin.port, 99);
+    assert_in_range(listening.local.read_limit, 1, SOCKET_READ_BYTES);
+    listening.local.events->on_exit(listening.local.ctx, (struct exit_status){0});
+    assert_true(listening.is_closed);
+    caller->ops->write(caller, hex("00 00 0004 00000002 00000001 64")); /* data and FIN */
+    loop_step();
+    assert_int_equal(listening.written, 3);
+    assert_false(listening.has_failed);
+    caller->ops->close(caller);
+}
+
+static void test_a_listen_that_does_not_begin_with_its_port_fails(void **state) {
+    static const char *const lines[] = {"\n", "0\n", "65536\n", "http\n", "123456"};
+    for (size_t i = 0; i < ARRAY_SIZE(lines); i++) {
+        struct source *caller = start_accepting();
+        caller->ops->write(caller, span_of_text(lines[i]));
+        RUN_UNTIL(listening.has_failed);
+        assert_int_equal(listening.port, 0);
+        caller->ops->close(caller);
+    }
+}
+
 #define RIG_TEST(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)
 
 int main(void) {
@@ -123,6 +202,8 @@ int main(void) {
         RIG_TEST(test_busy_connections_leave_a_small_share_room_for_64),
         RIG_TEST(test_a_slow_service_makes_its_connection_hold_no_more_than_it_is_charged),
         RIG_TEST(test_a_caller_who_sends_but_does_not_read_is_held_back),
+        RIG_TEST(test_any_source_is_a_local_end_and_may_exit_early),
+        RIG_TEST(test_a_listen_that_does_not_begin_with_its_port_fails),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
