@@ -4,7 +4,7 @@
 # holds for their subfolders, which include none of the files at the top of their folder.
 set -euo pipefail
 
-subfolders() { sed -n "s|^subdir('\([a-z/]*\)')$|$1\1|p" "${1}meson.build" | xargs; }
+subfolders() { sed -n "s|^ *subdir('\([a-z/]*\)')$|$1\1|p" "${1}meson.build" | xargs; }
 
 awk -v layers="$(subfolders '') tests" -v sublayers="$(subfolders gateway/) $(subfolders node/)" '
     function refuse(what) {

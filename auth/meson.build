@@ -7,15 +7,20 @@ auth_sources = files(
   'claims.c',
   'command.c',
   'name_template.c',
-  'jwk.c',
-  'jwt.c',
   'policy.c',
   'role.c',
   'rules.c',
   'token.c',
 )
-# Only its headers: jwt.c loads it, so that no other command pays for that.
-auth_needs = [dependency('cjose').partial_dependency(compile_args: true), model, openssl]
+auth_needs = [model, openssl]
+if has_agent
+  auth_sources += files(
+    'jwk.c',
+    'jwt.c',
+  )
+  # Only its headers: jwt.c loads it, so that no other command pays for that.
+  auth_needs += dependency('cjose').partial_dependency(compile_args: true)
+endif
 auth = declare_dependency(
   link_with: static_library('auth', auth_sources, dependencies: auth_needs),
   dependencies: auth_needs)

@@ -5,6 +5,7 @@
 #include <time.h>
 
 #include "base/buf.h"
+#include "base/portable.h"
 #include "base/text.h"
 
 #define MAX_DRIFT_NS SECOND_NS /* a smaller step is no jump */
@@ -92,13 +93,30 @@ char *time_format(int64_t unix_ns) {
     return xasprintf("%s%sZ", whole, buf_text(&fraction));
 }
 
+/* "Z", "+01:30", "+0130" or "+01". Only glibc's strptime takes them all. */
+static bool parse_zone(const char *text, int64_t *east_seconds) {
+    *east_seconds = 0;
+    if (*text != '+' && *text != '-')
+        return text_equal(text, "Z");
+    const char *digits = text + 1;
+    if (strspn(digits, "0123456789") < 2)
+        return false;
+    const char *minutes = digits[2] ? digits + 2 + (digits[2] == ':') : "00";
+    if (strspn(minutes, "0123456789") != 2 || minutes[2] || *minutes > '5')
+        return false;
+    int64_t hours = (digits[0] - '0') * 10 + digits[1] - '0';
+    *east_seconds = (*text == '-' ? -60 : 60) * (hours * 60 + strtol(minutes, NULL, 10));
+    return true;
+}
+
 int time_parse(const char *text, int64_t *unix_ns, struct error *err) {
-    struct tm parts = {0}, zone = {0};
+    struct tm parts = {0};
     const char *rest = strptime(text, "%Y-%m-%dT%T", &parts);
     int64_t fraction = rest ? take_fraction(&rest, SECOND_NS) : 0;
-    rest = rest ? strptime(rest, "%z", &zone) : NULL;
-    int64_t seconds = timegm(&parts) - zone.tm_gmtoff;
-    if (!rest || *rest || seconds >= INT64_MAX / SECOND_NS)
+    int64_t east_seconds = 0;
+    bool is_time = rest && parse_zone(rest, &east_seconds);
+    int64_t seconds = timegm(&parts) - east_seconds;
+    if (!is_time || seconds >= INT64_MAX / SECOND_NS)
         return error_set(err, ERR_INVALID, "\"%s\" is not a time like 2030-01-31T12:00:00Z", text);
     *unix_ns = seconds < 0 ? 0 : seconds * SECOND_NS + fraction;
     return 0;

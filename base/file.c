@@ -49,8 +49,9 @@ int fd_write_all(int fd, struct span data, struct error *err) {
 }
 
 int file_replace(const char *path, struct span content, mode_t mode, struct error *err) {
-    AUTO_FREE char *draft = xasprintf("%s.XXXXXX", path);
-    AUTO_CLOSE int fd = mkostemp(draft, O_CLOEXEC);
+    AUTO_FREE char *random = id_new();
+    AUTO_FREE char *draft = xasprintf("%s.%.8s", path, random);
+    AUTO_CLOSE int fd = open(draft, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, S_IRUSR | S_IWUSR);
     if (fd < 0)
         return error_errno(err, "create %s", path);
     if (fd_write_all(fd, content, err) < 0 || fchmod(fd, mode) < 0 || fsync(fd) < 0 ||

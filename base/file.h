@@ -5,6 +5,7 @@
 
 #include "base/buf.h"
 #include "base/error.h"
+#include "base/portable.h"
 
 /* Appends the file to `out`. ERR_NOT_FOUND if it is missing, ERR_TOO_LARGE past `limit`. */
 MUST_USE int file_read(const char *path, size_t limit, struct buf *out, struct error *err);

@@ -1,7 +1,10 @@
 #include "base/id.h"
 
 #include <inttypes.h>
+#include <sys/types.h>
 #include <unistd.h>
+
+#include <sys/random.h> /* where macOS has getentropy */
 
 #include "base/buf.h"
 

@@ -3,6 +3,12 @@
 
 #include "base/error.h"
 
+#ifdef __APPLE__
+#define LIBRARY_FILE(name, version) "lib" #name "." #version ".dylib"
+#else
+#define LIBRARY_FILE(name, version) "lib" #name ".so." #version
+#endif
+
 struct library_function {
     const char *name;
     void **address;

@@ -20,7 +20,9 @@ void *xcalloc(size_t count, size_t size) {
 }
 
 void *xreallocarray(void *old, size_t count, size_t size) {
-    return checked(reallocarray(old, MAX(count, 1), size));
+    size_t bytes;
+    return checked(__builtin_mul_overflow(MAX(count, 1), size, &bytes) ? NULL
+                                                                       : realloc(old, bytes));
 }
 
 char *xstrdup(const char *text) {

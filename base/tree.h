@@ -1,7 +1,11 @@
 /* An ordered map from strings to pointers. Starts zeroed; owns its keys, not its values. */
 #pragma once
 
+#if __has_include(<sys/tree.h>)
+#include <sys/tree.h>
+#else
 #include <bsd/sys/tree.h>
+#endif
 
 #include "base/memory.h"
 

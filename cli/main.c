@@ -1,6 +1,5 @@
 #include <errno.h>
 #include <fcntl.h>
-#include <malloc.h>
 #include <signal.h>
 #include <unistd.h>
 
@@ -10,8 +9,13 @@
 #include "cli/core/help.h"
 #include "cli/core/output.h"
 #include "cli/core/standing.h"
+
+#if HAS_AGENT
+#include <malloc.h>
+
 #include "node/sessions/main.h"
 #include "node/task/supervisor/main.h"
+#endif
 
 /* In the order that help lists them. */
 static const struct command *const commands[] = {
@@ -134,6 +138,12 @@ static int flush_output(int status, struct error *err) {
 }
 
 static int run_command(const struct command *command, char **words) {
+    if (!command->run && !command->call) {
+        print_problem("this build has only the client commands; \"orch %s\" needs the whole orch, "
+                      "which runs on Linux",
+                      command->name);
+        return 1;
+    }
     CLEANUP(invocation_deinit) struct invocation invocation;
     struct error err;
     int status = 0, failure_status = command->failure_status ? command->failure_status : 1;
@@ -227,15 +237,17 @@ int main(int argc, char **argv) {
      */
     sigaction(SIGPIPE, &(struct sigaction){.sa_handler = on_broken_pipe, .sa_flags = SA_RESTART},
               NULL);
-    if (argc > 1 && text_equal(argv[1], "supervise"))
-        return supervisor_main(argc - 1, argv + 1);
     if (argc > 2 && text_equal(argv[1], "complete"))
         return complete(commands, argv + 2);
+#if HAS_AGENT
+    if (argc > 1 && text_equal(argv[1], "supervise"))
+        return supervisor_main(argc - 1, argv + 1);
     /* Buffers are freed whenever they empty. Handing each back to the kernel would make every byte
      * of a transfer pay for page faults. */
     mallopt(M_MMAP_THRESHOLD, (int)(4 * MIB));
     mallopt(M_TRIM_THRESHOLD, (int)(8 * MIB));
     if (argc == 2 && text_equal(argv[1], "home"))
         return home_main();
+#endif
     return dispatch("", argv + 1, false);
 }

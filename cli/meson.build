@@ -7,12 +7,6 @@ cli_sources = files(
   'acl/policy.c',
   'acl/role.c',
   'acl/token.c',
-  'agent/command.c',
-  'agent/plan.c',
-  'agent/plugin_block.c',
-  'agent/run.c',
-  'agent/settings.c',
-  'agent/table.c',
   'alloc/checks.c',
   'alloc/files.c',
   'alloc/fs.c',
@@ -59,9 +53,7 @@ cli_sources = files(
   'node/pool.c',
   'node/status.c',
   'operator/members.c',
-  'operator/restore.c',
   'operator/snapshot.c',
-  'plugin/serve.c',
   'plugin/status.c',
   'session/attach.c',
   'session/cast_reader.c',
@@ -81,7 +73,22 @@ cli_sources = files(
   'volume/spec.c',
   'volume/storage.c',
 )
-cli_needs = [gateway, node]
+if has_agent
+  cli_sources += files(
+    'agent/command.c',
+    'agent/plan.c',
+    'agent/plugin_block.c',
+    'agent/run.c',
+    'agent/settings.c',
+    'agent/table.c',
+    'operator/restore.c',
+    'operator/restore_command.c',
+    'plugin/serve.c',
+  )
+else
+  cli_sources += files('agent/left_out.c')
+endif
+cli_needs = [has_agent ? [gateway, node] : [store, stream]]
 cli = declare_dependency(
   link_with: static_library('cli', cli_sources, dependencies: cli_needs),
   dependencies: cli_needs)

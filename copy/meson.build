@@ -3,11 +3,15 @@ copy_sources = files(
   'draft.c',
   'library.c',
   'pack.c',
-  'sftp_reply.c',
-  'sftp_request.c',
-  'sftp_server.c',
   'unpack.c',
 )
+if has_agent
+  copy_sources += files(
+    'sftp_reply.c',
+    'sftp_request.c',
+    'sftp_server.c',
+  )
+endif
 # Only its headers: library.c loads it, so that no other command pays for that.
 copy_needs = [base, dependency('libarchive').partial_dependency(compile_args: true)]
 copy = declare_dependency(

@@ -76,7 +76,7 @@ int scan_space(struct scanner *scanner, struct error *err) {
     for (;;) {
         scanner->at += strspn(scanner->at, BLANKS "\n");
         if (*scanner->at == '#' || text_after(scanner->at, "//")) {
-            scanner->at = strchrnul(scanner->at, '\n');
+            scanner->at += strcspn(scanner->at, "\n");
         } else if (text_after(scanner->at, "/*")) {
             const char *end = strstr(scanner->at + 2, "*/");
             if (!end)
@@ -209,7 +209,7 @@ json_t *scan_string(struct scanner *scanner, struct error *err) {
 }
 
 static const char *next_line(const char *line) {
-    const char *end = strchrnul(line, '\n');
+    const char *end = line + strcspn(line, "\n");
     return *end ? end + 1 : end;
 }
 
@@ -248,7 +248,7 @@ json_t *scan_heredoc(struct scanner *scanner, struct error *err) {
         const char *content = line_holds_only(line, "") ? line : line + indent;
         buf_append(&text, span_of(content, (size_t)(next_line(line) - content)));
     }
-    scanner->at = strchrnul(end, '\n');
+    scanner->at = end + strcspn(end, "\n");
     return finish_string(&text, start, err);
 }
 

@@ -1,8 +1,6 @@
 http_sources = files(
   'client.c',
-  'fetch.c',
   'location.c',
-  'lws_adapter.c',
   'message.c',
   'proxy.c',
   'proxy_tunnel.c',
@@ -11,10 +9,19 @@ http_sources = files(
   'websocket.c',
   'websocket_frame.c',
 )
-# Only their headers: lws_adapter.c and fetch.c load them, so that no other command pays for that.
-http_needs = [mux, http_parser, lws.partial_dependency(compile_args: true),
-              dependency('libcurl', version: '>=7.87').partial_dependency(compile_args: true)]
+http_needs = [mux, http_parser]
+http_args = []
+if has_agent
+  http_sources += files(
+    'fetch.c',
+    'lws_adapter.c',
+    'websocket_accept.c',
+  )
+  # Only their headers: lws_adapter.c and fetch.c load them, so that no other command pays for that.
+  http_needs += [lws.partial_dependency(compile_args: true),
+                 dependency('libcurl', version: '>=7.87').partial_dependency(compile_args: true)]
+  http_args += '-DLWS_SONAME="@0@"'.format(lws_soname)
+endif
 http = declare_dependency(
-  link_with: static_library('http', http_sources, dependencies: http_needs,
-                            c_args: '-DLWS_SONAME="@0@"'.format(lws_soname)),
+  link_with: static_library('http', http_sources, dependencies: http_needs, c_args: http_args),
   dependencies: http_needs)

@@ -1,9 +1,7 @@
 #include "http/websocket.h"
 
-#include "base/base64.h"
 #include "base/id.h"
 #include "base/text.h"
-#include "http/server.h"
 #include "net/budget.h"
 #include "net/link.h"
 
@@ -15,7 +13,8 @@
 #define PACE_BYTES (8 * KIB)
 /* Pings past this go unanswered until the link drains, or a peer that never reads could fill it. */
 #define MAX_QUEUED_PONG_BYTES (16 * KIB)
-#define KEY_BYTES 16
+/* A constant where there is no agent, so that nothing refers to lws there. */
+#define IS_SERVER(ws) (HAS_AGENT && !(ws)->options.is_client)
 
 enum state {
     OPEN,
@@ -77,7 +76,7 @@ static void send_client_frame(struct channel *link, enum websocket_opcode opcode
 
 static void send_frame(struct websocket *ws, enum websocket_opcode opcode, const struct span *parts,
                        size_t count) {
-    if (ws->options.is_client)
+    if (!IS_SERVER(ws))
         send_client_frame(ws->link, opcode, parts, count);
     else
         lws_adapter_send(ws->options.adapter, opcode, parts, count);
@@ -85,7 +84,7 @@ static void send_frame(struct websocket *ws, enum websocket_opcode opcode, const
 
 static void send_close(struct websocket *ws) {
     const char *reason = ws->close_reason ?: "";
-    if (!ws->options.is_client) {
+    if (IS_SERVER(ws)) {
         lws_adapter_close(ws->options.adapter, ws->close_code, reason);
         return;
     }
@@ -108,7 +107,7 @@ static void destroy(struct websocket *ws) {
     buf_clear(&ws->input);
     buf_clear(&ws->messages);
     free(TAKE(ws->close_reason));
-    if (ws->options.adapter) {
+    if (IS_SERVER(ws) && ws->options.adapter) {
         lws_adapter_free(TAKE(ws->options.adapter));
         usage_add_descriptors(ws->link->usage, -LWS_ADAPTER_DESCRIPTORS);
     }
@@ -162,7 +161,7 @@ static void on_tick(void *ctx) {
     bool is_overdue = ws->quiet_ticks >= PING_TICKS; /* spares most ticks a system call */
     if ((is_overdue && link_is_dead(ws->link, silence_ms(ws))) ||
         (ws->state == CLOSING && ws->quiet_ticks > CLOSING_TICKS) ||
-        (ws->options.is_client && ws->quiet_ticks > CLIENT_SILENT_TICKS)) {
+        (!IS_SERVER(ws) && ws->quiet_ticks > CLIENT_SILENT_TICKS)) {
         struct error err;
         error_set(&err, ERR_UNAVAILABLE, "the peer stopped answering");
         fail(ws, &err);
@@ -175,7 +174,7 @@ static void on_tick(void *ctx) {
      * That write is a pong, because a ping's answer would queue behind the unread input. */
     if (ws->channel.paused)
         send_frame(ws, WEBSOCKET_PONG, NULL, 0);
-    else if (!ws->options.is_client && ++ws->ticks >= PING_TICKS)
+    else if (IS_SERVER(ws) && ++ws->ticks >= PING_TICKS)
         ping_and_note_idleness(ws);
 }
 
@@ -345,8 +344,7 @@ static size_t on_data(void *ctx, struct span data) {
     if (ws->state != CLOSING)
         ws->quiet_ticks = 0;
     struct websocket_end end;
-    ssize_t used =
-        ws->options.is_client ? read_as_client(ws, data, &end) : read_as_server(ws, data, &end);
+    ssize_t used = !IS_SERVER(ws) ? read_as_client(ws, data, &end) : read_as_server(ws, data, &end);
     if (used < 0 && ws->link) /* the owner may have closed while it read what came before */
         refuse(ws, &end);
     return (size_t)MAX(used, 0);
@@ -386,8 +384,7 @@ static void websocket_pause_changed(struct channel *channel) {
 
 static void websocket_close(struct channel *channel) {
     struct websocket *ws = websocket_of(channel);
-    bool awaits_peer =
-        ws->state == OPEN && !ws->options.is_client && ws->close_code == WEBSOCKET_NORMAL;
+    bool awaits_peer = ws->state == OPEN && IS_SERVER(ws) && ws->close_code == WEBSOCKET_NORMAL;
     ws->state = CLOSING;
     send_close(ws);
     if (!awaits_peer) {
@@ -409,7 +406,7 @@ struct channel *websocket_new(struct channel *link, const struct websocket_optio
                              .link = link,
                              .options = *options,
                              .close_code = WEBSOCKET_NORMAL};
-    if (!options->is_client) {
+    if (IS_SERVER(ws)) {
         lws_adapter_start(options->adapter, link, options->message_limit, &adapter_events, ws);
         usage_add_descriptors(link->usage, LWS_ADAPTER_DESCRIPTORS);
     }
@@ -417,35 +414,6 @@ struct channel *websocket_new(struct channel *link, const struct websocket_optio
     link_probe_when_idle(link, silence_ms(ws));
     timer_start_roughly(&ws->tick, TICK_MS, on_tick, ws);
     return &ws->channel;
-}
-
-static int check_upgrade(struct http_request *request, struct error *err) {
-    const struct string_map *headers = request->headers;
-    if (!text_equal(request->method, "GET") || !request->takes_chunks || request->unread_body ||
-        !http_header_has(headers, "upgrade", "websocket") ||
-        !http_header_has(headers, "connection", "upgrade") ||
-        !text_equal(http_header(headers, "sec-websocket-version"), "13")) {
-        string_map_set(&request->reply_headers, "Sec-WebSocket-Version", "13");
-        return error_set(err, ERR_INVALID,
-                         "this route needs a WebSocket upgrade, version 13, in a GET of HTTP/1.1");
-    }
-    AUTO_BUF struct buf key = {0};
-    if (!base64_decode(&key, span_of_text(http_header(headers, "sec-websocket-key"))) ||
-        key.len != KEY_BYTES)
-        return error_set(err, ERR_INVALID, "Sec-WebSocket-Key must be %d bytes in base64",
-                         KEY_BYTES);
-    return 0;
-}
-
-struct channel *websocket_accept(struct http_request *request, struct websocket_options options,
-                                 struct error *err) {
-    if (check_upgrade(request, err) < 0)
-        return NULL;
-    AUTO_BUF struct buf headers = {0};
-    http_format_headers(&headers, &request->reply_headers);
-    options.adapter = lws_adapter_new(http_header(request->headers, "sec-websocket-key"),
-                                      buf_text(&headers), err);
-    return options.adapter ? websocket_new(http_take_connection(request), &options) : NULL;
 }
 
 void websocket_pace(struct channel *websocket) {

@@ -7,7 +7,7 @@
 #include "base/text.h"
 
 int address_parse(const char *text, uint16_t default_port, struct address *out, struct error *err) {
-    const char *host = text, *rest = strchrnul(text, ':');
+    const char *host = text, *rest = text + strcspn(text, ":");
     size_t host_len = (size_t)(rest - host);
     if (*text == '[' && (rest = strchr(text, ']'))) {
         host_len = (size_t)(rest++ - ++host);

@@ -2,6 +2,8 @@
 #pragma once
 
 #include <netdb.h>
+#include <netinet/in.h>
+#include <sys/socket.h>
 
 #include "base/error.h"
 

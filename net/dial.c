@@ -1,14 +1,13 @@
 #include "net/dial.h"
 
 #include <errno.h>
-#include <fcntl.h>
-#include <sched.h>
 #include <sys/un.h>
 
 #include "base/file.h"
 #include "base/id.h"
 #include "base/loop.h"
 #include "base/text.h"
+#include "net/socket.h"
 
 #define FIRST_PAUSE_MS 100
 #define MAX_PAUSE_MS 4000
@@ -47,21 +46,6 @@ static void finish(struct dial *dial, const struct error *err) {
     dial->fd = -1;
     dial_cancel(dial);
     done(dial->ctx, fd, err);
-}
-
-/* A socket stays in the namespace that its thread was in when it was made. */
-int socket_in_network(const char *network, int family) {
-    int type = SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC;
-    if (!*network)
-        return socket(family, type, 0);
-    AUTO_CLOSE int home = open("/proc/thread-self/ns/net", O_RDONLY | O_CLOEXEC);
-    AUTO_CLOSE int there = open(network, O_RDONLY | O_CLOEXEC);
-    if (home < 0 || there < 0 || setns(there, CLONE_NEWNET) < 0)
-        return -1;
-    int fd = socket(family, type, 0);
-    if (setns(home, CLONE_NEWNET) < 0)
-        abort(); /* the agent must not go on in a task's network */
-    return fd;
 }
 
 /* A refusal says more than another address's being unreachable, as IPv6 often is. */
@@ -171,8 +155,10 @@ struct dial *dial_start(const struct address *address, const char *network, dial
 
 struct dial *dial_loopback(uint16_t port, const char *network, dial_fn *done, void *ctx) {
     struct dial *dial = dial_new(&(struct address){"127.0.0.1", port}, network, done, ctx);
-    struct sockaddr_in v4 = {AF_INET, htons(port), .sin_addr = {htonl(INADDR_LOOPBACK)}};
-    struct sockaddr_in6 v6 = {AF_INET6, htons(port), .sin6_addr = IN6ADDR_LOOPBACK_INIT};
+    struct sockaddr_in v4 = {
+        .sin_family = AF_INET, .sin_port = htons(port), .sin_addr = {htonl(INADDR_LOOPBACK)}};
+    struct sockaddr_in6 v6 = {
+        .sin6_family = AF_INET6, .sin6_port = htons(port), .sin6_addr = IN6ADDR_LOOPBACK_INIT};
     add_address(dial, &v4, sizeof(v4));
     add_address(dial, &v6, sizeof(v6));
     defer(&dial->start, try_next, dial);

@@ -16,9 +16,6 @@ struct dial *dial_loopback(uint16_t port, const char *network, dial_fn *done, vo
 /* The same for a Unix socket. */
 struct dial *dial_path(const char *path, dial_fn *done, void *ctx);
 void dial_cancel(struct dial *dial);
-/* A non-blocking TCP socket in the namespace at that path, or with "" in this process's. -1 with
- * errno on failure. */
-int socket_in_network(const char *network, int family);
 
 /* How long an attempt waits for TCP to connect, and at first for the server's answer too. */
 #define TCP_CONNECT_TIMEOUT_MS 4000

@@ -1,10 +1,8 @@
 #include "net/link.h"
 
 #include <errno.h>
-#include <linux/sockios.h>
 #include <netinet/tcp.h>
 #include <openssl/ssl.h>
-#include <sys/ioctl.h>
 #include <utlist.h>
 
 #include "base/clock.h"
@@ -13,6 +11,7 @@
 #include "net/cipher.h"
 #include "net/dial.h"
 #include "net/local_user.h"
+#include "net/socket.h"
 
 #define READ_BYTES (256 * KIB)
 #define LINGER_MS 30000
@@ -218,16 +217,10 @@ static void on_flush(void *ctx) {
     settle(link);
 }
 
-static bool peer_has_hung_up(const struct link *link) {
-    struct tcp_info info = {0};
-    getsockopt(link->fd, IPPROTO_TCP, TCP_INFO, &info, &(socklen_t){sizeof(info)});
-    return info.tcpi_state == TCP_CLOSE_WAIT;
-}
-
 static void advance_handshake(struct link *link) {
     leave_handshake_queue(link);
     /* A dialler that gave up waiting has left its hello behind, which is not worth a signature. */
-    if (!link->sent_bytes && peer_has_hung_up(link))
+    if (!link->sent_bytes && socket_peer_has_hung_up(link->fd))
         fail_with_errno(link, ECONNABORTED);
     else
         receive(link);
@@ -332,7 +325,9 @@ static const struct channel_ops link_ops = {link_write, link_queued, link_pause_
 static void attach(struct link *link, int fd) {
     link->fd = fd;
     setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
+#ifdef TCP_NOTSENT_LOWAT
     setsockopt(fd, IPPROTO_TCP, TCP_NOTSENT_LOWAT, &(int){KERNEL_UNSENT_BYTES}, sizeof(int));
+#endif
     if (!watch_start(&link->watch, fd, on_ready, link))
         fail_with_errno(link, errno);
     else
@@ -430,7 +425,7 @@ char *link_peer_fingerprint(const struct channel *link) {
 }
 
 bool link_local_user(const struct channel *link, uid_t *uid) {
-    return socket_local_user(link_of(link)->fd, uid);
+    return HAS_AGENT && socket_local_user(link_of(link)->fd, uid);
 }
 
 void link_probe_when_idle(struct channel *link, uint64_t silence_ms) {
@@ -447,19 +442,13 @@ void link_probe_when_idle(struct channel *link, uint64_t silence_ms) {
 
 /* TCP_USER_TIMEOUT would be simpler, but it also drops a peer whose window is merely full. */
 bool link_is_dead(const struct channel *link, uint64_t silence_ms) {
-    if (link->ops != &link_ops)
-        return false;
-    struct tcp_info info = {0};
-    getsockopt(link_of(link)->fd, IPPROTO_TCP, TCP_INFO, &info, &(socklen_t){sizeof(info)});
-    return info.tcpi_last_ack_recv >= silence_ms &&
-           MAX(info.tcpi_retransmits, info.tcpi_probes) >= DEAD_AFTER_PROBES;
+    return link->ops == &link_ops &&
+           socket_is_unanswered(link_of(link)->fd, silence_ms, DEAD_AFTER_PROBES);
 }
 
 bool link_backlog_advances(struct channel *channel) {
     struct link *link = link_of(channel);
-    int in_kernel = 0;
-    ioctl(link->fd, SIOCOUTQ, &in_kernel);
-    uint64_t acknowledged = link->sent_bytes - (uint64_t)in_kernel;
+    uint64_t acknowledged = link->sent_bytes - socket_unacknowledged_bytes(link->fd);
     bool advances = acknowledged > link->sampled_acknowledged_bytes &&
                     acknowledged < link->sampled_written_bytes;
     link->sampled_acknowledged_bytes = acknowledged;

@@ -7,7 +7,7 @@
 #include "base/log.h"
 #include "base/loop.h"
 #include "base/process_limits.h"
-#include "net/dial.h"
+#include "net/socket.h"
 
 #define ACCEPTS_PER_TURN 64
 #define REST_MS 250
@@ -45,7 +45,7 @@ static void hand_over(struct listener *listener, int fd) {
 static void on_readable(void *ctx, int events) {
     struct listener *listener = ctx;
     for (int i = 0; i < ACCEPTS_PER_TURN; i++) {
-        int fd = accept4(listener->fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
+        int fd = socket_accept(listener->fd);
         if (fd >= 0) {
             hand_over(listener, fd);
         } else if (errno == EAGAIN) {
@@ -71,7 +71,7 @@ static int bind_socket(struct listener *listener, int fd, const struct addrinfo 
 }
 
 static int bind_to(struct listener *listener, const struct addrinfo *where) {
-    return bind_socket(listener, socket(where->ai_family, SOCK_STREAM | SOCK_CLOEXEC, 0), where);
+    return bind_socket(listener, socket_in_network("", where->ai_family), where);
 }
 
 static uint16_t bound_port(const struct listener *listener) {

@@ -24,6 +24,7 @@ shim_borrowed_sources = [base_sources, home_sources, mux_sources] + files(
   '../net/dial.c',
   '../net/listener.c',
   '../net/pair.c',
+  '../net/socket_linux.c',
   '../rpc/pack.c',
   '../rpc/wire.c',
 )

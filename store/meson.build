@@ -1,22 +1,29 @@
 store_sources = files(
-  'etcd/client.c',
-  'etcd/engine.c',
-  'etcd/feed.c',
-  'etcd/lease.c',
-  'etcd/writes.c',
-  'query.c',
-  'reconciler.c',
-  'refresh.c',
-  'snapshot.c',
-  'sqlite.c',
-  'sqlite_file.c',
-  'store.c',
-  'tables.c',
-  'txn.c',
-  'view.c',
+  'snapshot_check.c',
 )
-subdir('etcd')
-store_needs = [auth, rpc, sqlite]
+store_needs = [auth, rpc]
+if has_agent
+  store_sources += files(
+    'etcd/client.c',
+    'etcd/engine.c',
+    'etcd/feed.c',
+    'etcd/lease.c',
+    'etcd/writes.c',
+    'query.c',
+    'reconciler.c',
+    'refresh.c',
+    'snapshot.c',
+    'sqlite.c',
+    'sqlite_file.c',
+    'store.c',
+    'tables.c',
+    'txn.c',
+    'view.c',
+  )
+  subdir('etcd')
+  store_sources += etcd_proto
+  store_needs += sqlite
+endif
 store = declare_dependency(
-  link_with: static_library('store', store_sources, etcd_proto, dependencies: store_needs),
+  link_with: static_library('store', store_sources, dependencies: store_needs),
   dependencies: store_needs)

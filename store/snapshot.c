@@ -5,13 +5,6 @@
 #include "store/tables.h"
 #include "store/view_private.h"
 
-#define SNAPSHOT_FORMAT 1
-
-static char *checksum(const json_t *state) {
-    AUTO_FREE char *text = json_dumps(state, JSON_COMPACT);
-    return secret_hash(text ? text : "");
-}
-
 static int take_table(struct view *view, const struct table *table, json_t *records,
                       struct error *err) {
     AUTO_FREE char *prefix = xasprintf("%s/", table->name);
@@ -32,21 +25,8 @@ json_t *snapshot_take(struct view *view, const char *region, struct error *err) 
             return NULL;
     json_t *state = json_pack("{ss sI sO}", "Region", region, "Index",
                               (json_int_t)view_revision(view), "Records", records);
-    AUTO_FREE char *sum = checksum(state);
+    AUTO_FREE char *sum = snapshot_checksum(state);
     return json_pack("{si ss so}", "Format", SNAPSHOT_FORMAT, "SHA256", sum, "State", state);
-}
-
-int snapshot_verify(const json_t *document, struct error *err) {
-    int64_t format = json_int_at(document, "Format");
-    const json_t *state = json_object_get(document, "State");
-    if (format_check(format, SNAPSHOT_FORMAT, err) < 0)
-        return -1;
-    if (format != SNAPSHOT_FORMAT || !json_is_array(json_object_get(state, "Records")))
-        return error_set(err, ERR_INVALID, "not a snapshot of orch");
-    AUTO_FREE char *sum = checksum(state);
-    if (!text_equal(sum, json_text_at(document, "SHA256")))
-        return error_set(err, ERR_INVALID, "the snapshot is damaged: its checksum does not match");
-    return 0;
 }
 
 static int read_record(struct snapshot *snapshot, const json_t *json, struct error *err) {

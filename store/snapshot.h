@@ -5,6 +5,7 @@
  */
 #pragma once
 
+#include "store/snapshot_check.h"
 #include "store/view.h"
 
 struct snapshot_record {
@@ -19,8 +20,6 @@ struct snapshot {
 
 MUST_USE json_t *snapshot_take(struct view *view, const char *region, struct error *err);
 
-/* Checks the format and the checksum. */
-MUST_USE int snapshot_verify(const json_t *document, struct error *err);
 /* Verifies the document, checks that it is of `region`, and decodes every record. `snapshot` starts
  * zeroed; deinit it even on failure. */
 MUST_USE int snapshot_read(struct snapshot *snapshot, const json_t *document, const char *region,

@@ -1,14 +1,18 @@
 stream_sources = files(
-  'bridge.c',
-  'log_feed.c',
   'native.c',
-  'nomad/edge.c',
-  'nomad/exec_channel.c',
-  'nomad/line_editor.c',
-  'nomad/messages.c',
-  'nomad/source.c',
-  'pacer.c',
 )
+if has_agent
+  stream_sources += files(
+    'bridge.c',
+    'log_feed.c',
+    'nomad/edge.c',
+    'nomad/exec_channel.c',
+    'nomad/line_editor.c',
+    'nomad/messages.c',
+    'nomad/source.c',
+    'pacer.c',
+  )
+endif
 stream_needs = [home, http]
 stream = declare_dependency(
   link_with: static_library('stream', stream_sources, dependencies: stream_needs),

@@ -64,20 +64,27 @@ struct exit_status exit_status_from_wait(int wait_status) {
     return (struct exit_status){signal ? 128 + signal : WEXITSTATUS(wait_status), .signal = signal};
 }
 
+/* By Linux's numbers, which a client on another system gets from a task too. */
+static const char *const signal_names[] = {
+    NULL,   "HUP",  "INT",  "QUIT", "ILL",    "TRAP",   "ABRT",  "BUS",  "FPE",  "KILL", "USR1",
+    "SEGV", "USR2", "PIPE", "ALRM", "TERM",   "STKFLT", "CHLD",  "CONT", "STOP", "TSTP", "TTIN",
+    "TTOU", "URG",  "XCPU", "XFSZ", "VTALRM", "PROF",   "WINCH", "IO",   "PWR",  "SYS"};
+#if HAS_AGENT
+_Static_assert(SIGUSR1 == 10 && SIGCHLD == 17 && SIGSYS == 31, "this processor has other numbers");
+#endif
+
 int signal_from_name(const char *name) {
     if (strncasecmp(name, "SIG", 3) == 0)
         name += 3;
-    /* The C library knows these two only as POLL and ABRT. */
-    if (strcasecmp(name, "IO") == 0)
-        return SIGIO;
-    if (strcasecmp(name, "IOT") == 0)
-        return SIGIOT;
-    for (int number = 1; number < NSIG; number++)
-        if (sigabbrev_np(number) && strcasecmp(sigabbrev_np(number), name) == 0)
-            return number;
+    name = strcasecmp(name, "POLL") == 0 ? "IO" : strcasecmp(name, "IOT") == 0 ? "ABRT" : name;
+    for (size_t number = 1; number < ARRAY_SIZE(signal_names); number++)
+        if (strcasecmp(signal_names[number], name) == 0)
+            return (int)number;
     return 0;
 }
 
 char *signal_name(int number) {
-    return xasprintf("SIG%s", number == SIGIO ? "IO" : sigabbrev_np(number));
+    return number > 0 && (size_t)number < ARRAY_SIZE(signal_names)
+               ? xasprintf("SIG%s", signal_names[number])
+               : xasprintf("SIG%d", number);
 }
