@@ -29,6 +29,7 @@ cli_sources = files(
   'cp/progress.c',
   'cp/command.c',
   'cp/remains.c',
+  'cp/repack.c',
   'cp/worker.c',
   'exec/alloc_exec.c',
   'exec/caller.c',

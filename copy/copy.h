@@ -20,6 +20,8 @@ struct copy_events {
     /* Optional: an archive that is one file has been read to its end. Says whether its sender
      * succeeded; if not, the file is discarded with ERR_GONE. */
     bool (*confirm)(void *ctx);
+    /* Optional: a file has holes. Says whether the receiver reads sparse entries. */
+    bool (*reads_sparse)(void *ctx);
 };
 
 /* Loads libarchive; call it before the functions below. Afterwards nothing more is loaded, so the

@@ -6,8 +6,6 @@
 #include "base/library.h"
 #include "copy/copy.h"
 
-#define LIBRARY_NAME "libarchive.so.13"
-
 struct library lib;
 
 /* libarchive opens these converters for file names. Their first use reads a list of modules to

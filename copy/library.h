@@ -4,6 +4,10 @@
 #include <archive.h>
 #include <archive_entry.h>
 
+#include "base/memory.h"
+
+#define LIBRARY_NAME "libarchive.so.13"
+
 #define LIBRARY_FUNCTIONS(X)                                                                       \
     X(archive_entry_copy_pathname)                                                                 \
     X(archive_entry_copy_stat)                                                                     \
@@ -21,6 +25,7 @@
     X(archive_entry_pathname)                                                                      \
     X(archive_entry_perm)                                                                          \
     X(archive_entry_size)                                                                          \
+    X(archive_entry_sparse_add_entry)                                                              \
     X(archive_entry_symlink)                                                                       \
     X(archive_entry_unset_atime)                                                                   \
     X(archive_entry_unset_ctime)                                                                   \
@@ -50,6 +55,16 @@ struct library {
 };
 
 extern struct library lib;
+
+/* Passes over `len` bytes of the entry being written. In a hole of its map libarchive only counts
+ * them; elsewhere it writes zeros. */
+static inline bool library_write_zeros(struct archive *archive, int64_t len) {
+    static uint8_t zeros[MIB]; /* not const, which would make the program larger */
+    for (; len > 0; len -= (int64_t)sizeof(zeros))
+        if (lib.archive_write_data(archive, zeros, (size_t)MIN(len, (int64_t)sizeof(zeros))) < 0)
+            return false;
+    return true;
+}
 
 /* Why the last call on `archive` failed. Never NULL. */
 static inline const char *library_failure(struct archive *archive) {

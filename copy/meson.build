@@ -1,7 +1,9 @@
 copy_sources = files(
   'checksum.c',
   'draft.c',
+  'holes.c',
   'library.c',
+  'overwrite.c',
   'pack.c',
   'unpack.c',
 )

@@ -8,6 +8,7 @@
 #include "base/text.h"
 #include "copy/checksum.h"
 #include "copy/copy.h"
+#include "copy/holes.h"
 #include "copy/library.h"
 
 #define APPEND_WAIT_MS 100
@@ -26,6 +27,8 @@ struct item {
     int folder, depth;
     const char *name, *path;
     struct stat status;
+    struct extents data; /* of a file: what is sent */
+    bool is_sparse;
 };
 
 static int pack_item(struct packer *packer, struct item *item);
@@ -61,6 +64,15 @@ static int fail_to_write(struct packer *packer) {
                      library_failure(packer->archive));
 }
 
+static void add_holes(struct archive_entry *entry, const struct item *item) {
+    for (size_t i = 0; i < item->data.count; i++) {
+        const struct extent *data = &item->data.items[i];
+        lib.archive_entry_sparse_add_entry(entry, data->start, data->end - data->start);
+    }
+    if (!item->data.count) /* without any map, it would not count as sparse */
+        lib.archive_entry_sparse_add_entry(entry, item->status.st_size, 0);
+}
+
 /* Returns how many bytes must follow (none for a further hard link), or -1. */
 static int64_t write_header(struct packer *packer, const struct item *item, const char *link) {
     struct archive_entry *entry = lib.archive_entry_new(), *spare = NULL;
@@ -73,16 +85,19 @@ static int64_t write_header(struct packer *packer, const struct item *item, cons
     if (S_ISREG(item->status.st_mode))
         lib.archive_entry_linkify(packer->links, &entry, &spare);
     int64_t size = lib.archive_entry_hardlink(entry) ? 0 : item->status.st_size;
+    if (size && item->is_sparse)
+        add_holes(entry, item);
     /* libarchive warns of a name that is not ASCII, but stores its bytes. */
     int result = lib.archive_write_header(packer->archive, entry);
     lib.archive_entry_free(entry);
     return result < ARCHIVE_WARN ? fail_to_write(packer) : size;
 }
 
-/* Fills the block from `offset` of the file, adds it to `sum`, and returns its length. */
+/* Fills the block from `offset` of the file up to `end`, adds it to `sum`, and returns its length.
+ */
 static ssize_t read_block(struct packer *packer, const struct item *item, int fd, int64_t offset,
-                          uint64_t *sum) {
-    size_t len = (size_t)MIN((int64_t)COPY_BLOCK_BYTES, item->status.st_size - offset);
+                          int64_t end, uint64_t *sum) {
+    size_t len = (size_t)MIN((int64_t)COPY_BLOCK_BYTES, end - offset);
     for (size_t filled = 0; filled < len;) {
         ssize_t got = pread(fd, packer->block + filled, len - filled, offset + (off_t)filled);
         if (got <= 0) /* going on would fill the file with zeros */
@@ -109,10 +124,41 @@ static bool was_overwritten(int fd, const struct stat *before) {
 }
 
 static int sum_file(struct packer *packer, const struct item *item, int fd, uint64_t *sum) {
-    for (int64_t done = 0, len; done < item->status.st_size; done += len)
-        if ((len = read_block(packer, item, fd, done, sum)) < 0)
-            return -1;
+    for (size_t i = 0; i < item->data.count; i++) {
+        const struct extent *data = &item->data.items[i];
+        for (int64_t at = data->start, len; at < data->end; at += len)
+            if ((len = read_block(packer, item, fd, at, data->end, sum)) < 0)
+                return -1;
+    }
     return 0;
+}
+
+/* Room that was reserved but never written turns from a hole into data once it is cached, so what
+ * now passes for data is read. */
+static bool is_still_hole(struct packer *packer, const struct item *item, int fd,
+                          struct extent hole) {
+    for (int64_t at = hole.start; at < hole.end;) {
+        struct extent data = extent_next(fd, at, hole.end);
+        if (data.start == data.end)
+            break;
+        ssize_t len = read_block(packer, item, fd, data.start, data.end, &(uint64_t){0});
+        if (len < 0 || *packer->block ||
+            memcmp(packer->block, packer->block + 1, (size_t)len - 1) != 0)
+            return false;
+        at = data.start + len;
+    }
+    return true;
+}
+
+static bool keeps_its_holes(struct packer *packer, const struct item *item, int fd) {
+    const struct extents *data = &item->data;
+    for (size_t i = 0; i <= data->count; i++) {
+        struct extent hole = {i ? data->items[i - 1].end : 0,
+                              i < data->count ? data->items[i].start : item->status.st_size};
+        if (!is_still_hole(packer, item, fd, hole))
+            return false;
+    }
+    return true;
 }
 
 /* Reads the file twice, since times and sizes cannot tell an append from a rewrite that also grows,
@@ -122,26 +168,38 @@ static int sum_file(struct packer *packer, const struct item *item, int fd, uint
  * The first reading must come before any write that can wait for the receiver. The stream's first
  * block cannot, and goes ahead so that the receiver learns a large file's size at once. */
 static int write_file(struct packer *packer, const struct item *item, int fd) {
-    bool sends_first = !item->depth && item->status.st_size > (int64_t)COPY_BLOCK_BYTES;
+    bool sends_first =
+        !item->depth && !item->is_sparse && item->status.st_size > (int64_t)COPY_BLOCK_BYTES;
     uint64_t first_sum = 0, sent_sum = 0;
     if (!sends_first && sum_file(packer, item, fd, &first_sum) < 0)
         return -1;
-    int64_t size = write_header(packer, item, NULL);
-    for (int64_t done = 0; done < size;) {
+    int64_t size = write_header(packer, item, NULL), done = 0;
+    if (size <= 0)
+        return (int)size;
+    if (!item->data.count) /* libarchive writes the map only with the first bytes */
+        return library_write_zeros(packer->archive, 1) ? 0 : fail_to_write(packer);
+    for (size_t i = 0; i < item->data.count; i += done == item->data.items[i].end) {
+        const struct extent *data = &item->data.items[i];
+        if (!library_write_zeros(packer->archive, data->start - done))
+            return fail_to_write(packer);
+        done = MAX(done, data->start);
         if (sends_first && done == COPY_BLOCK_BYTES && sum_file(packer, item, fd, &first_sum) < 0)
             return -1;
-        ssize_t len = read_block(packer, item, fd, done, &sent_sum);
+        bool is_last = i + 1 == item->data.count && data->end - done <= (int64_t)COPY_BLOCK_BYTES;
+        if (is_last && !keeps_its_holes(packer, item, fd))
+            return fail(packer, item, "it changed while it was read");
+        ssize_t len = read_block(packer, item, fd, done, data->end, &sent_sum);
         if (len < 0)
             return -1;
         done += len;
-        if (done == size && (sent_sum != first_sum || was_overwritten(fd, &item->status)))
+        if (is_last && (sent_sum != first_sum || was_overwritten(fd, &item->status)))
             return fail(packer, item, "it changed while it was read");
         if (lib.archive_write_data(packer->archive, packer->block, (size_t)len) != len)
             return fail_to_write(packer);
         if (packer->events->on_progress)
             packer->events->on_progress(packer->events->ctx, item->path, (size_t)len, done, size);
     }
-    return size < 0 ? -1 : 0;
+    return 0;
 }
 
 /* True of the files in /proc, but not of an empty log that has just got its first line. */
@@ -160,7 +218,14 @@ static int pack_file(struct packer *packer, struct item *item) {
         return skip(packer, item, "it was replaced while it was read");
     if (hides_its_size(fd, &item->status))
         return skip(packer, item, "its size is not known, as in /proc");
-    return write_file(packer, item, fd);
+    const struct copy_events *events = packer->events;
+    item->is_sparse = events->reads_sparse && extents_find(&item->data, fd, &item->status) &&
+                      events->reads_sparse(events->ctx);
+    if (!item->is_sparse)
+        extents_fill(&item->data, item->status.st_size);
+    int result = write_file(packer, item, fd);
+    extents_clear(&item->data);
+    return result;
 }
 
 static int pack_link(struct packer *packer, const struct item *item) {

@@ -10,7 +10,10 @@
 #include "base/vec.h"
 #include "copy/copy.h"
 #include "copy/draft.h"
+#include "copy/holes.h"
 #include "copy/library.h"
+
+#define REMEMBERED_FOLDERS 16384
 
 /* An open folder. Its mode and time are set last: filling it needs write access and changes its
  * time. */
@@ -20,6 +23,11 @@ struct level {
     bool is_new, has_attributes;
     mode_t mode;
     struct timespec times[2];
+};
+
+struct identity {
+    dev_t device;
+    ino_t inode;
 };
 
 struct unpacker {
@@ -34,6 +42,8 @@ struct unpacker {
     const char *destination;
     struct level levels[COPY_MAX_DEPTH + 1]; /* the first holds the top-level entry */
     size_t depth;
+    struct identity *finished; /* a ring of the folders that were made and given their attributes */
+    size_t finished_count;
     int skipped;
     char *pending_name; /* of a top-level file that is still a draft */
     struct error *err;
@@ -80,6 +90,33 @@ static bool set_attributes(int fd, const struct level *wanted) {
            (futimens(fd, wanted->times) == 0 || errno == EPERM);
 }
 
+static void remember_folder(struct unpacker *unpacker, int fd) {
+    struct stat status;
+    if (!unpacker->finished)
+        unpacker->finished = xcalloc(REMEMBERED_FOLDERS, sizeof(struct identity));
+    if (fstat(fd, &status) == 0)
+        unpacker->finished[unpacker->finished_count++ % REMEMBERED_FOLDERS] =
+            (struct identity){status.st_dev, status.st_ino};
+}
+
+/* bsdtar lists all of a folder before it descends, so a finished folder can get more entries. */
+static void reopen_if_finished(const struct unpacker *unpacker, struct level *level) {
+    struct stat status;
+    if (fstat(level->fd, &status) < 0)
+        return;
+    for (size_t i = 0; i < MIN(unpacker->finished_count, REMEMBERED_FOLDERS); i++) {
+        const struct identity *each = &unpacker->finished[i];
+        if (each->device != status.st_dev || each->inode != status.st_ino)
+            continue;
+        level->is_new = level->has_attributes = true;
+        level->mode = status.st_mode & ALLPERMS;
+        level->times[0].tv_nsec = UTIME_OMIT;
+        level->times[1] = status.st_mtim;
+        fchmod(level->fd, level->mode | S_IRWXU);
+        return;
+    }
+}
+
 static int leave_folders(struct unpacker *unpacker, size_t depth, struct error *err) {
     int result = 0;
     for (; unpacker->depth > depth; unpacker->depth--) {
@@ -87,6 +124,8 @@ static int leave_folders(struct unpacker *unpacker, size_t depth, struct error *
         AUTO_FREE char *name = text_printable(level->name);
         if (level->has_attributes && !set_attributes(level->fd, level))
             result = error_errno(err, "set the mode and time of %s", name);
+        if (level->has_attributes)
+            remember_folder(unpacker, level->fd);
         close(level->fd);
         free(level->name);
     }
@@ -116,6 +155,8 @@ static int enter_folders(struct unpacker *unpacker, const struct strings *parts,
                                     : fail(unpacker);
         unpacker->levels[++unpacker->depth] =
             (struct level){.fd = fd, .name = xstrdup(name), .is_new = is_new};
+        if (!is_new)
+            reopen_if_finished(unpacker, &unpacker->levels[unpacker->depth]);
     }
     return 0;
 }
@@ -151,7 +192,7 @@ static int make_folder(struct unpacker *unpacker, const struct strings *parts) {
     return 0;
 }
 
-static int fill_file(struct unpacker *unpacker, int fd) {
+static int fill_file(struct unpacker *unpacker, int fd, bool is_device) {
     const struct copy_events *events = unpacker->events;
     int64_t size = lib.archive_entry_size(unpacker->entry), end = 0;
     const void *data;
@@ -161,7 +202,8 @@ static int fill_file(struct unpacker *unpacker, int fd) {
     while ((result = lib.archive_read_data_block(unpacker->archive, &data, &len, &offset)) == 0) {
         if (offset < 0 || offset > size || (int64_t)len > size - offset)
             return refuse(unpacker, "it has data past its end");
-        if (offset != end && lseek(fd, offset, SEEK_SET) < 0)
+        if (offset != end &&
+            (is_device ? zeros_write(fd, offset - end) : lseek(fd, offset, SEEK_SET)) < 0)
             return fail(unpacker);
         if (fd_write_all(fd, span_of(data, len), unpacker->err) < 0)
             return fail(unpacker);
@@ -172,17 +214,19 @@ static int fill_file(struct unpacker *unpacker, int fd) {
     }
     if (result != ARCHIVE_EOF)
         return fail_to_read(unpacker);
+    if (is_device)
+        return zeros_write(fd, size - end) < 0 ? fail(unpacker) : 0;
     struct level wanted = attributes_of(unpacker->entry);
     if ((end < size && ftruncate(fd, size) < 0) || !set_attributes(fd, &wanted))
         return fail(unpacker);
     return 0;
 }
 
-static int make_file(struct unpacker *unpacker, int folder, const char *name) {
-    int fd = openat(folder, name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+/* Closes `fd`, which is -1 if it could not be opened. */
+static int write_file(struct unpacker *unpacker, int fd, bool is_device) {
     if (fd < 0)
         return fail(unpacker);
-    int result = fill_file(unpacker, fd);
+    int result = fill_file(unpacker, fd, is_device);
     return close(fd) < 0 && result == 0 ? fail(unpacker) : result;
 }
 
@@ -209,13 +253,13 @@ static int make_hard_link(struct unpacker *unpacker, int folder, const char *nam
     return 0;
 }
 
-static int make_draft(struct unpacker *unpacker, int folder) {
+static int make_draft(struct unpacker *unpacker, int folder, const char *final_name) {
     const char *name = draft_begin(folder);
     if (lib.archive_entry_hardlink(unpacker->entry))
         return make_hard_link(unpacker, folder, name);
     switch (lib.archive_entry_filetype(unpacker->entry)) {
     case AE_IFREG:
-        return make_file(unpacker, folder, name);
+        return write_file(unpacker, draft_begin_file(folder, final_name), false);
     case AE_IFLNK:
         return make_symlink(unpacker, folder, name);
     default:
@@ -236,6 +280,14 @@ static int check_replaceable(struct unpacker *unpacker) {
     return 0;
 }
 
+/* Only the destination itself may be a device: the stream's names never choose one. */
+static bool is_for_device(const struct unpacker *unpacker) {
+    struct stat old;
+    return lib.archive_entry_filetype(unpacker->entry) == AE_IFREG &&
+           lstat(unpacker->destination, &old) == 0 &&
+           (S_ISCHR(old.st_mode) || S_ISBLK(old.st_mode));
+}
+
 static int unpack_entry(struct unpacker *unpacker) {
     CLEANUP(strings_clear) struct strings parts = {0};
     if (split_path(unpacker, lib.archive_entry_pathname(unpacker->entry), &parts) < 0)
@@ -254,7 +306,12 @@ static int unpack_entry(struct unpacker *unpacker) {
     if ((parts.count == 1 && unpacker->new_name && check_replaceable(unpacker) < 0) ||
         enter_folders(unpacker, &parts, parts.count - 1, ACCESSPERMS) < 0)
         return -1;
-    int result = make_draft(unpacker, unpacker->levels[unpacker->depth].fd);
+    if (parts.count == 1 && unpacker->new_name && is_for_device(unpacker))
+        return write_file(unpacker,
+                          open(unpacker->destination, O_WRONLY | O_NOFOLLOW | O_NOCTTY | O_CLOEXEC),
+                          true);
+    int result =
+        make_draft(unpacker, unpacker->levels[unpacker->depth].fd, parts.items[parts.count - 1]);
     if (result == 0 && parts.count == 1 && type == AE_IFREG && unpacker->events->confirm) {
         unpacker->pending_name = xstrdup(parts.items[0]);
         return 0;
@@ -272,7 +329,9 @@ static int publish_pending(struct unpacker *unpacker, bool is_last) {
     if (is_last && !unpacker->events->confirm(unpacker->events->ctx))
         return error_set(unpacker->err, ERR_GONE, "the sender failed");
     AUTO_FREE char *place = text_printable(unpacker->destination);
-    return draft_publish(name) < 0 ? error_errno(unpacker->err, "copy to %.400s", place) : 0;
+    int result = draft_publish(name) < 0 ? error_errno(unpacker->err, "copy to %.400s", place) : 0;
+    draft_discard();
+    return result;
 }
 
 static int open_destination(struct unpacker *unpacker) {
@@ -328,6 +387,7 @@ int copy_unpack(int fd, const char *destination, const char *top_name,
         result = -1;
     fd_close(&unpacker.levels[0].fd);
     lib.archive_read_free(unpacker.archive);
+    free(unpacker.finished);
     free(unpacker.top_name);
     free(unpacker.new_name);
     return result;

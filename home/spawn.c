@@ -138,8 +138,15 @@ static void on_skipped(void *ctx, const char *why) {
     dprintf(STDERR_FILENO, "%s\n", why);
 }
 
+static bool reads_sparse(void *ctx) {
+    return true;
+}
+
 noreturn void spawn_copy(const struct exec_spec *spec, int error_fd) {
-    static const struct copy_events events = {.on_skipped = on_skipped};
+    const struct copy_events events = {on_skipped,
+                                       .reads_sparse = spec->is_sparse ? reads_sparse : NULL};
+    if (spec->kind == EXEC_UPLOAD && spec->is_sparse)
+        dprintf(STDOUT_FILENO, SPARSE_YES);
     struct error err;
     int result = spec->kind == EXEC_SFTP ? sftp_serve(STDIN_FILENO, STDOUT_FILENO, &err)
                  : spec->kind == EXEC_UPLOAD

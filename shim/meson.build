@@ -11,6 +11,8 @@ shim_sources = files(
 shim_borrowed_sources = [base_sources, home_sources, mux_sources] + files(
   '../copy/checksum.c',
   '../copy/draft.c',
+  '../copy/holes.c',
+  '../copy/overwrite.c',
   '../copy/pack.c',
   '../copy/sftp_reply.c',
   '../copy/sftp_request.c',

@@ -19,12 +19,15 @@
 
 #define MAX_ERROR_LINE_BYTES KIB
 #define HANGUP_ANSWER_MS 2000
+#define SPARSE_ANSWER_MS 3000 /* a task whose supervisor is older gives none */
 
 static const int watched_signals[] = {SIGINT, SIGTERM, SIGHUP, SIGQUIT};
 
 struct transfer {
     struct caller *caller;
+    struct worker *worker;
     struct timer answer; /* to a hang-up */
+    struct timer sparse_answer;
     struct watch watch;
     struct signal_watch signals[ARRAY_SIZE(watched_signals)];
     struct buf error_line; /* the unfinished line of the task's standard error */
@@ -116,6 +119,8 @@ static size_t on_output(void *ctx, const struct frame *frame) {
         return transfer->is_upload ? frame_units(frame) : 0;
     if (frame->type == FRAME_DATA && frame->stream == STREAM_STDERR)
         collect_error_lines(transfer, frame->data);
+    else if (frame->type == FRAME_DATA && frame->data.len && transfer->is_upload)
+        worker_answer(transfer->worker, *frame->data.data == *SPARSE_YES);
     if (frame->type != FRAME_DATA || frame->stream == STREAM_STDERR || transfer->is_upload)
         return frame_units(frame);
     struct span rest = frame->data;
@@ -129,8 +134,16 @@ static size_t on_output(void *ctx, const struct frame *frame) {
     return frame->data.len - rest.len;
 }
 
+static void on_no_sparse_answer(void *worker) {
+    worker_answer(worker, false);
+}
+
 static void on_started(void *ctx, const json_t *fields) {
-    ((struct transfer *)ctx)->has_started = true;
+    struct transfer *transfer = ctx;
+    transfer->has_started = true;
+    if (transfer->is_upload)
+        timer_start(&transfer->sparse_answer, SPARSE_ANSWER_MS, on_no_sparse_answer,
+                    transfer->worker);
     send_archive(ctx);
 }
 
@@ -173,33 +186,28 @@ static int conclude(const struct transfer *transfer, enum worker_outcome outcome
     return transfer->status || outcome != WORKER_DONE;
 }
 
-/* Finishes the worker. Returns the status to exit with, or -1. */
-static int transfer_run(const struct api *api, const json_t *start, bool is_upload,
-                        struct worker *worker, bool *has_started, struct error *err) {
+static void transfer_run(struct transfer *transfer, const struct api *api, const json_t *start) {
     static const struct caller_events events = {send_archive, on_started, on_output, on_finished,
                                                 .on_notice = on_notice};
-    struct transfer transfer = {.pipe = worker->pipe, .is_upload = is_upload, .err = err};
-    transfer.caller = caller_start(api, start, true, &events, &transfer);
-    watch_start(&transfer.watch, transfer.pipe, on_pipe_ready, &transfer);
+    transfer->caller = caller_start(api, start, true, &events, transfer);
+    watch_start(&transfer->watch, transfer->pipe, on_pipe_ready, transfer);
     for (size_t i = 0; i < ARRAY_SIZE(watched_signals); i++)
         if (signal(watched_signals[i], SIG_IGN) != SIG_IGN) /* a signal stays ignored under nohup */
-            signal_watch_start(&transfer.signals[i], watched_signals[i], on_signal, &transfer);
+            signal_watch_start(&transfer->signals[i], watched_signals[i], on_signal, transfer);
     loop_run();
-    watch_stop(&transfer.watch);
-    timer_stop(&transfer.answer);
-    caller_free(transfer.caller);
+    watch_stop(&transfer->watch);
+    timer_stop(&transfer->answer);
+    timer_stop(&transfer->sparse_answer);
+    caller_free(transfer->caller);
     for (size_t i = 0; i < ARRAY_SIZE(watched_signals); i++)
-        signal_watch_stop(&transfer.signals[i]);
-    enum worker_outcome outcome = worker_finish(worker, transfer.status == 0);
-    print_error_line(&transfer);
-    progress_erase();
-    *has_started = transfer.has_started;
-    return conclude(&transfer, outcome);
+        signal_watch_stop(&transfer->signals[i]);
 }
 
 /* The colon of ALLOC:PATH, or NULL for a local path. */
-static const char *find_colon(const char *argument) {
-    const char *mark = strpbrk(argument, ":/");
+static const char *find_colon(const char *argument, bool may_have_slash) {
+    if (*argument == '/' || text_after(argument, "./") || text_after(argument, "../"))
+        return NULL;
+    const char *mark = strpbrk(argument, may_have_slash ? ":" : ":/");
     return mark && *mark == ':' && mark != argument ? mark : NULL;
 }
 
@@ -207,22 +215,33 @@ static int check_paths(const char *local, const struct exec_spec *spec, struct e
     struct stat status;
     if (!*local)
         return error_set(err, ERR_INVALID, "the local path is empty");
-    if (spec->kind == EXEC_UPLOAD && lstat(local, &status) < 0)
+    bool is_stream = text_equal(local, "-"), is_upload = spec->kind == EXEC_UPLOAD;
+    if (is_stream && isatty(is_upload ? STDIN_FILENO : STDOUT_FILENO))
+        return error_set(
+            err, ERR_INVALID,
+            "- is a tar stream, and standard %s is a terminal; write a file of that name as ./-",
+            is_upload ? "input" : "output");
+    if (is_upload && !is_stream && lstat(local, &status) < 0)
         return error_errno(err, "%s", local);
     return exec_spec_validate(spec, err);
 }
 
 static int run(const struct api *api, const struct invocation *invocation, struct error *err) {
     const char *source = invocation->args.items[0], *destination = invocation->args.items[1];
-    bool is_upload = find_colon(destination);
+    /* A job's ID may have slashes, but logs/a:b is local if the other path names the task. */
+    bool has_slash = flag_bool(invocation, "job", false) && !find_colon(source, false) &&
+                     !find_colon(destination, false);
+    bool is_upload = find_colon(destination, has_slash);
     const char *local = is_upload ? source : destination;
-    const char *remote = is_upload ? destination : source, *colon = find_colon(remote);
-    if (!colon || find_colon(local))
+    const char *remote = is_upload ? destination : source, *colon = find_colon(remote, has_slash);
+    if (!colon || find_colon(local, has_slash))
         return error_set(err, ERR_INVALID,
-                         "exactly one of the paths must be ALLOC:PATH; write a local name that "
+                         "exactly one of the paths must be ALLOC:PATH, or with -job JOB:PATH; "
+                         "write a local name that "
                          "has a colon as ./NAME");
     CLEANUP(exec_spec_freep) struct exec_spec *spec = record_new(&exec_spec_type);
     spec->kind = is_upload ? EXEC_UPLOAD : EXEC_DOWNLOAD;
+    spec->is_sparse = true;
     text_replace(&spec->target, colon[1] ? colon + 1 : ".");
     text_replace(&spec->user, flag_string(invocation, "user", ""));
     if (check_paths(local, spec, err) < 0)
@@ -237,27 +256,35 @@ static int run(const struct api *api, const struct invocation *invocation, struc
     AUTO_FREE char *top_name = is_upload ? NULL : copy_top_name(spec->target);
     if (worker_start(&worker, local, top_name, err) < 0)
         return -1;
-    bool has_started;
-    int status = transfer_run(api, start, is_upload, &worker, &has_started, err);
+    struct transfer transfer = {
+        .worker = &worker, .pipe = worker.pipe, .is_upload = is_upload, .err = err};
+    transfer_run(&transfer, api, start);
     /* Asked only after a refusal, so that a copy from a running task needs no right to read jobs.
      */
-    bool is_refused = status < 0 && !has_started && err->code < ERR_FULL;
-    if (is_upload || !is_refused)
-        return status;
-    return copy_remains(api, invocation, owner, spec->target, local, err);
+    if (!is_upload && transfer.status < 0 && !transfer.has_started && err->code < ERR_FULL) {
+        transfer.status = copy_remains(api, invocation, owner, spec->target, worker.pipe, err);
+        transfer.has_printed_error = true;
+    }
+    enum worker_outcome outcome = worker_finish(&worker, transfer.status == 0, transfer.signal);
+    print_error_line(&transfer);
+    progress_erase();
+    return conclude(&transfer, outcome);
 }
 
 const struct command alloc_cp_command = {
     .name = "alloc cp",
     .arguments = "SOURCE ALLOC:PATH | ALLOC:PATH DESTINATION",
     .summary = "Copy a file or a tree into or out of a task.",
-    .details = "Paths mean what they do to cp -r; in the task they start at its directory. Modes,\n"
-               "times and links are kept, and a file appears whole or not at all. It takes the\n"
-               "rights of alloc exec. From a task that has ended, a download takes read-job and\n"
-               "read-fs, and reaches what alloc fs shows.\n"
-               "\n"
-               "  orch alloc cp app.conf 8f3c:local/\n"
-               "  orch alloc cp -job web:local/reports .",
+    .details =
+        "Paths mean what they do to cp -r; in the task they start at its directory. Modes,\n"
+        "times and links are kept, and a file appears whole or not at all. It takes the\n"
+        "rights of alloc exec. From a task that has ended, a download takes read-job and\n"
+        "read-fs, and reaches what alloc fs shows. The local path - is a tar stream on stdout,\n"
+        "or one on stdin that is unpacked into a folder.\n"
+        "\n"
+        "  orch alloc cp app.conf 8f3c:local/\n"
+        "  orch alloc cp -job web:local/reports .\n"
+        "  tar -cz conf static | orch alloc cp - 8f3c:local/",
     .flags =
         (const struct flag[]){
             {"job", FLAG_BOOL, NULL, "Take a job's name, and pick one of its running allocations."},

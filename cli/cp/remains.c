@@ -1,6 +1,7 @@
 #include "cli/cp/remains.h"
 
 #include <errno.h>
+#include <fcntl.h>
 
 #include "base/clock.h"
 #include "base/record.h"
@@ -9,7 +10,6 @@
 #include "cli/core/find.h"
 #include "cli/core/output.h"
 #include "cli/cp/progress.h"
-#include "cli/cp/worker.h"
 #include "copy/copy.h"
 #include "copy/library.h"
 
@@ -172,20 +172,12 @@ static int pack_all(struct item *top, int fd) {
     return result;
 }
 
-static int download(struct packer *packer, const char *path, const char *top_name,
-                    const char *destination) {
+static int download(struct packer *packer, const char *path, const char *top_name, int archive) {
     json_auto_t *entry = files_stat(&packer->files, path, packer->err);
-    struct worker worker;
-    if (!entry || worker_start(&worker, destination, top_name, packer->err) < 0)
+    fcntl(archive, F_SETFL, 0); /* the session had made it non-blocking */
+    if (!entry || pack_all(&(struct item){packer, entry, path, .name = top_name}, archive) < 0)
         return -1;
-    int result = pack_all(&(struct item){packer, entry, path, .name = top_name}, worker.pipe);
-    enum worker_outcome outcome = worker_finish(&worker, result == 0);
-    progress_erase();
-    if (outcome == WORKER_KILLED)
-        return error_set(packer->err, ERR_FAILED, "the process that copies here was killed");
-    if (result < 0 && outcome != WORKER_FAILED)
-        return -1;
-    return packer->has_skipped || outcome != WORKER_DONE;
+    return packer->has_skipped;
 }
 
 static bool starts_in(const char *path, const char *folder) {
@@ -217,7 +209,7 @@ static bool has_ended(const json_t *alloc, const char *task) {
 }
 
 int copy_remains(const struct api *api, const struct invocation *invocation, const char *owner,
-                 const char *source, const char *destination, struct error *err) {
+                 const char *source, int archive, struct error *err) {
     const char *task = flag_string(invocation, "task", "");
     struct error ignored;
     json_auto_t *alloc = flag_bool(invocation, "job", false)
@@ -236,5 +228,5 @@ int copy_remains(const struct api *api, const struct invocation *invocation, con
         return error_set(
             err, ERR_GONE,
             "the task has ended, and only its own folder and /alloc can still be read");
-    return download(&packer, path, top_name, destination);
+    return download(&packer, path, top_name, archive);
 }

@@ -3,6 +3,26 @@
 #include "base/text.h"
 #include "http/url.h"
 
+/* Nomad has these routes below a job, so a path that ends so never names a job itself. */
+static bool is_below_job(const char *path) {
+    static const char *const ends[] = {
+        "/action",     "/actions",          "/allocations", "/deployment",  "/deployments",
+        "/dispatch",   "/dispatch/payload", "/evaluate",    "/evaluations", "/periodic/force",
+        "/plan",       "/revert",           "/scale",       "/services",    "/stable",
+        "/submission", "/summary",          "/tag",         "/versions",    "/"};
+    for (size_t i = 0; i < ARRAY_SIZE(ends); i++)
+        if (text_ends_with(path, ends[i]))
+            return true;
+    return false;
+}
+
+/* As in Nomad, the slashes of a job's ID need no escape: the ID runs up to the route's `end`. */
+static size_t job_id_len(const char *path, const char *end) {
+    if (*end ? !text_ends_with(path, end) : is_below_job(path))
+        return 0;
+    return strlen(path) - strlen(end);
+}
+
 /* Returns the parameters, or NULL if the path does not fit. */
 static json_t *match_path(const char *pattern, const char *path) {
     json_auto_t *parameters = NULL;
@@ -14,6 +34,8 @@ static json_t *match_path(const char *pattern, const char *path) {
         }
         size_t name_len = strcspn(pattern + 1, "}"), value_len = strcspn(path, "/");
         AUTO_FREE char *name = xstrndup(pattern + 1, name_len);
+        if (text_equal(name, "JobID"))
+            value_len = job_id_len(path, pattern + name_len + 2);
         AUTO_FREE char *value = url_unescape(span_of(path, value_len), false);
         if (!value || !*value)
             return NULL;

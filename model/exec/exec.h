@@ -8,6 +8,8 @@
 #define MULTIPLEX_NODE_PROTOCOL 5
 #define SFTP_NODE_PROTOCOL 6
 #define LISTEN_NODE_PROTOCOL 6
+#define SPARSE_YES "y"
+#define SPARSE_NO "n"
 #define DEFAULT_ROWS 24
 #define DEFAULT_COLUMNS 80
 
@@ -29,7 +31,10 @@ struct exec_spec {
     char *target; /* for every kind but a command, which alone has `command`, `tty` and `env` */
     /* Of a forward, in place of `target`: the session multiplexes connections to these ports. */
     struct strings ports;
-    bool is_trial;          /* of a forward: checks all but connects to nothing */
+    bool is_trial; /* of a forward: checks all but connects to nothing */
+    /* Of a download: the caller reads sparse entries. Of an upload: it asks whether the task does,
+     * and gets SPARSE_YES or SPARSE_NO on stdout. */
+    bool is_sparse;
     struct strings command; /* empty for the task's shell */
     bool tty;
     int64_t rows, columns; /* 0 for 24 by 80 */
@@ -45,6 +50,7 @@ DECLARE_RECORD(exec_spec)
 #define EXEC_SPEC_FIELDS                                                                           \
     FIELD(exec_spec, kind, "Kind", FIELD_ENUM, .names = exec_kind_names),                          \
         FIELD(exec_spec, is_trial, "Trial", FIELD_BOOL),                                           \
+        FIELD(exec_spec, is_sparse, "Sparse", FIELD_BOOL),                                         \
         FIELD(exec_spec, target, "Target", FIELD_STRING),                                          \
         FIELD(exec_spec, ports, "Ports", FIELD_STRINGS),                                           \
         FIELD(exec_spec, command, "Cmd", FIELD_STRINGS), FIELD(exec_spec, tty, "Tty", FIELD_BOOL), \

@@ -18,12 +18,12 @@
     "exists() { [ -e \"$1\" ] || [ -L \"$1\" ]; }\n"                                               \
     "is_folder() { [ -d \"$1\" ] && [ ! -L \"$1\" ]; }\n"                                          \
     "[ -z \"$NOMAD_TASK_DIR\" ] || cd \"${NOMAD_TASK_DIR%/*}/\" || exit 1\n"                       \
-    "target=$1 parent=$2 name=$3 status=0\n"
+    "target=$1 parent=$2 name=$3 sparse=$4 status=0\n"
 
 /* GNU tar fails for a file that only grew, and BusyBox's misses one that was rewritten. So a single
  * file is judged by a checksum of the bytes that it had, if the task has the tools for that. */
 static const char download_script[] = PRELUDE
-    "TAR_OPTIONS='--format=pax --no-unquote'\n"
+    "TAR_OPTIONS=\"--format=pax --no-unquote $sparse\"\n"
     "need tar\n"
     "exists \"$target\" || die \"$target\" 'No such file or directory'\n"
     "if [ -f \"$target\" ] && [ ! -s \"$target\" ] && IFS= read -r _ <\"$target\"; then\n"
@@ -46,7 +46,8 @@ static const char download_script[] = PRELUDE
     "exit $status\n";
 
 /* All is unpacked in a private folder at the destination, and then renamed into place. The first
- * name that tar lists tells "." from a named entry. A folder must be writable to be moved. */
+ * name that tar lists tells "." from a named entry. A folder must be writable to be moved.
+ * Where no rename can work, as onto a mount point, the file is written over. */
 static const char upload_script[] = PRELUDE
     "TAR_OPTIONS='--warning=no-unknown-keyword --warning=no-timestamp'\n"
     "stage=\n"
@@ -61,6 +62,9 @@ static const char upload_script[] = PRELUDE
     "    if exists \"$entry\"; then place \"$entry\" \"$2/${entry##*/}\"; fi\n"
     "  done\n"
     "}\n"
+    "is_device() { [ ! -L \"$1\" ] && { [ -c \"$1\" ] || [ -b \"$1\" ]; }; }\n"
+    "is_file() { [ -f \"$1\" ] && [ ! -L \"$1\" ]; }\n"
+    "overwrite() { chmod u+r \"$1\" && cat \"$1\" >\"$2\" || status=1; }\n"
     "place() {\n"
     "  if is_folder \"$2\"; then\n"
     "    if is_folder \"$1\"; then merge \"$1\" \"$2\"; else complain \"$2\" 'Is a directory'; fi\n"
@@ -68,6 +72,10 @@ static const char upload_script[] = PRELUDE
     "  elif is_folder \"$1\" && [ ! -w \"$1\" ]; then\n"
     "    chmod u+w \"$1\" && mv \"$1\" \"$2\" && chmod u-w \"$2\" || status=1\n"
     "  elif [ -d \"$2\" ]; then rm \"$2\" && mv \"$1\" \"$2\" || status=1\n"
+    "  elif [ \"$2\" = \"$target\" ] && is_file \"$1\" && is_device \"$2\"; then\n"
+    "    overwrite \"$1\" \"$2\"\n"
+    "  elif is_file \"$1\" && is_file \"$2\" && [ -w \"$2\" ]; then\n"
+    "    mv -f \"$1\" \"$2\" 2>/dev/null || overwrite \"$1\" \"$2\"\n"
     "  elif [ -e \"$2\" ] && [ ! -f \"$2\" ]; then complain \"$2\" 'is not a regular file'\n"
     "  else mv -f \"$1\" \"$2\" || status=1\n"
     "  fi\n"
@@ -75,12 +83,22 @@ static const char upload_script[] = PRELUDE
     "trap finish EXIT\n"
     "trap 'exit 1' HUP INT TERM PIPE\n"
     "need tar cat chmod mkdir mv rm\n"
+    "[ -z \"$sparse\" ] || case $(tar --version 2>&1 </dev/null) in\n"
+    "  *'GNU tar'* | bsdtar*) printf " SPARSE_YES ";;\n"
+    "  *) printf " SPARSE_NO "\n"
+    "esac\n"
     "if [ -d \"$target\" ]; then parent=$target/; fi\n"
     "[ -d \"$parent\" ] || die \"$target\" 'No such file or directory'\n"
-    "[ -w \"$parent\" ] || die \"$target\" 'Permission denied'\n"
-    "n=$$; while exists \"$parent.orch-cp.$n\"; do n=$((n + 1)); done\n"
-    "mkdir -m 700 \"$parent.orch-cp.$n\" || exit 1\n"
-    "stage=$parent.orch-cp.$n\n"
+    "stage_in() {\n"
+    "  n=$$; while exists \"$1.orch-cp.$n\"; do n=$((n + 1)); done\n"
+    "  mkdir -m 700 \"$1.orch-cp.$n\" && stage=$1.orch-cp.$n\n"
+    "}\n"
+    "if [ -e \"$target\" ]; then\n"
+    "  { ! is_device \"$target\" && stage_in \"$parent\" || stage_in \"${TMPDIR:-/tmp}/\" ||\n"
+    "    stage_in \"${NOMAD_TASK_DIR:-/tmp}/\" || stage_in /dev/shm/; } 2>/dev/null\n"
+    "fi\n"
+    "[ -n \"$stage\" ] || [ -w \"$parent\" ] || die \"$target\" 'Permission denied'\n"
+    "[ -n \"$stage\" ] || stage_in \"$parent\" || exit 1\n"
     "mkdir \"$stage/in\" || exit 1\n"
     "(cd -P \"$stage/in\" && exec tar -xvpof -) >\"$stage/names\" || exit 1\n"
     "chmod -R ug-s \"$stage/in\" || exit 1\n"
@@ -123,6 +141,7 @@ static void tar_command(const struct exec_spec *spec, struct strings *command) {
     strings_add(command, "sh");
     strings_add(command, path);
     add_parent_and_name(command, path);
+    strings_add(command, spec->is_sparse ? "--sparse" : "");
 }
 
 #define TASK_SHELL "for s in \"$SHELL\" /bin/bash /bin/sh; do [ -x \"$s\" ] && exec \"$s\"; done"

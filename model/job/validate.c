@@ -143,7 +143,7 @@ static int check_groups(const struct job *job, struct error *err) {
 }
 
 int job_validate(const struct job *job, struct error *err) {
-    if (check_name("job ID", job->id, " /", err) < 0 ||
+    if (check_name("job ID", job->id, " ", err) < 0 ||
         check_name("job name", job->name, "", err) < 0 ||
         check_identifier("namespace", job->namespace, "-", err) < 0 ||
         check_name("region", job->region, "", err) < 0 ||

@@ -71,7 +71,7 @@ def team(started_team, watch_cluster):
 @pytest.fixture(scope="module")
 def allocs(started_team):
     """Of two jobs, the second of which starts with the ID of the first."""
-    cluster, name = started_team.cluster, unique("web")
+    cluster, name = started_team.cluster, f"{unique('web')}/dispatch-1"
     jobs = job(name=name), job(name=f"{name}-2")
     for each in jobs:
         cluster.submit(each)

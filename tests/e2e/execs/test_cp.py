@@ -44,7 +44,7 @@ def cp(cluster, *args):
 
 def copy(cluster, *args):
     result = cp(cluster, *args)
-    assert (result.returncode, result.stdout, result.stderr) == (0, "", "")
+    assert (result.returncode, result.stdout, result.stderr) == (0, "", ""), result.stderr
 
 
 def describe(root):

@@ -4,6 +4,7 @@ import io
 import os
 import random
 import shutil
+import subprocess
 import tarfile
 
 import pytest
@@ -128,6 +129,45 @@ def test_file_replaces_no_other_kind(front, alloc, tmp_path, make, cause):
     status, complaint = upload(front, alloc, tmp_path, archive_of("file", b"new"))
     assert status == 1 and cause in complaint
     assert os.listdir(tmp_path) == ["file"] and not (tmp_path / "file").is_file()
+
+
+def test_a_sparse_file_keeps_its_bytes_and_with_gnu_tar_its_holes(copy, alloc, allocs, tmp_path):
+    source, destination = tmp_path / "source", tmp_path / "destination"
+    with source.open("wb") as file:
+        file.truncate(2 * MIB)
+        os.pwrite(file.fileno(), b"data", MIB)
+    assert copy(alloc, source, destination).returncode == 0
+    assert destination.read_bytes() == source.read_bytes()
+    assert (destination.stat().st_blocks < 100) == (alloc is allocs["gnu"])
+
+
+def test_streams(front, alloc, tree, tmp_path):
+    def cp(*paths, **options):
+        return front.gateway.orch.run("alloc", "cp", *paths, text=False, **options)
+
+    stream, out = cp(f"{alloc['ID']}:{tree}/.", "-").stdout, tmp_path / "out"
+    out.mkdir(0o755)
+    assert cp("-", f"{alloc['ID']}:{out}", input=stream[:-1024]).returncode == 1
+    assert not os.listdir(out)
+    assert cp("-", f"{alloc['ID']}:{out}", input=stream).returncode == 0
+    assert contents(out)[1] == contents(tree)[1]
+    door = tarfile.TarInfo("door")
+    door.type, door.linkname = tarfile.SYMTYPE, str(tmp_path)
+    stream = door.tobuf() + archive_of("door/escaped", b"1")
+    assert cp("-", f"{alloc['ID']}:{out}", input=stream).returncode == 1
+    assert not (tmp_path / "escaped").exists()
+
+
+@pytest.mark.root
+def test_a_mount_point_is_written(front, alloc, tmp_path):
+    for name in "file", "real":
+        (tmp_path / name).write_text("older")
+    subprocess.run(["mount", "--bind", tmp_path / "real", tmp_path / "file"], check=True)
+    try:
+        assert upload(front, alloc, tmp_path / "file", archive_of("file", b"new")) == (0, "")
+    finally:
+        subprocess.run(["umount", tmp_path / "file"], check=True)
+    assert (tmp_path / "real").read_text() == "new" and len(os.listdir(tmp_path)) == 2
 
 
 def test_download_ends_with_its_input_open(front, alloc, tree):

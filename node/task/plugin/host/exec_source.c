@@ -233,6 +233,7 @@ static void send_setup(struct exec_source *exec, const struct exec_spec *spec) {
         setup.user = spec->user;
         setup.kind = (Drv__ExecInput__Setup__Kind)spec->kind;
         setup.target = spec->target;
+        setup.sparse = spec->is_sparse;
     } else {
         plain_command(spec, &plain);
     }

@@ -82,6 +82,7 @@ static int read_setup(struct exec_spec *spec, const Drv__ExecInput__Setup *setup
     for (size_t i = 0; i < setup->n_command; i++)
         strings_add(&spec->command, setup->command[i]);
     spec->tty = setup->tty;
+    spec->is_sparse = setup->sparse;
     spec->rows = setup->size ? setup->size->rows : 0;
     spec->columns = setup->size ? setup->size->columns : 0;
     pairs_to_map(setup->env, setup->n_env, &spec->env);
