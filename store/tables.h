@@ -63,9 +63,10 @@ struct member {
 };
 
 /* Raised whenever servers learn to store something that older ones would not understand. */
-#define SERVER_PROTOCOL 5
+#define SERVER_PROTOCOL 6
 /* The first that knows ACL roles, auth methods and binding rules. */
 #define ROLES_SERVER_PROTOCOL 5
+#define SSH_SERVER_PROTOCOL 6
 
 /* Held by one server at a time. */
 struct lock {

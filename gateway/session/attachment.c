@@ -4,6 +4,7 @@
 #include "base/process_limits.h"
 #include "base/text.h"
 #include "gateway/audit/recording/recorder.h"
+#include "gateway/cluster/members.h"
 #include "gateway/core/metrics.h"
 #include "gateway/session/endpoints.h"
 #include "gateway/session/keeper_private.h"
@@ -336,12 +337,21 @@ static int check_quotas(const struct keeper *keeper, const struct session_info *
     return audit_check_share(server->audit, session_account(info), err);
 }
 
+/* A server that does not know a stored session's kind cannot start. */
+static int check_kind(struct view *view, enum exec_kind kind, struct error *err) {
+    if (kind != EXEC_SFTP && kind != EXEC_LISTEN)
+        return 0;
+    return members_check_protocol(view, SSH_SERVER_PROTOCOL,
+                                  kind == EXEC_SFTP ? "SFTP" : "listening in a task", err);
+}
+
 void keeper_start(struct call *call, const struct exec_spec *spec,
                   const struct participant *owner) {
     struct keeper *keeper = call->server->keeper;
     struct session_info *info = call->new_session;
     struct error err;
-    if (call->backend->ops->prepare_start(call, &(struct session_start){info, spec, .owner = owner},
+    if (check_kind(call->server->view, info->kind, &err) < 0 ||
+        call->backend->ops->prepare_start(call, &(struct session_start){info, spec, .owner = owner},
                                           &err) < 0 ||
         check_quotas(keeper, info, &err) < 0) {
         call_fail(call, &err);

@@ -7,6 +7,7 @@ fuzz_targets = {
   'msgpack': rpc,
   'policy': auth,
   'recording': cli,
+  'sftp': copy,
   'text': cli,
   'websocket': http,
   'yamux': mux,

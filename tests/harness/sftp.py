@@ -118,3 +118,23 @@ class Sftp:
         """Waits for the session's end, and returns the error's status and cause."""
         self.link.wait()
         return self.link.error
+
+
+def cross_requests(sftp, folder, move):
+    """Calls move() within a request's length, within its path, and within the data of a write.
+    Returns the operations and paths that the audit log must have.
+    """
+    request = packet(MKDIR, f"{folder}/made", 0)
+    handle = sftp.open(f"{folder}/file", TO_WRITE | CREATE)
+    decoy = packet(REMOVE, "decoy")
+    write = packet(WRITE, handle, Long(0), decoy)
+    for piece in request[:2], request[2:-6], request[-6:] + write[:-len(decoy)]:
+        sftp.write_and_wait(piece)
+        move()
+        sftp.link.send(native.data_frame(1, b"\xff" * (sftp.link.sent - 1)))
+    sftp.link.write(decoy)
+    assert [sftp.reply()[1][3] for _ in range(2)] == [OK, OK]
+    assert sftp.get(f"{folder}/file") == decoy
+    assert sftp.status(RMDIR, f"{folder}/made") == OK
+    return [("write", f"{folder}/file"), ("mkdir", f"{folder}/made"), ("read", f"{folder}/file"),
+            ("rmdir", f"{folder}/made")]

@@ -1,7 +1,7 @@
 # Each folder lists its tests as [name, library]; the source is <name>.c.
 unit_tests = []
-foreach folder : ['base', 'hcl', 'model', 'auth', 'net', 'mux', 'rpc', 'http', 'home', 'store',
-                  'gateway', 'node', 'cli']
+foreach folder : ['base', 'hcl', 'model', 'auth', 'net', 'mux', 'rpc', 'http', 'copy', 'home',
+                  'store', 'gateway', 'node', 'cli']
   subdir(folder)
 endforeach
 

@@ -5,6 +5,7 @@ import os
 import random
 import resource
 import stat
+from pathlib import Path
 
 import pytest
 
@@ -14,7 +15,7 @@ from harness import sftp as wire
 from harness.drivers import EXEC, HostView, parse_status
 from harness.execs import MIB, command
 from harness.sessions import audit_lines, wait_for_state
-from harness.sftp import OK, Long, Sftp, packet
+from harness.sftp import OK, Long, Sftp, cross_requests, packet
 
 ODD_NAME = b"two\nlines \xff"
 
@@ -33,7 +34,7 @@ def test_a_file_goes_both_ways_as_the_tasks_user_and_is_logged(cluster, driver, 
         sftp.put("local/sent", data)
         assert sftp.get("local/sent") == outside.read_bytes() == data
         own, tasks = (parse_status(text.decode()) for text in (
-            sftp.get("/proc/self/status"), open(f"/proc/{host.task_pid}/status", "rb").read()))
+            sftp.get("/proc/self/status"), Path(f"/proc/{host.task_pid}/status").read_bytes()))
         for name in "Uid", "Gid", "CapEff", "NoNewPrivs", "Seccomp":
             assert own[name] == tasks[name]
         assert sftp.status(wire.REMOVE, "local/sent") == OK
@@ -133,25 +134,8 @@ def test_frames_that_are_split_or_repeated_change_nothing(cluster, sftp, tmp_pat
     assert len(os.listdir(tmp_path)) == len(names)
 
 
-def cross_requests(sftp, folder, move):
-    """Calls move() within a request's length, within its path, and within the data of a write."""
-    request = packet(wire.MKDIR, f"{folder}/made", 0)
-    handle = sftp.open(f"{folder}/file", wire.TO_WRITE | wire.CREATE)
-    decoy = packet(wire.REMOVE, "decoy")
-    write = packet(wire.WRITE, handle, Long(0), decoy)
-    for piece in request[:2], request[2:-6], request[-6:] + write[:-len(decoy)]:
-        sftp.write_and_wait(piece)
-        move()
-        sftp.link.send(native.data_frame(1, b"\xff" * (sftp.link.sent - 1)))
-    sftp.link.write(decoy)
-    assert [sftp.reply()[1][3] for _ in range(2)] == [OK, OK]
-    assert sftp.get(f"{folder}/file") == decoy
-    assert sftp.status(wire.RMDIR, f"{folder}/made") == OK
-    return [("write", f"{folder}/file"), ("mkdir", f"{folder}/made"), ("read", f"{folder}/file"),
-            ("rmdir", f"{folder}/made")]
-
-
 @pytest.mark.each_backend
+@pytest.mark.quick
 def test_a_resume_within_a_request_loses_no_line(cluster, sftp, host):
     expected = cross_requests(sftp, host.share_folder()[0], lambda: sftp.resume(cluster.api))
     assert logged(cluster.server, sftp) == expected

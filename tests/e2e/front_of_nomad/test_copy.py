@@ -12,6 +12,7 @@ import pytest
 from harness import job, task
 from harness.execs import MIB
 from harness.native_exec import NativeExec, start_frame
+from harness.sftp import Sftp
 
 
 LINK = "shim = false"
@@ -209,3 +210,9 @@ def test_a_file_whose_tar_fails_leaves_its_destination_alone(front, tmp_path):
     result = front.gateway.orch.run("alloc", "cp", f"{alloc['ID']}:{source}", destination)
     assert result.returncode == 1 and "file changed" in result.stderr
     assert destination.read_text() == "old" and not list(tmp_path.glob(".orch-cp*"))
+
+
+def test_sftp_is_refused(front):
+    with Sftp(front.gateway.api, front.alloc) as sftp:
+        status, cause = sftp.refusal()
+    assert status == 501 and "no shim" in cause and "has no SFTP" in cause

@@ -16,6 +16,7 @@ from harness.execs import MIB, read_pids, script, wait_for_end
 from harness.relay import Relay
 from harness.rpc import RpcLink
 from harness.sessions import audit_lines, find_session, open_session, rules, wait_for_state
+from harness.sftp import INIT, VERSION, Sftp, cross_requests
 
 from .users import EXEC_RIGHTS
 
@@ -115,6 +116,21 @@ def site(nomad):
 def pair(site):
     with site.gateways() as cluster:
         yield cluster
+
+
+@pytest.mark.full
+def test_the_next_gateway_logs_the_sftp_request_that_its_keeper_died_in(site, tmp_path):
+    def move():
+        if sftp.attempt == 1:  # only within the path, as a killed keeper's lease takes long
+            cluster.servers[0].kill()
+        sftp.resume(cluster.api_of(next(each for each in cluster.servers if each.process)))
+
+    with site.gateways() as cluster, Sftp(cluster.api, site.alloc) as sftp:
+        sftp.call(VERSION, INIT)
+        wait_for_state(cluster.api, sftp.id, "running")
+        expected = cross_requests(sftp, tmp_path, move)
+        assert [[(line["Operation"], line["Path"]) for line in audit_lines(each, sftp.id, "file")]
+                for each in cluster.servers] == [expected[:1], expected[1:]]
 
 
 def test_other_gateway_lists_joins_exports_and_kills(site, pair):

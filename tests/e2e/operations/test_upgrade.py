@@ -16,6 +16,7 @@ from harness import ORCH, TIMEOUT, Cli, OrchAgent, group, job, task, unique, wai
 from harness.execs import KIB, command, script
 from harness.release import released_orch
 from harness.sessions import find_session, wait_for_state
+from harness.sftp import Sftp
 
 pytestmark = pytest.mark.full
 
@@ -210,6 +211,13 @@ def open_sessions(workload):
         yield check_all
 
 
+def refusal_of_sftp(workload):
+    with Sftp(workload.cluster.api, workload.services[0][1]) as sftp:
+        status, cause = sftp.refusal()
+    assert status == 501, cause
+    return cause
+
+
 @pytest.mark.parametrize("store", ["sqlite", "etcd"])
 def test_a_running_cluster_is_upgraded_servers_first(request, monkeypatch, new_cluster, store):
     monkeypatch.setattr(OrchAgent, "program", staticmethod(released_orch))
@@ -227,9 +235,11 @@ def test_a_running_cluster_is_upgraded_servers_first(request, monkeypatch, new_c
             upgrade(server)
             check_all()
 
+    assert "SFTP" in refusal_of_sftp(workload)
     for node in cluster.nodes:
         upgrade(node)
         workload.check()
+    assert "restart the task" in refusal_of_sftp(workload)
 
     # The tasks' supervisors are still the release's.
     with open_sessions(workload) as check_all:

@@ -11,6 +11,7 @@ from harness import ORCH, Cluster, is_alive, job, task, wait_until
 from harness.execs import MIB, command, read_line, script, wait_for_end
 from harness.plugins import (FakePlugin, messages, node_record, plugin_dir, plugin_settings,
                              run_to_failure, task_state, wait_for_driver, wait_for_log)
+from harness.sftp import Sftp
 
 LISTENER = "trap 'echo got' USR1; trap 'exit 7' USR2; echo up; while :; do sleep 0.05; done"
 BLOCK = 'args = ["-v", "x", "-v"]\nconfig { limits { files = "64" } }'
@@ -162,6 +163,9 @@ def test_exec_options_that_the_protocol_lacks_are_refused_by_name(cluster, fake)
         result = cluster.orch.run(*command(alloc, "true", flags=[f"-{flag}", value]))
         assert result.returncode == 255
         assert flag in result.stderr.lower()
+    with Sftp(cluster.api, alloc) as sftp:
+        status, cause = sftp.refusal()
+    assert status == 501 and "has no SFTP" in cause
     assert alloc["ID"] not in str(fake.calls("ExecTaskStreaming"))
 
 

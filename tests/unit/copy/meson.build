@@ -1,0 +1,3 @@
+unit_tests += [
+  ['copy/test_sftp', copy],
+]
