@@ -22,6 +22,8 @@ static const struct command *const commands[] = {
     &alloc_exec_command,
     &alloc_port_forward_command,
     &alloc_cp_command,
+    &ssh_config_command,
+    &ssh_proxy_command,
     &alloc_logs_command,
     &alloc_fs_command,
     &alloc_status_command,

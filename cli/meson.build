@@ -61,6 +61,15 @@ cli_sources = files(
   'session/manage.c',
   'session/export.c',
   'session/play.c',
+  'ssh/channel_source.c',
+  'ssh/client.c',
+  'ssh/config.c',
+  'ssh/destination.c',
+  'ssh/forwards.c',
+  'ssh/library.c',
+  'ssh/proxy.c',
+  'ssh/sessions.c',
+  'ssh/stdio_socket.c',
   'tls/ca_create.c',
   'tls/cert_create.c',
   'tls/identity.c',
@@ -90,6 +99,7 @@ else
   cli_sources += files('agent/left_out.c')
 endif
 cli_needs = [has_agent ? [gateway, node] : [store, stream]]
+cli_needs += dependency('libssh').partial_dependency(compile_args: true)
 cli = declare_dependency(
   link_with: static_library('cli', cli_sources, dependencies: cli_needs),
   dependencies: cli_needs)

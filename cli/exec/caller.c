@@ -35,7 +35,7 @@ struct caller {
 
     struct deferred finish_later;
     bool exit_arrived, has_status;
-    int status;
+    int status, exit_signal;
     struct error failure; /* its code is 0 until there is one */
 };
 
@@ -131,6 +131,7 @@ static size_t consume_output(void *ctx, const struct frame *frame) {
     struct caller *caller = ctx;
     if (frame->type != FRAME_EXIT)
         return caller->events->on_output(caller->ctx, frame);
+    caller->exit_signal = frame->signal;
     conclude(caller, MIN(frame->code, 255));
     return 1;
 }
@@ -319,6 +320,10 @@ void caller_free(struct caller *caller) {
 
 const char *caller_session_id(const struct caller *caller) {
     return json_text_at(caller->start, "SessionID");
+}
+
+int caller_exit_signal(const struct caller *caller) {
+    return caller->exit_signal;
 }
 
 size_t caller_input_window(const struct caller *caller) {

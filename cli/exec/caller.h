@@ -40,6 +40,8 @@ struct caller *caller_start(const struct api *api, const json_t *start, bool may
                             const struct caller_events *events, void *ctx);
 void caller_free(struct caller *caller);
 const char *caller_session_id(const struct caller *caller);
+/* The signal that ended the command, or 0. */
+int caller_exit_signal(const struct caller *caller);
 
 /* How much input may be written now. */
 size_t caller_input_window(const struct caller *caller);

@@ -3,6 +3,7 @@
 import argparse
 import contextlib
 import dataclasses
+import functools
 import http.client
 import os
 import statistics
@@ -21,6 +22,7 @@ from .delay import ROUND_TRIP_MS
 TRANSFER_TIMEOUT = 600
 BULK_STREAMS = 4
 ORCH_ALONE, ORCH_AND_NOMAD = ("orch",), ("orch", "Nomad")
+ORCH_AND_SSH = ("orch", "ssh -J")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -205,6 +207,24 @@ def copy_up(system, options):
         "alloc", "cp", source, f"{system.alloc['ID']}:{destination}", timeout=None))
 
 
+def scp(system, options, goes_up):
+    """MiB/s for one file, less the time that an empty one takes."""
+    def seconds(mib):
+        source.write_bytes(os.urandom(MIB) * mib)
+        start = time.perf_counter()
+        copy(*paths, timeout=None)
+        elapsed = time.perf_counter() - start
+        assert destination.stat().st_size == mib * MIB
+        destination.unlink()
+        return elapsed
+
+    with tempfile.TemporaryDirectory() as folder:
+        copy, host = system.scp(Path(folder))
+        source, destination = Path(folder, "source"), Path(folder, "destination")
+        paths = (source, f"{host}:{destination}") if goes_up else (f"{host}:{source}", destination)
+        return [options.mib / (seconds(options.mib) - min(seconds(0), seconds(0)))]
+
+
 def by_way_of(way, sample):
     """`way` names another of a System's ways to its task."""
     return lambda system, options: sample(other, options) if (other := getattr(system, way)) else []
@@ -251,6 +271,8 @@ MEASURES = [
     ), ORCH_ALONE),
     Measure(copy_down, (Row("`cp` down", "% of a pipe", more_is_better=True),), ORCH_ALONE),
     Measure(copy_up, (Row("`cp` up", "% of a pipe", more_is_better=True),), ORCH_ALONE),
+    Measure(functools.partial(scp, goes_up=False), speed("`scp` down"), ORCH_AND_SSH),
+    Measure(functools.partial(scp, goes_up=True), speed("`scp` up"), ORCH_AND_SSH),
     Measure(by_way_of("from_afar", run_true), (Row("cross-region `true`", "ms"),), ORCH_AND_NOMAD),
     Measure(by_way_of("from_afar", keystroke), (Row("cross-region keystroke", "µs"),),
             ORCH_AND_NOMAD),

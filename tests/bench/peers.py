@@ -1,6 +1,7 @@
 """The peers that run no tasks: OpenSSH through a jump host, and bare TLS relays."""
 
 import contextlib
+import functools
 import os
 import shlex
 import shutil
@@ -13,6 +14,16 @@ from harness import Authority, Cli, Port, wait_until
 from harness.programs import environment
 
 SOCAT_FLAGS = ("-b", "262144", "-t", "600")
+
+
+def find_sshd():
+    return os.environ.get("SSHD_BINARY") or shutil.which("sshd")
+
+
+def openssh_programs():
+    """The folder of the ssh and scp that every system is measured with."""
+    beside_sshd = f"{Path(sshd).parent}:" if (sshd := find_sshd()) else ""
+    return Path(shutil.which("ssh", path=beside_sshd + os.defpath)).parent
 
 
 class Peer(contextlib.ExitStack):
@@ -45,10 +56,10 @@ class Peer(contextlib.ExitStack):
 class Ssh(Peer):
     def __init__(self):
         super().__init__()
-        sshd = os.environ.get("SSHD_BINARY") or shutil.which("sshd")
+        sshd = find_sshd()
         assert sshd, "sshd is not on PATH or in SSHD_BINARY"
         key = self.directory / "key"
-        ssh = Path(shutil.which("ssh", path=f"{Path(sshd).parent}:{os.defpath}"))
+        ssh = openssh_programs() / "ssh"
         Cli(ssh.with_name("ssh-keygen")).output("-qt", "ed25519", "-N", "", "-f", key)
         self.cli = Cli(ssh)
         self._config = self.directory / "config"
@@ -80,7 +91,8 @@ class Ssh(Peer):
             Path("/var/empty").mkdir(exist_ok=True)  # where it confines itself
         port = self.new_port()
         options = [f"ListenAddress=127.0.0.1:{port}", f"AuthorizedKeysFile={key}.pub",
-                   "AuthenticationMethods=publickey", "StrictModes=no", "PidFile=none"]
+                   "AuthenticationMethods=publickey", "StrictModes=no", "PidFile=none",
+                   "Subsystem=sftp internal-sftp"]
         self.listen(
             port, [sshd, "-De", "-f", "/dev/null", "-h", key, *(f"-o{each}" for each in options)],
             {"LD_PRELOAD": "libnss_wrapper.so", "NSS_WRAPPER_PASSWD": str(users),
@@ -89,6 +101,10 @@ class Ssh(Peer):
 
     def exec_args(self, *argv, tty=False):
         return ("-F", self._config, "-t" if tty else "-T", "target", f"exec {shlex.join(argv)}")
+
+    def scp(self, directory):
+        return functools.partial(
+            Cli(openssh_programs() / "scp").output, "-F", self._config), "target"
 
 
 class BareRelay(Peer):

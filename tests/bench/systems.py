@@ -10,9 +10,10 @@ import psutil
 from harness import Cli, Cluster, NomadAgent, OrchAgent, find_nomad, job, processes, wait_until
 from harness.execs import command
 from harness.nomad_front import NomadFront
+from harness.ssh import OpenSsh, host_of
 
 from .delay import delayed
-from .peers import BareRelay, Ssh
+from .peers import BareRelay, Ssh, openssh_programs
 
 # Both would otherwise refuse the hundredth terminal from one address.
 SERVER_SETTINGS = "limits { http_max_conns_per_client = 0 }"
@@ -35,6 +36,11 @@ class System:
     def exec_args(self, *argv, tty=False):
         """Both CLIs ask for a terminal when they have one."""
         return command(self.alloc, *argv, flags=self.flags)
+
+    def scp(self, directory):
+        """A function that runs scp, and the task's host name."""
+        openssh = OpenSsh(self.cli, directory, programs=openssh_programs())
+        return openssh.scp.output, host_of(self.alloc)
 
     def memory_kib(self, field):
         """A field of smaps_rollup, summed over the agents and their helpers but no command."""

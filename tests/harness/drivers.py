@@ -9,7 +9,7 @@ from pathlib import Path
 import psutil
 
 from . import jobs
-from .images import BUSYBOX_IMAGE, NO_SHELL_IMAGE, NO_TAR_IMAGE, Image
+from .images import BUSYBOX_IMAGE, NO_SHELL_IMAGE, NO_TAR_IMAGE, TOOLS_IMAGE, Image
 from .network import network_of
 from .processes import is_alive
 from .programs import ORCH
@@ -60,6 +60,7 @@ DOCKER = DockerDriver()
 CONFINED_DOCKER = DockerDriver(read_only=True, user="nobody", memory_mb=32)
 NO_SHELL_DOCKER = DockerDriver(image=NO_SHELL_IMAGE)
 NO_TAR_DOCKER = DockerDriver(image=NO_TAR_IMAGE)
+TOOLS_DOCKER = DockerDriver(image=TOOLS_IMAGE)
 
 
 def hosting(cluster):

@@ -5,6 +5,7 @@ import os
 import re
 import shutil
 import subprocess
+import sysconfig
 from pathlib import Path
 
 from .programs import DOCKER_ROOT
@@ -16,11 +17,13 @@ BUSYBOX = DOCKER_ROOT / "bin/busybox"
 class Image:
     """`applets` are those of busybox that /bin has; by default, all. `programs` are pairs of a
     name in /bin and a program of this machine, which is copied with its libraries if installed.
+    `folders` of this machine are copied to the same path.
     """
 
     name: str
     applets: tuple = ()
     programs: tuple = ()
+    folders: tuple = ()
 
     @property
     def reference(self):
@@ -37,6 +40,9 @@ class Image:
         for name, program in self.programs:
             if path := shutil.which(program):
                 _copy_program(path, root, name)
+        for folder in self.folders:
+            shutil.copytree(folder, root / Path(folder).relative_to("/"), symlinks=True,
+                            ignore=shutil.ignore_patterns("*.a", "test"), dirs_exist_ok=True)
         shutil.copy(BUSYBOX, root / "bin/busybox")
         every_applet = subprocess.check_output([BUSYBOX, "--list"], text=True).split()
         for applet in self.applets or every_applet:
@@ -53,6 +59,10 @@ def _copy_program(path, root, name):
 
 
 BUSYBOX_IMAGE = Image("busybox", programs=(("printenv", "printenv"), ("rsync", "rsync")))
+# The far ends of `scp -O`, git and Ansible.
+TOOLS_IMAGE = Image("tools", folders=(sysconfig.get_path("stdlib"),), programs=(
+    ("scp", "scp"), ("python3", "/usr/bin/python3"),
+    *((name, "git") for name in ("git", "git-receive-pack", "git-upload-pack"))))
 NO_SHELL_IMAGE = Image("no-shell", applets=("cat", "echo", "head", "sleep", "true"))
 # Busybox's own shell would run its tar without a link in /bin.
 NO_TAR_IMAGE = Image(
