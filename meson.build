@@ -35,6 +35,7 @@ uv = dependency('libuv')
 jansson = dependency('jansson')
 openssl = dependency('openssl', version: '>=3.0')
 msgpack = dependency('msgpack', 'msgpack-c')
+pcre2 = dependency('libpcre2-8', static: has_agent) # as below
 http_parser = cc.find_library('http_parser', has_headers: 'http_parser.h')
 cc.has_header('utlist.h', required: true)
 cc.has_header('bsd/sys/tree.h', required: not cc.has_header('sys/tree.h'))
@@ -43,7 +44,6 @@ if has_agent
   seccomp = dependency('libseccomp')
   # Static, so that no command pays for loading them.
   nghttp2 = dependency('libnghttp2', static: true)
-  pcre2 = dependency('libpcre2-8', static: true)
   protobuf_c = dependency('libprotobuf-c', static: true)
   lws = dependency('libwebsockets', version: '>=4.1')
   # The name to load it by at run time, which differs for each version of its headers.
@@ -86,7 +86,8 @@ if not has_agent
   foreach name : host_machine.system() == 'linux' ? [] : ['libarchive', 'libssh']
     rpath += dependency(name).get_variable('libdir')
   endforeach
-  executable('orch', 'cli/main.c', dependencies: [cli, dependency('dl'), dependency('iconv')],
+  executable('orch', 'cli/main.c',
+             dependencies: [cli, dependency('dl'), dependency('iconv'), dependency('threads')],
              build_rpath: ':'.join(rpath), install_rpath: ':'.join(rpath), install: true)
   subdir_done()
 endif

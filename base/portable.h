@@ -26,6 +26,11 @@
 #define O_SEARCH O_RDONLY
 #endif
 
+#ifndef ACCESSPERMS
+#define ACCESSPERMS (S_IRWXU | S_IRWXG | S_IRWXO)
+#define ALLPERMS (S_ISUID | S_ISGID | S_ISVTX | ACCESSPERMS)
+#endif
+
 /* POSIX has them since 2024, but glibc shows them only with _GNU_SOURCE. */
 #if defined(__linux__) && !defined(SEEK_DATA)
 #define SEEK_DATA 3

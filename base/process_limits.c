@@ -61,7 +61,8 @@ uint64_t memory_limit_bytes(void) {
     struct rlimit address_space, data;
     getrlimit(RLIMIT_AS, &address_space);
     getrlimit(RLIMIT_DATA, &data);
-    uint64_t least = MIN(uv_get_total_memory(), MIN(address_space.rlim_cur, data.rlim_cur));
+    uint64_t least =
+        MIN(uv_get_total_memory(), (uint64_t)MIN(address_space.rlim_cur, data.rlim_cur));
     AUTO_BUF struct buf membership = {0};
     struct error ignored;
     if (file_read("/proc/self/cgroup", MAX_FILE_BYTES, &membership, &ignored) < 0)

@@ -6,7 +6,9 @@
 
 #include "base/memory.h"
 
-#define LIBRARY_NAME "libarchive.so.13"
+#include "base/library.h"
+
+#define LIBRARY_NAME LIBRARY_FILE(archive, 13)
 
 #define LIBRARY_FUNCTIONS(X)                                                                       \
     X(archive_entry_copy_pathname)                                                                 \

@@ -246,7 +246,7 @@ static int make_hard_link(struct unpacker *unpacker, int folder, const char *nam
     AUTO_CLOSE int from = fcntl(unpacker->levels[0].fd, F_DUPFD_CLOEXEC, 0);
     for (size_t i = 0; from >= 0 && i + 1 < parts.count; i++) {
         AUTO_CLOSE int parent = from;
-        from = openat(parent, parts.items[i], O_PATH | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+        from = openat(parent, parts.items[i], O_SEARCH | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
     }
     if (from < 0 || linkat(from, parts.items[parts.count - 1], folder, name, 0) < 0)
         return fail(unpacker);
@@ -336,11 +336,11 @@ static int publish_pending(struct unpacker *unpacker, bool is_last) {
 
 static int open_destination(struct unpacker *unpacker) {
     int *fd = &unpacker->levels[0].fd;
-    *fd = open(unpacker->destination, O_PATH | O_DIRECTORY | O_CLOEXEC);
+    *fd = open(unpacker->destination, O_SEARCH | O_DIRECTORY | O_CLOEXEC);
     if (*fd < 0 && (errno == ENOENT || errno == ENOTDIR)) {
         AUTO_FREE char *path = xstrdup(unpacker->destination);
         unpacker->new_name = copy_top_name(path);
-        *fd = open(dirname(path), O_PATH | O_DIRECTORY | O_CLOEXEC);
+        *fd = open(dirname(path), O_SEARCH | O_DIRECTORY | O_CLOEXEC);
     }
     AUTO_FREE char *name = text_printable(unpacker->destination);
     return *fd < 0 ? error_errno(unpacker->err, "copy to %.400s", name) : 0;

@@ -147,7 +147,9 @@ static struct socket_source *socket_source_new(void) {
 static void attach(struct socket_source *self, int fd) {
     self->fd = fd;
     setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
+#ifdef TCP_NOTSENT_LOWAT
     setsockopt(fd, IPPROTO_TCP, TCP_NOTSENT_LOWAT, &(int){KERNEL_UNSENT_BYTES}, sizeof(int));
+#endif
     if (!watch_start(&self->watch, fd, on_ready, self))
         fail_with_errno(self);
     else if (self->input_ended)

@@ -284,7 +284,8 @@ static ssize_t read_as_server(struct websocket *ws, struct span data, struct web
     size_t queued = channel_queued(ws->link);
     if (!ws->options.message_limit)
         buf_reserve(&ws->input, data.len);
-    ssize_t used = lws_adapter_receive(ws->options.adapter, data, answers_pings(ws), end);
+    ssize_t used =
+        HAS_AGENT ? lws_adapter_receive(ws->options.adapter, data, answers_pings(ws), end) : 0;
     ws->queued_pong_bytes += channel_queued(ws->link) - queued;
     if (used >= 0 && ws->has_stray_text)
         used = refuse_stray_text(end);
@@ -344,7 +345,7 @@ static size_t on_data(void *ctx, struct span data) {
     if (ws->state != CLOSING)
         ws->quiet_ticks = 0;
     struct websocket_end end;
-    ssize_t used = !IS_SERVER(ws) ? read_as_client(ws, data, &end) : read_as_server(ws, data, &end);
+    ssize_t used = IS_SERVER(ws) ? read_as_server(ws, data, &end) : read_as_client(ws, data, &end);
     if (used < 0 && ws->link) /* the owner may have closed while it read what came before */
         refuse(ws, &end);
     return (size_t)MAX(used, 0);

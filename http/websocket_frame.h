@@ -1,6 +1,8 @@
 /* The parts of a WebSocket frame (RFC 6455): its header, its mask and its close code. */
 #pragma once
 
+#include <sys/types.h>
+
 #include "base/buf.h"
 #include "base/error.h"
 

@@ -10,30 +10,29 @@ model_sources = files(
   'exec/plain_command.c',
   'exec/words.c',
   'job/actions.c',
+  'job/constraint.c',
   'job/job.c',
   'job/jobspec.c',
   'job/network.c',
   'job/schema.c',
   'job/services.c',
   'job/variables.c',
+  'job/version.c',
   'job/volumes.c',
   'namespace.c',
   'node.c',
   'node_pool.c',
+  'regexp.c',
   'volume/csi.c',
   'volume/host_volume.c',
 )
-model_needs = [hcl]
+model_needs = [hcl, pcre2]
 if has_agent
   model_sources += files(
     'filter/filter.c',
     'job/admit.c',
-    'job/constraint.c',
     'job/validate.c',
-    'job/version.c',
-    'regexp.c',
   )
-  model_needs += pcre2
 endif
 model = declare_dependency(
   link_with: static_library('model', model_sources, dependencies: model_needs),

@@ -440,7 +440,6 @@ void link_probe_when_idle(struct channel *link, uint64_t silence_ms) {
     setsockopt(fd, SOL_SOCKET, SO_KEEPALIVE, &(int){1}, sizeof(int));
 }
 
-/* TCP_USER_TIMEOUT would be simpler, but it also drops a peer whose window is merely full. */
 bool link_is_dead(const struct channel *link, uint64_t silence_ms) {
     return link->ops == &link_ops &&
            socket_is_unanswered(link_of(link)->fd, silence_ms, DEAD_AFTER_PROBES);

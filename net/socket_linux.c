@@ -38,6 +38,7 @@ bool socket_peer_has_hung_up(int fd) {
     return info_of(fd).tcpi_state == TCP_CLOSE_WAIT;
 }
 
+/* TCP_USER_TIMEOUT would be simpler, but it also drops a peer whose window is merely full. */
 bool socket_is_unanswered(int fd, uint64_t silence_ms, unsigned tries) {
     struct tcp_info info = info_of(fd);
     return info.tcpi_last_ack_recv >= silence_ms &&

@@ -1,5 +1,6 @@
 stream_sources = files(
   'native.c',
+  'nomad/line_editor.c',
 )
 if has_agent
   stream_sources += files(
@@ -7,7 +8,6 @@ if has_agent
     'log_feed.c',
     'nomad/edge.c',
     'nomad/exec_channel.c',
-    'nomad/line_editor.c',
     'nomad/messages.c',
     'nomad/source.c',
     'pacer.c',

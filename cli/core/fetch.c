@@ -115,10 +115,13 @@ static int response_error(const struct api_fetch *fetch, const struct http_respo
                          "follows a redirect to another address; if you trust that one, give it "
                          "with -address or ORCH_ADDR",
                          peer);
+    /* Some proxies answer a wrong password of their own with 401 too. */
+    bool may_be_proxy = fetch->proxy.location.credentials && !location_uses_tls(&fetch->at);
     if (wants_password && *http_header(&response->headers, "www-authenticate"))
-        return error_set(err, ERR_INVALID, "%s answered with HTTP status 401; %s", peer,
+        return error_set(err, ERR_INVALID, "%s answered with HTTP status 401; %s%s", peer,
                          api->agent.credentials ? "the user name or password is wrong"
-                                                : "give USER:PASSWORD in ORCH_HTTP_AUTH");
+                                                : "give USER:PASSWORD in ORCH_HTTP_AUTH",
+                         may_be_proxy ? ", unless the proxy refuses its own" : "");
     if (code == ERR_DENIED && !is_page && text_equal(text, "Permission denied"))
         return error_set(err, code, "%s; %s", text,
                          api->login    ? "the token of your login lacks the right"

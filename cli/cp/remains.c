@@ -4,6 +4,7 @@
 #include <fcntl.h>
 
 #include "base/clock.h"
+#include "base/portable.h"
 #include "base/record.h"
 #include "base/text.h"
 #include "cli/alloc/files.h"

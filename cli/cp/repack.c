@@ -8,6 +8,7 @@
 
 #include "base/buf.h"
 #include "base/library.h"
+#include "base/portable.h"
 #include "base/text.h"
 #include "copy/library.h"
 

@@ -212,7 +212,9 @@ static void on_finished(void *ctx, int status, const struct error *err) {
 
 static void on_signal(void *ctx, int number) {
     struct console *console = ctx;
-    struct frame signal = {FRAME_SIGNAL, .data = span_of_text(sigabbrev_np(number))};
+    AUTO_FREE char *name =
+        signal_name(number); /* those that we pass on have one number everywhere */
+    struct frame signal = {FRAME_SIGNAL, .data = span_of_text(text_after(name, "SIG"))};
     if (number == SIGWINCH || number == SIGCONT)
         follow_terminal(console);
     else if (!console->started || console->is_guest || !caller_control(console->caller, &signal))

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "base/portable.h"
 #include "base/text.h"
 #include "cli/core/commands.h"
 #include "cli/core/output.h"

@@ -2,11 +2,7 @@
 
 #include "base/library.h"
 
-#ifdef __APPLE__
-#define LIBRARY_NAME "libssh.4.dylib"
-#else
-#define LIBRARY_NAME "libssh.so.4"
-#endif
+#define LIBRARY_NAME LIBRARY_FILE(ssh, 4)
 
 struct libssh libssh;
 

@@ -10,7 +10,7 @@
 #include "cli/volume/size.h"
 #include "model/volume/csi.h"
 
-#define PAGE_SIZE 100
+#define ENTRIES_PER_PAGE 100
 #define MAX_PAGES 1000
 
 static const struct column external_columns[] = {
@@ -46,7 +46,8 @@ char *csi_secrets_header(const struct invocation *invocation, struct error *err)
 json_t *csi_fetch_pages(const struct api *api, const struct csi_listing *listing,
                         struct error *err) {
     struct api plugin_api = api_for_plugin(api);
-    AUTO_FREE char *size = xasprintf("%" PRId64, listing->per_page ? listing->per_page : PAGE_SIZE);
+    AUTO_FREE char *size =
+        xasprintf("%" PRId64, listing->per_page ? listing->per_page : ENTRIES_PER_PAGE);
     json_auto_t *all = json_pack("{s[]}", listing->member);
     json_set_text(all, "NextToken", listing->page_token);
     for (int count = 0; count < MAX_PAGES; count++) {

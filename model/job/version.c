@@ -73,7 +73,11 @@ static int compare_identifiers(const char *a, const char *b) {
     bool a_is_word = a[strspn(a, DIGITS)], b_is_word = b[strspn(b, DIGITS)];
     if (a_is_word != b_is_word)
         return a_is_word - b_is_word;
-    return a_is_word ? strcmp(a, b) : strverscmp(a, b);
+    if (a_is_word)
+        return strcmp(a, b);
+    a += strspn(a, "0");
+    b += strspn(b, "0");
+    return strlen(a) == strlen(b) ? strcmp(a, b) : strlen(a) < strlen(b) ? -1 : 1;
 }
 
 static int compare_prereleases(const struct version *a, const struct version *b) {
