@@ -100,6 +100,9 @@ subdir('packaging')
 if cmocka.found()
   # The same orch, except that it ships the sanitized shim.
   executable('orch-sanitized-shim', 'cli/main.c', sanitized_shim_table, dependencies: cli)
+  # Never built: it tells clang-tidy how to read the files that only a client build has.
+  static_library('client_only', 'cli/agent/left_out.c', 'net/socket_posix.c', dependencies: base,
+                 build_by_default: false)
   subdir('tests/unit')
   subdir('tests/fuzz')
 endif

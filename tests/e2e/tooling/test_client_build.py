@@ -6,6 +6,7 @@ import pytest
 
 from harness import ROOT, TIMEOUT, Cli
 from harness.relay import Relay
+from harness.ssh import OpenSsh, host_of
 
 CLIENT = ROOT / "build/client/orch"
 pytestmark = pytest.mark.skipif(not CLIENT.exists() and not os.environ.get("CI"),
@@ -34,6 +35,12 @@ def test_calls_a_terminal_and_a_copy(client, alloc, tmp_path):
     client.output("alloc", "cp", tmp_path / "sent", there)
     client.output("alloc", "cp", there, tmp_path / "back")
     assert (tmp_path / "back").read_bytes() == data
+
+
+def test_ssh(client, alloc, tmp_path):
+    ssh = OpenSsh(client, tmp_path).ssh
+    assert str(CLIENT) in (tmp_path / "ssh_config").read_text()
+    assert ssh.output(host_of(alloc), "cat", input="through") == "through"
 
 
 def test_a_session_resumes_and_takes_a_signal(client, cluster, alloc):
