@@ -1,5 +1,8 @@
 #include "base/loop.h"
 
+#include <fcntl.h>
+#include <sys/socket.h>
+#include <unistd.h>
 #include <utlist.h>
 
 #include "base/vec.h"
@@ -7,6 +10,7 @@
 static struct deferred *waiting;
 static struct vec garbage;
 static uv_idle_t before_sleep;
+static bool stays_ignored[NSIG];
 
 void loop_run(void) {
     uv_run(uv_default_loop(), UV_RUN_DEFAULT);
@@ -139,6 +143,24 @@ bool watch_start(struct watch *watch, int fd, watch_fn *ready, void *ctx) {
     return true;
 }
 
+/* libuv makes non-blocking what it is given, but then knows only its number. So it is given a
+ * stand-in, whose number the descriptor then takes. */
+bool watch_start_shared(struct watch *watch, int *fd, watch_fn *ready, void *ctx) {
+    int pair[2];
+    if (socketpair(AF_UNIX, SOCK_STREAM, 0, pair) < 0)
+        return false;
+    close(pair[1]);
+    if (!watch_start(watch, pair[0], ready, ctx) || dup2(*fd, pair[0]) < 0) {
+        watch_stop(watch);
+        close(pair[0]);
+        return false;
+    }
+    fcntl(pair[0], F_SETFD, FD_CLOEXEC);
+    close(*fd);
+    *fd = pair[0];
+    return true;
+}
+
 void watch_set(struct watch *watch, int events) {
     if (!watch->handle || events == watch->events)
         return;
@@ -155,8 +177,25 @@ static void on_signal(uv_signal_t *handle, int number) {
     watch->caught(watch->ctx, number);
 }
 
+void signals_keep_ignored(void) {
+    for (int number = 1; number < NSIG; number++) {
+        struct sigaction action;
+        stays_ignored[number] = number != SIGCHLD && number != SIGCONT && number != SIGWINCH &&
+                                sigaction(number, NULL, &action) == 0 &&
+                                action.sa_handler == SIG_IGN;
+    }
+}
+
+bool signal_stays_ignored(int number) {
+    return stays_ignored[number];
+}
+
 void signal_watch_start(struct signal_watch *watch, int number, void (*caught)(void *, int),
                         void *ctx) {
+    if (stays_ignored[number]) {
+        *watch = (struct signal_watch){0};
+        return;
+    }
     *watch = (struct signal_watch){.handle = NEW(uv_signal_t), .caught = caught, .ctx = ctx};
     uv_signal_init(uv_default_loop(), watch->handle);
     watch->handle->data = watch;

@@ -71,6 +71,9 @@ struct watch {
 
 /* Makes `fd` non-blocking. False if it cannot be watched, as a regular file cannot. */
 bool watch_start(struct watch *watch, int fd, watch_fn *ready, void *ctx);
+/* Leaves the flags alone, for a descriptor that other programs share. It must be one that can be
+ * watched, and is moved to another number. */
+bool watch_start_shared(struct watch *watch, int *fd, watch_fn *ready, void *ctx);
 /* Cheap when nothing changes, and does nothing on a stopped watch. */
 void watch_set(struct watch *watch, int events);
 void watch_stop(struct watch *watch);
@@ -82,6 +85,10 @@ struct signal_watch {
     void *ctx;
 };
 
+/* From now on, a signal that is ignored at this moment is never watched, as nohup expects. Those
+ * that only bring news, such as SIGCHLD, still are. */
+void signals_keep_ignored(void);
+bool signal_stays_ignored(int number);
 void signal_watch_start(struct signal_watch *watch, int number, void (*caught)(void *, int),
                         void *ctx);
 void signal_watch_stop(struct signal_watch *watch);

@@ -3,9 +3,12 @@
 #include <signal.h>
 #include <unistd.h>
 
+#include "base/loop.h"
 #include "base/text.h"
 #include "cli/core/api.h"
+#include "cli/core/choice.h"
 #include "cli/core/commands.h"
+#include "cli/core/complete.h"
 #include "cli/core/help.h"
 #include "cli/core/output.h"
 #include "cli/core/standing.h"
@@ -111,11 +114,14 @@ static const struct command *const commands[] = {
     NULL,
 };
 
-static int call_with_api(const struct invocation *invocation, struct error *err) {
+static int call_with_api(struct invocation *invocation, struct error *err) {
     CLEANUP(api_deinit) struct api api = {0};
-    if (api_init(&api, invocation, err) < 0)
+    if (api_init(&api, invocation, err) < 0 || choose_group(&api, invocation, err) < 0)
         return -1;
-    int status = invocation->command->call(&api, invocation, err);
+    int status;
+    do
+        status = invocation->command->call(&api, invocation, err);
+    while (status < 0 && choose_after_failure(&api, invocation, err));
     /* `job exec` prints the failure of each session itself. */
     bool may_be_token = status < 0 ? err->code != ERR_INVALID && err->code != ERR_UNAVAILABLE
                                    : status && invocation->command == &job_exec_command;
@@ -157,7 +163,7 @@ static int run_command(const struct command *command, char **words) {
     if (invocation.wants_help)
         help_for_command(stdout, command);
     else
-        status = (command->call ? call_with_api : command->run)(&invocation, &err);
+        status = command->call ? call_with_api(&invocation, &err) : command->run(&invocation, &err);
     if (status >= 0)
         status = flush_output(status, &err);
     if (status >= 0)
@@ -237,8 +243,9 @@ int main(int argc, char **argv) {
         return 1;
     /* Writes fail with EPIPE. Unlike SIG_IGN, a handler is not passed on to programs that we run.
      */
-    sigaction(SIGPIPE, &(struct sigaction){.sa_handler = on_broken_pipe, .sa_flags = SA_RESTART},
-              NULL);
+    if (signal(SIGPIPE, SIG_IGN) != SIG_IGN)
+        sigaction(SIGPIPE,
+                  &(struct sigaction){.sa_handler = on_broken_pipe, .sa_flags = SA_RESTART}, NULL);
     if (argc > 2 && text_equal(argv[1], "complete"))
         return complete(commands, argv + 2);
 #if HAS_AGENT
@@ -251,5 +258,6 @@ int main(int argc, char **argv) {
     if (argc == 2 && text_equal(argv[1], "home"))
         return home_main();
 #endif
+    signals_keep_ignored();
     return dispatch("", argv + 1, false);
 }

@@ -257,13 +257,13 @@ static void send_started(struct attachment *attachment, struct frame_stream *str
     attachment->stream = stream;
     frame_stream_listen(stream, &events, attachment);
     json_auto_t *started = json_pack(
-        "{ss ss ss ss sb si si sb sb sI sI so}", "SessionID", session->id, "AllocID",
+        "{ss ss ss ss sb si si sb sb sI sI so sI}", "SessionID", session->id, "AllocID",
         session->alloc_id, "Task", session->task, "Mode",
         attach_mode_name(attachment->participant->mode), "Tty", session->tty, "Rows", session->rows,
         "Columns", session->columns, "Recorded", session->records_output, "InputRecorded",
         session->records_input, "ResumeGrace", (json_int_t)session->terms.resume_grace_ns,
         "DetachGrace", (json_int_t)session->terms.detach_grace_ns, "Attached",
-        attachments_names(session));
+        attachments_names(session), "Written", (json_int_t)session->bytes_out);
     frame_stream_send_fields(stream, FRAME_STARTED, started);
 }
 

@@ -157,11 +157,20 @@ noreturn void spawn_copy(const struct exec_spec *spec, int error_fd) {
     _exit(result == 0 ? EXIT_SUCCESS : EXIT_FAILURE);
 }
 
+static bool has_locale(void) {
+    for (const char *const *name = locale_variables; *name; name++)
+        if (*(getenv(*name) ?: ""))
+            return true;
+    return false;
+}
+
 void spawn_reset(const struct exec_spec *spec) {
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     lower_descriptor_limit();
     if (spec->tty)
         setenv("TERM", *spec->term ? spec->term : "xterm", true);
     spawn_set_variables(&spec->env);
+    if (spec->tty && !has_locale())
+        setenv("LANG", TERMINAL_LOCALE, true);
     reset_signals();
 }

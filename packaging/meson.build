@@ -12,3 +12,4 @@ install_data('orch.bash', rename: 'orch', install_dir: datadir / 'bash-completio
 # Debian's zsh looks in a different folder for each prefix.
 zsh_folder = get_option('prefix') == '/usr' ? 'vendor-completions' : 'site-functions'
 install_data('orch.zsh', rename: '_orch', install_dir: datadir / 'zsh' / zsh_folder)
+install_data('orch.fish', install_dir: datadir / 'fish/vendor_completions.d')

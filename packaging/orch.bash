@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# Completion for bash. The words come from the program itself: see cli/complete.h.
+# Completion for bash. The words come from the program itself: see cli/core/complete.h.
 _orch() {
     local words=() word glue='' offers
     # bash splits words at these characters, as in -address=http://host:4646.
@@ -16,8 +16,13 @@ _orch() {
     if (($? == 3)); then
         compopt -o default
     elif [[ $offers ]]; then
-        mapfile -t COMPREPLY <<<"$offers"
-        COMPREPLY=("${COMPREPLY[@]%%$'\t'*}")
+        # bash replaces only what follows the last of those characters, and quotes nothing.
+        local kept=$((${#words[-1]} - ${#2}))
+        while IFS=$'\t' read -r word _; do
+            [[ $word == *: ]] && compopt -o nospace
+            printf -v word %q "${word:kept}"
+            COMPREPLY+=("$word")
+        done <<<"$offers"
     fi
 }
 complete -F _orch orch

@@ -170,6 +170,8 @@ int agent_run(const struct agent_plan *plan, struct run_options options, struct 
     tls_set_check(check_names, &agent);
     for (size_t i = 0; i < ARRAY_SIZE(handled_signals); i++)
         signal_watch_start(&agent.signals[i], handled_signals[i], on_signal, &agent);
+    if (signal_stays_ignored(SIGHUP) && !options.is_dev)
+        log_warn("SIGHUP was ignored at the start, as under nohup, so it will not reload anything");
     if (options.has_server)
         agent.server = server_start(&plan->server, finish_starting, &agent);
     else

@@ -27,8 +27,13 @@ static int fetch_tail(const void *log, int64_t bytes, struct sink sink, struct e
 static json_t *find_alloc(const struct api *api, const struct invocation *invocation,
                           const char *task, struct error *err) {
     const char *typed = invocation->args.items[0];
+    const char *group = flag_string(invocation, "group", "");
     if (flag_bool(invocation, "job", false))
-        return find_alloc_of_job(api, typed, "", task, err);
+        return find_alloc_of_job(api, typed, group, task, err);
+    if (*group) {
+        error_set(err, ERR_INVALID, "-group needs -job");
+        return NULL;
+    }
     if (*task && id_is_valid(typed)) /* so that read-logs alone is enough */
         return json_pack("{ss}", "ID", typed);
     return api_find(api, "allocation", typed, err);
@@ -72,6 +77,7 @@ const struct command alloc_logs_command = {
     .flags =
         (const struct flag[]){
             {"job", FLAG_BOOL, NULL, "Take a job's name; its newest running allocation is read."},
+            {"group", FLAG_STRING, "GROUP", "With -job: an allocation of this group."},
             {"task", FLAG_STRING, "TASK", "The task, if the allocation has several."},
             {"stderr", FLAG_BOOL, NULL, "Print its standard error instead."},
             {"f", FLAG_BOOL, NULL, "Go on printing until the task has ended for good."},

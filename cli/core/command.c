@@ -75,6 +75,18 @@ static void add_value(struct invocation *invocation, const struct flag *flag, co
     strings_add(&given->values, value);
 }
 
+const struct flag *command_flag(const struct command *command, const char *name) {
+    struct error ignored;
+    return find_flag(command, name, &ignored);
+}
+
+bool invocation_add_flag(struct invocation *invocation, const char *name, const char *value) {
+    const struct flag *flag = command_flag(invocation->command, name);
+    if (flag)
+        add_value(invocation, flag, value);
+    return flag;
+}
+
 /* Returns how many words it used. */
 static int parse_flag(struct invocation *invocation, char *const *words, struct error *err) {
     const char *text = words[0] + (words[0][1] == '-' ? 2 : 1);

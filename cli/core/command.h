@@ -66,6 +66,11 @@ MUST_USE int invocation_parse(struct invocation *invocation, const struct comman
                               char *const *words, struct error *err);
 void invocation_deinit(struct invocation *invocation);
 
+/* As if it had been given last. False if the command has no such flag. */
+bool invocation_add_flag(struct invocation *invocation, const char *name, const char *value);
+/* NULL if it has none of that name. */
+const struct flag *command_flag(const struct command *command, const char *name);
+
 /* Of a flag that is given twice, the last value counts. */
 bool flag_given(const struct invocation *invocation, const char *name);
 bool flag_bool(const struct invocation *invocation, const char *name, bool otherwise);

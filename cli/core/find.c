@@ -42,18 +42,23 @@ json_t *match_id(const json_t *list, const char *noun, const char *prefix, struc
     return only_match(exact.count ? &exact : &partial, noun, prefix, err);
 }
 
-json_t *api_find(const struct api *api, const char *noun, const char *prefix, struct error *err) {
-    if (!*prefix) {
-        error_set(err, ERR_INVALID, "the %s's ID is empty", noun);
-        return NULL;
-    }
+json_t *api_list_near(const struct api *api, const char *noun, const char *prefix,
+                      struct error *err) {
     /* Nomad takes only an even number of a UUID's digits, so ask for less and match here. */
     size_t len = 0, digits = 0;
     for (size_t i = 0; prefix[i] && (unsigned char)prefix[i] < 0x80; i++)
         if (prefix[i] != '-' && ++digits % 2 == 0)
             len = i + 1;
     AUTO_FREE char *start = xstrndup(prefix, len);
-    json_auto_t *list = api_get(api, err, "/v1/%ss?prefix=%s", noun, start);
+    return api_get(api, err, "/v1/%ss?prefix=%s", noun, start);
+}
+
+json_t *api_find(const struct api *api, const char *noun, const char *prefix, struct error *err) {
+    if (!*prefix) {
+        error_set(err, ERR_INVALID, "the %s's ID is empty", noun);
+        return NULL;
+    }
+    json_auto_t *list = api_list_near(api, noun, prefix, err);
     return list ? match_id(list, noun, prefix, err) : NULL;
 }
 

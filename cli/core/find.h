@@ -9,6 +9,9 @@ MUST_USE json_t *only_match(const struct vec *matches, const char *noun, const c
 /* The entry whose ID is `prefix`, or else the only one that starts with it. */
 MUST_USE json_t *match_id(const json_t *list, const char *noun, const char *prefix,
                           struct error *err);
+/* The list for `noun`, with at least the entries whose ID starts with `prefix`. */
+MUST_USE json_t *api_list_near(const struct api *api, const char *noun, const char *prefix,
+                               struct error *err);
 /* Fetches the list for `noun` ("job", "allocation" or "node"), and applies match_id. */
 MUST_USE json_t *api_find(const struct api *api, const char *noun, const char *prefix,
                           struct error *err);

@@ -192,8 +192,7 @@ static void transfer_run(struct transfer *transfer, const struct api *api, const
     transfer->caller = caller_start(api, start, true, &events, transfer);
     watch_start(&transfer->watch, transfer->pipe, on_pipe_ready, transfer);
     for (size_t i = 0; i < ARRAY_SIZE(watched_signals); i++)
-        if (signal(watched_signals[i], SIG_IGN) != SIG_IGN) /* a signal stays ignored under nohup */
-            signal_watch_start(&transfer->signals[i], watched_signals[i], on_signal, transfer);
+        signal_watch_start(&transfer->signals[i], watched_signals[i], on_signal, transfer);
     loop_run();
     watch_stop(&transfer->watch);
     timer_stop(&transfer->answer);
@@ -250,6 +249,7 @@ static int run(const struct api *api, const struct invocation *invocation, struc
     json_auto_t *start = record_encode(&exec_spec_type, spec);
     json_set_text(start, flag_bool(invocation, "job", false) ? "JobID" : "AllocID", owner);
     json_set_text(start, "Task", flag_string(invocation, "task", ""));
+    json_set_text(start, "Group", flag_string(invocation, "group", ""));
     caller_read_flags(invocation, start);
 
     struct worker worker;
@@ -288,6 +288,7 @@ const struct command alloc_cp_command = {
     .flags =
         (const struct flag[]){
             {"job", FLAG_BOOL, NULL, "Take a job's name, and pick one of its running allocations."},
+            {"group", FLAG_STRING, "GROUP", "With -job: an allocation of this group."},
             {"task", FLAG_STRING, "TASK", "The task, if the allocation has several."},
             {"user", FLAG_STRING, "USER", "Read and write as this user; needs alloc-exec-as."},
             CALLER_FLAGS,

@@ -213,9 +213,10 @@ int copy_remains(const struct api *api, const struct invocation *invocation, con
                  const char *source, int archive, struct error *err) {
     const char *task = flag_string(invocation, "task", "");
     struct error ignored;
-    json_auto_t *alloc = flag_bool(invocation, "job", false)
-                             ? find_alloc_of_job(api, owner, "", task, &ignored)
-                             : api_find_alloc(api, owner, &ignored);
+    json_auto_t *alloc =
+        flag_bool(invocation, "job", false)
+            ? find_alloc_of_job(api, owner, flag_string(invocation, "group", ""), task, &ignored)
+            : api_find_alloc(api, owner, &ignored);
     if (!has_ended(alloc, task) || (!*task && !(task = only_task(alloc, err))))
         return -1;
     if (!json_object_get(json_object_get(alloc, "TaskStates"), task))

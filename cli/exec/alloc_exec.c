@@ -25,6 +25,7 @@ static int run(const struct api *api, const struct invocation *invocation, struc
     json_auto_t *start = record_encode(&exec_spec_type, spec);
     json_set_text(start, is_job ? "JobID" : "AllocID", invocation->args.items[0]);
     json_set_text(start, "Task", flag_string(invocation, "task", ""));
+    json_set_text(start, "Group", flag_string(invocation, "group", ""));
     caller_read_flags(invocation, start);
 
     int status = console_run(api, start, &options, err);
@@ -47,14 +48,15 @@ const struct command alloc_exec_command = {
     .details =
         "The command has the task's user, environment and directory. orch exits with its status:\n"
         "128+N after signal N, 127 if it was not found and 126 if it could not be run. 255 with a\n"
-        "message is a failure of orch itself. On a terminal, ~. at the start of a line hangs up\n"
-        "and ~d detaches.\n"
+        "message is a failure of orch itself. On a terminal, ~. at the start of a line hangs up,\n"
+        "~d detaches and ~ Ctrl-Z suspends orch.\n"
         "\n"
         "  orch alloc exec -job web\n"
         "  orch alloc exec -task db 8f3c pg_dump app > app.sql",
     .flags =
         (const struct flag[]){
             {"job", FLAG_BOOL, NULL, "Take a job's name, and pick one of its running allocations."},
+            {"group", FLAG_STRING, "GROUP", "With -job: an allocation of this group."},
             {"task", FLAG_STRING, "TASK", "The task, if the allocation has several."},
             CONSOLE_FLAGS,
             {"env", FLAG_LIST, "NAME=VALUE", "Set a variable; may be repeated."},

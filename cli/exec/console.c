@@ -9,16 +9,18 @@
 #include "base/text.h"
 #include "cli/exec/caller.h"
 #include "cli/exec/escape.h"
-#include "cli/exec/stdio.h"
+#include "cli/terminal/terminal.h"
 
 #define STATUS_OF_SIGNAL(number) (128 + (number))
 
-static const int watched_signals[] = {SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGWINCH, SIGCONT};
+static const int watched_signals[] = {SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGWINCH};
 
 struct console {
     const struct console_options *options;
     struct caller *caller;
     struct stdio_file files[3];
+    struct terminal terminal;
+    uint64_t live_offset; /* output before this one is from before the attachment */
     struct signal_watch signals[ARRAY_SIZE(watched_signals)];
     struct escape escape;
     struct deferred read_on;
@@ -26,6 +28,7 @@ struct console {
     bool has_keyboard; /* and local input is one too */
     bool is_guest, is_watching, is_reattaching;
     bool started, input_ended, stdout_ended, stdout_closed, finished;
+    bool is_draining, has_detached; /* the session is over, and `status` is its own */
     int status;
     struct error *err;
 };
@@ -50,15 +53,17 @@ static void end_input(struct console *console) {
 
 /* Only for a person: a program that reads stderr gets nothing but the command's. */
 static void on_notice(void *ctx, const char *text) {
-    const struct console *console = ctx;
+    struct console *console = ctx;
+    AUTO_FREE char *line = xasprintf("\r\n[orch: %s]\r\n", text);
     if (isatty(STDERR_FILENO))
-        dprintf(console->files[STDERR_FILENO].fd, "\r\n[orch: %s]\r\n", text);
+        terminal_tell(&console->terminal, line);
 }
 
 static void on_caveat(void *ctx, const char *text) {
-    const struct console *console = ctx;
-    dprintf(console->files[STDERR_FILENO].fd, "orch: warning: %s%s", text,
-            isatty(STDERR_FILENO) ? "\r\n" : "\n");
+    struct console *console = ctx;
+    AUTO_FREE char *line =
+        xasprintf("orch: warning: %s%s", text, isatty(STDERR_FILENO) ? "\r\n" : "\n");
+    terminal_tell(&console->terminal, line);
 }
 
 static void send_input(struct console *console, struct span data) {
@@ -70,8 +75,10 @@ static void send_input(struct console *console, struct span data) {
     }
     if (!console->is_watching)
         caller_write(console->caller, data);
-    if (console->is_guest &&
-        (command || (console->is_watching && memchr(data.data, CTRL('C'), data.len))))
+    if (command == CTRL('Z'))
+        terminal_suspend();
+    else if (console->is_guest &&
+             (command || (console->is_watching && memchr(data.data, CTRL('C'), data.len))))
         finish(console, 0);
     else if (command == 'd')
         caller_control(console->caller, &(struct frame){.type = FRAME_DETACH});
@@ -87,11 +94,12 @@ static void read_input(void *ctx) {
     struct stdio_file *input = &console->files[STDIN_FILENO];
     size_t room = MIN(caller_input_window(console->caller), sizeof(bytes));
     if (!room || console->input_ended || console->finished ||
-        (console->has_keyboard && !console->started)) {
+        (console->has_keyboard && !console->started) ||
+        (console->options->reads_input && !terminal_may_read(&console->terminal))) {
         watch_set(&input->watch, 0);
         return;
     }
-    ssize_t len = console->options->reads_input ? read(input->fd, bytes, room) : 0;
+    ssize_t len = console->options->reads_input ? stdio_read(input, bytes, room) : 0;
     if (len < 0 && errno == EAGAIN) {
         watch_set(&input->watch, WATCH_READ);
         return;
@@ -136,6 +144,20 @@ static void on_stderr_ready(void *ctx, int events) {
     caller_retry(console->caller);
 }
 
+/* Only the owner's terminal answers a query, and only one that is new. */
+static enum reach reach_at(const struct console *console, uint64_t offset) {
+    if (console->is_watching)
+        return REACH_DISPLAY;
+    return console->is_guest || offset < console->live_offset ? REACH_KEYBOARD : REACH_ANYTHING;
+}
+
+static ssize_t write_output(struct console *console, int fd, struct span data, uint64_t offset) {
+    if (offset < console->live_offset)
+        data.len = (size_t)MIN(data.len, console->live_offset - offset);
+    console->terminal.reach = reach_at(console, offset);
+    return terminal_write(&console->terminal, fd, data);
+}
+
 static size_t on_output(void *ctx, const struct frame *frame) {
     struct console *console = ctx;
     int fd = frame->stream == STREAM_STDERR ? STDERR_FILENO : STDOUT_FILENO;
@@ -148,7 +170,8 @@ static size_t on_output(void *ctx, const struct frame *frame) {
     }
     struct span rest = frame->data;
     ssize_t len = 0;
-    while (rest.len && (len = write(console->files[fd].fd, rest.data, rest.len)) > 0)
+    while (rest.len &&
+           (len = write_output(console, fd, rest, frame->offset + frame->data.len - rest.len)) > 0)
         span_take(&rest, (size_t)len);
     if (rest.len && errno == EAGAIN)
         watch_output(console, fd, WATCH_WRITE);
@@ -162,11 +185,27 @@ static size_t on_output(void *ctx, const struct frame *frame) {
 
 static void follow_terminal(struct console *console) {
     struct frame resize = {.type = FRAME_RESIZE};
-    if (console->has_keyboard && console->started)
-        stdio_make_raw();
-    stdio_terminal_size(&resize.rows, &resize.columns);
-    if (console->tty && resize.rows && resize.columns)
-        caller_control(console->caller, &resize);
+    terminal_size(&resize.rows, &resize.columns);
+    if (!console->tty || !resize.rows || !resize.columns)
+        return;
+    /* A change of size is the one way to ask a program for its picture. */
+    if (console->terminal.needs_redraw)
+        caller_control(console->caller, &(struct frame){FRAME_RESIZE, .rows = resize.rows,
+                                                        .columns = resize.columns + 1});
+    console->terminal.needs_redraw = false;
+    caller_control(console->caller, &resize);
+}
+
+static void on_drained(void *ctx) {
+    struct console *console = ctx;
+    if (console->is_draining && terminal_is_drained(&console->terminal))
+        finish(console, console->status);
+}
+
+/* The size may have changed meanwhile, and only the foreground is told. */
+static void on_foreground(void *ctx) {
+    follow_terminal(ctx);
+    read_input(ctx);
 }
 
 static void announce_attachment(struct console *console, const json_t *fields) {
@@ -187,9 +226,13 @@ static void on_started(void *ctx, const json_t *fields) {
     /* A listed command runs as a pipe, and the local terminal then stays as it is. */
     console->tty = json_bool_at(fields, "Tty");
     console->has_keyboard &= console->tty;
-    if (console->is_reattaching && !console->started)
+    if (console->is_reattaching && !console->started) {
+        console->live_offset = (uint64_t)MAX(json_int_at(fields, "Written"), 0);
         announce_attachment(console, fields);
+    }
     console->started = true;
+    if (console->has_keyboard)
+        terminal_make_raw(&console->terminal);
     follow_terminal(console);
     /* After a resume, output may be waiting for room. */
     watch_output(console, STDOUT_FILENO, console->files[STDOUT_FILENO].watch.events & WATCH_WRITE);
@@ -200,14 +243,17 @@ static void on_finished(void *ctx, int status, const struct error *err) {
     struct console *console = ctx;
     if (err && !console->finished)
         *console->err = *err;
-    if (status == CALLER_DETACHED) {
-        dprintf(console->files[STDERR_FILENO].fd,
-                "\r\n[orch: detached; return with: orch session attach %s]\r\n",
-                caller_session_id(console->caller));
-        status = 0;
-    }
+    if (console->finished)
+        return;
+    console->has_detached = status == CALLER_DETACHED;
     bool died_of_our_hangup = console->stdout_closed && status == STATUS_OF_SIGNAL(SIGHUP);
-    finish(console, died_of_our_hangup ? STATUS_OF_SIGNAL(SIGPIPE) : status);
+    console->status = died_of_our_hangup      ? STATUS_OF_SIGNAL(SIGPIPE)
+                      : console->has_detached ? 0
+                                              : status;
+    console->is_draining = true;
+    if (console->has_detached) /* which a terminal that takes no output must not hold up */
+        finish(console, 0);
+    on_drained(console);
 }
 
 static void on_signal(void *ctx, int number) {
@@ -215,15 +261,10 @@ static void on_signal(void *ctx, int number) {
     AUTO_FREE char *name =
         signal_name(number); /* those that we pass on have one number everywhere */
     struct frame signal = {FRAME_SIGNAL, .data = span_of_text(text_after(name, "SIG"))};
-    if (number == SIGWINCH || number == SIGCONT)
+    if (number == SIGWINCH)
         follow_terminal(console);
     else if (!console->started || console->is_guest || !caller_control(console->caller, &signal))
         hang_up(console, STATUS_OF_SIGNAL(number));
-}
-
-static bool is_ignored(int number) {
-    struct sigaction action;
-    return sigaction(number, NULL, &action) == 0 && action.sa_handler == SIG_IGN;
 }
 
 int console_read_escape(const struct invocation *invocation, struct console_options *options,
@@ -244,7 +285,7 @@ int console_read_flags(const struct invocation *invocation, struct console_optio
         flag_bool(invocation, "t", flag_bool(invocation, "it", false) || on_terminal);
     if (spec->tty) {
         uint16_t rows = 0, columns = 0;
-        stdio_terminal_size(&rows, &columns);
+        terminal_size(&rows, &columns);
         spec->rows = rows;
         spec->columns = columns;
         text_replace(&spec->term, getenv("TERM") ?: "");
@@ -259,7 +300,7 @@ int console_run(const struct api *api, const json_t *start, const struct console
     static watch_fn *const ready[] = {on_stdin_ready, on_stdout_ready, on_stderr_ready};
     struct console console = {
         .options = options,
-        .escape = {.character = options->escape_character, .commands = ".d"},
+        .escape = {.character = options->escape_character, .commands = ".d\032"},
         .tty = options->tty,
         .has_keyboard = options->tty && options->reads_input && isatty(STDIN_FILENO),
         .is_reattaching = json_object_get(start, "SessionID"),
@@ -267,11 +308,21 @@ int console_run(const struct api *api, const json_t *start, const struct console
     };
     console.caller = caller_start(api, start, options->may_resume, &events, &console);
     stdio_open(console.files, ready, &console);
+    console.terminal = (struct terminal){console.files,
+                                         REACH_ANYTHING,
+                                         .is_second_hand = console.is_reattaching,
+                                         .on_drained = on_drained,
+                                         .on_foreground = on_foreground,
+                                         .ctx = &console};
+    terminal_open(&console.terminal);
     for (size_t i = 0; i < ARRAY_SIZE(watched_signals); i++)
-        if (watched_signals[i] != SIGHUP || !is_ignored(SIGHUP)) /* as under nohup */
-            signal_watch_start(&console.signals[i], watched_signals[i], on_signal, &console);
+        signal_watch_start(&console.signals[i], watched_signals[i], on_signal, &console);
     loop_run();
+    terminal_close(&console.terminal);
     stdio_close(console.files);
+    if (console.has_detached) /* only now, or it would vanish with the other screen */
+        fprintf(stderr, "\n[orch: detached; return with: orch session attach %s]\n",
+                caller_session_id(console.caller));
     defer_cancel(&console.read_on);
     caller_free(console.caller);
     for (size_t i = 0; i < ARRAY_SIZE(watched_signals); i++)

@@ -1,20 +1,27 @@
-/* Standard input, output and error without blocking, and the terminal's raw mode. All of that is
- * shared with other programs, so it is undone at the end, also on a fatal signal. */
+/* Standard input, output and error without blocking. Other programs share them, so their flags are
+ * never changed. */
 #pragma once
 
+#include "base/buf.h"
 #include "base/loop.h"
 
 struct stdio_file {
-    int fd;
+    int fd;             /* may block: use stdio_read and stdio_write */
     struct watch watch; /* stopped for a file, which is always ready */
     bool is_pipe;
+    enum {
+        STDIO_OWN, /* opened anew, or a file */
+        STDIO_SOCKET,
+        STDIO_SHARED, /* a pipe or a device that cannot be opened anew */
+    } kind;
 };
 
-/* Opens all three, indexed by their numbers. */
+void stdio_file_open(struct stdio_file *file, int fd, watch_fn *ready, void *ctx);
+void stdio_file_close(struct stdio_file *file);
+/* All three, indexed by their numbers. */
 void stdio_open(struct stdio_file files[3], watch_fn *const ready[3], void *ctx);
 void stdio_close(struct stdio_file files[3]);
 
-/* Puts the terminal on standard input into raw mode, until stdio_close. */
-void stdio_make_raw(void);
-/* Leaves the numbers as they are if there is no terminal. */
-void stdio_terminal_size(uint16_t *rows, uint16_t *columns);
+/* As read and write on a descriptor that is non-blocking. */
+ssize_t stdio_read(struct stdio_file *file, void *bytes, size_t len);
+ssize_t stdio_write(struct stdio_file *file, struct span data);

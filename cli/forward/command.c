@@ -143,6 +143,7 @@ static int run(const struct api *api, const struct invocation *invocation, struc
     json_auto_t *start = json_pack("{ss s[]}", "Kind", is_reverse ? "listen" : "forward", "Ports");
     json_set_text(start, flag_bool(invocation, "job", false) ? "JobID" : "AllocID",
                   invocation->args.items[0]);
+    json_set_text(start, "Group", flag_string(invocation, "group", ""));
     caller_read_flags(invocation, start);
     struct forwarding forwarding = {api, start, .is_reverse = is_reverse, .err = err};
     for (size_t i = 1; i < invocation->args.count && forwarding.status == 0; i++)
@@ -177,6 +178,7 @@ const struct command alloc_port_forward_command = {
     .flags =
         (const struct flag[]){
             {"job", FLAG_BOOL, NULL, "Take a job's name, and pick one of its running allocations."},
+            {"group", FLAG_STRING, "GROUP", "With -job: an allocation of this group."},
             {"reverse", FLAG_BOOL, NULL,
              "Listen on REMOTE in the task (0: any), and connect to LOCAL."},
             CALLER_FLAGS,

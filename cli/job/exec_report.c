@@ -1,20 +1,31 @@
 #include "cli/job/exec_report.h"
 
 #include <stdio.h>
+#include <unistd.h>
 
 #include "base/base64.h"
 #include "base/record.h"
 #include "cli/core/output.h"
+#include "cli/terminal/screen.h"
 
 #define MAX_LINE_BYTES (64 * KIB)
 #define MAX_JSON_OUTPUT_BYTES MIB
+
+/* Lines of many commands share the terminal, and nothing reads its answers. */
+static void add_for_terminal(struct buf *whole, struct span line) {
+    struct screen screen = {0};
+    struct mode_changes changes = {0};
+    screen_show(&screen, line, REACH_TEXT, whole);
+    screen_undo(&screen, &changes);
+    buf_append(whole, span_of(changes.text, changes.len));
+}
 
 static void print_held(struct exec_report *report, bool is_stderr) {
     FILE *file = is_stderr ? stderr : stdout;
     struct buf *line = &report->held[is_stderr];
     AUTO_BUF struct buf whole = {0};
     buf_printf(&whole, "%.8s: ", json_text_at(report->alloc, "ID"));
-    buf_append(&whole, buf_span(line));
+    (report->is_on_terminal[is_stderr] ? add_for_terminal : buf_append)(&whole, buf_span(line));
     buf_append(&whole, span_of_text("\n"));
     fwrite(buf_span(&whole).data, 1, whole.len, file);
     buf_clear(line);
@@ -28,6 +39,7 @@ void exec_report_add(struct exec_report *report, enum stream_id stream, struct s
         report->is_truncated |= data.len > 0;
         return;
     }
+    report->is_on_terminal[is_stderr] = isatty(is_stderr ? STDERR_FILENO : STDOUT_FILENO);
     while (data.len) {
         const uint8_t *end = memchr(data.data, '\n', data.len);
         size_t len = end ? (size_t)(end - data.data) : data.len, room = MAX_LINE_BYTES - held->len;

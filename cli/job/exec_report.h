@@ -10,6 +10,7 @@ struct exec_report {
     const json_t *alloc;
     bool is_json;
     struct buf held[2]; /* stdout and stderr */
+    bool is_on_terminal[2];
     bool is_truncated;
 };
 

@@ -25,6 +25,19 @@ static void warn_of_cuts(const json_t *page) {
         print_problem(CAST_OUTPUT_CUT);
 }
 
+/* JSON lets the controls of C1 stand as they are, and a terminal would obey them. */
+static bool print_page(struct span text) {
+    if (!isatty(STDOUT_FILENO))
+        return fwrite(text.data, 1, text.len, stdout) == text.len;
+    for (size_t i = 0; i < text.len; i++) {
+        if (text.data[i] == 0xc2 && i + 1 < text.len && text.data[i + 1] < 0xa0)
+            printf("\\u%04x", text.data[++i]);
+        else
+            putchar(text.data[i]);
+    }
+    return !ferror(stdout);
+}
+
 static int export(const struct api *api, const struct invocation *invocation, struct error *err) {
     const char *path = flag_string(invocation, "output", "-");
     CLEANUP(pages_deinit) struct pages pages = {.api = api, .id = invocation->args.items[0]};
@@ -39,7 +52,7 @@ static int export(const struct api *api, const struct invocation *invocation, st
     for (; more > 0; more = pages_next(&pages, &text, err)) {
         if (to_file && fd_write_all(fd, text, err) < 0)
             return error_wrap(err, "%s", path);
-        if (!to_file && fwrite(text.data, 1, text.len, stdout) < text.len)
+        if (!to_file && !print_page(text))
             return 0; /* main reports it */
         warn_of_cuts(pages.page);
         if (warn_of_missing(pages.page))

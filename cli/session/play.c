@@ -1,6 +1,5 @@
 #include <errno.h>
 #include <signal.h>
-#include <termios.h>
 #include <unistd.h>
 
 #include "base/clock.h"
@@ -8,8 +7,8 @@
 #include "base/text.h"
 #include "cli/core/commands.h"
 #include "cli/core/output.h"
-#include "cli/exec/stdio.h"
 #include "cli/session/cast_reader.h"
+#include "cli/terminal/terminal.h"
 #include "gateway/audit/recording/cast.h"
 
 #define MIN_SPEED 0.01
@@ -17,18 +16,14 @@
 #define MAX_PAUSE_MS 1e12
 #define MAX_WARNINGS 100
 #define CONTROL_C 3
-
-/* Undoes what a program that was cut off may have left: a sequence under way, the scrolling region,
- * the other screen, colours, the character set, a hidden cursor, key, mouse and paste modes. */
-#define RESET_SCREEN                                                                               \
-    "\030\0337\033[r\0338\033[?1047l\033[0m\033(B\033[?25h\033[?7h\033[?1l\033>"                   \
-    "\033[?1000l\033[?1002l\033[?1003l\033[?1004l\033[?1006l\033[?2004l"
+#define CONTROL_Z 26
 
 static const int quitting_signals[] = {SIGINT, SIGTERM, SIGHUP, SIGQUIT};
 
 struct player {
     double speed, idle_limit_ms;
     struct stdio_file files[3];
+    struct terminal terminal;
     struct signal_watch signals[ARRAY_SIZE(quitting_signals)];
     struct timer timer;
     bool is_waiting, is_paused, has_quit, has_unverified;
@@ -65,16 +60,28 @@ static void on_signal(void *ctx, int number) {
 static void on_keys(void *ctx, int events) {
     struct player *player = ctx;
     char keys[64];
-    ssize_t got = read(player->files[STDIN_FILENO].fd, keys, sizeof(keys));
+    if (!terminal_may_read(&player->terminal)) {
+        watch_set(&player->files[STDIN_FILENO].watch, 0);
+        return;
+    }
+    ssize_t got = stdio_read(&player->files[STDIN_FILENO], keys, sizeof(keys));
     if (!got || (got < 0 && errno != EAGAIN && errno != EINTR))
         on_signal(player, SIGHUP);
     for (ssize_t i = 0; i < got; i++) {
         if (keys[i] == ' ')
             player->is_paused = !player->is_paused;
+        else if (keys[i] == CONTROL_Z)
+            terminal_suspend();
         else if (keys[i] == 'q' || keys[i] == CONTROL_C)
             quit(player, keys[i] == 'q' ? 0 : 128 + SIGINT);
     }
     wake(player);
+}
+
+static void listen_for_keys(void *ctx) {
+    struct player *player = ctx;
+    if (player->terminal.wants_raw)
+        watch_set(&player->files[STDIN_FILENO].watch, WATCH_READ);
 }
 
 static void on_writable(void *ctx, int events) {
@@ -103,7 +110,7 @@ static void wait_until_due(struct player *player, double seconds) {
 static int show(struct player *player, int fd, struct span text, struct error *err) {
     struct stdio_file *output = &player->files[fd];
     while (text.len && !player->has_quit) {
-        ssize_t written = TEMP_FAILURE_RETRY(write(output->fd, text.data, text.len));
+        ssize_t written = terminal_write(&player->terminal, fd, text);
         if (written >= 0) {
             span_take(&text, (size_t)written);
         } else if (errno == EPIPE) {
@@ -173,25 +180,23 @@ static void take_terminal(struct player *player, bool is_of_pipe) {
     for (size_t i = 0; i < ARRAY_SIZE(quitting_signals); i++)
         signal_watch_start(&player->signals[i], quitting_signals[i], on_signal, player);
     stdio_open(player->files, ready, player);
-    if (!isatty(STDIN_FILENO) || !isatty(STDOUT_FILENO))
-        return;
-    stdio_make_raw();
-    watch_set(&player->files[STDIN_FILENO].watch, WATCH_READ);
-    struct termios modes;
-    if (is_of_pipe && tcgetattr(STDIN_FILENO, &modes) == 0) {
-        modes.c_oflag |= OPOST | ONLCR;
-        tcsetattr(STDIN_FILENO, TCSANOW, &modes);
-    }
+    player->terminal = (struct terminal){player->files,
+                                         REACH_DISPLAY,
+                                         .is_second_hand = true,
+                                         .adds_returns = is_of_pipe,
+                                         .on_foreground = listen_for_keys,
+                                         .on_drained = wake,
+                                         .ctx = player};
+    terminal_open(&player->terminal);
+    if (isatty(STDIN_FILENO) && isatty(STDOUT_FILENO))
+        terminal_make_raw(&player->terminal);
+    listen_for_keys(player);
 }
 
 static void restore_terminal(struct player *player) {
-    struct error ignored;
-    int status = player->status;
-    player->has_quit = false; /* a further key or signal gives up on a terminal that is stuck */
-    if (isatty(STDOUT_FILENO) &&
-        show(player, STDOUT_FILENO, span_of_text(RESET_SCREEN), &ignored) == 0)
-        tcflush(STDOUT_FILENO, TCIFLUSH); /* answers to replayed queries must not reach the shell */
-    player->status = status;
+    while (!player->has_quit && !terminal_is_drained(&player->terminal))
+        wait_for_event(player);
+    terminal_close(&player->terminal);
     stdio_close(player->files);
     for (size_t i = 0; i < ARRAY_SIZE(quitting_signals); i++)
         signal_watch_stop(&player->signals[i]);

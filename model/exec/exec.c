@@ -6,6 +6,8 @@
 
 #include "base/text.h"
 
+const char *const locale_variables[] = {"LC_ALL", "LC_CTYPE", "LANG", NULL};
+
 const char *const exec_kind_names[] = {"command", "upload", "download", "sftp",
                                        "forward", "listen", NULL};
 

@@ -10,6 +10,7 @@
 #define LISTEN_NODE_PROTOCOL 6
 #define SPARSE_YES "y"
 #define SPARSE_NO "n"
+#define TERMINAL_LOCALE "C.UTF-8" /* LANG, where no variable chooses one */
 #define DEFAULT_ROWS 24
 #define DEFAULT_COLUMNS 80
 
@@ -67,6 +68,9 @@ MUST_USE int exec_spec_validate(const struct exec_spec *spec, struct error *err)
 
 /* The port of a listen, 0 for any; or -1. */
 MUST_USE int exec_spec_listen_port(const struct exec_spec *spec, struct error *err);
+
+/* Those that choose how characters are encoded. Ends with NULL. */
+extern const char *const locale_variables[];
 
 struct exit_status {
     int code; /* as a shell has it: 128 + signal, 127 not found, 126 not runnable */

@@ -488,6 +488,10 @@ struct source *task_runner_exec(struct task_runner *task, const struct exec_spec
     return task->driver->exec(task->run, spec, err);
 }
 
+const struct string_map *task_runner_variables(const struct task_runner *task) {
+    return &task->spec->env;
+}
+
 int task_runner_find_supervisor(struct task_runner *task, const struct exec_spec *spec,
                                 bool *reaches_host, struct supervisor_address *address,
                                 struct error *err) {

@@ -66,3 +66,5 @@ MUST_USE struct source *task_runner_exec(struct task_runner *task, const struct 
 MUST_USE int task_runner_find_supervisor(struct task_runner *task, const struct exec_spec *spec,
                                          bool *reaches_host, struct supervisor_address *address,
                                          struct error *err);
+/* Those that the job gives the task, with their references not yet replaced. */
+const struct string_map *task_runner_variables(const struct task_runner *task);

@@ -85,6 +85,19 @@ static int plan_command(const struct runner *runner, struct session_info *info,
     return 0;
 }
 
+/* A supervisor lives as long as its task, so it may be of a release that sets no locale. */
+static void add_locale(const struct runner *runner, const struct session_info *info,
+                       struct string_map *variables) {
+    struct error ignored;
+    struct alloc_runner *alloc = runner_find(runner, info->alloc_id, &ignored);
+    const struct string_map *own =
+        task_runner_variables(alloc_runner_task(alloc, info->task, &ignored));
+    for (const char *const *name = locale_variables; *name; name++)
+        if (*(string_map_get(variables, *name) ?: string_map_get(own, *name) ?: ""))
+            return;
+    string_map_set(variables, "LANG", TERMINAL_LOCALE);
+}
+
 static int start_exec(struct node_context *node, const struct exec_args *args,
                       struct frame_stream *caller, struct error *err) {
     if (node->config->disable_remote_exec)
@@ -100,7 +113,10 @@ static int start_exec(struct node_context *node, const struct exec_args *args,
              : plan_command)(node->runner, order->info, spec, plan, err) < 0)
         return -1;
     bool is_in_plugin = !exec_kind_is_network(spec->kind) && !*plan->supervisor;
-    return relay_start(node->relay, order, spec, is_in_plugin ? NULL : plan, caller, err);
+    CLEANUP(exec_spec_freep) struct exec_spec *whole = record_copy(&exec_spec_type, spec);
+    if (spec->tty && *plan->supervisor)
+        add_locale(node->runner, order->info, &whole->env);
+    return relay_start(node->relay, order, whole, is_in_plugin ? NULL : plan, caller, err);
 }
 
 void node_handle_exec_start(struct node_context *node, struct frame_stream *caller,

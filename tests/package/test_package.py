@@ -209,3 +209,4 @@ def test_the_man_page_of_settings_has_the_manuals_tables(root):
 def test_the_shells_find_their_completions(root):
     assert (root / "usr/share/bash-completion/completions/orch").is_file()
     assert (root / "usr/share/zsh/vendor-completions/_orch").read_text().startswith("#compdef orch")
+    assert (root / "usr/share/fish/vendor_completions.d/orch.fish").exists()

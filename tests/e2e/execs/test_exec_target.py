@@ -24,11 +24,18 @@ def test_a_prefix_finds_the_allocation(cli, alloc, length):
 
 
 @pytest.mark.orch_only("Nomad takes long to start 17 tasks; test_calls.py tests its prefixes")
-def test_an_ambiguous_prefix_is_refused(cluster):
+def test_an_ambiguous_prefix_is_refused_or_offers_a_choice(cluster):
     crowd = job(TaskGroups=[group(Count=17)])  # two of them must share their first hex digit
     cluster.submit(crowd)
     digits = [alloc["ID"][0] for alloc in cluster.wait_for_allocs(crowd, count=17)]
-    assert refusal(cluster, max(digits, key=digits.count))
+    prefix = max(digits, key=digits.count)
+    assert refusal(cluster, prefix)
+    for words in ("exec", prefix, "printenv", "NOMAD_ALLOC_ID"), ("status", "-verbose", prefix):
+        with cluster.orch.terminal("alloc", *words) as terminal:
+            number, start = terminal.expect(rf"(\d+)  (\w+)  {crowd['ID']}\S+ in def").groups()
+            terminal.expect("Which allocation")
+            terminal.type(number + b"\r")
+            terminal.expect(f"{start.decode()}-")
 
 
 def test_job_finds_the_job_of_that_exact_name(cluster, cli, backend):

@@ -242,6 +242,8 @@ def test_a_running_cluster_is_upgraded_servers_first(request, monkeypatch, new_c
     assert "restart the task" in refusal_of_sftp(workload)
 
     # The tasks' supervisors are still the release's.
+    assert workload.clis(cluster.server)[1].output(
+        "alloc", "exec", "-t", workload.services[0][1]["ID"], "printenv", "LANG") == "C.UTF-8\r\n"
     with open_sessions(workload) as check_all:
         cluster.nodes[0].restart()
         cluster.nodes[1].kill()
