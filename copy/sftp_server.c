@@ -119,15 +119,16 @@ static int open_flags(uint32_t asked) {
            (asked & SFTP_OPEN_EXCLUSIVE ? O_EXCL : 0);
 }
 
-/* A server's own input and memory have names in /proc, and what was written to them would not be in
- * the audit log. */
+/* A server's own input and memory have names in /proc. What was written to them would not be in the
+ * audit log, and its memory is a copy of its parent's, which holds the agent's variables. */
 static const char *why_unfit(int fd, bool writes) {
     struct stat status;
     struct statfs system;
     if (fstat(fd, &status) < 0 || S_ISFIFO(status.st_mode))
         return "A pipe cannot be opened";
-    if (writes && (fstatfs(fd, &system) < 0 || system.f_type == PROC_SUPER_MAGIC))
-        return "A file of /proc cannot be written";
+    if ((writes || !(status.st_mode & S_IROTH)) &&
+        (fstatfs(fd, &system) < 0 || system.f_type == PROC_SUPER_MAGIC))
+        return "In /proc, only what everybody may read can be opened, and only to read";
     return NULL;
 }
 

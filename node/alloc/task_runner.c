@@ -462,6 +462,10 @@ void task_runner_measure(struct task_runner *task, measured_fn *done, void *ctx)
         task->driver->measure(task->run);
 }
 
+bool task_runner_runs_image(const struct task_runner *task) {
+    return task->driver && task->driver->has_own_users;
+}
+
 bool task_runner_is_privileged(const struct task_runner *task) {
     const char *user = user_name(task->spec, task->driver);
     return task->driver && !task->driver->isolates_files && !task->driver->has_own_users &&

@@ -45,6 +45,7 @@ void task_runner_report_progress(struct task_runner *task, const char *message);
 const char *task_runner_name(const struct task_runner *task);
 int64_t task_runner_restarts(const struct task_runner *task);
 bool task_runner_is_running(const struct task_runner *task);
+bool task_runner_runs_image(const struct task_runner *task);
 /* Whether it runs on the host as the agent's user or root, and so has the agent's privileges. */
 bool task_runner_is_privileged(const struct task_runner *task);
 

@@ -55,6 +55,10 @@ static int plan_listen(const struct runner *runner, struct session_info *info,
         return -1;
     if (!network || !task_runner_is_running(task))
         return error_set(err, ERR_CONFLICT, "task \"%s\" is not running", info->task);
+    if (!*network && task_runner_runs_image(task))
+        return error_set(err, ERR_UNSUPPORTED,
+                         "this task's driver may give it a loopback that orch cannot reach; to "
+                         "listen, give its group a network of its own");
     if (!*network && !info->reaches_host)
         return error_set(err, ERR_DENIED,
                          "Permission denied: listening on the host's network needs "

@@ -97,8 +97,8 @@ struct source *forward_listen(const struct session_info *info, const struct exec
     forward->listen = multiplexer_listen(&server, session_account(info), forward, (uint16_t)port,
                                          plan->network, err);
     struct error ignored;
-    allow_low_ports(true,
-                    &ignored); /* it takes all of the agent's rights to open its descriptors */
+    /* The home takes the capability back: it needs all of the agent's to open its descriptors. */
+    allow_low_ports(true, &ignored);
     if (forward->listen)
         return forward->listen;
     forward_free(forward);

@@ -299,6 +299,17 @@ static json_t *get_policy(struct call *call, struct error *err) {
     return record_encode(&policy_type, policy);
 }
 
+/* An older server gives no rights at all to a token with a policy that it cannot parse. */
+static int check_servers_can_read(struct view *view, const struct policy *policy,
+                                  struct error *err) {
+    static const char *const words[] = {"orch_capabilities", "orch_jobs", "access-request",
+                                        "access-approve", "alloc-reverse-forward"};
+    for (size_t i = 0; i < ARRAY_SIZE(words); i++)
+        if (strcasestr(policy->rules, words[i]))
+            return members_check_protocol(view, SSH_SERVER_PROTOCOL, words[i], err);
+    return 0;
+}
+
 static json_t *put_policy(struct call *call, struct txn *txn, struct error *err) {
     const struct put_policy_request *request = call->request;
     CLEANUP(policy_freep)
@@ -312,6 +323,8 @@ static json_t *put_policy(struct call *call, struct txn *txn, struct error *err)
         error_wrap(err, "policy 0 invalid");
         return NULL;
     }
+    if (check_servers_can_read(call->server->view, policy, err) < 0)
+        return NULL;
     txn_put(txn, &policy_table, policy);
     return json_null();
 }

@@ -273,6 +273,7 @@ def test_two_servers_keep_names_unique_and_no_rule_outlives_its_method(new_clust
     etcd.members[0].ctl("put", f"{prefix}member/old", json.dumps(elder))
     for route, body in [("role", {"Name": "ops", "Policies": links(policy)}),
                         ("token", {"Type": "client", "Roles": links("ops")}),
+                        ("policy/new", {"Rules": 'namespace "a" { orch_jobs = [] }'}),
                         ("auth-method", method_body())]:
         wait_until(lambda: "server elder is too old" in cluster.api.request(
             "PUT", f"/v1/acl/{route}", body).text, f"the refusal of a {route}")

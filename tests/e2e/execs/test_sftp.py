@@ -180,3 +180,8 @@ def test_nothing_is_done_whose_line_cannot_be_written(new_cluster, tmp_path):
 def test_it_takes_no_field_of_another_kind(cluster, alloc, field):
     with Sftp(cluster.api, alloc, **field) as sftp:
         assert sftp.refusal()[0] == 400
+
+
+def test_the_servers_own_memory_cannot_be_read_even_by_root(sftp):
+    for path in "/proc/self/environ", "/proc/self/mem":
+        assert sftp.status(wire.OPEN, path, wire.TO_READ, 0) == wire.DENIED
