@@ -73,7 +73,7 @@ static int open_file(int folder, const char *name, int access) {
 int draft_begin_file(int folder, const char *name) {
     draft_begin(folder);
     draft_file = create_in(folder);
-    if (draft_file < 0) {
+    if (draft_file < 0 && (errno == EACCES || errno == EPERM || errno == EROFS)) {
         int cause = errno;
         AUTO_CLOSE int old = open_file(folder, name, O_WRONLY);
         draft_file = old < 0 ? -1 : create_temporary();
@@ -110,8 +110,8 @@ int draft_publish(const char *name) {
         return overwrite(name);
     if (renameat(draft_folder, draft_name, draft_folder, name) == 0)
         return 0;
-    /* A mount point, or another user's file in a sticky folder. */
-    return errno == EBUSY || errno == EXDEV || errno == EPERM ? overwrite(name) : -1;
+    /* A mount point. Not another user's file in a sticky folder, which that user could read. */
+    return errno == EBUSY || errno == EXDEV ? overwrite(name) : -1;
 }
 
 void draft_discard(void) {

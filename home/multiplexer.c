@@ -41,7 +41,7 @@ struct multiplexer {
     multiplexer_problem_fn *on_problem; /* only at the caller's end */
     struct error failure;               /* its code is 0 without one */
     int exit_code;
-    bool takes_streams, awaits_port, is_paused, is_closed, has_refused_input;
+    bool takes_streams, awaits_port, is_paused, is_ending, is_closed, has_refused_input;
 };
 
 /* Each end's first bytes on a stream are a line. The opener's names the port, or in a listen the
@@ -55,7 +55,7 @@ struct connection {
     size_t window, recent_bytes;
     uint64_t recent_since_ms;
     struct charge descriptor, memory;
-    bool awaits_line, must_send_line, has_exited;
+    bool awaits_line, must_send_line, has_sent_end, has_exited;
 };
 
 static struct multiplexer *multiplexer_of(const struct source *source) {
@@ -75,6 +75,11 @@ static void on_finish(void *ctx) {
         source->events->on_failure(source->ctx, &self->failure);
     else
         source->events->on_exit(source->ctx, (struct exit_status){.code = self->exit_code});
+}
+
+static void finish_if_drained(struct multiplexer *self) {
+    if (self->is_ending && !self->connections && !self->output.len && !self->is_closed)
+        defer(&self->finish, on_finish, self);
 }
 
 static void fail(void *ctx, const struct error *err) {
@@ -121,6 +126,7 @@ static void connection_close(struct connection *connection) {
     charge_release(&connection->memory);
     free(connection->port);
     free_later(connection);
+    finish_if_drained(owner);
 }
 
 static void connection_abort(struct connection *connection, const char *cause) {
@@ -198,6 +204,7 @@ static void on_socket_output(void *ctx, enum stream_id id, struct span data) {
 
 static void on_socket_output_end(void *ctx, enum stream_id id) {
     struct connection *connection = ctx;
+    connection->has_sent_end = true;
     send_success_line(connection);
     yamux_end(connection->stream);
 }
@@ -357,7 +364,7 @@ static int check_room(const struct multiplexer *self, struct error *err) {
 static void on_stream(void *ctx, struct channel *stream) {
     struct multiplexer *self = ctx;
     struct error err;
-    if (!self->takes_streams) {
+    if (!self->takes_streams || self->is_ending) {
         yamux_reset(stream);
     } else if (check_room(self, &err) < 0) {
         write_line(stream, err.message);
@@ -411,6 +418,7 @@ static void on_flush(void *ctx) {
     if (self->output.len)
         return;
     channel_drained(&self->transport);
+    finish_if_drained(self);
     if (self->has_refused_input) {
         self->has_refused_input = false;
         source->events->on_writable(source->ctx);
@@ -466,8 +474,17 @@ static size_t multiplexer_write(struct source *source, struct span data) {
     return data.len;
 }
 
+/* Whoever made a connection that has ended both ways counts on its last bytes. At the caller's end,
+ * a local end that has not exited may be about to go away. */
 static void multiplexer_end_input(struct source *source) {
-    defer(&multiplexer_of(source)->finish, on_finish, multiplexer_of(source));
+    struct multiplexer *self = multiplexer_of(source);
+    struct connection *each, *next;
+    self->is_ending = true;
+    stop_listening(self);
+    DL_FOREACH_SAFE (self->connections, each, next)
+        if (!each->has_exited && !(self->server && each->has_sent_end && each->stream->ended))
+            connection_abort(each, "the session is ending");
+    finish_if_drained(self);
 }
 
 static void multiplexer_pause(struct source *source, bool paused) {
@@ -481,8 +498,13 @@ static void multiplexer_resize(struct source *source, uint16_t rows, uint16_t co
 }
 
 static void multiplexer_hang_up(struct source *source) {
-    multiplexer_of(source)->exit_code = 128 + SIGHUP;
-    multiplexer_end_input(source);
+    struct multiplexer *self = multiplexer_of(source);
+    self->exit_code = 128 + SIGHUP;
+    defer(&self->finish, on_finish, self);
+}
+
+bool multiplexer_is_idle(const struct source *multiplexer) {
+    return !multiplexer_of(multiplexer)->connections;
 }
 
 static void multiplexer_close(struct source *source) {

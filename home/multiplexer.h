@@ -1,6 +1,7 @@
 /* Many TCP connections in one session: a source whose bytes are yamux, with a stream for each
  * connection. One runs at each end. It never pings or times out, so it outlasts whatever the
- * session outlasts. Closing it resets its connections. In a session of the kind `forward` the
+ * session outlasts. Closing it resets its connections; the end of its input first lets those
+ * that have ended both ways deliver their last bytes. In a session of the kind `forward` the
  * caller opens them, and in one of the kind `listen` the task's end. docs/protocol.md has the
  * bytes.
  *
@@ -47,6 +48,8 @@ typedef void multiplexer_problem_fn(const char *port, const char *cause);
 struct source *multiplexer_new(multiplexer_problem_fn *on_problem);
 /* Takes `local`, and joins it to the port. May report a problem at once. */
 void multiplexer_connect(struct source *multiplexer, const char *port, struct source *local);
+
+bool multiplexer_is_idle(const struct source *multiplexer);
 
 /* Both are called from inside the multiplexer's `write`, and must not close it. */
 struct multiplexer_acceptor {

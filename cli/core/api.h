@@ -22,6 +22,7 @@ struct api {
     /* Set only on a copy that is made for particular requests. */
     const char *csi_secrets; /* "k=v,k2=v2"; may be NULL */
     int extra_timeout_ms;
+    const struct location *routed_like; /* goes to a proxy only if that would; may be NULL */
 };
 
 MUST_USE int api_init(struct api *api, const struct invocation *invocation, struct error *err);

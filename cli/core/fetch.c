@@ -235,7 +235,8 @@ static int choose_route(struct api_fetch *fetch, struct http_fetch_request *requ
     const struct api *api = &fetch->api;
     struct proxy *proxy = &fetch->proxy;
     proxy_clear(proxy);
-    if (proxy_choose(&fetch->at, proxy, err) < 0 ||
+    if (proxy_choose(api->routed_like && !fetch->has_left_agent ? api->routed_like : &fetch->at,
+                     proxy, err) < 0 ||
         (location_uses_tls(&proxy->location) && !(proxy->tls = api_tls_for(api, PEER_PROXY, err))))
         return -1;
     enum api_peer peer = fetch->has_left_agent ? PEER_STRANGER : PEER_AGENT;

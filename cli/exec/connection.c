@@ -76,6 +76,7 @@ void connection_open(struct connection *connection, const char *path, const stru
         address_parse(connection->others.items[turn - 1], address->port, address, &ignored) == 0) {
         api.path_prefix = ""; /* both are for a proxy at the user's address */
         api.agent.credentials = NULL;
+        api.routed_like = &connection->api->agent;
     }
     uint8_t nonce[16];
     random_fill(nonce, sizeof(nonce));

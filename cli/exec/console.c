@@ -160,7 +160,9 @@ static ssize_t write_output(struct console *console, int fd, struct span data, u
 
 static size_t on_output(void *ctx, const struct frame *frame) {
     struct console *console = ctx;
-    int fd = frame->stream == STREAM_STDERR ? STDERR_FILENO : STDOUT_FILENO;
+    /* A terminal has one output, and only that is filtered. */
+    bool is_stderr = frame->stream == STREAM_STDERR && !(console->tty && frame->type == FRAME_DATA);
+    int fd = is_stderr ? STDERR_FILENO : STDOUT_FILENO;
     if (console->finished)
         return 0;
     if (frame->type == FRAME_END) {

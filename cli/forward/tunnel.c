@@ -5,18 +5,23 @@
 #include "cli/core/output.h"
 #include "cli/exec/caller.h"
 
+#define DRAIN_TIMEOUT_MS 60000
+
 struct tunnel {
     struct caller *caller;
     struct source *multiplexer;
     const struct tunnel_events *events;
     void *ctx;
     bool has_started;
+    callback_fn *on_drained; /* set while it drains */
+    struct timer deadline;
 };
 
 void tunnel_close(struct tunnel *tunnel) {
     caller_control(tunnel->caller, &(struct frame){.type = FRAME_HANGUP});
     caller_free(tunnel->caller);
     tunnel->multiplexer->ops->close(tunnel->multiplexer);
+    timer_stop(&tunnel->deadline);
     free_later(tunnel);
 }
 
@@ -24,7 +29,32 @@ static void finish(void *ctx, const struct error *cause) {
     struct tunnel *tunnel = ctx;
     struct error err = *cause;
     tunnel_close(tunnel);
-    tunnel->events->on_ended(tunnel->ctx, tunnel->has_started, &err);
+    if (tunnel->on_drained)
+        tunnel->on_drained(tunnel->ctx);
+    else
+        tunnel->events->on_ended(tunnel->ctx, tunnel->has_started, &err);
+}
+
+static void on_not_drained(void *ctx) {
+    struct error err = {ERR_UNKNOWN_OUTCOME,
+                        "the task may not have taken a connection's last bytes"};
+    print_problem("%s", err.message);
+    finish(ctx, &err);
+}
+
+static void on_local_exit(void *ctx, struct exit_status status) {
+    caller_end_input(((struct tunnel *)ctx)->caller);
+}
+
+void tunnel_drain(struct tunnel *tunnel, callback_fn *done, void *ctx) {
+    tunnel->on_drained = done;
+    tunnel->ctx = ctx;
+    timer_start(&tunnel->deadline, DRAIN_TIMEOUT_MS, on_not_drained, tunnel);
+    tunnel->multiplexer->ops->end_input(tunnel->multiplexer);
+}
+
+bool tunnel_is_idle(const struct tunnel *tunnel) {
+    return multiplexer_is_idle(tunnel->multiplexer);
 }
 
 static void update_backpressure(void *ctx) {
@@ -35,7 +65,8 @@ static void update_backpressure(void *ctx) {
 static void on_started(void *ctx, const json_t *fields) {
     struct tunnel *tunnel = ctx;
     tunnel->has_started = true;
-    tunnel->events->on_started(tunnel->ctx, fields);
+    if (!tunnel->on_drained)
+        tunnel->events->on_started(tunnel->ctx, fields);
     update_backpressure(tunnel);
 }
 
@@ -66,7 +97,8 @@ struct tunnel *tunnel_open(const struct api *api, const json_t *start,
     static const struct caller_events remote_events = {
         update_backpressure, on_started, on_remote_output, .on_finished = on_remote_finished};
     /* A multiplexer takes all its input, and exits only when it is told to. */
-    static const struct source_events local_events = {on_local_output, .on_failure = finish};
+    static const struct source_events local_events = {on_local_output, .on_exit = on_local_exit,
+                                                      .on_failure = finish};
     struct tunnel *tunnel = NEW(struct tunnel);
     *tunnel = (struct tunnel){caller_start(api, start, true, &remote_events, tunnel),
                               events->acceptor.accept

@@ -1,6 +1,7 @@
 /* The session of a forward or a listen, which carries all its connections. */
 #pragma once
 
+#include "base/loop.h"
 #include "cli/core/api.h"
 #include "home/multiplexer.h"
 
@@ -22,3 +23,8 @@ struct tunnel *tunnel_open(const struct api *api, const json_t *start,
 void tunnel_connect(struct tunnel *tunnel, const char *port, struct source *local);
 /* Hangs up; no event follows. */
 void tunnel_close(struct tunnel *tunnel);
+/* Ends it once its finished connections have delivered all, and resets the others. Only `done`
+ * follows, within a minute. The session must have started. */
+void tunnel_drain(struct tunnel *tunnel, callback_fn *done, void *ctx);
+/* Whether it has no connection. */
+bool tunnel_is_idle(const struct tunnel *tunnel);

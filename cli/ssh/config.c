@@ -70,9 +70,10 @@ static int run(const struct invocation *invocation, struct error *err) {
     if (write_command(&command, invocation, err) < 0)
         return -1;
     /* The file's last line may lack its newline. With a key exchange named, ssh does not warn that
-     * it is not post-quantum. */
+     * it is not post-quantum. Before 9.6, ssh would pass a name that ends its quotes to the shell.
+     */
     printf("\n"
-           "Host *.%s\n"
+           "Host *.%s \"!*'*\" !*\\\\*\n"
            "    ProxyCommand%s\n"
            "    # SSH ends in that command, on this machine, so any host key will do.\n"
            "    KnownHostsCommand /usr/bin/env echo * %%t %%K\n"

@@ -10,6 +10,8 @@
 #include "cli/ssh/channel_source.h"
 
 #define STDIO_ORIGIN_PORT 65535 /* what OpenSSH gives for -W */
+/* A session holds memory in the task, so ports that are no longer used give theirs up. */
+#define IDLE_MS 15000
 
 struct forward {
     struct forwards *owner;
@@ -17,6 +19,7 @@ struct forward {
     uint16_t port;
     struct tunnel *tunnel; /* NULL while the allocation is being picked */
     struct vec requests;   /* that wait for the session */
+    struct timer idle;
     bool has_started;
 };
 
@@ -41,11 +44,23 @@ static ssh_message next_request(struct forward *forward) {
     return request;
 }
 
+static void on_drained(void *ctx) {
+    struct forwards *forwards = ctx;
+    forwards->draining--;
+    forwards->on_drained(forwards->ctx);
+}
+
 static void forward_free(struct forward *forward) {
     struct forwards *owner = forward->owner;
     destination_release(owner->destination, forward, NULL);
-    if (forward->tunnel)
+    timer_stop(&forward->idle);
+    /* A listen that has not been granted yet would still report its port. */
+    if (forward->tunnel && forward->has_started && !forward->requests.count) {
+        owner->draining++;
+        tunnel_drain(forward->tunnel, on_drained, owner);
+    } else if (forward->tunnel) {
         tunnel_close(forward->tunnel);
+    }
     for (ssh_message request; (request = next_request(forward));)
         client_refuse(owner->client, request);
     vec_remove(&owner->all, forward);
@@ -54,12 +69,21 @@ static void forward_free(struct forward *forward) {
     free_later(forward);
 }
 
+static void end_if_idle(void *ctx) {
+    struct forward *forward = ctx;
+    if (tunnel_is_idle(forward->tunnel))
+        forward_free(forward);
+    else
+        timer_start(&forward->idle, IDLE_MS, end_if_idle, forward);
+}
+
 static void join(struct forward *forward, ssh_message request) {
     struct client *client = forward->owner->client;
     bool is_stdio =
         libssh.ssh_message_channel_request_open_originator_port(request) == STDIO_ORIGIN_PORT;
     struct client_channel *channel = client_accept(client, request);
     AUTO_FREE char *port = xasprintf("%d", forward->port);
+    timer_start(&forward->idle, IDLE_MS, end_if_idle, forward);
     if (channel)
         tunnel_connect(forward->tunnel, port, channel_source_new(client, channel, is_stdio));
 }
@@ -76,6 +100,7 @@ static void on_started(void *ctx, const json_t *fields) {
 static void on_ended(void *ctx, bool had_started, const struct error *err) {
     struct forward *forward = ctx;
     forward->tunnel = NULL;
+    timer_stop(&forward->idle);
     client_wake(forward->owner->client);
     if (destination_release(forward->owner->destination, forward, err))
         return;

@@ -48,7 +48,7 @@ static void leave(void *ctx) {
 
 static void leave_if_done(void *ctx) {
     struct proxy *proxy = ctx;
-    if (!proxy->client)
+    if (!proxy->client && !proxy->forwards.draining)
         timer_start(&proxy->leave, proxy->sessions.all ? LAST_HANG_UPS_MS : 0, leave, proxy);
 }
 
@@ -76,7 +76,7 @@ static int serve(int fd, struct destination *destination, struct error *err) {
         return -1;
     proxy.sessions =
         (struct channel_sessions){proxy.client, destination, leave_if_done, .ctx = &proxy};
-    proxy.forwards = (struct forwards){proxy.client, .destination = destination};
+    proxy.forwards = (struct forwards){proxy.client, destination, leave_if_done, .ctx = &proxy};
     /* The end of our input says when ssh has left. A ControlMaster outlives the terminal that it
      * was started on, and that terminal's signals still reach us. */
     signal(SIGINT, SIG_IGN);

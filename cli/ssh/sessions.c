@@ -7,6 +7,7 @@
 #include "base/text.h"
 #include "cli/core/output.h"
 #include "cli/exec/caller.h"
+#include "cli/terminal/screen.h"
 #include "stream/nomad/line_editor.h"
 
 #define FAILURE_STATUS 255
@@ -27,6 +28,7 @@ struct channel_session {
     size_t env_bytes;
     char *term; /* NULL without a terminal */
     uint16_t rows, columns;
+    struct screen screen;   /* what the output has done to ssh's terminal */
     struct strings signals; /* that wait for the session to start or resume */
 
     struct line_editor *editor;       /* if ssh's terminal is raw, and the command has none */
@@ -62,8 +64,9 @@ static void wake(void *ctx) {
 
 /* Output */
 
+/* A terminal's waits for the end, after which its modes are undone. */
 static bool has_sent_eof(const struct channel_session *session) {
-    return session->has_ended[STREAM_STDOUT] && session->has_ended[STREAM_STDERR];
+    return !session->term && session->has_ended[STREAM_STDOUT] && session->has_ended[STREAM_STDERR];
 }
 
 /* By way of the channel if it can: with ControlMaster, our stderr is not the user's. */
@@ -97,8 +100,14 @@ static size_t pass_output(struct channel_session *session, const struct frame *f
             client_channel_send_eof(session->channel);
         return 1;
     }
-    if (!session->editor)
-        return client_channel_write(session->channel, frame->stream, frame->data);
+    if (!session->editor) {
+        size_t taken = client_channel_write(session->channel, frame->stream, frame->data);
+        AUTO_BUF struct buf unused = {0};
+        if (session->term)
+            screen_show(&session->screen, span_of(frame->data.data, taken), REACH_ANYTHING,
+                        &unused);
+        return taken;
+    }
     line_editor_print(frame->data, &session->own_text[frame->stream]);
     wake(session);
     return frame->data.len;
@@ -233,6 +242,9 @@ static void on_finished(void *ctx, int status, const struct error *err) {
     caller_free(TAKE(session->caller));
     session->is_connected = session->has_started = false;
     session->has_finished = !destination_release(session->owner->destination, session, err);
+    struct mode_changes undo = {0};
+    screen_undo(&session->screen, &undo);
+    buf_append(&session->own_text[STREAM_STDOUT], span_of(undo.text, undo.len));
     if (err && session->has_finished)
         explain_failure(session, err);
     wake(session);

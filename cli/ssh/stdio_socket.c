@@ -37,6 +37,12 @@ static bool copy_some(struct direction *direction) {
 
 static void *copy_all(void *ctx) {
     struct direction *direction = ctx;
+#ifdef SPLICE_F_MOVE /* spares two copies of each byte, for as long as it works */
+    /* A splice that waited for data would hold the pipe's lock, and with it ssh. */
+    while (poll(&(struct pollfd){direction->from, .events = POLLIN}, 1, -1) > 0 &&
+           splice(direction->from, NULL, direction->to, NULL, QUEUE_BYTES, SPLICE_F_MOVE) > 0)
+        continue;
+#endif
     while (copy_some(direction))
         continue;
     shutdown(direction->socket, SHUT_WR);

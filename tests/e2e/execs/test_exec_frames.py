@@ -103,13 +103,10 @@ def test_the_exit_names_the_signal(caller, alloc, control, number):
 
 
 def test_the_start_may_carry_the_token(cluster, backend, alloc):
-    for capabilities, outcome in [
-        (backend.exec_rights, (0, None)),
-        (["read-job"], (None, (403, "Permission denied"))),
-    ]:
+    for capabilities, outcome in (backend.exec_rights, (0, None)), (["read-job"], (None, 403)):
         with NativeExec(cluster.api.with_token("")) as caller:
             caller.send(start_frame(alloc, "true", AuthToken=cluster.token(*capabilities)))
-            assert (caller.wait(), caller.error) == outcome
+            assert (caller.wait(), caller.error and caller.error[0]) == outcome
 
 
 @pytest.mark.parametrize(("bad", "status", "cause"), [

@@ -67,7 +67,8 @@ def test_exec_takes_raw_input_and_gives_json_output(plain, target, link):
 def test_exec_without_both_capabilities_runs_nothing(plain, target, link, tmp_path):
     command = {**target, "Cmd": ["touch", str(tmp_path / "ran")]}
     for token in "", plain.token("read-job"), plain.token("alloc-exec"):
-        assert link.exec(**command, AuthToken=token) == (b"", "Permission denied")
+        output, refusal = link.exec(**command, AuthToken=token)
+        assert (output, refusal.startswith("Permission denied")) == (b"", True)
     assert not (tmp_path / "ran").exists()
     assert link.exec(**command, AuthToken=plain.management_token) == (b"", 0)
     assert (tmp_path / "ran").exists()

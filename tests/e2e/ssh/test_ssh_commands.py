@@ -161,3 +161,11 @@ def test_listed_command_runs_as_words_and_as_a_pipe(ssh, cluster, alloc):
         terminal.expect(r"e\r\none\r\n")
         terminal.type("\x03")
         assert terminal.wait() == 130
+
+
+def test_terminal_is_as_it_was_after_a_kill(ssh, cluster, alloc, sessions):
+    with ssh.terminal("-t", host_of(alloc), r"printf '\033[?1000hon'; exec cat") as terminal:
+        terminal.expect("on")
+        cluster.api.delete(f"/v1/session/{wait_until(sessions)[0]['ID']}")
+        assert terminal.wait() == 255
+    assert b"\033[?1000l" in terminal.output.partition(b"killed")[0]
