@@ -24,8 +24,10 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 from harness import ORCH, ROOT, Cli, Cluster, Etcd, group, job, task, wait_until  # noqa: E402
 from harness.csi import Storage, user  # noqa: E402
 from harness.execs import script  # noqa: E402
+from harness.oidc import Signer  # noqa: E402
 from harness.processes import working_in  # noqa: E402
 from harness.samples import KEEP_ALL, hosting_raw_exec  # noqa: E402
+from harness.sessions import orch_rules  # noqa: E402
 
 SCRATCH = Path("/srv")
 NO_RESTARTS = {"Attempts": 0, "Mode": "fail"}
@@ -65,6 +67,23 @@ def add_access(cluster):
     api.put("/v1/acl/binding-rule", {"AuthMethod": "sso", "Selector": "team in list.groups",
                                      "BindType": "role", "BindName": "readers"})
     return cluster.create_token(Name="reader", Roles=[{"Name": "readers"}])["SecretID"]
+
+
+def add_person(cluster):
+    """With a request that was granted and has ended, since any other would change with time."""
+    api = cluster.api
+    api.put("/v1/acl/policy/asker", {"Name": "asker", "Rules": orch_rules(
+        "access-request", jobs=["rep*"], namespace="team")})
+    with Signer() as signer:
+        api.put("/v1/acl/auth-method", signer.method("ci", config={"BoundIssuer": ["ci"]}))
+        api.put("/v1/acl/binding-rule",
+                {"AuthMethod": "ci", "BindType": "policy", "BindName": "asker"})
+        token = signer.log_in(api, "ci", iss="ci", email="ci@example.com", email_verified=True)
+    asked = api.with_token(token["SecretID"]).put(
+        "/v1/access/requests", {"JobID": "report", "Duration": "1h", "Reason": "sample"},
+        namespace="team")
+    for step in "approve", "revoke":
+        api.put(f"/v1/access/request/{asked['ID']}/{step}", {"Comment": step})
 
 
 def add_csi_user(cluster):
@@ -147,6 +166,7 @@ def read_everything(api):
         "/v1/acl/auth-methods": "/v1/acl/auth-method/{Name}",
         "/v1/acl/binding-rules": "/v1/acl/binding-rule/{ID}",
         "/v1/acl/tokens": "/v1/acl/token/{AccessorID}",
+        "/v1/access/requests?namespace=*": "/v1/access/request/{ID}",
         "/v1/nodes": "/v1/node/{ID}",
         "/v1/jobs?namespace=*": "/v1/job/{ID}?namespace={Namespace}",
         "/v1/allocations?namespace=*": "/v1/allocation/{ID}",
@@ -196,6 +216,7 @@ def copy_files(source, target):
 def make(cluster, sample):
     cluster.start(server_settings=KEEP_ALL, node_settings=hosting_raw_exec(cluster))
     reader_token = add_access(cluster)
+    add_person(cluster)
     destroyed = add_destroyed(cluster)
     session = add_session(cluster, add_work(cluster))
     doomed = run_batch(cluster, "doomed")

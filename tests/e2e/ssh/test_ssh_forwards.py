@@ -5,6 +5,7 @@ import contextlib
 import random
 import socket
 import struct
+import subprocess
 
 import pytest
 
@@ -123,11 +124,13 @@ def test_listening_takes_its_own_right_and_only_the_loopback(ssh, cluster, backe
 def test_last_bytes_arrive_after_ssh_has_left(ssh, alloc, listener, tmp_path):
     """More than the task's kernel takes, and less than that and a window."""
     listener.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
-    data = random.Random(1).randbytes(110_000)
+    data = random.Random(1).randbytes(150_000)
     (tmp_path / "data").write_bytes(data)
     with open(tmp_path / "data") as file, ssh.spawn(
             "-W", f"localhost:{port_of(listener)}", host_of(alloc), stdin=file) as process:
         with listener.accept()[0] as far:
             far.shutdown(socket.SHUT_WR)
-            assert process.wait(TIMEOUT) == 0
+            with contextlib.suppress(subprocess.TimeoutExpired):  # if the windows are smaller
+                process.wait(2)
             assert far.makefile("rb").read() == data
+        assert process.wait(TIMEOUT) == 0
