@@ -221,7 +221,7 @@ def test_a_job_signs_in_with_a_jwt_and_a_flag_or_variable_wins(
     assert len(list(tmp_path.glob("xdg/orch/logins/*"))) == 1
 
     user.files()[0].chmod(0o640)
-    result = user.run("acl", "token", "self")
+    result = user.run("job", "status")
     assert (result.returncode, "yours alone" in result.stderr) == (1, True)
 
 

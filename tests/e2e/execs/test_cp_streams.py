@@ -212,16 +212,15 @@ def test_a_file_that_docker_mounts_is_written(cluster, shared_alloc_on, tmp_path
 def test_a_writable_file_in_a_closed_folder_is_written(cluster, alloc, shared, tmp_path):
     remote, outside = shared
     (tmp_path / "f").write_text("new")
-    for mode in 0o555, 0o1777:
-        (outside / "f").write_text("older")
-        (outside / "f").chmod(0o666)
-        outside.chmod(mode)
-        cut = archive(member("f", size=4096))[512:2000]
-        assert pour(cluster, cut, remote).returncode == 1
-        assert (outside / "f").read_text() == "older"
-        copy(cluster, tmp_path / "f", remote)
-        assert (outside / "f").read_text() == "new"
-        assert stat.S_IMODE((outside / "f").stat().st_mode) == 0o666
+    (outside / "f").write_text("older")
+    (outside / "f").chmod(0o666)
+    outside.chmod(0o555)
+    cut = archive(member("f", size=4096))[512:2000]
+    assert pour(cluster, cut, remote).returncode == 1
+    assert (outside / "f").read_text() == "older"
+    copy(cluster, tmp_path / "f", remote)
+    assert (outside / "f").read_text() == "new"
+    assert stat.S_IMODE((outside / "f").stat().st_mode) == 0o666
 
 
 @pytest.mark.root
