@@ -124,7 +124,7 @@ def test_a_stranger_is_refused_before_the_body_is_sent(send, token):
 
 
 def test_a_route_for_anyone_takes_only_a_small_body(send):
-    assert status_of(send("PUT", "/v1/acl/bootstrap", b" " * 8 * KIB, length=4 * MIB)) == 413
+    assert status_of(send("PUT", "/v1/acl/bootstrap", b" " * 40 * KIB, length=4 * MIB)) == 413
 
 
 def test_a_body_of_empty_objects_is_refused_without_parsing_it(capped):

@@ -35,11 +35,11 @@ COMPLETIONS = [
     ("job status --fil", "job status --filter"),
     ("job status -address=http://a:1 -ver", "job status -address=http://a:1 -verbose"),
     ("alloc exec -reason 'a b' -job -ta", "alloc exec -reason 'a b' -job -task"),
-    ("job run we", "job run web.hcl"),
-    ("agent -config we", "agent -config web.hcl"),
-    ("agent -config=we", "agent -config=web.hcl"),
-    ("job stop we", "job stop we"),
-    ("job run -region we", "job run -region we"),
+    ("job run ze", "job run zebra.hcl"),
+    ("agent -config ze", "agent -config zebra.hcl"),
+    ("agent -config=ze", "agent -config=zebra.hcl"),
+    ("job stop ze", "job stop ze"),
+    ("job run -region ze", "job run -region ze"),
     ("alloc exec 8f3c ls -wo", "alloc exec 8f3c ls -wo"),
     ("nothing al", "nothing al"),
 ]
@@ -67,7 +67,7 @@ def test_tab_completes_commands_flags_files_and_names(cluster, tmp_path, shell):
     (tmp_path / ".bashrc").write_text(BASH_SETUP)
     (tmp_path / ".zshrc").write_text(ZSH_SETUP)
     shutil.copy(ROOT / "packaging/orch.zsh", tmp_path / "_orch")
-    (tmp_path / "web.hcl").touch()
+    (tmp_path / "zebra.hcl").touch()
     variables = cluster.orch.environment(env={"HOME": str(tmp_path), "TERM": "xterm"})
     variables["PATH"] = f"{ORCH.parent}:{variables['PATH']}"
     with Terminal([shell, "-i"], env=variables, cwd=tmp_path) as terminal:

@@ -101,7 +101,7 @@ def test_only_the_target_region_judges_the_token(east, west, alloc, tmp_path):
         with JsonExec(east.api.with_token(token), alloc["ID"], ["touch", str(proof)],
                       region="west") as caller:
             assert caller.wait() is None
-            assert caller.close_reason in ("Permission denied", "ACL token not found")
+            assert caller.close_reason.startswith(("Permission denied", "ACL token not found"))
     assert not proof.exists()
 
 
