@@ -50,8 +50,12 @@ def test_the_list_filters_and_pages_and_the_cli_puts_live_ones_first(cluster, al
         assert api.get("/v1/sessions", namespace=cluster.namespace()) == []
         record, = api.get("/v1/sessions", state="live", namespace="*")
         assert (record["State"], record["ExitCode"], record["EndTime"]) == ("running", None, None)
-        next_token = api.request("GET", "/v1/sessions", per_page=2).headers["X-Nomad-NextToken"]
-        assert ids(api.get("/v1/sessions", per_page=2, next_token=next_token)) == [newer]
+        pages, next_token = [], ""
+        while not pages or next_token:  # among others' sessions, a page may be short
+            response = api.request("GET", "/v1/sessions", per_page=2, next_token=next_token)
+            pages.append(ids(response.json()))
+            next_token = response.headers["X-Nomad-NextToken"]
+        assert (sum(pages, []), max(map(len, pages)) <= 2) == ([live.id, older, newer], True)
 
         assert ids(orch.json("session", "list", "-json")) == [live.id, newer, older]
         *rows, note = orch.output("session", "list", "-limit", "1").splitlines()[1:]

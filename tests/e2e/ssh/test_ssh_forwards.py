@@ -2,6 +2,7 @@
 
 import concurrent.futures
 import contextlib
+import os
 import random
 import socket
 import struct
@@ -129,6 +130,8 @@ def test_last_bytes_arrive_after_ssh_has_left(ssh, alloc, listener, tmp_path):
     with open(tmp_path / "data") as file, ssh.spawn(
             "-W", f"localhost:{port_of(listener)}", host_of(alloc), stdin=file) as process:
         with listener.accept()[0] as far:
+            # With -W, ssh stops reading its input once the other way has ended.
+            wait_until(lambda: os.lseek(file.fileno(), 0, os.SEEK_CUR) == len(data), "ssh to read")
             far.shutdown(socket.SHUT_WR)
             with contextlib.suppress(subprocess.TimeoutExpired):  # if the windows are smaller
                 process.wait(2)
