@@ -20,8 +20,7 @@ static size_t first_output_window(const struct session_info *info) {
 
 static size_t session_cost(const struct session_info *info) {
     return outbox_cost(first_output_window(info)) + SMALL_WINDOW_BYTES +
-           (info->tty ? SCROLLBACK_BYTES : 0) +
-           (info->kind == EXEC_SFTP ? SFTP_SERVER_BYTES : 0) +
+           (info->tty ? SCROLLBACK_BYTES : 0) + (info->kind == EXEC_SFTP ? SFTP_SERVER_BYTES : 0) +
            (exec_kind_is_network(info->kind) ? MULTIPLEXER_OUTPUT_BYTES : 0) +
            (info->records_output ? outbox_cost(SMALL_WINDOW_BYTES) : 0);
 }

@@ -100,6 +100,7 @@ def test_rights_follow_each_change_to_a_policy_or_token(cluster):
         assert may_list_jobs(cluster, secret) == allowed
 
 
+@pytest.mark.full
 def test_rights_stay_right_when_policies_outgrow_the_cache(cluster):
     padding = "# " + "x" * 900_000 + "\n"
     tokens = [cluster.token(rules=padding + f'namespace "n{i}" {{ policy = "read" }}')

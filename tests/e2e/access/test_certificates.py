@@ -85,6 +85,7 @@ def test_an_intermediate_ca_is_enough_as_the_ca_file(new_cluster, tmp_path, monk
     assert cluster.orch.output("alloc", "exec", alloc["ID"], "echo", "ran") == "ran\n"
 
 
+@pytest.mark.full
 def test_a_new_ca_takes_over_everywhere_and_no_session_is_lost(new_cluster, tmp_path):
     cluster, new = new_cluster(tls=True), Authority(tmp_path / "new")
     with Etcd(tls=True) as etcd:
@@ -140,6 +141,7 @@ def test_a_gateway_reloads_what_it_shows_to_nomad(new_cluster, nomad, tmp_path):
 
 
 @pytest.mark.parametrize("role, wrong_role", [("server", "client"), ("client", "cli")])
+@pytest.mark.full
 def test_a_bad_file_is_refused_with_its_fault(new_cluster, tmp_path, role, wrong_role):
     cluster = new_cluster(tls=True)
     authority, now = cluster.authority, time.time()
@@ -177,6 +179,7 @@ def test_a_bad_file_is_refused_with_its_fault(new_cluster, tmp_path, role, wrong
         assert result.returncode == 1 and fault in result.stderr
 
 
+@pytest.mark.full
 def test_a_certificate_that_expires_in_use_is_named_at_both_ends(new_cluster, tmp_path):
     cluster = new_cluster(tls=True)
     authority = cluster.authority

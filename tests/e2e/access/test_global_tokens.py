@@ -142,6 +142,7 @@ def test_only_the_authoritative_bootstrap_token_is_global(regions):
     assert status(east, {"SecretID": west.management_token}) == 403
 
 
+@pytest.mark.full
 def test_copies_outlast_an_outage_catch_up_and_go_with_the_setting():
     with two_regions() as (east, west):
         policy = east.policy(READ)

@@ -197,6 +197,7 @@ def test_deleting_a_global_token_ends_its_session_in_another_region(new_cluster)
         wait_for_end(session.pid)
 
 
+@pytest.mark.full
 def test_what_is_revoked_or_killed_while_the_node_has_no_link_ends_when_it_is_back(new_cluster):
     cluster = new_cluster(acl=True).start(server_settings='server { heartbeat_grace = "1m" }')
     alloc, token = cluster.run_job(job()), cluster.create_token(cluster.policy(rules(*EXEC)))

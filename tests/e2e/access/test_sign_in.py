@@ -164,6 +164,7 @@ def test_rule_can_bind_management(server, signer):
 
 
 @pytest.mark.each_nomad
+@pytest.mark.full
 def test_nomad_login(server, provider, signer, nomad, tmp_path):
     cli = server.cluster.nomad.with_token("")
     method = server.add(signer, "jwks")

@@ -241,6 +241,7 @@ def regions():
 
 
 @pytest.mark.parametrize("entry", ["holder", "peer", "region"])
+@pytest.mark.full
 def test_each_call_needs_its_right_wherever_it_enters(regions, entry):
     west, servers = regions
     rights = {name: west.token(name) for name in ("read-job", "alloc-lifecycle", "submit-job")}

@@ -47,6 +47,7 @@ def fields(output):
 
 
 @pytest.mark.parametrize("kind", ["service", "batch", "system"])
+@pytest.mark.full
 def test_a_job_is_run_shown_and_stopped(cluster, cli, job_file, kind):
     name, path = job_file(kind)
     output = cli.output("job", "run", path)
@@ -118,6 +119,7 @@ def test_a_namespace_is_made_shown_used_and_deleted(cli, job_file):
     assert namespace not in cli.output("namespace", "list")
 
 
+@pytest.mark.full
 def test_acls_are_bootstrapped_and_managed(new_cluster, nomad):
     cluster = new_cluster(acl=True)
     cluster.add_server()

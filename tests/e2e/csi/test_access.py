@@ -20,6 +20,7 @@ pytestmark = pytest.mark.root
 PLUGIN_READ = 'plugin { policy = "read" }'
 
 
+@pytest.mark.full
 def test_only_a_server_of_the_region_may_make_the_ten_calls(site, storage):
     volume = storage.spec(ExternalID=storage.provision())
     claim = {"Namespace": "default", "VolumeID": volume["ID"], "AllocID": str(uuid.uuid4()),
@@ -62,6 +63,7 @@ def test_only_a_server_of_the_region_may_make_the_ten_calls(site, storage):
     assert storage.calls("ListVolumes")[-1]["node"] == site.nodes[1].name
 
 
+@pytest.mark.full
 def test_each_route_needs_its_capability(site, storage):
     volume, made = storage.create(), storage.spec()
     found = storage.spec(ExternalID=storage.create(ID=made["ID"] + "-old")["ExternalID"])

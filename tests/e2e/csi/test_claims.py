@@ -72,6 +72,7 @@ def test_volumes_with_one_id_in_two_namespaces_stay_apart_on_a_node(site, storag
 
 
 @pytest.mark.parametrize("mode", [WRITER, READER, SINGLE_WRITER])
+@pytest.mark.full
 def test_a_second_claim_that_the_mode_forbids_waits_for_the_first(site, storage, mode):
     volume = storage.create(mode)
     first, second = (user(volume, node=node, ReadOnly=mode == READER) for node in site.nodes)

@@ -19,6 +19,7 @@ from .helpers import (
 pytestmark = pytest.mark.root
 
 
+@pytest.mark.full
 def test_a_writer_on_a_down_node_keeps_its_claim_until_the_node_is_cut_off(new_cluster):
     cluster = new_cluster().start(nodes=2, server_settings='server { heartbeat_grace = "1s" }')
     storage = Storage(cluster).start()
@@ -75,6 +76,7 @@ KILLS = [("server", "before"), ("node", "before"), ("plugin", "before"), ("plugi
 
 
 @pytest.mark.parametrize("victim, moment", KILLS)
+@pytest.mark.full
 def test_a_kill_at_each_step_of_claim_and_release_leaks_nothing(site, storage, victim, moment):
     here, there = site.nodes
     volume = storage.create(Secrets={"key": SECRET})

@@ -74,6 +74,7 @@ def test_garbage_collection_removes_nothing_through_a_bind_mount(cluster):
     assert (volume / "data").exists()
 
 
+@pytest.mark.full
 def test_a_node_waits_for_its_plugin_and_servers_and_disturbs_no_task(new_cluster):
     cluster = new_cluster().start(nodes=0)
     node = cluster.add_node(name="a-data-directory-too-long-for-the-address-of-a-socket")

@@ -82,6 +82,7 @@ def test_a_tree_survives_both_ways(cluster, driver, shared, tmp_path):
         assert (tmp_path / name).read_bytes() == os.fsencode(name)
 
 
+@pytest.mark.full
 def test_paths_mean_what_they_do_to_cp(cluster, shared, tmp_path):
     remote, outside = shared
     (tmp_path / "d").mkdir()
@@ -140,6 +141,7 @@ class Gate(Relay):
 
 @pytest.mark.parametrize("event", ["cut", "interrupt"])
 @pytest.mark.parametrize("way", ["up", "down"])
+@pytest.mark.full
 def test_a_file_is_replaced_whole_or_not_at_all(cluster, driver, shared, tmp_path, way, event):
     remote, outside = shared
     source, target = (tmp_path, outside) if way == "up" else (outside, tmp_path)

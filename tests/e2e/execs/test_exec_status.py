@@ -63,6 +63,7 @@ def test_the_exit_is_reported_while_stdin_is_open(cli, alloc):
 @pytest.mark.parametrize("tty", ["false", "true"])
 @pytest.mark.parametrize("child", ["sleep 600", "while echo noise; do sleep 0.05; done"])
 @pytest.mark.usefixtures("driver")
+@pytest.mark.full
 def test_a_background_child_that_holds_stdout_does_not_hold_the_exit(cluster, alloc, child, tty):
     text = f"trap '' HUP; ({child}) & echo last words; exit 3"
     result = cluster.orch.run(*script(alloc, text, flags=[f"-t={tty}"]))

@@ -114,6 +114,7 @@ def answers(port):
         return exchange(port, b"up?")
 
 
+@pytest.mark.full
 def test_many_connections_keep_their_bytes_and_half_closes(cluster, backend, driver):
     has_own_network = driver == EXEC and not backend.is_nomad  # Nomad gives that mode no ports
     alloc = cluster.run_job(serving_job(backend, "none" if has_own_network else "host"))

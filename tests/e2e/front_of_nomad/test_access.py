@@ -118,6 +118,7 @@ def test_losing_access_ends_only_those_sessions(front, gateway, alloc):
     assert "deleted" in audit_of(gateway, deleted, "end")[-1]["Cause"]
 
 
+@pytest.mark.full
 def test_without_acls_in_nomad_anyone_manages_sessions(nomad, new_cluster):
     real = new_cluster(region=REGION, kind=NomadAgent).start()
     alloc = real.run_job(job())
@@ -174,6 +175,7 @@ def test_attaching_by_prefix_is_judged(front, gateway, alloc, owner):
             assert (caller.wait(), caller.error[0]) == (None, 403)
 
 
+@pytest.mark.full
 def test_expiry_holds_while_nomad_is_silent(front, gateway, alloc, nomad_version):
     """By the token's own time, and well before the first recheck."""
     secrets = []

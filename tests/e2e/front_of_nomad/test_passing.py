@@ -126,6 +126,7 @@ def test_no_browser_runs_a_tasks_file(front, gateway):
         assert headers["X-Content-Type-Options"] == "nosniff"
 
 
+@pytest.mark.full
 def test_500_blocking_queries_hold_up_no_job_and_all_see_a_change(gateway):
     path = f"/v1/var/{unique('path')}"
     index = gateway.api.put(path, {"Items": {"key": "old"}})["ModifyIndex"]

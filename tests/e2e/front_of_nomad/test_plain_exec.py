@@ -105,6 +105,7 @@ def test_signal_that_cannot_be_sent_is_reported_and_hangs_up(gateway, alloc):
         wait_for_end(*pids)
 
 
+@pytest.mark.full
 def test_slow_reader_stalls_only_its_own_exec_and_loses_nothing(gateway, alloc):
     size = 48 * MIB
     arguments = script(alloc, f"echo $$; exec head -c {size} /dev/zero", flags=["-i=false"])

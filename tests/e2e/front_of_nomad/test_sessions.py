@@ -13,6 +13,7 @@ from harness.nomad_front import REGION
 from .users import CAT, audit_of, new_user, orch_as, session_of
 
 
+@pytest.mark.full
 def test_pipe_keeps_every_byte_across_cuts(gateway, alloc, owner, relay):
     data = os.urandom(16 * MIB)
     received = hashlib.sha256()

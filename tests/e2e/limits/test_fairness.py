@@ -143,6 +143,7 @@ def test_a_message_of_empty_objects_is_refused_without_parsing_it(capped):
 
 
 @pytest.mark.parametrize("has_token", [False, True])
+@pytest.mark.full
 def test_unfinished_bodies_cost_only_their_sender(capped, send, has_token):
     token = capped.token("submit-job") if has_token else ""
     body = b" " * (4 * MIB - 1)

@@ -84,6 +84,7 @@ def test_bad_files_are_refused_before_the_store_is_touched(large, tmp_path):
         assert not (tmp_path / "data").exists()
 
 
+@pytest.mark.full
 def test_a_restore_cut_short_serves_nothing_and_can_be_repeated(large, new_cluster, tmp_path):
     path, token = large
     cluster = new_cluster(acl=True)
@@ -112,6 +113,7 @@ def test_a_restore_cut_short_serves_nothing_and_can_be_repeated(large, new_clust
 
 
 @pytest.mark.parametrize("engine", ["sqlite", "etcd"])
+@pytest.mark.full
 def test_running_tasks_survive_a_restore(engine, new_cluster, tmp_path):
     with contextlib.ExitStack() as stack:
         settings = stack.enter_context(Etcd()).settings() if engine == "etcd" else ""

@@ -222,6 +222,7 @@ def test_replies_that_lack_their_parts_are_errors(cluster, fake):
 
 
 @pytest.mark.parametrize("ending", [signal.SIGKILL, signal.SIGSTOP], ids=["killed", "hung"])
+@pytest.mark.full
 def test_a_lost_plugin_is_replaced_and_recovers_its_tasks(new_cluster, ending):
     cluster, plugin = own_node(new_cluster)
     submitted = plugin.job(LISTENER)
@@ -243,6 +244,7 @@ def test_a_lost_plugin_is_replaced_and_recovers_its_tasks(new_cluster, ending):
 
 
 @pytest.mark.parametrize("ending", ["stop", "kill"])
+@pytest.mark.full
 def test_tasks_and_their_logs_outlive_the_agent_and_plugins_do_not(new_cluster, tmp_path, ending):
     cluster, plugin = own_node(new_cluster, stubborn=True)
     alloc = cluster.run_job(plugin.job(

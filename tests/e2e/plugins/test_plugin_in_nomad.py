@@ -66,6 +66,7 @@ def enter(cluster, alloc, script, **options):
                              **options)
 
 
+@pytest.mark.full
 def test_nomad_runs_enters_signals_recovers_and_stops_a_task(hosting, driver):
     """One test, since each of Nomad's steps takes about a second."""
     wanted = service(driver.name, KillSignal="SIGTERM")
@@ -120,6 +121,7 @@ def test_nomad_does_not_retry_a_program_that_is_missing(hosting):
     assert "/no/such/program" in json.dumps(state["Events"])
 
 
+@pytest.mark.full
 def test_a_silent_command_ends_when_nomads_caller_is_killed(hosting):
     wanted = service("raw_exec")
     alloc = hosting.run_job(wanted)

@@ -109,6 +109,7 @@ def test_regions_are_listed(east):
     assert east.api.get("/v1/regions") == ["east", "gone", "misnamed", "west"]
 
 
+@pytest.mark.full
 def test_every_command_takes_a_region(orch, east, west, alloc, tmp_path):
     def run(name, *args, **options):
         return orch.output(*name.split(), *TO_WEST, *args, **options)
@@ -181,6 +182,7 @@ def test_a_region_that_cannot_be_reached_says_why(api, orch, alloc, region, caus
     assert result.returncode == 255 and cause in result.stderr
 
 
+@pytest.mark.full
 def test_another_listed_server_takes_over_but_no_call_is_sent_twice(new_cluster, etcd):
     far = new_cluster(region="far")
     settings = etcd.settings(unique("/far"))

@@ -190,6 +190,7 @@ def test_a_node_that_no_server_holds_has_no_path(new_cluster, etcd):
         assert result.returncode == 255 and "No path to node" in result.stderr
 
 
+@pytest.mark.full
 def test_the_next_leader_places_a_lost_nodes_work_again(new_cluster, etcd):
     settings = etcd.settings(unique("/lost")) + 'server { heartbeat_grace = "2s" }'
     cluster = start(new_cluster(), settings, servers=2)
@@ -207,6 +208,7 @@ def test_the_next_leader_places_a_lost_nodes_work_again(new_cluster, etcd):
         "server2.global"]
 
 
+@pytest.mark.full
 def test_without_etcd_execs_start_only_for_max_staleness(new_cluster):
     with Etcd() as etcd:
         cluster = new_cluster(acl=True)
@@ -239,6 +241,7 @@ def test_without_etcd_execs_start_only_for_max_staleness(new_cluster):
         assert {a["ID"] for a in cluster.allocs(service)} == {a["ID"] for a in allocs.values()}
 
 
+@pytest.mark.full
 def test_a_server_that_alone_has_lost_etcd_sends_its_node_to_another(new_cluster):
     with Etcd(members=3) as etcd:
         cluster = new_cluster()

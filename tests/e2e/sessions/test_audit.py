@@ -174,6 +174,7 @@ def test_start_that_the_node_turns_down_is_closed_by_a_refusal(cluster, alloc):
 
 
 @pytest.mark.parametrize("has_token", [True, False])
+@pytest.mark.full
 def test_refusals_are_short_rationed_and_counted(own, own_alloc, has_token):
     api = own.api.with_token(own.token("read-job") if has_token else "")
     earlier, sent = len(read_log(log_of(own))), 300

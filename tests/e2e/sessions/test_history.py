@@ -111,6 +111,7 @@ def test_recordings_leave_room_on_a_small_disk(new_cluster):
     assert run(cluster, alloc, flags=())[0].returncode == 0
 
 
+@pytest.mark.full
 def test_a_flood_of_sessions_pushes_out_only_its_own_unrecorded_ones(new_cluster):
     cluster = new_cluster(acl=True).start(server_settings="sessions { history_count = 8 }")
     alloc = cluster.run_job(job())
@@ -160,6 +161,7 @@ def start_with_clock(new_cluster, settings):
     return cluster, cluster.run_job(job()), clock
 
 
+@pytest.mark.full
 def test_a_clock_that_jumps_deletes_and_ends_nothing(new_cluster):
     cluster, alloc, clock = start_with_clock(
         new_cluster, 'sessions {\n idle_timeout = "1h"\n max_duration = "2h"\n}')
@@ -201,6 +203,7 @@ def plant_sessions(server, model_id, count):
     return ids
 
 
+@pytest.mark.full
 def test_a_long_list_comes_in_bounded_pages_that_name_nothing_hidden(new_cluster):
     cluster = new_cluster(acl=True).start()
     alloc, token = cluster.run_job(job()), cluster.token("read-job", *EXEC)

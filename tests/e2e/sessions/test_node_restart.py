@@ -121,6 +121,7 @@ class Flow:
 
 
 @pytest.mark.parametrize("end_agent", ["kill", "stop"])
+@pytest.mark.full
 def test_a_pipe_a_shell_and_a_forward_lose_nothing_when_the_agent_restarts(site, stack, end_agent):
     pool = stack.enter_context(concurrent.futures.ThreadPoolExecutor(8))
     pipe = stack.enter_context(site.orch.spawn(*script(site.alloc, "cat; exit 9"), bufsize=-1))
@@ -263,6 +264,7 @@ def test_disabling_remote_exec_ends_the_sessions_of_the_earlier_agent(new_cluste
         wait_for_end(session.pid)
 
 
+@pytest.mark.full
 def test_graces_end_everything_if_the_agent_never_returns(new_cluster):
     cluster = new_cluster().start(
         server_settings='sessions {\nresume_grace = "500ms"\ndetach_grace = "2s"\n}')

@@ -127,6 +127,7 @@ def test_a_live_session_that_keeps_writing_is_exported_up_to_now(cluster, alloc)
         assert shown(whole(cluster.orch, find_session(cluster, name)["ID"])).startswith("begun")
 
 
+@pytest.mark.full
 def test_a_recording_is_whole_across_a_crash_and_a_move(new_cluster):
     with Etcd() as etcd, new_cluster(tls=True) as cluster:
         for _ in range(2):
@@ -177,6 +178,7 @@ def test_output_before_a_crash_is_there_without_the_node(new_cluster):
     assert shown(export(cluster.orch, session).stdout) == "last words\r\n"
 
 
+@pytest.mark.full
 def test_a_gateway_records_an_exec_in_nomad(nomad):
     with NomadFront() as front:
         session = record(front.gateway, front.alloc, "echo in nomad")
@@ -196,6 +198,7 @@ def test_retention_by_age_says_so(new_cluster):
 
 @pytest.mark.root
 @pytest.mark.parametrize("on_failure", ["end", "continue"])
+@pytest.mark.full
 def test_a_full_disk_is_never_silent(new_cluster, on_failure):
     cluster, alloc = start(
         new_cluster, f'recording {{\n pipes = true\n on_failure = "{on_failure}"\n}}')

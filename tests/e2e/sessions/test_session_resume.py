@@ -228,6 +228,7 @@ def test_a_terminal_says_that_it_reconnects_and_keeps_what_was_typed(cluster, al
         assert terminal.wait() == 3
 
 
+@pytest.mark.full
 def test_both_ends_give_up_when_the_grace_is_over(new_backend, backend):
     cluster = new_backend('sessions { resume_grace = "500ms" }')
     alloc = cluster.run_job(backend.job())

@@ -41,6 +41,7 @@ def await_statuses(cluster, alloc, **wanted):
 
 @pytest.mark.parametrize("driver, mode", [
     ("raw_exec", "host"), pytest.param("exec", "none", marks=pytest.mark.root)])
+@pytest.mark.full
 def test_checks_follow_the_task(cluster, driver, mode):
     alloc = cluster.run_job(checked_job(driver, mode))
     results = await_statuses(cluster, alloc, page="success", missing="failure", open="success",

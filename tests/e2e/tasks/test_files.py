@@ -122,6 +122,7 @@ def test_both_clis_read_an_ended_allocation(cluster, cli):
     check_commands(cli, run_report(cluster, RAW_EXEC))
 
 
+@pytest.mark.full
 def test_cp_downloads_from_an_ended_allocation(cluster, driver, tmp_path):
     alloc = run_report(cluster, driver)
     check_copies(cluster, alloc, tmp_path, keeps_links=True)

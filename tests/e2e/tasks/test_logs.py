@@ -188,6 +188,7 @@ def test_logs_cross_servers_and_regions_and_a_lost_node_is_a_failure():
         assert follower.returncode == 1 and b"cut short" in complaint
 
 
+@pytest.mark.full
 def test_logs_pass_through_from_nomad(nomad):
     with NomadFront() as front:
         alloc = run_talker(front.nomad)

@@ -16,6 +16,7 @@ def figures_of(module, options):
     return dict(map(str.strip, line.split("|")[1:3]) for line in table.splitlines() if "|" in line)
 
 
+@pytest.mark.full
 def test_the_speed_benchmark_runs():
     figures = figures_of(
         "bench", "--only orch --rounds 1 --execs 1 --keys 9 --rows ^(key|memory.a)")
