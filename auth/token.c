@@ -1,11 +1,11 @@
 #include "auth/token.h"
 
-#include <openssl/sha.h>
 #include <stdio.h>
 
 #include "auth/policy.h"
 #include "base/clock.h"
 #include "base/id.h"
+#include "base/sha256.h"
 #include "base/text.h"
 
 /* Before the stored hash of a token with roles. A release that knows no roles then knows no such
@@ -132,11 +132,6 @@ void token_identify(struct token *token, const char *secret) {
 }
 
 char *secret_hash(const char *secret) {
-    uint8_t digest[SHA256_DIGEST_LENGTH];
-    if (!SHA256((const uint8_t *)secret, strlen(secret), digest))
-        abort(); /* only when memory runs out */
-    char *hex = xmalloc(2 * sizeof(digest) + 1);
-    for (size_t i = 0; i < sizeof(digest); i++)
-        (void)snprintf(hex + 2 * i, 3, "%02x", digest[i]);
-    return hex;
+    struct sha256_hex hash = sha256_of(span_of_text(secret));
+    return xstrdup(hash.text);
 }

@@ -42,6 +42,7 @@ static const struct command *const commands[] = {
     &session_kill_command,
     &session_export_command,
     &session_play_command,
+    &audit_verify_command,
     &access_request_command,
     &access_approve_command,
     &access_deny_command,

@@ -1,6 +1,7 @@
 model_sources = files(
   'access_request.c',
   'alloc.c',
+  'audit_link.c',
   'check.c',
   'evaluation.c',
   'exec/exec.c',

@@ -26,7 +26,7 @@ extern const struct command snapshot_save_command, snapshot_restore_command;
 extern const struct command tls_ca_create_command, tls_cert_create_command;
 extern const struct command session_export_command, session_play_command;
 extern const struct command action_command, job_action_command;
-extern const struct command version_command;
+extern const struct command audit_verify_command, version_command;
 extern const struct command ssh_config_command, ssh_proxy_command;
 extern const struct command login_command, logout_command;
 extern const struct command plugin_serve_command, plugin_status_command;

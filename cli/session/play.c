@@ -146,6 +146,16 @@ static int show_input(struct player *player, struct span text, struct error *err
     return show(player, STDERR_FILENO, buf_span(&lines), err);
 }
 
+/* On a line of its own. A file's label may hold anything. */
+static int show_mark(struct player *player, const char *label, struct error *err) {
+    AUTO_FREE char *safe = text_printable(label);
+    const char *line_end = isatty(STDERR_FILENO) ? "\r\n" : "\n";
+    AUTO_FREE char *line =
+        xasprintf("%s[%s]%s", player->is_mid_line ? line_end : "", safe, line_end);
+    player->is_mid_line = false;
+    return show(player, STDERR_FILENO, span_of_text(line), err);
+}
+
 static void note_marker(struct player *player, const char *label) {
     if (text_after(label, CAST_MISSING) && player->warnings.count < MAX_WARNINGS)
         strings_add(&player->warnings, label);
@@ -160,8 +170,13 @@ static int play_events(struct player *player, struct cast_reader *reader, struct
         int more = cast_reader_next(reader, &event, err);
         if (more <= 0)
             return more;
-        if (text_equal(event.code, "m"))
-            note_marker(player, (const char *)event.text.data);
+        const char *label = text_equal(event.code, "m") ? (const char *)event.text.data : "";
+        note_marker(player, label);
+        if (cast_is_guest_mark(label)) {
+            wait_until_due(player, event.seconds);
+            if (show_mark(player, label, err) < 0)
+                return -1;
+        }
         bool is_input = reader->is_of_pipe && text_equal(event.code, "i");
         if (!is_input && !text_equal(event.code, "o"))
             continue;
@@ -250,6 +265,7 @@ const struct command session_play_command = {
     .summary = "Replay a session's recording, or an asciicast v2 file.",
     .details = "Space pauses and resumes; q quits. If a part is missing, it is named at the end\n"
                "and the exit status is 2. A pipe's input goes to standard error, after \"< \".\n"
+               "So does who joined, left or was typing, in square brackets.\n"
                "\n"
                "  orch session play -speed 2 -idle-limit 1s 5f3a9c1e\n",
     .flags =

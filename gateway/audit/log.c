@@ -4,8 +4,8 @@
 #include "base/log.h"
 #include "base/loop.h"
 #include "base/quota.h"
+#include "gateway/audit/chain.h"
 #include "gateway/audit/line.h"
-#include "gateway/audit/log_file.h"
 
 #define MAX_QUEUED_BYTES (16 * MIB)
 /* Refusals stop joining the queue long before other lines do. */
@@ -50,9 +50,10 @@ struct batch {
 struct audit {
     const char *server;
     struct batch next;
-    /* The worker has these two from loop_work until it posts `written`. */
+    /* The worker has these three from loop_work until it posts `written`. */
     struct batch current;
     struct audit_file file;
+    struct audit_chain chain;
     uv_sem_t written;
     bool is_writing, is_closed, is_failing;
     const struct disk_space *disk;
@@ -122,8 +123,8 @@ static void write_batch(void *ctx) {
     struct batch *batch = &audit->current;
     if (batch->reopens)
         fd_close(&audit->file.fd);
-    batch->result = audit_file_append(&audit->file, buf_span(&batch->lines), &batch->durable_bytes,
-                                      &batch->err);
+    batch->result = audit_chain_append(&audit->chain, &audit->file, buf_span(&batch->lines),
+                                       &batch->durable_bytes, &batch->err);
     uv_sem_post(&audit->written);
 }
 
@@ -342,7 +343,10 @@ void audit_reopen(struct audit *audit) {
 struct audit *audit_open(const struct server_config *config, const struct disk_space *disk,
                          struct error *err) {
     struct audit_file file = {.path = config->audit_file, .fd = -1};
-    if (audit_file_open(&file, err) < 0) {
+    struct audit_chain chain;
+    if (audit_file_open(&file, err) < 0 ||
+        audit_chain_open(&chain, config->store.data_dir, config->name, &file, err) < 0) {
+        fd_close(&file.fd);
         error_wrap(err, "audit log");
         return NULL;
     }
@@ -352,6 +356,7 @@ struct audit *audit_open(const struct server_config *config, const struct disk_s
     *audit = (struct audit){
         .server = config->name,
         .file = file,
+        .chain = chain,
         .disk = disk,
         .refusals = refusals,
         .tokenless_refusals = refusals,
@@ -374,6 +379,7 @@ void audit_close(struct audit *audit) {
         write_batch(audit);
         finish_batch(audit);
     }
+    audit_chain_close(&audit->chain);
     timer_stop(&audit->dropped_report);
     audit->is_closed = true;
     if (!audit->is_writing)

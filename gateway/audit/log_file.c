@@ -21,6 +21,7 @@ static int sync_if_stored(int fd) {
 
 int audit_file_open(struct audit_file *file, struct error *err) {
     fd_close(&file->fd);
+    file->has_content = false;
     /* Not opened by name: that fails for the journal's socket, and for another user's pipe. */
     if (text_equal(file->path, AUDIT_TO_STDOUT))
         return (file->fd = fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, 0)) < 0
@@ -36,8 +37,14 @@ int audit_file_open(struct audit_file *file, struct error *err) {
         return error_errno(err, "sync the folder of %s", file->path);
     char last;
     off_t size = lseek(file->fd, 0, SEEK_END);
+    file->has_content = size > 0;
     file->ends_midline = size > 0 && pread(file->fd, &last, 1, size - 1) == 1 && last != '\n';
     return 0;
+}
+
+static size_t whole_lines_of(struct span text) {
+    const uint8_t *last_break = memrchr(text.data, '\n', text.len);
+    return last_break ? (size_t)(last_break - text.data) + 1 : 0;
 }
 
 static bool is_open_and_named(const struct audit_file *file) {
@@ -45,32 +52,46 @@ static bool is_open_and_named(const struct audit_file *file) {
     return file->fd >= 0 && fstat(file->fd, &status) == 0 && status.st_nlink > 0;
 }
 
-/* Removes a partly written last line. Returns how many bytes of `written` are whole lines. */
-static size_t truncate_partial_line(struct audit_file *file, struct span written) {
-    const uint8_t *last_break = memrchr(written.data, '\n', written.len);
-    size_t whole = last_break ? (size_t)(last_break - written.data) + 1 : 0;
-    off_t excess = (off_t)(written.len - whole);
-    file->ends_midline = excess && ftruncate(file->fd, lseek(file->fd, 0, SEEK_END) - excess) < 0;
-    return whole;
+bool audit_file_was_emptied(const struct audit_file *file) {
+    struct stat status;
+    return file->has_content && fstat(file->fd, &status) == 0 && S_ISREG(status.st_mode) &&
+           !status.st_size;
 }
 
-static int write_to_file(struct audit_file *file, struct span lines, size_t *whole_bytes,
+void audit_file_read_tail(const struct audit_file *file, size_t limit, struct buf *out) {
+    struct stat status;
+    if (fstat(file->fd, &status) < 0 || !S_ISREG(status.st_mode) || !status.st_size)
+        return;
+    size_t len = MIN((size_t)status.st_size, limit);
+    ssize_t got = pread(file->fd, buf_reserve(out, len), len, status.st_size - (off_t)len);
+    out->len += (size_t)MAX(got, 0);
+}
+
+/* Removes a partly written last line. Returns how many bytes of `written` are left. */
+static size_t truncate_partial_line(struct audit_file *file, struct span written) {
+    size_t whole = whole_lines_of(written);
+    off_t excess = (off_t)(written.len - whole);
+    file->ends_midline = excess && ftruncate(file->fd, lseek(file->fd, 0, SEEK_END) - excess) < 0;
+    return file->ends_midline ? written.len : whole;
+}
+
+static int write_to_file(struct audit_file *file, struct span lines, size_t *kept_bytes,
                          struct error *err) {
-    while (*whole_bytes < lines.len) {
-        ssize_t count = write(file->fd, lines.data + *whole_bytes, lines.len - *whole_bytes);
+    while (*kept_bytes < lines.len) {
+        ssize_t count = write(file->fd, lines.data + *kept_bytes, lines.len - *kept_bytes);
         if (count < 0 && errno != EINTR) {
             error_errno(err, "%s", file->path);
-            *whole_bytes = truncate_partial_line(file, span_of(lines.data, *whole_bytes));
+            *kept_bytes = truncate_partial_line(file, span_of(lines.data, *kept_bytes));
             return -1;
         }
-        *whole_bytes += (size_t)MAX(count, 0);
+        *kept_bytes += (size_t)MAX(count, 0);
     }
     return 0;
 }
 
 /* Others write there too, so nothing is taken back, and a line is one write where a pipe keeps that
  * together. A pipe that is ready takes so much without blocking. */
-static int write_to_stdout(struct audit_file *file, struct span lines, size_t *whole_bytes,
+static int write_to_stdout(struct audit_file *file, struct span lines, size_t *kept_bytes,
                            struct error *err) {
     for (size_t sent = 0; sent < lines.len;) {
         size_t len = MIN(lines.len - sent, PIPE_BUF);
@@ -87,33 +108,33 @@ static int write_to_stdout(struct audit_file *file, struct span lines, size_t *w
             continue;
         sent += (size_t)count;
         file->ends_midline = lines.data[sent - 1] != '\n';
-        if (!file->ends_midline)
-            *whole_bytes = sent;
+        *kept_bytes = sent;
     }
     return 0;
 }
 
-static int write_lines(struct audit_file *file, struct span lines, size_t *whole_bytes,
+static int write_lines(struct audit_file *file, struct span lines, size_t *kept_bytes,
                        struct error *err) {
-    *whole_bytes = 0;
-    return text_equal(file->path, AUDIT_TO_STDOUT) ? write_to_stdout(file, lines, whole_bytes, err)
-                                                   : write_to_file(file, lines, whole_bytes, err);
+    *kept_bytes = 0;
+    return text_equal(file->path, AUDIT_TO_STDOUT) ? write_to_stdout(file, lines, kept_bytes, err)
+                                                   : write_to_file(file, lines, kept_bytes, err);
 }
 
-int audit_file_append(struct audit_file *file, struct span lines, size_t *durable_bytes,
+int audit_file_append(struct audit_file *file, struct span lines, struct audit_appended *appended,
                       struct error *err) {
-    *durable_bytes = 0;
+    *appended = (struct audit_appended){0};
     if (!is_open_and_named(file) && audit_file_open(file, err) < 0)
         return -1;
-    if (file->ends_midline && write_lines(file, span_of_text("\n"), durable_bytes, err) < 0) {
+    size_t ignored;
+    if (file->ends_midline && write_lines(file, span_of_text("\n"), &ignored, err) < 0) {
         file->ends_midline = true;
         return -1;
     }
     file->ends_midline = false;
-    if (write_lines(file, lines, durable_bytes, err) < 0)
-        return -1;
-    if (sync_if_stored(file->fd) == 0)
-        return 0;
-    *durable_bytes = 0;
-    return error_errno(err, "sync %s", file->path);
+    int result = write_lines(file, lines, &appended->kept_bytes, err);
+    file->has_content |= appended->kept_bytes > 0;
+    if (sync_if_stored(file->fd) < 0)
+        return result < 0 ? -1 : error_errno(err, "sync %s", file->path);
+    appended->durable_bytes = whole_lines_of(span_of(lines.data, appended->kept_bytes));
+    return result;
 }

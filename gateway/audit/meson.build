@@ -1,4 +1,5 @@
 gateway_sources += files(
+  'chain.c',
   'disk_space.c',
   'effect.c',
   'line.c',
@@ -8,6 +9,7 @@ gateway_sources += files(
   'recording/cast.c',
   'recording/disk.c',
   'recording/gather.c',
+  'recording/hasher.c',
   'recording/maintenance.c',
   'recording/recorder.c',
   'recording/retention.c',

@@ -66,6 +66,8 @@ static void attachment_free(struct managed_attachment *attachment) {
     DL_DELETE(session->attachments, attachment);
     if (session->witness && is_bridged_owner(attachment))
         witness_owner_left(session->witness);
+    if (attachment->state == ATTACHMENT_BRIDGED && !is_bridged_owner(attachment))
+        recording_note_guest(session, attachment->who, false);
     operation_cancel(&attachment->preparation);
     audit_write_cancel(attachment->line);
     grant_free(attachment->grant);
@@ -181,7 +183,7 @@ static struct frame_stream *reach_home(struct managed_attachment *attachment, st
 
 static void on_relayed(void *ctx, const struct frame *frame, bool is_from_caller) {
     const struct managed_attachment *attachment = ctx;
-    recording_see(attachment->session, frame, is_from_caller, is_bridged_owner(attachment));
+    recording_see(attachment->session, attachment->who, frame, is_from_caller);
 }
 
 static void bridge_to_home(void *ctx, const struct error *failure) {
@@ -205,12 +207,13 @@ static void bridge_to_home(void *ctx, const struct error *failure) {
     attachment->bridge =
         bridge_start(&call->server->bridges, call->frames, home, home_name(session->info));
     bridge_watch(attachment->bridge, on_bridge_ended, attachment);
-    if (session->witness && attachment->who->mode != ATTACH_WATCH) {
-        bridge_tap(attachment->bridge, on_relayed);
-        if (is_bridged_owner(attachment) && !attachment->starts_session)
+    bridge_tap(attachment->bridge, on_relayed);
+    if (!is_bridged_owner(attachment)) {
+        recording_note_guest(session, attachment->who, true);
+    } else if (session->witness) {
+        if (!attachment->starts_session)
             witness_expect_replay(session->witness);
-        if (is_bridged_owner(attachment))
-            witness_owner_came(session->witness, attachment->who);
+        witness_owner_came(session->witness, attachment->who);
     }
     if (session->info->tty && attachment->who->mode != ATTACH_WATCH)
         bridge_set_terminal(attachment->bridge);
@@ -364,6 +367,7 @@ void keeper_start(struct call *call, const struct exec_spec *spec,
         managed_new(keeper, call->backend, TAKE(call->new_session), MANAGED_PREPARING);
     tenure_grant(session, call->principal);
     struct managed_attachment *attachment = attachment_new(session, call, owner);
+    marks_assume_typist(&session->marks, owner);
     attachment->starts_session = true;
     attachment->spec = *spec;
     await_audit(attachment, &(struct audit_event){.name = "start", info});

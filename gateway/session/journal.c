@@ -59,6 +59,7 @@ static void disconnect(struct managed_session *session, const struct error *caus
     managed_settle(session);
     if (session->state == MANAGED_CONNECTED) {
         managed_move(session, MANAGED_DISCONNECTED);
+        marks_assume_typist(&session->marks, NULL); /* another keeper may let a guest in */
         error_set(&err, ERR_UNKNOWN_OUTCOME, "lost the connection to %s: %s",
                   home_name(session->info), cause->message);
         attachments_cut(session, &err);

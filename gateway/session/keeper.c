@@ -3,6 +3,7 @@
 
 #include "base/clock.h"
 #include "base/text.h"
+#include "gateway/audit/recording/hasher.h"
 #include "gateway/cluster/members.h"
 #include "gateway/session/keeper_private.h"
 
@@ -58,6 +59,7 @@ void managed_close(struct managed_session *session, const struct error *why) {
     defer_cancel(&session->settle);
     tree_remove(&session->keeper->sessions, session->info->id);
     keeper_review(session->keeper, session->info->id);
+    marks_deinit(&session->marks);
     session_info_freep(&session->info);
     free(session->termination);
     free_later(session);
@@ -132,8 +134,7 @@ void managed_finish(struct managed_session *session, enum session_state state, c
     const struct session_info *stored = view_session(server->view, info->id);
     bool is_known = stored && stored->state == SESSION_ENDED && is_same_session(stored, info);
     managed_move(session, MANAGED_ENDED);
-    if (session->witness)
-        witness_flush(session->witness);
+    recording_finish(session);
     info->state = state;
     info->end_time_ns = is_known ? stored->end_time_ns : clock_now_ns();
     info->retained_since_ns = clock_stamp_ns();
@@ -324,6 +325,7 @@ struct keeper *keeper_new(struct server *server) {
     keeper->server = server;
     keeper->mirror = reconciler_new(server->view, &rules, keeper);
     keeper->stored_sessions = view_watch(server->view, &session_table, on_stored_changed, keeper);
+    keeper->hasher = hasher_start(server);
     return keeper;
 }
 
@@ -334,6 +336,7 @@ void keeper_free(struct keeper *keeper, const struct error *why) {
     final.code = ERR_GONE; /* no other server can take over a session that lives in this one */
     for (struct managed_session *session; (session = tree_any(&keeper->sessions));)
         managed_close(session, session_lives_in_keeper(session->info) ? &final : why);
+    hasher_stop(keeper->hasher);
     view_watch_cancel(keeper->stored_sessions);
     reconciler_free(keeper->mirror);
     free(keeper);

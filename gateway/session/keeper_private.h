@@ -5,6 +5,7 @@
 #include "gateway/audit/log.h"
 #include "gateway/session/keeper.h"
 #include "gateway/session/limiter.h"
+#include "gateway/session/marks.h"
 #include "gateway/session/witness.h"
 #include "net/budget.h"
 #include "store/reconciler.h"
@@ -18,6 +19,7 @@ struct keeper {
     struct tree live_by_account, live_by_node; /* tallies */
     struct reconciler *mirror;
     struct view_watch *stored_sessions;
+    struct hasher *hasher;
 };
 
 enum managed_state {
@@ -56,6 +58,7 @@ struct managed_session {
     struct usage witnessed;
     struct deferred overflow;
     struct limiter limiter;
+    struct marks marks;
     struct recording_count unwritten; /* for `info`, once its entries are on disk */
     bool has_excess[DIRECTION_COUNT]; /* the home has journalled bytes that were cut */
 };
@@ -107,8 +110,13 @@ void recording_open(struct managed_session *session);
 void recording_join(struct managed_session *session, uint64_t first_entry);
 void recording_add(struct managed_session *session, const struct frame *entry);
 /* For a frame that is relayed. */
-void recording_see(struct managed_session *session, const struct frame *frame, bool is_from_caller,
-                   bool is_owners);
+void recording_see(struct managed_session *session, const struct participant *who,
+                   const struct frame *frame, bool is_from_caller);
+/* For a guest who is let in, or is gone. */
+void recording_note_guest(struct managed_session *session, const struct participant *who,
+                          bool has_joined);
+/* At the session's end: records what is still held back. */
+void recording_finish(struct managed_session *session);
 void recording_close(struct managed_session *session);
 
 /* attachment.c */

@@ -5,6 +5,7 @@ gateway_sources += files(
   'journal.c',
   'keeper.c',
   'limiter.c',
+  'marks.c',
   'recording.c',
   'recording_endpoints.c',
   'rights.c',

@@ -2,6 +2,7 @@
 #include "base/log.h"
 #include "base/text.h"
 #include "gateway/access/accounts.h"
+#include "gateway/audit/recording/cast.h"
 #include "gateway/audit/recording/recorder.h"
 #include "gateway/core/metrics.h"
 #include "gateway/session/keeper_private.h"
@@ -133,6 +134,14 @@ static void report_cuts(struct managed_session *session) {
 static void record(void *ctx, const struct frame *entry) {
     struct managed_session *session = ctx;
     struct frame kept = limiter_pass(&session->limiter, entry);
+    kept.entry_kind &= (uint16_t)~ENTRY_MARKED; /* no home may make marks */
+    AUTO_BUF struct buf marked = {0};
+    if (session->marks.waiting.count) {
+        bool is_last = session->state == MANAGED_ENDED || entry_ends_session(entry);
+        marks_load(&session->marks,
+                   (struct mark_moment){loop_now_ms(), is_last ? UINT64_MAX : entry->offset}, &kept,
+                   &marked);
+    }
     recorder_add(session->recorder, &kept);
     if (kept.entry_kind & ENTRY_CUT)
         report_cuts(session);
@@ -192,10 +201,37 @@ void recording_add(struct managed_session *session, const struct frame *entry) {
     note_excess(session, entry);
 }
 
-void recording_see(struct managed_session *session, const struct frame *frame, bool is_from_caller,
-                   bool is_owners) {
-    if (!session->witness || session->state == MANAGED_ENDED)
+static bool takes_marks(const struct managed_session *session) {
+    return session->info->tty && session->info->records_output && session->state < MANAGED_ENDED;
+}
+
+/* Entries that a shim had made before this keeper came may be on another's disk, which counts. */
+static struct mark_moment present_moment(const struct managed_session *session) {
+    return (struct mark_moment){loop_now_ms(), MAX(session->received, session->place.end)};
+}
+
+void recording_note_guest(struct managed_session *session, const struct participant *who,
+                          bool has_joined) {
+    if (takes_marks(session))
+        (has_joined ? marks_note_joined : marks_note_left)(&session->marks, who,
+                                                           present_moment(session));
+}
+
+void recording_see(struct managed_session *session, const struct participant *who,
+                   const struct frame *frame, bool is_from_caller) {
+    /* A watcher's too: only the home refuses that, and a shim may not. */
+    if (is_from_caller && frame->type == FRAME_DATA && takes_marks(session))
+        marks_note_typing(&session->marks, who, present_moment(session));
+    if (!session->witness || session->state == MANAGED_ENDED || who->mode == ATTACH_WATCH)
         return;
-    witness_see(session->witness, frame, is_from_caller, is_owners);
+    witness_see(session->witness, frame, is_from_caller, who->mode == ATTACH_OWN);
     charge_witness(session);
+}
+
+void recording_finish(struct managed_session *session) {
+    if (!session->witness)
+        return;
+    witness_flush(session->witness);
+    if (session->marks.waiting.count)
+        witness_add_empty_entry(session->witness);
 }

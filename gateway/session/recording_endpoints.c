@@ -2,6 +2,7 @@
 #include <inttypes.h>
 
 #include "base/clock.h"
+#include "base/format.h"
 #include "base/id.h"
 #include "base/text.h"
 #include "gateway/audit/recording/cast.h"
@@ -9,7 +10,6 @@
 #include "gateway/audit/recording/recorder.h"
 #include "gateway/core/endpoint.h"
 
-#define PAGE_BYTES (512 * KIB) /* passed by one event at most */
 #define CLOCK_SLACK_MS 1000
 #define BUSY "too many recordings are being read; try again"
 
@@ -25,11 +25,13 @@ static const struct record_type page_request_type = RECORD_TYPE(page_request, pa
 struct excerpt_request {
     char *recording;
     int64_t offset;
+    int64_t format; /* the newest that the asking server reads; 0 stands for 1 */
 };
 
 static const struct field excerpt_fields[] = {
     FIELD(excerpt_request, recording, "Recording", FIELD_STRING),
     FIELD(excerpt_request, offset, "Offset", FIELD_INT),
+    FIELD(excerpt_request, format, "Format", FIELD_INT),
 };
 static const struct record_type excerpt_request_type = RECORD_TYPE(excerpt_request, excerpt_fields);
 
@@ -105,7 +107,7 @@ static bool fill(struct page *page, const struct gathered *gathered) {
     if (gathered->best.name.first > page->cast.offset)
         skip_gap(page, gathered);
     page->cast.is_at_keeper = text_equal(gathered->best_server_id, page->info->keeper_id);
-    return cast_write_entries(&page->cast, buf_span(&gathered->best.entries), PAGE_BYTES,
+    return cast_write_entries(&page->cast, buf_span(&gathered->best.entries), CAST_PAGE_BYTES,
                               &page->text);
 }
 
@@ -157,8 +159,15 @@ static void export_page(struct call *call) {
 }
 
 static void on_excerpt(void *ctx, const struct excerpt *excerpt) {
+    struct call *call = ctx;
+    const struct excerpt_request *request = call->request;
+    struct excerpt refusal = {0};
+    if (request->format < SEGMENT_FORMAT &&
+        format_check(segment_format_of(buf_span(&excerpt->entries), (uint64_t)excerpt->name.first),
+                     1, &refusal.problem) < 0)
+        excerpt = &refusal;
     json_auto_t *result = excerpt_encode(excerpt);
-    call_answer(ctx, (struct answer){.result = result});
+    call_answer(call, (struct answer){.result = result});
 }
 
 static void cancel_read(void *read) {

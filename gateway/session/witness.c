@@ -133,6 +133,10 @@ void witness_flush(struct witness *witness) {
     flush_input(witness, &witness->input);
 }
 
+void witness_add_empty_entry(struct witness *witness) {
+    emit(witness, ENTRY_STATE, span_of_text(""));
+}
+
 void witness_cut(struct witness *witness, enum direction direction) {
     if (witness->is_cut[direction])
         return;

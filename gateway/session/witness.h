@@ -13,6 +13,8 @@ struct witness *witness_new(const struct session_info *info, witness_record_fn *
 /* At the session's end: records all that it still holds. Any sooner, it would use up entry numbers
  * that the next keeper needs. */
 void witness_flush(struct witness *witness);
+/* After that, for marks that no entry of the shim has carried. */
+void witness_add_empty_entry(struct witness *witness);
 /* Takes NULL. */
 void witness_free(struct witness *witness);
 /* No more of that direction is recorded: drops what it holds of it, and leaves its entries empty.

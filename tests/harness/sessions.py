@@ -72,6 +72,13 @@ def open_session(cluster, alloc, token=None, tty=True, orch=None):
         cluster.api.request("DELETE", f"/v1/session/{session.id}")
 
 
+def recording_hash(server, session_id, complete=True):
+    """Waits for the hash that the server's audit log has for the recording."""
+    return wait_until(lambda: next((line["RecordingSHA256"]
+                                    for line in audit_lines(server, session_id, "recording-hash")
+                                    if line["Complete"] == complete), None), "the recording's hash")
+
+
 def audit_lines(server, session_id, event):
     path = server.data_dir / "audit.log"
     lines = [json.loads(line) for line in path.read_text().split("\n")[:-1] if session_id in line]

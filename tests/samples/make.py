@@ -150,6 +150,10 @@ def add_session(cluster, alloc):
         tty.resize(40, 120)
         wait_until(lambda: "120x40" in cluster.orch.output("session", "export", session["ID"]),
                    "the resize")
+        with cluster.orch.terminal("session", "attach", "-write", session["ID"]) as guest:
+            guest.expect("ready")
+            guest.type("typed by a guest")
+        tty.expect("left")
         tty.type("\n")
         assert tty.wait() == 3
     wait_until(lambda: cluster.api.get("/v1/sessions", state="ended"), "the session's end")

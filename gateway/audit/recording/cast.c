@@ -125,8 +125,7 @@ static void write_data(struct cast *cast, const struct frame *entry, struct buf 
     write_event(cast, code_of(entry->entry_kind), buf_span(&text), out);
 }
 
-/* Writes a replacement for each partial character, whose remaining bytes will never come. */
-static void flush_partial_chars(struct cast *cast, struct buf *out) {
+void cast_flush(struct cast *cast, struct buf *out) {
     for (size_t kind = 0; kind < ARRAY_SIZE(cast->held); kind++)
         if (cast->held[kind].len)
             write_event(cast, code_of(kind), span_of_text(REPLACEMENT), out);
@@ -158,6 +157,13 @@ static void write_resize(const struct cast *cast, struct span size, struct buf *
     write_event(cast, 'r', span_of_text(clean), out);
 }
 
+static void write_marks(struct cast *cast, struct span marks, int64_t entry_ms, struct buf *out) {
+    for (struct mark mark; segment_take_mark(&marks, &mark);) {
+        cast->time_ms = MAX(cast->time_ms, entry_ms - mark.lead_ms);
+        write_event(cast, 'm', span_of_text(mark.label), out);
+    }
+}
+
 bool entry_ends_session(const struct frame *entry) {
     struct error ignored;
     json_auto_t *fields = entry->entry_kind == ENTRY_STATE ? frame_fields(entry, &ignored) : NULL;
@@ -166,12 +172,14 @@ bool entry_ends_session(const struct frame *entry) {
 
 bool cast_write_entries(struct cast *cast, struct span entries, size_t limit, struct buf *out) {
     struct frame entry;
+    struct span marks;
     while (out->len < limit && cast->offset < INT64_MAX &&
-           segment_take_entry(&entries, (uint64_t)cast->offset, &entry)) {
+           segment_take_marked_entry(&entries, (uint64_t)cast->offset, &entry, &marks)) {
         int64_t time_ms = (int64_t)MIN(entry.time_ms, MAX_TIME_MS);
         if (cast->until_ms && time_ms > cast->until_ms)
             return true;
         cast->offset++;
+        write_marks(cast, marks, time_ms, out);
         cast->time_ms = MAX(cast->time_ms, time_ms);
         bool is_unverified = entry.entry_kind & ENTRY_UNVERIFIED;
         bool is_cut = entry.entry_kind & ENTRY_CUT;
@@ -188,7 +196,7 @@ bool cast_write_entries(struct cast *cast, struct span entries, size_t limit, st
         } else if (entry.entry_kind == ENTRY_RESIZE) {
             write_resize(cast, entry.data, out);
         } else if (!entries.len && entry_ends_session(&entry)) {
-            flush_partial_chars(cast, out);
+            cast_flush(cast, out);
             return true;
         }
     }
@@ -197,6 +205,6 @@ bool cast_write_entries(struct cast *cast, struct span entries, size_t limit, st
 
 void cast_write_missing(struct cast *cast, const char *what, struct buf *out) {
     AUTO_FREE char *label = xasprintf(CAST_MISSING "%s", what);
-    flush_partial_chars(cast, out);
+    cast_flush(cast, out);
     write_event(cast, 'm', span_of_text(label), out);
 }

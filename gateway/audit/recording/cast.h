@@ -1,6 +1,7 @@
 /* Turns a journal into asciicast v2, piece by piece and with no I/O. Entries are untrusted. */
 #pragma once
 
+#include "base/text.h"
 #include "home/frame.h"
 #include "model/exec/session.h"
 
@@ -12,6 +13,18 @@
 /* The labels of the markers where a direction reached the header's "limit". */
 #define CAST_INPUT_CUT "cut: the rest of the input is over the limit, and was not recorded"
 #define CAST_OUTPUT_CUT "cut: the rest of the output is over the limit, and was not recorded"
+/* These start the labels of a keeper's marks. "NAME (MODE)" follows the first three. */
+#define CAST_JOINED "joined: "
+#define CAST_LEFT "left: "
+#define CAST_TYPING "typing: "
+#define CAST_UNMARKED "unmarked: "
+
+#define CAST_PAGE_BYTES (512 * KIB) /* passed by one entry at most */
+
+static inline bool cast_is_guest_mark(const char *label) {
+    return text_after(label, CAST_JOINED) || text_after(label, CAST_LEFT) ||
+           text_after(label, CAST_TYPING) || text_after(label, CAST_UNMARKED);
+}
 
 /* The state that one page of an export passes to the next. Starts zeroed. */
 struct cast {
@@ -36,4 +49,7 @@ void cast_write_header(const struct session_info *info, struct buf *out);
 /* Takes entries from the cast's offset on until `out` has `limit` bytes. Returns whether the export
  * is complete: the last one ended the session, or `until_ms` is reached. */
 bool cast_write_entries(struct cast *cast, struct span entries, size_t limit, struct buf *out);
+/* Before a gap: writes a replacement for each partial character, whose rest will never come. */
+void cast_flush(struct cast *cast, struct buf *out);
+/* The same, and then a marker. */
 void cast_write_missing(struct cast *cast, const char *what, struct buf *out);

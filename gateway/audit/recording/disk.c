@@ -80,7 +80,8 @@ static int open_for(struct segment_writer *writer, uint64_t offset, struct strin
     strings_add(unsynced, path);
     strings_add(unsynced, writer->folder);
     if (write_account(writer, unsynced, err) < 0 ||
-        fd_write_all(fd, span_of_text(SEGMENT_HEADER), err) < 0)
+        fd_write_all(fd, span_of_text(writer->has_marks ? SEGMENT_MARKED_HEADER : SEGMENT_HEADER),
+                     err) < 0)
         fd_close(&fd);
     return fd;
 }

@@ -17,6 +17,7 @@ struct segment_writer {
     size_t full_size; /* at most SEGMENT_FULL_BYTES */
     char *account;
     int64_t stamp_ns; /* by clock_stamp_ns: what the files that it writes are dated */
+    bool has_marks;   /* so its files are of that version. Setting it takes a new file */
 };
 
 /* Appends whole entries, the first of which has the offset `first`. Adds to `unsynced` the paths

@@ -134,8 +134,8 @@ struct gather *gather_start(struct server *server, const char *account, const ch
     }
     /* Ask every member: a server that crashed right after taking the session may hold a part
      * without being listed in `keepers`. */
-    json_auto_t *args =
-        json_pack("{ss sI}", "Recording", recording_name, "Offset", (json_int_t)from);
+    json_auto_t *args = json_pack("{ss sI si}", "Recording", recording_name, "Offset",
+                                  (json_int_t)from, "Format", SEGMENT_FORMAT);
     VIEW_EACH (struct member, member, server->view, "member/") {
         if (text_equal(member->id, server->id))
             continue;

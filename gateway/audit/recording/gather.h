@@ -23,5 +23,5 @@ struct gather *gather_start(struct server *server, const char *account, const ch
 /* Only before `done` is called. */
 void gather_cancel(struct gather *gather);
 
-/* The reply to EXCERPT_METHOD, whose arguments are "Recording" and "Offset". */
+/* The reply to EXCERPT_METHOD, whose arguments are "Recording", "Offset" and "Format". */
 json_t *excerpt_encode(const struct excerpt *excerpt);

@@ -43,7 +43,7 @@ struct recorder {
     int64_t added_charge;
     uint64_t added_first, next_offset;
     struct error failure; /* once it has a code, no more entries are accepted */
-    bool is_waiting, is_writing, is_closed;
+    bool is_waiting, is_writing, is_closed, has_marks;
     struct { /* belongs to the worker thread while `is_writing` */
         struct segment_writer writer;
         struct buf entries;
@@ -94,6 +94,9 @@ static void begin_batch(void *ctx) {
         recorder->batch.end = recorder->next_offset;
         recorder->batch.charge = recorder->added_charge;
         recorder->batch.writer.stamp_ns = stamp_ns;
+        if (recorder->has_marks && !recorder->batch.writer.has_marks)
+            recorder->batch.writer.size = 0;
+        recorder->batch.writer.has_marks = recorder->has_marks;
         recorder->added = (struct buf){0};
         recorder->added_charge = 0;
     }
@@ -264,6 +267,7 @@ static void append(struct recorder *recorder, const struct frame *entry) {
         recorder->added_first = entry->offset;
     buf_append(&recorder->added, span_of(head, head_len));
     buf_append(&recorder->added, entry->data);
+    recorder->has_marks |= entry->entry_kind & ENTRY_MARKED;
     recorder->next_offset = entry->offset + 1;
     recorder->recordings->unwritten_bytes += head_len + entry->data.len;
 }

@@ -41,7 +41,8 @@ def audit_of(cluster, user, last):
     def find():
         text = (cluster.server.data_dir / "audit.log").read_text()
         assert user["SecretID"] not in text
-        lines = [json.loads(line) for line in text.split("\n")[:-1] if user["AccessorID"] in line]
+        lines = [json.loads(line) for line in text.split("\n")[:-1]
+                 if user["AccessorID"] in line and '"recording-hash"' not in line]
         return lines if lines and lines[-1]["Event"] == last else None
 
     return wait_until(find, f"the audit line of the {last}")

@@ -1,5 +1,6 @@
 """Recording sessions, and exporting and replaying them."""
 
+import hashlib
 import json
 import os
 import signal
@@ -11,6 +12,7 @@ import pytest
 from harness import ORCH, Cli, Etcd, Terminal, job, unique, wait_until
 from harness.execs import script
 from harness.nomad_front import NomadFront
+from harness.sessions import recording_hash
 
 TTY = ("-t",)
 UNKNOWN_ID = "11111111-2222-3333-4444-555555555555"
@@ -46,6 +48,10 @@ def export(orch, session, *flags):
 
 def whole(orch, session, *flags):
     return orch.output("session", "export", *flags, session)
+
+
+def sha256(text):
+    return hashlib.sha256(text.encode()).hexdigest()
 
 
 def start(new_cluster, settings):
@@ -119,6 +125,11 @@ def test_only_the_owner_and_readers_get_a_recording(cluster, alloc):
     assert (reply.status, "cursor" in reply.text) == (400, True)
 
 
+def test_the_audit_log_has_the_hash_of_an_export_of_many_pages(cluster, alloc):
+    session = record(cluster, alloc, r"seq 250000; printf '\342\202'")
+    assert recording_hash(cluster.server, session) == sha256(whole(cluster.orch, session))
+
+
 def test_a_live_session_that_keeps_writing_is_exported_up_to_now(cluster, alloc):
     name = unique("run")
     text = f"echo begun; while printf .; do sleep 0.001; done # {name}"
@@ -153,8 +164,14 @@ def test_a_recording_is_whole_across_a_crash_and_a_move(new_cluster):
         assert (partial.returncode, first.name in partial.stderr) == (2, True)
         assert first.name in shown(partial.stdout, "m")
         assert shown(partial.stdout).endswith("3000\r\n")
+        there = (line for line in partial.stdout.splitlines(True) if '"m", "missing: ' not in line)
+        assert recording_hash(second, session, complete=False) == sha256("".join(there))
+        second.stop()  # it must remember the hash that it owes
+        cluster.start_server(second)
         cluster.start_server(first)
         wait_until(lambda: export(orch, session).returncode == 0, "the first server to be back")
+        assert recording_hash(second, session) == sha256(whole(orch, session))
+        wait_until(lambda: not any((second.data_dir / "unhashed").iterdir()), "no reminder")
         far = new_cluster(tls=cluster.authority, region="far")
         far.add_server(cluster.as_remote_region())
         for cast in (whole(orch, session), whole(cluster.orch_at(first), session),

@@ -1,6 +1,8 @@
 """Detaching from a terminal, returning to it, and sharing it."""
 
 import dataclasses
+import hashlib
+import json
 import signal
 
 import pytest
@@ -9,6 +11,7 @@ from harness import ORCH, Cli, wait_until
 from harness.drivers import HostView
 from harness.execs import MIB, read_line, script, session_of, wait_for_end
 from harness.relay import Relay
+from harness.sessions import recording_hash
 
 pytestmark = pytest.mark.each_backend
 
@@ -154,3 +157,32 @@ def test_pipes_cannot_be_attached_to(cluster, alloc, flags):
         refused = cluster.orch.run("session", "attach", *flags, session["ID"])
         assert refused.returncode == 255 and "only a session with a terminal" in refused.stderr
         assert (caller.communicate(b"\n~d")[0], caller.returncode) == (b"\n~d", 0)
+
+
+def test_the_recording_says_who_joined_typed_and_left(cluster, backend, alloc, owner):
+    session = session_of(cluster.api, alloc, "running")["ID"]
+    bob = named_token(cluster, backend, 'b"öb', "session-join", "session-watch", *EXEC)
+    owner.type("echo one-$((1))\r")
+    owner.expect("one-1")
+    with attach(cluster, alloc, "-write", token=bob) as guest:
+        guest.expect("one-1")
+        guest.type("echo two-$((2))\r")
+        owner.expect("two-2")
+        guest.type("~.")
+        owner.expect("left")
+    owner.type("echo three-$((3)); exit\r")
+    assert owner.wait() == 0
+    logged = recording_hash(cluster.server, session)
+    cast = cluster.orch.output("session", "export", session)
+    assert logged == hashlib.sha256(cast.encode()).hexdigest()
+
+    events = [json.loads(line) for line in cast.splitlines()[1:]]
+    *guests, owners = (text for _, code, text in events if code == "m")
+    assert guests == [f'{what}: b"öb (write)' for what in ("joined", "typing", "left")]
+    assert owners.startswith("typing: ") and owners.endswith(" (own)")
+    assert not any(code == "i" for _, code, _ in events)
+    with cluster.orch.terminal("session", "play", "-speed=1000", session) as player:
+        assert player.wait() == 0
+    shown = player.output.decode()
+    order = ["one-1", f"[{guests[1]}]\r\n", "two-2", f"[{owners}]\r\n", "three-3"]
+    assert sorted(order, key=shown.index) == order

@@ -4,6 +4,7 @@ unit_tests += [
   ['gateway/test_keeper', gateway],
   ['gateway/test_leader', gateway],
   ['gateway/test_limiter', gateway],
+  ['gateway/test_marks', gateway],
   ['gateway/test_recording', gateway],
   ['gateway/test_witness', gateway],
 ]

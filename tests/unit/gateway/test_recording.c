@@ -96,7 +96,7 @@ static void test_a_newer_format_is_named_and_left_alone(void **state) {
     struct error err;
     write_segment(name, MIB, "a");
     AUTO_FREE char *path = disk_path(folder, name);
-    assert_int_equal(file_replace(path, span_of_text("orchrec\2new"), 0600, &err), 0);
+    assert_int_equal(file_replace(path, span_of_text("orchrec\3new"), 0600, &err), 0);
     struct excerpt excerpt = {0};
     disk_read(folder, 0, &excerpt);
     assert_int_equal(excerpt.entries.len, 0);
