@@ -42,6 +42,7 @@ cc.has_header('bsd/sys/tree.h', required: not cc.has_header('sys/tree.h'))
 if has_agent
   sqlite = dependency('sqlite3')
   seccomp = dependency('libseccomp')
+  cc.has_header('vterm.h', required: true)
   # Static, so that no command pays for loading them.
   nghttp2 = dependency('libnghttp2', static: true)
   protobuf_c = dependency('libprotobuf-c', static: true)

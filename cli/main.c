@@ -16,6 +16,8 @@
 #if HAS_AGENT
 #include <malloc.h>
 
+#include "cli/render/main.h"
+#include "gateway/audit/search/rendering.h"
 #include "node/sessions/main.h"
 #include "node/task/supervisor/main.h"
 #endif
@@ -37,6 +39,7 @@ static const struct command *const commands[] = {
     &alloc_gc_command,
     &action_command,
     &session_list_command,
+    &session_search_command,
     &session_status_command,
     &session_attach_command,
     &session_kill_command,
@@ -258,6 +261,8 @@ int main(int argc, char **argv) {
     mallopt(M_TRIM_THRESHOLD, (int)(8 * MIB));
     if (argc == 2 && text_equal(argv[1], "home"))
         return home_main();
+    if (argc == 2 && text_equal(argv[1], RENDER_COMMAND))
+        render_main();
 #endif
     signals_keep_ignored();
     return dispatch("", argv + 1, false);

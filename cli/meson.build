@@ -63,9 +63,11 @@ cli_sources = files(
   'plugin/status.c',
   'session/attach.c',
   'session/cast_reader.c',
+  'session/filters.c',
   'session/manage.c',
   'session/export.c',
   'session/play.c',
+  'session/search.c',
   'ssh/channel_source.c',
   'ssh/client.c',
   'ssh/config.c',
@@ -103,6 +105,10 @@ if has_agent
     'operator/restore.c',
     'operator/restore_command.c',
     'plugin/serve.c',
+    'render/confine.c',
+    'render/emulator.c',
+    'render/grid.c',
+    'render/main.c',
   )
 else
   cli_sources += files('agent/left_out.c')

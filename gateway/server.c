@@ -9,6 +9,7 @@
 #include "gateway/audit/disk_space.h"
 #include "gateway/audit/log.h"
 #include "gateway/audit/recording/recorder.h"
+#include "gateway/audit/search/search.h"
 #include "gateway/backend/nomad/backend.h"
 #include "gateway/backend/orch/backend.h"
 #include "gateway/backend/orch/login/login.h"
@@ -78,7 +79,7 @@ void server_list_endpoints(struct vec *rows) {
         host_volume_endpoints,    csi_volume_endpoints,
         csi_external_endpoints,   csi_controller_endpoints,
         file_endpoints,           login_endpoints,
-        access_request_endpoints,
+        access_request_endpoints, search_endpoints,
     };
     for (size_t i = 0; i < ARRAY_SIZE(tables); i++)
         for (const struct endpoint *row = tables[i]; row->method; row++)
@@ -118,6 +119,7 @@ static void on_view_ready(void *ctx, const struct error *err) {
         running->ready(running->ctx, err);
         return;
     }
+    server->search = search_open(server);
     server->revoker = revoker_new(server->config);
     server->node_links = node_links_new(server);
     server->keeper = keeper_new(server);
@@ -178,6 +180,11 @@ static void close_view(void *ctx) {
         defer(&running->step, on_stopped, running);
 }
 
+static void close_recordings(void *ctx) {
+    struct running_server *running = ctx;
+    recordings_close(running->server.recordings, close_view, running);
+}
+
 void server_stop(struct server *server, callback_fn *done, void *ctx) {
     struct running_server *running = running_of(server);
     struct error err;
@@ -214,7 +221,7 @@ void server_stop(struct server *server, callback_fn *done, void *ctx) {
     logins_free(server->logins);
     accounts_free(server->accounts);
     if (server->recordings)
-        recordings_close(server->recordings, close_view, running);
+        search_close(server->search, close_recordings, running);
     else
         close_view(running);
 }

@@ -31,8 +31,8 @@ extern const struct command ssh_config_command, ssh_proxy_command;
 extern const struct command login_command, logout_command;
 extern const struct command plugin_serve_command, plugin_status_command;
 extern const struct command alloc_logs_command, alloc_fs_command, alloc_cp_command;
-extern const struct command session_list_command, session_status_command, session_attach_command,
-    session_kill_command;
+extern const struct command session_list_command, session_search_command, session_status_command,
+    session_attach_command, session_kill_command;
 extern const struct command access_request_command, access_approve_command, access_deny_command,
     access_revoke_command, access_list_command, access_status_command;
 extern const struct command alloc_checks_command;

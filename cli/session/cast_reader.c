@@ -118,13 +118,18 @@ int pages_next(struct pages *pages, struct span *text, struct error *err) {
     const char *id = pages->page ? json_text_at(pages->page, "ID") : pages->id;
     if (!*id)
         return error_set(err, ERR_INVALID, "the session's ID is empty");
-    json_t *page = api_get(pages->api, err, "/v1/session/%s/recording?cursor=%s", id, cursor);
+    json_auto_t *body = json_pack("{ss}", "Screen", json_text_at(pages->page, "Screen"));
+    const char *key = pages->is_transcript ? "Text" : "Cast";
+    json_t *page =
+        pages->is_transcript
+            ? api_put(pages->api, body, err, "/v1/session/%s/transcript?cursor=%s", id, cursor)
+            : api_get(pages->api, err, "/v1/session/%s/recording?cursor=%s", id, cursor);
     if (!page)
         return -1;
     json_decref(pages->page);
     pages->page = page;
-    if (!json_is_string(json_object_get(page, "Cast")))
+    if (!json_is_string(json_object_get(page, key)))
         return error_set(err, ERR_PROTOCOL, "the answer is not a page of a recording");
-    *text = span_of_text(json_text_at(page, "Cast"));
+    *text = span_of_text(json_text_at(page, key));
     return 1;
 }

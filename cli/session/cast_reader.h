@@ -7,11 +7,12 @@
 /* The exit status when a recording lacks a part. */
 #define STATUS_INCOMPLETE 2
 
-/* Set `api` and `id`, which may be a prefix; zero the rest. */
+/* Set all but `page`. `id` may be a prefix. */
 struct pages {
     const struct api *api;
     const char *id;
-    json_t *page; /* the latest */
+    bool is_transcript; /* of text, in place of asciicast */
+    json_t *page;       /* the latest */
 };
 
 void pages_deinit(struct pages *pages);

@@ -40,7 +40,12 @@ static bool print_page(struct span text) {
 
 static int export(const struct api *api, const struct invocation *invocation, struct error *err) {
     const char *path = flag_string(invocation, "output", "-");
-    CLEANUP(pages_deinit) struct pages pages = {.api = api, .id = invocation->args.items[0]};
+    const char *format = flag_string(invocation, "format", "cast");
+    CLEANUP(pages_deinit)
+    struct pages pages = {api, invocation->args.items[0],
+                          .is_transcript = text_equal(format, "text")};
+    if (!pages.is_transcript && !text_equal(format, "cast"))
+        return error_set(err, ERR_INVALID, "-format must be cast or text");
     struct span text;
     int more = pages_next(&pages, &text, err), status = 0;
     if (more < 0) /* before the file is touched */
@@ -52,7 +57,9 @@ static int export(const struct api *api, const struct invocation *invocation, st
     for (; more > 0; more = pages_next(&pages, &text, err)) {
         if (to_file && fd_write_all(fd, text, err) < 0)
             return error_wrap(err, "%s", path);
-        if (!to_file && !print_page(text))
+        if (!to_file && pages.is_transcript)
+            print_text((const char *)text.data);
+        if (!to_file && (pages.is_transcript ? ferror(stdout) : !print_page(text)))
             return 0; /* main reports it */
         warn_of_cuts(pages.page);
         if (warn_of_missing(pages.page))
@@ -64,13 +71,16 @@ static int export(const struct api *api, const struct invocation *invocation, st
 const struct command session_export_command = {
     .name = "session export",
     .arguments = "SESSION",
-    .summary = "Write a session's recording as asciicast v2.",
+    .summary = "Write a session's recording as asciicast v2, or as a transcript.",
     .details = "A live session is exported up to now. If a part is missing, the rest is written,\n"
                "the part is named, and the exit status is 2.\n"
                "\n"
-               "  orch session export -output incident.cast 5f3a9c1e\n",
+               "  orch session export -output incident.cast 5f3a9c1e\n"
+               "  orch session export -format text 5f3a9c1e | less\n",
     .flags =
         (const struct flag[]){
+            {"format", FLAG_STRING, "FORMAT",
+             "cast (the default), or text: the lines that it showed."},
             {"output", FLAG_STRING, "FILE", "Write to this file, not to standard output."},
             {0},
         },

@@ -10,6 +10,7 @@
 #include "cli/core/output.h"
 #include "cli/core/request.h"
 #include "cli/core/standing.h"
+#include "cli/session/filters.h"
 
 #define BARE_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789%+,-./:=@_"
 
@@ -52,13 +53,10 @@ static char *command_line(const json_t *command, size_t max_bytes) {
  * apart, and cut after `max_bytes`. */
 static void session_describe(json_t *session, size_t max_bytes) {
     AUTO_FREE char *line = command_line(json_object_get(session, "Command"), max_bytes);
-    const char *person = json_text_at(session, "PersonName");
-    const char *name = *person ? person : json_text_at(session, "TokenName");
-    const char *accessor_id = json_text_at(session, "AccessorID");
     const char *kind = json_text_at(session, "Kind");
     AUTO_FREE char *labelled = xasprintf("(%s) %s", kind, line);
     json_set_text(session, "CommandLine", *kind && !text_equal(kind, "command") ? labelled : line);
-    json_set_text(session, "Who", *name ? name : *accessor_id ? accessor_id : "anonymous");
+    name_owner(session);
     AUTO_FREE char *state = xasprintf("%s%s%s", json_text_at(session, "State"),
                                       json_bool_at(session, "KillPending") ? ", kill pending" : "",
                                       lacks_shim(session) ? ", no shim" : "");
@@ -71,6 +69,7 @@ static void session_describe(json_t *session, size_t max_bytes) {
 struct session_list {
     struct list_printer printer;
     struct tree live_ids; /* the live sessions, which were printed first */
+    struct session_filters filters;
     bool has_more;
 };
 
@@ -105,8 +104,9 @@ static int print_sessions(const struct api *api, struct session_list *list, cons
     do {
         AUTO_FREE char *per_page = xasprintf("%jd", (intmax_t)MIN(limit, LIST_PAGE_SIZE));
         json_auto_t *page = api_get_page(
-            api, &token, err, "/v1/sessions?reverse=true&state=%s&per_page=%s&next_token=%s", state,
-            per_page, token);
+            api, &token, err,
+            "/v1/sessions?reverse=true&state=%s&per_page=%s&next_token=%s&" SESSION_FILTER_QUERY,
+            state, per_page, token, SESSION_FILTER_VALUES(&list->filters));
         if (!page)
             return -1;
         size_t at;
@@ -144,6 +144,8 @@ static int list(const struct api *api, const struct invocation *invocation, stru
     const char *state = flag_string(invocation, "state", "");
     CLEANUP(session_list_deinit)
     struct session_list sessions = {.printer = {invocation, .columns = columns}};
+    if (session_filters_read(&sessions.filters, invocation, err) < 0)
+        return -1;
     /* No live session is left out for being old. */
     if ((!*state && print_sessions(api, &sessions, "live", INT64_MAX, err) < 0) ||
         print_sessions(api, &sessions, state, limit ? limit : INT64_MAX, err) < 0)
@@ -165,6 +167,7 @@ const struct command session_list_command = {
         (const struct flag[]){
             {"state", FLAG_STRING, "STATE",
              "Only those that are live, running, reconnecting, detached, ended or lost."},
+            SESSION_FILTER_FLAGS,
             {"limit", FLAG_STRING, "N",
              "Only the newest N, or 0 for all (default 50; all with -json)."},
             JSON_FLAG,

@@ -15,5 +15,13 @@ gateway_sources += files(
   'recording/retention.c',
   'recording/segment.c',
   'recording/work_queue.c',
+  'search/chunks.c',
+  'search/database.c',
+  'search/indexing.c',
+  'search/lookup.c',
+  'search/pattern.c',
+  'search/rendering.c',
+  'search/search.c',
+  'search/transcript.c',
   'trail.c',
 )

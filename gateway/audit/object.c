@@ -21,6 +21,7 @@ static const struct whereabouts {
     {"Namespace", "Volume", "Namespace"},
     {"Namespace", "Volumes", "Namespace"},
     {"JobID", "Job", "ID"},
+    {"JobID", .key = "FilterJobID"},
     {"Task", .key = "Task"},
     {"Task", .key = "TaskName"},
     {"NodeID", .key = "NodeID"},

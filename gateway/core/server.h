@@ -27,6 +27,7 @@ struct server {
     struct disk_space *disk_space;
     struct audit *audit;
     struct recordings *recordings;
+    struct search *search;
 
     struct keeper *keeper;
     struct pending_stream *pending_streams;

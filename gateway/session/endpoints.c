@@ -2,19 +2,26 @@
 
 #include "base/text.h"
 #include "gateway/audit/log.h"
+#include "gateway/session/filter.h"
 #include "gateway/session/rights.h"
 
 #define ANY_LIVE_STATE "live"
 
 struct list_request {
     char *state; /* empty for any */
+    struct session_filter filter;
 };
 
-static const struct field list_fields[] = {FIELD(list_request, state, "State", FIELD_STRING)};
+static const struct field list_fields[] = {FIELD(list_request, state, "State", FIELD_STRING),
+                                           SESSION_FILTER_FIELDS(list_request)};
 static const struct record_type list_request_type = RECORD_TYPE(list_request, list_fields);
 
 static const char *wanted_state(const struct call *call) {
     return ((const struct list_request *)call->request)->state;
+}
+
+static const struct session_filter *filter_of(const struct call *call) {
+    return &((const struct list_request *)call->request)->filter;
 }
 
 static bool may_attach(const struct call *call, const struct session_info *info,
@@ -51,10 +58,10 @@ static bool state_matches(enum session_state state, const char *wanted) {
            (text_equal(wanted, ANY_LIVE_STATE) && state < SESSION_ENDED);
 }
 
-static int check_state(const struct call *call, struct error *err) {
+static int check_list(const struct call *call, struct error *err) {
     for (enum session_state state = SESSION_RUNNING; state <= SESSION_LOST; state++)
         if (state_matches(state, wanted_state(call)))
-            return 0;
+            return session_filter_check(filter_of(call), err);
     return error_set(err, ERR_INVALID,
                      "state must be live, running, reconnecting, detached, ended or lost");
 }
@@ -65,12 +72,14 @@ static char *sessions_with_prefix(const struct call *call) {
 
 static json_t *render_listed(const struct call *call, const void *record) {
     const struct session_info *info = record;
-    if ((!text_equal(call->namespace, "*") && !text_equal(call->namespace, info->namespace)) ||
-        !session_allows(call, info, CAP_NONE))
+    if (!session_is_in_namespace(call, info) || !session_allows(call, info, CAP_NONE))
         return NULL;
     /* A session that has left the wanted state has changed the list too. */
     view_note(call->server->view, info);
-    return state_matches(info->state, wanted_state(call)) ? render_session(call, info) : NULL;
+    return state_matches(info->state, wanted_state(call)) &&
+                   session_filter_passes(filter_of(call), info)
+               ? render_session(call, info)
+               : NULL;
 }
 
 static json_t *get_session(struct call *call, struct error *err) {
@@ -147,7 +156,7 @@ const struct endpoint session_endpoints[] = {
         .is_served_locally = true,
         .request = &list_request_type,
         .list = &sessions,
-        .check = check_state,
+        .check = check_list,
     },
     {
         .method = "Session.GetSession",

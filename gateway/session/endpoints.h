@@ -3,7 +3,8 @@
 
 #include "gateway/core/endpoint.h"
 
-extern const struct endpoint stream_endpoints[], session_endpoints[], recording_endpoints[];
+extern const struct endpoint stream_endpoints[], session_endpoints[], recording_endpoints[],
+    search_endpoints[];
 
 /* Answers an authorised call for a log or a file, and relays `source` while its grant lasts. */
 void download_relay(struct call *call, struct frame_stream *source);

@@ -1,6 +1,7 @@
 gateway_sources += files(
   'attachment.c',
   'endpoints.c',
+  'filter.c',
   'history.c',
   'journal.c',
   'keeper.c',
@@ -9,6 +10,7 @@ gateway_sources += files(
   'recording.c',
   'recording_endpoints.c',
   'rights.c',
+  'search_endpoints.c',
   'sftp_audit.c',
   'stream_endpoints.c',
   'sweeper.c',

@@ -1,4 +1,4 @@
-/* A session's recording as pages of asciicast, joined from the disks of all servers. */
+/* A session's recording as pages of asciicast or of text, joined from the disks of all servers. */
 #include <inttypes.h>
 
 #include "base/clock.h"
@@ -8,6 +8,7 @@
 #include "gateway/audit/recording/cast.h"
 #include "gateway/audit/recording/gather.h"
 #include "gateway/audit/recording/recorder.h"
+#include "gateway/audit/search/search.h"
 #include "gateway/core/endpoint.h"
 
 #define CLOCK_SLACK_MS 1000
@@ -15,10 +16,12 @@
 
 struct page_request {
     char *cursor; /* empty for the first page */
+    char *screen; /* of a transcript, as the page before left it */
 };
 
 static const struct field page_fields[] = {
     FIELD(page_request, cursor, "Cursor", FIELD_STRING),
+    FIELD(page_request, screen, "Screen", FIELD_STRING),
 };
 static const struct record_type page_request_type = RECORD_TYPE(page_request, page_fields);
 
@@ -42,12 +45,18 @@ struct page {
     struct cast cast;
     struct buf text;
     json_t *missing;
+    bool is_last;
+    bool is_transcript;
+    struct charge charge; /* of a transcript */
+    struct search_job *rendering;
 };
 
 static void page_free(void *ctx) {
     struct page *page = ctx;
     if (page->gather)
         gather_cancel(page->gather);
+    search_job_cancel(page->rendering);
+    charge_release(&page->charge);
     session_info_freep(&page->info);
     buf_clear(&page->text);
     json_decref(page->missing);
@@ -111,22 +120,40 @@ static bool fill(struct page *page, const struct gathered *gathered) {
                               &page->text);
 }
 
+/* Completes `result`, which has the page's content. */
+static void answer_page(void *ctx, json_t *result, const struct error *err) {
+    struct page *page = ctx;
+    page->rendering = NULL;
+    if (result) {
+        AUTO_FREE char *next = page->is_last ? xstrdup("") : cast_to_cursor(&page->cast);
+        json_set_text(result, "ID", page->info->id);
+        json_object_set(result, "Missing", page->missing);
+        json_set_text(result, "NextCursor", next);
+    }
+    call_answer(page->call, (struct answer){err, .result = result});
+    page_free(page);
+}
+
 static void on_gathered(void *ctx, const struct gathered *gathered) {
     struct page *page = ctx;
     page->gather = NULL;
     if (gathered->is_busy) {
-        call_refuse(page->call, ERR_FULL, BUSY);
-    } else {
-        AUTO_FREE char *next = fill(page, gathered) ? xstrdup("") : cast_to_cursor(&page->cast);
-        json_auto_t *result =
-            json_pack("{ss ss sO ss}", "ID", page->info->id, "Cast", buf_text(&page->text),
-                      "Missing", page->missing, "NextCursor", next);
-        call_answer(page->call, (struct answer){.result = result});
+        answer_page(page, NULL, &(struct error){ERR_FULL, BUSY});
+        return;
     }
-    page_free(page);
+    page->is_last = fill(page, gathered);
+    if (page->is_transcript) {
+        const struct page_request *request = page->call->request;
+        page->rendering =
+            search_transcribe(page->call->server->search, page->info, request->screen,
+                              buf_span(&page->text), page->is_last, answer_page, page);
+        return;
+    }
+    json_auto_t *result = json_pack("{ss}", "Cast", buf_text(&page->text));
+    answer_page(page, result, NULL);
 }
 
-static void export_page(struct call *call) {
+static void start_page(struct call *call, bool is_transcript) {
     const struct session_info *info = call->session;
     const char *cursor = ((const struct page_request *)call->request)->cursor;
     struct cast cast = {0};
@@ -143,7 +170,14 @@ static void export_page(struct call *call) {
     struct page *page = NEW(struct page);
     *page =
         (struct page){call, session_info_for_store(info), .cast = cast, .missing = json_array()};
-    if (!*cursor)
+    page->is_transcript = is_transcript;
+    if (is_transcript && search_admit_transcript(call->server->search, call->account.name,
+                                                 &page->charge, &err) < 0) {
+        page_free(page);
+        call_fail(call, &err);
+        return;
+    }
+    if (!*cursor && !is_transcript)
         cast_write_header(page->info, &page->text);
     /* Without a limit, the export of a session that keeps writing would never end. The age of a
      * session that started while the clock was ahead is unknown, and a guess would cut the export
@@ -156,6 +190,19 @@ static void export_page(struct call *call) {
                                 on_gathered, page);
     call->pending.cancel = page_free;
     call->pending.ctx = page;
+}
+
+static void export_page(struct call *call) {
+    start_page(call, false);
+}
+
+static void transcribe_page(struct call *call) {
+    const struct page_request *request = call->request;
+    if ((*request->cursor && !*request->screen) ||
+        strlen(request->screen) > RENDER_MAX_SCREEN_BYTES)
+        call_refuse(call, ERR_INVALID, "a cursor needs the screen that its page gave");
+    else
+        start_page(call, true);
 }
 
 static void on_excerpt(void *ctx, const struct excerpt *excerpt) {
@@ -200,6 +247,18 @@ const struct endpoint recording_endpoints[] = {
      .is_audited_read = true,
      .timeout_ms = GATHER_TIMEOUT_MS,
      .run = export_page},
+    /* A PUT changes nothing, but a screen does not fit in a URL. */
+    {.method = "Session.Transcript",
+     .request = &page_request_type,
+     .routes = {"GET /v1/session/{SessionID}/transcript", "PUT /v1/session/{SessionID}/transcript"},
+     .reply_key = "Page",
+     .access = ACCESS_CAPABILITY,
+     .needs = CAP_SESSION_READ,
+     .finds = FINDS_SESSION,
+     .is_served_locally = true,
+     .is_audited_read = true,
+     .timeout_ms = 2 * GATHER_TIMEOUT_MS,
+     .run = transcribe_page},
     {.method = EXCERPT_METHOD,
      .request = &excerpt_request_type,
      .access = ACCESS_SERVER,

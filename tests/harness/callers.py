@@ -77,6 +77,8 @@ class HttpCaller(contextlib.AbstractContextManager):
         query = {names[key]: args[key] for key in names if key in args and row["is_download"]}
         if path in ("/v1/client/stats?", "/v1/client/gc?"):  # Nomad does not look in the body
             query["node_id"] = args["NodeID"]
+        if path == "/v1/sessions/search?":
+            query["text"] = args["Text"]
         path += urllib.parse.urlencode({"namespace": args["Namespace"], **query})
         body = json.dumps(args[row["body_key"]] if row["body_key"] else args).encode()
         if not self._kept.sock:

@@ -26,6 +26,9 @@ struct maintenance {
     int64_t shared_bytes, opening_bytes;
     struct recordings_usage usage;
     uint64_t next_warning_ms;
+    int64_t index_bytes; /* counts as used, but gives way to recordings */
+    const struct recordings_observer *observer;
+    void *observer_ctx;
 
     bool sweep_is_due, round_is_running, is_stopping;
     struct timer round_timer, sweep_timer;
@@ -54,6 +57,7 @@ static void begin_round(void *ctx) {
         return;
     quota_deinit(&maintenance->unswept);
     maintenance->round.retention.now_ns = clock_settled_ns();
+    maintenance->round.retention.index_bytes = maintenance->index_bytes;
     TREE_EACH (each, &maintenance->over_share, "")
         tree_put(&maintenance->round.retention.over_share, each->key, maintenance);
 }
@@ -131,7 +135,7 @@ static void apply_sweep_result(struct maintenance *maintenance, struct retention
 
 static void measure(struct maintenance *maintenance) {
     struct recordings_usage *usage = &maintenance->usage;
-    usage->bytes = maintenance->shared_bytes + maintenance->disk.used;
+    usage->bytes = maintenance->shared_bytes + maintenance->disk.used + maintenance->index_bytes;
     usage->capacity =
         retention_capacity(maintenance->config, usage->bytes - maintenance->unwritten.used,
                            maintenance->round.spare_bytes);
@@ -142,8 +146,9 @@ static void measure(struct maintenance *maintenance) {
         return;
     maintenance->next_warning_ms = loop_now_ms() + WARNING_INTERVAL_MS;
     log_warn(
-        "recording: recordings take %jd of the %jd MiB that they may. From %d%%, the oldest "
-        "are deleted early if over a week old; with no room, recorded sessions are refused. %s",
+        "recording: recordings take %jd of the %jd MiB that they may, with their index. From %d%% "
+        "without it, the oldest are deleted early if over a week old; with no room, recorded "
+        "sessions are refused. %s",
         (intmax_t)usage->bytes / (intmax_t)MIB, (intmax_t)usage->capacity / (intmax_t)MIB,
         RETENTION_EVICT_PERCENT,
         usage->capacity == maintenance->config->max_bytes ? "Raise recording.max_size_mb"
@@ -156,6 +161,11 @@ static void end_round(void *ctx) {
     if (maintenance->round.sweeps)
         apply_sweep_result(maintenance, &maintenance->round.retention);
     measure(maintenance);
+    if (maintenance->observer)
+        maintenance->observer->on_measured(maintenance->observer_ctx,
+                                           maintenance->usage.capacity - maintenance->usage.bytes +
+                                               maintenance->index_bytes,
+                                           maintenance->round.sweeps);
     if (maintenance->unsynced.count || maintenance->sweep_is_due)
         schedule(maintenance);
 }
@@ -225,6 +235,18 @@ void maintenance_sync(struct maintenance *maintenance, const struct strings *pat
         tree_put(&maintenance->unsynced, path, maintenance);
     if (maintenance->unsynced.count)
         schedule(maintenance);
+}
+
+void maintenance_observe(struct maintenance *maintenance,
+                         const struct recordings_observer *observer, void *ctx) {
+    maintenance->observer = observer;
+    maintenance->observer_ctx = ctx;
+}
+
+void maintenance_note_index(struct maintenance *maintenance, int64_t bytes) {
+    if (bytes != maintenance->index_bytes)
+        schedule(maintenance);
+    maintenance->index_bytes = bytes;
 }
 
 struct recordings_usage maintenance_usage(const struct maintenance *maintenance) {

@@ -24,4 +24,7 @@ void maintenance_charge(struct maintenance *maintenance, const char *account, in
 void maintenance_note_written(struct maintenance *maintenance, const char *account, int64_t bytes);
 void maintenance_sync(struct maintenance *maintenance, const struct strings *paths);
 
+void maintenance_observe(struct maintenance *maintenance,
+                         const struct recordings_observer *observer, void *ctx);
+void maintenance_note_index(struct maintenance *maintenance, int64_t bytes);
 struct recordings_usage maintenance_usage(const struct maintenance *maintenance);

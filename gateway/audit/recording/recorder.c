@@ -30,6 +30,8 @@ struct recordings {
     bool batch_is_queued;
     struct timer batch_timer;
     int64_t last_began_ns;
+    const struct recordings_observer *observer;
+    void *observer_ctx;
     callback_fn *closed;
     void *ctx;
 };
@@ -136,6 +138,9 @@ static void end_batch(void *ctx) {
                                  recorder->batch.charge);
         batch->recordings->unwritten_bytes -= recorder->batch.entries.len;
         buf_clear(&recorder->batch.entries);
+        if (batch->recordings->observer)
+            batch->recordings->observer->on_written(batch->recordings->observer_ctx,
+                                                    recorder->recording_name);
         report(recorder);
         recorder->is_writing = false;
         release_if_done(recorder);
@@ -202,6 +207,21 @@ int recordings_check_space(struct recordings *recordings, const struct session_i
 
 struct recordings_usage recordings_usage(const struct recordings *recordings) {
     return maintenance_usage(recordings->maintenance);
+}
+
+void recordings_observe(struct recordings *recordings, const struct recordings_observer *observer,
+                        void *ctx) {
+    recordings->observer = observer;
+    recordings->observer_ctx = ctx;
+    maintenance_observe(recordings->maintenance, observer, ctx);
+}
+
+void recordings_note_index(struct recordings *recordings, int64_t bytes) {
+    maintenance_note_index(recordings->maintenance, bytes);
+}
+
+const char *recordings_root(const struct recordings *recordings) {
+    return recordings->root;
 }
 
 bool session_has_recording(const struct session_info *info) {

@@ -22,6 +22,18 @@ struct recordings_usage {
 };
 struct recordings_usage recordings_usage(const struct recordings *recordings);
 
+/* For the search index, which takes the room that the recordings leave. */
+struct recordings_observer {
+    void (*on_written)(void *ctx, const char *recording_name);
+    /* After a sweep, files may be gone. */
+    void (*on_measured)(void *ctx, int64_t room_bytes, bool has_swept);
+};
+/* There is one observer, or with NULL none. */
+void recordings_observe(struct recordings *recordings, const struct recordings_observer *observer,
+                        void *ctx);
+void recordings_note_index(struct recordings *recordings, int64_t bytes);
+const char *recordings_root(const struct recordings *recordings);
+
 /* Whether some server has written a recording of an ended session. */
 bool session_has_recording(const struct session_info *info);
 /* "<session ID>.<start time>", to free. Callers pick IDs, so a forgotten one may be used again. */

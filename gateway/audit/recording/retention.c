@@ -272,8 +272,8 @@ void retention_sweep(struct retention *retention) {
     retention->first_seen = scan.first_seen;
     if (scan.files.count)
         qsort(scan.files.items, scan.files.count, sizeof(void *), oldest_first);
-    int64_t capacity =
-        retention_capacity(config, scan.bytes, retention_spare_bytes(retention->root));
+    int64_t capacity = retention_capacity(config, scan.bytes + retention->index_bytes,
+                                          retention_spare_bytes(retention->root));
 
     VEC_EACH (struct stored_file, file, &scan.files)
         if (config->retention_ns && file->age_ns > config->retention_ns)

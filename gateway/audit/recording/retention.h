@@ -25,6 +25,7 @@ struct retention {
 
     /* Set before each sweep. */
     int64_t now_ns;         /* by clock_settled_ns */
+    int64_t index_bytes;    /* of the search index, which would give way */
     struct tree over_share; /* a set of accounts; a sweep empties it */
 
     /* What the last sweep left. */

@@ -14,6 +14,7 @@ struct work_item {
 
 /* Starts zeroed. */
 struct work_queue {
+    bool is_in_background; /* takes no thread of the pool, but one of its own at a low priority */
     struct work_item *waiting, *running;
     callback_fn *on_drained;
     void *ctx;
@@ -21,5 +22,7 @@ struct work_queue {
 };
 
 void work_queue_add(struct work_queue *work_queue, struct work_item *job);
+/* Removes a job that was added and is not done. False if it has begun. */
+bool work_queue_withdraw(struct work_queue *work_queue, struct work_item *job);
 /* Calls `done` once no job is left. It may free the work_queue. */
 void work_queue_drain(struct work_queue *work_queue, callback_fn *done, void *ctx);

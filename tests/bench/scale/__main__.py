@@ -16,6 +16,8 @@ SIZES = [
     ("execs", 200, "runs of `true` at each number of allocations"),
     ("storm", 2000, "forwarded connections, and as many terminals, when the server restarts"),
     ("forwards", 20, "`orch alloc port-forward` processes that hold those connections"),
+    ("recordings", 10000, "recordings to search"),
+    ("recorded-mib", 1024, "their size in all"),
 ]
 CURVES = ["prime256v1", "secp384r1"]
 SPARE_DESCRIPTORS = 200

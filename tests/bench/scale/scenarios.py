@@ -6,6 +6,7 @@ import time
 
 from . import witness
 from .forwards import echoes, forwarded_connections
+from .search import search
 
 STORM_TIMEOUT = 150
 
@@ -130,4 +131,4 @@ async def storm(fleet, options):
     yield "restart: server CPU for all (s)", cpu
 
 
-SCENARIOS = {"sessions": sessions, "allocations": allocations, "storm": storm}
+SCENARIOS = {"sessions": sessions, "allocations": allocations, "storm": storm, "search": search}

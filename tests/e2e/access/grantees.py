@@ -199,6 +199,9 @@ class Grantees:
         yield Attempt("Session.List", session, sees)
         yield Attempt("Session.GetSession", session, sees, sees)
         yield Attempt("Session.Recording", session, lambda who: who.has("session-read"), sees)
+        yield Attempt("Session.Transcript", session, lambda who: who.has("session-read"), sees)
+        yield Attempt("Session.Search", session, lambda who: who.has("session-read"),
+                      args={"Text": "cat"})
         yield Attempt("Session.Kill", self.new_session, lambda who: who.has("session-kill"), sees)
         for mode, may in (("watch", lambda who: who.has_any("session-watch", "session-join")),
                           ("write", lambda who: who.has("session-join", *EXEC)),

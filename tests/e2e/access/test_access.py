@@ -346,6 +346,9 @@ def expectations(world):
         "Session.List": row(FILTERED),  # Exec.Journal leaves one that no token owns
         "Session.ReadExcerpt": row(OWN_SERVERS, {"Recording": f"{world.session_id}.1"}),
         "Session.Recording": row(HIDDEN, session),
+        "Session.Search": row(FILTERED, {"Text": "cat"}),
+        "Session.SearchIndex": row(OWN_SERVERS, {"Text": "cat"}),
+        "Session.Transcript": row(HIDDEN, session),
         "Status.HasNodeConn": row(OWN_SERVERS, node),
         "Status.Leader": row(OPEN),
         "Status.Members": row(BY_CLUSTER_READ),

@@ -257,3 +257,17 @@ def test_a_newer_recording_is_refused_and_outlasts_retention(new_cluster):
     assert_names_newer(server.log(), path)
     assert hashes(path.parent) == before
     assert (fresh / path.name).exists()
+
+
+@pytest.mark.full
+@each_sample
+def test_a_samples_recordings_get_indexed(new_cluster, sample):
+    cluster = add_server(new_cluster, sample)
+    sample.install(cluster.server, "server", "recordings")
+    cluster.start_server(cluster.server)
+    for session in sample.expected["Casts"]:
+        transcript = cluster.orch.output("session", "export", "-format=text", session)
+        line = transcript.splitlines()[0].split(" | ")[1]
+        wait_until(lambda: (session, "output", line) in [
+            (hit["SessionID"], hit["In"], hit["Line"])
+            for hit in cluster.api.get("/v1/sessions/search", text=line)["Hits"]], "the line")

@@ -35,7 +35,8 @@ def test_the_benchmark_in_front_of_nomad_runs():
 def test_the_scale_benchmark_runs_and_a_new_allocation_wakes_one_node():
     figures = figures_of(
         "bench.scale", "--nodes 3 --sessions 6 --allocs 6 12 --execs 1 --rest 0.01 "
-        "--storm 20 --forwards 2")
+        "--storm 20 --forwards 2 --recordings 3 --recorded-mib 1")
+    assert float(figures["search for a word that is everywhere, worst of 5 (s)"]) < 30
     assert 0 < float(figures["restart: 20 forwarded connections back (s)"]) < 30
     assert float(figures["3 links cut at once: all their sessions resumed (s)"]) > 0
     assert figures["nodes woken by one more allocation"] == "1"
