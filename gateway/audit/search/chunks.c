@@ -2,7 +2,7 @@
 
 #include "gateway/audit/search/pattern.h"
 
-#define FULL_BYTES (8 * KIB)
+#define FULL_BYTES 7800                    /* with one more line, still half a page */
 #define LEAD_BYTES (2 * PATTERN_MAX_BYTES) /* a letter may be longer in its other case */
 
 static int64_t id_of(const struct chunk_writer *writer, int64_t number) {
@@ -95,7 +95,7 @@ void chunks_add(struct chunk_writer *writer, const struct line *line) {
     if (line->ending == LINE_ENDS)
         buf_append(&writer->text, span_of_text("\n"));
     writer->last_ending = line->ending;
-    if (writer->text.len >= FULL_BYTES)
+    if (writer->text.len + writer->starts.len >= FULL_BYTES)
         end_chunk(writer);
 }
 

@@ -11,7 +11,8 @@
 #define STEPS_BETWEEN_CHECKS 1000
 
 static const char schema[] =
-    "PRAGMA auto_vacuum = FULL; PRAGMA journal_mode = WAL; BEGIN;"
+    /* Two chunks fill a page, and are read without a copy. */
+    "PRAGMA page_size = 16384; PRAGMA auto_vacuum = FULL; PRAGMA journal_mode = WAL; BEGIN;"
     "CREATE TABLE recordings (id INTEGER PRIMARY KEY, name TEXT NOT NULL UNIQUE,"
     " progress DEFAULT 1, has_gap DEFAULT 0, text_bytes DEFAULT 0,"
     /* Its files, when they were last looked at. */
@@ -52,7 +53,7 @@ static void open_file(struct database *database, const char *path,
     sqlite3_progress_handler(database->handle, STEPS_BETWEEN_CHECKS, is_set, (void *)is_cancelled);
     check(database, sqlite3_exec(database->handle,
                                  "PRAGMA secure_delete = ON; PRAGMA synchronous = NORMAL;"
-                                 "PRAGMA temp_store = MEMORY; PRAGMA cache_size = -16384",
+                                 "PRAGMA temp_store = MEMORY",
                                  NULL, NULL, NULL));
 }
 
@@ -96,14 +97,26 @@ static int bind_next(sqlite3_stmt *statement, int at, char type, va_list *values
                                            SQLITE_STATIC);
 }
 
+static void bind_all(struct query *query, const char *types, va_list *values) {
+    for (int at = 0; types[at] && !query->database->failure.code; at++)
+        check(query->database, bind_next(query->statement, at + 1, types[at], values));
+}
+
 static struct query prepare(struct database *database, const char *sql, const char *types,
                             va_list *values) {
     struct query query = {.database = database};
     if (!database->failure.code)
         check(database, sqlite3_prepare_v2(database->handle, sql, -1, &query.statement, NULL));
-    for (int at = 0; types[at] && !database->failure.code; at++)
-        check(database, bind_next(query.statement, at + 1, types[at], values));
+    bind_all(&query, types, values);
     return query;
+}
+
+void query_restart(struct query *query, const char *types, ...) {
+    va_list values;
+    va_start(values, types);
+    sqlite3_reset(query->statement);
+    bind_all(query, types, &values);
+    va_end(values);
 }
 
 struct query query_start(struct database *database, const char *sql, const char *types, ...) {

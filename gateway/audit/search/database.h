@@ -43,6 +43,8 @@ struct query {
 /* `types` has a letter for each parameter: i for an int64_t, s for a string, and t or b for a span
  * of text or bytes. They are borrowed. */
 struct query query_start(struct database *database, const char *sql, const char *types, ...);
+/* Runs it again, with other parameters. */
+void query_restart(struct query *query, const char *types, ...);
 /* Whether there is another row. */
 bool query_next(struct query *query);
 int64_t query_int(const struct query *query, int column);

@@ -31,6 +31,7 @@ struct candidates {
 struct lookup {
     const struct lookup_request *request;
     struct database database;
+    struct query recording, chunk;
     struct pattern *pattern;
     char *expression; /* NULL if the text is too short for the index */
     struct candidates shards[SHARD_COUNT];
@@ -146,28 +147,25 @@ static int64_t elapsed_ns(const struct lookup *lookup) {
 
 /* Returns false if the time is up. */
 static bool search_range(struct lookup *lookup, int64_t first, int64_t end) {
-    AUTO_QUERY chunk =
-        query_start(&lookup->database, "SELECT starts, text FROM chunks WHERE id >= ? AND id < ?",
-                    "ii", first, end);
-    while (lookup->hits_left && query_next(&chunk)) {
+    query_restart(&lookup->chunk, "ii", first, end);
+    while (lookup->hits_left && query_next(&lookup->chunk)) {
         if (elapsed_ns(lookup) > GIVE_UP_NS)
             return false;
-        search_chunk(lookup, &chunk);
+        search_chunk(lookup, &lookup->chunk);
     }
     return true;
 }
 
 /* Returns whether all of it that is on this disk was searched. */
 static bool search_recording(struct lookup *lookup, const char *name) {
-    AUTO_QUERY row = query_start(
-        &lookup->database,
-        "SELECT id, text_bytes, progress OR has_gap FROM recordings WHERE name = ?", "s", name);
-    if (!query_next(&row))
+    struct query *row = &lookup->recording;
+    query_restart(row, "s", name);
+    if (!query_next(row))
         return true;
-    bool is_whole = !query_int(&row, 2);
-    if (!query_int(&row, 1))
+    bool is_whole = !query_int(row, 2);
+    if (!query_int(row, 1))
         return is_whole;
-    int64_t first = (query_int(&row, 0) & INT32_MAX) << CHUNK_NUMBER_BITS;
+    int64_t first = (query_int(row, 0) & INT32_MAX) << CHUNK_NUMBER_BITS;
     int64_t end = first + (1 << CHUNK_NUMBER_BITS);
     lookup->start_time_ns = start_time_of(name);
     lookup->hits_left = MIN(MAX(lookup->request->per_session, 1), LOOKUP_MAX_HITS + 1);
@@ -195,6 +193,11 @@ json_t *lookup_run(const char *path, const struct lookup_request *request,
                             .began_ns = uv_hrtime(), .hits = hits};
     database_open(&lookup.database, path, is_cancelled);
     database_run(&lookup.database, "BEGIN", "");
+    lookup.recording = query_start(
+        &lookup.database,
+        "SELECT id, text_bytes, progress OR has_gap FROM recordings WHERE name = ?", "");
+    lookup.chunk = query_start(&lookup.database,
+                               "SELECT starts, text FROM chunks WHERE id >= ? AND id < ?", "");
     size_t limit = (size_t)MIN(MAX(request->limit, 1), LOOKUP_MAX_HITS);
     for (const char *rest = request->recordings, *end; (end = strchr(rest, ' ')); rest = end + 1) {
         if (lookup.database.failure.code || *is_cancelled || json_array_size(hits) >= limit ||
@@ -207,6 +210,8 @@ json_t *lookup_run(const char *path, const struct lookup_request *request,
     }
     for (size_t i = 0; i < SHARD_COUNT; i++)
         buf_clear(&lookup.shards[i].ids);
+    query_end(&lookup.recording);
+    query_end(&lookup.chunk);
     *err = lookup.database.failure;
     database_close(&lookup.database);
     return err->code ? NULL

@@ -5,6 +5,8 @@ import concurrent.futures
 import statistics
 import time
 
+import psutil
+
 from harness.native_exec import NativeExec, start_frame
 
 from . import witness
@@ -87,12 +89,16 @@ async def search(fleet, options):
     async with witness.typing(fleet) as indexing:
         await asyncio.to_thread(_await_index, api, count - 1)
     yield f"{label}: building the index from nothing (s)", time.monotonic() - began
+    yield f"{label}: CPU for that, renderers too (s)", sum(
+        psutil.Process(server.pid).cpu_times()[:4])
     yield f"{label}: the index (MiB)", (server.data_dir / "search.db").stat().st_size / 2**20
 
     async with witness.typing(fleet) as searching:
         for name, text, wanted in SEARCHES:
+            cpu = fleet.cpu_seconds()
             seconds = [await asyncio.to_thread(_search, api, text, wanted) for _ in range(RUNS)]
             yield f"search for {name}, worst of {RUNS} (s)", max(seconds)
+            yield f"search for {name}, server CPU (ms)", 1000 * (fleet.cpu_seconds() - cpu) / RUNS
     async with witness.typing(fleet) as resting:
         await asyncio.sleep(options.rest)
     for row in (*_keys("at rest", resting), *_keys("while searching", searching),

@@ -242,7 +242,7 @@ def test_the_index_is_rebuilt(new_cluster, tmp_path):
     await_lines(cluster.api, "still here")
     for count, damage in enumerate((
             path.unlink, lambda: path.write_bytes(b"x" * 9000),
-            lambda: os.truncate(path, 8192), lambda: change("DROP TABLE chunks"),
+            lambda: os.truncate(path, 20000), lambda: change("DROP TABLE chunks"),
             lambda: change("PRAGMA user_version = 99")), 2):
         damage()
         result = cluster.orch.run("session", "search", "still here")
@@ -260,7 +260,7 @@ def test_the_index_gives_way_to_recordings_and_says_so(new_cluster, tmp_path):
     await_lines(cluster.api, "small one")
     result = cluster.orch.run("session", "search", "small one")
     assert (result.returncode, "not wholly in the index: 1" in result.stderr) == (2, True)
-    wait_until(lambda: len(index_bytes(cluster.server)) < 200_000, "the file to shrink")
+    wait_until(lambda: len(index_bytes(cluster.server)) < 300_000, "the file to shrink")
 
 
 @pytest.mark.full
