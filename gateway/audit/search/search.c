@@ -81,10 +81,12 @@ static void start_round(struct search *search) {
                              &search->is_closing,    search->room_bytes,
                              search->rebuild_is_due, .surveys = search->survey_is_due};
     search->survey_is_due = search->rebuild_is_due = false;
-    if (search->live_is_due)
-        take_turns(search, &search->live, MAX_LIVE_IN_ROUND);
-    search->live_is_due &= search->live.names.count > 0;
-    take_turns(search, &search->backlog, MAX_BACKLOG_IN_ROUND);
+    /* A survey goes alone, so that its deletions hold even if nothing can be rendered. */
+    if (!search->round.surveys) {
+        take_turns(search, &search->live, search->live_is_due ? MAX_LIVE_IN_ROUND : 0);
+        search->live_is_due &= search->live.names.count > 0;
+        take_turns(search, &search->backlog, MAX_BACKLOG_IN_ROUND);
+    }
     search->round_is_running = true;
     work_queue_add(&search->indexing, &search->job);
 }
