@@ -20,6 +20,7 @@ from harness.drivers import (
 from harness.execs import (
     MIB, command, read_line, read_pids, script, session_of, wait_for_end, wait_for_stalled_output)
 from harness.native_exec import NativeExec, data_frame, start_frame
+from harness.sessions import recording_hash
 
 from .shims import SHIM, Task, is_shim
 from .users import EXEC_RIGHTS
@@ -314,6 +315,22 @@ def test_a_shim_that_is_killed_never_looks_like_success(task):
     result = task.run("echo again")
     assert (result.returncode, result.stdout, result.stderr) == (0, "again\n", "")
     assert (outside / "runs").read_text() == "ran\n"
+
+
+@pytest.mark.in_nomad(RAW_EXEC)
+def test_a_guests_marks_are_recorded_though_the_shim_never_reports_again(cluster, task):
+    with task.terminal("echo up; cat") as owner:
+        owner.expect("up")
+        session = session_of(cluster.api, task.alloc)["ID"]
+        with cluster.orch.terminal("session", "attach", "-write", session) as guest:
+            guest.expect("up")
+            for shim in task.shims():
+                shim.kill()
+            assert owner.wait() == 255
+    logged = recording_hash(cluster.server, session, complete=False)
+    *cast, missing = cluster.orch.run("session", "export", session).stdout.splitlines(True)
+    assert '"m", "left: ' in cast[-1] and '"m", "missing: ' in missing
+    assert logged == hashlib.sha256("".join(cast).encode()).hexdigest()
 
 
 def test_stopping_the_task_ends_its_sessions_at_once(cluster, task):
