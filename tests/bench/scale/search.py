@@ -32,7 +32,7 @@ OUTPUT = r"""BEGIN {
 SEARCHES = [  # with the hits that each must have; at least so many, if several
     ("a command in the oldest recording", "rm -rf /var/lib-0.", 1),
     ("an identifier that is nowhere", "id=0123456789ab", 0),
-    ("common words in an order that is nowhere", "cache miss flush commit", 0),
+    ("common words in an order that is nowhere", "commit flush miss cache", 0),
     ("a word that is everywhere", "timeout", 10),
 ]
 
