@@ -70,12 +70,18 @@ char *text_cut(const char *text, size_t max_bytes) {
     return copy;
 }
 
+/* These would make a terminal show a line in another order than it has. */
+static bool sets_direction(unsigned long code) {
+    return (code >= 0x202a && code <= 0x202e) || (code >= 0x2066 && code <= 0x2069);
+}
+
 char *text_printable(const char *text) {
     AUTO_BUF struct buf out = {0};
     while (*text) {
         unsigned long character;
         int len = next_character(text, &character);
-        if (len <= 0 || character < 0x20 || (character >= 0x7f && character < 0xa0)) {
+        if (len <= 0 || character < 0x20 || (character >= 0x7f && character < 0xa0) ||
+            sets_direction(character)) {
             buf_printf(&out, "\\x%02x", (unsigned char)*text++);
         } else {
             buf_append(&out, span_of(text, (size_t)len));

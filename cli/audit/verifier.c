@@ -14,6 +14,7 @@
 struct chain {
     char *server, *first_time, *last_time;
     int64_t first_seq;
+    bool is_pinned;
     struct audit_link last;
     struct buf hashes; /* struct sha256_hex of consecutive lines, up to `last` */
 };
@@ -198,17 +199,20 @@ void verifier_take(struct verifier *verifier, const char *file, size_t line_numb
             advance(chain, &link);
         return;
     }
+    bool is_pinned = tree_get(&verifier->pins, link.hash.text);
     tree_remove(&verifier->pins, link.hash.text);
     if (!chain)
         chain = begin_chain(verifier, &link, fields);
     else if (!judge_place(verifier, chain, &link, json_text_at(fields, "After")))
         return;
+    chain->is_pinned |= is_pinned;
     writer_of(verifier, fields)->chain = chain;
     text_replace(&chain->last_time, json_text_at(fields, "Time"));
     advance(chain, &link);
 }
 
 void verifier_expect(struct verifier *verifier, const char *hash) {
+    verifier->has_pins = true;
     tree_put(&verifier->pins, hash, verifier);
 }
 
@@ -228,6 +232,13 @@ enum finding verifier_finish(struct verifier *verifier) {
             verifier, FINDING_DAMAGE,
             "no line has the pinned hash %s: the log was cut or rewritten, or a file is left out",
             each->key);
+    TREE_EACH (each, &verifier->chains, "") {
+        const struct chain *chain = each->value;
+        if (verifier->has_pins && !chain->is_pinned)
+            report(verifier, FINDING_BREAK,
+                   "no line of chain %s of %s is pinned, so anybody could have added it", each->key,
+                   chain->server);
+    }
     for (enum finding finding = 0; finding <= FINDING_DAMAGE; finding++)
         if (verifier->printed[finding] > MAX_PRINTED)
             print_line("%s: and %zu more", finding_names[finding],

@@ -17,6 +17,7 @@ enum finding {
 struct verifier {
     struct tree chains, servers; /* by ID and by name */
     struct tree pins;            /* a set of the hashes that no line has had yet */
+    bool has_pins;
     enum finding worst;
     size_t printed[FINDING_DAMAGE + 1];
     const char *file;

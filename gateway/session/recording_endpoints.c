@@ -9,6 +9,7 @@
 #include "gateway/audit/recording/gather.h"
 #include "gateway/audit/recording/recorder.h"
 #include "gateway/audit/search/search.h"
+#include "gateway/audit/search/transcript.h"
 #include "gateway/core/endpoint.h"
 
 #define CLOCK_SLACK_MS 1000
@@ -116,7 +117,8 @@ static bool fill(struct page *page, const struct gathered *gathered) {
     if (gathered->best.name.first > page->cast.offset)
         skip_gap(page, gathered);
     page->cast.is_at_keeper = text_equal(gathered->best_server_id, page->info->keeper_id);
-    return cast_write_entries(&page->cast, buf_span(&gathered->best.entries), CAST_PAGE_BYTES,
+    return cast_write_entries(&page->cast, buf_span(&gathered->best.entries),
+                              page->is_transcript ? TRANSCRIPT_PAGE_BYTES : CAST_PAGE_BYTES,
                               &page->text);
 }
 
@@ -127,6 +129,7 @@ static void answer_page(void *ctx, json_t *result, const struct error *err) {
     if (result) {
         AUTO_FREE char *next = page->is_last ? xstrdup("") : cast_to_cursor(&page->cast);
         json_set_text(result, "ID", page->info->id);
+        json_array_extend(page->missing, json_object_get(result, "Missing"));
         json_object_set(result, "Missing", page->missing);
         json_set_text(result, "NextCursor", next);
     }
@@ -144,9 +147,9 @@ static void on_gathered(void *ctx, const struct gathered *gathered) {
     page->is_last = fill(page, gathered);
     if (page->is_transcript) {
         const struct page_request *request = page->call->request;
-        page->rendering =
-            search_transcribe(page->call->server->search, page->info, request->screen,
-                              buf_span(&page->text), page->is_last, answer_page, page);
+        page->rendering = search_transcribe(page->call->server->search, page->call->account.name,
+                                            page->info, request->screen, buf_span(&page->text),
+                                            page->is_last, answer_page, page);
         return;
     }
     json_auto_t *result = json_pack("{ss}", "Cast", buf_text(&page->text));

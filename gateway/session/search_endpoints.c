@@ -269,10 +269,11 @@ static void ask_servers(struct page *page) {
 static char *match_command(struct page *page, const struct session_info *info) {
     AUTO_FREE char *line = strings_join(&info->command, " ");
     struct match match;
-    return info->start_time_ns >= page->request->filter.since_ns &&
-                   pattern_find(page->pattern, span_of_text(line), 0, &match)
-               ? match_in_context(span_of_text(line), match)
-               : NULL;
+    if (info->start_time_ns < page->request->filter.since_ns ||
+        !pattern_find(page->pattern, span_of_text(line), 0, &match))
+        return NULL;
+    AUTO_FREE char *shown = match_in_context(span_of_text(line), match);
+    return text_printable(shown);
 }
 
 static void consider(struct page *page, const struct session_info *info) {

@@ -1,8 +1,11 @@
 #include "gateway/audit/search/indexing.h"
 
 #include <dirent.h>
+#include <errno.h>
 #include <sys/stat.h>
+#include <uv.h>
 
+#include "base/clock.h"
 #include "base/log.h"
 #include "gateway/audit/recording/cast.h"
 #include "gateway/audit/recording/disk.h"
@@ -14,6 +17,9 @@
 #define STRETCH_BYTES (256 * KIB)
 /* What a recording is taken to need in the index, for each byte of its files. */
 #define GROWTH_FACTOR 3
+/* Searches see nothing of a round until it ends. */
+#define ROUND_NS SECOND_NS
+#define MIN_IN_ROUND 2 /* one of the backlog, and a live one */
 
 struct indexer {
     struct index_round *round;
@@ -31,23 +37,35 @@ struct entry {
     struct files files;
 };
 
+struct listing {
+    struct files files;
+    struct error problem;
+};
+
 static void add_file(void *ctx, const char *folder, struct segment_name name) {
-    struct files *files = ctx;
+    struct listing *listing = ctx;
+    struct files *files = &listing->files;
     AUTO_FREE char *path = disk_path(folder, name);
     struct stat status;
-    if (stat(path, &status) < 0)
+    if (stat(path, &status) < 0) {
+        if (errno != ENOENT)
+            error_errno(&listing->problem, "examine a file");
         return;
+    }
     files->first_entry = files->count++ ? MIN(files->first_entry, name.first) : name.first;
     files->bytes += status.st_size;
 }
 
-static struct files list_files(struct indexer *indexer, const char *name) {
+static bool list_files(struct indexer *indexer, const char *name, struct files *files) {
     AUTO_FREE char *folder = xasprintf("%s/%s", indexer->round->root, name);
-    struct files files = {0};
-    struct error err;
-    if (disk_list(folder, add_file, &files, &err) < 0)
-        log_warn("search: cannot index %s: %s", folder, err.message);
-    return files;
+    struct listing listing = {0};
+    if (disk_list(folder, add_file, &listing, &listing.problem) < 0 || listing.problem.code) {
+        log_warn("search: cannot index %s: %s", folder, listing.problem.message);
+        indexer->round->has_unlisted = true;
+        return false;
+    }
+    *files = listing.files;
+    return true;
 }
 
 static struct entry find_entry(struct indexer *indexer, const char *name) {
@@ -83,8 +101,8 @@ static void forget_text(struct indexer *indexer, int64_t id, const char *name) {
 /* Makes a recording's entry agree with its files. What has lost one is indexed anew. */
 static struct entry reconcile(struct indexer *indexer, const char *name) {
     struct entry entry = find_entry(indexer, name);
-    struct files files = list_files(indexer, name);
-    if (memcmp(&files, &entry.files, sizeof(files)) == 0)
+    struct files files;
+    if (!list_files(indexer, name, &files) || memcmp(&files, &entry.files, sizeof(files)) == 0)
         return entry;
     if (entry.id && (files.count < entry.files.count || files.bytes < entry.files.bytes ||
                      files.first_entry != entry.files.first_entry))
@@ -142,27 +160,32 @@ static void survey(struct indexer *indexer) {
 }
 
 /* The one place that knows where a recording's entries are. Those that it lacks are on other
- * servers. Returns false if a file could not be read. */
-static bool read_stretch(const char *root, const char *name, struct cast *cast,
-                         struct buf *events) {
+ * servers. A damaged file is a gap. Fails if a file could not be read, but may be later. */
+static int read_stretch(const char *root, const char *name, struct cast *cast, struct buf *events,
+                        bool *has_gap, struct error *err) {
     AUTO_FREE char *folder = xasprintf("%s/%s", root, name);
-    bool is_whole = true;
     for (int64_t before = -1; events->len < STRETCH_BYTES && cast->offset > before;) {
         struct excerpt excerpt = {0};
         disk_read(folder, before = cast->offset, &excerpt);
-        is_whole &= !excerpt.problem.code;
+        *err = excerpt.problem;
+        if (err->code && err->code != ERR_INVALID && err->code != ERR_UNSUPPORTED &&
+            err->code != ERR_TOO_LARGE) {
+            buf_clear(&excerpt.entries);
+            return -1;
+        }
+        *has_gap |= err->code != 0;
         if (excerpt.entries.len) {
             cast->offset = excerpt.name.first;
             cast_write_entries(cast, buf_span(&excerpt.entries), STRETCH_BYTES, events);
         }
         buf_clear(&excerpt.entries);
     }
-    return is_whole;
+    return 0;
 }
 
-/* Returns whether there may be another stretch. */
-static bool index_stretch(struct indexer *indexer, int64_t id,
-                          const struct indexed_recording *recording) {
+/* Returns 1 if there may be another stretch, 0 if not, and -1 if it has changed nothing. */
+static int index_stretch(struct indexer *indexer, int64_t id,
+                         const struct indexed_recording *recording) {
     struct database *database = &indexer->database;
     AUTO_QUERY checkpoint = query_start(
         database, "SELECT chunk_count, cursor, screen FROM checkpoints WHERE id = ?", "i", id);
@@ -172,20 +195,25 @@ static bool index_stretch(struct indexer *indexer, int64_t id,
     if (has_checkpoint && cast_from_cursor(&cast, query_text(&checkpoint, 1), &err) < 0)
         error_set(&database->failure, ERR_GONE, "a checkpoint is damaged");
     if (database->failure.code)
-        return false;
+        return -1;
     int64_t chunk_count = has_checkpoint ? query_int(&checkpoint, 0) : 0;
     AUTO_FREE char *screen_before = xstrdup(has_checkpoint ? query_text(&checkpoint, 2) : "");
     query_end(&checkpoint);
 
     AUTO_BUF struct buf events = {0}, lines = {0};
-    bool has_gap = !read_stretch(indexer->round->root, recording->name, &cast, &events);
+    bool has_gap = false;
+    if (read_stretch(indexer->round->root, recording->name, &cast, &events, &has_gap, &err) < 0) {
+        log_warn("search: session %.36s: %s", recording->name, err.message);
+        indexer->round->has_unread = true;
+        return -1;
+    }
     bool is_full = events.len >= STRETCH_BYTES;
     struct render_request request = recording->terminal;
     request.screen = screen_before;
     if (render(&request, buf_span(&events), &lines, &err) < 0) {
         if (err.code != ERR_INVALID) {
             database->failure = err;
-            return false;
+            return -1;
         }
         log_warn("search: session %.36s: %s", recording->name, err.message);
         has_gap = true;
@@ -215,12 +243,15 @@ static void advance(struct indexer *indexer, const struct indexed_recording *rec
     struct entry entry = reconcile(indexer, recording->name);
     if (entry.progress != PROGRESS_BEHIND)
         return;
-    if (used_bytes(indexer) >= indexer->round->room_bytes)
+    if (used_bytes(indexer) >= indexer->round->room_bytes) {
         entry.progress = PROGRESS_LEFT_OUT;
-    else if (index_stretch(indexer, entry.id, recording))
-        strings_add(&indexer->round->behind, recording->name);
-    else
-        entry.progress = PROGRESS_CURRENT;
+    } else {
+        int has_more = index_stretch(indexer, entry.id, recording);
+        if (has_more > 0)
+            strings_add(&indexer->round->behind, recording->name);
+        else if (!has_more)
+            entry.progress = PROGRESS_CURRENT;
+    }
     store_entry(indexer, &entry);
 }
 
@@ -254,9 +285,10 @@ void index_round_run(struct index_round *round) {
     database_run(database, "BEGIN IMMEDIATE", "");
     if (round->surveys && !database->failure.code)
         survey(&indexer);
-    VEC_EACH (struct indexed_recording, recording, &round->recordings)
-        if (!database->failure.code && !*round->is_cancelled)
-            advance(&indexer, recording);
+    uint64_t deadline_ns = uv_hrtime() + ROUND_NS;
+    while (round->reached < round->recordings.count && !database->failure.code &&
+           !*round->is_cancelled && (round->reached < MIN_IN_ROUND || uv_hrtime() < deadline_ns))
+        advance(&indexer, round->recordings.items[round->reached++]);
     make_room(&indexer);
     bool has_purged = false;
     for (int shard = 0; shard < SHARD_COUNT; shard++) {

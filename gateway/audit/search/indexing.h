@@ -7,6 +7,10 @@
 struct indexed_recording {
     char *name;
     struct render_request terminal; /* with no screen */
+    /* The caller's, to put it back if the round does not reach it. */
+    struct rota *rota;
+    char *previous;
+    uint64_t waits_since_ms;
 };
 
 /* A second or so of work, in one transaction. */
@@ -19,7 +23,9 @@ struct index_round {
     struct vec recordings; /* each is taken a stretch further */
 
     /* The results. */
-    struct strings behind; /* names */
+    size_t reached;                /* how many of the recordings there was time for */
+    struct strings behind;         /* names */
+    bool has_unlisted, has_unread; /* a folder, or a file: a later survey takes it up again */
     int64_t index_bytes;
     struct error failure; /* ERR_GONE if the index must be rebuilt */
 };

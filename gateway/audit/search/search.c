@@ -13,13 +13,14 @@
 #define MAX_LIVE_IN_ROUND 32
 #define MAX_BACKLOG_IN_ROUND 16
 #define MAX_LIVE_WAITING 500 /* more take over a few seconds */
+#define MAX_LIVE_WAIT_MS 5000
 #define MAX_TRIED_IN_ROUND 1000
 #define MAX_SEARCHES 8
 #define MAX_TRANSCRIPTS 16
 
 /* Names of recordings, which take turns. */
 struct rota {
-    struct tree names;
+    struct tree names; /* to a uint64_t: since when it waits, in ms of the loop */
     char *last;
 };
 
@@ -32,11 +33,11 @@ struct search {
     /* What is being written goes before what was there already. */
     struct rota live, backlog;
     bool live_is_due, survey_is_due, rebuild_is_due, round_is_running, is_building;
-    bool has_room_measured;
+    bool has_room_measured, has_unlisted;
     int64_t room_bytes;
     struct error problem; /* of the last round, if it failed */
     uint64_t quiet_until_ms;
-    struct timer follow_timer, retry_timer;
+    struct timer follow_timer, retry_timer, survey_timer;
     struct view_watch *watch;
     struct work_item job;
     struct index_round round;
@@ -53,18 +54,31 @@ static struct render_request terminal_of(const struct session_info *info) {
 
 /* Keeping the index up. */
 
+static void rota_add(struct rota *rota, const char *name, uint64_t since_ms) {
+    uint64_t *oldest_ms = tree_get(&rota->names, name);
+    if (!oldest_ms) {
+        oldest_ms = NEW(uint64_t);
+        *oldest_ms = since_ms;
+        tree_put(&rota->names, name, oldest_ms);
+    }
+    *oldest_ms = MIN(*oldest_ms, since_ms);
+}
+
 /* Nobody could search a recording without its session's record. If that comes, so does this. */
 static void take_turns(struct search *search, struct rota *rota, size_t most) {
     for (size_t tried = 0; most && rota->names.count && tried < MAX_TRIED_IN_ROUND; tried++) {
         const struct tree_node *next = tree_first(&rota->names, "", rota->last ? rota->last : "");
+        AUTO_FREE char *previous = xstrdup(rota->last ? rota->last : "");
         text_replace(&rota->last, (next ? next : tree_first(&rota->names, "", ""))->key);
+        AUTO_FREE uint64_t *since_ms = tree_get(&rota->names, rota->last);
         tree_remove(&rota->names, rota->last);
         AUTO_FREE char *id = xstrndup(rota->last, strcspn(rota->last, "."));
         const struct session_info *info = view_session(search->server->view, id);
         if (!info)
             continue;
         struct indexed_recording *recording = NEW(struct indexed_recording);
-        *recording = (struct indexed_recording){xstrdup(rota->last), terminal_of(info)};
+        *recording = (struct indexed_recording){xstrdup(rota->last), terminal_of(info), rota,
+                                                xstrdup(previous), *since_ms};
         vec_push(&search->round.recordings, recording);
         most--;
     }
@@ -83,9 +97,10 @@ static void start_round(struct search *search) {
     search->survey_is_due = search->rebuild_is_due = false;
     /* A survey goes alone, so that its deletions hold even if nothing can be rendered. */
     if (!search->round.surveys) {
+        take_turns(search, &search->backlog, 1); /* or slow live ones would starve it */
         take_turns(search, &search->live, search->live_is_due ? MAX_LIVE_IN_ROUND : 0);
         search->live_is_due &= search->live.names.count > 0;
-        take_turns(search, &search->backlog, MAX_BACKLOG_IN_ROUND);
+        take_turns(search, &search->backlog, MAX_BACKLOG_IN_ROUND - 1);
     }
     search->round_is_running = true;
     work_queue_add(&search->indexing, &search->job);
@@ -117,6 +132,21 @@ static void note_failure(struct search *search, const struct error *failure) {
     timer_start(&search->retry_timer, RETRY_DELAY_MS, on_retry_due, search);
 }
 
+static void on_survey_due(void *ctx) {
+    ((struct search *)ctx)->survey_is_due = true;
+    start_round(ctx);
+}
+
+/* What the round had no time for keeps its place in its rota. */
+static void put_back_unreached(struct search *search) {
+    for (size_t i = search->round.recordings.count; i-- > search->round.reached;) {
+        const struct indexed_recording *recording = search->round.recordings.items[i];
+        rota_add(recording->rota, recording->name, recording->waits_since_ms);
+        text_replace(&recording->rota->last, recording->previous);
+        search->live_is_due |= recording->rota == &search->live;
+    }
+}
+
 static void end_round(void *ctx) {
     struct search *search = ctx;
     struct index_round *round = &search->round;
@@ -128,11 +158,17 @@ static void end_round(void *ctx) {
         search->is_building &= !round->rebuilds && search->rebuild_is_due;
         search->problem.code = 0;
     }
+    search->has_unlisted = round->has_unlisted || (search->has_unlisted && !round->surveys);
+    if ((round->has_unlisted || round->has_unread) && !search->is_closing &&
+        !timer_is_running(&search->survey_timer))
+        timer_start(&search->survey_timer, RETRY_DELAY_MS, on_survey_due, search);
+    put_back_unreached(search);
     VEC_EACH (char, name, &round->behind)
-        tree_put(&search->backlog.names, name, search);
+        rota_add(&search->backlog, name, uv_now(uv_default_loop()));
     strings_clear(&round->behind);
     VEC_EACH (struct indexed_recording, recording, &round->recordings) {
         free(recording->name);
+        free(recording->previous);
         free(recording);
     }
     vec_clear(&round->recordings);
@@ -146,7 +182,7 @@ static void on_follow_due(void *ctx) {
 
 static void on_written(void *ctx, const char *name) {
     struct search *search = ctx;
-    tree_put(&search->live.names, name, search);
+    rota_add(&search->live, name, uv_now(uv_default_loop()));
     if (!timer_is_running(&search->follow_timer))
         timer_start(&search->follow_timer, FOLLOW_DELAY_MS, on_follow_due, search);
 }
@@ -184,7 +220,7 @@ struct search *search_open(struct server *server) {
 }
 
 static void rota_deinit(struct rota *rota) {
-    tree_clear(&rota->names, NULL);
+    tree_clear(&rota->names, free);
     free(rota->last);
 }
 
@@ -210,6 +246,7 @@ void search_close(struct search *search, callback_fn *done, void *ctx) {
     view_watch_cancel(search->watch);
     timer_stop(&search->follow_timer);
     timer_stop(&search->retry_timer);
+    timer_stop(&search->survey_timer);
     search->open_queues = ARRAY_SIZE(queues);
     for (size_t i = 0; i < ARRAY_SIZE(queues); i++)
         work_queue_drain(queues[i], on_drained, search);
@@ -239,7 +276,9 @@ struct search_job {
     struct work_item item;
     struct work_queue *queue;
     struct search *search;
+    char *account;
     atomic_bool is_cancelled;
+    bool began_behind;
     struct lookup_request *lookup;
     struct render_request terminal;
     struct buf events;
@@ -252,23 +291,38 @@ struct search_job {
 
 static void job_free(struct search_job *job) {
     lookup_request_freep(&job->lookup);
+    free(job->account);
     free(job->terminal.screen);
     buf_clear(&job->events);
     json_decref(job->result);
     free(job);
 }
 
+/* Accounts take turns: the other jobs of the one that has had its own go to the back. */
+static void yield_turn(const struct search_job *ended) {
+    struct vec own = {0};
+    for (struct work_item *item = ended->queue->waiting; item; item = item->next)
+        if (text_equal(((struct search_job *)item->ctx)->account, ended->account))
+            vec_push(&own, item);
+    VEC_EACH (struct work_item, item, &own)
+        if (work_queue_withdraw(ended->queue, item))
+            work_queue_add(ended->queue, item);
+    vec_clear(&own);
+}
+
 static void end_job(void *ctx) {
     struct search_job *job = ctx;
+    yield_turn(job);
     if (!job->is_cancelled)
         job->done(job->ctx, job->result, job->result ? NULL : &job->failure);
     job_free(job);
 }
 
 static struct search_job *job_new(struct search *search, struct work_queue *queue,
-                                  search_job_fn *done, void *ctx) {
+                                  const char *account, search_job_fn *done, void *ctx) {
     struct search_job *job = NEW(struct search_job);
     job->queue = queue;
+    job->account = xstrdup(account);
     job->search = search;
     job->done = done;
     job->ctx = ctx;
@@ -287,12 +341,34 @@ static void run_lookup(void *ctx) {
     job->result = lookup_run(job->search->path, job->lookup, &job->is_cancelled, &job->failure);
 }
 
-static const char *problem_of(const struct search *search) {
+/* Whether a write has waited too long for the index. */
+static bool is_behind(const struct search *search) {
+    if (search->live.names.count > MAX_LIVE_WAITING)
+        return true;
+    uint64_t now_ms = uv_now(uv_default_loop()), oldest_ms = now_ms;
+    TREE_EACH (each, &search->live.names, "")
+        oldest_ms = MIN(oldest_ms, *(const uint64_t *)each->value);
+    VEC_EACH (struct indexed_recording, recording, &search->round.recordings)
+        if (recording->rota == &search->live)
+            oldest_ms = MIN(oldest_ms, recording->waits_since_ms);
+    return now_ms - oldest_ms > MAX_LIVE_WAIT_MS;
+}
+
+/* A lookup sees the index as it is now, even if that catches up meanwhile. */
+static void begin_lookup(void *ctx) {
+    struct search_job *job = ctx;
+    job->began_behind = is_behind(job->search);
+}
+
+static const char *problem_of(const struct search_job *job) {
+    const struct search *search = job->search;
     if (search->problem.code)
         return search->problem.message;
     if (search->is_building)
         return "it is being built";
-    return search->live.names.count > MAX_LIVE_WAITING ? "many sessions are writing at once" : NULL;
+    if (search->has_unlisted)
+        return "the files of a recording cannot be listed";
+    return job->began_behind ? "recent output is still being indexed" : NULL;
 }
 
 static void end_lookup(void *ctx) {
@@ -302,7 +378,7 @@ static void end_lookup(void *ctx) {
         plan_rebuild(search, &job->failure);
         start_round(search);
     }
-    const char *problem = problem_of(search);
+    const char *problem = problem_of(job);
     if (problem && job->result)
         json_set_text(job->result, "Problem", problem);
     else if (problem)
@@ -312,9 +388,10 @@ static void end_lookup(void *ctx) {
 
 struct search_job *search_look_up(struct search *search, const struct lookup_request *request,
                                   search_job_fn *done, void *ctx) {
-    struct search_job *job = job_new(search, &search->lookups, done, ctx);
+    struct search_job *job = job_new(search, &search->lookups, request->account, done, ctx);
     job->lookup = record_copy(&lookup_request_type, request);
-    job->item = (struct work_item){.work = run_lookup, .done = end_lookup, .ctx = job};
+    job->item = (struct work_item){
+        .begin = begin_lookup, .work = run_lookup, .done = end_lookup, .ctx = job};
     work_queue_add(job->queue, &job->item);
     return job;
 }
@@ -325,10 +402,11 @@ static void run_transcript(void *ctx) {
         transcript_page(&job->terminal, buf_span(&job->events), job->is_last, &job->failure);
 }
 
-struct search_job *search_transcribe(struct search *search, const struct session_info *info,
-                                     const char *screen, struct span events, bool is_last,
-                                     search_job_fn *done, void *ctx) {
-    struct search_job *job = job_new(search, &search->transcripts, done, ctx);
+struct search_job *search_transcribe(struct search *search, const char *account,
+                                     const struct session_info *info, const char *screen,
+                                     struct span events, bool is_last, search_job_fn *done,
+                                     void *ctx) {
+    struct search_job *job = job_new(search, &search->transcripts, account, done, ctx);
     job->terminal = terminal_of(info);
     job->terminal.shows_input = !info->tty;
     job->terminal.screen = xstrdup(screen);

@@ -25,8 +25,9 @@ typedef void search_job_fn(void *ctx, json_t *result, const struct error *err);
 struct search_job *search_look_up(struct search *search, const struct lookup_request *request,
                                   search_job_fn *done, void *ctx);
 /* transcript_page. */
-struct search_job *search_transcribe(struct search *search, const struct session_info *info,
-                                     const char *screen, struct span events, bool is_last,
-                                     search_job_fn *done, void *ctx);
+struct search_job *search_transcribe(struct search *search, const char *account,
+                                     const struct session_info *info, const char *screen,
+                                     struct span events, bool is_last, search_job_fn *done,
+                                     void *ctx);
 /* Only before `done` is called. Takes NULL. */
 void search_job_cancel(struct search_job *job);

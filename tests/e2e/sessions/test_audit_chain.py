@@ -100,6 +100,14 @@ def test_only_a_pin_shows_a_cut_end_or_start(lines):
     assert "its earlier lines are not here" in verify_lines(lines[1:])[1]
 
 
+def test_with_a_pin_a_chain_that_has_none_is_a_break(lines):
+    forged = rehash(lines[0], Server="other", Chain="e" * 16)
+    mixed, pin = [*lines[:2], forged, *lines[2:]], ("-pin", hash_of(lines[-1]))
+    status, text = verify_lines(mixed, *pin)
+    assert (status, "of other is pinned" in text, "Intact" in text) == (2, True, False), text
+    assert verify_lines(mixed, *pin, "-pin", hash_of(forged))[0] == 0
+
+
 def test_no_restart_of_the_chain_passes_in_silence(lines):
     anew = rehash(lines[3], Chain="f" * 16, Seq=1, Prev="0" * 64)
     for rest, finding in (([anew], "begins a new chain"),

@@ -203,7 +203,8 @@ def test_binary_output_hides_nothing_after_it(cluster, alloc, tmp_path):
     output = odd + os.urandom(100_000) + b"\x18" + redrawn + f"\n{word}\n".encode()
     session = show(cluster, alloc, tmp_path, output)
     await_lines(cluster.api, word, session)
-    assert any(word in line for line in transcript(cluster.orch, session)[-24:])
+    text = cluster.orch.run("session", "export", "-format", "text", session).stdout
+    assert any(word in line for line in text.split("\n")[-25:])
     path = f"/v1/session/{session}/transcript"
     for screen in "nonsense", '{"Rows": [[1], ["a", -5]], "Width": 1000000, "Row": 9}':
         assert cluster.api.request("PUT", path, {"Screen": screen}).status == 200
@@ -227,6 +228,49 @@ def test_the_index_holds_no_input_and_loses_its_rows_with_their_recording(new_cl
     cluster.start_server(server)
     wait_until(lambda: not re.search("secret|щю".encode(), index_bytes(server)), "no trace")
     assert (lines(api, "sept"), lines(api, "жщю")) == (["sept"], [])
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("count", [20000, 4000])
+def test_a_transcript_goes_on_after_a_page_that_it_cannot_give(cluster, alloc, tmp_path, count):
+    path, name = tmp_path / "output", unique("run")
+    path.write_text(" " * 490 + "x\n\b" * count + "\r" + "y\r\n" * 60000 + "the end\r\n")
+    text = f"stty -opost; cat {path} # {name}"
+    with cluster.orch.terminal(*script(alloc, text), size=(24, 500)) as terminal:
+        terminal.expect("the end")
+        assert terminal.wait() == 0
+    session = find_session(cluster, name)["ID"]
+
+    def whole():
+        result = cluster.orch.run("session", "export", "-format", "text", session)
+        return result.stdout.endswith("| the end\n") and result
+
+    result = wait_until(whole, "the last line")
+    assert "* missing: text after" in result.stdout
+    assert (result.returncode != 0, "text after" in result.stderr) == (True, True)
+
+
+@pytest.mark.full
+def test_direction_overrides_are_escaped(new_cluster):
+    cluster, alloc = start(new_cluster, 'recording {\n pipes = true\n input = true\n}')
+    session = record(cluster, alloc, "read x; : left\u202eright", flags=(), input="a\u2066b\n")
+    wait_until(lambda: transcript(cluster.orch, session) == [r"< a\xe2\x81\xa6b"], "the input")
+    assert r"left\xe2\x80\xaeright" in page(cluster.api, ": left")["Hits"][0]["Line"]
+
+
+@pytest.mark.full
+def test_an_error_of_the_disk_takes_no_text_from_the_index(new_cluster, tmp_path):
+    cluster, alloc = start(new_cluster, "")
+    session = show(cluster, alloc, tmp_path, "still here\n")
+    await_lines(cluster.api, "still here")
+    cluster.server.stop()
+    path, = cluster.server.data_dir.glob(f"recordings/{session}.*/*.rec")
+    path.unlink()
+    path.symlink_to(path.name)  # a loop, which even root cannot read
+    cluster.start_server(cluster.server)
+    wait_until(lambda: "cannot be listed" in str(page(cluster.api, "still here")["Unanswered"]),
+               "the error to be reported")
+    assert lines(cluster.api, "still here") == ["still here"]
 
 
 @pytest.mark.full
