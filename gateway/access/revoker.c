@@ -166,8 +166,9 @@ static void on_authenticated(void *ctx, const struct principal *principal,
     } else if (err) {
         recheck_within(bearer, RETRY_MS);
     } else {
-        CLEANUP(principal_freep) struct principal *earlier = bearer->principal;
+        struct principal *earlier = bearer->principal; /* `principal` may borrow from it */
         bearer->principal = record_copy(&principal_type, principal);
+        principal_freep(&earlier);
         set_timer(bearer);
         each_grant(bearer, authorize, NULL);
     }
