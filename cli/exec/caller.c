@@ -27,6 +27,8 @@ struct caller {
     bool is_flowing;               /* input is sent as it is written */
     enum frame_type pending_leave; /* a hang-up or a detach that was asked for */
 
+    struct frame size; /* the latest resize, if there was one */
+
     int64_t attempt;
     uint64_t resume_timeout_ms; /* 0 for no resuming */
     struct redial redial;
@@ -164,6 +166,8 @@ static int read_started(struct caller *caller, const struct frame *frame, struct
         outbox_deinit(&caller->input);
         caller->input.end = 0;
     }
+    if (!caller->is_flowing && caller->size.type) /* the keys may start a program that asks */
+        send_frame(caller, &caller->size);
     if (!caller->is_flowing)
         outbox_resend(&caller->input, caller->stream);
     if (caller->pending_leave)
@@ -349,6 +353,8 @@ void caller_end_input(struct caller *caller) {
 bool caller_control(struct caller *caller, const struct frame *frame) {
     if (frame->type == FRAME_HANGUP || frame->type == FRAME_DETACH)
         caller->pending_leave = frame->type;
+    if (frame->type == FRAME_RESIZE)
+        caller->size = *frame;
     send_frame(caller, frame);
     return caller->is_flowing && !caller->exit_arrived;
 }

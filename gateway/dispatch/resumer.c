@@ -150,9 +150,9 @@ static void read_started(struct resumer *resumer, const struct frame *frame) {
     if (resumer->is_flowing)
         return;
     resumer->is_flowing = true;
-    outbox_resend(&resumer->input, resumer->upstream);
-    if (resumer->size.type)
+    if (resumer->size.type) /* first, since the keys may start a program that asks for it */
         frame_stream_send(resumer->upstream, &resumer->size);
+    outbox_resend(&resumer->input, resumer->upstream);
     acknowledge_output(resumer);
 }
 

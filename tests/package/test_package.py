@@ -63,7 +63,7 @@ def test_the_control_file_names_what_the_program_needs(package, root, program):
     named = re.findall(rb"(lib\w+)\.so\.(\d+)(?=\0)", program.read_bytes())
     loaded = {(name + number).decode() for name, number in named
               if f"{name.decode()}.so.{number.decode()}" not in linked}
-    assert loaded and loaded <= depends
+    assert loaded and loaded <= {each.replace("-", "") for each in depends}  # as in libssh-4
     assert {"runc", "catatonit"} <= set(fields["Recommends"].split(", "))
 
 

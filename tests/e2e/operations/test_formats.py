@@ -238,7 +238,9 @@ def test_a_newer_recording_is_refused_and_outlasts_retention(new_cluster):
     cluster = add_server(new_cluster, LATEST, "recording { max_size_mb = 1 }")
     server = cluster.server
     LATEST.install(server, "server", "recordings")
-    [path] = server.data_dir.glob("recordings/*/*.rec")
+    path, *later = sorted(server.data_dir.glob("recordings/*/*.rec"))
+    for each in later:
+        each.unlink()
     expired, fresh = (shutil.copytree(path.parent, path.parent.with_suffix(f".{start}"))
                       for start in (1, 2))
     # Longer than any file of today's format, and than the limit of all.
