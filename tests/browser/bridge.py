@@ -11,6 +11,7 @@ import signal
 import sys
 import traceback
 
+import deployments
 import harness
 from harness.nomad_front import NomadFront
 from harness.oidc import Provider, Signer
@@ -20,7 +21,7 @@ from harness.relay import Relay
 class Bridge:
     """The object with handle 0."""
 
-    harness, NomadFront, Relay = harness, NomadFront, Relay
+    deployments, harness, NomadFront, Relay = deployments, harness, NomadFront, Relay
     Provider, Signer = Provider, Signer
 
     def __init__(self, stack):

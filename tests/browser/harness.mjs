@@ -2,7 +2,7 @@
 //
 // To run one file, after `ninja -C build/test orch` (the page is in the binary):
 //
-//     node --test [--test-name-pattern=WORDS] tests/browser/site.test.mjs
+//     [ORCH_DEPLOYMENT=nomad|etcd] node --test [--test-name-pattern=WORDS] tests/browser/site.test.mjs
 //
 // A file starts what its tests share before its first test, and all is stopped after its last:
 //
@@ -27,6 +27,13 @@ export const TIMEOUT_MS = 30_000;
 
 /** The manual's host name, which is loopback to the browser. No other name resolves. */
 export const SITE = "ops.example.com";
+
+/** What startCluster() starts: one of deployments.py. */
+export const DEPLOYMENT = process.env.ORCH_DEPLOYMENT || "single";
+assert(["single", "nomad", "etcd"].includes(DEPLOYMENT), "ORCH_DEPLOYMENT must be single, nomad or etcd");
+
+/** The options of a test that cannot hold everywhere: test("...", notIn({ nomad: "why" }), ...). */
+export const notIn = (reasons) => ({ skip: reasons[DEPLOYMENT] ?? false });
 
 const python = new Python();
 let browser;
@@ -111,15 +118,18 @@ class Cluster {
   }
 }
 
-/** One server and its nodes. Settings are HCL. `remotes` are clusters of other regions, which this
- * one reaches; each region judges tokens by itself. */
+/** A region of this DEPLOYMENT, whose `server` serves the page. Settings are HCL. `remotes` are
+ * clusters of other regions, which this one reaches; each region judges tokens by itself.
+ *
+ * In front of Nomad, `serverSettings` are the gateway's, `nomadSettings` those of Nomad's server and
+ * `nodeSettings` those of its clients. Tasks run in Docker there, unless `containers` is false. */
 export async function startCluster(options = {}) {
   const { acl = false, region = "global", nodes = 1, remotes = [] } = options;
-  const { serverSettings = "", nodeSettings = "" } = options;
+  const { serverSettings = "", nodeSettings = "", nomadSettings = "", containers = true } = options;
   const regions = await Promise.all(remotes.map((remote) => remote.call("as_remote_region")));
-  const object = await python.enter("harness.Cluster", [], { acl, region });
-  await python.call(object, "start", [nodes, [serverSettings, ...regions].join("\n"), nodeSettings]);
-  return Cluster.of(object);
+  const args = [nodes, [serverSettings, ...regions].join("\n"), nodeSettings];
+  if (DEPLOYMENT === "nomad") args.push(nomadSettings, containers);
+  return Cluster.of(await python.enter(`deployments.${DEPLOYMENT}`, args, { acl, region }));
 }
 
 /** "Provider" or "Signer" of tests/harness/oidc.py, as a function that calls its methods. */
@@ -128,9 +138,11 @@ export async function startIdentitySource(kind) {
   return (name, args, keywords) => python.call(source, name, args, keywords);
 }
 
-/** Real Nomad with ACLs, its one allocation, and orch before it. Without Nomad, skips the test and
- * returns nothing. addGateway(link) starts another, with more text for its `remote_region`. */
+/** Real Nomad with ACLs, its one allocation, and orch before it. Without Nomad, or in another
+ * deployment than "single", skips the test and returns nothing. addGateway(link) starts another,
+ * with more text for its `remote_region`. */
 export async function startNomadFront(t, version = null) {
+  if (DEPLOYMENT !== "single") return t.skip("it starts its own Nomad, so the first run covers it");
   if (!(await python.call(BRIDGE, "harness.find_nomad", [version]))) {
     return t.skip("needs Nomad, on PATH or in NOMAD_BINARY");
   }
