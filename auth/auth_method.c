@@ -2,6 +2,7 @@
 
 #include <strings.h>
 
+#include "auth/jwk.h"
 #include "auth/name_template.h"
 #include "auth/rules.h"
 #include "base/clock.h"
@@ -52,8 +53,6 @@ static const struct field auth_method_fields[] = {
 const struct record_type auth_method_type = RECORD_TYPE(auth_method, auth_method_fields);
 
 static const char *const leeway_keys[] = {"ExpirationLeeway", "NotBeforeLeeway", "ClockSkewLeeway"};
-static const char *const algorithms[] = {"RS256", "RS384", "RS512", "PS256", "PS384",
-                                         "PS512", "ES256", "ES384", "ES512"};
 
 bool auth_method_is_oidc(const struct auth_method *method) {
     return text_equal(method->kind, AUTH_METHOD_OIDC);
@@ -107,9 +106,8 @@ struct auth_method *auth_method_read(const json_t *body, struct error *err) {
 }
 
 static int check_algorithm(const char *name, struct error *err) {
-    for (size_t i = 0; i < ARRAY_SIZE(algorithms); i++)
-        if (text_equal(algorithms[i], name))
-            return 0;
+    if (jwk_knows_algorithm(name))
+        return 0;
     return error_set(err, ERR_INVALID,
                      "SigningAlgs: \"%s\" is not supported: use RS, PS or ES with 256, 384 or 512",
                      name);

@@ -148,3 +148,12 @@ size_t jwk_signature_bytes(const json_t *key, const char *algorithm) {
     }
     return 0;
 }
+
+bool jwk_knows_algorithm(const char *algorithm) {
+    bool is_known = false;
+    for (size_t i = 0; i < ARRAY_SIZE(curves); i++)
+        is_known |= text_equal(algorithm, curves[i].algorithm);
+    for (size_t i = 0; i < ARRAY_SIZE(rsa_algorithms); i++)
+        is_known |= text_equal(algorithm, rsa_algorithms[i]);
+    return is_known;
+}

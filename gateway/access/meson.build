@@ -3,6 +3,7 @@ gateway_sources += files(
   'acl_cache.c',
   'global_tokens.c',
   'origin.c',
+  'refusal.c',
   'revoker.c',
   'token_expiry.c',
 )

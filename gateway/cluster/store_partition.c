@@ -1,5 +1,6 @@
 #include "gateway/cluster/store_partition.h"
 
+#include "base/clock.h"
 #include "base/log.h"
 #include "base/text.h"
 #include "gateway/cluster/members.h"
@@ -67,4 +68,9 @@ void store_partition_stop(struct store_partition *partition) {
     timer_stop(&partition->check);
     rpc_pool_call_cancel(partition->question);
     free(partition);
+}
+
+bool view_is_fresh(const struct server *server) {
+    return view_staleness_ms(server->view) <=
+           (uint64_t)(server->config->max_staleness_ns / MILLISECOND_NS);
 }

@@ -1,6 +1,7 @@
 #include "gateway/dispatch/lookup.h"
 
 #include "base/text.h"
+#include "gateway/access/refusal.h"
 #include "gateway/cluster/node_links.h"
 #include "gateway/session/keeper.h"
 #include "gateway/session/rights.h"
@@ -106,7 +107,8 @@ int lookup_session(struct call *call, struct error *err) {
     call->session = managed ? managed : match;
     return session_allows(call, match, call->endpoint->needs)
                ? 0
-               : error_lacks(err, call->rights.acl, call->endpoint->needs, match);
+               : error_lacks(err, call->rights.acl, call->endpoint->needs, match->namespace,
+                             match->job_id);
 }
 
 static int check_certificate(struct call *call, struct error *err) {

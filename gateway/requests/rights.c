@@ -2,7 +2,33 @@
 
 #include <strings.h>
 
+#include "base/clock.h"
 #include "base/text.h"
+#include "gateway/access/refusal.h"
+#include "gateway/cluster/store_partition.h"
+#include "store/tables.h"
+
+bool access_request_holds(const struct server *server, const struct access_request *request) {
+    return request && access_request_is_in_force(request, clock_now_ns()) && view_is_fresh(server);
+}
+
+bool access_request_is_granted_to(const struct server *server, const struct access_request *request,
+                                  const struct principal *principal) {
+    return access_request_holds(server, request) && text_equal(request->person, principal->person);
+}
+
+const struct access_request *access_request_find(const struct call *call, const char *namespace,
+                                                 const char *job_id) {
+    const struct server *server = call->server;
+    const struct access_request *longest = NULL;
+    AUTO_FREE char *prefix = access_requests_of_person(call->region, call->principal->person);
+    VIEW_EACH (struct access_request, each, server->view, prefix)
+        if (access_request_is_granted_to(server, each, call->principal) &&
+            text_equal(each->namespace, namespace) && text_equal(each->job_id, job_id) &&
+            (!longest || each->expiration_time_ns > longest->expiration_time_ns))
+            longest = each;
+    return longest;
+}
 
 static bool is_own(const struct call *call, const struct access_request *request) {
     return text_equal(call->principal->person, request->person);
@@ -41,18 +67,6 @@ static bool may_be_asker(const struct principal *principal, const struct access_
     return text_equal(principal->accessor_id, request->accessor_id);
 }
 
-static int check_right(const struct call *call, enum capability capability, const char *namespace,
-                       const char *job_id, struct error *err) {
-    if (acl_allows_in_job(call->rights.acl, capability, namespace, job_id))
-        return 0;
-    const char *fault = acl_fault(call->rights.acl);
-    return error_set(
-        err, ERR_DENIED,
-        "Permission denied: this token lacks %s for job \"%s\" in namespace \"%s\": %s",
-        capability_rows[capability].name, job_id, namespace,
-        *fault ? fault : "a policy can give it in orch_capabilities");
-}
-
 static int check_person(const struct call *call, const char *deed, struct error *err) {
     if (*call->principal->person)
         return 0;
@@ -63,14 +77,15 @@ static int check_person(const struct call *call, const char *deed, struct error 
 int check_may_ask(const struct call *call, const char *job_id, struct error *err) {
     if (check_person(call, "ask for access", err) < 0)
         return -1;
-    return check_right(call, CAP_ACCESS_REQUEST, call->namespace, job_id, err);
+    return check_right(call->rights.acl, CAP_ACCESS_REQUEST, call->namespace, job_id, err);
 }
 
 static int check_approver(const struct call *call, const struct access_request *request,
                           struct error *err) {
     if (call->principal->is_management)
         return 0;
-    if (check_right(call, CAP_ACCESS_APPROVE, request->namespace, request->job_id, err) < 0)
+    if (check_right(call->rights.acl, CAP_ACCESS_APPROVE, request->namespace, request->job_id,
+                    err) < 0)
         return -1;
     return check_person(call, "answer an access request", err);
 }

@@ -2,6 +2,7 @@
 
 #include "base/text.h"
 #include "gateway/audit/log.h"
+#include "gateway/requests/rights.h"
 #include "gateway/session/filter.h"
 #include "gateway/session/rights.h"
 

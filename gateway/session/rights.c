@@ -1,8 +1,9 @@
 #include "gateway/session/rights.h"
 
 #include "auth/rules.h"
-#include "base/clock.h"
 #include "base/text.h"
+#include "gateway/access/refusal.h"
+#include "gateway/requests/rights.h"
 #include "model/exec/words.h"
 #include "store/tables.h"
 
@@ -67,31 +68,7 @@ static struct verdict judge(const struct acl *acl, const struct session_info *in
     return (struct verdict){CAP_NONE, true, info->kind == EXEC_COMMAND && !is_listed};
 }
 
-/* Access requests. */
-
-bool access_request_holds(const struct server *server, const struct access_request *request) {
-    uint64_t patience_ms = (uint64_t)(server->config->max_staleness_ns / MILLISECOND_NS);
-    return request && access_request_is_in_force(request, clock_now_ns()) &&
-           view_staleness_ms(server->view) <= patience_ms;
-}
-
-static bool is_granted_to(const struct server *server, const struct access_request *request,
-                          const struct principal *principal) {
-    return access_request_holds(server, request) && text_equal(request->person, principal->person);
-}
-
-const struct access_request *access_request_find(const struct call *call, const char *namespace,
-                                                 const char *job_id) {
-    const struct server *server = call->server;
-    const struct access_request *longest = NULL;
-    AUTO_FREE char *prefix = access_requests_of_person(call->region, call->principal->person);
-    VIEW_EACH (struct access_request, each, server->view, prefix)
-        if (is_granted_to(server, each, call->principal) &&
-            text_equal(each->namespace, namespace) && text_equal(each->job_id, job_id) &&
-            (!longest || each->expiration_time_ns > longest->expiration_time_ns))
-            longest = each;
-    return longest;
-}
+/* Starting. */
 
 static const struct access_request *request_for(const struct call *call,
                                                 const struct session_info *info) {
@@ -168,30 +145,7 @@ void session_fit_to_rights(const struct call *call, struct session_info *info) {
     info->records_input |= !info->tty || recording->input;
 }
 
-/* Refusals. */
-
-int error_add_policy_fault(struct error *err, const struct acl *acl) {
-    struct error plain = *err;
-    if (*acl_fault(acl))
-        error_set(err, plain.code,
-                  "%s. The token has none of orch's own rights, because of a fault in a policy: %s",
-                  plain.message, acl_fault(acl));
-    return -1;
-}
-
-static int explain_lack(struct error *err, const struct acl *acl, enum capability capability,
-                        const struct session_info *info, const char *way) {
-    error_set(err, ERR_DENIED,
-              "Permission denied: this needs %s in job \"%.64s\" of namespace \"%.64s\"%s",
-              capability_rows[capability].name, info->job_id, info->namespace,
-              *acl_fault(acl) ? "" : way);
-    return error_add_policy_fault(err, acl);
-}
-
-int error_lacks(struct error *err, const struct acl *acl, enum capability capability,
-                const struct session_info *info) {
-    return explain_lack(err, acl, capability, info, ", which a policy can grant");
-}
+/* Permissions. */
 
 static int explain_no_exec(struct error *err, const struct principal *principal,
                            const struct acl *acl, const struct session_info *info) {
@@ -199,7 +153,7 @@ static int explain_no_exec(struct error *err, const struct principal *principal,
     /* The line is meant to be pasted into a shell. */
     const char *job = is_acl_name(info->job_id, "-_./") ? info->job_id : "JOB";
     if (!holds(acl, CAP_ACCESS_REQUEST, info))
-        buf_printf(&way, ", which a policy can grant");
+        buf_printf(&way, WAY_BY_POLICY);
     else if (!*principal->person)
         buf_printf(&way, ". Only a person can ask for it, and %s", principal->why_no_person);
     else
@@ -211,22 +165,20 @@ static int explain_no_exec(struct error *err, const struct principal *principal,
     if (json_array_size(commands))
         buf_printf(&way, ". Without it, and with no -env, -workdir or -user, the token may run %s",
                    list);
-    return explain_lack(err, acl, CAP_ALLOC_EXEC, info, buf_text(&way));
+    return error_lacks_but(err, acl, CAP_ALLOC_EXEC, info->namespace, info->job_id, buf_text(&way));
 }
-
-/* Permissions. */
 
 static int check_run(const struct server *server, const struct principal *principal,
                      const struct acl *acl, const struct session_info *info, struct error *err) {
     bool has_request =
         *info->access_request_id &&
-        is_granted_to(server, view_access_request(server->view, info->access_request_id),
-                      principal);
+        access_request_is_granted_to(
+            server, view_access_request(server->view, info->access_request_id), principal);
     struct verdict verdict = judge(acl, info, has_request);
     if (verdict.missing == CAP_ALLOC_EXEC)
         return explain_no_exec(err, principal, acl, info);
     if (verdict.missing)
-        return error_lacks(err, acl, verdict.missing, info);
+        return error_lacks(err, acl, verdict.missing, info->namespace, info->job_id);
     if (verdict.needs_recording && !(info->tty ? info->records_output : info->records_input))
         return error_set(
             err, ERR_DENIED,
@@ -253,11 +205,11 @@ int permission_check(const struct server *server, const struct principal *princi
     case ACTION_RUN_SESSION:
         return check_run(server, principal, acl, info, err);
     case ACTION_WATCH_SESSION:
-        return holds(acl, CAP_SESSION_WATCH, info) ? 0
-                                                   : error_lacks(err, acl, CAP_SESSION_WATCH, info);
+        return check_right(acl, CAP_SESSION_WATCH, info->namespace, info->job_id, err);
     case ACTION_JOIN_SESSION:
-        return holds(acl, CAP_SESSION_JOIN, info) ? check_run(server, principal, acl, info, err)
-                                                  : error_lacks(err, acl, CAP_SESSION_JOIN, info);
+        return check_right(acl, CAP_SESSION_JOIN, info->namespace, info->job_id, err) < 0
+                   ? -1
+                   : check_run(server, principal, acl, info, err);
     }
     return error_denied(err);
 }

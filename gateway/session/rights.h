@@ -3,7 +3,6 @@
 
 #include "gateway/audit/log.h"
 #include "gateway/core/call.h"
-#include "model/access_request.h"
 
 /* Fails with ERR_DENIED, and says what is missing and how to get it. So the principal must be one
  * who may see what the permission is about. */
@@ -13,16 +12,6 @@ MUST_USE int permission_check(const struct server *server, const struct principa
 /* Whether the policies give any reason to look for a task of that job, or of ANY_JOB. */
 bool acl_may_seek(const struct acl *acl, enum action action, const char *namespace,
                   const char *job_id);
-/* Whether it is in force, and the store has been heard from lately enough to know. Takes NULL. */
-bool access_request_holds(const struct server *server, const struct access_request *request);
-/* The principal's approved request for that job that lasts longest, or NULL. */
-const struct access_request *access_request_find(const struct call *call, const char *namespace,
-                                                 const char *job_id);
-
-/* Both return -1. The first is a denial that names the capability. */
-int error_lacks(struct error *err, const struct acl *acl, enum capability capability,
-                const struct session_info *info);
-int error_add_policy_fault(struct error *err, const struct acl *acl);
 
 /* These need `call->rights`. */
 

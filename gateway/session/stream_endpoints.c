@@ -2,6 +2,7 @@
 #include "base/clock.h"
 #include "base/id.h"
 #include "base/text.h"
+#include "gateway/access/refusal.h"
 #include "gateway/access/revoker.h"
 #include "gateway/core/metrics.h"
 #include "gateway/session/endpoints.h"
@@ -269,7 +270,8 @@ static int describe_start(struct call *call, struct error *err) {
         show_variables(&info->command, &request->spec.env);
     else if (info->is_by_orch_rights && request->allows_restart &&
              !call_allows(call, CAP_ALLOC_LIFECYCLE, info->namespace))
-        return error_lacks(err, call->rights.acl, CAP_ALLOC_LIFECYCLE, info);
+        return error_lacks(err, call->rights.acl, CAP_ALLOC_LIFECYCLE, info->namespace,
+                           info->job_id);
     return 0;
 }
 

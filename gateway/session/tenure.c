@@ -1,6 +1,7 @@
 /* For how long a session's owner may keep it: by their token, and by their access request. */
 #include "base/clock.h"
 #include "base/text.h"
+#include "gateway/requests/rights.h"
 #include "gateway/session/keeper_private.h"
 #include "gateway/session/rights.h"
 

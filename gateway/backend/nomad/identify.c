@@ -1,5 +1,5 @@
 /* Asks Nomad whose a token is. */
-#include "base/base64.h"
+#include "auth/jwk.h"
 #include "base/clock.h"
 #include "base/text.h"
 #include "gateway/access/origin.h"
@@ -194,13 +194,10 @@ static void admit_token(struct identification *identification, const json_t *tok
 json_t *jwt_payload(const char *jwt) {
     const char *start = strchrnul(jwt, '.');
     start += *start != '\0';
-    AUTO_BUF struct buf encoded = {0}, payload = {0};
-    for (const char *c = start; *c && *c != '.'; c++)
-        buf_printf(&encoded, "%c", *c == '-' ? '+' : *c == '_' ? '/' : *c);
-    while (encoded.len % 4)
-        buf_printf(&encoded, "=");
-    return base64_decode(&payload, buf_span(&encoded)) ? json_loads(buf_text(&payload), 0, NULL)
-                                                       : NULL;
+    AUTO_BUF struct buf payload = {0};
+    return base64url_decode(&payload, span_of(start, strcspn(start, ".")))
+               ? json_loads(buf_text(&payload), 0, NULL)
+               : NULL;
 }
 
 /* Read from the JWT, which Nomad has verified, as its versions report the expiry differently. */

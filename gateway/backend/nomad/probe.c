@@ -4,6 +4,7 @@
 #include <utlist.h>
 
 #include "base/text.h"
+#include "gateway/access/refusal.h"
 #include "gateway/backend/nomad/backend_private.h"
 #include "gateway/session/rights.h"
 #include "rpc/wire.h"

@@ -1,6 +1,7 @@
 /* Finds a stream's allocation in Nomad. The caller's token goes first. What that cannot see, and
  * orch's own rights let the caller use, is found with the gateway's. */
 #include "base/text.h"
+#include "gateway/access/refusal.h"
 #include "gateway/backend/nomad/backend_private.h"
 #include "gateway/session/rights.h"
 

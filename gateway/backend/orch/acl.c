@@ -5,6 +5,7 @@
 #include "base/text.h"
 #include "gateway/access/global_tokens.h"
 #include "gateway/backend/orch/backend.h"
+#include "gateway/backend/orch/login/mint.h"
 #include "gateway/backend/orch/render.h"
 #include "gateway/backend/orch/requests.h"
 #include "gateway/cluster/members.h"
@@ -160,16 +161,6 @@ static json_t *get_token(struct call *call, struct error *err) {
 }
 
 /* The reply is the only place where the secret is ever shown. */
-static json_t *put_new_token(struct call *call, struct txn *txn, struct token *token,
-                             const char *chosen_secret) {
-    AUTO_FREE char *secret = *chosen_secret ? xstrdup(chosen_secret) : id_new();
-    token_identify(token, secret);
-    txn_put(txn, &token_table, token);
-    json_t *reply = render_token(call->server->view, token);
-    json_set_text(reply, "SecretID", secret);
-    return reply;
-}
-
 static json_t *bootstrap(struct call *call, struct txn *txn, struct error *err) {
     const struct marker *done = view_marker(call->server->view, BOOTSTRAP_MARKER);
     if (done && bootstrap_reset_check(call->server->config, done->stamp.modify_index, err) < 0)
@@ -188,7 +179,7 @@ static json_t *bootstrap(struct call *call, struct txn *txn, struct error *err) 
     token->kind = TOKEN_MANAGEMENT;
     token->global = !followed_region(call->server->config);
     token->create_time_ns = clock_now_ns();
-    json_t *reply = put_new_token(call, txn, token, secret);
+    json_t *reply = put_new_token(call->server->view, txn, token, secret);
     txn_put(txn, &marker_table,
             &(struct marker){.name = BOOTSTRAP_MARKER, .value = token->accessor_id});
     return reply;
@@ -235,7 +226,7 @@ static json_t *put_token(struct call *call, struct txn *txn, struct error *err) 
         return NULL;
     }
     if (!old)
-        return put_new_token(call, txn, token, "");
+        return put_new_token(call->server->view, txn, token, "");
     txn_put(txn, &token_table, token);
     return render_token(call->server->view, token);
 }

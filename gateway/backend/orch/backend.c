@@ -7,6 +7,7 @@
 #include "gateway/access/origin.h"
 #include "gateway/access/revoker.h"
 #include "gateway/backend/orch/node_sessions.h"
+#include "gateway/cluster/store_partition.h"
 #include "gateway/dispatch/execute.h"
 #include "gateway/dispatch/lookup.h"
 #include "gateway/session/rights.h"
@@ -16,12 +17,11 @@
 
 /* A token may have been deleted since the store was last heard from. What runs already goes on. */
 static int check_view_is_fresh(const struct server *server, struct error *err) {
-    uint64_t staleness_ms = view_staleness_ms(server->view);
-    if (staleness_ms <= (uint64_t)(server->config->max_staleness_ns / MILLISECOND_NS))
+    if (view_is_fresh(server))
         return 0;
     return error_set(err, ERR_UNAVAILABLE,
                      "the store has been unreachable for %ju s, which is past max_staleness",
-                     (uintmax_t)(staleness_ms / 1000));
+                     (uintmax_t)(view_staleness_ms(server->view) / 1000));
 }
 
 static int check_token(const struct token *token, struct error *err) {

@@ -191,7 +191,7 @@ def test_asking_takes_a_person_the_right_a_reason_and_a_fitting_duration(team):
     for token in plain, cluster.management_token:
         refused = cluster.orch.run("access", "request", "-job", "web", "-reason", "x", token=token)
         assert refused.returncode == 1 and "only a person can ask" in refused.stderr
-    assert_refused(asker.try_to_ask("db"), 403, 'lacks access-request for job "db"')
+    assert_refused(asker.try_to_ask("db"), 403, 'needs access-request in job "db"')
     assert_refused(asker.try_to_ask(namespace="prod"), 403, "lacks access-request")
     assert_refused(team.person(APPROVE).try_to_ask(), 403, "lacks access-request")
     assert_refused(asker.try_to_ask("web*"), 400, "must not contain '*'")

@@ -106,6 +106,16 @@ static int check_room_for_name(struct view *view, const struct token *wanted, st
                      MAX_TOKENS_OF_HOLDER, wanted->name);
 }
 
+json_t *put_new_token(struct view *view, struct txn *txn, struct token *token,
+                      const char *chosen_secret) {
+    AUTO_FREE char *secret = *chosen_secret ? xstrdup(chosen_secret) : id_new();
+    token_identify(token, secret);
+    txn_put(txn, &token_table, token);
+    json_t *reply = render_token(view, token);
+    json_set_text(reply, "SecretID", secret);
+    return reply;
+}
+
 json_t *mint_token(struct server *server, const struct auth_method *method, const json_t *claims,
                    struct txn *txn, struct error *err) {
     struct view *view = server->view;
@@ -126,10 +136,5 @@ json_t *mint_token(struct server *server, const struct auth_method *method, cons
     else if (check_room_for_name(view, token, err) < 0)
         return NULL;
 
-    AUTO_FREE char *secret = id_new();
-    token_identify(token, secret);
-    txn_put(txn, &token_table, token);
-    json_t *reply = render_token(view, token);
-    json_set_text(reply, "SecretID", secret);
-    return reply;
+    return put_new_token(view, txn, token, "");
 }
