@@ -192,8 +192,8 @@ def test_asking_takes_a_person_the_right_a_reason_and_a_fitting_duration(team):
         refused = cluster.orch.run("access", "request", "-job", "web", "-reason", "x", token=token)
         assert refused.returncode == 1 and "only a person can ask" in refused.stderr
     assert_refused(asker.try_to_ask("db"), 403, 'needs access-request in job "db"')
-    assert_refused(asker.try_to_ask(namespace="prod"), 403, "lacks access-request")
-    assert_refused(team.person(APPROVE).try_to_ask(), 403, "lacks access-request")
+    assert_refused(asker.try_to_ask(namespace="prod"), 403, "needs access-request")
+    assert_refused(team.person(APPROVE).try_to_ask(), 403, "needs access-request")
     assert_refused(asker.try_to_ask("web*"), 400, "must not contain '*'")
     assert_refused(asker.try_to_ask(namespace="*"), 400, "invalid namespace")
     assert_refused(asker.try_to_ask(Reason=" \n"), 400, "the reason is missing")
@@ -243,7 +243,7 @@ def test_who_sees_and_who_answers(team):
         listed, = api.get(REQUESTS, prefix=request["ID"])
         assert listed["May"] == dict.fromkeys(("Approve", "Deny", "Revoke"), may)
     for verb in "approve", "deny", "revoke":
-        assert_refused(try_step(auditor.api, verb, request), 403, "lacks access-approve")
+        assert_refused(try_step(auditor.api, verb, request), 403, "needs access-approve")
         assert_refused(try_step(robot, verb, request), 403, "only a person can answer")
 
     def answers(api, subject):
