@@ -1,5 +1,5 @@
 """What serves the page in the browser tests. Each is a context manager that yields a started
-Cluster, whose `server` is the page's.
+Cluster, whose `server` is the page's, and whose `keeper` is the one that audits and records.
 """
 
 import contextlib
@@ -23,7 +23,8 @@ CONTAINER = DockerDriver(image=Image(
 def single(nodes, server_settings, node_settings, **options):
     """One server of orch's."""
     with Cluster(**options) as cluster:
-        yield cluster.start(nodes, server_settings, node_settings)
+        cluster.keeper = cluster.start(nodes, server_settings, node_settings).server
+        yield cluster
 
 
 @contextlib.contextmanager
@@ -38,6 +39,7 @@ def etcd(nodes, server_settings, node_settings, **options):
             cluster.bootstrap()
         for _ in range(nodes):
             assert cluster.holder(cluster.add_node(node_settings, servers=[holder])) is holder
+        cluster.keeper = holder
         yield cluster
 
 
@@ -80,5 +82,5 @@ def nomad(nodes, server_settings, node_settings, nomad_settings, containers, **o
                 }}
             """
         with WholeGateway(behind) as gateway:
-            gateway.add_server(link + server_settings)
+            gateway.keeper = gateway.add_server(link + server_settings)
             yield gateway

@@ -36,6 +36,7 @@ assert(["single", "nomad", "etcd"].includes(DEPLOYMENT), "ORCH_DEPLOYMENT must b
 export const notIn = (reasons) => ({ skip: reasons[DEPLOYMENT] ?? false });
 
 const python = new Python();
+let launchBrowser = launchChromium;
 let browser;
 
 after(async () => {
@@ -177,11 +178,16 @@ function launchChromium() {
   });
 }
 
+/** Has this file's pages open in the browser that `launch` returns, in place of Chromium. */
+export function useBrowser(launch) {
+  launchBrowser = launch;
+}
+
 /** A page at `url`, with a profile of its own; `options` are those of Playwright's newContext().
  * Test `t` fails if any page of that profile throws, or breaks its Content-Security-Policy, in
  * a way that does not match `expectedFaults`. */
 export async function openPage(t, url, { expectedFaults, ...options } = {}) {
-  browser ??= launchChromium();
+  browser ??= launchBrowser();
   const context = await (await browser).newContext(options);
   const faults = [];
   context.setDefaultTimeout(TIMEOUT_MS);

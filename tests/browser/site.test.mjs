@@ -64,7 +64,7 @@ async function fromUserAddress(t, port) {
 }
 
 async function auditedSources() {
-  const log = readFileSync(`${await cluster.call("server.data_dir.as_posix")}/audit.log`, "utf8");
+  const log = readFileSync(`${await cluster.call("keeper.data_dir.as_posix")}/audit.log`, "utf8");
   const events = log.trim().split("\n").map((line) => JSON.parse(line));
   return events.filter(({ Event }) => Event === "start").map(({ Source }) => Source);
 }

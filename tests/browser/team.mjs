@@ -2,10 +2,12 @@
 // and bob) may ask for access, and run one listed command; leads (carol) approve.
 import assert from "node:assert/strict";
 
-import { job, openPage, startIdentitySource } from "./harness.mjs";
+import { DEPLOYMENT, job, openPage, startIdentitySource } from "./harness.mjs";
 
 export const LISTED = ["sh", "-c", "echo one; echo two >&2; tr a-z A-Z"];
 const REASON = "<img src=x> ticket 4711";
+/** Nomad's tokens tell their person only by their name. */
+const NAMED_TOKENS = { TokenNameFormat: "${value.email}" };
 const RULES = {
   developers: `
     namespace "default" {
@@ -29,7 +31,7 @@ export const openTask = (page, name) => page.getByRole("listbox").getByRole("opt
 export class Team {
   /** `admin` takes the ACL objects and jobs, and `front` serves the page. `fields` are those of the
    * method "sso". */
-  static async start(admin, front = admin, fields = {}) {
+  static async start(admin, front = admin, fields = DEPLOYMENT === "nomad" ? NAMED_TOKENS : {}) {
     const team = Object.assign(new Team(), { admin, front, fields });
     team.provider = await startIdentitySource("Provider");
     await team.put("namespace/staging", { Name: "staging" });
