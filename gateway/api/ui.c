@@ -5,9 +5,9 @@
 
 #define UI_ROOT "/ui/"
 
-/* xterm.js writes style sheets as it runs, and the player's terminal is WebAssembly. */
+/* xterm.js writes style sheets as it runs. */
 #define CONTENT_SECURITY_POLICY                                                                    \
-    "default-src 'none'; script-src 'self' 'wasm-unsafe-eval'; style-src 'self' 'unsafe-inline'; " \
+    "default-src 'none'; script-src 'self'; style-src 'self' 'unsafe-inline'; "                    \
     "img-src 'self' data:; connect-src 'self'; base-uri 'none'; form-action 'none'; "              \
     "frame-ancestors 'none'"
 

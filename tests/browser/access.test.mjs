@@ -42,7 +42,7 @@ test("a listed command is offered, and is a readable pipe, in its recording too"
   await visit(bob, "History");
   await press(bob.getByRole("row", { name: "exit 0" }), "Play");
   await bob.getByRole("region", { name: "Input" }).getByText("ab").waitFor();
-  await bob.locator(".ap-line", { hasText: /^AB/ }).waitFor();
+  await bob.locator(".player .xterm-rows > div", { hasText: /^AB/ }).waitFor();
 });
 
 test("the provider's and the server's refusals are shown, and a foreign answer is not believed", async (t) => {

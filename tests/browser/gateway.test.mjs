@@ -41,6 +41,6 @@ test("a shell outlives its gateway, and says what is not guaranteed with no shim
   await page.getByRole("link", { name: "History" }).click();
   await page.getByRole("row", { name: "exit 5" }).getByRole("button", { name: "Play" }).click();
   await page.getByRole("note").filter({ hasText: "Only the task's shim" }).waitFor();
-  await page.locator(".ap-marker-container").first().waitFor();
-  await page.locator(".ap-player", { hasText: "unseen=5" }).waitFor();
+  await page.locator(".player-marks button").first().waitFor();
+  await page.locator(".player", { hasText: "unseen=5" }).waitFor();
 });

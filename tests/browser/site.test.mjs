@@ -43,7 +43,7 @@ async function reloadExitAndPlay(page) {
   await status(page, "Exited with code 3");
   await page.getByRole("link", { name: "History" }).click();
   await page.getByRole("row", { name: "exit 3" }).getByRole("button", { name: "Play" }).click();
-  await page.locator(".ap-player", { hasText: "first-42" }).waitFor();
+  await page.locator(".player", { hasText: "first-42" }).waitFor();
 }
 
 function assertAllUnder(url, addresses, token) {

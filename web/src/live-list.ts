@@ -18,32 +18,38 @@ export function rowButton(recordId: string, label: string, act: () => void, kind
 
 /** For a list that is newest first, and whose page begins at the route's `from`. */
 export function pager({ page, region, params }: Route, nextToken: string): HTMLElement {
+  const kept = { ...Object.fromEntries(params), region };
+  const link = (label: string, from: string) =>
+    Object.assign(linkButton(label, href(page, { ...kept, from })), { id: `pager-${label}` });
   return el(
     "div",
     { class: "actions" },
-    !!params.get("from") && linkButton("Newest", href(page, { region })),
-    nextToken !== "" && linkButton("Older", href(page, { region, from: nextToken })),
+    !!params.get("from") && link("Newest", ""),
+    nextToken !== "" && link("Older", nextToken),
   );
 }
 
+/** `redraw` draws the latest list again. */
 export function liveList<T>(
   api: Api,
   path: string,
   query: Query,
   stop: AbortSignal,
   view: ListView<T>,
-): HTMLElement {
-  const warning = el("div");
-  const content = el("div", {}, el("p", { class: "notice" }, `Loading ${view.noun}…`));
-  const showList = (items: T[], next: string) => {
-    const focused = document.activeElement?.id;
-    fill(warning);
-    fill(content, ...view.draw(items, next));
-    if (focused) document.getElementById(focused)?.focus();
+): HTMLElement & { redraw(): void } {
+  const warning = el("div", { class: "list-warning" });
+  const content = el("div", { class: "list", tabindex: "-1" }, el("p", { class: "notice" }, `Loading ${view.noun}…`));
+  let latest: { items: T[]; next: string } | undefined;
+  const showList = () => {
+    if (!latest) return;
+    const focused = content.contains(document.activeElement) && document.activeElement;
+    fill(content, ...view.draw(latest.items, latest.next));
+    if (focused) (document.getElementById(focused.id) ?? content).focus({ preventScroll: true });
   };
   const showError = (error: unknown) => {
     const denied = hasStatus(error, 403);
     const advice = "Sign in with a token for this region, or choose another region.";
+    if (denied) latest = undefined;
     if (denied || !content.querySelector("table")) fill(content);
     fill(
       warning,
@@ -54,8 +60,13 @@ export function liveList<T>(
   };
   const redraw = betweenClicks(content);
   void watch<T>(api, path, query, stop, {
-    onList: (items, next) => redraw(() => showList(items, next)),
-    onError: (error) => redraw(() => showError(error)),
+    onList: (items, next) => {
+      latest = { items, next };
+      fill(warning);
+      redraw(showList);
+    },
+    onError: showError,
   });
-  return el("div", {}, warning, content);
+  // Above the list, a warning would move its rows.
+  return Object.assign(el("div", {}, content, warning), { redraw: () => redraw(showList) });
 }

@@ -1,9 +1,9 @@
-import "asciinema-player/dist/bundle/asciinema-player.css";
 import "./styles/base.css";
 import "./styles/files.css";
 import "./styles/frame.css";
 import "./styles/page.css";
 import "./styles/picker.css";
+import "./styles/sessions.css";
 import { explain, sleep } from "./api";
 import { App } from "./app";
 import { type Identity, identify, isAccepted, recall, remember } from "./auth";

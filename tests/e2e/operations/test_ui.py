@@ -39,7 +39,7 @@ def test_file_needs_no_token_and_is_revalidated(visitor, name, kind):
 def test_policy_allows_no_inline_script_no_frame_and_no_other_site(visitor):
     header = visitor.request("GET", "/ui/").headers["Content-Security-Policy"]
     policy = {name: sources for name, *sources in map(str.split, header.split(";"))}
-    assert policy["script-src"] == ["'self'", "'wasm-unsafe-eval'"]
+    assert policy["script-src"] == ["'self'"]
     for name in "default-src", "frame-ancestors", "base-uri", "form-action":
         assert policy[name] == ["'none'"]
     for sources in policy.values():

@@ -1,30 +1,19 @@
-// The sessions that the token may see: those that are live, or all of them, newest first.
+// The pages Sessions and History, and the address of the session that is open over them.
 import type { Api } from "../api";
-import { openDialog, problem } from "../dialog";
-import { type Child, badge, button, detailed, el, facts, fill, linkButton, notice, shortId, table } from "../dom";
-import { liveList, pager, rowButton } from "../live-list";
+import { type Child, el, fill } from "../dom";
 import type { Mode } from "../protocol/frames";
 import { type Route, href } from "../route";
-import { showDuration, showTime } from "../time";
-import { download, play } from "./recording";
-import { type Session, explainRefusal, labelOf, locate, ownerOf, showWork } from "./session";
+import { filterForm, readFilters } from "./filters";
+import { type ListContext, sessionList } from "./list";
+import { Search } from "./search";
+import type { Session } from "./session";
+import { type Sight, openViewer, readSight, sightParams } from "./viewer";
 
-const PER_PAGE = "100";
-const COLUMNS = ["Task", "Command", "Who", "Started", "State", "Actions"];
-
-function duration({ StartTime, EndTime }: Session): string {
-  return EndTime ? `for ${showDuration(Date.parse(EndTime) - Date.parse(StartTime))}` : "";
-}
-
-function showState({ State, ExitCode, Cause }: Session): HTMLElement {
-  const exited = State === "ended" && ExitCode !== null && !Cause;
-  const ended = State === "ended" ? (exited && ExitCode ? "danger" : "") : undefined;
-  const tone = ended ?? { running: "ok", lost: "danger" }[State] ?? "warn";
-  return badge(exited ? `exit ${ExitCode}` : State, tone);
-}
-
-function showRequest({ Region: region, AccessRequestID: id }: Session): Child {
-  return !!id && el("a", { href: href("access", { region, id }) }, `Request ${shortId(id)}`);
+function header(isLive: boolean): HTMLElement {
+  const about = isLive
+    ? "Commands that are running now. Everyone in a session sees who comes and goes."
+    : "Every session that is still kept, with its recording.";
+  return el("header", {}, el("h1", {}, isLive ? "Live sessions" : "History"), el("p", {}, about));
 }
 
 export class SessionsPage {
@@ -37,98 +26,44 @@ export class SessionsPage {
 
   follow(route: Route, stop: AbortSignal): void {
     const { page, region, params } = route;
-    const live = page === "sessions";
-    const from = params.get("from") ?? "";
-    const about = live
-      ? "Commands that are running now. Everyone in a session sees who comes and goes."
-      : "Every session that is still kept, with its recording.";
-    const heading = el("h1", {}, live ? "Live sessions" : "History");
-    const empty = notice(
-      live ? "No live sessions" : "No sessions yet",
-      "You see your own, and those of others if your token allows it.",
-      linkButton("Open a shell", href("tasks", { region })),
-    );
-    const query = {
-      region,
-      namespace: "*",
-      state: live ? "live" : "",
-      reverse: "true",
-      per_page: PER_PAGE,
-      next_token: from,
+    const isLive = page === "sessions";
+    const filters = isLive ? {} : readFilters(route);
+    const listParams = { region, ...filters, from: params.get("from") ?? "" };
+    const addressOf = (sight: Sight) => href(page, { ...listParams, ...sightParams(sight) });
+    /** `leave` runs if the user closes the dialog, and not if it closes because they went elsewhere. */
+    const view = (sight: Sight, leave: () => void) => {
+      const address = location.hash;
+      const { signal } = openViewer(this.api, sight);
+      signal.addEventListener("abort", () => !stop.aborted && location.hash === address && leave());
     };
-    const list = liveList<Session>(this.api, "sessions", query, stop, {
-      noun: "sessions",
-      draw: (sessions, next) => [
-        sessions.length ? table(COLUMNS, sessions.map(this.row.bind(this)), "records") : empty,
-        pager(route, next),
-      ],
-    });
-    fill(this.element, el("header", {}, heading, el("p", {}, about)), list);
-  }
-
-  private row(session: Session): Child[] {
-    const { JobID, Task, Attached, RecordingError } = session;
-    return [
-      detailed(
-        el("span", {}, el("b", {}, JobID), ` / ${Task}`),
-        `${shortId(session.AllocID)} · ${session.Namespace}`,
-      ),
-      detailed(showWork(session), session.Reason),
-      detailed(ownerOf(session), showRequest(session), !!Attached?.length && `Here: ${Attached.join(", ")}`),
-      detailed(showTime(session.StartTime), duration(session)),
-      detailed(
-        showState(session),
-        session.KillPending && "Kill pending",
-        session.Cause,
-        session.Caveat,
-        RecordingError && `Recording failed: ${RecordingError}`,
-      ),
-      el("div", { class: "actions" }, ...this.actions(session)),
-    ];
-  }
-
-  private actions(session: Session): Child[] {
-    const action = rowButton.bind(null, session.ID);
-    const live = session.State !== "ended" && session.State !== "lost";
-    const { May } = session;
-    const readable = session.Recorded && May.Read;
-    const shared = live && session.Tty;
-    // Callers without a token all count as the owner, but may want to watch without taking over.
-    const guest = !May.Own || !session.AccessorID;
-    return [
-      shared && May.Own && action("Take back", () => this.onAttach(session, "own")),
-      shared && guest && May.Watch && action("Watch", () => this.onAttach(session, "watch")),
-      shared && guest && May.Join && action("Join", () => this.onAttach(session, "write")),
-      readable && action("Play", () => void play(this.api, session)),
-      readable && !live && action("Download", () => void download(this.api, session)),
-      !session.Recorded && !live && el("span", {}, "Not recorded"),
-      live && May.Kill && action("Kill", () => this.confirmKill(session), "danger"),
-    ];
-  }
-
-  private confirmKill(session: Session): void {
-    const dialog = openDialog("Kill this session?", "Cancel");
-    const outcome = el("div");
-    fill(
-      dialog.body,
-      el("p", {}, "Its command is hung up, and everyone attached is told."),
-      session.InNomad &&
-        !session.Shim &&
-        problem("The command may run on, because it has no shim and Nomad cannot end an exec."),
-      facts({
-        Task: labelOf(session),
-        Command: showWork(session),
-        Who: ownerOf(session),
-        Session: el("code", {}, session.ID),
-      }),
-      outcome,
-    );
-    const kill = () => {
-      this.api.send("DELETE", `session/${session.ID}`, locate(session)).then(
-        dialog.close,
-        (error: unknown) => fill(outcome, problem(explainRefusal(error, "session-kill"))),
-      );
+    // These change the address without an event, so the list under the dialog stays as it is.
+    const open = (sight: Sight) => {
+      const before = location.hash;
+      history.pushState(null, "", addressOf(sight));
+      view(sight, () => history.pushState(null, "", before));
     };
-    dialog.actions.append(button("Kill session", kill, "danger"));
+    const linkTo = (sight: Sight, ...content: Child[]) => {
+      const link = el("a", { href: addressOf(sight) }, ...content);
+      link.addEventListener("click", (event) => {
+        if (event.ctrlKey || event.metaKey || event.shiftKey) return;
+        event.preventDefault();
+        open(sight);
+      });
+      return link;
+    };
+    const context: ListContext = { api: this.api, attach: this.onAttach, open, linkTo };
+
+    const body = el("div");
+    const search = () => {
+      if (filters.text) fill(body, new Search(this.api, { ...filters, region, namespace: "*" }, linkTo, stop).element);
+    };
+    const focused = this.element.contains(document.activeElement) && document.activeElement?.id;
+    fill(this.element, header(isLive), !isLive && filterForm(route, search), body);
+    if (focused) document.getElementById(focused)?.focus();
+
+    const linked = readSight(params);
+    if (linked) view(linked, () => (location.hash = href(page, listParams)));
+    else if (filters.text) search();
+    else fill(body, sessionList(context, route, filters, stop));
   }
 }

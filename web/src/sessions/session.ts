@@ -1,28 +1,37 @@
-import { explain, hasStatus } from "../api";
+import { type Api, explain, hasStatus } from "../api";
 import { showCommand } from "../command";
 import { el, shortId } from "../dom";
 
-export interface Session {
+type Scope = { region: string; namespace: string };
+
+export interface Owner {
+  AccessorID: string;
+  TokenName: string;
+  PersonName: string;
+}
+
+export interface Session extends Owner {
   ID: string;
   State: string;
   Kind: string;
   Command: string[] | null;
   Tty: boolean;
   Reason: string;
-  AccessorID: string;
-  TokenName: string;
-  PersonName: string;
   AccessRequestID: string;
   Region: string;
   Namespace: string;
   JobID: string;
   AllocID: string;
+  /** `job.group[index]`, or empty. */
+  AllocName: string;
   Task: string;
   StartTime: string;
   EndTime: string | null;
   Attached: string[] | null;
   ExitCode: number | null;
   Cause: string;
+  Ending: string;
+  KillCause: string;
   KillPending: boolean;
   InNomad: boolean;
   Shim: boolean;
@@ -32,8 +41,17 @@ export interface Session {
   May: Record<"Own" | "Watch" | "Join" | "Kill" | "Read", boolean>;
 }
 
+export function isLive({ State }: Session): boolean {
+  return State !== "ended" && State !== "lost";
+}
+
+/** Its job, group, index and task. */
+export function placeOf({ JobID, AllocName, Task }: Session): string {
+  return `${AllocName || JobID} / ${Task}`;
+}
+
 export function labelOf(session: Session): string {
-  return `${session.JobID} / ${session.Task} · ${shortId(session.AllocID)}`;
+  return `${placeOf(session)} · ${shortId(session.AllocID)}`;
 }
 
 /** The command, or else the kind of session with its target. */
@@ -42,12 +60,16 @@ export function showWork({ Kind, Command }: Session): HTMLElement {
   return el("span", {}, el("b", {}, Kind), " ", !!Command?.length && showCommand(Command));
 }
 
-export function ownerOf(session: Session): string {
+export function ownerOf(session: Owner): string {
   return session.PersonName || session.TokenName || shortId(session.AccessorID) || "anonymous";
 }
 
-export function locate(session: Session): Record<string, string> {
+export function locate(session: Session): Scope {
   return { region: session.Region, namespace: session.Namespace };
+}
+
+export function fetchSession(api: Api, { region, namespace }: Scope, id: string, signal: AbortSignal) {
+  return api.get<Session>(`session/${encodeURIComponent(id)}`, { region, namespace }, signal);
 }
 
 export function explainRefusal(error: unknown, capability: string): string {
