@@ -2,14 +2,14 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
 
-import { openPage, startCluster, startIdentitySource } from "./harness.mjs";
+import { DEPLOYMENT, openPage, startCluster, startIdentitySource } from "./harness.mjs";
 import { Team, openTask, press, says, shows, visit } from "./team.mjs";
 
 const serverSettings = "recording {\n pipes = true\n input = true\n}";
 const cluster = await startCluster({ acl: true, serverSettings });
 const team = await Team.start(cluster);
 const tokensOf = async (name) =>
-  (await cluster.call("api.get", ["/v1/acl/tokens"])).filter((token) => token.PersonName === name);
+  (await cluster.call("api.get", ["/v1/acl/tokens"])).filter((token) => (token.PersonName ?? token.Name) === name);
 
 test("a link leads through signing in and a request to a shell, and signing out leaves nothing", async (t) => {
   const alice = await team.askForShell(t);
@@ -19,7 +19,8 @@ test("a link leads through signing in and a request to a shell, and signing out 
   assert.equal((await tokensOf("alice@example.com")).length, 1);
   await press(alice, "Sign out");
   await alice.getByRole("button", { name: "Sign in with sso" }).waitFor();
-  assert.deepEqual(await tokensOf("alice@example.com"), []);
+  // Nomad lets no token delete itself.
+  assert.equal((await tokensOf("alice@example.com")).length, DEPLOYMENT === "nomad" ? 1 : 0);
   assert.doesNotMatch(await alice.content(), /alice|4711|granted-42|web-/);
 });
 
@@ -64,7 +65,8 @@ test("the provider's and the server's refusals are shown, and a foreign answer i
 
 test("a JWT is pasted", async (t) => {
   const signer = await startIdentitySource("Signer");
-  await team.put("acl/auth-method", await signer("method", ["ci"]));
+  const named = DEPLOYMENT === "nomad" ? { TokenNameFormat: "${value.sub}" } : {};
+  await team.put("acl/auth-method", await signer("method", ["ci"], named));
   await team.put("acl/binding-rule", { AuthMethod: "ci", BindType: "policy", BindName: "leads" });
   const page = await openPage(t, `${cluster.ui}#/access`);
   await page.getByLabel("Kind").selectOption("JWT for ci");
