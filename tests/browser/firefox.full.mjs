@@ -87,6 +87,6 @@ test("the main path works in Firefox", async (t) => {
     await says(page, "Exited with code 3");
     await visit(page, "History");
     await press(page.getByRole("row", { name: "exit 3" }), "Play");
-    await page.locator(".ap-player", { hasText: "first-42" }).waitFor();
+    await page.locator(".player", { hasText: "first-42" }).waitFor();
   });
 });
