@@ -141,15 +141,14 @@ static void remove_and_announce(struct attachment *attachment, const char *event
 static void on_end(void *ctx, const struct error *err) {
     struct attachment *attachment = ctx;
     struct session *session = attachment->session;
-    struct error why;
     if (!is_owner(attachment)) {
         remove_and_announce(attachment, "left", err);
     } else if (err->code < ERR_UNAVAILABLE) {
         session_end(session, err);
     } else if (session->is_hung_up || !*attachment->participant->secret_hash ||
                !session->terms.resume_grace_ns) {
-        error_set(&why, ERR_GONE, "the caller %s", session->is_hung_up ? "hung up" : "went away");
-        session_end(session, &why);
+        session_note_ending(session, ENDING_LEFT, OWNER_LEFT);
+        session_end(session, &(struct error){ERR_GONE, OWNER_LEFT});
     } else {
         close_stream(attachment, NULL);
         session_await_owner(session, session->terms.resume_grace_ns);

@@ -49,6 +49,10 @@ json_t *frame_fields(const struct frame *frame, struct error *err) {
     return TAKE(fields);
 }
 
+json_t *ending_notice(enum session_ending ending, const char *cause) {
+    return json_pack("{ss ss}", "Ending", session_ending_name(ending), "Cause", cause);
+}
+
 int frame_error(const struct frame *frame, struct error *err) {
     enum error_code code = frame->code >= 400 && frame->code < 600 ? frame->code : ERR_FAILED;
     AUTO_FREE char *text = xasprintf("%.*s", (int)frame->data.len,

@@ -83,6 +83,8 @@ size_t entry_output_units(const struct frame *entry);
 void frame_advance(struct frame *frame, size_t units);
 /* The map in a frame's data. */
 MUST_USE json_t *frame_fields(const struct frame *frame, struct error *err);
+/* The map of a notice that says why the exit or the error that follows has come. */
+json_t *ending_notice(enum session_ending ending, const char *cause);
 /* Sets `err` from an error frame. Returns -1. */
 int frame_error(const struct frame *frame, struct error *err);
 

@@ -25,15 +25,16 @@ static enum session_state state_of(const struct session *session) {
 
 void journal_note_state(struct session *session) {
     timer_stop(&session->journal.progress);
-    if ((session->journal.is_state_pending =
-             session->phase != SESSION_PHASE_ENDED && journal_is_full(session)))
+    bool has_ended = session->phase == SESSION_PHASE_ENDED;
+    if ((session->journal.is_state_pending = !has_ended && journal_is_full(session)))
         return;
     json_auto_t *state =
-        json_pack("{ss so sI sI si ss}", "State", session_state_name(state_of(session)), "Attached",
-                  attachments_names(session), "BytesIn", (json_int_t)session->bytes_in, "BytesOut",
-                  (json_int_t)session->bytes_out, "ExitCode",
+        json_pack("{ss so sI sI si ss ss}", "State", session_state_name(state_of(session)),
+                  "Attached", attachments_names(session), "BytesIn", (json_int_t)session->bytes_in,
+                  "BytesOut", (json_int_t)session->bytes_out, "ExitCode",
                   session->exit.type ? session->exit.code : NO_EXIT_CODE, "Cause",
-                  session->cause ? session->cause : "");
+                  has_ended ? session->cause : "", "Ending",
+                  session_ending_name(has_ended ? session->ending : ENDING_NONE));
     AUTO_BUF struct buf bytes = {0};
     pack_value(&bytes, state);
     add_entry(session, ENTRY_STATE, buf_span(&bytes));

@@ -1,6 +1,9 @@
+#include <signal.h>
+
 #include "base/id.h"
 #include "base/text.h"
 #include "home/session_private.h"
+#include "rpc/pack.h"
 
 /* How long an ended session waits for a keeper to acknowledge the end of its journal. */
 #define LINGER_MS (24 * 3600 * 1000)
@@ -54,11 +57,25 @@ struct session *sessions_find(const struct sessions *sessions, const char *id,
     return NULL;
 }
 
+void session_note_ending(struct session *session, enum session_ending ending, const char *cause) {
+    if (session->ending)
+        return;
+    session->ending = ending;
+    session->cause = xstrdup(cause);
+    json_auto_t *notice = ending_notice(ending, cause);
+    AUTO_BUF struct buf bytes = {0};
+    pack_value(&bytes, notice);
+    attachments_broadcast(session, &(struct frame){FRAME_NOTICE, .data = buf_span(&bytes)});
+}
+
 void session_end(struct session *session, const struct error *why) {
     if (session->phase == SESSION_PHASE_ENDED)
         return;
     session->phase = SESSION_PHASE_ENDED;
-    session->cause = xstrdup(why ? why->message : "");
+    if (!session->ending) {
+        session->ending = why ? ENDING_OTHER : ENDING_EXITED;
+        session->cause = xstrdup(why ? why->message : "");
+    }
     struct error final = why ? *why : (struct error){0};
     if (final.code >= ERR_PROTOCOL) /* these codes would make the caller try to resume */
         final.code = ERR_FAILED;
@@ -71,19 +88,23 @@ void session_end(struct session *session, const struct error *why) {
     journal_note_state(session);
 }
 
-static void end_after(struct session *session, const char *what, int64_t duration_ns) {
+static void end_after(struct session *session, enum session_ending ending, const char *what,
+                      int64_t duration_ns) {
     struct error err;
     AUTO_FREE char *duration = duration_format(duration_ns);
     error_set(&err, ERR_GONE, "%s %s", what, duration);
+    session_note_ending(session, ending, err.message);
     session_end(session, &err);
 }
 
 static void on_grace_over(void *ctx) {
     struct session *session = ctx;
     if (session->owner)
-        end_after(session, "the caller did not come back within", session->terms.resume_grace_ns);
+        end_after(session, ENDING_LEFT, OWNER_LEFT ", and did not come back within",
+                  session->terms.resume_grace_ns);
     else
-        end_after(session, "the terminal was detached for", session->terms.detach_grace_ns);
+        end_after(session, ENDING_LEFT, OWNER_LEFT " the terminal detached for",
+                  session->terms.detach_grace_ns);
 }
 
 void session_await_owner(struct session *session, int64_t grace_ns) {
@@ -101,9 +122,10 @@ static void check_limits(void *ctx) {
     uint64_t idle_ms = deadline_ms(session->active_ms, terms->idle_timeout_ns);
     uint64_t over_ms = deadline_ms(session->began_ms, terms->max_duration_ns);
     if (now_ms >= over_ms)
-        end_after(session, "the session reached its longest duration of", terms->max_duration_ns);
+        end_after(session, ENDING_LIMIT, "the session reached its longest duration of",
+                  terms->max_duration_ns);
     else if (now_ms >= idle_ms)
-        end_after(session, "the session was idle for", terms->idle_timeout_ns);
+        end_after(session, ENDING_LIMIT, "the session was idle for", terms->idle_timeout_ns);
     else
         timer_start(&session->limit, MIN(idle_ms, over_ms) - now_ms, check_limits, session);
 }
@@ -168,6 +190,10 @@ static void on_source_exit(void *ctx, struct exit_status status) {
     close_source(session);
     attachments_retry_input(session);
     session->phase = SESSION_PHASE_EXITED;
+    if (session->was_sent_sighup && (session->tty || status.code == 128 + SIGHUP))
+        session_note_ending(session, ENDING_LEFT, OWNER_LEFT);
+    if (status.follows_task)
+        session_note_ending(session, ENDING_TASK, "the task has ended");
     session->exit = (struct frame){FRAME_EXIT, .code = (uint16_t)status.code,
                                    .signal = (uint16_t)status.signal};
     emit(session, &session->exit);
@@ -213,6 +239,7 @@ int session_control(struct session *session, const struct frame *frame, struct e
     if (frame->type == FRAME_RESIZE) {
         resize(session, frame);
     } else if (frame->type == FRAME_HANGUP) {
+        session_note_ending(session, ENDING_LEFT, OWNER_LEFT);
         source->ops->hang_up(source);
     } else if (frame->type == FRAME_SIGNAL) {
         AUTO_FREE char *name = xstrndup((const char *)frame->data.data, frame->data.len);
@@ -221,6 +248,7 @@ int session_control(struct session *session, const struct frame *frame, struct e
             return error_set(err, ERR_INVALID, "there is no signal \"%s\"", name);
         if (!source->ops->signal)
             return error_set(err, ERR_UNSUPPORTED, "this task's execs cannot be sent %s", name);
+        session->was_sent_sighup |= number == SIGHUP;
         source->ops->signal(source, number);
     }
     return 0;

@@ -7,6 +7,7 @@
 #include "home/outbox.h"
 #include "home/session.h"
 
+#define OWNER_LEFT "the owner left"
 #define SCROLLBACK_BYTES (64 * KIB)
 
 struct attachment {
@@ -46,7 +47,8 @@ struct session {
     enum session_phase phase;
     struct source *source; /* only while running */
     bool is_paused, is_hung_up;
-    struct frame exit; /* FRAME_NONE unless the source has exited */
+    bool was_sent_sighup; /* by its owner, as a CLI does whose terminal is closed */
+    struct frame exit;    /* FRAME_NONE unless the source has exited */
 
     struct attachment *owner; /* NULL while detached */
     struct attachment *guests;
@@ -60,7 +62,8 @@ struct session {
     uint64_t output_offset; /* `bytes_out`, and one for each end */
     uint64_t bytes_in, bytes_out, began_ms, active_ms;
     struct timer grace, limit;
-    char *cause; /* why the session ended; empty if the command exited */
+    enum session_ending ending; /* known from the moment that something brings the end about */
+    char *cause;                /* of that; empty if the command exited by itself */
 };
 
 static inline uint64_t to_ms(int64_t ns) {
@@ -75,6 +78,8 @@ MUST_USE struct session *sessions_find(const struct sessions *sessions, const ch
 /* `why` is NULL if the owner has acknowledged the exit. Safe twice. The session is freed once a
  * keeper has acknowledged its journal. */
 void session_end(struct session *session, const struct error *why);
+/* Notes why the session is about to end, and tells everybody. The first cause holds. */
+void session_note_ending(struct session *session, enum session_ending ending, const char *cause);
 void session_free(void *ctx);
 /* Pauses or resumes the source, and ends a session whose exit has been acknowledged. Call it after
  * any change of the owner or of a window. */

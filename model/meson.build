@@ -9,6 +9,7 @@ model_sources = files(
   'exec/log_query.c',
   'exec/session.c',
   'exec/plain_command.c',
+  'exec/task_fate.c',
   'exec/words.c',
   'job/actions.c',
   'job/constraint.c',

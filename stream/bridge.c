@@ -2,6 +2,7 @@
 
 #include <utlist.h>
 
+#include "home/frame_queue.h"
 #include "home/outbox.h"
 #include "mux/yamux.h"
 #include "net/budget.h"
@@ -16,7 +17,10 @@ struct bridge {
     char *far_end;
     bridge_ended_fn *ended;
     bridge_tap_fn *tap;
+    bridge_gate_fn *gate;
     void *ctx;
+    struct frame_queue held; /* the last frame, while the gate is shut */
+    bool has_upstream_ended; /* meanwhile */
     bool is_terminal, hurries_echo, has_started, has_exited, is_suspended;
 };
 
@@ -33,6 +37,7 @@ void bridge_cut(struct bridge *bridge, const struct error *err) {
     frame_stream_close(bridge->upstream);
     DL_DELETE(bridge->all->first, bridge);
     free(bridge->far_end);
+    frame_queue_clear(&bridge->held);
     bridge->all->count--;
     free_later(bridge);
     if (bridge->ended)
@@ -60,6 +65,8 @@ static void show(const struct bridge *bridge, const struct frame *frame, bool is
 
 static void on_caller_frame(void *ctx, const struct frame *frame) {
     struct bridge *bridge = ctx;
+    if (bridge->has_upstream_ended)
+        return;
     bridge->all->bytes_in += frame->type == FRAME_DATA ? frame->data.len : 0;
     if (bridge->is_terminal && frame->type == FRAME_DATA)
         yamux_note_typing(bridge->upstream->channel);
@@ -70,15 +77,14 @@ static void on_caller_frame(void *ctx, const struct frame *frame) {
     charge_caller(bridge);
 }
 
-static void on_upstream_frame(void *ctx, const struct frame *frame) {
-    struct bridge *bridge = ctx;
+static void pass_to_caller(struct bridge *bridge, const struct frame *frame) {
     bridge->all->bytes_out += frame->type == FRAME_DATA ? frame->data.len : 0;
     bridge->has_started |= frame->type == FRAME_STARTED;
     bridge->has_exited |= frame->type == FRAME_EXIT;
     show(bridge, frame, false);
     relay(bridge->upstream, bridge->caller, frame);
     charge_caller(bridge);
-    if (frame->type != FRAME_ERROR)
+    if (frame->type != FRAME_ERROR && !bridge->has_upstream_ended)
         return;
     struct error refusal;
     frame_error(frame, &refusal);
@@ -88,12 +94,37 @@ static void on_upstream_frame(void *ctx, const struct frame *frame) {
         refused(bridge->ctx, &refusal);
 }
 
+static void on_upstream_frame(void *ctx, const struct frame *frame) {
+    struct bridge *bridge = ctx;
+    if (bridge->held.first)
+        return;
+    struct frame passed = *frame;
+    bool is_last = bridge->has_started && (frame->type == FRAME_EXIT || frame->type == FRAME_ERROR);
+    if (is_last && bridge->gate && !bridge->gate(bridge->ctx, &passed))
+        frame_queue_push(&bridge->held, frame);
+    else
+        pass_to_caller(bridge, &passed);
+}
+
+void bridge_release(struct bridge *bridge) {
+    AUTO_FREE struct queued_frame *last = frame_queue_pop(&bridge->held);
+    if (last)
+        on_upstream_frame(bridge, &last->frame);
+}
+
+void bridge_notify(struct bridge *bridge, json_t *notice) {
+    json_auto_t *fields = notice;
+    frame_stream_send_fields(bridge->caller, FRAME_NOTICE, fields);
+}
+
 static void on_caller_end(void *ctx, const struct error *err) {
     bridge_cut(ctx, err);
 }
 
 static void on_upstream_end(void *ctx, const struct error *cause) {
     struct bridge *bridge = ctx;
+    if ((bridge->has_upstream_ended = bridge->held.first))
+        return;
     struct error err;
     error_set(&err, ERR_UNKNOWN_OUTCOME, "lost the connection to %s: %s", bridge->far_end,
               cause->message);
@@ -147,11 +178,16 @@ void bridge_hurry_echo(struct bridge *bridge) {
 void bridge_watch(struct bridge *bridge, bridge_ended_fn *ended, void *ctx) {
     bridge->ended = ended;
     bridge->tap = NULL;
+    bridge->gate = NULL;
     bridge->ctx = ctx;
 }
 
 void bridge_tap(struct bridge *bridge, bridge_tap_fn *tap) {
     bridge->tap = tap;
+}
+
+void bridge_gate(struct bridge *bridge, bridge_gate_fn *gate) {
+    bridge->gate = gate;
 }
 
 void bridges_abort(struct bridges *all, const struct error *err) {

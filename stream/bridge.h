@@ -14,6 +14,10 @@ typedef void bridge_ended_fn(void *ctx, const struct error *refusal);
 /* Must not end the bridge. */
 typedef void bridge_tap_fn(void *ctx, const struct frame *frame, bool is_from_caller);
 
+/* Gets the exit or the error that ends a started stream, and may change it. With false, the frame
+ * waits for bridge_release. Must not end the bridge. */
+typedef bool bridge_gate_fn(void *ctx, struct frame *last);
+
 /* Takes both streams. `far_end` names the other agent in errors. The bridge ends by itself, so keep
  * the result only with bridge_watch. */
 struct bridge *bridge_start(struct bridges *all, struct frame_stream *caller,
@@ -22,6 +26,12 @@ struct bridge *bridge_start(struct bridges *all, struct frame_stream *caller,
 void bridge_watch(struct bridge *bridge, bridge_ended_fn *ended, void *ctx);
 /* Shows each relayed frame to the watcher, until that changes. */
 void bridge_tap(struct bridge *bridge, bridge_tap_fn *tap);
+/* Likewise, lets it judge the last frame. */
+void bridge_gate(struct bridge *bridge, bridge_gate_fn *gate);
+/* Shows the gate a waiting frame again, which may end the bridge. */
+void bridge_release(struct bridge *bridge);
+/* Sends the caller a notice, and takes its map. */
+void bridge_notify(struct bridge *bridge, json_t *notice);
 /* Both tell the callers why. */
 void bridge_cut(struct bridge *bridge, const struct error *err);
 void bridges_abort(struct bridges *all, const struct error *err);

@@ -38,6 +38,7 @@ struct caller {
     struct deferred finish_later;
     bool exit_arrived, has_status;
     int status, exit_signal;
+    char *end_cause;      /* from the last notice that had one */
     struct error failure; /* its code is 0 until there is one */
 };
 
@@ -192,6 +193,13 @@ static void report_caveat(struct caller *caller, const char *text) {
 
 static int read_notice(struct caller *caller, const struct frame *frame, struct error *err) {
     json_auto_t *fields = frame_fields(frame, err);
+    bool is_own_doing = text_equal(json_text_at(fields, "Ending"), "left") &&
+                        text_equal(json_text_at(caller->start, "Mode"), "own");
+    if (*json_text_at(fields, "Cause") && !is_own_doing) {
+        AUTO_FREE char *cause = text_cut(json_text_at(fields, "Cause"), MAX_REASON_BYTES);
+        free(caller->end_cause);
+        caller->end_cause = text_printable(cause);
+    }
     if (json_bool_at(fields, "Caveat"))
         report_caveat(caller, json_text_at(fields, "Text"));
     else if (*json_text_at(fields, "Text"))
@@ -319,6 +327,7 @@ void caller_free(struct caller *caller) {
     inbox_deinit(&caller->output);
     defer_cancel(&caller->finish_later);
     json_decref(caller->start);
+    free(caller->end_cause);
     free_later(caller);
 }
 
@@ -328,6 +337,10 @@ const char *caller_session_id(const struct caller *caller) {
 
 int caller_exit_signal(const struct caller *caller) {
     return caller->exit_signal;
+}
+
+const char *caller_exit_cause(const struct caller *caller) {
+    return caller->has_status ? caller->end_cause : NULL;
 }
 
 size_t caller_input_window(const struct caller *caller) {

@@ -42,6 +42,9 @@ void caller_free(struct caller *caller);
 const char *caller_session_id(const struct caller *caller);
 /* The signal that ended the command, or 0. */
 int caller_exit_signal(const struct caller *caller);
+/* After an exit that the command did not choose: why it came, fit for a terminal. Otherwise NULL.
+ */
+const char *caller_exit_cause(const struct caller *caller);
 
 /* How much input may be written now. */
 size_t caller_input_window(const struct caller *caller);

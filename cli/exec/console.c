@@ -325,6 +325,8 @@ int console_run(const struct api *api, const json_t *start, const struct console
     if (console.has_detached) /* only now, or it would vanish with the other screen */
         fprintf(stderr, "\n[orch: detached; return with: orch session attach %s]\n",
                 caller_session_id(console.caller));
+    if (caller_exit_cause(console.caller))
+        fprintf(stderr, "%sorch: %s\n", console.tty ? "\n" : "", caller_exit_cause(console.caller));
     defer_cancel(&console.read_on);
     caller_free(console.caller);
     for (size_t i = 0; i < ARRAY_SIZE(watched_signals); i++)

@@ -35,6 +35,13 @@ static void add_argument(struct buf *line, const char *argument) {
     buf_printf(line, "%s'", argument);
 }
 
+static char *shorten(const char *whole, size_t max_bytes) {
+    if (strlen(whole) <= max_bytes)
+        return xstrdup(whole);
+    AUTO_FREE char *start = text_cut(whole, max_bytes);
+    return xasprintf("%s...", start);
+}
+
 static char *command_line(const json_t *command, size_t max_bytes) {
     AUTO_BUF struct buf line = {0};
     for (size_t i = 0; i < json_array_size(command); i++) {
@@ -42,11 +49,7 @@ static char *command_line(const json_t *command, size_t max_bytes) {
         buf_printf(&line, "%s", i ? " " : "");
         add_argument(&line, argument ? argument : "");
     }
-    const char *whole = json_array_size(command) ? buf_text(&line) : "(shell)";
-    if (strlen(whole) <= max_bytes)
-        return xstrdup(whole);
-    AUTO_FREE char *start = text_cut(whole, max_bytes);
-    return xasprintf("%s...", start);
+    return shorten(json_array_size(command) ? buf_text(&line) : "(shell)", max_bytes);
 }
 
 /* Adds "Who", "StateLine", and "CommandLine": the command, quoted so that its arguments can be told
@@ -63,6 +66,7 @@ static void session_describe(json_t *session, size_t max_bytes) {
     json_set_text(session, "StateLine", state);
 }
 
+#define SHORT_CAUSE_BYTES 40
 #define SHORT_COMMAND_BYTES 60
 #define DEFAULT_LIMIT 50
 
@@ -87,12 +91,21 @@ static void name_request(json_t *session, bool is_verbose) {
         json_set_text(session, "Who", who);
 }
 
+static void name_cause(json_t *session, bool is_verbose) {
+    AUTO_FREE char *cause =
+        shorten(json_text_at(session, "Cause"), is_verbose ? SIZE_MAX : SHORT_CAUSE_BYTES);
+    AUTO_FREE char *state = xasprintf("%s (%s)", json_text_at(session, "StateLine"), cause);
+    if (*cause)
+        json_set_text(session, "StateLine", state);
+}
+
 static void print_session(struct session_list *list, json_t *session) {
     const struct invocation *invocation = list->printer.invocation;
     bool is_verbose = flag_bool(invocation, "verbose", false);
     if (!flag_bool(invocation, "json", false)) {
         session_describe(session, is_verbose ? SIZE_MAX : SHORT_COMMAND_BYTES);
         name_request(session, is_verbose);
+        name_cause(session, is_verbose);
     }
     list_printer_add(&list->printer, session);
 }
@@ -204,6 +217,7 @@ static int status(const struct api *api, const struct invocation *invocation, st
         {"Bytes In", "BytesIn", CELL_PLAIN},
         {"Bytes Out", "BytesOut", CELL_PLAIN},
         {"Exit Code", "ExitCode", CELL_PLAIN},
+        {"Ending", "Ending", CELL_PLAIN},
         {"Cause", "Cause", CELL_PLAIN},
         {"Kill", "KillCause", CELL_PLAIN},
         {"Recorded", "Recorded", CELL_PLAIN},
@@ -261,10 +275,9 @@ static const char *outcome_of(const json_t *session, bool had_ended) {
                : "has not ended yet: the kill is pending, and holds until its node has acted on it";
 }
 
-/* An ended session with no cause is one whose command exited by itself. */
 static bool may_run_on(const json_t *session) {
-    return lacks_shim(session) &&
-           (session_json_is_live(session) || *json_text_at(session, "Cause"));
+    return lacks_shim(session) && !json_is_integer(json_object_get(session, "ExitCode")) &&
+           !text_equal(json_text_at(session, "Ending"), "task");
 }
 
 static int kill_session(const struct api *api, const struct invocation *invocation,

@@ -239,6 +239,8 @@ static void on_finished(void *ctx, int status, const struct error *err) {
                                          .signal = caller_exit_signal(session->caller)};
     if (session->has_no_reader && status == 128 + SIGHUP)
         session->exit = (struct exit_status){128 + SIGPIPE, .signal = SIGPIPE};
+    if (caller_exit_cause(session->caller))
+        tell(session, "", caller_exit_cause(session->caller));
     caller_free(TAKE(session->caller));
     session->is_connected = session->has_started = false;
     session->has_finished = !destination_release(session->owner->destination, session, err);

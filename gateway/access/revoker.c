@@ -266,6 +266,10 @@ bool grant_is_suspended(const struct grant *grant) {
     return grant->state == GRANT_SUSPENDED;
 }
 
+const struct principal *grant_principal(const struct grant *grant) {
+    return grant ? grant->bearer->principal : NULL;
+}
+
 bool grant_has_expired(const struct grant *grant) {
     return has_expired(grant->bearer->principal);
 }

@@ -31,6 +31,8 @@ struct grant *grant_new(struct backend *backend, const struct principal *princip
 /* Judges it soon: it has not been yet, or what it covers has changed. */
 void grant_recheck(struct grant *grant);
 bool grant_is_suspended(const struct grant *grant);
+/* Whose it is. Takes and returns NULL for none. */
+const struct principal *grant_principal(const struct grant *grant);
 /* Whether its token has. */
 bool grant_has_expired(const struct grant *grant);
 /* Takes NULL. */

@@ -102,6 +102,7 @@ static void add_target(struct line *line, const struct session_info *info) {
 
 static void add_outcome(json_t *fields, const struct session_info *info) {
     json_set_text(fields, "State", session_state_name(info->state));
+    json_set_text(fields, "Ending", session_ending_name(session_ending_of(info)));
     json_object_set_new(fields, "BytesIn", json_integer(info->bytes_in));
     json_object_set_new(fields, "BytesOut", json_integer(info->bytes_out));
     json_object_set_new(fields, "ExitCode",

@@ -61,6 +61,7 @@ typedef void authenticated_fn(void *ctx, const struct principal *principal,
                               const struct error *err);
 typedef void authorized_fn(void *ctx, const struct error *err);
 typedef void home_made_fn(void *ctx, const struct error *err);
+typedef void fate_fn(void *ctx, const char *fate); /* a constant, or NULL if none is known */
 typedef void allocation_ids_fn(void *ctx, const struct strings *ids, const struct error *err);
 typedef void allocation_fn(void *ctx, const struct allocation *allocation, const struct error *err);
 
@@ -105,6 +106,12 @@ struct backend_ops {
     /* Of a live session in the store that this server does not manage: why it will never end by
      * itself, or NULL. */
     const char *(*find_loss)(struct backend *backend, const struct session_info *stored);
+
+    /* Optional: gives the task_fate of the session's task, as far as it is known now. `owner` may
+     * be NULL. Borrows `info`. */
+    void (*find_fate)(struct backend *backend, const struct session_info *info,
+                      const struct principal *owner, struct operation *operation, fate_fn *done,
+                      void *ctx);
 
     /* For a back end whose sessions may have a shim. Each may keep `info` until leave_shim. */
 

@@ -69,6 +69,7 @@ static const struct field target_fields[] = {
     FIELD(target, alloc_id, "AllocID", FIELD_STRING),
     FIELD(target, task, "Task", FIELD_STRING),
     FIELD(target, node_id, "NodeID", FIELD_STRING),
+    FIELD(target, alloc_name, "AllocName", FIELD_STRING),
     FIELD(target, node_name, "NodeName", FIELD_STRING),
     FIELD(target, reaches_host, "ReachesHost", FIELD_BOOL),
     FIELD(target, is_in_nomad, "InNomad", FIELD_BOOL),

@@ -45,6 +45,7 @@ struct target {
     bool is_in_nomad;
     bool is_isolated, has_own_network; /* as far as is known */
     struct strings ports;              /* the allocation's own: numbers and labels */
+    char *alloc_name;
 };
 
 DECLARE_RECORD(target)

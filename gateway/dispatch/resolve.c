@@ -114,10 +114,10 @@ static int resolve_session(struct call *call, struct error *err) {
     if (lookup_session(call, err) < 0)
         return -1;
     const struct session_info *info = call->session;
-    call->target =
-        record_copy(&target_type, &(struct target){info->namespace, info->job_id, info->alloc_id,
-                                                   info->task, info->node_id, info->node_name,
-                                                   info->reaches_host, .session_id = info->id});
+    call->target = record_copy(
+        &target_type, &(struct target){info->namespace, info->job_id, info->alloc_id, info->task,
+                                       info->node_id, info->node_name, info->reaches_host,
+                                       .session_id = info->id, .alloc_name = info->alloc_name});
     return 0;
 }
 

@@ -23,9 +23,11 @@ struct managed_attachment {
     enum attachment_state state;
     struct participant *who;
     bool starts_session;
-    struct exec_spec spec; /* if it does; borrows from the call */
-    struct grant *grant;   /* beside the session's, which may move to another token */
-    struct call *call;     /* until it is bridged */
+    bool is_guest;             /* not by the owner's rights, whatever its mode */
+    enum session_ending claim; /* what the home has told it of the end */
+    struct exec_spec spec;     /* if it does; borrows from the call */
+    struct grant *grant;       /* beside the session's, which may move to another token */
+    struct call *call;         /* until it is bridged */
     struct audit_write *line;
     struct operation preparation;
     struct bridge *bridge; /* once it is bridged */
@@ -35,11 +37,16 @@ static void on_caller_left(void *ctx);
 static void on_revoked(void *ctx, const struct error *why);
 static void on_suspended(void *ctx, bool is_suspended);
 
+static bool is_guest(const struct call *call) {
+    return call->permission.action != ACTION_RUN_SESSION;
+}
+
 static struct managed_attachment *attachment_new(struct managed_session *session, struct call *call,
                                                  const struct participant *who) {
     static const struct grant_events events = {on_revoked, .on_suspended = on_suspended};
     struct managed_attachment *attachment = NEW(struct managed_attachment);
     *attachment = (struct managed_attachment){session, .who = record_copy(&participant_type, who),
+                                              .is_guest = is_guest(call), .claim = ENDING_EXITED,
                                               .call = call};
     attachment->grant =
         grant_new(session->backend, call->principal,
@@ -101,15 +108,47 @@ static void cut(struct managed_attachment *attachment, const struct error *why) 
     call_answer(call, (struct answer){0});
 }
 
+/* A denial of the owner would read as the guest's own, and speaks of the owner's token. */
+static const struct error *as_told_to_guest(const struct managed_session *session,
+                                            const struct error *why) {
+    static const struct error waits = {ERR_CONFLICT, AWAITS_LOGIN},
+                              ended = {ERR_GONE, "the session's owner lost access"};
+    if (why->code != ERR_DENIED)
+        return why;
+    return !session->termination && timer_is_running(&session->next_login) ? &waits : &ended;
+}
+
 void attachments_cut(struct managed_session *session, const struct error *why) {
     for (struct managed_attachment *each; (each = session->attachments);) {
-        if (why || each->state != ATTACHMENT_BRIDGED) {
-            cut(each, why ? why : &(struct error){ERR_GONE, "the session has ended"});
+        if (why) {
+            cut(each, each->is_guest ? as_told_to_guest(session, why) : why);
+            continue;
+        }
+        if (each->state != ATTACHMENT_BRIDGED) {
+            cut(each, &(struct error){ERR_GONE, "the session has ended"});
             continue;
         }
         /* The home closes the bridge itself, behind output that may still be on its way. */
         bridge_watch(each->bridge, NULL, NULL);
         attachment_free(each);
+    }
+}
+
+void attachments_end(struct managed_session *session, enum session_ending ending,
+                     const struct error *why) {
+    for (struct managed_attachment *each = session->attachments; each; each = each->next) {
+        const struct error *told = each->is_guest ? as_told_to_guest(session, why) : why;
+        if (each->state == ATTACHMENT_BRIDGED)
+            bridge_notify(each->bridge, ending_notice(ending, told->message));
+    }
+    attachments_cut(session, why);
+}
+
+void attachments_release(struct managed_session *session) {
+    for (struct managed_attachment *each = session->attachments, *next; each; each = next) {
+        next = each->next;
+        if (each->state == ATTACHMENT_BRIDGED)
+            bridge_release(each->bridge);
     }
 }
 
@@ -156,6 +195,7 @@ static void on_caller_left(void *ctx) {
     struct managed_session *session = attachment->session;
     if (attachment->starts_session) {
         text_replace(&session->info->cause, "the caller left before the command started");
+        session->info->ending = ENDING_LEFT;
         managed_finish(session, SESSION_ENDED, "end");
     }
     attachment_free(attachment);
@@ -182,8 +222,33 @@ static struct frame_stream *reach_home(struct managed_attachment *attachment, st
 }
 
 static void on_relayed(void *ctx, const struct frame *frame, bool is_from_caller) {
-    const struct managed_attachment *attachment = ctx;
+    struct managed_attachment *attachment = ctx;
     recording_see(attachment->session, attachment->who, frame, is_from_caller);
+    if (is_from_caller || frame->type != FRAME_NOTICE)
+        return;
+    struct error ignored;
+    json_auto_t *fields = frame_fields(frame, &ignored);
+    for (enum session_ending each = ENDING_LEFT; each < ENDING_OTHER; each++)
+        if (text_equal(json_text_at(fields, "Ending"), session_ending_name(each)))
+            attachment->claim = each;
+}
+
+/* An exit keeps its status, so that scripts see what the command did. */
+static bool may_pass_end(void *ctx, struct frame *last) {
+    const struct managed_attachment *attachment = ctx;
+    struct managed_session *session = attachment->session;
+    bool is_exit = last->type == FRAME_EXIT;
+    if (!is_exit && last->code != ERR_FAILED)
+        return true;
+    bool is_unexplained = !is_exit && attachment->claim == ENDING_EXITED;
+    inquest_open(session, is_unexplained ? ENDING_OTHER : attachment->claim,
+                 is_exit ? last->code : NO_EXIT_CODE);
+    const char *fate = session->inquest.fate;
+    if (fate)
+        bridge_notify(attachment->bridge, ending_notice(ENDING_TASK, fate));
+    if (fate && !is_exit)
+        last->data = span_of_text(fate);
+    return !inquest_is_open(session);
 }
 
 static void bridge_to_home(void *ctx, const struct error *failure) {
@@ -208,6 +273,7 @@ static void bridge_to_home(void *ctx, const struct error *failure) {
         bridge_start(&call->server->bridges, call->frames, home, home_name(session->info));
     bridge_watch(attachment->bridge, on_bridge_ended, attachment);
     bridge_tap(attachment->bridge, on_relayed);
+    bridge_gate(attachment->bridge, may_pass_end);
     if (!is_bridged_owner(attachment)) {
         recording_note_guest(session, attachment->who, true);
     } else if (session->witness) {
@@ -259,15 +325,17 @@ static void await_audit(struct managed_attachment *attachment, const struct audi
 
 static int check_attach(struct call *call, const struct managed_session *session,
                         const struct participant *who, struct error *err) {
+    if (session && session->end_event)
+        return error_set(err, ERR_UNAVAILABLE, "the session is ending");
     if (session && session->state == MANAGED_ENDED)
         return session_explain_end(session->info, err);
     if (session && session->termination) {
-        *err = *session->termination;
+        *err = is_guest(call) ? *as_told_to_guest(session, session->termination)
+                              : *session->termination;
         return -1;
     }
-    if (session && timer_is_running(&session->next_login) &&
-        call->permission.action != ACTION_RUN_SESSION)
-        return error_set(err, ERR_CONFLICT, "the session waits for its owner to sign in again");
+    if (session && timer_is_running(&session->next_login) && is_guest(call))
+        return error_set(err, ERR_CONFLICT, AWAITS_LOGIN);
     bool can_wait = session && session->info->has_shim && session->state == MANAGED_DISCONNECTED;
     if (!session || (session->state != MANAGED_CONNECTED && !can_wait))
         return error_set(err, ERR_UNAVAILABLE, "%s has not reported the session yet",

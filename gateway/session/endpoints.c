@@ -41,13 +41,22 @@ static json_t *render_rights(const struct call *call, const struct session_info 
                      session_is_own(call, info));
 }
 
+/* A lost session may come back with its node, but not from Nomad. */
+static bool is_kill_pending(struct view *view, const struct session_info *info) {
+    if (!*info->kill_cause || info->state != SESSION_LOST)
+        return *info->kill_cause && session_is_live(info);
+    return !info->is_in_nomad && view_node(view, info->node_id) &&
+           !view_node_link(view, info->node_id);
+}
+
 static json_t *render_session(const struct call *call, const struct session_info *info) {
     json_t *json = record_encode(&session_info_type, info);
     json_object_del(json, "RetainedSince");
     json_object_del(json, "HomeSecret");
     json_object_del(json, "Counted");
     json_object_set_new(json, "KillPending",
-                        json_boolean(session_is_live(info) && *info->kill_cause));
+                        json_boolean(is_kill_pending(call->server->view, info)));
+    json_set_text(json, "Ending", session_ending_name(session_ending_of(info)));
     json_object_set_new(json, "May", render_rights(call, info));
     if (info->exit_code == NO_EXIT_CODE)
         json_object_set_new(json, "ExitCode", json_null());

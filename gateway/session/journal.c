@@ -39,7 +39,7 @@ static void on_no_journal(void *ctx) {
 }
 
 static void on_no_shim(void *ctx) {
-    managed_lose(ctx, &(struct error){ERR_GONE, "the shim has not answered in time"});
+    managed_miss_shim(ctx, &(struct error){ERR_GONE, "the shim has not answered in time"});
 }
 
 void journal_await(struct managed_session *session) {
@@ -122,6 +122,9 @@ static void take_state(struct managed_session *session, struct session_info *sta
         store_state(session);
         return;
     }
+    info->state = SESSION_ENDED;
+    info->ending = MIN(state->ending, ENDING_OTHER);
+    inquest_open(session, session_ending_of(info), info->exit_code);
     managed_finish(session, SESSION_ENDED, "end");
     if (session->recorder)
         recorder_flush(session->recorder);
@@ -155,6 +158,7 @@ static void connect_home(struct managed_session *session) {
     if (!session->termination || !session->info->has_shim)
         timer_stop(&session->deadline);
     managed_move(session, MANAGED_CONNECTED);
+    session->end_event = NULL;
     /* If it had ended, the home still has the entry that says so. */
     if (!session_is_live(session->info))
         session->info->state = SESSION_RUNNING;
@@ -170,7 +174,7 @@ static void read_shims_answer(struct managed_session *session, const struct fram
         if (err.code == ERR_CONFLICT)
             yield_to_other_keeper(session);
         else
-            managed_lose(session, &err);
+            managed_miss_shim(session, &err);
     } else if (frame->type == FRAME_STARTED && session->state != MANAGED_CONNECTED) {
         json_auto_t *fields = frame_fields(frame, &err);
         session->place = (struct journal_place){(uint64_t)MAX(json_int_at(fields, "Output"), 0),

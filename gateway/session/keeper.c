@@ -52,6 +52,7 @@ void managed_close(struct managed_session *session, const struct error *why) {
     managed_move(session, MANAGED_CLOSED);
     attachments_cut(session, why);
     leave_home(session);
+    inquest_cancel(session);
     tenure_end(session);
     audit_write_cancel(session->end_line);
     timer_stop(&session->deadline);
@@ -70,6 +71,15 @@ void managed_changed(struct managed_session *session) {
     reconciler_add(session->keeper->mirror, session->info->id);
 }
 
+static enum session_ending ending_of_termination(const struct managed_session *session) {
+    const struct error *why = session->termination;
+    const struct session_info *stored =
+        view_session(session->keeper->server->view, session->info->id);
+    if (stored && text_equal(stored->kill_cause, why->message))
+        return ENDING_KILLED;
+    return why->code == ERR_DENIED ? ENDING_REVOKED : ENDING_OTHER;
+}
+
 void managed_terminate(struct managed_session *session, const struct error *why) {
     if (session->termination || session->state >= MANAGED_ENDED)
         return;
@@ -78,7 +88,7 @@ void managed_terminate(struct managed_session *session, const struct error *why)
     journal_send_termination(session);
     if (session->info->has_shim) /* it may never confirm */
         journal_await(session);
-    attachments_cut(session, session->termination);
+    attachments_end(session, ending_of_termination(session), session->termination);
 }
 
 static void on_no_verdict(void *ctx) {
@@ -104,7 +114,8 @@ static void on_settle(void *ctx) {
     uint64_t safe = session->recorder ? session->recorded : session->received;
     bool has_ended = session->state == MANAGED_ENDED;
     /* The home holds on to the end until it is in the log, the recording and the store. */
-    if (has_ended && (session->end_line || !session->is_stored || safe < session->received))
+    if (has_ended && (session->end_event || session->end_line || !session->is_stored ||
+                      safe < session->received))
         return;
     if (session->journal && session->state != MANAGED_STARTING &&
         frame_stream_queued(session->journal) < MAX_QUEUED_ACK_BYTES)
@@ -128,41 +139,66 @@ static bool is_same_session(const struct session_info *a, const struct session_i
     return a->start_time_ns == b->start_time_ns && text_equal(a->node_id, b->node_id);
 }
 
+static const struct session_info *find_stored_end(const struct managed_session *session) {
+    const struct session_info *info = session->info;
+    const struct session_info *stored = view_session(session->keeper->server->view, info->id);
+    return stored && stored->state == SESSION_ENDED && is_same_session(stored, info) ? stored
+                                                                                     : NULL;
+}
+
 void managed_finish(struct managed_session *session, enum session_state state, const char *event) {
-    struct server *server = session->keeper->server;
     struct session_info *info = session->info;
-    const struct session_info *stored = view_session(server->view, info->id);
-    bool is_known = stored && stored->state == SESSION_ENDED && is_same_session(stored, info);
+    const struct session_info *known = find_stored_end(session);
     managed_move(session, MANAGED_ENDED);
     recording_finish(session);
     info->state = state;
-    info->end_time_ns = is_known ? stored->end_time_ns : clock_now_ns();
+    info->end_time_ns = known ? known->end_time_ns : clock_now_ns();
     info->retained_since_ns = clock_stamp_ns();
     strings_clear(&info->attached);
-    if (session->termination)
-        text_replace(&info->cause, session->termination->message);
     audit_write_cancel(TAKE(session->end_line));
-    if (!is_known && state != SESSION_LOST)
+    timer_stop(&session->deadline);
+    session->end_event = event;
+    if (!inquest_is_open(session))
+        managed_publish_end(session);
+}
+
+void managed_publish_end(struct managed_session *session) {
+    struct session_info *info = session->info;
+    const char *event = TAKE(session->end_event);
+    if (session->termination) {
+        info->ending = ending_of_termination(session);
+        text_replace(&info->cause, session->termination->message);
+    } else if (session->inquest.fate) {
+        info->ending = ENDING_TASK;
+        text_replace(&info->cause, session->inquest.fate);
+    }
+    if (info->state == SESSION_LOST) {
+        struct error why;
+        error_set(&why, ERR_GONE, "%s", info->cause);
+        attachments_end(session, session_ending_of(info), &why);
+    } else if (!find_stored_end(session)) {
         session->end_line = audit_write(
-            server->audit,
+            session->keeper->server->audit,
             &(struct audit_event){event, info, .cause = *info->cause ? info->cause : NULL},
             on_end_audited, session);
-    timer_stop(&session->deadline);
+    }
     managed_changed(session);
 }
 
 void managed_lose(struct managed_session *session, const struct error *why) {
     if (session->state >= MANAGED_ENDED)
         return;
-    struct error final = *why;
-    final.code = ERR_GONE;
     text_replace(&session->info->cause, why->message);
     if (session->state == MANAGED_CONNECTED)
         frame_stream_send(session->journal,
                           &(struct frame){FRAME_HANGUP, .data = span_of_text(why->message)});
     managed_finish(session, SESSION_LOST, "end");
-    attachments_cut(session, &final);
     leave_home(session);
+}
+
+void managed_miss_shim(struct managed_session *session, const struct error *why) {
+    inquest_open(session, ENDING_OTHER, NO_EXIT_CODE);
+    managed_lose(session, why);
 }
 
 void session_mark_lost(const struct server *server, const struct session_info *stored,
@@ -217,7 +253,7 @@ static void mirror_managed(struct managed_session *session, const struct session
     bool is_overwritten =
         stored && (stored->state == SESSION_LOST ||
                    (session->info->has_shim && !text_equal(stored->keeper_id, server->id)));
-    if (session->state == MANAGED_PREPARING || may_have_moved ||
+    if (session->state == MANAGED_PREPARING || may_have_moved || session->end_event ||
         (session->is_stored && stored && !is_overwritten))
         return;
     CLEANUP(session_info_freep) struct session_info *wanted = session_info_for_store(session->info);
@@ -273,6 +309,7 @@ void keeper_review(struct keeper *keeper, const char *id) {
 
 void keeper_adopt(struct keeper *keeper, struct backend *backend, struct session_info *info) {
     info->end_time_ns = 0;
+    info->ending = ENDING_NONE;
     struct managed_session *session = managed_new(keeper, backend, info, MANAGED_DISCONNECTED);
     session->had_other_keeper = info->has_shim;
     /* No secret is stored, so the owner is known by accessor alone, which Nomad cannot judge. */
@@ -304,7 +341,7 @@ void keeper_release(struct keeper *keeper, const char *id, const struct error *w
 void keeper_lose(struct keeper *keeper, const char *id, const struct error *why) {
     struct managed_session *session = tree_get(&keeper->sessions, id);
     if (session)
-        managed_lose(session, why);
+        managed_miss_shim(session, why);
 }
 
 const struct session_info *keeper_find(const struct keeper *keeper, const char *id) {

@@ -11,6 +11,7 @@
 #include "store/reconciler.h"
 
 #define SESSION_MOVED "another gateway keeps the session now"
+#define AWAITS_LOGIN "the session waits for its owner to sign in again"
 #define MAX_QUEUED_ACK_BYTES MIB /* only a home that does not read gets this far behind */
 
 struct keeper {
@@ -31,6 +32,14 @@ enum managed_state {
     MANAGED_CLOSED,
 };
 
+struct inquest {
+    bool was_opened;
+    bool is_patient;  /* the back end may not have heard yet */
+    const char *fate; /* what has befallen the task, or NULL */
+    struct operation question;
+    struct timer pause, deadline;
+};
+
 struct managed_session {
     struct keeper *keeper;
     struct backend *backend;
@@ -42,6 +51,8 @@ struct managed_session {
     struct timer request_end;
     struct error *termination; /* why this server is ending it, or NULL */
     struct managed_attachment *attachments;
+    struct inquest inquest;
+    const char *end_event; /* the name of its audit line, until that is written */
     struct audit_write *end_line;
     struct deferred settle;
     struct timer deadline; /* for its journal, or after its end for a suspended grant's verdict */
@@ -80,9 +91,13 @@ void managed_terminate(struct managed_session *session, const struct error *why)
 /* Notes its end, with an audit line of that name. A lost session's line follows the write to the
  * store, because several servers may give it up at once. */
 void managed_finish(struct managed_session *session, enum session_state state, const char *event);
+/* The rest of that, which waits for an inquest. */
+void managed_publish_end(struct managed_session *session);
 /* Gives up on a shim. One that is not reached ends its command when it has had no keeper for long.
  */
 void managed_lose(struct managed_session *session, const struct error *why);
+/* The same for a shim that is gone, as it may be with its task. */
+void managed_miss_shim(struct managed_session *session, const struct error *why);
 /* Acknowledges what is safe, and closes the session once all is done; not before this returns. */
 void managed_settle(struct managed_session *session);
 /* With NULL, its callers are left to read what is still on its way. */
@@ -95,6 +110,13 @@ void tenure_grant(struct managed_session *session, const struct principal *owner
 /* And as long as its access request, if it has one. */
 void tenure_follow_request(struct managed_session *session);
 void tenure_end(struct managed_session *session);
+
+/* inquest.c */
+
+/* Does so once, and only if the task may be behind an end that the home describes so. */
+void inquest_open(struct managed_session *session, enum session_ending claim, int64_t exit_code);
+bool inquest_is_open(const struct managed_session *session);
+void inquest_cancel(struct managed_session *session);
 
 /* journal.c */
 
@@ -123,6 +145,11 @@ void recording_close(struct managed_session *session);
 
 /* With NULL, only stops watching them. */
 void attachments_cut(struct managed_session *session, const struct error *why);
+/* Tells them first what kind of end it is. */
+void attachments_end(struct managed_session *session, enum session_ending ending,
+                     const struct error *why);
+/* Passes on the last frames that have waited for an inquest. */
+void attachments_release(struct managed_session *session);
 /* Lets in those who have waited for the home. */
 void attachments_proceed(struct managed_session *session);
 /* Stops or restarts their bytes, as their grants and the session's say. */

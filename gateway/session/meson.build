@@ -3,6 +3,7 @@ gateway_sources += files(
   'endpoints.c',
   'filter.c',
   'history.c',
+  'inquest.c',
   'journal.c',
   'keeper.c',
   'limiter.c',

@@ -253,6 +253,7 @@ static int describe_start(struct call *call, struct error *err) {
     text_replace(&info->namespace, target->namespace);
     text_replace(&info->job_id, target->job_id);
     text_replace(&info->alloc_id, target->alloc_id);
+    text_replace(&info->alloc_name, target->alloc_name);
     text_replace(&info->task, target->task);
     text_replace(&info->node_id, target->node_id);
     text_replace(&info->node_name, target->node_name);

@@ -76,6 +76,7 @@ struct exit_status {
     int code; /* as a shell has it: 128 + signal, 127 not found, 126 not runnable */
     int signal;
     bool oom_killed;
+    bool follows_task; /* of an exec whose task had ended first */
 };
 
 /* For a status as waitpid gives it. */

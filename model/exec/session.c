@@ -7,6 +7,8 @@
 
 static const char *const state_names[] = {"running", "reconnecting", "detached",
                                           "ended",   "lost",         NULL};
+static const char *const ending_names[] = {"",      "exited", "left",    "task", "limit",
+                                           "other", "killed", "revoked", "lost", NULL};
 static const char *const mode_names[] = {"own", "write", "watch", NULL};
 
 static const struct field count_fields[] = {
@@ -30,6 +32,7 @@ static const struct field info_fields[] = {
     FIELD(session_info, namespace, "Namespace", FIELD_STRING),
     FIELD(session_info, job_id, "JobID", FIELD_STRING),
     FIELD(session_info, alloc_id, "AllocID", FIELD_STRING),
+    FIELD(session_info, alloc_name, "AllocName", FIELD_STRING),
     FIELD(session_info, task, "Task", FIELD_STRING),
     FIELD(session_info, node_id, "NodeID", FIELD_STRING),
     FIELD(session_info, node_name, "NodeName", FIELD_STRING),
@@ -63,6 +66,7 @@ static const struct field info_fields[] = {
     FIELD(session_info, bytes_out, "BytesOut", FIELD_INT),
     FIELD(session_info, exit_code, "ExitCode", FIELD_INT, .initial = NO_EXIT_CODE),
     FIELD(session_info, cause, "Cause", FIELD_STRING),
+    FIELD(session_info, ending, "Ending", FIELD_ENUM, .names = ending_names),
     FIELD(session_info, recording_error, "RecordingError", FIELD_STRING),
     FIELD(session_info, recording_cuts, "RecordingCuts", FIELD_STRINGS),
     FIELD(session_info, counted, "Counted", FIELD_RECORD, .type = &count_type),
@@ -93,6 +97,20 @@ const struct record_type participant_type = RECORD_TYPE(participant, participant
 
 const char *session_state_name(enum session_state state) {
     return state_names[state];
+}
+
+const char *session_ending_name(enum session_ending ending) {
+    return ending_names[ending];
+}
+
+enum session_ending session_ending_of(const struct session_info *info) {
+    if (session_is_live(info))
+        return ENDING_NONE;
+    if (info->state == SESSION_LOST)
+        return info->ending == ENDING_TASK ? ENDING_TASK : ENDING_LOST;
+    if (*info->kill_cause && text_equal(info->cause, info->kill_cause))
+        return ENDING_KILLED;
+    return info->ending ? info->ending : *info->cause ? ENDING_OTHER : ENDING_EXITED;
 }
 
 const char *attach_mode_name(enum attach_mode mode) {

@@ -15,6 +15,20 @@ enum session_state {
     SESSION_LOST /* with its node or gateway; it is revived if the node returns with it */
 };
 
+/* The kind of an end, whose `cause` has the words. */
+enum session_ending {
+    ENDING_NONE, /* it is live, or an earlier release ended it: see session_ending_of */
+    ENDING_EXITED,
+    ENDING_LEFT, /* its owner hung up, or stayed away */
+    ENDING_TASK, /* its task ended under it */
+    ENDING_LIMIT,
+    ENDING_OTHER,
+    /* No home may claim these. */
+    ENDING_KILLED,
+    ENDING_REVOKED,
+    ENDING_LOST,
+};
+
 enum direction {
     DIRECTION_IN,
     DIRECTION_OUT,
@@ -36,6 +50,7 @@ struct session_info {
     char *peer; /* a tokenless caller's identity, from its connection; may be empty */
     char *source, *reason;
     char *region, *namespace, *job_id, *alloc_id, *task, *node_id, *node_name;
+    char *alloc_name;    /* "job.group[0]" */
     enum exec_kind kind; /* unless it is EXEC_COMMAND, `command` holds the target */
     /* Any bytes, except in the store: see session_info_for_store. */
     struct strings command;
@@ -63,6 +78,7 @@ struct session_info {
     int64_t end_time_ns, bytes_in, bytes_out, exit_code;
     int64_t retained_since_ns; /* the end time by clock_stamp_ns; retention counts from it */
     char *cause;               /* of an end that was not the command's own */
+    enum session_ending ending;
     char *recording_error;
     struct strings recording_cuts;   /* "input", "output": what went over `record_limit` */
     struct recording_count *counted; /* for its next keeper, and somewhat behind; may be NULL */
@@ -111,6 +127,9 @@ static inline const char *session_account(const struct session_info *info) {
 }
 
 const char *session_state_name(enum session_state state);
+const char *session_ending_name(enum session_ending ending);
+/* Also for a record that has only a state and a cause. */
+enum session_ending session_ending_of(const struct session_info *info);
 const char *attach_mode_name(enum attach_mode mode);
 /* A copy in which every string is UTF-8 and short. */
 struct session_info *session_info_for_store(const struct session_info *info);

@@ -105,6 +105,7 @@ struct backend *nomad_backend_new(struct server *server, const struct rpc_destin
         .open_logs = open_logs,
         .prepare_start = nomad_prepare_start,
         .find_loss = find_loss,
+        .find_fate = nomad_find_fate,
         .make_home = nomad_make_home,
         .reach_shim = nomad_reach_shim,
         .recover = nomad_recover,

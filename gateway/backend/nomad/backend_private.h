@@ -95,6 +95,12 @@ void nomad_list_of_job(struct call *call, const char *job_id, const char *group,
                        allocation_ids_fn *done, void *ctx);
 void nomad_get_allocation(struct call *call, const char *id, allocation_fn *done, void *ctx);
 
+/* fate.c */
+
+void nomad_find_fate(struct backend *backend, const struct session_info *info,
+                     const struct principal *owner, struct operation *operation, fate_fn *done,
+                     void *ctx);
+
 /* homes.c */
 
 /* No backend_op: the token that Nomad lets into the session's task, for a caller who may run it. */

@@ -1,6 +1,7 @@
 gateway_sources += files(
   'backend.c',
   'calls.c',
+  'fate.c',
   'homes.c',
   'http/pool.c',
   'http/relay.c',

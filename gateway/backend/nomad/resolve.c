@@ -225,7 +225,8 @@ static void finish_with(struct search *search, json_t *reply) {
     struct allocation allocation = {
         {(char *)json_text_at(alloc, "Namespace"), (char *)json_text_at(alloc, "JobID"),
          (char *)json_text_at(alloc, "ID"), .node_id = (char *)json_text_at(alloc, "NodeID"),
-         .node_name = (char *)json_text_at(alloc, "NodeName"), .is_in_nomad = true},
+         .node_name = (char *)json_text_at(alloc, "NodeName"), .is_in_nomad = true,
+         .alloc_name = (char *)json_text_at(alloc, "Name")},
         status,
         .has_ended = !json_object_size(json_object_get(alloc, "TaskStates")) ||
                      !(text_equal(status, "running") || text_equal(status, "pending")),
@@ -281,7 +282,7 @@ void nomad_get_allocation(struct call *call, const char *id, allocation_fn *done
     if (call->permission.action == ACTION_READ_LOGS)
         done(ctx,
              &(struct allocation){.place = {(char *)call->namespace, "", (char *)id, .node_id = "",
-                                            .node_name = ""}},
+                                            .node_name = "", .alloc_name = ""}},
              NULL);
     else
         get(search_new((struct search){call, .got_allocation = done, .ctx = ctx}, id));

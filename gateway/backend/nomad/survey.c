@@ -171,7 +171,9 @@ static void on_allocation(void *ctx, json_t *reply, const struct error *err) {
     survey->started_ns = time_at(state, "StartedAt");
     bool has_ended = !task || text_equal(json_text_at(state, "State"), "dead") ||
                      text_equal(json_text_at(alloc, "ClientStatus"), "lost");
-    if (!err && has_ended && order->is_return)
+    bool awaits_restart =
+        text_equal(json_text_at(state, "State"), "pending") && json_int_at(state, "Restarts");
+    if (!err && (has_ended || awaits_restart) && order->is_return)
         finish(survey, &(struct error){ERR_GONE, "the task is not running any more"});
     else if (err || has_ended || !survey->started_ns || order->allows_restart ||
              !nomad_driver_is_fragile(survey->driver))

@@ -211,7 +211,8 @@ static void get_allocation(struct call *call, const char *id, allocation_fn *don
     const struct alloc *alloc = call->alloc;
     const struct group *group = group_of(call->server->view, alloc);
     struct allocation allocation = {{alloc->namespace, alloc->job_id, alloc->id,
-                                     .node_id = alloc->node_id, .node_name = alloc->node_name},
+                                     .node_id = alloc->node_id, .node_name = alloc->node_name,
+                                     .alloc_name = alloc->name},
                                     client_status_name(alloc->status),
                                     .has_ended = alloc_is_finished(alloc),
                                     .group = alloc->group,
@@ -291,6 +292,7 @@ struct backend *orch_backend_new(struct server *server) {
         .open_logs = open_logs,
         .prepare_start = node_sessions_prepare,
         .find_loss = node_sessions_find_loss,
+        .find_fate = node_sessions_find_fate,
         .call = serve_call,
         .free = backend_free,
     };

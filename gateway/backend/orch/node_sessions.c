@@ -8,6 +8,7 @@
 #include "gateway/cluster/node_links.h"
 #include "gateway/session/keeper.h"
 #include "home/session.h"
+#include "model/exec/task_fate.h"
 #include "stream/native.h"
 
 #define RESEND_WINDOW_NS (30 * SECOND_NS)
@@ -20,6 +21,14 @@ static bool expects_journal(struct backend *backend, const char *node_id, const 
 
 bool node_sessions_locate(struct call *call) {
     const struct target *target = call->target;
+    struct server *server = call->server;
+    /* The caller tries on, since the node may return, and reports this if it does not. */
+    if (*target->session_id && call->session && call->session->state == SESSION_LOST &&
+        !view_node_link(server->view, target->node_id) &&
+        !node_links_peer(server->node_links, target->node_id)) {
+        call_refuse(call, ERR_UNAVAILABLE, "the task's node is down");
+        return false;
+    }
     if (!node_call_locate(call, target->node_id))
         return false;
     if (!*target->session_id || keeper_find(call->server->keeper, target->session_id))
@@ -105,6 +114,14 @@ const char *node_sessions_find_loss(struct backend *backend, const struct sessio
                           node_links_peer(server->node_links, stored->node_id);
     return is_linked_here && !expects_journal(backend, stored->node_id, stored->id) ? GONE_FROM_NODE
                                                                                     : NULL;
+}
+
+void node_sessions_find_fate(struct backend *backend, const struct session_info *info,
+                             const struct principal *owner, struct operation *operation,
+                             fate_fn *done, void *ctx) {
+    const struct alloc *alloc = view_alloc(backend->server->view, info->alloc_id);
+    json_auto_t *shown = alloc ? record_encode(&alloc_type, alloc) : NULL;
+    done(ctx, task_fate(shown, info));
 }
 
 static void on_link_changed(void *ctx, const void *before, const void *after) {

@@ -15,4 +15,7 @@ struct frame_stream *node_sessions_start(struct call *call, const struct session
                                          struct error *err);
 struct frame_stream *node_sessions_attach(struct call *call, const struct session_info *info,
                                           const struct participant *who, struct error *err);
+void node_sessions_find_fate(struct backend *backend, const struct session_info *info,
+                             const struct principal *owner, struct operation *operation,
+                             fate_fn *done, void *ctx);
 const char *node_sessions_find_loss(struct backend *backend, const struct session_info *stored);

@@ -52,5 +52,5 @@ struct exit_status plugin_exit_decode(const Drv__Exit *result) {
     int signal = result->signal > 0 && result->signal < NSIG ? result->signal : 0;
     int code = result->code < 0 || result->code > UINT8_MAX ? UINT8_MAX : result->code;
     return (struct exit_status){!code && signal ? SIGNAL_EXIT_BASE + signal : code, signal,
-                                result->oom_killed};
+                                .oom_killed = result->oom_killed};
 }

@@ -201,7 +201,8 @@ static void on_child(void *ctx, int number) {
         if (self.task.container && container_ran_out_of_memory(self.task.container, status))
             status |= WAIT_OUT_OF_MEMORY;
         if (pid != self.pid) {
-            execs_reaped(pid, status);
+            /* One that is reaped along with the task has not been hung up for it. */
+            execs_reaped(pid, self.pid || task_ended ? status : status | WAIT_FOLLOWS_TASK);
             continue;
         }
         task_ended = true;

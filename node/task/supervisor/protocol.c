@@ -100,5 +100,6 @@ void *request_file_read(const struct record_type *type, int fd, struct error *er
 struct exit_status exit_status_of(int wait_status) {
     struct exit_status status = exit_status_from_wait(wait_status);
     status.oom_killed = wait_status & WAIT_OUT_OF_MEMORY;
+    status.follows_task = wait_status & WAIT_FOLLOWS_TASK;
     return status;
 }

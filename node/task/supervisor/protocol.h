@@ -82,4 +82,5 @@ MUST_USE int request_file_write(const struct record_type *type, const void *reco
 MUST_USE void *request_file_read(const struct record_type *type, int fd, struct error *err);
 
 #define WAIT_OUT_OF_MEMORY 0x10000 /* added to a wait status, above the kernel's bits */
+#define WAIT_FOLLOWS_TASK 0x20000  /* likewise, to an exec's: the task had ended first */
 struct exit_status exit_status_of(int wait_status);

@@ -131,7 +131,7 @@ static inline void fake_list_by_prefix(struct call *call, const char *prefix,
 static inline void fake_get_allocation(struct call *call, const char *id, allocation_fn *done,
                                        void *ctx) {
     struct allocation allocation = {
-        {"default", "job", (char *)id, .node_id = "node", .node_name = "node"},
+        {"default", "job", (char *)id, .node_id = "node", .node_name = "node", .alloc_name = ""},
         "running",
         .tasks = fake.tasks};
     const struct error *err;

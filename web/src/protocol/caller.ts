@@ -11,10 +11,13 @@ const UNCONFIRMED_START_TIMEOUT_MS = 10_000;
 // Far above any window.
 const MAX_UNDRAWN_BYTES = 16 << 20;
 
+/** What the server has said of an end that the command did not choose. */
+export type Reason = Pick<Notice, "Ending" | "Cause">;
+
 export type Ending =
-  | { kind: "exited"; code: number; signal: number }
+  | { kind: "exited"; code: number; signal: number; reason?: Reason }
   | { kind: "detached" }
-  | { kind: "failed"; status: number; cause: string; wasStarted: boolean };
+  | { kind: "failed"; status: number; cause: string; wasStarted: boolean; reason?: Reason };
 
 export interface CallerEvents {
   /** Called for each connection that the server admits. */
@@ -74,6 +77,7 @@ export class Caller {
   private delayMs = FIRST_DELAY_MS;
   private resumeTimeoutMs = UNCONFIRMED_START_TIMEOUT_MS;
   private lostAt?: number;
+  private reason?: Reason;
 
   constructor(
     private readonly options: CallerOptions,
@@ -204,7 +208,7 @@ export class Caller {
       case "exit":
         if (!this.follows(frame.offset)) break;
         this.acknowledge(frame.offset + 1);
-        this.end({ kind: "exited", code: frame.code, signal: frame.signal });
+        this.end({ kind: "exited", code: frame.code, signal: frame.signal, reason: this.reason });
         break;
       case "gap":
         if (frame.offset <= this.received) break;
@@ -223,6 +227,7 @@ export class Caller {
         this.events?.onResize?.(frame.size);
         break;
       case "notice":
+        if (frame.fields.Ending) this.reason = frame.fields;
         this.events?.onNotice?.(frame.fields);
         break;
       case "detach":
@@ -306,7 +311,7 @@ export class Caller {
   }
 
   private fail(status: number, cause: string): void {
-    this.end({ kind: "failed", status, cause, wasStarted: this.wasStarted });
+    this.end({ kind: "failed", status, cause, wasStarted: this.wasStarted, reason: this.reason });
   }
 
   private end(ending: Ending): void {

@@ -58,6 +58,9 @@ export interface Notice {
   Recorded?: boolean;
   /** `Text` says what is not guaranteed for this session. */
   Caveat?: boolean;
+  /** The kind and the cause of the exit or error that follows. */
+  Ending?: string;
+  Cause?: string;
 }
 
 type EitherWay =
