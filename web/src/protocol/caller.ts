@@ -46,6 +46,8 @@ export interface CallerOptions {
   exec?: Record<string, unknown>;
   /** Go on even if Nomad will then restart the task. */
   allowRestart?: boolean;
+  /** How much of the output an earlier attachment has shown. */
+  offset?: number;
 }
 
 /** A version 4 UUID. crypto.randomUUID() is missing from pages that are served without TLS. */
@@ -84,7 +86,12 @@ export class Caller {
     private events: CallerEvents | undefined,
   ) {
     this.isReplaying = !options.exec;
+    this.received = this.drawn = options.offset ?? 0;
     this.connect();
+  }
+
+  get outputOffset(): number {
+    return this.received;
   }
 
   get hasPendingInput(): boolean {
@@ -214,7 +221,7 @@ export class Caller {
         if (frame.offset <= this.received) break;
         // Only a terminal can do without a part of its output.
         if (this.isPipe && !this.follows(frame.offset)) break;
-        if (this.wasStarted && this.received) this.tell("Some output was skipped.");
+        if (this.received) this.tell("Some output was skipped.");
         this.received = frame.offset;
         this.acknowledge(frame.offset);
         break;
