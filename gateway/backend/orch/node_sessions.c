@@ -168,6 +168,7 @@ static struct session_info *verify_report(const struct call *call,
         info.region = (char *)call->server->config->region;
         info.namespace = alloc->namespace;
         info.job_id = alloc->job_id;
+        info.alloc_name = alloc->name;
         info.node_id = alloc->node_id;
         info.node_name = node->name;
     }
