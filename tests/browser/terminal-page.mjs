@@ -31,7 +31,7 @@ class TerminalPage {
   }
 
   attach(sessionId, mode) {
-    const args = ["", sessionId, mode, "shared"];
+    const args = ["", sessionId, mode, { label: "shared" }];
     return this.page.evaluate((args) => window.workspace.attach(...args), args);
   }
 

@@ -40,6 +40,8 @@ export class Api {
   constructor(
     private readonly token: () => string,
     private readonly onDenied?: () => void,
+    /** Ends every request, those under way and later ones. */
+    private readonly stop?: AbortSignal,
   ) {}
 
   /** Throws ApiError unless the answer is a success. Empty parameters are left out. */
@@ -59,7 +61,7 @@ export class Api {
       cache: "no-store",
       // A redirect would take the token along.
       redirect: "error",
-      signal: AbortSignal.any([AbortSignal.timeout(timeoutMs), ...(signal ? [signal] : [])]),
+      signal: AbortSignal.any([AbortSignal.timeout(timeoutMs), signal, this.stop].filter((each) => !!each)),
     }).catch(() => {
       throw new ApiError(0, "The server cannot be reached.");
     });

@@ -1,28 +1,32 @@
-// The application shell: the header, the current page, and who is signed in.
+// The application shell: the header and the current page. It serves one user, and is thrown away
+// with all its parts when they leave, so that the next finds nothing of theirs.
 import { offerAccess } from "./access/offer";
 import { AccessPage, countWaiting } from "./access/page";
 import { readRights } from "./access/rights";
 import { Api, base } from "./api";
-import { ANONYMOUS, type Identity, deleteToken, isAccepted, remember } from "./auth";
-import { type Dialog, closeDialog, problem } from "./dialog";
+import { ACLS_OFF, type Identity, deleteToken, isAccepted, remember } from "./auth";
+import { closeDialog, problem } from "./dialog";
 import { type Child, brand, button, el, field, fill, notice, offer } from "./dom";
 import { FilesPage } from "./files/page";
 import { confirmLink } from "./picker/link";
 import { Picker } from "./picker/picker";
-import { type Page, href, readRoute } from "./route";
+import type { Mode } from "./protocol/frames";
+import { type Page, type Route, href, readRoute } from "./route";
 import { SessionsPage } from "./sessions/page";
-import { labelOf } from "./sessions/session";
-import { explainLoss, signIn } from "./signin/page";
+import { type Session, ownerOf } from "./sessions/session";
+import { explainLoss } from "./signin/page";
+import { copyOf, taskName } from "./task-name";
 import { type Target, Workspace } from "./terminal/workspace";
+import { beginVisit, endVisit, markAddress } from "./visit";
 
 const TOKEN_CHECK_MS = 15_000;
 const NOT_DELETED = "You are signed out. Your token could not be deleted, so it lasts until it expires.";
 
 export class App {
-  private identity: Identity | undefined;
-  private readonly token = () => this.identity?.secret ?? "";
-  private readonly user = () => this.identity ?? ANONYMOUS;
-  private readonly api = new Api(this.token, () => void this.checkToken());
+  private readonly left = new AbortController();
+  private readonly token = () => this.identity.secret;
+  private readonly user = () => this.identity;
+  private readonly api = new Api(this.token, () => void this.checkToken(), this.left.signal);
   private readonly workspace = new Workspace({
     base,
     token: this.token,
@@ -30,10 +34,7 @@ export class App {
     onDenied: (denial) => void offerAccess(this.api, denial),
   });
   private readonly picker = new Picker(this.api, (target, command) => this.open(target, command));
-  private readonly sessions = new SessionsPage(this.api, (session, mode) => {
-    this.go("terminals");
-    this.workspace.attach(session.Region, session.ID, mode, labelOf(session));
-  });
+  private readonly sessions = new SessionsPage(this.api, (session, mode) => this.attach(session, mode));
   private readonly access = new AccessPage(this.api, this.user, (namespace, job) => {
     this.go("tasks");
     this.picker.narrowTo(namespace, job);
@@ -76,75 +77,72 @@ export class App {
   private watched = { key: "", stop: new AbortController() };
   /** The region whose rights are shown, and the count of its requests while the user may approve. */
   private judged: { region: string; counting?: AbortController } | undefined;
-  /** The link that the user was last asked about. */
-  private link: { fragment: string; dialog: Dialog } | undefined;
+  private unopenedLink: string | undefined;
 
-  constructor(identity: Identity) {
-    document.body.append(this.element);
-    addEventListener("hashchange", () => this.navigate());
+  /** `onLeave` gets what the sign-in page is to say. */
+  constructor(
+    private readonly identity: Identity,
+    private readonly onLeave: (reason: Child) => void,
+  ) {
+    const { signal } = this.left;
+    const user = identity.person || identity.accessorId;
+    remember(identity);
+    beginVisit(user);
+    addEventListener("hashchange", () => this.navigate(), { signal });
     this.region.addEventListener("change", () => {
       location.hash = href(readRoute().page, { region: this.region.value });
     });
     // A blocking query may not notice that its token has gone.
-    setInterval(() => {
+    const checker = setInterval(() => {
       void this.checkToken();
       if (!document.hidden) void this.drawRights();
     }, TOKEN_CHECK_MS);
-    document.addEventListener("visibilitychange", () => void this.checkToken());
-    this.enter(identity);
-  }
-
-  private enter(identity: Identity): void {
-    this.identity = identity;
-    remember(identity);
-    // Offered even with ACLs off: another region may have them.
-    fill(
-      this.account,
-      el("span", { title: identity.person || identity.name }, identity.name),
-      button(identity.secret ? "Sign out" : "Sign in", () => void this.signOut(), "quiet"),
-    );
-    this.element.hidden = false;
+    signal.addEventListener("abort", () => clearInterval(checker));
+    document.addEventListener("visibilitychange", () => void this.checkToken(), { signal });
+    // "Sign in" is offered even with ACLs off: another region may have them.
+    const change = identity.secret
+      ? button("Sign out", () => void this.signOut(), "quiet")
+      : button("Sign in", () => void this.signOut(this.unopenedLink ?? location.hash), "quiet");
+    fill(this.account, el("span", { title: identity.person || identity.name }, identity.name), change);
+    document.body.append(this.element);
     this.picker.focus();
     this.navigate();
-    this.workspace.restore(identity.person || identity.accessorId);
+    this.workspace.restore(user);
     this.drawWorkspace();
   }
 
-  /** Whoever signs in next must see nothing of what this user saw. */
   private leave(): void {
-    this.identity = undefined;
+    this.left.abort();
     remember(undefined);
     this.watched.stop.abort();
     this.forgetRights();
     closeDialog();
-    this.link = undefined;
-    this.picker.clear();
-    for (const part of [this.account, ...this.pages]) fill(part);
-    this.element.hidden = true;
+    this.element.remove();
   }
 
-  private async signOut(): Promise<void> {
-    const identity = this.user();
-    if (identity.secret) {
-      this.workspace.closeAll();
-      history.replaceState(null, "", href("tasks", { region: readRoute().region }));
-    }
+  /** `next` is the address that the next user comes to. */
+  private async signOut(next = href("tasks", { region: readRoute().region })): Promise<void> {
+    // With ACLs off the terminals are everybody's.
+    if (this.identity === ACLS_OFF) this.workspace.suspend();
+    else this.workspace.closeAll();
     this.leave();
-    let note: Child;
-    if (identity.isFromLogin && !(await deleteToken(identity))) note = el("p", { role: "status" }, NOT_DELETED);
-    this.enter(await signIn(note));
+    endVisit();
+    history.replaceState(null, "", next || location.pathname);
+    const lastsOn = this.identity.isFromLogin && !(await deleteToken(this.identity));
+    this.onLeave(lastsOn && el("p", { role: "status" }, NOT_DELETED));
   }
 
   private async checkToken(): Promise<void> {
-    const { identity, link } = this;
-    if (!identity?.secret || document.hidden) return;
+    const { identity } = this;
+    if (!identity.secret || document.hidden) return;
     // An outage says nothing about the token, and the lists report it.
-    if ((await isAccepted(identity).catch(() => true)) || this.identity !== identity) return;
+    if ((await isAccepted(identity).catch(() => true)) || this.left.signal.aborted) return;
     if (identity.person) this.workspace.suspend();
     else this.workspace.closeAll();
-    if (link && !link.dialog.signal.aborted) history.replaceState(null, "", link.fragment);
+    // A link that is not answered yet is for whoever signs in.
+    if (readRoute().page === "exec") history.replaceState(null, "");
     this.leave();
-    this.enter(await signIn(explainLoss(identity)));
+    this.onLeave(explainLoss(identity));
   }
 
   private forgetRights(): void {
@@ -170,6 +168,30 @@ export class App {
     this.workspace.open(target, command);
   }
 
+  private attach(session: Session, mode: Mode): void {
+    const owner = mode === "own" ? "" : `${ownerOf(session)}'s`;
+    const caption = { label: taskName(session.JobID, session.Task), detail: copyOf(session), owner };
+    this.go("terminals");
+    this.workspace.attach(session.Region, session.ID, mode, caption);
+  }
+
+  /** The address stays the link's until the user answers, so that it outlasts a sign-in. */
+  private proposeLink(route: Route): void {
+    const link = (this.unopenedLink = location.hash);
+    const dialog = confirmLink(this.api, route, {
+      hasToken: !!this.identity.secret,
+      onChangeUser: () => void this.signOut(link),
+      onRun: (target, command) => {
+        this.unopenedLink = undefined;
+        this.open(target, command);
+      },
+    });
+    dialog.signal.addEventListener("abort", () => {
+      if (this.left.signal.aborted || location.hash !== link) return;
+      history.replaceState(history.state, "", href("tasks", { region: route.region }));
+    });
+  }
+
   private go(page: Page): void {
     const route = readRoute();
     if (route.page !== page) history.pushState(null, "", href(page, { region: route.region }));
@@ -177,18 +199,12 @@ export class App {
   }
 
   private navigate(): void {
-    if (!this.identity) return;
-    const route = readRoute();
-    const { page, region } = route;
+    markAddress();
     closeDialog();
-    if (page === "exec") {
-      // A reload or Back must not ask again.
-      const fragment = location.hash;
-      history.replaceState(null, "", href("tasks", { region }));
-      this.navigate();
-      this.link = { fragment, dialog: confirmLink(this.api, route, this.open.bind(this)) };
-      return;
-    }
+    const route = readRoute();
+    const { region } = route;
+    const page = route.page === "exec" ? "tasks" : route.page;
+    if (route.page === "exec") this.proposeLink(route);
     const isList = page === "sessions" || page === "history";
     const isFiles = page === "files";
     const isAccess = page === "access";

@@ -7,6 +7,7 @@ export interface Dialog {
   /** Aborted once the dialog has closed. */
   signal: AbortSignal;
   close: () => void;
+  retitle: (title: string) => void;
 }
 
 let current: Dialog | undefined;
@@ -38,7 +39,8 @@ export function openDialog(title: string, dismiss: string, kind = ""): Dialog {
   document.body.append(element);
   element.showModal();
   cancel.focus();
-  current = { body, actions, dismiss: cancel, signal: closed.signal, close };
+  const retitle = (text: string) => (heading.textContent = text);
+  current = { body, actions, dismiss: cancel, signal: closed.signal, close, retitle };
   return current;
 }
 

@@ -11,6 +11,7 @@ import { problem } from "./dialog";
 import { el, fill, notice } from "./dom";
 import { finishOidc, takeAnswer } from "./signin/login";
 import { explainLoss, signIn } from "./signin/page";
+import { dropEarlierAddress } from "./visit";
 
 const RETRY_MS = 2000;
 
@@ -37,16 +38,25 @@ async function whoIsThis(): Promise<Identity> {
     try {
       return await finishOidc(answer);
     } catch (error) {
-      fill(document.body);
       return signIn(problem(explain(error)));
     }
   }
   const identity = (await identifyAtStart(known)) ?? (known?.secret ? undefined : known);
   remember(identity);
-  fill(document.body);
   return identity ?? signIn(known && explainLoss(known));
 }
 
-const identity = await whoIsThis();
-fill(document.body);
-new App(identity);
+function enter(identity: Identity): void {
+  fill(document.body);
+  new App(identity, (reason) => void signIn(reason).then(enter));
+}
+
+// A page that Back revives may be that of a user who has signed out since.
+addEventListener("pageshow", (event) => {
+  if (!event.persisted) return;
+  fill(document.body);
+  location.reload();
+});
+addEventListener("hashchange", dropEarlierAddress);
+dropEarlierAddress();
+enter(await whoIsThis());

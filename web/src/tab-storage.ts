@@ -8,10 +8,14 @@ export class TabStorage<T> {
   constructor(name: string) {
     // Another cluster may lie under another prefix of this host.
     const key = `${name}:${new URL("..", location.href).pathname}`;
-    const stored = sessionStorage.getItem(key);
-    if (stored) this.value = JSON.parse(stored) as T;
-    sessionStorage.removeItem(key);
-    addEventListener("pageshow", () => sessionStorage.removeItem(key));
+    const take = () => {
+      const stored = sessionStorage.getItem(key);
+      this.value = stored ? (JSON.parse(stored) as T) : undefined;
+      sessionStorage.removeItem(key);
+    };
+    take();
+    // Back may revive a page as it was. What counts is what the page after it left.
+    addEventListener("pageshow", (event) => event.persisted && take());
     addEventListener("pagehide", () => {
       if (this.value !== undefined) sessionStorage.setItem(key, JSON.stringify(this.value));
     });

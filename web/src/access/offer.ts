@@ -1,10 +1,10 @@
 // What a user can do about a command that was refused: run a listed one, or ask for access.
 import { type Api, explain } from "../api";
-import { showCommand } from "../command";
 import { type Dialog, isDialogOpen, openDialog, problem } from "../dialog";
 import { badge, button, el, field, fill, input, shortId } from "../dom";
 import type { Denial } from "../terminal/pane";
 import { watch } from "../watch";
+import { listedCommands } from "./listed";
 import { type AccessRequest, DURATION_INPUT } from "./request";
 import { decide, describe, dialogForm, locate, quote } from "./request";
 import { type Rights, readRights } from "./rights";
@@ -18,6 +18,8 @@ export async function offerAccess(api: Api, denial: Denial): Promise<void> {
   const rights = await readRights(api, region, launch.namespace, launch.jobId).catch(() => undefined);
   // With the right to exec, something else is missing, which no request adds.
   if (!rights || rights.May.Exec || denial.stale.aborted) return;
+  // A request is for one job, which a link may not have named.
+  rights.May.Request &&= launch.jobId !== "";
   if (!rights.May.Request && !rights.Commands?.length) return;
   const open = () => void new Offer(api, denial, rights).show();
   denial.offer(rights.May.Request ? "Request access" : "Allowed commands", open);
@@ -38,22 +40,17 @@ class Offer {
     private readonly rights: Rights,
   ) {
     const title = rights.May.Request ? "Request access to" : "Allowed commands in";
-    this.dialog = openDialog(`${title} ${denial.launch.jobId}`, "Close");
+    this.dialog = openDialog(`${title} ${denial.launch.jobId || denial.launch.task}`, "Close");
   }
 
   async show(): Promise<void> {
     const { May, Commands } = this.rights;
-    const choices = (Commands ?? []).map((command) => {
-      const choice = button("", () => this.run(command), "choice");
-      choice.append(showCommand(command), el("b", {}, "Run"));
-      return choice;
-    });
-    const about = el("h3", {}, May.Request ? "You may run these without asking" : "You may run these");
-    const commands = choices.length > 0 && el("section", {}, about, ...choices);
+    const about = May.Request ? "You may run these without asking" : "You may run these";
+    const commands = listedCommands(about, Commands, (command) => this.run(command));
     const pending = May.Request ? await this.findPending() : undefined;
     if (pending) return this.wait(pending);
     fill(this.dialog.body, el("p", {}, this.denial.cause), commands, May.Request && this.form());
-    this.dialog.body.querySelector("input")?.focus();
+    this.dialog.body.querySelector<HTMLElement>("#dialog-form input")?.focus();
   }
 
   /** One that the user made before, and stopped waiting for. */

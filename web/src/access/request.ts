@@ -1,7 +1,7 @@
 // An access request, and how its parts are shown.
 import { type Api, explain } from "../api";
 import { type Dialog, problem } from "../dialog";
-import { type Child, el, facts, fill, onSubmit } from "../dom";
+import { type Child, detailed, el, facts, fill, onSubmit } from "../dom";
 import { showDuration } from "../time";
 
 export type Verb = "Approve" | "Deny" | "Revoke";
@@ -56,7 +56,8 @@ export function lengthOf(request: AccessRequest): string {
 
 export function describe(request: AccessRequest): HTMLElement {
   return facts({
-    Who: prose(request.PersonName),
+    // People may choose their own name at a provider, but not their subject.
+    Who: detailed(prose(request.PersonName), prose(request.Person)),
     Job: prose(request.JobID),
     Namespace: request.Namespace,
     For: lengthOf(request),

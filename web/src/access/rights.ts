@@ -3,10 +3,8 @@ import type { Api } from "../api";
 export interface Rights {
   Person: string;
   PersonName: string;
-  WhyNoPerson: string;
   PolicyFault: string;
-  Management: boolean;
-  May: Record<"Exec" | "Forward" | "Request" | "Approve", boolean>;
+  May: Record<"Exec" | "Request" | "Approve", boolean>;
   /** Those that may be run without the right to exec. */
   Commands: string[][] | null;
 }

@@ -105,7 +105,11 @@ export class FilesPage {
       ? el("nav", { "aria-label": "Path" }, el("a", { href: locate("") }, shortId(alloc)), ...trail)
       : el("p", {}, "An allocation's files stay after it has ended, until it is collected.");
     const content = el("div", {}, el("p", { class: "notice" }, "Loading…"));
-    fill(this.element, el("header", {}, el("h1", {}, "Files"), lead), content);
+    const heading = el("h1", { tabindex: "-1" }, "Files");
+    const hadFocus = this.element.contains(document.activeElement);
+    fill(this.element, el("header", {}, heading, lead), content);
+    // The link that led here has gone.
+    if (hadFocus) heading.focus();
 
     const load = async () => {
       if (!alloc) return this.showAllocations(region, stop);

@@ -90,14 +90,17 @@ export class TaskList {
     // For the pointer. An option cannot hold a control, so the picker has a button as well.
     const share = el("span", { class: "task-share", "aria-hidden": "true" }, "Share");
     const state = task.running ? "" : "starting · ";
+    const title = `${alloc.Name} / ${task.name} on ${alloc.NodeName}`;
     const row = el(
       "div",
-      { class: "task", role: "option", "aria-disabled": String(!task.running), title: alloc.Name },
+      { class: "task", role: "option", "aria-disabled": String(!task.running), title },
       el("span", { class: task.running ? "dot ok" : "dot warn" }),
       el("span", { class: "task-name" }, el("b", {}, alloc.JobID), ` / ${task.name}`),
       el(
         "span",
         { class: "task-place" },
+        el("span", { class: "task-group" }, task.group),
+        " · ",
         el("code", {}, shortId(alloc.ID)),
         ` · ${state}${alloc.Namespace} · ${alloc.NodeName}`,
       ),

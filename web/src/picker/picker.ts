@@ -6,8 +6,8 @@ import { button, el, field, fill, input, notice, offer } from "../dom";
 import { filesLink } from "../route";
 import type { Target } from "../terminal/workspace";
 import { watch } from "../watch";
-import { shareLink } from "./link";
 import { TaskList } from "./list";
+import { shareLink } from "./share";
 import { type Allocation, type Task, distinct, search, targetOf, tasksOf } from "./tasks";
 
 export class Picker {
@@ -18,7 +18,7 @@ export class Picker {
     "aria-label": "Search tasks",
     "aria-controls": "tasks",
     "aria-expanded": "true",
-    placeholder: "Search job, task, node or ID",
+    placeholder: "Search job, group, task, node or ID",
   });
   private readonly namespace = el("select", { class: "input" });
   private readonly job = el("select", { class: "input" });
@@ -101,13 +101,6 @@ export class Picker {
     this.draw(true);
   }
 
-  /** Forgets what was typed too, for another user. */
-  clear(): void {
-    this.query.value = this.command.value = "";
-    fill(this.refusal);
-    this.reset();
-  }
-
   narrowTo(namespace: string, job: string): void {
     this.query.value = "";
     offer(this.namespace, [], namespace, "All");
@@ -119,6 +112,7 @@ export class Picker {
   follow(region: string, stop: AbortSignal): void {
     if (region !== this.region) this.reset();
     this.region = region;
+    this.draw(false);
     void watch<Allocation>(this.api, "allocations", { region, namespace: "*" }, stop, {
       onList: (allocs) => {
         this.tasks = tasksOf(allocs);

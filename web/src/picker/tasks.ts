@@ -1,5 +1,5 @@
 // The picker's rows: one for each task of each allocation that has not ended.
-import { shortId } from "../dom";
+import { type Copy, copyOf, groupOf, taskName } from "../task-name";
 import type { Target } from "../terminal/workspace";
 
 export interface Allocation {
@@ -16,6 +16,8 @@ export interface Task {
   key: string;
   alloc: Allocation;
   name: string;
+  /** "group[index]". */
+  group: string;
   running: boolean;
   /** What a search looks in. */
   text: string;
@@ -24,6 +26,16 @@ export interface Task {
 const collator = new Intl.Collator(undefined, { numeric: true });
 const compare = (a: string, b: string) => collator.compare(a, b);
 
+const asCopy = ({ JobID, ID, Name }: Allocation): Copy => ({ JobID, AllocID: ID, AllocName: Name });
+
+function taskOf(alloc: Allocation, name: string, running: boolean): Task {
+  const group = groupOf(asCopy(alloc));
+  const paths = [name, `${group}/${name}`, `${group.replace(/\[\d+\]$/, "")}/${name}`];
+  const shown = [alloc.Name, alloc.Namespace, alloc.NodeName, running ? "" : "starting"];
+  const text = [...paths.map((path) => `${alloc.JobID}/${path}`), ...shown].join(" ").toLowerCase();
+  return { key: `${alloc.ID}/${name}`, alloc, name, group, running, text };
+}
+
 export function tasksOf(allocs: Allocation[]): Task[] {
   return allocs
     .filter((alloc) => alloc.ClientStatus === "running" || alloc.ClientStatus === "pending")
@@ -31,21 +43,13 @@ export function tasksOf(allocs: Allocation[]): Task[] {
     .flatMap((alloc) =>
       Object.entries(alloc.TaskStates ?? {})
         .filter(([, task]) => task.State !== "dead")
-        .map(([name, task]) => ({
-          key: `${alloc.ID}/${name}`,
-          alloc,
-          name,
-          running: task.State === "running",
-          text: [alloc.JobID, alloc.Name, name, alloc.Namespace, alloc.NodeName]
-            .join(" ")
-            .toLowerCase(),
-        })),
+        .map(([name, task]) => taskOf(alloc, name, task.State === "running")),
     );
 }
 
 /** Those that have every word. An ID counts from its start, or "db" would match one in eight. */
 export function search(tasks: Task[], query: string): Task[] {
-  const words = query.toLowerCase().split(/\s+/).filter(Boolean);
+  const words = query.toLowerCase().replace(/\s*\/\s*/g, "/").split(/[\s·]+/).filter(Boolean);
   const has = (task: Task, word: string) =>
     task.text.includes(word) || (word.length >= 4 && task.alloc.ID.startsWith(word));
   return tasks.filter((task) => words.every((word) => has(task, word)));
@@ -62,6 +66,7 @@ export function targetOf(region: string, { alloc, name }: Task): Target {
     jobId: alloc.JobID,
     allocId: alloc.ID,
     task: name,
-    label: `${alloc.JobID} / ${name} · ${shortId(alloc.ID)}`,
+    label: taskName(alloc.JobID, name),
+    detail: copyOf(asCopy(alloc)),
   };
 }

@@ -23,6 +23,7 @@ interface Attempt {
   state: string;
   /** Where the user was going. */
   fragment: string;
+  historyState: unknown;
 }
 
 export interface Answer {
@@ -64,8 +65,13 @@ export async function startOidc(method: Method): Promise<void> {
   const { AuthURL } = await api.put<{ AuthURL: string }>("acl/oidc/auth-url", { region: method.region }, body);
   const state = /^https?:/i.test(AuthURL) && new URL(AuthURL).searchParams.get("state");
   if (!state) throw new Error("The server gave no usable address for the provider.");
-  underWay.value = { method, nonce, state, fragment: location.hash };
+  underWay.value = { method, nonce, state, fragment: location.hash, historyState: history.state };
   location.assign(AuthURL);
+}
+
+/** After this, no answer to an earlier visit to a provider is taken. */
+export function abandonOidc(): void {
+  underWay.value = undefined;
 }
 
 /** The provider's answer, if the address has one. It is replaced by where the user was going, in the
@@ -74,8 +80,8 @@ export function takeAnswer(): Answer | undefined {
   const params = new URLSearchParams(location.search);
   if (!["code", "state", "error"].some((name) => params.has(name))) return undefined;
   const attempt = underWay.value?.state === params.get("state") ? underWay.value : undefined;
-  history.replaceState(null, "", location.pathname + (underWay.value?.fragment ?? ""));
-  underWay.value = undefined;
+  history.replaceState(underWay.value?.historyState, "", location.pathname + (underWay.value?.fragment ?? ""));
+  abandonOidc();
   return { params, attempt };
 }
 

@@ -34,12 +34,20 @@ export interface Denial {
   run(command: string[]): void;
 }
 
+/** What a tab says. */
+export interface Caption {
+  label: string;
+  /** Which copy of the task it is. */
+  detail?: string;
+  /** Whose session it is, on a guest's tab. */
+  owner?: string;
+}
+
 /** All that is needed to come back after a reload. It holds no secret. */
-export interface PaneState {
+export interface PaneState extends Caption {
   region: string;
   sessionId: string;
   mode: Mode;
-  label: string;
   /** What was run, if it was started from here. */
   launch?: Launch;
 }
@@ -64,6 +72,8 @@ export class Pane {
   private readonly findButton: HTMLElement;
   private caller?: Caller;
   private size?: Size;
+  /** How much of the session's output the screen has had. */
+  private offset = 0;
   /** Whether the session of `place` has been started. */
   private exists = false;
   /** The caller was cut off. If that is because a token expired, the session waits for the next. */
@@ -81,13 +91,15 @@ export class Pane {
       onTitle: this.status.showTitle.bind(this.status),
       onLayout: this.layOut.bind(this),
     });
+    if (place.mode !== "own") this.screen.keepCursorInSight();
     this.finder = new Finder(this.screen);
     this.findButton = barButton("Find", "Ctrl+Shift+F", this.finder.open.bind(this.finder));
     this.copier = new Copier(this.screen.focus.bind(this.screen));
     const id = `term-${newId()}`;
+    const name = [place.owner, place.label, place.detail].filter(Boolean).join(" · ");
     this.element = el(
       "div",
-      { class: "term-pane", id, role: "tabpanel", "aria-label": place.label },
+      { class: "term-pane", id, role: "tabpanel", "aria-label": name },
       this.screen.element,
       this.finder.element,
       this.copier.element,
@@ -97,12 +109,13 @@ export class Pane {
     this.copier.takeDrops(this.element);
     this.tab = el(
       "button",
-      { type: "button", role: "tab", "aria-controls": id, title: place.label },
-      el("span", {}, place.label),
+      { type: "button", role: "tab", "aria-controls": id, title: name },
+      el("span", {}, !!place.owner && el("b", {}, `${place.owner} `), place.label),
+      !!place.detail && el("small", {}, place.detail),
     );
     const hint = place.mode === "own" ? "Close and hang up" : "Close";
     const closer = barButton("×", `${hint} (Delete)`, options.onClose.bind(null, this));
-    closer.ariaLabel = `${hint}: ${place.label}`;
+    closer.ariaLabel = `${hint}: ${name}`;
     closer.tabIndex = -1;
     this.handle = el("div", { class: "term-tab", role: "presentation" }, this.tab, closer);
   }
@@ -125,6 +138,9 @@ export class Pane {
     const { launch } = this.place;
     if (!launch) return;
     this.place.sessionId = newId();
+    this.offset = 0;
+    this.screen.reset();
+    this.status.showTitle("");
     const exec = {
       Namespace: launch.namespace,
       AllocID: launch.allocId,
@@ -138,6 +154,12 @@ export class Pane {
 
   attach(): void {
     this.connect(undefined, false);
+  }
+
+  /** Moves the focus to the first control after the screen, or else to the tab. */
+  focusControls(): void {
+    const controls = [...this.element.querySelectorAll<HTMLElement>("button, input")];
+    (controls.find((control) => control.offsetParent) ?? this.tab).focus();
   }
 
   /** Closes the pane without hanging up. */
@@ -164,13 +186,13 @@ export class Pane {
     this.awaitsToken = false;
     this.editor = undefined;
     this.screen.setPipe(false);
-    this.screen.reset();
-    this.status.showTitle("");
+    this.screen.showCursor(true);
+    this.screen.takesKeys = mode !== "watch";
     this.setState("connecting");
     this.status.show("Connecting…", "", []);
     this.status.showCaveat("");
     this.exists = !exec;
-    const options = { base, token: token(), region, sessionId, mode, exec, allowRestart };
+    const options = { base, token: token(), region, sessionId, mode, exec, allowRestart, offset: this.offset };
     this.caller = new Caller(options, this.events());
     this.size = undefined;
     this.layOut();
@@ -259,9 +281,11 @@ export class Pane {
     if (wouldRestart && command) offer("Allow the restart", "Go on, although Nomad restarts the task", goOn);
     else if (command?.length) offer("Run again", command.join(" "), () => this.start());
     else if (command) offer("New shell", "Open a shell in the same task", () => this.start());
+    this.offset = this.caller?.outputOffset ?? 0;
     this.caller = undefined;
     this.awaitsToken = isDenied && this.exists;
-    this.screen.hideCursor();
+    this.screen.showCursor(false);
+    this.screen.takesKeys = false;
     this.setState(state);
     this.status.show(headline, detail, actions);
     this.options.onPlaceChange();

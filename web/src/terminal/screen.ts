@@ -7,9 +7,11 @@ import { Terminal } from "@xterm/xterm";
 
 import { el } from "../dom";
 import { clampCells, type Size } from "../protocol/frames";
+import { CursorFollower } from "./cursor-follower";
 import { colorsOn } from "./theme";
 
 const ESCAPE = "\x1b";
+const LABEL = "Terminal. Ctrl+Shift+Up leads to its tab, and Ctrl+Shift+Down to its buttons.";
 
 export interface ScreenEvents {
   onInput(bytes: Uint8Array): void;
@@ -30,6 +32,9 @@ export class Screen {
   private readonly fitter = new FitAddon();
   private readonly terminal: Terminal;
   private readonly observer: ResizeObserver;
+  /** Whether the user's keys go anywhere. If not, Tab moves the focus as it does elsewhere. */
+  takesKeys = true;
+  private follower?: CursorFollower;
   private isMuted = false;
   /** The next data is a key or a paste, which may begin with an escape just as an answer does. */
   private isFromUser = false;
@@ -56,6 +61,7 @@ export class Screen {
     for (const addon of [this.fitter, this.search, new Unicode11Addon(), links])
       this.terminal.loadAddon(addon);
     this.terminal.unicode.activeVersion = "11";
+    this.terminal.attachCustomKeyEventHandler((event) => this.takesKeys || event.key !== "Tab");
     this.terminal.onKey(() => (this.isFromUser = true));
     this.terminal.onData((text) => {
       const isAnswer = this.isMuted && !this.isFromUser && text.startsWith(ESCAPE);
@@ -71,6 +77,7 @@ export class Screen {
     this.host.addEventListener("paste", this.onPaste, { capture: true });
     this.observer = new ResizeObserver(() => {
       events.onLayout();
+      this.follower?.reveal();
     });
     this.observer.observe(this.element);
   }
@@ -82,6 +89,7 @@ export class Screen {
       this.terminal.options.fontFamily = getComputedStyle(this.element).fontFamily;
       this.applyTheme();
       this.terminal.open(this.host);
+      this.terminal.textarea?.setAttribute("aria-label", LABEL);
     }
     return true;
   }
@@ -105,6 +113,11 @@ export class Screen {
     });
   }
 
+  /** For a screen that may be larger than its place. */
+  keepCursorInSight(): void {
+    this.follower = new CursorFollower(this.host, this.terminal);
+  }
+
   /** With `isMuted`, queries in the output (for the cursor's position, say) get no answer. */
   write(bytes: Uint8Array, isMuted: boolean, drawn: () => void): void {
     if (isMuted) this.enqueue("", () => (this.isMuted = true));
@@ -123,13 +136,13 @@ export class Screen {
     this.enqueue(text);
   }
 
-  hideCursor(): void {
-    this.enqueue(`${ESCAPE}[?25l`);
+  showCursor(isShown: boolean): void {
+    this.enqueue(`${ESCAPE}[?25${isShown ? "h" : "l"}`);
   }
 
   /** Clears the screen, its history and its modes once the output so far is drawn. */
   reset(): void {
-    this.enqueue(`${ESCAPE}c${ESCAPE}[?25h`);
+    this.enqueue(`${ESCAPE}c`);
   }
 
   copySelection(): void {

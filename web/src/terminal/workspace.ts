@@ -5,16 +5,15 @@ import "./terminal.css";
 import { el } from "../dom";
 import { TabStorage } from "../tab-storage";
 import type { Mode } from "../protocol/frames";
-import { type Denial, Pane, type PaneState } from "./pane";
+import { type Caption, type Denial, Pane, type PaneState } from "./pane";
 import { watchTheme } from "./theme";
 
-export interface Target {
+export interface Target extends Caption {
   region: string;
   namespace: string;
   jobId: string;
   allocId: string;
   task: string;
-  label: string;
 }
 
 export interface WorkspaceOptions {
@@ -44,7 +43,9 @@ export class Workspace {
     role: "tablist",
     "aria-label": "Terminals",
   });
-  readonly element: HTMLElement = el("div", { class: "term-workspace" }, this.tabs);
+  private readonly wayOut = el("span", { class: "term-way-out" }, "Ctrl+Shift+↑ or ↓ leaves the terminal");
+  private readonly head = el("div", { class: "term-head" }, this.tabs, this.wayOut);
+  readonly element: HTMLElement = el("div", { class: "term-workspace" }, this.head);
   private readonly panes: Pane[] = [];
   private selected?: Pane;
   private owner = "";
@@ -65,26 +66,26 @@ export class Workspace {
   }
 
   /** An empty command is the task's shell. */
-  open({ region, label, ...task }: Target, command: string[]): void {
+  open({ region, label, detail, ...task }: Target, command: string[]): void {
     const launch = { ...task, command };
-    this.add({ region, label, launch, sessionId: "", mode: "own" }).start();
+    this.add({ region, label, detail, launch, sessionId: "", mode: "own" }).start();
     this.focus();
   }
 
-  attach(region: string, sessionId: string, mode: Mode, label: string): void {
+  attach(region: string, sessionId: string, mode: Mode, caption: Caption): void {
     const pane = this.panes.find(
       ({ place }) => place.sessionId === sessionId && place.mode === mode,
     );
     if (pane) this.select(pane);
-    if (!pane?.isAttached) (pane ?? this.add({ region, sessionId, mode, label })).attach();
+    if (!pane?.isAttached) (pane ?? this.add({ region, sessionId, mode, ...caption })).attach();
     this.focus();
   }
 
   /** Attaches to the terminals that `owner` had in this browser tab before a reload or suspend(), and
-   * forgets anybody else's. It starts nothing. */
+   * forgets any other owner's. It starts nothing. */
   restore(owner = ""): void {
     this.owner = owner;
-    if (saved.value?.owner !== owner || this.count) return this.save();
+    if (!saved.value || (saved.value.owner && saved.value.owner !== owner)) return this.save();
     const { places, selected } = saved.value;
     for (const place of places) this.add(place).attach();
     this.select(this.panes.find(({ place }) => place.sessionId === selected) ?? this.selected);
@@ -171,7 +172,7 @@ export class Workspace {
     if (this.count) this.selected.tab.focus();
   };
 
-  /** A terminal takes every other key, Tab included, so one of these leads out of it. */
+  /** A terminal takes every other key, Tab included, so two of these lead out of it. */
   private readonly onShortcut = (event: KeyboardEvent): void => {
     const pane = this.selected;
     if (!pane || !event.ctrlKey || !event.shiftKey || event.altKey) return;
@@ -179,6 +180,7 @@ export class Workspace {
     if (key === "f") pane.finder.open();
     else if (key === "c") pane.screen.copySelection();
     else if (key === "arrowup") pane.tab.focus();
+    else if (key === "arrowdown") pane.focusControls();
     else if (key === "arrowleft" || key === "arrowright") {
       if (event.target instanceof HTMLInputElement) return;
       this.step(pane, key === "arrowleft" ? -1 : 1);
