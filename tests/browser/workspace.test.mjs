@@ -13,7 +13,7 @@ const TaskGroups = [
 ];
 const web = await job({ name: "web", TaskGroups });
 await cluster.call("submit", [web]);
-const watcher = await cluster.token(["session-watch"]);
+const watcher = await cluster.token([], { rules: 'namespace "default" { orch_capabilities = ["session-watch"] }' });
 const policy = await cluster.call("policy", ['namespace "default" { policy = "write"\n capabilities = ["alloc-node-exec"] }']);
 const ada = await cluster.call("api.put", ["/v1/acl/token", { Name: "ada", Type: "client", Policies: [policy] }]);
 await cluster.call("wait_for_allocs", [web, 3]);
@@ -73,7 +73,7 @@ test("one owner's page", async (t) => {
   await t.test("a guest's tab names the owner, and a larger screen's cursor is in sight", async (t) => {
     const viewport = { width: 390, height: 500 };
     const guest = await signIn(await openPage(t, `${cluster.ui}#/sessions`, { viewport }), watcher);
-    await page.keyboard.type("seq 200; echo bottom-$((6*7))\n");
+    await page.keyboard.type("PS1='> '; seq 200; echo bottom-$((6*7))\n");
     await shows(page, "bottom-42");
     await press(guest, "Watch");
     await guest.getByRole("tab", { name: /^ada's web \/ app front\[1\]/ }).waitFor();
@@ -87,7 +87,9 @@ test("one owner's page", async (t) => {
       );
     };
     await seesCursor("bottom-42");
-    await page.keyboard.insertText(`: ${"wide ".repeat(18)}end`);
+    await page.keyboard.insertText(": start ");
+    await seesCursor("> : start");
+    await page.keyboard.insertText(`${"wide ".repeat(18)}end`);
     await seesCursor("wide end");
     await page.keyboard.type("\nprintf '\\033[H\\033[2J'; echo top-$((6*7))\n");
     await seesCursor("top-42");

@@ -11,7 +11,7 @@ const isWildcard = (word: string) => word === "*" || word === "**";
 function choice(pattern: string[], run: Run): HTMLElement {
   const blanks = pattern.map((word) => isWildcard(word) && input({ class: "input mono", required: word === "*" }));
   const fields = blanks.map(
-    (blank, at) => blank && field(pattern[at] === "*" ? `Argument ${at}` : "Further arguments (optional)", blank),
+    (blank, at) => blank && field(pattern[at] === "*" ? `Argument ${at}, for the *` : "Further arguments (optional)", blank),
   );
   const outcome = el("div");
   const submit = el("button", { class: "button choice" }, showCommand(pattern), el("b", {}, "Run"));

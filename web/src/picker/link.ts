@@ -105,7 +105,7 @@ class Proposal {
       (mayTry || !Commands?.length) && el("div", { class: "proposal" }, showCommand(command)),
       describe(target, task),
       !task && (mayTry || !!Commands?.length) && el("p", {}, UNCHECKED),
-      isLacking && listedCommands("Without alloc-exec, you may run only these", Commands, run),
+      isLacking && listedCommands(mayTry ? "Without alloc-exec, you may run only these" : "You may run these", Commands, run),
     ];
   }
 
