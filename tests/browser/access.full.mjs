@@ -36,6 +36,7 @@ test("standalone", async (t) => {
 
     const carol = await team.signIn(t, "carol", "#/access");
     await press(carol, "Deny");
+    await carol.getByRole("dialog").getByText(/^sso:/).waitFor();
     await carol.getByLabel("Comment").fill("<b>not today</b>");
     await carol.keyboard.press("Enter");
     await alice.getByRole("alert").getByText("carol@example.com denied").waitFor();

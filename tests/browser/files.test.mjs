@@ -35,6 +35,7 @@ test("an ended allocation's files are browsed and saved, and stay text", async (
   assert.equal(await page.locator(".files tbody tr").count(), 1);
   for (const name of [ended.Name, "main/", "local/"]) await link(page, name).click();
   await page.getByRole("cell", { name: "pipe" }).waitFor();
+  assert.equal(await page.locator("h1:focus").count(), 1);
   assert.equal(await link(page, "pipe").count(), 0);
 
   await link(page, NAME).click();
