@@ -23,6 +23,8 @@ test("a long recording starts, seeks both ways, and is read in parts", async (t)
   await timed("start", () => press(page, "Play"), "line ");
   const bar = page.getByRole("slider", { name: "Position" });
   await timed("to the end, while it loads", () => bar.press("End"), "the-end-42");
+  const shown = (await page.locator(".player .xterm-rows").textContent()).match(/(?<=line )\d+/g).map(Number);
+  assert.deepEqual(shown, Array.from({ length: 18 }, (_, row) => LINES - 17 + row));
   const middle = String(Math.round(Number(await bar.getAttribute("max")) / 2));
   await timed("back to the start", () => bar.press("Home"), /^\s*$|line 00/);
   await timed("to the middle", () => bar.fill(middle).then(() => page.getByRole("timer").getByText("/").waitFor()), "");

@@ -5,6 +5,7 @@ import { Terminal } from "@xterm/xterm";
 import { el } from "../../dom";
 import { type Size, clampCells } from "../../protocol/frames";
 import { colorsOn } from "../../terminal/theme";
+import { dropScrolledOff } from "./flood";
 
 /** Ends a sequence that is half written, and resets. xterm.js shows no cursor until it has had the
  * focus, or has switched screens. */
@@ -60,7 +61,9 @@ export class PlayerScreen {
   }
 
   write(text: string): Promise<void> {
-    return new Promise((resolve) => this.terminal.write(text, resolve));
+    const { terminal } = this;
+    const needed = dropScrolledOff(text, terminal.rows, terminal.options.convertEol ? "\n" : "\r\n");
+    return new Promise((resolve) => terminal.write(needed, resolve));
   }
 
   dispose(): void {
