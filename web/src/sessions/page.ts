@@ -39,8 +39,8 @@ export class SessionsPage {
     // These change the address without an event, so the list under the dialog stays as it is.
     const open = (sight: Sight) => {
       const before = location.hash;
-      history.pushState(null, "", addressOf(sight));
-      view(sight, () => history.pushState(null, "", before));
+      history.pushState(history.state, "", addressOf(sight));
+      view(sight, () => history.pushState(history.state, "", before));
     };
     const linkTo = (sight: Sight, ...content: Child[]) => {
       const link = el("a", { href: addressOf(sight) }, ...content);
