@@ -2,14 +2,15 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
 
-import { job, startCluster } from "./harness.mjs";
+import { job, notIn, startCluster } from "./harness.mjs";
 import { played, press, signedIn } from "./session-pages.mjs";
 
 const LINES = 325_000;
+const ONCE = notIn({ nomad: "the page does the same there", etcd: "the page does the same there" });
 const cluster = await startCluster({ acl: true, serverSettings: "recording { pipes = true }" });
 const alloc = await cluster.runJob(await job({ name: "web" }));
 
-test("a long recording starts, seeks both ways, and is read in parts", async (t) => {
+test("a long recording starts, seeks both ways, and is read in parts", ONCE, async (t) => {
   const script = `seq -f 'line %06g ${"x".repeat(67)}' ${LINES}; echo the-end-$((6*7))`;
   await cluster.call("orch.run", ["alloc", "exec", alloc.ID, "sh", "-c", script]);
   const page = await signedIn(t, cluster, "#/history");
