@@ -178,9 +178,26 @@ static int read_owner_frame(struct session *session, const struct frame *frame, 
     return 0;
 }
 
+static void press_signal_keys(struct attachment *typist, const struct frame *frame) {
+    struct session *session = typist->session;
+    if (!session->tty || !session->source ||
+        !typeahead_judge(&typist->typeahead, session->source, frame))
+        return;
+    if (session->owner && !is_owner(typist))
+        typeahead_discard(&session->owner->typeahead);
+    for (struct attachment *guest = session->guests; guest; guest = guest->next)
+        if (guest != typist)
+            typeahead_discard(&guest->typeahead);
+    attachments_retry_input(session);
+}
+
 static int receive_input(struct attachment *attachment, const struct frame *frame,
                          struct error *err) {
     uint64_t known = attachment->input.received;
+    if (frame->type == FRAME_PREVIEW || frame->offset <= known)
+        press_signal_keys(attachment, frame);
+    if (frame->type == FRAME_PREVIEW)
+        return 0;
     if (inbox_receive(&attachment->input, frame, err) < 0)
         return -1;
     if (!attachment->session->is_sftp || frame->type != FRAME_DATA)
@@ -196,7 +213,7 @@ static int receive_input(struct attachment *attachment, const struct frame *fram
 static int read_frame(struct attachment *attachment, const struct frame *frame, struct error *err) {
     if (channel_queued(attachment->stream->channel) > MAX_QUEUED_BYTES)
         return error_set(err, ERR_INVALID, "the caller sends but does not read");
-    if (frame->type == FRAME_DATA || frame->type == FRAME_END)
+    if (frame->type == FRAME_DATA || frame->type == FRAME_END || frame->type == FRAME_PREVIEW)
         return attachment->participant->mode == ATTACH_WATCH
                    ? error_set(err, ERR_DENIED, "a watcher cannot type")
                    : receive_input(attachment, frame, err);
@@ -218,10 +235,20 @@ static void on_frame(void *ctx, const struct frame *frame) {
 }
 
 static size_t consume_input(void *ctx, const struct frame *frame) {
-    const struct attachment *attachment = ctx;
+    struct attachment *attachment = ctx;
     if (attachment->session->tty && attachment->stream)
         yamux_note_typing(attachment->stream->channel);
-    return session_take_input(attachment->session, frame);
+    if (frame->type != FRAME_DATA)
+        return session_take_input(attachment->session, frame, false);
+    struct frame rest = *frame;
+    for (bool is_whole = true; is_whole && rest.data.len;) {
+        struct frame part = rest;
+        bool is_dropped = typeahead_cut(&attachment->typeahead, &part);
+        size_t taken = session_take_input(attachment->session, &part, is_dropped);
+        is_whole = taken == part.data.len;
+        frame_advance(&rest, taken);
+    }
+    return frame->data.len - rest.data.len;
 }
 
 /* Each acknowledgement is a message through Nomad, which costs it as much as one of data. */

@@ -19,6 +19,7 @@ static const struct layout {
     [FRAME_ENTRY] = {.offset = true, .time = true, .numbers = 1},
     [FRAME_WINDOW] = {.offset = true},
     [FRAME_PLACE] = {.offset = true},
+    [FRAME_PREVIEW] = {.offset = true},
 };
 
 static size_t layout_size(const struct layout *layout) {

@@ -35,6 +35,7 @@ enum frame_type {
     FRAME_ENTRY,
     FRAME_WINDOW,
     FRAME_PLACE,
+    FRAME_PREVIEW,
     FRAME_TYPE_COUNT
 };
 

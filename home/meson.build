@@ -6,6 +6,7 @@ home_sources = files(
   'multiplexer.c',
   'outbox.c',
   'socket_source.c',
+  'typeahead.c',
 )
 if has_agent
   home_sources += files(

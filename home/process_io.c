@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <poll.h>
+#include <signal.h>
 #include <sys/ioctl.h>
 #include <termios.h>
 #include <unistd.h>
@@ -157,6 +158,37 @@ void process_io_resize(struct source *source, uint16_t rows, uint16_t columns) {
         ioctl(io->terminal_peer, TIOCSWINSZ, &size);
 }
 
+static bool read_keys(struct source *source, struct terminal_keys *keys) {
+    struct termios modes;
+    if (tcgetattr(io_of(source)->terminal_peer, &modes) < 0 ||
+        (modes.c_lflag & (ISIG | EXTPROC)) != ISIG)
+        return false;
+    bool quotes = modes.c_lflag & ICANON && modes.c_lflag & IEXTEN;
+    *keys = (struct terminal_keys){{modes.c_cc[VINTR], modes.c_cc[VQUIT], modes.c_cc[VSUSP]},
+                                   quotes ? modes.c_cc[VLNEXT] : 0,
+                                   .discards = !(modes.c_lflag & NOFLSH)};
+    return true;
+}
+
+/* The kernel looks at a key only once all before it fits into 4 KiB. Where it can, the key still
+ * goes that way, which also echoes it and restarts stopped output. */
+static void press(struct source *source, uint8_t key) {
+    const struct process_io *io = io_of(source);
+    int master = io->ends[STREAM_STDIN].fd;
+    struct termios modes;
+    if (tcgetattr(io->terminal_peer, &modes) < 0)
+        return;
+    /* Polling also makes the kernel act on an earlier key, which the flush would drop. */
+    bool is_clear = poll(&(struct pollfd){io->terminal_peer, POLLIN, 0}, 1, 0) == 0;
+    if (!(modes.c_lflag & NOFLSH))
+        is_clear = tcflush(io->terminal_peer, TCIFLUSH) == 0;
+    if (!is_clear || write(master, &key, 1) != 1)
+        ioctl(master, TIOCSIG,
+              key == modes.c_cc[VINTR]   ? SIGINT
+              : key == modes.c_cc[VQUIT] ? SIGQUIT
+                                         : SIGTSTP);
+}
+
 static int open_pipes(struct process_io *io, int child_fds[STDIO_COUNT], struct error *err) {
     for (int i = 0; i < STDIO_COUNT; i++) {
         int ends[2], writer_is_ours = i == STREAM_STDIN;
@@ -175,6 +207,7 @@ static bool duplicate(int fd, int *copy) {
 
 static int open_terminal(struct process_io *io, int terminals, const struct exec_spec *spec,
                          int child_fds[STDIO_COUNT], struct error *err) {
+    static const struct terminal_ops ops = {read_keys, press};
     const int flags = O_RDWR | O_NOCTTY | O_CLOEXEC;
     int master = io->ends[STREAM_STDOUT].fd =
         terminals < 0 ? posix_openpt(flags) : openat(terminals, "ptmx", flags);
@@ -194,6 +227,7 @@ static int open_terminal(struct process_io *io, int terminals, const struct exec
         modes.c_iflag |= IUTF8; /* so that erasing takes a whole character */
         tcsetattr(io->terminal_peer, TCSANOW, &modes);
     }
+    io->source.terminal = &ops;
     process_io_resize(&io->source, (uint16_t)spec->rows, (uint16_t)spec->columns);
     return 0;
 }

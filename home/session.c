@@ -205,7 +205,7 @@ static void on_failure(void *ctx, const struct error *err) {
     session_end(ctx, err);
 }
 
-size_t session_take_input(struct session *session, const struct frame *frame) {
+size_t session_take_input(struct session *session, const struct frame *frame, bool is_dropped) {
     struct source *source = session->source;
     if (!source || frame->type != FRAME_DATA) {
         if (source && !session->tty)
@@ -214,7 +214,7 @@ size_t session_take_input(struct session *session, const struct frame *frame) {
     }
     if (journal_takes(session, DIRECTION_IN) && journal_is_full(session))
         return 0;
-    size_t taken = source->ops->write(source, frame->data);
+    size_t taken = is_dropped ? frame->data.len : source->ops->write(source, frame->data);
     session->bytes_in += taken;
     for (struct span data = span_of(frame->data.data, taken); data.len;)
         journal_note_data(session, STREAM_STDIN, span_take(&data, FRAME_DATA_BYTES));

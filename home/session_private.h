@@ -6,6 +6,7 @@
 #include "home/inbox.h"
 #include "home/outbox.h"
 #include "home/session.h"
+#include "home/typeahead.h"
 
 #define OWNER_LEFT "the owner left"
 #define SCROLLBACK_BYTES (64 * KIB)
@@ -16,6 +17,7 @@ struct attachment {
     struct frame_stream *stream;    /* NULL while an owner is away */
     struct participant *participant;
     struct inbox input;
+    struct typeahead typeahead;
     struct sftp_follower requests; /* of an SFTP session: all that `input` has received */
     uint64_t sent_offset, acknowledged_offset; /* of a guest's output */
 };
@@ -86,7 +88,8 @@ void session_free(void *ctx);
 void session_update_flow(struct session *session);
 /* Ends the session unless an owner attaches within that time. */
 void session_await_owner(struct session *session, int64_t grace_ns);
-size_t session_take_input(struct session *session, const struct frame *frame);
+/* Input that `is_dropped` is counted and recorded like any other. */
+size_t session_take_input(struct session *session, const struct frame *frame, bool is_dropped);
 /* A resize, signal or hang-up from the owner. */
 MUST_USE int session_control(struct session *session, const struct frame *frame, struct error *err);
 

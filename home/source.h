@@ -27,9 +27,26 @@ struct source_events {
  * and may use every operation at once. */
 struct source {
     const struct source_ops *ops;
+    const struct terminal_ops *terminal; /* NULL unless it has a terminal, and can see its modes */
     const struct source_events *events;
     void *ctx;
     size_t read_limit; /* if not 0, the owner asks for no more than this in one output event */
+};
+
+#define SIGNAL_KEY_COUNT 3
+
+/* What a terminal makes of keys just now. A key that is turned off is 0. */
+struct terminal_keys {
+    uint8_t signals[SIGNAL_KEY_COUNT];
+    uint8_t quote; /* makes the next key an ordinary one */
+    bool discards; /* a signal key discards the input before it */
+};
+
+struct terminal_ops {
+    /* False if no key is a signal. */
+    bool (*read_keys)(struct source *source, struct terminal_keys *keys);
+    /* Gives a signal key its effect at once, however much input is unread. */
+    void (*press)(struct source *source, uint8_t key);
 };
 
 struct source_ops {

@@ -1,6 +1,8 @@
 #include "stream/pacer.h"
 
+#include "base/record.h"
 #include "home/outbox.h"
+#include "home/typeahead.h"
 
 #define MIN_PIECE_BYTES KIB
 
@@ -10,6 +12,8 @@ struct pacer {
     struct frame_queue held;
     uint64_t window, sent, acknowledged;
     size_t frames_in_flight; /* at most; the home counts each frame against the window */
+    bool is_terminal;
+    uint64_t previewed_end; /* by the caller, who held that input back itself */
 };
 
 static struct pacer *pacer_of(struct frame_stream *frames) {
@@ -43,8 +47,23 @@ static void send_held(struct pacer *pacer) {
     pacer->frames.held_bytes = pacer->held.weight;
 }
 
+static void preview(struct pacer *pacer, const struct frame *held) {
+    if (pacer->is_terminal && held->offset + held->data.len > pacer->previewed_end)
+        typeahead_preview(pacer->home, held);
+}
+
+static void read_started(struct pacer *pacer, const struct frame *started) {
+    struct error ignored;
+    json_auto_t *fields = frame_fields(started, &ignored);
+    pacer->is_terminal = json_bool_at(fields, "Tty");
+    for (const struct queued_frame *each = pacer->held.first; each; each = each->next)
+        preview(pacer, &each->frame);
+}
+
 static void pacer_send(struct frame_stream *frames, const struct frame *frame) {
     struct pacer *pacer = pacer_of(frames);
+    if (frame->type == FRAME_PREVIEW)
+        pacer->previewed_end = frame->offset + frame->data.len;
     if (frame->type != FRAME_DATA && frame->type != FRAME_END) {
         frame_stream_send(pacer->home, frame);
         return;
@@ -55,6 +74,7 @@ static void pacer_send(struct frame_stream *frames, const struct frame *frame) {
         return;
     frame_advance(&rest, end - frame->offset);
     frame_queue_push(&pacer->held, &rest);
+    preview(pacer, &rest);
     frames->held_bytes = pacer->held.weight;
 }
 
@@ -66,6 +86,8 @@ static void on_drained(void *ctx) {
 
 static void on_frame(void *ctx, const struct frame *frame) {
     struct pacer *pacer = ctx;
+    if (frame->type == FRAME_STARTED && !pacer->is_terminal)
+        read_started(pacer, frame);
     if (frame->type == FRAME_WINDOW) {
         pacer->window = MIN(MAX(frame->offset, SMALL_WINDOW_BYTES), PIPE_WINDOW_BYTES);
         send_held(pacer);

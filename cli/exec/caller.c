@@ -8,11 +8,13 @@
 #include "cli/exec/connection.h"
 #include "home/inbox.h"
 #include "home/outbox.h"
+#include "home/typeahead.h"
 #include "http/url.h"
 
 #define ACCESS_LOST "access was lost"
 /* How long to retry a start that the server has not confirmed. */
 #define UNCONFIRMED_START_TIMEOUT_MS 10000
+#define MAX_BACKLOG_BYTES (64 * MIB)
 
 struct caller {
     json_t *start;
@@ -21,9 +23,10 @@ struct caller {
     struct connection connection;
     struct frame_stream *stream;
     struct outbox input;
+    struct frame_queue backlog; /* a terminal's input that the window has no room for */
     struct inbox output;
     bool is_attaching; /* the session exists */
-    bool takes_input, has_caveat;
+    bool takes_input, has_caveat, is_terminal;
     bool is_flowing;               /* input is sent as it is written */
     enum frame_type pending_leave; /* a hang-up or a detach that was asked for */
 
@@ -145,6 +148,27 @@ static void send_frame(void *ctx, const struct frame *frame) {
         frame_stream_send(caller->stream, frame);
 }
 
+/* A detach would lose the backlog, so it waits. */
+static void send_leave(struct caller *caller) {
+    if (caller->pending_leave == FRAME_HANGUP || (caller->pending_leave && !caller->backlog.first))
+        send_frame(caller, &(struct frame){.type = caller->pending_leave});
+}
+
+static void send_input(struct caller *caller, struct frame frame) {
+    outbox_add(&caller->input, &frame);
+    if (caller->is_flowing)
+        send_frame(caller, &frame);
+}
+
+static void send_backlog(struct caller *caller) {
+    while (caller->backlog.first && outbox_window_left(&caller->input)) {
+        AUTO_FREE struct queued_frame *next = frame_queue_pop(&caller->backlog);
+        send_input(caller, next->frame);
+        if (!caller->backlog.first && caller->is_flowing)
+            send_leave(caller);
+    }
+}
+
 static int read_started(struct caller *caller, const struct frame *frame, struct error *err) {
     json_auto_t *fields = frame_fields(frame, err);
     if (!fields)
@@ -165,14 +189,17 @@ static int read_started(struct caller *caller, const struct frame *frame, struct
     json_object_del(caller->start, "Env");
     if (!is_owner) { /* a guest's input starts anew with each connection */
         outbox_deinit(&caller->input);
+        frame_queue_clear(&caller->backlog);
         caller->input.end = 0;
     }
     if (!caller->is_flowing && caller->size.type) /* the keys may start a program that asks */
         send_frame(caller, &caller->size);
     if (!caller->is_flowing)
         outbox_resend(&caller->input, caller->stream);
-    if (caller->pending_leave)
-        send_frame(caller, &(struct frame){.type = caller->pending_leave});
+    for (const struct queued_frame *each = caller->backlog.first; each; each = each->next)
+        typeahead_preview(caller->stream, &each->frame);
+    send_leave(caller);
+    caller->is_terminal = json_bool_at(fields, "Tty");
     send_frame(caller, &(struct frame){FRAME_ACK, .offset = caller->output.consumed});
     caller->is_attaching = caller->takes_input = caller->is_flowing = true;
     caller->events->on_started(caller->ctx, fields);
@@ -227,7 +254,8 @@ static int read_frame(struct caller *caller, const struct frame *frame, struct e
     case FRAME_ACK:
         if (outbox_acknowledge(&caller->input, frame->offset, err) < 0)
             return -1;
-        if (was_full && caller_input_window(caller))
+        send_backlog(caller);
+        if (was_full && caller_typing_window(caller))
             caller->events->on_writable(caller->ctx);
         return 0;
     case FRAME_GAP: /* once an owner has received output, a gap means lost bytes */
@@ -324,6 +352,7 @@ void caller_free(struct caller *caller) {
     timer_stop(&caller->retry);
     timer_stop(&caller->deadline);
     outbox_deinit(&caller->input);
+    frame_queue_clear(&caller->backlog);
     inbox_deinit(&caller->output);
     defer_cancel(&caller->finish_later);
     json_decref(caller->start);
@@ -343,32 +372,50 @@ const char *caller_exit_cause(const struct caller *caller) {
     return caller->has_status ? caller->end_cause : NULL;
 }
 
-size_t caller_input_window(const struct caller *caller) {
-    bool is_open = caller->takes_input && !caller->exit_arrived && !caller->failure.code;
-    return is_open ? outbox_window_left(&caller->input) : 0;
+static bool is_input_open(const struct caller *caller) {
+    return caller->takes_input && !caller->exit_arrived && !caller->failure.code;
 }
 
-static void send_input(struct caller *caller, struct frame frame) {
-    outbox_add(&caller->input, &frame);
+size_t caller_input_window(const struct caller *caller) {
+    return is_input_open(caller) ? outbox_window_left(&caller->input) : 0;
+}
+
+size_t caller_typing_window(const struct caller *caller) {
+    if (!caller->is_terminal || !is_input_open(caller))
+        return caller_input_window(caller);
+    return MAX_BACKLOG_BYTES - MIN(caller->backlog.weight, MAX_BACKLOG_BYTES);
+}
+
+static void add_input(struct caller *caller, struct frame frame) {
+    if (!caller->is_terminal || outbox_window_left(&caller->input)) {
+        send_input(caller, frame);
+        return;
+    }
+    const struct frame *last = caller->backlog.first ? &caller->backlog.first->prev->frame : NULL;
+    frame.offset = last ? last->offset + frame_units(last) : caller->input.end;
+    frame_queue_push(&caller->backlog, &frame);
     if (caller->is_flowing)
-        send_frame(caller, &frame);
+        typeahead_preview(caller->stream, &frame);
 }
 
 void caller_write(struct caller *caller, struct span data) {
     while (data.len)
-        send_input(caller, (struct frame){FRAME_DATA, .data = span_take(&data, FRAME_DATA_BYTES)});
+        add_input(caller, (struct frame){FRAME_DATA, .data = span_take(&data, FRAME_DATA_BYTES)});
 }
 
 void caller_end_input(struct caller *caller) {
-    send_input(caller, (struct frame){.type = FRAME_END});
+    add_input(caller, (struct frame){.type = FRAME_END});
 }
 
 bool caller_control(struct caller *caller, const struct frame *frame) {
-    if (frame->type == FRAME_HANGUP || frame->type == FRAME_DETACH)
-        caller->pending_leave = frame->type;
     if (frame->type == FRAME_RESIZE)
         caller->size = *frame;
-    send_frame(caller, frame);
+    if (frame->type == FRAME_HANGUP || frame->type == FRAME_DETACH) {
+        caller->pending_leave = frame->type;
+        send_leave(caller);
+    } else {
+        send_frame(caller, frame);
+    }
     return caller->is_flowing && !caller->exit_arrived;
 }
 

@@ -48,6 +48,9 @@ const char *caller_exit_cause(const struct caller *caller);
 
 /* How much input may be written now. */
 size_t caller_input_window(const struct caller *caller);
+/* The same for a keyboard. It is read on while the command reads nothing, so that a Ctrl-C behind a
+ * long paste is seen. */
+size_t caller_typing_window(const struct caller *caller);
 void caller_write(struct caller *caller, struct span data);
 void caller_end_input(struct caller *caller);
 /* A resize, signal, hang-up or detach. False if there is no command to take it just now. A hang-up

@@ -92,7 +92,9 @@ static void read_input(void *ctx) {
     static uint8_t bytes[FRAME_DATA_BYTES];
     struct console *console = ctx;
     struct stdio_file *input = &console->files[STDIN_FILENO];
-    size_t room = MIN(caller_input_window(console->caller), sizeof(bytes));
+    size_t window = console->has_keyboard ? caller_typing_window(console->caller)
+                                          : caller_input_window(console->caller);
+    size_t room = MIN(window, sizeof(bytes));
     if (!room || console->input_ended || console->finished ||
         (console->has_keyboard && !console->started) ||
         (console->options->reads_input && !terminal_may_read(&console->terminal))) {

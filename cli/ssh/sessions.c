@@ -169,7 +169,7 @@ static size_t type_keys(struct channel_session *session, struct span keys) {
 }
 
 static void pass_input(struct channel_session *session) {
-    for (size_t room; (room = caller_input_window(session->caller));) {
+    for (size_t room; (room = caller_typing_window(session->caller));) {
         struct span waiting = client_channel_peek(session->channel),
                     part = span_take(&waiting, room);
         if (session->editor)

@@ -220,7 +220,8 @@ void recording_note_guest(struct managed_session *session, const struct particip
 void recording_see(struct managed_session *session, const struct participant *who,
                    const struct frame *frame, bool is_from_caller) {
     /* A watcher's too: only the home refuses that, and a shim may not. */
-    if (is_from_caller && frame->type == FRAME_DATA && takes_marks(session))
+    if (is_from_caller && (frame->type == FRAME_DATA || frame->type == FRAME_PREVIEW) &&
+        takes_marks(session))
         marks_note_typing(&session->marks, who, present_moment(session));
     if (!session->witness || session->state == MANAGED_ENDED || who->mode == ATTACH_WATCH)
         return;

@@ -141,6 +141,61 @@ test("Ctrl-C stops a flood", async (t) => {
   await terminal.shows("status 130");
 });
 
+test("Ctrl-C overtakes a paste that is not read, and discards it, also after a drop", async (t) => {
+  const relay = await cluster.relay();
+  const terminal = await openShell(t, relay.ui);
+  const interrupt = () => terminal.page.keyboard.press("Control+C");
+  const interruptOffline = () => relay.down(() => terminal.says("Reconnecting").then(interrupt));
+  for (const [lines, press] of [[1000, interrupt], [150_000, interruptOffline]]) {
+    await terminal.run(`sh -c 'echo busy$((${lines}+1)); exec sleep 600'`);
+    await terminal.shows(`busy${lines + 1}`);
+    await terminal.paste("pasted=it-ran\n".repeat(lines));
+    await terminal.shows("pasted=it-ran");
+    await press();
+    await terminal.run(`echo "after${lines} $? [$pasted]"`);
+    await terminal.shows(`after${lines} 130 []`);
+  }
+});
+
+test("a shell has a UTF-8 locale, and after a drop gets its new size before its keys", async (t) => {
+  const relay = await cluster.relay();
+  const terminal = await openTerminalPage(t, relay.ui, token);
+  const { page } = terminal;
+  const sent = [];
+  page.on("websocket", (socket) => socket.on("framesent", ({ payload }) => sent.push(payload[0])));
+  await terminal.open(alloc, ["bash", "--norc"]);
+  await terminal.run(String.raw`word=$'\xc3\xa9'; echo "letters=$` + `{#word}."`);
+  await terminal.shows("letters=1.");
+
+  const before = await terminal.rows.count();
+  await relay.down(async () => {
+    await terminal.says("Reconnecting");
+    sent.length = 0;
+    await terminal.run('echo "rows=$(stty size)"');
+    await page.setViewportSize({ width: 700, height: 300 });
+    await until(async () => (await terminal.rows.count()) < before);
+  });
+  const [rows] = (await terminal.shows(/rows=\d/)).split("=")[1].split(" ");
+  assert(Number(rows) < before);
+  const [DATA, RESIZE] = [3, 6];
+  assert.equal(sent.find((type) => type === DATA || type === RESIZE), RESIZE);
+});
+
+test("the status bar keeps the focus when its buttons change", async (t) => {
+  const relay = await cluster.relay();
+  const terminal = await openShell(t, relay.ui);
+  const { keyboard } = terminal.page;
+  await terminal.page.getByRole("button", { name: "Find", exact: true }).focus();
+  await relay.down(() => terminal.says("Reconnecting"));
+  await terminal.says("Live");
+  for (const key of ["Tab", "Enter"]) await keyboard.press(key);
+  await terminal.says("Detached");
+  for (const key of ["Tab", "Enter"]) await keyboard.press(key);
+  await terminal.says("Live");
+  await terminal.run("echo back$((1+1))");
+  await terminal.shows("back2");
+});
+
 test("output flows in a page that is hidden and gets no timers", async (t) => {
   const terminal = await openShell(t);
   await terminal.page.evaluate(() => {

@@ -37,6 +37,9 @@ class Terminal:
         os.close(self._slave)
         sanitizers.check_output(self.output)
 
+    def fileno(self):
+        return self._master
+
     def modes(self):
         return termios.tcgetattr(self._slave)
 

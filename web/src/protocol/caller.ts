@@ -188,6 +188,7 @@ export class Caller {
   private flush(): void {
     if (!this.isLive) return;
     for (const frame of this.input.take()) this.connection?.send(frame);
+    if (!this.isPipe) for (const frame of this.input.takePreviews()) this.connection?.send(frame);
     // A detach must not overtake pending input, so it waits. After leave() it does not: the user
     // could no longer cancel the wait.
     if (!this.pendingLeave || this.isLeaveSent || (this.events && this.hasPendingInput)) return;

@@ -16,6 +16,7 @@ const TYPES = {
   gap: 12,
   notice: 13,
   ping: 14,
+  preview: 18,
 } as const;
 const STDIN = 0;
 const STDERR = 2;
@@ -72,6 +73,7 @@ type EitherWay =
 export type Outgoing =
   | EitherWay
   | { type: "data"; offset: number; bytes: Uint8Array }
+  | { type: "preview"; offset: number; bytes: Uint8Array }
   | { type: "start"; fields: Record<string, unknown> }
   | { type: "signal"; name: string }
   | { type: "hangUp" };
@@ -109,6 +111,8 @@ function encodeBody(frame: Outgoing): Uint8Array {
       return concat(bigEndian(frame.offset, 8), Uint8Array.of(STDIN), frame.bytes);
     case "end":
       return concat(bigEndian(frame.offset, 8), Uint8Array.of(STDIN));
+    case "preview":
+      return concat(bigEndian(frame.offset, 8), frame.bytes);
     case "ack":
       return bigEndian(frame.offset, 8);
     case "ping":

@@ -36,7 +36,9 @@ export class StatusBar {
     this.headline.textContent = headline;
     this.detail.textContent = detail;
     this.roundTrip.textContent = this.company.textContent = this.recorded.textContent = "";
+    const focused = this.actions.querySelector(":focus")?.textContent;
     this.actions.replaceChildren(...actions);
+    if (focused) this.focus(focused);
   }
 
   showLive(started: Started, actions: HTMLElement[]): void {
@@ -66,6 +68,13 @@ export class StatusBar {
     this.notice.textContent = Text;
     clearTimeout(this.noticeTimer);
     this.noticeTimer = window.setTimeout(() => (this.notice.textContent = ""), NOTICE_MS);
+  }
+
+  /** The button with that text, or else the first. Not an offer: a repeated Enter would take it. */
+  private focus(text: string): void {
+    const buttons = [...this.actions.querySelectorAll("button")];
+    const same = buttons.find((each) => each.textContent === text);
+    (same ?? buttons[0])?.focus();
   }
 
   private showCompany(attached: string[]): void {
