@@ -39,8 +39,9 @@ MUST_USE int copy_pack(const char *path, int fd, const struct copy_events *event
 
 /* Puts the entry into `destination` if that is a folder, and otherwise in its place. Whatever the
  * stream holds, nothing else is written to. The entry must be named `top_name`, unless that is
- * NULL. Returns how many special files it left out. Stops at the first failure; ERR_GONE if the
+ * NULL. With `keeps_modes`, a file that replaces another takes its mode and, if allowed, its owner.
+ * Returns how many special files it left out. Stops at the first failure; ERR_GONE if the
  * stream was cut. Takes over SIGHUP, SIGINT, SIGQUIT and SIGTERM, to leave no part of a file
  * behind. */
-MUST_USE int copy_unpack(int fd, const char *destination, const char *top_name,
+MUST_USE int copy_unpack(int fd, const char *destination, const char *top_name, bool keeps_modes,
                          const struct copy_events *events, struct error *err);

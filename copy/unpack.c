@@ -35,7 +35,7 @@ struct unpacker {
     struct archive_entry *entry;
     const struct copy_events *events;
     int input;
-    bool was_cut;
+    bool was_cut, keeps_modes;
     uint8_t *block;
     char *top_name;
     char *new_name; /* for the top-level entry; NULL if it keeps its name, inside a folder */
@@ -192,7 +192,20 @@ static int make_folder(struct unpacker *unpacker, const struct strings *parts) {
     return 0;
 }
 
-static int fill_file(struct unpacker *unpacker, int fd, bool is_device) {
+/* Anybody may have put a file into a sticky folder, and must not get what replaces it. */
+static bool find_replaced(int folder, const char *name, struct stat *old) {
+    struct stat parent;
+    return fstatat(folder, name, old, AT_SYMLINK_NOFOLLOW) == 0 && S_ISREG(old->st_mode) &&
+           fstat(folder, &parent) == 0 && (!(parent.st_mode & S_ISVTX) || old->st_uid == geteuid());
+}
+
+/* Only root may give a file away, but a member of its group may keep that. */
+static bool take_owner(int fd, const struct stat *old) {
+    return fchown(fd, old->st_uid, old->st_gid) == 0 || fchown(fd, (uid_t)-1, old->st_gid) == 0;
+}
+
+/* `old` is the file whose mode and owner it takes, or NULL. */
+static int fill_file(struct unpacker *unpacker, int fd, bool is_device, const struct stat *old) {
     const struct copy_events *events = unpacker->events;
     int64_t size = lib.archive_entry_size(unpacker->entry), end = 0;
     const void *data;
@@ -217,16 +230,20 @@ static int fill_file(struct unpacker *unpacker, int fd, bool is_device) {
     if (is_device)
         return zeros_write(fd, size - end) < 0 ? fail(unpacker) : 0;
     struct level wanted = attributes_of(unpacker->entry);
+    if (old)
+        wanted.mode = old->st_mode & ACCESSPERMS;
     if ((end < size && ftruncate(fd, size) < 0) || !set_attributes(fd, &wanted))
         return fail(unpacker);
+    if (old)
+        take_owner(fd, old);
     return 0;
 }
 
 /* Closes `fd`, which is -1 if it could not be opened. */
-static int write_file(struct unpacker *unpacker, int fd, bool is_device) {
+static int write_file(struct unpacker *unpacker, int fd, bool is_device, const struct stat *old) {
     if (fd < 0)
         return fail(unpacker);
-    int result = fill_file(unpacker, fd, is_device);
+    int result = fill_file(unpacker, fd, is_device, old);
     return close(fd) < 0 && result == 0 ? fail(unpacker) : result;
 }
 
@@ -257,9 +274,12 @@ static int make_draft(struct unpacker *unpacker, int folder, const char *final_n
     const char *name = draft_begin(folder);
     if (lib.archive_entry_hardlink(unpacker->entry))
         return make_hard_link(unpacker, folder, name);
+    struct stat old;
+    bool inherits = unpacker->keeps_modes && find_replaced(folder, final_name, &old);
     switch (lib.archive_entry_filetype(unpacker->entry)) {
     case AE_IFREG:
-        return write_file(unpacker, draft_begin_file(folder, final_name), false);
+        return write_file(unpacker, draft_begin_file(folder, final_name), false,
+                          inherits ? &old : NULL);
     case AE_IFLNK:
         return make_symlink(unpacker, folder, name);
     default:
@@ -309,7 +329,7 @@ static int unpack_entry(struct unpacker *unpacker) {
     if (parts.count == 1 && unpacker->new_name && is_for_device(unpacker))
         return write_file(unpacker,
                           open(unpacker->destination, O_WRONLY | O_NOFOLLOW | O_NOCTTY | O_CLOEXEC),
-                          true);
+                          true, NULL);
     int result =
         make_draft(unpacker, unpacker->levels[unpacker->depth].fd, parts.items[parts.count - 1]);
     if (result == 0 && parts.count == 1 && type == AE_IFREG && unpacker->events->confirm) {
@@ -368,12 +388,13 @@ static int unpack_all(struct unpacker *unpacker) {
     }
 }
 
-int copy_unpack(int fd, const char *destination, const char *top_name,
+int copy_unpack(int fd, const char *destination, const char *top_name, bool keeps_modes,
                 const struct copy_events *events, struct error *err) {
     AUTO_FREE uint8_t *block = xmalloc(COPY_BLOCK_BYTES);
     struct unpacker unpacker = {.archive = lib.archive_read_new(),
                                 .events = events,
                                 .input = fd,
+                                .keeps_modes = keeps_modes,
                                 .block = block,
                                 .top_name = top_name ? xstrdup(top_name) : NULL,
                                 .destination = destination,

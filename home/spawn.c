@@ -148,10 +148,11 @@ noreturn void spawn_copy(const struct exec_spec *spec, int error_fd) {
     if (spec->kind == EXEC_UPLOAD && spec->is_sparse)
         dprintf(STDOUT_FILENO, SPARSE_YES);
     struct error err;
-    int result = spec->kind == EXEC_SFTP ? sftp_serve(STDIN_FILENO, STDOUT_FILENO, &err)
-                 : spec->kind == EXEC_UPLOAD
-                     ? copy_unpack(STDIN_FILENO, spec->target, NULL, &events, &err)
-                     : copy_pack(spec->target, STDOUT_FILENO, &events, &err);
+    int result =
+        spec->kind == EXEC_SFTP ? sftp_serve(STDIN_FILENO, STDOUT_FILENO, &err)
+        : spec->kind == EXEC_UPLOAD
+            ? copy_unpack(STDIN_FILENO, spec->target, NULL, spec->keeps_modes, &events, &err)
+            : copy_pack(spec->target, STDOUT_FILENO, &events, &err);
     if (result < 0)
         dprintf(error_fd, "%s\n", err.message);
     _exit(result == 0 ? EXIT_SUCCESS : EXIT_FAILURE);

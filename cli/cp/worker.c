@@ -81,7 +81,7 @@ static enum worker_outcome work(int fd, int answer, const char *path, const char
         result = top_name ? write_stream(fd, top_name, &events, &err)
                           : repack(STDIN_FILENO, fd, NULL, &events, &err);
     else
-        result = top_name ? copy_unpack(fd, path, top_name, &events, &err)
+        result = top_name ? copy_unpack(fd, path, top_name, false, &events, &err)
                           : copy_pack(path, fd, &events, &err);
     if (result < 0 && err.code == ERR_GONE)
         return WORKER_CUT_OFF;

@@ -36,6 +36,7 @@ struct exec_spec {
     /* Of a download: the caller reads sparse entries. Of an upload: it asks whether the task does,
      * and gets SPARSE_YES or SPARSE_NO on stdout. */
     bool is_sparse;
+    bool keeps_modes;       /* of an upload: a file that is replaced keeps its mode and owner */
     struct strings command; /* empty for the task's shell */
     bool tty;
     int64_t rows, columns; /* 0 for 24 by 80 */
@@ -52,6 +53,7 @@ DECLARE_RECORD(exec_spec)
     FIELD(exec_spec, kind, "Kind", FIELD_ENUM, .names = exec_kind_names),                          \
         FIELD(exec_spec, is_trial, "Trial", FIELD_BOOL),                                           \
         FIELD(exec_spec, is_sparse, "Sparse", FIELD_BOOL),                                         \
+        FIELD(exec_spec, keeps_modes, "KeepModes", FIELD_BOOL),                                    \
         FIELD(exec_spec, target, "Target", FIELD_STRING),                                          \
         FIELD(exec_spec, ports, "Ports", FIELD_STRINGS),                                           \
         FIELD(exec_spec, command, "Cmd", FIELD_STRINGS), FIELD(exec_spec, tty, "Tty", FIELD_BOOL), \

@@ -18,7 +18,7 @@
     "exists() { [ -e \"$1\" ] || [ -L \"$1\" ]; }\n"                                               \
     "is_folder() { [ -d \"$1\" ] && [ ! -L \"$1\" ]; }\n"                                          \
     "[ -z \"$NOMAD_TASK_DIR\" ] || cd \"${NOMAD_TASK_DIR%/*}/\" || exit 1\n"                       \
-    "target=$1 parent=$2 name=$3 sparse=$4 status=0\n"
+    "target=$1 parent=$2 name=$3 sparse=$4 keep=$5 status=0\n"
 
 /* GNU tar fails for a file that only grew, and BusyBox's misses one that was rewritten. So a single
  * file is judged by a checksum of the bytes that it had, if the task has the tools for that. */
@@ -47,7 +47,8 @@ static const char download_script[] = PRELUDE
 
 /* All is unpacked in a private folder at the destination, and then renamed into place. The first
  * name that tar lists tells "." from a named entry. A folder must be writable to be moved.
- * Where no rename can work, as onto a mount point, the file is written over. */
+ * Where no rename can work, as onto a mount point, the file is written over. So is one that must
+ * keep its mode, if the task has no stat. */
 static const char upload_script[] = PRELUDE
     "TAR_OPTIONS='--warning=no-unknown-keyword --warning=no-timestamp'\n"
     "stage=\n"
@@ -65,7 +66,16 @@ static const char upload_script[] = PRELUDE
     "is_device() { [ ! -L \"$1\" ] && { [ -c \"$1\" ] || [ -b \"$1\" ]; }; }\n"
     "is_file() { [ -f \"$1\" ] && [ ! -L \"$1\" ]; }\n"
     "overwrite() { chmod u+r \"$1\" && cat \"$1\" >\"$2\" || status=1; }\n"
+    "inherit() {\n"
+    "  [ -O \"$2\" ] || [ ! -k \"${2%/*}/\" ] || return 0\n"
+    "  mode=$(stat -c %a \"$2\") && chmod \"$mode\" \"$1\" && chmod ug-s \"$1\" || return\n"
+    "  chown \"$(stat -c %u:%g \"$2\")\" \"$1\" || chgrp \"$(stat -c %g \"$2\")\" \"$1\" || :\n"
+    "}\n"
     "place() {\n"
+    "  if [ -n \"$keep\" ] && is_file \"$1\" && is_file \"$2\" &&\n"
+    "    ! inherit \"$@\" 2>/dev/null && [ -w \"$2\" ]; then\n"
+    "    chmod ug-s \"$2\" 2>/dev/null; overwrite \"$1\" \"$2\"; return\n"
+    "  fi\n"
     "  if is_folder \"$2\"; then\n"
     "    if is_folder \"$1\"; then merge \"$1\" \"$2\"; else complain \"$2\" 'Is a directory'; fi\n"
     "  elif is_folder \"$1\" && exists \"$2\"; then complain \"$2\" 'Not a directory'\n"
@@ -142,6 +152,7 @@ static void tar_command(const struct exec_spec *spec, struct strings *command) {
     strings_add(command, path);
     add_parent_and_name(command, path);
     strings_add(command, spec->is_sparse ? "--sparse" : "");
+    strings_add(command, spec->keeps_modes ? "keep" : "");
 }
 
 #define TASK_SHELL "for s in \"$SHELL\" /bin/bash /bin/sh; do [ -x \"$s\" ] && exec \"$s\"; done"

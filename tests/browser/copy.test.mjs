@@ -53,7 +53,6 @@ test("dropped files land in local, their names stay text, and the history has th
   await terminal.page.keyboard.press("Enter");
   await tells(terminal, `Uploaded “${name}” (7 bytes) to local. Uploaded “empty” (0 bytes)`);
   assert.equal(await terminal.page.locator("img").count(), 0);
-  await terminal.page.keyboard.press("Escape");
   await terminal.run(`echo "=$(cat '${name}' empty)="`);
   await terminal.shows("=dropped=");
   assert.deepEqual(await download(terminal, "local/empty"), { name: "empty", bytes: Buffer.of() });
@@ -93,6 +92,46 @@ test("a folder comes as a tar, also in a terminal that was taken back", async (t
   assert.match(tar("xO", "tree/sub/a"), /^1\n[^]*\n50000\n$/);
 });
 
+test("an upload keeps the mode of what it replaces, and gives the focus back however it ends", async (t) => {
+  const terminal = await openShell(t, "echo old >run.sh; chmod 750 run.sh");
+  const { page } = terminal;
+  await drop(terminal, "run.sh", "new.sh");
+  await button(terminal, "Start upload").click();
+  await tells(terminal, "Uploaded “new.sh”");
+  await terminal.run("echo $(stat -c %a run.sh new.sh) $(cat run.sh)");
+  await terminal.shows("750 644 dropped");
+
+  await drop(terminal, "a");
+  await page.getByLabel("to the folder").fill("local/missing");
+  await page.keyboard.press("Enter");
+  await tells(terminal, "did not finish");
+  await terminal.run("echo failed$((1+1))");
+  await terminal.shows("failed2");
+
+  // This upload never gets under way.
+  await page.evaluate(() => {
+    window.WebSocket = class extends WebSocket {
+      send() {}
+    };
+  });
+  await drop(terminal, "a");
+  await page.keyboard.press("Enter");
+  await button(terminal, "Cancel").press("Enter");
+  await tells(terminal, "cancelled");
+  await terminal.run("echo cancelled$((1+1))");
+  await terminal.shows("cancelled2");
+});
+
+test("a folder comes without its named pipe, which is named", async (t) => {
+  const terminal = await openShell(t, "mkdir mixed; echo kept >mixed/a; mkfifo mixed/pipe");
+  const { name, bytes } = await download(terminal, "local/mixed");
+  assert.equal(name, "mixed.tar");
+  assert.equal(execFileSync("tar", ["xO", "mixed/a"], { input: bytes, encoding: "utf8" }), "kept\n");
+  await tells(terminal, /Downloaded “mixed.tar”.*not all of the folder:\s+mixed\/pipe: not a file/);
+  await askFor(terminal, "local/mixed/pipe");
+  await tells(terminal, /Nothing was saved.*not a file/);
+});
+
 test("a copy that fails, is too large or is cut says so, and saves nothing", async (t) => {
   const terminal = await openShell(t, "truncate -s 1025M huge; truncate -s 1000M slow");
   const saved = [];
@@ -121,9 +160,11 @@ test("a copy that fails, is too large or is cut says so, and saves nothing", asy
 
 test("a file that is rewritten during its download is not saved", async (t) => {
   const rewrite = "while :; do date +%N | dd of=data conv=notrunc status=none; sleep 0.01; done";
-  const terminal = await openShell(t, `truncate -s 20M data; (timeout 60 sh -c '${rewrite}' &)`);
-  await askFor(terminal, "local/data");
-  await tells(terminal, /Nothing was saved.*data: it changed while it was read/);
+  const terminal = await openShell(t, `mkdir busy; cd busy; truncate -s 20M data; (timeout 60 sh -c '${rewrite}' &)`);
+  for (const path of ["local/busy/data", "local/busy"]) {
+    await askFor(terminal, path);
+    await tells(terminal, RegExp(`Nothing was saved of “${path}”.*data: it changed while it was read`));
+  }
 });
 
 test("a file goes up and comes back in front of Nomad", async (t) => {

@@ -215,6 +215,37 @@ def archive(*members):
     return packed.getvalue()
 
 
+@pytest.mark.full
+def test_an_upload_that_keeps_modes_takes_those_of_what_it_replaces(cluster, driver, alloc, host):
+    inside, outside = host.share_folder()
+    data = io.BytesIO()
+    with tarfile.open(fileobj=data, mode="w") as archive:
+        entry = tarfile.TarInfo("run.sh")
+        entry.size = 3
+        archive.addfile(entry, io.BytesIO(b"new"))
+    path = outside / "run.sh"
+    start = native.start_frame(alloc, Kind="upload", Target=f"{inside}/", KeepModes=True)
+
+    def upload():
+        with native.NativeExec(cluster.api) as caller:
+            caller.send(start)
+            caller.write(data.getvalue())
+            caller.close_stdin()
+            assert caller.wait() == 0, caller.stderr
+        return path.stat()
+
+    outside.chmod(0o777)
+    new = upload()
+    assert stat.S_IMODE(new.st_mode) == 0o644
+    owner = (1234, 1235) if new.st_uid == 0 else (new.st_uid, new.st_gid)
+    path.write_text("old")
+    os.chown(path, *owner)
+    path.chmod(0o4750)
+    kept = upload()
+    assert (stat.S_IMODE(kept.st_mode), kept.st_uid, kept.st_gid) == (0o750, *owner)
+    assert path.read_text() == "new"
+
+
 def download_from_fake(data, destination, complaint=b"", salt=b""):
     """From a server that answers with these bytes, and claims success."""
     def serve():

@@ -78,7 +78,7 @@ def test_so_does_each_of_the_terminals_signal_keys(cluster, alloc, setup, key, n
 
 
 @pytest.mark.full
-def test_a_shells_foreground_job_is_interrupted_and_the_shell_runs_none_of_the_paste(cluster, alloc):
+def test_a_shells_job_is_interrupted_and_the_shell_runs_none_of_the_paste(cluster, alloc):
     with cluster.orch.terminal(*script(alloc, "echo ready; exec sh -i")) as terminal:
         wait_until_ready(terminal)
         terminal.type("sh -c 'echo busy$((1+1)); exec sleep 600'\n")

@@ -109,12 +109,20 @@ def archive_of(name, data):
     return packed.getvalue()
 
 
-def upload(front, alloc, target, stream):
+def upload(front, alloc, target, stream, **fields):
     with NativeExec(front.gateway.api) as session:
-        session.send(start_frame(alloc, Kind="upload", Target=str(target)))
+        session.send(start_frame(alloc, Kind="upload", Target=str(target), **fields))
         session.write(stream)
         session.close_stdin()
         return session.wait(), session.stderr.decode()
+
+
+def test_upload_keeps_the_mode_when_asked(front, alloc, tmp_path):
+    path = tmp_path / "file"
+    path.write_text("old")
+    path.chmod(0o4750)
+    assert upload(front, alloc, tmp_path, archive_of("file", b"new"), KeepModes=True) == (0, "")
+    assert (path.read_text(), path.stat().st_mode & 0o7777) == ("new", 0o750)
 
 
 def test_cut_upload_leaves_the_old_file(front, alloc, tmp_path):

@@ -27,8 +27,15 @@ export interface Observer {
 
 type Streams = Pick<CallerEvents, "onOutput" | "onInputTaken">;
 
+/** The task's end ran to its finish, and has named what it could not copy. */
+class Complaint extends Error {}
+
+function shorten(complaint: string): string {
+  return complaint.length > MAX_COMPLAINT_LENGTH ? `${complaint.slice(0, MAX_COMPLAINT_LENGTH)}…` : complaint;
+}
+
 /** `done` is fulfilled only if everything was copied. */
-function start(remote: Remote, what: Record<string, string>, observer: Observer, streams: Streams) {
+function start(remote: Remote, what: Record<string, unknown>, observer: Observer, streams: Streams) {
   const { base, region, task, token } = remote;
   const decoder = new TextDecoder();
   let complaint = "";
@@ -40,12 +47,13 @@ function start(remote: Remote, what: Record<string, string>, observer: Observer,
       {
         ...streams,
         onStderr(bytes) {
-          complaint += decoder.decode(bytes, { stream: true });
-          complaint = complaint.slice(0, MAX_COMPLAINT_LENGTH);
+          complaint = shorten(complaint + decoder.decode(bytes, { stream: true }));
         },
         onReconnecting: () => observer.onReconnecting(),
         onEnded(ending) {
           if (ending.kind === "exited" && !ending.code) resolve();
+          else if (ending.kind === "exited" && !ending.signal && complaint.trim())
+            reject(new Complaint(complaint.trim()));
           else if (ending.kind !== "failed") reject(new Error(complaint.trim() || "it was stopped"));
           else if (ending.status !== Status.denied) reject(new Error(ending.cause));
           else reject(new Error(`your token may not copy files here (${ending.cause})`));
@@ -61,8 +69,9 @@ export async function upload(remote: Remote, file: File, folder: string, observe
   let sent = 0;
   let taken = 0;
   let wake: (() => void) | undefined;
-  // Without the slash, a folder that is missing would become the file's name.
-  const what = { Kind: "upload", Target: folder.replace(/\/*$/, "/") };
+  // Without the slash, a folder that is missing would become the file's name. A browser does not
+  // know a file's mode.
+  const what = { Kind: "upload", Target: folder.replace(/\/*$/, "/"), KeepModes: true };
   const { caller, done } = start(remote, what, observer, {
     onOutput: (_bytes, _isReplay, consumed) => consumed(),
     onInputTaken(offset) {
@@ -130,6 +139,7 @@ class Receiver {
   private blobs = new BlobBuffer();
   private fileSize?: number;
   private received = 0;
+  isFolder = false;
 
   constructor(private readonly observer: Observer) {}
 
@@ -157,6 +167,7 @@ class Receiver {
     if (!top) throw new Error("the node sent nothing");
     const name = top.header.name.replace(/^\.*\/*$|\/+$/, "") || "files";
     const isFile = top.header.type === "file";
+    this.isFolder = top.header.type === "directory";
     if (isFile) {
       checkSize((this.fileSize = top.header.size));
       this.blobs = new BlobBuffer();
@@ -171,15 +182,30 @@ class Receiver {
   }
 }
 
-export async function download(remote: Remote, path: string, observer: Observer): Promise<File> {
+export interface Download {
+  file: File;
+  /** What a folder lacks, and why. */
+  leftOut?: string;
+}
+
+export async function download(remote: Remote, path: string, observer: Observer): Promise<Download> {
   const receiver = new Receiver(observer);
   const { caller, done } = start(remote, { Kind: "download", Target: path }, observer, {
     onOutput: (bytes, _isReplay, consumed) => void receiver.write(bytes).then(consumed, receiver.abort),
   });
   caller.endInput();
+  // After a failure the tar lacks its end, so a folder that is read whole has only left things out.
+  let complaint: Complaint | undefined;
+  const ended = done.catch((error: unknown) => {
+    if (!(error instanceof Complaint)) throw error;
+    complaint = error;
+  });
   try {
-    const [file] = await Promise.all([receiver.read(), done.then(() => receiver.close())]);
-    return file;
+    const [file] = await Promise.all([receiver.read(), ended.then(() => receiver.close())]);
+    if (complaint && !receiver.isFolder) throw complaint;
+    return { file, leftOut: complaint?.message };
+  } catch (error) {
+    throw complaint ?? error;
   } finally {
     caller.leave();
   }

@@ -39,7 +39,7 @@ export class Copier {
   private files: File[] = [];
   private running?: AbortController;
 
-  constructor(private readonly onClose: () => void) {
+  constructor(private readonly focusTerminal: () => void) {
     this.chooser.addEventListener("change", () => {
       this.askForFolder([...(this.chooser.files ?? [])]);
       this.chooser.value = "";
@@ -82,7 +82,7 @@ export class Copier {
   private onDismiss(): void {
     if (this.running) return this.cancel();
     this.element.hidden = true;
-    this.onClose();
+    this.focusTerminal();
   }
 
   private refuse(reason: string): void {
@@ -143,6 +143,9 @@ export class Copier {
       ? this.send(remote, this.folder.value, observer)
       : this.fetch(remote, this.path.value, observer));
     this.setRunning(undefined);
+    // Unless the user has gone on to something else.
+    const { activeElement, body } = document;
+    if (activeElement === body || this.element.contains(activeElement)) this.focusTerminal();
   }
 
   /** Stops at the first failure, and tells what became of each file. */
@@ -166,9 +169,10 @@ export class Copier {
   private async fetch(remote: Remote, path: string, observer: Observer): Promise<string> {
     this.outcome.textContent = `Downloading “${path}”…`;
     try {
-      const file = await download(remote, path, observer);
+      const { file, leftOut } = await download(remote, path, observer);
       saveAs(file.name, file);
-      return `Downloaded “${file.name}” (${showSize(file.size)}).`;
+      const saved = `Downloaded “${file.name}” (${showSize(file.size)})`;
+      return leftOut ? `${saved}, but not all of the folder:\n${leftOut}` : `${saved}.`;
     } catch (error) {
       return `Nothing was saved of “${path}”: ${(error as Error).message}`;
     }

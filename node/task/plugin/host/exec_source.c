@@ -234,6 +234,7 @@ static void send_setup(struct exec_source *exec, const struct exec_spec *spec) {
         setup.kind = (Drv__ExecInput__Setup__Kind)spec->kind;
         setup.target = spec->target;
         setup.sparse = spec->is_sparse;
+        setup.keep_modes = spec->keeps_modes;
     } else {
         plain_command(spec, &plain);
     }

@@ -83,6 +83,7 @@ static int read_setup(struct exec_spec *spec, const Drv__ExecInput__Setup *setup
         strings_add(&spec->command, setup->command[i]);
     spec->tty = setup->tty;
     spec->is_sparse = setup->sparse;
+    spec->keeps_modes = setup->keep_modes;
     spec->rows = setup->size ? setup->size->rows : 0;
     spec->columns = setup->size ? setup->size->columns : 0;
     pairs_to_map(setup->env, setup->n_env, &spec->env);
