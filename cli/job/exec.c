@@ -78,7 +78,11 @@ static size_t on_output(void *ctx, const struct frame *frame) {
 }
 
 static void on_finished(void *ctx, int status, const struct error *err) {
-    conclude(ctx, status, err ? err->message : NULL);
+    struct target *target = ctx;
+    const char *cause = caller_exit_cause(target->caller);
+    if (cause)
+        print_problem("%.8s: %s", json_text_at(target->report.alloc, "ID"), cause);
+    conclude(target, status, err ? err->message : NULL);
 }
 
 static void on_caveat(void *ctx, const char *text) {

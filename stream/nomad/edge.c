@@ -30,6 +30,7 @@ struct edge {
     struct buf unparsed;     /* the message that went past MAX_EARLY_BYTES */
     struct frame_queue held; /* frames that wait for the start, or for a pause to end */
     struct deferred catch_up;
+    char *task_fate; /* from a notice, until the exit */
     uint64_t input_end, input_acknowledged;
     size_t input_frames; /* since all input was last acknowledged */
     uint64_t output_end, output_acknowledged;
@@ -279,16 +280,23 @@ static void write_error(struct edge *edge, const struct frame *frame) {
               json_pack("{s{so ss} sn}", "Error", "Code", code, "Message", err.message, "Payload"));
 }
 
-/* The dialect has no notices, so the one that matters goes to stderr. */
-static void write_caveat(struct edge *edge, const struct frame *notice) {
-    struct error ignored;
-    json_auto_t *fields = frame_fields(notice, &ignored);
-    if (!json_bool_at(fields, "Caveat"))
-        return;
-    AUTO_FREE char *text = text_printable(json_text_at(fields, "Text"));
-    AUTO_FREE char *line = xasprintf("orch: warning: %.1024s%s", text, edge->tty ? "\r\n" : "\n");
+static void write_remark(struct edge *edge, const char *label, const char *text) {
+    AUTO_FREE char *safe = text_printable(text);
+    AUTO_FREE char *line = xasprintf("orch: %s%.1024s%s", label, safe, edge->tty ? "\r\n" : "\n");
     write_output(edge,
                  &(struct frame){FRAME_DATA, .stream = STREAM_STDERR, .data = span_of_text(line)});
+}
+
+/* The dialect has no notices, so those that matter go to stderr. A pipe's is closed at its exit. */
+static void read_notice(struct edge *edge, const struct frame *notice) {
+    struct error ignored;
+    json_auto_t *fields = frame_fields(notice, &ignored);
+    if (json_bool_at(fields, "Caveat")) {
+        write_remark(edge, "warning: ", json_text_at(fields, "Text"));
+    } else if (edge->tty && !edge->editor && text_equal(json_text_at(fields, "Ending"), "task")) {
+        free(edge->task_fate);
+        edge->task_fate = text_cut(json_text_at(fields, "Cause"), MAX_REASON_BYTES);
+    }
 }
 
 static void edge_send(struct frame_stream *frames, const struct frame *frame) {
@@ -298,13 +306,15 @@ static void edge_send(struct frame_stream *frames, const struct frame *frame) {
     } else if (frame->type == FRAME_STARTED) {
         read_started(edge, frame);
     } else if (frame->type == FRAME_NOTICE) {
-        write_caveat(edge, frame);
+        read_notice(edge, frame);
     } else if (frame->type == FRAME_ACK) {
         edge->input_acknowledged = MIN(frame->offset, edge->input_end);
         /* Which frames the acknowledgement covers is unknown, but each other frame has a byte at
          * least. */
         edge->input_frames = MIN(edge->input_frames, edge->input_end - edge->input_acknowledged);
     } else if (frame_units(frame) && frame->type != FRAME_ENTRY) {
+        if (edge->task_fate && frame->type == FRAME_EXIT)
+            write_remark(edge, "", edge->task_fate);
         if (edge->editor && frame->type == FRAME_DATA)
             write_to_screen(edge, *frame);
         else
@@ -327,6 +337,7 @@ static void edge_release(struct frame_stream *frames) {
     defer_cancel(&edge->catch_up);
     buf_clear(&edge->unparsed);
     buf_clear(&edge->typed);
+    free(TAKE(edge->task_fate));
     free_later(edge->editor);
     frame_queue_clear(&edge->held);
     free_later(edge);

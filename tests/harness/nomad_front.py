@@ -47,16 +47,18 @@ class NomadFront:
     on the first of them. `gateway` is a Gateway that has that region as its own, and `neighbour`
     one that has it as a remote one. Both hold only a client certificate. `link` is more text for
     their `remote_region` block, such as "shim = false". Without `http`, they use only RPC.
+    `server_settings` are for Nomad's server.
     """
 
-    def __init__(self, version=None, drivers=(RAW_EXEC,), link="", http=True):
+    def __init__(self, version=None, drivers=(RAW_EXEC,), link="", http=True, server_settings=""):
         self._version, self._drivers, self._link, self._http = version, drivers, link, http
+        self._server_settings = f'acl {{ token_min_expiration_ttl = "1s" }}\n{server_settings}'
 
     def __enter__(self):
         with contextlib.ExitStack() as self._stack:
             self.nomad = self._stack.enter_context(
                 NomadCluster(self._version, self._drivers, tls=True, acl=True, region=REGION))
-            self.nomad.start(server_settings='acl { token_min_expiration_ttl = "1s" }',
+            self.nomad.start(server_settings=self._server_settings,
                              node_settings='acl { policy_ttl = "1s" }')
             self.gateway = self._stack.enter_context(self.new_front(REGION))
             self.alloc = self.nomad.run_job({**self._drivers[0].job(), "Meta": {"owner": "tests"}})

@@ -8,6 +8,8 @@ import pytest
 from harness import TIMEOUT, job, wait_until
 from harness.drivers import DOCKER, RAW_EXEC
 from harness.execs import read_line, script, session_of
+from harness.nomad_front import NomadFront
+from harness.programs import NOMAD_VERSIONS
 from harness.sessions import audit_lines, open_session, wait_for_state
 
 pytestmark = pytest.mark.each_backend
@@ -79,6 +81,22 @@ def test_it_is_named_with_no_shim_too(cluster, backend, cause):
 def test_a_command_that_catches_the_hang_up_keeps_its_status(cluster, backend):
     text = "trap 'exit 7' HUP; echo ready; while :; do sleep 0.1; done"
     assert end_task_under_session(cluster, backend, STOPPED, text) == 7
+
+
+@pytest.mark.full
+@pytest.mark.orch_only
+def test_nomads_cli_and_job_exec_are_told_too(cluster, nomad):
+    service = job()
+    alloc = cluster.run_job(service)
+    with cluster.nomad.terminal(*script(alloc, WAIT)) as terminal, \
+            cluster.orch.spawn("job", "exec", service["ID"], "sh", "-c", WAIT) as fanout:
+        terminal.expect("ready")
+        wait_until(lambda: sum(each["AllocID"] == alloc["ID"]
+                               for each in cluster.api.get("/v1/sessions")) == 2, "both sessions")
+        cluster.stop_job(service)
+        terminal.expect(f"orch: {STOPPED}")
+        assert (terminal.wait(), fanout.wait(TIMEOUT)) == (129, 1)
+        assert STOPPED in fanout.stderr.read().decode()
 
 
 @pytest.mark.full
@@ -166,3 +184,19 @@ def test_a_caller_whose_node_never_returns_is_told_so(new_cluster):
     with open_session(cluster, cluster.run_job(job())) as session, cluster.node.frozen():
         cluster.server.restart()
         assert "the task's node is down" in session.last_words()
+
+
+@pytest.mark.full
+@pytest.mark.orch_only
+def test_the_loss_of_nomads_client_is_named_and_a_kill_waits_for_it(nomad, nomad_version):
+    if nomad_version != NOMAD_VERSIONS[-1]:
+        pytest.skip("it is slow, and the same in each version")
+    quick = 'server {\n min_heartbeat_ttl = "1s"\n heartbeat_grace = "2s"\n}'
+    with NomadFront(server_settings=quick) as front, \
+            open_session(front.gateway, front.alloc) as kept, \
+            open_session(front.gateway, front.alloc) as killed, front.nomad.node.frozen():
+        assert front.gateway.api.delete(f"/v1/session/{killed.id}")["KillPending"]
+        assert "running, kill pending" in front.gateway.orch.output("session", "list")
+        kept.caller.wait(2 * TIMEOUT)
+        assert "the task's node was lost" in kept.last_words()
+        assert_recorded(front.gateway, kept.id, "task", "the task's node was lost")
