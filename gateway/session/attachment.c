@@ -108,20 +108,25 @@ static void cut(struct managed_attachment *attachment, const struct error *why) 
     call_answer(call, (struct answer){0});
 }
 
-/* A denial of the owner would read as the guest's own, and speaks of the owner's token. */
-static const struct error *as_told_to_guest(const struct managed_session *session,
-                                            const struct error *why) {
-    static const struct error waits = {ERR_CONFLICT, AWAITS_LOGIN},
-                              ended = {ERR_GONE, "the session's owner lost access"};
-    if (why->code != ERR_DENIED)
-        return why;
-    return !session->termination && timer_is_running(&session->next_login) ? &waits : &ended;
+/* A denial of the owner would read as the guest's own. The rest is in the session's record, which
+ * every guest may read. */
+static struct error as_told_to(bool to_guest, const struct managed_session *session,
+                               const struct error *why) {
+    struct error told = *why;
+    if (!to_guest || why->code != ERR_DENIED)
+        return told;
+    if (!session->termination && timer_is_running(&session->next_login))
+        error_set(&told, ERR_CONFLICT, AWAITS_LOGIN);
+    else
+        error_set(&told, ERR_GONE, "the owner's %s", why->message);
+    return told;
 }
 
 void attachments_cut(struct managed_session *session, const struct error *why) {
     for (struct managed_attachment *each; (each = session->attachments);) {
         if (why) {
-            cut(each, each->is_guest ? as_told_to_guest(session, why) : why);
+            struct error told = as_told_to(each->is_guest, session, why);
+            cut(each, &told);
             continue;
         }
         if (each->state != ATTACHMENT_BRIDGED) {
@@ -137,9 +142,9 @@ void attachments_cut(struct managed_session *session, const struct error *why) {
 void attachments_end(struct managed_session *session, enum session_ending ending,
                      const struct error *why) {
     for (struct managed_attachment *each = session->attachments; each; each = each->next) {
-        const struct error *told = each->is_guest ? as_told_to_guest(session, why) : why;
+        struct error told = as_told_to(each->is_guest, session, why);
         if (each->state == ATTACHMENT_BRIDGED)
-            bridge_notify(each->bridge, ending_notice(ending, told->message));
+            bridge_notify(each->bridge, ending_notice(ending, told.message));
     }
     attachments_cut(session, why);
 }
@@ -330,8 +335,7 @@ static int check_attach(struct call *call, const struct managed_session *session
     if (session && session->state == MANAGED_ENDED)
         return session_explain_end(session->info, err);
     if (session && session->termination) {
-        *err = is_guest(call) ? *as_told_to_guest(session, session->termination)
-                              : *session->termination;
+        *err = as_told_to(is_guest(call), session, session->termination);
         return -1;
     }
     if (session && timer_is_running(&session->next_login) && is_guest(call))

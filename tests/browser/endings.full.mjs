@@ -45,7 +45,7 @@ test("a watcher is told that it is the owner who lost access", async (t) => {
   const { token, owner, watcher } = await openWatchedShell(t);
   await cluster.call("admin_api.delete", [`/v1/acl/token/${token.AccessorID}`]);
   await owner.says(/Access lost.*the token was deleted/);
-  await watcher.says(/Ended.*The session's owner lost access\./);
+  await watcher.says(/Ended.*The owner's access was lost: the token was deleted\./);
 });
 
 test("an owner who closes the tab has left", async (t) => {

@@ -142,13 +142,13 @@ def test_a_watcher_is_told_who_killed_the_session(cluster, alloc):
         assert_recorded(cluster, session.id, "killed", "killed by grace")
 
 
-def test_a_watcher_is_told_that_the_owner_lost_access_and_not_how(cluster, alloc):
+def test_a_watcher_is_told_that_it_is_the_owner_who_lost_access(cluster, alloc):
     owner = cluster.create_token(Type="management")
     with open_session(cluster, alloc, owner["SecretID"]) as session, \
             watching(cluster, session.id) as watcher:
         cluster.admin_api.delete(f"/v1/acl/token/{owner['AccessorID']}")
-        watcher.expect("the session's owner lost access")
-        assert watcher.wait() == 255 and b"token" not in watcher.output
+        watcher.expect("the owner's access was lost: the token was deleted")
+        assert watcher.wait() == 255
         assert "the token was deleted" in session.last_words()
         assert_recorded(cluster, session.id, "revoked", "access was lost: the token was deleted")
 
