@@ -5,10 +5,11 @@ import { type Child, detailed, el, linkButton, notice, shortId, table } from "..
 import { liveList, pager, rowButton } from "../live-list";
 import type { Mode } from "../protocol/frames";
 import { type Route, href } from "../route";
+import { copyOf, taskName } from "../task-name";
 import { showDuration, showTime } from "../time";
 import { confirmKill } from "./kill";
 import { download } from "./recording/download";
-import { type Session, fetchSession, isLive, labelOf, locate, ownerOf, placeOf, showWork } from "./session";
+import { type Session, fetchSession, isLive, labelOf, locate, ownerOf, showWork } from "./session";
 import { explainState, showState } from "./state";
 import { SteadyRows } from "./steady-rows";
 import type { Sight } from "./viewer";
@@ -70,7 +71,7 @@ function row(context: ListContext, session: Session): Child[] {
   const link = context.linkTo(sightOf(session), "Session ", el("code", {}, shortId(ID)));
   link.id = `${ID}-link`;
   return [
-    cell(el("b", {}, placeOf(session)), `${shortId(session.AllocID)} · ${session.Namespace}`),
+    cell(el("b", {}, taskName(session.JobID, session.Task)), `${copyOf(session)} · ${session.Namespace}`),
     cell(showWork(session), session.Reason),
     cell(ownerOf(session), showRequest(session), !!Attached?.length && `Here: ${Attached.join(", ")}`),
     cell(showTime(session.StartTime), duration(session), link),

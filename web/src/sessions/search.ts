@@ -3,6 +3,7 @@ import { type Api, type Query, explain } from "../api";
 import { reveal } from "../command";
 import { problem } from "../dialog";
 import { type Child, button, el, fill, notice, shortId } from "../dom";
+import { taskName } from "../task-name";
 import { showOffset, showTime } from "../time";
 import { type Owner, ownerOf } from "./session";
 import type { Sight } from "./viewer";
@@ -116,7 +117,7 @@ export class Search {
       el(
         "div",
         {},
-        el("h2", {}, `${first.JobID} / ${first.Task}`),
+        el("h2", {}, taskName(first.JobID, first.Task)),
         el("bdi", {}, ownerOf(first)),
         el("span", {}, showTime(first.Time)),
         el("span", {}, first.Namespace),

@@ -1,6 +1,7 @@
 import { type Api, explain, hasStatus } from "../api";
 import { showCommand } from "../command";
 import { el, shortId } from "../dom";
+import { copyOf, taskName } from "../task-name";
 
 type Scope = { region: string; namespace: string };
 
@@ -45,13 +46,8 @@ export function isLive({ State }: Session): boolean {
   return State !== "ended" && State !== "lost";
 }
 
-/** Its job, group, index and task. */
-export function placeOf({ JobID, AllocName, Task }: Session): string {
-  return `${AllocName || JobID} / ${Task}`;
-}
-
 export function labelOf(session: Session): string {
-  return `${placeOf(session)} · ${shortId(session.AllocID)}`;
+  return `${taskName(session.JobID, session.Task)} · ${copyOf(session)}`;
 }
 
 /** The command, or else the kind of session with its target. */
