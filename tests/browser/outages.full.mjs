@@ -44,7 +44,7 @@ test("a token that expires takes its shell with it, and the page asks for anothe
 
   await page.getByText("expired or was deleted").waitFor();
   assert.doesNotMatch(await page.content(), /private-42/);
-  assert.match((await ended()).Cause, /expired|token/);
+  assert.match((await ended()).Cause, /expired/);
 
   await page.getByLabel("Token").fill(cluster.managementToken);
   await press(page, "Sign in");
@@ -55,11 +55,12 @@ test("a token that expires takes its shell with it, and the page asks for anothe
 });
 
 test("a task that stops ends its shell, whose output stays", async (t) => {
-  const { page, definition } = await openShell(t);
+  const { page, definition, ended } = await openShell(t);
   await page.keyboard.type("echo last-$((6*7))\n");
   await shows(page, "last-42");
   await cluster.call("stop_job", [definition]);
-  await page.locator(".term-status", { hasNotText: /Live|Reconnecting/ }).waitFor();
+  await says(page, /Task ended.*The task was stopped/);
+  assert.match((await ended()).Cause, /the task was stopped/);
   await shows(page, "last-42");
   await page.getByRole("listbox").getByRole("option", { name: definition.ID }).waitFor({ state: "detached" });
 });
