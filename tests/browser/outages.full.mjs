@@ -37,7 +37,7 @@ async function openShell(t, { command = "", viewport, ...fields } = {}) {
 }
 
 test("a token that expires takes its shell with it, and the page asks for another", async (t) => {
-  const { page, alloc, ended } = await openShell(t, { ExpirationTTL: 8 * SECOND });
+  const { page, alloc, ended } = await openShell(t, { ExpirationTTL: 12 * SECOND });
   await page.keyboard.type("echo private-$((6*7)) pid=$$.\n");
   await shows(page, "private-42");
   const [, pid] = (await page.locator(".xterm-rows").textContent()).match(/pid=(\d+)\./);

@@ -115,13 +115,13 @@ export class Team {
   /** A token expires under a terminal. Returns the page, which asks to sign in again. */
   async outliveToken(t, alloc) {
     const page = await this.approach(t);
-    await this.setTokenLife("8s");
+    await this.setTokenLife("12s");
     await this.answerAs(page, "bob");
+    await this.setTokenLife("1h");
     await openTask(page, alloc.JobID);
     await says(page, "Live");
     await page.keyboard.type("kept=$((6*7)); echo before-$kept\n");
     await shows(page, "before-42");
-    await this.setTokenLife("1h");
     await page.getByText("Sign in again as bob@example.com to get your terminals back").waitFor();
     assert.doesNotMatch(await page.locator("body").textContent(), /before-42/);
     return page;
