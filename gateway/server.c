@@ -6,6 +6,7 @@
 #include "gateway/access/revoker.h"
 #include "gateway/api/http_api.h"
 #include "gateway/api/rpc_api.h"
+#include "gateway/audit/archive/archive.h"
 #include "gateway/audit/disk_space.h"
 #include "gateway/audit/log.h"
 #include "gateway/audit/recording/recorder.h"
@@ -113,7 +114,8 @@ static void on_view_ready(void *ctx, const struct error *err) {
     if (!err)
         server->disk_space = disk_space_watch(server->config);
     if (!err && (!(server->audit = audit_open(server->config, server->disk_space, &failure)) ||
-                 !(server->recordings = recordings_open(server, &failure))))
+                 !(server->recordings = recordings_open(server, &failure)) ||
+                 archive_open(server, &failure) < 0))
         err = &failure;
     if (err) {
         running->ready(running->ctx, err);
@@ -180,9 +182,17 @@ static void close_view(void *ctx) {
         defer(&running->step, on_stopped, running);
 }
 
+static void close_archive(void *ctx) {
+    struct running_server *running = ctx;
+    if (running->server.archive)
+        archive_close(running->server.archive, close_view, running);
+    else
+        close_view(running);
+}
+
 static void close_recordings(void *ctx) {
     struct running_server *running = ctx;
-    recordings_close(running->server.recordings, close_view, running);
+    recordings_close(running->server.recordings, close_archive, running);
 }
 
 void server_stop(struct server *server, callback_fn *done, void *ctx) {
@@ -220,8 +230,10 @@ void server_stop(struct server *server, callback_fn *done, void *ctx) {
     disk_space_stop(TAKE(server->disk_space));
     logins_free(server->logins);
     accounts_free(server->accounts);
-    if (server->recordings)
+    if (server->search)
         search_close(server->search, close_recordings, running);
+    else if (server->recordings)
+        close_recordings(running);
     else
         close_view(running);
 }

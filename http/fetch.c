@@ -2,6 +2,7 @@
 
 #define CURL_DISABLE_TYPECHECK
 #include <curl/curl.h>
+#include <pthread.h>
 
 #include "base/library.h"
 #include "base/loop.h"
@@ -9,6 +10,7 @@
 #include "base/vec.h"
 
 #define LIBRARY_NAME "libcurl.so.4"
+#define CANCEL_CHECK_MS 100
 
 #define CURL_FUNCTIONS(X)                                                                          \
     X(easy_cleanup)                                                                                \
@@ -21,6 +23,8 @@
     X(multi_cleanup)                                                                               \
     X(multi_info_read)                                                                             \
     X(multi_init)                                                                                  \
+    X(multi_perform)                                                                               \
+    X(multi_poll)                                                                                  \
     X(multi_remove_handle)                                                                         \
     X(multi_setopt)                                                                                \
     X(multi_socket_action)                                                                         \
@@ -34,9 +38,9 @@ static struct {
 } curl;
 
 static struct {
-    bool is_loaded;
+    atomic_bool is_loaded;
     struct error failure; /* of the last try */
-    bool is_loading;      /* on another thread, which owns the members above */
+    bool is_loading;      /* on another thread, which owns `failure` */
     struct vec waiting;   /* fetches */
 } library;
 
@@ -70,6 +74,16 @@ static void socket_watch_free(struct socket_watch *socket) {
     free_later(socket);
 }
 
+static void fetch_free(struct fetch *fetch) {
+    strings_clear(&fetch->headers);
+    buf_clear(&fetch->body);
+    buf_clear(&fetch->reply);
+    free(fetch->url);
+    free(fetch->method);
+    free(fetch->ca_pem);
+    free(fetch);
+}
+
 void fetch_cancel(struct fetch *fetch) {
     if (!fetch)
         return;
@@ -84,13 +98,7 @@ void fetch_cancel(struct fetch *fetch) {
     vec_remove(&library.waiting, fetch);
     vec_clear(&fetch->sockets);
     timer_stop(&fetch->timer);
-    strings_clear(&fetch->headers);
-    buf_clear(&fetch->body);
-    buf_clear(&fetch->reply);
-    free(fetch->url);
-    free(fetch->method);
-    free(fetch->ca_pem);
-    free(fetch);
+    fetch_free(fetch);
 }
 
 static void finish(struct fetch *fetch, int status, const struct error *err) {
@@ -102,13 +110,17 @@ static void finish(struct fetch *fetch, int status, const struct error *err) {
     done(ctx, err ? NULL : &(struct fetch_reply){status, buf_span(&body)}, err);
 }
 
+static int explain(const struct fetch *fetch, CURLcode code, struct error *err) {
+    if (code == CURLE_WRITE_ERROR)
+        return error_set(err, ERR_PROTOCOL, "the reply is longer than %zu bytes",
+                         fetch->max_reply_bytes);
+    return error_set(err, ERR_UNAVAILABLE, "%s",
+                     *fetch->failure ? fetch->failure : curl.easy_strerror(code));
+}
+
 static void fail(struct fetch *fetch, CURLcode code) {
     struct error err;
-    if (code == CURLE_WRITE_ERROR)
-        error_set(&err, ERR_PROTOCOL, "the reply is longer than %zu bytes", fetch->max_reply_bytes);
-    else
-        error_set(&err, ERR_UNAVAILABLE, "%s",
-                  *fetch->failure ? fetch->failure : curl.easy_strerror(code));
+    explain(fetch, code, &err);
     finish(fetch, 0, &err);
 }
 
@@ -201,10 +213,13 @@ static bool set_trust(struct fetch *fetch) {
 }
 
 static bool set_options(struct fetch *fetch) {
-    fetch->header_list = curl.slist_append(NULL, "Expect:");
-    VEC_EACH (char, header, &fetch->headers)
-        if (strpbrk(header, "\r\n") || !curl.slist_append(fetch->header_list, header))
+    VEC_EACH (char, header, &fetch->headers) {
+        struct curl_slist *longer =
+            strpbrk(header, "\r\n") ? NULL : curl.slist_append(fetch->header_list, header);
+        if (!longer)
             return false;
+        fetch->header_list = longer;
+    }
     if (fetch->body.len && !(SET(POSTFIELDSIZE, (long)fetch->body.len) &&
                              SET(POSTFIELDS, buf_span(&fetch->body).data)))
         return false;
@@ -233,17 +248,24 @@ static void begin(void *ctx) {
         fail(fetch, CURLE_FAILED_INIT);
 }
 
-/* Runs on another thread: libcurl brings some thirty libraries with it. */
-static void load(void *unused) {
+/* Not on the loop: libcurl brings some thirty libraries with it. */
+static void load_once(struct error *err) {
 #define ROW(name) {"curl_" #name, (void **)&curl.name},
     static const struct library_function functions[] = {CURL_FUNCTIONS(ROW)};
-    if (library_load(LIBRARY_NAME, functions, ARRAY_SIZE(functions), "libcurl is needed",
-                     &library.failure) < 0)
-        return;
-    if (curl.global_init(CURL_GLOBAL_DEFAULT) != CURLE_OK)
-        error_set(&library.failure, ERR_FAILED, "libcurl did not start");
-    else
-        library.is_loaded = true;
+    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+    pthread_mutex_lock(&lock);
+    if (!library.is_loaded && library_load(LIBRARY_NAME, functions, ARRAY_SIZE(functions),
+                                           "libcurl is needed", err) == 0) {
+        if (curl.global_init(CURL_GLOBAL_DEFAULT) != CURLE_OK)
+            error_set(err, ERR_FAILED, "libcurl did not start");
+        else
+            library.is_loaded = true;
+    }
+    pthread_mutex_unlock(&lock);
+}
+
+static void load(void *unused) {
+    load_once(&library.failure);
 }
 
 static void on_loaded(void *unused) {
@@ -260,7 +282,7 @@ static void on_loaded(void *unused) {
     library.is_loading = false;
 }
 
-struct fetch *fetch_start(const struct fetch_request *request, fetched_fn *done, void *ctx) {
+static struct fetch *fetch_new(const struct fetch_request *request, fetched_fn *done, void *ctx) {
     struct fetch *fetch = NEW(struct fetch);
     *fetch = (struct fetch){
         .url = xstrdup(request->url),
@@ -276,7 +298,13 @@ struct fetch *fetch_start(const struct fetch_request *request, fetched_fn *done,
         buf_append(&fetch->body, request->body);
     for (const char *const *header = request->headers; header && *header; header++)
         strings_add(&fetch->headers, *header);
+    return fetch;
+}
 
+struct fetch *fetch_start(const struct fetch_request *request, fetched_fn *done, void *ctx) {
+    struct fetch *fetch = fetch_new(request, done, ctx);
+    /* Not in a signed request: libcurl 7.88 would sign this header, and then not send it. */
+    strings_add(&fetch->headers, "Expect:");
     if (!library.is_loading && library.is_loaded) {
         timer_start(&fetch->timer, 0, begin, fetch);
         return fetch;
@@ -287,4 +315,50 @@ struct fetch *fetch_start(const struct fetch_request *request, fetched_fn *done,
         loop_work(load, on_loaded, NULL);
     }
     return fetch;
+}
+
+/* On a thread of its own. */
+
+static CURLcode perform(const struct fetcher *fetcher, struct fetch *fetch) {
+    CURLM *multi = fetcher->connections;
+    if (curl.multi_add_handle(multi, fetch->easy) != CURLM_OK)
+        return CURLE_FAILED_INIT;
+    const CURLMsg *end = NULL;
+    for (int count; !*fetcher->is_cancelled && curl.multi_perform(multi, &count) == CURLM_OK &&
+                    !(end = curl.multi_info_read(multi, &count));)
+        curl.multi_poll(multi, NULL, 0, CANCEL_CHECK_MS, NULL);
+    CURLcode code = end ? end->data.result : CURLE_ABORTED_BY_CALLBACK;
+    curl.multi_remove_handle(multi, fetch->easy);
+    return code;
+}
+
+int fetcher_run(struct fetcher *fetcher, const struct fetch_request *request,
+                const struct fetch_signature *signature, struct buf *reply, struct error *err) {
+    load_once(err);
+    if (!library.is_loaded)
+        return -1;
+    fetcher->connections = fetcher->connections ?: curl.multi_init();
+    struct fetch *fetch = fetch_new(request, NULL, NULL);
+    CURLcode code = CURLE_FAILED_INIT;
+    if (fetcher->connections && (fetch->easy = curl.easy_init()))
+        code = set_options(fetch) && SET(AWS_SIGV4, signature->scope) &&
+                       SET(USERNAME, signature->access_key) && SET(PASSWORD, signature->secret_key)
+                   ? perform(fetcher, fetch)
+                   : CURLE_BAD_FUNCTION_ARGUMENT;
+    long status = 0;
+    if (code == CURLE_OK) {
+        curl.easy_getinfo(fetch->easy, CURLINFO_RESPONSE_CODE, &status);
+        buf_append(reply, buf_span(&fetch->reply));
+    } else {
+        status = explain(fetch, code, err);
+    }
+    curl.easy_cleanup(fetch->easy);
+    curl.slist_free_all(fetch->header_list);
+    fetch_free(fetch);
+    return (int)status;
+}
+
+void fetcher_deinit(struct fetcher *fetcher) {
+    if (fetcher->connections)
+        curl.multi_cleanup(TAKE(fetcher->connections));
 }

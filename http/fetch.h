@@ -4,6 +4,8 @@
  * https_proxy, http_proxy and no_proxy. The first fetch loads libcurl. */
 #pragma once
 
+#include <stdatomic.h>
+
 #include "base/buf.h"
 #include "base/error.h"
 
@@ -34,3 +36,21 @@ typedef void fetched_fn(void *ctx, const struct fetch_reply *reply, const struct
 struct fetch *fetch_start(const struct fetch_request *request, fetched_fn *done, void *ctx);
 /* Takes NULL. */
 void fetch_cancel(struct fetch *fetch);
+
+/* For a thread of its own, which makes one request after another and keeps its connection. */
+struct fetcher {
+    const atomic_bool *is_cancelled; /* setting it makes a request fail within a moment */
+    void *connections;               /* starts as NULL */
+};
+
+/* AWS's signature, version 4. */
+struct fetch_signature {
+    const char *scope; /* "aws:amz:REGION:SERVICE" */
+    const char *access_key, *secret_key;
+};
+
+/* Blocks. Returns the status, and appends the body to `reply`. */
+MUST_USE int fetcher_run(struct fetcher *fetcher, const struct fetch_request *request,
+                         const struct fetch_signature *signature, struct buf *reply,
+                         struct error *err);
+void fetcher_deinit(struct fetcher *fetcher);

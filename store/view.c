@@ -201,9 +201,34 @@ const void *view_first(struct view *view, struct view_cursor *cursor, const char
     return current(cursor);
 }
 
+/* Goes on in whichever tree has the nearer key. */
+static const void *nearer(struct view_cursor *cursor, bool is_reverse) {
+    struct tree_node *node = cursor->node, *rival = cursor->rival;
+    if (!rival)
+        return current(cursor);
+    int order = !node        ? 1
+                : is_reverse ? strcmp(rival->key, node->key)
+                             : strcmp(node->key, rival->key);
+    if (order > 0 || (!order && cursor->is_in_fallback)) {
+        cursor->node = rival;
+        cursor->rival = node;
+        cursor->is_in_fallback = !cursor->is_in_fallback;
+    }
+    if (!order)
+        cursor->rival = (is_reverse ? tree_previous : tree_next)(cursor->rival, cursor->prefix);
+    return current(cursor);
+}
+
+const void *view_fall_back(struct view_cursor *cursor, const struct tree *fallback,
+                           const char *from, bool is_reverse) {
+    if (fallback)
+        cursor->rival = (is_reverse ? tree_last : tree_first)(fallback, cursor->prefix, from);
+    return nearer(cursor, is_reverse);
+}
+
 const void *view_next(struct view_cursor *cursor) {
     cursor->node = tree_next(cursor->node, cursor->prefix);
-    return current(cursor);
+    return nearer(cursor, false);
 }
 
 const void *view_last_quietly(struct view *view, struct view_cursor *cursor, const char *prefix,
@@ -216,7 +241,7 @@ const void *view_last_quietly(struct view *view, struct view_cursor *cursor, con
 
 const void *view_previous(struct view_cursor *cursor) {
     cursor->node = tree_previous(cursor->node, cursor->prefix);
-    return current(cursor);
+    return nearer(cursor, true);
 }
 
 struct view_watch *view_watch(struct view *view, const struct table *table, view_change_fn *changed,

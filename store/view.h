@@ -48,6 +48,9 @@ struct view_cursor {
     struct view *view;
     bool quiet; /* records count for a query's index only through view_note */
     bool done;  /* for VIEW_EACH */
+    /* With a fallback: the next node of the tree that `node` is not in. */
+    struct tree_node *rival;
+    bool is_in_fallback;
 };
 /* Starts at the key `from`, or "" for the first. `prefix` must outlive the cursor. */
 const void *view_first(struct view *view, struct view_cursor *cursor, const char *prefix,
@@ -61,6 +64,10 @@ const void *view_first_quietly(struct view *view, struct view_cursor *cursor, co
 const void *view_last_quietly(struct view *view, struct view_cursor *cursor, const char *prefix,
                               const char *from);
 const void *view_previous(struct view_cursor *cursor);
+/* Right after one of those starts, makes the walk also take the records of `fallback` whose keys
+ * the view lacks. It may be NULL. Returns the record that the walk now starts at. */
+const void *view_fall_back(struct view_cursor *cursor, const struct tree *fallback,
+                           const char *from, bool is_reverse);
 void view_note(struct view *view, const void *record);
 
 /* VIEW_EACH (struct alloc, alloc, view, "alloc/") */

@@ -231,7 +231,10 @@ static int plan_server(struct server_config *config, struct settings *settings,
                       .input = settings->recording.input,
                       .ends_session_on_failure = text_equal(settings->recording.on_failure, "end"),
                       .retention_ns = settings->recording.retention_ns,
-                      .max_bytes = settings->recording.max_size_mb * (int64_t)MIB},
+                      .max_bytes = settings->recording.max_size_mb * (int64_t)MIB,
+                      .archive_url = *settings->recording.archive_url
+                                         ? settings->recording.archive_url
+                                         : NULL},
     };
     if (settings->uses_etcd && check_etcd(&settings->etcd, err) < 0)
         return error_wrap(err, "store \"etcd\"");

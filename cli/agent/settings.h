@@ -47,7 +47,7 @@ struct settings {
     } sessions;
     struct {
         bool terminals, pipes, input;
-        char *on_failure;
+        char *on_failure, *archive_url;
         int64_t retention_ns, max_size_mb;
     } recording;
     struct access_request_config access_requests;

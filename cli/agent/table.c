@@ -6,6 +6,7 @@
 #include "base/text.h"
 #include "cli/agent/plugin_block.h"
 #include "gateway/api/proxies.h"
+#include "gateway/audit/archive/s3.h"
 #include "model/check.h"
 #include "model/node.h"
 #include "net/address.h"
@@ -343,6 +344,11 @@ static const struct setting sessions[] = {
     {0},
 };
 
+static const struct setting archive[] = {
+    VALUE("url", recording.archive_url, HCL_STRING, .check = bucket_check_url),
+    {0},
+};
+
 static const struct setting recording[] = {
     VALUE("terminals", recording.terminals, HCL_BOOL),
     VALUE("pipes", recording.pipes, HCL_BOOL),
@@ -350,6 +356,7 @@ static const struct setting recording[] = {
     VALUE("on_failure", recording.on_failure, HCL_STRING, .check = check_on_failure),
     VALUE("retention", recording.retention_ns, HCL_DURATION, .check = check_not_zero),
     VALUE("max_size_mb", recording.max_size_mb, HCL_INT, .check = check_megabytes),
+    {"archive", .body = archive},
     {0},
 };
 

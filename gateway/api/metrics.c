@@ -3,6 +3,7 @@
 #include <time.h>
 
 #include "base/text.h"
+#include "gateway/audit/archive/archive.h"
 #include "gateway/audit/recording/recorder.h"
 #include "gateway/core/endpoint.h"
 #include "gateway/session/keeper.h"
@@ -125,6 +126,7 @@ static void get_metrics(struct call *call) {
         return;
     }
     struct recordings_usage recorded = recordings_usage(server->recordings);
+    struct copier_status archived = archive_status(server->archive);
     const struct reading readings[] = {
         {"sessions.live", "Sessions that this server keeps.",
          (int64_t)keeper_live_count(server->keeper), true},
@@ -139,6 +141,10 @@ static void get_metrics(struct call *call) {
         {"recording.capacity_bytes", "The most that they may.", recorded.capacity, true},
         {"recording.space_low", "1 once they near that.", recorded.is_low, true},
         {"recording.retired_files", "Files deleted early.", recorded.evicted_files, false},
+        {"archive.failing", "1 while the archive cannot be used.", archived.is_failing, true},
+        {"archive.waiting_recordings", "Recordings to copy.", archived.waiting_recordings, true},
+        {"archive.waiting_audit_bytes", "Audit lines to copy.", archived.waiting_audit_bytes, true},
+        {"archive.objects", "Objects written.", archived.written_objects, false},
         {"streams.in_bytes", "Bytes relayed from callers.", (int64_t)bridges->bytes_in, false},
         {"streams.out_bytes", "Bytes relayed to callers.", (int64_t)bridges->bytes_out, false},
         {0},

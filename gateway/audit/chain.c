@@ -5,6 +5,7 @@
 #include "base/log.h"
 #include "base/record.h"
 #include "base/text.h"
+#include "gateway/audit/archive/spool.h"
 #include "gateway/core/config.h"
 
 #define HEAD_FORMAT 1
@@ -119,6 +120,8 @@ int audit_chain_append(struct audit_chain *chain, struct audit_file *file, struc
     /* After the log, so that the head is never ahead of it. Stdout cannot be read back. */
     save_head(chain, false, text_equal(file->path, AUDIT_TO_STDOUT));
 
+    if (chain->spool)
+        spool_add(chain->spool, span_of(buf_span(&linked).data, appended.kept_bytes), &chain->head);
     struct span lost = lines;
     for (struct span durable = span_of(buf_span(&linked).data, appended.durable_bytes); durable.len;
          take_line(&durable))

@@ -13,6 +13,7 @@ struct audit_chain {
     char *path;
     int fd;
     bool is_unsaved;
+    struct spool *spool; /* gets the lines too; may be NULL */
 };
 
 /* Finds where the chain has got to. `file` is open. On failure there is nothing to close. */

@@ -4,6 +4,7 @@
 #include "base/log.h"
 #include "base/loop.h"
 #include "base/quota.h"
+#include "gateway/audit/archive/spool.h"
 #include "gateway/audit/chain.h"
 #include "gateway/audit/line.h"
 
@@ -333,6 +334,11 @@ void audit_write_cancel(struct audit_write *write) {
     write->done = NULL;
     if (!write->is_queued)
         write_free(write);
+}
+
+void audit_copy_to(struct audit *audit, struct spool *spool) {
+    audit->chain.spool = spool;
+    spool_add(spool, span_of_text(""), &audit->chain.head);
 }
 
 void audit_reopen(struct audit *audit) {

@@ -39,6 +39,9 @@ MUST_USE struct audit *audit_open(const struct server_config *config, const stru
 /* Blocks until all queued lines are written. First cancel the writes that have a waiter. Takes
  * NULL. */
 void audit_close(struct audit *audit);
+/* Before the first write. The spool must outlast the log. Blocks while it catches up. */
+struct spool;
+void audit_copy_to(struct audit *audit, struct spool *spool);
 void audit_reopen(struct audit *audit);
 /* Fails while the file cannot be written. */
 MUST_USE int audit_check(const struct audit *audit, struct error *err);

@@ -1,4 +1,12 @@
 gateway_sources += files(
+  'archive/archive.c',
+  'archive/copier.c',
+  'archive/download.c',
+  'archive/follower.c',
+  'archive/layout.c',
+  'archive/s3.c',
+  'archive/spool.c',
+  'archive/upload.c',
   'chain.c',
   'disk_space.c',
   'effect.c',

@@ -32,6 +32,7 @@ struct recording_config {
     bool terminals, pipes, input;
     bool ends_session_on_failure;
     int64_t retention_ns, max_bytes; /* for this server's disk */
+    const char *archive_url;         /* NULL for none */
 };
 
 struct connection_limits {

@@ -112,6 +112,8 @@ struct endpoint {
      * A read or a list depends on the view alone, and runs again when a blocking query wakes. */
     json_t *(*read)(struct call *call, struct error *err);
     const struct listing *list;
+    /* Optional: further records for `list`, or NULL. See view_fall_back. */
+    const struct tree *(*list_fallback)(const struct call *call);
     /* Optional with `list`: refuses faulty arguments. */
     int (*check)(const struct call *call, struct error *err);
     /* Builds a write. The dispatcher commits it, runs the handler again after a conflict, and then

@@ -27,6 +27,7 @@ struct server {
     struct disk_space *disk_space;
     struct audit *audit;
     struct recordings *recordings;
+    struct archive *archive; /* NULL if there is none */
     struct search *search;
 
     struct keeper *keeper;

@@ -80,6 +80,9 @@ static const char *walk(struct page *page, const char *prefix, const char *from)
     struct view_cursor cursor;
     const void *record = is_reverse ? view_last_quietly(view, &cursor, prefix, from)
                                     : view_first_quietly(view, &cursor, prefix, from);
+    if (page->call->endpoint->list_fallback)
+        record = view_fall_back(&cursor, page->call->endpoint->list_fallback(page->call), from,
+                                is_reverse);
     uint64_t deadline_ns = uv_hrtime() + MAX_WALK_NS;
     for (size_t visited = 0; record && !page->failed; visited++) {
         bool is_spent =

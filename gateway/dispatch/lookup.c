@@ -2,6 +2,7 @@
 
 #include "base/text.h"
 #include "gateway/access/refusal.h"
+#include "gateway/audit/archive/archive.h"
 #include "gateway/cluster/node_links.h"
 #include "gateway/session/keeper.h"
 #include "gateway/session/rights.h"
@@ -87,9 +88,12 @@ int lookup_session(struct call *call, struct error *err) {
         AUTO_FREE char *prefix = xasprintf("session/%s", typed);
         struct view_cursor cursor;
         match = NULL;
-        for (const struct session_info *each =
-                 view_first_quietly(call->server->view, &cursor, prefix, "");
-             each; each = view_next(&cursor)) {
+        /* A session that only the archive has can only be read. */
+        const struct tree *archived =
+            call->frames || call->endpoint->write ? NULL : archive_sessions(call->server->archive);
+        view_first_quietly(call->server->view, &cursor, prefix, "");
+        for (const struct session_info *each = view_fall_back(&cursor, archived, "", false); each;
+             each = view_next(&cursor)) {
             if (!session_allows(call, each, CAP_NONE))
                 continue;
             if (match)
@@ -100,6 +104,9 @@ int lookup_session(struct call *call, struct error *err) {
     }
     if (!match) {
         error_set(err, ERR_NOT_FOUND, "there is no session \"%s\" that this token may see", typed);
+        const char *shortfall = archive_shortfall(call->server->archive);
+        if (shortfall)
+            error_wrap(err, "this server may not know, since %s", shortfall);
         return error_add_policy_fault(err, call->rights.acl);
     }
     const struct session_info *managed =

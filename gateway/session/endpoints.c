@@ -1,6 +1,7 @@
 #include "gateway/session/endpoints.h"
 
 #include "base/text.h"
+#include "gateway/audit/archive/archive.h"
 #include "gateway/audit/log.h"
 #include "gateway/requests/rights.h"
 #include "gateway/session/filter.h"
@@ -146,6 +147,11 @@ static json_t *describe_caller(struct call *call, struct error *err) {
                      acl_commands(acl, namespace, job_id));
 }
 
+static const struct tree *archived_sessions(const struct call *call) {
+    return text_equal(wanted_state(call), ANY_LIVE_STATE) ? NULL
+                                                          : archive_sessions(call->server->archive);
+}
+
 static const struct listing sessions = {sessions_with_prefix, NULL, render_listed};
 
 /* Any capability over sessions shows them: a watcher or a killer has to find the ID. */
@@ -166,6 +172,7 @@ const struct endpoint session_endpoints[] = {
         .is_served_locally = true,
         .request = &list_request_type,
         .list = &sessions,
+        .list_fallback = archived_sessions,
         .check = check_list,
     },
     {

@@ -1,4 +1,5 @@
-/* A session's recording as pages of asciicast or of text, joined from the disks of all servers. */
+/* A session's recording as pages of asciicast or of text, joined from all servers and the archive.
+ */
 #include <inttypes.h>
 
 #include "base/clock.h"
@@ -116,7 +117,8 @@ static bool fill(struct page *page, const struct gathered *gathered) {
     }
     if (gathered->best.name.first > page->cast.offset)
         skip_gap(page, gathered);
-    page->cast.is_at_keeper = text_equal(gathered->best_server_id, page->info->keeper_id);
+    page->cast.is_at_keeper =
+        gathered->best_server_id && text_equal(gathered->best_server_id, page->info->keeper_id);
     return cast_write_entries(&page->cast, buf_span(&gathered->best.entries),
                               page->is_transcript ? TRANSCRIPT_PAGE_BYTES : CAST_PAGE_BYTES,
                               &page->text);
@@ -260,7 +262,7 @@ const struct endpoint recording_endpoints[] = {
      .finds = FINDS_SESSION,
      .is_served_locally = true,
      .is_audited_read = true,
-     .timeout_ms = 2 * GATHER_TIMEOUT_MS,
+     .timeout_ms = GATHER_TIMEOUT_MS + GATHER_STEP_MS,
      .run = transcribe_page},
     {.method = EXCERPT_METHOD,
      .request = &excerpt_request_type,

@@ -1,11 +1,12 @@
 /* A search of sessions' commands and recordings, a page at a time. The server that is asked lists
  * the sessions that the caller may read, newest first, and has every server look for just those on
- * its own disk. So nothing that is hidden counts towards a limit. */
+ * its own index. So nothing that is hidden counts towards a limit. */
 #include <inttypes.h>
 
 #include "base/clock.h"
 #include "base/text.h"
 #include "gateway/access/accounts.h"
+#include "gateway/audit/archive/archive.h"
 #include "gateway/audit/recording/recorder.h"
 #include "gateway/audit/search/database.h"
 #include "gateway/audit/search/pattern.h"
@@ -40,10 +41,11 @@ static const struct field search_fields[] = {
 static const struct record_type search_request_type = RECORD_TYPE(search_request, search_fields);
 
 struct candidate {
-    char *name;    /* of its recording, whether or not it has one */
-    char *command; /* if that has the text */
-    json_t *hits;  /* as servers gave them, or NULL */
-    bool is_unindexed;
+    char *name;                      /* of its recording, whether or not it has one */
+    char *command;                   /* if that has the text */
+    json_t *hits;                    /* as servers gave them, or NULL */
+    bool is_unindexed;               /* on some server */
+    bool needs_archive, has_archive; /* whether some server has indexed what the archive holds */
 };
 
 struct server_query {
@@ -128,6 +130,24 @@ static json_t *render_hit(const struct session_info *info, const char *place, in
     return hit;
 }
 
+static bool is_same_line(const json_t *a, const json_t *b) {
+    return json_int_at(a, "OffsetMs") == json_int_at(b, "OffsetMs") &&
+           text_equal(json_text_at(a, "Line"), json_text_at(b, "Line"));
+}
+
+/* Several servers may have indexed one recording, but a line may also have been shown twice. So
+ * each hit of an earlier reply stands for one of this reply. */
+static bool is_repeated(json_t *hits, const json_t *hit, json_int_t reply_number) {
+    size_t i;
+    json_t *each;
+    json_array_foreach (hits, i, each)
+        if (json_int_at(each, "Reply") != reply_number && is_same_line(each, hit)) {
+            json_object_set_new(each, "Reply", json_integer(reply_number));
+            return true;
+        }
+    return false;
+}
+
 /* Keeps the hits in order of time. */
 static void insert_hit(json_t *hits, json_t *hit) {
     size_t at = json_array_size(hits);
@@ -140,9 +160,8 @@ static void insert_hit(json_t *hits, json_t *hit) {
 static void add_hits(const struct page *page, const struct candidate *candidate, json_t *hits,
                      json_t *cut_short) {
     AUTO_FREE char *id = xstrndup(candidate->name, strcspn(candidate->name, "."));
-    const struct session_info *info = view_session(page->call->server->view, id);
-    if (!info || info->start_time_ns != start_time_of(candidate->name) ||
-        !session_allows(page->call, info, CAP_SESSION_READ))
+    const struct session_info *info = session_of_recording(page->call->server, candidate->name);
+    if (!info || !session_allows(page->call, info, CAP_SESSION_READ))
         return;
     if (candidate->command)
         json_array_append_new(hits, render_hit(info, "command", 0, candidate->command));
@@ -167,7 +186,7 @@ static void answer(void *ctx) {
         const struct candidate *candidate = page->candidates.items[at];
         if (candidate->command || candidate->hits)
             add_hits(page, candidate, hits, cut_short);
-        unindexed += candidate->is_unindexed;
+        unindexed += candidate->needs_archive ? !candidate->has_archive : candidate->is_unindexed;
     }
     bool has_more = at && (at < page->candidates.count || page->next_key);
     const char *last = has_more ? ((struct candidate *)page->candidates.items[at - 1])->name : "";
@@ -195,13 +214,21 @@ static struct candidate *candidate_at(const struct page *page, int64_t at) {
 static void merge(struct page *page, const json_t *reply) {
     size_t i;
     json_t *each;
+    json_int_t reply_number = (json_int_t)page->unanswered;
+    bool is_shared = page->call->server->archive && page->unanswered < page->queries.count;
     page->searched = MIN(page->searched, (size_t)MAX(json_int_at(reply, "Searched"), 1));
     json_array_foreach (json_object_get(reply, "Hits"), i, each) {
         struct candidate *candidate = candidate_at(page, json_int_at(each, "At"));
         if (candidate && !candidate->hits)
             candidate->hits = json_array();
-        if (candidate)
+        json_object_set_new(each, "Reply", json_integer(reply_number));
+        if (candidate && (!is_shared || !is_repeated(candidate->hits, each, reply_number)))
             insert_hit(candidate->hits, each);
+    }
+    json_array_foreach (json_object_get(reply, "Archived"), i, each) {
+        struct candidate *candidate = candidate_at(page, json_integer_value(each));
+        if (candidate)
+            candidate->has_archive = true;
     }
     json_array_foreach (json_object_get(reply, "Unindexed"), i, each) {
         struct candidate *candidate = candidate_at(page, json_integer_value(each));
@@ -276,6 +303,22 @@ static char *match_command(struct page *page, const struct session_info *info) {
     return text_printable(shown);
 }
 
+/* The archive stands in for a keeper whose whole part it has, and for all once the store has
+ * forgotten the session. */
+static void note_holders(struct page *page, struct candidate *candidate,
+                         const struct session_info *info) {
+    const struct server *server = page->call->server;
+    bool is_forgotten = server->archive && view_session(server->view, info->id) != info;
+    bool is_whole = info->keepers.count > 0;
+    VEC_EACH (char, name, &info->keepers)
+        if (!is_forgotten && !archive_has_part(server->archive, candidate->name, name)) {
+            tree_put(&page->keepers, name, page);
+            is_whole = false;
+        }
+    candidate->needs_archive = (is_forgotten || (is_whole && !session_is_live(info))) &&
+                               archive_holding(server->archive, candidate->name).bytes > 0;
+}
+
 static void consider(struct page *page, const struct session_info *info) {
     if (!session_is_in_namespace(page->call, info) ||
         !session_filter_passes(&page->request->filter, info) ||
@@ -289,9 +332,8 @@ static void consider(struct page *page, const struct session_info *info) {
     vec_push(&page->candidates, candidate);
     buf_printf(&page->names, "%s ", candidate->name);
     page->command_hits += command != NULL;
-    VEC_EACH (char, name, &info->keepers)
-        if (info->records_output)
-            tree_put(&page->keepers, name, page);
+    if (info->records_output)
+        note_holders(page, candidate, info);
 }
 
 static void list_in_turn(void *ctx);
@@ -301,8 +343,9 @@ static void list_slice(void *ctx) {
     if (!renew_rights(page))
         return;
     struct view_cursor cursor;
-    const struct session_info *info =
-        view_last_quietly(page->call->server->view, &cursor, SESSIONS_BY_START, page->next_key);
+    view_last_quietly(page->call->server->view, &cursor, SESSIONS_BY_START, page->next_key);
+    const struct session_info *info = view_fall_back(
+        &cursor, archive_sessions(page->call->server->archive), page->next_key, true);
     uint64_t deadline_ns = uv_hrtime() + SLICE_NS;
     bool is_full = false;
     for (; info && !is_full && uv_hrtime() < deadline_ns; info = view_previous(&cursor)) {
@@ -354,6 +397,9 @@ static void search_sessions(struct call *call) {
         call_fail(call, &err);
         return;
     }
+    const char *shortfall = archive_shortfall(call->server->archive);
+    if (shortfall)
+        note_problem(page, call->server->config->name, shortfall);
     page->next_key = key_after(request->cursor);
     call->pending = (struct operation){page_free, page};
     list_slice(page);

@@ -4,6 +4,7 @@
 #include "base/text.h"
 #include "gateway/access/refusal.h"
 #include "gateway/access/revoker.h"
+#include "gateway/audit/archive/archive.h"
 #include "gateway/core/metrics.h"
 #include "gateway/session/endpoints.h"
 #include "gateway/session/keeper.h"
@@ -294,8 +295,8 @@ static void open_start(struct call *call) {
     }
     if (is_repeat(call, known)) /* two attempts were admitted side by side */
         call_start_over(call);
-    else if (known)
-        call_refuse(call, ERR_CONFLICT, "session %s exists", known->id);
+    else if (known || archive_has_session(call->server->archive, call->new_session->id))
+        call_refuse(call, ERR_CONFLICT, "session %s exists", call->new_session->id);
     else
         keeper_start(call, &spec, owner);
 }

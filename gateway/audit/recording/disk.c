@@ -8,9 +8,11 @@
 
 #include "base/clock.h"
 #include "base/file.h"
+#include "gateway/audit/archive/layout.h"
 
 #define ACCOUNT_FILE "account"
 #define FLOOD_FILE "flood"
+#define ARCHIVED_SUFFIX ".archived"
 
 char *disk_path(const char *folder, struct segment_name name) {
     AUTO_FREE char *text = segment_name_format(name);
@@ -56,6 +58,39 @@ void disk_mark_flood(const char *folder) {
 bool disk_is_flood(const char *folder) {
     AUTO_FREE char *path = xasprintf("%s/" FLOOD_FILE, folder);
     return access(path, F_OK) == 0;
+}
+
+int64_t disk_archived_bytes(const char *path) {
+    AUTO_FREE char *mark = xasprintf("%s" ARCHIVED_SUFFIX, path);
+    struct stat status;
+    return stat(mark, &status) == 0 ? status.st_size : 0;
+}
+
+bool disk_is_archived(const char *path) {
+    struct stat status;
+    return stat(path, &status) == 0 ? status.st_size <= disk_archived_bytes(path) : errno == ENOENT;
+}
+
+/* The mark is all hole, so it needs no room on a full disk. Losing it only repeats a copy. */
+int disk_mark_archived(const char *path, int64_t bytes, struct error *err) {
+    AUTO_FREE char *mark = xasprintf("%s" ARCHIVED_SUFFIX, path);
+    AUTO_CLOSE int fd = open(mark, O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
+    return fd < 0 || ftruncate(fd, bytes) < 0 ? error_errno(err, "%s", mark) : 0;
+}
+
+bool disk_has_archived_records(const char *folder) {
+    for (enum record_stage stage = STAGE_LIVE; stage <= STAGE_ENDED; stage++) {
+        AUTO_FREE char *path = xasprintf("%s/%s", folder, record_file_name(stage));
+        if (!disk_is_archived(path))
+            return false;
+    }
+    return true;
+}
+
+int disk_remove(const char *path, struct error *err) {
+    AUTO_FREE char *mark = xasprintf("%s" ARCHIVED_SUFFIX, path);
+    unlink(mark);
+    return unlink(path) < 0 ? error_errno(err, "remove") : 0;
 }
 
 /* Opens the file that takes the entry at `offset`: a new one if the last is full or removed. */
@@ -133,16 +168,15 @@ void disk_remove_if_empty(const char *folder) {
     AUTO_FREE char *flood = xasprintf("%s/" FLOOD_FILE, folder);
     unlink(account);
     unlink(flood);
+    for (enum record_stage stage = STAGE_LIVE; stage <= STAGE_ENDED; stage++) {
+        AUTO_FREE char *record = xasprintf("%s/%s", folder, record_file_name(stage));
+        if (disk_remove(record, &err) < 0 && err.code != ERR_NOT_FOUND)
+            return;
+    }
     rmdir(folder);
 }
 
-struct names {
-    struct segment_name *items;
-    size_t count;
-};
-
-static void add_name(void *ctx, const char *folder, struct segment_name name) {
-    struct names *names = ctx;
+void segment_names_add(struct segment_names *names, struct segment_name name) {
     if (!(names->count & (names->count - 1))) /* doubles at each power of two */
         names->items = xreallocarray(names->items, 2 * names->count + 1, sizeof(name));
     names->items[names->count++] = name;
@@ -182,15 +216,11 @@ static int read_entries(const char *path, struct buf *entries, struct error *err
 }
 
 /* Whether the file has entries from `from` on. */
-static bool read_file(const char *folder, struct segment_name name, int64_t from,
+static bool take_from(struct segment_name name, int64_t from, segment_read_fn *read, void *ctx,
                       struct excerpt *excerpt) {
-    AUTO_FREE char *path = disk_path(folder, name);
     AUTO_BUF struct buf file = {0};
-    if (read_entries(path, &file, &excerpt->problem) < 0) {
-        /* Users read this, so it does not say where the server keeps its data. */
-        error_wrap(&excerpt->problem, "%s/%s", basename(folder), basename(path));
+    if (read(ctx, name, &file, &excerpt->problem) < 0)
         return false;
-    }
     struct span entries =
         segment_entries_from(buf_span(&file), (uint64_t)name.first, (uint64_t)from);
     excerpt->name = (struct segment_name){name.began_ns, MAX(name.first, from)};
@@ -198,20 +228,48 @@ static bool read_file(const char *folder, struct segment_name name, int64_t from
     return entries.len;
 }
 
-void disk_read(const char *folder, int64_t from, struct excerpt *excerpt) {
-    struct names names = {0};
-    if (disk_list(folder, add_name, &names, &excerpt->problem) < 0 || !names.count)
+void excerpt_choose(struct segment_names *names, int64_t from, segment_read_fn *read, void *ctx,
+                    struct excerpt *excerpt) {
+    struct segment_name *files = names->items;
+    if (!names->count)
         return;
-    AUTO_FREE struct segment_name *files = names.items;
-    qsort(files, names.count, sizeof(*files), by_segment);
-    for (size_t i = 0; i < names.count; i++) {
-        bool is_passed = i + 1 < names.count && files[i + 1].began_ns == files[i].began_ns &&
+    qsort(files, names->count, sizeof(*files), by_segment);
+    for (size_t i = 0; i < names->count; i++) {
+        bool is_passed = i + 1 < names->count && files[i + 1].began_ns == files[i].began_ns &&
                          files[i + 1].first <= from;
-        if (files[i].first <= from && !is_passed && read_file(folder, files[i], from, excerpt))
+        if (files[i].first <= from && !is_passed && take_from(files[i], from, read, ctx, excerpt))
             return;
     }
-    qsort(files, names.count, sizeof(*files), by_offset);
-    for (size_t i = 0; i < names.count; i++)
-        if (files[i].first > from && read_file(folder, files[i], from, excerpt))
+    qsort(files, names->count, sizeof(*files), by_offset);
+    for (size_t i = 0; i < names->count; i++)
+        if (files[i].first > from && take_from(files[i], from, read, ctx, excerpt))
             return;
+}
+
+bool excerpt_precedes(struct segment_name name, const struct excerpt *other) {
+    return !other->entries.len || by_offset(&name, &other->name) < 0;
+}
+
+static int read_file(void *ctx, struct segment_name name, struct buf *entries, struct error *err) {
+    const char *folder = ctx;
+    AUTO_FREE char *path = disk_path(folder, name);
+    /* Users read this, so it does not say where the server keeps its data. */
+    return read_entries(path, entries, err) < 0
+               ? error_wrap(err, "%s/%s", basename(folder), basename(path))
+               : 0;
+}
+
+static void add_name(void *names, const char *folder, struct segment_name name) {
+    segment_names_add(names, name);
+}
+
+int disk_list_names(const char *folder, struct segment_names *names, struct error *err) {
+    return disk_list(folder, add_name, names, err);
+}
+
+void disk_read(const char *folder, int64_t from, struct excerpt *excerpt) {
+    struct segment_names names = {0};
+    if (disk_list_names(folder, &names, &excerpt->problem) == 0)
+        excerpt_choose(&names, from, read_file, (void *)folder, excerpt);
+    free(names.items);
 }

@@ -29,6 +29,17 @@ MUST_USE int disk_append(struct segment_writer *writer, struct span entries, uin
 char *disk_read_account(const char *folder);
 void disk_mark_flood(const char *folder);
 bool disk_is_flood(const char *folder);
+
+/* Beside a file that the archive has some of, "<file>.archived" is as long as that part. */
+int64_t disk_archived_bytes(const char *path);
+/* Also true if there is no such file. */
+bool disk_is_archived(const char *path);
+MUST_USE int disk_mark_archived(const char *path, int64_t bytes, struct error *err);
+/* Whether the archive has each of the session's records that is in the folder. */
+bool disk_has_archived_records(const char *folder);
+
+/* Removes a file, and its mark. */
+MUST_USE int disk_remove(const char *path, struct error *err);
 /* Removes the folder unless it has a file of entries. */
 void disk_remove_if_empty(const char *folder);
 
@@ -51,3 +62,19 @@ struct excerpt {
 /* The entries from the offset `from` on, or else the nearest after it; none at the end. Where
  * segments overlap the oldest counts, so a node cannot rewrite what it has sent. */
 void disk_read(const char *folder, int64_t from, struct excerpt *excerpt);
+
+struct segment_names {
+    struct segment_name *items; /* to free */
+    size_t count;
+};
+
+void segment_names_add(struct segment_names *names, struct segment_name name);
+MUST_USE int disk_list_names(const char *folder, struct segment_names *names, struct error *err);
+
+/* The same as disk_read, for files that are anywhere. `read` gives all that follows a header. */
+typedef int segment_read_fn(void *ctx, struct segment_name name, struct buf *entries,
+                            struct error *err);
+void excerpt_choose(struct segment_names *names, int64_t from, segment_read_fn *read, void *ctx,
+                    struct excerpt *excerpt);
+/* Whether one that has entries and starts at `name` goes before `other`. */
+bool excerpt_precedes(struct segment_name name, const struct excerpt *other);

@@ -1,6 +1,7 @@
 #include "gateway/audit/recording/gather.h"
 
 #include "base/text.h"
+#include "gateway/audit/archive/archive.h"
 #include "gateway/audit/recording/recorder.h"
 #include "gateway/cluster/members.h"
 
@@ -12,7 +13,12 @@ struct server_query {
 };
 
 struct gather {
+    struct archive *archive; /* NULL if there is none */
+    char *account, *recording_name;
     int64_t from;
+    bool has_moved; /* so an older segment, which counts, may be only in the archive */
+    struct archive_read *archive_read;
+    struct timer patience;
     struct vec queries;
     size_t unanswered;
     struct gathered result;
@@ -38,6 +44,10 @@ void gather_cancel(struct gather *gather) {
         free(server_query);
     }
     vec_clear(&gather->queries);
+    archive_read_cancel(gather->archive_read);
+    timer_stop(&gather->patience);
+    free(gather->account);
+    free(gather->recording_name);
     defer_cancel(&gather->finish);
     buf_clear(&gather->result.best.entries);
     strings_clear(&gather->result.obstacles);
@@ -50,9 +60,50 @@ static void finish(void *ctx) {
     gather_cancel(gather);
 }
 
+static void on_archive_read(void *ctx, const struct excerpt *excerpt) {
+    struct gather *gather = ctx;
+    struct gathered *result = &gather->result;
+    gather->archive_read = NULL;
+    if (excerpt->problem.code)
+        strings_adopt(&result->obstacles,
+                      xasprintf("the archive cannot be read (%s)", excerpt->problem.message));
+    if (excerpt->entries.len && excerpt_precedes(excerpt->name, &result->best)) {
+        result->best.name = excerpt->name;
+        buf_clear(&result->best.entries);
+        buf_append(&result->best.entries, buf_span(&excerpt->entries));
+        result->best_server_id = NULL;
+    }
+    finish(gather);
+}
+
+static void on_archive_late(void *ctx) {
+    struct gather *gather = ctx;
+    strings_add(&gather->result.obstacles, "the archive does not answer");
+    finish(gather);
+}
+
+static void ask_archive(void *ctx) {
+    struct gather *gather = ctx;
+    struct gathered *result = &gather->result;
+    bool has_next = result->best.entries.len && result->best.name.first == gather->from;
+    /* While it is down, what the servers have must not wait for it. */
+    bool may_have_older =
+        (gather->has_moved || result->obstacles.count) && archive_bucket(gather->archive);
+    if (gather->archive && !result->is_busy && (!has_next || may_have_older)) {
+        gather->archive_read =
+            archive_read(gather->archive, gather->account, gather->recording_name, gather->from,
+                         on_archive_read, gather);
+        result->is_busy = !gather->archive_read;
+    }
+    if (gather->archive_read)
+        timer_start(&gather->patience, GATHER_STEP_MS, on_archive_late, gather);
+    else
+        finish(gather);
+}
+
 static void count_answer(struct gather *gather) {
     if (--gather->unanswered == 0)
-        defer(&gather->finish, finish, gather);
+        defer(&gather->finish, ask_archive, gather);
 }
 
 static void merge_excerpt(struct server_query *server_query, struct segment_name name,
@@ -63,11 +114,9 @@ static void merge_excerpt(struct server_query *server_query, struct segment_name
     if (*problem)
         strings_adopt(&result->obstacles,
                       xasprintf("on server %s, %s", server_query->server_name, printable));
-    bool is_better = !best->entries.len || name.first < best->name.first ||
-                     (name.first == best->name.first && name.began_ns < best->name.began_ns);
     struct frame entry;
     struct span rest = entries;
-    if (!is_better || name.first < server_query->gather->from ||
+    if (!excerpt_precedes(name, best) || name.first < server_query->gather->from ||
         !segment_take_entry(&rest, (uint64_t)name.first, &entry))
         return;
     best->name = name;
@@ -124,7 +173,9 @@ struct gather *gather_start(struct server *server, const char *account, const ch
                             int64_t from, const struct strings *keepers, gathered_fn *done,
                             void *ctx) {
     struct gather *gather = NEW(struct gather);
-    *gather = (struct gather){.from = from, .done = done, .ctx = ctx};
+    *gather = (struct gather){
+        server->archive, xstrdup(account), xstrdup(recording_name), from, keepers->count > 1,
+        .done = done,    .ctx = ctx};
     struct server_query *own = add_query(gather, server->id, server->config->name);
     own->read = recordings_read(server->recordings, account, recording_name, from, on_read, own);
     if (!own->read) {
@@ -140,8 +191,8 @@ struct gather *gather_start(struct server *server, const char *account, const ch
         if (text_equal(member->id, server->id))
             continue;
         struct server_query *server_query = add_query(gather, member->id, member->name);
-        server_query->call = member_call(server, member->id, EXCERPT_METHOD, args,
-                                         GATHER_TIMEOUT_MS, on_reply, server_query);
+        server_query->call = member_call(server, member->id, EXCERPT_METHOD, args, GATHER_STEP_MS,
+                                         on_reply, server_query);
     }
     VEC_EACH (char, name, keepers)
         if (!has_query_for(gather, name))

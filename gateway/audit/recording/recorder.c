@@ -8,6 +8,7 @@
 #include "base/log.h"
 #include "base/quota.h"
 #include "base/text.h"
+#include "gateway/audit/archive/archive.h"
 #include "gateway/audit/recording/maintenance.h"
 #include "gateway/audit/recording/work_queue.h"
 
@@ -20,6 +21,7 @@
 #define NOTHING_RECORDED "nothing was recorded" /* starts the RecordingError of such a session */
 
 struct recordings {
+    const struct server *server;
     const struct recording_config *config;
     char *root;
     struct maintenance *maintenance;
@@ -141,6 +143,7 @@ static void end_batch(void *ctx) {
         if (batch->recordings->observer)
             batch->recordings->observer->on_written(batch->recordings->observer_ctx,
                                                     recorder->recording_name);
+        archive_note_written(batch->recordings->server->archive, recorder->recording_name);
         report(recorder);
         recorder->is_writing = false;
         release_if_done(recorder);
@@ -168,6 +171,7 @@ struct recordings *recordings_open(struct server *server, struct error *err) {
     if (directory_make(root, 0700, err) < 0)
         return NULL;
     struct recordings *recordings = NEW(struct recordings);
+    recordings->server = server;
     recordings->config = &server->config->recording;
     recordings->root = TAKE(root);
     recordings->reads = (struct quota){"reads of recordings", .capacity = MAX_WAITING_READS};

@@ -167,7 +167,7 @@ static int remove_file(const char *path, struct error *err) {
         return error_errno(err, "open");
     if (disk_take_header(fd, err) < 0 && err->code != ERR_INVALID)
         return -1;
-    return unlink(path) < 0 ? error_errno(err, "remove") : 0;
+    return disk_remove(path, err);
 }
 
 /* Returns the bytes that no longer count against the capacity. A file of a newer format stays on
@@ -175,6 +175,9 @@ static int remove_file(const char *path, struct error *err) {
 static int64_t expire(struct scan *scan, struct stored_file *file, bool is_early) {
     const char *folder = file->recording->folder;
     AUTO_FREE char *path = disk_path(folder, file->name);
+    if (scan->retention->config->archive_url &&
+        !(disk_is_archived(path) && disk_has_archived_records(folder)))
+        return 0;
     struct error err;
     if (remove_file(path, &err) < 0) {
         log_warn("recording: retention leaves %s: %s", path, err.message);

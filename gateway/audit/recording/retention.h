@@ -3,7 +3,8 @@
  * A file is charged to its session's account for a day, and then moves to a shared pool ("the
  * team's" in docs/recording.md). If the account flooded (wrote far more than its share), its
  * recordings stay charged to it. Files are deleted at the age of `retention`, and evicted earlier
- * only as the shared pool grows, so a flood evicts nothing. */
+ * only as the shared pool grows, so a flood evicts nothing. With an archive, a file stays until
+ * that has it. */
 #pragma once
 
 #include "base/quota.h"

@@ -6,7 +6,7 @@
 #include "base/clock.h"
 #include "base/file.h"
 
-#define INDEX_VERSION "1" /* raise it with any change to the tables or to what is rendered */
+#define INDEX_VERSION "2" /* raise it with any change to the tables or to what is rendered */
 #define BUSY_TIMEOUT_MS 5000
 #define STEPS_BETWEEN_CHECKS 1000
 
@@ -16,7 +16,8 @@ static const char schema[] =
     "CREATE TABLE recordings (id INTEGER PRIMARY KEY, name TEXT NOT NULL UNIQUE,"
     " progress DEFAULT 1, has_gap DEFAULT 0, text_bytes DEFAULT 0,"
     /* Its files, when they were last looked at. */
-    " first_entry DEFAULT 0, file_count DEFAULT 0, file_bytes DEFAULT 0);"
+    " first_entry DEFAULT 0, file_count DEFAULT 0, file_bytes DEFAULT 0,"
+    " archived_bytes DEFAULT 0);"
     /* From where a recording is rendered on, and how many of its chunks come before that. */
     "CREATE TABLE checkpoints (id INTEGER PRIMARY KEY, chunk_count, cursor, screen);"
     "CREATE TABLE chunks (id INTEGER PRIMARY KEY, starts BLOB, text TEXT);"

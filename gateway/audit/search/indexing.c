@@ -7,6 +7,7 @@
 
 #include "base/clock.h"
 #include "base/log.h"
+#include "gateway/audit/archive/archive.h"
 #include "gateway/audit/recording/cast.h"
 #include "gateway/audit/recording/disk.h"
 #include "gateway/audit/recording/recorder.h"
@@ -25,10 +26,12 @@ struct indexer {
     struct index_round *round;
     struct database database;
     bool needs_purge[SHARD_COUNT];
+    struct downloader downloader; /* has no bucket while the archive is down */
 };
 
 struct files {
     int64_t first_entry, count, bytes;
+    int64_t archived_bytes;
 };
 
 struct entry {
@@ -69,45 +72,80 @@ static bool list_files(struct indexer *indexer, const char *name, struct files *
 }
 
 static struct entry find_entry(struct indexer *indexer, const char *name) {
-    AUTO_QUERY row = query_start(&indexer->database,
-                                 "SELECT id, progress, first_entry, file_count, file_bytes"
-                                 " FROM recordings WHERE name = ?",
-                                 "s", name);
+    AUTO_QUERY row =
+        query_start(&indexer->database,
+                    "SELECT id, progress, first_entry, file_count, file_bytes, archived_bytes"
+                    " FROM recordings WHERE name = ?",
+                    "s", name);
     if (!query_next(&row))
         return (struct entry){0};
-    return (struct entry){query_int(&row, 0),
-                          (enum progress)query_int(&row, 1),
-                          {query_int(&row, 2), query_int(&row, 3), query_int(&row, 4)}};
+    return (struct entry){
+        query_int(&row, 0),
+        (enum progress)query_int(&row, 1),
+        {query_int(&row, 2), query_int(&row, 3), query_int(&row, 4), query_int(&row, 5)}};
 }
 
 static void store_entry(struct indexer *indexer, const struct entry *entry) {
     database_run(&indexer->database,
                  "UPDATE recordings SET progress = ?, first_entry = ?, file_count = ?,"
-                 " file_bytes = ? WHERE id = ?",
-                 "iiiii", (int64_t)entry->progress, entry->files.first_entry, entry->files.count,
-                 entry->files.bytes, entry->id);
+                 " file_bytes = ?, archived_bytes = ? WHERE id = ?",
+                 "iiiiii", (int64_t)entry->progress, entry->files.first_entry, entry->files.count,
+                 entry->files.bytes, entry->files.archived_bytes, entry->id);
 }
 
-static void forget_text(struct indexer *indexer, int64_t id, const char *name) {
+static void rewind_text(struct indexer *indexer, int64_t id, const char *name) {
     struct database *database = &indexer->database;
     struct chunk_writer writer = chunks_begin(database, id, shard_of(name), 0);
     chunks_end(&writer);
-    indexer->needs_purge[writer.shard] = true;
     database_run(database, "DELETE FROM checkpoints WHERE id = ?", "i", id);
     database_run(database, "UPDATE recordings SET text_bytes = 0, has_gap = 0 WHERE id = ?", "i",
                  id);
 }
 
-/* Makes a recording's entry agree with its files. What has lost one is indexed anew. */
-static struct entry reconcile(struct indexer *indexer, const char *name) {
+/* For text that must leave no trace. */
+static void forget_text(struct indexer *indexer, int64_t id, const char *name) {
+    rewind_text(indexer, id, name);
+    indexer->needs_purge[shard_of(name)] = true;
+}
+
+/* Whether the archive has no more than a copy of the files on this disk. */
+static bool is_all_here(const struct files *files, struct holding holding) {
+    return holding.segments == 1 && !files->first_entry && files->bytes >= holding.bytes;
+}
+
+static int64_t needed_bytes(const struct files *files) {
+    return GROWTH_FACTOR * MAX(files->bytes, files->archived_bytes);
+}
+
+/* Makes a recording's entry agree with its files, and with the archive as far as it may. What has
+ * lost a part, or got one that may come earlier, is indexed anew. */
+static struct entry reconcile(struct indexer *indexer, const char *name, bool takes_archive) {
     struct entry entry = find_entry(indexer, name);
+    const struct files *old = &entry.files;
     struct files files;
-    if (!list_files(indexer, name, &files) || memcmp(&files, &entry.files, sizeof(files)) == 0)
+    if (!list_files(indexer, name, &files))
         return entry;
-    if (entry.id && (files.count < entry.files.count || files.bytes < entry.files.bytes ||
-                     files.first_entry != entry.files.first_entry))
+    struct holding holding = archive_holding(indexer->round->archive, name);
+    files.archived_bytes = holding.bytes < 0 ? old->archived_bytes
+                           : takes_archive   ? holding.bytes
+                                             : MIN(holding.bytes, old->archived_bytes);
+    if (memcmp(&files, old, sizeof(files)) == 0)
+        return entry;
+    bool has_lost_file = files.count < old->count || files.bytes < old->bytes ||
+                         files.first_entry != old->first_entry;
+    if (entry.id &&
+        (files.archived_bytes < old->archived_bytes || (has_lost_file && !files.archived_bytes)))
         forget_text(indexer, entry.id, name);
-    if (!files.count) {
+    else if (entry.id && files.archived_bytes > old->archived_bytes &&
+             !is_all_here(&files, holding))
+        rewind_text(indexer, entry.id, name);
+    else if (has_lost_file && files.archived_bytes == old->archived_bytes &&
+             files.bytes < old->bytes) {
+        entry.files = files; /* its text stays, as the archive has it */
+        store_entry(indexer, &entry);
+        return entry;
+    }
+    if (!files.count && !files.archived_bytes) {
         database_run(&indexer->database, "DELETE FROM recordings WHERE id = ?", "i", entry.id);
         return (struct entry){0};
     }
@@ -145,31 +183,58 @@ static void survey(struct indexer *indexer) {
     TREE_EACH (each, &names, "") {
         if (indexer->database.failure.code || *indexer->round->is_cancelled)
             break;
-        struct entry entry = reconcile(indexer, each->key);
-        if (entry.progress == PROGRESS_LEFT_OUT &&
-            GROWTH_FACTOR * entry.files.bytes < spare_bytes) {
+        struct entry entry = reconcile(indexer, each->key, false);
+        if (entry.progress == PROGRESS_LEFT_OUT && needed_bytes(&entry.files) < spare_bytes) {
             entry.progress = PROGRESS_BEHIND;
             store_entry(indexer, &entry);
         }
         if (entry.progress == PROGRESS_BEHIND) {
-            spare_bytes -= GROWTH_FACTOR * entry.files.bytes;
+            spare_bytes -= needed_bytes(&entry.files);
             strings_add(&indexer->round->behind, each->key);
         }
     }
     tree_clear(&names, NULL);
 }
 
+static bool is_passing(const struct error *problem) {
+    return problem->code && problem->code != ERR_INVALID && problem->code != ERR_UNSUPPORTED &&
+           problem->code != ERR_TOO_LARGE;
+}
+
+static void prefer_archive(struct indexer *indexer, const char *name, int64_t from,
+                           struct excerpt *best) {
+    struct excerpt excerpt = {0};
+    if (indexer->downloader.s3.bucket)
+        download_excerpt(&indexer->downloader, name, from, &excerpt);
+    if (!indexer->downloader.s3.bucket || is_passing(&excerpt.problem)) {
+        indexer->downloader.s3.bucket = NULL;
+        error_set(&best->problem, ERR_UNAVAILABLE, "the archive cannot be read");
+    } else if (excerpt.problem.code) {
+        best->problem = excerpt.problem;
+    }
+    if (excerpt.entries.len && excerpt_precedes(excerpt.name, best)) {
+        buf_clear(&best->entries);
+        best->name = excerpt.name;
+        best->entries = excerpt.entries;
+    } else {
+        buf_clear(&excerpt.entries);
+    }
+}
+
 /* The one place that knows where a recording's entries are. Those that it lacks are on other
  * servers. A damaged file is a gap. Fails if a file could not be read, but may be later. */
-static int read_stretch(const char *root, const char *name, struct cast *cast, struct buf *events,
-                        bool *has_gap, struct error *err) {
-    AUTO_FREE char *folder = xasprintf("%s/%s", root, name);
+static int read_stretch(struct indexer *indexer, const char *name, const struct files *files,
+                        struct cast *cast, struct buf *events, bool *has_gap, struct error *err) {
+    AUTO_FREE char *folder = xasprintf("%s/%s", indexer->round->root, name);
+    bool needs_archive = files->archived_bytes &&
+                         !is_all_here(files, archive_holding(indexer->round->archive, name));
     for (int64_t before = -1; events->len < STRETCH_BYTES && cast->offset > before;) {
         struct excerpt excerpt = {0};
         disk_read(folder, before = cast->offset, &excerpt);
+        if (needs_archive && !is_passing(&excerpt.problem))
+            prefer_archive(indexer, name, before, &excerpt);
         *err = excerpt.problem;
-        if (err->code && err->code != ERR_INVALID && err->code != ERR_UNSUPPORTED &&
-            err->code != ERR_TOO_LARGE) {
+        if (is_passing(err)) {
             buf_clear(&excerpt.entries);
             return -1;
         }
@@ -184,8 +249,9 @@ static int read_stretch(const char *root, const char *name, struct cast *cast, s
 }
 
 /* Returns 1 if there may be another stretch, 0 if not, and -1 if it has changed nothing. */
-static int index_stretch(struct indexer *indexer, int64_t id,
+static int index_stretch(struct indexer *indexer, const struct entry *entry,
                          const struct indexed_recording *recording) {
+    int64_t id = entry->id;
     struct database *database = &indexer->database;
     AUTO_QUERY checkpoint = query_start(
         database, "SELECT chunk_count, cursor, screen FROM checkpoints WHERE id = ?", "i", id);
@@ -202,8 +268,9 @@ static int index_stretch(struct indexer *indexer, int64_t id,
 
     AUTO_BUF struct buf events = {0}, lines = {0};
     bool has_gap = false;
-    if (read_stretch(indexer->round->root, recording->name, &cast, &events, &has_gap, &err) < 0) {
-        log_warn("search: session %.36s: %s", recording->name, err.message);
+    if (read_stretch(indexer, recording->name, &entry->files, &cast, &events, &has_gap, &err) < 0) {
+        if (err.code != ERR_UNAVAILABLE) /* the archive's outage is logged once, not for each */
+            log_warn("search: session %.36s: %s", recording->name, err.message);
         indexer->round->has_unread = true;
         return -1;
     }
@@ -240,13 +307,13 @@ static int index_stretch(struct indexer *indexer, int64_t id,
 }
 
 static void advance(struct indexer *indexer, const struct indexed_recording *recording) {
-    struct entry entry = reconcile(indexer, recording->name);
+    struct entry entry = reconcile(indexer, recording->name, !recording->is_live);
     if (entry.progress != PROGRESS_BEHIND)
         return;
     if (used_bytes(indexer) >= indexer->round->room_bytes) {
         entry.progress = PROGRESS_LEFT_OUT;
     } else {
-        int has_more = index_stretch(indexer, entry.id, recording);
+        int has_more = index_stretch(indexer, &entry, recording);
         if (has_more > 0)
             strings_add(&indexer->round->behind, recording->name);
         else if (!has_more)
@@ -279,7 +346,9 @@ static void make_room(struct indexer *indexer) {
 }
 
 void index_round_run(struct index_round *round) {
-    struct indexer indexer = {.round = round};
+    struct indexer indexer = {
+        .round = round,
+        .downloader.s3 = {archive_bucket(round->archive), {.is_cancelled = round->is_cancelled}}};
     struct database *database = &indexer.database;
     (round->rebuilds ? database_create : database_open)(database, round->path, round->is_cancelled);
     database_run(database, "BEGIN IMMEDIATE", "");
@@ -301,6 +370,7 @@ void index_round_run(struct index_round *round) {
         database_run(database, "PRAGMA wal_checkpoint(TRUNCATE)", "");
     round->failure = database->failure;
     database_close(database);
+    downloader_deinit(&indexer.downloader);
     struct stat status;
     round->index_bytes = stat(round->path, &status) == 0 ? status.st_size : 0;
 }

@@ -1,4 +1,5 @@
-/* Brings the index into step with the recordings on this server's disk. It blocks. */
+/* Brings the index into step with the recordings on this server's disk and in the archive. It
+ * blocks. */
 #pragma once
 
 #include "gateway/audit/search/database.h"
@@ -7,6 +8,7 @@
 struct indexed_recording {
     char *name;
     struct render_request terminal; /* with no screen */
+    bool is_live;                   /* so its keepers index it, and the archive is left alone */
     /* The caller's, to put it back if the round does not reach it. */
     struct rota *rota;
     char *previous;
@@ -18,6 +20,7 @@ struct index_round {
     const char *path, *root; /* of the index, and of the recordings */
     const atomic_bool *is_cancelled;
     int64_t room_bytes;
+    struct archive *archive; /* may be NULL */
     bool rebuilds;
     bool surveys;          /* looks at every recording: which are gone, and which behind */
     struct vec recordings; /* each is taken a stretch further */

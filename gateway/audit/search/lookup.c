@@ -39,6 +39,7 @@ struct lookup {
     json_t *hits;
     /* The recording that is being searched. */
     int64_t at, start_time_ns, hits_left;
+    bool is_archived;
 };
 
 /* Asks for runs of three characters from all over the text, each quoted, so that none is syntax. */
@@ -160,8 +161,10 @@ static bool search_range(struct lookup *lookup, int64_t first, int64_t end) {
 static bool search_recording(struct lookup *lookup, const char *name) {
     struct query *row = &lookup->recording;
     query_restart(row, "s", name);
+    lookup->is_archived = false;
     if (!query_next(row))
         return true;
+    lookup->is_archived = query_int(row, 3);
     bool is_whole = !query_int(row, 2);
     if (!query_int(row, 1))
         return is_whole;
@@ -188,14 +191,15 @@ json_t *lookup_run(const char *path, const struct lookup_request *request,
     if (!pattern)
         return NULL;
     AUTO_FREE char *expression = expression_for(request->text);
-    json_auto_t *hits = json_array(), *unindexed = json_array();
+    json_auto_t *hits = json_array(), *unindexed = json_array(), *archived = json_array();
     struct lookup lookup = {request, .pattern = pattern, .expression = expression,
                             .began_ns = uv_hrtime(), .hits = hits};
     database_open(&lookup.database, path, is_cancelled);
     database_run(&lookup.database, "BEGIN", "");
     lookup.recording = query_start(
         &lookup.database,
-        "SELECT id, text_bytes, progress OR has_gap FROM recordings WHERE name = ?", "");
+        "SELECT id, text_bytes, progress OR has_gap, archived_bytes FROM recordings WHERE name = ?",
+        "");
     lookup.chunk = query_start(&lookup.database,
                                "SELECT starts, text FROM chunks WHERE id >= ? AND id < ?", "");
     size_t limit = (size_t)MIN(MAX(request->limit, 1), LOOKUP_MAX_HITS);
@@ -206,6 +210,8 @@ json_t *lookup_run(const char *path, const struct lookup_request *request,
         AUTO_FREE char *name = xstrndup(rest, (size_t)(end - rest));
         if (!search_recording(&lookup, name))
             json_array_append_new(unindexed, json_integer(lookup.at));
+        else if (lookup.is_archived)
+            json_array_append_new(archived, json_integer(lookup.at));
         lookup.at++;
     }
     for (size_t i = 0; i < SHARD_COUNT; i++)
@@ -215,6 +221,6 @@ json_t *lookup_run(const char *path, const struct lookup_request *request,
     *err = lookup.database.failure;
     database_close(&lookup.database);
     return err->code ? NULL
-                     : json_pack("{sI sO sO}", "Searched", (json_int_t)lookup.at, "Hits", hits,
-                                 "Unindexed", unindexed);
+                     : json_pack("{sI sO sO sO}", "Searched", (json_int_t)lookup.at, "Hits", hits,
+                                 "Unindexed", unindexed, "Archived", archived);
 }

@@ -22,6 +22,7 @@ DECLARE_RECORD(lookup_request)
  *   Searched    how many of the recordings it got through
  *   Hits        each with `At`, its recording's place in the request, `OffsetMs` and `Line`
  *   Unindexed   the places of those that are on this disk, and not wholly in the index
+ *   Archived    the places of those of which it searched all that the archive has
  * Fails with ERR_GONE if the index must be rebuilt. */
 MUST_USE json_t *lookup_run(const char *path, const struct lookup_request *request,
                             const atomic_bool *is_cancelled, struct error *err);

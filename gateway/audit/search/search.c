@@ -2,6 +2,7 @@
 
 #include "base/log.h"
 #include "base/text.h"
+#include "gateway/audit/archive/archive.h"
 #include "gateway/audit/recording/recorder.h"
 #include "gateway/audit/recording/work_queue.h"
 #include "gateway/audit/search/indexing.h"
@@ -72,13 +73,13 @@ static void take_turns(struct search *search, struct rota *rota, size_t most) {
         text_replace(&rota->last, (next ? next : tree_first(&rota->names, "", ""))->key);
         AUTO_FREE uint64_t *since_ms = tree_get(&rota->names, rota->last);
         tree_remove(&rota->names, rota->last);
-        AUTO_FREE char *id = xstrndup(rota->last, strcspn(rota->last, "."));
-        const struct session_info *info = view_session(search->server->view, id);
+        const struct session_info *info = session_of_recording(search->server, rota->last);
         if (!info)
             continue;
         struct indexed_recording *recording = NEW(struct indexed_recording);
-        *recording = (struct indexed_recording){xstrdup(rota->last), terminal_of(info), rota,
-                                                xstrdup(previous), *since_ms};
+        *recording = (struct indexed_recording){xstrdup(rota->last),   terminal_of(info),
+                                                session_is_live(info), rota,
+                                                xstrdup(previous),     *since_ms};
         vec_push(&search->round.recordings, recording);
         most--;
     }
@@ -90,10 +91,13 @@ static void start_round(struct search *search) {
         timer_is_running(&search->retry_timer) ||
         !(search->live_is_due || search->survey_is_due || search->backlog.names.count))
         return;
-    search->round =
-        (struct index_round){search->path,           recordings_root(search->server->recordings),
-                             &search->is_closing,    search->room_bytes,
-                             search->rebuild_is_due, .surveys = search->survey_is_due};
+    search->round = (struct index_round){search->path,
+                                         recordings_root(search->server->recordings),
+                                         &search->is_closing,
+                                         search->room_bytes,
+                                         search->server->archive,
+                                         search->rebuild_is_due,
+                                         .surveys = search->survey_is_due};
     search->survey_is_due = search->rebuild_is_due = false;
     /* A survey goes alone, so that its deletions hold even if nothing can be rendered. */
     if (!search->round.surveys) {
@@ -117,6 +121,12 @@ static void on_retry_due(void *search) {
 static void plan_rebuild(struct search *search, const struct error *cause) {
     if (!search->is_building)
         log_info("search: building the index %s: %s", search->path, cause->message);
+    const struct tree *archived = archive_sessions(search->server->archive);
+    if (archived)
+        TREE_EACH (each, archived, SESSIONS_BY_START) {
+            AUTO_FREE char *name = recording_name_of(each->value);
+            rota_add(&search->backlog, name, uv_now(uv_default_loop()));
+        }
     search->rebuild_is_due = search->survey_is_due = search->is_building = true;
 }
 
@@ -196,12 +206,22 @@ static void on_measured(void *ctx, int64_t room_bytes, bool has_swept) {
 }
 
 static void on_session_changed(void *ctx, const void *before, const void *after) {
-    const struct session_info *info = after;
-    if (before || !info->records_output)
+    const struct search *search = ctx;
+    const struct session_info *old = before, *info = view_changed_record(before, after);
+    /* Once it is not live, what the archive has of it counts too. */
+    bool has_ended = old && session_is_live(old) && !(after && session_is_live(info));
+    if (!info->records_output || (old && !(has_ended && search->server->archive)))
         return;
     AUTO_FREE char *name = recording_name_of(info);
     if (is_recording_name(name))
         on_written(ctx, name);
+}
+
+static void on_archived(void *ctx, const char *name) {
+    struct search *search = ctx;
+    rota_add(&search->backlog, name, uv_now(uv_default_loop()));
+    search->survey_is_due |= !session_of_recording(search->server, name); /* it is gone */
+    start_round(search);
 }
 
 struct search *search_open(struct server *server) {
@@ -216,6 +236,7 @@ struct search *search_open(struct server *server) {
     search->job = (struct work_item){.work = run_round, .done = end_round, .ctx = search};
     search->watch = view_watch(server->view, &session_table, on_session_changed, search);
     recordings_observe(server->recordings, &observer, search);
+    archive_observe(server->archive, on_archived, search);
     return search;
 }
 
@@ -243,6 +264,7 @@ void search_close(struct search *search, callback_fn *done, void *ctx) {
     search->closed = done;
     search->ctx = ctx;
     recordings_observe(search->server->recordings, NULL, NULL);
+    archive_observe(search->server->archive, NULL, NULL);
     view_watch_cancel(search->watch);
     timer_stop(&search->follow_timer);
     timer_stop(&search->retry_timer);

@@ -12,7 +12,7 @@ import pytest
 
 from harness import Etcd, job, unique, wait_until
 from harness.execs import script
-from harness.sessions import EXEC, open_session, orch_rules
+from harness.sessions import EXEC, open_session, orch_rules, recording_hash
 
 from .test_recording import find_session, record, start
 
@@ -271,6 +271,59 @@ def test_an_error_of_the_disk_takes_no_text_from_the_index(new_cluster, tmp_path
     wait_until(lambda: "cannot be listed" in str(page(cluster.api, "still here")["Unanswered"]),
                "the error to be reported")
     assert lines(cluster.api, "still here") == ["still here"]
+
+
+@pytest.mark.full
+def test_a_file_that_could_not_be_read_is_tried_again(new_cluster, tmp_path):
+    cluster, alloc = start(new_cluster, "")
+    server, session = cluster.server, show(cluster, alloc, tmp_path, "read at last\n")
+    recording_hash(server, session)
+    server.stop()
+    (server.data_dir / "search.db").unlink()
+    path, = server.data_dir.glob(f"recordings/{session}.*/*.rec")
+    aside = path.rename(server.data_dir / "aside")
+    path.mkdir()  # which can be listed and opened, but not read
+    for number in range(100):
+        (path / f"a name that makes the folder longer {number}").touch()
+    os.truncate(aside, path.stat().st_size)  # so that nothing shows the change back
+    cluster.start_server(server)
+    wait_until(lambda: "Is a directory" in server.log(), "the error")
+    wait_until(lambda: page(cluster.api, "read at last")["Unindexed"] == 1, "it to be reported")
+    shutil.rmtree(path)
+    aside.rename(path)
+    await_lines(cluster.api, "read at last")
+    assert page(cluster.api, "read at last")["Unindexed"] == 0
+
+
+@pytest.mark.full
+def test_a_slow_round_is_reported_and_ends_early(new_cluster, tmp_path):
+    cluster, alloc = start(new_cluster, "")
+    server, api = cluster.server, cluster.api
+    sessions = sorted(show(cluster, alloc, tmp_path, "slow disk\n") for _ in range(3))
+    for session in sessions:
+        recording_hash(server, session)
+    server.stop()
+    (server.data_dir / "search.db").unlink()
+    pipes = [next(server.data_dir.glob(f"recordings/{each}.*")) / f"{1:019}-{9999:019}.rec"
+             for each in sessions[1:]]
+
+    def release(pipe):
+        if pipe.exists():
+            with open(pipe, "r+b", buffering=0):
+                pipe.unlink()
+
+    with contextlib.ExitStack() as stack:
+        for pipe in pipes:  # the indexer waits at each
+            os.mkfifo(pipe)
+            stack.callback(release, pipe)
+        cluster.start_server(server)
+        wait_until(lambda: page(api, "slow disk")["Unindexed"] == 3, "the round to begin")
+        record(cluster, alloc, "true")
+        wait_until(lambda: "still being indexed" in str(page(api, "slow disk")["Unanswered"]),
+                   "the delay to be reported")
+        release(pipes[0])
+        await_lines(api, "slow disk", sessions[0])
+        assert not lines(api, "slow disk", sessions[2])
 
 
 @pytest.mark.full

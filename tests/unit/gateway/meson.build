@@ -6,6 +6,7 @@ unit_tests += [
   ['gateway/test_limiter', gateway],
   ['gateway/test_marks', gateway],
   ['gateway/test_recording', gateway],
+  ['gateway/test_search', gateway],
   ['gateway/test_witness', gateway],
 ]
 
