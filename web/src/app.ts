@@ -32,6 +32,7 @@ export class App {
     token: this.token,
     onChange: () => this.drawWorkspace(),
     onDenied: (denial) => void offerAccess(this.api, denial),
+    signal: this.left.signal,
   });
   private readonly picker = new Picker(this.api, (target, command) => this.open(target, command));
   private readonly sessions = new SessionsPage(this.api, (session, mode) => this.attach(session, mode));

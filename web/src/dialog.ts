@@ -17,7 +17,7 @@ export function closeDialog(): void {
 }
 
 export function isDialogOpen(): boolean {
-  return current !== undefined && !current.signal.aborted;
+  return current !== undefined;
 }
 
 /** Shows the one modal dialog. The focus starts on `dismiss`, so a stray Enter does no harm. */
@@ -27,6 +27,8 @@ export function openDialog(title: string, dismiss: string, kind = ""): Dialog {
   const close = () => {
     element.close();
     element.remove();
+    // Kept, it would hold all that it showed in memory, even after a sign-out.
+    if (current?.signal === closed.signal) current = undefined;
     closed.abort();
   };
   const cancel = button(dismiss, close);

@@ -126,3 +126,9 @@ export function saveAs(name: string, content: Blob): void {
 export function shortId(id: string): string {
   return id.slice(0, 8);
 }
+
+export function showSize(bytes: number): string {
+  if (bytes < 1024) return bytes === 1 ? "1 byte" : `${bytes} bytes`;
+  const power = Math.floor(Math.log2(bytes) / 10);
+  return `${(bytes / 1024 ** power).toFixed(1)} ${"KMGTPE".charAt(power - 1)}iB`;
+}

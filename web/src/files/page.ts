@@ -1,7 +1,7 @@
 // The file browser: the allocations, ended ones too, then a folder or a file of one.
 import { type Api, explain, hasStatus } from "../api";
 import { problem } from "../dialog";
-import { type Child, button, el, fill, input, linkButton, notice, saveAs, shortId, table } from "../dom";
+import { type Child, button, el, fill, input, linkButton, notice, saveAs, shortId, showSize, table } from "../dom";
 import type { Allocation } from "../picker/tasks";
 import { type Route, filesLink, href } from "../route";
 import { showTime } from "../time";
@@ -13,12 +13,6 @@ const MAX_DOWNLOAD_BYTES = 1024 ** 3;
 
 /** The address of a path in the allocation that is shown, and of a page of that folder. */
 type Locate = (path: string, after?: string) => string;
-
-function sizeOf(bytes: number): string {
-  const units = ["B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"];
-  const power = Math.floor(Math.log2(Math.max(bytes, 1)) / 10);
-  return `${(bytes / 1024 ** power).toFixed(power ? 1 : 0)} ${units[power]}`;
-}
 
 /** A task chooses its files' names, and must not disguise one with characters that do not show. */
 function visible(name: string): string {
@@ -44,7 +38,7 @@ async function showFolder(
     const target = entry.LinkTarget && ` → ${visible(entry.LinkTarget)}`;
     return [
       el("span", {}, canOpen(entry) ? el("a", { href: to }, name) : name, target),
-      entry.IsDir ? "" : sizeOf(entry.Size),
+      entry.IsDir ? "" : showSize(entry.Size),
       showTime(entry.ModTime),
       el("code", {}, entry.FileMode),
     ];
@@ -64,7 +58,7 @@ async function showFile(folder: AllocFolder, path: string, entry: Entry): Promis
   };
   const show = async (offset: number) => {
     const text = await (await folder.read(path, offset, Math.min(Size, SHOWN_BYTES))).text();
-    const part = `Showing the ${offset ? "last" : "first"} ${sizeOf(SHOWN_BYTES)}.`;
+    const part = `Showing the ${offset ? "last" : "first"} ${showSize(SHOWN_BYTES)}.`;
     if (text.includes("\0")) fill(content, notice("This is not text", "Download it instead."));
     else fill(content, Size > SHOWN_BYTES && el("p", {}, part), el("pre", { tabindex: "0" }, text));
   };
@@ -81,7 +75,7 @@ async function showFile(folder: AllocFolder, path: string, entry: Entry): Promis
   const jump = (label: string, offset: number) =>
     Size > SHOWN_BYTES && button(label, () => void attempt(() => show(offset)));
   await show(0);
-  const about = el("span", {}, `${sizeOf(Size)} · ${showTime(entry.ModTime)} · ${entry.FileMode}`);
+  const about = el("span", {}, `${showSize(Size)} · ${showTime(entry.ModTime)} · ${entry.FileMode}`);
   const actions = [about, jump("Start", 0), jump("End", Size - SHOWN_BYTES), download];
   return [el("div", { class: "actions" }, ...actions), outcome, content];
 }

@@ -1,5 +1,6 @@
 // The dialog of one session: what it was, and its recording in the player or as text.
 import { type Api, explain, hasStatus } from "../api";
+import { copyText } from "../clipboard";
 import { type Dialog, openDialog, problem } from "../dialog";
 import { type Child, button, el, fill, notice, shortId } from "../dom";
 import { href } from "../route";
@@ -32,22 +33,10 @@ export function readSight(params: URLSearchParams): Sight | undefined {
   return { region: get("region"), namespace: get("namespace"), id: get("session"), momentMs, isText };
 }
 
-/** Without TLS a page has no clipboard, so the text is offered for copying by hand. */
-async function copy(text: string, what: string, report: HTMLElement): Promise<void> {
-  try {
-    await navigator.clipboard.writeText(text);
-    fill(report, el("p", {}, `The ${what} is copied.`));
-  } catch {
-    const shown = el("code", { class: "command" }, text);
-    fill(report, el("p", {}, `The browser does not let this page copy. The ${what} is selected for you: `, shown));
-    getSelection()?.selectAllChildren(shown);
-  }
-}
-
 function describe(session: Session, report: HTMLElement): HTMLElement {
   const { StartTime, EndTime, Reason, Attached } = session;
   const lasted = EndTime ? `, for ${showDuration(Date.parse(EndTime) - Date.parse(StartTime))}` : "";
-  const copyId = button("Copy ID", () => void copy(session.ID, "ID", report));
+  const copyId = button("Copy ID", () => void copyText(session.ID, "ID", report));
   const fact = (name: string, ...is: Child[]) => el("div", {}, el("dt", {}, name), el("dd", {}, ...is));
   return el(
     "dl",
@@ -90,7 +79,7 @@ function showRecording(api: Api, session: Session, sight: Sight, dialog: Dialog,
   const copyLink = () => {
     const momentMs = isText ? sight.momentMs : player?.positionMs;
     const link = href("history", sightParams({ ...sight, id: session.ID, momentMs, isText }));
-    void copy(new URL(link, location.href).href, "link", report);
+    void copyText(new URL(link, location.href).href, "link", report);
   };
   dialog.body.append(stage);
   dialog.actions.prepend(

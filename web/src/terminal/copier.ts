@@ -1,15 +1,9 @@
 // The bar that uploads files to a terminal's task, and downloads from it.
-import { el, input, saveAs } from "../dom";
+import { el, input, onSubmit, saveAs, showSize } from "../dom";
 import { download, MAX_DOWNLOAD_GIB, type Observer, type Remote, upload } from "../protocol/copy";
 import { barButton } from "./button";
 
 const RELATIVE = "Relative to the task's directory.";
-
-function showSize(bytes: number): string {
-  if (bytes < 2 ** 10) return bytes === 1 ? "1 byte" : `${bytes} bytes`;
-  if (bytes < 2 ** 20) return `${(bytes / 2 ** 10).toFixed(1)} KiB`;
-  return `${(bytes / 2 ** 20).toFixed(1)} MiB`;
-}
 
 export class Copier {
   /** Unknown until the terminal has connected, and to those who only watch it. */
@@ -44,8 +38,7 @@ export class Copier {
       this.askForFolder([...(this.chooser.files ?? [])]);
       this.chooser.value = "";
     });
-    this.form.addEventListener("submit", (event) => {
-      event.preventDefault();
+    onSubmit(this.form, () => {
       if (this.remote && !this.running) void this.run(this.remote);
     });
     this.element.addEventListener("keydown", (event) => {

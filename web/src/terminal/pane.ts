@@ -226,7 +226,7 @@ export class Pane {
     this.screen.setPipe(true);
     this.editor = new LineEditor({
       onEcho: (text) => this.screen.echo(text),
-      onLine: (text) => this.caller?.write(new TextEncoder().encode(text)),
+      onLines: (text) => this.caller?.write(new TextEncoder().encode(text)),
       onEnd: () => this.caller?.endInput(),
       onInterrupt: () => this.caller?.interrupt(),
     });

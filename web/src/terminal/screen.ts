@@ -8,6 +8,7 @@ import { Terminal } from "@xterm/xterm";
 import { el } from "../dom";
 import { clampCells, type Size } from "../protocol/frames";
 import { CursorFollower } from "./cursor-follower";
+import { ignoreHugeRepeats } from "./repeats";
 import { colorsOn } from "./theme";
 
 const ESCAPE = "\x1b";
@@ -61,6 +62,7 @@ export class Screen {
     for (const addon of [this.fitter, this.search, new Unicode11Addon(), links])
       this.terminal.loadAddon(addon);
     this.terminal.unicode.activeVersion = "11";
+    ignoreHugeRepeats(this.terminal);
     this.terminal.attachCustomKeyEventHandler((event) => this.takesKeys || event.key !== "Tab");
     this.terminal.onKey(() => (this.isFromUser = true));
     this.terminal.onData((text) => {

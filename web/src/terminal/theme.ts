@@ -57,8 +57,7 @@ export function colorsOn({ backgroundColor, color }: CSSStyleDeclaration): ITerm
   };
 }
 
-/** Calls back when the system or the page may have changed between light and dark. */
-export function watchTheme(onChange: () => void): void {
-  matchMedia("(prefers-color-scheme: dark)").addEventListener("change", onChange);
-  new MutationObserver(onChange).observe(document.documentElement, { attributes: true });
+/** Calls back when the system changes between light and dark. */
+export function watchTheme(onChange: () => void, signal?: AbortSignal): void {
+  matchMedia("(prefers-color-scheme: dark)").addEventListener("change", onChange, { signal });
 }

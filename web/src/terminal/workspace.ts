@@ -23,6 +23,8 @@ export interface WorkspaceOptions {
   /** The number of tabs has changed. */
   onChange: () => void;
   onDenied?: (denial: Denial) => void;
+  /** Removes the listeners on the window, which would keep the token in memory. */
+  signal?: AbortSignal;
 }
 
 interface Saved {
@@ -51,14 +53,13 @@ export class Workspace {
   private owner = "";
 
   constructor(private readonly options: WorkspaceOptions) {
-    addEventListener("beforeunload", (event) => {
-      if (this.panes.some((pane) => pane.hasPendingInput)) event.preventDefault();
-    });
+    const { signal } = options;
+    addEventListener("beforeunload", this.onUnload, { signal });
     this.tabs.addEventListener("keydown", this.onTabKey);
     this.element.addEventListener("keydown", this.onShortcut, { capture: true });
     watchTheme(() => {
       for (const pane of this.panes) pane.screen.applyTheme();
-    });
+    }, signal);
   }
 
   get count(): number {
@@ -159,6 +160,10 @@ export class Workspace {
     const places = this.panes.filter((pane) => pane.canReturn).map((pane) => pane.place);
     saved.value = { owner: this.owner, places, selected: this.selected?.place.sessionId };
   }
+
+  private readonly onUnload = (event: Event): void => {
+    if (this.panes.some((pane) => pane.hasPendingInput)) event.preventDefault();
+  };
 
   private readonly onTabKey = (event: KeyboardEvent): void => {
     if (!this.selected || event.altKey) return;

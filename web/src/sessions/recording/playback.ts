@@ -75,7 +75,9 @@ export class Playback {
 
   private async drawSome(): Promise<void> {
     let output = "";
-    while (output.length < WRITE_LENGTH) {
+    // A resize is work too, about as much as writing each cell.
+    let cells = 0;
+    while (output.length + cells < WRITE_LENGTH) {
       const event = this.cast.drawn[this.next];
       if (!event || event.ms > this.positionMs || (event.code === "r" && output)) break;
       this.next++;
@@ -84,6 +86,7 @@ export class Playback {
       } else {
         const [columns = 1, rows = 1] = event.text.split("x").map(Number);
         this.screen.resize({ columns, rows });
+        cells += columns * rows;
       }
     }
     await this.screen.write(output);

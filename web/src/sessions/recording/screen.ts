@@ -4,15 +4,13 @@ import { Terminal } from "@xterm/xterm";
 
 import { el } from "../../dom";
 import { type Size, clampCells } from "../../protocol/frames";
+import { ignoreHugeRepeats } from "../../terminal/repeats";
 import { colorsOn } from "../../terminal/theme";
 import { dropScrolledOff } from "./flood";
 
 /** Ends a sequence that is half written, and resets. xterm.js shows no cursor until it has had the
  * focus, or has switched screens. */
 const RESET = "\x18\x1bc\x1b[?1049h\x1b[?1049l\x1b[?25h";
-/** xterm.js repeats these as often as they say, so one of them could hang the page. */
-const REPEATING_SEQUENCES = ["b", "I", "L", "M", "S", "T", "Z"];
-const MAX_REPEATS = 1000;
 
 export class PlayerScreen {
   private readonly host = el("div");
@@ -37,9 +35,7 @@ export class PlayerScreen {
     terminal.options = { ...colorsOn(style), fontFamily: style.fontFamily };
     terminal.loadAddon(new Unicode11Addon());
     terminal.unicode.activeVersion = "11";
-    for (const final of REPEATING_SEQUENCES) {
-      terminal.parser.registerCsiHandler({ final }, ([count]) => Number(count) > MAX_REPEATS);
-    }
+    ignoreHugeRepeats(terminal);
     terminal.open(host);
     // Keys, selecting and scrolling stay the browser's.
     if (terminal.textarea) terminal.textarea.disabled = true;
