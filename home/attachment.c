@@ -194,7 +194,7 @@ static void press_signal_keys(struct attachment *typist, const struct frame *fra
 static int receive_input(struct attachment *attachment, const struct frame *frame,
                          struct error *err) {
     uint64_t known = attachment->input.received;
-    if (frame->type == FRAME_PREVIEW || frame->offset <= known)
+    if (frame->type == FRAME_PREVIEW || (frame->type == FRAME_DATA && frame->offset <= known))
         press_signal_keys(attachment, frame);
     if (frame->type == FRAME_PREVIEW)
         return 0;

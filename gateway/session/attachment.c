@@ -141,12 +141,12 @@ void attachments_cut(struct managed_session *session, const struct error *why) {
 
 void attachments_end(struct managed_session *session, enum session_ending ending,
                      const struct error *why) {
-    for (struct managed_attachment *each = session->attachments; each; each = each->next) {
+    for (struct managed_attachment *each; (each = session->attachments);) {
         struct error told = as_told_to(each->is_guest, session, why);
         if (each->state == ATTACHMENT_BRIDGED)
             bridge_notify(each->bridge, ending_notice(ending, told.message));
+        cut(each, &told);
     }
-    attachments_cut(session, why);
 }
 
 void attachments_release(struct managed_session *session) {
@@ -229,6 +229,8 @@ static struct frame_stream *reach_home(struct managed_attachment *attachment, st
 static void on_relayed(void *ctx, const struct frame *frame, bool is_from_caller) {
     struct managed_attachment *attachment = ctx;
     recording_see(attachment->session, attachment->who, frame, is_from_caller);
+    if (frame->type == FRAME_DATA && (is_from_caller || is_bridged_owner(attachment)))
+        inquest_note_data(attachment->session);
     if (is_from_caller || frame->type != FRAME_NOTICE)
         return;
     struct error ignored;

@@ -62,3 +62,10 @@ void inquest_open(struct managed_session *session, enum session_ending claim, in
 bool inquest_is_open(const struct managed_session *session) {
     return timer_is_running(&session->inquest.deadline);
 }
+
+/* A recording stops at the end that a shim reports. One that goes on must not gain time by it. */
+void inquest_note_data(struct managed_session *session) {
+    if (session->state == MANAGED_ENDED && session->info->has_shim &&
+        session->info->records_output && inquest_is_open(session))
+        timer_start(&session->inquest.deadline, 0, conclude, session);
+}

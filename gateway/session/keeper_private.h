@@ -116,6 +116,8 @@ void tenure_end(struct managed_session *session);
 /* Does so once, and only if the task may be behind an end that the home describes so. */
 void inquest_open(struct managed_session *session, enum session_ending claim, int64_t exit_code);
 bool inquest_is_open(const struct managed_session *session);
+/* For input, or the owner's output, that is relayed. */
+void inquest_note_data(struct managed_session *session);
 void inquest_cancel(struct managed_session *session);
 
 /* journal.c */

@@ -9,6 +9,7 @@ import signal
 import pytest
 
 from harness import TIMEOUT, wait_until
+from harness import native_exec as native
 from harness.execs import KIB, MIB, STALL_SECONDS, script, session_of
 from harness.ssh import OpenSsh, host_of
 
@@ -103,6 +104,19 @@ def test_a_key_that_is_no_signal_arrives_in_order(cluster, alloc, host, modes, t
         paste(terminal, text + typed + text)
         (outside / "go").touch()
         assert terminal.expect("[0-9a-f]{64}")[0].decode() == hashlib.sha256(whole).hexdigest()
+
+
+@pytest.mark.full
+def test_bytes_behind_an_end_frame_are_no_keys(cluster, alloc):
+    """They would be neither recorded nor marked as typed."""
+    text = 'echo ready; read -r line; echo "got $line."'
+    with native.NativeExec(cluster.api) as caller:
+        caller.send(native.start_frame(alloc, "sh", "-c", text, Tty=True))
+        caller.expect(b"ready")
+        caller.send(native.frame(native.END, native.PLACE.pack(0, native.STDIN) + b"\x03"),
+                    native.data_frame(1, b"next\n"))
+        assert caller.wait() == 0
+        assert b"got next." in caller.stdout
 
 
 @pytest.mark.full

@@ -12,12 +12,16 @@ static void start(struct caller_end *owner, struct far_end *journal) {
     RUN_UNTIL(view_session(server.view, SESSION));
 }
 
-static void report_end(struct far_end *journal) {
-    json_auto_t *state = json_pack("{ss si}", "State", "ended", "ExitCode", 3);
+static void report_exit(struct far_end *journal, int code) {
+    json_auto_t *state = json_pack("{ss si}", "State", "ended", "ExitCode", code);
     AUTO_BUF struct buf bytes = {0};
     pack_value(&bytes, state);
     frame_stream_send(journal->frames, &(struct frame){FRAME_ENTRY, .entry_kind = ENTRY_STATE,
                                                        .data = buf_span(&bytes)});
+}
+
+static void report_end(struct far_end *journal) {
+    report_exit(journal, 3);
 }
 
 static void test_nothing_starts_before_its_line_is_in_the_audit_log(void **state) {
@@ -145,6 +149,38 @@ static void test_an_ended_session_does_not_wait_for_a_verdict_for_ever(void **st
     assert_int_equal(owner.end.data.len, 0);
 }
 
+static unsigned fate_questions;
+
+static void find_no_fate(struct backend *backend, const struct session_info *info,
+                         const struct principal *owner, struct operation *operation, fate_fn *done,
+                         void *ctx) {
+    fate_questions++;
+    done(ctx, NULL);
+}
+
+static void leave_shim(struct backend *backend, const char *id) {
+}
+
+static void test_a_shim_that_talks_on_after_its_end_gains_no_unrecorded_time(void **state) {
+    static struct backend_ops ops;
+    ops = *fake.backend.ops;
+    ops.find_fate = find_no_fate;
+    ops.leave_shim = leave_shim;
+    fake.backend.ops = &ops;
+    AUTO_CALLER struct caller_end owner;
+    CLEANUP(far_end_close) struct far_end journal;
+    start(&owner, &journal);
+    struct session_info *info = (struct session_info *)keeper_find(server.keeper, SESSION);
+    info->is_in_nomad = info->has_shim = info->records_output = true;
+    report_exit(&journal, 137);
+    RUN_UNTIL(fate_questions == 2);
+    frame_stream_send(fake.homes[0].frames,
+                      &(struct frame){FRAME_DATA, .data = span_of_text("unrecorded")});
+    RUN_UNTIL(!keeper_find(server.keeper, SESSION));
+    assert_in_range(fate_questions, 2, 5); /* a whole inquest asks 15 times */
+    assert_int_equal(audit_lines("end"), 1);
+}
+
 static uint64_t never_stale(const struct store *store) {
     return 0;
 }
@@ -201,6 +237,7 @@ int main(void) {
         TEST(test_the_last_output_of_a_suspended_session_waits_for_the_verdict),
         TEST(test_a_denial_withholds_the_last_output_of_a_suspended_session),
         TEST(test_an_ended_session_does_not_wait_for_a_verdict_for_ever),
+        TEST(test_a_shim_that_talks_on_after_its_end_gains_no_unrecorded_time),
         TEST(test_a_kill_that_had_to_wait_for_the_view_is_audited),
         TEST(test_a_caller_with_no_token_owns_only_what_they_may_still_run),
     };
