@@ -9,6 +9,7 @@
 #include "base/text.h"
 #include "cli/agent/run.h"
 #include "cli/agent/table.h"
+#include "gateway/audit/archive/s3.h"
 
 /* Others may pass through, because tasks can run as any user, but not list it. */
 #define DATA_DIR_MODE 0711
@@ -183,6 +184,8 @@ static int run_with(struct settings *settings, const struct invocation *invocati
         return 0;
     if (directory_make(settings->data_dir, DATA_DIR_MODE, err) < 0)
         return error_wrap(err, "data_dir");
+    if (*settings->recording.archive_url)
+        bucket_take_credentials();
     return agent_run(&plan, options, err);
 }
 

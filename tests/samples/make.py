@@ -26,6 +26,7 @@ from harness.csi import Storage, user  # noqa: E402
 from harness.execs import script  # noqa: E402
 from harness.oidc import Signer  # noqa: E402
 from harness.processes import working_in  # noqa: E402
+from harness.s3 import S3  # noqa: E402
 from harness.samples import KEEP_ALL, hosting_raw_exec  # noqa: E402
 from harness.sessions import orch_rules  # noqa: E402
 
@@ -217,8 +218,27 @@ def copy_files(source, target):
                 shutil.copyfile(path, copy)
 
 
-def make(cluster, sample):
-    cluster.start(server_settings=KEEP_ALL, node_settings=hosting_raw_exec(cluster))
+def add_archive(cluster, s3, sample):
+    """The objects of an archive, and the audit lines that an outage then kept from it."""
+    server, archive = cluster.server, s3.archive()
+    server.settings.append(archive.settings())
+    cluster.start_server(server)
+    wait_until(lambda: any(key.endswith("ended.json") for key in archive.keys()), "the copy")
+    server.stop()
+    for key in archive.keys():
+        path = sample / "archive" / key
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(archive.get(key))
+    with s3.down():
+        cluster.start_server(server)
+        cluster.api.put("/v1/namespace/late", {"Name": "late"})
+        server.stop()
+
+
+def make(cluster, s3, sample):
+    cluster.add_server(KEEP_ALL, env=s3.env)
+    cluster.bootstrap()
+    cluster.add_node(hosting_raw_exec(cluster))
     reader_token = add_access(cluster)
     add_person(cluster)
     destroyed = add_destroyed(cluster)
@@ -241,7 +261,9 @@ def make(cluster, sample):
         "Answers": read_everything(cluster.api),
     }
     cluster.server.stop()
-    for name in ("server", "recordings"):
+    copy_files(cluster.server.data_dir / "server", sample / "server")
+    add_archive(cluster, s3, sample)
+    for name in ("recordings", "audit.spool"):
         copy_files(cluster.server.data_dir / name, sample / name)
     copy_files(cluster.node.data_dir / "client", sample / "client")
     etcd = dump_etcd(cluster, sample / "snapshot.json")
@@ -256,10 +278,10 @@ def main():
     if sample.exists():
         sys.exit(f"{sample} exists, and a sample is never changed: give a new name")
     isolate()
-    with Cluster(acl=True) as cluster:
+    with S3() as s3, Cluster(acl=True) as cluster:
         made = cluster.directory / "sample"
         made.mkdir()
-        make(cluster, made)
+        make(cluster, s3, made)
         private = re.compile(re.escape(bytes(ROOT)) + b"/|PRIVATE KEY")
         for path in filter(Path.is_file, made.rglob("*")):
             assert not private.search(path.read_bytes()), f"{path} holds something private"

@@ -109,15 +109,20 @@ static void run_round(void *ctx) {
     }
     uint64_t deadline_ns = uv_hrtime() + ROUND_NS;
     VEC_EACH (struct debt, debt, &copier->round.debts) {
+        /* Once its files were archived, retention would take the folder that the record needs. */
+        if (!debt->is_paid) {
+            debt->has_failed = true;
+            continue;
+        }
         if (is_down(copier) || uv_hrtime() > deadline_ns) {
-            debt->is_paid = false;
+            debt->is_paid = !upload_has_folder(uploader, debt->name);
             continue;
         }
         int result = upload_recording(uploader, debt->name, &err);
         if (result < 0)
             *failure = err;
-        debt->has_failed = !debt->is_paid || (result < 0 && !is_down(copier));
-        debt->is_paid &= result == 0;
+        debt->has_failed = result < 0 && !is_down(copier);
+        debt->is_paid = result == 0;
     }
 }
 

@@ -19,6 +19,8 @@
 #define MAX_CA_BYTES (4 * MIB)
 #define PRECONDITION_FAILED 412
 
+static struct { char *access_key, *secret_key, *token; } credentials;
+
 static const char *host_of(const char *url) {
     return text_after(url, "https://") ?: text_after(url, "http://");
 }
@@ -38,13 +40,25 @@ static const char *variable(const char *name) {
     return value && *value ? value : NULL;
 }
 
+static char *take_variable(const char *name) {
+    char *value = getenv(name), *copy = value && *value ? xstrdup(value) : NULL;
+    if (copy)
+        explicit_bzero(value, strlen(value));
+    unsetenv(name);
+    return copy;
+}
+
+void bucket_take_credentials(void) {
+    credentials.access_key = take_variable("AWS_ACCESS_KEY_ID");
+    credentials.secret_key = take_variable("AWS_SECRET_ACCESS_KEY");
+    credentials.token = take_variable("AWS_SESSION_TOKEN");
+}
+
 int bucket_init(struct bucket *bucket, const char *url, struct error *err) {
-    const char *access_key = variable("AWS_ACCESS_KEY_ID");
-    const char *secret_key = variable("AWS_SECRET_ACCESS_KEY");
-    const char *token = variable("AWS_SESSION_TOKEN"), *ca_file = variable("AWS_CA_BUNDLE");
+    const char *token = credentials.token, *ca_file = variable("AWS_CA_BUNDLE");
     const char *region = variable("AWS_REGION") ?: variable("AWS_DEFAULT_REGION") ?: DEFAULT_REGION;
     AUTO_BUF struct buf ca = {0};
-    if (!access_key || !secret_key)
+    if (!credentials.access_key || !credentials.secret_key)
         return error_set(err, ERR_INVALID, "set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY");
     if (region[strspn(region, PLAIN)])
         return error_set(err, ERR_INVALID, "AWS_REGION is not the name of a region");
@@ -56,8 +70,8 @@ int bucket_init(struct bucket *bucket, const char *url, struct error *err) {
         .url = xstrndup(url, (size_t)(end - url)),
         .prefix = xasprintf("%s%s", prefix, *prefix && !text_ends_with(prefix, "/") ? "/" : ""),
         .signing = xasprintf("aws:amz:%s:s3", region),
-        .access_key = xstrdup(access_key),
-        .secret_key = xstrdup(secret_key),
+        .access_key = credentials.access_key,
+        .secret_key = credentials.secret_key,
         .token_header = token ? xasprintf("x-amz-security-token: %s", token) : NULL,
         .ca_pem = xstrdup(buf_text(&ca))};
     return 0;
@@ -67,8 +81,6 @@ void bucket_deinit(struct bucket *bucket) {
     free(bucket->url);
     free(bucket->prefix);
     free(bucket->signing);
-    free(bucket->access_key);
-    free(bucket->secret_key);
     free(bucket->token_header);
     free(bucket->ca_pem);
 }
@@ -87,8 +99,11 @@ static char *take_element(const char **xml, const char *opening) {
 static int explain(int status, const char *xml, struct error *err) {
     AUTO_FREE char *code = take_element(&xml, "<Code>");
     bool is_word = code && strlen(code) <= MAX_ERROR_CODE_BYTES && !code[strspn(code, LETTERS)];
-    return error_set(err, is_word && text_equal(code, "NoSuchKey") ? ERR_INVALID : ERR_UNAVAILABLE,
-                     "it answers %d %s", status, is_word ? code : "");
+    /* Trying again would not help, and would hold up all other objects. */
+    bool is_of_object =
+        is_word && (text_equal(code, "NoSuchKey") || text_equal(code, "InvalidObjectState"));
+    return error_set(err, is_of_object ? ERR_INVALID : ERR_UNAVAILABLE, "it answers %d %s", status,
+                     is_word ? code : "");
 }
 
 /* Buckets with Object Lock demand it. */

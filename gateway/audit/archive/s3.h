@@ -8,12 +8,16 @@
 struct bucket {
     char *url;    /* with no path but the bucket's name */
     char *prefix; /* of all keys: empty, or ends with a slash */
-    char *signing, *access_key, *secret_key, *token_header, *ca_pem;
+    char *signing, *token_header, *ca_pem;
+    const char *access_key, *secret_key;
 };
 
 /* The error does not quote the URL. */
 MUST_USE int bucket_check_url(const char *url, struct error *err);
-/* Takes the rest from the AWS_ variables. Deinit also after a failure. */
+/* Moves the credentials out of the environment, which children inherit and /proc shows. Call it
+ * once, before there are threads. */
+void bucket_take_credentials(void);
+/* Uses those, and the other AWS_ variables. Deinit also after a failure. */
 MUST_USE int bucket_init(struct bucket *bucket, const char *url, struct error *err);
 void bucket_deinit(struct bucket *bucket);
 
@@ -28,7 +32,7 @@ struct s3 {
 
 /* Never replaces an object. ERR_CONFLICT if there is one with other content. */
 MUST_USE int s3_put_once(struct s3 *s3, const char *key, struct span content, struct error *err);
-/* ERR_INVALID if the object is missing, or longer than `limit`. */
+/* ERR_INVALID if the object is missing, in cold storage, or longer than `limit`. */
 MUST_USE int s3_get(struct s3 *s3, const char *key, size_t limit, struct buf *out,
                     struct error *err);
 /* Gives, in order, what follows `folder` in the keys that come after `folder` and `after`.

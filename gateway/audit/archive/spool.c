@@ -134,7 +134,7 @@ void spool_add(struct spool *spool, struct span lines, const struct audit_link *
     uv_mutex_unlock(&spool->lock);
 }
 
-static int list_sealed(const struct spool *spool, struct strings *paths, struct error *err) {
+int spool_list_sealed(const struct spool *spool, struct strings *paths, struct error *err) {
     struct dirent **entries;
     int count = scandir(spool->folder, &entries, NULL, alphasort);
     if (count < 0)
@@ -148,15 +148,11 @@ static int list_sealed(const struct spool *spool, struct strings *paths, struct 
     return 0;
 }
 
-int spool_seal(struct spool *spool, struct strings *paths, struct error *err) {
-    if (list_sealed(spool, paths, err) < 0)
-        return -1;
-    if (paths->count) /* so an outage makes few files */
-        return 0;
+int spool_seal(struct spool *spool, struct error *err) {
     uv_mutex_lock(&spool->lock);
     int result = seal(spool, err);
     uv_mutex_unlock(&spool->lock);
-    return result < 0 ? -1 : list_sealed(spool, paths, err);
+    return result;
 }
 
 void spool_remove(struct spool *spool, const char *path, size_t bytes) {
@@ -176,7 +172,7 @@ static int recover(struct spool *spool, struct error *err) {
          err->code != ERR_NOT_FOUND) ||
         (file_read(spool->open_path, SPOOL_MAX_FILE_BYTES, &unsealed, err) < 0 &&
          err->code != ERR_NOT_FOUND) ||
-        list_sealed(spool, &paths, err) < 0)
+        spool_list_sealed(spool, &paths, err) < 0)
         return -1;
     struct stat status;
     VEC_EACH (char, path, &paths)

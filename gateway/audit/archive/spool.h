@@ -17,8 +17,8 @@ void spool_close(struct spool *spool);
 /* Takes the lines that the log has just got, which end at `head`. Any that the spool has missed
  * before are read from the log. */
 void spool_add(struct spool *spool, struct span lines, const struct audit_link *head);
-/* Adds the paths of all sealed files to `paths`. */
-MUST_USE int spool_seal(struct spool *spool, struct strings *paths, struct error *err);
+MUST_USE int spool_seal(struct spool *spool, struct error *err);
+MUST_USE int spool_list_sealed(const struct spool *spool, struct strings *paths, struct error *err);
 void spool_remove(struct spool *spool, const char *path, size_t bytes);
 /* Does not block. */
 int64_t spool_bytes(const struct spool *spool);

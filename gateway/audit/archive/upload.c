@@ -34,26 +34,44 @@ static int upload_lines(struct uploader *uploader, struct spool *spool, const ch
     return 0;
 }
 
-int upload_audit_log(struct uploader *uploader, struct spool *spool, struct error *err) {
+/* Adds the paths that fail for a cause of their own to `refused`, and passes over those in it. */
+static int upload_sealed(struct uploader *uploader, struct spool *spool, struct strings *refused,
+                         struct error *err) {
     CLEANUP(strings_clear) struct strings paths = {0};
-    if (spool_seal(spool, &paths, err) < 0)
+    if (spool_list_sealed(spool, &paths, err) < 0)
         return -1;
-    int result = 0;
-    VEC_EACH (char, path, &paths)
-        if (upload_lines(uploader, spool, path, err) < 0) {
-            if (err->code == ERR_UNAVAILABLE)
-                return -1;
-            result = -1;
-        }
-    return result;
+    VEC_EACH (char, path, &paths) {
+        struct error failure;
+        if (strings_contain(refused, path) || upload_lines(uploader, spool, path, &failure) == 0)
+            continue;
+        *err = failure;
+        if (failure.code == ERR_UNAVAILABLE)
+            return -1;
+        strings_add(refused, path);
+    }
+    return 0;
+}
+
+/* Seals only once the archive has answered for the older files, so an outage makes few. */
+int upload_audit_log(struct uploader *uploader, struct spool *spool, struct error *err) {
+    CLEANUP(strings_clear) struct strings refused = {0};
+    if (upload_sealed(uploader, spool, &refused, err) < 0 || spool_seal(spool, err) < 0 ||
+        upload_sealed(uploader, spool, &refused, err) < 0)
+        return -1;
+    return refused.count ? -1 : 0;
+}
+
+bool upload_has_folder(const struct uploader *uploader, const char *name) {
+    AUTO_FREE char *folder = xasprintf("%s/%s", uploader->root, name);
+    return access(folder, F_OK) == 0 || errno != ENOENT;
 }
 
 int upload_save_record(const struct uploader *uploader, const struct session_info *info,
                        struct error *err) {
     AUTO_FREE char *name = recording_name_of(info);
-    AUTO_FREE char *folder = xasprintf("%s/%s", uploader->root, name);
-    AUTO_FREE char *path = xasprintf("%s/%s", folder, record_file_name(record_stage_of(info)));
-    if (access(folder, F_OK) < 0 || access(path, F_OK) == 0)
+    AUTO_FREE char *path =
+        xasprintf("%s/%s/%s", uploader->root, name, record_file_name(record_stage_of(info)));
+    if (!upload_has_folder(uploader, name) || access(path, F_OK) == 0)
         return 0;
     AUTO_FREE char *text = archived_record_encode(info);
     return file_replace(path, span_of_text(text), 0600, err);

@@ -17,6 +17,8 @@ MUST_USE int upload_audit_log(struct uploader *uploader, struct spool *spool, st
 /* Returns 1 if it has left some of it for another call. */
 MUST_USE int upload_recording(struct uploader *uploader, const char *name, struct error *err);
 
+/* Whether this server has a part of the recording. */
+bool upload_has_folder(const struct uploader *uploader, const char *name);
 /* Puts the record beside the recording's files, if there are any here, since an outage may outlast
  * the session's place in the history. */
 MUST_USE int upload_save_record(const struct uploader *uploader, const struct session_info *info,

@@ -1,17 +1,23 @@
 """Copying recordings and the audit log to S3, and reading them back."""
 
+import http.server
 import json
 import os
 import re
 import shutil
 import signal
+import subprocess
+import threading
 
+import psutil
 import pytest
 
 from harness import ORCH, Cli, Etcd, job, unique, wait_until
 from harness.drivers import DOCKER
 from harness.execs import script
+from harness.processes import working_in
 from harness.s3 import S3, find_minio
+from harness.samples import KEEP_ALL, all_samples, hosting_raw_exec
 from harness.sessions import EXEC, orch_rules, recording_hash
 
 from .test_recording import export, find_session, record, sha256, shown, whole
@@ -292,3 +298,118 @@ def test_bad_settings_are_named_and_no_secret_is(new_cluster, s3, archive):
     wait_until(lambda: "403 SignatureDoesNotMatch" in server.log(), "the refusal")
     assert "hunter2" not in server.log()
     assert "cannot read the archive" in str(page(cluster.api, "text")["Unanswered"])
+
+
+@pytest.mark.full
+def test_no_child_of_the_agent_gets_the_credentials(new_cluster, s3, archive):
+    cluster, env = new_cluster(), s3.temporary_env()
+    node = 'client { enabled = true }\nplugin "raw_exec" {\nconfig { enabled = true }\n}\n'
+    agent = cluster.add_server(archive.settings() + node + hosting_raw_exec(cluster), env=env)
+    await_end(archive, record(cluster, cluster.run_job(job()), "echo signed"))
+    parent = psutil.Process(agent.process.pid)
+    family = {parent, *parent.children(), *working_in(cluster.directory)}
+    seen = [each.as_dict(["cmdline", "environ"]) for each in family]
+    assert all(f"'{word}'" in str(seen) for word in ("agent", "plugin", "supervise"))
+    for name in "AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN":
+        assert env[name] not in str(seen) + agent.log()
+
+
+@pytest.mark.full
+def test_a_refused_audit_object_holds_up_no_later_lines(new_cluster, s3, archive):
+    cluster = new_cluster()
+    server = cluster.add_server(archive.settings(), env=s3.env)
+    cluster.api.put("/v1/namespace/early", {"Name": "early"})
+    server.stop()
+    refused = server.data_dir / "audit.spool" / os.path.basename(archive.keys("audit/")[0])
+    refused.write_text("other content\n")
+    cluster.start_server(server)
+    cluster.api.put("/v1/namespace/late", {"Name": "late"})
+    server.stop()
+    assert archived_log(archive) == (server.data_dir / "audit.log").read_bytes()
+    assert refused.exists() and "with other content" in server.log()
+
+
+@pytest.mark.full
+@pytest.mark.root
+def test_files_stay_until_their_record_can_be_saved(new_cluster, s3, archive, tmp_path):
+    cluster = new_cluster()
+    server = cluster.add_server(env=s3.env)
+    cluster.add_node()
+    alloc = cluster.run_job(job())
+    blocked, other = (record(cluster, alloc, "echo text") for _ in range(2))
+    server.stop()
+    folder = files_of(server, blocked)[0].parent
+    shutil.copytree(folder, tmp_path / "saved")
+    subprocess.run(["mount", "-t", "tmpfs", "-o", "size=64k", "small", folder], check=True)
+    try:
+        shutil.copytree(tmp_path / "saved", folder, dirs_exist_ok=True)
+        with pytest.raises(OSError):
+            (folder / "filler").write_bytes(bytes(100_000))
+        server.settings.append(archive.settings(SHORT_LIVED))
+        cluster.start_server(server)
+        wait_until(lambda: not files_of(server, other), "retention")
+        server.stop()
+        assert files_of(server, blocked) and "archive: cannot write" in server.log()
+        (folder / "filler").unlink()
+        cluster.start_server(server).stop()
+        await_end(archive, blocked)
+    finally:
+        subprocess.run(["umount", "--lazy", folder], check=True)
+
+
+@pytest.mark.full
+def test_an_outage_keeps_no_list_of_recordings_that_are_not_here(start, s3):
+    cluster, alloc = start(env=s3.env | {"AWS_SECRET_ACCESS_KEY": "wrong"})
+    session = record(cluster, alloc, "echo text")
+    assert metric(cluster, "waiting_recordings")
+    shutil.rmtree(files_of(cluster.server, session)[0].parent)  # as for another server's session
+    wait_until(lambda: not metric(cluster, "waiting_recordings"), "it to be dropped")
+
+
+class ColdStorage(http.server.BaseHTTPRequestHandler):
+    """Lists one record, and answers for it as S3 does for an object in Glacier."""
+
+    def do_GET(self):
+        key = f"recordings/1{0:018}.00000000-0000-4000-8000-000000000000/{0:016}.ended.json"
+        is_list = "?" in self.path
+        self.send_response(200 if is_list else 403)
+        self.end_headers()
+        self.wfile.write(f"<ListBucketResult><Key>{key}</Key></ListBucketResult>".encode()
+                         if is_list else b"<Error><Code>InvalidObjectState</Code></Error>")
+
+
+@pytest.mark.full
+def test_a_record_in_cold_storage_is_passed_over(new_cluster, s3):
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), ColdStorage) as storage:
+        threading.Thread(target=storage.serve_forever, daemon=True).start()
+        try:
+            url = f"http://127.0.0.1:{storage.server_port}/bucket"
+            server = new_cluster().add_server(f'recording {{\narchive {{ url = "{url}" }}\n}}',
+                                              env=s3.env)
+            wait_until(lambda: "archive: it has 0" in server.log(), "the archive to be read")
+            assert "403 InvalidObjectState" in server.log()
+        finally:
+            storage.shutdown()
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("sample", [
+    pytest.param(each, id=each.folder.name)
+    for each in all_samples() if (each.folder / "archive").exists()])
+def test_the_archive_and_the_spool_of_a_sample_are_read(new_cluster, s3, archive, sample):
+    objects = sample.folder / "archive"
+    for path in objects.rglob("*"):
+        if path.is_file():
+            archive.put(str(path.relative_to(objects)), path.read_bytes())
+    cluster = new_cluster()
+    server = cluster.add_server(KEEP_ALL, start=False, env=s3.env)
+    server.settings.append(archive.settings())
+    sample.install(server, "audit.spool")
+    cluster.start_server(server)
+    wait_until(lambda: "archive: it has" in server.log(), "the archive to be read")
+    for session, cast in sample.expected["Casts"].items():
+        assert cluster.orch.output("session", "export", session) == cast
+    server.stop()
+    waiting = [path.read_bytes() for path in sample.folder.glob("audit.spool/*")]
+    log = archived_log(archive)
+    assert waiting and all(each in log for each in waiting)
