@@ -14,6 +14,7 @@
 #include "gateway/backend/nomad/backend.h"
 #include "gateway/backend/orch/backend.h"
 #include "gateway/backend/orch/login/login.h"
+#include "gateway/cluster/companions.h"
 #include "gateway/cluster/members.h"
 #include "gateway/cluster/node_links.h"
 #include "gateway/cluster/store_partition.h"
@@ -81,6 +82,7 @@ void server_list_endpoints(struct vec *rows) {
         csi_external_endpoints,   csi_controller_endpoints,
         file_endpoints,           login_endpoints,
         access_request_endpoints, search_endpoints,
+        companion_endpoints,
     };
     for (size_t i = 0; i < ARRAY_SIZE(tables); i++)
         for (const struct endpoint *row = tables[i]; row->method; row++)
@@ -160,6 +162,7 @@ struct server *server_start(const struct server_config *config,
     running->server.metrics = metrics_new();
     running->server.accounts = accounts_new(&config->connection_limits);
     running->server.logins = logins_new();
+    running->server.companions = companions_new();
     server_list_endpoints(&running->server.endpoints);
     defer(&running->step, on_start, running);
     return &running->server;
@@ -229,6 +232,7 @@ void server_stop(struct server *server, callback_fn *done, void *ctx) {
     audit_close(TAKE(server->audit));
     disk_space_stop(TAKE(server->disk_space));
     logins_free(server->logins);
+    companions_free(server->companions);
     accounts_free(server->accounts);
     if (server->search)
         search_close(server->search, close_recordings, running);

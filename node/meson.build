@@ -6,7 +6,8 @@ subdir('alloc')
 subdir('sessions')
 subdir('calls')
 subdir('link')
-node_needs = [copy, stream, seccomp]
+subdir('companion')
+node_needs = [copy, shim, stream, seccomp]
 node = declare_dependency(
   link_with: static_library('node', node_sources, csi_proto, plugin_protos,
                             dependencies: node_needs),

@@ -3,10 +3,13 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <signal.h>
+#include <sys/socket.h>
 #include <unistd.h>
 #include <utlist.h>
 
 #include "base/file.h"
+#include "base/id.h"
+#include "base/text.h"
 #include "home/descriptor_channel.h"
 #include "home/outbox.h"
 #include "home/service.h"
@@ -18,12 +21,14 @@
 #define MEMORY_BYTES (8 * MIB)
 #define MAX_LINKS 512
 
-/* The stdin and stdout of one exec in Nomad. */
+/* The stdin and stdout of one exec in Nomad, or a companion's connection. */
 struct link {
     struct link *prev, *next;
     int connection; /* to the shim that brought them, or -1 for the home's own */
     struct watch arrival;
-    struct yamux *yamux; /* NULL until they have arrived */
+    struct channel *unproven;  /* a companion's, until its key has come */
+    struct yamux *yamux;       /* NULL until they or the key have arrived */
+    struct shim_ticket ticket; /* of an exec */
     unsigned waiting_ticks;
 };
 
@@ -48,6 +53,7 @@ static void check_idle_soon(void *ctx) {
 static void link_free(struct link *link) {
     if (link->yamux)
         yamux_close(link->yamux);
+    channel_close(link->unproven);
     watch_stop(&link->arrival);
     fd_close(&link->connection);
     DL_DELETE(links, link);
@@ -65,11 +71,40 @@ static void on_link_failure(void *ctx, const struct error *err) {
     link_free(ctx);
 }
 
-static void link_open(struct link *link, const int stdio[2]) {
+static void link_serve(struct link *link, struct channel *channel, const char *greeting) {
     static const struct yamux_events events = {on_stream, on_link_failure};
-    struct channel *channel = descriptor_channel_new(stdio[0], stdio[1], 0);
-    channel_write(channel, span_of_text(SHIM_READY "\n"));
+    channel_write(channel, span_of_text(greeting));
     link->yamux = yamux_new(channel, false, &events, link);
+}
+
+static void link_open(struct link *link, const int stdio[2]) {
+    AUTO_FREE char *key = id_new(), *proof = id_new();
+    text_copy(link->ticket.key, sizeof(link->ticket.key), key);
+    text_copy(link->ticket.proof, sizeof(link->ticket.proof), proof);
+    AUTO_FREE char *greeting = xasprintf(SHIM_TICKET "%s %s\n" SHIM_READY "\n", key, proof);
+    link_serve(link, descriptor_channel_new(stdio[0], stdio[1], 0), greeting);
+}
+
+static size_t on_key(void *ctx, struct span data) {
+    struct link *link = ctx;
+    if (data.len < TICKET_CHARS)
+        return 0;
+    const struct link *exec = links;
+    while (exec && !(*exec->ticket.key && memcmp(exec->ticket.key, data.data, TICKET_CHARS) == 0))
+        exec = exec->next;
+    if (exec)
+        link_serve(link, TAKE(link->unproven), exec->ticket.proof);
+    else
+        link_free(link);
+    return TICKET_CHARS;
+}
+
+static void await_key(struct link *link) {
+    static const struct channel_events events = {.on_data = on_key, .on_end = on_link_failure};
+    link->unproven =
+        descriptor_channel_new(link->connection, fcntl(link->connection, F_DUPFD_CLOEXEC, 0), 0);
+    link->connection = -1;
+    channel_listen(link->unproven, &events, link);
 }
 
 static struct link *link_new(int connection) {
@@ -80,11 +115,13 @@ static struct link *link_new(int connection) {
     return link;
 }
 
-static void on_stdio_arrived(void *ctx, int events) {
+static void on_first_byte(void *ctx, int events) {
     struct link *link = ctx;
     int stdio[2];
     watch_stop(&link->arrival);
-    if (rendezvous_take_over(link->connection, stdio))
+    if (rendezvous_is_companion(link->connection))
+        await_key(link);
+    else if (rendezvous_take_over(link->connection, stdio))
         link_open(link, stdio);
     else
         link_free(link);
@@ -92,7 +129,7 @@ static void on_stdio_arrived(void *ctx, int events) {
 
 static void on_connection(void *ctx, int events) {
     errno = 0;
-    int connection = rendezvous_accept(*(int *)ctx);
+    int connection = accept4(*(int *)ctx, NULL, NULL, SOCK_CLOEXEC);
     if (errno == EMFILE) /* the listener would stay readable; the next tick tries again */
         watch_set(&arrivals, 0);
     if (link_count >= MAX_LINKS)
@@ -100,7 +137,7 @@ static void on_connection(void *ctx, int events) {
     if (connection < 0)
         return;
     struct link *link = link_new(connection);
-    watch_start(&link->arrival, connection, on_stdio_arrived, link);
+    watch_start(&link->arrival, connection, on_first_byte, link);
     watch_set(&link->arrival, WATCH_READ);
 }
 

@@ -2,8 +2,9 @@
  *
  *   shim check SIZE        succeeds if this program is whole, and can run here
  *   shim serve SHELL TASK  gives stdin and stdout to the task's home, which it starts if need be
+ *   shim start             the same, run by Nomad itself in a task that has no shell
  *
- * It runs in its private folder. SHELL is the process that Nomad started, which still has the
+ * It serves in its private folder. SHELL is the process that Nomad started, which still has the
  * task's variables and directory. TASK is a process that lives as long as the task does, or 0 if
  * the task's end kills the shim anyway. */
 #include <errno.h>
@@ -86,11 +87,26 @@ static int serve(pid_t shell, pid_t task) {
     return report(&err);
 }
 
+/* This process stands in for the shell, and so keeps the task's directory. */
+static int start(void) {
+    struct error err;
+    pid_t server = fork();
+    if (server == 0 && rendezvous_enter_folder(&err) == 0)
+        return serve(getppid(), 0);
+    if (server < 0)
+        error_errno(&err, "start the shim");
+    if (server <= 0)
+        return report(&err);
+    return TEMP_FAILURE_RETRY(waitpid(server, NULL, 0)) < 0 ? EXIT_FAILURE : EXIT_SUCCESS;
+}
+
 int main(int argc, char **argv) {
     int64_t size, shell, task;
     struct stat self;
     if (argc == 3 && text_equal(argv[1], "check") && text_to_int(argv[2], 1, INT64_MAX, &size))
         return stat(argv[0], &self) == 0 && self.st_size == size ? EXIT_SUCCESS : EXIT_FAILURE;
+    if (argc == 2 && text_equal(argv[1], "start"))
+        return start();
     if (argc == 4 && text_equal(argv[1], "serve") && text_to_int(argv[2], 1, INT32_MAX, &shell) &&
         text_to_int(argv[3], 0, INT32_MAX, &task))
         return serve((pid_t)shell, (pid_t)task);

@@ -5,12 +5,13 @@
 #include <poll.h>
 #include <stdio.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
 #include <sys/un.h>
 #include <unistd.h>
 
 #include "base/file.h"
+#include "shim/protocol.h"
 
-#define SOCKET_PATH_FD 20 /* the home's descriptor that names its socket */
 #define ANSWER_TIMEOUT_MS 5000
 
 union rights {
@@ -18,8 +19,20 @@ union rights {
     char space[CMSG_SPACE(2 * sizeof(int))];
 };
 
+int rendezvous_enter_folder(struct error *err) {
+    struct stat info;
+    AUTO_FREE char *path = xasprintf("%s/" SHIM_FOLDER, getenv("NOMAD_TASK_DIR") ?: "/local");
+    mkdir(path, 0700);
+    AUTO_CLOSE int folder = open(path, O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+    if (folder < 0 || fstat(folder, &info) < 0 || fchdir(folder) < 0)
+        return error_errno(err, "enter %s", path);
+    if (info.st_uid != geteuid() || info.st_mode & 077)
+        return error_set(err, ERR_FAILED, "%s is not the task's user's alone", path);
+    return 0;
+}
+
 int rendezvous_open_lock(pid_t task, struct error *err) {
-    AUTO_FREE char *name = xasprintf("lock-%d", task);
+    AUTO_FREE char *name = xasprintf(SHIM_LOCK_PREFIX "%d", task);
     int lock = open(name, O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0600);
     return lock < 0 ? error_errno(err, "open the shim's lock") : lock;
 }
@@ -56,7 +69,7 @@ int rendezvous_hand_over(int lock, struct error *err) {
         return error_set(err, ERR_NOT_FOUND, "the shim's home does not stay");
     struct sockaddr_un address = {.sun_family = AF_UNIX};
     snprintf(address.sun_path, sizeof(address.sun_path), "/proc/%d/fd/%d", holder.l_pid,
-             SOCKET_PATH_FD);
+             SHIM_SOCKET_FD);
     AUTO_CLOSE int connection = socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
     if (connect(connection, (struct sockaddr *)&address, sizeof(address)) < 0 ||
         (errno = EPERM, !is_trusted(connection)) || !send_stdio(connection) ||
@@ -75,7 +88,7 @@ static int listen_without_name(struct error *err) {
     int listener = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
     bool is_bound = bind(listener, (struct sockaddr *)&address, sizeof(address)) == 0;
     AUTO_CLOSE int path = is_bound ? open(address.sun_path, O_PATH | O_CLOEXEC) : -1;
-    if (path < 0 || dup3(path, SOCKET_PATH_FD, O_CLOEXEC) < 0 || listen(listener, SOMAXCONN) < 0) {
+    if (path < 0 || dup3(path, SHIM_SOCKET_FD, O_CLOEXEC) < 0 || listen(listener, SOMAXCONN) < 0) {
         error_errno(err, "make the shim's socket");
         fd_close(&listener);
     }
@@ -93,11 +106,9 @@ int rendezvous_listen(int lock, struct error *err) {
     return -1;
 }
 
-int rendezvous_accept(int listener) {
-    int connection = accept4(listener, NULL, NULL, SOCK_CLOEXEC);
-    if (connection >= 0 && !is_trusted(connection))
-        fd_close(&connection);
-    return connection;
+bool rendezvous_is_companion(int connection) {
+    char first;
+    return recv(connection, &first, 1, MSG_PEEK | MSG_DONTWAIT) == 1 && first;
 }
 
 bool rendezvous_take_over(int connection, int stdio[2]) {
@@ -108,7 +119,8 @@ bool rendezvous_take_over(int connection, int stdio[2]) {
                             .msg_control = &rights,
                             .msg_controllen = sizeof(rights)};
     stdio[0] = stdio[1] = -1;
-    if (recvmsg(connection, &packet, MSG_CMSG_CLOEXEC) > 0 && packet.msg_controllen)
+    if (is_trusted(connection) && recvmsg(connection, &packet, MSG_CMSG_CLOEXEC) > 0 &&
+        packet.msg_controllen)
         memcpy(stdio, CMSG_DATA(&rights.header), rights.header.cmsg_len - CMSG_LEN(0));
     if (stdio[1] >= 0 && send(connection, "", 1, MSG_NOSIGNAL) > 0)
         return true;

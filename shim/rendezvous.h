@@ -9,6 +9,8 @@
 
 #include "base/error.h"
 
+/* For a shim that no script has started: makes the private folder, and enters it. */
+MUST_USE int rendezvous_enter_folder(struct error *err);
 /* Opens the lock file, in the current directory. */
 MUST_USE int rendezvous_open_lock(pid_t task, struct error *err);
 
@@ -20,7 +22,8 @@ MUST_USE int rendezvous_hand_over(int lock, struct error *err);
 
 /* Takes the lock, and returns the socket. ERR_CONFLICT if another home has the lock. */
 MUST_USE int rendezvous_listen(int lock, struct error *err);
-/* A connection of the task's user or root, or -1. */
-int rendezvous_accept(int listener);
-/* Receives the stdin and stdout of a connection that is readable. Close it when they are done. */
+/* Both take a connection that is readable. A companion's begins with a ticket's key. */
+bool rendezvous_is_companion(int connection);
+/* Receives stdin and stdout from the task's user or root. Close the connection when they are done.
+ */
 MUST_USE bool rendezvous_take_over(int connection, int stdio[2]);

@@ -172,6 +172,7 @@ static int run_with(struct settings *settings, const struct invocation *invocati
     struct run_options options = {
         .has_server = settings->server.enabled,
         .has_node = settings->client.enabled,
+        .has_companion = settings_make_companion(settings),
         .is_dev = flag_bool(invocation, "dev", false),
         .adds_sample = flag_bool(invocation, "sample", false),
     };
@@ -182,7 +183,7 @@ static int run_with(struct settings *settings, const struct invocation *invocati
         log_warn("%s", settings->warnings.pairs[i].value);
     if (flag_bool(invocation, "check", false))
         return 0;
-    if (directory_make(settings->data_dir, DATA_DIR_MODE, err) < 0)
+    if (!options.has_companion && directory_make(settings->data_dir, DATA_DIR_MODE, err) < 0)
         return error_wrap(err, "data_dir");
     if (*settings->recording.archive_url)
         bucket_take_credentials();
@@ -209,7 +210,7 @@ static int run(const struct invocation *invocation, struct error *err) {
 const struct command agent_command = {
     .name = "agent",
     .arguments = "",
-    .summary = "Run a server, a node or both.",
+    .summary = "Run a server, a node, both, or a companion.",
     .details = "Settings come from the defaults, then each -config in order, then the flags.\n"
                "SIGINT or SIGTERM stops the agent. Its tasks go on running, except with -dev.\n"
                "\n"

@@ -168,6 +168,12 @@ static int check_etcd(const struct etcd_config *etcd, struct error *err) {
     return 0;
 }
 
+static bool has_nomads_ca(const struct settings *settings) {
+    const struct remote_region *nomad = &find_region(settings, settings->region)->remote;
+    return *nomad->tls.ca_file ? text_equal(nomad->tls.ca_file, settings->tls.ca_file)
+                               : nomad->allows_tls && settings->rpc.tls;
+}
+
 /* These only warn, because a server may be alone on its etcd. */
 static void check_links_between_servers(struct settings *settings,
                                         const struct server_config *config) {
@@ -176,11 +182,7 @@ static void check_links_between_servers(struct settings *settings,
                        "RPC listens on loopback, so servers on other machines that share this etcd "
                        "cannot reach this one's sessions and recordings: set tls { rpc = true }, "
                        "and leave addresses.rpc out");
-    if (!settings_make_gateway(settings) || !config->tls_rpc)
-        return;
-    const struct remote_region *nomad = &find_region(settings, settings->region)->remote;
-    const char *nomad_ca = *nomad->tls.ca_file ? nomad->tls.ca_file : settings->tls.ca_file;
-    if (nomad->allows_tls && text_equal(nomad_ca, settings->tls.ca_file))
+    if (config->tls_rpc && config->has_nomads_ca)
         string_map_set(&settings->warnings, "tls.ca_file",
                        "Nomad's CA also serves the links between gateways, for which each would "
                        "need a Nomad server's identity: give tls { } a CA of orch's own, and "
@@ -217,6 +219,8 @@ static int plan_server(struct server_config *config, struct settings *settings,
         .heartbeat_grace_ns = settings->server.heartbeat_grace_ns,
         .gc_threshold_ns = settings->server.gc_threshold_ns,
         .max_staleness_ns = settings->server.max_staleness_ns,
+        .is_gateway = settings_make_gateway(settings),
+        .has_nomads_ca = settings_make_gateway(settings) && has_nomads_ca(settings),
         .remote_regions = settings->regions,
         .authoritative_region = settings->server.authoritative_region,
         .trusted_proxies = &settings->trusted_proxies,
@@ -325,7 +329,32 @@ static int plan_node(struct node_config *config, struct settings *settings, stru
     return check_map("client.meta", config->meta, err);
 }
 
+bool settings_make_companion(const struct settings *settings) {
+    return settings->companion.servers.count || *settings->companion.nomad_data_dir;
+}
+
+static int plan_companion(struct companion_config *config, struct settings *settings,
+                          struct error *err) {
+    *config = (struct companion_config){settings->region, settings->companion.nomad_data_dir,
+                                        settings->toolbox, &settings->companion.servers,
+                                        settings->rpc.tls ? &settings->tls : NULL};
+    if (settings->server.enabled || settings->client.enabled)
+        return error_set(err, ERR_INVALID,
+                         "a companion is an agent of its own, with no server and no node");
+    if (!config->servers->count || !*config->nomad_data_dir)
+        return error_set(err, ERR_INVALID,
+                         "a companion needs servers = [\"HOST:4647\"] and nomad_data_dir");
+    if (check_tls(settings, err) < 0)
+        return -1;
+    return check_links(settings, config->servers, config->tls, "companion.servers",
+                       "the link to the gateways has no TLS: whoever can intercept it can read and "
+                       "take over sessions",
+                       err);
+}
+
 int agent_plan_make(struct agent_plan *plan, struct settings *settings, struct error *err) {
+    if (settings_make_companion(settings))
+        return plan_companion(&plan->companion, settings, err);
     if (!settings->server.enabled && !settings->client.enabled)
         return error_set(err, ERR_INVALID,
                          "nothing to run: set server { enabled = true } or "

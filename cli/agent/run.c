@@ -18,6 +18,7 @@ struct agent {
     struct strings servers; /* the agent's own server, then the configured ones */
     struct server *server;
     struct node_agent *node;
+    struct companion *companion;
     struct signal_watch signals[ARRAY_SIZE(handled_signals)];
     struct deferred stop;
     bool is_stopping;
@@ -27,6 +28,8 @@ struct agent {
 
 static void stop_next_part(void *ctx) {
     struct agent *agent = ctx;
+    if (agent->companion)
+        companion_stop(TAKE(agent->companion));
     if (agent->node)
         node_agent_stop(TAKE(agent->node), agent->options.is_dev, stop_next_part, agent);
     else if (agent->server)
@@ -71,6 +74,9 @@ static int check_names(const void *ctx, const struct tls_files *files, const SSL
     if (agent->options.has_node && node->tls && text_equal(path, node->tls->cert_file) &&
         check_role(path, certificate, node->region, may_register, "client", err) < 0)
         return -1;
+    if (agent->options.has_companion)
+        return check_role(path, certificate, agent->plan->companion.region, may_register, "client",
+                          err);
     if (!agent->options.has_server)
         return 0;
     bool serves_region = server->tls_rpc && text_equal(path, server->tls->cert_file);
@@ -137,9 +143,10 @@ static void add_sample_job(struct server *server) {
                           "sample", "Tasks", task));
 }
 
-static void announce(const struct server *server) {
+static void announce(const struct agent *agent) {
+    const struct server *server = agent->server;
     if (!server) {
-        log_info("agent ready: node");
+        log_info("agent ready: %s", agent->companion ? "companion" : "node");
         return;
     }
     AUTO_FREE char *http = address_format(&server->http);
@@ -154,6 +161,9 @@ static void finish_starting(void *ctx, const struct error *server_failure) {
         agent->result = -1;
     } else if (!agent->is_stopping && agent->options.has_node) {
         agent->result = start_node(agent);
+    } else if (agent->options.has_companion) {
+        agent->companion = companion_start(&agent->plan->companion, agent->err);
+        agent->result = agent->companion ? 0 : -1;
     }
     if (agent->result < 0 || agent->is_stopping) {
         agent->is_stopping = true;
@@ -162,7 +172,7 @@ static void finish_starting(void *ctx, const struct error *server_failure) {
     }
     if (agent->options.adds_sample)
         add_sample_job(agent->server);
-    announce(agent->server);
+    announce(agent);
 }
 
 int agent_run(const struct agent_plan *plan, struct run_options options, struct error *err) {

@@ -4,7 +4,7 @@
 #include "cli/agent/plan.h"
 
 struct run_options {
-    bool has_server, has_node;
+    bool has_server, has_node, has_companion;
     bool is_dev; /* tasks end with the agent */
     bool adds_sample;
 };

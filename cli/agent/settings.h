@@ -63,6 +63,11 @@ struct settings {
         struct gc_limits gc;
         struct volume_settings volumes;
     } client;
+    struct {
+        struct strings servers;
+        char *nomad_data_dir;
+    } companion;
+    char *toolbox;
     struct plugin_settings exec, raw_exec;
     char *plugin_dir;     /* empty for the default */
     struct vec plugins;   /* of plugin_block */

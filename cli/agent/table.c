@@ -16,6 +16,7 @@ const char default_settings[] =
     "datacenter = \"dc1\"\n"
     "bind_addr = \"0.0.0.0\"\n"
     "log_level = \"info\"\n"
+    "toolbox = \"/bin/busybox\"\n"
     "ports { http = 4646, rpc = 4647 }\n"
     "tls { verify_server_hostname = true }\n"
     "server { heartbeat_grace = \"90s\", job_gc_threshold = \"4h\" }\n"
@@ -366,6 +367,12 @@ static const struct setting access_requests[] = {
     {0},
 };
 
+static const struct setting companion[] = {
+    VALUE("servers", companion.servers, HCL_STRINGS, .check = check_address),
+    VALUE("nomad_data_dir", companion.nomad_data_dir, HCL_STRING, .check = check_absolute),
+    {0},
+};
+
 static const struct setting audit[] = {
     VALUE("file", audit_file, HCL_STRING),
     {0},
@@ -433,6 +440,8 @@ static const struct setting top_level[] = {
     VALUE("allowed_origins", allowed_origins, HCL_STRINGS, .check = check_origin),
     VALUE("allowed_hosts", allowed_hosts, HCL_STRINGS, .check = check_address),
     VALUE("trusted_proxies", trusted_proxies, HCL_STRINGS, .check = proxy_check),
+    VALUE("toolbox", toolbox, HCL_STRING, .check = check_absolute),
+    {"companion", .body = companion},
     {"sessions", .body = sessions},
     {"recording", .body = recording},
     {"access_requests", .body = access_requests},

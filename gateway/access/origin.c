@@ -4,15 +4,24 @@
 #include <sys/utsname.h>
 #include <unistd.h>
 
+#include "auth/role.h"
 #include "net/link.h"
 
 #define LOCAL_USERS "root, the agent's own user and whoever started it with sudo, on its machine"
+
+/* Every Nomad client may hold one. Nomad's own certificates would open Nomad itself anyway. */
+static bool has_companions_certificate(const struct channel *link,
+                                       const struct server_config *config) {
+    CLEANUP(strings_clear) struct strings names = {0};
+    return config->is_gateway && !config->has_nomads_ca && link_peer_names(link, &names) &&
+           role_from_names(&names, config->region) == ROLE_NODE;
+}
 
 struct origin origin_of_link(const struct channel *link, const struct server_config *config) {
     struct origin origin = {0};
     AUTO_FREE char *fingerprint = link_peer_fingerprint(link);
     uid_t uid;
-    if (fingerprint) {
+    if (fingerprint && !has_companions_certificate(link, config)) {
         origin.trust = ORIGIN_CERTIFIED;
         snprintf(origin.name, sizeof(origin.name), "certificate %s", fingerprint);
     }

@@ -5,6 +5,7 @@
 #include "base/text.h"
 #include "gateway/audit/archive/archive.h"
 #include "gateway/audit/recording/recorder.h"
+#include "gateway/cluster/companions.h"
 #include "gateway/core/endpoint.h"
 #include "gateway/session/keeper.h"
 
@@ -132,6 +133,8 @@ static void get_metrics(struct call *call) {
          (int64_t)keeper_live_count(server->keeper), true},
         {"streams.open", "Streams that this server relays.", (int64_t)bridges->count, true},
         {"links.nodes", "Nodes that are linked to this server.", count_node_links(server), true},
+        {"links.companions", "Companions that are linked to this gateway.",
+         (int64_t)companions_count(server->companions), true},
         {"sessions.started", "Sessions started.", counted[COUNT_SESSIONS_STARTED], false},
         {"sessions.resumes", "Returns after a broken connection.", counted[COUNT_RESUMES], false},
         {"sessions.attaches", "Attaches other than resumes.", counted[COUNT_ATTACHES], false},

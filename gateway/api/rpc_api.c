@@ -9,13 +9,14 @@
 #include "base/text.h"
 #include "gateway/access/accounts.h"
 #include "gateway/access/origin.h"
+#include "gateway/cluster/companions.h"
 #include "gateway/cluster/forward.h"
 #include "gateway/cluster/node_links.h"
-#include "gateway/cluster/regions.h"
 #include "gateway/dispatch/dispatch.h"
 #include "gateway/dispatch/pending_stream.h"
 #include "net/listener.h"
 #include "rpc/peer.h"
+#include "shim/protocol.h"
 #include "stream/native.h"
 #include "stream/nomad/edge.h"
 #include "stream/nomad/messages.h"
@@ -39,6 +40,7 @@ struct inbound {
     struct rpc_api *api;
     struct rpc_peer *peer;
     struct origin origin; /* once it is open */
+    bool is_companion;    /* a gateway has no nodes, so a node's certificate can only be that */
     struct inbound *prev, *next;
 };
 
@@ -99,7 +101,16 @@ static struct incoming_call call_of(const struct inbound *link, const struct rpc
 }
 
 static void on_call(void *ctx, struct rpc_request *request) {
-    struct incoming_call call = call_of(ctx, request);
+    const struct inbound *link = ctx;
+    struct incoming_call call = call_of(link, request);
+    if (link->is_companion && !text_equal(request->method, COMPANION_REGISTER)) {
+        rpc_fail(
+            request,
+            &(struct error){
+                ERR_DENIED,
+                "Permission denied: to a gateway, a client certificate is only a companion's"});
+        return;
+    }
     if (!call.endpoint || call.endpoint->is_stream) {
         rpc_fail_unknown_method(request);
         return;
@@ -110,7 +121,10 @@ static void on_call(void *ctx, struct rpc_request *request) {
 }
 
 static bool has_stream(void *ctx, const char *method) {
-    const struct endpoint *endpoint = endpoint_named(((struct inbound *)ctx)->api->server, method);
+    const struct inbound *link = ctx;
+    if (link->is_companion)
+        return false;
+    const struct endpoint *endpoint = endpoint_named(link->api->server, method);
     return endpoint ? endpoint->is_stream : text_equal(method, NOMAD_EXEC_METHOD);
 }
 
@@ -125,6 +139,7 @@ static void on_stream(void *ctx, const struct rpc_request *request, struct chann
 static void forget(struct inbound *link) {
     DL_DELETE(link->api->links, link);
     node_links_drop(link->api->server->node_links, link->peer);
+    companions_drop(link->api->server->companions, link->peer);
     free_later(link);
 }
 
@@ -133,12 +148,8 @@ static void on_open(void *ctx, struct rpc_peer *peer) {
     struct inbound *link = ctx;
     const struct server_config *config = link->api->server->config;
     link->origin = origin_of_link(peer->link, config);
-    const struct rpc_destination *own = region_named(link->api->server, config->region);
-    /* If tls.ca_file is Nomad's CA, each of Nomad's clients holds such a certificate. */
-    if (own && own->is_nomad && peer->role == ROLE_NODE)
-        rpc_peer_fail(peer, ERR_DENIED,
-                      "a gateway has no nodes, so it takes no client certificate");
-    else if (config->tls_rpc || config->insecure || link->origin.trust >= ORIGIN_SUDO_USER)
+    link->is_companion = peer->role == ROLE_NODE && config->is_gateway;
+    if (config->tls_rpc || config->insecure || link->origin.trust >= ORIGIN_SUDO_USER)
         usage_release(peer->link->usage);
     else
         rpc_peer_fail(peer, ERR_DENIED,

@@ -1,4 +1,5 @@
 gateway_sources += files(
+  'companions.c',
   'forward.c',
   'leader_lock.c',
   'members.c',

@@ -68,6 +68,8 @@ struct server_config {
     const struct strings *allowed_hosts;   /* further names for Host, when ACLs are off */
     struct connection_limits connection_limits;
     int64_t heartbeat_grace_ns;       /* a node with no link for this long is down */
+    bool is_gateway;                  /* its own region is a Nomad cluster */
+    bool has_nomads_ca;               /* `tls` trusts the CA of that cluster */
     int64_t max_staleness_ns;         /* for how long it serves while the store is unreachable */
     struct vec remote_regions;        /* may include this region, if that is Nomad's */
     const char *authoritative_region; /* of global tokens; empty for none */

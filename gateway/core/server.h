@@ -19,6 +19,7 @@ struct server {
     struct tree regions; /* see gateway/cluster/regions.h */
     SSL_CTX *dial_tls;
     struct node_links *node_links;
+    struct companions *companions;
 
     struct accounts *accounts;
     struct revoker *revoker;

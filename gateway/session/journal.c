@@ -202,6 +202,16 @@ static void on_frame(void *ctx, const struct frame *frame) {
     }
 }
 
+void keeper_change_way(struct keeper *keeper, const char *id, bool has_companion) {
+    struct managed_session *session = tree_get(&keeper->sessions, id);
+    if (!session)
+        return;
+    session->info->has_companion = has_companion;
+    if (session->state == MANAGED_CONNECTED)
+        disconnect(session,
+                   &(struct error){ERR_UNKNOWN_OUTCOME, "it is moving to the node's companion"});
+}
+
 bool keeper_take_journal(struct keeper *keeper, const char *id, bool reaches_host,
                          struct frame_stream *journal) {
     static const struct frame_stream_events events = {.on_frame = on_frame, .on_end = on_end};

@@ -28,6 +28,8 @@ void keeper_adopt(struct keeper *keeper, struct backend *backend, struct session
  * session cannot have a home yet. `reaches_host` is what the home knows of its driver. */
 bool keeper_take_journal(struct keeper *keeper, const char *id, bool reaches_host,
                          struct frame_stream *journal);
+/* A shim is reached anew. Its callers, if it still has any, are made to resume. */
+void keeper_change_way(struct keeper *keeper, const char *id, bool has_companion);
 /* Each does nothing unless the session is managed here and live. The first ends the session; the
  * second only lets go of one whose node no longer has it; the third gives up on its shim. */
 void keeper_terminate(struct keeper *keeper, const char *id, const struct error *why);

@@ -50,6 +50,7 @@ static const struct field info_fields[] = {
     FIELD(session_info, is_by_orch_rights, "ByOrchRights", FIELD_BOOL),
     FIELD(session_info, is_in_nomad, "InNomad", FIELD_BOOL),
     FIELD(session_info, has_shim, "Shim", FIELD_BOOL),
+    FIELD(session_info, has_companion, "Companion", FIELD_BOOL),
     FIELD(session_info, home_secret, "HomeSecret", FIELD_STRING),
     FIELD(session_info, caveat, "Caveat", FIELD_STRING),
     FIELD(session_info, is_unverified, "Unverified", FIELD_BOOL),

@@ -65,6 +65,7 @@ struct session_info {
     bool is_by_orch_rights; /* Nomad itself would not let its owner start it */
     bool is_in_nomad;
     bool has_shim;      /* its home is a shim in its task */
+    bool has_companion; /* which carries its bytes, in place of Nomad */
     char *home_secret;  /* what a shim asks of a keeper; never shown */
     char *caveat;       /* in Nomad with no shim: why, and what is therefore not guaranteed */
     bool is_unverified; /* known only from its node: its first server died before storing it */

@@ -108,8 +108,9 @@ def nomad():
 
 @contextlib.contextmanager
 def in_front_of_nomad(driver):
-    """Three ways into the same task of one Nomad cluster, by name."""
+    """Four ways into the same task of one Nomad cluster, by name."""
     with NomadFront(drivers=[driver]) as front, \
+            front.new_front(tls=True) as with_companion, \
             front.new_front(tls=True) as with_shim, \
             front.new_front(tls=True, link="shim = false") as without_shim:
         token = front.nomad.token("read-job", "alloc-exec", "alloc-node-exec")
@@ -119,9 +120,13 @@ def in_front_of_nomad(driver):
             return System(cli, front.alloc, [cluster],
                           run_new_task=lambda: front.nomad.run_job(driver.job()))
 
-        systems = {"orch": through(with_shim, "ORCH"), BASELINE: through(front.nomad, "NOMAD"),
+        with_companion.add_companion()
+        systems = {"orch": through(with_companion, "ORCH"), BASELINE: through(front.nomad, "NOMAD"),
+                   "no companion": through(with_shim, "ORCH"),
                    "`shim = false`": through(without_shim, "ORCH")}
         systems["orch"].cli.output(*systems["orch"].exec_args("true"))  # puts the shim in place
+        (session,) = with_companion.api.get("/v1/sessions")
+        assert session["Companion"], "the bytes did not take the companion's link"
         yield systems
 
 

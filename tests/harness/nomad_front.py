@@ -9,9 +9,12 @@ from .agent import SanitizedShimAgent
 from .cli import Cli
 from .cluster import Cluster
 from .drivers import DOCKER, EXEC, NO_SHELL_DOCKER, NO_TAR_DOCKER, RAW_EXEC
+from .jobs import unique
 from .nomad import NomadCluster
+from .wait import wait_until
 
 REGION = "east"
+COMPANION_LINKED = "linked to gateway "
 PERSON_METHODS = ["people", "nameless", "constant", "brief", "provider"]
 
 
@@ -32,6 +35,22 @@ class Gateway(Cluster):
     @property
     def nomad(self):
         return Cli(self.behind.kind.program(), self.api, "NOMAD")
+
+    def add_companion(self, settings="", nomad_data_dir=None):
+        """Beside the first of Nomad's clients. It is told only of the first gateway."""
+        companion = self.add_agent(unique("companion"), f"""
+            companion {{
+              servers        = ["{self.server.rpc.address}"]
+              nomad_data_dir = "{nomad_data_dir or self.behind.node.data_dir}"
+            }}
+        """, settings, role="client")
+        return self.start_companion(companion)
+
+    def start_companion(self, companion):
+        links = companion.log().count(COMPANION_LINKED)
+        companion.start()
+        wait_until(lambda: companion.log().count(COMPANION_LINKED) > links, "the companion's link")
+        return companion
 
 
 class NomadFront:

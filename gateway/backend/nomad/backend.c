@@ -81,7 +81,7 @@ static void backend_free(struct backend *backend, const struct error *why) {
     shim_links_close(nomad);
     rpc_connect_cancel(nomad->connect);
     timer_stop(&nomad->redial);
-    tree_clear(&nomad->tasks_with_shell, NULL);
+    tree_clear(&nomad->entries, NULL);
     json_decref(nomad->last_resolved);
     relays_close(nomad);
     http_pool_free(nomad->http);

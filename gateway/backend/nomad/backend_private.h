@@ -5,6 +5,7 @@
 #include "gateway/backend/nomad/backend.h"
 #include "gateway/core/endpoint.h"
 #include "home/session.h"
+#include "shim/protocol.h"
 
 #define NIL_UUID "00000000-0000-0000-0000-000000000000"
 
@@ -17,7 +18,7 @@ struct nomad_backend {
     struct tree probes;          /* under way, by what they ask */
     struct tree links;           /* to shims, by the ID of their session */
     struct shim_link *all_links; /* also those that are closing */
-    struct tree tasks_with_shell;
+    struct tree entries;         /* the program that has started a shim, by task */
     json_t
         *last_resolved; /* the reply with an allocation, which its survey need not ask for again */
     uint64_t resolved_at_ms;
@@ -115,7 +116,7 @@ struct frame_stream *nomad_start(struct call *call, const struct session_start *
 struct frame_stream *nomad_attach(struct call *call, const struct session_info *info,
                                   const struct participant *who, struct error *err);
 
-/* survey.c and launch.c have no backend_ops. They borrow the session. */
+/* survey.c, launch.c and companion_calls.c have no backend_ops. They borrow the session. */
 
 struct survey_order {
     const struct session_info *session;
@@ -131,16 +132,39 @@ struct task_facts {
 /* ERR_CONFLICT if an exec may take the task down, and on a return ERR_GONE if the task has ended.
  */
 typedef void surveyed_fn(void *ctx, const struct task_facts *facts, const struct error *err);
-/* Takes the shim's stdin and stdout. ERR_UNSUPPORTED says why no shim can run in the task. */
-typedef void launched_fn(void *ctx, struct channel *shim, const struct error *err);
+
+struct launch_order {
+    const struct session_info *session;
+    const char *driver, *token;
+    bool can_resume; /* only then may it take a companion's way, which can go at any time */
+    bool needs_toolbox;
+};
+
+struct shim_way {
+    struct channel *channel;
+    bool is_companion;
+    struct shim_ticket ticket; /* of Nomad's exec; empty if the home is too old to give one */
+};
+
+/* Takes the way's channel. ERR_UNSUPPORTED says why no shim can run in the task. */
+typedef void launched_fn(void *ctx, const struct shim_way *way, const struct error *err);
+/* Takes the stream, which is NULL if no companion has shown the proof in time. */
+typedef void reached_fn(void *ctx, struct channel *stream);
+typedef void placed_fn(void *ctx, const struct error *err);
 
 void nomad_survey(struct nomad_backend *nomad, const struct survey_order *order, const char *token,
                   struct operation *operation, surveyed_fn *done, void *ctx);
 /* Whether it is built on the executor of Nomad's `exec` driver, and shares its faults. */
 bool nomad_driver_is_fragile(const char *driver);
-void nomad_launch_shim(struct nomad_backend *nomad, const struct session_info *session,
-                       const char *driver, const char *token, struct operation *operation,
-                       launched_fn *done, void *ctx);
+void nomad_launch_shim(struct nomad_backend *nomad, const struct launch_order *order,
+                       struct operation *operation, launched_fn *done, void *ctx);
+/* 0 if the session's node has no companion, and higher for each new one. The others need one. */
+uint64_t companion_serial(const struct nomad_backend *nomad, const struct session_info *session);
+void companion_reach(const struct nomad_backend *nomad, const struct session_info *session,
+                     const struct shim_ticket *ticket, uint64_t timeout_ms,
+                     struct operation *operation, reached_fn *done, void *ctx);
+void companion_place(const struct nomad_backend *nomad, const struct session_info *session,
+                     bool with_toolbox, struct operation *operation, placed_fn *done, void *ctx);
 
 /* shim_link.c */
 
@@ -148,9 +172,9 @@ void nomad_reach_shim(struct backend *backend, const struct session_info *info,
                       const struct principal *caller, bool is_owner);
 void nomad_recover(struct backend *backend, const struct session_info *stored);
 void nomad_leave_shim(struct backend *backend, const char *id);
-/* These are no backend_ops. The first takes `transport`, and `token` is the owner's. */
+/* These are no backend_ops. The first takes the way's channel, and `token` is the owner's. */
 void shim_link_open(struct nomad_backend *nomad, const struct session_info *info, const char *token,
-                    struct channel *transport);
+                    const struct shim_way *way, bool can_resume);
 struct frame_stream *shim_link_start(struct nomad_backend *nomad, const struct session_start *start,
                                      struct error *err);
 struct frame_stream *shim_link_attach(struct nomad_backend *nomad, const struct session_info *info,

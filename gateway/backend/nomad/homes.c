@@ -58,18 +58,24 @@ static void go_without_shim(struct choice *choice, const char *obstacle) {
     }
 }
 
-static void on_launched(void *ctx, struct channel *shim, const struct error *err) {
+static bool can_resume(const struct choice *choice) {
+    return *choice->start.owner->secret_hash &&
+           choice->nomad->backend.server->config->session_terms.resume_grace_ns;
+}
+
+static void on_launched(void *ctx, const struct shim_way *way, const struct error *err) {
     struct choice *choice = ctx;
     struct session_info *info = choice->start.info;
     if (err && err->code == ERR_UNSUPPORTED) {
         go_without_shim(choice, err->message);
         return;
     }
-    if (shim) {
+    if (way) {
         info->has_shim = true;
+        info->has_companion = way->is_companion;
         free(info->home_secret);
         info->home_secret = id_new();
-        shim_link_open(choice->nomad, info, choice->token, shim);
+        shim_link_open(choice->nomad, info, choice->token, way, can_resume(choice));
     }
     finish(choice, err);
 }
@@ -83,7 +89,9 @@ static void on_surveyed(void *ctx, const struct task_facts *facts, const struct 
     else if (facts->opts_out)
         go_without_shim(choice, "the job's meta has orch_shim = false");
     else
-        nomad_launch_shim(choice->nomad, choice->start.info, facts->driver, choice->token,
+        nomad_launch_shim(choice->nomad,
+                          &(struct launch_order){choice->start.info, facts->driver, choice->token,
+                                                 .can_resume = can_resume(choice)},
                           &choice->step, on_launched, choice);
 }
 

@@ -1,4 +1,9 @@
-/* Starts the shim in a task through Nomad's exec, and uploads it first if the task asks for it. */
+/* Starts the shim in a task through Nomad's exec, and uploads it first if the task asks for it.
+ * Where there is no shell, a companion puts it in place. A companion's way to it is preferred to
+ * Nomad's. */
+#include <stdio.h>
+
+#include "base/id.h"
 #include "base/text.h"
 #include "gateway/backend/nomad/backend_private.h"
 #include "gateway/backend/nomad/launch_script.h"
@@ -7,16 +12,21 @@
 
 #define SHELL "/bin/sh"
 #define NO_SHELL "the task has no shell at " SHELL
+#define PLACED_SHIM "/local/" TOOLS_FOLDER "/" TOOLS_SHIM
 #define TIMEOUT_MS 30000
+#define COMPANION_PATIENCE_MS 500 /* a slower one gets the session later */
 #define MAX_SAID_BYTES (4 * KIB)
-#define MAX_KNOWN_SHELLS 4096
+#define MAX_KNOWN_ENTRIES 4096
 #define MAX_SILENT_ENDS 3
 
 struct launch {
     struct nomad_backend *nomad;
     const struct session_info *session;
     char *token;
-    bool seeks_shell, has_uploaded;
+    const char *entry; /* what Nomad runs: SHELL or PLACED_SHIM */
+    bool is_fragile, can_resume, needs_toolbox, is_probing, has_uploaded;
+    struct shim_ticket ticket;
+    struct operation companion_call;
     unsigned silent_ends;
     struct rpc_connect *connect;
     struct channel *exec;
@@ -31,6 +41,7 @@ static void launch_free(void *ctx) {
     struct launch *launch = ctx;
     launch->operation->cancel = NULL;
     rpc_connect_cancel(launch->connect);
+    operation_cancel(&launch->companion_call);
     channel_close(launch->exec);
     timer_stop(&launch->timeout);
     buf_clear(&launch->said);
@@ -38,9 +49,9 @@ static void launch_free(void *ctx) {
     free_later(launch);
 }
 
-static void finish(struct launch *launch, struct channel *shim, const struct error *err) {
+static void finish(struct launch *launch, const struct shim_way *way, const struct error *err) {
     launch_free(launch);
-    launch->done(launch->ctx, shim, err);
+    launch->done(launch->ctx, way, err);
 }
 
 static void finish_unfit(struct launch *launch, const char *why) {
@@ -70,6 +81,42 @@ static void upload(struct launch *launch, const char *machine) {
     finish_unfit(launch, why);
 }
 
+static void note_entry(const struct launch *launch) {
+    struct tree *entries = &launch->nomad->entries;
+    AUTO_FREE char *key = task_key(launch->session);
+    if (entries->count == MAX_KNOWN_ENTRIES)
+        tree_clear(entries, NULL);
+    tree_put(entries, key, (void *)launch->entry);
+}
+
+static void read_ticket(struct shim_ticket *ticket, const char *text) {
+    struct shim_ticket read = {0};
+    if (sscanf(text, "%36s %36s", read.key, read.proof) == 2 && id_is_valid(read.key) &&
+        id_is_valid(read.proof))
+        *ticket = read;
+}
+
+static void on_reached(void *ctx, struct channel *stream) {
+    struct launch *launch = ctx;
+    channel_pause(launch->exec, false);
+    struct shim_way way = {stream, .is_companion = true};
+    if (!stream)
+        way = (struct shim_way){TAKE(launch->exec), .ticket = launch->ticket};
+    finish(launch, &way, NULL);
+}
+
+static void on_ready(struct launch *launch) {
+    note_entry(launch);
+    if (!launch->can_resume || !*launch->ticket.key ||
+        !companion_serial(launch->nomad, launch->session)) {
+        on_reached(launch, NULL);
+        return;
+    }
+    channel_pause(launch->exec, true);
+    companion_reach(launch->nomad, launch->session, &launch->ticket, COMPANION_PATIENCE_MS,
+                    &launch->companion_call, on_reached, launch);
+}
+
 static size_t on_data(void *ctx, struct span data) {
     struct launch *launch = ctx;
     const uint8_t *end = memchr(data.data, '\n', data.len);
@@ -82,7 +129,9 @@ static size_t on_data(void *ctx, struct span data) {
         return 0;
     AUTO_FREE char *line = xstrndup((const char *)data.data, len);
     if (text_equal(line, SHIM_READY))
-        finish(launch, TAKE(launch->exec), NULL);
+        on_ready(launch);
+    else if (text_after(line, SHIM_TICKET))
+        read_ticket(&launch->ticket, text_after(line, SHIM_TICKET));
     else if (text_after(line, SHIM_UPLOAD))
         upload(launch, text_after(line, SHIM_UPLOAD));
     else if (text_after(line, SHIM_UNFIT))
@@ -92,47 +141,83 @@ static size_t on_data(void *ctx, struct span data) {
     return len + 1;
 }
 
-static bool blames_shell(const char *text) {
-    return text_matches(text, "*" SHELL "*no such file or directory*") ||
-           text_matches(text, "*" SHELL "*not found*") ||
-           text_matches(text, "*" SHELL "*ermission denied*");
+static bool blames_entry(const struct launch *launch, const char *text) {
+    const char *rest = strstr(text, launch->entry) ?: "";
+    return strstr(rest, "no such file or directory") || strstr(rest, "not found") ||
+           strstr(rest, "ermission denied");
 }
 
 static void connect_to_nomad(struct launch *launch);
 
-static void run_again(struct launch *launch) {
+static void close_exec(struct launch *launch) {
     launch->has_uploaded = false;
+    launch->ticket = (struct shim_ticket){0};
     channel_close(TAKE(launch->exec));
-    connect_to_nomad(launch);
 }
 
-static void note_shell(struct launch *launch) {
-    struct tree *known = &launch->nomad->tasks_with_shell;
-    AUTO_FREE char *key = task_key(launch->session);
-    if (known->count == MAX_KNOWN_SHELLS)
-        tree_clear(known, NULL);
-    tree_put(known, key, known);
-    launch->seeks_shell = false;
-    run_again(launch);
+/* A session that is returned to has a shim in place. */
+static void on_placed(void *ctx, const struct error *err) {
+    struct launch *launch = ctx;
+    AUTO_FREE char *why = err ? xasprintf("the node's companion failed: %s", err->message) : NULL;
+    if (err && !launch->session->has_shim)
+        finish_unfit(launch, why);
+    else
+        connect_to_nomad(launch);
+}
+
+/* With no companion to write it anew, that file is whatever the task has put there. */
+static bool may_do_without_shell(const struct launch *launch) {
+    const struct session_info *session = launch->session;
+    return !session->reaches_host &&
+           (session->has_shim || companion_serial(launch->nomad, session));
+}
+
+static void enter_by(struct launch *launch, const char *entry, bool is_known) {
+    bool is_shell = text_equal(entry, SHELL);
+    launch->entry = entry;
+    /* Such a driver's execs all hang after one whose program was missing, unless that had a
+     * terminal. A task can delete its shim. */
+    launch->is_probing = launch->is_fragile && !(is_known && is_shell);
+    if ((launch->needs_toolbox || !is_shell) && companion_serial(launch->nomad, launch->session))
+        companion_place(launch->nomad, launch->session, launch->needs_toolbox,
+                        &launch->companion_call, on_placed, launch);
+    else if (launch->needs_toolbox)
+        finish_unfit(launch, "the task's node has no companion");
+    else
+        connect_to_nomad(launch);
+}
+
+static void on_entry_missing(struct launch *launch) {
+    if (!text_equal(launch->entry, SHELL)) {
+        finish_unfit(launch, NO_SHELL ", and cannot run " PLACED_SHIM);
+    } else if (may_do_without_shell(launch)) {
+        buf_clear(&launch->said);
+        enter_by(launch, PLACED_SHIM, false);
+    } else {
+        finish_unfit(launch, NO_SHELL);
+    }
 }
 
 /* With Docker, Nomad 1.11 now and then reports the end of an exec that has yet to start. */
 static void on_end(void *ctx, const struct error *err) {
     struct launch *launch = ctx;
+    operation_cancel(&launch->companion_call);
     buf_append(&launch->said, channel_peek(launch->exec));
     buf_append(&launch->said, nomad_exec_stderr(launch->exec));
+    close_exec(launch);
     const char *said = err ? err->message : buf_text(&launch->said);
     AUTO_FREE char *why = xasprintf("the shim did not start%s%s", *said ? ": " : "", said);
-    if (blames_shell(said))
-        finish_unfit(launch, NO_SHELL);
-    else if (err)
+    if (blames_entry(launch, said)) {
+        on_entry_missing(launch);
+    } else if (err) {
         finish(launch, NULL, err);
-    else if (launch->seeks_shell)
-        note_shell(launch);
-    else if (!*said && launch->silent_ends++ < MAX_SILENT_ENDS)
-        run_again(launch);
-    else
+    } else if (launch->is_probing || (!*said && launch->silent_ends++ < MAX_SILENT_ENDS)) {
+        launch->is_probing = false;
+        buf_clear(&launch->said);
+        connect_to_nomad(launch);
+    } else {
         finish_unfit(launch, why);
+    }
 }
 
 static json_t *script_command(const struct session_info *session) {
@@ -148,6 +233,13 @@ static json_t *script_command(const struct session_info *session) {
                      buf_text(&name), buf_text(&sizes), session->reaches_host ? "host" : "task");
 }
 
+static json_t *entry_command(const struct launch *launch) {
+    if (text_equal(launch->entry, SHELL))
+        return launch->is_probing ? json_pack("[sss]", SHELL, "-c", ":")
+                                  : script_command(launch->session);
+    return json_pack("[ss]", PLACED_SHIM, launch->is_probing ? "check" : "start");
+}
+
 static void on_connected(void *ctx, struct rpc_peer *peer, const struct error *err) {
     static const struct channel_events events = {.on_data = on_data, .on_end = on_end};
     struct launch *launch = ctx;
@@ -158,10 +250,8 @@ static void on_connected(void *ctx, struct rpc_peer *peer, const struct error *e
     }
     json_auto_t *request =
         nomad_exec_arguments(&launch->nomad->backend, launch->token, launch->session);
-    json_object_set_new(request, "Tty", json_boolean(launch->seeks_shell));
-    json_object_set_new(request, "Cmd",
-                        launch->seeks_shell ? json_pack("[sss]", SHELL, "-c", ":")
-                                            : script_command(launch->session));
+    json_object_set_new(request, "Tty", json_boolean(launch->is_probing));
+    json_object_set_new(request, "Cmd", entry_command(launch));
     launch->exec = nomad_exec_channel(peer, request);
     channel_listen(launch->exec, &events, launch);
 }
@@ -177,18 +267,24 @@ static void on_timeout(void *ctx) {
            &(struct error){ERR_UNAVAILABLE, "the task has not started the shim in time"});
 }
 
-void nomad_launch_shim(struct nomad_backend *nomad, const struct session_info *session,
-                       const char *driver, const char *token, struct operation *operation,
-                       launched_fn *done, void *ctx) {
-    AUTO_FREE char *key = task_key(session);
+void nomad_launch_shim(struct nomad_backend *nomad, const struct launch_order *order,
+                       struct operation *operation, launched_fn *done, void *ctx) {
     struct launch *launch = NEW(struct launch);
-    *launch = (struct launch){nomad,        session,   xstrdup(token), .operation = operation,
-                              .done = done, .ctx = ctx};
-    /* Such a driver's execs all hang after one whose program was missing, unless that had a
-     * terminal. */
-    launch->seeks_shell =
-        nomad_driver_is_fragile(driver) && !tree_get(&nomad->tasks_with_shell, key);
+    *launch = (struct launch){nomad,
+                              order->session,
+                              xstrdup(order->token),
+                              .is_fragile = nomad_driver_is_fragile(order->driver),
+                              .can_resume = order->can_resume,
+                              .needs_toolbox = order->needs_toolbox,
+                              .operation = operation,
+                              .done = done,
+                              .ctx = ctx};
     *operation = (struct operation){launch_free, launch};
     timer_start(&launch->timeout, TIMEOUT_MS, on_timeout, launch);
-    connect_to_nomad(launch);
+    AUTO_FREE char *key = task_key(order->session);
+    const char *known = tree_get(&nomad->entries, key);
+    if (known && (text_equal(known, SHELL) || may_do_without_shell(launch)))
+        enter_by(launch, known, true);
+    else
+        enter_by(launch, SHELL, false);
 }

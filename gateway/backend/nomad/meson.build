@@ -2,6 +2,7 @@ gateway_sources += files(
   'backend.c',
   'calls.c',
   'fate.c',
+  'companion_calls.c',
   'homes.c',
   'http/pool.c',
   'http/relay.c',

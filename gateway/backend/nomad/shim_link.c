@@ -1,4 +1,5 @@
-/* A keeper's way to the shim of one session: yamux over an exec in Nomad, made anew when it breaks.
+/* A keeper's way to the shim of one session: yamux over an exec in Nomad, or over the companion's
+ * stream that such an exec has led to. It is made anew when it breaks.
  * Each exec needs a token. The link keeps the owner's in memory, and may use the gateway's own. */
 #include <utlist.h>
 
@@ -8,10 +9,10 @@
 #include "home/outbox.h"
 #include "home/service.h"
 #include "net/dial.h"
-#include "shim/protocol.h"
 #include "stream/pacer.h"
 
 #define STEADY_TICKS 5 /* a link that has lasted so long was a success */
+#define MOVE_TIMEOUT_MS 10000
 
 struct shim_link {
     struct nomad_backend *nomad;
@@ -19,13 +20,14 @@ struct shim_link {
     const struct session_info *session; /* NULL once its keeper has left */
     char *owners_token;                 /* NULL until the owner has come */
     char *token;                        /* of the attempt that is under way */
-    bool tries_own_token;
+    bool tries_own_token, is_pinned;    /* to its way, since its owner cannot resume */
     struct operation attempt;
     struct redial redial;
     struct timer timer; /* for the next tick or attempt */
 
     struct yamux *yamux; /* NULL while the link is down */
-    struct channel *transport;
+    struct shim_way way;
+    uint64_t asked_companion; /* the serial of the last that was asked to take over */
     unsigned ticks;
 };
 
@@ -44,19 +46,24 @@ static void go_down(struct shim_link *link) {
         link_free(link);
         return;
     }
+    operation_cancel(&link->attempt);
     if (link->yamux)
         yamux_close(TAKE(link->yamux));
     timer_start(&link->timer, redial_pause_ms(&link->redial, 1), try_again, link);
 }
 
+static void seek_companion(struct shim_link *link);
+
 static void on_tick(void *ctx) {
     struct shim_link *link = ctx;
     if (++link->ticks == STEADY_TICKS)
         link->redial = (struct redial){0};
-    if (yamux_tick(link->yamux) >= SHIM_SILENT_TICKS)
+    if (yamux_tick(link->yamux) >= SHIM_SILENT_TICKS) {
         go_down(link);
-    else
-        timer_start(&link->timer, SHIM_TICK_MS, on_tick, link);
+        return;
+    }
+    timer_start(&link->timer, SHIM_TICK_MS, on_tick, link);
+    seek_companion(link);
 }
 
 static void on_stream(void *ctx, struct channel *stream) {
@@ -67,10 +74,11 @@ static void on_failure(void *ctx, const struct error *err) {
     go_down(ctx);
 }
 
-static void go_up(struct shim_link *link, struct channel *transport) {
+static void go_up(struct shim_link *link, const struct shim_way *way) {
     static const struct yamux_events events = {on_stream, on_failure};
-    link->transport = transport;
-    link->yamux = yamux_new(transport, true, &events, link);
+    link->way = *way;
+    link->asked_companion = 0;
+    link->yamux = yamux_new(way->channel, true, &events, link);
     link->ticks = 0;
     timer_start(&link->timer, SHIM_TICK_MS, on_tick, link);
 }
@@ -90,6 +98,33 @@ static void ask_for_journal(struct shim_link *link, bool is_starting) {
         frame_stream_close(journal);
 }
 
+static void go_on_by(struct shim_link *link, const struct shim_way *way) {
+    keeper_change_way(link->nomad->backend.server->keeper, link->session->id, way->is_companion);
+    if (link->yamux)
+        yamux_close(link->yamux);
+    go_up(link, way);
+    ask_for_journal(link, false);
+}
+
+static void on_companion_reached(void *ctx, struct channel *stream) {
+    struct shim_link *link = ctx;
+    if (stream && session_is_live(link->session))
+        go_on_by(link, &(struct shim_way){stream, .is_companion = true});
+    else
+        channel_close(stream);
+}
+
+static void seek_companion(struct shim_link *link) {
+    if (link->is_pinned || !*link->way.ticket.key || link->attempt.cancel)
+        return;
+    uint64_t serial = companion_serial(link->nomad, link->session);
+    if (serial <= link->asked_companion)
+        return;
+    link->asked_companion = serial;
+    companion_reach(link->nomad, link->session, &link->way.ticket, MOVE_TIMEOUT_MS, &link->attempt,
+                    on_companion_reached, link);
+}
+
 static void end_attempt(struct shim_link *link, const struct error *err) {
     /* Either token may be the one that Nomad does not let in. */
     link->tries_own_token = link->owners_token && text_equal(link->owners_token, link->token);
@@ -100,15 +135,14 @@ static void end_attempt(struct shim_link *link, const struct error *err) {
         go_down(link);
 }
 
-static void on_launched(void *ctx, struct channel *transport, const struct error *err) {
+static void on_launched(void *ctx, const struct shim_way *way, const struct error *err) {
     struct shim_link *link = ctx;
     if (err) {
         end_attempt(link, err);
         return;
     }
     free(TAKE(link->token));
-    go_up(link, transport);
-    ask_for_journal(link, false);
+    go_on_by(link, way);
 }
 
 static void on_surveyed(void *ctx, const struct task_facts *facts, const struct error *err) {
@@ -116,8 +150,10 @@ static void on_surveyed(void *ctx, const struct task_facts *facts, const struct 
     if (err)
         end_attempt(link, err);
     else
-        nomad_launch_shim(link->nomad, link->session, facts->driver, link->token, &link->attempt,
-                          on_launched, link);
+        nomad_launch_shim(link->nomad,
+                          &(struct launch_order){link->session, facts->driver, link->token,
+                                                 .can_resume = !link->is_pinned},
+                          &link->attempt, on_launched, link);
 }
 
 static void attempt_with(struct shim_link *link, const char *token) {
@@ -147,10 +183,11 @@ static struct shim_link *link_of(struct nomad_backend *nomad, const struct sessi
 }
 
 void shim_link_open(struct nomad_backend *nomad, const struct session_info *info, const char *token,
-                    struct channel *transport) {
+                    const struct shim_way *way, bool can_resume) {
     struct shim_link *link = link_of(nomad, info);
     link->owners_token = xstrdup(token);
-    go_up(link, transport);
+    link->is_pinned = !can_resume;
+    go_up(link, way);
 }
 
 void nomad_reach_shim(struct backend *backend, const struct session_info *info,
@@ -179,7 +216,7 @@ void nomad_recover(struct backend *backend, const struct session_info *stored) {
 /* The last acknowledgement lets the shim exit at once, and may wait behind the caller's input. */
 static void close_once_sent(void *ctx) {
     struct shim_link *link = ctx;
-    if (channel_queued(link->transport) && link->ticks++ < SHIM_SILENT_TICKS)
+    if (channel_queued(link->way.channel) && link->ticks++ < SHIM_SILENT_TICKS)
         timer_start(&link->timer, SHIM_TICK_MS, close_once_sent, link);
     else
         link_free(link);

@@ -1,0 +1,5 @@
+node_sources += files(
+  'calls.c',
+  'companion.c',
+  'task_folder.c',
+)
