@@ -62,7 +62,7 @@ def played_node():
 class Expected:
     """`args` is a dict, or a function that makes new objects for a call that uses them up.
     `shows_mark` is for answers that name volumes of every namespace. `to_management` is the
-    status that a management token gets.
+    status that a management token gets, or a certificate that the rule admits.
     """
 
     rule: tuple | set
@@ -272,6 +272,7 @@ def expectations(world):
         "CSIVolume.DeleteSnapshot": row(DENIED, made_snapshot),
         "CSIVolume.Deregister": row(BY_NAMESPACE, world.csi_volume),
         "CSIVolume.Get": row(BY_NAMESPACE, csi_volume),
+        "Companion.Register": row(MAY_REGISTER, {"NodeID": new_id()}, to_management=400),
         "CSIVolume.GetClaims": row(REGISTERED, {"AllocID": world.played_alloc_id}),
         "CSIVolume.List": row(LIST_BY_NAMESPACE),
         "CSIVolume.ListExternal": row(LIST_BY_NAMESPACE, plugin),
@@ -432,7 +433,7 @@ class Walk:
                         self.check(role, link, row, method, token, 403)
                     continue
                 own = self.world.played if (method, role) == ("Node.Register", *REGISTERED) else {}
-                self.check(role, link, row, method, "", 200, **own)
+                self.check(role, link, row, method, "", expected.to_management, **own)
                 expected.used()
 
     def gets_no_answer(self, kind, role):

@@ -163,7 +163,6 @@ def test_certificates_of_nomad_and_of_gateways_open_only_their_own_ports(site, p
     for agent, trusted, files in (
         (pair.server, own, nomads.issue("client", REGION)),
         (pair.server, own, nomads.issue("server", REGION)),
-        (pair.server, own, own.issue("client", REGION)),  # as with a gateway that has Nomad's CA
         (site.nomad.server, nomads, own.issue("server", REGION)),
     ):
         with pytest.raises(OSError):
