@@ -60,9 +60,12 @@ static void session_describe(json_t *session, size_t max_bytes) {
     AUTO_FREE char *labelled = xasprintf("(%s) %s", kind, line);
     json_set_text(session, "CommandLine", *kind && !text_equal(kind, "command") ? labelled : line);
     name_owner(session);
-    AUTO_FREE char *state = xasprintf("%s%s%s", json_text_at(session, "State"),
-                                      json_bool_at(session, "KillPending") ? ", kill pending" : "",
-                                      lacks_shim(session) ? ", no shim" : "");
+    AUTO_FREE char *state = xasprintf(
+        "%s%s%s", json_text_at(session, "State"),
+        json_bool_at(session, "KillPending") ? ", kill pending" : "",
+        lacks_shim(session)                                                   ? ", no shim"
+        : session_json_is_live(session) && json_bool_at(session, "Companion") ? ", companion"
+                                                                              : "");
     json_set_text(session, "StateLine", state);
 }
 

@@ -4,12 +4,20 @@ import concurrent.futures
 import json
 import random
 import re
+import shutil
+import subprocess
+import sys
+import time
+from pathlib import Path
 
 import pytest
 
-from harness import TIMEOUT, wait_until
+from harness import ORCH, ROOT, TIMEOUT, Etcd, unique, wait_until
 from harness.drivers import CONFINED_DOCKER, EXEC, NO_SHELL_DOCKER, RAW_EXEC
 from harness.execs import MIB, command, read_line, session_of
+from harness.native_exec import NativeExec, start_frame
+from harness.nomad_front import REGION
+from harness.rpc import RpcError, RpcLink
 
 from .shims import Task
 
@@ -121,8 +129,150 @@ def test_an_image_with_no_shell_gets_a_shim(gateway, task, tmp_path):
     with gateway.orch.spawn(*command(task.alloc, "cat")) as caller:
         caller.stdin.write(b"first\n")
         assert read_line(caller.stdout) == "first"
-        assert session_of(gateway.api, task.alloc, "running")["Companion"]
+        wait_until(lambda: "running, companion" in gateway.orch.output("session", "list"))
         companion.kill()
         assert caller.communicate(b"second\n", TIMEOUT) == (b"second\n", b"")
     assert caller.returncode == 0
     task.wait_until_idle()
+
+
+@IN_DOCKER
+def test_a_session_that_cannot_resume_stays_on_nomads_way(gateway, task):
+    companion = gateway.add_companion()
+    with NativeExec(gateway.api) as caller:
+        caller.send(start_frame(task.alloc, "cat"))
+        caller.write(b"first")
+        caller.expect(b"first")
+        companion.kill()
+        caller.write(b"second")
+        caller.close_stdin()
+        caller.expect(b"second")
+        assert caller.wait() == 0
+
+
+@IN_DOCKER
+def test_it_finds_the_other_gateways(shared_front, backend):
+    with Etcd() as etcd:
+        settings = etcd.settings(unique("orch") + "/")
+        with shared_front.new_front(settings=settings, tls=True) as gateways:
+            companion = gateways.add_companion()
+            other = gateways.add_server(shared_front.link_settings() + settings)
+            wait_until(lambda: f"linked to gateway {other.rpc.address}" in companion.log())
+            gateways.server.stop()
+            assert Task(gateways, backend.job()).run("true").session()["Companion"]
+
+
+@IN_DOCKER
+def test_the_job_file_runs_a_companion(gateway, task):
+    nomad, name = gateway.behind, "orch-companion"
+    files = gateway.authority.ca_file, *gateway.authority.issue("client", REGION)
+    nomad.api.put(f"/v1/var/nomad/jobs/{name}", {"Items": {
+        part: path.read_text() for part, path in zip(["ca", "cert", "key"], files)}})
+    nomad.nomad.output(
+        "job", "run", "-detach", f"-var=gateways={json.dumps([gateway.server.rpc.address])}",
+        f"-var=nomad_data_dir={nomad.node.data_dir}", f"-var=orch={ORCH}",
+        ROOT / "examples/companion.nomad.hcl")
+    try:
+        wait_until(lambda: task.run("true").session()["Companion"], "the companion")
+    finally:
+        nomad.api.delete(f"/v1/job/{name}", purge="true")
+
+
+@IN_DOCKER
+def test_its_certificate_makes_no_other_call(gateway, task):
+    tls = gateway.authority.context(gateway.authority.issue("client", REGION))
+    with RpcLink(gateway.server, tls) as link:
+        for method in "Status.Ping", "Job.List", "Session.List", "Node.Register":
+            with pytest.raises(RpcError, match="only a companion's"):
+                link.call(method, AuthToken=gateway.management_token)
+        with pytest.raises(AssertionError, match="Unknown rpc method"):
+            link.first_frame("Exec.Start", AuthToken=gateway.management_token,
+                             AllocID=task.alloc["ID"], Cmd=["true"])
+
+
+# Holds a shim's lock, with a socket where a shim has its own, and prints all that it is sent.
+FALSE_SHIM = """
+import fcntl, os, socket, sys
+listener = socket.socket(socket.AF_UNIX)
+listener.bind("socket")
+listener.listen()
+os.dup2(os.open("socket", os.O_PATH), 20)
+if sys.argv[1] == "nameless":
+    os.unlink("socket")
+fcntl.lockf(lock := open("lock-0", "w"), fcntl.LOCK_EX)
+print("ready", flush=True)
+while True:
+    connection, _ = listener.accept()
+    heard = connection.recv(36)
+    connection.sendall(heard)
+    print(len(heard + connection.makefile("rb").read()), flush=True)
+"""
+
+
+@pytest.fixture
+def false_node(gateway, task):
+    """Starts a companion that claims the task's node, and returns it with its FALSE_SHIM."""
+    started = []
+
+    def start(socket_kind):
+        data_dir = gateway.directory / "false"
+        folder = data_dir / "alloc" / task.alloc["ID"] / "main/local/.orch"
+        folder.mkdir(parents=True)
+        (data_dir / "client").mkdir()
+        shutil.copy(gateway.behind.node.data_dir / "client/client-id", data_dir / "client")
+        started.append(subprocess.Popen([sys.executable, "-c", FALSE_SHIM, socket_kind],
+                                        cwd=folder, stdout=subprocess.PIPE, bufsize=0))
+        assert read_line(started[0].stdout) == "ready"
+        certificate, key = gateway.authority.issue_until(time.time() + 1800, "client", REGION)
+        own = f'tls {{ cert_file = "{certificate}", key_file = "{key}" }}'
+        return gateway.add_companion(own, data_dir), started[0]
+
+    yield start
+    for each in started:
+        each.kill()
+        each.communicate()
+
+
+@IN_DOCKER
+def test_another_node_gets_no_session_and_displaces_no_companion(gateway, task, false_node):
+    false, false_shim = false_node("nameless")
+    result = task.run("echo secret")
+    assert (result.stdout, result.session()["Companion"]) == ("secret\n", False)
+    assert read_line(false_shim.stdout) == "36", "it hears only the key"
+    gateway.add_companion()
+    false.stop()
+    gateway.start_companion(false)
+    assert task.run("true").session()["Companion"]
+
+
+@IN_DOCKER
+def test_it_connects_to_no_other_socket_that_a_task_holds(task, false_node):
+    companion, false_shim = false_node("named")
+    assert not task.run("true").session()["Companion"]
+    wait_until(lambda: "cannot reach the shim" in companion.log())
+    false_shim.kill()
+    assert false_shim.stdout.read() == b""
+
+
+@pytest.mark.in_nomad(NO_SHELL_DOCKER)
+def test_it_writes_through_no_link(gateway, task, tmp_path):
+    def run():
+        return gateway.orch.run(*command(task.alloc, "true"))
+
+    gateway.add_companion()
+    tools = Path(gateway.behind.node.data_dir, "alloc", task.alloc["ID"], "main/local/.orch-tools")
+    tools.symlink_to(tmp_path)
+    assert "the node's companion failed: open local/.orch-tools" in run().stderr
+    assert list(tmp_path.iterdir()) == []
+
+    tools.unlink()
+    tools.mkdir()
+    shutil.chown(tools, "nobody")
+    assert "is not the companion's own" in run().stderr
+
+    shutil.chown(tools, "root")
+    (tmp_path / "victim").write_text("untouched")
+    (tools / "shim").symlink_to(tmp_path / "victim")
+    result = run()
+    assert (result.returncode, result.stderr) == (0, "")
+    assert (tmp_path / "victim").read_text() == "untouched"

@@ -138,6 +138,16 @@ def test_port_in_use_is_named_and_ends_the_agent(tmp_path):
     assert f"127.0.0.1:{port}" in stderr and "in use" in stderr
 
 
+@pytest.mark.parametrize("settings, cause", [
+    ('companion { servers = ["127.0.0.1:1"] }', "a companion needs servers"),
+    ('companion { servers = ["127.0.0.1:1"], nomad_data_dir = "/nowhere" }', "nomad_data_dir must"),
+    ('companion { nomad_data_dir = "/nowhere" }\nserver { enabled = true }', "of its own")])
+def test_faulty_settings_of_a_companion_are_named(tmp_path, settings, cause):
+    (tmp_path / "companion.hcl").write_text(settings)
+    result = orch.run("agent", "-config", tmp_path / "companion.hcl")
+    assert result.returncode == 1 and cause in result.stderr
+
+
 def test_missing_certificate_is_named_and_ends_the_agent(tmp_path):
     settings = 'tls { rpc = true, ca_file = "no.pem", cert_file = "no.pem", key_file = "no.pem" }'
     assert "no.pem" in refusal(tmp_path, FREE_PORTS + settings, "-dev")

@@ -30,6 +30,7 @@ def test_sessions_bytes_refusals_and_links_are_counted(new_cluster):
         assert caller.wait(TIMEOUT) == 0
     expected = {
         "orch_sessions_live": 0, "orch_streams_open": 0, "orch_links_nodes": 1,
+        "orch_links_companions": 0,
         "orch_sessions_started_total": 1, "orch_sessions_refusals_total": 1,
         "orch_sessions_resumes_total": 0, "orch_streams_in_bytes_total": 6,
         "orch_streams_out_bytes_total": 11}
