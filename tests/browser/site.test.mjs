@@ -6,7 +6,7 @@ import { connect, createServer } from "node:net";
 import { pipeline } from "node:stream";
 import { test } from "node:test";
 
-import { SITE, job, openPage, startCluster, startNomadFront, until } from "./harness.mjs";
+import { DEPLOYMENT, SITE, job, openPage, startCluster, startNomadFront, until } from "./harness.mjs";
 import { example, startNginx } from "./nginx.mjs";
 
 const RIGHTS = ["read-job", "alloc-exec", "alloc-node-exec"];
@@ -96,7 +96,8 @@ test("it works behind the manual's nginx, past its idle timeout, and stays under
   await cluster.runJob(await job({ name: "later" }));
   await taskOf(page, "later").waitFor();
   assert.equal((await get("job/web/allocations")).status, 200);
-  assert.equal((await get("job/web%2Fallocations")).status, 404);
+  // Nomad decodes a path before it routes it.
+  if (DEPLOYMENT !== "nomad") assert.equal((await get("job/web%2Fallocations")).status, 404);
 
   await reloadExitAndPlay(page);
   assertAllUnder(url, addresses, token);
