@@ -65,6 +65,8 @@ size_t frame_stream_read(struct frame_stream *stream, struct frame_reader *reade
                          struct span data) {
     struct frame frame;
     struct error err;
+    if (data.len < MIN(reader->left, stream->min_piece_bytes))
+        return 0;
     ssize_t used = frame_read(reader, data, &frame, &err);
     if (used < 0)
         stream->events->on_end(stream->ctx, &err);

@@ -21,6 +21,7 @@ struct frame_stream {
     size_t held_bytes;  /* sent, but not yet written to the channel */
     bool cannot_resume; /* the caller's dialect has no way to resume */
     bool paused, closed;
+    size_t min_piece_bytes; /* optional: a part of a data frame waits for so much, or for its end */
 };
 
 /* Speaks orch.exec.v1 on the channel, which it takes. */

@@ -13,6 +13,9 @@
 
 #define STEADY_TICKS 5 /* a link that has lasted so long was a success */
 #define MOVE_TIMEOUT_MS 10000
+/* Nomad cuts an exec's output into 4 KiB. Passed on so, each would be a frame to the caller, and
+ * an acknowledgement back through Nomad. */
+#define MIN_PIECE_BYTES (64 * KIB)
 
 struct shim_link {
     struct nomad_backend *nomad;
@@ -86,6 +89,7 @@ static void go_up(struct shim_link *link, const struct shim_way *way) {
 static struct frame_stream *call_shim(struct shim_link *link, const char *method, json_t *request) {
     struct frame_stream *stream = home_call(yamux_open(link->yamux), method, request);
     yamux_widen(stream->channel, PIPE_WINDOW_BYTES);
+    stream->min_piece_bytes = link->way.is_companion ? 0 : MIN_PIECE_BYTES;
     return stream;
 }
 
