@@ -349,6 +349,11 @@ const struct session_info *keeper_find(const struct keeper *keeper, const char *
     return session ? session->info : NULL;
 }
 
+bool keeper_awaits_cause(const struct keeper *keeper, const char *id) {
+    const struct managed_session *session = tree_get(&keeper->sessions, id);
+    return session && session->end_event;
+}
+
 size_t keeper_live_count(const struct keeper *keeper) {
     size_t count = 0;
     TREE_EACH (each, &keeper->sessions, "")

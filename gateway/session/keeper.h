@@ -11,6 +11,8 @@ struct keeper *keeper_new(struct server *server);
 void keeper_free(struct keeper *keeper, const struct error *why);
 /* NULL unless this server manages it. The store's copy follows within moments. */
 const struct session_info *keeper_find(const struct keeper *keeper, const char *id);
+/* Whether the session has ended, and it is still being found out why. */
+bool keeper_awaits_cause(const struct keeper *keeper, const char *id);
 size_t keeper_live_count(const struct keeper *keeper);
 
 /* For authorised calls, which they answer. */

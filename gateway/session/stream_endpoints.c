@@ -132,6 +132,9 @@ static int describe_attach(struct call *call, struct error *err) {
                                            : mode == ATTACH_WRITE ? ACTION_JOIN_SESSION
                                                                   : ACTION_WATCH_SESSION,
                                            .session = info};
+    const struct session_request *request = call->request;
+    if (request->attempt && keeper_awaits_cause(call->server->keeper, info->id))
+        return error_set(err, ERR_UNAVAILABLE, "the session is ending");
     /* A session that was lost with its node's link may come back with it. */
     bool may_return =
         info->state == SESSION_LOST && !info->is_in_nomad && !*info->kill_cause && resumes(call);
@@ -166,13 +169,26 @@ static void open_attach(struct call *call) {
     keeper_attach(call, who, request->reason);
 }
 
-/* Starting. A caller who does not know whether a start arrived sends it again, and then attaches.
- */
-
 static const struct session_info *session_with_id(const struct call *call, const char *id) {
     const struct session_info *managed = keeper_find(call->server->keeper, id);
     return managed ? managed : view_session(call->server->view, id);
 }
+
+/* A caller who is reconnecting has missed the notice that says why the session ended. */
+static void on_attach_refused(const struct call *call, const struct error *err) {
+    const struct session_request *request = call->request;
+    audit_refusal(call, err);
+    if (err->code != ERR_GONE || !request->attempt || !call->target || !call->frames)
+        return;
+    const struct session_info *info = session_with_id(call, call->target->session_id);
+    if (!info || session_is_live(info) || !*info->cause)
+        return;
+    json_auto_t *notice = ending_notice(session_ending_of(info), info->cause);
+    frame_stream_send_fields(call->frames, FRAME_NOTICE, notice);
+}
+
+/* Starting. A caller who does not know whether a start arrived sends it again, and then attaches.
+ */
 
 static bool is_repeat(struct call *call, const struct session_info *known) {
     const struct session_request *request = call->request;
@@ -384,7 +400,7 @@ const struct endpoint stream_endpoints[] = {
         .request = &session_request_type,
         .access = ACCESS_ANY_CALLER,
         .is_stream = true,
-        .on_refused = audit_refusal,
+        .on_refused = on_attach_refused,
         .stream = &(const struct stream_handler){aim_attach, describe_attach, open_attach},
     },
     {

@@ -1,7 +1,7 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
 
-import { DEPLOYMENT, job, startCluster, until } from "./harness.mjs";
+import { job, startCluster, until } from "./harness.mjs";
 import { openTerminalPage } from "./terminal-page.mjs";
 
 const SHELL = ["env", "PS1=ready> ", "HISTFILE=", "bash", "--norc"];
@@ -31,8 +31,7 @@ test("the owner and a watcher are told that the task was stopped", async (t) => 
   const { owner, watcher } = await openWatchedShell(t, await cluster.runJob(service));
   await cluster.call("stop_job", [service]);
   // In Docker the shim goes with the task, so the cause comes as the answer to a resume.
-  const verdict = DEPLOYMENT === "nomad" ? /the task was stopped\./i : /Task ended.*The task was stopped\./;
-  for (const terminal of [owner, watcher]) await terminal.says(verdict);
+  for (const terminal of [owner, watcher]) await terminal.says(/Task ended.*the task was stopped\./i);
 });
 
 test("a watcher is told who killed the session", async (t) => {

@@ -59,7 +59,7 @@ test("a task that stops ends its shell, whose output stays", async (t) => {
   await page.keyboard.type("echo last-$((6*7))\n");
   await shows(page, "last-42");
   await cluster.call("stop_job", [definition]);
-  await says(page, "The task was stopped");
+  await says(page, /Task ended.*the task was stopped\./i);
   assert.match((await ended()).Cause, /the task was stopped/);
   await shows(page, "last-42");
   await page.getByRole("listbox").getByRole("option", { name: definition.ID }).waitFor({ state: "detached" });
