@@ -1,5 +1,6 @@
 #include "gateway/audit/search/database.h"
 
+#include <errno.h>
 #include <fcntl.h>
 #include <unistd.h>
 
@@ -48,6 +49,8 @@ static void open_file(struct database *database, const char *path,
                                          SQLITE_OPEN_READWRITE | SQLITE_OPEN_NOMUTEX, NULL))) {
         if (access(path, F_OK) == 0) /* perhaps there is only no descriptor left */
             database->failure.code = ERR_FAILED;
+        else if (errno == ENOENT && database->failure.code == ERR_GONE)
+            error_set(&database->failure, ERR_GONE, "there is none yet");
         return;
     }
     sqlite3_busy_timeout(database->handle, BUSY_TIMEOUT_MS);
