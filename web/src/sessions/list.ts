@@ -9,7 +9,7 @@ import { copyOf, taskName } from "../task-name";
 import { showDuration, showTime } from "../time";
 import { confirmKill } from "./kill";
 import { download } from "./recording/download";
-import { type Session, fetchSession, isLive, labelOf, locate, ownerOf, showWork } from "./session";
+import { type Session, UNKNOWN_STATE, fetchSession, isLive, labelOf, locate, ownerOf, showWork } from "./session";
 import { explainState, showState } from "./state";
 import { SteadyRows } from "./steady-rows";
 import type { Sight } from "./viewer";
@@ -98,12 +98,13 @@ export function sessionList(context: ListContext, route: Route, filters: Query, 
     per_page: PER_PAGE,
     next_token: route.params.get("from") ?? "",
   };
-  const learnEnd = async (session: Session) => {
-    const unknown = { ...session, State: "ended", KillPending: false, Attached: null };
+  // It has ended, or newer ones have pushed it off the page.
+  const learnState = async (session: Session) => {
+    const unknown = { ...session, State: UNKNOWN_STATE, KillPending: false, Attached: null };
     rows.update(await fetchSession(context.api, locate(session), session.ID, stop).catch(() => unknown));
     list.redraw();
   };
-  const rows = new SteadyRows(live, (session) => void learnEnd(session));
+  const rows = new SteadyRows(live, (session) => void learnState(session));
   const tidy = () => {
     rows.reset();
     list.redraw();
@@ -112,10 +113,11 @@ export function sessionList(context: ListContext, route: Route, filters: Query, 
     // The live list grows at its end, where that moves nothing.
     const { shown, waiting } = rows.merge(live ? sessions.toReversed() : sessions);
     if (!shown.length) return [showEmpty(route, Object.keys(filters).length > 0), pager(route, next)];
-    const running = shown.filter(isLive).length;
+    const unknown = shown.filter(({ State }) => State === UNKNOWN_STATE).length;
+    const running = shown.filter(isLive).length - unknown;
     const ended = live ? shown.length - running : 0;
     const summary = live ? `${running || "No"} live session${running === 1 ? "" : "s"}` : "Newest first";
-    const change = waiting ? `Show ${waiting} new` : ended > 0 && `Clear ${ended} ended`;
+    const change = waiting ? `Show ${waiting} new` : unknown ? "Refresh" : ended > 0 && `Clear ${ended} ended`;
     return [
       el(
         "div",

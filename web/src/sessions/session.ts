@@ -42,6 +42,9 @@ export interface Session extends Owner {
   May: Record<"Own" | "Watch" | "Join" | "Kill" | "Read", boolean>;
 }
 
+/** The page's own State, for a live session that it has lost sight of. It may still be live. */
+export const UNKNOWN_STATE = "unknown";
+
 export function isLive({ State }: Session): boolean {
   return State !== "ended" && State !== "lost";
 }
