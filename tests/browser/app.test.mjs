@@ -3,7 +3,7 @@ import assert from "node:assert/strict";
 import { readFile } from "node:fs/promises";
 import { test } from "node:test";
 
-import { job, openPage, startCluster, startNomadFront, until } from "./harness.mjs";
+import { PAGE_ONLY, job, openPage, startCluster, startNomadFront, until } from "./harness.mjs";
 
 const HTML = "<img><script>alert(1)";
 const EXEC = ["read-job", "alloc-exec", "alloc-node-exec"];
@@ -60,7 +60,7 @@ test("a token is checked, kept for the tab only, and asked for again once lost",
   await rows(page).first().waitFor();
 });
 
-test("a copy of the tab gets neither the token nor the shells", async (t) => {
+test("a copy of the tab gets neither the token nor the shells", PAGE_ONLY, async (t) => {
   const page = await enter(t, cluster.managementToken);
   await run(page, "web", "mine");
   await page.reload();
@@ -72,7 +72,7 @@ test("a copy of the tab gets neither the token nor the shells", async (t) => {
   await (await opened).getByLabel("Token").waitFor();
 });
 
-test("a redraw between press and release does not swallow the click", async (t) => {
+test("a redraw between press and release does not swallow the click", PAGE_ONLY, async (t) => {
   const page = await enter(t, cluster.managementToken);
   await rows(page).filter({ hasText: "web" }).hover();
   await page.mouse.down();
@@ -88,7 +88,7 @@ test("without ACLs there is no sign-in, and the list is live", async (t) => {
   await rows(page).filter({ hasText: "late" }).waitFor();
 });
 
-test("the keyboard alone opens a shell", async (t) => {
+test("the keyboard alone opens a shell", PAGE_ONLY, async (t) => {
   const page = await enter(t, cluster.managementToken);
   await rows(page).nth(2).waitFor();
   await page.keyboard.type("main");
@@ -98,7 +98,7 @@ test("the keyboard alone opens a shell", async (t) => {
   await shows(page, `in-${api.ID}`);
 });
 
-test("10,000 allocations take a screenful of elements", async (t) => {
+test("10,000 allocations take a screenful of elements", PAGE_ONLY, async (t) => {
   const page = await openPage(t);
   const json = Array.from({ length: 10_000 }, (_, n) => {
     return { ...web, ID: crypto.randomUUID(), JobID: `job${n % 500}`, Name: `copy[${n}]` };
@@ -114,7 +114,7 @@ test("10,000 allocations take a screenful of elements", async (t) => {
   await page.getByText("20 of 10,000 tasks").waitFor();
 });
 
-test("a link shows its command, and runs it only on a click", async (t) => {
+test("a link shows its command, and runs it only on a click", PAGE_ONLY, async (t) => {
   const sender = await enter(t, cluster.managementToken);
   await sender.getByLabel("Search tasks").fill("web");
   await rows(sender).first().waitFor();
@@ -170,7 +170,7 @@ test("a session of a job named in HTML is watched, killed, played and downloaded
   await owner.getByRole("dialog").waitFor({ state: "detached" });
 });
 
-test("the history reads on past a page that the server ended early", async (t) => {
+test("the history reads on past a page that the server ended early", PAGE_ONLY, async (t) => {
   const page = await enter(t, cluster.managementToken);
   const session = { ID: "late", JobID: "on-page-two", AllocID: web.ID, Command: ["true"], May: {} };
   const listed = { ...session, AccessorID: "", State: "ended", StartTime: new Date().toISOString() };

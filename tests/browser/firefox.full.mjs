@@ -9,7 +9,7 @@ import { tmpdir } from "node:os";
 import path from "node:path";
 import { test } from "node:test";
 
-import { job, openPage, requireFromWeb, startCluster, until, useBrowser } from "./harness.mjs";
+import { PAGE_ONLY, job, openPage, requireFromWeb, startCluster, until, useBrowser } from "./harness.mjs";
 import { openTask, press, says, shows, visit } from "./team.mjs";
 
 const home = mkdtempSync(path.join(tmpdir(), "orch-firefox-"));
@@ -36,7 +36,7 @@ const cluster = await startCluster({ acl: true });
 const alloc = await cluster.runJob(await job({ name: "web" }));
 const token = await cluster.token(["read-job", "alloc-exec", "alloc-node-exec"]);
 
-test("the main path works in Firefox", async (t) => {
+test("the main path works in Firefox", PAGE_ONLY, async (t) => {
   const page = await openPage(t, cluster.ui);
   const rows = page.locator(".xterm-rows:visible > div");
   const run = async (line) => {

@@ -35,6 +35,9 @@ assert(["single", "nomad", "etcd"].includes(DEPLOYMENT), "ORCH_DEPLOYMENT must b
 /** The options of a test that cannot hold everywhere: test("...", notIn({ nomad: "why" }), ...). */
 export const notIn = (reasons) => ({ skip: reasons[DEPLOYMENT] ?? false });
 
+/** The options of a test that exercises only the page's own code, which is the same everywhere. */
+export const PAGE_ONLY = { skip: DEPLOYMENT !== "single" && "it tests only the page, so the first run covers it" };
+
 const python = new Python();
 let launchBrowser = launchChromium;
 let browser;

@@ -1,21 +1,20 @@
 // What must not hang the page, get lost in it, or stay in its memory.
 import { test } from "node:test";
 
-import { job, notIn, startCluster, until } from "./harness.mjs";
+import { PAGE_ONLY, job, startCluster, until } from "./harness.mjs";
 import { openOwner, press, signedIn } from "./session-pages.mjs";
 import { openTerminalPage } from "./terminal-page.mjs";
 
-const ONCE = notIn({ nomad: "the page does the same there", etcd: "the page does the same there" });
 const cluster = await startCluster({ acl: true });
 const alloc = await cluster.runJob(await job({ name: "web" }));
 
-test("output that asks for endless repeats does not hang a terminal", ONCE, async (t) => {
+test("output that asks for endless repeats does not hang a terminal", PAGE_ONLY, async (t) => {
   const terminal = await openTerminalPage(t, cluster.ui, cluster.managementToken);
   await terminal.open(alloc, ["sh", "-c", "printf '\\033[2147483647%s' S T L M I Z; echo after-$((6*7))"]);
   await terminal.shows("after-42");
 });
 
-test("a recording of endless resizes leaves the page answering", ONCE, async (t) => {
+test("a recording of endless resizes leaves the page answering", PAGE_ONLY, async (t) => {
   const owner = await openOwner(t, cluster, alloc);
   const { ID } = await owner.ended(await owner.start("true"));
   const resizes = '[0, "r", "300x60"]\n[0, "r", "10x10"]\n'.repeat(100_000);
@@ -28,7 +27,7 @@ test("a recording of endless resizes leaves the page answering", ONCE, async (t)
   await page.getByRole("dialog").waitFor({ state: "detached" });
 });
 
-test("a paste of many short lines reaches a pipe whole", ONCE, async (t) => {
+test("a paste of many short lines reaches a pipe whole", PAGE_ONLY, async (t) => {
   const rules = 'namespace "default" {\norch_capabilities = ["alloc-node-exec"]\nallow_exec = [["wc", "-l"]]\n}';
   const terminal = await openTerminalPage(t, cluster.ui, await cluster.token([], { rules }));
   await terminal.open(alloc, ["wc", "-l"]);
@@ -39,7 +38,7 @@ test("a paste of many short lines reaches a pipe whole", ONCE, async (t) => {
   await terminal.shows("70000");
 });
 
-test("what a user saw can be freed once they have signed out", ONCE, async (t) => {
+test("what a user saw can be freed once they have signed out", PAGE_ONLY, async (t) => {
   const page = await signedIn(t, cluster, "#/tasks");
   await page.getByText("1 task", { exact: true }).waitFor();
   await press(page, "Open");

@@ -2,7 +2,7 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
 
-import { job, openPage, startCluster } from "./harness.mjs";
+import { PAGE_ONLY, job, openPage, startCluster } from "./harness.mjs";
 import { Team, openTask, press, says, shows } from "./team.mjs";
 
 const JOB = "batch/daily-1";
@@ -27,7 +27,7 @@ async function runsShell(page) {
   await says(page, "Live");
 }
 
-test("Share makes that link", async (t) => {
+test("Share makes that link", PAGE_ONLY, async (t) => {
   const page = await open(t, cluster.managementToken, "");
   await page.getByLabel("Search tasks").fill(`${JOB}/main`);
   await page.getByText("1 of 2 tasks").waitFor();
@@ -84,7 +84,7 @@ test("with only allow_exec the listed commands are offered, and their blanks are
   await says(page, "Exited with code 0");
 });
 
-test("a page that Back revives has not the token of a user who has signed out since", async (t) => {
+test("a page that Back revives has not the token of a user who has signed out since", PAGE_ONLY, async (t) => {
   const page = await open(t, cluster.managementToken, "");
   await page.getByRole("banner").waitFor();
   // Playwright turns the back/forward cache off. This is what the page would get from it.
@@ -92,7 +92,7 @@ test("a page that Back revives has not the token of a user who has signed out si
   await page.getByLabel("Token").waitFor();
 });
 
-test("a sign-in at a provider that was given up cannot be finished by the next user", async (t) => {
+test("a sign-in at a provider that was given up cannot be finished by the next user", PAGE_ONLY, async (t) => {
   const page = await team.approach(t, fragment);
   await page.goto(cluster.ui);
   await signIn(page, cluster.managementToken);

@@ -2,16 +2,15 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
 
-import { job, notIn, startCluster, until } from "./harness.mjs";
+import { PAGE_ONLY, job, startCluster, until } from "./harness.mjs";
 import { PHONE, openOwner, played, press, signedIn } from "./session-pages.mjs";
 
 const HOUR_S = 3600;
 const LINES = 325_000;
-const ONCE = notIn({ nomad: "the page does the same there", etcd: "the page does the same there" });
 const cluster = await startCluster({ acl: true, serverSettings: "recording { pipes = true }" });
 const alloc = await cluster.runJob(await job({ name: "web" }));
 
-test("a long recording starts, seeks both ways, and is read in parts", ONCE, async (t) => {
+test("a long recording starts, seeks both ways, and is read in parts", PAGE_ONLY, async (t) => {
   const script = `seq -f 'line %06g ${"x".repeat(67)}' ${LINES}; echo the-end-$((6*7))`;
   await cluster.call("orch.run", ["alloc", "exec", alloc.ID, "sh", "-c", script]);
   const page = await signedIn(t, cluster, "#/history");
@@ -52,7 +51,7 @@ function serveCast(page, pageAt) {
 
 const HEADER = { version: 2, width: 80, height: 24 };
 
-test("on a phone a recording plays before all has come, fills the width, and skips and speeds up", async (t) => {
+test("on a phone a recording plays before all has come, fills the width, and skips and speeds up", PAGE_ONLY, async (t) => {
   const owner = await openOwner(t, cluster, alloc);
   const { ID } = await owner.ended(await owner.start("exit 7"));
   const page = await signedIn(t, cluster, "#/history", PHONE);

@@ -2,7 +2,7 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
 
-import { job, notIn, startCluster } from "./harness.mjs";
+import { PAGE_ONLY, job, notIn, startCluster } from "./harness.mjs";
 import { PHONE, openOwner, press, signedIn } from "./session-pages.mjs";
 
 const cluster = await startCluster({ acl: true });
@@ -55,4 +55,29 @@ test("a kill shows as pending while the node is away", notIn({ nomad: "it stops 
   await stranded.getByText("kill pending", { exact: true }).waitFor();
   assert.deepEqual(await stranded.getByRole("button").allTextContents(), ["Play"]);
   await cluster.call("node.start");
+});
+
+test("a row that leaves the list, and cannot be fetched, is not said to have ended", PAGE_ONLY, async (t) => {
+  const page = await signedIn(t, cluster, "#/tasks");
+  const common = { AllocID: alloc.ID, Command: ["cat"], May: {}, AccessorID: "", StartTime: new Date().toISOString() };
+  const listOf = (ID, index) => ({
+    json: [{ ...common, ID, JobID: ID, State: "running" }],
+    headers: { "X-Nomad-Index": index },
+  });
+  let push;
+  const pushed = new Promise((resolve) => (push = resolve));
+  await page.route("**/v1/session/older?*", (route) => route.abort());
+  await page.route("**/v1/sessions?*", async (route) => {
+    const index = Number(new URL(route.request().url()).searchParams.get("index"));
+    if (index < 7) await route.fulfill(listOf("older", "7"));
+    if (index === 7) await pushed.then(() => route.fulfill(listOf("newer", "8")));
+  });
+  await page.goto(`${cluster.ui}#/sessions`);
+  await row(page, "older").getByText("running").waitFor();
+  push();
+  await row(page, "older").getByText("unknown", { exact: true }).waitFor();
+  await page.getByText("1 live session", { exact: true }).waitFor();
+  assert.equal(await page.getByText(/\bended\b/).count(), 0);
+  await press(page, "Refresh");
+  await row(page, "older").waitFor({ state: "detached" });
 });

@@ -2,7 +2,7 @@ import assert from "node:assert/strict";
 import { createHash, randomBytes } from "node:crypto";
 import { test } from "node:test";
 
-import { job, startCluster, startNomadFront, until } from "./harness.mjs";
+import { PAGE_ONLY, job, startCluster, startNomadFront, until } from "./harness.mjs";
 import { openTerminalPage } from "./terminal-page.mjs";
 
 const SHELL = ["env", "PS1=ready> ", "LC_ALL=C.UTF-8", "HISTFILE=", "bash", "--norc"];
@@ -64,7 +64,7 @@ test("a token without the right is refused in plain words", async (t) => {
   await terminal.says(/Not allowed.*Permission denied/);
 });
 
-test("split characters, colours, input methods, search and copying work", async (t) => {
+test("split characters, colours, input methods, search and copying work", PAGE_ONLY, async (t) => {
   const terminal = await openShell(t);
   const { page } = terminal;
   await terminal.run(String.raw`clear; printf 'half:\xf0\x9f'; read -rs; printf '\x98\x80漢\n'`);
@@ -94,7 +94,7 @@ test("split characters, colours, input methods, search and copying work", async 
   assert.equal(await page.evaluate(() => navigator.clipboard.readText()), "tinted2");
 });
 
-test("output cannot write the clipboard, make markup or open a script", async (t) => {
+test("output cannot write the clipboard, make markup or open a script", PAGE_ONLY, async (t) => {
   const terminal = await openShell(t);
   const { page } = terminal;
   await page.evaluate(() => {
@@ -181,7 +181,7 @@ test("a shell has a UTF-8 locale, and after a drop gets its new size before its 
   assert.equal(sent.find((type) => type === DATA || type === RESIZE), RESIZE);
 });
 
-test("the status bar keeps the focus when its buttons change", async (t) => {
+test("the status bar keeps the focus when its buttons change", PAGE_ONLY, async (t) => {
   const relay = await cluster.relay();
   const terminal = await openShell(t, relay.ui);
   const { keyboard } = terminal.page;
@@ -196,7 +196,7 @@ test("the status bar keeps the focus when its buttons change", async (t) => {
   await terminal.shows("back2");
 });
 
-test("output flows in a page that is hidden and gets no timers", async (t) => {
+test("output flows in a page that is hidden and gets no timers", PAGE_ONLY, async (t) => {
   const terminal = await openShell(t);
   await terminal.page.evaluate(() => {
     Object.defineProperty(document, "hidden", { value: true });

@@ -2,7 +2,7 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
 
-import { job, openPage, startCluster, task, until } from "./harness.mjs";
+import { PAGE_ONLY, job, openPage, startCluster, task, until } from "./harness.mjs";
 import { press, says, shows, visit } from "./team.mjs";
 
 const cluster = await startCluster({ acl: true });
@@ -59,7 +59,7 @@ test("one owner's page", async (t) => {
     assert.deepEqual(words, ["early-42", "late-42", "again-42"]);
   });
 
-  await t.test("the keyboard leads out of a terminal, both ways", async () => {
+  await t.test("the keyboard leads out of a terminal, both ways", PAGE_ONLY, async () => {
     await page.getByText("leaves the terminal").waitFor();
     await page.keyboard.press("Control+Shift+ArrowDown");
     assert.equal(await focused(page), "Upload");
@@ -97,7 +97,7 @@ test("one owner's page", async (t) => {
     assert.equal(await focused(guest), "Find");
   });
 
-  await t.test("the next user finds nothing of the last, not with Back either", async () => {
+  await t.test("the next user finds nothing of the last, not with Back either", PAGE_ONLY, async () => {
     await page.getByLabel("Command").fill("secret-command");
     await page.getByLabel("Search tasks").fill("secret-search");
     await page.evaluate(() => (location.hash = "#/access?id=5ec2e7"));
