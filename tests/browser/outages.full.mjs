@@ -2,7 +2,7 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
 
-import { job, notIn, openPage, startCluster, until } from "./harness.mjs";
+import { DEPLOYMENT, job, notIn, openPage, startCluster, until } from "./harness.mjs";
 import { openTask, press, says, shows } from "./team.mjs";
 
 const SECOND = 1e9;
@@ -29,8 +29,8 @@ async function openShell(t, { command = "", viewport, ...fields } = {}) {
   const sessions = () => cluster.call("api.get", ["/v1/sessions"]);
   const { ID } = await until(async () => (await sessions()).find(({ AllocID }) => AllocID === alloc.ID));
   const session = () => cluster.call("api.get", [`/v1/session/${ID}`]);
-  const ended = async () => {
-    await until(async () => (await session()).State === "ended");
+  const ended = async (states = ["ended"]) => {
+    await until(async () => states.includes((await session()).State));
     return session();
   };
   return { page, definition, alloc, ended };
@@ -60,7 +60,9 @@ test("a task that stops ends its shell, whose output stays", async (t) => {
   await shows(page, "last-42");
   await cluster.call("stop_job", [definition]);
   await says(page, /Task ended.*the task was stopped\./i);
-  assert.match((await ended()).Cause, /the task was stopped/);
+  // In Docker the shim goes with the task, mostly before it has reported an exit.
+  const states = DEPLOYMENT === "nomad" ? ["ended", "lost"] : ["ended"];
+  assert.match((await ended(states)).Cause, /the task was stopped/);
   await shows(page, "last-42");
   await page.getByRole("listbox").getByRole("option", { name: definition.ID }).waitFor({ state: "detached" });
 });
