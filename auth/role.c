@@ -44,3 +44,11 @@ enum role role_from_names(const struct strings *names, const char *region) {
     bool serves_a_region = regional ? has_other_than_global(&servers) : servers.count > 0;
     return serves_a_region ? ROLE_FOREIGN_SERVER : ROLE_NONE;
 }
+
+bool names_are_only_a_nodes(const struct strings *names) {
+    CLEANUP(strings_clear) struct strings servers = {0};
+    CLEANUP(strings_clear) struct strings nodes = {0};
+    add_regions(names, "server.", &servers);
+    add_regions(names, "client.", &nodes);
+    return nodes.count && !servers.count;
+}

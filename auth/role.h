@@ -14,3 +14,5 @@ enum role {
  * another region belongs only to the other, since `nomad tls` adds "global" to every
  * certificate. */
 enum role role_from_names(const struct strings *names, const char *region);
+/* Whether they name a node of some region, and no server. */
+bool names_are_only_a_nodes(const struct strings *names);

@@ -1,8 +1,8 @@
 # A companion on every Linux client. It needs:
 #
 # - orch on each client, with its service left off, and the raw_exec driver.
-# - The variable nomad/jobs/orch-companion, with a client certificate of the gateways' CA:
-#     nomad var put nomad/jobs/orch-companion ca=@ca.pem cert=@cert.pem key=@key.pem
+# - In `tls_dir` on each client, which only root can write: ca.pem of the gateways' CA, and cert.pem
+#   and key.pem from `orch tls cert create -client`.
 #
 # It runs as root. Whoever may exec in this job, or change it, is root on every client.
 
@@ -14,6 +14,11 @@ variable "gateways" {
 variable "nomad_data_dir" {
   type    = string
   default = "/opt/nomad/data"
+}
+
+variable "tls_dir" {
+  type    = string
+  default = "/etc/orch/companion"
 }
 
 variable "orch" {
@@ -40,28 +45,10 @@ job "orch-companion" {
     task "companion" {
       driver = "raw_exec"
 
-      config {
-        command = var.orch
-        args    = ["agent", "-config", "${NOMAD_TASK_DIR}/companion.hcl"]
-      }
-
-      dynamic "template" {
-        for_each = ["ca", "cert", "key"]
-
-        content {
-          data          = "{{ with nomadVar \"nomad/jobs/orch-companion\" }}{{ .${template.value} }}{{ end }}"
-          destination   = "secrets/${template.value}.pem"
-          perms         = "400"
-          change_mode   = "signal"
-          change_signal = "SIGHUP"
-        }
-      }
-
-      template {
-        destination = "local/companion.hcl"
-        data        = <<-END
-          {{ $secrets := env "NOMAD_SECRETS_DIR" -}}
-          region = "{{ env "NOMAD_REGION" }}"
+      # Not a template, because any user of the client can replace a file in a task's folders.
+      env {
+        SETTINGS = <<-END
+          region = "${NOMAD_REGION}"
 
           companion {
             servers        = ${jsonencode(var.gateways)}
@@ -70,16 +57,22 @@ job "orch-companion" {
 
           tls {
             rpc       = true
-            ca_file   = "{{ $secrets }}/ca.pem"
-            cert_file = "{{ $secrets }}/cert.pem"
-            key_file  = "{{ $secrets }}/key.pem"
+            ca_file   = "${var.tls_dir}/ca.pem"
+            cert_file = "${var.tls_dir}/cert.pem"
+            key_file  = "${var.tls_dir}/key.pem"
           }
         END
       }
 
+      config {
+        command = "/bin/sh"
+        args    = ["-c", "exec \"$0\" agent -config /dev/stdin <<END\n$SETTINGS\nEND", var.orch]
+      }
+
+      # Each task with no shell that has been entered counts 1.5 MiB.
       resources {
         cpu    = 100
-        memory = 128
+        memory = 256
       }
     }
   }

@@ -39,6 +39,7 @@ struct rpc_peer {
     struct yamux *session; /* NULL until open */
     struct rpc_request *requests;
     struct timer timer;
+    bool asks_little; /* set by the owner: it may have only a few small requests open */
     bool has_stalled, closed;
 };
 

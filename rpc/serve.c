@@ -8,6 +8,8 @@
 
 /* Go keeps idle streams for its next call, and opens another if they are gone. */
 #define IDLE_TIMEOUT_MS 120000
+#define LITTLE_REQUEST_BYTES (4 * KIB)
+#define FEW_REQUESTS 4
 
 enum phase {
     AWAIT_MODE,
@@ -180,10 +182,18 @@ void rpc_serve(struct rpc_peer *peer, struct channel *stream) {
         channel_close(stream);
         return;
     }
+    size_t count = 0;
+    const struct rpc_request *each;
+    if (peer->asks_little)
+        DL_COUNT(peer->requests, each, count);
+    if (count == FEW_REQUESTS) {
+        yamux_reset(stream);
+        return;
+    }
     struct served_stream *served = NEW(struct served_stream);
     served->request.peer = peer;
     served->stream = stream;
-    served->unpacker.limit = RPC_MAX_REQUEST_BYTES;
+    served->unpacker.limit = peer->asks_little ? LITTLE_REQUEST_BYTES : RPC_MAX_REQUEST_BYTES;
     DL_APPEND(peer->requests, &served->request);
     timer_start(&served->idle, IDLE_TIMEOUT_MS, finish, served);
     channel_listen(stream, &events, served);

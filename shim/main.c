@@ -2,6 +2,7 @@
  *
  *   shim check SIZE        succeeds if this program is whole, and can run here
  *   shim serve SHELL TASK  gives stdin and stdout to the task's home, which it starts if need be
+ *   shim probe             does nothing, and so shows that it is there
  *   shim start             the same, run by Nomad itself in a task that has no shell
  *
  * It serves in its private folder. SHELL is the process that Nomad started, which still has the
@@ -105,6 +106,8 @@ int main(int argc, char **argv) {
     struct stat self;
     if (argc == 3 && text_equal(argv[1], "check") && text_to_int(argv[2], 1, INT64_MAX, &size))
         return stat(argv[0], &self) == 0 && self.st_size == size ? EXIT_SUCCESS : EXIT_FAILURE;
+    if (argc == 2 && text_equal(argv[1], "probe"))
+        return EXIT_SUCCESS;
     if (argc == 2 && text_equal(argv[1], "start"))
         return start();
     if (argc == 4 && text_equal(argv[1], "serve") && text_to_int(argv[2], 1, INT32_MAX, &shell) &&

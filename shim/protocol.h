@@ -33,12 +33,15 @@ struct shim_ticket {
 #define TOOLS_FOLDER ".orch-tools"
 #define TOOLS_SHIM "shim"
 #define TOOLS_BUSYBOX "busybox"
+/* Nomad runs this by its name, with no shell to check it first. Anybody can swap a file in `local`,
+ * but only a container's root can write its /dev, even where all else is read-only. */
+#define PLACED_SHIM "/dev/" TOOLS_FOLDER "/" TOOLS_SHIM
 
 /* To a gateway, with "NodeID", and again every few seconds. The reply has its "ID", and "Gateways",
  * each with an "ID" and an "Address". */
 #define COMPANION_REGISTER "Companion.Register"
 /* To a companion, both with "AllocID" and "Task". The first is a stream to the home's socket. The
- * second fills TOOLS_FOLDER: with "Toolbox", with busybox too. */
+ * second writes PLACED_SHIM with "Shim", and busybox with "Toolbox". */
 #define COMPANION_REACH "Companion.Reach"
 #define COMPANION_PLACE "Companion.Place"
 /* More than a shim's windows hold. */

@@ -9,19 +9,11 @@
 
 #define LOCAL_USERS "root, the agent's own user and whoever started it with sudo, on its machine"
 
-/* Every Nomad client may hold one. Nomad's own certificates would open Nomad itself anyway. */
-static bool has_companions_certificate(const struct channel *link,
-                                       const struct server_config *config) {
-    CLEANUP(strings_clear) struct strings names = {0};
-    return config->is_gateway && !config->has_nomads_ca && link_peer_names(link, &names) &&
-           role_from_names(&names, config->region) == ROLE_NODE;
-}
-
 struct origin origin_of_link(const struct channel *link, const struct server_config *config) {
     struct origin origin = {0};
     AUTO_FREE char *fingerprint = link_peer_fingerprint(link);
     uid_t uid;
-    if (fingerprint && !has_companions_certificate(link, config)) {
+    if (fingerprint) {
         origin.trust = ORIGIN_CERTIFIED;
         snprintf(origin.name, sizeof(origin.name), "certificate %s", fingerprint);
     }
@@ -35,6 +27,16 @@ struct origin origin_of_link(const struct channel *link, const struct server_con
     else if (uid == config->sudo_uid)
         origin.trust = ORIGIN_SUDO_USER;
     return origin;
+}
+
+/* One of Nomad's own CA would open Nomad itself anyway. */
+int origin_check_certificate(const struct channel *link, const struct server_config *config,
+                             struct error *err) {
+    CLEANUP(strings_clear) struct strings names = {0};
+    if (!config->is_gateway || config->has_nomads_ca || !link_peer_names(link, &names) ||
+        !names_are_only_a_nodes(&names))
+        return 0;
+    return error_set(err, ERR_DENIED, ONLY_A_COMPANION ". Callers need a cli certificate");
 }
 
 int origin_check_without_acls(const struct origin *origin, const struct server_config *config,

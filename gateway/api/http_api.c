@@ -48,7 +48,8 @@ static struct caller caller_of(const struct server *server, const struct http_re
 static int serve_api(struct server *server, struct http_request *request, struct error *err) {
     json_auto_t *parameters = json_object();
     const struct endpoint *endpoint = route_or_pass(server, request, parameters, err);
-    if (guard_check_site(request, endpoint, err) < 0)
+    if (origin_check_certificate(request->link, server->config, err) < 0 ||
+        guard_check_site(request, endpoint, err) < 0)
         return -1;
     struct caller caller = caller_of(server, request);
     if (is_passed(endpoint))

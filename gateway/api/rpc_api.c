@@ -104,11 +104,7 @@ static void on_call(void *ctx, struct rpc_request *request) {
     const struct inbound *link = ctx;
     struct incoming_call call = call_of(link, request);
     if (link->is_companion && !text_equal(request->method, COMPANION_REGISTER)) {
-        rpc_fail(
-            request,
-            &(struct error){
-                ERR_DENIED,
-                "Permission denied: to a gateway, a client certificate is only a companion's"});
+        rpc_fail(request, &(struct error){ERR_DENIED, ONLY_A_COMPANION});
         return;
     }
     if (!call.endpoint || call.endpoint->is_stream) {
@@ -143,13 +139,23 @@ static void forget(struct inbound *link) {
     free_later(link);
 }
 
+/* Any of Nomad's clients can make such links, so they are charged as a caller's are. */
+static void admit_companion(struct inbound *link) {
+    struct rpc_peer *peer = link->peer;
+    AUTO_FREE char *address = address_account(peer->remote_host);
+    AUTO_FREE char *account = xasprintf("companion at %s", address);
+    usage_assign(peer->link->usage, &link->api->server->accounts->callers, account);
+    link->is_companion = peer->asks_little = true;
+}
+
 /* Without TLS a link counts as a server's, so only the operator's own processes may make one. */
 static void on_open(void *ctx, struct rpc_peer *peer) {
     struct inbound *link = ctx;
     const struct server_config *config = link->api->server->config;
     link->origin = origin_of_link(peer->link, config);
-    link->is_companion = peer->role == ROLE_NODE && config->is_gateway;
-    if (config->tls_rpc || config->insecure || link->origin.trust >= ORIGIN_SUDO_USER)
+    if (peer->role == ROLE_NODE && config->is_gateway)
+        admit_companion(link);
+    else if (config->tls_rpc || config->insecure || link->origin.trust >= ORIGIN_SUDO_USER)
         usage_release(peer->link->usage);
     else
         rpc_peer_fail(peer, ERR_DENIED,

@@ -1,5 +1,5 @@
 /* The companions that are linked to this gateway, by the Nomad node that each claims to be on. A
- * claim only says whom to ask, so a node may have several and none displaces another's. */
+ * claim only says whom to ask, so a node may have several. */
 #pragma once
 
 #include "gateway/core/endpoint.h"

@@ -169,6 +169,13 @@ bool attachments_are_suspended(const struct managed_session *session) {
     return false;
 }
 
+bool attachments_can_resume(const struct managed_session *session) {
+    for (const struct managed_attachment *each = session->attachments; each; each = each->next)
+        if (each->who->mode != ATTACH_WATCH && !(each->who->mode == ATTACH_OWN && *each->who->secret_hash))
+            return false;
+    return true;
+}
+
 static void follow_grants(const struct managed_attachment *attachment) {
     if (attachment->state == ATTACHMENT_BRIDGED)
         bridge_suspend(attachment->bridge, awaits_verdict(attachment));

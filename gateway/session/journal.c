@@ -202,6 +202,11 @@ static void on_frame(void *ctx, const struct frame *frame) {
     }
 }
 
+bool keeper_may_change_way(const struct keeper *keeper, const char *id) {
+    const struct managed_session *session = tree_get(&keeper->sessions, id);
+    return session && session->state == MANAGED_CONNECTED && attachments_can_resume(session);
+}
+
 void keeper_change_way(struct keeper *keeper, const char *id, bool has_companion) {
     struct managed_session *session = tree_get(&keeper->sessions, id);
     if (!session)

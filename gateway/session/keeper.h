@@ -30,6 +30,8 @@ void keeper_adopt(struct keeper *keeper, struct backend *backend, struct session
  * session cannot have a home yet. `reaches_host` is what the home knows of its driver. */
 bool keeper_take_journal(struct keeper *keeper, const char *id, bool reaches_host,
                          struct frame_stream *journal);
+/* Whether the session has begun, and a cut would cost none of its callers anything. */
+bool keeper_may_change_way(const struct keeper *keeper, const char *id);
 /* A shim is reached anew. Its callers, if it still has any, are made to resume. */
 void keeper_change_way(struct keeper *keeper, const char *id, bool has_companion);
 /* Each does nothing unless the session is managed here and live. The first ends the session; the

@@ -158,3 +158,5 @@ void attachments_proceed(struct managed_session *session);
 void attachments_follow_grants(struct managed_session *session);
 /* Whether any of them is stopped so. */
 bool attachments_are_suspended(const struct managed_session *session);
+/* Whether none would lose input by a cut. A guest who types cannot send it again. */
+bool attachments_can_resume(const struct managed_session *session);

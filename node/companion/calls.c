@@ -14,25 +14,21 @@
 
 #define MAX_ERRANDS 8192
 #define MAX_QUEUED_BYTES (256 * KIB)
-#define LINGER_MS 10000
-
-/* One end of a stream that is carried. */
-struct end {
-    struct errand *errand;
-    struct channel *channel;
-    struct end *other;
-};
+/* More than a shim's windows let a gateway send. Only one that is up to no good leaves it unread. */
+#define MAX_UNREAD_BYTES (3 * MIB)
+#define LINGER_MS 1000
 
 struct errand {
     struct companion_calls *calls; /* NULL once it is given up */
     struct errand *prev, *next;
     struct rpc_request *request; /* of a placing */
-    struct end gateway, shim;    /* of a stream */
+    struct channel *gateway, *shim; /* of a stream */
 
     /* While `is_working`, the rest belongs to another thread. */
     bool is_working;
     char *data_dir, *alloc_id, *task;
     char *toolbox; /* NULL if none is wanted */
+    bool wants_shim;
     int result;
     struct error err;
 };
@@ -45,8 +41,8 @@ static void errand_end(void *ctx) {
         errand->calls->count--;
     }
     errand->calls = NULL;
-    channel_close(TAKE(errand->gateway.channel));
-    channel_close(TAKE(errand->shim.channel));
+    channel_close(TAKE(errand->gateway));
+    channel_close(TAKE(errand->shim));
     if (errand->is_working)
         return;
     free(errand->data_dir);
@@ -78,7 +74,9 @@ static void place(void *ctx) {
     struct errand *errand = ctx;
     AUTO_CLOSE int local =
         task_folder_open(errand->data_dir, errand->alloc_id, errand->task, &errand->err);
-    errand->result = local < 0 ? -1 : task_folder_place_tools(local, errand->toolbox, &errand->err);
+    bool has_failed = local < 0 || (errand->wants_shim && task_folder_place_shim(local, &errand->err) < 0) ||
+                      (errand->toolbox && task_folder_place_toolbox(local, errand->toolbox, &errand->err) < 0);
+    errand->result = has_failed ? -1 : 0;
 }
 
 static void on_placed(void *ctx) {
@@ -103,6 +101,7 @@ void companion_serve_call(struct companion_calls *calls, struct rpc_request *req
     }
     struct errand *errand = errand_new(calls, request->args);
     errand->request = request;
+    errand->wants_shim = json_bool_at(request->args, "Shim");
     errand->toolbox =
         json_bool_at(request->args, "Toolbox") ? xstrdup(calls->config->toolbox) : NULL;
     request->on_cancel = errand_end;
@@ -112,25 +111,34 @@ void companion_serve_call(struct companion_calls *calls, struct rpc_request *req
 
 /* Carrying a stream. */
 
-static size_t on_data(void *ctx, struct span data) {
-    struct end *end = ctx;
-    channel_write(end->other->channel, data);
-    if (channel_queued(end->other->channel) > MAX_QUEUED_BYTES)
-        channel_pause(end->channel, true);
+static size_t on_gateway_data(void *ctx, struct span data) {
+    struct errand *errand = ctx;
+    channel_write(errand->shim, data);
+    if (channel_queued(errand->shim) > MAX_UNREAD_BYTES)
+        errand_end(errand);
     return data.len;
 }
 
-static void on_drained(void *ctx) {
-    const struct end *other = ((struct end *)ctx)->other;
-    if (other->channel)
-        channel_pause(other->channel, false);
+static size_t on_shim_data(void *ctx, struct span data) {
+    struct errand *errand = ctx;
+    channel_write(errand->gateway, data);
+    if (channel_queued(errand->gateway) > MAX_QUEUED_BYTES)
+        channel_pause(errand->shim, true);
+    return data.len;
+}
+
+static void on_gateway_drained(void *ctx) {
+    struct errand *errand = ctx;
+    if (errand->shim)
+        channel_pause(errand->shim, false);
 }
 
 static void on_end(void *ctx, const struct error *err) {
-    errand_end(((struct end *)ctx)->errand);
+    errand_end(ctx);
 }
 
-static const struct channel_events end_events = {on_data, on_end, .on_drained = on_drained};
+static const struct channel_events gateway_events = {on_gateway_data, on_end, .on_drained = on_gateway_drained};
+static const struct channel_events shim_events = {.on_data = on_shim_data, .on_end = on_end};
 
 static void connect_to_shim(void *ctx) {
     struct errand *errand = ctx;
@@ -152,10 +160,10 @@ static void on_connected(void *ctx) {
         errand_end(errand);
         return;
     }
-    errand->shim.channel = descriptor_channel_new(
+    errand->shim = descriptor_channel_new(
         errand->result, fcntl(errand->result, F_DUPFD_CLOEXEC, 0), LINGER_MS);
-    channel_listen(errand->shim.channel, &end_events, &errand->shim);
-    channel_pause(errand->gateway.channel, false);
+    channel_listen(errand->shim, &shim_events, errand);
+    channel_pause(errand->gateway, false);
 }
 
 void companion_serve_stream(struct companion_calls *calls, const struct rpc_request *request,
@@ -165,10 +173,9 @@ void companion_serve_stream(struct companion_calls *calls, const struct rpc_requ
         return;
     }
     struct errand *errand = errand_new(calls, request->args);
-    errand->gateway = (struct end){errand, stream, &errand->shim};
-    errand->shim = (struct end){errand, .other = &errand->gateway};
+    errand->gateway = stream;
     yamux_widen(stream, COMPANION_WINDOW_BYTES);
-    channel_listen(stream, &end_events, &errand->gateway);
+    channel_listen(stream, &gateway_events, errand);
     channel_pause(stream, true);
     loop_work(connect_to_shim, on_connected, errand);
 }

@@ -3,6 +3,7 @@
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <linux/magic.h>
 #include <linux/openat2.h>
 #include <stdio.h>
 #include <sys/socket.h>
@@ -10,6 +11,7 @@
 #include <sys/syscall.h>
 #include <sys/un.h>
 #include <sys/utsname.h>
+#include <sys/vfs.h>
 #include <unistd.h>
 
 #include "base/file.h"
@@ -118,26 +120,26 @@ static int place(int folder, const char *name, struct span program, struct error
     AUTO_FREE char *draft = id_new();
     int file = openat(folder, draft, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0755);
     if (file < 0)
-        return error_errno(err, "write to local/" TOOLS_FOLDER);
+        return error_errno(err, "write to " TOOLS_FOLDER);
     int result = fd_write_all(file, program, err);
     close(file); /* no program can be run while it is open for writing */
     if (result == 0 && renameat(folder, draft, folder, name) < 0)
-        result = error_errno(err, "replace local/" TOOLS_FOLDER "/%s", name);
+        result = error_errno(err, "replace " TOOLS_FOLDER "/%s", name);
     if (result < 0)
         unlinkat(folder, draft, 0);
     return result;
 }
 
-static int open_tools_folder(int local, struct error *err) {
+static int open_tools_folder(int parent, struct error *err) {
     struct stat info;
-    mkdirat(local, TOOLS_FOLDER, 0755);
-    int folder = open_beneath(local, TOOLS_FOLDER, O_DIRECTORY);
+    mkdirat(parent, TOOLS_FOLDER, 0755);
+    int folder = open_beneath(parent, TOOLS_FOLDER, O_DIRECTORY);
     if (folder < 0)
-        return error_errno(err, "open local/" TOOLS_FOLDER);
+        return error_errno(err, "open " TOOLS_FOLDER);
     if (fstat(folder, &info) == 0 && is_own(&info))
         return folder;
     close(folder);
-    return error_set(err, ERR_CONFLICT, "local/" TOOLS_FOLDER " is not the companion's own");
+    return error_set(err, ERR_CONFLICT, TOOLS_FOLDER " is not the companion's own");
 }
 
 static const struct shim_program *shim_for_this_machine(void) {
@@ -150,12 +152,48 @@ static const struct shim_program *shim_for_this_machine(void) {
     return &shim[count - 1];
 }
 
-int task_folder_place_tools(int local, const char *toolbox, struct error *err) {
+static bool is_same_file(int one, int other) {
+    struct stat first, second;
+    return fstat(one, &first) == 0 && fstat(other, &second) == 0 && first.st_dev == second.st_dev &&
+           first.st_ino == second.st_ino;
+}
+
+/* The /dev of a process that has `local` as its /local, if that is a container's own. */
+static int open_dev_of(int processes, const char *pid, int local) {
+    AUTO_FREE char *path = xasprintf("%s/root", pid);
+    AUTO_CLOSE int root = openat(processes, path, O_PATH | O_CLOEXEC);
+    AUTO_CLOSE int its_local = open_beneath(root, "local", O_PATH);
+    if (!is_same_file(its_local, local))
+        return -1;
+    struct stat info, host;
+    struct statfs system;
+    int dev = open_beneath(root, "dev", O_PATH | O_DIRECTORY);
+    if (fstat(dev, &info) < 0 || !is_own(&info) || fstatfs(dev, &system) < 0 ||
+        system.f_type != TMPFS_MAGIC || stat("/dev", &host) < 0 || host.st_dev == info.st_dev)
+        fd_close(&dev);
+    return dev;
+}
+
+int task_folder_place_shim(int local, struct error *err) {
+    DIR *processes = opendir("/proc");
+    if (!processes)
+        return error_errno(err, "open /proc");
+    AUTO_CLOSE int dev = -1;
+    int64_t pid;
+    for (const struct dirent *entry; dev < 0 && (entry = readdir(processes));)
+        if (text_to_int(entry->d_name, 1, INT32_MAX, &pid))
+            dev = open_dev_of(dirfd(processes), entry->d_name, local);
+    closedir(processes);
+    if (dev < 0)
+        return error_set(err, ERR_NOT_FOUND, "the task has no /dev of its own that only root can write");
+    AUTO_CLOSE int folder = open_tools_folder(dev, err);
+    return folder < 0 ? -1 : place(folder, TOOLS_SHIM, shim_for_this_machine()->bytes, err);
+}
+
+int task_folder_place_toolbox(int local, const char *toolbox, struct error *err) {
     AUTO_BUF struct buf busybox = {0};
-    if (toolbox && file_read(toolbox, MAX_TOOLBOX_BYTES, &busybox, err) < 0)
+    if (file_read(toolbox, MAX_TOOLBOX_BYTES, &busybox, err) < 0)
         return error_wrap(err, "the toolbox");
     AUTO_CLOSE int folder = open_tools_folder(local, err);
-    if (folder < 0 || place(folder, TOOLS_SHIM, shim_for_this_machine()->bytes, err) < 0)
-        return -1;
-    return toolbox ? place(folder, TOOLS_BUSYBOX, buf_span(&busybox), err) : 0;
+    return folder < 0 ? -1 : place(folder, TOOLS_BUSYBOX, buf_span(&busybox), err);
 }

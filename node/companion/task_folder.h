@@ -10,5 +10,7 @@ MUST_USE int task_folder_open(const char *nomad_data_dir, const char *alloc_id, 
                               struct error *err);
 /* Returns a socket that is connected to the task's shim. */
 MUST_USE int task_folder_connect(int local, struct error *err);
-/* Writes the shim into TOOLS_FOLDER, and the program at `toolbox` unless that is NULL. */
-MUST_USE int task_folder_place_tools(int local, const char *toolbox, struct error *err);
+/* Writes PLACED_SHIM, in the container that has this folder as its /local. */
+MUST_USE int task_folder_place_shim(int local, struct error *err);
+/* Writes the program at that path into TOOLS_FOLDER. */
+MUST_USE int task_folder_place_toolbox(int local, const char *toolbox, struct error *err);

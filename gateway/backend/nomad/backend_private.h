@@ -164,7 +164,7 @@ void companion_reach(const struct nomad_backend *nomad, const struct session_inf
                      const struct shim_ticket *ticket, uint64_t timeout_ms,
                      struct operation *operation, reached_fn *done, void *ctx);
 void companion_place(const struct nomad_backend *nomad, const struct session_info *session,
-                     bool with_toolbox, struct operation *operation, placed_fn *done, void *ctx);
+                     bool with_shim, bool with_toolbox, struct operation *operation, placed_fn *done, void *ctx);
 
 /* shim_link.c */
 

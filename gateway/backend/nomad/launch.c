@@ -12,7 +12,6 @@
 
 #define SHELL "/bin/sh"
 #define NO_SHELL "the task has no shell at " SHELL
-#define PLACED_SHIM "/local/" TOOLS_FOLDER "/" TOOLS_SHIM
 #define TIMEOUT_MS 30000
 #define COMPANION_PATIENCE_MS 500 /* a slower one gets the session later */
 #define MAX_SAID_BYTES (4 * KIB)
@@ -165,7 +164,6 @@ static void on_placed(void *ctx, const struct error *err) {
         connect_to_nomad(launch);
 }
 
-/* With no companion to write it anew, that file is whatever the task has put there. */
 static bool may_do_without_shell(const struct launch *launch) {
     const struct session_info *session = launch->session;
     return !session->reaches_host &&
@@ -179,7 +177,7 @@ static void enter_by(struct launch *launch, const char *entry, bool is_known) {
      * terminal. A task can delete its shim. */
     launch->is_probing = launch->is_fragile && !(is_known && is_shell);
     if ((launch->needs_toolbox || !is_shell) && companion_serial(launch->nomad, launch->session))
-        companion_place(launch->nomad, launch->session, launch->needs_toolbox,
+        companion_place(launch->nomad, launch->session, !is_shell, launch->needs_toolbox,
                         &launch->companion_call, on_placed, launch);
     else if (launch->needs_toolbox)
         finish_unfit(launch, "the task's node has no companion");
@@ -237,7 +235,7 @@ static json_t *entry_command(const struct launch *launch) {
     if (text_equal(launch->entry, SHELL))
         return launch->is_probing ? json_pack("[sss]", SHELL, "-c", ":")
                                   : script_command(launch->session);
-    return json_pack("[ss]", PLACED_SHIM, launch->is_probing ? "check" : "start");
+    return json_pack("[ss]", PLACED_SHIM, launch->is_probing ? "probe" : "start");
 }
 
 static void on_connected(void *ctx, struct rpc_peer *peer, const struct error *err) {

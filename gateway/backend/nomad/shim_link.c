@@ -110,16 +110,23 @@ static void go_on_by(struct shim_link *link, const struct shim_way *way) {
     ask_for_journal(link, false);
 }
 
+static bool may_move(const struct shim_link *link) {
+    return !link->is_pinned && *link->way.ticket.key &&
+           keeper_may_change_way(link->nomad->backend.server->keeper, link->session->id);
+}
+
 static void on_companion_reached(void *ctx, struct channel *stream) {
     struct shim_link *link = ctx;
-    if (stream && session_is_live(link->session))
+    if (stream && may_move(link)) {
         go_on_by(link, &(struct shim_way){stream, .is_companion = true});
-    else
+    } else if (stream) {
         channel_close(stream);
+        link->asked_companion = 0;
+    }
 }
 
 static void seek_companion(struct shim_link *link) {
-    if (link->is_pinned || !*link->way.ticket.key || link->attempt.cancel)
+    if (link->attempt.cancel || !may_move(link))
         return;
     uint64_t serial = companion_serial(link->nomad, link->session);
     if (serial <= link->asked_companion)

@@ -133,9 +133,10 @@ def test_a_gateway_to_a_nomad_without_acls_admits_local_users_and_certificates(n
     tls = ssl.create_default_context(cafile=authority.ca_file)
     tls.load_cert_chain(*authority.issue("cli", "east"))
     assert UsersApi(server.http.number, uid=BOB, tls=tls).get("/v1/jobs") == []
-    companion = UsersApi(server.http.number, uid=BOB,
-                         tls=authority.context(authority.issue("client", "east")))
-    assert companion.request("GET", "/v1/jobs").status == 403
+    for region in "east", "west":
+        tls = authority.context(authority.issue("client", region))
+        refused = UsersApi(server.http.number, uid=BOB, tls=tls).request("GET", "/v1/jobs")
+        assert refused.status == 403 and "only a companion's" in refused.text
 
 
 @pytest.fixture(scope="module")

@@ -1,6 +1,7 @@
 """A companion carries the bytes between gateways and the shims on its node."""
 
 import concurrent.futures
+import dataclasses
 import json
 import random
 import re
@@ -8,7 +9,6 @@ import shutil
 import subprocess
 import sys
 import time
-from pathlib import Path
 
 import pytest
 
@@ -166,12 +166,12 @@ def test_it_finds_the_other_gateways(shared_front, backend):
 def test_the_job_file_runs_a_companion(gateway, task):
     nomad, name = gateway.behind, "orch-companion"
     files = gateway.authority.ca_file, *gateway.authority.issue("client", REGION)
-    nomad.api.put(f"/v1/var/nomad/jobs/{name}", {"Items": {
-        part: path.read_text() for part, path in zip(["ca", "cert", "key"], files)}})
+    for part, path in zip(["ca", "cert", "key"], files):
+        shutil.copy(path, gateway.directory / f"{part}.pem")
     nomad.nomad.output(
         "job", "run", "-detach", f"-var=gateways={json.dumps([gateway.server.rpc.address])}",
         f"-var=nomad_data_dir={nomad.node.data_dir}", f"-var=orch={ORCH}",
-        ROOT / "examples/companion.nomad.hcl")
+        f"-var=tls_dir={gateway.directory}", ROOT / "examples/companion.nomad.hcl")
     try:
         wait_until(lambda: task.run("true").session()["Companion"], "the companion")
     finally:
@@ -185,6 +185,8 @@ def test_its_certificate_makes_no_other_call(gateway, task):
         for method in "Status.Ping", "Job.List", "Session.List", "Node.Register":
             with pytest.raises(RpcError, match="only a companion's"):
                 link.call(method, AuthToken=gateway.management_token)
+        with pytest.raises(RpcError, match="4096 bytes"):
+            link.call("Companion.Register", NodeID="x" * 5000)
         with pytest.raises(AssertionError, match="Unknown rpc method"):
             link.first_frame("Exec.Start", AuthToken=gateway.management_token,
                              AllocID=task.alloc["ID"], Cmd=["true"])
@@ -260,9 +262,9 @@ def test_it_writes_through_no_link(gateway, task, tmp_path):
         return gateway.orch.run(*command(task.alloc, "true"))
 
     gateway.add_companion()
-    tools = Path(gateway.behind.node.data_dir, "alloc", task.alloc["ID"], "main/local/.orch-tools")
+    tools = task.path("/dev/.orch-tools")
     tools.symlink_to(tmp_path)
-    assert "the node's companion failed: open local/.orch-tools" in run().stderr
+    assert "the node's companion failed: open .orch-tools" in run().stderr
     assert list(tmp_path.iterdir()) == []
 
     tools.unlink()
@@ -276,3 +278,23 @@ def test_it_writes_through_no_link(gateway, task, tmp_path):
     result = run()
     assert (result.returncode, result.stderr) == (0, "")
     assert (tmp_path / "victim").read_text() == "untouched"
+
+
+@pytest.mark.in_nomad(NO_SHELL_DOCKER)
+def test_a_read_only_image_with_no_shell_and_no_root_gets_a_shim(gateway):
+    gateway.add_companion()
+    confined = dataclasses.replace(CONFINED_DOCKER, image=NO_SHELL_DOCKER.image)
+    task = Task(gateway, confined.job())
+    result = gateway.orch.run(*command(task.alloc, "cat"), input=b"through")
+    assert (result.returncode, result.stdout, result.stderr) == (0, "through", "")
+    assert session_of(gateway.api, task.alloc, "ended")["Companion"]
+    gateway.stop_job(task.job)
+
+
+@pytest.mark.in_nomad(EXEC)
+def test_an_exec_task_with_no_shell_gets_a_shim(gateway, task):
+    gateway.add_companion()
+    task.path("/bin/sh").unlink()
+    for _ in range(2):
+        result = gateway.orch.run(*command(task.alloc, "echo", "in"))
+        assert (result.returncode, result.stdout, result.stderr) == (0, "in\n", "")
