@@ -26,6 +26,7 @@
 #include "gateway/session/endpoints.h"
 #include "gateway/session/keeper.h"
 #include "gateway/storage/host/worker.h"
+#include "store/sqlite_library.h"
 
 /* What only starting and stopping need. */
 struct running_server {
@@ -145,7 +146,8 @@ static void on_start(void *ctx) {
     struct running_server *running = ctx;
     struct server *server = &running->server;
     struct error err;
-    if (regions_open(server, &err) < 0 || !(running->http_api = http_api_open(server, &err)) ||
+    if (sqlite_load(&err) < 0 || regions_open(server, &err) < 0 ||
+        !(running->http_api = http_api_open(server, &err)) ||
         !(running->rpc_api = rpc_api_open(server, &err))) {
         running->ready(running->ctx, &err);
         return;

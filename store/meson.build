@@ -15,6 +15,7 @@ if has_agent
     'snapshot.c',
     'sqlite.c',
     'sqlite_file.c',
+    'sqlite_library.c',
     'store.c',
     'tables.c',
     'txn.c',

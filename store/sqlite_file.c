@@ -2,13 +2,13 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <sqlite3.h>
 #include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/file.h"
 #include "base/format.h"
+#include "store/sqlite_library.h"
 
 #define FILE_FORMAT 1
 #define BUSY_TIMEOUT_MS 5000
@@ -52,28 +52,28 @@ struct sqlite_file {
 };
 
 static int fail(const struct sqlite_file *file, struct error *err) {
-    return error_set(err, ERR_FAILED, "%s", sqlite3_errmsg(file->db));
+    return error_set(err, ERR_FAILED, "%s", sqlite.errmsg(file->db));
 }
 
 static int execute(struct sqlite_file *file, const char *sql, struct error *err) {
-    return sqlite3_exec(file->db, sql, NULL, NULL, NULL) == SQLITE_OK ? 0 : fail(file, err);
+    return sqlite.exec(file->db, sql, NULL, NULL, NULL) == SQLITE_OK ? 0 : fail(file, err);
 }
 
 /* Ends a statement whose last step gave `status`. */
 static int finish(struct sqlite_file *file, sqlite3_stmt *statement, int status,
                   struct error *err) {
     int result = status == SQLITE_DONE || status == SQLITE_ROW ? 0 : fail(file, err);
-    sqlite3_reset(statement);
+    sqlite.reset(statement);
     return result;
 }
 
 static int read_number(struct sqlite_file *file, const char *sql, int64_t *out, struct error *err) {
     sqlite3_stmt *statement;
-    if (sqlite3_prepare_v2(file->db, sql, -1, &statement, NULL) != SQLITE_OK)
+    if (sqlite.prepare_v2(file->db, sql, -1, &statement, NULL) != SQLITE_OK)
         return fail(file, err);
-    int result = sqlite3_step(statement) == SQLITE_ROW ? 0 : fail(file, err);
-    *out = sqlite3_column_int64(statement, 0);
-    sqlite3_finalize(statement);
+    int result = sqlite.step(statement) == SQLITE_ROW ? 0 : fail(file, err);
+    *out = sqlite.column_int64(statement, 0);
+    sqlite.finalize(statement);
     return result;
 }
 
@@ -98,17 +98,17 @@ static int check_records(struct sqlite_file *file, struct error *err) {
     static const char newest[] = "SELECT key, max(json_extract(value, '$.Format')) FROM entries "
                                  "WHERE json_valid(value)";
     sqlite3_stmt *row;
-    if (sqlite3_prepare_v2(file->db, newest, -1, &row, NULL) != SQLITE_OK)
+    if (sqlite.prepare_v2(file->db, newest, -1, &row, NULL) != SQLITE_OK)
         return fail(file, err);
-    int result = sqlite3_step(row) == SQLITE_ROW ? 0 : fail(file, err);
-    if (result == 0 && format_check(sqlite3_column_int64(row, 1), RECORD_FORMAT, err) < 0)
-        result = error_wrap(err, "stored record %s", sqlite3_column_text(row, 0));
-    sqlite3_finalize(row);
+    int result = sqlite.step(row) == SQLITE_ROW ? 0 : fail(file, err);
+    if (result == 0 && format_check(sqlite.column_int64(row, 1), RECORD_FORMAT, err) < 0)
+        result = error_wrap(err, "stored record %s", sqlite.column_text(row, 0));
+    sqlite.finalize(row);
     return result;
 }
 
 static void close_database(struct sqlite_file *file) {
-    sqlite3_close(TAKE(file->db));
+    sqlite.close(TAKE(file->db));
 }
 
 /* Refuses a newer database or record, and leaves every file as it was. An ordinary connection, even
@@ -118,9 +118,9 @@ static int check_formats(const char *path, int64_t *format, struct error *err) {
     CLEANUP(close_database) struct sqlite_file probe = {0};
     AUTO_FREE char *log = xasprintf("%s-wal", path);
     int keeps_log = access(log, F_OK) == 0; /* or else closing removes the one that reading makes */
-    if (sqlite3_open_v2(path, &probe.db, SQLITE_OPEN_READWRITE, "unix-none") != SQLITE_OK)
+    if (sqlite.open_v2(path, &probe.db, SQLITE_OPEN_READWRITE, "unix-none") != SQLITE_OK)
         return fail(&probe, err);
-    sqlite3_db_config(probe.db, SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, keeps_log, NULL);
+    sqlite.db_config(probe.db, SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, keeps_log, NULL);
     if (execute(&probe, "PRAGMA locking_mode = EXCLUSIVE", err) < 0 ||
         read_number(&probe, "PRAGMA user_version", format, err) < 0 ||
         format_check(*format, FILE_FORMAT, err) < 0)
@@ -135,14 +135,14 @@ static int open_database(struct sqlite_file *file, const char *path, struct erro
     int64_t format = 0;
     if (check_formats(path, &format, err) < 0)
         return -1;
-    if (sqlite3_open_v2(path, &file->db, SQLITE_OPEN_READWRITE, NULL) != SQLITE_OK)
+    if (sqlite.open_v2(path, &file->db, SQLITE_OPEN_READWRITE, NULL) != SQLITE_OK)
         return fail(file, err);
-    sqlite3_busy_timeout(file->db, BUSY_TIMEOUT_MS);
+    sqlite.busy_timeout(file->db, BUSY_TIMEOUT_MS);
     if (execute(file, "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL", err) < 0 ||
         (!format && execute(file, schema, err) < 0))
         return -1;
     for (size_t i = 0; i < SQL_COUNT; i++)
-        if (sqlite3_prepare_v2(file->db, statement_texts[i], -1, &file->statements[i], NULL) !=
+        if (sqlite.prepare_v2(file->db, statement_texts[i], -1, &file->statements[i], NULL) !=
             SQLITE_OK)
             return fail(file, err);
     return execute(file, end_lease, err);
@@ -152,13 +152,13 @@ static int load(struct sqlite_file *file, struct vec *entries, int64_t *revision
                 struct error *err) {
     sqlite3_stmt *rows = file->statements[SQL_LOAD];
     int status;
-    while ((status = sqlite3_step(rows)) == SQLITE_ROW) {
-        const char *key = (const char *)sqlite3_column_text(rows, 0);
-        const char *value = (const char *)sqlite3_column_text(rows, 1);
+    while ((status = sqlite.step(rows)) == SQLITE_ROW) {
+        const char *key = (const char *)sqlite.column_text(rows, 0);
+        const char *value = (const char *)sqlite.column_text(rows, 1);
         if (!key || !value)
             return error_set(err, ERR_FAILED, "an entry is damaged");
-        vec_push(entries, store_entry_new(key, value, sqlite3_column_int64(rows, 2),
-                                          sqlite3_column_int64(rows, 3)));
+        vec_push(entries, store_entry_new(key, value, sqlite.column_int64(rows, 2),
+                                          sqlite.column_int64(rows, 3)));
     }
     if (finish(file, rows, status, err) < 0)
         return -1;
@@ -167,6 +167,8 @@ static int load(struct sqlite_file *file, struct vec *entries, int64_t *revision
 
 struct sqlite_file *sqlite_file_open(const char *directory, struct vec *entries, int64_t *revision,
                                      struct error *err) {
+    if (sqlite_load(err) < 0)
+        return NULL;
     AUTO_FREE char *path = xasprintf("%s/state.db", directory);
     struct sqlite_file *file = NEW(struct sqlite_file);
     file->lock = -1;
@@ -183,8 +185,8 @@ void sqlite_file_close(struct sqlite_file *file) {
     if (!file)
         return;
     for (size_t i = 0; i < SQL_COUNT; i++)
-        sqlite3_finalize(file->statements[i]);
-    sqlite3_close(file->db);
+        sqlite.finalize(file->statements[i]);
+    sqlite.close(file->db);
     fd_close(&file->lock);
     free(file);
 }
@@ -193,24 +195,24 @@ void sqlite_file_close(struct sqlite_file *file) {
 static int find(struct sqlite_file *file, const char *key, int64_t *created, int64_t *modified,
                 struct error *err) {
     sqlite3_stmt *statement = file->statements[SQL_FIND];
-    sqlite3_bind_text(statement, 1, key, -1, SQLITE_STATIC);
-    int status = sqlite3_step(statement);
-    *created = status == SQLITE_ROW ? sqlite3_column_int64(statement, 0) : 0;
-    *modified = status == SQLITE_ROW ? sqlite3_column_int64(statement, 1) : 0;
+    sqlite.bind_text(statement, 1, key, -1, SQLITE_STATIC);
+    int status = sqlite.step(statement);
+    *created = status == SQLITE_ROW ? sqlite.column_int64(statement, 0) : 0;
+    *modified = status == SQLITE_ROW ? sqlite.column_int64(statement, 1) : 0;
     return finish(file, statement, status, err);
 }
 
 static int save(struct sqlite_file *file, const struct store_entry *entry, bool leased,
                 struct error *err) {
     sqlite3_stmt *statement = file->statements[entry->value ? SQL_PUT : SQL_DELETE];
-    sqlite3_bind_text(statement, 1, entry->key, -1, SQLITE_STATIC);
+    sqlite.bind_text(statement, 1, entry->key, -1, SQLITE_STATIC);
     if (entry->value) {
-        sqlite3_bind_text(statement, 2, entry->value, -1, SQLITE_STATIC);
-        sqlite3_bind_int64(statement, 3, entry->create_revision);
-        sqlite3_bind_int64(statement, 4, entry->modify_revision);
-        sqlite3_bind_int(statement, 5, leased);
+        sqlite.bind_text(statement, 2, entry->value, -1, SQLITE_STATIC);
+        sqlite.bind_int64(statement, 3, entry->create_revision);
+        sqlite.bind_int64(statement, 4, entry->modify_revision);
+        sqlite.bind_int(statement, 5, leased);
     }
-    return finish(file, statement, sqlite3_step(statement), err);
+    return finish(file, statement, sqlite.step(statement), err);
 }
 
 /* `attempt->revision` is the store's, before and after. */
@@ -254,8 +256,8 @@ static int try_writes(struct sqlite_file *file, const struct vec *writes, struct
     if (!changes->count)
         return 0;
     sqlite3_stmt *advance = file->statements[SQL_ADVANCE];
-    sqlite3_bind_int64(advance, 1, *revision);
-    return finish(file, advance, sqlite3_step(advance), err);
+    sqlite.bind_int64(advance, 1, *revision);
+    return finish(file, advance, sqlite.step(advance), err);
 }
 
 int sqlite_file_write(struct sqlite_file *file, const struct vec *writes, struct vec *changes,
@@ -269,6 +271,6 @@ int sqlite_file_write(struct sqlite_file *file, const struct vec *writes, struct
         *revision = reached;
         return 0;
     }
-    sqlite3_exec(file->db, "ROLLBACK", NULL, NULL, NULL); /* fails if SQLite has done it already */
+    sqlite.exec(file->db, "ROLLBACK", NULL, NULL, NULL); /* fails if SQLite has done it already */
     return error_wrap(err, "write to the store");
 }

@@ -68,6 +68,14 @@ static void read_tls_settings(struct api *api, const struct invocation *invocati
     api->tls->skip_verify = setting(invocation, "tls-skip-verify", "SKIP_VERIFY");
 }
 
+/* OpenSSL's start and end are most of a short command's time. Its table of ciphers by their old
+ * names serves only to decrypt a key file. */
+static void start_openssl(const struct api_tls *tls) {
+    OPENSSL_init_crypto(OPENSSL_INIT_NO_ATEXIT |
+                            (*tls->files.key_file ? 0 : OPENSSL_INIT_NO_ADD_ALL_CIPHERS),
+                        NULL);
+}
+
 static SSL_CTX *make_context(const struct api_tls *tls, enum api_peer peer, struct error *err) {
     struct tls_files files = tls->files;
     bool insecure = false;
@@ -81,6 +89,7 @@ static SSL_CTX *make_context(const struct api_tls *tls, enum api_peer peer, stru
     }
     if (peer == PEER_STRANGER)
         files.cert_file = files.key_file = "";
+    start_openssl(tls);
     SSL_CTX *context = tls_context_new(&files, insecure ? TLS_DIAL_INSECURE : TLS_DIAL, err);
     if (context && peer == PEER_PROXY && *files.ca_file && !insecure)
         SSL_CTX_set_default_verify_paths(context);

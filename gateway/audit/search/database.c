@@ -6,6 +6,7 @@
 
 #include "base/clock.h"
 #include "base/file.h"
+#include "store/sqlite_library.h"
 
 #define INDEX_VERSION "2" /* raise it with any change to the tables or to what is rendered */
 #define BUSY_TIMEOUT_MS 5000
@@ -34,7 +35,7 @@ static bool check(struct database *database, int result) {
                       result == SQLITE_CONSTRAINT;
     if (!database->failure.code)
         error_set(&database->failure, is_damaged ? ERR_GONE : ERR_FAILED, "%s",
-                  sqlite3_errmsg(database->handle));
+                  sqlite.errmsg(database->handle));
     return false;
 }
 
@@ -45,20 +46,20 @@ static int is_set(void *flag) {
 static void open_file(struct database *database, const char *path,
                       const atomic_bool *is_cancelled) {
     *database = (struct database){0};
-    if (!check(database, sqlite3_open_v2(path, &database->handle,
-                                         SQLITE_OPEN_READWRITE | SQLITE_OPEN_NOMUTEX, NULL))) {
+    if (!check(database, sqlite.open_v2(path, &database->handle,
+                                        SQLITE_OPEN_READWRITE | SQLITE_OPEN_NOMUTEX, NULL))) {
         if (access(path, F_OK) == 0) /* perhaps there is only no descriptor left */
             database->failure.code = ERR_FAILED;
         else if (errno == ENOENT && database->failure.code == ERR_GONE)
             error_set(&database->failure, ERR_GONE, "there is none yet");
         return;
     }
-    sqlite3_busy_timeout(database->handle, BUSY_TIMEOUT_MS);
-    sqlite3_progress_handler(database->handle, STEPS_BETWEEN_CHECKS, is_set, (void *)is_cancelled);
-    check(database, sqlite3_exec(database->handle,
-                                 "PRAGMA secure_delete = ON; PRAGMA synchronous = NORMAL;"
-                                 "PRAGMA temp_store = MEMORY",
-                                 NULL, NULL, NULL));
+    sqlite.busy_timeout(database->handle, BUSY_TIMEOUT_MS);
+    sqlite.progress_handler(database->handle, STEPS_BETWEEN_CHECKS, is_set, (void *)is_cancelled);
+    check(database, sqlite.exec(database->handle,
+                                "PRAGMA secure_delete = ON; PRAGMA synchronous = NORMAL;"
+                                "PRAGMA temp_store = MEMORY",
+                                NULL, NULL, NULL));
 }
 
 void database_open(struct database *database, const char *path, const atomic_bool *is_cancelled) {
@@ -84,21 +85,21 @@ void database_create(struct database *database, const char *path, const atomic_b
     fd_close(&fd);
     open_file(database, path, is_cancelled);
     if (!database->failure.code)
-        check(database, sqlite3_exec(database->handle, schema, NULL, NULL, NULL));
+        check(database, sqlite.exec(database->handle, schema, NULL, NULL, NULL));
 }
 
 void database_close(struct database *database) {
-    sqlite3_close(TAKE(database->handle));
+    sqlite.close(TAKE(database->handle));
 }
 
 static int bind_next(sqlite3_stmt *statement, int at, char type, va_list *values) {
     if (type == 'i')
-        return sqlite3_bind_int64(statement, at, va_arg(*values, int64_t));
+        return sqlite.bind_int64(statement, at, va_arg(*values, int64_t));
     struct span value =
         type == 's' ? span_of_text(va_arg(*values, const char *)) : va_arg(*values, struct span);
-    return type == 'b' ? sqlite3_bind_blob(statement, at, value.data, (int)value.len, SQLITE_STATIC)
-                       : sqlite3_bind_text(statement, at, (const char *)value.data, (int)value.len,
-                                           SQLITE_STATIC);
+    return type == 'b' ? sqlite.bind_blob(statement, at, value.data, (int)value.len, SQLITE_STATIC)
+                       : sqlite.bind_text(statement, at, (const char *)value.data, (int)value.len,
+                                          SQLITE_STATIC);
 }
 
 static void bind_all(struct query *query, const char *types, va_list *values) {
@@ -110,7 +111,7 @@ static struct query prepare(struct database *database, const char *sql, const ch
                             va_list *values) {
     struct query query = {.database = database};
     if (!database->failure.code)
-        check(database, sqlite3_prepare_v2(database->handle, sql, -1, &query.statement, NULL));
+        check(database, sqlite.prepare_v2(database->handle, sql, -1, &query.statement, NULL));
     bind_all(&query, types, values);
     return query;
 }
@@ -118,7 +119,7 @@ static struct query prepare(struct database *database, const char *sql, const ch
 void query_restart(struct query *query, const char *types, ...) {
     va_list values;
     va_start(values, types);
-    sqlite3_reset(query->statement);
+    sqlite.reset(query->statement);
     bind_all(query, types, &values);
     va_end(values);
 }
@@ -134,26 +135,26 @@ struct query query_start(struct database *database, const char *sql, const char 
 bool query_next(struct query *query) {
     if (query->database->failure.code)
         return false;
-    int result = sqlite3_step(query->statement);
+    int result = sqlite.step(query->statement);
     return check(query->database, result) && result == SQLITE_ROW;
 }
 
 int64_t query_int(const struct query *query, int column) {
-    return sqlite3_column_int64(query->statement, column);
+    return sqlite.column_int64(query->statement, column);
 }
 
 const char *query_text(const struct query *query, int column) {
-    const char *text = (const char *)sqlite3_column_text(query->statement, column);
+    const char *text = (const char *)sqlite.column_text(query->statement, column);
     return text ? text : "";
 }
 
 struct span query_span(const struct query *query, int column) {
-    const void *data = sqlite3_column_blob(query->statement, column);
-    return span_of(data ? data : "", (size_t)sqlite3_column_bytes(query->statement, column));
+    const void *data = sqlite.column_blob(query->statement, column);
+    return span_of(data ? data : "", (size_t)sqlite.column_bytes(query->statement, column));
 }
 
 void query_end(struct query *query) {
-    sqlite3_finalize(TAKE(query->statement));
+    sqlite.finalize(TAKE(query->statement));
 }
 
 int64_t database_run(struct database *database, const char *sql, const char *types, ...) {

@@ -1,4 +1,5 @@
-/* The SQLite file of the index, which docs/formats.md describes. These calls block.
+/* The SQLite file of the index, which docs/formats.md describes. These calls block, and need
+ * sqlite_load first.
  *
  * The first failure sticks, and makes every later call do nothing, so callers look once. */
 #pragma once

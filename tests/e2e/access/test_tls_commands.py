@@ -96,3 +96,12 @@ def test_each_product_issues_from_the_others_ca(new_cluster, nomad, tmp_path, ca
     assert cluster.node.name in cluster.orch.output(
         "node", "status", "-client-cert", certificate, "-client-key", key,
         "-tls-server-name=server.global.nomad")
+
+    locked = tmp_path / "locked.pem"  # this format names its cipher in OpenSSL's old way
+    subprocess.run(["openssl", "ec", "-in", key, "-out", locked, "-aria128", "-passout",
+                    "pass:sesame"], check=True, capture_output=True)
+    with cluster.orch.terminal(
+            "node", "status", "-client-cert", certificate, "-client-key", locked) as terminal:
+        terminal.expect("pass phrase")
+        terminal.type("sesame\n")
+        terminal.expect(cluster.node.name)

@@ -1,5 +1,6 @@
 /* The queues of searches. */
 #include "gateway/audit/search/search.h"
+#include "store/sqlite_library.h"
 #include "tests/unit/gateway/fake_backend.h"
 
 static struct buf order;
@@ -11,6 +12,7 @@ static void note_account(void *account, json_t *result, const struct error *err)
 static void test_accounts_take_turns(void **state) {
     static char *const accounts[] = {"a", "a", "a", "b", "b", "c"};
     struct outcome closed = {0};
+    assert_int_equal(sqlite_load(&(struct error){0}), 0);
     struct search *search = search_open(&server);
     for (size_t i = 0; i < ARRAY_SIZE(accounts); i++)
         search_look_up(search, &(struct lookup_request){"text", "", .account = accounts[i]},
