@@ -15,6 +15,10 @@ static void acknowledge(void *ctx) {
     inbox->events->send(inbox->ctx, &(struct frame){FRAME_ACK, .offset = inbox->consumed});
 }
 
+static size_t due_weight(const struct inbox *inbox) {
+    return MAX(ACK_AT_ONCE_BYTES, inbox->ack_spacing);
+}
+
 /* Returns whether the frame was taken whole. */
 static bool offer(struct inbox *inbox, const struct frame *frame) {
     size_t taken = inbox->events->consume(inbox->ctx, frame);
@@ -22,11 +26,12 @@ static bool offer(struct inbox *inbox, const struct frame *frame) {
         return false;
     inbox->consumed += taken;
     inbox->unacknowledged_weight += frame_weight(&(struct frame){.data.len = taken});
-    if (frame->type != FRAME_DATA ||
-        inbox->unacknowledged_weight >= MAX(ACK_AT_ONCE_BYTES, inbox->ack_spacing))
+    if (frame->type != FRAME_DATA || inbox->unacknowledged_weight >= due_weight(inbox)) {
         acknowledge(inbox);
-    else if (!timer_is_running(&inbox->ack_delay))
+    } else if (!timer_is_running(&inbox->ack_delay)) {
+        inbox->delayed_since_ms = loop_now_ms();
         timer_start(&inbox->ack_delay, ACK_DELAY_MS, acknowledge, inbox);
+    }
     return taken == frame_units(frame);
 }
 
@@ -64,6 +69,13 @@ void inbox_retry(struct inbox *inbox) {
         whole = offer(inbox, &inbox->waiting.first->frame);
         frame_queue_trim(&inbox->waiting, inbox->consumed);
     }
+}
+
+void inbox_piggyback(struct inbox *inbox) {
+    if (timer_is_running(&inbox->ack_delay) &&
+        (inbox->unacknowledged_weight >= due_weight(inbox) / 2 ||
+         loop_now_ms() - inbox->delayed_since_ms >= ACK_DELAY_MS / 2))
+        acknowledge(inbox);
 }
 
 void inbox_deinit(struct inbox *inbox) {

@@ -21,6 +21,7 @@ struct inbox {
     size_t unacknowledged_weight;
     size_t ack_spacing; /* optional: more bytes between acknowledgements, if the window is large */
     struct timer ack_delay;
+    uint64_t delayed_since_ms;
 };
 
 /* For data, end and exit frames. Fails if the peer left a gap or ignored the window. */
@@ -29,4 +30,7 @@ MUST_USE int inbox_receive(struct inbox *inbox, const struct frame *frame, struc
 void inbox_skip(struct inbox *inbox, uint64_t offset);
 /* The consumer can take more. */
 void inbox_retry(struct inbox *inbox);
+/* A frame is leaving for the peer: an acknowledgement that is half due goes in the same write, so
+ * that it wakes nobody on the way by itself. */
+void inbox_piggyback(struct inbox *inbox);
 void inbox_deinit(struct inbox *inbox);

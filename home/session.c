@@ -146,8 +146,11 @@ static void emit(struct session *session, struct frame *frame) {
         return;
     }
     outbox_add(&session->output, frame);
-    if (session->owner->stream)
-        frame_stream_send(session->owner->stream, frame);
+    if (!session->owner->stream)
+        return;
+    frame_stream_send(session->owner->stream, frame);
+    if (frame->type == FRAME_DATA)
+        inbox_piggyback(&session->owner->input);
 }
 
 static void on_output(void *ctx, enum stream_id stream, struct span data) {

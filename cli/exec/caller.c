@@ -156,8 +156,10 @@ static void send_leave(struct caller *caller) {
 
 static void send_input(struct caller *caller, struct frame frame) {
     outbox_add(&caller->input, &frame);
-    if (caller->is_flowing)
-        send_frame(caller, &frame);
+    if (!caller->is_flowing)
+        return;
+    send_frame(caller, &frame);
+    inbox_piggyback(&caller->output);
 }
 
 static void send_backlog(struct caller *caller) {

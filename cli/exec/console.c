@@ -87,7 +87,7 @@ static void send_input(struct console *console, struct span data) {
 }
 
 /* Reads until EAGAIN, since polling shows neither a regular file's readiness nor the end of a named
- * pipe whose writer had already left. */
+ * pipe whose writer had already left. It does show a keyboard's, so a key takes one read. */
 static void read_input(void *ctx) {
     static uint8_t bytes[FRAME_DATA_BYTES];
     struct console *console = ctx;
@@ -112,7 +112,10 @@ static void read_input(void *ctx) {
         end_input(console);
     else if (errno != EINTR) /* sending EOF here would make truncated input look complete */
         hang_up(console, error_errno(console->err, "read standard input"));
-    defer(&console->read_on, read_input, console);
+    if (len > 0 && console->has_keyboard && input->watch.handle)
+        watch_set(&input->watch, WATCH_READ);
+    else
+        defer(&console->read_on, read_input, console);
 }
 
 static void on_stdin_ready(void *ctx, int events) {

@@ -135,6 +135,31 @@ static void test_bytes_arrive_once_despite_repeats_and_a_fitful_consumer(void **
     loop_run();
 }
 
+static void test_an_acknowledgement_rides_on_data_once_it_is_half_due(void **state) {
+    static const uint8_t zeros[4 * KIB];
+    struct outbox outbox = {.max_window = TERMINAL_WINDOW_BYTES};
+    struct consumer consumer = {.appetite = SIZE_MAX, .sender = &outbox};
+    struct inbox inbox = {.events = &consumer_events, .ctx = &consumer};
+    const struct {
+        size_t len;
+        uint64_t waited_ms;
+        bool rides;
+    } steps[] = {{1, 0, false}, {sizeof(zeros), 0, true}, {1, 24, false}, {1, 1, true}};
+    for (size_t i = 0; i < ARRAY_SIZE(steps); i++) {
+        struct frame frame = {FRAME_DATA, .data = span_of(zeros, steps[i].len)};
+        struct error err;
+        outbox_add(&outbox, &frame);
+        assert_int_equal(inbox_receive(&inbox, &frame, &err), 0);
+        assert_false(outbox_is_empty(&outbox));
+        inbox.delayed_since_ms -= steps[i].waited_ms;
+        inbox_piggyback(&inbox);
+        assert_int_equal(outbox_is_empty(&outbox), steps[i].rides);
+    }
+    buf_clear(&consumer.got);
+    inbox_deinit(&inbox);
+    loop_run();
+}
+
 static void test_a_gap_an_overrun_and_a_false_acknowledgement_are_refused(void **state) {
     static const uint8_t zeros[64 * KIB];
     struct inbox inbox = {.events = &consumer_events, .ctx = &(struct consumer){.appetite = 0}};
@@ -172,6 +197,7 @@ int main(void) {
         cmocka_unit_test(test_a_data_frame_has_the_documented_bytes),
         cmocka_unit_test(test_a_bad_frame_is_refused_by_its_head),
         cmocka_unit_test(test_bytes_arrive_once_despite_repeats_and_a_fitful_consumer),
+        cmocka_unit_test(test_an_acknowledgement_rides_on_data_once_it_is_half_due),
         cmocka_unit_test(test_a_gap_an_overrun_and_a_false_acknowledgement_are_refused),
         cmocka_unit_test(test_a_pipes_window_grows_only_while_it_is_filled),
     };
