@@ -123,15 +123,34 @@ static int execute(char **argv) {
     return cause;
 }
 
-noreturn void spawn_exec(const struct exec_spec *spec, int error_fd) {
+noreturn void spawn_exec(const struct exec_spec *spec, bool is_exec, int error_fd) {
     char *shell[] = {default_shell(), NULL};
     char **argv = spec->command.count ? spec->command.items : shell;
     int cause = execute(argv);
     bool missing = cause == ENOENT || cause == ENOTDIR;
     AUTO_FREE char *name = text_printable(argv[0]);
-    dprintf(error_fd, "%.256s: %s\n", name,
-            missing && !strchr(name, '/') ? "command not found" : strerror(cause));
+    bool lacks_shell = is_exec && missing && exec_spec_asks_for_shell(spec);
+    dprintf(error_fd, "%.256s: %s%s\n", name,
+            missing && !strchr(name, '/') ? "command not found" : strerror(cause),
+            lacks_shell ? "; orch alloc exec -toolbox brings a shell" : "");
     _exit(missing ? EXIT_NOT_FOUND : EXIT_NOT_RUNNABLE);
+}
+
+/* The shell looks for an applet first, and then in PATH. It reads no word of the command as code.
+ */
+noreturn void spawn_toolbox(const struct exec_spec *spec, int busybox, int error_fd) {
+    struct strings argv = {0};
+    strings_add(&argv, "sh");
+    if (spec->command.count) {
+        strings_add(&argv, "-c");
+        strings_add(&argv, "exec \"$@\"");
+        strings_add(&argv, "toolbox");
+    }
+    VEC_EACH (char, word, &spec->command)
+        strings_add(&argv, word);
+    fexecve(busybox, argv.items, environ);
+    dprintf(error_fd, "run the toolbox: %s\n", strerror(errno));
+    _exit(EXIT_NOT_RUNNABLE);
 }
 
 static void on_skipped(void *ctx, const char *why) {

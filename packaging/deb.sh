@@ -63,7 +63,7 @@ Architecture: $architecture
 Maintainer: The orch project
 Installed-Size: $size_kib
 Depends: $depends, libarchive13, libcjose0, libcurl4 (>= 7.87), libsqlite3-0, libssh-4, libvterm0, $websockets
-Recommends: runc, catatonit, ca-certificates
+Recommends: runc, catatonit, busybox-static, ca-certificates
 Built-Using: $built_using
 Section: admin
 Priority: optional

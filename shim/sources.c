@@ -6,6 +6,7 @@
 #include <stdio.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
+#include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
 #include <utlist.h>
@@ -19,6 +20,7 @@
 #include "home/process_tree.h"
 #include "home/socket_source.h"
 #include "home/spawn.h"
+#include "shim/protocol.h"
 
 #define OOM_SCORE_FILE "/proc/self/oom_score_adj"
 #define MAX_ENVIRONMENT_BYTES (4 * MIB)
@@ -119,24 +121,52 @@ void volunteer_for_oom_killer(void) {
 /* A copy's paths start where `local` is, whichever working directory an image has. */
 static int enter_directory(const struct exec_spec *spec, struct error *err) {
     const char *local = getenv("NOMAD_TASK_DIR");
-    AUTO_FREE char *parent = local && spec->kind != EXEC_COMMAND ? xasprintf("%s/..", local) : NULL;
+    AUTO_FREE char *parent =
+        local && !exec_kind_is_command(spec->kind) ? xasprintf("%s/..", local) : NULL;
     return spawn_chdir(parent ?: spec->workdir, err);
+}
+
+/* Opens only a `type` of file that nobody but root and this user can have written. */
+static int open_trusted(int folder, const char *path, mode_t type, struct error *err) {
+    struct stat info;
+    int fd = openat(folder, path, O_PATH | O_NOFOLLOW | O_CLOEXEC);
+    if (fd < 0 || fstat(fd, &info) < 0)
+        error_errno(err, "open %s", path);
+    else if ((info.st_mode & S_IFMT) != type || info.st_mode & (S_IWGRP | S_IWOTH) ||
+             (info.st_uid && info.st_uid != geteuid()))
+        error_set(err, ERR_DENIED, "%s is not what the companion has put there", path);
+    else
+        return fd;
+    fd_close(&fd);
+    return -1;
+}
+
+/* Any user of the task can rename what is in `local`, so the descriptor is checked, and then run.
+ */
+static int open_toolbox(struct error *err) {
+    AUTO_FREE char *path = xasprintf("%s/" TOOLS_FOLDER, getenv("NOMAD_TASK_DIR") ?: "/local");
+    AUTO_CLOSE int folder = open_trusted(AT_FDCWD, path, S_IFDIR, err);
+    int busybox = folder < 0 ? -1 : open_trusted(folder, TOOLS_BUSYBOX, S_IFREG, err);
+    return busybox < 0 ? error_wrap(err, "the toolbox") : busybox;
 }
 
 static noreturn void run_child(const struct exec_spec *spec, const int stdio[STDIO_COUNT]) {
     struct error err;
-    int error_fd = stdio[STDERR_FILENO];
+    int error_fd = stdio[STDERR_FILENO], busybox = -1;
     if (spawn_set_stdio(stdio, spec->tty, &err) < 0 || spawn_close_other_fds(&error_fd, &err) < 0 ||
+        (spec->kind == EXEC_TOOLBOX && (busybox = open_toolbox(&err)) < 0) ||
         enter_directory(spec, &err) < 0) {
         dprintf(error_fd, "%s\n", err.message);
-        _exit(spec->kind == EXEC_COMMAND ? EXIT_NOT_RUNNABLE : EXIT_FAILURE);
+        _exit(exec_kind_is_command(spec->kind) ? EXIT_NOT_RUNNABLE : EXIT_FAILURE);
     }
     spawn_reset(spec);
-    if (spec->kind != EXEC_COMMAND)
+    if (!exec_kind_is_command(spec->kind))
         spawn_copy(spec, error_fd);
     set_oom_score(task_oom_score);
     setrlimit(RLIMIT_NOFILE, &task_descriptor_limit);
-    spawn_exec(spec, error_fd);
+    if (spec->kind == EXEC_TOOLBOX)
+        spawn_toolbox(spec, busybox, error_fd);
+    spawn_exec(spec, true, error_fd);
 }
 
 /* Returns the child's ID. */
@@ -255,7 +285,7 @@ struct source *sources_open(const struct exec_spec *spec, struct quota *memory,
     if (spec->kind == EXEC_FORWARD)
         return spec->ports.count ? forward_ports(&spec->ports, memory, err)
                                  : forward_port(spec, err);
-    if (spec->kind != EXEC_COMMAND && copy_load(err) < 0)
+    if (!exec_kind_is_command(spec->kind) && copy_load(err) < 0)
         return NULL;
     return command_start(spec, on_processes_gone, err);
 }

@@ -311,6 +311,7 @@ static int plan_node(struct node_config *config, struct settings *settings, stru
         .exec.rootfs = &settings->exec.rootfs,
         .exec.chroot_env = &settings->client.chroot_env,
         .exec.settings_files = &settings->files,
+        .toolbox = settings->toolbox,
         .plugin_dir = settings->plugin_dir,
         .plugins = settings->plugins,
         .gc = settings->client.gc,

@@ -27,6 +27,7 @@ static int run(const struct api *api, const struct invocation *invocation, struc
     json_set_text(start, "Task", flag_string(invocation, "task", ""));
     json_set_text(start, "Group", flag_string(invocation, "group", ""));
     caller_read_flags(invocation, start);
+    caller_read_toolbox_flag(invocation, start);
 
     int status = console_run(api, start, &options, err);
     if (status < 0 && text_equal(err->message, "Permission denied"))
@@ -36,6 +37,9 @@ static int run(const struct api *api, const struct invocation *invocation, struc
             "the "
             "namespace, and with alloc-node-exec if the task's driver does not isolate it%s",
             *spec->user ? "; -user takes alloc-exec-as" : "");
+    if (status < 0 && strstr(err->message, "Kind: ") && flag_bool(invocation, "toolbox", false))
+        return error_wrap(err,
+                          "a server, the node or the task's shim is of a release without -toolbox");
     if (status < 0 && text_after(err->message, "Unknown allocation"))
         return error_set(err, err->code, "%s; for a job's name, use -job", err->message);
     return status;
@@ -52,6 +56,7 @@ const struct command alloc_exec_command = {
         "~d detaches and ~ Ctrl-Z suspends orch.\n"
         "\n"
         "  orch alloc exec -job web\n"
+        "  orch alloc exec -toolbox -job web\n"
         "  orch alloc exec -task db 8f3c pg_dump app > app.sql",
     .flags =
         (const struct flag[]){
@@ -62,6 +67,7 @@ const struct command alloc_exec_command = {
             {"env", FLAG_LIST, "NAME=VALUE", "Set a variable; may be repeated."},
             {"workdir", FLAG_STRING, "DIR", "Start there; relative to the task's directory."},
             {"user", FLAG_STRING, "USER", "Run as this user; needs alloc-exec-as."},
+            TOOLBOX_FLAG,
             CALLER_FLAGS,
             {0},
         },

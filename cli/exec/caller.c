@@ -320,6 +320,13 @@ static void on_connected(void *ctx, struct frame_stream *stream, const struct er
     caller->events->on_writable(caller->ctx);
 }
 
+void caller_read_toolbox_flag(const struct invocation *invocation, json_t *start) {
+    if (!flag_bool(invocation, "toolbox", false))
+        return;
+    json_object_set_new(start, "Toolbox", json_true());
+    json_set_text(start, "Kind", "toolbox"); /* for a server that would skip the field to refuse */
+}
+
 void caller_read_flags(const struct invocation *invocation, json_t *start) {
     json_set_text(start, "Reason", flag_string(invocation, "reason", ""));
     if (flag_bool(invocation, "allow-restart", false))

@@ -28,9 +28,12 @@ struct caller_events {
 #define CALLER_FLAGS \
     REASON_FLAG,     \
     {"allow-restart", FLAG_BOOL, NULL, "Go on even if Nomad will then restart the task."}
+#define TOOLBOX_FLAG \
+    {"toolbox", FLAG_BOOL, NULL, "Bring busybox's shell and tools, for a task that has none."}
 // clang-format on
 /* Sets the start frame's fields for CALLER_FLAGS. */
 void caller_read_flags(const struct invocation *invocation, json_t *start);
+void caller_read_toolbox_flag(const struct invocation *invocation, json_t *start);
 
 #define CALLER_DETACHED (-2) /* in place of a status */
 

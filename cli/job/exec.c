@@ -154,6 +154,7 @@ static json_t *describe_start(const struct invocation *invocation, struct error 
     json_t *start = record_encode(&exec_spec_type, spec);
     json_set_text(start, "Task", flag_string(invocation, "task", ""));
     caller_read_flags(invocation, start);
+    caller_read_toolbox_flag(invocation, start);
     return start;
 }
 
@@ -194,6 +195,7 @@ const struct command job_exec_command = {
             {"task", FLAG_STRING, "TASK", "The task; only allocations that have it."},
             {"parallel", FLAG_STRING, "N", "How many at once (default 32)."},
             {"timeout", FLAG_STRING, "DURATION", "Hang up each command after this long."},
+            TOOLBOX_FLAG,
             CALLER_FLAGS,
             {"json", FLAG_BOOL, NULL, "Print one line of JSON for each allocation."},
             {0},

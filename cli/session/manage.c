@@ -56,7 +56,7 @@ static char *command_line(const json_t *command, size_t max_bytes) {
  * apart, and cut after `max_bytes`. */
 static void session_describe(json_t *session, size_t max_bytes) {
     AUTO_FREE char *line = command_line(json_object_get(session, "Command"), max_bytes);
-    const char *kind = json_text_at(session, "Kind");
+    const char *kind = json_bool_at(session, "Toolbox") ? "toolbox" : json_text_at(session, "Kind");
     AUTO_FREE char *labelled = xasprintf("(%s) %s", kind, line);
     json_set_text(session, "CommandLine", *kind && !text_equal(kind, "command") ? labelled : line);
     name_owner(session);

@@ -151,6 +151,8 @@ void audit_line_of_event(struct buf *out, const char *server, const struct audit
         add_text(&line, "AccessRequestID", info->access_request_id);
     if (*info->action)
         add_text(&line, "Action", info->action);
+    if (info->has_toolbox)
+        json_object_set_new(fields, "Toolbox", json_true());
     if (*info->user)
         add_text(&line, "User", info->user);
     if (event->mode)

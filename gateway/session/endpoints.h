@@ -17,6 +17,7 @@ struct session_request {
     char *mode;           /* of an attach: own, write or watch; empty for the usual one */
     char *resume_secret;  /* of an owner who may resume */
     bool resumes;
+    bool wants_toolbox;      /* the same as the kind EXEC_TOOLBOX */
     bool splits;             /* see session_split_if_listed */
     bool allows_restart;     /* goes on although Nomad will restart the task for it */
     int64_t offset, attempt; /* see struct participant */

@@ -163,8 +163,9 @@ static int explain_no_exec(struct error *err, const struct principal *principal,
     json_auto_t *commands = acl_commands(acl, info->namespace, info->job_id);
     AUTO_FREE char *list = json_dumps(commands, JSON_COMPACT | JSON_ENSURE_ASCII);
     if (json_array_size(commands))
-        buf_printf(&way, ". Without it, and with no -env, -workdir or -user, the token may run %s",
-                   list);
+        buf_printf(&way,
+                   ". Without it, and with no -env, -workdir%s or -user, the token may run %s",
+                   info->has_toolbox ? ", -toolbox" : "", list);
     return error_lacks_but(err, acl, CAP_ALLOC_EXEC, info->namespace, info->job_id, buf_text(&way));
 }
 

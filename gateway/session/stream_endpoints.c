@@ -23,6 +23,7 @@ static const struct field request_fields[] = {
     FIELD(session_request, resume_secret, "ResumeSecret", FIELD_STRING),
     FIELD(session_request, resumes, "Resume", FIELD_BOOL),
     FIELD(session_request, splits, "Split", FIELD_BOOL),
+    FIELD(session_request, wants_toolbox, "Toolbox", FIELD_BOOL),
     FIELD(session_request, allows_restart, "AllowRestart", FIELD_BOOL),
     FIELD(session_request, offset, "Offset", FIELD_INT),
     FIELD(session_request, attempt, "Attempt", FIELD_INT),
@@ -37,6 +38,10 @@ static int check_request(const struct session_request *request, struct error *er
         return error_set(err, ERR_INVALID, "ResumeSecret must have at least %d bytes",
                          MIN_SECRET_BYTES);
     return 0;
+}
+
+static bool wants_toolbox(const struct session_request *request) {
+    return request->wants_toolbox || request->spec.kind == EXEC_TOOLBOX;
 }
 
 /* The session that a call asks for, as far as the request tells. */
@@ -64,11 +69,12 @@ static struct session_info *describe_request(const struct call *call,
             strings_add(&info->command, argument);
     if (*spec->target)
         strings_add(&info->command, spec->target);
-    info->kind = spec->kind;
+    info->kind = spec->kind == EXEC_TOOLBOX ? EXEC_COMMAND : spec->kind;
+    info->has_toolbox = wants_toolbox(request);
     info->tty = spec->tty;
     /* Whether it keeps its terminal is for session_fit_to_rights to say. */
-    info->is_plain = spec->kind == EXEC_COMMAND && !*request->action && !spec->env.count &&
-                     !*spec->workdir && !*spec->user;
+    info->is_plain = spec->kind == EXEC_COMMAND && !info->has_toolbox && !*request->action &&
+                     !spec->env.count && !*spec->workdir && !*spec->user;
     text_replace(&info->user, spec->user);
     text_replace(&info->term, spec->term);
     info->rows = spec->rows ? spec->rows : DEFAULT_ROWS;
@@ -205,6 +211,10 @@ static int aim_start(struct call *call, struct aim *aim, struct error *err) {
         return -1;
     if (*id && !id_is_valid(id))
         return error_set(err, ERR_INVALID, "SessionID must be a UUID");
+    if (wants_toolbox(request) &&
+        (!exec_kind_is_command(spec->kind) || *request->action || request->splits))
+        return error_set(err, ERR_INVALID,
+                         "only a command with no Action and no Split has a Toolbox");
     if (*request->action &&
         (spec->kind != EXEC_COMMAND || spec->env.count || *spec->workdir || *spec->user))
         return error_set(err, ERR_INVALID,
@@ -303,6 +313,8 @@ static void open_start(struct call *call) {
     CLEANUP(participant_freep) struct participant *owner = participant_of(call, ATTACH_OWN, false);
     struct exec_spec spec = request->spec; /* borrows */
     spec.tty = call->new_session->tty;
+    if (call->new_session->has_toolbox)
+        spec.kind = EXEC_TOOLBOX;
     if (*request->action)
         spec.command = call->target->command;
     if (call->new_session->is_plain) { /* it may have been split */

@@ -9,12 +9,23 @@
 const char *const locale_variables[] = {"LC_ALL", "LC_CTYPE", "LANG", NULL};
 
 const char *const exec_kind_names[] = {"command", "upload", "download", "sftp",
-                                       "forward", "listen", NULL};
+                                       "forward", "listen", "toolbox",  NULL};
 
 static const struct field exec_spec_fields[] = {
     EXEC_SPEC_FIELDS,
 };
 const struct record_type exec_spec_type = RECORD_TYPE(exec_spec, exec_spec_fields);
+
+bool exec_spec_asks_for_shell(const struct exec_spec *spec) {
+    static const char *const shells[] = {"sh", "ash", "bash", "dash", "ksh", "zsh"};
+    if (!spec->command.count)
+        return spec->kind == EXEC_COMMAND;
+    const char *program = spec->command.items[0], *slash = strrchr(program, '/');
+    for (size_t i = 0; i < ARRAY_SIZE(shells); i++)
+        if (text_equal(slash ? slash + 1 : program, shells[i]))
+            return true;
+    return false;
+}
 
 int exec_spec_listen_port(const struct exec_spec *spec, struct error *err) {
     int64_t port;
@@ -38,8 +49,9 @@ int exec_spec_validate(const struct exec_spec *spec, struct error *err) {
         return error_set(err, ERR_INVALID, "a session forwards at most %d ports",
                          MAX_FORWARDED_PORTS);
     bool has_target = *spec->target || spec->ports.count;
-    if (has_target == (spec->kind == EXEC_COMMAND || spec->kind == EXEC_SFTP) ||
-        (spec->kind != EXEC_COMMAND && (spec->command.count || spec->tty || spec->env.count)))
+    bool is_command = exec_kind_is_command(spec->kind);
+    if (has_target == (is_command || spec->kind == EXEC_SFTP) ||
+        (!is_command && (spec->command.count || spec->tty || spec->env.count)))
         return error_set(err, ERR_INVALID,
                          "only a command has Cmd, Tty and Env, and all else but sftp has a Target");
     size += strlen(spec->target);

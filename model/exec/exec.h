@@ -21,7 +21,14 @@ enum exec_kind {
     EXEC_SFTP,     /* serves SFTP on its input and output, and has no `target` */
     EXEC_FORWARD,  /* connects to the port `target`, a number or a label, on the task's loopback */
     EXEC_LISTEN,   /* accepts connections to the one number in `ports`, on the task's loopback */
+    /* A command that busybox's shell runs. It is a kind, not a flag, because every earlier release
+     * refuses a kind that it does not know, but skips a field. */
+    EXEC_TOOLBOX,
 };
+
+static inline bool exec_kind_is_command(enum exec_kind kind) {
+    return kind == EXEC_COMMAND || kind == EXEC_TOOLBOX;
+}
 
 static inline bool exec_kind_is_network(enum exec_kind kind) {
     return kind == EXEC_FORWARD || kind == EXEC_LISTEN;
@@ -67,6 +74,9 @@ DECLARE_RECORD(exec_spec)
 extern const char *const exec_kind_names[];
 
 MUST_USE int exec_spec_validate(const struct exec_spec *spec, struct error *err);
+
+/* Whether its command is empty, or names a well-known shell. */
+bool exec_spec_asks_for_shell(const struct exec_spec *spec);
 
 /* The port of a listen, 0 for any; or -1. */
 MUST_USE int exec_spec_listen_port(const struct exec_spec *spec, struct error *err);

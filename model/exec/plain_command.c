@@ -161,16 +161,6 @@ static void tar_command(const struct exec_spec *spec, struct strings *command) {
     "[ -n \"${LC_ALL-}${LC_CTYPE-}${LANG-}\" ] || export LANG=" TERMINAL_LOCALE                    \
     "; stty iutf8 2>/dev/null; "
 
-/* Only a shell can prepare the terminal, and only one that was asked for is sure to be there. */
-static bool is_shell(const char *program) {
-    static const char *const shells[] = {"sh", "ash", "bash", "dash", "ksh", "zsh"};
-    const char *slash = strrchr(program, '/');
-    for (size_t i = 0; i < ARRAY_SIZE(shells); i++)
-        if (text_equal(slash ? slash + 1 : program, shells[i]))
-            return true;
-    return false;
-}
-
 int plain_command_check(const struct exec_spec *spec, const char *place, struct error *err) {
     if (spec->kind == EXEC_FORWARD)
         return error_set(err, ERR_UNSUPPORTED, "no port can be forwarded to a task in %s", place);
@@ -197,7 +187,9 @@ void plain_command(const struct exec_spec *spec, struct strings *command) {
         strings_add(command, "/bin/sh");
         strings_add(command, "-c");
         strings_add(command, spec->tty ? PREPARE_TERMINAL TASK_SHELL : TASK_SHELL);
-    } else if (spec->tty && is_shell(spec->command.items[0])) {
+    } else if (spec->tty && exec_spec_asks_for_shell(spec)) {
+        /* Only a shell can prepare the terminal, and only one that was asked for is sure to be
+         * there. */
         strings_add(command, spec->command.items[0]);
         strings_add(command, "-c");
         strings_add(command, PREPARE_TERMINAL "exec \"$0\" \"$@\"");

@@ -44,6 +44,7 @@ static const struct field info_fields[] = {
     FIELD(session_info, rows, "Rows", FIELD_INT),
     FIELD(session_info, columns, "Columns", FIELD_INT),
     FIELD(session_info, tty, "Tty", FIELD_BOOL),
+    FIELD(session_info, has_toolbox, "Toolbox", FIELD_BOOL),
     FIELD(session_info, is_plain, "Plain", FIELD_BOOL),
     FIELD(session_info, reaches_host, "ReachesHost", FIELD_BOOL),
     FIELD(session_info, may_reach_host, "MayReachHost", FIELD_BOOL),

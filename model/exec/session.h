@@ -59,6 +59,7 @@ struct session_info {
     char *term;
     int64_t rows, columns;
     bool tty;
+    bool has_toolbox;       /* its kind is EXEC_COMMAND even so, which every release can read */
     bool is_plain;          /* no terminal, variables, directory or user: allow_exec can grant it */
     bool reaches_host;      /* its driver does not isolate files */
     bool may_reach_host;    /* the same, if its driver or network is not known to isolate */

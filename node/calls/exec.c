@@ -116,6 +116,8 @@ static int start_exec(struct node_context *node, const struct exec_args *args,
              ? plan_listen
              : plan_command)(node->runner, order->info, spec, plan, err) < 0)
         return -1;
+    if (spec->kind == EXEC_TOOLBOX)
+        text_replace(&plan->toolbox, node->config->toolbox);
     bool is_in_plugin = !exec_kind_is_network(spec->kind) && !*plan->supervisor;
     CLEANUP(exec_spec_freep) struct exec_spec *whole = record_copy(&exec_spec_type, spec);
     if (spec->tty && *plan->supervisor)

@@ -17,11 +17,11 @@
 #include "base/file.h"
 #include "base/id.h"
 #include "base/text.h"
+#include "node/task/toolbox.h"
 #include "shim/programs.h"
 #include "shim/protocol.h"
 
 #define MAX_ENTRIES 1024
-#define MAX_TOOLBOX_BYTES (16 * MIB)
 
 static int open_beneath(int folder, const char *path, int flags) {
     struct open_how how = {.flags = (uint64_t)(flags | O_CLOEXEC),
@@ -192,8 +192,8 @@ int task_folder_place_shim(int local, struct error *err) {
 
 int task_folder_place_toolbox(int local, const char *toolbox, struct error *err) {
     AUTO_BUF struct buf busybox = {0};
-    if (file_read(toolbox, MAX_TOOLBOX_BYTES, &busybox, err) < 0)
-        return error_wrap(err, "the toolbox");
+    if (toolbox_read(toolbox, &busybox, err) < 0)
+        return -1;
     AUTO_CLOSE int folder = open_tools_folder(local, err);
     return folder < 0 ? -1 : place(folder, TOOLS_BUSYBOX, buf_span(&busybox), err);
 }

@@ -114,7 +114,10 @@ static struct source *open_command(const struct source_plan *plan, const struct 
     }
     if (*plan->terminals && (terminals = open_terminals(plan, err)) < 0)
         return NULL;
-    return process_source_start(supervisor, terminals, spec, err);
+    struct exec_spec whole = *spec; /* borrows */
+    if (spec->kind == EXEC_TOOLBOX)
+        whole.target = plan->toolbox;
+    return process_source_start(supervisor, terminals, &whole, err);
 }
 
 static struct source *open_source(struct home *home, const json_t *request,

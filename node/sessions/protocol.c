@@ -12,6 +12,7 @@
 
 static const struct field source_plan_fields[] = {
     FIELD(source_plan, supervisor, "Supervisor", FIELD_STRING),
+    FIELD(source_plan, toolbox, "Toolbox", FIELD_STRING),
     FIELD(source_plan, terminals, "Terminals", FIELD_STRING),
     FIELD(source_plan, terminals_device, "TerminalsDevice", FIELD_INT),
     FIELD(source_plan, network, "Network", FIELD_STRING),

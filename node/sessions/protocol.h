@@ -26,6 +26,7 @@
  * as its "Plan". */
 struct source_plan {
     char *supervisor; /* its folder */
+    char *toolbox;    /* the path of the node's busybox */
     /* The container's /dev/pts, as a path to the agent's descriptor; empty for the host's. The
      * device shows whether that descriptor is still the same. */
     char *terminals;

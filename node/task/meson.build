@@ -47,6 +47,7 @@ node_sources += files(
   'supervisor/protocol.c',
   'supervisor/spawn.c',
   'supervisor/usage.c',
+  'toolbox.c',
   'user.c',
 )
 subdir('plugin')

@@ -34,6 +34,7 @@ struct node_config {
     const struct tls_files *tls;   /* NULL for plain links */
     struct gc_limits gc;
     struct volume_settings volumes;
+    const char *toolbox; /* the path of a static busybox */
     const char *plugin_dir;
     struct vec plugins; /* of plugin_block */
     bool raw_exec_enabled, disable_remote_exec;

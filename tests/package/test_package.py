@@ -64,7 +64,7 @@ def test_the_control_file_names_what_the_program_needs(package, root, program):
     loaded = {(name + number).decode() for name, number in named
               if f"{name.decode()}.so.{number.decode()}" not in linked}
     assert loaded and loaded <= {each.replace("-", "") for each in depends}  # as in libssh-4
-    assert {"runc", "catatonit"} <= set(fields["Recommends"].split(", "))
+    assert {"runc", "catatonit", "busybox-static"} <= set(fields["Recommends"].split(", "))
 
 
 def test_the_sample_settings_run_a_job_and_a_command_in_it(root, program, installed_agent):

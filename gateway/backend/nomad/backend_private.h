@@ -133,6 +133,9 @@ struct task_facts {
  */
 typedef void surveyed_fn(void *ctx, const struct task_facts *facts, const struct error *err);
 
+#define SHELL "/bin/sh"
+#define NO_SHELL "the task has no shell at " SHELL
+
 struct launch_order {
     const struct session_info *session;
     const char *driver, *token;
@@ -164,7 +167,8 @@ void companion_reach(const struct nomad_backend *nomad, const struct session_inf
                      const struct shim_ticket *ticket, uint64_t timeout_ms,
                      struct operation *operation, reached_fn *done, void *ctx);
 void companion_place(const struct nomad_backend *nomad, const struct session_info *session,
-                     bool with_shim, bool with_toolbox, struct operation *operation, placed_fn *done, void *ctx);
+                     bool with_shim, bool with_toolbox, struct operation *operation,
+                     placed_fn *done, void *ctx);
 
 /* shim_link.c */
 

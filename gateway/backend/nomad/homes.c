@@ -45,10 +45,18 @@ static void finish(struct choice *choice, const struct error *failure) {
 static void go_without_shim(struct choice *choice, const char *obstacle) {
     struct error err;
     AUTO_FREE char *place = xasprintf("Nomad with no shim (%s)", obstacle);
+    const char *way_out =
+        text_equal(obstacle, NO_SHELL) && exec_spec_asks_for_shell(choice->start.spec)
+            ? ". With a companion on its node, -toolbox brings a shell"
+            : "";
     AUTO_FREE char *caveat =
-        xasprintf("this exec has no shim, because %s. So " NOT_GUARANTEED, obstacle);
-    if (choice->nomad->servers->shim == SHIM_REQUIRED) {
-        error_set(&err, ERR_UNSUPPORTED, "a shim is required in this region, but %s", obstacle);
+        xasprintf("this exec has no shim, because %s. So " NOT_GUARANTEED "%s", obstacle, way_out);
+    if (choice->start.info->has_toolbox) {
+        error_set(&err, ERR_UNSUPPORTED, "this task can have no toolbox, because %s", obstacle);
+        finish(choice, &err);
+    } else if (choice->nomad->servers->shim == SHIM_REQUIRED) {
+        error_set(&err, ERR_UNSUPPORTED, "a shim is required in this region, but %s%s", obstacle,
+                  way_out);
         finish(choice, &err);
     } else if (plain_command_check(choice->start.spec, place, &err) < 0) {
         finish(choice, &err);
@@ -91,7 +99,8 @@ static void on_surveyed(void *ctx, const struct task_facts *facts, const struct 
     else
         nomad_launch_shim(choice->nomad,
                           &(struct launch_order){choice->start.info, facts->driver, choice->token,
-                                                 .can_resume = can_resume(choice)},
+                                                 .can_resume = can_resume(choice),
+                                                 .needs_toolbox = choice->start.info->has_toolbox},
                           &choice->step, on_launched, choice);
 }
 

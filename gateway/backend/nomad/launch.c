@@ -10,8 +10,6 @@
 #include "shim/programs.h"
 #include "stream/nomad/exec_channel.h"
 
-#define SHELL "/bin/sh"
-#define NO_SHELL "the task has no shell at " SHELL
 #define TIMEOUT_MS 30000
 #define COMPANION_PATIENCE_MS 500 /* a slower one gets the session later */
 #define MAX_SAID_BYTES (4 * KIB)

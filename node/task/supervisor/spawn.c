@@ -11,6 +11,7 @@
 #include "copy/copy.h"
 #include "home/spawn.h"
 #include "node/task/container/container.h"
+#include "node/task/toolbox.h"
 
 /* Only the owner of a pipe or a terminal can open it again, as writing to /dev/stdout does. */
 static bool is_pipe_or_terminal(int fd) {
@@ -84,6 +85,21 @@ static noreturn void run_copy(struct task_context *task, const struct exec_spec 
     _exit(EXIT_FAILURE);
 }
 
+/* It runs a copy: through /proc/self/exe, the task's user 0 could write to the host's own file. The
+ * copy is made in the task, whose memory it counts against. */
+static noreturn void run_toolbox(struct task_context *task, const struct exec_spec *spec,
+                                 const int stdio[STDIO_COUNT], int error_fd) {
+    struct error err;
+    struct buf program = {0};
+    int busybox;
+    if (toolbox_read(spec->target, &program, &err) == 0 &&
+        prepare(task, spec, stdio, &error_fd, &err) == 0 &&
+        (busybox = toolbox_seal(buf_span(&program), &err)) >= 0)
+        spawn_toolbox(spec, busybox, error_fd);
+    dprintf(error_fd, "%s\n", err.message);
+    _exit(EXIT_NOT_RUNNABLE);
+}
+
 static pid_t fork_in_container(void *container) {
     return container_fork(container);
 }
@@ -95,10 +111,13 @@ pid_t task_spawn(const struct task_context *task, const struct exec_spec *spec,
         return pid;
     struct error err;
     struct task_context own = *task;
+    bool is_exec = error_fd == stdio[STDERR_FILENO];
+    if (spec->kind == EXEC_TOOLBOX)
+        run_toolbox(&own, spec, stdio, error_fd);
     if (spec->kind != EXEC_COMMAND)
         run_copy(&own, spec, stdio, error_fd);
     if (prepare(&own, spec, stdio, &error_fd, &err) == 0)
-        spawn_exec(spec, error_fd);
+        spawn_exec(spec, is_exec, error_fd);
     dprintf(error_fd, "%s\n", err.message);
     _exit(EXIT_NOT_RUNNABLE);
 }

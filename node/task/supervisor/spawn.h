@@ -13,6 +13,7 @@ struct task_context {
 };
 
 /* Returns the ID of a process that leads a new session, or -1 with errno set. If the command cannot
- * run, that process writes why to `error_fd` and exits with 127 or 126. */
+ * run, that process writes why to `error_fd` and exits with 127 or 126. For an exec, that is its
+ * stderr. The `target` of an EXEC_TOOLBOX is the path of busybox on the host. */
 pid_t task_spawn(const struct task_context *task, const struct exec_spec *spec,
                  const int stdio[STDIO_COUNT], int error_fd);

@@ -15,6 +15,7 @@ export interface Session extends Owner {
   ID: string;
   State: string;
   Kind: string;
+  Toolbox?: boolean;
   Command: string[] | null;
   Tty: boolean;
   Reason: string;
@@ -54,9 +55,9 @@ export function labelOf(session: Session): string {
 }
 
 /** The command, or else the kind of session with its target. */
-export function showWork({ Kind, Command }: Session): HTMLElement {
-  if (Kind === "command") return showCommand(Command);
-  return el("span", {}, el("b", {}, Kind), " ", !!Command?.length && showCommand(Command));
+export function showWork({ Kind, Toolbox, Command }: Session): HTMLElement {
+  if (Kind === "command" && !Toolbox) return showCommand(Command);
+  return el("span", {}, el("b", {}, Toolbox ? "toolbox" : Kind), " ", !!Command?.length && showCommand(Command));
 }
 
 export function ownerOf(session: Owner): string {

@@ -11,6 +11,8 @@ import { LineEditor } from "./line-editor";
 import { Screen } from "./screen";
 import { StatusBar } from "./status-bar";
 
+const NOT_FOUND_STATUS = 127;
+
 export interface Launch {
   namespace: string;
   jobId: string;
@@ -134,7 +136,7 @@ export class Pane {
   }
 
   /** Runs the place's command in a new session. */
-  start(allowRestart = false): void {
+  start(allowRestart = false, hasToolbox = false): void {
     const { launch } = this.place;
     if (!launch) return;
     this.place.sessionId = newId();
@@ -148,6 +150,7 @@ export class Pane {
       Cmd: launch.command,
       Tty: true,
       Term: "xterm-256color",
+      ...(hasToolbox && { Toolbox: true, Kind: "toolbox" }),
     };
     this.connect(exec, allowRestart);
   }
@@ -281,6 +284,8 @@ export class Pane {
     if (wouldRestart && command) offer("Allow the restart", "Go on, although Nomad restarts the task", goOn);
     else if (command?.length) offer("Run again", command.join(" "), () => this.start());
     else if (command) offer("New shell", "Open a shell in the same task", () => this.start());
+    if (command?.length === 0 && ending.kind === "exited" && ending.code === NOT_FOUND_STATUS)
+      offer("Toolbox", "Bring busybox's shell into a task that has none", () => this.start(false, true));
     this.offset = this.caller?.outputOffset ?? 0;
     this.caller = undefined;
     this.awaitsToken = isDenied && this.exists;

@@ -265,6 +265,10 @@ struct source *exec_source_open(struct plugin *plugin, char *task_id, const stru
     static const struct grpc_stream_events events = {on_message, on_end, .on_drained = on_drained};
     bool has_options = plugin->facts->has_exec_options;
     AUTO_FREE char *place = xasprintf("driver \"%s\"", plugin->driver.name);
+    if (spec->kind == EXEC_TOOLBOX) {
+        error_set(err, ERR_UNSUPPORTED, "%s is a plugin, whose tasks can have no toolbox", place);
+        return NULL;
+    }
     if (!has_options && plain_command_check(spec, place, err) < 0)
         return NULL;
     struct exec_source *exec = NEW(struct exec_source);
