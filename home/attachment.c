@@ -164,9 +164,23 @@ static void detach(struct session *session) {
     session_update_flow(session);
 }
 
+/* The owner can take a wider window of output, and is told the same of its input. The keeper of
+ * SFTP holds input for the audit log, so that keeps the usual one. */
+static void widen_windows(struct session *session, uint64_t offered) {
+    if (!session->sessions->has_wide_windows || session->tty || session->is_sftp)
+        return;
+    outbox_widen(&session->output, offered);
+    session->owner->input.is_wide = true;
+    send_if_reading(session->owner, &(struct frame){FRAME_WINDOW, .offset = WIDE_WINDOW_BYTES});
+}
+
 static int read_owner_frame(struct session *session, const struct frame *frame, struct error *err) {
     if (frame->type == FRAME_DETACH && session->tty) {
         detach(session);
+        return 0;
+    }
+    if (frame->type == FRAME_WINDOW) {
+        widen_windows(session, frame->offset);
         return 0;
     }
     if (frame->type != FRAME_ACK)
@@ -236,8 +250,6 @@ static void on_frame(void *ctx, const struct frame *frame) {
 
 static size_t consume_input(void *ctx, const struct frame *frame) {
     struct attachment *attachment = ctx;
-    if (attachment->session->tty && attachment->stream)
-        yamux_note_typing(attachment->stream->channel);
     if (frame->type != FRAME_DATA)
         return session_take_input(attachment->session, frame, false);
     struct frame rest = *frame;
@@ -281,6 +293,8 @@ static void send_started(struct attachment *attachment, struct frame_stream *str
     static const struct frame_stream_events events = {.on_frame = on_frame, .on_end = on_end};
     const struct session *session = attachment->session;
     attachment->stream = stream;
+    if (session->tty)
+        yamux_set_terminal(stream->channel);
     frame_stream_listen(stream, &events, attachment);
     json_auto_t *started = json_pack(
         "{ss ss ss ss sb si si sb sb sI sI so sI}", "SessionID", session->id, "AllocID",

@@ -6,6 +6,7 @@
 struct queued_frame {
     struct queued_frame *prev, *next;
     struct frame frame;
+    uint64_t added_at_ms; /* only in an outbox */
     uint8_t bytes[];
 };
 

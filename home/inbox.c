@@ -2,8 +2,8 @@
 
 #include "home/outbox.h"
 
-/* Above the window, because frames that were split on their way weigh more. */
-#define MAX_WAITING_BYTES (3 * PIPE_WINDOW_BYTES)
+/* Beyond the window, because frames that were split on their way weigh more. */
+#define EXCESS_BYTES (2 * PIPE_WINDOW_BYTES)
 /* A keystroke's echo should not have to wait behind its acknowledgement. */
 #define ACK_DELAY_MS 50
 #define ACK_AT_ONCE_BYTES (TERMINAL_WINDOW_BYTES / 4)
@@ -39,7 +39,8 @@ int inbox_receive(struct inbox *inbox, const struct frame *frame, struct error *
     if (frame->offset > inbox->received)
         return error_set(err, ERR_INVALID, "the peer skipped from offset %ju to %ju",
                          (uintmax_t)inbox->received, (uintmax_t)frame->offset);
-    if (inbox->waiting.weight > MAX_WAITING_BYTES)
+    if (inbox->waiting.weight >
+        (inbox->is_wide ? WIDE_WINDOW_BYTES : PIPE_WINDOW_BYTES) + EXCESS_BYTES)
         return error_set(err, ERR_INVALID, "the peer sent far more than its window");
     uint64_t end = frame->offset + frame_units(frame);
     if (end <= inbox->received)

@@ -20,6 +20,7 @@ struct inbox {
     uint64_t received, consumed;
     size_t unacknowledged_weight;
     size_t ack_spacing; /* optional: more bytes between acknowledgements, if the window is large */
+    bool is_wide;       /* optional: the peer was offered WIDE_WINDOW_BYTES */
     struct timer ack_delay;
     uint64_t delayed_since_ms;
 };

@@ -1,4 +1,5 @@
 mux_sources = files(
+  'flight.c',
   'yamux.c',
 )
 mux_needs = [net]

@@ -3,6 +3,8 @@
 #include <uthash.h>
 #include <utlist.h>
 
+#include "mux/flight.h"
+
 #define HEADER_BYTES 12
 #define INITIAL_WINDOW (256 * 1024)
 #define TURN_BYTES (128 * KIB)
@@ -11,11 +13,10 @@
 #define TRANSPORT_MAX_BYTES (16 * MIB)
 #define LINGER_MS 30000
 #define MAX_PARTS 4
-/* Turns cannot overtake what the peer has received and not read, nor free a busy processor. So
- * while someone types, the other streams share a rate at which neither builds up. */
-#define TYPING_MS 5000
-#define PACED_BYTES_PER_MS (64 * KIB)
 #define KEY_BYTES KIB /* the longest write of a terminal that goes out of turn */
+/* Of a wide window, half would be too much to leave unused on a long path. */
+#define MAX_OWED_BYTES MIB
+#define MARK_PING 0x80000000U /* in a ping's number: the rest is that of a flight's mark */
 
 enum frame_type {
     TYPE_DATA,
@@ -54,15 +55,15 @@ struct yamux {
     struct channel *transport; /* NULL once the session is over */
     const struct yamux_events *events;
     void *ctx;
-    struct stream *streams, *waiting;
+    struct stream *streams, *waiting_terminals, *waiting_others;
     uint64_t next_id;
     uint32_t initial_window;
     struct header body; /* of the data frame being read; `length` is what remains */
     struct deferred pump;
-    const struct stream *typing_stream; /* the last one typed into */
-    uint64_t typing_until_ms, paced_at_ms;
-    size_t paced_bytes; /* sent in that millisecond */
-    struct timer pace;
+    /* Turns cannot overtake what has left this process. So while there are terminals, the other
+     * streams together keep to the flight's bound. */
+    size_t terminal_count;
+    struct flight flight;
     unsigned silent_ticks;
     uint32_t next_ping, next_pong;
     uint64_t congested_at_ms; /* 0 if never */
@@ -93,10 +94,27 @@ static void send_control(struct stream *stream, uint16_t flags, uint32_t credit)
 static void give_credit(struct stream *stream) {
     uint32_t owed = stream->window - stream->may_receive;
     if (!stream->session || !stream->announced || stream->channel.paused || stream->fin_received ||
-        owed < stream->window / 2)
+        owed < MIN(stream->window / 2, MAX_OWED_BYTES))
         return;
     stream->may_receive += owed;
     send_control(stream, 0, owed);
+}
+
+static uint64_t now_us(void) {
+    return uv_hrtime() / 1000;
+}
+
+static bool is_bounded(const struct stream *stream) {
+    return stream->session->terminal_count && !stream->is_terminal;
+}
+
+/* Every yamux answers a ping when it has read all that came before. */
+static void mark_flight(const struct stream *stream) {
+    struct yamux *session = stream->session;
+    if (!is_bounded(stream) || !flight_needs_mark(&session->flight))
+        return;
+    uint32_t number = MARK_PING | flight_mark(&session->flight, now_us());
+    send_frame(session, (struct header){TYPE_PING, FLAG_SYN, 0, number}, NULL, 0);
 }
 
 static void send_data(struct stream *stream, const struct span *parts, size_t count) {
@@ -105,23 +123,36 @@ static void send_data(struct stream *stream, const struct span *parts, size_t co
         send_control(stream, FLAG_SYN, 0);
     stream->announced = true;
     stream->may_send -= len;
-    stream->session->paced_bytes += len;
     send_frame(stream->session, (struct header){TYPE_DATA, 0, stream->id, len}, parts, count);
+    if (is_bounded(stream))
+        flight_add(&stream->session->flight, len);
+    mark_flight(stream);
     give_credit(stream);
+}
+
+static struct stream **line_of(const struct stream *stream) {
+    struct yamux *session = stream->session;
+    return stream->is_terminal ? &session->waiting_terminals : &session->waiting_others;
+}
+
+static bool has_waiting(const struct yamux *session) {
+    return session->waiting_terminals || session->waiting_others;
 }
 
 static void stop_waiting(struct stream *stream) {
     if (stream->prev)
-        DL_DELETE(stream->session->waiting, stream);
+        DL_DELETE(*line_of(stream), stream);
     stream->prev = NULL;
 }
+
+static void on_pump(void *ctx);
 
 /* Takes the stream out of its session. Its owner may still hold it. */
 static void detach(struct stream *stream, const struct error *err) {
     if (stream->session) {
         stop_waiting(stream);
-        if (stream->session->typing_stream == stream)
-            stream->session->typing_stream = NULL;
+        if (stream->is_terminal && !--stream->session->terminal_count)
+            defer(&stream->session->pump, on_pump, stream->session);
         stream->session->patient_count -= stream->is_patient;
         HASH_DEL(stream->session->streams, stream);
         stream->session = NULL;
@@ -134,15 +165,13 @@ static void detach(struct stream *stream, const struct error *err) {
         channel_fail(&stream->channel, err);
 }
 
-static void on_pump(void *ctx);
-
 /* Follows every change of state. */
 static void settle(struct stream *stream) {
     struct yamux *session = stream->session;
     if (!session)
         return;
     if (stream->out.len && stream->may_send && !stream->prev) {
-        DL_APPEND(session->waiting, stream);
+        DL_APPEND(*line_of(stream), stream);
         defer(&session->pump, on_pump, session);
     }
     if ((stream->channel.closed || stream->is_ending) && !stream->out.len) {
@@ -158,33 +187,33 @@ static bool transport_has_room(const struct yamux *session) {
     return channel_queued(session->transport) < TRANSPORT_HIGH_BYTES;
 }
 
-static size_t turn_bytes(struct yamux *session) {
-    uint64_t now_ms = loop_now_ms();
-    if (!session->typing_stream || now_ms >= session->typing_until_ms)
-        return TURN_BYTES;
-    if (session->paced_at_ms != now_ms)
-        session->paced_bytes = 0;
-    session->paced_at_ms = now_ms;
-    return PACED_BYTES_PER_MS - MIN(session->paced_bytes, PACED_BYTES_PER_MS);
+static size_t turn_bytes(const struct stream *stream) {
+    return is_bounded(stream) ? MIN(flight_room(&stream->session->flight), TURN_BYTES) : TURN_BYTES;
+}
+
+/* Returns whether it sent anything. */
+static bool give_turn(struct stream *stream) {
+    if (!stream || !transport_has_room(stream->session))
+        return false;
+    mark_flight(stream);
+    struct span turn = buf_span(&stream->out);
+    turn.len = MIN(turn.len, MIN(turn_bytes(stream), stream->may_send));
+    if (!turn.len)
+        return false;
+    stop_waiting(stream);
+    send_data(stream, &turn, 1);
+    buf_consume(&stream->out, turn.len);
+    settle(stream);
+    if (!stream->out.len)
+        channel_drained(&stream->channel);
+    return true;
 }
 
 static void on_pump(void *ctx) {
     struct yamux *session = ctx;
-    while (session->waiting && transport_has_room(session)) {
-        size_t most = turn_bytes(session);
-        if (!most) {
-            timer_start(&session->pace, 1, on_pump, session);
-            return;
-        }
-        struct stream *stream = session->waiting;
-        stop_waiting(stream);
-        struct span turn = buf_span(&stream->out);
-        turn.len = MIN(turn.len, MIN(most, stream->may_send));
-        send_data(stream, &turn, 1);
-        buf_consume(&stream->out, turn.len);
-        settle(stream);
-        if (!stream->out.len)
-            channel_drained(&stream->channel);
+    for (bool has_sent = true; has_sent;) {
+        has_sent = give_turn(session->waiting_terminals);
+        has_sent |= give_turn(session->waiting_others);
     }
 }
 
@@ -193,11 +222,11 @@ static void stream_write(struct channel *channel, const struct span *parts, size
     size_t len = spans_length(parts, count);
     struct yamux *session = stream->session;
     bool has_turn = (stream->is_terminal && len <= KEY_BYTES) ||
-                    (!session->waiting && len <= turn_bytes(session));
+                    (!has_waiting(session) && len <= turn_bytes(stream));
     if (has_turn && !stream->out.len && count <= MAX_PARTS && len <= stream->may_send &&
         transport_has_room(session)) {
         send_data(stream, parts, count);
-        if (session->waiting) /* keys alone could keep the transport from ever draining */
+        if (has_waiting(session)) /* keys alone could keep the transport from ever draining */
             defer(&session->pump, on_pump, session);
         return;
     }
@@ -258,7 +287,6 @@ static void shut_down(struct yamux *session, const struct error *cause) {
     while (session->streams)
         detach(session->streams, &err);
     defer_cancel(&session->pump);
-    timer_stop(&session->pace);
     channel_close(TAKE(session->transport));
 }
 
@@ -312,6 +340,15 @@ static int read_stream_header(struct yamux *session, struct header header, struc
     return 0;
 }
 
+static void read_pong(struct yamux *session, uint32_t number) {
+    if (!(number & MARK_PING)) {
+        session->next_pong = number + 1;
+        return;
+    }
+    flight_confirm(&session->flight, (uint16_t)number, now_us());
+    defer(&session->pump, on_pump, session);
+}
+
 static int read_header(struct yamux *session, const uint8_t *bytes, struct error *err) {
     struct header header = {bytes[1], (uint16_t)load_be(bytes + 2, 2),
                             (uint32_t)load_be(bytes + 4, 4), (uint32_t)load_be(bytes + 8, 4)};
@@ -328,7 +365,7 @@ static int read_header(struct yamux *session, const uint8_t *bytes, struct error
     if (header.flags & FLAG_SYN)
         send_frame(session, (struct header){TYPE_PING, FLAG_ACK, 0, header.length}, NULL, 0);
     else
-        session->next_pong = header.length + 1;
+        read_pong(session, header.length);
     return 0;
 }
 
@@ -336,6 +373,7 @@ static size_t read_body(struct yamux *session, struct span data) {
     data = span_take(&data, session->body.length);
     session->body.length -= (uint32_t)data.len;
     session->heard_data = true;
+    session->flight.received += data.len;
     struct stream *stream = find_stream(session, session->body.id);
     if (stream && !stream->fin_received) {
         stream->may_receive -= (uint32_t)data.len;
@@ -441,13 +479,14 @@ void yamux_widen(struct channel *channel, uint32_t window) {
     give_credit(stream);
 }
 
-void yamux_note_typing(struct channel *channel) {
-    if (channel->ops != &stream_ops || !stream_of(channel)->session)
+void yamux_set_terminal(struct channel *channel) {
+    struct stream *stream = channel->ops == &stream_ops ? stream_of(channel) : NULL;
+    if (!stream || !stream->session || stream->is_terminal)
         return;
-    struct stream *stream = stream_of(channel);
+    stop_waiting(stream);
     stream->is_terminal = true;
-    stream->session->typing_stream = stream;
-    stream->session->typing_until_ms = loop_now_ms() + TYPING_MS;
+    stream->session->terminal_count++;
+    settle(stream);
 }
 
 void yamux_set_patient(struct channel *channel) {

@@ -52,7 +52,6 @@ void yamux_set_patient(struct channel *channel);
 /* Closes the stream and tells the peer to drop it. Go's yamux mishandles the reset of a new stream.
  */
 void yamux_reset(struct channel *channel);
-/* The stream carries a terminal, which has just had input. Its short writes go first from now
- * on, and for a few seconds, or until it closes, the other streams are paced. Does nothing to a
- * channel of another kind. */
-void yamux_note_typing(struct channel *channel);
+/* The stream carries a terminal. Its short writes go first, and while it is open the other streams
+ * keep the link's queue short (mux/flight.h). Does nothing to a channel of another kind. */
+void yamux_set_terminal(struct channel *channel);

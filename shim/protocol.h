@@ -40,8 +40,8 @@ struct shim_ticket {
 /* To a gateway, with "NodeID", and again every few seconds. The reply has its "ID", and "Gateways",
  * each with an "ID" and an "Address". */
 #define COMPANION_REGISTER "Companion.Register"
-/* To a companion, both with "AllocID" and "Task". The first is a stream to the home's socket. The
- * second writes PLACED_SHIM with "Shim", and busybox with "Toolbox". */
+/* To a companion, both with "AllocID" and "Task". The first is a stream to the home's socket, with
+ * "Tty" for a terminal. The second writes PLACED_SHIM with "Shim", and busybox with "Toolbox". */
 #define COMPANION_REACH "Companion.Reach"
 #define COMPANION_PLACE "Companion.Place"
 /* More than a shim's windows hold. */

@@ -2,12 +2,13 @@
 
 #include <utlist.h>
 
+#include "base/record.h"
 #include "home/frame_queue.h"
 #include "home/outbox.h"
 #include "mux/yamux.h"
 #include "net/budget.h"
 
-/* Only a peer that ignores its window gets this far ahead. */
+/* Only a peer that ignores its window, or has a wide one, gets this far ahead. */
 #define MAX_QUEUED_BYTES (2 * PIPE_WINDOW_BYTES)
 
 struct bridge {
@@ -21,7 +22,7 @@ struct bridge {
     void *ctx;
     struct frame_queue held; /* the last frame, while the gate is shut */
     bool has_upstream_ended; /* meanwhile */
-    bool is_terminal, hurries_echo, has_started, has_exited, is_suspended;
+    bool has_started, has_exited, is_suspended;
 };
 
 /* `err` may be NULL. */
@@ -68,16 +69,23 @@ static void on_caller_frame(void *ctx, const struct frame *frame) {
     if (bridge->has_upstream_ended)
         return;
     bridge->all->bytes_in += frame->type == FRAME_DATA ? frame->data.len : 0;
-    if (bridge->is_terminal && frame->type == FRAME_DATA)
-        yamux_note_typing(bridge->upstream->channel);
-    if (bridge->hurries_echo && frame->type == FRAME_DATA)
-        yamux_note_typing(bridge->caller->channel);
     show(bridge, frame, true);
     relay(bridge->caller, bridge->upstream, frame);
     charge_caller(bridge);
 }
 
+static void read_started(const struct bridge *bridge, const struct frame *started) {
+    struct error ignored;
+    json_auto_t *fields = frame_fields(started, &ignored);
+    if (!json_bool_at(fields, "Tty"))
+        return;
+    yamux_set_terminal(bridge->caller->channel);
+    yamux_set_terminal(bridge->upstream->channel);
+}
+
 static void pass_to_caller(struct bridge *bridge, const struct frame *frame) {
+    if (frame->type == FRAME_STARTED && !bridge->has_started)
+        read_started(bridge, frame);
     bridge->all->bytes_out += frame->type == FRAME_DATA ? frame->data.len : 0;
     bridge->has_started |= frame->type == FRAME_STARTED;
     bridge->has_exited |= frame->type == FRAME_EXIT;
@@ -165,14 +173,6 @@ void bridge_suspend(struct bridge *bridge, bool is_suspended) {
     bridge->is_suspended = is_suspended;
     frame_stream_pause(bridge->caller, is_suspended);
     frame_stream_pause(bridge->upstream, is_suspended);
-}
-
-void bridge_set_terminal(struct bridge *bridge) {
-    bridge->is_terminal = true;
-}
-
-void bridge_hurry_echo(struct bridge *bridge) {
-    bridge->hurries_echo = true;
 }
 
 void bridge_watch(struct bridge *bridge, bridge_ended_fn *ended, void *ctx) {

@@ -37,7 +37,3 @@ void bridge_cut(struct bridge *bridge, const struct error *err);
 void bridges_abort(struct bridges *all, const struct error *err);
 /* A suspended bridge passes nothing in either direction. */
 void bridge_suspend(struct bridge *bridge, bool is_suspended);
-/* Sends the caller's input ahead of other traffic on the upstream link. */
-void bridge_set_terminal(struct bridge *bridge);
-/* Sends the answers to that input ahead of other traffic on the caller's link. */
-void bridge_hurry_echo(struct bridge *bridge);

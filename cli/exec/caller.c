@@ -203,6 +203,8 @@ static int read_started(struct caller *caller, const struct frame *frame, struct
     send_leave(caller);
     caller->is_terminal = json_bool_at(fields, "Tty");
     send_frame(caller, &(struct frame){FRAME_ACK, .offset = caller->output.consumed});
+    if (!caller->is_terminal)
+        send_frame(caller, &(struct frame){FRAME_WINDOW, .offset = WIDE_WINDOW_BYTES});
     caller->is_attaching = caller->takes_input = caller->is_flowing = true;
     caller->events->on_started(caller->ctx, fields);
     return 0;
@@ -259,6 +261,9 @@ static int read_frame(struct caller *caller, const struct frame *frame, struct e
         send_backlog(caller);
         if (was_full && caller_typing_window(caller))
             caller->events->on_writable(caller->ctx);
+        return 0;
+    case FRAME_WINDOW:
+        outbox_widen(&caller->input, frame->offset);
         return 0;
     case FRAME_GAP: /* once an owner has received output, a gap means lost bytes */
         if (caller->output.received && json_bool_at(caller->start, "Resume"))
@@ -342,7 +347,7 @@ struct caller *caller_start(const struct api *api, const json_t *start, bool may
                               .ctx = ctx,
                               .connection = {api, on_connected, .ctx = caller},
                               .input.max_window = PIPE_WINDOW_BYTES,
-                              .output = {.events = &inbox_events, .ctx = caller},
+                              .output = {.events = &inbox_events, .ctx = caller, .is_wide = true},
                               .is_attaching = json_object_get(start, "SessionID"),
                               .resume_timeout_ms = may_resume ? UNCONFIRMED_START_TIMEOUT_MS : 0};
     AUTO_FREE char *id = id_new();

@@ -295,8 +295,6 @@ static void bridge_to_home(void *ctx, const struct error *failure) {
             witness_expect_replay(session->witness);
         witness_owner_came(session->witness, attachment->who);
     }
-    if (session->info->tty && attachment->who->mode != ATTACH_WATCH)
-        bridge_set_terminal(attachment->bridge);
     follow_grants(attachment);
     call_answer(call, (struct answer){0});
 }

@@ -175,6 +175,8 @@ void companion_serve_stream(struct companion_calls *calls, const struct rpc_requ
     struct errand *errand = errand_new(calls, request->args);
     errand->gateway = stream;
     yamux_widen(stream, COMPANION_WINDOW_BYTES);
+    if (json_bool_at(request->args, "Tty"))
+        yamux_set_terminal(stream);
     channel_listen(stream, &gateway_events, errand);
     channel_pause(stream, true);
     loop_work(connect_to_shim, on_connected, errand);

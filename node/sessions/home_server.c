@@ -60,5 +60,6 @@ static void on_stream(void *ctx, struct channel *channel) {
 
 void home_server_connect(struct home_server *server, struct channel *transport) {
     static const struct yamux_events events = {on_stream, on_agent_gone};
+    server->home.sessions.has_wide_windows = true;
     server->agent = yamux_new(transport, false, &events, server);
 }

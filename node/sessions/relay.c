@@ -167,14 +167,8 @@ static struct home_link *find_or_start_home(struct relay *relay, enum home_kind 
 
 /* Takes the request and the caller. */
 static struct bridge *bridge_to_home(struct home_link *link, const char *method, json_t *request,
-                                     struct frame_stream *caller, bool tty) {
-    struct bridge *bridge =
-        bridge_start(&link->bridges, caller, home_link_call(link, method, request), "the home");
-    if (tty) {
-        bridge_set_terminal(bridge);
-        bridge_hurry_echo(bridge);
-    }
-    return bridge;
+                                     struct frame_stream *caller) {
+    return bridge_start(&link->bridges, caller, home_link_call(link, method, request), "the home");
 }
 
 static int check_start(const struct relay *relay, const struct session_order *order,
@@ -209,8 +203,7 @@ int relay_start(struct relay *relay, const struct session_order *order,
     json_t *request = session_start_request(order->info, spec, order->terms, order->owner);
     if (plan)
         json_object_set_new(request, "Plan", record_encode(&source_plan_type, plan));
-    route_add_starting(link, order->info->id,
-                       bridge_to_home(link, EXEC_METHOD, request, caller, spec->tty));
+    route_add_starting(link, order->info->id, bridge_to_home(link, EXEC_METHOD, request, caller));
     return 0;
 }
 
@@ -218,8 +211,8 @@ void relay_attach(struct relay *relay, const struct attach_order *order,
                   struct frame_stream *caller) {
     const struct route *route = tree_get(&relay->routes, order->session_id);
     if (route && route->journal)
-        bridge_to_home(route->link, ATTACH_METHOD, record_encode(&attach_order_type, order), caller,
-                       route->tty);
+        bridge_to_home(route->link, ATTACH_METHOD, record_encode(&attach_order_type, order),
+                       caller);
     else
         frame_stream_fail(caller, &(struct error){ERR_UNAVAILABLE, "the session's home has not "
                                                                    "reported it"});

@@ -31,7 +31,6 @@ struct home_link {
 struct route {
     struct home_link *link;
     char *session_id;
-    bool tty;                     /* known once the journal has come */
     bool awaits_start;            /* which may still be on its way to the home */
     struct bridge *start;         /* while that is watched for a refusal */
     struct frame_stream *request; /* for the journal, until the home answers */

@@ -69,7 +69,6 @@ static void on_answer(void *ctx, const struct frame *frame) {
         route_free(route);
         return;
     }
-    route->tty = json_bool_at(info, "Tty");
     route->awaits_start = false;
     timer_stop(&route->retry);
     unwatch_start(route);

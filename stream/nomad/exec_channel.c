@@ -95,7 +95,8 @@ static void on_drained(void *ctx) {
     channel_drained(ctx);
 }
 
-struct channel *nomad_exec_channel(struct rpc_peer *nomad, const json_t *request) {
+struct channel *nomad_exec_channel(struct rpc_peer *nomad, const json_t *request,
+                                   bool carries_terminal) {
     static const struct channel_ops ops = {exec_write, exec_queued, exec_pause_changed, exec_close};
     static const struct channel_events events = {
         .on_data = on_data, .on_end = on_end, .on_drained = on_drained};
@@ -105,6 +106,8 @@ struct channel *nomad_exec_channel(struct rpc_peer *nomad, const json_t *request
                                   .reader.unpacker.limit = NOMAD_MAX_MESSAGE_BYTES};
     channel_listen(exec->stream, &events, exec);
     yamux_widen(exec->stream, NOMAD_READ_AHEAD_BYTES);
+    if (carries_terminal)
+        yamux_set_terminal(exec->stream);
     return &exec->channel;
 }
 

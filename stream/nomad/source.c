@@ -267,7 +267,9 @@ struct source *nomad_source_open(struct rpc_peer *nomad, const json_t *target,
     };
     channel_listen(exec->stream, &events, exec);
     /* Output that still waits in Nomad is lost if the command ends while input is flowing. */
-    if (!spec->tty)
+    if (spec->tty)
+        yamux_set_terminal(exec->stream);
+    else
         yamux_widen(exec->stream, NOMAD_READ_AHEAD_BYTES);
     /* Nomad's terminals start at 0 by 0. */
     source_resize(&exec->source, (uint16_t)spec->rows, (uint16_t)spec->columns);

@@ -17,10 +17,11 @@ import psutil
 
 from harness.execs import MIB
 
-from .delay import ROUND_TRIP_MS
+from .delay import ROUND_TRIP_MS, SLOW_BITS_PER_SECOND
 
 TRANSFER_TIMEOUT = 600
 BULK_STREAMS = 4
+KEY_PAUSE = 0.002
 ORCH_ALONE, ORCH_AND_NOMAD = ("orch",), ("orch", "Nomad")
 ORCH_AND_SSH = ("orch", "ssh -J")
 
@@ -99,24 +100,30 @@ def api_read(system, options):
         return [once() for _ in range(options.keys)]
 
 
+def time_key(terminal):
+    start = time.perf_counter()
+    terminal.type(b"k")
+    echo = terminal.read()
+    elapsed = time.perf_counter() - start
+    assert echo == b"k", echo
+    return elapsed * 1e6
+
+
 def keystroke(system, options):
-    def once():
-        start = time.perf_counter()
-        terminal.type(b"k")
-        echo = terminal.read()
-        elapsed = time.perf_counter() - start
-        assert echo == b"k", echo
-        return elapsed * 1e6
-
     with echoing_terminal(system) as terminal:
-        return [once() for _ in range(options.keys)]
+        return [time_key(terminal) for _ in range(options.keys)]
 
 
-def keystroke_beside_bulk(system, options):
-    """Half of the streams flow each way. A sample is the keys' times and the streams' speed."""
+@contextlib.contextmanager
+def endless_pipes(system, down, up):
+    """Yields a function that calls another, and returns its result and the MiB/s meanwhile."""
     def moved_mib():
         counters = [psutil.Process(each.pid).io_counters() for each in floods]
         return sum(each.read_chars + each.write_chars for each in counters) / MIB
+
+    def speed_during(work):
+        start, before = time.perf_counter(), moved_mib()
+        return work(), (moved_mib() - before) / (time.perf_counter() - start)
 
     def flood(command, source):
         args = system.exec_args("timeout", "60", "sh", "-c", f"echo flowing >&2; exec {command}")
@@ -128,13 +135,36 @@ def keystroke_beside_bulk(system, options):
         return process
 
     with open("/dev/zero", "rb") as zeros, contextlib.ExitStack() as streams:
-        floods = [flood(*each) for each in BULK_STREAMS // 2 * [
-            ("cat /dev/zero", subprocess.DEVNULL), ("cat >/dev/null", zeros)]]
-        start, before = time.perf_counter(), moved_mib()
-        samples = keystroke(system, options)
-        joint_speed = (moved_mib() - before) / (time.perf_counter() - start)
+        floods = [flood("cat /dev/zero", subprocess.DEVNULL) for _ in range(down)]
+        floods += [flood("cat >/dev/null", zeros) for _ in range(up)]
+        yield speed_during
         assert all(each.poll() is None for each in floods), "a stream ended early"
-        return [(samples, joint_speed)]
+
+
+def type_for(terminal, seconds):
+    """The keys' times. The pause before each lets the pipes fill whatever queue they can."""
+    times, end = [], time.perf_counter() + seconds
+    while time.perf_counter() < end:
+        time.sleep(KEY_PAUSE)
+        times.append(time_key(terminal))
+    return times
+
+
+def keystroke_beside_bulk(system, options):
+    """A sample is the keys' times, and the pipes' speed with them and with no terminal."""
+    with endless_pipes(system, BULK_STREAMS // 2, BULK_STREAMS // 2) as speed_during:
+        _, alone = speed_during(lambda: time.sleep(1))
+        with echoing_terminal(system) as terminal:
+            time.sleep(0.2)  # the first key comes after a pause
+            return [(*speed_during(lambda: type_for(terminal, options.keys * KEY_PAUSE)), alone)]
+
+
+def keystroke_on_slow_link(system, options):
+    """Beside a download. A sample is the keys' times, and the download's share of the link."""
+    with echoing_terminal(system) as terminal, endless_pipes(system, 1, 0) as speed_during:
+        time.sleep(1)  # for the queues to fill
+        keys, speed = speed_during(lambda: type_for(terminal, 3))
+        return [(keys, 100 * speed * MIB * 8 / SLOW_BITS_PER_SECOND)]
 
 
 def sender_argv(options):
@@ -264,9 +294,19 @@ MEASURES = [
     Measure(by_way_of("by_nomad_cli", upload), speed("Nomad's CLI, upload"), ORCH_AND_NOMAD),
     Measure(keystroke_beside_bulk, (
         Row(f"keystroke beside {BULK_STREAMS} pipes, p99", "µs",
-            median_of(lambda keys, _: p99(keys))),
-        Row("the first of those keystrokes", "µs", median_of(lambda keys, _: keys[0])),
-        Row("those pipes meanwhile", "MiB/s", median_of(lambda _, speed: speed),
+            median_of(lambda keys, *_: p99(keys))),
+        Row("the median of those keystrokes", "µs",
+            median_of(lambda keys, *_: statistics.median(keys))),
+        Row("the first of those keystrokes", "µs", median_of(lambda keys, *_: keys[0])),
+        Row("those pipes meanwhile", "MiB/s", median_of(lambda _, speed, alone: speed),
+            more_is_better=True),
+        Row("those pipes meanwhile", "% of their speed alone",
+            median_of(lambda _, speed, alone: 100 * speed / alone), more_is_better=True),
+    ), ORCH_ALONE),
+    Measure(by_way_of("slowed", keystroke_on_slow_link), (
+        Row("1 Mbit/s, slowest keystroke beside a pipe", "ms",
+            median_of(lambda keys, _: max(keys) / 1e3)),
+        Row("1 Mbit/s, that pipe meanwhile", "% of the link", median_of(lambda _, share: share),
             more_is_better=True),
     ), ORCH_ALONE),
     Measure(copy_down, (Row("`cp` down", "% of a pipe", more_is_better=True),), ORCH_ALONE),

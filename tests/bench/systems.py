@@ -12,7 +12,7 @@ from harness.execs import command
 from harness.nomad_front import NomadFront
 from harness.ssh import OpenSsh, host_of
 
-from .delay import delayed
+from .delay import long_way, relay, slow_link
 from .peers import BareRelay, Ssh, openssh_programs
 
 # Both would otherwise refuse the hundredth terminal from one address.
@@ -31,6 +31,7 @@ class System:
     # Other ways to the same task.
     from_afar: "System | None" = None  # through a server of another region
     delayed: "System | None" = None  # the same, with a long way between the regions
+    slowed: "System | None" = None  # the same, with a slow link
     by_nomad_cli: "System | None" = None
 
     def exec_args(self, *argv, tty=False):
@@ -91,10 +92,15 @@ def _system(kind, prefix):
         if kind is NomadAgent:  # its servers learn each other's addresses, and would go direct
             yield system
             return
-        with delayed(home.server.rpc.number) as address, \
-                Cluster(tls=home.authority, acl=True, region="far") as far:
-            far.add_server(home.as_remote_region().replace(home.server.rpc.address, address))
-            system.delayed = through(far)
+
+        @contextlib.contextmanager
+        def beyond(carry, region):
+            with relay(home.server.rpc.number, carry) as address, \
+                    Cluster(tls=home.authority, acl=True, region=region) as far:
+                far.add_server(home.as_remote_region().replace(home.server.rpc.address, address))
+                yield through(far)
+
+        with beyond(long_way, "far") as system.delayed, beyond(slow_link, "slow") as system.slowed:
             yield system
 
 

@@ -8,6 +8,7 @@ from websocket import ABNF
 
 SUBPROTOCOL = "orch.exec.v1"
 START, STARTED, DATA, END, ACK, RESIZE, SIGNAL, HANG_UP, EXIT, ERROR = range(1, 11)
+WINDOW = 16
 STDIN, STDOUT, STDERR = range(3)
 HEADER = struct.Struct(">BI")  # type, length of the rest
 PLACE = struct.Struct(">QB")  # offset, stream
@@ -44,7 +45,7 @@ class NativeExec:
     def __init__(self, api, acknowledges=True, path="/v1/exec", headers=None):
         self.acknowledges = acknowledges
         self.stdout, self.stderr, self.ended_streams = bytearray(), bytearray(), set()
-        self.session_id = self.status = self.signal = self.error = None
+        self.session_id = self.status = self.signal = self.error = self.window = None
         self.sent = self.acknowledged = self.received = 0
         self.ended = False
         self._in_flight = []  # the end offset and weight of each unacknowledged data frame
@@ -113,6 +114,8 @@ class NativeExec:
             self.session_id = msgpack.unpackb(rest)["SessionID"]
         elif kind == ACK:
             (self.acknowledged,) = struct.unpack(">Q", rest)
+        elif kind == WINDOW:
+            (self.window,) = struct.unpack(">Q", rest)
         elif kind == ERROR:
             self.error = int.from_bytes(rest[:2], "big"), rest[2:].decode()
         elif kind == DATA:

@@ -94,10 +94,13 @@ void companion_reach(const struct nomad_backend *nomad, const struct session_inf
     *operation = (struct operation){reach_free, reach};
     timer_start(&reach->timeout, timeout_ms, on_reach_timeout, reach);
     json_auto_t *args = task_arguments(session);
+    json_object_set_new(args, "Tty", json_boolean(session->tty));
     for (size_t i = 0; i < claims.count; i++) {
         struct channel *stream = rpc_open_stream(claims.peers[i], COMPANION_REACH, args);
         reach->approaches[i] = (struct approach){reach, .stream = stream};
         yamux_widen(stream, COMPANION_WINDOW_BYTES);
+        if (session->tty)
+            yamux_set_terminal(stream);
         channel_write(stream, span_of_text(ticket->key));
         channel_listen(stream, &events, &reach->approaches[i]);
     }

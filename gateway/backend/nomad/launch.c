@@ -248,7 +248,7 @@ static void on_connected(void *ctx, struct rpc_peer *peer, const struct error *e
         nomad_exec_arguments(&launch->nomad->backend, launch->token, launch->session);
     json_object_set_new(request, "Tty", json_boolean(launch->is_probing));
     json_object_set_new(request, "Cmd", entry_command(launch));
-    launch->exec = nomad_exec_channel(peer, request);
+    launch->exec = nomad_exec_channel(peer, request, launch->session->tty);
     channel_listen(launch->exec, &events, launch);
 }
 

@@ -10,7 +10,7 @@ import pytest
 from harness.drivers import HostView
 from harness.execs import KIB, MIB, wait_for_end, wait_for_stalled_output
 from harness.native_exec import (
-    ACK, DATA, FIRST_PIPE_WINDOW, HANG_UP, HEADER, RESIZE, SIGNAL, START, STDERR, STDOUT,
+    ACK, DATA, FIRST_PIPE_WINDOW, HANG_UP, HEADER, RESIZE, SIGNAL, START, STDERR, STDOUT, WINDOW,
     NativeExec, ack_frame, data_frame, frame, start_frame,
 )
 
@@ -82,6 +82,14 @@ def test_output_stops_at_the_window_until_it_is_acknowledged(backend, caller, al
     caller.acknowledges = True
     caller.acknowledge()
     assert (caller.wait(), caller.stdout.count(0)) == (0, MIB)
+
+
+@pytest.mark.parametrize("tty", [False, True])
+def test_only_a_pipe_on_a_node_answers_the_offer_of_a_wide_window(backend, caller, alloc, tty):
+    start_script(caller, alloc, "read line", Tty=tty)
+    caller.send(frame(WINDOW, struct.pack(">Q", 1024 * MIB)), data_frame(0, b"\n"))
+    assert caller.wait() == 0
+    assert caller.window == (None if tty or backend.is_nomad else 14 * MIB)
 
 
 def test_a_terminal_has_its_size_and_follows_a_resize(caller, alloc):

@@ -174,21 +174,43 @@ static void test_a_gap_an_overrun_and_a_false_acknowledgement_are_refused(void *
     assert_int_equal(outbox_acknowledge(&(struct outbox){0}, 1, &err), -1);
 }
 
-static void test_a_pipes_window_grows_only_while_it_is_filled(void **state) {
+/* Fills the window, has it acknowledged after that time, and returns the new window. */
+static size_t send_window(struct outbox *outbox, uint64_t took_ms) {
     static const uint8_t zeros[64 * KIB];
+    struct error err;
+    while (outbox_window_left(outbox))
+        outbox_add(outbox, &(struct frame){FRAME_DATA, .data = span_of(zeros, sizeof(zeros))});
+    outbox->unacknowledged.first->added_at_ms -= took_ms;
+    assert_int_equal(outbox_acknowledge(outbox, outbox->end, &err), 0);
+    return outbox_window_left(outbox);
+}
+
+static void test_a_pipes_window_grows_only_while_it_is_filled(void **state) {
     struct outbox outbox = {.max_window = PIPE_WINDOW_BYTES};
-    struct frame frame = {FRAME_DATA, .data = span_of(zeros, sizeof(zeros))};
     struct error err;
     size_t first = outbox_window_left(&outbox);
-    outbox_add(&outbox, &frame);
+    outbox_add(&outbox, &(struct frame){FRAME_DATA, .data = span_of_text("little")});
     assert_int_equal(outbox_acknowledge(&outbox, outbox.end, &err), 0);
     assert_int_equal(outbox_window_left(&outbox), first);
-    for (int round = 0; round < 8; round++) {
-        while (outbox_window_left(&outbox))
-            outbox_add(&outbox, &frame);
-        assert_int_equal(outbox_acknowledge(&outbox, outbox.end, &err), 0);
+    assert_int_equal(send_window(&outbox, 50), 4 * first);
+    assert_int_equal(send_window(&outbox, 50), PIPE_WINDOW_BYTES);
+    assert_int_equal(send_window(&outbox, 50), PIPE_WINDOW_BYTES);
+    outbox_widen(&outbox, UINT64_MAX);
+    assert_int_equal(send_window(&outbox, 50), WIDE_WINDOW_BYTES);
+}
+
+static void test_a_slow_reader_shrinks_the_window_and_a_stalled_one_never_grows_it(void **state) {
+    struct outbox outbox = {.max_window = WIDE_WINDOW_BYTES};
+    size_t first = outbox_window_left(&outbox), window = first;
+    for (int round = 0; round < 4; round++)
+        assert_int_equal(send_window(&outbox, 5000), first);
+    for (int round = 0; round < 4; round++)
+        window = send_window(&outbox, 1);
+    assert_int_equal(window, WIDE_WINDOW_BYTES);
+    for (int round = 0; round < 40; round++) { /* at 1 MiB/s */
+        window = send_window(&outbox, window / KIB);
+        assert_true(round < 6 || window <= 9 * first);
     }
-    assert_int_equal(outbox_window_left(&outbox), PIPE_WINDOW_BYTES);
 }
 
 int main(void) {
@@ -200,6 +222,7 @@ int main(void) {
         cmocka_unit_test(test_an_acknowledgement_rides_on_data_once_it_is_half_due),
         cmocka_unit_test(test_a_gap_an_overrun_and_a_false_acknowledgement_are_refused),
         cmocka_unit_test(test_a_pipes_window_grows_only_while_it_is_filled),
+        cmocka_unit_test(test_a_slow_reader_shrinks_the_window_and_a_stalled_one_never_grows_it),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -364,7 +364,7 @@ static void company_step(void) {
 }
 
 static void assert_within_window(const struct outbox *outbox) {
-    size_t window = MIN(256 * KIB << outbox->doublings, outbox->max_window);
+    size_t window = MIN(MAX(256 * KIB + outbox->growth, outbox->filled_window), outbox->max_window);
     assert_in_range(outbox->unacknowledged.weight, 0, window + 64 * KIB + MAX_CHUNK_BYTES);
 }
 

@@ -1,5 +1,6 @@
 #include "tests/unit/channels.h"
 
+#include "mux/flight.h"
 #include "mux/yamux.h"
 
 #define WINDOW (256 * KIB)
@@ -229,22 +230,41 @@ static void test_after_go_away_old_streams_go_on_and_new_ones_fail(void **state)
     assert_int_equal(late->err.code, ERR_UNAVAILABLE);
 }
 
-static void test_typing_paces_the_other_streams_and_goes_ahead_of_them(void **state) {
+static void test_beside_a_terminal_other_streams_wait_for_the_peers_answers(void **state) {
+    AUTO_SIDE struct side a, b;
+    side_init(&a, true);
+    side_init(&b, false);
+    struct sink *terminal = open_stream(&a), *bulk = open_stream(&a);
+    yamux_set_terminal(terminal->channel);
+    write_zeros(bulk, WINDOW);
+    for (loop_step(); a.wire.sent.len; loop_step())
+        wire_carry(&a.wire, &b.wire, SIZE_MAX);
+    assert_int_equal(b.streams[0].data.len, FLIGHT_MIN_BYTES);
+
+    channel_write(terminal->channel, hex("6b"));
+    write_zeros(terminal, 4 * FLIGHT_MIN_BYTES);
+    loop_step();
+    wire_carry(&a.wire, &b.wire, SIZE_MAX);
+    assert_int_equal(b.streams[1].data.len, 1 + 4 * FLIGHT_MIN_BYTES);
+    assert_int_equal(b.streams[0].data.len, FLIGHT_MIN_BYTES);
+
+    exchange(&a, &b);
+    assert_int_equal(b.streams[0].data.len, WINDOW);
+    yamux_tick(a.session);
+    assert_false(yamux_was_congested(a.session, 1000)); /* marks are not the pings of ticks */
+}
+
+static void test_the_bound_ends_with_the_last_terminal(void **state) {
     AUTO_SIDE struct side side;
     side_init(&side, true);
     struct sink *terminal = open_stream(&side), *bulk = open_stream(&side);
-    yamux_note_typing(terminal->channel);
-    uint64_t began_ms = loop_now_ms();
-    write_zeros(bulk, WINDOW);
-    channel_write(terminal->channel, hex("6b"));
-    assert_holds(&side.wire.sent, hex(OPEN_1 "0000 0000 00000001 00000001 6b"));
-    RUN_UNTIL((buf_clear(&side.wire.sent), !channel_queued(bulk->channel)));
-    assert_true(loop_now_ms() - began_ms >= 3);
-
-    feed(&side, "0001 0008 00000001 00000000"); /* the terminal is reset */
-    const struct sink *later = open_stream(&side);
-    write_zeros(later, WINDOW / 2);
-    assert_int_equal(channel_queued(later->channel), 0);
+    yamux_set_terminal(terminal->channel);
+    write_zeros(bulk, WINDOW / 2);
+    loop_step();
+    assert_int_not_equal(channel_queued(bulk->channel), 0);
+    sink_close(terminal);
+    loop_step();
+    assert_int_equal(channel_queued(bulk->channel), 0);
 }
 
 static void test_an_idle_peer_is_pinged_only_when_silent(void **state) {
@@ -300,7 +320,8 @@ int main(void) {
         loop_test(test_breaking_the_rules_fails_the_session_and_its_streams),
         loop_test(test_a_cut_transport_is_never_a_clean_end),
         loop_test(test_after_go_away_old_streams_go_on_and_new_ones_fail),
-        loop_test(test_typing_paces_the_other_streams_and_goes_ahead_of_them),
+        loop_test(test_beside_a_terminal_other_streams_wait_for_the_peers_answers),
+        loop_test(test_the_bound_ends_with_the_last_terminal),
         loop_test(test_an_idle_peer_is_pinged_only_when_silent),
         loop_test(test_a_peer_that_sends_data_is_pinged_and_may_prove_congested),
         loop_test(test_a_stream_past_the_limit_is_refused_and_the_rest_go_on),
