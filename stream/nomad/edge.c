@@ -12,7 +12,9 @@
 /* Of JSON that is parsed before the start, when no account pays for the time. */
 #define MAX_EARLY_BYTES (64 * KIB)
 #define INPUT_WINDOW_BYTES MIB
-#define MESSAGE_DATA_BYTES (48 * KIB)
+/* Go's JSON decoder doubles a new buffer for each message, and one size is 63.5 KiB. The base64 of
+ * 48 KiB would just miss that, and leave Nomad's CLI nearly twice the garbage. */
+#define MESSAGE_DATA_BYTES (47 * KIB)
 #define MAX_TYPED_BYTES (64 * KIB)
 #define MAX_QUEUED_FOR_ECHO_BYTES MIB /* a caller who does not read gets no echo */
 

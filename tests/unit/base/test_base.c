@@ -44,6 +44,20 @@ static void test_base64_checks_its_padding(void **state) {
     assert_string_equal(buf_text(&out), "a");
 }
 
+/* Groups of three bytes are too short for the vector code, so they check it. */
+static void test_base64_of_any_length_is_that_of_its_groups(void **state) {
+    for (size_t len = 1; len <= 800; len++) {
+        AUTO_FREE uint8_t *bytes = xmalloc(len);
+        AUTO_BUF struct buf whole = {0}, groups = {0};
+        for (size_t i = 0; i < len; i++)
+            bytes[i] = (uint8_t)(i * 7 + len);
+        base64_encode(&whole, span_of(bytes, len));
+        for (struct span rest = span_of(bytes, len); rest.len;)
+            base64_encode(&groups, span_take(&rest, 3));
+        assert_string_equal(buf_text(&whole), buf_text(&groups));
+    }
+}
+
 static void test_text_is_cut_and_escaped_in_whole_characters(void **state) {
     char cut[5];
     text_copy(cut, sizeof(cut), "\xffäöü");
@@ -96,6 +110,7 @@ int main(void) {
         cmocka_unit_test(test_bad_durations_are_refused),
         cmocka_unit_test(test_time_with_a_zone_is_written_in_utc),
         cmocka_unit_test(test_base64_checks_its_padding),
+        cmocka_unit_test(test_base64_of_any_length_is_that_of_its_groups),
         cmocka_unit_test(test_text_is_cut_and_escaped_in_whole_characters),
         cmocka_unit_test(test_tree_walks_one_prefix_in_order),
         cmocka_unit_test(test_record_takes_null_as_absent_and_names_a_bad_field),
