@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <malloc.h>
 #include <signal.h>
 #include <sys/socket.h>
 #include <unistd.h>
@@ -19,6 +20,7 @@
 #include "shim/sources.h"
 
 #define MEMORY_BYTES (8 * MIB)
+#define KEPT_FREE_BYTES (MEMORY_BYTES / 4)
 #define MAX_LINKS 512
 
 /* The stdin and stdout of one exec in Nomad, or a companion's connection. */
@@ -171,6 +173,10 @@ void shim_home_run(int listener, pid_t task) {
     home = (struct home){{.memory = &memory, .needs_keeper = true, .on_emptied = check_idle_soon},
                          .open_source = open_source};
     task_process = task;
+    /* Buffers are freed whenever they empty. If a window of them went back to the kernel each time,
+     * every byte would pay for page faults. */
+    mallopt(M_MMAP_THRESHOLD, (int)KEPT_FREE_BYTES);
+    mallopt(M_TRIM_THRESHOLD, (int)KEPT_FREE_BYTES);
     link_open(link_new(-1), (int[]){move_from_stdio(STDIN_FILENO), move_from_stdio(STDOUT_FILENO)});
     watch_start(&arrivals, listener, on_connection, &listener);
     watch_set(&arrivals, WATCH_READ);
