@@ -15,6 +15,8 @@
 /* How long to retry a start that the server has not confirmed. */
 #define UNCONFIRMED_START_TIMEOUT_MS 10000
 #define MAX_BACKLOG_BYTES (64 * MIB)
+/* More input would only wait for the link in a queue that outgrows the processor's cache. */
+#define MAX_QUEUED_BYTES (256 * KIB)
 
 struct caller {
     json_t *start;
@@ -27,7 +29,8 @@ struct caller {
     struct inbox output;
     bool is_attaching; /* the session exists */
     bool takes_input, has_caveat, is_terminal;
-    bool is_flowing;               /* input is sent as it is written */
+    bool awaits_drain; /* the link has over MAX_QUEUED_BYTES, or had and is not yet empty */
+    bool is_flowing;   /* input is sent as it is written */
     enum frame_type pending_leave; /* a hang-up or a detach that was asked for */
 
     struct frame size; /* the latest resize, if there was one */
@@ -160,6 +163,9 @@ static void send_input(struct caller *caller, struct frame frame) {
         return;
     send_frame(caller, &frame);
     inbox_piggyback(&caller->output);
+    if (caller->stream && !caller->is_terminal &&
+        frame_stream_queued(caller->stream) > MAX_QUEUED_BYTES)
+        caller->awaits_drain = true;
 }
 
 static void send_backlog(struct caller *caller) {
@@ -301,8 +307,17 @@ static void on_end(void *ctx, const struct error *cause) {
     on_lost(ctx, &err);
 }
 
+static void on_drained(void *ctx) {
+    struct caller *caller = ctx;
+    if (!caller->awaits_drain)
+        return;
+    caller->awaits_drain = false;
+    if (caller_input_window(caller))
+        caller->events->on_writable(caller->ctx);
+}
+
 static void on_connected(void *ctx, struct frame_stream *stream, const struct error *err) {
-    static const struct frame_stream_events events = {.on_frame = on_frame, .on_end = on_end};
+    static const struct frame_stream_events events = {on_frame, on_end, on_drained};
     struct caller *caller = ctx;
     if (err) {
         /* One server's refusal of the upgrade says nothing of the others, or of the session. */
@@ -391,7 +406,7 @@ static bool is_input_open(const struct caller *caller) {
 }
 
 size_t caller_input_window(const struct caller *caller) {
-    return is_input_open(caller) ? outbox_window_left(&caller->input) : 0;
+    return is_input_open(caller) && !caller->awaits_drain ? outbox_window_left(&caller->input) : 0;
 }
 
 size_t caller_typing_window(const struct caller *caller) {

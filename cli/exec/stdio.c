@@ -12,6 +12,9 @@
 
 #include "base/file.h"
 
+#define BULK_BYTES ((ssize_t)(32 * KIB))
+#define BUSY_PIPE_BYTES ((int)(256 * KIB))
+
 /* Non-blocking mode belongs to the open file. A terminal, and on Linux a pipe, can be opened anew
  * to get one of our own. Of another user's, only the controlling terminal can. */
 static int open_own(int fd, bool is_pipe) {
@@ -69,13 +72,31 @@ static bool is_ready(struct stdio_file *file, short event) {
     return false;
 }
 
-ssize_t stdio_read(struct stdio_file *file, void *bytes, size_t len) {
+/* A pipe that carries bulk wakes both its ends less often if it is larger. */
+static void grow_if_busy(struct stdio_file *file, ssize_t moved) {
+    if (!file->is_pipe || file->has_grown || moved < BULK_BYTES)
+        return;
+    file->has_grown = true;
+#ifdef F_SETPIPE_SZ
+    if (fcntl(file->fd, F_GETPIPE_SZ) < BUSY_PIPE_BYTES)
+        fcntl(file->fd, F_SETPIPE_SZ, BUSY_PIPE_BYTES);
+#endif
+}
+
+static ssize_t read_some(struct stdio_file *file, void *bytes, size_t len) {
     if (file->kind == STDIO_SOCKET)
         return recv(file->fd, bytes, len, MSG_DONTWAIT);
     return file->kind == STDIO_OWN || is_ready(file, POLLIN) ? read(file->fd, bytes, len) : -1;
 }
 
+ssize_t stdio_read(struct stdio_file *file, void *bytes, size_t len) {
+    ssize_t got = read_some(file, bytes, len);
+    grow_if_busy(file, got);
+    return got;
+}
+
 ssize_t stdio_write(struct stdio_file *file, struct span data) {
+    grow_if_busy(file, (ssize_t)data.len);
     if (file->kind == STDIO_SOCKET)
         return send(file->fd, data.data, data.len, MSG_DONTWAIT);
     if (file->kind == STDIO_OWN)

@@ -8,7 +8,7 @@
 struct stdio_file {
     int fd;             /* may block: use stdio_read and stdio_write */
     struct watch watch; /* stopped for a file, which is always ready */
-    bool is_pipe;
+    bool is_pipe, has_grown;
     enum {
         STDIO_OWN, /* opened anew, or a file */
         STDIO_SOCKET,
