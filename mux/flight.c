@@ -2,7 +2,7 @@
 
 /* The bound is what the path delivers in two round trips, so that it can double with each, and in
  * this time more, for which a busy peer may not run. */
-#define QUEUE_US 500
+#define QUEUE_US 600
 #define MAX_BYTES (256 * MIB)
 #define MARKS_PER_LIMIT 4
 /* Between busy processes, bytes move in bursts at many times their rate. */
@@ -22,7 +22,7 @@ static uint16_t unanswered(const struct flight *flight) {
 
 size_t flight_room(const struct flight *flight) {
     size_t limit = limit_of(flight), on_its_way = flight->sent - flight->delivered;
-    if (!flight->is_probed || on_its_way >= limit)
+    if (flight->is_probing || on_its_way >= limit)
         return 0;
     return limit / MARKS_PER_LIMIT;
 }
@@ -32,19 +32,14 @@ void flight_add(struct flight *flight, size_t bytes) {
 }
 
 bool flight_needs_mark(const struct flight *flight) {
-    if (!flight->is_probed && flight->sent == flight->delivered)
-        return unanswered(flight) < FLIGHT_MAX_MARKS;
+    if (flight->is_probing && flight->sent == flight->delivered)
+        return !unanswered(flight);
     return unanswered(flight) < FLIGHT_MAX_MARKS &&
            flight->sent - flight->marked >= MAX(flight_room(flight), 1);
 }
 
 uint16_t flight_mark(struct flight *flight, uint64_t now_us) {
-    bool is_probe = flight->sent == flight->delivered;
-    if (is_probe) {
-        flight->is_probed = true;
-        flight->probed_at_us = now_us;
-        flight->since = (struct flight_point){flight->delivered, now_us};
-    }
+    bool is_probe = flight->is_probing && flight->sent == flight->delivered;
     flight->marked = flight->sent;
     flight->marks[flight->next_mark % FLIGHT_MAX_MARKS] =
         (struct flight_mark){now_us, flight->sent, flight->received, flight->since, is_probe};
@@ -76,9 +71,12 @@ void flight_confirm(struct flight *flight, uint16_t number, uint64_t now_us) {
     if ((uint16_t)(number - flight->first_mark) >= unanswered(flight))
         return;
     const struct flight_mark *mark = &flight->marks[number % FLIGHT_MAX_MARKS];
-    /* A path that is not full loses nothing by a bound that is too low. */
-    if (!flight_room(flight) && now_us - flight->probed_at_us >= PROBE_EVERY_US)
-        flight->is_probed = false;
+    if (mark->is_probe) {
+        flight->is_probing = false;
+        flight->next_probe_us = now_us + PROBE_EVERY_US;
+    } else if (!flight_room(flight) && now_us >= flight->next_probe_us) {
+        flight->is_probing = true;
+    }
     measure_round_trip(flight, mark, now_us);
     measure_rate(flight, mark, now_us);
     flight->first_mark = (uint16_t)(number + 1);

@@ -19,7 +19,7 @@ struct flight_point {
 struct flight_mark {
     uint64_t sent_at_us, sent, received;
     struct flight_point since;
-    bool is_probe; /* nothing was ahead of it */
+    bool is_probe;
 };
 
 /* Starts zeroed. */
@@ -31,8 +31,10 @@ struct flight {
     uint16_t first_mark, next_mark; /* of those that are unanswered */
 
     uint64_t round_trip_us; /* with no queue; 0 if unknown */
-    uint64_t probed_at_us;
-    bool is_probed;       /* if not, the path must drain so that its round trip can be measured */
+    /* From time to time a full path drains, and one mark travels alone to measure that. Data
+     * behind it would share its TLS record, and delay it too. */
+    bool is_probing;
+    uint64_t next_probe_us;
     double best_rates[2]; /* bytes a microsecond, in this period and the last */
     uint64_t period_began_us;
     size_t limit;

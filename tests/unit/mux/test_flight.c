@@ -82,26 +82,43 @@ static void test_the_link_is_busy_again_after_the_path_grows_longer(void **state
     assert_in_range(run(&path, 20 * SECOND).percent_used, 95, 101);
 }
 
+/* Fills a new flight, and returns the number of the probe that follows once it has drained. */
+static uint16_t begin_probe(struct flight *flight) {
+    flight_add(flight, FLIGHT_MIN_BYTES);
+    flight_confirm(flight, flight_mark(flight, 0), MS);
+    assert_true(flight_needs_mark(flight));
+    return flight_mark(flight, MS);
+}
+
+static void test_a_probe_travels_alone(void **state) {
+    struct flight flight = {0};
+    uint16_t probe = begin_probe(&flight);
+    assert_int_equal(flight_room(&flight), 0);
+    assert_false(flight_needs_mark(&flight));
+    flight_confirm(&flight, probe, 51 * MS);
+    assert_int_equal(flight.round_trip_us, 50 * MS);
+    assert_int_not_equal(flight_room(&flight), 0);
+}
+
 static void test_the_peers_queue_is_not_taken_for_a_longer_path(void **state) {
     struct flight flight = {0};
-    flight_confirm(&flight, flight_mark(&flight, 0), MS);
-    uint16_t number = flight_mark(&flight, SECOND);
+    uint16_t probe = begin_probe(&flight);
     flight.received += 64 * KIB;
-    flight_confirm(&flight, number, 2 * SECOND);
+    flight_confirm(&flight, probe, SECOND);
     assert_int_equal(flight.round_trip_us, MS);
 }
 
-static void test_only_an_awaited_answer_makes_room(void **state) {
+static void test_only_an_awaited_answer_counts(void **state) {
     struct flight flight = {0};
+    flight_add(&flight, KIB);
     uint16_t first = flight_mark(&flight, 0);
-    flight_add(&flight, FLIGHT_MIN_BYTES);
+    flight_add(&flight, KIB);
     uint16_t second = flight_mark(&flight, 0);
     flight_confirm(&flight, second + 1, MS);
-    assert_int_equal(flight_room(&flight), 0);
+    assert_int_equal(flight.delivered, 0);
     flight_confirm(&flight, second, MS);
     flight_confirm(&flight, first, MS); /* Go's yamux may answer out of order */
-    assert_int_equal(flight.delivered, FLIGHT_MIN_BYTES);
-    assert_int_not_equal(flight_room(&flight), 0);
+    assert_int_equal(flight.delivered, 2 * KIB);
 }
 
 int main(void) {
@@ -110,7 +127,8 @@ int main(void) {
         cmocka_unit_test(test_the_queue_is_short_again_after_the_link_slows_down),
         cmocka_unit_test(test_the_link_is_busy_again_after_the_path_grows_longer),
         cmocka_unit_test(test_the_peers_queue_is_not_taken_for_a_longer_path),
-        cmocka_unit_test(test_only_an_awaited_answer_makes_room),
+        cmocka_unit_test(test_a_probe_travels_alone),
+        cmocka_unit_test(test_only_an_awaited_answer_counts),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
