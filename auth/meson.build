@@ -6,6 +6,7 @@ auth_sources = files(
   'capability.c',
   'claims.c',
   'command.c',
+  'jwk.c',
   'name_template.c',
   'policy.c',
   'role.c',
@@ -14,10 +15,7 @@ auth_sources = files(
 )
 auth_needs = [model, openssl]
 if has_agent
-  auth_sources += files(
-    'jwk.c',
-    'jwt.c',
-  )
+  auth_sources += files('jwt.c')
   # Only its headers: jwt.c loads it, so that no other command pays for that.
   auth_needs += dependency('cjose').partial_dependency(compile_args: true)
 endif
