@@ -123,13 +123,13 @@ static int execute(char **argv) {
     return cause;
 }
 
-noreturn void spawn_exec(const struct exec_spec *spec, bool is_exec, int error_fd) {
+noreturn void spawn_exec(const struct exec_spec *spec, int error_fd) {
     char *shell[] = {default_shell(), NULL};
     char **argv = spec->command.count ? spec->command.items : shell;
     int cause = execute(argv);
     bool missing = cause == ENOENT || cause == ENOTDIR;
     AUTO_FREE char *name = text_printable(argv[0]);
-    bool lacks_shell = is_exec && missing && exec_spec_asks_for_shell(spec);
+    bool lacks_shell = missing && spec->command.count <= 1 && exec_spec_asks_for_shell(spec);
     dprintf(error_fd, "%.256s: %s%s\n", name,
             missing && !strchr(name, '/') ? "command not found" : strerror(cause),
             lacks_shell ? "; orch alloc exec -toolbox brings a shell" : "");

@@ -33,7 +33,7 @@ void spawn_reset(const struct exec_spec *spec);
  * copy_load. */
 noreturn void spawn_copy(const struct exec_spec *spec, int error_fd);
 /* Runs the command, or a shell if there is none. If it cannot, it writes why to `error_fd`, and
- * exits with EXIT_NOT_FOUND or EXIT_NOT_RUNNABLE. Not `is_exec`, it is the task's own process. */
-noreturn void spawn_exec(const struct exec_spec *spec, bool is_exec, int error_fd);
+ * exits with EXIT_NOT_FOUND or EXIT_NOT_RUNNABLE. */
+noreturn void spawn_exec(const struct exec_spec *spec, int error_fd);
 /* The same, by the shell of the program that is open as `busybox`. */
 noreturn void spawn_toolbox(const struct exec_spec *spec, int busybox, int error_fd);

@@ -166,7 +166,7 @@ static noreturn void run_child(const struct exec_spec *spec, const int stdio[STD
     setrlimit(RLIMIT_NOFILE, &task_descriptor_limit);
     if (spec->kind == EXEC_TOOLBOX)
         spawn_toolbox(spec, busybox, error_fd);
-    spawn_exec(spec, true, error_fd);
+    spawn_exec(spec, error_fd);
 }
 
 /* Returns the child's ID. */

@@ -5,12 +5,14 @@
 #include "gateway/core/principal.h"
 #include "net/channel.h"
 
-#define ONLY_A_COMPANION "Permission denied: to a gateway, a client certificate is only a companion's"
+#define ONLY_A_COMPANION                                                                           \
+    "Permission denied: to a gateway, a client certificate is only a companion's"
 
 /* `link` is an accepted link. */
 struct origin origin_of_link(const struct channel *link, const struct server_config *config);
 /* Refuses an HTTPS caller who shows the certificate of any region's companion. */
-MUST_USE int origin_check_certificate(const struct channel *link, const struct server_config *config, struct error *err);
+MUST_USE int origin_check_certificate(const struct channel *link,
+                                      const struct server_config *config, struct error *err);
 
 /* These decide whether a caller may come in where no ACLs would judge them, and say how to get in.
  */

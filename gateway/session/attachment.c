@@ -171,7 +171,8 @@ bool attachments_are_suspended(const struct managed_session *session) {
 
 bool attachments_can_resume(const struct managed_session *session) {
     for (const struct managed_attachment *each = session->attachments; each; each = each->next)
-        if (each->who->mode != ATTACH_WATCH && !(each->who->mode == ATTACH_OWN && *each->who->secret_hash))
+        if (each->who->mode != ATTACH_WATCH &&
+            !(each->who->mode == ATTACH_OWN && *each->who->secret_hash))
             return false;
     return true;
 }

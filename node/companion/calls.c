@@ -14,21 +14,21 @@
 
 #define MAX_ERRANDS 8192
 #define MAX_QUEUED_BYTES (256 * KIB)
-/* More than a shim's windows let a gateway send. Only one that is up to no good leaves it unread. */
+/* More than a shim's windows let a gateway send. Only one that is up to no good leaves it unread.
+ */
 #define MAX_UNREAD_BYTES (3 * MIB)
 #define LINGER_MS 1000
 
 struct errand {
     struct companion_calls *calls; /* NULL once it is given up */
     struct errand *prev, *next;
-    struct rpc_request *request; /* of a placing */
+    struct rpc_request *request;    /* of a placing */
     struct channel *gateway, *shim; /* of a stream */
 
     /* While `is_working`, the rest belongs to another thread. */
     bool is_working;
     char *data_dir, *alloc_id, *task;
-    char *toolbox; /* NULL if none is wanted */
-    bool wants_shim;
+    char *toolbox; /* to place; NULL for the shim */
     int result;
     struct error err;
 };
@@ -74,9 +74,10 @@ static void place(void *ctx) {
     struct errand *errand = ctx;
     AUTO_CLOSE int local =
         task_folder_open(errand->data_dir, errand->alloc_id, errand->task, &errand->err);
-    bool has_failed = local < 0 || (errand->wants_shim && task_folder_place_shim(local, &errand->err) < 0) ||
-                      (errand->toolbox && task_folder_place_toolbox(local, errand->toolbox, &errand->err) < 0);
-    errand->result = has_failed ? -1 : 0;
+    errand->result = local < 0 ? -1
+                     : errand->toolbox
+                         ? task_folder_place_toolbox(local, errand->toolbox, &errand->err)
+                         : task_folder_place_shim(local, &errand->err);
 }
 
 static void on_placed(void *ctx) {
@@ -101,9 +102,8 @@ void companion_serve_call(struct companion_calls *calls, struct rpc_request *req
     }
     struct errand *errand = errand_new(calls, request->args);
     errand->request = request;
-    errand->wants_shim = json_bool_at(request->args, "Shim");
-    errand->toolbox =
-        json_bool_at(request->args, "Toolbox") ? xstrdup(calls->config->toolbox) : NULL;
+    if (text_equal(json_text_at(request->args, "Program"), "Toolbox"))
+        errand->toolbox = xstrdup(calls->config->toolbox);
     request->on_cancel = errand_end;
     request->ctx = errand;
     loop_work(place, on_placed, errand);
@@ -137,7 +137,8 @@ static void on_end(void *ctx, const struct error *err) {
     errand_end(ctx);
 }
 
-static const struct channel_events gateway_events = {on_gateway_data, on_end, .on_drained = on_gateway_drained};
+static const struct channel_events gateway_events = {on_gateway_data, on_end,
+                                                     .on_drained = on_gateway_drained};
 static const struct channel_events shim_events = {.on_data = on_shim_data, .on_end = on_end};
 
 static void connect_to_shim(void *ctx) {
@@ -160,8 +161,8 @@ static void on_connected(void *ctx) {
         errand_end(errand);
         return;
     }
-    errand->shim = descriptor_channel_new(
-        errand->result, fcntl(errand->result, F_DUPFD_CLOEXEC, 0), LINGER_MS);
+    errand->shim = descriptor_channel_new(errand->result, fcntl(errand->result, F_DUPFD_CLOEXEC, 0),
+                                          LINGER_MS);
     channel_listen(errand->shim, &shim_events, errand);
     channel_pause(errand->gateway, false);
 }

@@ -185,7 +185,8 @@ int task_folder_place_shim(int local, struct error *err) {
             dev = open_dev_of(dirfd(processes), entry->d_name, local);
     closedir(processes);
     if (dev < 0)
-        return error_set(err, ERR_NOT_FOUND, "the task has no /dev of its own that only root can write");
+        return error_set(err, ERR_NOT_FOUND,
+                         "the task has no /dev of its own that only root can write");
     AUTO_CLOSE int folder = open_tools_folder(dev, err);
     return folder < 0 ? -1 : place(folder, TOOLS_SHIM, shim_for_this_machine()->bytes, err);
 }

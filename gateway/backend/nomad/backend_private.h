@@ -166,9 +166,9 @@ uint64_t companion_serial(const struct nomad_backend *nomad, const struct sessio
 void companion_reach(const struct nomad_backend *nomad, const struct session_info *session,
                      const struct shim_ticket *ticket, uint64_t timeout_ms,
                      struct operation *operation, reached_fn *done, void *ctx);
+/* `program` is "Shim" or "Toolbox". */
 void companion_place(const struct nomad_backend *nomad, const struct session_info *session,
-                     bool with_shim, bool with_toolbox, struct operation *operation,
-                     placed_fn *done, void *ctx);
+                     const char *program, struct operation *operation, placed_fn *done, void *ctx);
 
 /* shim_link.c */
 

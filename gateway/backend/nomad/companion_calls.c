@@ -140,15 +140,14 @@ static void on_placed(void *ctx, json_t *reply, const struct error *err) {
 }
 
 void companion_place(const struct nomad_backend *nomad, const struct session_info *session,
-                     bool with_shim, bool with_toolbox, struct operation *operation, placed_fn *done, void *ctx) {
+                     const char *program, struct operation *operation, placed_fn *done, void *ctx) {
     struct claims claims = claims_on(nomad, session);
     struct placing *placing = NEW(struct placing);
     *placing =
         (struct placing){.pending = claims.count, .operation = operation, .done = done, .ctx = ctx};
     *operation = (struct operation){placing_free, placing};
     json_auto_t *args = task_arguments(session);
-    json_object_set_new(args, "Shim", json_boolean(with_shim));
-    json_object_set_new(args, "Toolbox", json_boolean(with_toolbox));
+    json_set_text(args, "Program", program);
     for (size_t i = 0; i < claims.count; i++)
         placing->errands[i] =
             (struct errand){placing, rpc_call(claims.peers[i], COMPANION_PLACE, args,

@@ -15,6 +15,7 @@
 #define MAX_SAID_BYTES (4 * KIB)
 #define MAX_KNOWN_ENTRIES 4096
 #define MAX_SILENT_ENDS 3
+#define NO_COMPANION "the task's node has no companion"
 
 struct launch {
     struct nomad_backend *nomad;
@@ -102,17 +103,41 @@ static void on_reached(void *ctx, struct channel *stream) {
     finish(launch, &way, NULL);
 }
 
+static void choose_way(struct launch *launch) {
+    if (launch->can_resume && *launch->ticket.key &&
+        companion_serial(launch->nomad, launch->session))
+        companion_reach(launch->nomad, launch->session, &launch->ticket, COMPANION_PATIENCE_MS,
+                        &launch->companion_call, on_reached, launch);
+    else
+        on_reached(launch, NULL);
+}
+
+static void blame_companion(struct launch *launch, const struct error *err) {
+    AUTO_FREE char *why = xasprintf("the node's companion failed: %s", err->message);
+    finish_unfit(launch, why);
+}
+
+static void on_toolbox_placed(void *ctx, const struct error *err) {
+    if (err)
+        blame_companion(ctx, err);
+    else
+        choose_way(ctx);
+}
+
+/* A task gets the toolbox only now that Nomad has let the caller in. */
 static void on_ready(struct launch *launch) {
     note_entry(launch);
-    if (!launch->can_resume || !*launch->ticket.key ||
-        !companion_serial(launch->nomad, launch->session)) {
-        on_reached(launch, NULL);
-        return;
-    }
     channel_pause(launch->exec, true);
-    companion_reach(launch->nomad, launch->session, &launch->ticket, COMPANION_PATIENCE_MS,
-                    &launch->companion_call, on_reached, launch);
+    if (!launch->needs_toolbox)
+        choose_way(launch);
+    else if (companion_serial(launch->nomad, launch->session))
+        companion_place(launch->nomad, launch->session, "Toolbox", &launch->companion_call,
+                        on_toolbox_placed, launch);
+    else
+        finish_unfit(launch, NO_COMPANION);
 }
+
+static void leave_entry(struct launch *launch, const char *why);
 
 static size_t on_data(void *ctx, struct span data) {
     struct launch *launch = ctx;
@@ -132,7 +157,7 @@ static size_t on_data(void *ctx, struct span data) {
     else if (text_after(line, SHIM_UPLOAD))
         upload(launch, text_after(line, SHIM_UPLOAD));
     else if (text_after(line, SHIM_UNFIT))
-        finish_unfit(launch, text_after(line, SHIM_UNFIT));
+        leave_entry(launch, text_after(line, SHIM_UNFIT));
     else
         buf_printf(&launch->said, "%s ", line);
     return len + 1;
@@ -153,11 +178,10 @@ static void close_exec(struct launch *launch) {
 }
 
 /* A session that is returned to has a shim in place. */
-static void on_placed(void *ctx, const struct error *err) {
+static void on_shim_placed(void *ctx, const struct error *err) {
     struct launch *launch = ctx;
-    AUTO_FREE char *why = err ? xasprintf("the node's companion failed: %s", err->message) : NULL;
     if (err && !launch->session->has_shim)
-        finish_unfit(launch, why);
+        blame_companion(launch, err);
     else
         connect_to_nomad(launch);
 }
@@ -174,24 +198,25 @@ static void enter_by(struct launch *launch, const char *entry, bool is_known) {
     /* Such a driver's execs all hang after one whose program was missing, unless that had a
      * terminal. A task can delete its shim. */
     launch->is_probing = launch->is_fragile && !(is_known && is_shell);
-    if ((launch->needs_toolbox || !is_shell) && companion_serial(launch->nomad, launch->session))
-        companion_place(launch->nomad, launch->session, !is_shell, launch->needs_toolbox,
-                        &launch->companion_call, on_placed, launch);
-    else if (launch->needs_toolbox)
-        finish_unfit(launch, "the task's node has no companion");
+    bool has_companion = companion_serial(launch->nomad, launch->session);
+    if (has_companion && !is_shell)
+        companion_place(launch->nomad, launch->session, "Shim", &launch->companion_call,
+                        on_shim_placed, launch);
+    else if (!has_companion && launch->needs_toolbox)
+        finish_unfit(launch, NO_COMPANION);
     else
         connect_to_nomad(launch);
 }
 
-static void on_entry_missing(struct launch *launch) {
-    if (!text_equal(launch->entry, SHELL)) {
-        finish_unfit(launch, NO_SHELL ", and cannot run " PLACED_SHIM);
-    } else if (may_do_without_shell(launch)) {
-        buf_clear(&launch->said);
-        enter_by(launch, PLACED_SHIM, false);
-    } else {
-        finish_unfit(launch, NO_SHELL);
+/* A shim that a companion places needs none of the task's programs. */
+static void leave_entry(struct launch *launch, const char *why) {
+    if (!text_equal(launch->entry, SHELL) || !may_do_without_shell(launch)) {
+        finish_unfit(launch, why);
+        return;
     }
+    close_exec(launch);
+    buf_clear(&launch->said);
+    enter_by(launch, PLACED_SHIM, false);
 }
 
 /* With Docker, Nomad 1.11 now and then reports the end of an exec that has yet to start. */
@@ -204,7 +229,9 @@ static void on_end(void *ctx, const struct error *err) {
     const char *said = err ? err->message : buf_text(&launch->said);
     AUTO_FREE char *why = xasprintf("the shim did not start%s%s", *said ? ": " : "", said);
     if (blames_entry(launch, said)) {
-        on_entry_missing(launch);
+        leave_entry(launch, text_equal(launch->entry, SHELL) ? NO_SHELL
+                                                             : NO_SHELL
+                                ", and cannot run " PLACED_SHIM);
     } else if (err) {
         finish(launch, NULL, err);
     } else if (launch->is_probing || (!*said && launch->silent_ends++ < MAX_SILENT_ENDS)) {

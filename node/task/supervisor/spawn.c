@@ -111,13 +111,12 @@ pid_t task_spawn(const struct task_context *task, const struct exec_spec *spec,
         return pid;
     struct error err;
     struct task_context own = *task;
-    bool is_exec = error_fd == stdio[STDERR_FILENO];
     if (spec->kind == EXEC_TOOLBOX)
         run_toolbox(&own, spec, stdio, error_fd);
     if (spec->kind != EXEC_COMMAND)
         run_copy(&own, spec, stdio, error_fd);
     if (prepare(&own, spec, stdio, &error_fd, &err) == 0)
-        spawn_exec(spec, is_exec, error_fd);
+        spawn_exec(spec, error_fd);
     dprintf(error_fd, "%s\n", err.message);
     _exit(EXIT_NOT_RUNNABLE);
 }

@@ -11,6 +11,7 @@ from harness.drivers import (CONFINED_DOCKER, DOCKER, EXEC, HOSTED_EXEC, NO_SHEL
 from harness.execs import command, read_line
 from harness.images import BUSYBOX
 from harness.native_exec import NativeExec, start_frame
+from harness.nomad_front import NomadFront
 from harness.sessions import audit_lines, find_session, orch_rules
 
 pytestmark = pytest.mark.root
@@ -193,3 +194,28 @@ def test_the_shim_runs_no_file_that_others_could_write(gateway, in_nomad, progra
             is_trusted = (owner, mode) == (0, 0o755)
             assert result.returncode == (0 if is_trusted else 126), result.stderr
             assert is_trusted or "not what the companion has put there" in result.stderr
+
+
+@pytest.mark.in_nomad(DOCKER)
+def test_the_companion_writes_it_through_no_link(gateway, in_nomad, program, tmp_path):
+    gateway.add_companion(f'toolbox = "{program}"')
+    (tmp_path / "elsewhere").mkdir()
+    HostView(in_nomad).path("/local/.orch-tools").symlink_to(tmp_path / "elsewhere")
+    result = gateway.orch.run(*toolbox(in_nomad, "true"))
+    assert result.returncode == 255 and "companion failed: open .orch-tools" in result.stderr
+    assert list((tmp_path / "elsewhere").iterdir()) == []
+
+
+@pytest.mark.full
+def test_a_task_that_nomad_keeps_closed_gets_none(program):
+    with NomadFront() as front, front.new_front(tls=True) as gateway:
+        nomad = front.nomad
+        closed = nomad.add_node("client { disable_remote_exec = true }")
+        job = RAW_EXEC.job()
+        job["Constraints"] = [
+            {"LTarget": "${node.unique.name}", "Operand": "=", "RTarget": closed.name}]
+        alloc = nomad.run_job(job)
+        gateway.add_companion(f'toolbox = "{program}"', closed.data_dir)
+        result = gateway.orch.run(*toolbox(alloc, "true"))
+        assert result.returncode == 255 and "companion" not in result.stderr
+        assert os.listdir(closed.data_dir / "alloc" / alloc["ID"] / "main/local") == []

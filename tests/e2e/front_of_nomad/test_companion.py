@@ -6,6 +6,7 @@ import json
 import random
 import re
 import shutil
+import socket
 import subprocess
 import sys
 import time
@@ -13,12 +14,14 @@ import time
 import pytest
 
 from harness import ORCH, ROOT, TIMEOUT, Etcd, unique, wait_until
-from harness.drivers import CONFINED_DOCKER, EXEC, NO_SHELL_DOCKER, RAW_EXEC
+from harness.drivers import CONFINED_DOCKER, EXEC, NO_SHELL_DOCKER, NO_TAR_DOCKER, RAW_EXEC
 from harness.execs import MIB, command, read_line, session_of
 from harness.native_exec import NativeExec, start_frame
 from harness.nomad_front import REGION
 from harness.rpc import RpcError, RpcLink
+from harness.sftp import Sftp
 
+from ..execs.test_port_forward import echo_server, forward, serving_job
 from .shims import Task
 
 pytestmark = [pytest.mark.root, pytest.mark.in_nomad(CONFINED_DOCKER, EXEC, RAW_EXEC)]
@@ -298,3 +301,31 @@ def test_an_exec_task_with_no_shell_gets_a_shim(gateway, task):
     for _ in range(2):
         result = gateway.orch.run(*command(task.alloc, "echo", "in"))
         assert (result.returncode, result.stdout, result.stderr) == (0, "in\n", "")
+
+
+@pytest.mark.in_nomad(NO_TAR_DOCKER)
+def test_a_shell_without_the_programs_of_an_upload_gets_a_shim(gateway, task):
+    gateway.add_companion()
+    task.path("/bin/mkdir").unlink()
+    result = gateway.orch.run(*command(task.alloc, "echo", "in"))
+    assert (result.returncode, result.stdout, result.stderr) == (0, "in\n", "")
+    assert task.path("/dev/.orch-tools/shim").exists()
+
+
+@pytest.mark.in_nomad(NO_SHELL_DOCKER)
+def test_an_image_with_no_shell_has_sftp_and_ports_across_a_restart(gateway, backend):
+    gateway.add_companion()
+    job = serving_job(backend)
+    alloc = gateway.run_job(job)
+    with echo_server(alloc), forward(gateway, alloc, "echo", None) as (port, _), \
+            socket.create_connection(("127.0.0.1", port), TIMEOUT) as connection:
+        connection.sendall(b"before ")
+        session_of(gateway.api, alloc, "running")
+        gateway.server.restart()
+        connection.sendall(b"after")
+        connection.shutdown(socket.SHUT_WR)
+        assert connection.makefile("rb").read().endswith(b"before after")
+    with Sftp(gateway.api, alloc) as files:
+        files.put("/local/file", b"by SFTP")
+        assert files.get("/local/file") == b"by SFTP"
+    gateway.stop_job(job)

@@ -62,7 +62,7 @@ static void test_command_on_a_terminal_gives_its_output_and_ends_when_hung_up(vo
         if (spawn_set_stdio(stdio, true, &err) < 0)
             _exit(EXIT_NOT_RUNNABLE);
         spawn_reset(spec);
-        spawn_exec(spec, true, STDERR_FILENO);
+        spawn_exec(spec, STDERR_FILENO);
     }
     for (int i = 0; i < STDIO_COUNT; i++)
         close(stdio[i]);

@@ -19,6 +19,7 @@ export interface Launch {
   allocId: string;
   task: string;
   command: string[];
+  hasToolbox?: boolean;
 }
 
 /** A command that was started from here has been refused, or has lost its right to run. */
@@ -136,7 +137,7 @@ export class Pane {
   }
 
   /** Runs the place's command in a new session. */
-  start(allowRestart = false, hasToolbox = false): void {
+  start(allowRestart = false): void {
     const { launch } = this.place;
     if (!launch) return;
     this.place.sessionId = newId();
@@ -150,7 +151,7 @@ export class Pane {
       Cmd: launch.command,
       Tty: true,
       Term: "xterm-256color",
-      ...(hasToolbox && { Toolbox: true, Kind: "toolbox" }),
+      ...(launch.hasToolbox && { Toolbox: true, Kind: "toolbox" }),
     };
     this.connect(exec, allowRestart);
   }
@@ -279,13 +280,17 @@ export class Pane {
       actions.push(offered);
     };
     if (mayLive && !this.editor) offer("Attach again", "Return to the same session", () => this.attach());
-    const command = this.place.launch?.command;
+    const { launch } = this.place;
+    const command = launch?.command;
     const goOn = () => this.start(true);
     if (wouldRestart && command) offer("Allow the restart", "Go on, although Nomad restarts the task", goOn);
     else if (command?.length) offer("Run again", command.join(" "), () => this.start());
     else if (command) offer("New shell", "Open a shell in the same task", () => this.start());
-    if (command?.length === 0 && ending.kind === "exited" && ending.code === NOT_FOUND_STATUS)
-      offer("Toolbox", "Bring busybox's shell into a task that has none", () => this.start(false, true));
+    if (launch && !command?.length && !launch.hasToolbox && ending.kind === "exited" && ending.code === NOT_FOUND_STATUS)
+      offer("Toolbox", "Bring busybox's shell into a task that has none", () => {
+        launch.hasToolbox = true;
+        this.start();
+      });
     this.offset = this.caller?.outputOffset ?? 0;
     this.caller = undefined;
     this.awaitsToken = isDenied && this.exists;
