@@ -167,8 +167,11 @@ static void detach(struct session *session) {
 /* The owner can take a wider window of output, and is told the same of its input. The keeper of
  * SFTP holds input for the audit log, so that keeps the usual one. */
 static void widen_windows(struct session *session, uint64_t offered) {
-    if (!session->sessions->has_wide_windows || session->tty || session->is_sftp)
+    size_t *left = &session->sessions->wide_pipes_left;
+    if (session->tty || session->is_sftp || (!session->is_wide && !*left))
         return;
+    *left -= !session->is_wide;
+    session->is_wide = true;
     outbox_widen(&session->output, offered);
     session->owner->input.is_wide = true;
     send_if_reading(session->owner, &(struct frame){FRAME_WINDOW, .offset = WIDE_WINDOW_BYTES});

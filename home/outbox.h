@@ -14,7 +14,7 @@
 /* In a home with little memory, every other window starts at this. */
 #define SMALL_WINDOW_BYTES (16 * KIB)
 /* More than a window can ever hold, so that a resize or a signal never waits for credit. */
-#define STREAM_CREDIT_BYTES (4 * PIPE_WINDOW_BYTES)
+#define STREAM_CREDIT_BYTES (WIDE_WINDOW_BYTES + 2 * MIB)
 
 /* Set `max_window`; zero the rest. */
 struct outbox {

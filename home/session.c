@@ -34,6 +34,7 @@ void session_free(void *ctx) {
     journal_deinit(session);
     budget_remove_session(session);
     struct sessions *sessions = session->sessions;
+    sessions->wide_pipes_left += session->is_wide;
     tree_remove(&sessions->by_id, session->id);
     free(session->id);
     free(session->home_secret);

@@ -19,7 +19,7 @@ struct sessions {
     struct quota *memory;
     /* A session with no keeper for its resume grace is ended and forgotten. */
     bool needs_keeper;
-    bool has_wide_windows;   /* for the pipes of owners who offer one too */
+    size_t wide_pipes_left;  /* how many more may have wide windows */
     callback_fn *on_emptied; /* the last session has been freed; must not free this record */
     void *ctx;
 };

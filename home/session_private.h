@@ -43,7 +43,7 @@ struct session {
     struct sessions *sessions;
     char *id, *alloc_id, *task, *home_secret;
     struct session_terms terms;
-    bool tty, is_sftp, records_output, records_input;
+    bool tty, is_sftp, is_wide, records_output, records_input;
     uint16_t rows, columns;
 
     enum session_phase phase;

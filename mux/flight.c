@@ -3,6 +3,7 @@
 /* The bound is what the path delivers in two round trips, so that it can double with each, and in
  * this time more, for which a busy peer may not run. */
 #define QUEUE_US 600
+#define BOUNDED_PEER_QUEUE_US 5000 /* beyond a round trip, at most, even on a busy machine */
 #define MAX_BYTES (256 * MIB)
 #define MARKS_PER_LIMIT 4
 /* Between busy processes, bytes move in bursts at many times their rate. */
@@ -46,6 +47,13 @@ uint16_t flight_mark(struct flight *flight, uint64_t now_us) {
     return flight->next_mark++;
 }
 
+bool flight_repeat_mark(struct flight *flight, uint16_t *number) {
+    *number = (uint16_t)(flight->next_mark - 1);
+    struct flight_mark *mark = &flight->marks[*number % FLIGHT_MAX_MARKS];
+    mark->is_probe = false; /* the answer may be to either */
+    return unanswered(flight);
+}
+
 /* Only a mark that met no queue either way can show that the path has become longer. */
 static void measure_round_trip(struct flight *flight, const struct flight_mark *mark,
                                uint64_t now_us) {
@@ -53,6 +61,12 @@ static void measure_round_trip(struct flight *flight, const struct flight_mark *
     bool met_no_queue = mark->is_probe && flight->received - mark->received < FLIGHT_MIN_BYTES / 2;
     if (met_no_queue || !flight->round_trip_us || took_us < flight->round_trip_us)
         flight->round_trip_us = took_us;
+    uint64_t waited_us = took_us - flight->round_trip_us;
+    if (mark->is_probe)
+        flight->peer_queue_us =
+            waited_us > flight->round_trip_us + BOUNDED_PEER_QUEUE_US ? waited_us : 0;
+    else
+        flight->peer_queue_us = MIN(flight->peer_queue_us, 2 * waited_us);
 }
 
 static void measure_rate(struct flight *flight, const struct flight_mark *mark, uint64_t now_us) {
@@ -84,6 +98,6 @@ void flight_confirm(struct flight *flight, uint16_t number, uint64_t now_us) {
     if (now_us - flight->since.at_us >= MIN_SAMPLE_US)
         flight->since = (struct flight_point){flight->delivered, now_us};
     double limit = MAX(flight->best_rates[0], flight->best_rates[1]) *
-                   (double)(2 * flight->round_trip_us + QUEUE_US);
+                   (double)(2 * flight->round_trip_us + flight->peer_queue_us * 5 / 4 + QUEUE_US);
     flight->limit = (size_t)MIN(limit, (double)MAX_BYTES);
 }

@@ -31,6 +31,7 @@ struct flight {
     uint16_t first_mark, next_mark; /* of those that are unanswered */
 
     uint64_t round_trip_us; /* with no queue; 0 if unknown */
+    uint64_t peer_queue_us; /* how long answers wait behind the data of a peer that has no bound */
     /* From time to time a full path drains, and one mark travels alone to measure that. Data
      * behind it would share its TLS record, and delay it too. */
     bool is_probing;
@@ -47,5 +48,7 @@ void flight_add(struct flight *flight, size_t bytes);
 bool flight_needs_mark(const struct flight *flight);
 /* Returns the number with which the peer must answer. */
 uint16_t flight_mark(struct flight *flight, uint64_t now_us);
+/* For a peer that may have dropped an answer: whether one is awaited, and its number. */
+bool flight_repeat_mark(struct flight *flight, uint16_t *number);
 /* Also settles all earlier marks. Ignores a number that is not awaited. */
 void flight_confirm(struct flight *flight, uint16_t number, uint64_t now_us);

@@ -108,13 +108,15 @@ static bool is_bounded(const struct stream *stream) {
     return stream->session->terminal_count && !stream->is_terminal;
 }
 
-/* Every yamux answers a ping when it has read all that came before. */
+/* A yamux answers a ping when it has read all that came before. */
+static void send_ping(struct yamux *session, uint32_t number) {
+    send_frame(session, (struct header){TYPE_PING, FLAG_SYN, 0, number}, NULL, 0);
+}
+
 static void mark_flight(const struct stream *stream) {
     struct yamux *session = stream->session;
-    if (!is_bounded(stream) || !flight_needs_mark(&session->flight))
-        return;
-    uint32_t number = MARK_PING | flight_mark(&session->flight, now_us());
-    send_frame(session, (struct header){TYPE_PING, FLAG_SYN, 0, number}, NULL, 0);
+    if (is_bounded(stream) && flight_needs_mark(&session->flight))
+        send_ping(session, MARK_PING | flight_mark(&session->flight, now_us()));
 }
 
 static void send_data(struct stream *stream, const struct span *parts, size_t count) {
@@ -427,7 +429,10 @@ unsigned yamux_tick(struct yamux *session) {
     if (session->heard && session->next_pong != session->next_ping)
         session->congested_at_ms = loop_now_ms();
     if ((!session->heard || session->heard_data) && session->transport)
-        send_frame(session, (struct header){TYPE_PING, FLAG_SYN, 0, session->next_ping++}, NULL, 0);
+        send_ping(session, session->next_ping++);
+    uint16_t mark; /* Go's yamux drops an answer that it cannot send in time */
+    if (session->transport && flight_repeat_mark(&session->flight, &mark))
+        send_ping(session, MARK_PING | mark);
     session->heard = session->heard_data = false;
     return session->silent_ticks;
 }

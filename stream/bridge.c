@@ -8,8 +8,8 @@
 #include "mux/yamux.h"
 #include "net/budget.h"
 
-/* Only a peer that ignores its window, or has a wide one, gets this far ahead. */
-#define MAX_QUEUED_BYTES (2 * PIPE_WINDOW_BYTES)
+/* Only a peer that ignores its window gets this far ahead. */
+#define MAX_QUEUED_BYTES (WIDE_WINDOW_BYTES + MIB)
 
 struct bridge {
     struct bridges *all;

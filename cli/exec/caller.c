@@ -11,6 +11,7 @@
 #include "home/typeahead.h"
 #include "http/url.h"
 
+#define BULK_BYTES (128 * KIB)
 #define ACCESS_LOST "access was lost"
 /* How long to retry a start that the server has not confirmed. */
 #define UNCONFIRMED_START_TIMEOUT_MS 10000
@@ -28,7 +29,7 @@ struct caller {
     struct frame_queue backlog; /* a terminal's input that the window has no room for */
     struct inbox output;
     bool is_attaching; /* the session exists */
-    bool takes_input, has_caveat, is_terminal;
+    bool takes_input, has_caveat, is_terminal, has_offered_window;
     bool awaits_drain; /* the link has over MAX_QUEUED_BYTES, or had and is not yet empty */
     bool is_flowing;   /* input is sent as it is written */
     enum frame_type pending_leave; /* a hang-up or a detach that was asked for */
@@ -209,8 +210,7 @@ static int read_started(struct caller *caller, const struct frame *frame, struct
     send_leave(caller);
     caller->is_terminal = json_bool_at(fields, "Tty");
     send_frame(caller, &(struct frame){FRAME_ACK, .offset = caller->output.consumed});
-    if (!caller->is_terminal)
-        send_frame(caller, &(struct frame){FRAME_WINDOW, .offset = WIDE_WINDOW_BYTES});
+    caller->has_offered_window = false;
     caller->is_attaching = caller->takes_input = caller->is_flowing = true;
     caller->events->on_started(caller->ctx, fields);
     return 0;
@@ -249,8 +249,19 @@ static void confirm_detach(struct caller *caller) {
         conclude(caller, CALLER_DETACHED);
 }
 
+/* A node has wide windows for few pipes, so only one that carries bulk asks. */
+static void offer_window(struct caller *caller) {
+    if (caller->is_terminal || caller->has_offered_window ||
+        MAX(caller->input.end, caller->output.received) < BULK_BYTES)
+        return;
+    caller->has_offered_window = true;
+    send_frame(caller, &(struct frame){FRAME_WINDOW, .offset = WIDE_WINDOW_BYTES});
+}
+
 static int read_frame(struct caller *caller, const struct frame *frame, struct error *err) {
     bool was_full = !caller_input_window(caller);
+    if (frame->type == FRAME_DATA || frame->type == FRAME_ACK)
+        offer_window(caller);
     switch (frame->type) {
     case FRAME_STARTED:
         return read_started(caller, frame, err);

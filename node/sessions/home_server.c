@@ -5,6 +5,8 @@
 #include "node/sessions/protocol.h"
 #include "stream/native.h"
 
+#define MAX_WIDE_PIPES 16 /* each can hold 20 MiB more than another pipe */
+
 static void disconnect(struct home_server *server) {
     frame_stream_close(TAKE(server->control));
     if (server->agent)
@@ -60,6 +62,6 @@ static void on_stream(void *ctx, struct channel *channel) {
 
 void home_server_connect(struct home_server *server, struct channel *transport) {
     static const struct yamux_events events = {on_stream, on_agent_gone};
-    server->home.sessions.has_wide_windows = true;
+    server->home.sessions.wide_pipes_left = MAX_WIDE_PIPES;
     server->agent = yamux_new(transport, false, &events, server);
 }

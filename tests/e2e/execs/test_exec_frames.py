@@ -1,5 +1,6 @@
 """orch.exec.v1 as docs/protocol.md has it, spoken by a client that shares no code with orch."""
 
+import contextlib
 import os
 import signal
 import struct
@@ -7,6 +8,7 @@ import uuid
 
 import pytest
 
+from harness import job, wait_until
 from harness.drivers import HostView
 from harness.execs import KIB, MIB, wait_for_end, wait_for_stalled_output
 from harness.native_exec import (
@@ -90,6 +92,30 @@ def test_only_a_pipe_on_a_node_answers_the_offer_of_a_wide_window(backend, calle
     caller.send(frame(WINDOW, struct.pack(">Q", 1024 * MIB)), data_frame(0, b"\n"))
     assert caller.wait() == 0
     assert caller.window == (None if tty or backend.is_nomad else 14 * MIB)
+
+
+@pytest.mark.full
+@pytest.mark.orch_only
+def test_a_node_has_wide_windows_for_a_few_pipes_at_a_time(new_cluster):
+    def is_widened(caller):
+        start_script(caller, alloc, "cat")
+        caller.send(frame(WINDOW, struct.pack(">Q", 14 * MIB)))
+        caller.write(b"after the offer")
+        caller.expect(b"after the offer")
+        return bool(caller.window)
+
+    def one_more_is_widened():
+        with NativeExec(cluster.api) as another:
+            return is_widened(another)
+
+    cluster = new_cluster().start()
+    alloc = cluster.run_job(job())
+    with contextlib.ExitStack() as stack:
+        callers = [stack.enter_context(NativeExec(cluster.api)) for _ in range(17)]
+        assert [is_widened(each) for each in callers] == 16 * [True] + [False]
+        callers[0].close_stdin()
+        assert callers[0].wait() == 0
+        wait_until(one_more_is_widened)
 
 
 def test_a_terminal_has_its_size_and_follows_a_resize(caller, alloc):

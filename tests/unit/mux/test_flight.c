@@ -9,7 +9,7 @@
 /* A sender that always has more, before a link with an endless buffer. The time is simulated. */
 struct path {
     double rate;
-    uint64_t round_trip_us;
+    uint64_t round_trip_us, peer_queue_us;
     struct flight flight;
     uint64_t now_us, answered_at_us[FLIGHT_MAX_MARKS];
     double idle_at_us; /* when the link will have sent its queue */
@@ -22,7 +22,8 @@ struct outcome {
 static void mark_if_needed(struct path *path) {
     if (flight_needs_mark(&path->flight))
         path->answered_at_us[flight_mark(&path->flight, path->now_us) % FLIGHT_MAX_MARKS] =
-            MAX((uint64_t)path->idle_at_us, path->now_us) + path->round_trip_us;
+            MAX((uint64_t)path->idle_at_us, path->now_us) + path->round_trip_us +
+            path->peer_queue_us;
 }
 
 static struct outcome run(struct path *path, uint64_t duration_us) {
@@ -41,6 +42,7 @@ static struct outcome run(struct path *path, uint64_t duration_us) {
         assert_int_not_equal(flight->first_mark, flight->next_mark); /* or it would wait for good */
         path->now_us =
             MAX(path->now_us, path->answered_at_us[flight->first_mark % FLIGHT_MAX_MARKS]);
+        flight->received += path->peer_queue_us ? 64 * KIB : 0;
         flight_confirm(flight, flight->first_mark, path->now_us);
     }
     double capacity = path->rate * (double)(path->now_us - began_us);
@@ -82,6 +84,19 @@ static void test_the_link_is_busy_again_after_the_path_grows_longer(void **state
     assert_in_range(run(&path, 20 * SECOND).percent_used, 95, 101);
 }
 
+static void test_the_link_stays_busy_while_answers_wait_behind_the_peers_data(void **state) {
+    struct path path = {100 * MEGABIT, .round_trip_us = MS};
+    run(&path, SECOND);
+    path.peer_queue_us = 20 * MS;
+    run(&path, 12 * SECOND);
+    struct outcome outcome = run(&path, 20 * SECOND);
+    assert_in_range(outcome.percent_used, 90, 101);
+    assert_in_range(outcome.longest_queue_us, 0, 2 * path.peer_queue_us);
+    path.peer_queue_us = 0;
+    run(&path, 11 * SECOND);
+    assert_in_range(run(&path, SECOND).longest_queue_us, 0, 3 * MS);
+}
+
 /* Fills a new flight, and returns the number of the probe that follows once it has drained. */
 static uint16_t begin_probe(struct flight *flight) {
     flight_add(flight, FLIGHT_MIN_BYTES);
@@ -108,6 +123,17 @@ static void test_the_peers_queue_is_not_taken_for_a_longer_path(void **state) {
     assert_int_equal(flight.round_trip_us, MS);
 }
 
+static void test_a_lost_answer_is_asked_for_again_and_is_no_round_trip(void **state) {
+    struct flight flight = {0};
+    uint16_t probe = begin_probe(&flight), repeated;
+    assert_true(flight_repeat_mark(&flight, &repeated));
+    assert_int_equal(repeated, probe);
+    flight_confirm(&flight, repeated, 5 * SECOND);
+    assert_int_equal(flight.round_trip_us, MS);
+    assert_false(flight_repeat_mark(&flight, &repeated));
+    assert_true(flight_needs_mark(&flight));
+}
+
 static void test_only_an_awaited_answer_counts(void **state) {
     struct flight flight = {0};
     flight_add(&flight, KIB);
@@ -128,6 +154,8 @@ int main(void) {
         cmocka_unit_test(test_the_link_is_busy_again_after_the_path_grows_longer),
         cmocka_unit_test(test_the_peers_queue_is_not_taken_for_a_longer_path),
         cmocka_unit_test(test_a_probe_travels_alone),
+        cmocka_unit_test(test_the_link_stays_busy_while_answers_wait_behind_the_peers_data),
+        cmocka_unit_test(test_a_lost_answer_is_asked_for_again_and_is_no_round_trip),
         cmocka_unit_test(test_only_an_awaited_answer_counts),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -254,6 +254,20 @@ static void test_beside_a_terminal_other_streams_wait_for_the_peers_answers(void
     assert_false(yamux_was_congested(a.session, 1000)); /* marks are not the pings of ticks */
 }
 
+static void test_a_tick_makes_up_for_answers_that_were_dropped(void **state) {
+    AUTO_SIDE struct side a, b;
+    side_init(&a, true);
+    side_init(&b, false);
+    yamux_set_terminal(open_stream(&a)->channel);
+    write_zeros(open_stream(&a), WINDOW);
+    for (loop_step(); a.wire.sent.len; loop_step())
+        wire_carry(&a.wire, &b.wire, SIZE_MAX);
+    buf_clear(&b.wire.sent);
+    yamux_tick(a.session);
+    exchange(&a, &b);
+    assert_int_equal(b.streams[0].data.len, WINDOW);
+}
+
 static void test_the_bound_ends_with_the_last_terminal(void **state) {
     AUTO_SIDE struct side side;
     side_init(&side, true);
@@ -321,6 +335,7 @@ int main(void) {
         loop_test(test_a_cut_transport_is_never_a_clean_end),
         loop_test(test_after_go_away_old_streams_go_on_and_new_ones_fail),
         loop_test(test_beside_a_terminal_other_streams_wait_for_the_peers_answers),
+        loop_test(test_a_tick_makes_up_for_answers_that_were_dropped),
         loop_test(test_the_bound_ends_with_the_last_terminal),
         loop_test(test_an_idle_peer_is_pinged_only_when_silent),
         loop_test(test_a_peer_that_sends_data_is_pinged_and_may_prove_congested),
