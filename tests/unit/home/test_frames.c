@@ -180,7 +180,8 @@ static size_t send_window(struct outbox *outbox, uint64_t took_ms) {
     struct error err;
     while (outbox_window_left(outbox))
         outbox_add(outbox, &(struct frame){FRAME_DATA, .data = span_of(zeros, sizeof(zeros))});
-    outbox->unacknowledged.first->added_at_ms -= took_ms;
+    if (outbox->unacknowledged.first)
+        outbox->unacknowledged.first->added_at_ms -= took_ms;
     assert_int_equal(outbox_acknowledge(outbox, outbox->end, &err), 0);
     return outbox_window_left(outbox);
 }
