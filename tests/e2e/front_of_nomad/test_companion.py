@@ -16,12 +16,12 @@ import pytest
 from harness import ORCH, ROOT, TIMEOUT, Etcd, unique, wait_until
 from harness.drivers import CONFINED_DOCKER, EXEC, NO_SHELL_DOCKER, NO_TAR_DOCKER, RAW_EXEC
 from harness.execs import MIB, command, read_line, session_of
+from harness.forwards import echo_server, forward, serving_job
 from harness.native_exec import NativeExec, start_frame
 from harness.nomad_front import REGION
 from harness.rpc import RpcError, RpcLink
 from harness.sftp import Sftp
 
-from ..execs.test_port_forward import echo_server, forward, serving_job
 from .shims import Task
 
 pytestmark = [pytest.mark.root, pytest.mark.in_nomad(CONFINED_DOCKER, EXEC, RAW_EXEC)]
