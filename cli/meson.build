@@ -47,6 +47,7 @@ cli_sources = files(
   'job/action.c',
   'job/exec.c',
   'job/exec_report.c',
+  'job/file.c',
   'job/follow.c',
   'job/run.c',
   'job/status.c',

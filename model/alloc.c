@@ -5,6 +5,7 @@
 static const char *const desired_statuses[] = {"run", "stop", NULL};
 static const char *const client_statuses[] = {"pending", "running", "complete",
                                               "failed",  "lost",    NULL};
+static const char *const healths[] = {"unjudged", "pending", "healthy", "unhealthy", NULL};
 static const char *const task_phases[] = {"pending", "running", "dead", NULL};
 
 static const struct field task_event_fields[] = {
@@ -50,6 +51,8 @@ static const struct field alloc_fields[] = {
     FIELD(alloc, status_description, "ClientDescription", FIELD_STRING),
     FIELD(alloc, task_states, "TaskStates", FIELD_RECORD_MAP, .type = &task_state_type),
     FIELD(alloc, ports, "Ports", FIELD_RECORDS, .type = &port_request_type),
+    FIELD(alloc, health, "Health", FIELD_ENUM, .names = healths),
+    FIELD(alloc, ready_since_ns, "ReadySince", FIELD_TIME),
     STAMP_FIELDS(alloc),
 };
 const struct record_type alloc_type = RECORD_TYPE(alloc, alloc_fields);

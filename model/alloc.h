@@ -20,6 +20,13 @@ enum task_phase {
     TASK_DEAD
 };
 
+enum health {
+    HEALTH_UNJUDGED, /* its group does not roll out, or did not when it was placed */
+    HEALTH_PENDING,
+    HEALTH_HEALTHY,
+    HEALTH_UNHEALTHY /* it has failed, or missed its deadline and may yet become healthy */
+};
+
 #define MAX_TASK_EVENTS 10
 /* The last event of a batch task whose node cannot tell whether it has run. It is not retried. */
 #define EVENT_OUTCOME_UNKNOWN "Outcome Unknown"
@@ -49,6 +56,10 @@ struct alloc {
     enum desired_status desired;
     char *desired_description;
     struct vec ports; /* of port_request, each with its number; assigned with the node */
+    enum health health;
+    /* By the servers' clock, since when its tasks have run and its checks passed; 0 if they do not.
+     * Followed only until it is healthy. */
+    int64_t ready_since_ns;
 
     /* Reported by the node. */
     enum client_status status;
@@ -74,6 +85,10 @@ static inline bool alloc_is_live(const struct alloc *alloc) {
  * The scheduler revives it if the node returns. */
 static inline bool alloc_may_return(const struct alloc *alloc) {
     return alloc->desired == DESIRED_RUN && alloc->status == CLIENT_LOST;
+}
+
+static inline bool alloc_awaits_health(const struct alloc *alloc) {
+    return alloc->health == HEALTH_PENDING || alloc->health == HEALTH_UNHEALTHY;
 }
 
 /* Whether the allocation's ports and volumes are still reserved. */

@@ -17,6 +17,7 @@ static const struct field evaluation_fields[] = {
     FIELD(evaluation, namespace, "Namespace", FIELD_STRING),
     FIELD(evaluation, job_id, "JobID", FIELD_STRING),
     FIELD(evaluation, triggered_by, "TriggeredBy", FIELD_STRING),
+    FIELD(evaluation, deployment_id, "DeploymentID", FIELD_STRING),
     FIELD(evaluation, status, "Status", FIELD_ENUM, .names = evaluation_statuses),
     FIELD(evaluation, create_time_ns, "CreateTime", FIELD_INT),
     FIELD(evaluation, failures, "FailedTGAllocs", FIELD_RECORD_MAP,

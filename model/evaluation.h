@@ -19,6 +19,7 @@ struct placement_failure {
 struct evaluation {
     struct stamp stamp;
     char *id, *namespace, *job_id, *triggered_by;
+    char *deployment_id; /* may be empty */
     enum evaluation_status status;
     int64_t create_time_ns;
     struct vec failures; /* "FailedTGAllocs" */

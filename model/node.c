@@ -24,6 +24,14 @@ static const struct field static_volume_fields[] = {
 };
 const struct record_type static_volume_type = RECORD_TYPE(static_volume, static_volume_fields);
 
+static const struct field drain_fields[] = {
+    FIELD(drain, deadline_ns, "Deadline", FIELD_INT),
+    FIELD(drain, ignores_system_jobs, "IgnoreSystemJobs", FIELD_BOOL),
+    FIELD(drain, started_at_ns, "StartedAt", FIELD_TIME),
+    FIELD(drain, force_at_ns, "ForceDeadline", FIELD_TIME),
+};
+const struct record_type drain_type = RECORD_TYPE(drain, drain_fields);
+
 static const struct field node_fields[] = {
     FIELD(node, id, "ID", FIELD_STRING),
     FIELD(node, name, "Name", FIELD_STRING),
@@ -41,6 +49,8 @@ static const struct field node_fields[] = {
     FIELD(node, secret_hash, "SecretHash", FIELD_STRING),
     FIELD(node, static_volumes, "HostVolumes", FIELD_RECORD_MAP, .type = &static_volume_type),
     FIELD(node, csi_instances, "CSIInstances", FIELD_RECORDS, .type = &csi_instance_type),
+    FIELD(node, is_ineligible, "Ineligible", FIELD_BOOL),
+    FIELD(node, drain, "DrainStrategy", FIELD_RECORD, .type = &drain_type),
     STAMP_FIELDS(node),
 };
 const struct record_type node_type = RECORD_TYPE(node, node_fields);

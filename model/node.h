@@ -20,6 +20,13 @@ struct static_volume {
     bool read_only;
 };
 
+/* While a node has one, its allocations move to other nodes. */
+struct drain {
+    int64_t deadline_ns; /* as it was asked for: 0 for none, and negative for at once */
+    bool ignores_system_jobs;
+    int64_t started_at_ns, force_at_ns; /* the second is 0 for never */
+};
+
 struct node {
     struct stamp stamp;
     char *id, *name, *datacenter, *pool, *class, *version;
@@ -33,11 +40,16 @@ struct node {
     enum node_status status;
     int64_t status_updated_at; /* Unix seconds */
     char *secret_hash;         /* "SecretHash": never leaves the servers */
+    bool is_ineligible;        /* it gets no new allocations */
+    struct drain *drain;       /* may be NULL */
 };
 
 /* Raised whenever nodes learn a new call. The first release had 4. */
-#define NODE_PROTOCOL 6
+#define NODE_PROTOCOL 7
+/* The first that knows `artifact`, `template`, `lifecycle` and `sysbatch`. */
+#define TASK_SETUP_PROTOCOL 7
 
+DECLARE_RECORD(drain)
 DECLARE_RECORD(driver_info)
 DECLARE_RECORD(static_volume)
 DECLARE_RECORD(node)

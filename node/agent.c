@@ -45,7 +45,7 @@ static void on_home_lost(void *ctx, const struct error *err) {
 
 static void on_linked(void *ctx, struct rpc_peer *server) {
     struct node_agent *agent = ctx;
-    agent->sync = sync_start(agent->context.runner, server);
+    agent->sync = sync_start(agent->context.runner, agent->context.checks, server);
     csi_claims_set_server(runner_csi(agent->context.runner), server);
     relay_set_server(agent->context.relay, server);
 }
@@ -68,6 +68,11 @@ static void on_alloc_change(void *ctx, const struct alloc *alloc) {
     sync_report(agent->sync, alloc);
 }
 
+static void on_check_change(void *ctx, const struct alloc *alloc) {
+    const struct node_agent *agent = ctx;
+    sync_report(agent->sync, alloc);
+}
+
 struct node_agent *node_agent_start(const struct node_config *config, struct error *err) {
     static const struct uplink_events events = {
         {on_call, has_stream, on_stream}, list_sessions, on_linked, on_lost};
@@ -85,7 +90,7 @@ struct node_agent *node_agent_start(const struct node_config *config, struct err
         return NULL;
     }
     agent->context.relay = relay_open(config, agent->context.runner, &relay_events, agent);
-    agent->context.checks = checks_new(agent->context.runner);
+    agent->context.checks = checks_new(agent->context.runner, on_check_change, agent);
     agent->collector = collector_start(config, agent->context.runner);
     return agent;
 }

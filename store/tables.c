@@ -60,6 +60,7 @@ KEYED_BY(namespace, name)
 KEYED_BY(node_pool, name)
 KEYED_BY(alloc, id)
 KEYED_BY(evaluation, id)
+KEYED_BY(deployment, id)
 KEYED_BY(node, id)
 KEYED_BY(node_link, node_id)
 KEYED_BY(policy, name)
@@ -114,6 +115,10 @@ char *evaluations_of_job(const char *namespace, const char *job_id) {
     return xasprintf("evaluation-by-job/%s/%s" JOB_ID_END, namespace, job_id);
 }
 
+char *deployments_of_job(const char *namespace, const char *job_id) {
+    return xasprintf("deployment-by-job/%s/%s" JOB_ID_END, namespace, job_id);
+}
+
 char *versions_of_job(const char *namespace, const char *job_id) {
     return xasprintf("job-version/%s/%s" JOB_ID_END, namespace, job_id);
 }
@@ -132,6 +137,11 @@ static void index_alloc(const void *record, struct strings *keys) {
     const struct alloc *alloc = record;
     add_key(keys, allocs_of_job(alloc->namespace, alloc->job_id), alloc->id);
     add_key(keys, allocs_of_node(alloc->node_id), alloc->id);
+}
+
+static void index_deployment(const void *record, struct strings *keys) {
+    const struct deployment *deployment = record;
+    add_key(keys, deployments_of_job(deployment->namespace, deployment->job_id), deployment->id);
 }
 
 static void index_evaluation(const void *record, struct strings *keys) {
@@ -243,6 +253,8 @@ const struct table job_version_table = {"job-version", &job_type, .key = job_ver
 const struct table alloc_table = {"alloc", &alloc_type, .key = alloc_key, .index = index_alloc};
 const struct table evaluation_table = {"evaluation", &evaluation_type, .key = evaluation_key,
                                        .index = index_evaluation};
+const struct table deployment_table = {"deployment", &deployment_type, .key = deployment_key,
+                                       .index = index_deployment};
 const struct table node_table = {"node", &node_type, .key = node_key, .index = index_node};
 const struct table node_link_table = {"node-link", &node_link_type, .key = node_link_key,
                                       .leased = true};
@@ -264,6 +276,7 @@ const struct table *const all_tables[] = {
     &job_version_table,
     &alloc_table,
     &evaluation_table,
+    &deployment_table,
     &node_table,
     &node_link_table,
     &policy_table,
@@ -293,9 +306,22 @@ const struct job *view_job(struct view *view, const char *namespace, const char 
     return strchr(namespace, '/') ? NULL : view_get(view, "job/%s/%s", namespace, id);
 }
 
+const struct job *view_job_version(struct view *view, const char *namespace, const char *id,
+                                   int64_t version) {
+    return view_get(view, "job-version/" JOB_VERSION_KEY, namespace, id, version);
+}
+
 const struct job *view_job_of(struct view *view, const struct alloc *alloc) {
-    return view_get(view, "job-version/" JOB_VERSION_KEY, alloc->namespace, alloc->job_id,
-                    alloc->job_version);
+    return view_job_version(view, alloc->namespace, alloc->job_id, alloc->job_version);
+}
+
+const struct deployment *view_deployment_of(struct view *view, const struct job *job) {
+    AUTO_FREE char *prefix = deployments_of_job(job->namespace, job->id);
+    VIEW_EACH (struct deployment, deployment, view, prefix)
+        if (deployment->job_version == job->version &&
+            deployment->stamp.create_index >= job->stamp.create_index)
+            return deployment;
+    return NULL;
 }
 
 const struct alloc *view_alloc(struct view *view, const char *id) {

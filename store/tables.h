@@ -7,6 +7,7 @@
 #include "auth/token.h"
 #include "model/access_request.h"
 #include "model/alloc.h"
+#include "model/deployment.h"
 #include "model/evaluation.h"
 #include "model/exec/session.h"
 #include "model/namespace.h"
@@ -63,10 +64,12 @@ struct member {
 };
 
 /* Raised whenever servers learn to store something that older ones would not understand. */
-#define SERVER_PROTOCOL 6
+#define SERVER_PROTOCOL 7
 /* The first that knows ACL roles, auth methods and binding rules. */
 #define ROLES_SERVER_PROTOCOL 5
 #define SSH_SERVER_PROTOCOL 6
+/* The first that knows deployments, drains, periodic jobs and what TASK_SETUP_PROTOCOL names. */
+#define ROLLOUTS_SERVER_PROTOCOL 7
 
 /* Held by one server at a time. */
 struct lock {
@@ -101,6 +104,8 @@ extern const struct table job_version_table;
 extern const struct table alloc_table;
 /* evaluation/<id>, evaluation-by-job/<namespace>/<job>END<id> */
 extern const struct table evaluation_table;
+/* deployment/<id>, deployment-by-job/<namespace>/<job>END<id> */
+extern const struct table deployment_table;
 /* host-volume/<id>, host-volume-by-node/<node>/<name> */
 extern const struct table host_volume_table;
 /* csi-volume/<namespace>/<id> */
@@ -135,6 +140,10 @@ extern const struct table *const all_tables[];
 /* NULL if there is none. */
 const struct namespace *view_namespace(struct view *view, const char *name);
 const struct job *view_job(struct view *view, const char *namespace, const char *id);
+const struct job *view_job_version(struct view *view, const char *namespace, const char *id,
+                                   int64_t version);
+/* Of the job's present version. */
+const struct deployment *view_deployment_of(struct view *view, const struct job *job);
 /* The version of its job that an allocation runs. */
 const struct job *view_job_of(struct view *view, const struct alloc *alloc);
 const struct alloc *view_alloc(struct view *view, const char *id);
@@ -172,4 +181,5 @@ char *csi_claims_of_volume(const char *namespace, const char *id);
 /* The claims of one allocation on the node, or of all if `alloc_id` is NULL. */
 char *csi_claims_on_node(const char *node_id, const char *alloc_id);
 char *evaluations_of_job(const char *namespace, const char *job_id);
+char *deployments_of_job(const char *namespace, const char *job_id);
 char *versions_of_job(const char *namespace, const char *job_id);

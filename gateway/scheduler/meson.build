@@ -8,5 +8,6 @@ gateway_sources += files(
   'plan.c',
   'plan_allocs.c',
   'scheduler.c',
+  'submit.c',
   'volumes.c',
 )

@@ -93,6 +93,8 @@ static bool node_suits(const struct plan *plan, const struct group *group,
 const char *plan_why_unwanted(const struct plan *plan, const struct alloc *alloc) {
     if (!plan->job || plan->job->stop)
         return "the job was stopped";
+    if (plan->job->periodic)
+        return "the job has become periodic";
     const struct group *group = job_group(plan->job, alloc->group);
     if (!group || alloc->index >= group->count ||
         plan_holder(plan, alloc->group, alloc->index, alloc->node_id) != alloc)
@@ -119,6 +121,7 @@ static void add_evaluation(struct plan *plan) {
                                                        .namespace = plan->job->namespace,
                                                        .job_id = plan->job->id,
                                                        .triggered_by = "alloc-failure",
+                                                       .deployment_id = "",
                                                        .create_time_ns = plan->now_ns,
                                                    });
     txn_put(plan->txn, &evaluation_table, &evaluation);
@@ -157,7 +160,7 @@ static void collect(struct plan *plan, const struct table *table, const void *re
 /* Whether the job is stopped or has run its course, and nothing has happened to it for long. */
 static bool is_long_dead(struct plan *plan, int64_t threshold_ns) {
     const struct job *job = plan->job;
-    if (!job || (!job->stop && (job->kind != JOB_BATCH || plan->has_work_ahead)))
+    if (!job || (!job->stop && (!job_is_batch(job) || job->periodic || plan->has_work_ahead)))
         return false;
     int64_t last_ns = job->submit_time_ns;
     if (plan->newest_evaluation)

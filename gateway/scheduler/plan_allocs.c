@@ -256,7 +256,7 @@ static void fill_every_index(struct plan *plan, const struct group *group) {
 }
 
 void plan_fill_slots(struct plan *plan) {
-    if (!plan->job || plan->job->stop)
+    if (!plan->job || plan->job->stop || plan->job->periodic)
         return;
     VEC_EACH (const struct group, group, &plan->job->groups)
         if (plan->job->kind != JOB_SYSTEM)

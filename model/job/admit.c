@@ -149,13 +149,19 @@ static int fill_defaults(json_t *job, const char *namespace, const char *region,
     json_set_text(own, "Region", region);
     json_object_update_missing(job, own);
 
-    bool is_batch = text_equal(json_text_at(job, "Type"), "batch");
+    const char *type = json_text_at(job, "Type");
+    bool is_batch = text_equal(type, "batch") || text_equal(type, "sysbatch");
+    json_t *update = json_object_get(job, "Update");
     json_auto_t *restart = json_pack("{si ss ss}", "Attempts", is_batch ? 3 : 2, "Interval",
                                      is_batch ? "24h" : "30m", "Delay", "15s");
     json_auto_t *resources = json_pack("{si si}", "CPU", 100, "MemoryMB", 300);
     size_t group_index, task_index;
     json_t *group, *task;
     json_array_foreach (json_object_get(job, "TaskGroups"), group_index, group) {
+        if (is_batch)
+            json_object_del(group, "Update");
+        else if (update || !text_equal(type, "system"))
+            inherit(group, "Update", update);
         json_t *group_restart = inherit(group, "RestartPolicy", restart);
         json_array_foreach (json_object_get(group, "Tasks"), task_index, task) {
             inherit(task, "RestartPolicy", group_restart);
@@ -165,6 +171,12 @@ static int fill_defaults(json_t *job, const char *namespace, const char *region,
                 json_object_del(task, "LogConfig");
             if (fill_csi_plugin(task, err) < 0)
                 return -1;
+            json_t *lifecycle = json_object_get(task, "Lifecycle");
+            if (json_is_object(lifecycle) && !json_object_get(lifecycle, "Hook"))
+                return error_set(
+                    err, ERR_INVALID,
+                    "task \"%.128s\": lifecycle: hook must be prestart, poststart or poststop",
+                    json_text_at(task, "Name"));
         }
     }
     return 0;

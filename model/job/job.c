@@ -2,8 +2,12 @@
 
 #include "base/clock.h"
 #include "base/text.h"
+#include "model/job/artifact.h"
+#include "model/job/constraint.h"
+#include "model/job/periodic.h"
+#include "model/job/template.h"
 
-static const char *const job_kinds[] = {"service", "batch", "system", NULL};
+static const char *const job_kinds[] = {"service", "batch", "system", "sysbatch", NULL};
 static const char *const restart_modes[] = {"fail", "delay", NULL};
 
 static const struct field restart_policy_fields[] = {
@@ -119,6 +123,30 @@ static const struct field task_action_fields[] = {
 };
 const struct record_type task_action_type = RECORD_TYPE(task_action, task_action_fields);
 
+static const char *const lifecycle_hooks[] = {"prestart", "poststart", "poststop", NULL};
+
+static const struct field lifecycle_fields[] = {
+    FIELD(lifecycle, hook, "Hook", FIELD_ENUM, .names = lifecycle_hooks),
+    FIELD(lifecycle, is_sidecar, "Sidecar", FIELD_BOOL),
+};
+static const struct record_type lifecycle_type = RECORD_TYPE(lifecycle, lifecycle_fields);
+
+static const char *const health_sources[] = {"checks", "task_states", NULL};
+
+static const struct field update_policy_fields[] = {
+    FIELD(update_policy, max_parallel, "MaxParallel", FIELD_INT, .initial = 1),
+    FIELD(update_policy, health_source, "HealthCheck", FIELD_ENUM, .names = health_sources),
+    FIELD(update_policy, min_healthy_ns, "MinHealthyTime", FIELD_DURATION,
+          .initial = 10 * SECOND_NS),
+    FIELD(update_policy, healthy_deadline_ns, "HealthyDeadline", FIELD_DURATION,
+          .initial = 5 * MINUTE_NS),
+    FIELD(update_policy, progress_deadline_ns, "ProgressDeadline", FIELD_DURATION,
+          .initial = 10 * MINUTE_NS),
+    FIELD(update_policy, auto_revert, "AutoRevert", FIELD_BOOL),
+};
+static const struct record_type update_policy_type =
+    RECORD_TYPE(update_policy, update_policy_fields);
+
 static const struct field task_fields[] = {
     FIELD(task, name, "Name", FIELD_STRING),
     FIELD(task, driver, "Driver", FIELD_STRING),
@@ -136,6 +164,9 @@ static const struct field task_fields[] = {
     FIELD(task, mounts, "VolumeMounts", FIELD_RECORDS, .type = &volume_mount_type),
     FIELD(task, logs, "LogConfig", FIELD_RECORD, .type = &log_limits_type),
     FIELD(task, actions, "Actions", FIELD_RECORDS, .type = &task_action_type),
+    FIELD(task, lifecycle, "Lifecycle", FIELD_RECORD, .type = &lifecycle_type),
+    FIELD(task, artifacts, "Artifacts", FIELD_RECORDS, .type = &artifact_type),
+    FIELD(task, templates, "Templates", FIELD_RECORDS, .type = &template_type),
 };
 static const struct record_type task_type = RECORD_TYPE(task, task_fields);
 
@@ -149,6 +180,7 @@ static const struct field group_fields[] = {
     FIELD(group, volumes, "Volumes", FIELD_RECORD_MAP, .type = &volume_request_type),
     FIELD(group, meta, "Meta", FIELD_STRING_MAP),
     FIELD(group, restart, "RestartPolicy", FIELD_RECORD, .type = &restart_policy_type),
+    FIELD(group, update, "Update", FIELD_RECORD, .type = &update_policy_type),
 };
 static const struct record_type group_type = RECORD_TYPE(group, group_fields);
 
@@ -162,7 +194,11 @@ static const struct field job_fields[] = {
     FIELD(job, priority, "Priority", FIELD_INT, .initial = 50),
     FIELD(job, version, "Version", FIELD_INT),
     FIELD(job, submit_time_ns, "SubmitTime", FIELD_INT),
+    FIELD(job, start_version, "StartVersion", FIELD_INT),
     FIELD(job, stop, "Stop", FIELD_BOOL),
+    FIELD(job, is_stable, "Stable", FIELD_BOOL),
+    FIELD(job, parent_id, "ParentID", FIELD_STRING),
+    FIELD(job, periodic, "Periodic", FIELD_RECORD, .type = &periodic_type),
     FIELD(job, datacenters, "Datacenters", FIELD_STRINGS),
     FIELD(job, meta, "Meta", FIELD_STRING_MAP),
     FIELD(job, groups, "TaskGroups", FIELD_RECORDS, .type = &group_type),
@@ -180,8 +216,89 @@ bool job_same_spec(const struct job *a, const struct job *b) {
     b_as_a.stamp = a->stamp;
     b_as_a.version = a->version;
     b_as_a.submit_time_ns = a->submit_time_ns;
+    b_as_a.start_version = a->start_version;
+    b_as_a.is_stable = a->is_stable;
     b_as_a.stop = a->stop;
     return record_equal(&job_type, a, &b_as_a);
+}
+
+static enum job_change constraints_change(const struct vec *old, const struct vec *constraints) {
+    enum job_change change = old->count == constraints->count ? CHANGE_NONE : CHANGE_PLACEMENT;
+    VEC_EACH (const struct constraint, constraint, constraints) {
+        bool is_new = true;
+        VEC_EACH (const struct constraint, earlier, old)
+            is_new &= !record_equal(&constraint_type, earlier, constraint);
+        if (is_new) /* no node alone can tell whether a distinct one is met */
+            change = MAX(change,
+                         constraint_distinct_limit(constraint) ? CHANGE_TASKS : CHANGE_PLACEMENT);
+    }
+    return change;
+}
+
+/* Servers alone read a task's actions. */
+static enum job_change task_change(const struct task *old, struct task task) {
+    enum job_change change = constraints_change(&old->constraints, &task.constraints);
+    task.constraints = old->constraints;
+    task.actions = old->actions;
+    return record_equal(&task_type, old, &task) ? change : CHANGE_TASKS;
+}
+
+static enum job_change group_change(struct group old, struct group group) {
+    if (old.tasks.count != group.tasks.count)
+        return CHANGE_TASKS;
+    enum job_change change = constraints_change(&old.constraints, &group.constraints);
+    VEC_EACH (const struct task, task, &group.tasks) {
+        const struct task *earlier = group_task(&old, task->name);
+        enum job_change own = earlier ? task_change(earlier, *task) : CHANGE_TASKS;
+        change = MAX(change, own);
+    }
+    group.count = old.count;
+    group.update = old.update;
+    group.constraints = old.constraints;
+    group.tasks = old.tasks = (struct vec){0};
+    return record_equal(&group_type, &old, &group) ? change : CHANGE_TASKS;
+}
+
+enum job_change job_change_for(const char *group_name, const struct job *old,
+                               const struct job *job) {
+    const struct group *before = job_group(old, group_name), *after = job_group(job, group_name);
+    struct job earlier = *old, later = *job; /* both borrow */
+    earlier.groups = earlier.constraints = later.groups = later.constraints = (struct vec){0};
+    later.priority = earlier.priority;
+    bool is_same_place = job_same_spec(&earlier, &later);
+    later.datacenters = earlier.datacenters;
+    later.node_pool = earlier.node_pool;
+    if (!before || !after || !job_same_spec(&earlier, &later))
+        return CHANGE_TASKS;
+    enum job_change of_group = group_change(*before, *after),
+                    of_job = constraints_change(&old->constraints, &job->constraints);
+    return MAX(MAX(of_group, of_job), is_same_place ? CHANGE_NONE : CHANGE_PLACEMENT);
+}
+
+const char *group_setup_block(const struct group *group) {
+    VEC_EACH (const struct task, task, &group->tasks)
+        if (task->lifecycle || task->artifacts.count || task->templates.count)
+            return task->lifecycle ? "lifecycle" : task->artifacts.count ? "artifact" : "template";
+    return NULL;
+}
+
+/* Sidecars run beside the tasks of each phase, and the phases one after another. */
+struct resources group_demand(const struct group *group) {
+    struct resources before = {0}, during = {0}, after = {0}, sidecars = {0};
+    VEC_EACH (const struct task, task, &group->tasks) {
+        const struct lifecycle *lifecycle = task->lifecycle;
+        struct resources *sum = &during;
+        if (lifecycle && lifecycle->hook == HOOK_PRESTART)
+            sum = lifecycle->is_sidecar ? &sidecars : &before;
+        else if (lifecycle && lifecycle->hook == HOOK_POSTSTOP)
+            sum = &after;
+        sum->cpu_mhz += task->resources->cpu_mhz;
+        sum->memory_mb += task->resources->memory_mb;
+    }
+    return (struct resources){
+        .cpu_mhz = sidecars.cpu_mhz + MAX(MAX(before.cpu_mhz, during.cpu_mhz), after.cpu_mhz),
+        .memory_mb =
+            sidecars.memory_mb + MAX(MAX(before.memory_mb, during.memory_mb), after.memory_mb)};
 }
 
 const struct group *job_group(const struct job *job, const char *name) {

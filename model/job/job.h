@@ -6,7 +6,8 @@
 enum job_kind {
     JOB_SERVICE,
     JOB_BATCH,
-    JOB_SYSTEM
+    JOB_SYSTEM,
+    JOB_SYSBATCH
 };
 enum restart_mode {
     RESTART_FAIL,
@@ -95,6 +96,29 @@ struct task_action {
     struct strings args;
 };
 
+enum lifecycle_hook {
+    HOOK_PRESTART,
+    HOOK_POSTSTART,
+    HOOK_POSTSTOP
+};
+
+struct lifecycle {
+    enum lifecycle_hook hook;
+    bool is_sidecar;
+};
+
+enum health_source {
+    HEALTH_BY_CHECKS,
+    HEALTH_BY_TASK_STATES
+};
+
+struct update_policy {
+    int64_t max_parallel; /* 0 for all at once */
+    int64_t min_healthy_ns, healthy_deadline_ns, progress_deadline_ns;
+    enum health_source health_source;
+    bool auto_revert;
+};
+
 struct task {
     char *name, *driver, *user;
     json_t *config; /* the driver's */
@@ -106,6 +130,8 @@ struct task {
     struct vec constraints, services, mounts, actions;
     struct log_limits *logs;       /* NULL for the defaults */
     struct csi_plugin *csi_plugin; /* NULL unless the task is one */
+    struct lifecycle *lifecycle;   /* NULL for a main task */
+    struct vec artifacts, templates;
 };
 
 struct group {
@@ -115,7 +141,8 @@ struct group {
     struct string_map meta;
     struct restart_policy *restart;
     struct vec constraints, services, volumes;
-    struct vec networks; /* at most one */
+    struct vec networks;          /* at most one */
+    struct update_policy *update; /* may be NULL */
 };
 
 struct job {
@@ -123,7 +150,11 @@ struct job {
     char *id, *name, *namespace, *region, *node_pool;
     enum job_kind kind; /* "Type" */
     int64_t priority, version, submit_time_ns;
+    int64_t start_version; /* the first since the job was last stopped */
     bool stop;
+    bool is_stable;             /* of a stored version: it was rolled out whole */
+    char *parent_id;            /* of a periodic job's launch */
+    struct periodic *periodic;  /* if set, only its launches run */
     struct strings datacenters; /* patterns with '*' */
     struct string_map meta;
     struct vec groups, constraints;
@@ -137,15 +168,49 @@ DECLARE_RECORD(task_action)
 DECLARE_RECORD(volume_mount)
 DECLARE_RECORD(job)
 
-/* Reads a submitted job in Nomad's JSON, fills in every default (so no pointer but a task's
- * `config`, `logs` and `csi_plugin`, a volume's `mount_options` and a check's `headers` is NULL)
+/* Reads a submitted job in Nomad's JSON, fills in every default (so that only the
+ * pointers that are marked so, and a task's `config`, can be NULL)
  * and validates it. An empty namespace or region becomes the one given. What orch does not carry
  * out is refused by name if ignoring it would change what runs, and is otherwise added to
  * `warnings`. */
 MUST_USE struct job *job_admit(const json_t *json, const char *namespace, const char *region,
                                struct strings *warnings, struct error *err);
-/* Whether the two differ in nothing but stamp, version, submit time and `stop`. */
+/* Whether the two differ only in `stop` and in what servers set. */
 bool job_same_spec(const struct job *a, const struct job *b);
+
+/* What a new version of a job means for an allocation of an earlier one. */
+enum job_change {
+    CHANGE_NONE,
+    CHANGE_PLACEMENT, /* it may run on if its node still suits */
+    CHANGE_TASKS,
+};
+enum job_change job_change_for(const char *group_name, const struct job *old,
+                               const struct job *job);
+
+/* Whether its tasks are meant to end. */
+static inline bool job_is_batch(const struct job *job) {
+    return job->kind == JOB_BATCH || job->kind == JOB_SYSBATCH;
+}
+
+static inline bool job_is_per_node(const struct job *job) {
+    return job->kind == JOB_SYSTEM || job->kind == JOB_SYSBATCH;
+}
+
+/* Whether it runs for as long as its allocation's main tasks do. */
+static inline bool task_is_lasting(const struct task *task) {
+    return !task->lifecycle ||
+           (task->lifecycle->is_sidecar && task->lifecycle->hook != HOOK_POSTSTOP);
+}
+
+/* Whether its allocations are replaced a few at a time, and judged by their health. */
+static inline bool group_rolls_out(const struct group *group) {
+    return group->update && group->update->max_parallel;
+}
+
+/* The name of a block that a node of before TASK_SETUP_PROTOCOL would skip, or NULL. */
+const char *group_setup_block(const struct group *group);
+/* The most CPU and memory that its tasks ask for at one time. */
+struct resources group_demand(const struct group *group);
 const char *job_kind_name(enum job_kind kind);
 /* NULL if there is none. */
 const struct group *job_group(const struct job *job, const char *name);

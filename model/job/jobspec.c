@@ -89,7 +89,9 @@ static int read_value(struct reader *reader, const struct job_field *field, stru
 
 static int read_item(struct reader *reader, const struct job_field *field, struct hcl_item *item,
                      json_t *into, struct error *err) {
-    if (field->support != JOB_SUPPORTED && json_is_false(item->value))
+    if (field->support != JOB_SUPPORTED &&
+        (json_is_false(item->value) ||
+         (json_is_integer(item->value) && !json_integer_value(item->value))))
         return 0;
     if (field->support == JOB_REFUSED)
         return hcl_error(item, err, JOB_REFUSED_FORMAT, item->name);

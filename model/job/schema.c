@@ -1,5 +1,9 @@
 #include "model/job/schema.h"
 
+#include "model/job/artifact.h"
+#include "model/job/periodic.h"
+#include "model/job/template.h"
+
 static const struct job_field restart_schema[] = {
     ROW_VALUE("attempts", "Attempts", HCL_INT),
     ROW_VALUE("interval", "Interval", HCL_DURATION),
@@ -171,6 +175,25 @@ static const struct job_field action_schema[] = {
     {0},
 };
 
+static const struct job_field lifecycle_schema[] = {
+    ROW_VALUE("hook", "Hook", HCL_STRING),
+    ROW_VALUE("sidecar", "Sidecar", HCL_BOOL),
+    {0},
+};
+
+static const struct job_field update_schema[] = {
+    ROW_VALUE("max_parallel", "MaxParallel", HCL_INT),
+    ROW_VALUE("health_check", "HealthCheck", HCL_STRING),
+    ROW_VALUE("min_healthy_time", "MinHealthyTime", HCL_DURATION),
+    ROW_VALUE("healthy_deadline", "HealthyDeadline", HCL_DURATION),
+    ROW_VALUE("progress_deadline", "ProgressDeadline", HCL_DURATION),
+    ROW_VALUE("auto_revert", "AutoRevert", HCL_BOOL),
+    ROW_IGNORED("stagger", "Stagger"),
+    ROW_REFUSED("auto_promote", "AutoPromote"),
+    ROW_REFUSED("canary", "Canary"),
+    {0},
+};
+
 static const struct job_field task_schema[] = {
     ROW_VALUE(NULL, "Name", HCL_STRING),
     ROW_VALUE("driver", "Driver", HCL_STRING),
@@ -187,6 +210,9 @@ static const struct job_field task_schema[] = {
     ROW_BLOCKS("constraint", "Constraints", constraint_schema),
     ROW_BLOCKS("service", "Services", service_schema),
     ROW_BLOCKS("volume_mount", "VolumeMounts", volume_mount_schema),
+    ROW_BLOCK("lifecycle", "Lifecycle", lifecycle_schema),
+    ROW_BLOCKS("artifact", "Artifacts", artifact_schema),
+    ROW_BLOCKS("template", "Templates", template_schema),
     ROW_LABELLED("action", "Actions", action_schema, "Name"),
     ROW_IGNORED("affinity", "Affinities"),
     ROW_IGNORED("consul", "Consul"),
@@ -195,14 +221,11 @@ static const struct job_field task_schema[] = {
     ROW_IGNORED("kind", "Kind"),
     ROW_IGNORED("scaling", "ScalingPolicies"),
     ROW_IGNORED("shutdown_delay", "ShutdownDelay"),
-    ROW_REFUSED("artifact", "Artifacts"),
     ROW_REFUSED("dispatch_payload", "DispatchPayload"),
     ROW_REFUSED("dynamic", NULL),
     ROW_REFUSED("leader", "Leader"),
-    ROW_REFUSED("lifecycle", "Lifecycle"),
     ROW_REFUSED("schedule", "Schedule"),
     ROW_REFUSED("secret", "Secrets"),
-    ROW_REFUSED("template", "Templates"),
     ROW_REFUSED("vault", "Vault"),
     {0},
 };
@@ -213,6 +236,7 @@ static const struct job_field group_schema[] = {
     ROW_VALUE("meta", "Meta", HCL_STRING_MAP),
     ROW_BLOCK("restart", "RestartPolicy", restart_schema),
     ROW_BLOCKS("constraint", "Constraints", constraint_schema),
+    ROW_BLOCK("update", "Update", update_schema),
     ROW_BLOCKS("network", "Networks", network_schema),
     ROW_BLOCKS("service", "Services", service_schema),
     ROW_KEYED("volume", "Volumes", volume_schema, "Name"),
@@ -229,7 +253,6 @@ static const struct job_field group_schema[] = {
     ROW_IGNORED("shutdown_delay", "ShutdownDelay"),
     ROW_IGNORED("spread", "Spreads"),
     ROW_IGNORED("stop_after_client_disconnect", "StopAfterClientDisconnect"),
-    ROW_IGNORED("update", "Update"),
     ROW_REFUSED("dynamic", NULL),
     ROW_REFUSED("vault", NULL),
     {0},
@@ -247,6 +270,8 @@ const struct job_field job_schema[] = {
     ROW_VALUE("meta", "Meta", HCL_STRING_MAP),
     ROW_VALUE(NULL, "Stop", HCL_BOOL),
     ROW_BLOCKS("constraint", "Constraints", constraint_schema),
+    ROW_BLOCK("periodic", "Periodic", periodic_schema),
+    ROW_BLOCK("update", "Update", update_schema), /* what its groups leave out */
     ROW_LABELLED("group", "TaskGroups", group_schema, "Name"),
     ROW_LABELLED("task", NULL, task_schema, "Name"), /* each gets a group of its own */
     ROW_IGNORED("affinity", "Affinities"),
@@ -256,12 +281,10 @@ const struct job_field job_schema[] = {
     ROW_IGNORED("reschedule", "Reschedule"),
     ROW_IGNORED("spread", "Spreads"),
     ROW_IGNORED("ui", "UI"),
-    ROW_IGNORED("update", "Update"),
     ROW_IGNORED("vault_token", "VaultToken"),
     ROW_REFUSED("dynamic", NULL),
     ROW_REFUSED("multiregion", "Multiregion"),
     ROW_REFUSED("parameterized", "ParameterizedJob"),
-    ROW_REFUSED("periodic", "Periodic"),
     ROW_REFUSED("vault", NULL),
     ROW_REFUSED(NULL, "Payload"),
     ROW_DROPPED("ConsulNamespace"),
@@ -273,6 +296,7 @@ const struct job_field job_schema[] = {
     ROW_DROPPED("NomadTokenID"),
     ROW_DROPPED("ParentID"),
     ROW_DROPPED("Stable"),
+    ROW_DROPPED("StartVersion"),
     ROW_DROPPED("Status"),
     ROW_DROPPED("StatusDescription"),
     ROW_DROPPED("SubmitTime"),

@@ -5,7 +5,10 @@
 #include "model/check.h"
 #include "model/exec/exec.h"
 #include "model/job/actions.h"
+#include "model/job/artifact.h"
 #include "model/job/constraint.h"
+#include "model/job/periodic.h"
+#include "model/job/template.h"
 #include "model/job/volumes.h"
 
 #define MAX_GROUPS 100
@@ -30,6 +33,21 @@ static int check_restart(const struct restart_policy *restart, struct error *err
         check_duration("restart interval", restart->interval_ns, err) < 0)
         return -1;
     return restart->interval_ns ? 0 : error_set(err, ERR_INVALID, "restart interval must not be 0");
+}
+
+static int check_update(const struct update_policy *update, struct error *err) {
+    if (check_range("max_parallel", update->max_parallel, 0, INT32_MAX, err) < 0 ||
+        check_duration("min_healthy_time", update->min_healthy_ns, err) < 0 ||
+        check_duration("healthy_deadline", update->healthy_deadline_ns, err) < 0 ||
+        check_duration("progress_deadline", update->progress_deadline_ns, err) < 0)
+        return -1;
+    if (!update->max_parallel)
+        return 0;
+    if (update->min_healthy_ns >= update->healthy_deadline_ns)
+        return error_set(err, ERR_INVALID, "min_healthy_time must be less than healthy_deadline");
+    if (update->progress_deadline_ns && update->healthy_deadline_ns >= update->progress_deadline_ns)
+        return error_set(err, ERR_INVALID, "healthy_deadline must be less than progress_deadline");
+    return 0;
 }
 
 /* A task's name is that of its directory, which lies beside the shared one, "alloc". */
@@ -83,7 +101,8 @@ static int check_task(const struct task *task, struct error *err) {
         check_range("memory", task->resources->memory_mb, 0, INT32_MAX, err) < 0 ||
         check_range("disk", task->resources->disk_mb, 0, INT32_MAX, err) < 0 ||
         check_duration("kill_timeout", task->kill_timeout_ns, err) < 0 ||
-        constraints_validate(&task->constraints, err) < 0 || actions_validate(task, err) < 0)
+        constraints_validate(&task->constraints, err) < 0 || actions_validate(task, err) < 0 ||
+        artifacts_validate(task, err) < 0 || templates_validate(task, err) < 0)
         return -1;
     if (task->logs &&
         (check_range("max_files", task->logs->max_files, 1, MAX_LOG_FILES, err) < 0 ||
@@ -108,9 +127,13 @@ static int check_group(const struct job *job, const struct group *group, struct 
         check_map("meta", &group->meta, err) < 0 || check_restart(group->restart, err) < 0 ||
         constraints_validate(&group->constraints, err) < 0)
         return -1;
-    if (job->kind == JOB_SYSTEM && group->count > 1)
+    if (job_is_per_node(job) && group->count > 1)
         return error_set(err, ERR_INVALID, "count must be 1: a system job runs once on each node");
+    if (group->update && check_update(group->update, err) < 0)
+        return error_wrap(err, "update");
+    bool has_main_task = false;
     VEC_EACH (const struct task, task, &group->tasks) {
+        has_main_task |= !task->lifecycle;
         if (check_task_name(task->name, err) < 0)
             return -1;
         if (group_task(group, task->name) != task)
@@ -118,8 +141,10 @@ static int check_group(const struct job *job, const struct group *group, struct 
         if (check_task(task, err) < 0)
             return error_wrap(err, "task \"%s\"", task->name);
     }
+    if (!has_main_task)
+        return error_set(err, ERR_INVALID, "a group needs a task that has no lifecycle block");
     VEC_EACH (const struct volume_request, request, &group->volumes)
-        if (request->per_alloc && job->kind == JOB_SYSTEM)
+        if (request->per_alloc && job_is_per_node(job))
             return error_set(err, ERR_INVALID, "a system job cannot have a per_alloc volume");
     if (group_volumes_validate(group, err) < 0 || network_validate(group, err) < 0)
         return -1;
@@ -151,7 +176,8 @@ int job_validate(const struct job *job, struct error *err) {
         check_range("priority", job->priority, 1, 100, err) < 0 ||
         check_range("the number of datacenters", (int64_t)job->datacenters.count, 1,
                     MAX_DATACENTERS, err) < 0 ||
-        check_map("meta", &job->meta, err) < 0 || constraints_validate(&job->constraints, err) < 0)
+        check_map("meta", &job->meta, err) < 0 ||
+        constraints_validate(&job->constraints, err) < 0 || periodic_validate(job, err) < 0)
         return -1;
     if (text_equal(job->id, ".") || text_equal(job->id, ".."))
         return error_set(err, ERR_INVALID, "job ID \"%s\" cannot be part of a URL", job->id);

@@ -339,7 +339,7 @@ static void add_task(struct alloc_runner *runner, size_t index) {
 
 static char *batch_slot(const struct saved_alloc *saved) {
     const struct alloc *alloc = saved->alloc;
-    if (saved->job->kind != JOB_BATCH)
+    if (!job_is_batch(saved->job))
         return NULL;
     AUTO_FREE char *name = xasprintf(
         "%s\n%s\n%s\n%jd %jd %jd", alloc->namespace, alloc->job_id, alloc->group,
@@ -440,7 +440,7 @@ static void rebuild_task(struct alloc_runner *runner, const struct alloc *report
     if (run_id) {
         text_replace(&progress->run_id, run_id);
         progress->interval_start_ns = clock_now_ns();
-    } else if (runner->saved->job->kind == JOB_BATCH) {
+    } else if (job_is_batch(runner->saved->job)) {
         end_with_unknown_outcome(state);
     } else {
         state->phase = TASK_PENDING;

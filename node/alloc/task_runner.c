@@ -86,7 +86,7 @@ static void end_run(struct task_runner *task, enum ending ending) {
         history_mark_dead(&task->setup, true);
     } else if (restart_ordered) {
         history_restart_now(&task->setup);
-    } else if (ending == ENDING_SUCCESS && task->setup.placement.job->kind == JOB_BATCH) {
+    } else if (ending == ENDING_SUCCESS && job_is_batch(task->setup.placement.job)) {
         history_mark_dead(&task->setup, false);
     } else {
         history_restart_or_fail(&task->setup);

@@ -14,6 +14,7 @@
 
 struct sync {
     struct runner *runner;
+    const struct checks *checks;
     struct rpc_peer *server;
 
     /* Watching and fetching take turns. */
@@ -60,8 +61,12 @@ static void queue_report(struct sync *sync, json_t *record) {
 }
 
 void sync_report(struct sync *sync, const struct alloc *alloc) {
-    if (sync)
-        queue_report(sync, record_encode(&alloc_type, alloc));
+    if (!sync)
+        return;
+    json_t *record = record_encode(&alloc_type, alloc);
+    json_object_set_new(record, "AwaitsChecks",
+                        json_boolean(!checks_all_pass(sync->checks, alloc->id)));
+    queue_report(sync, record);
 }
 
 static void watch(void *ctx);
@@ -182,9 +187,11 @@ static void watch(void *ctx) {
         rpc_call(sync->server, "Alloc.GetAllocs", args, CALL_TIMEOUT_MS, on_fetched, sync);
 }
 
-struct sync *sync_start(struct runner *runner, struct rpc_peer *server) {
+struct sync *sync_start(struct runner *runner, const struct checks *checks,
+                        struct rpc_peer *server) {
     struct sync *sync = NEW(struct sync);
-    *sync = (struct sync){runner, server, .wanted = json_array(), .reporting = json_array()};
+    *sync =
+        (struct sync){runner, checks, server, .wanted = json_array(), .reporting = json_array()};
     CLEANUP(vec_clear) struct vec local = {0};
     runner_list_allocs(runner, &local);
     VEC_EACH (const struct alloc, alloc, &local)

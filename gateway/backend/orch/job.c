@@ -5,6 +5,7 @@
 #include "gateway/backend/orch/job_progress.h"
 #include "gateway/backend/orch/render.h"
 #include "gateway/backend/orch/requests.h"
+#include "gateway/scheduler/submit.h"
 #include "gateway/storage/csi/rights.h"
 #include "model/job/actions.h"
 #include "model/job/volumes.h"
@@ -101,47 +102,6 @@ static const struct field deregister_fields[] = {
 };
 static const struct record_type deregister_request_type =
     RECORD_TYPE(deregister_request, deregister_fields);
-
-/* Allocations of a purged job may still run an old version, whose number must not be used again. */
-static int64_t next_version(struct view *view, const struct job *job, const struct job *old) {
-    if (old)
-        return old->version + 1;
-    int64_t next = 0;
-    AUTO_FREE char *prefix = versions_of_job(job->namespace, job->id);
-    VIEW_EACH (struct job, stored, view, prefix)
-        next = MAX(next, stored->version + 1);
-    return next;
-}
-
-/* Stores `job` as a new version, unless it equals `old`. Returns the index of the job that then
- * stands, or 0 if that will be this write's. */
-static int64_t put_job(struct view *view, struct txn *txn, struct job *job, const struct job *old) {
-    if (old && old->stop == job->stop && job_same_spec(old, job)) {
-        txn_depend(txn, &job_table, old);
-        return old->stamp.modify_index;
-    }
-    job->version = next_version(view, job, old);
-    job->submit_time_ns = clock_now_ns();
-    txn_put(txn, &job_table, job);
-    txn_put(txn, &job_version_table, job);
-    return 0;
-}
-
-/* Returns the reply that names the evaluation. */
-static json_t *put_evaluation(struct txn *txn, const struct job *job, const char *trigger,
-                              int64_t job_index) {
-    AUTO_FREE char *id = id_new();
-    struct evaluation evaluation = {
-        .id = id,
-        .namespace = job->namespace,
-        .job_id = job->id,
-        .triggered_by = (char *)trigger,
-        .status = EVALUATION_PENDING,
-        .create_time_ns = clock_now_ns(),
-    };
-    txn_put(txn, &evaluation_table, &evaluation);
-    return json_pack("{ss sI}", "EvalID", id, "JobModifyIndex", (json_int_t)job_index);
-}
 
 static int check_destination(const struct call *call, struct job *job, struct txn *txn,
                              struct error *err) {
@@ -243,22 +203,21 @@ static json_t *job_register(struct call *call, struct txn *txn, struct error *er
         preserve_counts(job, old);
     if (!may_use_storage(call, job)) /* with the counts that will stand */
         return deny(err);
-    json_t *reply = put_evaluation(txn, job, "job-register", put_job(view, txn, job, old));
+    json_t *reply = job_submit(view, txn, job, "job-register");
     AUTO_FREE char *lines = strings_join(&warnings, "\n");
     json_set_text(reply, "Warnings", lines);
     return reply;
 }
 
 static json_t *job_deregister(struct call *call, struct txn *txn, struct error *err) {
-    int64_t job_index = 0;
+    const struct job *job = call->job;
     if (((const struct deregister_request *)call->request)->purges) {
-        txn_delete(txn, &job_table, call->job);
-    } else {
-        CLEANUP(job_freep) struct job *stopped = record_copy(&job_type, call->job);
-        stopped->stop = true;
-        job_index = put_job(call->server->view, txn, stopped, call->job);
+        txn_delete(txn, &job_table, job);
+        return evaluation_add(txn, job->namespace, job->id, "job-deregister", "");
     }
-    return put_evaluation(txn, call->job, "job-deregister", job_index);
+    struct job stopped = *job; /* borrows */
+    stopped.stop = true;
+    return job_submit(call->server->view, txn, &stopped, "job-deregister");
 }
 
 static void job_written(struct call *call, json_t *result, int64_t revision) {

@@ -21,7 +21,7 @@ struct group_progress group_progress(struct view *view, const struct job *job,
             progress.by_status[alloc->status]++;
             placed += fills_its_slot(job, alloc);
         }
-    if (!job->stop && job->kind != JOB_SYSTEM)
+    if (!job->stop && !job->periodic && !job_is_per_node(job))
         progress.queued = MAX(group->count - placed, 0);
     return progress;
 }
@@ -48,11 +48,11 @@ static bool awaits_placement(struct view *view, const struct job *job) {
 bool job_is_dead(struct view *view, const struct job *job) {
     if (has_live_alloc(view, job))
         return false;
-    return job->stop || (job->kind != JOB_SYSTEM && !awaits_placement(view, job));
+    return job->stop || (job->kind != JOB_SYSTEM && !job->periodic && !awaits_placement(view, job));
 }
 
 const char *job_status(struct view *view, const struct job *job) {
-    if (has_live_alloc(view, job))
+    if (has_live_alloc(view, job) || (job->periodic && !job->stop))
         return "running";
     return job_is_dead(view, job) ? "dead" : "pending";
 }

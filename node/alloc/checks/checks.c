@@ -7,11 +7,15 @@
 struct checks {
     struct runner *runner;
     struct tree by_alloc; /* of a vec of monitors */
+    runner_change_fn *on_change;
+    void *ctx;
 };
 
 /* Runs one check repeatedly. `target` borrows from the allocation, which outlives the monitor. */
 struct monitor {
+    struct checks *checks;
     struct probe_target target;
+    bool passes;
     json_t *result;
     struct probe *probe;
     struct timer next;
@@ -31,6 +35,11 @@ static void on_result(void *ctx, const struct probe_result *result) {
     uint64_t interval_ms = (uint64_t)(monitor->target.check->interval_ns / MILLISECOND_NS);
     uint64_t taken_ms = loop_now_ms() - monitor->started_ms;
     timer_start(&monitor->next, interval_ms - MIN(interval_ms, taken_ms), run_probe, monitor);
+    if (monitor->passes == result->passed)
+        return;
+    monitor->passes = result->passed;
+    const struct checks *checks = monitor->checks;
+    checks->on_change(checks->ctx, runner_alloc(checks->runner, monitor->target.alloc_id));
 }
 
 static void run_probe(void *ctx) {
@@ -43,13 +52,14 @@ static const char *first_set(const char *own, const char *inherited) {
     return *own ? own : inherited;
 }
 
-static void add_monitors(struct vec *monitors, struct runner *runner, const struct alloc *alloc,
+static void add_monitors(struct vec *monitors, struct checks *checks, const struct alloc *alloc,
                          const struct vec *services, const char *task) {
     VEC_EACH (const struct service, service, services)
         VEC_EACH (const struct check, check, &service->checks) {
             struct monitor *monitor = NEW(struct monitor);
+            monitor->checks = checks;
             monitor->target = (struct probe_target){
-                runner, alloc->id, first_set(check->task, first_set(service->task, task)),
+                checks->runner, alloc->id, first_set(check->task, first_set(service->task, task)),
                 first_set(check->port_label, service->port_label), check};
             AUTO_FREE char *id = xasprintf("%.8s-%zu", alloc->id, monitors->count);
             monitor->result = json_pack(
@@ -84,10 +94,18 @@ void checks_update(struct checks *checks, const struct alloc *alloc) {
         return;
     struct vec *monitors = NEW(struct vec);
     const struct task *only = group->tasks.count == 1 ? group->tasks.items[0] : NULL;
-    add_monitors(monitors, checks->runner, alloc, &group->services, only ? only->name : "");
+    add_monitors(monitors, checks, alloc, &group->services, only ? only->name : "");
     VEC_EACH (const struct task, task, &group->tasks)
-        add_monitors(monitors, checks->runner, alloc, &task->services, task->name);
+        add_monitors(monitors, checks, alloc, &task->services, task->name);
     tree_put(&checks->by_alloc, alloc->id, monitors);
+}
+
+bool checks_all_pass(const struct checks *checks, const char *alloc_id) {
+    const struct vec *monitors = tree_get(&checks->by_alloc, alloc_id);
+    for (size_t i = 0; monitors && i < monitors->count; i++)
+        if (!((struct monitor *)monitors->items[i])->passes)
+            return false;
+    return true;
 }
 
 json_t *checks_results(const struct checks *checks, const char *alloc_id) {
@@ -100,10 +118,10 @@ json_t *checks_results(const struct checks *checks, const char *alloc_id) {
     return results;
 }
 
-struct checks *checks_new(struct runner *runner) {
+struct checks *checks_new(struct runner *runner, runner_change_fn *on_change, void *ctx) {
     struct checks *checks = NEW(struct checks);
     CLEANUP(vec_clear) struct vec allocs = {0};
-    checks->runner = runner;
+    *checks = (struct checks){runner, .on_change = on_change, .ctx = ctx};
     runner_list_allocs(runner, &allocs);
     VEC_EACH (const struct alloc, alloc, &allocs)
         checks_update(checks, alloc);

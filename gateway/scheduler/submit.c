@@ -1,0 +1,107 @@
+#include "gateway/scheduler/submit.h"
+
+#include "base/clock.h"
+#include "base/id.h"
+#include "base/text.h"
+#include "gateway/cluster/members.h"
+
+/* Allocations of a purged job may still run an old version, whose number must not be used again. */
+int64_t job_next_version(struct view *view, const struct job *job) {
+    int64_t next = 0;
+    AUTO_FREE char *prefix = versions_of_job(job->namespace, job->id);
+    VIEW_EACH (struct job, stored, view, prefix)
+        next = MAX(next, stored->version + 1);
+    return next;
+}
+
+static int newest_first(const void *a, const void *b) {
+    const struct job *const *first = a, *const *second = b;
+    return ((*first)->version < (*second)->version) - ((*first)->version > (*second)->version);
+}
+
+void job_list_versions(struct view *view, const struct job *job, struct vec *versions) {
+    AUTO_FREE char *prefix = versions_of_job(job->namespace, job->id);
+    VIEW_EACH (struct job, version, view, prefix)
+        if (version->stamp.create_index >= job->stamp.create_index)
+            vec_push(versions, (void *)version);
+    if (versions->count)
+        qsort(versions->items, versions->count, sizeof(*versions->items), newest_first);
+}
+
+/* Returns its ID, or "" if the job needs none or an older server might be the one to lead. */
+static char *add_deployment(struct view *view, struct txn *txn, const struct job *job) {
+    CLEANUP(deployment_freep) struct deployment *deployment = record_new(&deployment_type);
+    VEC_EACH (const struct group, group, &job->groups) {
+        if (!group_rolls_out(group))
+            continue;
+        int64_t patience_ns = group->update->progress_deadline_ns;
+        struct group_rollout rollout = {group->name, group->update->auto_revert, patience_ns,
+                                        patience_ns ? job->submit_time_ns + patience_ns : 0,
+                                        .desired = group->count};
+        vec_push(&deployment->groups, record_copy(&group_rollout_type, &rollout));
+    }
+    struct error ignored;
+    if (job->stop || !deployment->groups.count ||
+        members_check_protocol(view, ROLLOUTS_SERVER_PROTOCOL, "deployments", &ignored) < 0)
+        return xstrdup("");
+    char *id = id_new();
+    text_replace(&deployment->id, id);
+    text_replace(&deployment->namespace, job->namespace);
+    text_replace(&deployment->job_id, job->id);
+    text_replace(&deployment->description, "Deployment is running");
+    deployment->job_version = job->version;
+    deployment->create_time_ns = job->submit_time_ns;
+    txn_put(txn, &deployment_table, deployment);
+    return id;
+}
+
+json_t *job_submit(struct view *view, struct txn *txn, struct job *job, const char *trigger) {
+    const struct job *old = view_job(view, job->namespace, job->id);
+    const struct deployment *last = old ? view_deployment_of(view, old) : NULL;
+    /* A version that has failed gets another try. */
+    bool stands = old && old->stop == job->stop && job_same_spec(old, job) &&
+                  !(last && last->status == DEPLOYMENT_FAILED);
+    AUTO_FREE char *deployment_id = NULL;
+    if (stands) {
+        txn_depend(txn, &job_table, old);
+        deployment_id = xstrdup(last && last->status == DEPLOYMENT_RUNNING ? last->id : "");
+    } else {
+        job->version = job_next_version(view, job);
+        job->start_version = old && !old->stop ? old->start_version : job->version;
+        job->submit_time_ns = clock_now_ns();
+        job->is_stable = false;
+        txn_put(txn, &job_table, job);
+        txn_put(txn, &job_version_table, job);
+        deployment_id = add_deployment(view, txn, job);
+    }
+    json_t *reply = job->periodic
+                        ? json_pack("{ss}", "EvalID", "")
+                        : evaluation_add(txn, job->namespace, job->id, trigger, deployment_id);
+    json_object_set_new(reply, "JobModifyIndex",
+                        json_integer(stands ? old->stamp.modify_index : 0));
+    return reply;
+}
+
+json_t *evaluation_add(struct txn *txn, const char *namespace, const char *job_id,
+                       const char *trigger, const char *deployment_id) {
+    AUTO_FREE char *id = id_new();
+    struct evaluation evaluation = {
+        .id = id,
+        .namespace = (char *)namespace,
+        .job_id = (char *)job_id,
+        .triggered_by = (char *)trigger,
+        .deployment_id = (char *)deployment_id,
+        .status = EVALUATION_PENDING,
+        .create_time_ns = clock_now_ns(),
+    };
+    txn_put(txn, &evaluation_table, &evaluation);
+    return json_pack("{ss}", "EvalID", id);
+}
+
+void alloc_order_stop(struct txn *txn, const struct alloc *alloc, const char *why) {
+    struct alloc ended = *alloc; /* borrows */
+    ended.desired = DESIRED_STOP;
+    ended.desired_description = (char *)why;
+    ended.modify_time_ns = clock_now_ns();
+    txn_put(txn, &alloc_table, &ended);
+}

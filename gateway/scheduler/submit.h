@@ -1,0 +1,19 @@
+/* The writes that give the scheduler work. */
+#pragma once
+
+#include "store/tables.h"
+
+/* Stores `job` as a new version, unless it stands so already. Adds an evaluation unless the job is
+ * periodic, and a deployment if it rolls out. Returns Nomad's reply, in which a "JobModifyIndex" of
+ * 0 stands for this write's. */
+json_t *job_submit(struct view *view, struct txn *txn, struct job *job, const char *trigger);
+/* Returns the reply that names the evaluation. */
+json_t *evaluation_add(struct txn *txn, const char *namespace, const char *job_id,
+                       const char *trigger, const char *deployment_id);
+/* Tells an allocation to stop. If its job still asks for it, the scheduler replaces it. */
+void alloc_order_stop(struct txn *txn, const struct alloc *alloc, const char *why);
+
+/* The number that the job's next version gets. */
+int64_t job_next_version(struct view *view, const struct job *job);
+/* Adds the stored versions of `job`, the newest first. */
+void job_list_versions(struct view *view, const struct job *job, struct vec *versions);
