@@ -314,6 +314,8 @@ static int plan_node(struct node_config *config, struct settings *settings, stru
         .toolbox = settings->toolbox,
         .plugin_dir = settings->plugin_dir,
         .plugins = settings->plugins,
+        .network_interface = settings->client.network_interface,
+        .capacity = settings->client.capacity,
         .gc = settings->client.gc,
         .volumes = settings->client.volumes,
         .disable_remote_exec = settings->client.disable_remote_exec,

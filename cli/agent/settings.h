@@ -58,7 +58,8 @@ struct settings {
     struct {
         bool enabled, disable_remote_exec;
         struct strings servers;
-        char *pool, *class;
+        char *pool, *class, *network_interface;
+        struct capacity_settings capacity;
         struct string_map meta, chroot_env;
         struct gc_limits gc;
         struct volume_settings volumes;

@@ -93,6 +93,13 @@ static int check_megabytes(const char *text, struct error *err) {
                : error_set(err, ERR_INVALID, "must be from 1 to %jd", (intmax_t)most);
 }
 
+static int check_capacity(const char *text, struct error *err) {
+    int64_t amount;
+    return text_to_int(text, 0, INT32_MAX, &amount)
+               ? 0
+               : error_set(err, ERR_INVALID, "must be from 0 to %d", INT32_MAX);
+}
+
 static int check_percent(const char *text, struct error *err) {
     int64_t percent;
     return text_to_int(text, 0, 100, &percent)
@@ -118,6 +125,12 @@ static int check_address(const char *text, struct error *err) {
     if (strstr(text, "{{"))
         return error_set(err, ERR_INVALID, "{{ templates }} are not supported; write the address");
     return address_parse(text, 0, &address, err);
+}
+
+static int check_interface(const char *text, struct error *err) {
+    return strstr(text, "{{")
+               ? error_set(err, ERR_INVALID, "{{ templates }} are not supported; write the name")
+               : 0;
 }
 
 static int check_host(const char *text, struct error *err) {
@@ -389,12 +402,22 @@ static const struct setting host_volume[] = {
     {0},
 };
 
+static const struct setting reserved[] = {
+    VALUE("cpu", client.capacity.reserved_cpu_mhz, HCL_INT, .check = check_capacity),
+    VALUE("memory", client.capacity.reserved_memory_mb, HCL_INT, .check = check_capacity),
+    {0},
+};
+
 static const struct setting client[] = {
     VALUE("enabled", client.enabled, HCL_BOOL),
     VALUE("servers", client.servers, HCL_STRINGS, .check = check_address),
     VALUE("node_pool", client.pool, HCL_STRING, .check = check_pool),
     VALUE("node_class", client.class, HCL_STRING, .check = check_agent_name),
     VALUE("meta", client.meta, HCL_STRING_MAP),
+    VALUE("network_interface", client.network_interface, HCL_STRING, .check = check_interface),
+    VALUE("cpu_total_compute", client.capacity.cpu_mhz, HCL_INT, .check = check_capacity),
+    VALUE("memory_total_mb", client.capacity.memory_mb, HCL_INT, .check = check_capacity),
+    {"reserved", .body = reserved, .unused = "cores disk reserved_ports"},
     VALUE("chroot_env", client.chroot_env, HCL_STRING_MAP),
     VALUE("gc_interval", client.gc.interval_ns, HCL_DURATION, .check = check_not_zero),
     VALUE("gc_max_allocs", client.gc.max_allocs, HCL_INT, .check = check_positive),
@@ -474,12 +497,12 @@ static const struct setting top_level[] = {
      .unused = "alloc_dir alloc_mounts_dir artifact bind_wildcard_default_host_network "
                "bridge_network_hairpin_mode bridge_network_name bridge_network_subnet "
                "cgroup_parent client_max_port client_min_port cni_config_dir cni_path "
-               "cpu_total_compute disk_free_mb disk_total_mb drain_on_shutdown "
+               "disk_free_mb disk_total_mb drain_on_shutdown "
                "gc_parallel_destroys host_network "
-               "max_dynamic_port max_kill_timeout memory_total_mb "
-               "min_dynamic_port network_interface network_speed no_host_uuid "
+               "max_dynamic_port max_kill_timeout "
+               "min_dynamic_port network_speed no_host_uuid "
                "nomad_service_discovery options preferred_address_family reservable_cores "
-               "reserved state_dir template users"},
+               "state_dir template users"},
     {"plugin", .body = plugin, .unused = "args", .open = open_plugin,
      .merge_other = plugin_block_merge},
     {"store", .body = etcd_rows, .check = check_store, .open = open_store},

@@ -46,25 +46,90 @@ static void describe_distribution(struct node *node) {
     }
 }
 
-static void describe_resources(struct node *node, const char *data_dir) {
-    struct resources *resources = node->resources = record_new(&resources_type);
+/* The highest speed, where the kernel tells it: that of the moment is low on an idle machine. */
+static int64_t core_mhz(int core, int64_t current_mhz) {
+    AUTO_FREE char *path =
+        xasprintf("/sys/devices/system/cpu/cpu%d/cpufreq/cpuinfo_max_freq", core);
+    AUTO_BUF struct buf khz = {0};
+    struct error ignored;
+    return file_read(path, 4 * KIB, &khz, &ignored) == 0 ? strtoll(buf_text(&khz), NULL, 10) / 1000
+                                                         : current_mhz;
+}
+
+/* Returns the MHz of all cores, or 0 if the machine does not tell them. */
+static int64_t describe_cores(struct node *node) {
     uv_cpu_info_t *cores;
     int count;
-    if (uv_cpu_info(&cores, &count) == 0) {
-        for (int i = 0; i < count; i++)
-            resources->cpu_mhz += cores[i].speed;
-        uv_free_cpu_info(cores, count);
-        set_number(node, "cpu.numcores", count);
-        set_number(node, "cpu.totalcompute", resources->cpu_mhz);
-    }
-    uint64_t memory = uv_get_total_memory();
-    resources->memory_mb = (int64_t)(memory / MIB);
-    set_number(node, "memory.totalbytes", (int64_t)memory);
+    int64_t mhz = 0;
+    if (uv_cpu_info(&cores, &count) != 0)
+        return 0;
+    for (int i = 0; i < count; i++)
+        mhz += core_mhz(i, cores[i].speed);
+    uv_free_cpu_info(cores, count);
+    set_number(node, "cpu.numcores", count);
+    return mhz;
+}
+
+/* An amount of 0 is unknown, and stays so. */
+static int reserve(const char *name, int64_t *amount, int64_t reserved, struct error *err) {
+    if (*amount && reserved >= *amount)
+        return error_set(err, ERR_INVALID,
+                         "client.reserved.%s = %lld leaves nothing of the node's %lld for tasks",
+                         name, (long long)reserved, (long long)*amount);
+    *amount -= *amount ? reserved : 0;
+    return 0;
+}
+
+static int describe_resources(struct node *node, const struct node_config *config,
+                              struct error *err) {
+    const struct capacity_settings *capacity = &config->capacity;
+    struct resources *resources = node->resources = record_new(&resources_type);
+    int64_t measured_mhz = describe_cores(node);
+    resources->cpu_mhz = capacity->cpu_mhz ?: measured_mhz;
+    set_number(node, "cpu.totalcompute", resources->cpu_mhz);
+    int64_t memory =
+        capacity->memory_mb ? capacity->memory_mb * (int64_t)MIB : (int64_t)uv_get_total_memory();
+    resources->memory_mb = memory / (int64_t)MIB;
+    set_number(node, "memory.totalbytes", memory);
     /* Nomad's CLI shows the disk of this name in the node's stats. */
     string_map_set(&node->attributes, "unique.storage.volume", "data_dir");
     struct statvfs disk;
-    if (statvfs(data_dir, &disk) == 0)
+    if (statvfs(config->data_dir, &disk) == 0)
         resources->disk_mb = (int64_t)(disk.f_bavail * disk.f_frsize / MIB);
+    if (reserve("cpu", &resources->cpu_mhz, capacity->reserved_cpu_mhz, err) < 0)
+        return -1;
+    return reserve("memory", &resources->memory_mb, capacity->reserved_memory_mb, err);
+}
+
+/* Its first IPv4 address, or else its first IPv6 address that is not link-local. */
+static int find_address(const char *interface, char *ip, size_t size, struct error *err) {
+    uv_interface_address_t *all;
+    int count, status = uv_interface_addresses(&all, &count);
+    if (status != 0)
+        return error_set(err, ERR_FAILED, "list the interfaces: %s", uv_strerror(status));
+    *ip = '\0';
+    for (int i = 0; i < count; i++) {
+        if (!text_equal(all[i].name, interface))
+            continue;
+        if (all[i].address.address4.sin_family == AF_INET) {
+            uv_ip4_name(&all[i].address.address4, ip, size);
+            break;
+        }
+        if (!*ip && !IN6_IS_ADDR_LINKLOCAL(&all[i].address.address6.sin6_addr))
+            uv_ip6_name(&all[i].address.address6, ip, size);
+    }
+    uv_free_interface_addresses(all, count);
+    return *ip ? 0
+               : error_set(err, ERR_INVALID, "no interface \"%s\" is up and has an address",
+                           interface);
+}
+
+static int describe_network(struct node *node, const char *interface, struct error *err) {
+    char ip[INET6_ADDRSTRLEN] = "127.0.0.1";
+    if (*interface && find_address(interface, ip, sizeof(ip), err) < 0)
+        return error_wrap(err, "client.network_interface");
+    string_map_set(&node->attributes, "unique.network.ip-address", ip);
+    return 0;
 }
 
 static void describe_driver(struct node *node, const struct driver *driver,
@@ -78,8 +143,8 @@ static void describe_driver(struct node *node, const struct driver *driver,
         string_map_set(&node->attributes, attribute, "1");
 }
 
-struct node *fingerprint_node(const struct node_config *config, const char *id) {
-    struct node *node = record_new(&node_type);
+struct node *fingerprint_node(const struct node_config *config, const char *id, struct error *err) {
+    CLEANUP(node_freep) struct node *node = record_new(&node_type);
     text_replace(&node->id, id);
     text_replace(&node->name, config->name);
     text_replace(&node->datacenter, config->datacenter);
@@ -91,8 +156,10 @@ struct node *fingerprint_node(const struct node_config *config, const char *id) 
     string_map_set(&node->attributes, "orch.version", ORCH_VERSION);
     describe_kernel(node);
     describe_distribution(node);
-    describe_resources(node, config->data_dir);
+    if (describe_resources(node, config, err) < 0 ||
+        describe_network(node, config->network_interface, err) < 0)
+        return NULL;
     for (const struct driver *const *driver = drivers; *driver; driver++)
         describe_driver(node, *driver, config);
-    return node;
+    return TAKE(node);
 }

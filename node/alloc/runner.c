@@ -164,9 +164,9 @@ static int recover_allocs(struct runner *runner, const struct node_config *confi
 static int load(struct runner *runner, const struct node_config *config, struct error *err) {
     if (state_check_formats(config->data_dir, err) < 0 ||
         (runner->lock = state_lock(config->data_dir, err)) < 0 ||
-        !(runner->identity = identity_load(config->data_dir, err)))
+        !(runner->identity = identity_load(config->data_dir, err)) ||
+        !(runner->node = fingerprint_node(config, runner->identity->id, err)))
         return -1;
-    runner->node = fingerprint_node(config, runner->identity->id);
     runner->host = (struct alloc_host){runner->node,
                                        config->data_dir,
                                        may_start,

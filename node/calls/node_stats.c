@@ -27,7 +27,8 @@ struct node_stats_query {
 
 double node_mhz_of(const struct node *node, double core_percent) {
     const char *cores = string_map_get(&node->attributes, "cpu.numcores");
-    return cores ? core_percent / 100 * (double)node->resources->cpu_mhz / strtod(cores, NULL) : 0;
+    const char *mhz = string_map_get(&node->attributes, "cpu.totalcompute");
+    return cores && mhz ? core_percent / 100 * strtod(mhz, NULL) / strtod(cores, NULL) : 0;
 }
 
 static void query_free(struct node_stats_query *query) {

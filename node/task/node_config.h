@@ -18,6 +18,11 @@ struct volume_settings {
     int64_t plugin_timeout_ns;
 };
 
+/* Of the machine, and what tasks may not use of that. A total of 0 is measured. */
+struct capacity_settings {
+    int64_t cpu_mhz, memory_mb, reserved_cpu_mhz, reserved_memory_mb;
+};
+
 /* A `plugin` block that names no built-in driver. */
 struct plugin_block {
     char *name; /* of its file in plugin_dir */
@@ -32,6 +37,8 @@ struct node_config {
     const struct string_map *meta;
     const struct strings *servers; /* RPC addresses */
     const struct tls_files *tls;   /* NULL for plain links */
+    const char *network_interface; /* empty for loopback */
+    struct capacity_settings capacity;
     struct gc_limits gc;
     struct volume_settings volumes;
     const char *toolbox; /* the path of a static busybox */
