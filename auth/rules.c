@@ -29,6 +29,10 @@ bool rule_kind_has_label(enum rule_kind kind) {
     return kinds[kind].label_punctuation;
 }
 
+static bool has_capabilities(enum rule_kind kind) {
+    return rule_kind_has_label(kind) || kind == RULE_OPERATOR;
+}
+
 bool is_acl_name(const char *text, const char *punctuation) {
     for (const char *at = text; *at; at++)
         if (!isalnum((unsigned char)*at) && !strchr(punctuation, *at))
@@ -77,7 +81,7 @@ static int read_shorthand(struct rule *rule, const struct hcl_item *item, struct
         return hcl_error(item, err, "policy must be a string, such as \"read\"");
     if (text_equal(name, DENY))
         rule->denied = true;
-    else if ((*name || !rule_kind_has_label(rule->kind)) && !grant_shorthand(rule, name))
+    else if ((*name || !has_capabilities(rule->kind)) && !grant_shorthand(rule, name))
         return hcl_error(item, err, "\"%s\" is not a %s policy", name, kinds[rule->kind].name);
     return 0;
 }
@@ -173,7 +177,7 @@ static void skip(const struct hcl_item *item, struct error *orch_fault) {
 static const char *attributes_of(enum rule_kind kind) {
     if (kind == RULE_NAMESPACE)
         return "policy, capabilities, orch_capabilities, orch_jobs and allow_exec";
-    return rule_kind_has_label(kind) ? "policy and capabilities" : "policy";
+    return has_capabilities(kind) ? "policy and capabilities" : "policy";
 }
 
 /* orch has no variables, so the block grants nothing; it only has to have the right shape. */
@@ -210,7 +214,7 @@ static int read_body(struct rule *rule, const struct hcl_item *block, struct err
         if (is_named(item, "policy"))
             result = policies++ ? hcl_error(item, err, "policy is set twice")
                                 : read_shorthand(rule, item, err);
-        else if (is_named(item, "capabilities") && has_label)
+        else if (is_named(item, "capabilities") && has_capabilities(rule->kind))
             result = lists++ ? hcl_error(item, err, "capabilities is set twice")
                              : read_capabilities(rule, item, orch_fault, err);
         else if (orch_fault)
@@ -223,7 +227,7 @@ static int read_body(struct rule *rule, const struct hcl_item *block, struct err
         if (result < 0)
             return -1;
     }
-    return has_label || policies || orch_fault
+    return has_label || policies || lists || orch_fault
                ? 0
                : hcl_error(block, err, "a %s block needs a policy", kind);
 }

@@ -118,6 +118,9 @@ static void test_blocks_without_a_label_merge_and_deny_wins(void **state) {
         {{BLOCK("agent", "write") BLOCK("operator", "read") BLOCK("quota", "read")},
          .allowed = {{CAP_AGENT_READ, ""}, {CAP_OPERATOR_READ, ""}, {CAP_QUOTA_READ, ""}},
          .refused = {{CAP_OPERATOR_WRITE, ""}, {CAP_QUOTA_WRITE, ""}}},
+        {{"operator {\n" CAPS("snapshot-save") "}"},
+         .allowed = {{CAP_SNAPSHOT_SAVE, ""}},
+         .refused = {{CAP_OPERATOR_READ, ""}, {CAP_KEYRING_READ, ""}, {CAP_MANAGEMENT, ""}}},
     };
     check(examples, ARRAY_SIZE(examples));
 }
@@ -488,7 +491,7 @@ static void test_names_that_only_nomad_knows_are_skipped(void **state) {
         NS_WITH("a", "owner = \"ops\"\nnotes {\n" POLICY("deny") "}"),
         NS_WITH("a", "orchestrator = \"nomad\""),
         NS_WITH("a", "variables {\n" RULE("path", "*", CAPS("deny")) "}"),
-        "operator {\n" CAPS("snapshot-save") "}",
+        "operator {\n" CAPS("fly") "}",
         BLOCK("sentinel", "read"),
         "# nothing",
         "",
