@@ -6,6 +6,7 @@
 
 #include "base/file.h"
 #include "base/loop.h"
+#include "base/text.h"
 #include "net/dial.h"
 
 #define DIAL_TIMEOUT_MS 10000
@@ -16,6 +17,7 @@
 struct socket_source {
     struct source source;
     struct dial *dial;
+    uint16_t port; /* that is being dialled */
     int fd;
     struct watch watch;
     struct timer end;
@@ -176,12 +178,34 @@ static void on_dialled(void *ctx, int fd, const struct error *err) {
     }
 }
 
-struct source *socket_source_dial(uint16_t port, const char *network) {
+static struct socket_source *begin_dialling(uint16_t port) {
     struct socket_source *self = socket_source_new();
+    self->port = port;
     timer_start(&self->end, port ? DIAL_TIMEOUT_MS : 0, on_end, self);
-    if (!port)
-        return &self->source;
-    error_set(&self->failure, ERR_FAILED, "connect to port %d: no answer in time", port);
-    self->dial = dial_loopback(port, network, on_dialled, self);
+    if (port)
+        error_set(&self->failure, ERR_FAILED, "connect to port %d: no answer in time", port);
+    return self;
+}
+
+struct source *socket_source_dial(uint16_t port, const char *network) {
+    struct socket_source *self = begin_dialling(port);
+    if (port)
+        self->dial = dial_loopback(port, network, on_dialled, self);
+    return &self->source;
+}
+
+static void on_address_dialled(void *ctx, int fd, const struct error *err) {
+    struct socket_source *self = ctx;
+    if (err)
+        self->dial = dial_loopback(self->port, NULL, on_dialled, self);
+    else
+        on_dialled(self, fd, NULL);
+}
+
+struct source *socket_source_dial_address(const char *ip, uint16_t port) {
+    struct socket_source *self = begin_dialling(port);
+    struct address address = {.port = port};
+    text_copy(address.host, sizeof(address.host), ip);
+    self->dial = dial_start(&address, NULL, on_address_dialled, self);
     return &self->source;
 }

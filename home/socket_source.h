@@ -12,3 +12,5 @@ struct source *socket_source_adopt(int fd);
 /* Connects to 127.0.0.1, or else ::1, in that network (see dial_start). With port 0 it connects to
  * nothing and exits at once. */
 struct source *socket_source_dial(uint16_t port, const char *network);
+/* Connects to an IP address of this machine, or else as above: a task may listen on either. */
+struct source *socket_source_dial_address(const char *ip, uint16_t port);

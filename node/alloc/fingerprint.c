@@ -94,8 +94,11 @@ static int describe_resources(struct node *node, const struct node_config *confi
     /* Nomad's CLI shows the disk of this name in the node's stats. */
     string_map_set(&node->attributes, "unique.storage.volume", "data_dir");
     struct statvfs disk;
-    if (statvfs(config->data_dir, &disk) == 0)
+    if (statvfs(config->data_dir, &disk) == 0) {
         resources->disk_mb = (int64_t)(disk.f_bavail * disk.f_frsize / MIB);
+        set_number(node, "unique.storage.bytesfree", (int64_t)(disk.f_bavail * disk.f_frsize));
+        set_number(node, "unique.storage.bytestotal", (int64_t)(disk.f_blocks * disk.f_frsize));
+    }
     if (reserve("cpu", &resources->cpu_mhz, capacity->reserved_cpu_mhz, err) < 0)
         return -1;
     return reserve("memory", &resources->memory_mb, capacity->reserved_memory_mb, err);

@@ -34,15 +34,20 @@ static uint16_t port_number(const struct source_plan *plan, const char *name) {
     return text && text_to_int(text, 1, UINT16_MAX, &number) ? (uint16_t)number : 0;
 }
 
+static struct source *dial_port(const struct source_plan *plan, const char *name) {
+    const char *ip = string_map_get(&plan->addresses, name);
+    return ip ? socket_source_dial_address(ip, port_number(plan, name))
+              : socket_source_dial(port_number(plan, name), plan->network);
+}
+
 static struct source *dial(void *ctx, const char *port, struct error *err) {
     const struct forward *forward = ctx;
-    uint16_t number = port_number(forward->plan, port);
     if (forward->has_alloc_ended)
         error_set(err, ERR_INVALID, "allocation %s has ended", forward->alloc_id);
-    else if (!number)
+    else if (!port_number(forward->plan, port))
         error_set(err, ERR_DENIED, "the session was not started for this port");
     else if (descriptors_check(DESCRIPTORS_RESERVED_FROM_WORK, "the node", err) == 0)
-        return socket_source_dial(number, forward->plan->network);
+        return dial_port(forward->plan, port);
     return NULL;
 }
 
@@ -71,8 +76,7 @@ static struct forward *forward_new(const struct session_info *info,
 struct source *forward_open(const struct session_info *info, const struct exec_spec *spec,
                             const struct source_plan *plan) {
     if (!spec->ports.count)
-        return socket_source_dial(spec->is_trial ? 0 : port_number(plan, spec->target),
-                                  plan->network);
+        return spec->is_trial ? socket_source_dial(0, "") : dial_port(plan, spec->target);
     return multiplexer_serve(&server, session_account(info), forward_new(info, plan));
 }
 

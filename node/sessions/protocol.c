@@ -17,6 +17,7 @@ static const struct field source_plan_fields[] = {
     FIELD(source_plan, terminals_device, "TerminalsDevice", FIELD_INT),
     FIELD(source_plan, network, "Network", FIELD_STRING),
     FIELD(source_plan, ports, "Ports", FIELD_STRING_MAP),
+    FIELD(source_plan, addresses, "Addresses", FIELD_STRING_MAP),
     FIELD(source_plan, is_privileged, "Privileged", FIELD_BOOL),
 };
 const struct record_type source_plan_type = RECORD_TYPE(source_plan, source_plan_fields);

@@ -31,9 +31,10 @@ struct source_plan {
      * device shows whether that descriptor is still the same. */
     char *terminals;
     int64_t terminals_device;
-    char *network;           /* of a forward or a listen; see dial_start */
-    struct string_map ports; /* of a forward: the number for each name that the caller gave */
-    bool is_privileged;      /* of a listen: the task could bind whatever port the home can */
+    char *network;               /* of a forward or a listen; see dial_start */
+    struct string_map ports;     /* of a forward: the number for each name that the caller gave */
+    struct string_map addresses; /* by the same names, for ports that are not only on loopback */
+    bool is_privileged;          /* of a listen: the task could bind whatever port the home can */
 };
 
 DECLARE_RECORD(source_plan)

@@ -3,6 +3,7 @@
 #include <ctype.h>
 
 #include "base/buf.h"
+#include "base/text.h"
 
 #define MAX_SUBSTITUTED_BYTES MIB
 
@@ -71,6 +72,8 @@ static void add_identity(struct string_map *env, const struct placement *at,
     };
     for (size_t i = 0; i < ARRAY_SIZE(variables); i++)
         string_map_set(env, variables[i][0], variables[i][1]);
+    if (*at->job->parent_id)
+        string_map_set(env, "NOMAD_JOB_PARENT_ID", at->job->parent_id);
 }
 
 /* To free. Has '_' for what a variable's name cannot hold. */
@@ -91,19 +94,39 @@ static void add_limits(struct string_map *env, const struct resources *resources
     string_map_set(env, "NOMAD_MEMORY_LIMIT", memory);
 }
 
+static void add_port(struct string_map *env, const char *label, const char *ip, int64_t port) {
+    AUTO_FREE char *number = xasprintf("%lld", (long long)port);
+    AUTO_FREE char *address = xasprintf(strchr(ip, ':') ? "[%s]:%s" : "%s:%s", ip, number);
+    const char *const variables[][2] = {
+        {"NOMAD_PORT_", number},       {"NOMAD_HOST_PORT_", number},
+        {"NOMAD_ALLOC_PORT_", number}, {"NOMAD_IP_", ip},
+        {"NOMAD_HOST_IP_", ip},        {"NOMAD_ADDR_", address},
+        {"NOMAD_HOST_ADDR_", address},
+    };
+    for (size_t i = 0; i < ARRAY_SIZE(variables); i++) {
+        AUTO_FREE char *name = variable_name(variables[i][0], label);
+        string_map_set(env, name, variables[i][1]);
+    }
+}
+
+/* The port "TASK.LABEL" is LABEL to that task, over a group's port of that name, and TASK_LABEL to
+ * all. */
 static void add_ports(struct string_map *env, const struct placement *at) {
-    const char *ip = node_task_address(at->node);
+    const char *ip = text_equal(group_network(at->group)->mode, "none")
+                         ? "127.0.0.1"
+                         : node_task_address(at->node);
+    AUTO_FREE char *own_prefix = xasprintf("%s.", at->task->name);
     VEC_EACH (const struct port_request, port, &at->alloc->ports) {
-        AUTO_FREE char *number = xasprintf("%lld", (long long)port->value);
-        AUTO_FREE char *address = xasprintf(strchr(ip, ':') ? "[%s]:%s" : "%s:%s", ip, number);
-        const char *const variables[][2] = {
-            {"NOMAD_PORT_", number}, {"NOMAD_HOST_PORT_", number}, {"NOMAD_IP_", ip},
-            {"NOMAD_HOST_IP_", ip},  {"NOMAD_ADDR_", address},     {"NOMAD_HOST_ADDR_", address},
-        };
-        for (size_t i = 0; i < ARRAY_SIZE(variables); i++) {
-            AUTO_FREE char *name = variable_name(variables[i][0], port->label);
-            string_map_set(env, name, variables[i][1]);
-        }
+        AUTO_FREE char *label = xstrdup(port->label);
+        char *dot = strrchr(label, '.');
+        if (dot)
+            *dot = '_';
+        add_port(env, label, ip, port->value);
+    }
+    VEC_EACH (const struct port_request, port, &at->alloc->ports) {
+        const char *label = text_after(port->label, own_prefix);
+        if (label && !strchr(label, '.'))
+            add_port(env, label, ip, port->value);
     }
 }
 
