@@ -24,15 +24,24 @@ struct hcl_item {
     struct strings labels; /* of a block */
     /* The items of a block, in order. Also the members of an object, and the objects in a list. */
     struct vec body;
+    bool is_json;       /* of a file */
     struct vec derived; /* private: the blocks that hcl_blocks derived from this item */
 };
 
 /* Reads HCL, or JSON if the text starts with '{'. "${...}" in a string is kept as it is written.
  * `filename` must outlive the result. Errors start with "file:line:column: ". */
 MUST_USE struct hcl_item *hcl_parse(const char *filename, struct span text, struct error *err);
-/* The same, but a bare reference or call such as `var.x` is read as the string "${var.x}". */
+/* The same for HCL 2, which job files use. A name, a call or any other expression, such as `var.x`,
+ * is read as the string "${var.x}", and a number's leading zeros mean nothing. */
 MUST_USE struct hcl_item *hcl_parse_with_references(const char *filename, struct span text,
                                                     struct error *err);
+/* One value, read in that way. Errors name `source` as the file. */
+MUST_USE json_t *hcl_parse_expression(const char *source, struct span text, struct error *err);
+/* The length of the bracket that starts `text`, what it holds and the bracket that closes it; 0 if
+ * none does. */
+size_t hcl_bracketed_length(const char *text);
+/* A decimal number, which may have leading zeros. NULL for other text. */
+json_t *hcl_number(struct span text);
 void hcl_free(struct hcl_item *item);
 void hcl_freep(struct hcl_item **item);
 

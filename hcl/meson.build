@@ -1,4 +1,5 @@
 hcl_sources = files(
+  'constraint.c',
   'item.c',
   'parse.c',
   'scan.c',

@@ -5,6 +5,7 @@
 #include "hcl/scan.h"
 
 #define MAX_LABELS 8
+#define OPERATORS "+-*/%?<>=!&|"
 
 struct parser {
     struct scanner scanner;
@@ -55,26 +56,57 @@ static int parse_nested(struct parser *parser, struct hcl_item *parent, struct e
     return -1;
 }
 
-/* Any other bare word is text that lacks its quotes. */
-static bool starts_reference(const char *word, char next) {
-    static const char *const type_names[] = {"string", "number", "bool", "any"};
-    for (size_t i = 0; i < ARRAY_SIZE(type_names); i++)
-        if (text_equal(word, type_names[i]))
-            return true;
-    return strchr(word, '.') || next == '(' || next == '[';
+static bool reads_expressions(const struct parser *parser) {
+    return parser->reads_references && !parser->scanner.is_json;
 }
 
-static json_t *parse_reference(struct scanner *scanner, const char *word, struct error *err) {
-    AUTO_BUF struct buf text = {0};
-    buf_printf(&text, "${%s", word);
-    while (*scanner->at == '(' || *scanner->at == '[')
-        if (scan_bracketed(scanner, &text, err) < 0)
-            return NULL;
-    buf_printf(&text, "}");
-    json_t *reference = json_string(buf_text(&text));
+static json_t *as_reference(struct scanner *scanner, const char *start, struct error *err) {
+    json_t *reference = json_sprintf("${%.*s}", (int)(scanner->at - start), start);
     if (!reference)
         position_error(scanner_position(scanner), err, "this expression is not valid UTF-8");
     return reference;
+}
+
+/* Reads on to the end of the expression that began at `start`. */
+static json_t *parse_expression(struct scanner *scanner, const char *start, struct error *err) {
+    AUTO_BUF struct buf skipped = {0};
+    while (!strchr("\n,)]}#", *scanner->at) && !text_after(scanner->at, "//")) {
+        if (*scanner->at == '"') {
+            json_auto_t *string = scan_string(scanner, err);
+            if (!string)
+                return NULL;
+        } else if (!strchr("([{", *scanner->at)) {
+            scanner->at++;
+        } else if (scan_bracketed(scanner, &skipped, err) < 0) {
+            return NULL;
+        }
+    }
+    return as_reference(scanner, start, err);
+}
+
+/* What follows a name: arguments, indexes and members. */
+static json_t *parse_reference(struct scanner *scanner, const char *start, struct error *err) {
+    AUTO_BUF struct buf skipped = {0};
+    for (;;) {
+        const char *next = scanner->at + strspn(scanner->at, " \t");
+        if (*next == '(' || *next == '[') {
+            scanner->at = next;
+            if (scan_bracketed(scanner, &skipped, err) < 0)
+                return NULL;
+        } else if (scan_character(scanner, '.')) {
+            free(scan_word(scanner));
+        } else {
+            return as_reference(scanner, start, err);
+        }
+    }
+}
+
+/* Whether the value at `text` is one that only an evaluator could read: (...), !x or [for ...]. */
+static bool starts_expression(const char *text) {
+    if (*text != '[' && *text != '{')
+        return *text == '(' || *text == '!';
+    const char *rest = text_after(text + 1 + strspn(text + 1, " \t\n"), "for ");
+    return rest && !strchr("=:", rest[strspn(rest, " \t")]);
 }
 
 static json_t *parse_scalar(struct parser *parser, struct error *err) {
@@ -84,8 +116,9 @@ static json_t *parse_scalar(struct parser *parser, struct error *err) {
     if (text_after(scanner->at, "<<"))
         return scan_heredoc(scanner, err);
     if (isdigit((unsigned char)*scanner->at) || *scanner->at == '-')
-        return scan_number(scanner, err);
+        return scan_number(scanner, reads_expressions(parser), err);
     struct hcl_position start = scanner_position(scanner);
+    const char *first = scanner->at;
     AUTO_FREE char *word = scan_word(scanner);
     if (!word)
         scanner_expected(scanner, "a value", err);
@@ -93,8 +126,8 @@ static json_t *parse_scalar(struct parser *parser, struct error *err) {
         return json_boolean(*word == 't');
     else if (text_equal(word, "null"))
         return json_null();
-    else if (parser->reads_references && !scanner->is_json && starts_reference(word, *scanner->at))
-        return parse_reference(scanner, word, err);
+    else if (reads_expressions(parser))
+        return parse_reference(scanner, first, err);
     else
         position_error(start, err, "expected a value; text needs double quotes");
     return NULL;
@@ -103,17 +136,21 @@ static json_t *parse_scalar(struct parser *parser, struct error *err) {
 /* Also skips the space after the value. */
 static int parse_value(struct parser *parser, struct hcl_item *item, struct error *err) {
     struct scanner *scanner = &parser->scanner;
-    if (*scanner->at == '[' || *scanner->at == '{') {
-        item->value = *scanner->at == '[' ? json_array() : json_object();
-        return parse_nested(parser, item, err);
+    const char *start = scanner->at;
+    if (!reads_expressions(parser) || !starts_expression(start)) {
+        if (*start == '[' || *start == '{') {
+            item->value = *start == '[' ? json_array() : json_object();
+            return parse_nested(parser, item, err);
+        }
+        item->value = parse_scalar(parser, err);
+        if (!item->value || scan_space(scanner, err) < 0)
+            return -1;
+        if (!reads_expressions(parser) || !*scanner->at || !strchr(OPERATORS, *scanner->at))
+            return 0;
+        json_decref(item->value);
     }
-    item->value = parse_scalar(parser, err);
-    if (!item->value || scan_space(scanner, err) < 0)
-        return -1;
-    if (parser->reads_references && *scanner->at && strchr("+-*/%?<>=!&|", *scanner->at))
-        return position_error(scanner_position(scanner), err,
-                              "operators such as '%c' are not supported", *scanner->at);
-    return 0;
+    item->value = parse_expression(scanner, start, err);
+    return item->value ? scan_space(scanner, err) : -1;
 }
 
 /* A word or a string, and the space after it. */
@@ -170,7 +207,7 @@ static int parse_file(struct parser *parser, struct hcl_item *file, struct error
     struct scanner *scanner = &parser->scanner;
     if (scan_space(scanner, err) < 0)
         return -1;
-    scanner->is_json = *scanner->at == '{';
+    file->is_json = scanner->is_json = *scanner->at == '{';
     if (scanner->is_json) {
         if (parse_nested(parser, file, err) < 0)
             return -1;
@@ -205,4 +242,20 @@ struct hcl_item *hcl_parse(const char *filename, struct span text, struct error 
 struct hcl_item *hcl_parse_with_references(const char *filename, struct span text,
                                            struct error *err) {
     return parse(filename, text, true, err);
+}
+
+json_t *hcl_parse_expression(const char *source, struct span text, struct error *err) {
+    struct parser parser = {.reads_references = true};
+    struct scanner *scanner = &parser.scanner;
+    CLEANUP(hcl_freep) struct hcl_item *item = NEW(struct hcl_item);
+    json_t *value = NULL;
+    if (scanner_init(scanner, source, text, err) == 0 && scan_space(scanner, err) == 0 &&
+        parse_value(&parser, item, err) == 0) {
+        if (*scanner->at)
+            scanner_expected(scanner, "the end of the value", err);
+        else
+            value = json_incref(item->value);
+    }
+    scanner_deinit(scanner);
+    return value;
 }

@@ -104,24 +104,30 @@ char *scan_word(struct scanner *scanner) {
     return xstrndup(start, (size_t)(scanner->at - start));
 }
 
-int scan_bracketed(struct scanner *scanner, struct buf *out, struct error *err) {
+size_t hcl_bracketed_length(const char *text) {
     size_t depth = 0;
     bool quoted = false;
-    for (const char *end = scanner->at; *end && !(quoted && *end == '\n'); end++) {
-        if (*end == '\\' && end[1]) {
+    for (const char *end = text; *end && !(quoted && *end == '\n'); end++) {
+        if (*end == '\\' && end[1])
             end++;
-        } else if (*end == '"') {
+        else if (*end == '"')
             quoted = !quoted;
-        } else if (!quoted && strchr("([{", *end)) {
+        else if (!quoted && strchr("([{", *end))
             depth++;
-        } else if (!quoted && strchr(")]}", *end) && !--depth) {
-            buf_append(out, span_of(scanner->at, (size_t)(end + 1 - scanner->at)));
-            scanner->at = end + 1;
-            return 0;
-        }
+        else if (!quoted && strchr(")]}", *end) && !--depth)
+            return (size_t)(end + 1 - text);
     }
-    return position_error(scanner_position(scanner), err, "this '%c' is never closed",
-                          *scanner->at);
+    return 0;
+}
+
+int scan_bracketed(struct scanner *scanner, struct buf *out, struct error *err) {
+    size_t len = hcl_bracketed_length(scanner->at);
+    if (!len)
+        return position_error(scanner_position(scanner), err, "this '%c' is never closed",
+                              *scanner->at);
+    buf_append(out, span_of(scanner->at, len));
+    scanner->at += len;
+    return 0;
 }
 
 static bool scan_hex(struct scanner *scanner, size_t digits, uint32_t *value) {
@@ -252,10 +258,22 @@ json_t *scan_heredoc(struct scanner *scanner, struct error *err) {
     return finish_string(&text, start, err);
 }
 
-json_t *scan_number(struct scanner *scanner, struct error *err) {
+json_t *hcl_number(struct span text) {
+    AUTO_BUF struct buf plain = {0};
+    if (text.len && *text.data == '-')
+        buf_append(&plain, span_take(&text, 1));
+    while (text.len > 1 && *text.data == '0' && isdigit(text.data[1]))
+        span_take(&text, 1);
+    buf_append(&plain, text);
+    json_auto_t *number = json_loadb(buf_text(&plain), plain.len, JSON_DECODE_ANY, NULL);
+    return json_is_number(number) ? TAKE(number) : NULL;
+}
+
+json_t *scan_number(struct scanner *scanner, bool allows_leading_zeros, struct error *err) {
     struct hcl_position start = scanner_position(scanner);
     size_t len = strspn(scanner->at, "0123456789.eE+-");
-    json_t *number = json_loadb(scanner->at, len, JSON_DECODE_ANY, NULL);
+    json_t *number = allows_leading_zeros ? hcl_number(span_of(scanner->at, len))
+                                          : json_loadb(scanner->at, len, JSON_DECODE_ANY, NULL);
     scanner->at += len;
     if (number && !isalpha((unsigned char)*scanner->at) && *scanner->at != '_')
         return number;

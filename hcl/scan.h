@@ -30,6 +30,7 @@ char *scan_word(struct scanner *scanner);
 /* Each of these starts at its first character. */
 MUST_USE json_t *scan_string(struct scanner *scanner, struct error *err);
 MUST_USE json_t *scan_heredoc(struct scanner *scanner, struct error *err);
-MUST_USE json_t *scan_number(struct scanner *scanner, struct error *err);
+/* HCL 1 reads 022 as octal and HCL 2 as decimal, so the caller says whether it is a number. */
+MUST_USE json_t *scan_number(struct scanner *scanner, bool allows_leading_zeros, struct error *err);
 /* Appends a bracket, what it holds and the bracket that closes it, as they are written. */
 MUST_USE int scan_bracketed(struct scanner *scanner, struct buf *out, struct error *err);

@@ -13,15 +13,18 @@ model_sources = files(
   'exec/task_fate.c',
   'exec/words.c',
   'job/actions.c',
+  'job/admit.c',
   'job/artifact.c',
   'job/constraint.c',
   'job/job.c',
   'job/jobspec.c',
   'job/network.c',
   'job/periodic.c',
+  'job/refusals.c',
   'job/schema.c',
   'job/services.c',
   'job/template.c',
+  'job/validate.c',
   'job/variables.c',
   'job/version.c',
   'job/volumes.c',
@@ -34,11 +37,7 @@ model_sources = files(
 )
 model_needs = [hcl, pcre2]
 if has_agent
-  model_sources += files(
-    'filter/filter.c',
-    'job/admit.c',
-    'job/validate.c',
-  )
+  model_sources += files('filter/filter.c')
 endif
 model = declare_dependency(
   link_with: static_library('model', model_sources, dependencies: model_needs),

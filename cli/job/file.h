@@ -5,7 +5,10 @@
 #include "cli/core/request.h"
 
 #define JOB_FILE_FLAGS                                                                             \
-    { "var", FLAG_LIST, "NAME=VALUE", "Set a variable of the file. May be repeated." }
+    {"var", FLAG_LIST, "NAME=VALUE", "Set a variable of the file. May be repeated."}, {            \
+        "var-file", FLAG_LIST, "FILE",                                                             \
+            "Set variables from a file of HCL or JSON. May be repeated."                           \
+    }
 
 /* Reads the first argument into Nomad's JSON, and prints its warnings. */
 MUST_USE json_t *job_file_read(const struct invocation *invocation, struct error *err);

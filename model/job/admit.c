@@ -4,14 +4,19 @@
 #include "base/text.h"
 #include "model/check.h"
 #include "model/job/constraint.h"
+#include "model/job/refusals.h"
 #include "model/job/schema.h"
 #include "model/job/validate.h"
 
 #define MAX_JOB_BYTES (750 * KIB) /* one write to the store holds a job twice */
 #define MAX_WARNINGS 50
 
+struct findings {
+    struct strings *warnings, *refusals;
+};
+
 static json_t *filter_object(const struct job_field *schema, json_t *object, const char *place,
-                             struct strings *warnings, struct error *err);
+                             struct findings *findings, struct error *err);
 
 /* Nomad's clients send every field, with Go's zero value where the user wrote nothing. */
 static bool is_zero(json_t *value) {
@@ -39,13 +44,13 @@ static const struct job_field *find_field(const struct job_field *schema, const 
 }
 
 static json_t *filter_map(const struct job_field *field, json_t *value, const char *place,
-                          struct strings *warnings, struct error *err) {
+                          struct findings *findings, struct error *err) {
     json_auto_t *map = json_object();
     const char *label;
     json_t *member;
     json_object_foreach (value, label, member) {
         AUTO_FREE char *inner = xasprintf("%s%s \"%.128s\": ", place, field->name, label);
-        json_t *filtered = filter_object(field->body, member, inner, warnings, err);
+        json_t *filtered = filter_object(field->body, member, inner, findings, err);
         if (json_object_set_new_nocheck(map, label, filtered) < 0)
             return NULL;
     }
@@ -54,11 +59,11 @@ static json_t *filter_map(const struct job_field *field, json_t *value, const ch
 
 /* A value of the wrong type is passed on as it is, for record_decode to name. */
 static json_t *filter_value(const struct job_field *field, json_t *value, const char *place,
-                            struct strings *warnings, struct error *err) {
+                            struct findings *findings, struct error *err) {
     if (field->is_map && json_is_object(value))
-        return filter_map(field, value, place, warnings, err);
+        return filter_map(field, value, place, findings, err);
     if (field->body && !field->is_list)
-        return filter_object(field->body, value, place, warnings, err);
+        return filter_object(field->body, value, place, findings, err);
     if (!field->body || !json_is_array(value))
         return json_incref(value);
     json_auto_t *list = json_array();
@@ -69,32 +74,34 @@ static json_t *filter_value(const struct job_field *field, json_t *value, const 
         const char *name = json_text_at(element, field->label_key ? field->label_key : "Name");
         AUTO_FREE char *inner = *name ? xasprintf("%s%s \"%.128s\": ", place, kind, name)
                                       : xasprintf("%s%s: ", place, kind);
-        if (json_array_append_new(list, filter_object(field->body, element, inner, warnings, err)))
+        if (json_array_append_new(list, filter_object(field->body, element, inner, findings, err)))
             return NULL;
     }
     return TAKE(list);
 }
 
-/* Warns of a member that orch does not support, or fails if the job must not run without it.
+/* Warns of a member that orch does not support, or refuses it if the job must not run without it.
  * `field` is NULL for an unknown member. */
-static int skip_member(const struct job_field *field, const char *key, json_t *value,
-                       const char *place, struct strings *warnings, struct error *err) {
+static void skip_member(const struct job_field *field, const char *key, json_t *value,
+                        const char *place, struct findings *findings) {
     const char *name = field && field->name ? field->name : key;
-    if (field && field->support == JOB_REFUSED && (!is_zero(value) || json_object_size(value)))
-        return error_set(err, ERR_INVALID, "%s" JOB_REFUSED_FORMAT, place, name);
+    if (field && field->support == JOB_REFUSED) {
+        if (!is_zero(value) || json_object_size(value))
+            refusals_add(findings->refusals, "%s" JOB_REFUSED_FORMAT, place, name);
+        return;
+    }
     if (is_zero(value) || (field && field->support == JOB_DROPPED) ||
-        warnings->count >= MAX_WARNINGS)
-        return 0;
+        findings->warnings->count >= MAX_WARNINGS)
+        return;
     AUTO_FREE char *warning = field
                                   ? xasprintf("%s" JOB_IGNORED_FORMAT, place, name)
                                   : xasprintf("%sunknown field \"%.128s\" is ignored", place, key);
-    strings_adopt(warnings, text_printable(warning));
-    return 0;
+    strings_adopt(findings->warnings, text_printable(warning));
 }
 
 /* The members that orch carries out, under the schema's spelling of their keys. */
 static json_t *filter_object(const struct job_field *schema, json_t *object, const char *place,
-                             struct strings *warnings, struct error *err) {
+                             struct findings *findings, struct error *err) {
     if (!json_is_object(object))
         return json_incref(object);
     json_auto_t *accepted = json_object();
@@ -103,10 +110,9 @@ static json_t *filter_object(const struct job_field *schema, json_t *object, con
     json_object_foreach (object, key, value) {
         const struct job_field *field = find_field(schema, key);
         if (!field || field->support != JOB_SUPPORTED) {
-            if (skip_member(field, key, value, place, warnings, err) < 0)
-                return NULL;
+            skip_member(field, key, value, place, findings);
         } else if (!is_absent(value)) {
-            json_t *filtered = filter_value(field, value, place, warnings, err);
+            json_t *filtered = filter_value(field, value, place, findings, err);
             if (json_object_set_new(accepted, field->key, filtered) < 0)
                 return NULL;
         }
@@ -140,8 +146,54 @@ static int fill_csi_plugin(json_t *task, struct error *err) {
         plugin, json_pack("{ss ss}", "MountDir", "/csi", "StagePublishBaseDir", "/local/csi"));
 }
 
+static json_t *list_at(json_t *owner, const char *key) {
+    if (!json_object_get(owner, key))
+        json_object_set_new(owner, key, json_array());
+    return json_object_get(owner, key);
+}
+
+static void add_group_port(json_t *group, const json_t *task, json_t *port) {
+    json_t *networks = list_at(group, "Networks");
+    if (!json_array_size(networks))
+        json_array_append_new(networks, json_object());
+    AUTO_FREE char *label =
+        task_port_label(json_text_at(task, "Name"), json_text_at(port, "Label"));
+    json_set_text(port, "Label", label);
+    json_array_append(list_at(json_array_get(networks, 0), "DynamicPorts"), port);
+}
+
+/* Ports are assigned to allocations, so those of a task's own network become its group's. */
+static int move_ports(json_t *group, const json_t *task, struct error *err) {
+    json_t *networks = json_object_get(json_object_get(task, "Resources"), "Networks");
+    bool is_sound = !networks || json_is_array(networks);
+    size_t network_index, index;
+    json_t *network, *port;
+    json_array_foreach (networks, network_index, network) {
+        json_t *lists[] = {json_object_get(network, "ReservedPorts"),
+                           json_object_get(network, "DynamicPorts")};
+        is_sound &= json_is_object(network);
+        for (size_t i = 0; i < ARRAY_SIZE(lists); i++) {
+            is_sound &= !lists[i] || json_is_array(lists[i]);
+            json_array_foreach (lists[i], index, port)
+                add_group_port(group, task, port);
+        }
+    }
+    return is_sound ? 0
+                    : error_set(err, ERR_INVALID,
+                                "task \"%.128s\": Networks must be a list of objects, with lists "
+                                "of ports",
+                                json_text_at(task, "Name"));
+}
+
+/* Returns whether it said anything. */
+static bool drop_update(json_t *owner) {
+    bool was_set = !is_zero(json_object_get(owner, "Update"));
+    json_object_del(owner, "Update");
+    return was_set;
+}
+
 static int fill_defaults(json_t *job, const char *namespace, const char *region,
-                         struct error *err) {
+                         struct strings *warnings, struct error *err) {
     json_auto_t *own = json_pack("{s[s] ss}", "Datacenters", "*", "NodePool", "default");
     json_set_text(own, "ID", json_text_at(job, "Name"));
     json_set_text(own, "Name", json_text_at(job, "ID"));
@@ -151,6 +203,7 @@ static int fill_defaults(json_t *job, const char *namespace, const char *region,
 
     const char *type = json_text_at(job, "Type");
     bool is_batch = text_equal(type, "batch") || text_equal(type, "sysbatch");
+    bool ignores_update = is_batch && drop_update(job);
     json_t *update = json_object_get(job, "Update");
     json_auto_t *restart = json_pack("{si ss ss}", "Attempts", is_batch ? 3 : 2, "Interval",
                                      is_batch ? "24h" : "30m", "Delay", "15s");
@@ -158,8 +211,11 @@ static int fill_defaults(json_t *job, const char *namespace, const char *region,
     size_t group_index, task_index;
     json_t *group, *task;
     json_array_foreach (json_object_get(job, "TaskGroups"), group_index, group) {
+        json_t *least = json_object_get(json_object_get(group, "Scaling"), "Min");
+        if (least && !json_object_get(group, "Count"))
+            json_object_set(group, "Count", least);
         if (is_batch)
-            json_object_del(group, "Update");
+            ignores_update |= drop_update(group);
         else if (update || !text_equal(type, "system"))
             inherit(group, "Update", update);
         json_t *group_restart = inherit(group, "RestartPolicy", restart);
@@ -169,7 +225,7 @@ static int fill_defaults(json_t *job, const char *namespace, const char *region,
             json_t *logs = json_object_get(task, "LogConfig");
             if (json_is_object(logs) && !json_object_size(logs))
                 json_object_del(task, "LogConfig");
-            if (fill_csi_plugin(task, err) < 0)
+            if (move_ports(group, task, err) < 0 || fill_csi_plugin(task, err) < 0)
                 return -1;
             json_t *lifecycle = json_object_get(task, "Lifecycle");
             if (json_is_object(lifecycle) && !json_object_get(lifecycle, "Hook"))
@@ -179,7 +235,34 @@ static int fill_defaults(json_t *job, const char *namespace, const char *region,
                     json_text_at(task, "Name"));
         }
     }
+    if (ignores_update)
+        strings_add(warnings, "\"update\" is ignored: a batch job is not rolled out");
     return 0;
+}
+
+/* The job without what `findings` gets, and not yet validated. */
+static struct job *read_job(const json_t *json, const char *namespace, const char *region,
+                            struct findings *findings, struct error *err) {
+    json_auto_t *accepted = filter_object(job_schema, (json_t *)json, "", findings, err);
+    if (!accepted || check_size("the job", accepted, MAX_JOB_BYTES, err) < 0 ||
+        fill_defaults(accepted, namespace, region, findings->warnings, err) < 0)
+        return NULL;
+    struct job *job = record_decode(&job_type, accepted, err);
+    if (!job)
+        return NULL;
+    VEC_EACH (struct group, group, &job->groups) {
+        network_fill_defaults(group);
+        services_fill_defaults(job, group);
+    }
+    job_find_unsupported(job, findings->refusals);
+    return job;
+}
+
+void job_list_refusals(const json_t *json, struct strings *refusals) {
+    CLEANUP(strings_clear) struct strings warnings = {0};
+    struct error ignored;
+    record_free(&job_type,
+                read_job(json, "", "", &(struct findings){&warnings, refusals}, &ignored));
 }
 
 struct job *job_admit(const json_t *json, const char *namespace, const char *region,
@@ -188,18 +271,15 @@ struct job *job_admit(const json_t *json, const char *namespace, const char *reg
         error_set(err, ERR_INVALID, "Job must be specified, as an object");
         return NULL;
     }
-    json_auto_t *accepted = filter_object(job_schema, (json_t *)json, "", warnings, err);
-    if (!accepted || check_size("the job", accepted, MAX_JOB_BYTES, err) < 0 ||
-        fill_defaults(accepted, namespace, region, err) < 0)
+    CLEANUP(strings_clear) struct strings refusals = {0};
+    CLEANUP(job_freep)
+    struct job *job =
+        read_job(json, namespace, region, &(struct findings){warnings, &refusals}, err);
+    if (refusals.count) {
+        refusals_error(&refusals, err);
         return NULL;
-    CLEANUP(job_freep) struct job *job = record_decode(&job_type, accepted, err);
-    if (!job)
-        return NULL;
-    VEC_EACH (struct group, group, &job->groups) {
-        network_fill_defaults(group);
-        services_fill_defaults(job, group);
     }
-    if (job_validate(job, err) < 0)
+    if (!job || job_validate(job, err) < 0)
         return NULL;
     json_auto_t *stored = record_encode(&job_type, job);
     return check_size("the job with its defaults", stored, MAX_JOB_BYTES, err) < 0 ? NULL

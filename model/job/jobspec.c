@@ -4,12 +4,14 @@
 
 #include "base/record.h"
 #include "base/text.h"
+#include "model/job/refusals.h"
 #include "model/job/schema.h"
-#include "model/job/variables.h"
+#include "model/job/validate.h"
 
 struct reader {
     struct scope scope;
     struct strings *warnings;
+    struct strings *refusals; /* NULL to stop at the first error */
 };
 
 static int read_body(struct reader *reader, const struct job_field *schema, struct hcl_item *block,
@@ -52,8 +54,12 @@ static int add_to_map(const struct job_field *field, const struct hcl_item *bloc
 static int read_block(struct reader *reader, const struct job_field *field, struct hcl_item *block,
                       json_t *into, struct error *err) {
     json_auto_t *object = json_object();
+    size_t refused = reader->refusals ? reader->refusals->count : 0;
     if (read_body(reader, field->body, block, object, err) < 0)
         return -1;
+    /* What is left of a block such as a template would be refused again, for what it now lacks. */
+    if (reader->refusals && reader->refusals->count > refused && !field->label_key)
+        return 0;
     if (field->is_map)
         return add_to_map(field, block, object, into, err);
     if (!field->is_list) {
@@ -116,8 +122,11 @@ static int read_body(struct reader *reader, const struct job_field *schema, stru
         return hcl_error(block, err, "the name of a %s cannot hold ${...}", block->name);
     VEC_EACH (struct hcl_item, item, &block->body) {
         const struct job_field *field = find_field(schema, block, item, err);
-        if (!field || read_item(reader, field, item, into, err) < 0)
+        if (field && read_item(reader, field, item, into, err) == 0)
+            continue;
+        if (!reader->refusals || reader->refusals->count >= MAX_REFUSALS)
             return -1;
+        refusals_add(reader->refusals, "%s", err->message);
     }
     return 0;
 }
@@ -165,21 +174,25 @@ static json_t *find_api_job(struct hcl_item *file, struct error *err) {
 static json_t *read_job(struct reader *reader, struct hcl_item *block, struct error *err) {
     json_auto_t *job = json_object();
     if (read_body(reader, job_schema, block, job, err) < 0)
-        return NULL;
+        refusals_add(reader->refusals, "%s", err->message);
     const char *label = block->labels.items[0];
     json_object_update_missing_new(job, json_pack("{ss ss}", "ID", label, "Name", label));
-    return TAKE(job);
+    if (!reader->refusals->count)
+        return TAKE(job);
+    job_list_refusals(job, reader->refusals);
+    refusals_error(reader->refusals, err);
+    return NULL;
 }
 
-json_t *jobspec_parse(const char *filename, struct span text, const struct string_map *variables,
-                      struct strings *warnings, struct error *err) {
+json_t *jobspec_parse(const char *filename, struct span text, const struct job_inputs *inputs,
+                      struct strings *warnings, struct strings *refusals, struct error *err) {
     CLEANUP(hcl_freep) struct hcl_item *file = hcl_parse_with_references(filename, text, err);
     if (!file)
         return NULL;
-    struct reader reader = {.warnings = warnings};
+    struct reader reader = {.warnings = warnings, .refusals = refusals};
     json_auto_t *job = find_api_job(file, err);
     struct hcl_item *block = job ? NULL : find_job_block(file, err);
-    if ((!job && !block) || scope_load(&reader.scope, file, variables, err) < 0)
+    if ((!job && !block) || scope_load(&reader.scope, file, inputs, warnings, err) < 0)
         json_decref(TAKE(job));
     else if (block)
         job = read_job(&reader, block, err);

@@ -28,9 +28,20 @@ const struct port_request *group_port(const struct group *group, const char *lab
     return port ? port : port_labelled(&network->dynamic_ports, label);
 }
 
+char *task_port_label(const char *task, const char *label) {
+    return xasprintf("%s.%s", task, label);
+}
+
+static int check_label(const struct group *group, const char *label, struct error *err) {
+    const char *dot = strrchr(label, '.');
+    AUTO_FREE char *task = dot ? xstrndup(label, (size_t)(dot - label)) : NULL;
+    return check_identifier("port label", task && group_task(group, task) ? dot + 1 : label, "-_",
+                            err);
+}
+
 static int check_ports(const struct group *group, const struct vec *ports, struct error *err) {
     VEC_EACH (const struct port_request, port, ports) {
-        if (check_identifier("port label", port->label, "-_", err) < 0 ||
+        if (check_label(group, port->label, err) < 0 ||
             check_range("a static port", port->value, 0, UINT16_MAX, err) < 0)
             return -1;
         if (group_port(group, port->label) != port)
@@ -43,16 +54,21 @@ static int check_ports(const struct group *group, const struct vec *ports, struc
     return 0;
 }
 
-int network_validate(const struct group *group, struct error *err) {
+int network_check_mode(const struct group *group, struct error *err) {
     const struct network *network = group_network(group);
-    if (group->networks.count > 1)
-        return error_set(err, ERR_INVALID, "a group has at most one network");
     if (check_name("network mode", network->mode, "", err) < 0)
         return -1;
     if (!text_equal(network->mode, "host") && !text_equal(network->mode, "none"))
         return error_set(err, ERR_INVALID,
-                         "network mode \"%s\" is not supported: use \"host\" or \"none\"",
+                         "network mode \"%s\" is not supported; use \"host\" or \"none\"",
                          network->mode);
+    return 0;
+}
+
+int network_validate(const struct group *group, struct error *err) {
+    const struct network *network = group_network(group);
+    if (group->networks.count > 1)
+        return error_set(err, ERR_INVALID, "a group has at most one network");
     size_t count = network->reserved_ports.count + network->dynamic_ports.count;
     if (check_range("the number of ports", (int64_t)count, 0, MAX_PORTS, err) < 0 ||
         check_ports(group, &network->reserved_ports, err) < 0)

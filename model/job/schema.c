@@ -13,20 +13,6 @@ static const struct job_field restart_schema[] = {
     {0},
 };
 
-static const struct job_field resources_schema[] = {
-    ROW_VALUE("cpu", "CPU", HCL_INT),
-    ROW_VALUE("memory", "MemoryMB", HCL_INT),
-    ROW_VALUE("disk", "DiskMB", HCL_INT),
-    ROW_IGNORED("cores", "Cores"),
-    ROW_IGNORED("iops", "IOPS"),
-    ROW_IGNORED("memory_max", "MemoryMaxMB"),
-    ROW_IGNORED("network", "Networks"),
-    ROW_IGNORED("numa", "NUMA"),
-    ROW_IGNORED("secrets", "SecretsMB"),
-    ROW_REFUSED("device", "Devices"),
-    {0},
-};
-
 /* The keys in lower case are shorthands, which constraints_expand rewrites. */
 const struct job_field constraint_schema[] = {
     ROW_VALUE("attribute", "LTarget", HCL_STRING),
@@ -64,6 +50,20 @@ static const struct job_field network_schema[] = {
     ROW_IGNORED("mbits", "MBits"),
     ROW_REFUSED("cni", "CNI"),
     ROW_REFUSED("dynamic", NULL),
+    {0},
+};
+
+static const struct job_field resources_schema[] = {
+    ROW_VALUE("cpu", "CPU", HCL_INT),
+    ROW_VALUE("memory", "MemoryMB", HCL_INT),
+    ROW_VALUE("disk", "DiskMB", HCL_INT),
+    ROW_BLOCKS("network", "Networks", network_schema), /* its ports move to the group */
+    ROW_IGNORED("cores", "Cores"),
+    ROW_IGNORED("iops", "IOPS"),
+    ROW_IGNORED("memory_max", "MemoryMaxMB"),
+    ROW_IGNORED("numa", "NUMA"),
+    ROW_IGNORED("secrets", "SecretsMB"),
+    ROW_REFUSED("device", "Devices"),
     {0},
 };
 
@@ -194,6 +194,20 @@ static const struct job_field update_schema[] = {
     {0},
 };
 
+static const struct job_field scaling_schema[] = {
+    ROW_VALUE("min", "Min", HCL_INT), /* stands for a missing count */
+    ROW_IGNORED("enabled", "Enabled"),
+    ROW_IGNORED("max", "Max"),
+    ROW_IGNORED("policy", "Policy"),
+    ROW_IGNORED("type", "Type"),
+    ROW_DROPPED("CreateIndex"),
+    ROW_DROPPED("ID"),
+    ROW_DROPPED("ModifyIndex"),
+    ROW_DROPPED("Namespace"),
+    ROW_DROPPED("Target"),
+    {0},
+};
+
 static const struct job_field task_schema[] = {
     ROW_VALUE(NULL, "Name", HCL_STRING),
     ROW_VALUE("driver", "Driver", HCL_STRING),
@@ -237,6 +251,7 @@ static const struct job_field group_schema[] = {
     ROW_BLOCK("restart", "RestartPolicy", restart_schema),
     ROW_BLOCKS("constraint", "Constraints", constraint_schema),
     ROW_BLOCK("update", "Update", update_schema),
+    ROW_BLOCK("scaling", "Scaling", scaling_schema),
     ROW_BLOCKS("network", "Networks", network_schema),
     ROW_BLOCKS("service", "Services", service_schema),
     ROW_KEYED("volume", "Volumes", volume_schema, "Name"),
@@ -249,7 +264,6 @@ static const struct job_field group_schema[] = {
     ROW_IGNORED("migrate", "Migrate"),
     ROW_IGNORED("prevent_reschedule_on_lost", "PreventRescheduleOnLost"),
     ROW_IGNORED("reschedule", "ReschedulePolicy"),
-    ROW_IGNORED("scaling", "Scaling"),
     ROW_IGNORED("shutdown_delay", "ShutdownDelay"),
     ROW_IGNORED("spread", "Spreads"),
     ROW_IGNORED("stop_after_client_disconnect", "StopAfterClientDisconnect"),

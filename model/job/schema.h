@@ -47,4 +47,4 @@ extern const struct job_field job_schema[], constraint_schema[], mount_options_s
 
 /* Each takes the field's name. */
 #define JOB_IGNORED_FORMAT "\"%s\" is ignored: orch does not carry it out"
-#define JOB_REFUSED_FORMAT "\"%s\" is not supported, and ignoring it would change what runs"
+#define JOB_REFUSED_FORMAT "\"%s\" is not supported"

@@ -14,12 +14,21 @@
 #define DEFAULT_TIMEOUT_NS (2 * SECOND_NS)
 #define MIN_PERIOD_NS (100 * MILLISECOND_NS)
 
-static void fill_service(struct service *service, const char *name, const char *task) {
+static void prefer_own_port(const struct group *group, const char *task, char **label) {
+    AUTO_FREE char *own = task_port_label(task, *label);
+    if (group_port(group, own))
+        text_replace(label, own);
+}
+
+static void fill_service(const struct group *group, struct service *service, const char *name,
+                         const char *task) {
+    prefer_own_port(group, task, &service->port_label);
     text_default(&service->name, name);
     text_default(&service->task, task);
     AUTO_FREE char *check_label = xasprintf("service: \"%.256s\" check", service->name);
     VEC_EACH (struct check, check, &service->checks) {
         text_default(&check->name, check_label);
+        prefer_own_port(group, task, &check->port_label);
         text_default(&check->port_label, service->port_label);
         text_default(&check->task, service->task);
         if (!check->interval_ns)
@@ -37,11 +46,11 @@ static void fill_service(struct service *service, const char *name, const char *
 void services_fill_defaults(const struct job *job, struct group *group) {
     AUTO_FREE char *name = xasprintf("%.128s-%.128s", job->name, group->name);
     VEC_EACH (struct service, service, &group->services)
-        fill_service(service, name, "");
+        fill_service(group, service, name, "");
     VEC_EACH (struct task, task, &group->tasks) {
         AUTO_FREE char *own = xasprintf("%s-%.128s", name, task->name);
         VEC_EACH (struct service, service, &task->services)
-            fill_service(service, own, task->name);
+            fill_service(group, service, own, task->name);
     }
 }
 
@@ -51,7 +60,8 @@ static int check_port_and_task(const struct group *group, const char *port, cons
     if (check_text("port", port, MAX_NAME_BYTES, err) < 0 ||
         check_text("task", task, MAX_NAME_BYTES, err) < 0)
         return -1;
-    if (*port && !group_port(group, port))
+    int64_t number;
+    if (*port && !group_port(group, port) && !text_to_int(port, 1, UINT16_MAX, &number))
         return error_set(err, ERR_INVALID, "the group's network has no port labelled \"%s\"", port);
     if (*task && !group_task(group, task))
         return error_set(err, ERR_INVALID, "the group has no task \"%s\"", task);

@@ -8,6 +8,7 @@
 #include "model/job/artifact.h"
 #include "model/job/constraint.h"
 #include "model/job/periodic.h"
+#include "model/job/refusals.h"
 #include "model/job/template.h"
 #include "model/job/volumes.h"
 
@@ -101,8 +102,7 @@ static int check_task(const struct task *task, struct error *err) {
         check_range("memory", task->resources->memory_mb, 0, INT32_MAX, err) < 0 ||
         check_range("disk", task->resources->disk_mb, 0, INT32_MAX, err) < 0 ||
         check_duration("kill_timeout", task->kill_timeout_ns, err) < 0 ||
-        constraints_validate(&task->constraints, err) < 0 || actions_validate(task, err) < 0 ||
-        artifacts_validate(task, err) < 0 || templates_validate(task, err) < 0)
+        constraints_validate(&task->constraints, err) < 0 || actions_validate(task, err) < 0)
         return -1;
     if (task->logs &&
         (check_range("max_files", task->logs->max_files, 1, MAX_LOG_FILES, err) < 0 ||
@@ -167,6 +167,29 @@ static int check_groups(const struct job *job, struct error *err) {
     return check_range("the sum of the groups' counts", allocs, 0, MAX_ALLOCS, err);
 }
 
+static void find_in_task(const struct group *group, const struct task *task,
+                         struct strings *refusals) {
+    int (*const checks[])(const struct task *, struct error *) = {artifacts_validate,
+                                                                  templates_validate};
+    struct error err;
+    for (size_t i = 0; i < ARRAY_SIZE(checks); i++)
+        if (checks[i](task, &err) < 0)
+            refusals_add(refusals, "group \"%.128s\": task \"%.128s\": %s", group->name, task->name,
+                         err.message);
+}
+
+void job_find_unsupported(const struct job *job, struct strings *refusals) {
+    struct error err;
+    if (periodic_validate(job, &err) < 0)
+        refusals_add(refusals, "%s", err.message);
+    VEC_EACH (const struct group, group, &job->groups) {
+        if (network_check_mode(group, &err) < 0)
+            refusals_add(refusals, "group \"%.128s\": %s", group->name, err.message);
+        VEC_EACH (const struct task, task, &group->tasks)
+            find_in_task(group, task, refusals);
+    }
+}
+
 int job_validate(const struct job *job, struct error *err) {
     if (check_name("job ID", job->id, " ", err) < 0 ||
         check_name("job name", job->name, "", err) < 0 ||
@@ -176,8 +199,7 @@ int job_validate(const struct job *job, struct error *err) {
         check_range("priority", job->priority, 1, 100, err) < 0 ||
         check_range("the number of datacenters", (int64_t)job->datacenters.count, 1,
                     MAX_DATACENTERS, err) < 0 ||
-        check_map("meta", &job->meta, err) < 0 ||
-        constraints_validate(&job->constraints, err) < 0 || periodic_validate(job, err) < 0)
+        check_map("meta", &job->meta, err) < 0 || constraints_validate(&job->constraints, err) < 0)
         return -1;
     if (text_equal(job->id, ".") || text_equal(job->id, ".."))
         return error_set(err, ERR_INVALID, "job ID \"%s\" cannot be part of a URL", job->id);

@@ -51,10 +51,11 @@ static void place(const struct job *job) {
     }
 }
 
-static void read_job(struct span text, const struct string_map *variables) {
+static void read_job(struct span text, const struct job_inputs *inputs) {
+    CLEANUP(strings_clear) struct strings refusals = {0};
     CLEANUP(strings_clear) struct strings warnings = {0};
     struct error err;
-    json_auto_t *json = jobspec_parse("file", text, variables, &warnings, &err);
+    json_auto_t *json = jobspec_parse("file", text, inputs, &warnings, &refusals, &err);
     if (!json) {
         check_position(&err);
         return;
@@ -81,12 +82,12 @@ static void read_settings(struct span text) {
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     struct span text = span_of(data, size), rest = text;
-    CLEANUP(string_map_clear) struct string_map variables = {0};
+    CLEANUP(job_inputs_clear) struct job_inputs inputs = {0};
     AUTO_FREE char *first_line = text_of(take_line(&rest));
     const char *value = text_after(first_line, "# -var given=");
     if (value)
-        string_map_set(&variables, "given", value);
-    read_job(text, &variables);
+        string_map_set(&inputs.flags, "given", value);
+    read_job(text, &inputs);
     read_settings(text);
     return 0;
 }

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from harness import ROOT, job, unique
+from harness import ROOT, job, task, unique
 
 EVERYTHING = r'''
 variable "count" {
@@ -29,7 +29,10 @@ job "NAME" {
   meta = { owner = local.owner, "x.y" = true }
 
   group "g" {
-    count = var.count
+    scaling {
+      min = var.count
+      max = 1
+    }
     constraint { distinct_hosts = true }
     constraint {
       attribute = "${attr.kernel.version}"
@@ -47,6 +50,10 @@ job "NAME" {
         header { Accept = ["text/plain"] }
       }
     }
+    service {
+      name = "other"
+      port = 8081
+    }
     restart {
       attempts = 1
       mode     = "delay"
@@ -56,13 +63,23 @@ job "NAME" {
       kill_signal  = "SIGINT"
       kill_timeout = "1m30s"
       restart { delay = "1s" }
-      resources { cpu = 20 }
+      resources {
+        cpu = 020
+        network {
+          port "own" {}
+        }
+      }
+      service { port = "own" }
       logs { max_files = 2 }
       env {
         NUMBER  = 1.5
         ESCAPES = "\t\"\\\u00e9 $${var.count} %%{x} $$ ${NOMAD_DC} ${attr.kernel.name}"
         DEFAULT = var.escaped
         BARE    = node.unique.name
+        WORD    = NOMAD_DC
+        INDEX   = var.words[0]
+        FILE    = file("${var.words[0]}.txt")
+        PART    = "<${file("c.txt")}>"
       }
       config {
         command = "sh"
@@ -102,13 +119,52 @@ def test_orch_and_nomad_read_a_file_as_the_same_job(cluster, nomad, tmp_path):
     name = unique("job")
     path = tmp_path / "job.hcl"
     path.write_text(EVERYTHING.replace("NAME", name))
+    (directory := tmp_path / "elsewhere").mkdir()
+    (directory / "c.txt").write_bytes(b"${var.count} %{\r\n")
     arguments = ["job", "run", "-detach", "-var", 'words=["c"]', path]
-    cluster.nomad.output(*arguments)
+    cluster.nomad.output(*arguments, cwd=directory)
     from_nomad = cluster.api.get(f"/v1/job/{name}")
-    cluster.orch.output(*arguments)
+    cluster.orch.output(*arguments, cwd=directory)
     from_orch = cluster.api.get(f"/v1/job/{name}")
     assert from_orch["TaskGroups"] == from_nomad["TaskGroups"]
     assert (from_orch["Version"], from_orch["Datacenters"]) == (0, ["c"])
+    assert from_orch["TaskGroups"][0]["Count"] == 0
+
+
+def test_flags_overrule_variable_files_and_those_the_environment(cluster, cli, tmp_path):
+    path, name = job_file(tmp_path, task="env {\n%s}" % "".join(f"{v} = var.{v}\n" for v in "abcde"))
+    with path.open("a") as file:
+        file.write("variables {\n%s}\n" % "".join(f'{v} = "default"\n' for v in "abcde"))
+    (tmp_path / "1.hcl").write_text('c = "$${first}"\nd = "first"\ne = "first"\n')
+    (tmp_path / "2.json").write_text('{"d": "${second}", "e": 2}')
+    cli.output("job", "run", "-detach", "-var", "e=flag", "-var-file", "1.hcl", "-var-file=2.json",
+               path, cwd=tmp_path, env={f"NOMAD_VAR_{v}": "environment" for v in "bcdez"})
+    stored, = cluster.api.get(f"/v1/job/{name}")["TaskGroups"][0]["Tasks"]
+    assert stored["Env"] == {
+        "a": "default", "b": "environment", "c": "${first}", "d": "${second}", "e": "flag"}
+
+
+@pytest.mark.parametrize("content, cause", [
+    (None, "No such file"), (b"\xff", "not UTF-8"), (b"a\0", "not UTF-8"),
+    (b"x" * (2 ** 20 + 1), "1048576"),
+], ids=["missing", "binary", "nul", "large"])
+def test_file_that_cannot_be_text_is_refused_with_the_cause(cluster, tmp_path, content, cause):
+    path, _ = job_file(tmp_path, task='env { A = file("~/data") }')
+    if content:
+        (tmp_path / "data").write_bytes(content)
+    result = cluster.orch.run("job", "run", path, env={"HOME": str(tmp_path)})
+    assert result.returncode == 1
+    assert f"{path}:8:17: file()" in result.stderr and cause in result.stderr
+
+
+def test_tasks_get_their_own_ports_and_each_others(cluster):
+    own = {"Networks": [{"DynamicPorts": [{"Label": "http"}]}]}
+    env = {"SEEN": "${NOMAD_PORT_http} ${NOMAD_ADDR_b_http} ${attr.unique.network.ip-address}"}
+    alloc = cluster.run_job(job(*(task(name, Resources=own, Env=env) for name in "ab")))
+    a, b = (cluster.orch.output("alloc", "exec", "-task", name, alloc["ID"], "printenv", "SEEN")
+            .split() for name in "ab")
+    assert a[0].isdigit() and a[0] != b[0]
+    assert a[1:] == [f"127.0.0.1:{b[0]}", "127.0.0.1"]
 
 
 def test_example_job_runs_with_its_variable_and_references(new_cluster):
@@ -124,8 +180,8 @@ def test_file_saved_on_windows_is_the_same_job(cluster, tmp_path):
     text = path.read_bytes().replace(b"\n", b"\r\n").replace(b"  ", b"\t")
     path.write_bytes(b"\xef\xbb\xbf" + text)
     cluster.orch.output("job", "run", "-detach", path)
-    task, = cluster.api.get(f"/v1/job/{name}")["TaskGroups"][0]["Tasks"]
-    assert task["Env"] == {"A": "one\ntwo\n"}
+    stored, = cluster.api.get(f"/v1/job/{name}")["TaskGroups"][0]["Tasks"]
+    assert stored["Env"] == {"A": "one\ntwo\n"}
 
 
 @pytest.mark.parametrize("wrap", [lambda spec: spec, lambda spec: {"Job": spec}])
@@ -136,26 +192,25 @@ def test_json_job_runs_with_or_without_its_wrapper(cluster, wrap):
     cluster.stop_job(spec)
 
 
-@pytest.mark.parametrize("block", [
-    'template {\ndata = "x"\ndestination = "local/x"\n}',
-    'artifact { source = "http://127.0.0.1:1/x" }',
-    'vault { policies = ["p"] }',
-    'lifecycle { hook = "prestart" }',
-], ids=lambda block: block.split()[0])
-def test_block_that_would_change_what_runs_is_refused_by_name(cluster, cli, tmp_path, block):
-    path, name = job_file(tmp_path, task=block)
+def test_refusal_lists_all_that_is_unsupported(cluster, cli, tmp_path):
+    path, name = job_file(tmp_path, group='network { mode = "bridge" }', task="""
+        vault { policies = ["p"] }
+        leader = true
+        artifact { source = "git::http://127.0.0.1:1/x" }""")
     result = cli.run("job", "run", "-detach", path)
     assert result.returncode == 1
-    assert f'"{block.split()[0]}" is not supported' in " ".join(result.stderr.split())
+    said = " ".join(result.stderr.split())
+    assert all(f'"{word}" is not supported' in said for word in ("vault", "leader", "bridge"))
+    assert "artifact" in said
     assert cluster.api.request("GET", f"/v1/job/{name}").status == 404
 
 
 def test_other_block_gives_one_warning_and_the_job_is_stored(cluster, cli, tmp_path):
-    path, name = job_file(tmp_path, group="update { max_parallel = 2 }")
+    path, name = job_file(tmp_path, group="ephemeral_disk { size = 200 }")
     result = cli.run("job", "run", "-detach", path)
     assert result.returncode == 0
     assert (result.stdout + result.stderr).count("is ignored") == 1
-    assert '"update" is ignored' in result.stdout + result.stderr
+    assert '"ephemeral_disk" is ignored' in result.stdout + result.stderr
     assert cluster.api.get(f"/v1/job/{name}")["ID"] == name
 
 

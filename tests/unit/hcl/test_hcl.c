@@ -57,6 +57,7 @@ static void test_hcl_errors_name_line_column_and_cause(void **state) {
         {"a = \"é\" b = x", "f:1:13: expected a value; text needs double quotes"},
         {"a = “x”", "f:1:5: expected a value, found '“', which is not ASCII"},
         {"a = var.x", "f:1:5: expected a value"},
+        {"a = 022", "f:1:5: not a valid number"},
         {"a = 30s", "f:1:5: not a valid number"},
         {"a = 9223372036854775808", "f:1:5: not a valid number"},
         {"a = [1 2]", "f:1:8: expected ',' or ']'"},

@@ -2,6 +2,7 @@
 #include "base/id.h"
 #include "base/text.h"
 #include "model/job/jobspec.h"
+#include "model/job/refusals.h"
 #include "model/namespace.h"
 #include "model/node.h"
 #include "tests/unit/unit.h"
@@ -16,12 +17,13 @@
     "'d', " task_members "}]}]}"
 
 static struct error err;
-static struct strings warnings;
-static struct string_map variables;
+static struct strings warnings, refusals;
+static struct job_inputs inputs;
 
 static int forget(void **state) {
     strings_clear(&warnings);
-    string_map_clear(&variables);
+    strings_clear(&refusals);
+    job_inputs_clear(&inputs);
     return 0;
 }
 
@@ -29,7 +31,8 @@ static struct job *try_load(const char *source) {
     AUTO_FREE char *text = xstrdup(source);
     for (char *quote; (quote = strchr(text, '\''));)
         *quote = '"';
-    json_auto_t *json = jobspec_parse("f", span_of_text(text), &variables, &warnings, &err);
+    strings_clear(&refusals);
+    json_auto_t *json = jobspec_parse("f", span_of_text(text), &inputs, &warnings, &refusals, &err);
     return json ? job_admit(json, "default", "global", &warnings, &err) : NULL;
 }
 
@@ -161,21 +164,19 @@ static void test_bad_csi_block_is_refused(void **state) {
 }
 
 static void test_what_is_not_carried_out_gives_one_warning(void **state) {
-    record_free(&job_type, load(JOB("update { canary = f(1) }\n" TASK(""))));
+    record_free(&job_type, load(JOB("spread { weight = f(1) + 2 }\n" TASK(""))));
     record_free(&job_type, load(API_JOB("'Affinities': [{}], 'Colour': 1")));
     AUTO_FREE char *all = strings_join(&warnings, "\n");
     assert_string_equal(
-        all, "f:2:1: \"update\" is ignored: orch does not carry it out\n"
+        all, "f:2:1: \"spread\" is ignored: orch does not carry it out\n"
              "group \"g\": task \"t\": \"affinity\" is ignored: orch does not carry it out\n"
              "group \"g\": task \"t\": unknown field \"Colour\" is ignored");
 }
 
 static void test_what_would_change_the_outcome_is_refused_by_name(void **state) {
     static const char *const cases[][2] = {
-        {JOB(TASK("template {}")), "f:4:1: \"template\" is not supported"},
-        {JOB("periodic {}" TASK("")), "f:2:1: \"periodic\" is not supported"},
         {GROUP("vault {}" TASK("")), "f:3:1: \"vault\" is not supported"},
-        {API_JOB("'artifacts': [{}]"), "group \"g\": task \"t\": \"artifact\" is not supported"},
+        {API_JOB("'secrets': [{}]"), "group \"g\": task \"t\": \"secret\" is not supported"},
         {API_JOB("'Vault': {'Policies': null}"), "\"vault\" is not supported"},
         {API_JOB("'Leader': true"), "\"leader\" is not supported"},
     };
@@ -199,7 +200,7 @@ static void test_invalid_job_is_refused_with_the_cause(void **state) {
         {GROUP("task 'alloc' {}"), "or be \"alloc\""},
         {GROUP("task 'a\\nb' {}"), "cannot be printed"},
         {GROUP("task 't' {}"), "task \"t\": driver is missing"},
-        {JOB("type = batch\n"), "f:2:8: expected a value; text needs double quotes"},
+        {JOB("type = batch\n" TASK("")), "not one of service, batch, system"},
         {JOB("type = 'cron'\n" TASK("")), "not one of service, batch, system"},
         {JOB("namespace = '*'\n" TASK("")), "invalid namespace"},
         {JOB("id = 'a b'\n" TASK("")), "must not contain ' '"},
@@ -225,9 +226,9 @@ static void test_invalid_job_is_refused_with_the_cause(void **state) {
 }
 
 static void test_variables_are_expanded_and_other_references_kept(void **state) {
-    string_map_set(&variables, "n", "3");
-    string_map_set(&variables, "dcs", "[\"a\", \"b\"]");
-    string_map_set(&variables, "word", "${var.n}");
+    string_map_set(&inputs.flags, "n", "3");
+    string_map_set(&inputs.flags, "dcs", "[\"a\", \"b\"]");
+    string_map_set(&inputs.flags, "word", "${var.n}");
     AUTO_JOB struct job *job =
         load(JOB("datacenters = var.dcs\n group 'g' {\n count = var.n\n" TASK(
             "env = local.env\n meta { m = local.env.B }") "}") "variable 'n' { type = number }\n"
@@ -247,10 +248,13 @@ static void test_variables_are_expanded_and_other_references_kept(void **state) 
 
 static void test_other_expressions_are_refused_with_their_position(void **state) {
     static const char *const cases[][2] = {
-        {JOB("name = upper('x')\n"), "f:2:1: only a name such as var.x"},
+        {JOB("name = upper('x')\n"), "f:2:1: the function upper() is not supported"},
         {JOB("name = '${A:-b}'\n"), "write $${ for a literal ${"},
         {JOB("name = '%{if x}'\n"), "f:2:1: directives"},
-        {JOB("priority = 1 + 2\n"), "f:2:14: operators such as '+'"},
+        {JOB("priority = 1 + 2\n"), "f:2:1: only a name such as var.x"},
+        {JOB("datacenters = [for x in var.l : x]\n"), "f:2:1: only a name such as var.x"},
+        {JOB("name = file('/etc/passwd')\n"), "f:2:1: file() is not available here"},
+        {JOB("name = var.l[1]\n") "variables { l = [0] }", "var.l[1] is not defined"},
         {JOB("name = var.nmae\n") "variables { name = 1 }", "did you mean \"name\"?"},
         {JOB("name = 'a${var.l}'\n") "variables { l = [] }", "cannot be part of a string"},
         {JOB("name = local.a\n") "locals { a = local.a }", "refers to itself"},
@@ -258,9 +262,96 @@ static void test_other_expressions_are_refused_with_their_position(void **state)
         {JOB("group '${var.x}' {}"), "cannot hold ${...}"},
     };
     assert_all_refused(cases, ARRAY_SIZE(cases));
-    string_map_set(&variables, "x", "1");
+    string_map_set(&inputs.flags, "x", "1");
     assert_null(try_load(JOB(TASK(""))));
-    assert_contains(err.message, "-var sets \"x\", which the file does not declare");
+    assert_contains(err.message, "-var sets \"x\", which the job does not declare");
+}
+
+static void test_variable_is_converted_to_its_type(void **state) {
+    static const char *const cases[][3] = {
+        {"string", "1.50", "\"1.5\""},
+        {"number", "'007'", "7"},
+        {"number", "022", "22"},
+        {"bool", "'1'", "true"},
+        {"string", "null", "null"},
+        {"set(string)", "['b', 'a', 'b', 1]", "[\"1\",\"a\",\"b\"]"},
+        {"set(number)", "[10, 9, '9']", "[9,10]"},
+        {"map(list(bool))", "{ a = ['false'] }", "{\"a\":[false]}"},
+        {"tuple([string, number])", "[1, '2']", "[\"1\",2]"},
+        {"object({\n a = string\n})", "{ a = 1, b = 2 }", "{\"a\":\"1\"}"},
+        {"number", "'1 2'", "must be of type number"},
+        {"bool", "1", "must be of type bool"},
+        {"string", "[]", "must be of type string"},
+        {"list(number)", "[1, 'x']", "item 2: must be of type number"},
+        {"list(string)", "'a'", "must be of type list"},
+        {"tuple([bool])", "[]", "must be a list of 1 items"},
+        {"object({ a = bool })", "{}", "\"a\" is missing"},
+        {"list", "[]", "a type is string, number"},
+        {"list(text)", "[]", "a type is string, number"},
+    };
+    for (size_t i = 0; i < ARRAY_SIZE(cases); i++) {
+        AUTO_FREE char *text = xasprintf(
+            "variable 'v' {\n type = %s\n default = %s\n}\n" JOB(TASK("config { v = var.v }")),
+            cases[i][0], cases[i][1]);
+        AUTO_JOB struct job *job = try_load(text);
+        AUTO_FREE char *value = job ? json_dumps(json_object_get(first_task(job)->config, "v"),
+                                                 JSON_ENCODE_ANY | JSON_COMPACT)
+                                    : NULL;
+        if (job)
+            assert_string_equal(value, cases[i][2]);
+        else
+            assert_contains(err.message, cases[i][2]);
+    }
+}
+
+static void test_bad_variable_file_is_refused_with_its_position(void **state) {
+    static const char *const cases[][2] = {
+        {"n = \"x\"", "vars:1:1: n: must be of type number"},
+        {"n = 1\nn = 2", "vars:2:1: \"n\" is given twice"},
+        {"n = three", "vars:1:1: n: text needs double quotes"},
+        {"m = 1", "vars:1:1: -var-file sets \"m\", which the job does not declare"},
+        {"variable \"n\" {}", "vars:1:1: a -var-file holds only lines like"},
+    };
+    for (size_t i = 0; i < ARRAY_SIZE(cases); i++) {
+        job_inputs_clear(&inputs);
+        vec_push(&inputs.files, hcl_parse_with_references("vars", span_of_text(cases[i][0]), &err));
+        assert_null(try_load("variables { n = 1 }\n" JOB(TASK(""))));
+        assert_contains(err.message, cases[i][1]);
+    }
+}
+
+static void test_refusal_names_each_cause_once_and_counts_the_rest(void **state) {
+    AUTO_BUF struct buf text = {0};
+    buf_printf(&text, "{'ID': 'j', 'ParameterizedJob': {'Payload': ''}, 'TaskGroups': [");
+    for (int i = 0; i < 2 * MAX_REFUSALS; i++)
+        buf_printf(&text, "{'Name': 'g%d', 'Tasks': [{'Name': 't', 'Leader': true}]},", i);
+    buf_printf(&text, "]}");
+    assert_null(try_load(buf_text(&text)));
+    assert_string_equal(err.message,
+                        "\"parameterized\" is not supported; group \"g0\": task \"t\": "
+                        "\"leader\" is not supported; and at least 98 more");
+}
+
+static void test_ports_of_a_task_become_its_groups_and_stay_so(void **state) {
+    AUTO_JOB struct job *job =
+        load(JOB(TASK("resources { network { port 'web' { static = 80 } } }\n"
+                      "service { port = 'web', check { type = 'tcp' } }")));
+    const struct group *group = job->groups.items[0];
+    assert_int_equal(port_labelled(&group_network(group)->reserved_ports, "t.web")->value, 80);
+    const struct service *service = first_task(job)->services.items[0];
+    assert_string_equal(((struct check *)service->checks.items[0])->port_label, "t.web");
+    json_auto_t *json = record_encode(&job_type, job);
+    AUTO_JOB struct job *again = job_admit(json, "", "", &warnings, &err);
+    assert_true(job_same_spec(job, again));
+    assert_null(try_load(API_JOB("'Resources': {'Networks': [{'DynamicPorts': 1}]}")));
+    assert_contains(err.message, "lists of ports");
+}
+
+static void test_batch_job_warns_of_its_update_block(void **state) {
+    AUTO_JOB struct job *job = load(JOB("type = 'batch'\n update { max_parallel = 2 }\n" TASK("")));
+    assert_null(job_group(job, "t")->update);
+    assert_int_equal(warnings.count, 1);
+    assert_contains(warnings.items[0], "a batch job is not rolled out");
 }
 
 static void test_locals_that_double_are_cut_off(void **state) {
@@ -315,6 +406,11 @@ int main(void) {
         cmocka_unit_test_teardown(test_invalid_job_is_refused_with_the_cause, forget),
         cmocka_unit_test_teardown(test_variables_are_expanded_and_other_references_kept, forget),
         cmocka_unit_test_teardown(test_other_expressions_are_refused_with_their_position, forget),
+        cmocka_unit_test_teardown(test_variable_is_converted_to_its_type, forget),
+        cmocka_unit_test_teardown(test_bad_variable_file_is_refused_with_its_position, forget),
+        cmocka_unit_test_teardown(test_refusal_names_each_cause_once_and_counts_the_rest, forget),
+        cmocka_unit_test_teardown(test_ports_of_a_task_become_its_groups_and_stay_so, forget),
+        cmocka_unit_test_teardown(test_batch_job_warns_of_its_update_block, forget),
         cmocka_unit_test_teardown(test_locals_that_double_are_cut_off, forget),
         cmocka_unit_test_teardown(test_node_is_validated_and_answers_references, forget),
         cmocka_unit_test_teardown(test_namespace_name_is_letters_digits_and_dashes, forget),
