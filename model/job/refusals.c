@@ -15,9 +15,13 @@ void refusals_add(struct strings *refusals, const char *format, ...) {
     strings_adopt(refusals, text_printable(line));
 }
 
+/* What follows the places, each of which is one or two words: `network: port "http": `. */
 static const char *cause_of(const char *line) {
-    for (const char *colon; (colon = strstr(line, ": "));)
-        line = colon + strlen(": ");
+    for (const char *colon; (colon = strstr(line, ": ")); line = colon + strlen(": ")) {
+        const char *space = strchr(line, ' ');
+        if (space < colon && strchr(space + 1, ' ') < colon)
+            break;
+    }
     return line;
 }
 
