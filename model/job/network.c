@@ -29,7 +29,18 @@ const struct port_request *group_port(const struct group *group, const char *lab
 }
 
 char *task_port_label(const char *task, const char *label) {
-    return xasprintf("%s.%s", task, label);
+    return xasprintf("%.*s.%s", MAX_NAME_BYTES, task, label);
+}
+
+static size_t count_ports(const struct network *network) {
+    return network->reserved_ports.count + network->dynamic_ports.count;
+}
+
+void network_prefer_task_port(const struct group *group, const char *task, char **label) {
+    AUTO_FREE char *own = task_port_label(task, *label);
+    /* The job is not validated yet, and a search for each service must stay short. */
+    if (count_ports(group_network(group)) <= MAX_PORTS && group_port(group, own))
+        text_replace(label, own);
 }
 
 static int check_label(const struct group *group, const char *label, struct error *err) {
@@ -69,7 +80,7 @@ int network_validate(const struct group *group, struct error *err) {
     const struct network *network = group_network(group);
     if (group->networks.count > 1)
         return error_set(err, ERR_INVALID, "a group has at most one network");
-    size_t count = network->reserved_ports.count + network->dynamic_ports.count;
+    size_t count = count_ports(network);
     if (check_range("the number of ports", (int64_t)count, 0, MAX_PORTS, err) < 0 ||
         check_ports(group, &network->reserved_ports, err) < 0)
         return -1;

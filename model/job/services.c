@@ -14,21 +14,15 @@
 #define DEFAULT_TIMEOUT_NS (2 * SECOND_NS)
 #define MIN_PERIOD_NS (100 * MILLISECOND_NS)
 
-static void prefer_own_port(const struct group *group, const char *task, char **label) {
-    AUTO_FREE char *own = task_port_label(task, *label);
-    if (group_port(group, own))
-        text_replace(label, own);
-}
-
 static void fill_service(const struct group *group, struct service *service, const char *name,
                          const char *task) {
-    prefer_own_port(group, task, &service->port_label);
+    network_prefer_task_port(group, task, &service->port_label);
     text_default(&service->name, name);
     text_default(&service->task, task);
     AUTO_FREE char *check_label = xasprintf("service: \"%.256s\" check", service->name);
     VEC_EACH (struct check, check, &service->checks) {
         text_default(&check->name, check_label);
-        prefer_own_port(group, task, &check->port_label);
+        network_prefer_task_port(group, task, &check->port_label);
         text_default(&check->port_label, service->port_label);
         text_default(&check->task, service->task);
         if (!check->interval_ns)

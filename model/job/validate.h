@@ -23,6 +23,8 @@ const struct port_request *group_port(const struct group *group, const char *lab
 /* A port of a task's own `network` is its group's port "TASK.LABEL". Returns that label, to free.
  */
 char *task_port_label(const char *task, const char *label);
+/* Replaces `*label` with that label, if the task has such a port. */
+void network_prefer_task_port(const struct group *group, const char *task, char **label);
 
 /* The services of a group and its tasks, and their checks. */
 

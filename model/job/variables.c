@@ -96,7 +96,7 @@ static int define_variable(struct scope *scope, const struct hcl_item *at, const
     CLEANUP(variable_deinit) struct variable variable = {.name = name, .type = type};
     if (fallback && assign(&variable, expand(scope, fallback, 0, err), err) < 0)
         return hcl_error(at, err, "the default of \"%s\": %s", name, err->message);
-    if (type && json_is_string(type) && text_equal(json_string_value(type), "any"))
+    if (json_is_string(type) && text_equal(json_string_value(type), "any"))
         json_decref(TAKE(variable.type));
     if (!variable.type && fallback && !json_is_null(fallback))
         variable.type = hcl_constraint_of(variable.value);

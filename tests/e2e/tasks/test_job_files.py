@@ -132,7 +132,8 @@ def test_orch_and_nomad_read_a_file_as_the_same_job(cluster, nomad, tmp_path):
 
 
 def test_flags_overrule_variable_files_and_those_the_environment(cluster, cli, tmp_path):
-    path, name = job_file(tmp_path, task="env {\n%s}" % "".join(f"{v} = var.{v}\n" for v in "abcde"))
+    uses = "".join(f"{v} = var.{v}\n" for v in "abcde")
+    path, name = job_file(tmp_path, task="env {\n%s}" % uses)
     with path.open("a") as file:
         file.write("variables {\n%s}\n" % "".join(f'{v} = "default"\n' for v in "abcde"))
     (tmp_path / "1.hcl").write_text('c = "$${first}"\nd = "first"\ne = "first"\n')
