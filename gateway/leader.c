@@ -7,6 +7,7 @@
 #include "gateway/access/token_expiry.h"
 #include "gateway/cluster/leader_lock.h"
 #include "gateway/requests/sweeper.h"
+#include "gateway/scheduler/drainer.h"
 #include "gateway/scheduler/liveness.h"
 #include "gateway/scheduler/scheduler.h"
 #include "gateway/session/sweeper.h"
@@ -20,6 +21,7 @@ struct leader {
     struct reconciler *election;
     struct view_watch *locks, *markers;
     /* Only while this server leads. */
+    struct drainer *drainer;
     struct liveness *liveness;
     struct scheduler *scheduler;
     struct token_expiry *token_expiry;
@@ -32,6 +34,7 @@ struct leader {
 static void set_leading(struct leader *leader, bool leading) {
     if (leading && !leader->scheduler) {
         log_info("this server is the leader");
+        leader->drainer = drainer_start(leader->server);
         leader->liveness = liveness_start(leader->server);
         leader->scheduler = scheduler_start(leader->server);
         leader->token_expiry = token_expiry_start(leader->server);
@@ -40,6 +43,7 @@ static void set_leading(struct leader *leader, bool leading) {
         leader->access_requests = request_sweeper_start(leader->server);
         leader->csi = csi_worker_start(leader->server);
     } else if (!leading && leader->scheduler) {
+        drainer_stop(TAKE(leader->drainer));
         liveness_stop(TAKE(leader->liveness));
         scheduler_stop(TAKE(leader->scheduler));
         token_expiry_stop(TAKE(leader->token_expiry));

@@ -70,20 +70,16 @@ static void serve_once_initialised(void *ctx) {
 
 void server_list_endpoints(struct vec *rows) {
     static const struct endpoint *const tables[] = {
-        stream_endpoints,         journal_endpoints,
-        lifecycle_endpoints,      acl_endpoints,
-        acl_role_endpoints,       auth_method_endpoints,
-        alloc_endpoints,          node_rpc_endpoints,
-        evaluation_endpoints,     job_endpoints,
-        namespace_endpoints,      metrics_endpoints,
-        node_pool_endpoints,      node_endpoints,
-        operator_endpoints,       recording_endpoints,
-        session_endpoints,        status_endpoints,
-        host_volume_endpoints,    csi_volume_endpoints,
-        csi_external_endpoints,   csi_controller_endpoints,
-        file_endpoints,           login_endpoints,
-        access_request_endpoints, search_endpoints,
-        companion_endpoints,
+        stream_endpoints,     journal_endpoints,      lifecycle_endpoints,
+        acl_endpoints,        acl_role_endpoints,     auth_method_endpoints,
+        deployment_endpoints, job_change_endpoints,   alloc_endpoints,
+        node_rpc_endpoints,   evaluation_endpoints,   job_endpoints,
+        namespace_endpoints,  metrics_endpoints,      node_pool_endpoints,
+        node_endpoints,       operator_endpoints,     recording_endpoints,
+        session_endpoints,    status_endpoints,       host_volume_endpoints,
+        csi_volume_endpoints, csi_external_endpoints, csi_controller_endpoints,
+        file_endpoints,       login_endpoints,        access_request_endpoints,
+        search_endpoints,     companion_endpoints,
     };
     for (size_t i = 0; i < ARRAY_SIZE(tables); i++)
         for (const struct endpoint *row = tables[i]; row->method; row++)

@@ -44,6 +44,7 @@ static const struct parameter {
     {"meta", "Meta", BOOLEAN, .parent = "Fields"},
     {"global", "GlobalOnly", .kind = BOOLEAN},
     {"all", "All", .kind = BOOLEAN},
+    {"diffs", "Diffs", .kind = BOOLEAN},
     {"purge", "Purge", .kind = BOOLEAN},
     {"node_id", "NodeID", .kind = TEXT},
     {"node_pool", "NodePool", .kind = TEXT},

@@ -3,10 +3,12 @@
 #include "base/text.h"
 
 static bool only_reads(const struct endpoint *row) {
+    if (row->read) /* even by PUT, as a plan is asked for */
+        return true;
     for (size_t i = 0; i < ARRAY_SIZE(row->routes) && row->routes[i]; i++)
         if (!text_after(row->routes[i], "GET "))
             return false;
-    return !row->write && (row->routes[0] || row->read || row->list);
+    return !row->write && (row->routes[0] || row->list);
 }
 
 enum effect effect_of_row(const struct endpoint *row) {

@@ -44,6 +44,7 @@ static const struct field options_fields[] = {
     FIELD(call_options, alloc_id, "AllocID", FIELD_STRING),
     FIELD(call_options, job_id, "JobID", FIELD_STRING),
     FIELD(call_options, eval_id, "EvalID", FIELD_STRING),
+    FIELD(call_options, deployment_id, "DeploymentID", FIELD_STRING),
     FIELD(call_options, node_id, "NodeID", FIELD_STRING),
     FIELD(call_options, session_id, "SessionID", FIELD_STRING),
     FIELD(call_options, prefix, "Prefix", FIELD_STRING),

@@ -21,7 +21,8 @@ struct list_fields {
 /* The arguments that any call may have, under Nomad's RPC names. */
 struct call_options {
     char *region, *namespace, *auth_token;
-    char *alloc_id, *job_id, *eval_id, *node_id, *session_id; /* the object that is meant */
+    char *alloc_id, *job_id, *eval_id, *deployment_id, *node_id,
+        *session_id; /* the object that is meant */
     char *prefix, *filter, *next_token;
     int64_t per_page;
     bool is_reverse;
@@ -124,6 +125,7 @@ struct call {
     const struct job *job;  /* also that of a found allocation */
     const struct alloc *alloc;
     const struct evaluation *evaluation;
+    const struct deployment *deployment;
     const struct node *node;
     const struct session_info *session;
     struct rpc_peer *node_link; /* once the node is located */

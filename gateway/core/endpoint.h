@@ -32,6 +32,7 @@ enum object_kind {
     FINDS_JOB,
     FINDS_ALLOC,
     FINDS_EVALUATION,
+    FINDS_DEPLOYMENT,
     FINDS_NODE,
     FINDS_SESSION, /* also by a prefix; its owner does not need `needs` */
 };

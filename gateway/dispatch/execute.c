@@ -106,7 +106,7 @@ static void await_change(struct execution *execution) {
 /* An object that is known by ID alone may only be hidden, which index and waiting would betray. */
 static bool may_be_hidden(const struct endpoint *endpoint) {
     return endpoint->finds == FINDS_ALLOC || endpoint->finds == FINDS_EVALUATION ||
-           endpoint->finds == FINDS_SESSION;
+           endpoint->finds == FINDS_DEPLOYMENT || endpoint->finds == FINDS_SESSION;
 }
 
 static void run_read(struct execution *execution) {

@@ -68,6 +68,16 @@ static int find_evaluation(struct call *call, struct error *err) {
     return 0;
 }
 
+static int find_deployment(struct call *call, struct error *err) {
+    const struct deployment *deployment =
+        view_get(call->server->view, "deployment/%s", call->options->deployment_id);
+    int verdict = judge_by_id(call, deployment ? deployment->namespace : NULL, err);
+    if (verdict)
+        return verdict < 0 ? -1 : error_set(err, ERR_NOT_FOUND, "deployment not found");
+    call->deployment = deployment;
+    return 0;
+}
+
 static int find_node(struct call *call, struct error *err) {
     const char *id = call->options->node_id;
     if (!*id)
@@ -158,6 +168,8 @@ int lookup_object(struct call *call, struct error *err) {
         return lookup_session(call, err);
     if (kind == FINDS_EVALUATION)
         return find_evaluation(call, err);
+    if (kind == FINDS_DEPLOYMENT)
+        return find_deployment(call, err);
     if (!lookup_allows(call, call->namespace))
         return error_denied(err);
     if (kind == FINDS_JOB)

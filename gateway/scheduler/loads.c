@@ -3,13 +3,15 @@
 #define FIRST_DYNAMIC_PORT 20000
 #define DYNAMIC_PORTS 12001
 #define ANY_DYNAMIC_PORT 0 /* the key that counts every port of the dynamic range */
+#define CPU_KEY "%s cpu"
+#define MEMORY_KEY "%s memory"
 
 int64_t count_of(const struct tree *counts, const char *key) {
     const int64_t *count = tree_get(counts, key);
     return count ? *count : 0;
 }
 
-void add_to_count(struct tree *counts, const char *key, int change) {
+void add_to_count(struct tree *counts, const char *key, int64_t change) {
     int64_t *count = tree_get(counts, key);
     if (!count) {
         count = NEW(int64_t);
@@ -36,22 +38,45 @@ static void count_port(struct tree *counts, const char *node_id, int64_t port, i
         add_to_count(counts, sum, change);
 }
 
-static void count_alloc(struct tree *counts, const struct alloc *alloc, int change) {
+struct resources alloc_demand(struct view *view, const struct alloc *alloc) {
+    const struct job *job = view_job_of(view, alloc);
+    const struct group *group = job ? job_group(job, alloc->group) : NULL;
+    return group ? group_demand(group) : (struct resources){0};
+}
+
+static void count_demand(struct tree *counts, const char *node_id, struct resources demand,
+                         int change) {
+    AUTO_FREE char *cpu = xasprintf(CPU_KEY, node_id);
+    AUTO_FREE char *memory = xasprintf(MEMORY_KEY, node_id);
+    add_to_count(counts, node_id, change);
+    add_to_count(counts, cpu, change * demand.cpu_mhz);
+    add_to_count(counts, memory, change * demand.memory_mb);
+}
+
+/* A version of a job is stored before its first allocation, and stays beyond its last. */
+static void count_alloc(struct tree *counts, struct view *view, const struct alloc *alloc,
+                        int change) {
     if (!alloc || !alloc_holds_resources(alloc))
         return;
     if (alloc_is_live(alloc))
-        add_to_count(counts, alloc->node_id, change);
+        count_demand(counts, alloc->node_id, alloc_demand(view, alloc), change);
     VEC_EACH (const struct port_request, port, &alloc->ports)
         count_port(counts, alloc->node_id, port->value, change);
 }
 
-void loads_update(struct loads *loads, const struct alloc *before, const struct alloc *after) {
-    count_alloc(&loads->stored, after, 1);
-    count_alloc(&loads->stored, before, -1);
+void loads_update(struct loads *loads, struct view *view, const struct alloc *before,
+                  const struct alloc *after) {
+    count_alloc(&loads->stored, view, after, 1);
+    count_alloc(&loads->stored, view, before, -1);
 }
 
 void loads_plan(struct loads *loads, const char *key, int change) {
     add_to_count(&loads->planned, key, change);
+}
+
+void loads_plan_alloc(struct loads *loads, const char *node_id, struct resources demand,
+                      int change) {
+    count_demand(&loads->planned, node_id, demand, change);
 }
 
 static void free_claim(void *claim) {
@@ -70,6 +95,13 @@ void loads_clear(struct loads *loads) {
 
 int64_t loads_of(const struct loads *loads, const char *key) {
     return count_of(&loads->stored, key) + count_of(&loads->planned, key);
+}
+
+struct resources loads_demand_on(const struct loads *loads, const char *node_id) {
+    AUTO_FREE char *cpu = xasprintf(CPU_KEY, node_id);
+    AUTO_FREE char *memory = xasprintf(MEMORY_KEY, node_id);
+    return (struct resources){.cpu_mhz = loads_of(loads, cpu),
+                              .memory_mb = loads_of(loads, memory)};
 }
 
 int64_t loads_port_users(const struct loads *loads, const char *node_id, int64_t port) {

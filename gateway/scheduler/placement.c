@@ -31,6 +31,9 @@ char *placement_obstacle(const struct plan *plan, const struct group *group,
     const struct namespace *namespace = view_namespace(plan->view, job->namespace);
     if (namespace && !namespace_allows_pool(namespace, node->pool))
         return xasprintf("the namespace does not allow node pool %s", node->pool);
+    const char *novelty = job->kind == JOB_SYSBATCH ? "sysbatch" : group_setup_block(group);
+    if (novelty && node->protocol < TASK_SETUP_PROTOCOL)
+        return xasprintf("its orch is too old for %s", novelty);
     char *obstacle = constraints_first_unmet(&job->constraints, node);
     if (!obstacle)
         obstacle = constraints_first_unmet(&group->constraints, node);
@@ -61,12 +64,19 @@ static void add_quotas(struct placement *placement, const struct vec *constraint
     }
 }
 
-static void use_quotas(struct placement *placement, const struct node *node, bool in_group) {
+static void use_quotas(struct placement *placement, const struct node *node, bool in_group,
+                       int change) {
     VEC_EACH (struct distinct_limit, limit, &placement->limits) {
         const char *value = node ? constraint_distinct_value(limit->constraint, node) : NULL;
         if (value && (in_group || limit->spans_job))
-            add_to_count(&limit->used, value, 1);
+            add_to_count(&limit->used, value, change);
     }
+}
+
+static void count_leaving(struct placement *placement, int change) {
+    const struct plan *plan = placement->plan;
+    if (plan->leaving)
+        use_quotas(placement, view_node(plan->view, plan->leaving->node_id), true, change);
 }
 
 static void load_quotas(struct placement *placement) {
@@ -80,9 +90,9 @@ static void load_quotas(struct placement *placement) {
     VEC_EACH (const struct alloc, alloc, &plan->allocs)
         if (plan_keeps(plan, alloc))
             use_quotas(placement, view_node(plan->view, alloc->node_id),
-                       text_equal(alloc->group, placement->group->name));
+                       text_equal(alloc->group, placement->group->name), 1);
     VEC_EACH (const struct node, node, &plan->chosen_nodes)
-        use_quotas(placement, node, false);
+        use_quotas(placement, node, false, 1);
 }
 
 void placement_init(struct placement *placement, struct plan *plan, const struct group *group) {
@@ -91,7 +101,8 @@ void placement_init(struct placement *placement, struct plan *plan, const struct
         if (node->status != NODE_READY)
             continue;
         placement->evaluated++;
-        AUTO_FREE char *obstacle = placement_obstacle(plan, group, node);
+        AUTO_FREE char *obstacle =
+            node->is_ineligible ? xstrdup("not eligible") : placement_obstacle(plan, group, node);
         if (obstacle)
             rule_out(placement, obstacle);
         else
@@ -130,6 +141,32 @@ void placement_list_awaited(const struct placement *placement, const struct node
     free(volumes_obstacle(plan, placement->group, placement->index, node, allocs));
 }
 
+/* A capacity of 0 is unknown. Even a node with too much on it takes what only replaces as much. */
+static bool fits(int64_t demand, int64_t replaced, int64_t used, int64_t capacity) {
+    return !capacity || demand <= replaced || used + demand <= capacity;
+}
+
+static const char *shortage(const struct placement *placement, const struct node *node) {
+    const struct plan *plan = placement->plan;
+    const struct alloc *holder = placement->holder;
+    struct resources demand = group_demand(placement->group),
+                     used = loads_demand_on(plan->loads, node->id), replaced = {0}, none = {0};
+    const struct resources *capacity = node->resources ?: &none;
+    bool is_here = holder && text_equal(holder->node_id, node->id);
+    if (is_here &&
+        (alloc_is_live(holder) || text_equal(holder->desired_description, REPLACED_BY_UPDATE)))
+        replaced = alloc_demand(plan->view, holder);
+    if (is_here && alloc_is_live(holder) && !tree_get(&plan->retired, holder->id)) {
+        used.cpu_mhz -= replaced.cpu_mhz;
+        used.memory_mb -= replaced.memory_mb;
+    }
+    if (!fits(demand.memory_mb, replaced.memory_mb, used.memory_mb, capacity->memory_mb))
+        return "too little free memory";
+    return fits(demand.cpu_mhz, replaced.cpu_mhz, used.cpu_mhz, capacity->cpu_mhz)
+               ? NULL
+               : "too little free CPU";
+}
+
 /* NULL if the node can take another allocation, or else why not, to free. */
 static char *crowding(const struct placement *placement, const struct node *node,
                       enum choice when) {
@@ -139,6 +176,9 @@ static char *crowding(const struct placement *placement, const struct node *node
         if (!value || count_of(&limit->used, value) >= constraint_distinct_limit(limit->constraint))
             return constraint_describe(limit->constraint);
     }
+    const char *lack = shortage(placement, node);
+    if (lack)
+        return xstrdup(lack);
     CLEANUP(vec_clear) struct vec rivals = {0};
     char *obstacle = volumes_obstacle(plan, placement->group, placement->index, node, &rivals);
     if (obstacle)
@@ -175,8 +215,8 @@ static const struct node *least_loaded(const struct placement *placement, const 
     return best;
 }
 
-enum choice placement_choose(struct placement *placement, const struct vec *nodes,
-                             const struct node **chosen) {
+static enum choice choose(struct placement *placement, const struct vec *nodes,
+                          const struct node **chosen) {
     for (enum choice when = CHOICE_NOW; when != CHOICE_NONE; when++) {
         *chosen = least_loaded(placement, nodes, when);
         if (*chosen)
@@ -184,14 +224,23 @@ enum choice placement_choose(struct placement *placement, const struct vec *node
     }
     VEC_EACH (const struct node, node, nodes) {
         AUTO_FREE char *obstacle = crowding(placement, node, CHOICE_SOON);
-        if (obstacle)
+        if (obstacle && !placement->has_all_reasons)
             rule_out(placement, obstacle);
     }
     return CHOICE_NONE;
 }
 
+enum choice placement_choose(struct placement *placement, const struct vec *nodes,
+                             const struct node **chosen) {
+    count_leaving(placement, -1);
+    enum choice choice = choose(placement, nodes, chosen);
+    count_leaving(placement, 1);
+    return choice;
+}
+
 void placement_note(struct placement *placement, const struct node *node) {
-    use_quotas(placement, node, true);
+    count_leaving(placement, -1);
+    use_quotas(placement, node, true, 1);
     vec_push(&placement->plan->chosen_nodes, (void *)node);
 }
 

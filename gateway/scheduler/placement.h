@@ -11,8 +11,10 @@ char *placement_obstacle(const struct plan *plan, const struct group *group,
 struct placement {
     struct plan *plan;
     const struct group *group;
-    int64_t index;    /* of the allocation that is being placed */
-    struct vec nodes; /* those that are ready and suit the group */
+    int64_t index;              /* of the allocation that is being placed */
+    const struct alloc *holder; /* that it replaces; may be NULL */
+    struct vec nodes;           /* those that are ready and eligible, and suit the group */
+    bool has_all_reasons;       /* further failures add none */
 
     /* Private. */
     struct vec limits;

@@ -7,15 +7,17 @@
 #include "base/text.h"
 #include "gateway/scheduler/node_leftovers.h"
 #include "gateway/scheduler/placement.h"
+#include "gateway/scheduler/submit.h"
 #include "gateway/scheduler/volumes.h"
 
 /* What one change takes besides its volumes: the old allocation, the new one, and their job. */
 #define CHANGE_OPS 3
+#define KEPT_VERSIONS 6
 
 static char *slot_name(const struct job *job, const char *group, int64_t index,
                        const char *node_id) {
-    return job->kind == JOB_SYSTEM ? xasprintf("%s %s", node_id, group)
-                                   : xasprintf("%" PRId64 " %s", index, group);
+    return job_is_per_node(job) ? xasprintf("%s %s", node_id, group)
+                                : xasprintf("%" PRId64 " %s", index, group);
 }
 
 /* A job that changes its type can have several allocations from one write in a slot. Any will do.
@@ -29,9 +31,51 @@ static void find_holders(struct plan *plan) {
     }
 }
 
+/* Versions start anew when a purged job is run again. */
+enum job_change alloc_change(struct view *view, const struct job *job, const struct alloc *alloc,
+                             struct tree *memo) {
+    if (alloc->stamp.create_index < job->stamp.create_index ||
+        alloc->job_version < job->start_version)
+        return CHANGE_TASKS;
+    if (alloc->job_version == job->version)
+        return CHANGE_NONE;
+    AUTO_FREE char *key = xasprintf("%" PRId64 " %s", alloc->job_version, alloc->group);
+    enum job_change *change = tree_get(memo, key);
+    if (!change) {
+        const struct job *old = view_job_of(view, alloc);
+        change = NEW(enum job_change);
+        *change = old ? job_change_for(alloc->group, old, job) : CHANGE_TASKS;
+        tree_put(memo, key, change);
+    }
+    return *change;
+}
+
+static bool node_suits(const struct plan *plan, const struct group *group,
+                       const struct alloc *alloc) {
+    const struct node *node = view_node(plan->view, alloc->node_id);
+    if (!node_is_ready(node))
+        return alloc_may_return(alloc);
+    AUTO_FREE char *obstacle = placement_obstacle(plan, group, node);
+    return !obstacle;
+}
+
+static void find_outdated(struct plan *plan) {
+    struct tree memo = {0};
+    TREE_EACH (slot, &plan->holders, "") {
+        struct alloc *holder = slot->value;
+        enum job_change change = alloc_change(plan->view, plan->job, holder, &memo);
+        if (change == CHANGE_TASKS ||
+            (change == CHANGE_PLACEMENT && alloc_is_live(holder) &&
+             !node_suits(plan, job_group(plan->job, holder->group), holder)))
+            tree_put(&plan->outdated, holder->id, holder);
+    }
+    tree_clear(&memo, free);
+}
+
 void plan_init(struct plan *plan) {
     plan->next_pass_ns = INT64_MAX;
-    plan->job = view_job(plan->view, plan->namespace, plan->job_id);
+    if (!plan->preview)
+        plan->job = view_job(plan->view, plan->namespace, plan->job_id);
     AUTO_FREE char *allocs = allocs_of_job(plan->namespace, plan->job_id);
     VIEW_EACH (struct alloc, alloc, plan->view, allocs)
         vec_push(&plan->allocs, (void *)alloc);
@@ -44,7 +88,9 @@ void plan_init(struct plan *plan) {
     }
     if (!plan->job)
         return;
+    plan->deployment = view_deployment_of(plan->view, plan->job);
     find_holders(plan);
+    find_outdated(plan);
     VEC_EACH (const struct group, group, &plan->job->groups)
         plan->most_volumes = MAX(plan->most_volumes, group->volumes.count);
 }
@@ -53,6 +99,10 @@ void plan_deinit(struct plan *plan) {
     VEC_EACH (struct placement_failure, failure, &plan->failures)
         record_free(&placement_failure_type, failure);
     vec_clear(&plan->failures);
+    VEC_EACH (struct group_rollout, rollout, &plan->rollouts)
+        record_free(&group_rollout_type, rollout);
+    vec_clear(&plan->rollouts);
+    tree_clear(&plan->outdated, NULL);
     vec_clear(&plan->allocs);
     vec_clear(&plan->evaluations);
     vec_clear(&plan->chosen_nodes);
@@ -61,7 +111,7 @@ void plan_deinit(struct plan *plan) {
 }
 
 bool plan_has_room(const struct plan *plan) {
-    return txn_ops_left(plan->txn) >= CHANGE_OPS + VOLUME_OPS * plan->most_volumes;
+    return plan->preview || txn_ops_left(plan->txn) >= CHANGE_OPS + VOLUME_OPS * plan->most_volumes;
 }
 
 bool plan_is_due(struct plan *plan, int64_t time_ns) {
@@ -76,18 +126,25 @@ const struct alloc *plan_holder(const struct plan *plan, const char *group, int6
     return tree_get(&plan->holders, slot);
 }
 
-bool plan_keeps(const struct plan *plan, const struct alloc *alloc) {
-    return alloc_is_live(alloc) && !alloc_is_outdated(plan->job, alloc) &&
-           !tree_get(&plan->retired, alloc->id);
+void plan_tally(const struct plan *plan, const char *group, const char *kind) {
+    if (!plan->preview)
+        return;
+    if (!json_object_get(plan->preview, group))
+        json_object_set_new(plan->preview, group, json_object());
+    json_t *counts = json_object_get(plan->preview, group);
+    json_object_set_new(counts, kind, json_integer(json_int_at(counts, kind) + 1));
 }
 
-static bool node_suits(const struct plan *plan, const struct group *group,
-                       const struct alloc *alloc) {
-    const struct node *node = view_node(plan->view, alloc->node_id);
-    if (!node_is_ready(node))
-        return alloc_may_return(alloc);
-    AUTO_FREE char *obstacle = placement_obstacle(plan, group, node);
-    return !obstacle;
+void plan_depend_on_job(const struct plan *plan) {
+    txn_depend(plan->txn, &job_table,
+               &(struct job){.namespace = (char *)plan->namespace, .id = (char *)plan->job_id});
+}
+
+bool plan_keeps(const struct plan *plan, const struct alloc *alloc) {
+    const struct group *group = job_group(plan->job, alloc->group);
+    return group && alloc_is_live(alloc) && alloc != plan->leaving &&
+           !tree_get(&plan->retired, alloc->id) &&
+           (!plan_is_outdated(plan, alloc) || plan_paces(plan, group));
 }
 
 const char *plan_why_unwanted(const struct plan *plan, const struct alloc *alloc) {
@@ -99,7 +156,7 @@ const char *plan_why_unwanted(const struct plan *plan, const struct alloc *alloc
     if (!group || alloc->index >= group->count ||
         plan_holder(plan, alloc->group, alloc->index, alloc->node_id) != alloc)
         return "the job no longer asks for it";
-    if (plan->job->kind == JOB_SYSTEM && !node_suits(plan, group, alloc))
+    if (job_is_per_node(plan->job) && !node_suits(plan, group, alloc))
         return "its node no longer suits the job";
     return NULL;
 }
@@ -173,11 +230,37 @@ static bool is_long_dead(struct plan *plan, int64_t threshold_ns) {
     return is_old(plan, last_ns, threshold_ns);
 }
 
-static bool is_version_in_use(const struct plan *plan, int64_t version) {
+static void note_version(struct tree *versions, int64_t version) {
+    AUTO_FREE char *key = xasprintf("%" PRId64, version);
+    tree_put(versions, key, versions);
+}
+
+/* Those that allocations run, the newest, and the one that a failed roll-out would go back to. */
+static void find_needed_versions(const struct plan *plan, struct tree *needed) {
+    CLEANUP(vec_clear) struct vec versions = {0};
+    if (plan->job)
+        job_list_versions(plan->view, plan->job, &versions);
+    bool has_stable = false;
+    for (size_t i = 0; i < versions.count; i++) {
+        const struct job *version = versions.items[i];
+        if (i < KEPT_VERSIONS || (version->is_stable && !has_stable))
+            note_version(needed, version->version);
+        has_stable |= version->is_stable;
+    }
     VEC_EACH (const struct alloc, alloc, &plan->allocs)
-        if (alloc->job_version == version)
-            return true;
-    return plan->job && plan->job->version == version;
+        note_version(needed, alloc->job_version);
+}
+
+static void collect_versions(struct plan *plan, int64_t threshold_ns) {
+    struct tree needed = {0};
+    find_needed_versions(plan, &needed);
+    AUTO_FREE char *versions = versions_of_job(plan->namespace, plan->job_id);
+    VIEW_EACH (struct job, version, plan->view, versions) {
+        AUTO_FREE char *key = xasprintf("%" PRId64, version->version);
+        if (!tree_get(&needed, key) && is_old(plan, version->submit_time_ns, threshold_ns))
+            collect(plan, &job_version_table, version);
+    }
+    tree_clear(&needed, NULL);
 }
 
 void plan_collect_garbage(struct plan *plan, int64_t threshold_ns) {
@@ -197,9 +280,10 @@ void plan_collect_garbage(struct plan *plan, int64_t threshold_ns) {
         if (!explains && is_old(plan, evaluation->create_time_ns, threshold_ns))
             collect(plan, &evaluation_table, evaluation);
     }
-    AUTO_FREE char *versions = versions_of_job(plan->namespace, plan->job_id);
-    VIEW_EACH (struct job, version, plan->view, versions)
-        if (is_old(plan, version->submit_time_ns, threshold_ns) &&
-            !is_version_in_use(plan, version->version))
-            collect(plan, &job_version_table, version);
+    AUTO_FREE char *deployments = deployments_of_job(plan->namespace, plan->job_id);
+    VIEW_EACH (struct deployment, deployment, plan->view, deployments)
+        if (deployment != plan->deployment &&
+            is_old(plan, deployment->create_time_ns, threshold_ns))
+            collect(plan, &deployment_table, deployment);
+    collect_versions(plan, threshold_ns);
 }

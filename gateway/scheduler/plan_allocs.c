@@ -6,6 +6,8 @@
 #include "base/text.h"
 #include "gateway/scheduler/csi_claims.h"
 #include "gateway/scheduler/placement.h"
+#include "gateway/scheduler/rollout.h"
+#include "gateway/scheduler/submit.h"
 #include "gateway/scheduler/volumes.h"
 #include "store/reconciler.h"
 
@@ -16,14 +18,6 @@
 /* After an outage, nodes link again within this time of each other. The first node back must not be
  * given the work that the others are still doing. */
 #define RETURN_SPREAD_NS (10 * SECOND_NS)
-
-/* `ended` is a shallow copy of the allocation. */
-static void stop_alloc(struct plan *plan, struct alloc ended, const char *why) {
-    ended.desired = DESIRED_STOP;
-    ended.desired_description = (char *)why;
-    ended.modify_time_ns = plan->now_ns;
-    txn_put(plan->txn, &alloc_table, &ended);
-}
 
 /* A lost allocation stays wanted until it is replaced, so that it can be revived. */
 static void mark_lost(struct plan *plan, struct alloc lost) {
@@ -37,7 +31,7 @@ static void mark_lost(struct plan *plan, struct alloc lost) {
  */
 static void revive(struct plan *plan, const struct alloc *lost) {
     if (!csi_claims_confirm(plan, lost)) {
-        stop_alloc(plan, *lost, "it lost a CSI volume while its node was down");
+        alloc_order_stop(plan->txn, lost, "it lost a CSI volume while its node was down");
         return;
     }
     CLEANUP(alloc_freep) struct alloc *revived = record_copy(&alloc_type, lost);
@@ -66,12 +60,6 @@ bool plan_follow_nodes(struct plan *plan) {
     return found;
 }
 
-/* The write must not outlast the version of the job, or its absence, that it was decided on. */
-static void depend_on_job(struct plan *plan) {
-    txn_depend(plan->txn, &job_table,
-               &(struct job){.namespace = (char *)plan->namespace, .id = (char *)plan->job_id});
-}
-
 /* Whether the allocation is live, or lost and may return. */
 static bool can_retire(const struct alloc *alloc) {
     return alloc_is_live(alloc) || alloc_may_return(alloc);
@@ -81,29 +69,25 @@ static void retire(struct plan *plan, const struct alloc *alloc, const char *why
     if (tree_get(&plan->retired, alloc->id))
         return;
     tree_put(&plan->retired, alloc->id, (void *)alloc);
-    stop_alloc(plan, *alloc, why);
+    alloc_order_stop(plan->txn, alloc, why);
     if (alloc_is_live(alloc))
-        loads_plan(plan->loads, alloc->node_id, -1);
-    depend_on_job(plan);
+        loads_plan_alloc(plan->loads, alloc->node_id, alloc_demand(plan->view, alloc), -1);
+    plan_depend_on_job(plan);
 }
 
 void plan_stop_unwanted(struct plan *plan) {
     VEC_EACH (const struct alloc, alloc, &plan->allocs) {
         const char *why = can_retire(alloc) ? plan_why_unwanted(plan, alloc) : NULL;
-        if (why && plan_has_room(plan))
-            retire(plan, alloc, why);
+        if (!why || !plan_has_room(plan))
+            continue;
+        retire(plan, alloc, why);
+        plan_tally(plan, alloc->group, "Stop");
     }
 }
 
-/* Versions start anew when a purged job is run again. */
-bool alloc_is_outdated(const struct job *job, const struct alloc *alloc) {
-    return alloc->job_version != job->version ||
-           alloc->stamp.create_index < job->stamp.create_index;
-}
-
 /* Whether the allocation ended, or was lost, while the job still wanted it unchanged. */
-static bool ended_unasked(const struct job *job, const struct alloc *alloc) {
-    return alloc_is_finished(alloc) && !alloc_is_outdated(job, alloc) &&
+static bool ended_unasked(const struct plan *plan, const struct alloc *alloc) {
+    return alloc_is_finished(alloc) && !plan_is_outdated(plan, alloc) &&
            (alloc->desired == DESIRED_RUN || alloc->status == CLIENT_LOST);
 }
 
@@ -136,15 +120,16 @@ static bool has_passed(struct plan *plan, int64_t start_ns, int64_t delay_ns) {
     return start_ns - plan->now_ns > MAX_RETRY_DELAY_NS || plan_is_due(plan, start_ns + delay_ns);
 }
 
-static const char *why_replaced(const struct alloc *alloc) {
-    return alloc->status == CLIENT_LOST ? "its node is down" : "the job was changed";
+static const char *why_replaced(const struct plan *plan, const struct alloc *alloc) {
+    if (alloc->status == CLIENT_LOST)
+        return "its node is down";
+    return plan_is_outdated(plan, alloc) ? REPLACED_BY_UPDATE : DRAINED;
 }
 
+/* For a slot with no live holder. */
 static bool needs_new_alloc(struct plan *plan, const struct alloc *holder) {
-    if (holder && alloc_is_live(holder) && !alloc_is_outdated(plan->job, holder))
-        return false;
-    bool is_retry = holder && ended_unasked(plan->job, holder);
-    if (is_retry && plan->job->kind == JOB_BATCH && batch_is_over(holder))
+    bool is_retry = holder && ended_unasked(plan, holder);
+    if (is_retry && job_is_batch(plan->job) && batch_is_over(holder))
         return false;
     plan->has_work_ahead = true;
     if (holder && alloc_may_return(holder) && holder->modify_time_ns < plan->node_return_ns &&
@@ -153,11 +138,26 @@ static bool needs_new_alloc(struct plan *plan, const struct alloc *holder) {
     return !is_retry || has_passed(plan, holder->modify_time_ns, retry_delay_ns(holder));
 }
 
+enum need {
+    NEED_NOW,
+    NEED_IN_TURN,
+    NEED_NONE
+};
+
+static enum need need_of(struct plan *plan, const struct group *group, const struct alloc *holder) {
+    if (!holder || !alloc_is_live(holder))
+        return needs_new_alloc(plan, holder) ? NEED_NOW : NEED_NONE;
+    if (!plan_is_outdated(plan, holder) && !rollout_must_move(plan, holder))
+        return NEED_NONE;
+    plan->has_work_ahead = true;
+    return rollout_skips_turn(plan, group, holder) ? NEED_NOW : NEED_IN_TURN;
+}
+
 static void place(struct plan *plan, const struct group *group, int64_t index,
                   const struct alloc *holder, const struct node *node) {
     const struct job *job = plan->job;
     if (holder && can_retire(holder))
-        retire(plan, holder, why_replaced(holder));
+        retire(plan, holder, why_replaced(plan, holder));
     AUTO_FREE char *id = id_new();
     AUTO_FREE char *name = xasprintf("%s.%s[%" PRId64 "]", job->id, group->name, index);
     struct alloc alloc = {
@@ -170,9 +170,10 @@ static void place(struct plan *plan, const struct group *group, int64_t index,
         .group = group->name,
         .eval_id = plan->newest_evaluation ? plan->newest_evaluation->id : "",
         .previous_id = holder ? holder->id : "",
-        .retries = holder && ended_unasked(job, holder) ? recent_retries(holder) + 1 : 0,
+        .retries = holder && ended_unasked(plan, holder) ? recent_retries(holder) + 1 : 0,
         .job_version = job->version,
         .index = index,
+        .health = group_rolls_out(group) ? HEALTH_PENDING : HEALTH_UNJUDGED,
         .create_time_ns = plan->now_ns,
         .modify_time_ns = plan->now_ns,
         .desired_description = "",
@@ -184,8 +185,8 @@ static void place(struct plan *plan, const struct group *group, int64_t index,
         record_free(&port_request_type, port);
     vec_clear(&alloc.ports);
     volumes_claim(plan, group, &alloc, node);
-    loads_plan(plan->loads, node->id, 1);
-    depend_on_job(plan);
+    loads_plan_alloc(plan->loads, node->id, group_demand(group), 1);
+    plan_depend_on_job(plan);
 }
 
 /* A replacement cannot start while older allocations hold its ports or volumes, so those are
@@ -197,36 +198,25 @@ static void make_way(struct placement *placement, const struct node *node) {
     placement_list_awaited(placement, node, &awaited);
     VEC_EACH (const struct alloc, alloc, &awaited)
         if (can_retire(alloc) && plan_has_room(plan))
-            retire(plan, alloc, why_replaced(alloc));
+            retire(plan, alloc, why_replaced(plan, alloc));
 }
 
 static enum choice fill_slot(struct placement *placement, int64_t index, const struct alloc *holder,
                              const struct vec *nodes) {
+    struct plan *plan = placement->plan;
     const struct node *node;
     placement->index = index;
+    placement->holder = holder;
+    plan->leaving = holder && plan_keeps(plan, holder) ? holder : NULL;
     enum choice choice = placement_choose(placement, nodes, &node);
     if (choice == CHOICE_NOW) {
-        place(placement->plan, placement->group, index, holder, node);
+        place(plan, placement->group, index, holder, node);
         placement_note(placement, node);
     } else if (choice == CHOICE_SOON) {
         make_way(placement, node);
     }
+    plan->leaving = NULL;
     return choice;
-}
-
-static void fill_every_node(struct plan *plan, const struct group *group) {
-    CLEANUP(placement_deinit) struct placement placement = {0};
-    placement_init(&placement, plan, group);
-    int64_t unplaced = !placement.nodes.count;
-    for (size_t i = 0; i < placement.nodes.count && plan_has_room(plan); i++) {
-        const struct node *node = placement.nodes.items[i];
-        const struct alloc *holder = plan_holder(plan, group->name, 0, node->id);
-        struct vec only = {&placement.nodes.items[i], 1};
-        if (needs_new_alloc(plan, holder))
-            unplaced += fill_slot(&placement, 0, holder, &only) == CHOICE_NONE;
-    }
-    if (unplaced)
-        placement_fail(&placement, unplaced);
 }
 
 static bool has_volume_per_alloc(const struct group *group) {
@@ -236,21 +226,57 @@ static bool has_volume_per_alloc(const struct group *group) {
     return false;
 }
 
-/* An outdated allocation runs on until there is a place for its replacement. */
-static void fill_every_index(struct plan *plan, const struct group *group) {
+/* Once an index has found no place, `*last` says so. Another can then only take that of its holder.
+ */
+static enum choice fill_index(struct placement *placement, int64_t index,
+                              const struct alloc *holder, enum choice *last) {
+    if (*last == CHOICE_NOW || has_volume_per_alloc(placement->group))
+        return *last = fill_slot(placement, index, holder, &placement->nodes);
+    placement->has_all_reasons = *last == CHOICE_NONE;
+    for (size_t i = 0; holder && i < placement->nodes.count; i++)
+        if (text_equal(((const struct node *)placement->nodes.items[i])->id, holder->node_id))
+            return fill_slot(placement, index, holder,
+                             &(struct vec){&placement->nodes.items[i], 1});
+    return *last;
+}
+
+static const char *kind_of_change(const struct plan *plan, const struct alloc *holder) {
+    if (!holder || !alloc_is_live(holder))
+        return "Place";
+    return plan_is_outdated(plan, holder) ? "DestructiveUpdate" : "Migrate";
+}
+
+/* A holder runs on until there is a place for its replacement. */
+static void fill_group(struct plan *plan, const struct group *group) {
     CLEANUP(placement_deinit) struct placement placement = {0};
+    CLEANUP(vec_clear) struct vec holders = {0};
+    bool is_per_node = job_is_per_node(plan->job) && group->count;
+    if (is_per_node)
+        placement_init(&placement, plan, group);
+    VEC_EACH (const struct node, node, &placement.nodes)
+        vec_push(&holders, (void *)plan_holder(plan, group->name, 0, node->id));
+    for (int64_t index = 0; !is_per_node && index < group->count; index++)
+        vec_push(&holders, (void *)plan_holder(plan, group->name, index, ""));
+
+    int64_t unproven = rollout_survey(plan, group, &holders);
+    int64_t unplaced = is_per_node && !holders.count;
     enum choice last = CHOICE_NOW;
-    int64_t unplaced = 0;
-    for (int64_t index = 0; index < group->count && plan_has_room(plan); index++) {
-        const struct alloc *holder = plan_holder(plan, group->name, index, "");
-        if (!needs_new_alloc(plan, holder))
-            continue;
-        if (!placement.plan)
-            placement_init(&placement, plan, group);
-        if (last == CHOICE_NOW || has_volume_per_alloc(group)) /* else no index can differ */
-            last = fill_slot(&placement, index, holder, &placement.nodes);
-        unplaced += last == CHOICE_NONE;
-    }
+    for (enum need need = NEED_NOW; need != NEED_NONE; need++)
+        for (size_t i = 0; i < holders.count && plan_has_room(plan); i++) {
+            const struct alloc *holder = holders.items[i];
+            if (need_of(plan, group, holder) != need ||
+                (need == NEED_IN_TURN && !rollout_has_turn(plan, group, holder, unproven)))
+                continue;
+            if (!placement.plan)
+                placement_init(&placement, plan, group);
+            plan_tally(plan, group->name, kind_of_change(plan, holder));
+            enum choice choice =
+                is_per_node
+                    ? fill_slot(&placement, 0, holder, &(struct vec){&placement.nodes.items[i], 1})
+                    : fill_index(&placement, (int64_t)i, holder, &last);
+            unplaced += choice == CHOICE_NONE;
+            unproven += choice != CHOICE_NONE && (!holder || alloc_is_proven(holder));
+        }
     if (unplaced)
         placement_fail(&placement, unplaced);
 }
@@ -259,8 +285,5 @@ void plan_fill_slots(struct plan *plan) {
     if (!plan->job || plan->job->stop || plan->job->periodic)
         return;
     VEC_EACH (const struct group, group, &plan->job->groups)
-        if (plan->job->kind != JOB_SYSTEM)
-            fill_every_index(plan, group);
-        else if (group->count)
-            fill_every_node(plan, group);
+        fill_group(plan, group);
 }

@@ -3,7 +3,7 @@
 #include "base/clock.h"
 #include "base/text.h"
 #include "gateway/cluster/leader_lock.h"
-#include "gateway/scheduler/plan.h"
+#include "gateway/scheduler/rollout.h"
 #include "store/reconciler.h"
 
 enum {
@@ -17,7 +17,8 @@ struct scheduler {
     struct view_watch *watches[WATCHED_TABLES];
     struct loads loads;
     struct tree want_nodes; /* the subjects that a change to any node may concern */
-    int64_t node_return_ns;
+    struct tree want_room;  /* those of them that wait for a place */
+    int64_t node_return_ns, began_ns;
 };
 
 static bool begin(void *ctx, struct txn *txn) {
@@ -31,10 +32,20 @@ static void run_steps(struct plan *plan, int64_t gc_threshold_ns) {
     if (plan_follow_nodes(plan))
         return;
     plan_stop_unwanted(plan);
+    plan_update_in_place(plan);
     plan_fill_slots(plan);
     plan_complete_evaluations(plan);
     if (txn_write_count(plan->txn) == earlier_writes)
+        plan_judge_deployments(plan);
+    if (txn_write_count(plan->txn) == earlier_writes)
         plan_collect_garbage(plan, gc_threshold_ns);
+}
+
+static void set_member(struct tree *set, const char *subject, bool is_member) {
+    if (is_member)
+        tree_put(set, subject, NULL);
+    else
+        tree_remove(set, subject);
 }
 
 static uint64_t reconcile_job(void *ctx, const char *subject, struct txn *txn) {
@@ -50,14 +61,14 @@ static uint64_t reconcile_job(void *ctx, const char *subject, struct txn *txn) {
         .now_ns = clock_now_ns(),
         .settled_ns = clock_settled_ns(),
         .node_return_ns = scheduler->node_return_ns,
+        .began_ns = scheduler->began_ns,
     };
     plan_init(&plan);
     run_steps(&plan, scheduler->server->config->gc_threshold_ns);
-    if (plan.failures.count || plan.awaits_release ||
-        (plan.job && plan.job->kind == JOB_SYSTEM && !plan.job->stop))
-        tree_put(&scheduler->want_nodes, subject, NULL);
-    else
-        tree_remove(&scheduler->want_nodes, subject);
+    bool wants_room = plan.failures.count || plan.awaits_release;
+    set_member(&scheduler->want_room, subject, wants_room);
+    set_member(&scheduler->want_nodes, subject,
+               wants_room || (plan.job && job_is_per_node(plan.job) && !plan.job->stop));
     if (plan.next_pass_ns == INT64_MAX)
         return RECONCILE_NEVER;
     return (uint64_t)(plan.next_pass_ns - plan.now_ns) / MILLISECOND_NS + 1;
@@ -78,31 +89,31 @@ static void on_evaluation_changed(void *ctx, const void *before, const void *aft
     add_job(ctx, evaluation->namespace, evaluation->job_id);
 }
 
-static void add_jobs_that_want_nodes(struct scheduler *scheduler) {
-    TREE_EACH (wanting, &scheduler->want_nodes, "")
-        reconciler_add(scheduler->reconciler, wanting->key);
+static void add_jobs(const struct scheduler *scheduler, const struct tree *subjects) {
+    TREE_EACH (subject, subjects, "")
+        reconciler_add(scheduler->reconciler, subject->key);
 }
 
 static void on_supply_changed(void *ctx, const void *before, const void *after) {
-    add_jobs_that_want_nodes(ctx);
+    const struct scheduler *scheduler = ctx;
+    add_jobs(scheduler, &scheduler->want_nodes);
 }
 
-static bool may_hold_ports_or_volumes(struct view *view, const struct alloc *alloc) {
-    const struct job *job = view_job_of(view, alloc);
-    const struct group *group = job ? job_group(job, alloc->group) : NULL;
-    return alloc->ports.count || !group || group->volumes.count;
+/* Most changes are a node's reports of progress, which decide nothing. */
+static bool decides_something(const struct alloc *old, const struct alloc *alloc) {
+    return old->desired != alloc->desired || alloc_is_finished(old) != alloc_is_finished(alloc) ||
+           old->ready_since_ns != alloc->ready_since_ns ||
+           alloc_is_proven(old) != alloc_is_proven(alloc);
 }
 
 static void on_alloc_changed(void *ctx, const void *before, const void *after) {
     struct scheduler *scheduler = ctx;
     const struct alloc *old = before, *alloc = view_changed_record(before, after);
-    loads_update(&scheduler->loads, before, after);
-    if (old && alloc_holds_resources(old) && !(after && alloc_holds_resources(alloc)) &&
-        may_hold_ports_or_volumes(scheduler->server->view, old))
-        add_jobs_that_want_nodes(scheduler);
-    /* Most changes are a node's reports of progress, which decide nothing. */
-    if (!before || !after || old->desired != alloc->desired ||
-        alloc_is_finished(old) != alloc_is_finished(alloc))
+    loads_update(&scheduler->loads, scheduler->server->view, before, after);
+    if (old && alloc_holds_resources(old) &&
+        (!after || !alloc_holds_resources(alloc) || (alloc_is_live(old) && !alloc_is_live(alloc))))
+        add_jobs(scheduler, &scheduler->want_room);
+    if (!before || !after || decides_something(old, alloc))
         add_job(scheduler, alloc->namespace, alloc->job_id);
 }
 
@@ -110,11 +121,12 @@ static void on_node_changed(void *ctx, const void *before, const void *after) {
     struct scheduler *scheduler = ctx;
     const struct node *old = before, *node = view_changed_record(before, after);
     bool is_ready = after && node->status == NODE_READY;
-    add_jobs_that_want_nodes(scheduler);
-    if (is_ready && (!old || old->status == NODE_READY))
-        return;
-    if (is_ready)
+    bool has_returned = is_ready && old && old->status != NODE_READY;
+    add_jobs(scheduler, &scheduler->want_nodes);
+    if (has_returned)
         scheduler->node_return_ns = clock_now_ns();
+    if (is_ready && !has_returned && !node->drain && !(old && old->drain))
+        return;
     AUTO_FREE char *allocs = allocs_of_node(node->id);
     VIEW_EACH (struct alloc, alloc, scheduler->server->view, allocs)
         add_job(scheduler, alloc->namespace, alloc->job_id);
@@ -135,6 +147,7 @@ struct scheduler *scheduler_start(struct server *server) {
     static const struct reconciler_rules rules = {.begin = begin, .look = reconcile_job};
     struct scheduler *scheduler = NEW(struct scheduler);
     scheduler->server = server;
+    scheduler->began_ns = clock_now_ns();
     scheduler->reconciler = reconciler_new(server->view, &rules, scheduler);
     for (size_t i = 0; i < WATCHED_TABLES; i++) {
         const struct table *table = watched[i].table;
@@ -152,5 +165,6 @@ void scheduler_stop(struct scheduler *scheduler) {
     reconciler_free(scheduler->reconciler);
     loads_clear(&scheduler->loads);
     tree_clear(&scheduler->want_nodes, NULL);
+    tree_clear(&scheduler->want_room, NULL);
     free(scheduler);
 }

@@ -6,12 +6,21 @@
 #include "gateway/cluster/members.h"
 
 /* Allocations of a purged job may still run an old version, whose number must not be used again. */
-int64_t job_next_version(struct view *view, const struct job *job) {
-    int64_t next = 0;
+void job_take_next_version(struct view *view, struct job *job, const struct job *old) {
+    job->version = 0;
     AUTO_FREE char *prefix = versions_of_job(job->namespace, job->id);
     VIEW_EACH (struct job, stored, view, prefix)
-        next = MAX(next, stored->version + 1);
-    return next;
+        job->version = MAX(job->version, stored->version + 1);
+    job->start_version = old && !old->stop ? old->start_version : job->version;
+    job->submit_time_ns = clock_now_ns();
+    job->is_stable = false;
+}
+
+/* A version that has failed gets another try. */
+bool job_stands(struct view *view, const struct job *job, const struct job *old) {
+    const struct deployment *last = old ? view_deployment_of(view, old) : NULL;
+    return old && old->stop == job->stop && job_same_spec(old, job) &&
+           !(last && last->status == DEPLOYMENT_FAILED);
 }
 
 static int newest_first(const void *a, const void *b) {
@@ -57,19 +66,14 @@ static char *add_deployment(struct view *view, struct txn *txn, const struct job
 
 json_t *job_submit(struct view *view, struct txn *txn, struct job *job, const char *trigger) {
     const struct job *old = view_job(view, job->namespace, job->id);
-    const struct deployment *last = old ? view_deployment_of(view, old) : NULL;
-    /* A version that has failed gets another try. */
-    bool stands = old && old->stop == job->stop && job_same_spec(old, job) &&
-                  !(last && last->status == DEPLOYMENT_FAILED);
+    bool stands = job_stands(view, job, old);
     AUTO_FREE char *deployment_id = NULL;
     if (stands) {
+        const struct deployment *last = view_deployment_of(view, old);
         txn_depend(txn, &job_table, old);
         deployment_id = xstrdup(last && last->status == DEPLOYMENT_RUNNING ? last->id : "");
     } else {
-        job->version = job_next_version(view, job);
-        job->start_version = old && !old->stop ? old->start_version : job->version;
-        job->submit_time_ns = clock_now_ns();
-        job->is_stable = false;
+        job_take_next_version(view, job, old);
         txn_put(txn, &job_table, job);
         txn_put(txn, &job_version_table, job);
         deployment_id = add_deployment(view, txn, job);

@@ -10,10 +10,13 @@ json_t *job_submit(struct view *view, struct txn *txn, struct job *job, const ch
 /* Returns the reply that names the evaluation. */
 json_t *evaluation_add(struct txn *txn, const char *namespace, const char *job_id,
                        const char *trigger, const char *deployment_id);
+#define DRAINED "its node is being drained"
 /* Tells an allocation to stop. If its job still asks for it, the scheduler replaces it. */
 void alloc_order_stop(struct txn *txn, const struct alloc *alloc, const char *why);
 
-/* The number that the job's next version gets. */
-int64_t job_next_version(struct view *view, const struct job *job);
+/* Whether submitting `job` would leave `old`, which may be NULL, as it is. */
+bool job_stands(struct view *view, const struct job *job, const struct job *old);
+/* Sets what servers set in the version that follows `old`. */
+void job_take_next_version(struct view *view, struct job *job, const struct job *old);
 /* Adds the stored versions of `job`, the newest first. */
 void job_list_versions(struct view *view, const struct job *job, struct vec *versions);

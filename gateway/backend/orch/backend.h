@@ -9,6 +9,7 @@
 struct backend *orch_backend_new(struct server *server);
 
 /* The tables of its endpoints, each ended by a zeroed row. */
+extern const struct endpoint deployment_endpoints[], job_change_endpoints[];
 extern const struct endpoint acl_role_endpoints[], auth_method_endpoints[];
 extern const struct endpoint acl_endpoints[], alloc_endpoints[], node_rpc_endpoints[],
     evaluation_endpoints[], host_volume_endpoints[], lifecycle_endpoints[], job_endpoints[],

@@ -4,23 +4,27 @@
 #include "gateway/scheduler/plan.h"
 
 /* False if the scheduler will replace the allocation. */
-static bool fills_its_slot(const struct job *job, const struct alloc *alloc) {
+static bool fills_its_slot(struct view *view, const struct job *job, const struct alloc *alloc,
+                           struct tree *memo) {
     if (!alloc_is_finished(alloc))
         return alloc->desired == DESIRED_RUN;
-    return job->kind == JOB_BATCH && alloc->desired == DESIRED_RUN &&
-           alloc->job_version == job->version && batch_is_over(alloc);
+    return job_is_batch(job) && alloc->desired == DESIRED_RUN && batch_is_over(alloc) &&
+           alloc_change(view, job, alloc, memo) != CHANGE_TASKS;
 }
 
 struct group_progress group_progress(struct view *view, const struct job *job,
                                      const struct group *group) {
     struct group_progress progress = {0};
     int64_t placed = 0;
+    struct tree memo = {0};
     AUTO_FREE char *prefix = allocs_of_job(job->namespace, job->id);
     VIEW_EACH (struct alloc, alloc, view, prefix)
         if (job_owns_alloc(job, alloc) && text_equal(alloc->group, group->name)) {
             progress.by_status[alloc->status]++;
-            placed += fills_its_slot(job, alloc);
+            placed += fills_its_slot(view, job, alloc, &memo);
+            progress.by_health[alloc->health] += alloc_is_live(alloc);
         }
+    tree_clear(&memo, free);
     if (!job->stop && !job->periodic && !job_is_per_node(job))
         progress.queued = MAX(group->count - placed, 0);
     return progress;

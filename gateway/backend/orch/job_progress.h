@@ -6,6 +6,7 @@
 struct group_progress {
     int64_t queued; /* wanted, but on no node */
     int64_t by_status[CLIENT_LOST + 1];
+    int64_t by_health[HEALTH_UNHEALTHY + 1]; /* of those that are live */
 };
 
 /* False for an allocation that is left from a purged job with the same ID. */

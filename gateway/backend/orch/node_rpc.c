@@ -72,6 +72,10 @@ static struct node *admit_node(const struct call *call, struct error *err) {
     free(node->secret_hash);
     node->secret_hash = secret_hash(request->secret);
     node->status = NODE_READY;
+    const struct node *known = view_node(call->server->view, node->id);
+    record_free(&drain_type, node->drain);
+    node->drain = known && known->drain ? record_copy(&drain_type, known->drain) : NULL;
+    node->is_ineligible = known && known->is_ineligible;
     return check_identity(call, node, err) < 0 ? NULL : TAKE(node);
 }
 
@@ -214,12 +218,32 @@ static void trim_report(struct alloc *report, const struct group *group) {
     while (events-- && encoded_size(report) > MAX_REPORT_BYTES);
 }
 
+/* A restart between two reports shows only in its count. */
+static int64_t ready_since(const struct alloc *alloc, const struct alloc *report,
+                           const struct group *group, bool awaits_checks) {
+    if (!group || !group->update ||
+        (awaits_checks && group->update->health_source == HEALTH_BY_CHECKS))
+        return 0;
+    bool is_unbroken = alloc->ready_since_ns;
+    VEC_EACH (const struct task, task, &group->tasks) {
+        const struct task_state *state = alloc_task_state(report, task->name),
+                                *earlier = alloc_task_state(alloc, task->name);
+        if (!state || state->failed || (task_is_lasting(task) && state->phase != TASK_RUNNING))
+            return 0;
+        is_unbroken &= earlier && earlier->restarts == state->restarts;
+    }
+    return is_unbroken ? alloc->ready_since_ns : clock_now_ns();
+}
+
 static void take_report(struct view *view, const struct alloc *alloc, struct alloc *report,
-                        struct txn *txn) {
+                        bool awaits_checks, struct txn *txn) {
     const struct job *job = view_job_of(view, alloc);
-    trim_report(report, job ? job_group(job, alloc->group) : NULL);
+    const struct group *group = job ? job_group(job, alloc->group) : NULL;
+    trim_report(report, group);
     struct alloc updated = *alloc;
     updated.task_states = report->task_states;
+    if (alloc_awaits_health(alloc))
+        updated.ready_since_ns = ready_since(alloc, report, group, awaits_checks);
     /* An end is final, since a replacement may be running. Only servers call anything lost. */
     if (!alloc_is_finished(alloc)) {
         updated.status = report->status == CLIENT_LOST ? CLIENT_FAILED : report->status;
@@ -250,7 +274,7 @@ static json_t *update_allocs(struct call *call, struct txn *txn, struct error *e
         if (json_bool_at(json, "Destroyed"))
             destroy_order_complete(view, txn, call->node_id, report->id);
         else if (alloc)
-            take_report(view, alloc, report, txn);
+            take_report(view, alloc, report, json_bool_at(json, "AwaitsChecks"), txn);
         else if (!legacy || !legacy_link_is_destroying(legacy, call, report->id))
             all_fit &= unknown_alloc_note(view, txn, call->node_id, report, &unknown);
     }

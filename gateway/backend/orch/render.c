@@ -21,7 +21,7 @@ void redact_mount_flags(json_t *volume) {
         json_object_set_new(options, "MountFlags", json_pack("[s]", REDACTED));
 }
 
-static json_t *encode_job(const struct job *job) {
+json_t *encode_job(const struct job *job) {
     json_t *json = record_encode(&job_type, job), *group, *request;
     size_t index;
     const char *alias;
@@ -34,6 +34,9 @@ static json_t *encode_job(const struct job *job) {
 
 json_t *render_job(const struct call *call, const struct job *job) {
     json_t *json = encode_job(job);
+    const struct job *version =
+        view_job_version(call->server->view, job->namespace, job->id, job->version);
+    json_object_set_new(json, "Stable", json_boolean(version && version->is_stable));
     json_set_text(json, "Status", job_status(call->server->view, job));
     return json;
 }
@@ -73,6 +76,9 @@ static json_t *encode_alloc(const struct alloc *alloc, const struct job *job) {
     json_t *json = record_encode(&alloc_type, alloc);
     if (job)
         json_set_text(json, "JobType", job_kind_name(job->kind));
+    if (alloc->health == HEALTH_HEALTHY || alloc->health == HEALTH_UNHEALTHY)
+        json_object_set_new(json, "DeploymentStatus",
+                            json_pack("{sb}", "Healthy", alloc->health == HEALTH_HEALTHY));
     return json;
 }
 
@@ -145,8 +151,9 @@ json_t *render_node(const struct node *node) {
     json_object_del(json, "SecretHash");
     /* With an address here, Nomad's CLI would take its token straight to the node. */
     json_set_text(json, "HTTPAddr", "");
-    json_set_text(json, "SchedulingEligibility", "eligible");
-    json_object_set_new(json, "Drain", json_false());
+    json_object_del(json, "Ineligible");
+    json_set_text(json, "SchedulingEligibility", node->is_ineligible ? "ineligible" : "eligible");
+    json_object_set_new(json, "Drain", json_boolean(node->drain));
     const struct resources *has = node->resources ? node->resources : &none;
     json_object_set_new(json, "Resources", record_encode(&resources_type, has));
     json_object_set_new(json, "Reserved", record_encode(&resources_type, &none));

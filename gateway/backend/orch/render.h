@@ -13,6 +13,8 @@ void redact_mount_flags(json_t *volume);
 json_t *render_alloc(const struct call *call, const struct alloc *alloc);
 json_t *render_alloc_stub(const struct call *call, const void *record);
 json_t *render_evaluation(const struct call *call, const void *record);
+/* As it is stored, but with no secret. */
+json_t *encode_job(const struct job *job);
 json_t *render_job(const struct call *call, const struct job *job);
 json_t *render_job_stub(const struct call *call, const struct job *job);
 json_t *render_job_summary(const struct call *call, const struct job *job);

@@ -34,3 +34,10 @@ int settle_name(char **name, const char *routed, const char *key, struct error *
     text_replace(name, routed);
     return 0;
 }
+
+void evaluation_written(struct call *call, json_t *result, int64_t revision) {
+    if (!json_int_at(result, "JobModifyIndex"))
+        json_object_set_new(result, "JobModifyIndex", json_integer(revision));
+    json_object_set_new(result, "EvalCreateIndex", json_integer(revision));
+    json_object_set_new(result, "Index", json_integer(revision));
+}

@@ -27,3 +27,5 @@ MUST_USE void *decode_body(const struct record_type *type, const json_t *body, c
 /* The route and the body may both name what is written. Puts `routed`, the argument `key`, in
  * `*name` unless it is empty, and fails if the body has left another name there. */
 MUST_USE int settle_name(char **name, const char *routed, const char *key, struct error *err);
+/* The `written` of a row whose result is from job_submit or evaluation_add. */
+void evaluation_written(struct call *call, json_t *result, int64_t revision);
