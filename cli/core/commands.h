@@ -4,6 +4,9 @@
 #include "cli/core/command.h"
 
 extern const struct command job_run_command, job_status_command, job_stop_command;
+extern const struct command job_validate_command, job_plan_command, job_history_command,
+    job_revert_command, job_scale_command, job_restart_command;
+extern const struct command alloc_stop_command, node_drain_command, node_eligibility_command;
 extern const struct command alloc_status_command, node_status_command, server_members_command;
 extern const struct command alloc_signal_command, alloc_restart_command, alloc_stats_command,
     alloc_gc_command, node_gc_command, node_purge_unknown_command, system_gc_command;

@@ -7,13 +7,16 @@
 #include "cli/core/output.h"
 
 #define TIMEOUT_MINUTES 5
+/* A deployment has deadlines of its own, which the job may set far off. */
+#define DEPLOYMENT_TIMEOUT_MINUTES 60
 
 struct follower {
     const struct api *api;
     const char *job_id;
-    const json_t *response;
-    uint64_t start_ms;
-    struct string_map printed_status; /* what was last printed of each allocation */
+    const json_t *response, *job;
+    char *deployment_id;              /* NULL if the change has none */
+    uint64_t start_ms;                /* of the present wait */
+    struct string_map printed_status; /* what was last printed of each allocation and group */
     bool unplaced, failed;
 };
 
@@ -21,10 +24,11 @@ struct follower {
 typedef bool settled_fn(struct follower *follower, const json_t *alloc);
 
 static int check_timeout(const struct follower *follower, struct error *err) {
-    if (loop_now_ms() - follower->start_ms < TIMEOUT_MINUTES * MINUTE_NS / MILLISECOND_NS)
+    int minutes = follower->deployment_id ? DEPLOYMENT_TIMEOUT_MINUTES : TIMEOUT_MINUTES;
+    if (loop_now_ms() - follower->start_ms < (uint64_t)(minutes * MINUTE_NS / MILLISECOND_NS))
         return 0;
     return error_set(err, ERR_UNKNOWN_OUTCOME, "not done after %d minutes; see \"orch job status\"",
-                     TIMEOUT_MINUTES);
+                     minutes);
 }
 
 void explain_unplaced(const char *group, const json_t *metrics, print_fn *print) {
@@ -61,6 +65,8 @@ static int await_evaluation(struct follower *follower, struct error *err) {
                 explain_unplaced(group, metrics, print_problem);
                 follower->unplaced = true;
             }
+            if (!follower->unplaced && *json_text_at(evaluation, "DeploymentID"))
+                follower->deployment_id = xstrdup(json_text_at(evaluation, "DeploymentID"));
             break;
         }
         if (check_timeout(follower, err) < 0)
@@ -69,14 +75,20 @@ static int await_evaluation(struct follower *follower, struct error *err) {
     return 0;
 }
 
+static bool is_news(struct follower *follower, const char *subject, const char *status) {
+    const char *before = string_map_get(&follower->printed_status, subject);
+    if (before && text_equal(before, status))
+        return false;
+    string_map_set(&follower->printed_status, subject, status);
+    return true;
+}
+
 /* Prints an allocation's status if it has changed, and returns whether it has. */
 static bool print_status_change(struct follower *follower, const json_t *alloc,
                                 const char *status) {
-    const char *id = json_text_at(alloc, "ID"),
-               *before = string_map_get(&follower->printed_status, id);
-    if (before && text_equal(before, status))
+    const char *id = json_text_at(alloc, "ID");
+    if (!is_news(follower, id, status))
         return false;
-    string_map_set(&follower->printed_status, id, status);
     print_line("Allocation %.*s (%s) on %s: %s", SHORT_ID_LENGTH, id, json_text_at(alloc, "Name"),
                json_text_at(alloc, "NodeName"), status);
     return true;
@@ -114,20 +126,37 @@ static void explain_failure(const json_t *alloc) {
                               json_text_at(event, "DisplayMessage"));
 }
 
+/* Such a task is pending for as long as the others run. */
+static void drop_poststop_tasks(const json_t *job, const json_t *alloc) {
+    size_t group_index, task_index;
+    json_t *group, *task;
+    json_array_foreach (json_object_get(job, "TaskGroups"), group_index, group)
+        json_array_foreach (json_object_get(group, "Tasks"), task_index, task)
+            if (text_equal(json_text_at(group, "Name"), json_text_at(alloc, "TaskGroup")) &&
+                text_equal(json_text_at(json_object_get(task, "Lifecycle"), "Hook"), "poststop"))
+                json_object_del(json_object_get(alloc, "TaskStates"), json_text_at(task, "Name"));
+}
+
 static bool has_started(struct follower *follower, const json_t *alloc) {
     if (!text_equal(json_text_at(alloc, "DesiredStatus"), "run"))
         return true;
     bool restarting = any_task(alloc, is_restarting);
-    if (restarting || has_status(alloc, "failed") || has_status(alloc, "lost")) {
+    bool unhealthy =
+        json_is_false(json_object_get(json_object_get(alloc, "DeploymentStatus"), "Healthy"));
+    bool ended = has_status(alloc, "failed") || has_status(alloc, "lost");
+    if (restarting || unhealthy || ended) {
         /* An allocation from before this change does not make the change fail. */
         if (json_int_at(alloc, "CreateIndex") < json_int_at(follower->response, "EvalCreateIndex"))
             return true;
         if (print_status_change(follower, alloc,
-                                restarting ? "restarting" : json_text_at(alloc, "ClientStatus")))
+                                restarting ? "restarting"
+                                : ended    ? json_text_at(alloc, "ClientStatus")
+                                           : "not healthy in time; see \"orch alloc checks\""))
             explain_failure(alloc);
         follower->failed = true;
         return true;
     }
+    drop_poststop_tasks(follower->job, alloc);
     bool starting = has_status(alloc, "pending") || any_task(alloc, is_pending);
     print_status_change(follower, alloc,
                         starting ? "starting" : json_text_at(alloc, "ClientStatus"));
@@ -161,17 +190,91 @@ static int await_allocs(struct follower *follower, settled_fn *is_settled, struc
     }
 }
 
+static char *progress_of(const json_t *group) {
+    return xasprintf("%lld of %lld healthy", (long long)json_int_at(group, "HealthyAllocs"),
+                     (long long)json_int_at(group, "DesiredTotal"));
+}
+
+void print_deployment(const json_t *deployment, print_fn *print) {
+    print("Roll-out of version %lld: %s", (long long)json_int_at(deployment, "JobVersion"),
+          json_text_at(deployment, "StatusDescription"));
+    const char *name;
+    json_t *group;
+    bool is_running = text_equal(json_text_at(deployment, "Status"), "running");
+    json_object_foreach (json_object_get(deployment, "TaskGroups"), name, group) {
+        AUTO_FREE char *progress = progress_of(group);
+        const char *deadline = json_text_at(group, "RequireProgressBy");
+        if (!is_running || !*deadline ||
+            json_int_at(group, "HealthyAllocs") >= json_int_at(group, "DesiredTotal"))
+            print("  group \"%s\": %s", name, progress);
+        else
+            print("  group \"%s\": %s; without progress it fails%s at %s", name, progress,
+                  json_bool_at(group, "AutoRevert") ? " and reverts" : "", deadline);
+    }
+}
+
+/* Returns whether the deployment goes on by itself. Nomad's may wait for a person. */
+static bool print_progress(struct follower *follower, const json_t *deployment) {
+    bool goes_on = text_equal(json_text_at(deployment, "Status"), "running") ||
+                   text_equal(json_text_at(deployment, "Status"), "pending") ||
+                   text_equal(json_text_at(deployment, "Status"), "initializing");
+    const char *name;
+    json_t *group;
+    json_object_foreach (json_object_get(deployment, "TaskGroups"), name, group) {
+        AUTO_FREE char *progress = progress_of(group);
+        if (json_int_at(group, "HealthyAllocs") && is_news(follower, name, progress)) {
+            print_line("Group \"%s\": %s", name, progress);
+            follower->start_ms = loop_now_ms();
+        }
+    }
+    return goes_on && !strstr(json_text_at(deployment, "StatusDescription"), "manual promotion");
+}
+
+static int await_deployment(struct follower *follower, struct error *err) {
+    for (int64_t index = 0;;) {
+        if (await_allocs(follower, has_started, err) < 0)
+            return -1;
+        index = follower->failed ? 0 : index;
+        json_auto_t *deployment =
+            api_await(follower->api, &index, err, "/v1/deployment/%s", follower->deployment_id);
+        if (!deployment)
+            return -1;
+        const char *status = json_text_at(deployment, "Status");
+        bool goes_on = print_progress(follower, deployment);
+        if (check_timeout(follower, err) < 0)
+            return -1;
+        follower->failed =
+            !text_equal(status, "successful") &&
+            (follower->failed || text_equal(status, "failed") || text_equal(status, "cancelled"));
+        if (follower->failed)
+            print_deployment(deployment, print_problem);
+        else if (!goes_on)
+            print_line("%s", json_text_at(deployment, "StatusDescription"));
+        if (follower->failed || !goes_on)
+            return 0;
+    }
+}
+
 static int follow(const struct api *api, const char *job_id, const json_t *response,
                   settled_fn *is_settled, struct error *err) {
     struct follower follower = {
         .api = api, .job_id = job_id, .response = response, .start_ms = loop_now_ms()};
-    bool done =
-        await_evaluation(&follower, err) == 0 && await_allocs(&follower, is_settled, err) == 0;
+    json_auto_t *job =
+        is_settled == has_started ? api_get(api, err, "/v1/job/%s", job_id) : json_null();
+    follower.job = job;
+    bool done = job && await_evaluation(&follower, err) == 0 &&
+                (follower.deployment_id ? await_deployment(&follower, err)
+                                        : await_allocs(&follower, is_settled, err)) == 0;
+    bool rolls_out = follower.deployment_id;
+    free(follower.deployment_id);
     string_map_clear(&follower.printed_status);
     if (!done)
         return error_wrap(err, "the change is stored, but waiting for it failed");
     if (follower.failed)
-        return error_set(err, ERR_FAILED, "an allocation of job \"%s\" has failed", job_id);
+        return error_set(err, ERR_FAILED,
+                         rolls_out ? "job \"%s\" has not become healthy"
+                                   : "an allocation of job \"%s\" has failed",
+                         job_id);
     return follower.unplaced ? EXIT_UNPLACED : 0;
 }
 

@@ -18,3 +18,4 @@ int follow_job_stop(const struct api *api, const char *job_id, const json_t *res
 typedef PRINTF(1) void print_fn(const char *format, ...);
 /* Prints one member of an evaluation's "FailedTGAllocs". */
 void explain_unplaced(const char *group, const json_t *metrics, print_fn *print);
+void print_deployment(const json_t *deployment, print_fn *print);

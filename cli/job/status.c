@@ -45,7 +45,14 @@ static int show_job(const struct api *api, const struct invocation *invocation, 
     if (!allocs)
         return -1;
     show_with_allocations(invocation, fields, job, allocs);
-    return flag_bool(invocation, "json", false) ? 0 : show_unplaced(&within, id, err);
+    if (flag_bool(invocation, "json", false))
+        return 0;
+    json_auto_t *deployment = api_get(&within, err, "/v1/job/%s/deployment", id);
+    if (json_is_object(deployment)) {
+        print_line("%s", "");
+        print_deployment(deployment, print_line);
+    }
+    return show_unplaced(&within, id, err);
 }
 
 static int status(const struct api *api, const struct invocation *invocation, struct error *err) {

@@ -50,6 +50,8 @@ static int show_node(const struct api *api, const struct invocation *invocation,
         {"ID", "ID", CELL_PLAIN},
         {"Name", "Name", CELL_PLAIN},
         {"Status", "Status", CELL_PLAIN},
+        {"Eligibility", "SchedulingEligibility", CELL_PLAIN},
+        {"Drain", "Drain", CELL_PLAIN},
         {"Datacenter", "Datacenter", CELL_PLAIN},
         {"Node Pool", "NodePool", CELL_PLAIN},
         {"Class", "NodeClass", CELL_PLAIN},
@@ -85,6 +87,8 @@ static int status(const struct api *api, const struct invocation *invocation, st
         {"Node Pool", "NodePool", CELL_PLAIN},
         {"Class", "NodeClass", CELL_PLAIN},
         {"Status", "Status", CELL_PLAIN},
+        {"Eligibility", "SchedulingEligibility", CELL_PLAIN},
+        {"Drain", "Drain", CELL_PLAIN},
         {0},
     };
     if (invocation->args.count)

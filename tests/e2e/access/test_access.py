@@ -139,6 +139,11 @@ class World:
     def evaluation(self):
         return {"EvalID": self.cluster.submit({**self.new_job(), "Datacenters": ["x"]})["EvalID"]}
 
+    def changed_job(self):
+        unplaced = self.unplaced_job()
+        self.cluster.submit({**unplaced["Job"], "Priority": 1})
+        return {"JobID": unplaced["JobID"], "JobVersion": 0}
+
     def pool(self):
         name = unique(MARK)
         self.api.put("/v1/node/pools", {"Name": name})
@@ -185,6 +190,10 @@ def expectations(world):
     policy = {"Name": MARK, "Policy": {"Name": MARK, "Rules": rules("read-job", namespace=MARK)}}
     world.api.put(f"/v1/acl/policy/{MARK}", policy["Policy"])
     accessor = {"AccessorID": cluster.create_token(MARK)["AccessorID"]}
+
+    deployment = {"DeploymentID": world.api.get(
+        f"/v1/job/{world.job['ID']}/deployment", namespace=MARK)["ID"]}
+    unplaced = world.unplaced_job()
 
     def role():
         made = world.api.put("/v1/acl/role", {"Name": unique(MARK), "Policies": [{"Name": MARK}]})
@@ -264,6 +273,7 @@ def expectations(world):
         "Alloc.GetAlloc": row(BY_NAMESPACE, alloc),
         "Alloc.GetAllocs": row(REGISTERED, {"AllocIDs": [world.played_alloc_id]}),
         "Alloc.List": row(LIST_BY_NAMESPACE),
+        "Alloc.Stop": row(BY_NAMESPACE, world.finished_alloc),
         "CSIPlugin.Get": row(BY_CLUSTER_READ, plugin),
         "CSIPlugin.List": row(BY_CLUSTER_READ),
         "CSIVolume.Create": row(DENIED, world.csi_spec),
@@ -292,6 +302,9 @@ def expectations(world):
             "ControllerListSnapshots", "ControllerListVolumes", "ControllerValidateVolume",
             "NodeDetachVolume")},
         "ClientStats.Stats": row(BY_CLUSTER_READ, node),
+        "Deployment.Allocations": row(BY_NAMESPACE, deployment),
+        "Deployment.GetDeployment": row(BY_NAMESPACE, deployment),
+        "Deployment.List": row(LIST_BY_NAMESPACE),
         "Eval.Allocations": row(BY_NAMESPACE, evaluation),
         "Eval.GetEval": row(BY_NAMESPACE, evaluation),
         "Eval.List": row(LIST_BY_NAMESPACE),
@@ -312,14 +325,21 @@ def expectations(world):
         "HostVolume.List": row(LIST_BY_NAMESPACE),
         "HostVolume.Register": row(DENIED, world.host_path_spec),
         "Job.Allocations": row(LIST_BY_NAMESPACE, of_job),
+        "Job.Deployments": row(LIST_BY_NAMESPACE, of_job),
         "Job.Deregister": row(BY_NAMESPACE, world.unplaced_job),
         "Job.Evaluations": row(LIST_BY_NAMESPACE, of_job),
         "Job.GetActions": row(BY_NAMESPACE, of_job),
         "Job.GetJob": row(BY_NAMESPACE, of_job),
+        "Job.GetJobVersions": row(BY_NAMESPACE, of_job),
         "Job.LatestDeployment": row(LIST_BY_NAMESPACE, of_job),
         "Job.List": row(LIST_BY_NAMESPACE),
+        "Job.Plan": row(DENIED, unplaced),
         "Job.Register": row(DENIED, world.unplaced_job),
+        "Job.Revert": row(BY_NAMESPACE, world.changed_job),
+        "Job.Scale": row(BY_NAMESPACE, {**of_job, "Count": 1, "Target": {"Group": "group"}}),
+        "Job.ScaleStatus": row(BY_NAMESPACE, of_job),
         "Job.Summary": row(BY_NAMESPACE, of_job),
+        "Job.Validate": row(DENIED, unplaced),
         "Logs.Read": row(BY_NAMESPACE, {**alloc, "Task": "main", "LogType": "stdout"}),
         "Namespace.DeleteNamespace": row(DENIED, lambda: {"Name": cluster.namespace()}),
         "Namespace.GetNamespace": row(DENIED, {"Name": MARK}),
@@ -335,6 +355,8 @@ def expectations(world):
         "Node.Update": row(REGISTERED, world.played),
         "Node.UpdateAlloc": row(
             REGISTERED, {"Alloc": [{"ID": world.played_alloc_id, "ClientStatus": "running"}]}),
+        "Node.UpdateDrain": row(DENIED, node),
+        "Node.UpdateEligibility": row(DENIED, {**node, "Eligibility": "eligible"}),
         "NodePool.DeleteNodePool": row(DENIED, world.pool),
         "NodePool.GetNodePool": row(DENIED, pool),
         "NodePool.List": row(FILTERED),
