@@ -10,6 +10,10 @@ job "clock" {
   group "clock" {
     count = 2
 
+    update {
+      min_healthy_time = "1s"
+    }
+
     task "clock" {
       driver = "raw_exec"
 

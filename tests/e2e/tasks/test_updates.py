@@ -101,7 +101,7 @@ def test_a_broken_version_stops_at_one_copy_and_is_reverted_by_hand(cluster, cli
 def test_a_version_whose_check_never_passes_reverts_by_itself(cluster, job_file):
     def checking(command):
         check = {"Type": "script", "Command": command, "Interval": 1000 * MS, "Timeout": 1000 * MS}
-        return [{"Name": "web", "Checks": [check]}]
+        return [{"Name": "web", "TaskName": "main", "Checks": [check]}]
 
     web = service(2, {**IMPATIENT, "AutoRevert": True}, Services=checking("true"))
     good = roll_out(cluster, web)

@@ -18,8 +18,8 @@ static void test_a_row_is_left_out_only_if_it_is_known_to_be_harmless(void **sta
                                            "CSIVolume.List*",   NULL};
     static const char *const sessions[] = {EXEC_METHOD, ATTACH_METHOD, "Exec.Action",
                                            "Session.Kill", NULL};
-    static const char *const stops[] = {"ACL.Delete*", "AccessRequest.Revoke", "Job.Deregister",
-                                        NULL};
+    static const char *const stops[] = {"ACL.Delete*", "AccessRequest.Revoke", "Alloc.Stop",
+                                        "Job.Deregister", NULL};
     CLEANUP(vec_clear) struct vec rows = {0};
     server_list_endpoints(&rows);
     VEC_EACH (const struct endpoint, row, &rows) {

@@ -70,7 +70,7 @@ static struct rpc_peer *peer(size_t number) {
     return (struct rpc_peer *)&peers[number];
 }
 
-/* Writes the next version, as the API does. */
+/* Writes the next version, with a changed task, as the API does. */
 static void submit(const char *id, const char *kind, int count, bool stop) {
     static int64_t version;
     CLEANUP(job_freep)
@@ -78,8 +78,10 @@ static void submit(const char *id, const char *kind, int count, bool stop) {
         record_from(&job_type,
                     "{'ID':'%s', 'Namespace':'default', 'Type':'%s', 'Datacenters':['dc*'], "
                     "'NodePool':'default', 'Version':%" PRId64 ", 'SubmitTime':%" PRId64 ", "
-                    "'TaskGroups':[{'Name':'g', 'Count':%d, 'Tasks':[{'Driver':'raw_exec'}]}]}",
-                    id, kind, version++, clock_now_ns(), count);
+                    "'TaskGroups':[{'Name':'g', 'Count':%d, 'Tasks':[{'Driver':'raw_exec', "
+                    "'Resources':{}, 'Env':{'V':'%" PRId64 "'}}]}]}",
+                    id, kind, version, clock_now_ns(), count, version);
+    version++;
     job->stop = stop;
     AUTO_FREE char *evaluation_id = id_new();
     struct txn *txn = txn_new(view);
@@ -90,6 +92,7 @@ static void submit(const char *id, const char *kind, int count, bool stop) {
                                  .namespace = job->namespace,
                                  .job_id = job->id,
                                  .triggered_by = "",
+                                 .deployment_id = "",
                                  .create_time_ns = job->submit_time_ns});
     must_commit(txn);
     settle();
