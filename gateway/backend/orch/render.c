@@ -138,6 +138,10 @@ json_t *render_evaluation(const struct call *call, const void *record) {
     const struct evaluation *evaluation = record;
     const struct job *job = view_job(call->server->view, evaluation->namespace, evaluation->job_id);
     json_t *json = record_encode(&evaluation_type, evaluation);
+    /* A CLI would wait for the deployment's deadline, where it can say at once what has no place.
+     */
+    if (evaluation->failures.count)
+        json_set_text(json, "DeploymentID", "");
     if (job) {
         json_set_text(json, "Type", job_kind_name(job->kind));
         set_int(json, "Priority", job->priority);

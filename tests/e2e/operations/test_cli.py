@@ -6,6 +6,7 @@ import re
 import pytest
 
 from harness import ORCH, ROOT, Cli, Port, job, task, unique
+from harness.rollouts import QUICK
 
 offline = Cli(ORCH)
 
@@ -86,11 +87,11 @@ def test_a_failed_connection_says_what_to_change(cluster):
 
 
 def test_a_job_is_run_shown_stopped_and_purged(cluster):
-    orch, spec = cluster.orch, job(Namespace=cluster.namespace())
+    orch, spec = cluster.orch, job(Namespace=cluster.namespace(), Update=QUICK)
     name, within = spec["ID"], f"-namespace={spec['Namespace']}"
     assert orch.output("job", "status", within) == "No jobs\n"
     assert orch.json("job", "status", "-json", within) == []
-    assert orch.output("job", "run", "-", input=json.dumps(spec)).endswith(": running\n")
+    assert ": running\n" in orch.output("job", "run", "-", input=json.dumps(spec))
     assert name in orch.output("job", "status", "-namespace=*")
     assert fields(orch.output("job", "status", within, name[:-1]))["Status"] == "running"
 

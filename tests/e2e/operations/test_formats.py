@@ -245,8 +245,9 @@ def test_a_newer_recording_is_refused_and_outlasts_retention(new_cluster):
                       for start in (1, 2))
     # Longer than any file of today's format, and than the limit of all.
     path.write_bytes(b"orchrec" + bytes([NEWER]) + bytes(4 << 20))
-    os.utime(path, (1, 1))
-    os.utime(expired / path.name, (2, 2))
+    for second, folder in enumerate([path.parent, expired], 1):
+        for each in folder.iterdir():
+            os.utime(each, (second, second))
     before = hashes(path.parent)
     server.settings.append('recording { retention = "1h" }')
     cluster.start_server(server)

@@ -3,6 +3,7 @@
 import json
 
 from harness import group, job, task, unique
+from harness.rollouts import QUICK
 
 
 def rule(left, operator, right=""):
@@ -48,7 +49,7 @@ def test_static_port_passes_to_a_new_version_and_then_to_a_waiting_job(new_clust
     cluster = new_cluster().start()
     first, second = with_ports(8080), with_ports(8080)
     cluster.run_job(first)
-    first["Meta"] = {"release": "2"}
+    first.update(Meta={"release": "2"}, Update=QUICK)
     cluster.orch.output("job", "run", "-", input=json.dumps(first))
     assert sorted(each["ClientStatus"] for each in cluster.allocs(first)) == ["complete", "running"]
     assert "ruled out by: port 8080 is in use" in run_unplaced(cluster, second)

@@ -336,7 +336,10 @@ static void test_garbage_collection_keeps_what_a_living_job_needs(void **state) 
         stopping = alloc_is_live(alloc) ? stopping : alloc;
     end_alloc(stopping, CLIENT_COMPLETE, 1);
     assert_int_equal(count_of(view, "alloc/"), 2);
-    assert_int_equal(count_of(view, "job-version/"), 1);
+
+    for (int i = 0; i < 8; i++)
+        run("unplaced", "service", 0);
+    assert_int_equal(count_of(view, "job-version/default/unplaced"), 6);
 }
 
 static void test_garbage_collection_waits_for_its_threshold(void **state) {
