@@ -58,6 +58,7 @@ static const struct command *const commands[] = {
     &job_validate_command,
     &job_exec_command,
     &job_action_command,
+    &job_periodic_force_command,
     &job_status_command,
     &job_history_command,
     &job_revert_command,

@@ -50,6 +50,7 @@ cli_sources = files(
   'job/exec_report.c',
   'job/file.c',
   'job/follow.c',
+  'job/periodic.c',
   'job/plan.c',
   'job/restart.c',
   'job/run.c',

@@ -5,10 +5,12 @@
 #include "base/log.h"
 #include "gateway/access/global_tokens.h"
 #include "gateway/access/token_expiry.h"
+#include "gateway/backend/orch/job_progress.h"
 #include "gateway/cluster/leader_lock.h"
 #include "gateway/requests/sweeper.h"
 #include "gateway/scheduler/drainer.h"
 #include "gateway/scheduler/liveness.h"
+#include "gateway/scheduler/periodic.h"
 #include "gateway/scheduler/scheduler.h"
 #include "gateway/session/sweeper.h"
 #include "gateway/storage/csi/worker.h"
@@ -24,6 +26,7 @@ struct leader {
     struct drainer *drainer;
     struct liveness *liveness;
     struct scheduler *scheduler;
+    struct launcher *launcher;
     struct token_expiry *token_expiry;
     struct global_tokens *global_tokens;
     struct session_sweeper *sessions;
@@ -37,6 +40,7 @@ static void set_leading(struct leader *leader, bool leading) {
         leader->drainer = drainer_start(leader->server);
         leader->liveness = liveness_start(leader->server);
         leader->scheduler = scheduler_start(leader->server);
+        leader->launcher = launcher_start(leader->server, job_is_dead);
         leader->token_expiry = token_expiry_start(leader->server);
         leader->global_tokens = global_tokens_start(leader->server);
         leader->sessions = session_sweeper_start(leader->server);
@@ -46,6 +50,7 @@ static void set_leading(struct leader *leader, bool leading) {
         drainer_stop(TAKE(leader->drainer));
         liveness_stop(TAKE(leader->liveness));
         scheduler_stop(TAKE(leader->scheduler));
+        launcher_stop(TAKE(leader->launcher));
         token_expiry_stop(TAKE(leader->token_expiry));
         global_tokens_stop(TAKE(leader->global_tokens));
         session_sweeper_stop(TAKE(leader->sessions));

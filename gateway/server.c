@@ -26,6 +26,7 @@
 #include "gateway/session/endpoints.h"
 #include "gateway/session/keeper.h"
 #include "gateway/storage/host/worker.h"
+#include "model/job/time_zone.h"
 #include "store/sqlite_library.h"
 
 /* What only starting and stopping need. */
@@ -79,7 +80,7 @@ void server_list_endpoints(struct vec *rows) {
         session_endpoints,    status_endpoints,       host_volume_endpoints,
         csi_volume_endpoints, csi_external_endpoints, csi_controller_endpoints,
         file_endpoints,       login_endpoints,        access_request_endpoints,
-        search_endpoints,     companion_endpoints,
+        search_endpoints,     companion_endpoints,    periodic_endpoints,
     };
     for (size_t i = 0; i < ARRAY_SIZE(tables); i++)
         for (const struct endpoint *row = tables[i]; row->method; row++)
@@ -150,6 +151,8 @@ static void on_start(void *ctx) {
     }
     server->http_advertise = advertised(server->config->http_advertise, &server->http);
     server->rpc_advertise = advertised(server->config->rpc_advertise, &server->rpc);
+    if (!server->config->is_gateway)
+        time_zones_load();
     server->view = view_open(&server->config->store, on_view_ready, running);
 }
 

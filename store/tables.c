@@ -87,6 +87,11 @@ static char *job_version_key(const void *record) {
     return xasprintf(JOB_VERSION_KEY, job->namespace, job->id, job->version);
 }
 
+static char *launch_history_key(const void *record) {
+    const struct launch_history *history = record;
+    return xasprintf("%s/%s", history->namespace, history->job_id);
+}
+
 char *allocs_of_job(const char *namespace, const char *job_id) {
     return xasprintf("alloc-by-job/%s/%s" JOB_ID_END, namespace, job_id);
 }
@@ -250,6 +255,8 @@ const struct table namespace_table = {"namespace", &namespace_type, .key = names
 const struct table node_pool_table = {"node-pool", &node_pool_type, .key = node_pool_key};
 const struct table job_table = {"job", &job_type, .key = job_key};
 const struct table job_version_table = {"job-version", &job_type, .key = job_version_key};
+const struct table launch_history_table = {"launch-history", &launch_history_type,
+                                           .key = launch_history_key};
 const struct table alloc_table = {"alloc", &alloc_type, .key = alloc_key, .index = index_alloc};
 const struct table evaluation_table = {"evaluation", &evaluation_type, .key = evaluation_key,
                                        .index = index_evaluation};
@@ -274,6 +281,7 @@ const struct table *const all_tables[] = {
     &node_pool_table,
     &job_table,
     &job_version_table,
+    &launch_history_table,
     &alloc_table,
     &evaluation_table,
     &deployment_table,

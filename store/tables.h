@@ -10,6 +10,7 @@
 #include "model/deployment.h"
 #include "model/evaluation.h"
 #include "model/exec/session.h"
+#include "model/job/periodic.h"
 #include "model/namespace.h"
 #include "model/node.h"
 #include "model/node_pool.h"
@@ -106,6 +107,8 @@ extern const struct table alloc_table;
 extern const struct table evaluation_table;
 /* deployment/<id>, deployment-by-job/<namespace>/<job>END<id> */
 extern const struct table deployment_table;
+/* launch-history/<namespace>/<job>: of a periodic job */
+extern const struct table launch_history_table;
 /* host-volume/<id>, host-volume-by-node/<node>/<name> */
 extern const struct table host_volume_table;
 /* csi-volume/<namespace>/<id> */

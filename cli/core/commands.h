@@ -28,7 +28,7 @@ extern const struct command acl_binding_rule_create_command, acl_binding_rule_up
 extern const struct command snapshot_save_command, snapshot_restore_command;
 extern const struct command tls_ca_create_command, tls_cert_create_command;
 extern const struct command session_export_command, session_play_command;
-extern const struct command action_command, job_action_command;
+extern const struct command action_command, job_action_command, job_periodic_force_command;
 extern const struct command audit_verify_command, version_command;
 extern const struct command ssh_config_command, ssh_proxy_command;
 extern const struct command login_command, logout_command;

@@ -2,6 +2,7 @@
 #include "cli/core/output.h"
 #include "cli/job/file.h"
 #include "cli/job/follow.h"
+#include "cli/job/periodic.h"
 
 static int run(const struct api *api, const struct invocation *invocation, struct error *err) {
     json_auto_t *job = job_file_read(invocation, err);
@@ -21,6 +22,10 @@ static int run(const struct api *api, const struct invocation *invocation, struc
     const char *id = job_file_id(job);
     job_file_print_warnings(response);
     print_line("Job \"%s\" submitted", id);
+    if (job_json_is_periodic(job)) {
+        print_next_launch(job);
+        return 0;
+    }
     return flag_bool(invocation, "detach", false) ? 0
                                                   : follow_job_start(&within, id, response, err);
 }

@@ -3,6 +3,7 @@
 #include "cli/core/commands.h"
 #include "cli/core/find.h"
 #include "cli/job/follow.h"
+#include "cli/job/periodic.h"
 
 /* The newest evaluation says what cannot be placed now. */
 static int show_unplaced(const struct api *api, const char *id, struct error *err) {
@@ -28,6 +29,7 @@ static int show_job(const struct api *api, const struct invocation *invocation, 
         {"ID", "ID", CELL_PLAIN},
         {"Name", "Name", CELL_PLAIN},
         {"Namespace", "Namespace", CELL_PLAIN},
+        {"Parent", "ParentID", CELL_PLAIN},
         {"Type", "Type", CELL_PLAIN},
         {"Status", "Status", CELL_PLAIN},
         {"Stopped", "Stop", CELL_PLAIN},
@@ -41,6 +43,8 @@ static int show_job(const struct api *api, const struct invocation *invocation, 
     struct api within = api_within(api, entry);
     const char *id = json_text_at(entry, "ID");
     json_auto_t *job = entry ? api_get(&within, err, "/v1/job/%s", id) : NULL;
+    if (job_json_is_periodic(job))
+        return show_with_launches(&within, invocation, fields, job, err);
     json_auto_t *allocs = job ? api_get(&within, err, "/v1/job/%s/allocations", id) : NULL;
     if (!allocs)
         return -1;

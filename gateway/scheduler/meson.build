@@ -5,6 +5,7 @@ gateway_sources += files(
   'liveness.c',
   'loads.c',
   'node_leftovers.c',
+  'periodic.c',
   'placement.c',
   'plan.c',
   'plan_allocs.c',

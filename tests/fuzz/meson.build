@@ -1,5 +1,6 @@
 # Each target is <name>.c with its inputs in corpus/<name>/. Without libFuzzer it replays them.
 fuzz_targets = {
+  'cron': model,
   'exec': stream,
   'filter': model,
   'grpc': node,

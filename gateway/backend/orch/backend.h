@@ -16,4 +16,4 @@ extern const struct endpoint acl_endpoints[], alloc_endpoints[], node_rpc_endpoi
     journal_endpoints[], namespace_endpoints[], node_endpoints[], node_pool_endpoints[],
     operator_endpoints[], csi_volume_endpoints[], csi_external_endpoints[],
     csi_controller_endpoints[], file_endpoints[];
-extern const struct endpoint login_endpoints[];
+extern const struct endpoint login_endpoints[], periodic_endpoints[];

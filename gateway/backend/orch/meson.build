@@ -24,6 +24,7 @@ gateway_sources += files(
   'node_rpc.c',
   'node_sessions.c',
   'operator.c',
+  'periodic.c',
   'render.c',
   'requests.c',
   'volumes/csi_controller.c',

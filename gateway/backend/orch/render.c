@@ -1,8 +1,10 @@
 #include "gateway/backend/orch/render.h"
 
 #include "base/clock.h"
+#include "base/text.h"
 #include "gateway/backend/orch/job_progress.h"
 #include "gateway/scheduler/node_leftovers.h"
+#include "gateway/scheduler/periodic.h"
 
 json_t *render_part(const json_t *whole, const char *const *keys) {
     json_t *part = json_object();
@@ -41,6 +43,20 @@ json_t *render_job(const struct call *call, const struct job *job) {
     return json;
 }
 
+static json_t *count_children(struct view *view, const struct job *job) {
+    CLEANUP(vec_clear) struct vec children = {0};
+    int pending = 0, running = 0;
+    if (job->periodic)
+        periodic_list_children(view, job, &children);
+    VEC_EACH (const struct job, child, &children) {
+        const char *status = job_status(view, child);
+        pending += text_equal(status, "pending");
+        running += text_equal(status, "running");
+    }
+    return json_pack("{si si si}", "Pending", pending, "Running", running, "Dead",
+                     (int)children.count - pending - running);
+}
+
 json_t *render_job_summary(const struct call *call, const struct job *job) {
     static const char *const columns[] = {
         [CLIENT_PENDING] = "Starting", [CLIENT_RUNNING] = "Running", [CLIENT_COMPLETE] = "Complete",
@@ -55,8 +71,8 @@ json_t *render_job_summary(const struct call *call, const struct job *job) {
             set_int(counts, columns[status], progress.by_status[status]);
         json_object_set_new(groups, group->name, counts);
     }
-    return json_pack("{ss ss so}", "JobID", job->id, "Namespace", job->namespace, "Summary",
-                     groups);
+    return json_pack("{ss ss so so}", "JobID", job->id, "Namespace", job->namespace, "Summary",
+                     groups, "Children", count_children(call->server->view, job));
 }
 
 /* list-jobs is enough to see a stub, so it holds nothing of the tasks. */
@@ -68,6 +84,8 @@ json_t *render_job_stub(const struct call *call, const struct job *job) {
     };
     json_auto_t *whole = render_job(call, job);
     json_t *stub = render_part(whole, keys);
+    json_set_text(stub, "ParentID", job->parent_id);
+    json_object_set_new(stub, "Periodic", json_boolean(job->periodic));
     json_object_set_new(stub, "JobSummary", render_job_summary(call, job));
     return stub;
 }

@@ -136,6 +136,12 @@ class World:
         self.cluster.submit(unplaced)
         return {"JobID": unplaced["ID"], "Job": unplaced}
 
+    def periodic_job(self):
+        parent = {**self.new_job(), "Type": "batch", "Datacenters": ["nowhere"],
+                  "Periodic": {"Spec": "0 0 30 2 *"}}
+        self.cluster.submit(parent)
+        return {"JobID": parent["ID"]}
+
     def evaluation(self):
         return {"EvalID": self.cluster.submit({**self.new_job(), "Datacenters": ["x"]})["EvalID"]}
 
@@ -363,6 +369,7 @@ def expectations(world):
         "NodePool.ListNodes": row(DENIED, pool),
         "NodePool.UpsertNodePool": row(DENIED, pool),
         "Operator.GetSnapshot": row(DENIED),
+        "Periodic.Force": row(BY_NAMESPACE, world.periodic_job()),
         "Region.List": row(OPEN),
         "Session.GetSession": row(HIDDEN, session),
         "Session.Kill": row(HIDDEN, lambda: {"SessionID": world.new_session()}),
