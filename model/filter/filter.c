@@ -14,7 +14,8 @@ enum filter_kind {
     FILTER_EQUALS,
     FILTER_CONTAINS,
     FILTER_MATCHES,
-    FILTER_EMPTY
+    FILTER_EMPTY,
+    FILTER_NIL
 };
 
 struct filter {
@@ -139,9 +140,10 @@ static int read_match(struct parser *parser, struct filter *filter) {
     bool is = take(parser, "is"), is_reversed = false;
     filter->negated = take(parser, "not");
     if (is) {
-        filter->kind = FILTER_EMPTY;
-        return take(parser, "empty") ? set_selector(parser, filter, &left, left_is_string)
-                                     : expected(parser, "\"empty\"");
+        filter->kind = take(parser, "nil") ? FILTER_NIL : FILTER_EMPTY;
+        return filter->kind == FILTER_NIL || take(parser, "empty")
+                   ? set_selector(parser, filter, &left, left_is_string)
+                   : expected(parser, "\"empty\" or \"nil\"");
     }
     if (take(parser, "matches"))
         filter->kind = FILTER_MATCHES;
@@ -263,6 +265,9 @@ static int test_field(const struct filter *filter, const json_t *entry, struct e
         return equals(filter, field, err);
     if (filter->kind == FILTER_CONTAINS)
         return contains(filter, field, err);
+    /* Nomad filters whole jobs, whose missing blocks a list's entries show as false. */
+    if (filter->kind == FILTER_NIL)
+        return !field || json_is_null(field) || json_is_false(field);
     if (filter->kind == FILTER_EMPTY)
         return !json_is_number(field) && !json_is_boolean(field) && !json_string_length(field) &&
                !json_array_size(field) && !json_object_size(field);

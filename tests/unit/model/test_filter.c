@@ -32,6 +32,7 @@ static void test_each_operator_holds_and_its_negation_does_not(void **state) {
         "Meta.absent != x",
         "Tags.1 == b",
         "None is empty",
+        "None is nil and Tags is not nil",
         "Tags is not empty",
         "Name matches `^w.b-\\d$`",
         "Name not matches \"^x\"",
