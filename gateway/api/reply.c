@@ -1,5 +1,8 @@
 #include "gateway/api/reply.h"
 
+#include <openssl/sha.h>
+
+#include "base/base64.h"
 #include "base/record.h"
 #include "base/text.h"
 #include "http/websocket.h"
@@ -34,6 +37,14 @@ static void add_state_headers(struct string_map *headers, const struct answer *a
     string_map_set(headers, "X-Nomad-LastContact", "0");
 }
 
+static void add_digest(struct string_map *headers, struct span body) {
+    uint8_t sum[SHA256_DIGEST_LENGTH];
+    AUTO_BUF struct buf value = {0};
+    buf_printf(&value, "sha-256=");
+    base64_encode(&value, span_of(SHA256(body.data, body.len, sum), sizeof(sum)));
+    string_map_set(headers, "Digest", buf_text(&value));
+}
+
 static void respond_whole(struct reply *reply, const struct answer *answer) {
     struct http_request *request = reply->request;
     const struct endpoint *endpoint = reply->incoming.endpoint;
@@ -51,6 +62,8 @@ static void respond_whole(struct reply *reply, const struct answer *answer) {
     AUTO_FREE char *body = endpoint->write && json_is_null(answer->result)
                                ? xstrdup("")
                                : json_dumps(answer->result, JSON_COMPACT | JSON_ENCODE_ANY);
+    if (body && endpoint->has_digest)
+        add_digest(&request->reply_headers, span_of_text(body));
     if (body)
         http_respond(request, HTTP_STATUS_OK, JSON_TYPE, span_of_text(body));
     else

@@ -86,6 +86,7 @@ struct endpoint {
     const char *reply_key;
     /* If set, HTTP sends a result that is a string as it is, with this content type. */
     const char *text_type;
+    bool has_digest; /* HTTP sends the SHA-256 of the JSON in a Digest header */
 
     enum access access;
     enum capability needs;

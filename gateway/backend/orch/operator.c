@@ -108,6 +108,7 @@ const struct endpoint operator_endpoints[] = {
         .method = "Operator.GetSnapshot",
         .routes = {"GET /v1/operator/snapshot"},
         .reply_key = "Snapshot",
+        .has_digest = true, /* Nomad's CLI saves nothing without it */
         .access = ACCESS_CAPABILITY,
         .needs = CAP_MANAGEMENT,
         .is_exact = true,

@@ -67,6 +67,15 @@ def test_save_needs_management_and_writes_a_private_file_or_none(cluster, tmp_pa
     assert not {"lock", "node-link"} & {record["Table"] for record in records(path)}
 
 
+@pytest.mark.each_nomad
+def test_what_nomads_cli_saves_can_be_restored(cluster, nomad, tmp_path):
+    namespace, path = cluster.namespace(), tmp_path / "snap"
+    cluster.nomad.output("operator", "snapshot", "save", path)
+    assert namespace in path.read_text()
+    result = restore(path, "-data-dir", tmp_path / "data")
+    assert f"Restored {len(records(path))} records" in result.stdout, result.stderr
+
+
 def test_bad_files_are_refused_before_the_store_is_touched(large, tmp_path):
     text = large[0].read_text()
     state = {"Region": "global", "Records": [{"Table": "future", "Value": "{}"}]}
