@@ -283,7 +283,10 @@ static uint64_t unmount(const struct pass *pass, const struct csi_claim *claim, 
 
 static uint64_t detach(const struct pass *pass, const struct csi_claim *claim, bool is_last) {
     struct plugin_request *request = request_for(pass, CSI_DETACH_METHOD, claim->alloc_id);
-    if (claim->was_published && is_last && request->state != REQUEST_SUCCEEDED)
+    /* By CSI's spec, a plugin that answers NOT_FOUND does not take the volume for detached. Only
+     * whoever runs `volume detach` can vouch that the volume or the node is gone. */
+    bool is_gone = claim->is_forced && request->failures && request->err.code == ERR_NOT_FOUND;
+    if (claim->was_published && is_last && request->state != REQUEST_SUCCEEDED && !is_gone)
         return send_for_claim(pass, request, CSI_DETACH_METHOD, *claim);
     txn_delete(pass->txn, &csi_claim_table, claim);
     return RECONCILE_NEVER;

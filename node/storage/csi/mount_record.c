@@ -107,6 +107,13 @@ static int remove_mount_point(char *path, int parents, struct error *err) {
     return 0;
 }
 
+int mount_record_confirm_unmounted(const char *root, const struct mount_record *record,
+                                   bool is_staging, struct error *err) {
+    AUTO_FREE char *path =
+        on_host(root, record, is_staging ? mount_staging_path : mount_target_path);
+    return remove_mount_point(path, 0, err);
+}
+
 int mount_record_remove(const char *root, const struct mount_record *record, bool with_staging,
                         struct error *err) {
     AUTO_FREE char *file = record_file(root, record);

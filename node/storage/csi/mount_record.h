@@ -20,11 +20,14 @@ MUST_USE struct mount_record *mount_record_new(const struct csi_volume *volume,
 char *mount_staging_path(const struct mount_record *record);
 char *mount_target_path(const struct mount_record *record);
 
-/* These three block. */
+/* The rest block. */
 MUST_USE int mount_records_load(const char *root, struct vec *records, struct error *err);
 /* Saves the record, then makes the staging folder and the target's parent. */
 MUST_USE int mount_record_save(const char *root, const struct mount_record *record,
                                struct error *err);
+/* Removes the staging folder or the target. Fails if that is still a mount point. */
+MUST_USE int mount_record_confirm_unmounted(const char *root, const struct mount_record *record,
+                                            bool is_staging, struct error *err);
 /* Removes the folders, then the record. Fails if a folder is still a mount point, and never removes
  * what is inside one. */
 MUST_USE int mount_record_remove(const char *root, const struct mount_record *record,

@@ -5,9 +5,8 @@
 static const struct csi_method methods[] = {
     [STEP_STAGE] = {.grpc = {"/csi.v1.Node/NodeStageVolume", &pb__empty__descriptor}},
     [STEP_PUBLISH] = {.grpc = {"/csi.v1.Node/NodePublishVolume", &pb__empty__descriptor}},
-    [STEP_UNPUBLISH] = {{"/csi.v1.Node/NodeUnpublishVolume", &pb__empty__descriptor},
-                        .undoes = true},
-    [STEP_UNSTAGE] = {{"/csi.v1.Node/NodeUnstageVolume", &pb__empty__descriptor}, .undoes = true},
+    [STEP_UNPUBLISH] = {.grpc = {"/csi.v1.Node/NodeUnpublishVolume", &pb__empty__descriptor}},
+    [STEP_UNSTAGE] = {.grpc = {"/csi.v1.Node/NodeUnstageVolume", &pb__empty__descriptor}},
 };
 
 static void *draft_stage(struct draft *draft, const struct mount_plan *mount, char *staging) {

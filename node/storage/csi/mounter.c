@@ -45,7 +45,8 @@ struct disk_work {
     struct volume_queue *queue; /* NULL once the queue is freed */
     char *root;
     struct mount_record *record;
-    bool removes, with_staging;
+    enum step step;
+    bool with_staging;
     int result;
     struct error err;
 };
@@ -175,12 +176,18 @@ static void succeed(struct volume_queue *queue) {
 }
 
 static void take_step(struct volume_queue *queue, enum step step);
+static void start_disk_work(struct volume_queue *queue);
 
 static void on_answered(void *ctx, const void *reply, const struct error *failure) {
     struct volume_queue *queue = ctx;
     queue->request = NULL;
     if (!failure) {
         take_step(queue, queue->step + 1);
+        return;
+    }
+    /* NOT_FOUND does not say that the volume is unmounted, so the kernel is asked. */
+    if (failure->code == ERR_NOT_FOUND && queue->step >= STEP_UNPUBLISH) {
+        start_disk_work(queue);
         return;
     }
     struct error err = *failure;
@@ -190,9 +197,14 @@ static void on_answered(void *ctx, const void *reply, const struct error *failur
 
 static void do_disk_work(void *ctx) {
     struct disk_work *work = ctx;
-    work->result = work->removes ? mount_record_remove(work->root, work->record, work->with_staging,
-                                                       &work->err)
-                                 : mount_record_save(work->root, work->record, &work->err);
+    struct error *err = &work->err;
+    if (work->step == STEP_SAVE)
+        work->result = mount_record_save(work->root, work->record, err);
+    else if (work->step == STEP_REMOVE)
+        work->result = mount_record_remove(work->root, work->record, work->with_staging, err);
+    else if (mount_record_confirm_unmounted(work->root, work->record, work->step == STEP_UNSTAGE,
+                                            err) < 0)
+        work->result = error_wrap(err, "%s: volume not found", mount_step_name(work->step));
 }
 
 static void on_disk_work_done(void *ctx) {
@@ -212,11 +224,10 @@ static void on_disk_work_done(void *ctx) {
 static void start_disk_work(struct volume_queue *queue) {
     queue->current->state = MOUNT_RECORDED;
     queue->disk_work = NEW(struct disk_work);
-    *queue->disk_work =
-        (struct disk_work){queue, xstrdup(queue->csi->root),
-                           record_copy(&mount_record_type, queue->current->plan.record),
-                           .removes = queue->step == STEP_REMOVE,
-                           .with_staging = !shares_staging(queue, MOUNT_RECORDED)};
+    *queue->disk_work = (struct disk_work){
+        queue, xstrdup(queue->csi->root),
+        record_copy(&mount_record_type, queue->current->plan.record), .step = queue->step,
+        .with_staging = !shares_staging(queue, MOUNT_RECORDED)};
     loop_work(do_disk_work, on_disk_work_done, queue->disk_work);
 }
 

@@ -167,7 +167,7 @@ static void status_to_error(const struct csi_request *request, const struct grpc
 static void on_answered(void *ctx, const void *reply, const struct grpc_status *status) {
     AUTO_FREE struct csi_request *request = ctx;
     struct error err;
-    bool is_done = reply || (status->code == GRPC_NOT_FOUND && request->method->undoes);
+    bool is_done = reply || (status->code == GRPC_NOT_FOUND && request->method->deletes);
     if (!is_done)
         status_to_error(request, status, &err);
     request->done(request->ctx, reply, is_done ? NULL : &err);

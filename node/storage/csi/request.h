@@ -29,8 +29,8 @@ char *redact(const struct strings *sensitive, const char *text);
 
 struct csi_method {
     struct grpc_method grpc;
-    bool undoes; /* NOT_FOUND is success, with no reply */
-    bool lists;  /* ABORTED is a stale token */
+    bool deletes; /* NOT_FOUND is success, with no reply */
+    bool lists;   /* ABORTED is a stale token */
 };
 
 /* `reply` is borrowed. */

@@ -46,6 +46,35 @@ def test_a_step_that_fails_for_a_while_is_repeated(site, storage):
         assert all(fault.hits() for fault in faults) and len(site.allocs(service)) == 1
 
 
+@pytest.mark.parametrize("method", RELEASE)
+def test_not_found_does_not_release_a_volume_that_is_still_held(site, storage, method):
+    volume = storage.create()
+    service = user(volume)
+    site.run_job(service)
+    with storage.fail(method, "NOT_FOUND", times=1):
+        site.stop_job(service)
+        wait_until(lambda: storage.calls(RELEASE[-1], volume), "a detach")
+        wait_until_free(storage, volume)
+    after = [call["method"] for call in storage.calls(volume=volume) if call["method"] in RELEASE]
+    assert after[after.index(method):].count(method) >= 2
+
+
+@pytest.mark.full
+def test_not_found_for_what_is_gone_ends_a_claim_once_an_operator_says_so(site, storage):
+    volume = storage.create()
+    service = user(volume)
+    alloc = site.run_job(service)
+    with contextlib.ExitStack() as stack:
+        for method in RELEASE:
+            stack.enter_context(storage.fail(method, "NOT_FOUND", moment="after"))
+        site.stop_job(service)
+        wait_until(lambda: "(not found)" in site.orch.output("volume", "status", volume["ID"]),
+                   "the claim's error")
+        assert list(read(site, volume)["WriteAllocs"]) == [alloc["ID"]]
+        site.api.delete(route(volume, "detach"), node=alloc["NodeID"])
+        wait_until_free(storage, volume)
+
+
 def test_a_mount_that_is_refused_for_good_fails_the_allocation_and_is_undone(site, storage):
     volume = storage.create(Secrets={"key": SECRET}, MountOptions={"MountFlags": [FLAG]})
     service = user(volume)
