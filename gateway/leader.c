@@ -17,6 +17,7 @@
 #include "store/reconciler.h"
 
 #define RESTORE_REMINDER_MS 30000
+#define FULL_STORE_CHECK_MS 500
 
 struct leader {
     struct server *server;
@@ -47,6 +48,7 @@ static void set_leading(struct leader *leader, bool leading) {
         leader->access_requests = request_sweeper_start(leader->server);
         leader->csi = csi_worker_start(leader->server);
     } else if (!leading && leader->scheduler) {
+        log_info("this server no longer leads");
         drainer_stop(TAKE(leader->drainer));
         liveness_stop(TAKE(leader->liveness));
         scheduler_stop(TAKE(leader->scheduler));
@@ -62,9 +64,12 @@ static void set_leading(struct leader *leader, bool leading) {
 static uint64_t elect(void *ctx, const char *lock_name, struct txn *txn) {
     struct leader *leader = ctx;
     struct server *server = leader->server;
-    set_leading(leader, leader_lock_is_held(server));
+    /* A full store cannot show the links and servers that are new. Starting afresh once it has room
+     * gives them their whole grace before they count as gone. */
+    set_leading(leader, leader_lock_is_held(server) && !view_is_full(server->view));
     if (leader_lock(server->view))
-        return RECONCILE_NEVER;
+        return leader_lock_is_held(server) && server->config->store.etcd ? FULL_STORE_CHECK_MS
+                                                                         : RECONCILE_NEVER;
     /* With no leader there is no default namespace, and without that no server serves. */
     if (view_marker(server->view, RESTORE_MARKER)) {
         log_error("not serving: the store holds an unfinished restore. If that was cut short, "

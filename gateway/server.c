@@ -29,6 +29,8 @@
 #include "model/job/time_zone.h"
 #include "store/sqlite_library.h"
 
+#define FULL_STORE_CHECK_MS 100
+
 /* What only starting and stopping need. */
 struct running_server {
     struct server server;
@@ -37,6 +39,7 @@ struct running_server {
     void *ctx;
     struct deferred step;
     struct view_query first_start;
+    struct timer full_store_check;
     struct internal_call *internal_call;
     struct http_api *http_api;
     struct rpc_api *rpc_api;
@@ -51,16 +54,20 @@ static struct running_server *running_of(struct server *server) {
 }
 
 /* On the very first start, a job submitted at once would find no namespace. And other
- * servers must know where this one is before a node links to it. */
+ * servers must know where this one is before a node links to it. A full store allows neither
+ * write, and must not keep operators out of their tasks. */
 static void serve_once_initialised(void *ctx) {
     struct running_server *running = ctx;
     struct server *server = &running->server;
     view_query_clear(&running->first_start);
+    timer_stop(&running->full_store_check);
     view_track(server->view, &running->first_start);
     bool is_initialised =
         view_namespace(server->view, DEFAULT_NAMESPACE) && view_member(server->view, server->id);
     view_untrack(server->view);
-    if (!is_initialised) {
+    if (!is_initialised && !view_is_full(server->view)) {
+        timer_start(&running->full_store_check, FULL_STORE_CHECK_MS, serve_once_initialised,
+                    running);
         view_query_wait(&running->first_start, serve_once_initialised, running);
         return;
     }
@@ -208,6 +215,7 @@ void server_stop(struct server *server, callback_fn *done, void *ctx) {
     running->ctx = ctx;
     defer_cancel(&running->step);
     view_query_clear(&running->first_start);
+    timer_stop(&running->full_store_check);
     internal_call_cancel(TAKE(running->internal_call));
     pending_streams_abort(server, &err);
     http_api_close(running->http_api);

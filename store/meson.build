@@ -8,6 +8,7 @@ if has_agent
     'etcd/engine.c',
     'etcd/feed.c',
     'etcd/lease.c',
+    'etcd/quota.c',
     'etcd/writes.c',
     'query.c',
     'reconciler.c',

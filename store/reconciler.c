@@ -50,7 +50,7 @@ static void enqueue(void *ctx) {
 static void on_committed(void *ctx, int64_t revision, const struct error *err) {
     struct reconciler *reconciler = ctx;
     bool failed = err && err->code != ERR_CONFLICT;
-    if (failed)
+    if (failed && !view_is_full(reconciler->view)) /* which the store logs */
         log_warn("%s; trying again", err->message);
     reconciler->max_batch = err ? MAX(reconciler->writing.count / 2, 1)
                                 : MIN(reconciler->max_batch + 1, SUBJECTS_PER_TURN);

@@ -21,7 +21,8 @@ static int take_table(struct view *view, const struct table *table, json_t *reco
 json_t *snapshot_take(struct view *view, const char *region, struct error *err) {
     json_auto_t *records = json_array();
     for (const struct table *const *table = all_tables; *table; table++)
-        if (!(*table)->leased && take_table(view, *table, records, err) < 0)
+        if (!(*table)->leased && !(*table)->is_unsaved &&
+            take_table(view, *table, records, err) < 0)
             return NULL;
     json_t *state = json_pack("{ss sI sO}", "Region", region, "Index",
                               (json_int_t)view_revision(view), "Records", records);

@@ -1,4 +1,4 @@
-/* All of a region's records at one revision, but for the leased ones, as a JSON document:
+/* All of a region's records at one revision, but for those about its servers, as a JSON document:
  *
  *   {"Format": 1, "SHA256": <of "State" as compact JSON>,
  *    "State": {"Region", "Index", "Records": [{"Table", "CreateIndex", "Value": <as stored>}]}}

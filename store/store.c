@@ -50,6 +50,10 @@ uint64_t store_staleness_ms(const struct store *store) {
     return store_is_shared(store) ? store->engine->staleness_ms(store) : 0;
 }
 
+bool store_is_full(const struct store *store) {
+    return store->engine->is_full && store->engine->is_full(store);
+}
+
 struct store_entry *store_entry_new(const char *key, const char *value, int64_t create_revision,
                                     int64_t modify_revision) {
     struct store_entry *entry = NEW(struct store_entry);

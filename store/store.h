@@ -17,6 +17,10 @@
 #define STORE_MAX_BYTES (3 * MIB / 2)
 #define STORE_ANY_REVISION (-1) /* as an expected revision: the key may be in any state */
 
+#define STORE_FULL_MESSAGE                                                                         \
+    "etcd is at its quota (database space exceeded): compact and defragment it, then run "         \
+    "\"etcdctl alarm disarm\""
+
 struct etcd_config {
     struct strings endpoints; /* "http://host:port" or "https://host:port" */
     char *prefix;             /* of all keys; empty for the default */
@@ -82,6 +86,7 @@ struct store_engine {
     void (*close)(struct store *store, callback_fn *done, void *ctx);
     /* NULL if the store has no other writer, so that its watch cannot be behind. */
     uint64_t (*staleness_ms)(const struct store *store);
+    bool (*is_full)(const struct store *store); /* may be NULL */
 };
 
 /* Picks the engine that the settings name. */
@@ -97,6 +102,8 @@ void store_close(struct store *store, callback_fn *done, void *ctx);
 bool store_is_shared(const struct store *store);
 /* For how long the watch may have been missing changes; 0 while in contact with the store. */
 uint64_t store_staleness_ms(const struct store *store);
+/* Whether it is at its quota: it is in contact, but refuses every put until an operator acts. */
+bool store_is_full(const struct store *store);
 
 /* What counts against STORE_MAX_BYTES. */
 size_t store_op_size(const struct store_op *op);

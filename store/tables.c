@@ -274,6 +274,8 @@ const struct table binding_rule_table = {"binding-rule", &binding_rule_type,
 const struct table token_table = {"token", &token_type, .key = token_key, .index = index_token};
 const struct table marker_table = {"marker", &marker_type, .key = marker_key};
 const struct table member_table = {"member", &member_type, member_key, .leased = true};
+const struct table past_member_table = {"past-member", &member_type, member_key,
+                                        .is_unsaved = true};
 const struct table lock_table = {"lock", &lock_type, .key = lock_key, .leased = true};
 
 const struct table *const all_tables[] = {
@@ -295,6 +297,7 @@ const struct table *const all_tables[] = {
     &marker_table,
     &lock_table,
     &member_table,
+    &past_member_table,
     &session_table,
     &login_table,
     &access_request_table,

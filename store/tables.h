@@ -135,7 +135,9 @@ extern const struct table session_table;
 extern const struct table access_request_table;
 extern const struct table login_table;  /* login/<hash>, and by person and expiry */
 extern const struct table member_table; /* member/<server>; leased */
-extern const struct table lock_table;   /* lock/<name>; leased */
+/* past-member/<server>: a copy that outlasts the lease. See members_list_others. */
+extern const struct table past_member_table;
+extern const struct table lock_table; /* lock/<name>; leased */
 
 /* Ends with NULL. */
 extern const struct table *const all_tables[];

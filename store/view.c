@@ -164,6 +164,10 @@ uint64_t view_staleness_ms(const struct view *view) {
     return store_staleness_ms(view->store);
 }
 
+bool view_is_full(const struct view *view) {
+    return store_is_full(view->store);
+}
+
 const void *view_get(struct view *view, const char *key_format, ...) {
     va_list args;
     va_start(args, key_format);

@@ -19,6 +19,8 @@ struct table {
     void (*index)(const void *record, struct strings *keys);
     /* Its records vanish with the server that wrote them. */
     bool leased;
+    /* Its records are about the servers, and no part of a snapshot. Implied by `leased`. */
+    bool is_unsaved;
 };
 
 /* Calls `ready` once: when everything is loaded, or with the reason why it cannot be. */
@@ -31,6 +33,8 @@ int64_t view_revision(const struct view *view);
 /* For how long the view may have been missing changes. It is 0 while in contact with the store,
  * and always on SQLite. Contact counts as lost after a few seconds without proof of it. */
 uint64_t view_staleness_ms(const struct view *view);
+/* See store_is_full. No event tells of a change. */
+bool view_is_full(const struct view *view);
 /* Calls `done` once the view shows every write that any server had acknowledged before this call,
  * or after a few seconds of trying. Returns NULL, and does not call, if the view cannot be behind
  * or is out of contact. Waiters share round trips, of which one is under way at a time. */

@@ -77,12 +77,15 @@ static json_t *has_node_link(struct call *call, struct error *err) {
 static json_t *get_health(struct call *call, struct error *err) {
     struct server *server = call->server;
     struct backend *backend = backend_of(server, server->config->region);
+    /* All servers find the store full together, and each still serves reads and execs. */
+    bool is_full = view_is_full(server->view) && !view_staleness_ms(server->view);
     const char *fault = view_staleness_ms(server->view) ? "the store is unreachable"
+                        : is_full                       ? STORE_FULL_MESSAGE
                         : !leader_lock(server->view)    ? "No cluster leader"
                                                         : NULL;
     /* Gateways lose their store all at once, and passing needs none. A load balancer that dropped
      * them would cut everybody off from Nomad. */
-    if (fault && !(backend->ops->pass && backend->ops->can_pass(backend)))
+    if (fault && !is_full && !(backend->ops->pass && backend->ops->can_pass(backend)))
         return refuse(err, ERR_UNAVAILABLE, "%s", fault);
     if (disk_space_check(server->disk_space, err) < 0 || audit_check(server->audit, err) < 0 ||
         (backend->ops->check_health && backend->ops->check_health(backend, err) < 0))

@@ -3,11 +3,30 @@
 #include "base/text.h"
 #include "store/reconciler.h"
 
+#define MAX_PAST_MEMBERS 32
+
 struct membership {
     struct server *server;
     struct reconciler *reconciler;
     struct view_watch *watch;
 };
+
+/* Takes the place of the earlier record with this address, or else of the oldest of too many. */
+static void remember(struct view *view, const struct member *own, struct txn *txn) {
+    const struct member *same = NULL, *oldest = NULL;
+    size_t count = 0;
+    VIEW_EACH (struct member, past, view, "past-member/") {
+        count++;
+        if (text_equal(past->rpc_address, own->rpc_address))
+            same = past;
+        if (!view_member(view, past->id) &&
+            (!oldest || past->stamp.modify_index < oldest->stamp.modify_index))
+            oldest = past;
+    }
+    if (same || (oldest && count >= MAX_PAST_MEMBERS))
+        txn_delete(txn, &past_member_table, same ?: oldest);
+    txn_put(txn, &past_member_table, own);
+}
 
 static uint64_t announce(void *ctx, const char *id, struct txn *txn) {
     const struct server *server = ((struct membership *)ctx)->server;
@@ -15,14 +34,16 @@ static uint64_t announce(void *ctx, const char *id, struct txn *txn) {
         return RECONCILE_NEVER;
     AUTO_FREE char *rpc = address_format(&server->rpc_advertise);
     AUTO_FREE char *http = address_format(&server->http_advertise);
-    txn_put(txn, &member_table,
-            &(struct member){.id = server->id,
-                             .name = (char *)server->config->name,
-                             .datacenter = (char *)server->config->datacenter,
-                             .rpc_address = rpc,
-                             .http_address = http,
-                             .version = ORCH_VERSION,
-                             .protocol = SERVER_PROTOCOL});
+    const struct member own = {.id = server->id,
+                               .name = (char *)server->config->name,
+                               .datacenter = (char *)server->config->datacenter,
+                               .rpc_address = rpc,
+                               .http_address = http,
+                               .version = ORCH_VERSION,
+                               .protocol = SERVER_PROTOCOL};
+    txn_put(txn, &member_table, &own);
+    if (server->config->store.etcd)
+        remember(server->view, &own, txn);
     return RECONCILE_NEVER;
 }
 
@@ -74,9 +95,25 @@ bool member_is_present(struct view *view, const char *id) {
     return true;
 }
 
+void members_list_others(const struct server *server, struct vec *others) {
+    CLEANUP(strings_clear) struct strings addresses = {0};
+    strings_adopt(&addresses, address_format(&server->rpc_advertise));
+    VIEW_EACH (struct member, member, server->view, "member/") {
+        strings_add(&addresses, member->rpc_address);
+        if (!text_equal(member->id, server->id))
+            vec_push(others, (void *)member);
+    }
+    if (!view_is_full(server->view))
+        return;
+    VIEW_EACH (struct member, past, server->view, "past-member/")
+        if (!strings_contain(&addresses, past->rpc_address))
+            vec_push(others, (void *)past);
+}
+
 static struct rpc_destination destination_of(struct server *server, const char *id,
                                              struct strings *addresses) {
-    const struct member *member = view_member(server->view, id);
+    const struct member *member =
+        view_member(server->view, id) ?: view_get(server->view, "past-member/%s", id);
     if (member)
         strings_add(addresses, member->rpc_address);
     return (struct rpc_destination){server->config->region, addresses, .tls = server->dial_tls};

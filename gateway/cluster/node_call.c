@@ -110,9 +110,9 @@ static void ask_peers(struct search *search) {
     struct server *server = search->call->server;
     json_auto_t *args = json_pack("{ss}", "NodeID", search->node_id);
     search->state = SEARCH_ASKING_PEERS;
-    VIEW_EACH (struct member, member, server->view, "member/") {
-        if (text_equal(member->id, server->id))
-            continue;
+    CLEANUP(vec_clear) struct vec others = {0};
+    members_list_others(server, &others);
+    VEC_EACH (const struct member, member, &others) {
         struct question *question = NEW(struct question);
         *question = (struct question){search, .server_id = xstrdup(member->id)};
         question->outgoing = member_call(server, member->id, "Status.HasNodeConn", args,

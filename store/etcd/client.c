@@ -60,6 +60,7 @@ void etcd_client_stop(struct etcd_store *store) {
     etcd_lease_stop(store);
     timer_stop(&client->next);
     grpc_call_cancel(TAKE(client->probe));
+    grpc_call_cancel(TAKE(store->quota.question));
     grpc_connection_close(TAKE(client->connection));
     client->generation++;
     client->usable = client->is_caught_up = false;
@@ -126,6 +127,7 @@ static void on_member_healthy(struct etcd_store *store, const Etcd__Header *head
         client->failures = 0;
     }
     etcd_lease_renew(store);
+    etcd_quota_ask(store);
     note_revision(store, header->revision);
 }
 
@@ -143,7 +145,7 @@ static void on_probed(void *ctx, const void *message, const struct grpc_status *
         fail_permanently(store,
                          "its data was erased or restored; restart this server to use it as it is");
     } else if (!reply->n_pairs) {
-        client->probe = etcd_put_internal(store, FORMAT_KEY, FORMAT, true, on_format_written);
+        client->probe = etcd_put_internal(store, FORMAT_KEY, FORMAT, 0, on_format_written);
     } else if (!text_equal(reply->pairs[0]->value, FORMAT)) {
         AUTO_FREE char *reason =
             xasprintf("%s" FORMAT_KEY " was written by a newer orch in format %.20s; this one "

@@ -115,9 +115,13 @@ static uint64_t staleness_ms(const struct store *store) {
     return etcd_client_staleness_ms(etcd_of(store));
 }
 
+static bool is_full(const struct store *store) {
+    return etcd_of(store)->quota.is_reached;
+}
+
 struct store *etcd_store_open(const struct etcd_config *config, const struct store_events *events,
                               void *ctx) {
-    static const struct store_engine engine = {commit, start_closing, staleness_ms};
+    static const struct store_engine engine = {commit, start_closing, staleness_ms, is_full};
     struct etcd_store *store = NEW(struct etcd_store);
     *store = (struct etcd_store){{&engine}, events, .ctx = ctx};
     if (configure(store, config, &store->client.problem) < 0)

@@ -163,6 +163,8 @@ static void on_barrier_written(void *ctx, const void *message, const struct grpc
     if (reply && reply->header) {
         store->feed.barrier_revision = reply->header->revision;
         etcd_feed_reach(store, store->feed.wanted);
+    } else if (etcd_quota_note(store, status)) {
+        start_listing(store); /* the only other way to get to etcd's revision */
     } else {
         log_debug("write %s%s to etcd: %s", store->prefix, BARRIER_KEY, status->message);
     }
@@ -179,7 +181,8 @@ static bool needs_barrier(const struct etcd_feed *feed) {
 static void write_barrier(void *ctx) {
     struct etcd_store *store = ctx;
     if (needs_barrier(&store->feed))
-        store->feed.barrier = etcd_put_internal(store, BARRIER_KEY, "", false, on_barrier_written);
+        store->feed.barrier =
+            etcd_put_internal(store, BARRIER_KEY, "", STORE_ANY_REVISION, on_barrier_written);
 }
 
 void etcd_feed_reach(struct etcd_store *store, int64_t revision) {

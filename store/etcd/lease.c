@@ -17,6 +17,7 @@ static void on_granted(void *ctx, const void *message, const struct grpc_status 
     const Etcd__LeaseReply *reply = message;
     store->lease.grant = NULL;
     if (!reply) {
+        etcd_quota_note(store, status);
         error_set(&store->lease.problem, ERR_UNAVAILABLE, "etcd grants no lease: %s",
                   status->message);
         return;

@@ -60,6 +60,12 @@ struct etcd_lease {
     struct error problem; /* why the last grant failed */
 };
 
+struct etcd_quota {
+    bool is_reached;
+    struct grpc_call *question;
+    uint64_t asked_ms, logged_ms;
+};
+
 struct etcd_writes {
     struct etcd_write *queue;
     size_t count, bytes, in_flight;
@@ -77,6 +83,7 @@ struct etcd_store {
     struct etcd_client client;
     struct etcd_feed feed;
     struct etcd_lease lease;
+    struct etcd_quota quota;
     struct etcd_writes writes;
 
     struct deferred step;
@@ -92,7 +99,7 @@ char *etcd_key(const struct etcd_store *store, const char *key);
 void etcd_wake(struct etcd_store *store);
 /* Puts one of the engine's own keys. `done` gets an Etcd__TxnReply. */
 struct grpc_call *etcd_put_internal(struct etcd_store *store, const char *key, const char *value,
-                                    bool only_if_absent, grpc_done_fn *done);
+                                    int64_t expected_revision, grpc_done_fn *done);
 
 void etcd_client_start(struct etcd_store *store);
 void etcd_client_stop(struct etcd_store *store);
@@ -114,6 +121,11 @@ void etcd_lease_lost(struct etcd_store *store, int64_t id);
 void etcd_lease_stop(struct etcd_store *store);
 /* `done` gets the store. */
 void etcd_lease_revoke(struct etcd_store *store, grpc_done_fn *done);
+
+/* Finds out, now and then, whether etcd has room. */
+void etcd_quota_ask(struct etcd_store *store);
+/* Takes note of a call's failure, and returns whether the quota was its cause. */
+bool etcd_quota_note(struct etcd_store *store, const struct grpc_status *status);
 
 MUST_USE int etcd_writes_add(struct etcd_store *store, struct store_write *write,
                              struct error *err);

@@ -1,4 +1,4 @@
-/* Each write is one etcd transaction. It is sent again only if it certainly did nothing. */
+/* Each write is one call to etcd. It is sent again only if it certainly did nothing. */
 #include <utlist.h>
 
 #include "base/text.h"
@@ -22,6 +22,8 @@ struct etcd_write {
     int64_t lease;
     struct etcd_write *prev, *next;
 };
+
+static const struct error full = {ERR_UNAVAILABLE, STORE_FULL_MESSAGE};
 
 /* The messages of a transaction, which point at each other. */
 struct request {
@@ -85,9 +87,9 @@ static struct grpc_call *send_ops(struct etcd_store *store, const struct vec *op
 }
 
 struct grpc_call *etcd_put_internal(struct etcd_store *store, const char *key, const char *value,
-                                    bool only_if_absent, grpc_done_fn *done) {
-    void *op = &(struct store_op){STORE_PUT, (char *)key, only_if_absent ? 0 : STORE_ANY_REVISION,
-                                  .value = (char *)value};
+                                    int64_t expected_revision, grpc_done_fn *done) {
+    void *op =
+        &(struct store_op){STORE_PUT, (char *)key, expected_revision, .value = (char *)value};
     return send_ops(store, &(struct vec){&op, 1}, WRITE_TIMEOUT_MS, done, store);
 }
 
@@ -111,6 +113,8 @@ static void refuse(void *ctx) {
     const struct error *err = &slow;
     if (!store->client.usable && store->client.problem.code)
         err = &store->client.problem;
+    else if (store->quota.is_reached)
+        err = &full;
     else if (write->leased && store->lease.problem.code)
         err = &store->lease.problem;
     dequeue(write);
@@ -153,6 +157,10 @@ static void on_failed(struct etcd_write *write, const struct grpc_status *status
     } else if (write->leased && status->code == GRPC_NOT_FOUND) {
         etcd_lease_lost(store, write->lease);
         enqueue(write);
+    } else if (etcd_quota_note(store, status)) {
+        /* The write that crosses the quota gets this answer too, although it is stored. */
+        finish(write, 0,
+               is_read(write) ? &full : &(struct error){ERR_UNKNOWN_OUTCOME, STORE_FULL_MESSAGE});
     } else {
         struct error err;
         describe(write, status, &err);
@@ -160,18 +168,47 @@ static void on_failed(struct etcd_write *write, const struct grpc_status *status
     }
 }
 
-static void on_answered(void *ctx, const void *message, const struct grpc_status *status) {
+/* `header` is NULL for a failure. */
+static void conclude(struct etcd_write *write, const Etcd__Header *header, bool succeeded,
+                     const struct grpc_status *status) {
     static const struct error conflict = {ERR_CONFLICT, "another write came first"};
-    struct etcd_write *write = ctx;
-    const Etcd__TxnReply *reply = message;
     write->store->writes.in_flight--;
-    if (!reply || !reply->header) {
+    if (!header) {
         on_failed(write, status);
         return;
     }
-    if (!reply->succeeded || !write->puts) /* only a put is sure to make an event */
-        etcd_feed_reach(write->store, reply->header->revision);
-    finish(write, reply->header->revision, reply->succeeded ? NULL : &conflict);
+    if (!succeeded || !write->puts) /* only a put is sure to make an event */
+        etcd_feed_reach(write->store, header->revision);
+    finish(write, header->revision, succeeded ? NULL : &conflict);
+}
+
+static void on_answered(void *ctx, const void *message, const struct grpc_status *status) {
+    const Etcd__TxnReply *reply = message;
+    conclude(ctx, reply ? reply->header : NULL, reply && reply->succeeded, status);
+}
+
+static const struct store_op *first_op(const struct etcd_write *write) {
+    return write->write->ops.count ? write->write->ops.items[0] : NULL;
+}
+
+static void on_checked(void *ctx, const void *message, const struct grpc_status *status) {
+    const Etcd__RangeReply *reply = message;
+    const struct store_op *check = first_op(ctx);
+    int64_t expected = check ? check->expected_revision : STORE_ANY_REVISION;
+    int64_t actual = reply && reply->n_pairs ? reply->pairs[0]->mod_revision : 0;
+    conclude(ctx, reply ? reply->header : NULL,
+             expected == STORE_ANY_REVISION || expected == actual, status);
+}
+
+/* Past its quota, etcd 3.4 refuses even a transaction that only reads. A refresh of the view, and a
+ * node that links again, check one key at most, which a plain read can do. */
+static void send_check(struct etcd_write *write) {
+    const struct store_op *check = first_op(write);
+    AUTO_FREE char *key = etcd_key(write->store, check ? check->key : FORMAT_KEY);
+    Etcd__Range range = ETCD__RANGE__INIT;
+    range.key = key;
+    grpc_call(write->store->client.connection, &etcd_range_method, &range.base, READ_TIMEOUT_MS,
+              on_checked, write);
 }
 
 static void send_write(struct etcd_write *write) {
@@ -180,8 +217,11 @@ static void send_write(struct etcd_write *write) {
     write->generation = store->client.generation;
     write->lease = store->lease.id;
     store->writes.in_flight++;
-    send_ops(store, &write->write->ops, is_read(write) ? READ_TIMEOUT_MS : WRITE_TIMEOUT_MS,
-             on_answered, write);
+    if (is_read(write) && write->write->ops.count <= 1)
+        send_check(write);
+    else
+        send_ops(store, &write->write->ops, is_read(write) ? READ_TIMEOUT_MS : WRITE_TIMEOUT_MS,
+                 on_answered, write);
 }
 
 void etcd_writes_send(struct etcd_store *store) {
@@ -189,7 +229,8 @@ void etcd_writes_send(struct etcd_store *store) {
     DL_FOREACH_SAFE (store->writes.queue, write, next) {
         if (store->client.usable ? store->writes.in_flight >= MAX_IN_FLIGHT : !store->closed)
             return;
-        if (!store->client.usable || loop_now_ms() >= write->expires_ms)
+        if (!store->client.usable || loop_now_ms() >= write->expires_ms ||
+            (write->puts && store->quota.is_reached))
             refuse(write);
         else if (!write->leased || store->lease.id)
             send_write(write);

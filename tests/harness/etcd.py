@@ -45,6 +45,7 @@ class Member:
             "pre-vote": "true",
             "enable-grpc-gateway": "false",
             "unsafe-no-fsync": "true",
+            "quota-backend-bytes": etcd.quota_bytes,
         }
         if files := etcd.tls_files:
             certificate, key = etcd.authority.issue("server")
@@ -104,7 +105,8 @@ class Etcd:
     """With tls, it demands a client certificate. With start=False, its endpoints refuse
     connections until start(). Members die with the thread that started them."""
 
-    def __init__(self, members=1, tls=False, start=True):
+    def __init__(self, members=1, tls=False, start=True, quota_bytes=0):
+        self.quota_bytes = quota_bytes  # 0 for etcd's default
         self.directory = Path(tempfile.mkdtemp(prefix="orch-etcd-"))
         self.tls_files = {}
         if tls:
@@ -142,6 +144,22 @@ class Etcd:
 
     def leader(self):
         return wait_until(lambda: next(filter(Member.is_leader, self.members), None), "a leader")
+
+    def fill(self):
+        """Writes outside orch's prefix, as another program would, until the quota is reached."""
+        def is_refused():
+            done = self.members[0].ctl("put", "filler", "x" * 100_000, check=False)
+            return "database space exceeded" in done.stderr
+
+        wait_until(is_refused, "etcd to reach its quota")
+
+    def make_room(self):
+        member = self.members[0]
+        deleted = json.loads(member.ctl("del", "filler", "-w", "json").stdout)
+        member.ctl("compact", "--physical", deleted["header"]["revision"])
+        for each in self.members:
+            each.ctl("defrag")
+        member.ctl("alarm", "disarm")
 
     def settings(self, prefix=None, endpoints=None):
         """The agent's `store` block. Clusters with different prefixes can share one etcd."""
