@@ -1,6 +1,7 @@
 #include "gateway/scheduler/periodic.h"
 #include "base/clock.h"
 #include "gateway/backend/orch/backend.h"
+#include "gateway/backend/orch/requests.h"
 
 static bool may_force(const struct call *call, const char *namespace) {
     return call_allows(call, CAP_SUBMIT_JOB, namespace) ||
@@ -18,12 +19,6 @@ static json_t *force_launch(struct call *call, struct txn *txn, struct error *er
     return periodic_launch(call->server->view, txn, job, clock_now_ns() / SECOND_NS, err);
 }
 
-static void on_launched(struct call *call, json_t *result, int64_t revision) {
-    json_object_del(result, "JobModifyIndex");
-    json_object_set_new(result, "EvalCreateIndex", json_integer(revision));
-    json_object_set_new(result, "Index", json_integer(revision));
-}
-
 const struct endpoint periodic_endpoints[] = {
     {
         .method = "Periodic.Force",
@@ -33,7 +28,7 @@ const struct endpoint periodic_endpoints[] = {
         .allows = may_force,
         .finds = FINDS_JOB,
         .write = force_launch,
-        .written = on_launched,
+        .written = evaluation_written,
     },
     {0},
 };
