@@ -10,6 +10,9 @@ JOB = """
 job "{name}" {{
   type        = "{kind}"
   datacenters = ["{datacenter}"]
+  update {{
+    min_healthy_time = "100ms"
+  }}
   group "web" {{
     task "main" {{
       driver = "raw_exec"
@@ -42,8 +45,8 @@ def job_file(cluster, tmp_path):
 
 
 def fields(output):
-    """The `Name = value` lines."""
-    return dict(re.findall(r"^(\S.*?) += (.*)$", output, re.MULTILINE))
+    """The `Name = value` lines. Of two with one name, the first."""
+    return dict(reversed(re.findall(r"^(\S.*?) += (.*)$", output, re.MULTILINE)))
 
 
 @pytest.mark.parametrize("kind", ["service", "batch", "system"])

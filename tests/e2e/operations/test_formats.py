@@ -238,16 +238,15 @@ def test_a_newer_recording_is_refused_and_outlasts_retention(new_cluster):
     cluster = add_server(new_cluster, LATEST, "recording { max_size_mb = 1 }")
     server = cluster.server
     LATEST.install(server, "server", "recordings")
-    path, *later = sorted(server.data_dir.glob("recordings/*/*.rec"))
+    path, *later = sorted(server.data_dir.glob("recordings/*/*.rec*"))
     for each in later:
         each.unlink()
     expired, fresh = (shutil.copytree(path.parent, path.parent.with_suffix(f".{start}"))
                       for start in (1, 2))
     # Longer than any file of today's format, and than the limit of all.
     path.write_bytes(b"orchrec" + bytes([NEWER]) + bytes(4 << 20))
-    for second, folder in enumerate([path.parent, expired], 1):
-        for each in folder.iterdir():
-            os.utime(each, (second, second))
+    os.utime(path, (1, 1))
+    os.utime(expired / path.name, (2, 2))
     before = hashes(path.parent)
     server.settings.append('recording { retention = "1h" }')
     cluster.start_server(server)
