@@ -19,6 +19,8 @@
 #include "cli/render/main.h"
 #include "gateway/audit/search/rendering.h"
 #include "node/sessions/main.h"
+#include "node/task/setup/download.h"
+#include "node/task/setup/installer.h"
 #include "node/task/supervisor/main.h"
 #endif
 
@@ -273,6 +275,8 @@ int main(int argc, char **argv) {
         return home_main();
     if (argc == 2 && text_equal(argv[1], RENDER_COMMAND))
         render_main();
+    if (argc == 2 && text_equal(argv[1], DOWNLOAD_COMMAND))
+        installer_main();
 #endif
     signals_keep_ignored();
     return dispatch("", argv + 1, false);

@@ -4,6 +4,7 @@
 #include <curl/curl.h>
 #include <pthread.h>
 
+#include "base/file.h"
 #include "base/library.h"
 #include "base/loop.h"
 #include "base/text.h"
@@ -11,11 +12,15 @@
 
 #define LIBRARY_NAME "libcurl.so.4"
 #define CANCEL_CHECK_MS 100
+#define MAX_REDIRECTS 10L
+#define CONNECT_SECONDS 30L
+#define STALL_SECONDS 300L
 
 #define CURL_FUNCTIONS(X)                                                                          \
     X(easy_cleanup)                                                                                \
     X(easy_getinfo)                                                                                \
     X(easy_init)                                                                                   \
+    X(easy_perform)                                                                                \
     X(easy_setopt)                                                                                 \
     X(easy_strerror)                                                                               \
     X(global_init)                                                                                 \
@@ -361,4 +366,60 @@ int fetcher_run(struct fetcher *fetcher, const struct fetch_request *request,
 void fetcher_deinit(struct fetcher *fetcher) {
     if (fetcher->connections)
         curl.multi_cleanup(TAKE(fetcher->connections));
+}
+
+/* In a process of its own. */
+
+struct sink {
+    int fd;
+    size_t room;
+    struct error err; /* has no code until a write fails */
+};
+
+static size_t take_download(char *data, size_t size, size_t len, void *ctx) {
+    struct sink *sink = ctx;
+    if (len > sink->room || fd_write_all(sink->fd, span_of(data, len), &sink->err) < 0)
+        return CURL_WRITEFUNC_ERROR;
+    sink->room -= len;
+    return len;
+}
+
+static bool set_download_options(struct fetch *fetch, bool is_insecure, struct sink *sink) {
+    return SET(WRITEFUNCTION, take_download) && SET(WRITEDATA, sink) && SET(FAILONERROR, 1L) &&
+           SET(MAXFILESIZE_LARGE, (curl_off_t)sink->room) && SET(FOLLOWLOCATION, 1L) &&
+           SET(MAXREDIRS, MAX_REDIRECTS) && SET(REDIR_PROTOCOLS_STR, "http,https") &&
+           SET(CONNECTTIMEOUT, CONNECT_SECONDS) && SET(LOW_SPEED_LIMIT, 1L) &&
+           SET(LOW_SPEED_TIME, STALL_SECONDS) && SET(SSL_VERIFYPEER, is_insecure ? 0L : 1L) &&
+           SET(SSL_VERIFYHOST, is_insecure ? 0L : 2L);
+}
+
+int fetch_download(const struct fetch_request *request, bool is_insecure, int fd,
+                   struct error *err) {
+    load_once(err);
+    if (!library.is_loaded)
+        return -1;
+    struct fetch *fetch = fetch_new(request, NULL, NULL);
+    struct sink sink = {fd, .room = fetch->max_reply_bytes};
+    CURLcode code = CURLE_FAILED_INIT;
+    long status = 0;
+    if ((fetch->easy = curl.easy_init()) && set_options(fetch) &&
+        set_download_options(fetch, is_insecure, &sink)) {
+        code = curl.easy_perform(fetch->easy);
+        curl.easy_getinfo(fetch->easy, CURLINFO_RESPONSE_CODE, &status);
+    }
+    int result = 0;
+    if (sink.err.code)
+        result = error_set(err, ERR_FAILED, "%s", sink.err.message);
+    else if (code == CURLE_HTTP_RETURNED_ERROR || (code == CURLE_OK && status / 100 != 2))
+        result = error_set(err, ERR_UNAVAILABLE, "the server answered with status %ld", status);
+    else if (code == CURLE_UNSUPPORTED_PROTOCOL && status / 100 == 3)
+        result = error_set(err, ERR_PROTOCOL, "a redirect leaves HTTP and HTTPS");
+    else if (code == CURLE_URL_MALFORMAT) /* libcurl's own text may quote it */
+        result = error_set(err, ERR_INVALID, "the URL is malformed");
+    else if (code != CURLE_OK)
+        result = explain(fetch, code == CURLE_FILESIZE_EXCEEDED ? CURLE_WRITE_ERROR : code, err);
+    curl.easy_cleanup(fetch->easy);
+    curl.slist_free_all(fetch->header_list);
+    fetch_free(fetch);
+    return result;
 }

@@ -1,7 +1,7 @@
 /* One request to a server outside the cluster, such as an identity provider, through libcurl.
  *
- * It speaks only http and https, and follows no redirect. As curl does, it takes a proxy from
- * https_proxy, http_proxy and no_proxy. The first fetch loads libcurl. */
+ * It speaks only http and https, and only a download follows redirects. As curl does, it takes a
+ * proxy from https_proxy, http_proxy and no_proxy. The first fetch loads libcurl. */
 #pragma once
 
 #include <stdatomic.h>
@@ -54,3 +54,8 @@ MUST_USE int fetcher_run(struct fetcher *fetcher, const struct fetch_request *re
                          const struct fetch_signature *signature, struct buf *reply,
                          struct error *err);
 void fetcher_deinit(struct fetcher *fetcher);
+
+/* For a process of its own: blocks, follows redirects, and writes the body to `fd`. Any status but
+ * 2xx is an error. With `is_insecure`, any certificate is accepted. */
+MUST_USE int fetch_download(const struct fetch_request *request, bool is_insecure, int fd,
+                            struct error *err);

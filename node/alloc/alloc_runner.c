@@ -5,10 +5,12 @@
 #include "base/file.h"
 #include "base/log.h"
 #include "base/text.h"
+#include "node/alloc/lifecycle.h"
 #include "node/alloc/task_runner.h"
 
 #define SAVE_RETRY_MS 1000
 #define SLOT_DIGITS 32
+#define POSTSTOP_GRACE_MS 300000 /* from the order to destroy the allocation */
 
 struct collect_waiter {
     collected_fn *done;
@@ -46,6 +48,8 @@ struct alloc_runner {
     enum alloc_stage stage;
     enum shutdown shutdown;
     bool must_destroy;
+    struct timer poststop_grace;
+    bool must_stop_poststop;       /* too: a stop alone leaves those tasks to run */
     bool was_destroyed_unfinished; /* the allocation had not finished when its destruction was
                                       ordered */
 
@@ -213,6 +217,10 @@ static void prepare_unless_done(struct alloc_runner *runner) {
         preparation_prepare(&runner->preparation);
 }
 
+static struct lifecycle_view lifecycle_of(const struct alloc_runner *runner) {
+    return (struct lifecycle_view){runner->group, runner->saved};
+}
+
 static void step_preparation(struct alloc_runner *runner) {
     struct preparation *preparation = &runner->preparation;
     const struct alloc *alloc = runner->saved->alloc;
@@ -222,6 +230,9 @@ static void step_preparation(struct alloc_runner *runner) {
         preparation_release(preparation);
         if (preparation->stage == PREPARATION_RELEASED)
             notify(runner, true);
+    } else if (runner->shutdown == SHUTDOWN_NONE && !runner->must_stop_poststop &&
+               alloc_runner_is_stopping(runner) && lifecycle_owes_poststop(lifecycle_of(runner))) {
+        preparation_prepare(preparation); /* again, if the agent has restarted */
     } else if (runner->shutdown != SHUTDOWN_NONE || alloc_runner_is_stopping(runner)) {
         preparation_interrupt(preparation);
     } else if (runner->host->may_start(runner->host, alloc)) {
@@ -232,17 +243,19 @@ static void step_preparation(struct alloc_runner *runner) {
 /* Returns whether they are all done. */
 static bool step_tasks(struct alloc_runner *runner) {
     const struct alloc *alloc = runner->saved->alloc;
-    bool sibling_failed = alloc_has_failed_task(alloc),
-         saved = !runner->unsaved && !runner->is_disk_busy;
-    const struct task_orders orders = {
-        .stop = alloc_runner_is_stopping(runner),
-        .sibling_failed = sibling_failed,
-        .leave_running = runner->shutdown == SHUTDOWN_LEAVE_TASKS,
-        .saved = saved,
-        .save_error = saved && runner->result < 0 ? &runner->err : NULL,
-    };
-    bool done = true;
-    VEC_EACH (struct task_runner, task, &runner->tasks) {
+    bool saved = !runner->unsaved && !runner->is_disk_busy, done = true;
+    for (size_t i = 0; i < runner->tasks.count; i++) {
+        struct task_runner *task = runner->tasks.items[i];
+        const struct task_orders orders = {
+            .may_start = lifecycle_may_start(lifecycle_of(runner), i),
+            .stop = lifecycle_must_stop(lifecycle_of(runner), i) ||
+                    (runner->must_stop_poststop && task_is_poststop(runner->group->tasks.items[i])),
+            .sibling_failed = alloc_has_failed_task(alloc),
+            .main_tasks_dead = alloc->desired == DESIRED_RUN,
+            .leave_running = runner->shutdown == SHUTDOWN_LEAVE_TASKS,
+            .saved = saved,
+            .save_error = saved && runner->result < 0 ? &runner->err : NULL,
+        };
         task_runner_step(task, &orders);
         done &= task_runner_is_done(task);
     }
@@ -252,6 +265,7 @@ static bool step_tasks(struct alloc_runner *runner) {
 static void alloc_runner_free(struct alloc_runner *runner) {
     defer_cancel(&runner->step);
     timer_stop(&runner->save_retry);
+    timer_stop(&runner->poststop_grace);
     VEC_EACH (struct task_runner, task, &runner->tasks)
         task_runner_free(task);
     vec_clear(&runner->tasks);
@@ -502,7 +516,15 @@ void alloc_runner_stop(struct alloc_runner *runner) {
     alloc_runner_wake(runner);
 }
 
+static void stop_poststop(void *ctx) {
+    struct alloc_runner *runner = ctx;
+    runner->must_stop_poststop = true;
+    alloc_runner_wake(runner);
+}
+
 void alloc_runner_destroy(struct alloc_runner *runner) {
+    if (!runner->must_destroy)
+        timer_start(&runner->poststop_grace, POSTSTOP_GRACE_MS, stop_poststop, runner);
     runner->was_destroyed_unfinished |= !alloc_is_finished(runner->saved->alloc);
     alloc_runner_stop(runner);
     runner->must_destroy = true;
@@ -512,6 +534,7 @@ void alloc_runner_destroy(struct alloc_runner *runner) {
 void alloc_runner_close(struct alloc_runner *runner, bool stop_tasks) {
     if (stop_tasks)
         alloc_runner_stop(runner);
+    runner->must_stop_poststop |= stop_tasks;
     runner->shutdown = stop_tasks ? SHUTDOWN_STOP_TASKS : SHUTDOWN_LEAVE_TASKS;
     runner->unsaved |= runner->is_save_failing;
 
@@ -533,8 +556,7 @@ bool alloc_runner_is_unknown(const struct alloc_runner *runner) {
 }
 
 bool alloc_runner_is_stopping(const struct alloc_runner *runner) {
-    return runner->saved->alloc->desired == DESIRED_STOP ||
-           alloc_has_failed_task(runner->saved->alloc);
+    return !runner->group || lifecycle_is_ending(lifecycle_of(runner));
 }
 
 void alloc_runner_collect(struct alloc_runner *runner, collected_fn *done, void *ctx) {

@@ -47,7 +47,7 @@ void alloc_runner_close(struct alloc_runner *runner, bool stop_tasks);
 void alloc_runner_set_unknown(struct alloc_runner *runner, bool unknown);
 bool alloc_runner_is_unknown(const struct alloc_runner *runner);
 
-/* Whether its tasks have been told to end for good. */
+/* Whether its tasks, but for poststop ones, are ending for good. */
 bool alloc_runner_is_stopping(const struct alloc_runner *runner);
 
 /* Removes the folders of a finished allocation. `done` is always called, later. */

@@ -2,6 +2,8 @@
 
 #include "base/clock.h"
 #include "base/text.h"
+#include "node/alloc/lifecycle.h"
+#include "node/alloc/task_files.h"
 #include "node/alloc/task_history.h"
 #include "node/alloc/volume_mounts.h"
 #include "node/storage/csi/plugin.h"
@@ -10,6 +12,7 @@ enum stage {
     STAGE_WAITING,   /* for its turn, or for the delay before a restart */
     STAGE_RECORDING, /* the ID of the new run is being saved */
     STAGE_STARTING,  /* folders are being made, or the driver is at work */
+    STAGE_FILLING,   /* between those two: artifacts and templates are being put in place */
     STAGE_RUNNING,
     STAGE_ENDED,      /* the end is being saved */
     STAGE_RELEASING,  /* the driver is releasing the run */
@@ -28,6 +31,7 @@ struct task_runner {
     const struct task *spec;
     const struct driver *driver; /* NULL if this release has no such driver */
     struct task_dir dir;
+    struct task_files *files;
     enum stage stage;
     struct driver_task *run;
     bool stopping;           /* no other run follows */
@@ -86,7 +90,8 @@ static void end_run(struct task_runner *task, enum ending ending) {
         history_mark_dead(&task->setup, true);
     } else if (restart_ordered) {
         history_restart_now(&task->setup);
-    } else if (ending == ENDING_SUCCESS && job_is_batch(task->setup.placement.job)) {
+    } else if (ending == ENDING_SUCCESS &&
+               task_is_meant_to_end(task->setup.placement.job, task->spec)) {
         history_mark_dead(&task->setup, false);
     } else {
         history_restart_or_fail(&task->setup);
@@ -146,17 +151,21 @@ static const char *user_name(const struct task *spec, const struct driver *drive
     return *spec->user || !driver ? spec->user : driver->default_user;
 }
 
-static int start_run(struct task_runner *task, struct error *err) {
+static int check_driver(const struct task_runner *task, struct error *err) {
     if (!task->driver || (task->driver->fingerprint &&
                           !node_has_driver(task->setup.placement.node, task->spec->driver)))
         return error_set(err, ERR_UNSUPPORTED, "driver \"%s\" is not enabled on this node",
                          task->spec->driver);
+    return 0;
+}
+
+static int start_run(struct task_runner *task, struct error *err) {
     CLEANUP(task_env_clear) struct task_env env = {0};
     CLEANUP(mounts_clear) struct vec mounts = {0};
     if (task->csi_task &&
         csi_task_plan(task->csi_task, task->driver, &env.variables, &mounts, err) < 0)
         return -1;
-    if (task_env_build(&env, &task->setup.placement, &task->dir, err) < 0 ||
+    if (task_files_plan_run(task->files, &env, &mounts, err) < 0 ||
         mounts_plan(&mounts, task->setup.preparation, &env, err) < 0)
         return -1;
     if (mounts.count && !task->driver->mounts_volumes)
@@ -210,12 +219,32 @@ static void plan_folders(struct task_runner *task) {
     task->owner = owner ? xstrdup(owner) : NULL;
 }
 
+static void on_files_done(void *ctx, enum files_result result, const struct error *err) {
+    struct task_runner *task = ctx;
+    if (result == FILES_INTERRUPTED) {
+        move(task, STAGE_RECORDING);
+    } else if (result == FILES_DOWNLOAD_FAILED) {
+        history_add(&task->setup, "Failed Artifact Download", "%s", err->message);
+        end_run(task, err->code == ERR_FAILED ? ENDING_FAILURE : ENDING_UNRECOVERABLE);
+    } else if (result == FILES_FAILED) {
+        fail_setup(task, err);
+    } else {
+        move(task, STAGE_STARTING);
+        if (start_run(task, &task->err) < 0)
+            on_start_failed(task, &task->err);
+    }
+}
+
 static void on_folders_made(void *ctx) {
     struct task_runner *task = ctx;
-    if (task->result < 0)
+    if (task->result < 0) {
         fail_setup(task, &task->err);
-    else if (start_run(task, &task->err) < 0)
+    } else if (check_driver(task, &task->err) < 0) {
         on_start_failed(task, &task->err);
+    } else {
+        move(task, STAGE_FILLING);
+        task_files_prepare(task->files, task->driver, user_name(task->spec, task->driver));
+    }
 }
 
 static void on_delay_over(void *ctx) {
@@ -237,6 +266,8 @@ static void announce_stop(struct task_runner *task, const struct task_orders *or
     task->stopping = true;
     if (orders->sibling_failed)
         history_add(&task->setup, "Sibling Task Failed", "Another task of the group failed");
+    else if (orders->main_tasks_dead)
+        history_add(&task->setup, "Main Tasks Dead", "Main tasks in the group died");
 }
 
 static void step_waiting(struct task_runner *task, const struct task_orders *orders) {
@@ -253,7 +284,8 @@ static void step_waiting(struct task_runner *task, const struct task_orders *ord
     } else if (progress->restart_at_ns > now_ns) {
         uint64_t delay_ms = (progress->restart_at_ns - now_ns) / MILLISECOND_NS + 1;
         timer_start(&task->restart_delay, delay_ms, on_delay_over, task);
-    } else if (task->setup.preparation->stage != PREPARATION_PENDING) {
+    } else if (orders->may_start && task->setup.preparation->stage != PREPARATION_PENDING) {
+        progress->awaits_turn = false;
         if (!progress->interval_start_ns)
             progress->interval_start_ns = now_ns;
         free(progress->run_id);
@@ -273,7 +305,7 @@ static void step_recording(struct task_runner *task, const struct task_orders *o
     } else if (preparation->stage == PREPARATION_FAILED) {
         history_add(&task->setup, "Setup Failure", "%s", preparation->err.message);
         end_run(task, ENDING_UNRECOVERABLE);
-    } else if (orders->leave_running && preparation->stage == PREPARATION_PENDING) {
+    } else if (orders->leave_running) {
         move(task, STAGE_DONE);
     } else if (orders->saved && preparation->stage == PREPARATION_READY) {
         move(task, STAGE_STARTING);
@@ -360,6 +392,8 @@ void task_runner_step(struct task_runner *task, const struct task_orders *orders
         step_waiting(task, orders);
     else if (task->stage == STAGE_RECORDING)
         step_recording(task, orders);
+    else if (task->stage == STAGE_FILLING && (orders->stop || orders->leave_running))
+        task_files_interrupt(task->files);
     else if (task->stage == STAGE_RUNNING)
         step_running(task, orders);
     else if (task->stage == STAGE_ENDED && orders->saved)
@@ -398,6 +432,7 @@ struct task_runner *task_runner_new(const struct task_setup *setup) {
     task->driver = driver_find(task->spec->driver);
     task->setup.placement.isolates_files = task->driver && task->driver->isolates_files;
     task_dir_init(&task->dir, setup->alloc_dir, task->spec->name);
+    task->files = task_files_new(&task->setup, &task->dir, on_files_done, task);
     if (!setup->state->events.count)
         history_add(&task->setup, "Received", "Task received by client");
     update_csi_plugin(task);
@@ -412,6 +447,7 @@ bool task_runner_is_done(const struct task_runner *task) {
 
 void task_runner_free(struct task_runner *task) {
     csi_task_close(task->csi_task, false);
+    task_files_free(task->files);
     task_dir_deinit(&task->dir);
     free(task);
 }
@@ -433,12 +469,15 @@ bool task_runner_is_running(const struct task_runner *task) {
     return task->stage == STAGE_RUNNING;
 }
 
-void task_runner_restart(struct task_runner *task) {
+void task_runner_restart(struct task_runner *task, bool with_all) {
+    struct task_progress *progress = task->setup.progress;
+    if (with_all && (task->stage == STAGE_RUNNING || !*progress->run_id))
+        progress->awaits_turn = true;
     if (task->setup.state->phase == TASK_PENDING)
         return;
     history_add(&task->setup, "Restart Signaled", "User requested task to restart");
     if (task->stage == STAGE_RUNNING)
-        task->setup.progress->restart_ordered = true;
+        progress->restart_ordered = true;
     else
         history_restart_now(&task->setup);
     if (task->stage == STAGE_DONE)
@@ -493,7 +532,8 @@ struct source *task_runner_exec(struct task_runner *task, const struct exec_spec
 }
 
 const struct string_map *task_runner_variables(const struct task_runner *task) {
-    return &task->spec->env;
+    const struct string_map *locale = &task->setup.progress->locale;
+    return locale->count ? locale : &task->spec->env;
 }
 
 int task_runner_find_supervisor(struct task_runner *task, const struct exec_spec *spec,

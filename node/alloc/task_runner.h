@@ -24,10 +24,11 @@ struct task_setup {
 
 /* What the allocation wants of its tasks just now. */
 struct task_orders {
+    bool may_start; /* by the group's lifecycle */
     bool stop;
-    bool sibling_failed; /* the reason to stop */
-    bool leave_running;  /* the agent is shutting down, and the task goes on */
-    bool saved;          /* no change is waiting for the disk */
+    bool sibling_failed, main_tasks_dead; /* reasons to stop */
+    bool leave_running;                   /* the agent is shutting down, and the task goes on */
+    bool saved;                           /* no change is waiting for the disk */
     const struct error *save_error;
 };
 
@@ -50,8 +51,9 @@ bool task_runner_runs_image(const struct task_runner *task);
 bool task_runner_is_privileged(const struct task_runner *task);
 
 /* Stops a running task and starts it again, or starts one that has ended. Its restart policy does
- * not count this. Not for an allocation that is stopping. */
-void task_runner_restart(struct task_runner *task);
+ * not count this. Not for an allocation that is stopping. `with_all` says that the whole group is
+ * being restarted, and goes through its lifecycle again. */
+void task_runner_restart(struct task_runner *task, bool with_all);
 
 /* For a running task. Unless this fails, `done` is called later with the driver's answer. */
 MUST_USE int task_runner_signal(struct task_runner *task, int number, signalled_fn *done, void *ctx,
@@ -67,5 +69,6 @@ MUST_USE struct source *task_runner_exec(struct task_runner *task, const struct 
 MUST_USE int task_runner_find_supervisor(struct task_runner *task, const struct exec_spec *spec,
                                          bool *reaches_host, struct supervisor_address *address,
                                          struct error *err);
-/* Those that the job gives the task, with their references not yet replaced. */
+/* Tells whether the task has a locale: that of its templates if they set one, and otherwise the
+ * job's variables, with their references not yet replaced. */
 const struct string_map *task_runner_variables(const struct task_runner *task);

@@ -118,7 +118,7 @@ static int restart_tasks(struct node_context *node, const struct restart_args *a
         return -1;
     VEC_EACH (struct task_runner, task, &tasks)
         if (args->all_tasks || task_runner_is_running(task))
-            task_runner_restart(task);
+            task_runner_restart(task, args->all_tasks);
     return 0;
 }
 

@@ -48,6 +48,9 @@ static const struct field task_progress_fields[] = {
     FIELD(task_progress, attempts, "Attempts", FIELD_INT),
     FIELD(task_progress, restart_at_ns, "RestartAt", FIELD_INT),
     FIELD(task_progress, restart_ordered, "RestartOrdered", FIELD_BOOL),
+    FIELD(task_progress, awaits_turn, "AwaitsTurn", FIELD_BOOL),
+    FIELD(task_progress, fetched_artifacts, "FetchedArtifacts", FIELD_INT),
+    FIELD(task_progress, locale, "Locale", FIELD_STRING_MAP),
 };
 const struct record_type task_progress_type = RECORD_TYPE(task_progress, task_progress_fields);
 

@@ -16,7 +16,10 @@ struct task_progress {
     char *run_id; /* saved before the run starts, and emptied once its end is recorded */
     /* Of the restart policy. */
     int64_t interval_start_ns, attempts, restart_at_ns;
-    bool restart_ordered; /* by a user, so the end of this run is no failure */
+    bool restart_ordered;      /* by a user, so the end of this run is no failure */
+    bool awaits_turn;          /* all tasks were restarted, so its next run follows the lifecycle */
+    int64_t fetched_artifacts; /* how many, from the first */
+    struct string_map locale;  /* the variables of it that templates have set */
 };
 
 struct saved_alloc {

@@ -8,6 +8,8 @@
 #include "gateway/audit/recording/cast.h"
 #include "gateway/audit/recording/segment.h"
 #include "http/url.h"
+#include "model/job/task_path.h"
+#include "model/job/template_text.h"
 #include "model/job/version.h"
 #include "net/address.h"
 #include "node/task/plugin/value_type.h"
@@ -158,6 +160,41 @@ static void try_cursor(const char *text, const char *unused) {
     assert(is_utf8(buf_text(&out)));
 }
 
+static const char *own_name(void *ctx, const char *name) {
+    return name;
+}
+
+/* The first line has the two delimiters, with a space between them. */
+static void try_template(const char *delimiters, const char *text) {
+    AUTO_FREE char *left = xstrndup(delimiters, strcspn(delimiters, " "));
+    const char *right = delimiters + strlen(left);
+    const struct template_scope scope = {left, right + (*right == ' '), .look_up = own_name};
+    AUTO_BUF struct buf out = {0};
+    struct error err;
+    if (!accepted(template_render(text, &scope, &out, &err), &err))
+        return;
+    assert(out.len <= strlen(text) && strlen(buf_text(&out)) == out.len);
+    assert(strstr(text, *left ? left : "{{") || text_equal(buf_text(&out), text));
+}
+
+static void try_env_file(const char *unused, const char *text) {
+    CLEANUP(string_map_clear) struct string_map variables = {0};
+    struct error err;
+    accepted(env_file_parse(text, &variables, &err), &err);
+    for (size_t i = 0; i < variables.count; i++)
+        assert(*variables.pairs[i].key && !strpbrk(variables.pairs[i].key, "= \n"));
+}
+
+static void try_task_path(const char *path, const char *unused) {
+    struct error err;
+    AUTO_FREE char *resolved = task_path_resolve("task", path, &err);
+    if (!accepted(resolved ? 0 : -1, &err))
+        return;
+    AUTO_FREE char *closed = xasprintf("%s/", resolved);
+    assert(text_after(closed, "task/") || text_after(closed, "alloc/"));
+    assert(!strstr(closed, "/../") && !strstr(closed, "/./") && !strstr(closed, "//"));
+}
+
 /* Describes the message, if it is whole and good. */
 static void read_http(enum http_parser_type type, struct span text, size_t piece_bytes,
                       struct buf *out) {
@@ -192,6 +229,7 @@ static const struct {
     {"characters", try_characters},
     {"cursor", try_cursor},
     {"duration", try_duration},
+    {"env-file", try_env_file},
     {"grpc-status", try_grpc_status},
     {"http", try_http},
     {"proxies", try_proxies},
@@ -199,6 +237,8 @@ static const struct {
     {"rpc-error", try_rpc_error},
     {"segment-name", try_segment_name},
     {"size", try_size},
+    {"task-path", try_task_path},
+    {"template", try_template},
     {"time", try_time},
     {"value-type", try_value_type},
     {"version", try_version},
