@@ -185,6 +185,15 @@ static int move_ports(json_t *group, const json_t *task, struct error *err) {
                                 json_text_at(task, "Name"));
 }
 
+/* Nomad's CLI sends this default. Without it, a change of CLI would replace the allocations. */
+static void fill_templates(json_t *task) {
+    size_t index;
+    json_t *template;
+    json_array_foreach (json_object_get(task, "Templates"), index, template)
+        if (!json_object_get(template, "Perms"))
+            json_set_text(template, "Perms", "0644");
+}
+
 /* Returns whether it said anything. */
 static bool drop_update(json_t *owner) {
     bool was_set = !is_zero(json_object_get(owner, "Update"));
@@ -222,6 +231,7 @@ static int fill_defaults(json_t *job, const char *namespace, const char *region,
         json_array_foreach (json_object_get(group, "Tasks"), task_index, task) {
             inherit(task, "RestartPolicy", group_restart);
             inherit(task, "Resources", resources);
+            fill_templates(task);
             json_t *logs = json_object_get(task, "LogConfig");
             if (json_is_object(logs) && !json_object_size(logs))
                 json_object_del(task, "LogConfig");

@@ -70,6 +70,10 @@ job "NAME" {
         }
       }
       service { port = "own" }
+      template {
+        data        = file("c.txt")
+        destination = "local/c"
+      }
       logs { max_files = 2 }
       env {
         NUMBER  = 1.5
