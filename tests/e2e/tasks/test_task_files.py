@@ -392,6 +392,7 @@ def test_a_download_has_no_root_rights_and_ends_with_its_task(cluster, site):
     assert not is_alive(installer.pid) and not is_alive(getter.pid)
 
 
+@pytest.mark.full
 def test_a_download_ends_with_the_agent_and_the_next_takes_it_up(new_cluster, site):
     cluster = new_cluster().start()
     submitted, fetchers = start_stalled(cluster, site)
