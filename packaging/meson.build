@@ -7,6 +7,7 @@ foreach unit : ['orch.service', 'orch-gateway.service']
     configuration: {'bindir': get_option('prefix') / get_option('bindir')},
     install_dir: 'lib/systemd/system')
 endforeach
+install_data('orch-tasks.service', install_dir: 'lib/systemd/system')
 install_data('orch.sysusers', rename: 'orch.conf', install_dir: 'lib/sysusers.d')
 install_data('orch.bash', rename: 'orch', install_dir: datadir / 'bash-completion/completions')
 # Debian's zsh looks in a different folder for each prefix.

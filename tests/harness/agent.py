@@ -129,6 +129,16 @@ class Agent:
 class OrchAgent(Agent):
     READY = "agent ready: "
 
+    def __init__(self, *args, **options):
+        super().__init__(*args, **options)
+        self._resources.callback(self._remove_cgroups)
+
+    def _remove_cgroups(self):
+        """Those of plugins' tasks that still run, which only a later agent would remove."""
+        for alloc in self.data_dir.glob("client/allocs/*"):
+            if any(b"/sys/fs/cgroup/" in each.read_bytes() for each in alloc.rglob("handle")):
+                cgroups.remove(f"**/{alloc.name}.*")
+
     @staticmethod
     def program():
         return ORCH

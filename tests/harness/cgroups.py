@@ -1,4 +1,4 @@
-"""Removing the control groups that Nomad and Docker leave behind when they are stopped."""
+"""Removing the control groups that agents and Docker leave behind when they are stopped."""
 
 import contextlib
 import errno

@@ -136,6 +136,11 @@ class Plugin:
         note("configured", settings=msgpack.unpackb(request.msgpack_config))
         return pb.Empty()
 
+    def Init(self, request, context):
+        if code := behaviour().get("init_fails_with"):
+            context.abort(grpc.StatusCode[code], "no licence")
+        return pb.Empty()
+
     def TaskConfigSchema(self, request, context):
         return drv.SchemaReply(spec=members(
             command=attr("string", required=True), args=attr("list(string)"), fault=attr("string"),

@@ -9,7 +9,7 @@
 
 #include "base/file.h"
 #include "base/text.h"
-#include "node/task/container/cgroups.h"
+#include "node/task/container/cgroup_tree.h"
 
 #define INIT_PATH "/dev/init"
 #define INIT_ID 65535      /* which no account has, so nothing in the task can signal or trace it */
@@ -157,11 +157,16 @@ int bundle_write(const struct isolation *isolation, struct error *err) {
     json_auto_t *masked = list_of(masked_paths);
     if (add_all_mounts(&(struct layout){isolation, mounts, masked}, err) < 0)
         return -1;
+    /* In version 1, runc takes a bare name to be beneath the cgroup of its caller. */
+    AUTO_FREE char *cgroup = cgroups_are_unified() ? cgroup_tree_place(isolation->cgroup, err)
+                                                   : xstrdup(isolation->cgroup);
+    if (!cgroup)
+        return -1;
     json_auto_t *config = json_pack(
         "{ss so s{ss sb} sO s{so so ss sO so}}", "ociVersion", "1.0.2", "process", describe_init(),
         "root", "path", BUNDLE_ROOT, "readonly", true, "mounts", mounts, "linux", "namespaces",
         describe_namespaces(isolation), "resources", describe_limits(isolation), "cgroupsPath",
-        isolation->cgroup, "maskedPaths", masked, "readonlyPaths", list_of(read_only_paths));
+        cgroup, "maskedPaths", masked, "readonlyPaths", list_of(read_only_paths));
     if (json_dump_file(config, "config.json", JSON_COMPACT) < 0)
         return error_errno(err, "write the container's configuration");
     return 0;

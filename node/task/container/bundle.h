@@ -5,5 +5,6 @@
 
 #define BUNDLE_ROOT "root"
 
-/* Blocks. Writes config.json, and the empty root that the binds fill, into the current folder. */
+/* Blocks. Writes config.json, and the empty root that the binds fill, into the current folder. Also
+ * makes room for the container's cgroup. */
 MUST_USE int bundle_write(const struct isolation *isolation, struct error *err);

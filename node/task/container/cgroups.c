@@ -10,19 +10,36 @@
 
 #define MICROSECOND_NS 1000
 #define UNIFIED ""
+#define MAX_PROCESS_LIST_BYTES (32 * MIB) /* for as many IDs as the kernel has */
 
 bool cgroups_are_unified(void) {
     struct statfs system;
-    return statfs("/sys/fs/cgroup", &system) == 0 && system.f_type == CGROUP2_SUPER_MAGIC;
+    return statfs(CGROUP_MOUNT, &system) == 0 && system.f_type == CGROUP2_SUPER_MAGIC;
+}
+
+bool cgroup_write(const char *folder, const char *file, const char *text) {
+    AUTO_FREE char *path = xasprintf("%s/%s", folder, file);
+    AUTO_CLOSE int fd = open(path, O_WRONLY | O_CLOEXEC);
+    return fd >= 0 && write(fd, text, strlen(text)) >= 0;
+}
+
+void cgroup_for_each_process(const char *folder, void (*visit)(void *ctx, pid_t pid), void *ctx) {
+    AUTO_FREE char *path = xasprintf("%s/cgroup.procs", folder);
+    AUTO_BUF struct buf content = {0};
+    struct error ignored;
+    if (file_read(path, MAX_PROCESS_LIST_BYTES, &content, &ignored) < 0)
+        return;
+    AUTO_FREE char *lines = xstrdup(buf_text(&content));
+    int64_t pid; /* 0 for a process of another PID namespace */
+    for (char *rest = lines, *line; (line = strsep(&rest, "\n"));)
+        if (text_to_int(line, 1, INT32_MAX, &pid))
+            visit(ctx, (pid_t)pid);
 }
 
 int cgroups_join(const struct string_map *cgroups, struct error *err) {
-    for (size_t i = 0; i < cgroups->count; i++) {
-        AUTO_FREE char *path = xasprintf("%s/cgroup.procs", cgroups->pairs[i].value);
-        AUTO_CLOSE int fd = open(path, O_WRONLY | O_CLOEXEC);
-        if (fd < 0 || write(fd, "0", 1) < 0)
+    for (size_t i = 0; i < cgroups->count; i++)
+        if (!cgroup_write(cgroups->pairs[i].value, "cgroup.procs", "0"))
             return error_errno(err, "join the cgroup %s", cgroups->pairs[i].value);
-    }
     return 0;
 }
 

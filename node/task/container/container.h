@@ -18,6 +18,8 @@ struct container {
     int64_t oom_kills; /* how many have been attributed to a process */
 };
 
+/* Fails, naming the call, if the kernel lacks or refuses one that containers need. */
+MUST_USE int container_check_kernel(struct error *err);
 /* Whether this process is in a chroot. Whatever entered one of its containers would then find
  * itself at the root outside, unconfined. */
 bool container_host_is_chrooted(void);

@@ -1,4 +1,8 @@
 /* Runs a program on the host, with no isolation. */
+#include <sys/pidfd.h>
+#include <unistd.h>
+
+#include "base/file.h"
 #include "base/text.h"
 #include "node/task/driver/supervised.h"
 
@@ -6,6 +10,10 @@ static void raw_exec_fingerprint(const struct driver *driver, const struct node_
                                  struct driver_info *info) {
     info->detected = info->healthy = config->raw_exec_enabled;
     text_replace(&info->description, info->healthy ? "Healthy" : "disabled");
+    AUTO_CLOSE int process = pidfd_open(getpid(), 0);
+    if (info->healthy && process < 0)
+        text_replace(&info->description, "Healthy, but ending a supervisor that hangs needs Linux "
+                                         "5.3 or later, for pidfd_open");
 }
 
 static struct driver_task *raw_exec_start(const struct driver *driver,

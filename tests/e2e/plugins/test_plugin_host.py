@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import ORCH, Cluster, is_alive, job, task, wait_until
+from harness import ORCH, Cluster, cgroups, is_alive, job, task, wait_until
 from harness.execs import MIB, command, read_line, script, wait_for_end
 from harness.plugins import (FakePlugin, messages, node_record, plugin_dir, plugin_settings,
                              run_to_failure, task_state, wait_for_driver, wait_for_log)
@@ -62,6 +62,40 @@ def test_a_plugin_gets_its_arguments_and_its_settings_with_defaults(cluster, fak
     assert launch["cookie"].startswith("e4327c2e")
     assert fake.calls("configured")[-1]["settings"] == {"colour": "red", "limits": {"files": 64}}
     assert "fake says hello" in cluster.node.log()
+
+
+def test_init_follows_set_config_and_may_be_missing_but_may_not_fail(new_cluster):
+    cluster = new_cluster()
+    plugin = FakePlugin(cluster, init_fails_with="UNKNOWN")
+    wait_for_driver(host(cluster, plugin), plugin.name, False, "Init: no licence")
+    assert plugin.calls("configured") and not plugin.calls("Fingerprint")
+    plugin.behave(init_fails_with="UNIMPLEMENTED")
+    wait_for_driver(cluster, plugin.name)
+
+
+@pytest.mark.root
+def test_a_task_gets_a_cgroup_that_ends_with_it(new_cluster):
+    cluster, plugin = own_node(new_cluster)
+    submitted = plugin.job("setsid sleep 600 >/dev/null 2>&1 & echo $!; exec sleep 600")
+    alloc = cluster.run_job(submitted)
+    given = Path(plugin.wait_for_call("StartTask")["task"]["resources"]["limits"]["cgroup"])
+    if (cgroups.ROOT / "cgroup.procs").exists():
+        folders = [given]
+        assert (given / "memory.max").exists() and (given / "cpu.max").exists()
+    else:  # where Nomad's library looks for them
+        folders = [cgroups.ROOT / controller / "nomad" / f"{alloc['ID']}.main"
+                   for controller in ("cpuset", "cpu", "memory", "freezer")]
+        assert given == folders[0]
+    stray = int(wait_until(lambda: cluster.orch.output("alloc", "logs", alloc["ID"]), "its log"))
+    (folders[-1] / "inner").mkdir()
+    for folder in *folders[:-1], folders[-1] / "inner":
+        (folder / "cgroup.procs").write_text(str(stray))
+    cluster.node.restart()
+    wait_for_exec(cluster, alloc)
+    assert is_alive(stray)
+    cluster.stop_job(submitted)
+    wait_until(lambda: not any(map(Path.exists, folders)), "the cgroups to go")
+    wait_for_end(stray)
 
 
 def test_only_a_file_with_a_block_is_run(cluster):

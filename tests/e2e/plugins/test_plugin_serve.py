@@ -32,6 +32,7 @@ METHODS = {  # the start of the path, the request and the reply
     "PluginInfo": (BASE, pb.Empty, drv.PluginInfo),
     "ConfigSchema": (BASE, pb.Empty, drv.SchemaReply),
     "SetConfig": (BASE, drv.SetConfig, pb.Empty),
+    "Init": (DRIVER, pb.Empty, pb.Empty),
     "TaskConfigSchema": (DRIVER, pb.Empty, drv.SchemaReply),
     "Capabilities": (DRIVER, pb.Empty, drv.CapabilitiesReply),
     "Fingerprint": (DRIVER, pb.Empty, drv.Fingerprint),
@@ -202,6 +203,7 @@ def test_it_describes_itself_and_leaves_nothing_after_shutdown(plugin, driver):
     plugin.process.send_signal(signal.SIGINT)
     info = plugin.call("PluginInfo")
     assert (info.type, info.name, info.api_versions) == (2, name, ["v0.1.0"])
+    assert plugin.call("Init") == pb.Empty()
 
     can = plugin.call("Capabilities").capabilities
     assert can.exec and can.send_signals and can.exec_options

@@ -1,5 +1,7 @@
 """How the exec driver starts, limits and removes a task's container."""
 
+import ctypes
+import errno
 import os
 import shutil
 import signal
@@ -173,6 +175,33 @@ def test_a_node_without_runc_says_so(new_cluster):
     driver = cluster.api.get(f"/v1/node/{node['ID']}")["Drivers"]["exec"]
     assert not driver["Detected"]
     assert driver["HealthDescription"] == "runc at /no/runc: No such file or directory"
+
+
+def refuse_call(name, number):
+    """Makes a system call fail with that errno, in this process and its children."""
+    allow, fail = 0x7fff0000, 0x50000
+    seccomp = ctypes.CDLL("libseccomp.so.2")
+    seccomp.seccomp_init.restype = ctypes.c_void_p
+    rules = ctypes.c_void_p(seccomp.seccomp_init(allow))
+    call = seccomp.seccomp_syscall_resolve_name(name.encode())
+    assert seccomp.seccomp_rule_add(rules, fail | number, call, 0) == 0
+    assert seccomp.seccomp_load(rules) == 0
+
+
+@pytest.mark.parametrize("call, number, cause", [
+    ("mount_setattr", errno.ENOSYS, "for mount_setattr: Function not implemented"),
+    ("pidfd_open", errno.ENOSYS, "for pidfd_open: Function not implemented"),
+    ("setns", errno.EINVAL, "for setns with a pidfd: Invalid argument"),
+    ("open_tree", errno.EPERM, "and the right to call open_tree: Operation not permitted")])
+def test_a_node_whose_kernel_lacks_a_call_says_so(new_cluster, call, number, cause):
+    cluster = new_cluster().start(nodes=0)
+    cluster.add_node(launch={"preexec_fn": lambda: refuse_call(call, number)})
+    node, = cluster.api.get("/v1/nodes")
+    drivers = cluster.api.get(f"/v1/node/{node['ID']}")["Drivers"]
+    assert not drivers["exec"]["Detected"]
+    assert drivers["exec"]["HealthDescription"] == f"needs Linux 5.12 or later, {cause}"
+    assert drivers["raw_exec"]["Healthy"]
+    assert ("Linux 5.3" in drivers["raw_exec"]["HealthDescription"]) == (call == "pidfd_open")
 
 
 def test_in_a_chroot_it_is_undetected_since_tasks_would_land_outside(new_cluster, tmp_path):

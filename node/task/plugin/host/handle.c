@@ -104,6 +104,18 @@ int handle_configure(Drv__Handle *handle, const Schema__Spec *spec, const json_t
     return 0;
 }
 
+const char *handle_cgroup(const Drv__Handle *handle) {
+    const Drv__Resources *resources = handle->config->resources;
+    return resources && resources->limits ? resources->limits->cgroup : "";
+}
+
+void handle_set_cgroup(Drv__Handle *handle, const char *folder) {
+    char **cgroup = &handle->config->resources->limits->cgroup;
+    if (*cgroup != protobuf_c_empty_string)
+        free(*cgroup);
+    *cgroup = xstrdup(folder);
+}
+
 int handle_save(const Drv__Handle *handle, const char *state_dir, struct error *err) {
     AUTO_FREE char *path = xasprintf("%s/handle", state_dir);
     AUTO_BUF struct buf packed = {0};

@@ -197,10 +197,17 @@ static void on_capabilities(void *ctx, const void *reply, const struct grpc_stat
                     &nothing.base, on_task_schema);
 }
 
-static void on_configured(void *ctx, const void *reply, const struct grpc_status *status) {
-    if (answered(ctx, "SetConfig", status))
+/* Older plugins do not have the call. */
+static void on_initialized(void *ctx, const void *reply, const struct grpc_status *status) {
+    if (status->code == GRPC_UNIMPLEMENTED || answered(ctx, "Init", status))
         call_plugin(ctx, capabilities_method.path, capabilities_method.reply, &nothing.base,
                     on_capabilities);
+}
+
+static void on_configured(void *ctx, const void *reply, const struct grpc_status *status) {
+    if (answered(ctx, "SetConfig", status))
+        call_plugin(ctx, DRIVER_PATH("Init"), &pb__empty__descriptor, &nothing.base,
+                    on_initialized);
 }
 
 static void on_config_schema(void *ctx, const void *reply, const struct grpc_status *status) {

@@ -200,7 +200,10 @@ struct plugin_process *plugin_process_start(const char *path, const struct plugi
     if (out < 0 || errors < 0 || access(path, X_OK) < 0 ||
         (process->pid = spawn_plugin(argv.items, env.items, out, errors)) < 0 ||
         (process->pidfd = pidfd_open(process->pid, 0)) < 0) {
-        error_errno(err, "run %s", path);
+        if (process->pid > 0 && errno == ENOSYS)
+            error_errno(err, "plugins need Linux 5.3 or later, for pidfd_open");
+        else
+            error_errno(err, "run %s", path);
         if (process->pid > 0 && kill(process->pid, SIGKILL) == 0)
             waitpid(process->pid, NULL, 0);
         process_free(process);

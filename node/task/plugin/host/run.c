@@ -1,21 +1,22 @@
 /* One run of a task in a plugin. The handle is saved before StartTask and again after it, so that a
  * start interrupted by the death of the plugin or the agent can be recovered. Callbacks only record
  * what happened; `step` acts on it. */
-#include <utlist.h>
+#include <unistd.h>
 
 #include "base/clock.h"
 #include "base/file.h"
 #include "base/log.h"
 #include "base/text.h"
 #include "node/task/driver/supervised.h"
+#include "node/task/plugin/host/cgroup.h"
 #include "node/task/plugin/host/handle.h"
 #include "node/task/plugin/host/meter.h"
 #include "node/task/plugin/host/operations.h"
+#include "node/task/plugin/host/signals.h"
 
 #define START_TIMEOUT_MS (15 * 60 * 1000) /* it may have an image to fetch */
 #define RETRY_MS 1000
 #define MAX_MESSAGE_TEXT_BYTES 1024
-#define SIGNAL_TIMEOUT_MS 15000 /* less than a server waits for the node's answer */
 
 enum phase {
     PHASE_NEW,       /* waits for the plugin's schema */
@@ -34,14 +35,6 @@ enum stop_state {
     STOP_SENT,
 };
 
-struct signal_call {
-    struct hosted_run *run;
-    struct grpc_call *call;
-    signalled_fn *done;
-    void *ctx;
-    struct signal_call *prev, *next;
-};
-
 struct hosted_run {
     struct driver_task base;
     struct plugin_user user;
@@ -57,7 +50,7 @@ struct hosted_run {
     bool is_known;    /* the plugin's current process knows the task */
     bool has_started; /* on_started has been called */
     struct grpc_call *call, *stop_call;
-    struct signal_call *signals;
+    struct signal_calls signals;
     struct meter meter;
     struct timer pause, wait_timeout, save_again;
     struct deferred step;
@@ -92,23 +85,6 @@ static void wake(void *ctx) {
 static void enter(struct hosted_run *run, enum phase phase) {
     run->phase = phase;
     wake(run);
-}
-
-static void conclude_signal(struct signal_call *signal, const struct error *err) {
-    DL_DELETE(signal->run->signals, signal);
-    signal->done(signal->ctx, err);
-    free(signal);
-}
-
-/* Not when the task ends: a signal that ends it may be answered after WaitTask is. */
-static void cancel_signals(struct hosted_run *run) {
-    struct error err;
-    error_set(&err, ERR_UNKNOWN_OUTCOME, "the driver did not say whether it delivered the signal");
-    struct signal_call *signal, *next;
-    DL_FOREACH_SAFE (run->signals, signal, next) {
-        grpc_call_cancel(signal->call);
-        conclude_signal(signal, &err);
-    }
 }
 
 static void cancel_calls(struct hosted_run *run) {
@@ -173,9 +149,24 @@ static void start_saving(void *ctx) {
     loop_work(save, on_saved, run);
 }
 
-static void save_and_enter(struct hosted_run *run, enum phase phase) {
-    run->phase = phase;
-    start_saving(run);
+/* The handle names the cgroup before it exists, so that the next agent can remove it. Without one
+ * the task still starts, since many plugins make their own. */
+static void save_with_cgroup(void *ctx) {
+    struct hosted_run *run = ctx;
+    struct error err, removal_err;
+    AUTO_FREE char *cgroup = plugin_cgroup_choose(run->handle->config, &err);
+    if (cgroup) {
+        handle_set_cgroup(run->handle, cgroup);
+        save(run);
+        if (run->disk_err.code || plugin_cgroup_create(cgroup, &err) == 0)
+            return;
+        if (plugin_cgroup_remove(cgroup, &removal_err) < 0)
+            log_debug("%s", removal_err.message);
+        handle_set_cgroup(run->handle, "");
+    }
+    log_at(geteuid() == 0 ? LOG_WARN : LOG_DEBUG, "task %s gets no cgroup: %s", run_id(run),
+           err.message);
+    save(run);
 }
 
 static void on_logs_started(void *ctx) {
@@ -234,7 +225,8 @@ static void take_handle(struct hosted_run *run, const Drv__StartReply *reply) {
     }
     if (address && (*reply->network_override->address || reply->network_override->n_ports))
         report_message(run, address);
-    save_and_enter(run, PHASE_WATCHED);
+    run->phase = PHASE_WATCHED;
+    start_saving(run);
 }
 
 static void on_start_answered(void *ctx, const void *reply, const struct grpc_status *status) {
@@ -278,10 +270,14 @@ static bool await_plugin(struct hosted_run *run) {
 
 static void step_new(struct hosted_run *run) {
     struct error err;
-    if (handle_configure(run->handle, run->plugin->task_schema->spec, run->config, &err) < 0)
+    if (handle_configure(run->handle, run->plugin->task_schema->spec, run->config, &err) < 0) {
         end(run, &err);
-    else
-        save_and_enter(run, PHASE_SAVED);
+        return;
+    }
+    bool is_orch = run->plugin->facts->has_exec_options; /* whose drivers make their own cgroups */
+    run->phase = PHASE_SAVED;
+    run->busy = true;
+    loop_work(is_orch ? save : save_with_cgroup, on_saved, run);
 }
 
 static void step_prepared(struct hosted_run *run) {
@@ -436,7 +432,11 @@ static void step_released(struct hosted_run *run) {
 
 static void remove_state(void *ctx) {
     struct hosted_run *run = ctx;
-    if (run->destroy && directory_remove(run->state_dir, &run->disk_err) < 0)
+    if (!run->destroy)
+        return;
+    if (plugin_cgroup_remove(handle_cgroup(run->handle), &run->disk_err) < 0)
+        log_warn("%s", run->disk_err.message);
+    if (directory_remove(run->state_dir, &run->disk_err) < 0)
         log_warn("%s", run->disk_err.message);
 }
 
@@ -458,7 +458,7 @@ static void on_logs_released(void *ctx) {
 
 static void step_forgotten(struct hosted_run *run) {
     cancel_calls(run);
-    cancel_signals(run);
+    signal_calls_cancel(&run->signals);
     timer_stop(&run->wait_timeout);
     timer_stop(&run->save_again);
     run->busy = true;
@@ -499,7 +499,7 @@ static void on_plugin_change(struct plugin_user *user) {
     }
     if (!plugin_is_ready(plugin) || (is_starting && plugin->is_wait_over)) {
         cancel_calls(run);
-        cancel_signals(run);
+        signal_calls_cancel(&run->signals);
         run->is_known = false;
         run->stop = MIN(run->stop, STOP_WANTED);
         if (run->phase == PHASE_WATCHED)
@@ -570,43 +570,15 @@ static int check_reachable(const struct hosted_run *run, struct error *err) {
     return run->is_known ? 0 : error_set(err, ERR_UNAVAILABLE, "the task is being recovered");
 }
 
-static void on_signalled(void *ctx, const void *reply, const struct grpc_status *status) {
-    struct error err;
-    if (!reply) {
-        plugin_call_error(status, &err);
-        if (status->code == GRPC_UNAVAILABLE || status->code == GRPC_DEADLINE_EXCEEDED)
-            err.code = ERR_UNKNOWN_OUTCOME;
-        else if (err.code == ERR_DENIED) /* which would blame the caller's token */
-            err.code = ERR_FAILED;
-        error_wrap(&err, "the driver failed to signal the task");
-    }
-    conclude_signal(ctx, reply ? NULL : &err);
-}
-
 int hosted_signal(struct driver_task *base, int number, signalled_fn *done, void *ctx,
                   struct error *err) {
-    static const struct grpc_method method = {DRIVER_PATH("SignalTask"), &pb__empty__descriptor};
     struct hosted_run *run = run_of(base);
-    struct signal_call *signal;
-    size_t count;
-    DL_COUNT(run->signals, signal, count);
     if (!run->plugin->facts->sends_signals)
         return error_set(err, ERR_UNSUPPORTED, "driver \"%s\" cannot send signals",
                          run->plugin->driver.name);
-    if (count >= MAX_SIGNALS_UNDER_WAY)
-        return error_set(err, ERR_FULL, "the driver has yet to deliver %zu signals", count);
     if (check_reachable(run, err) < 0)
         return -1;
-    AUTO_FREE char *name = signal_name(number);
-    Drv__Signal request = DRV__SIGNAL__INIT;
-    request.task_id = run_id(run);
-    request.signal = name;
-    signal = NEW(struct signal_call);
-    *signal = (struct signal_call){run, .done = done, .ctx = ctx};
-    signal->call = grpc_call(run->plugin->connection, &method, &request.base, SIGNAL_TIMEOUT_MS,
-                             on_signalled, signal);
-    DL_APPEND(run->signals, signal);
-    return 0;
+    return signal_calls_start(&run->signals, run->plugin, run_id(run), number, done, ctx, err);
 }
 
 void hosted_measure(struct driver_task *base) {

@@ -79,3 +79,8 @@ void serve_set_config(struct grpc_stream *call, const void *request) {
     send_fingerprint(NULL);
     grpc_reply(call, NULL);
 }
+
+/* SetConfig has done all that there is to do. */
+void serve_init(struct grpc_stream *call, const void *request) {
+    grpc_reply(call, NULL);
+}

@@ -25,7 +25,8 @@ MUST_USE int served_configure(struct span packed, struct error *err);
 grpc_handler_fn serve_config_schema, serve_task_config_schema;
 
 /* about.c */
-grpc_handler_fn serve_plugin_info, serve_set_config, serve_capabilities, serve_fingerprint;
+grpc_handler_fn serve_plugin_info, serve_set_config, serve_init, serve_capabilities,
+    serve_fingerprint;
 
 /* launch.c. Both go by the TaskConfig alone, and so need nothing from an earlier process. */
 MUST_USE struct driver_task *launch_start(const Drv__TaskConfig *config, struct error *err);

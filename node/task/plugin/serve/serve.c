@@ -40,6 +40,7 @@ static const struct grpc_route routes[] = {
     {BASE_PATH("PluginInfo"), &pb__empty__descriptor, serve_plugin_info},
     {BASE_PATH("ConfigSchema"), &pb__empty__descriptor, serve_config_schema},
     {BASE_PATH("SetConfig"), &drv__set_config__descriptor, serve_set_config},
+    {DRIVER_PATH("Init"), &pb__empty__descriptor, serve_init},
     {DRIVER_PATH("TaskConfigSchema"), &pb__empty__descriptor, serve_task_config_schema},
     {DRIVER_PATH("Capabilities"), &pb__empty__descriptor, serve_capabilities},
     {DRIVER_PATH("Fingerprint"), &pb__empty__descriptor, serve_fingerprint},
