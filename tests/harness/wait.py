@@ -1,9 +1,10 @@
 """Waiting for a condition, in place of sleeping."""
 
+import os
 import time
 
 # Only a failing test waits this long, so it allows for sanitizers on a loaded machine.
-TIMEOUT = 30
+TIMEOUT = int(os.environ.get("ORCH_TEST_TIMEOUT", 30))
 
 
 def wait_until(condition, what="a condition", timeout=TIMEOUT):
