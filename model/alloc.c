@@ -52,7 +52,8 @@ static const struct field alloc_fields[] = {
     FIELD(alloc, task_states, "TaskStates", FIELD_RECORD_MAP, .type = &task_state_type),
     FIELD(alloc, ports, "Ports", FIELD_RECORDS, .type = &port_request_type),
     FIELD(alloc, health, "Health", FIELD_ENUM, .names = healths),
-    FIELD(alloc, ready_since_ns, "ReadySince", FIELD_TIME),
+    FIELD(alloc, running_since_ns, "RunningSince", FIELD_TIME),
+    FIELD(alloc, passing_since_ns, "PassingSince", FIELD_TIME),
     STAMP_FIELDS(alloc),
 };
 const struct record_type alloc_type = RECORD_TYPE(alloc, alloc_fields);

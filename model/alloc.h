@@ -57,9 +57,9 @@ struct alloc {
     char *desired_description;
     struct vec ports; /* of port_request, each with its number; assigned with the node */
     enum health health;
-    /* By the servers' clock, since when its tasks have run and its checks passed; 0 if they do not.
-     * Followed only until it is healthy. */
-    int64_t ready_since_ns;
+    /* By the servers' clock, since when its tasks have run, and its checks passed too; or 0. They
+     * are followed only until it is healthy. */
+    int64_t running_since_ns, passing_since_ns;
 
     /* Reported by the node. */
     enum client_status status;

@@ -50,6 +50,7 @@ static const struct field node_fields[] = {
     FIELD(node, static_volumes, "HostVolumes", FIELD_RECORD_MAP, .type = &static_volume_type),
     FIELD(node, csi_instances, "CSIInstances", FIELD_RECORDS, .type = &csi_instance_type),
     FIELD(node, is_ineligible, "Ineligible", FIELD_BOOL),
+    FIELD(node, was_drain_cancelled, "DrainCancelled", FIELD_BOOL),
     FIELD(node, drain, "DrainStrategy", FIELD_RECORD, .type = &drain_type),
     STAMP_FIELDS(node),
 };

@@ -41,6 +41,7 @@ struct node {
     int64_t status_updated_at; /* Unix seconds */
     char *secret_hash;         /* "SecretHash": never leaves the servers */
     bool is_ineligible;        /* it gets no new allocations */
+    bool was_drain_cancelled;  /* its last */
     struct drain *drain;       /* may be NULL */
 };
 

@@ -6,7 +6,6 @@
 #include "cli/core/find.h"
 #include "cli/core/output.h"
 #include "cli/job/follow.h"
-#include "model/alloc.h"
 
 static json_t *find_node(const struct api *api, const struct invocation *invocation,
                          struct error *err) {
@@ -73,13 +72,8 @@ static int await_drain(const struct api *api, const char *id, struct string_map 
         print_leaving(allocs, running);
         if (json_is_object(json_object_get(node, "DrainStrategy")))
             continue;
-        size_t at;
-        json_t *alloc;
-        json_array_foreach (allocs, at, alloc) {
-            const char *type = json_text_at(json_object_get(alloc, "Job"), "Type");
-            if (alloc_json_runs(alloc, "") && !text_after(type, "sys"))
-                return error_set(err, ERR_FAILED, "the drain was called off");
-        }
+        if (text_equal(json_text_at(json_object_get(node, "LastDrain"), "Status"), "canceled"))
+            return error_set(err, ERR_FAILED, "the drain was called off");
         print_line("Node \"%s\" is drained", json_text_at(node, "Name"));
         return 0;
     }

@@ -22,7 +22,7 @@ static void list_remaining(struct view *view, const char *node_id, bool of_syste
     AUTO_FREE char *prefix = allocs_of_node(node_id);
     VIEW_EACH (struct alloc, alloc, view, prefix) {
         const struct job *job = view_job_of(view, alloc);
-        if (alloc_holds_resources(alloc) && (job && job_is_per_node(job)) == of_system_jobs)
+        if (alloc_holds_resources(alloc) && (job && job->kind == JOB_SYSTEM) == of_system_jobs)
             vec_push(allocs, (void *)alloc);
     }
 }

@@ -21,8 +21,8 @@ static bool is_in_datacenters(const struct job *job, const struct node *node) {
     return false;
 }
 
-char *placement_obstacle(const struct plan *plan, const struct group *group,
-                         const struct node *node) {
+char *placement_exclusion(const struct plan *plan, const struct group *group,
+                          const struct node *node) {
     const struct job *job = plan->job;
     if (!is_in_datacenters(job, node))
         return xstrdup("not in the job's datacenters");
@@ -31,19 +31,24 @@ char *placement_obstacle(const struct plan *plan, const struct group *group,
     const struct namespace *namespace = view_namespace(plan->view, job->namespace);
     if (namespace && !namespace_allows_pool(namespace, node->pool))
         return xasprintf("the namespace does not allow node pool %s", node->pool);
-    const char *novelty = job->kind == JOB_SYSBATCH ? "sysbatch" : group_setup_block(group);
-    if (novelty && node->protocol < TASK_SETUP_PROTOCOL)
+    char *unmet = constraints_first_unmet(&job->constraints, node)
+                      ?: constraints_first_unmet(&group->constraints, node);
+    VEC_EACH (const struct task, task, &group->tasks)
+        unmet = unmet ?: constraints_first_unmet(&task->constraints, node);
+    return unmet;
+}
+
+/* NULL if the node can run the group, whatever else runs there. Or else why not, to free. */
+static char *placement_obstacle(const struct plan *plan, const struct group *group,
+                                const struct node *node) {
+    char *obstacle =
+        node->is_ineligible ? xstrdup("not eligible") : placement_exclusion(plan, group, node);
+    const char *novelty = plan->job->kind == JOB_SYSBATCH ? "sysbatch" : group_setup_block(group);
+    if (!obstacle && novelty && node->protocol < TASK_SETUP_PROTOCOL)
         return xasprintf("its orch is too old for %s", novelty);
-    char *obstacle = constraints_first_unmet(&job->constraints, node);
-    if (!obstacle)
-        obstacle = constraints_first_unmet(&group->constraints, node);
-    VEC_EACH (const struct task, task, &group->tasks) {
-        if (!obstacle)
-            obstacle = constraints_first_unmet(&task->constraints, node);
-        if (!obstacle)
-            obstacle = node_driver_obstacle(node, task->driver);
-    }
-    return obstacle ? obstacle : volumes_absence(plan, group, node);
+    VEC_EACH (const struct task, task, &group->tasks)
+        obstacle = obstacle ?: node_driver_obstacle(node, task->driver);
+    return obstacle ?: volumes_absence(plan, group, node);
 }
 
 static void rule_out(struct placement *placement, const char *reason) {
@@ -101,8 +106,7 @@ void placement_init(struct placement *placement, struct plan *plan, const struct
         if (node->status != NODE_READY)
             continue;
         placement->evaluated++;
-        AUTO_FREE char *obstacle =
-            node->is_ineligible ? xstrdup("not eligible") : placement_obstacle(plan, group, node);
+        AUTO_FREE char *obstacle = placement_obstacle(plan, group, node);
         if (obstacle)
             rule_out(placement, obstacle);
         else

@@ -3,9 +3,10 @@
 
 #include "gateway/scheduler/plan.h"
 
-/* NULL if the node suits the group, whatever else runs there. Or else why not, to free. */
-char *placement_obstacle(const struct plan *plan, const struct group *group,
-                         const struct node *node);
+/* NULL if the job is meant for the node, by its datacenters, pool and constraints. Or else why not,
+ * to free. */
+char *placement_exclusion(const struct plan *plan, const struct group *group,
+                          const struct node *node);
 
 /* The placing of one group in one plan. */
 struct placement {

@@ -12,7 +12,6 @@
 
 /* What one change takes besides its volumes: the old allocation, the new one, and their job. */
 #define CHANGE_OPS 3
-#define KEPT_VERSIONS 6
 
 static char *slot_name(const struct job *job, const char *group, int64_t index,
                        const char *node_id) {
@@ -50,13 +49,14 @@ enum job_change alloc_change(struct view *view, const struct job *job, const str
     return *change;
 }
 
+/* A node that is down may return, and must not do a batch job's work again. */
 static bool node_suits(const struct plan *plan, const struct group *group,
                        const struct alloc *alloc) {
     const struct node *node = view_node(plan->view, alloc->node_id);
     if (!node_is_ready(node))
-        return alloc_may_return(alloc);
-    AUTO_FREE char *obstacle = placement_obstacle(plan, group, node);
-    return !obstacle;
+        return alloc_may_return(alloc) || (node && job_is_batch(plan->job));
+    AUTO_FREE char *exclusion = placement_exclusion(plan, group, node);
+    return !exclusion;
 }
 
 static void find_outdated(struct plan *plan) {
@@ -235,18 +235,12 @@ static void note_version(struct tree *versions, int64_t version) {
     tree_put(versions, key, versions);
 }
 
-/* Those that allocations run, the newest, and the one that a failed roll-out would go back to. */
 static void find_needed_versions(const struct plan *plan, struct tree *needed) {
     CLEANUP(vec_clear) struct vec versions = {0};
     if (plan->job)
         job_list_versions(plan->view, plan->job, &versions);
-    bool has_stable = false;
-    for (size_t i = 0; i < versions.count; i++) {
-        const struct job *version = versions.items[i];
-        if (i < KEPT_VERSIONS || (version->is_stable && !has_stable))
-            note_version(needed, version->version);
-        has_stable |= version->is_stable;
-    }
+    VEC_EACH (const struct job, version, &versions)
+        note_version(needed, version->version);
     VEC_EACH (const struct alloc, alloc, &plan->allocs)
         note_version(needed, alloc->job_version);
 }

@@ -38,9 +38,10 @@ struct plan {
     struct vec chosen_nodes;     /* one for each new allocation */
     const struct alloc *leaving; /* a holder that goes on only if it gets no replacement */
     struct vec rollouts;         /* how far each group has come */
-    bool awaits_release;         /* of ports or volumes, by the job's own allocations */
-    bool has_work_ahead;         /* a slot is yet to be filled, now or later */
-    int64_t next_pass_ns;        /* INT64_MAX for never */
+    size_t previewed;
+    bool awaits_release;  /* of ports or volumes, by the job's own allocations */
+    bool has_work_ahead;  /* a slot is yet to be filled, now or later */
+    int64_t next_pass_ns; /* INT64_MAX for never */
 };
 
 void plan_init(struct plan *plan);

@@ -15,6 +15,7 @@
 #define MAX_RETRY_DELAY_NS (5 * MINUTE_NS)
 #define STEADY_RUN_NS (10 * MINUTE_NS) /* after which earlier failures are forgiven */
 #define MAX_BATCH_RETRIES 1
+#define MAX_PREVIEWED 200 /* places that a dry run looks for, since it holds up the loop */
 /* After an outage, nodes link again within this time of each other. The first node back must not be
  * given the work that the others are still doing. */
 #define RETURN_SPREAD_NS (10 * SECOND_NS)
@@ -69,7 +70,8 @@ static void retire(struct plan *plan, const struct alloc *alloc, const char *why
     if (tree_get(&plan->retired, alloc->id))
         return;
     tree_put(&plan->retired, alloc->id, (void *)alloc);
-    alloc_order_stop(plan->txn, alloc, why);
+    if (!plan->preview)
+        alloc_order_stop(plan->txn, alloc, why);
     if (alloc_is_live(alloc))
         loads_plan_alloc(plan->loads, alloc->node_id, alloc_demand(plan->view, alloc), -1);
     plan_depend_on_job(plan);
@@ -246,6 +248,21 @@ static const char *kind_of_change(const struct plan *plan, const struct alloc *h
     return plan_is_outdated(plan, holder) ? "DestructiveUpdate" : "Migrate";
 }
 
+/* The outdated holders of a system job whose nodes could not run the new version. */
+static int64_t count_stranded(const struct plan *plan, const struct group *group,
+                              const struct vec *placeable) {
+    int64_t count = 0;
+    TREE_EACH (each, &plan->outdated, "") {
+        const struct alloc *holder = each->value;
+        const struct node *node = view_node(plan->view, holder->node_id);
+        count += alloc_is_live(holder) && text_equal(holder->group, group->name) && node &&
+                 !node->is_ineligible && !tree_get(&plan->retired, holder->id);
+    }
+    VEC_EACH (const struct alloc, holder, placeable)
+        count -= holder && alloc_is_live(holder) && plan_is_outdated(plan, holder);
+    return count;
+}
+
 /* A holder runs on until there is a place for its replacement. */
 static void fill_group(struct plan *plan, const struct group *group) {
     CLEANUP(placement_deinit) struct placement placement = {0};
@@ -258,8 +275,9 @@ static void fill_group(struct plan *plan, const struct group *group) {
     for (int64_t index = 0; !is_per_node && index < group->count; index++)
         vec_push(&holders, (void *)plan_holder(plan, group->name, index, ""));
 
-    int64_t unproven = rollout_survey(plan, group, &holders);
-    int64_t unplaced = is_per_node && !holders.count;
+    int64_t stranded = is_per_node ? count_stranded(plan, group, &holders) : 0;
+    int64_t unplaced = MAX(stranded, is_per_node && !holders.count);
+    int64_t unproven = rollout_survey(plan, group, &holders, unplaced);
     enum choice last = CHOICE_NOW;
     for (enum need need = NEED_NOW; need != NEED_NONE; need++)
         for (size_t i = 0; i < holders.count && plan_has_room(plan); i++) {
@@ -270,6 +288,8 @@ static void fill_group(struct plan *plan, const struct group *group) {
             if (!placement.plan)
                 placement_init(&placement, plan, group);
             plan_tally(plan, group->name, kind_of_change(plan, holder));
+            if (plan->preview && plan->previewed++ >= MAX_PREVIEWED)
+                continue;
             enum choice choice =
                 is_per_node
                     ? fill_slot(&placement, 0, holder, &(struct vec){&placement.nodes.items[i], 1})

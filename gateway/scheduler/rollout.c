@@ -13,6 +13,12 @@ bool alloc_is_proven(const struct alloc *alloc) {
 
 /* Health. */
 
+/* 0 if it is not ready. */
+static int64_t ready_since_ns(const struct alloc *alloc, const struct group *group) {
+    bool needs_checks = group->update && group->update->health_source == HEALTH_BY_CHECKS;
+    return needs_checks ? alloc->passing_since_ns : alloc->running_since_ns;
+}
+
 /* What was reported before this server led may no longer hold. */
 static enum health judge_health(struct plan *plan, const struct alloc *alloc,
                                 const struct group *group) {
@@ -23,8 +29,8 @@ static enum health judge_health(struct plan *plan, const struct alloc *alloc,
     if (!group_rolls_out(group))
         return HEALTH_UNJUDGED;
     const struct update_policy *update = group->update;
-    if (alloc->ready_since_ns &&
-        plan_is_due(plan, MAX(alloc->ready_since_ns, plan->began_ns) + update->min_healthy_ns))
+    int64_t ready_ns = ready_since_ns(alloc, group);
+    if (ready_ns && plan_is_due(plan, MAX(ready_ns, plan->began_ns) + update->min_healthy_ns))
         return HEALTH_HEALTHY;
     int64_t asked_ns = MAX(MAX(alloc->create_time_ns, plan->job->submit_time_ns), plan->began_ns);
     return plan_is_due(plan, asked_ns + update->healthy_deadline_ns) ? HEALTH_UNHEALTHY
@@ -45,6 +51,8 @@ void plan_update_in_place(struct plan *plan) {
         bool is_carried_over = next.job_version != holder->job_version;
         if (stays)
             plan_tally(plan, group->name, is_carried_over ? "InPlaceUpdate" : "Ignore");
+        if (plan->preview)
+            continue;
         if (is_carried_over && next.health == HEALTH_UNHEALTHY)
             next.health = HEALTH_PENDING;
         if (alloc_awaits_health(&next))
@@ -58,8 +66,9 @@ void plan_update_in_place(struct plan *plan) {
 
 /* Turns. */
 
-int64_t rollout_survey(struct plan *plan, const struct group *group, const struct vec *holders) {
-    struct group_rollout counts = {.name = group->name};
+int64_t rollout_survey(struct plan *plan, const struct group *group, const struct vec *holders,
+                       int64_t beyond) {
+    struct group_rollout counts = {.name = group->name, .desired = beyond};
     int64_t unproven = 0, version = plan->job->version;
     VEC_EACH (const struct alloc, holder, holders) {
         counts.desired += holder || !job_is_per_node(plan->job);
@@ -69,6 +78,7 @@ int64_t rollout_survey(struct plan *plan, const struct group *group, const struc
         counts.placed += holder->job_version == version;
         counts.healthy += holder->job_version == version && alloc_is_proven(holder);
     }
+    counts.desired = MAX(counts.desired, group->count); /* a system job too must run somewhere */
     VEC_EACH (const struct alloc, alloc, &plan->allocs)
         counts.unhealthy += alloc->job_version == version && alloc->health == HEALTH_UNHEALTHY &&
                             text_equal(alloc->group, group->name);
@@ -83,9 +93,11 @@ static bool has_failed(const struct plan *plan) {
 /* Replacing one that does not serve takes nothing away. */
 bool rollout_skips_turn(const struct plan *plan, const struct group *group,
                         const struct alloc *holder) {
-    bool serves = alloc_is_proven(holder) || holder->ready_since_ns;
-    return plan_is_outdated(plan, holder) &&
-           (!plan_paces(plan, group) || (!serves && !has_failed(plan)));
+    bool is_outdated = plan_is_outdated(plan, holder);
+    if (is_outdated && !plan_paces(plan, group))
+        return true;
+    bool serves = alloc_is_proven(holder) || ready_since_ns(holder, group);
+    return !serves && (rollout_must_move(plan, holder) || !has_failed(plan));
 }
 
 bool rollout_must_move(const struct plan *plan, const struct alloc *holder) {

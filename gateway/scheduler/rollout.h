@@ -7,9 +7,11 @@
 /* Whether the allocation has become healthy, or runs and is not judged. */
 bool alloc_is_proven(const struct alloc *alloc);
 /* Notes the group's progress for its deployment. `holders` has NULL for a slot that was never
- * filled. Returns how many of the others are not proven. */
-int64_t rollout_survey(struct plan *plan, const struct group *group, const struct vec *holders);
-/* Whether a live holder is to be replaced by the new version without waiting for a turn. */
+ * filled. `beyond` counts slots that have no node to take them. Returns how many holders are not
+ * proven. */
+int64_t rollout_survey(struct plan *plan, const struct group *group, const struct vec *holders,
+                       int64_t beyond);
+/* Whether a live holder is to be replaced without waiting for a turn. */
 bool rollout_skips_turn(const struct plan *plan, const struct group *group,
                         const struct alloc *holder);
 /* Whether a live holder must leave its node. Batch work may go on until the drain's deadline. */

@@ -102,7 +102,8 @@ static void on_supply_changed(void *ctx, const void *before, const void *after) 
 /* Most changes are a node's reports of progress, which decide nothing. */
 static bool decides_something(const struct alloc *old, const struct alloc *alloc) {
     return old->desired != alloc->desired || alloc_is_finished(old) != alloc_is_finished(alloc) ||
-           old->ready_since_ns != alloc->ready_since_ns ||
+           old->running_since_ns != alloc->running_since_ns ||
+           old->passing_since_ns != alloc->passing_since_ns ||
            alloc_is_proven(old) != alloc_is_proven(alloc);
 }
 

@@ -5,6 +5,8 @@
 #include "base/text.h"
 #include "gateway/cluster/members.h"
 
+#define KEPT_VERSIONS 6
+
 /* Allocations of a purged job may still run an old version, whose number must not be used again. */
 void job_take_next_version(struct view *view, struct job *job, const struct job *old) {
     job->version = 0;
@@ -29,12 +31,19 @@ static int newest_first(const void *a, const void *b) {
 }
 
 void job_list_versions(struct view *view, const struct job *job, struct vec *versions) {
+    CLEANUP(vec_clear) struct vec all = {0};
     AUTO_FREE char *prefix = versions_of_job(job->namespace, job->id);
     VIEW_EACH (struct job, version, view, prefix)
         if (version->stamp.create_index >= job->stamp.create_index)
-            vec_push(versions, (void *)version);
-    if (versions->count)
-        qsort(versions->items, versions->count, sizeof(*versions->items), newest_first);
+            vec_push(&all, (void *)version);
+    if (all.count)
+        qsort(all.items, all.count, sizeof(*all.items), newest_first);
+    bool has_stable = false;
+    VEC_EACH (struct job, version, &all) {
+        if (versions->count < KEPT_VERSIONS || (version->is_stable && !has_stable))
+            vec_push(versions, version);
+        has_stable |= version->is_stable;
+    }
 }
 
 /* Returns its ID, or "" if the job needs none or an older server might be the one to lead. */

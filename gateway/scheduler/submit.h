@@ -18,5 +18,6 @@ void alloc_order_stop(struct txn *txn, const struct alloc *alloc, const char *wh
 bool job_stands(struct view *view, const struct job *job, const struct job *old);
 /* Sets what servers set in the version that follows `old`. */
 void job_take_next_version(struct view *view, struct job *job, const struct job *old);
-/* Adds the stored versions of `job`, the newest first. */
+/* Fills `versions` with the job's history, the newest first: its last few, and its last stable one.
+ */
 void job_list_versions(struct view *view, const struct job *job, struct vec *versions);

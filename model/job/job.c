@@ -144,8 +144,7 @@ static const struct field update_policy_fields[] = {
           .initial = 10 * MINUTE_NS),
     FIELD(update_policy, auto_revert, "AutoRevert", FIELD_BOOL),
 };
-static const struct record_type update_policy_type =
-    RECORD_TYPE(update_policy, update_policy_fields);
+const struct record_type update_policy_type = RECORD_TYPE(update_policy, update_policy_fields);
 
 static const struct field task_fields[] = {
     FIELD(task, name, "Name", FIELD_STRING),

@@ -165,6 +165,7 @@ DECLARE_RECORD(mount_options)
 DECLARE_RECORD(port_request)
 DECLARE_RECORD(resources)
 DECLARE_RECORD(task_action)
+DECLARE_RECORD(update_policy)
 DECLARE_RECORD(volume_mount)
 DECLARE_RECORD(job)
 

@@ -6,6 +6,7 @@
 #include "gateway/backend/orch/job_diff.h"
 #include "gateway/backend/orch/requests.h"
 #include "gateway/cluster/members.h"
+#include "gateway/scheduler/plan.h"
 #include "gateway/scheduler/preview.h"
 #include "gateway/scheduler/submit.h"
 #include "gateway/storage/csi/rights.h"
@@ -232,8 +233,12 @@ static json_t *job_revert(struct call *call, struct txn *txn, struct error *err)
         return refuse(err, ERR_NOT_FOUND, "job \"%s\" has no version %" PRId64, old->id,
                       request->version);
     CLEANUP(job_freep) struct job *job = record_copy(&job_type, version);
-    if (check_destination(call, job, txn, err) < 0)
+    if (check_destination(call, job, txn, err) < 0 ||
+        members_check_protocol(call->server->view, ROLLOUTS_SERVER_PROTOCOL, "job revert", err) < 0)
         return NULL;
+    VEC_EACH (struct group, group, &job->groups)
+        if (job->kind == JOB_SERVICE && !group->update) /* stored before there were roll-outs */
+            group->update = record_new(&update_policy_type);
     return may_use_storage(call, job) ? job_submit(call->server->view, txn, job, "job-register")
                                       : deny(err);
 }
@@ -241,6 +246,17 @@ static json_t *job_revert(struct call *call, struct txn *txn, struct error *err)
 static bool may_scale(const struct call *call, const char *namespace) {
     return call_allows(call, CAP_SCALE_JOB, namespace) ||
            call_allows(call, CAP_SUBMIT_JOB, namespace);
+}
+
+static bool runs_outdated(struct view *view, const struct job *job, const char *group) {
+    struct tree memo = {0};
+    bool is_found = false;
+    AUTO_FREE char *prefix = allocs_of_job(job->namespace, job->id);
+    VIEW_EACH (struct alloc, alloc, view, prefix)
+        is_found |= alloc_is_live(alloc) && text_equal(alloc->group, group) &&
+                    alloc_change(view, job, alloc, &memo) == CHANGE_TASKS;
+    tree_clear(&memo, free);
+    return is_found;
 }
 
 static json_t *job_scale(struct call *call, struct txn *txn, struct error *err) {
@@ -252,9 +268,16 @@ static json_t *job_scale(struct call *call, struct txn *txn, struct error *err) 
         return refuse(err, ERR_INVALID, "job \"%s\" has no group \"%.128s\"", job->id, name);
     if (request->count < 0)
         return refuse(err, ERR_INVALID, "Count must be given, and not be negative");
+    if (request->count && request->count < group->count &&
+        runs_outdated(call->server->view, job, name))
+        return refuse(err, ERR_INVALID,
+                      "group \"%s\" is between two versions, and could lose the allocations that "
+                      "work: let its roll-out finish, or revert it",
+                      name);
     bool grows = request->count > group->count;
     group->count = request->count;
-    if (job_validate(job, err) < 0)
+    if (job_validate(job, err) < 0 ||
+        members_check_protocol(call->server->view, ROLLOUTS_SERVER_PROTOCOL, "job scale", err) < 0)
         return NULL;
     VEC_EACH (const struct volume_request, volume, &group->volumes)
         if (grows && volume->per_alloc && !may_mount(call, group, job->namespace, volume))

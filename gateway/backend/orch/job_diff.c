@@ -3,9 +3,24 @@
 #include "base/text.h"
 #include "gateway/backend/orch/render.h"
 
+/* A job could otherwise make a diff far larger than itself. Past the first two, a block is shown as
+ * one field. */
+#define MAX_PATH_BYTES 128
+#define MAX_TEXTS 256   /* of a job, a group or a task */
+#define MAX_FIELDS 2000 /* in all */
+
 static void flatten(json_t *value, const char *path, json_t *texts) {
+    size_t size = json_object_size(value) + json_array_size(value), index;
+    bool is_too_large =
+        size && (strlen(path) > MAX_PATH_BYTES || json_object_size(texts) + size > MAX_TEXTS);
+    if (is_too_large || json_is_number(value) || json_is_boolean(value)) {
+        AUTO_FREE char *text = json_dumps(value, JSON_ENCODE_ANY | JSON_SORT_KEYS | JSON_COMPACT);
+        json_set_text(texts, path, text ?: "");
+        return;
+    }
+    if (json_string_length(value))
+        json_object_set_nocheck(texts, path, value);
     const char *key;
-    size_t index;
     json_t *part;
     json_object_foreach (value, key, part) {
         AUTO_FREE char *inner = *path ? xasprintf("%s[%s]", path, key) : xstrdup(key);
@@ -14,12 +29,6 @@ static void flatten(json_t *value, const char *path, json_t *texts) {
     json_array_foreach (value, index, part) {
         AUTO_FREE char *inner = xasprintf("%s[%zu]", path, index);
         flatten(part, inner, texts);
-    }
-    if (json_is_number(value) || json_is_boolean(value)) {
-        AUTO_FREE char *text = json_dumps(value, JSON_ENCODE_ANY);
-        json_set_text(texts, path, text);
-    } else if (json_string_length(value)) {
-        json_object_set_nocheck(texts, path, value);
     }
 }
 
@@ -39,9 +48,10 @@ static const char *type_of(const json_t *old, const json_t *new, bool differs) {
     return !old ? "Added" : !new ? "Deleted" : differs ? "Edited" : "None";
 }
 
-static void add_field(json_t *fields, const char *name, const json_t *olds, const json_t *news) {
+static void add_field(json_t *fields, const char *name, const json_t *olds, const json_t *news,
+                      size_t *count) {
     const json_t *old = json_object_get(olds, name), *new = json_object_get(news, name);
-    if (json_equal(old, new))
+    if (json_equal(old, new) || ++*count > MAX_FIELDS)
         return;
     json_t *field = json_pack("{ss}", "Type", type_of(old, new, true));
     json_set_text(field, "Name", name);
@@ -59,26 +69,25 @@ static json_t *named(const json_t *list, const json_t *twin) {
 
 /* Of a job, a group or a task; either may be NULL. `part_keys` names the lists of each level below.
  */
-static json_t *diff_of(json_t *old, json_t *new, const char *const *part_keys) {
+static json_t *diff_of(json_t *old, json_t *new, const char *const *part_keys, size_t *count) {
+    size_t earlier_count = *count;
     json_auto_t *olds = texts_of(old), *news = texts_of(new);
     json_t *fields = json_array(), *parts = json_array(), *each;
     const char *name;
     json_object_foreach (news, name, each)
-        add_field(fields, name, olds, news);
+        add_field(fields, name, olds, news, count);
     json_object_foreach (olds, name, each)
         if (!json_object_get(news, name))
-            add_field(fields, name, olds, news);
+            add_field(fields, name, olds, news, count);
     const char *key = *part_keys ?: "Objects";
     json_t *old_parts = json_object_get(old, key), *new_parts = json_object_get(new, key);
     size_t index;
     json_array_foreach (new_parts, index, each)
-        json_array_append_new(parts, diff_of(named(old_parts, each), each, part_keys + 1));
+        json_array_append_new(parts, diff_of(named(old_parts, each), each, part_keys + 1, count));
     json_array_foreach (old_parts, index, each)
         if (!named(new_parts, each))
-            json_array_append_new(parts, diff_of(each, NULL, part_keys + 1));
-    bool differs = json_array_size(fields);
-    json_array_foreach (parts, index, each)
-        differs |= !text_equal(json_text_at(each, "Type"), "None");
+            json_array_append_new(parts, diff_of(each, NULL, part_keys + 1, count));
+    bool differs = *count > earlier_count;
     return json_pack("{ss ss so so}", "Type", type_of(old, new, differs), "Name",
                      json_text_at(new ?: old, "Name"), "Fields", fields, key, parts);
 }
@@ -100,7 +109,8 @@ static json_t *updates_in_words(const json_t *counts) {
 
 json_t *job_diff(const struct job *old, const struct job *job, const json_t *updates) {
     json_auto_t *before = old ? encode_job(old) : NULL, *after = encode_job(job);
-    json_t *diff = diff_of(before, after, (const char *const[]){"TaskGroups", "Tasks", NULL}),
+    json_t *diff = diff_of(before, after, (const char *const[]){"TaskGroups", "Tasks", NULL},
+                           &(size_t){0}),
            *group;
     json_set_text(diff, "ID", job->id);
     size_t index;

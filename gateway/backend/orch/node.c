@@ -67,6 +67,7 @@ static json_t *update_drain(struct call *call, struct txn *txn, struct error *er
     const struct drain_request *request = call->request;
     struct node node = *call->node;
     if (!request->drain) {
+        node.was_drain_cancelled |= node.drain != NULL;
         node.drain = NULL;
         node.is_ineligible &= !request->marks_eligible;
         return put_node(call, txn, &node, err);
@@ -79,6 +80,7 @@ static json_t *update_drain(struct call *call, struct txn *txn, struct error *er
     drain.force_at_ns = drain.deadline_ns ? now_ns + MAX(drain.deadline_ns, 0) : 0;
     node.drain = &drain;
     node.is_ineligible = true;
+    node.was_drain_cancelled = false;
     return put_node(call, txn, &node, err);
 }
 

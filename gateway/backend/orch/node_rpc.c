@@ -76,6 +76,7 @@ static struct node *admit_node(const struct call *call, struct error *err) {
     record_free(&drain_type, node->drain);
     node->drain = known && known->drain ? record_copy(&drain_type, known->drain) : NULL;
     node->is_ineligible = known && known->is_ineligible;
+    node->was_drain_cancelled = known && known->was_drain_cancelled;
     return check_identity(call, node, err) < 0 ? NULL : TAKE(node);
 }
 
@@ -219,12 +220,9 @@ static void trim_report(struct alloc *report, const struct group *group) {
 }
 
 /* A restart between two reports shows only in its count. */
-static int64_t ready_since(const struct alloc *alloc, const struct alloc *report,
-                           const struct group *group, bool awaits_checks) {
-    if (!group || !group->update ||
-        (awaits_checks && group->update->health_source == HEALTH_BY_CHECKS))
-        return 0;
-    bool is_unbroken = alloc->ready_since_ns;
+static int64_t running_since(const struct alloc *alloc, const struct alloc *report,
+                             const struct group *group) {
+    bool is_unbroken = alloc->running_since_ns;
     VEC_EACH (const struct task, task, &group->tasks) {
         const struct task_state *state = alloc_task_state(report, task->name),
                                 *earlier = alloc_task_state(alloc, task->name);
@@ -232,7 +230,7 @@ static int64_t ready_since(const struct alloc *alloc, const struct alloc *report
             return 0;
         is_unbroken &= earlier && earlier->restarts == state->restarts;
     }
-    return is_unbroken ? alloc->ready_since_ns : clock_now_ns();
+    return is_unbroken ? alloc->running_since_ns : clock_now_ns();
 }
 
 static void take_report(struct view *view, const struct alloc *alloc, struct alloc *report,
@@ -242,8 +240,13 @@ static void take_report(struct view *view, const struct alloc *alloc, struct all
     trim_report(report, group);
     struct alloc updated = *alloc;
     updated.task_states = report->task_states;
-    if (alloc_awaits_health(alloc))
-        updated.ready_since_ns = ready_since(alloc, report, group, awaits_checks);
+    if (group && alloc_awaits_health(alloc)) {
+        updated.running_since_ns = running_since(alloc, report, group);
+        updated.passing_since_ns =
+            awaits_checks || !updated.running_since_ns
+                ? 0
+                : MAX(alloc->passing_since_ns ?: clock_now_ns(), updated.running_since_ns);
+    }
     /* An end is final, since a replacement may be running. Only servers call anything lost. */
     if (!alloc_is_finished(alloc)) {
         updated.status = report->status == CLIENT_LOST ? CLIENT_FAILED : report->status;

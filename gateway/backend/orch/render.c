@@ -174,6 +174,9 @@ json_t *render_node(const struct node *node) {
     /* With an address here, Nomad's CLI would take its token straight to the node. */
     json_set_text(json, "HTTPAddr", "");
     json_object_del(json, "Ineligible");
+    json_object_del(json, "DrainCancelled");
+    if (node->was_drain_cancelled)
+        json_object_set_new(json, "LastDrain", json_pack("{ss}", "Status", "canceled"));
     json_set_text(json, "SchedulingEligibility", node->is_ineligible ? "ineligible" : "eligible");
     json_object_set_new(json, "Drain", json_boolean(node->drain));
     const struct resources *has = node->resources ? node->resources : &none;

@@ -4,7 +4,7 @@ import collections
 
 import pytest
 
-from harness import group, job, task, wait_until
+from harness import TIMEOUT, group, job, task, wait_until
 from harness.rollouts import MS, changed, live, roll_out, service
 
 
@@ -98,3 +98,22 @@ def test_a_sysbatch_job_runs_once_on_each_node(new_cluster, tmp_path):
     cluster.wait_for_allocs(once, 2, "complete")
     assert (tmp_path / "ran").read_text() == "node1\nnode2\n"
     assert cluster.api.get(f"/v1/job/{once['ID']}")["Status"] == "dead"
+
+
+@pytest.mark.full
+def test_a_drain_moves_copies_that_are_not_healthy_and_can_be_called_off(new_cluster):
+    cluster = new_cluster().start()
+    node_id = cluster.wait_for_node(cluster.node)["ID"]
+    check = {"Type": "script", "Command": "false", "Interval": 1000 * MS, "Timeout": 1000 * MS}
+    web = service(2, Services=[{"Name": "web", "TaskName": "main", "Checks": [check]}])
+    cluster.submit(web)
+    cluster.wait_for_allocs(web, 2)
+    once = job(Type="sysbatch")
+    working = cluster.run_job(once)
+    cluster.add_node()
+    with cluster.orch.spawn("node", "drain", "-enable", node_id) as waiting:
+        wait_until(lambda: on_nodes(cluster, web) == {"node2": 2}, "the copies to move")
+        cluster.wait_for_allocs(web, 2, "complete")
+        assert working["ID"] in live(cluster, once)
+        cluster.orch.output("node", "drain", "-disable", node_id)
+        assert b"called off" in waiting.communicate(timeout=TIMEOUT)[1] and waiting.returncode == 1

@@ -91,6 +91,8 @@ def test_a_broken_version_stops_at_one_copy_and_is_reverted_by_hand(cluster, cli
     assert "Failed due to progress deadline" in cli.output("job", "status", web["ID"])
     assert '"sleep" => "false"' in cli.output("job", "history", "-p", web["ID"])
 
+    assert "between two versions" in cli.run("job", "scale", web["ID"], "1").stderr
+
     cli.output("job", "revert", web["ID"], "0")
     assert len(live(cluster, web)) == 3 and serving < live(cluster, web).keys()
     versions = cluster.api.get(f"/v1/job/{web['ID']}/versions")["Versions"]
@@ -113,6 +115,10 @@ def test_a_version_whose_check_never_passes_reverts_by_itself(cluster, job_file)
         "rolling back to job version 0")
     deployment_of(cluster, web, 2, "successful")
     assert len(live(cluster, web).keys() & good.keys()) == 1
+
+    cluster.submit({**broken, "Update": QUICK})
+    wait_until(lambda: len([each for each in live(cluster, web).values()
+                            if each["JobVersion"] == 3 and each["RunningSince"]]) == 1)
     roll_out(cluster, {**broken, "Update": {**QUICK, "HealthCheck": "task_states"}})
 
 
@@ -214,3 +220,21 @@ def test_distinct_hosts_hold_during_a_roll_out_that_outlives_its_server(new_clus
     deployment_of(cluster, web, 1, "successful")
     for each in live(cluster, web).values():
         assert each["NodeID"] == old[each["PreviousAllocation"]]["NodeID"]
+
+
+@pytest.mark.full
+def test_a_system_job_runs_on_where_its_new_version_cannot(cluster):
+    system = {**service(1, {**IMPATIENT, "AutoRevert": True}), "Type": "system"}
+    running = roll_out(cluster, system)
+    cluster.submit(changed(system, None, Tasks=[task(Driver="mistyped")]))
+    deployment_of(cluster, system, 1, "failed")
+    deployment_of(cluster, system, 2, "successful")
+    assert live(cluster, system).keys() == running.keys()
+
+
+def test_a_plan_is_no_larger_than_a_few_times_its_job(cluster):
+    wide = job(task(Config={"command": "true", "k" * 100_000: [0] * 100_000}))
+    wide["TaskGroups"][0]["Count"] = 10_000
+    answer = cluster.api.request("PUT", f"/v1/job/{wide['ID']}/plan", {"Job": wide})
+    assert answer.status == 200 and len(answer.text) < 1_000_000
+    assert '"Place":10000' in answer.text
