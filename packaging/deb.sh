@@ -62,7 +62,7 @@ Version: $version
 Architecture: $architecture
 Maintainer: The orch project
 Installed-Size: $size_kib
-Depends: $depends, libarchive13, libcjose0, libcurl4 (>= 7.87), libsqlite3-0, libssh-4, libvterm0, $websockets
+Depends: $depends, libarchive13, libcjose0, libcurl4 (>= 7.87), libsqlite3-0, libssh-4, libvterm0, tzdata, $websockets
 Recommends: runc, catatonit, busybox-static, ca-certificates
 Built-Using: $built_using
 Section: admin

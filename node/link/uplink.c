@@ -157,6 +157,7 @@ static void on_registered(void *ctx, json_t *reply, const struct error *err) {
     uplink->last_logged = (struct error){0};
     uplink->state = UPLINK_LINKED;
     uplink->linked_at_ms = loop_now_ms();
+    uplink->is_outdated |= json_bool_at(reply, "Deferred");
     watch_servers(uplink, 0);
     send_update(uplink);
     uplink->events->on_linked(uplink->ctx, uplink->peer);

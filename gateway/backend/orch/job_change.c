@@ -70,11 +70,22 @@ static int check_servers(struct view *view, const struct job *job, struct error 
     return novelty ? members_check_protocol(view, ROLLOUTS_SERVER_PROTOCOL, novelty, err) : 0;
 }
 
+/* As in Nomad, so that a slip neither stops a service nor runs a scheduled job at once. */
+static int check_stays_periodic(struct view *view, const struct job *job, struct error *err) {
+    const struct job *old = view_job(view, job->namespace, job->id);
+    if (!old || !old->periodic == !job->periodic)
+        return 0;
+    return error_set(err, ERR_INVALID, "cannot update %s; purge it first",
+                     old->periodic ? "periodic job to being non-periodic"
+                                   : "non-periodic job to being periodic");
+}
+
 static int check_destination(const struct call *call, struct job *job, struct txn *txn,
                              struct error *err) {
     const char *region = call->server->config->region;
     if (settle_name(&job->id, call->options->job_id, "JobID", err) < 0 ||
-        check_servers(call->server->view, job, err) < 0)
+        check_servers(call->server->view, job, err) < 0 ||
+        check_stays_periodic(call->server->view, job, err) < 0)
         return -1;
     /* Nomad's clients write "global" where no region was chosen. */
     if (!text_equal(job->region, region) && !text_equal(job->region, "global"))

@@ -89,12 +89,15 @@ static json_t *register_node(struct call *call, struct txn *txn, struct error *e
     node->status_updated_at = was_ready ? known->status_updated_at : clock_now_ns() / SECOND_NS;
     if (known)
         node->stamp = known->stamp;
-    /* A node that only links again wakes nobody. */
-    if (known && record_equal(&node_type, known, node))
+    /* A node that only links again wakes nobody. While the store is full, a known node links as it
+     * was, and sends its description again with Node.Update until that is stored. */
+    bool is_same = known && record_equal(&node_type, known, node);
+    bool is_deferred = known && !is_same && !call->node_id && view_is_full(call->server->view);
+    if (is_same || is_deferred)
         txn_depend(txn, &node_table, known);
     else
         txn_put(txn, &node_table, node);
-    return json_pack("{ss}", "NodeID", node->id);
+    return json_pack("{ss sb}", "NodeID", node->id, "Deferred", is_deferred);
 }
 
 /* The ID comes from the result: the arguments could spell "ID" in two ways, each with its own. */

@@ -106,6 +106,14 @@ def test_force_needs_a_right_and_an_enabled_periodic_job(cluster):
     assert [len(children(cluster, each)) for each in (parent, disabled)] == [1, 0]
 
 
+def test_a_job_cannot_gain_or_lose_its_schedule(cluster):
+    parent, plain = periodic(NEVER), job(Type="batch", Datacenters=["nowhere"])
+    for first, second in (parent, plain), (plain, parent):
+        cluster.submit(first)
+        response = cluster.api.request("PUT", "/v1/jobs", {"Job": {**second, "ID": first["ID"]}})
+        assert response.status == 400 and "cannot update" in response.text
+
+
 def test_a_bad_schedule_is_refused_with_its_cause(cluster):
     for bad, cause in [
         (periodic("61 * * * *"), "minute field: '61'"),
