@@ -33,12 +33,13 @@ static bool is_known_host(const struct server *server, const char *header) {
 
 /* Whether a page that has rebound its name could do anything here. TLS alone stops such a page. */
 static bool is_open_to_pages(const struct server *server, const struct http_request *request) {
+    const struct server_config *config = server->config;
+    if (config->tls_http)
+        return !config->acl_enabled && !config->is_gateway;
     const struct backend *backend = backend_for(server, request);
-    if (!server->config->acl_enabled ||
-        (!server->config->tls_http && backend && backend->ops->pass))
-        return true;
-    return !server->config->tls_http && (view_policy(server->view, ANONYMOUS_POLICY) ||
-                                         !view_get(server->view, "marker/acl-bootstrap"));
+    return !config->acl_enabled || (backend && backend->ops->pass) ||
+           view_policy(server->view, ANONYMOUS_POLICY) ||
+           !view_get(server->view, "marker/acl-bootstrap");
 }
 
 static bool is_own_origin(const char *origin, const char *host) {

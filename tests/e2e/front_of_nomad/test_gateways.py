@@ -12,6 +12,7 @@ import pytest
 
 from harness import (TIMEOUT, Cli, Cluster, Etcd, NomadAgent, is_alive, job, nomad_flags, unique,
                      wait_until)
+from harness.drivers import RAW_EXEC
 from harness.execs import MIB, read_pids, script, wait_for_end
 from harness.relay import Relay
 from harness.rpc import RpcLink
@@ -404,3 +405,9 @@ def test_the_last_good_token_in_token_file_takes_a_session_over(site):
         session, pids = orphan_session(site, cluster)
         cluster.orch_at(heir).output("session", "kill", session["ID"])
         wait_for_end(*pids)
+
+
+@pytest.mark.in_nomad(RAW_EXEC)
+def test_over_https_a_gateway_answers_to_any_name(shared_front):
+    with shared_front.new_front(tls=True) as gateway:
+        assert gateway.api.request("GET", "/v1/jobs", headers={"Host": "lb.example"}).status == 200
