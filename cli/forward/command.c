@@ -144,6 +144,7 @@ static int run(const struct api *api, const struct invocation *invocation, struc
     json_set_text(start, flag_bool(invocation, "job", false) ? "JobID" : "AllocID",
                   invocation->args.items[0]);
     json_set_text(start, "Group", flag_string(invocation, "group", ""));
+    json_set_text(start, "Task", flag_string(invocation, "task", ""));
     caller_read_flags(invocation, start);
     struct forwarding forwarding = {api, start, .is_reverse = is_reverse, .err = err};
     for (size_t i = 1; i < invocation->args.count && forwarding.status == 0; i++)
@@ -179,6 +180,7 @@ const struct command alloc_port_forward_command = {
         (const struct flag[]){
             {"job", FLAG_BOOL, NULL, "Take a job's name, and pick one of its running allocations."},
             {"group", FLAG_STRING, "GROUP", "With -job: an allocation of this group."},
+            {"task", FLAG_STRING, "TASK", "This task, of several. -reverse needs it then."},
             {"reverse", FLAG_BOOL, NULL,
              "Listen on REMOTE in the task (0: any), and connect to LOCAL."},
             CALLER_FLAGS,

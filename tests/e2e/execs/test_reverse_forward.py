@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import TIMEOUT, wait_until
+from harness import TIMEOUT, job, task, wait_until
 from harness.drivers import DOCKER, EXEC, RAW_EXEC, HostView
 from harness.execs import MIB, read_line, session_of
 from harness.native_exec import NativeExec, start_frame
@@ -239,3 +239,12 @@ def test_a_start_names_one_number_and_nothing_else(cluster, shared_alloc_on):
     for routes in ["0"], ["http"], ["3000:0", "3001:0"]:
         result = cluster.orch.run("alloc", "port-forward", "-reverse", alloc["ID"], *routes)
         assert (result.returncode, "takes one" in result.stderr) == (255, True)
+
+
+@pytest.mark.orch_only("the server picks the task alike in both modes")
+def test_one_of_several_tasks_is_named(cluster):
+    alloc = cluster.run_job(job(task("first"), task("second")))
+    with cluster.orch.spawn(
+            "alloc", "port-forward", "-reverse", "-task=second", alloc["ID"], "1:0") as process:
+        assert "port" in read_line(process.stdout)
+        assert session_of(cluster.api, alloc, "running")["Task"] == "second"
