@@ -77,6 +77,7 @@ static inline int rig_setup(void **state) {
                                       .datacenter = "dc1",
                                       .pool = "default",
                                       .class = "",
+                                      .network_interface = "",
                                       .data_dir = rig.directory,
                                       .meta = &rig.meta,
                                       .raw_exec_enabled = true,
