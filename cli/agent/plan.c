@@ -294,6 +294,13 @@ static int plan_node(struct node_config *config, struct settings *settings, stru
     if (plan_volumes(&settings->client.volumes, settings->data_dir, err) < 0)
         return -1;
     default_beneath(&settings->plugin_dir, settings->data_dir, "plugins");
+    if (strstr(settings->client.network_interface, "{{")) {
+        string_map_set(
+            &settings->warnings, "client.network_interface",
+            "\"client.network_interface\" is ignored: {{ templates }} are not supported, "
+            "so tasks' ports are on loopback; write the interface's name");
+        text_replace(&settings->client.network_interface, "");
+    }
     *config = (struct node_config){
         .name = settings->name,
         .region = settings->region,

@@ -127,12 +127,6 @@ static int check_address(const char *text, struct error *err) {
     return address_parse(text, 0, &address, err);
 }
 
-static int check_interface(const char *text, struct error *err) {
-    return strstr(text, "{{")
-               ? error_set(err, ERR_INVALID, "{{ templates }} are not supported; write the name")
-               : 0;
-}
-
 static int check_host(const char *text, struct error *err) {
     struct address address;
     if (check_address(text, err) < 0 || address_parse(text, 0, &address, err) < 0)
@@ -414,7 +408,7 @@ static const struct setting client[] = {
     VALUE("node_pool", client.pool, HCL_STRING, .check = check_pool),
     VALUE("node_class", client.class, HCL_STRING, .check = check_agent_name),
     VALUE("meta", client.meta, HCL_STRING_MAP),
-    VALUE("network_interface", client.network_interface, HCL_STRING, .check = check_interface),
+    VALUE("network_interface", client.network_interface, HCL_STRING),
     VALUE("cpu_total_compute", client.capacity.cpu_mhz, HCL_INT, .check = check_capacity),
     VALUE("memory_total_mb", client.capacity.memory_mb, HCL_INT, .check = check_capacity),
     {"reserved", .body = reserved, .unused = "cores disk reserved_ports"},

@@ -1,7 +1,8 @@
-#include "model/job/validate.h"
+#include "model/job/network.h"
 
 #include "base/text.h"
 #include "model/check.h"
+#include "model/job/validate.h"
 
 #define MAX_PORTS 128
 
@@ -26,6 +27,10 @@ const struct port_request *group_port(const struct group *group, const char *lab
     const struct network *network = group_network(group);
     const struct port_request *port = port_labelled(&network->reserved_ports, label);
     return port ? port : port_labelled(&network->dynamic_ports, label);
+}
+
+const char *network_address(const struct group *group, const struct node *node) {
+    return text_equal(group_network(group)->mode, "none") ? "127.0.0.1" : node_task_address(node);
 }
 
 char *task_port_label(const char *task, const char *label) {

@@ -5,6 +5,7 @@
 #include "base/file.h"
 #include "base/log.h"
 #include "base/text.h"
+#include "model/job/network.h"
 #include "node/alloc/lifecycle.h"
 #include "node/alloc/task_runner.h"
 
@@ -336,7 +337,8 @@ static void add_task(struct alloc_runner *runner, size_t index) {
     if (index == saved->progress.count)
         vec_push(&saved->progress, record_new(&task_progress_type));
     const struct task_setup setup = {
-        .placement = {runner->host->node, saved->job, saved->alloc, runner->group, .task = task},
+        .placement = {runner->host->node, saved->job, saved->alloc, runner->group, .task = task,
+                      .address = saved->address},
         .state = saved->alloc->task_states.items[index],
         .progress = saved->progress.items[index],
         .preparation = &runner->preparation,
@@ -406,6 +408,9 @@ alloc_runner_unstarted(struct alloc_host *host, const struct alloc *alloc, const
     runner->saved = record_new(&saved_alloc_type);
     runner->saved->alloc = record_copy(&alloc_type, &unstarted);
     runner->saved->job = record_copy(&job_type, job);
+    const struct group *group = job_group(job, alloc->group);
+    if (group)
+        text_replace(&runner->saved->address, network_address(group, host->node));
     return runner;
 }
 
@@ -478,6 +483,7 @@ struct alloc_runner *alloc_runner_recover(struct alloc_host *host, const char *i
     AUTO_FREE char *path = state_file(runner);
     const struct saved_alloc *saved = runner->saved = state_read(path, &saved_alloc_type, err);
     if (saved && saved->job && saved->alloc && text_equal(saved->alloc->id, id)) {
+        text_default(&runner->saved->address, "127.0.0.1"); /* the first release saved none */
         add_tasks(runner);
         return runner;
     }
@@ -493,6 +499,10 @@ const struct alloc *alloc_runner_alloc(const struct alloc_runner *runner) {
 
 const struct group *alloc_runner_group(const struct alloc_runner *runner) {
     return runner->group;
+}
+
+const char *alloc_runner_address(const struct alloc_runner *runner) {
+    return runner->saved->address;
 }
 
 const char *alloc_runner_network(const struct alloc_runner *runner) {

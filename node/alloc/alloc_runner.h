@@ -34,6 +34,7 @@ struct alloc_runner *alloc_runner_rebuild(struct alloc_host *host, const struct 
 const struct alloc *alloc_runner_alloc(const struct alloc_runner *runner);
 /* NULL if the job is not fit to run. */
 const struct group *alloc_runner_group(const struct alloc_runner *runner);
+const char *alloc_runner_address(const struct alloc_runner *runner);
 const char *alloc_runner_network(const struct alloc_runner *runner);
 /* This allocation's progress with that batch slot, as for `slot_status`. */
 enum client_status alloc_runner_slot_status(const struct alloc_runner *runner, const char *slot);

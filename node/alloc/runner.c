@@ -237,6 +237,11 @@ const char *runner_network(const struct runner *runner, const char *alloc_id) {
     return alloc ? alloc_runner_network(alloc) : "";
 }
 
+const char *runner_address(const struct runner *runner, const char *alloc_id) {
+    const struct alloc_runner *alloc = tree_get(&runner->allocs, alloc_id);
+    return alloc ? alloc_runner_address(alloc) : "";
+}
+
 void runner_list_allocs(const struct runner *runner, struct vec *allocs) {
     TREE_EACH (each, &runner->allocs, "")
         vec_push(allocs, (void *)alloc_runner_alloc(each->value));

@@ -37,6 +37,8 @@ const struct group *runner_group(const struct runner *runner, const char *alloc_
 /* The path of its network namespace: "" for the host's, and NULL while a private one is not ready.
  */
 const char *runner_network(const struct runner *runner, const char *alloc_id);
+/* The IP that its tasks were given for their ports. Empty if there is no such allocation. */
+const char *runner_address(const struct runner *runner, const char *alloc_id);
 
 /* Valid until the caller returns to the loop. ERR_GONE if the allocation has been collected. */
 MUST_USE struct alloc_runner *runner_find(const struct runner *runner, const char *id,

@@ -29,7 +29,7 @@ static int plan_port(const struct runner *runner, const struct session_info *inf
                          "needs alloc-node-exec, which a policy can grant");
     AUTO_FREE char *number = xasprintf("%d", port);
     string_map_set(&plan->ports, name, number);
-    const char *ip = node_task_address(runner_node(runner));
+    const char *ip = runner_address(runner, alloc->id);
     if (!*network && alloc_owns_port(alloc, port) && !text_equal(ip, "127.0.0.1"))
         string_map_set(&plan->addresses, name, ip);
     text_replace(&plan->network, network);

@@ -112,21 +112,18 @@ static void add_port(struct string_map *env, const char *label, const char *ip, 
 /* The port "TASK.LABEL" is LABEL to that task, over a group's port of that name, and TASK_LABEL to
  * all. */
 static void add_ports(struct string_map *env, const struct placement *at) {
-    const char *ip = text_equal(group_network(at->group)->mode, "none")
-                         ? "127.0.0.1"
-                         : node_task_address(at->node);
     AUTO_FREE char *own_prefix = xasprintf("%s.", at->task->name);
     VEC_EACH (const struct port_request, port, &at->alloc->ports) {
         AUTO_FREE char *label = xstrdup(port->label);
         char *dot = strrchr(label, '.');
         if (dot)
             *dot = '_';
-        add_port(env, label, ip, port->value);
+        add_port(env, label, at->address, port->value);
     }
     VEC_EACH (const struct port_request, port, &at->alloc->ports) {
         const char *label = text_after(port->label, own_prefix);
         if (label && !strchr(label, '.'))
-            add_port(env, label, ip, port->value);
+            add_port(env, label, at->address, port->value);
     }
 }
 

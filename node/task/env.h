@@ -15,6 +15,7 @@ struct placement {
     const struct group *group;
     const struct task *task;
     bool isolates_files; /* its driver does */
+    const char *address; /* the IP of the allocation's ports */
 };
 
 struct task_env {

@@ -58,6 +58,7 @@ static const struct field saved_alloc_fields[] = {
     FIELD(saved_alloc, alloc, "Alloc", FIELD_RECORD, .type = &alloc_type),
     FIELD(saved_alloc, job, "Job", FIELD_RECORD, .type = &job_type),
     FIELD(saved_alloc, progress, "Progress", FIELD_RECORDS, .type = &task_progress_type),
+    FIELD(saved_alloc, address, "Address", FIELD_STRING),
     FIELD(saved_alloc, collected, "Collected", FIELD_BOOL),
     FIELD(saved_alloc, unknown, "Unknown", FIELD_BOOL),
 };

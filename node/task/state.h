@@ -26,6 +26,8 @@ struct saved_alloc {
     struct alloc *alloc;
     struct job *job;
     struct vec progress;
+    /* The IP of its ports. Tasks go on listening there when the node's address changes. */
+    char *address;
     /* The allocation's folders are gone. This record stays while servers know the allocation, so
      * that they still learn how it ended and it is never started again. */
     bool collected;

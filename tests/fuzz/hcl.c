@@ -47,7 +47,8 @@ static void place(const struct job *job) {
     VEC_EACH (const struct group, group, &job->groups) {
         free(constraints_first_unmet(&group->constraints, node));
         VEC_EACH (const struct task, task, &group->tasks)
-            expand_task(&(struct placement){node, job, alloc, group, .task = task});
+            expand_task(
+                &(struct placement){node, job, alloc, group, .task = task, .address = "127.0.0.1"});
     }
 }
 

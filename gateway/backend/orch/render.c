@@ -5,6 +5,7 @@
 #include "gateway/backend/orch/job_progress.h"
 #include "gateway/scheduler/node_leftovers.h"
 #include "gateway/scheduler/periodic.h"
+#include "model/job/network.h"
 
 json_t *render_part(const json_t *whole, const char *const *keys) {
     json_t *part = json_object();
@@ -148,7 +149,7 @@ json_t *render_alloc(const struct call *call, const struct alloc *alloc) {
     const struct node *node =
         alloc->ports.count ? view_node(call->server->view, alloc->node_id) : NULL;
     if (group && node)
-        add_network(json, alloc, group_network(group), node_task_address(node));
+        add_network(json, alloc, group_network(group), network_address(group, node));
     return json;
 }
 

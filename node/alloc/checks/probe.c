@@ -74,14 +74,13 @@ static void on_dialled(void *ctx, int fd, const struct error *err) {
     finish(probe, !err, err ? err->message : "tcp ok", 0);
 }
 
-static int find_port(const struct probe_target *target, const char *network,
-                     struct address *address, struct error *err) {
+static int find_port(const struct probe_target *target, struct address *address,
+                     struct error *err) {
     uint16_t number =
         alloc_find_port(runner_alloc(target->runner, target->alloc_id), target->port_label);
-    *address = (struct address){"127.0.0.1", number};
-    if (!*network)
-        text_copy(address->host, sizeof(address->host),
-                  node_task_address(runner_node(target->runner)));
+    *address = (struct address){.port = number};
+    text_copy(address->host, sizeof(address->host),
+              runner_address(target->runner, target->alloc_id));
     return number ? 0 : error_set(err, ERR_INVALID, "there is no port \"%s\"", target->port_label);
 }
 
@@ -120,7 +119,7 @@ static int start_connecting(struct probe *probe, const struct probe_target *targ
         .body_limit = MAX_BODY_BYTES};
     if (!request.network)
         return error_set(err, ERR_UNAVAILABLE, "the group's network is not ready");
-    if (find_port(target, request.network, &request.address, err) < 0)
+    if (find_port(target, &request.address, err) < 0)
         return -1;
     if (text_equal(check->type, "tcp")) {
         probe->dial = dial_start(&request.address, request.network, on_dialled, probe);

@@ -53,6 +53,20 @@ def test_ports_checks_and_forwards_use_the_address_of_the_interface(ip, prefix):
             assert forwarded_address(cluster, alloc, "web", web) == ip
             assert forwarded_address(cluster, alloc, "admin", admin) == "127.0.0.1"
 
+            cluster.node.settings.append('client { network_interface = "lo" }')
+            cluster.node.restart()
+            wait_until(lambda: (reply := cluster.api.request("GET", path)).status == 200
+                       and reply.body.count(b'"success"') == 2, "both checks to pass again")
+            assert forwarded_address(cluster, alloc, "web", web) == ip
+
+
+def test_template_for_the_interface_gives_a_warning_and_loopback(new_cluster):
+    cluster = new_cluster().start(
+        node_settings='client { network_interface = "{{ GetDefaultInterfaces }}" }')
+    node = cluster.api.get(f"/v1/node/{cluster.wait_for_node(cluster.node)['ID']}")
+    assert node["Attributes"]["unique.network.ip-address"] == "127.0.0.1"
+    assert '"client.network_interface" is ignored' in cluster.node.log()
+
 
 def test_node_offers_its_totals_less_what_is_reserved(new_cluster):
     cluster = new_cluster().start(node_settings="""client {
