@@ -1,4 +1,5 @@
 /* Turns parsed items into the blocks and values that settings, jobs and policies expect. */
+#include <float.h>
 #include <inttypes.h>
 
 #include "base/clock.h"
@@ -106,6 +107,20 @@ int hcl_blocks(struct hcl_item *item, size_t label_count, struct vec *blocks, st
     return result;
 }
 
+/* As HCL writes a number: the fewest digits that read back the same, and no exponent. */
+static char *decimal_text(double number) {
+    char text[32];
+    int decimals = -1;
+    do
+        snprintf(text, sizeof(text), "%.*e", ++decimals, number);
+    while (decimals < DBL_DECIMAL_DIG - 1 && strtod(text, NULL) != number);
+    const char *mark = strchr(text, 'e');
+    int zeros = (int)strtol(mark + 1, NULL, 10) - decimals;
+    if (zeros <= 0)
+        return xasprintf("%.*f", -zeros, number);
+    return xasprintf("%.*s%.*s%0*d", number < 0 ? 2 : 1, text, decimals, mark - decimals, zeros, 0);
+}
+
 char *hcl_scalar_text(const json_t *value) {
     if (json_is_string(value))
         return xstrdup(json_string_value(value));
@@ -113,7 +128,7 @@ char *hcl_scalar_text(const json_t *value) {
         return xstrdup(json_is_true(value) ? "true" : "false");
     if (json_is_integer(value))
         return xasprintf("%" PRId64, (int64_t)json_integer_value(value));
-    return json_is_real(value) ? xasprintf("%.15g", json_real_value(value)) : NULL;
+    return json_is_real(value) ? decimal_text(json_real_value(value)) : NULL;
 }
 
 static json_t *to_scalar(const json_t *value, enum hcl_type type) {

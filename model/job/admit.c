@@ -172,6 +172,12 @@ static int move_ports(json_t *group, const json_t *task, struct error *err) {
         json_t *lists[] = {json_object_get(network, "ReservedPorts"),
                            json_object_get(network, "DynamicPorts")};
         is_sound &= json_is_object(network);
+        const char *mode = json_text_at(network, "Mode");
+        if (*mode && !text_equal(mode, "host"))
+            return error_set(err, ERR_INVALID,
+                             "task \"%.128s\": network mode \"%.128s\" is not supported in "
+                             "resources; set the mode in the group's network",
+                             json_text_at(task, "Name"), mode);
         for (size_t i = 0; i < ARRAY_SIZE(lists); i++) {
             is_sound &= !lists[i] || json_is_array(lists[i]);
             json_array_foreach (lists[i], index, port)

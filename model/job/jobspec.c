@@ -70,6 +70,9 @@ static int read_block(struct reader *reader, const struct job_field *field, stru
     const char *label = field->label_key ? block->labels.items[0] : NULL;
     if (label)
         json_set_text(object, field->label_key, label);
+    /* Nomad picks any number for a port in DynamicPorts, whatever its Value. */
+    if (field->key && text_equal(field->key, "DynamicPorts") && json_int_at(object, "Value"))
+        return json_array_append(list_at(into, "ReservedPorts"), object);
     if (field->key)
         return json_array_append(list_at(into, field->key), object);
     return json_array_append_new(list_at(into, "TaskGroups"),
@@ -95,6 +98,8 @@ static int read_value(struct reader *reader, const struct job_field *field, stru
 
 static int read_item(struct reader *reader, const struct job_field *field, struct hcl_item *item,
                      json_t *into, struct error *err) {
+    if (field->is_sent)
+        return read_value(reader, field, item, into, err);
     if (field->support != JOB_SUPPORTED &&
         (json_is_false(item->value) ||
          (json_is_integer(item->value) && !json_integer_value(item->value))))

@@ -32,9 +32,9 @@ const struct job_field constraint_schema[] = {
 static const struct job_field port_schema[] = {
     ROW_VALUE(NULL, "Label", HCL_STRING),
     ROW_VALUE("static", "Value", HCL_INT),
-    ROW_REFUSED("host_network", "HostNetwork"),
-    ROW_REFUSED("ignore_collision", "IgnoreCollision"),
-    ROW_REFUSED("to", "To"),
+    ROW_SENT("host_network", "HostNetwork", HCL_STRING, JOB_REFUSED),
+    ROW_SENT("ignore_collision", "IgnoreCollision", HCL_BOOL, JOB_REFUSED),
+    ROW_SENT("to", "To", HCL_INT, JOB_REFUSED),
     {0},
 };
 
@@ -188,18 +188,18 @@ static const struct job_field update_schema[] = {
     ROW_VALUE("healthy_deadline", "HealthyDeadline", HCL_DURATION),
     ROW_VALUE("progress_deadline", "ProgressDeadline", HCL_DURATION),
     ROW_VALUE("auto_revert", "AutoRevert", HCL_BOOL),
-    ROW_IGNORED("stagger", "Stagger"),
-    ROW_REFUSED("auto_promote", "AutoPromote"),
-    ROW_REFUSED("canary", "Canary"),
+    ROW_SENT("stagger", "Stagger", HCL_DURATION, JOB_IGNORED),
+    ROW_SENT("auto_promote", "AutoPromote", HCL_BOOL, JOB_REFUSED),
+    ROW_SENT("canary", "Canary", HCL_INT, JOB_REFUSED),
     {0},
 };
 
 static const struct job_field scaling_schema[] = {
     ROW_VALUE("min", "Min", HCL_INT), /* stands for a missing count */
-    ROW_IGNORED("enabled", "Enabled"),
-    ROW_IGNORED("max", "Max"),
-    ROW_IGNORED("policy", "Policy"),
-    ROW_IGNORED("type", "Type"),
+    ROW_SENT("enabled", "Enabled", HCL_BOOL, JOB_IGNORED),
+    ROW_SENT("max", "Max", HCL_INT, JOB_IGNORED),
+    ROW_SENT("policy", "Policy", HCL_OBJECT, JOB_IGNORED),
+    ROW_SENT("type", "Type", HCL_STRING, JOB_IGNORED),
     ROW_DROPPED("CreateIndex"),
     ROW_DROPPED("ID"),
     ROW_DROPPED("ModifyIndex"),

@@ -20,7 +20,8 @@ struct job_field {
     const struct job_field *body; /* of a block */
     bool is_list;                 /* the block may be repeated */
     bool is_map;                  /* the same, but JSON keys them by their labels */
-    const char *label_key;        /* the member that holds its label, if it has one */
+    bool is_sent;          /* unsupported, but left to the server to judge, which may be Nomad */
+    const char *label_key; /* the member that holds its label, if it has one */
 };
 
 #define ROW_VALUE(hcl, json, value_type)                                                           \
@@ -37,6 +38,8 @@ struct job_field {
     { .name = (hcl), .key = (json), .support = JOB_IGNORED }
 #define ROW_REFUSED(hcl, json)                                                                     \
     { .name = (hcl), .key = (json), .support = JOB_REFUSED }
+#define ROW_SENT(hcl, json, value_type, verdict)                                                   \
+    { .name = (hcl), .key = (json), .support = (verdict), .type = (value_type), .is_sent = true }
 #define ROW_DROPPED(json)                                                                          \
     { .key = (json), .support = JOB_DROPPED }
 

@@ -26,6 +26,14 @@ static const struct job_field wait_schema[] = {
     {0},
 };
 
+static const struct job_field change_script_schema[] = {
+    ROW_VALUE("command", "Command", HCL_STRING),
+    ROW_VALUE("args", "Args", HCL_STRINGS),
+    ROW_VALUE("timeout", "Timeout", HCL_DURATION),
+    ROW_VALUE("fail_on_error", "FailOnError", HCL_BOOL),
+    {0},
+};
+
 const struct job_field template_schema[] = {
     ROW_VALUE("data", "EmbeddedTmpl", HCL_STRING),
     ROW_VALUE("source", "SourcePath", HCL_STRING),
@@ -38,7 +46,7 @@ const struct job_field template_schema[] = {
     ROW_VALUE("env", "Envvars", HCL_BOOL),
     /* These have no effect on a template whose result never changes, so they are not stored. */
     ROW_VALUE("change_mode", "ChangeMode", HCL_STRING),
-    ROW_VALUE("change_script", "ChangeScript", HCL_OBJECT),
+    ROW_BLOCK("change_script", "ChangeScript", change_script_schema),
     ROW_VALUE("change_signal", "ChangeSignal", HCL_STRING),
     ROW_VALUE("error_on_missing_key", "ErrMissingKey", HCL_BOOL),
     ROW_VALUE("once", "Once", HCL_BOOL),

@@ -290,7 +290,11 @@ static json_t *refuse_expression(struct error *err) {
 static json_t *evaluate(struct scope *scope, const char *expression, int depth, struct error *err) {
     AUTO_FREE char *name = xstrndup(expression, strspn(expression, NAME_CHARACTERS));
     const char *rest = expression + strlen(name), *call = rest + strspn(rest, SPACE);
-    json_auto_t *value = NULL;
+    if (text_equal(expression, "true") || text_equal(expression, "false"))
+        return json_boolean(text_equal(expression, "true"));
+    json_auto_t *value = hcl_number(span_of_text(expression));
+    if (value)
+        return TAKE(value);
     if (*name && *call == '(') {
         if (!text_equal(name, "file")) {
             error_set(err, ERR_INVALID, "the function %s() is not supported", name);
@@ -312,13 +316,19 @@ static json_t *evaluate(struct scope *scope, const char *expression, int depth, 
     return *rest ? refuse_expression(err) : TAKE(value);
 }
 
+/* Whether a value from outside the job may hold this "${...}". A word without quotes is read as a
+ * reference that fills its string, so such a one must look like a name that a node knows. */
+static bool is_for_node(const char *expression, bool fills_string) {
+    if (!fills_string)
+        return !text_after(expression, "var.") && !text_after(expression, "local.");
+    return text_after(expression, "NOMAD_") || text_after(expression, "node.") ||
+           text_after(expression, "attr.") || text_after(expression, "meta.") ||
+           !expression[strspn(expression, "ABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_")];
+}
+
 /* Steps over the "${...}" at `*text` and returns its value. */
-static json_t *take_reference(struct scope *scope, const char **text, int depth,
+static json_t *take_reference(struct scope *scope, const char **text, bool is_first, int depth,
                               struct error *err) {
-    if (scope->is_constant) {
-        error_set(err, ERR_INVALID, "text needs double quotes, and $${ for a literal ${");
-        return NULL;
-    }
     size_t len = hcl_bracketed_length(*text + 1);
     if (!len || (*text)[len] != '}')
         return refuse_expression(err);
@@ -328,7 +338,12 @@ static json_t *take_reference(struct scope *scope, const char **text, int depth,
     while (end > start && strchr(SPACE, end[-1]))
         end--;
     AUTO_FREE char *expression = xstrndup(start, (size_t)(end - start));
-    return evaluate(scope, expression, depth, err);
+    if (!scope->is_constant)
+        return evaluate(scope, expression, depth, err);
+    if (is_for_node(expression, is_first && !**text))
+        return json_sprintf("${%s}", expression);
+    error_set(err, ERR_INVALID, "text needs double quotes, and $${ for a literal ${");
+    return NULL;
 }
 
 static bool is_exhausted(const struct scope *scope, int depth, struct error *err) {
@@ -352,7 +367,7 @@ static json_t *expand_string(struct scope *scope, const char *text, int depth, s
             return NULL;
         } else if (text_after(at, "${")) {
             bool is_first = at == text;
-            json_auto_t *value = take_reference(scope, &at, depth, err);
+            json_auto_t *value = take_reference(scope, &at, is_first, depth, err);
             if (!value || is_exhausted(scope, depth, err))
                 return NULL;
             if (is_first && !*at)
@@ -375,16 +390,22 @@ static json_t *expand(struct scope *scope, json_t *value, int depth, struct erro
         return NULL;
     if (json_is_string(value))
         return expand_string(scope, json_string_value(value), depth, err);
-    json_auto_t *copy = json_copy(value);
+    json_auto_t *copy = json_is_object(value) ? json_object() : json_copy(value);
     size_t index;
     const char *key;
     json_t *part;
     json_array_foreach (value, index, part)
         if (json_array_set_new(copy, index, expand(scope, part, depth + 1, err)) < 0)
             return NULL;
-    json_object_foreach (value, key, part)
-        if (json_object_set_new(copy, key, expand(scope, part, depth + 1, err)) < 0)
+    json_object_foreach (value, key, part) {
+        json_auto_t *expanded_key = expand_string(scope, key, depth + 1, err);
+        AUTO_FREE char *name = hcl_scalar_text(expanded_key);
+        if (expanded_key && !name)
+            error_set(err, ERR_INVALID, "a list, an object or null cannot be a key");
+        if (!name ||
+            json_object_set_new_nocheck(copy, name, expand(scope, part, depth + 1, err)) < 0)
             return NULL;
+    }
     return TAKE(copy);
 }
 

@@ -20,7 +20,7 @@ void job_inputs_clear(struct job_inputs *inputs);
 struct scope {
     const struct job_inputs *inputs;
     json_t *variables, *locals; /* by name; a local is expanded at each use */
-    bool is_constant;           /* every "${...}" is an error */
+    bool is_constant; /* nothing is evaluated: a "${...}" stays for the node, or is an error */
     size_t expanded_bytes;
 };
 

@@ -5,6 +5,7 @@ import json
 import pytest
 
 from harness import ROOT, job, task, unique
+from harness.drivers import RAW_EXEC
 
 EVERYTHING = r'''
 variable "count" {
@@ -133,6 +134,77 @@ def test_orch_and_nomad_read_a_file_as_the_same_job(cluster, nomad, tmp_path):
     assert from_orch["TaskGroups"] == from_nomad["TaskGroups"]
     assert (from_orch["Version"], from_orch["Datacenters"]) == (0, ["c"])
     assert from_orch["TaskGroups"][0]["Count"] == 0
+
+
+FOR_NOMAD = """
+job "NAME" {
+  datacenters = ["nowhere"]
+  KIND
+  group "g" {
+    scaling {
+      min     = 0
+      max     = 3
+      enabled = false
+      policy { cooldown = "1m" }
+    }
+    network {
+      port "any" { to = 80 }
+      port "fixed" { static = 8080 }
+    }
+    task "first" {
+      driver = "raw_exec"
+      config { command = "true" }
+      lifecycle {
+        hook    = "prestart"
+        sidecar = true
+      }
+    }
+    task "t" {
+      driver = "raw_exec"
+      config { command = "true" }
+      resources {
+        network {
+          port "own" { static = 8081 }
+        }
+      }
+      artifact {
+        source = "git::http://127.0.0.1:1/x"
+        options { ref = "main" }
+        headers { Accept = "text/plain" }
+      }
+      template {
+        data        = "{{ key \\"k\\" }}"
+        destination = "local/c"
+        change_mode = "script"
+        change_script {
+          command       = "true"
+          timeout       = "7s"
+          fail_on_error = true
+        }
+      }
+    }
+  }
+}
+"""
+
+
+@pytest.mark.in_nomad(RAW_EXEC)
+@pytest.mark.parametrize("kind", [
+    'update {\nmax_parallel = 2\ncanary = 1\nauto_promote = true\nstagger = "9s"\n}',
+    'type = "batch"\nperiodic {\ncrons = ["0 0 1 1 *"]\nprohibit_overlap = true\n}',
+], ids=["update", "periodic"])
+def test_nomad_gets_the_same_job_from_both_clis(cluster, tmp_path, kind):
+    name, path = unique("job"), tmp_path / "job.hcl"
+    path.write_text(FOR_NOMAD.replace("NAME", name).replace("KIND", kind))
+    stored = []
+    for cli in cluster.nomad, cluster.orch:
+        cli.output("job", "run", "-detach", path)
+        spec = cluster.api.get(f"/v1/job/{name}")
+        cluster.admin_api.delete(f"/v1/job/{name}", purge="true")
+        for assigned in "ID", "CreateIndex", "ModifyIndex":
+            del spec["TaskGroups"][0]["Scaling"][assigned]
+        stored.append([spec[key] for key in ("TaskGroups", "Update", "Periodic")])
+    assert stored[0] == stored[1]
 
 
 def test_flags_overrule_variable_files_and_those_the_environment(cluster, cli, tmp_path):

@@ -55,6 +55,32 @@ static void assert_all_refused(const char *const (*cases)[2], size_t count) {
     }
 }
 
+static void test_keys_literals_and_numbers_become_the_text_that_nomad_gives(void **state) {
+    AUTO_JOB struct job *job = load("variables { k = 'K' }\n" JOB(
+        TASK("env = { '${var.k}' = 'v', L = '${1} ${true}', S = 0.00001, B = -1.5e23, H = 2.5 }")));
+    const char *const expected[][2] = {{"K", "v"},
+                                       {"L", "1 true"},
+                                       {"S", "0.00001"},
+                                       {"B", "-150000000000000000000000"},
+                                       {"H", "2.5"}};
+    for (size_t i = 0; i < ARRAY_SIZE(expected); i++)
+        assert_string_equal(string_map_get(&first_task(job)->env, expected[i][0]), expected[i][1]);
+}
+
+static void test_flag_may_hold_references_for_the_node(void **state) {
+    string_map_set(&inputs.flags, "m", "{ A = \"${NOMAD_TASK_DIR}/x\", B = \"${node.class}\" }");
+    AUTO_JOB struct job *job =
+        load("variable 'm' { type = map(string) }\n" JOB(TASK("env = var.m")));
+    assert_string_equal(string_map_get(&first_task(job)->env, "A"), "${NOMAD_TASK_DIR}/x");
+    assert_string_equal(string_map_get(&first_task(job)->env, "B"), "${node.class}");
+}
+
+static void test_network_of_a_task_has_no_mode_but_host(void **state) {
+    AUTO_JOB struct job *job = load(JOB(TASK("resources {\nnetwork { mode = 'host' }\n}")));
+    assert_null(try_load(JOB(TASK("resources {\nnetwork { mode = 'none' }\n}"))));
+    assert_contains(err.message, "network mode \"none\" is not supported");
+}
+
 static void test_job_gets_every_default(void **state) {
     AUTO_JOB struct job *job = load(JOB(TASK("")));
     assert_string_equal(job->name, "j");
@@ -395,6 +421,10 @@ static void test_namespace_name_is_letters_digits_and_dashes(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test_teardown(test_job_gets_every_default, forget),
+        cmocka_unit_test_teardown(test_keys_literals_and_numbers_become_the_text_that_nomad_gives,
+                                  forget),
+        cmocka_unit_test_teardown(test_flag_may_hold_references_for_the_node, forget),
+        cmocka_unit_test_teardown(test_network_of_a_task_has_no_mode_but_host, forget),
         cmocka_unit_test_teardown(test_csi_plugin_gets_its_defaults_in_both_forms, forget),
         cmocka_unit_test_teardown(test_csi_volume_keeps_its_mount_options, forget),
         cmocka_unit_test_teardown(test_bad_csi_block_is_refused, forget),
