@@ -77,6 +77,7 @@ static void test_flag_may_hold_references_for_the_node(void **state) {
 
 static void test_network_of_a_task_has_no_mode_but_host(void **state) {
     AUTO_JOB struct job *job = load(JOB(TASK("resources {\nnetwork { mode = 'host' }\n}")));
+    assert_non_null(first_task(job));
     assert_null(try_load(JOB(TASK("resources {\nnetwork { mode = 'none' }\n}"))));
     assert_contains(err.message, "network mode \"none\" is not supported");
 }
