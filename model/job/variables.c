@@ -290,11 +290,7 @@ static json_t *refuse_expression(struct error *err) {
 static json_t *evaluate(struct scope *scope, const char *expression, int depth, struct error *err) {
     AUTO_FREE char *name = xstrndup(expression, strspn(expression, NAME_CHARACTERS));
     const char *rest = expression + strlen(name), *call = rest + strspn(rest, SPACE);
-    if (text_equal(expression, "true") || text_equal(expression, "false"))
-        return json_boolean(text_equal(expression, "true"));
-    json_auto_t *value = hcl_number(span_of_text(expression));
-    if (value)
-        return TAKE(value);
+    json_auto_t *value = NULL;
     if (*name && *call == '(') {
         if (!text_equal(name, "file")) {
             error_set(err, ERR_INVALID, "the function %s() is not supported", name);

@@ -55,11 +55,11 @@ static void assert_all_refused(const char *const (*cases)[2], size_t count) {
     }
 }
 
-static void test_keys_literals_and_numbers_become_the_text_that_nomad_gives(void **state) {
+static void test_keys_and_numbers_become_text_and_a_shells_argument_stays(void **state) {
     AUTO_JOB struct job *job = load("variables { k = 'K' }\n" JOB(
-        TASK("env = { '${var.k}' = 'v', L = '${1} ${true}', S = 0.00001, B = -1.5e23, H = 2.5 }")));
+        TASK("env = { '${var.k}' = 'v', L = '${1}', S = 0.00001, B = -1.5e23, H = 2.5 }")));
     const char *const expected[][2] = {{"K", "v"},
-                                       {"L", "1 true"},
+                                       {"L", "${1}"},
                                        {"S", "0.00001"},
                                        {"B", "-150000000000000000000000"},
                                        {"H", "2.5"}};
@@ -422,7 +422,7 @@ static void test_namespace_name_is_letters_digits_and_dashes(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test_teardown(test_job_gets_every_default, forget),
-        cmocka_unit_test_teardown(test_keys_literals_and_numbers_become_the_text_that_nomad_gives,
+        cmocka_unit_test_teardown(test_keys_and_numbers_become_text_and_a_shells_argument_stays,
                                   forget),
         cmocka_unit_test_teardown(test_flag_may_hold_references_for_the_node, forget),
         cmocka_unit_test_teardown(test_network_of_a_task_has_no_mode_but_host, forget),
