@@ -9,6 +9,7 @@
 #include "base/loop.h"
 #include "base/text.h"
 #include "base/vec.h"
+#include "net/address.h"
 
 #define LIBRARY_NAME "libcurl.so.4"
 #define CANCEL_CHECK_MS 100
@@ -374,6 +375,7 @@ struct sink {
     int fd;
     size_t room;
     struct error err; /* has no code until a write fails */
+    bool has_refused_address;
 };
 
 static size_t take_download(char *data, size_t size, size_t len, void *ctx) {
@@ -384,8 +386,22 @@ static size_t take_download(char *data, size_t size, size_t len, void *ctx) {
     return len;
 }
 
+/* libcurl calls this for each address that it tries, so names and redirects are covered. */
+static curl_socket_t open_socket(void *ctx, curlsocktype purpose, struct curl_sockaddr *peer) {
+    struct sink *sink = ctx;
+    struct sockaddr_storage address = {0};
+    /* The address is longer than the member that declares it. */
+    memcpy(&address, (const char *)peer + offsetof(struct curl_sockaddr, addr),
+           MIN(peer->addrlen, sizeof(address)));
+    if (!address_is_link_local(&address))
+        return socket(peer->family, peer->socktype | SOCK_CLOEXEC, peer->protocol);
+    sink->has_refused_address = true;
+    return CURL_SOCKET_BAD;
+}
+
 static bool set_download_options(struct fetch *fetch, bool is_insecure, struct sink *sink) {
     return SET(WRITEFUNCTION, take_download) && SET(WRITEDATA, sink) && SET(FAILONERROR, 1L) &&
+           SET(OPENSOCKETFUNCTION, open_socket) && SET(OPENSOCKETDATA, sink) &&
            SET(MAXFILESIZE_LARGE, (curl_off_t)sink->room) && SET(FOLLOWLOCATION, 1L) &&
            SET(MAXREDIRS, MAX_REDIRECTS) && SET(REDIR_PROTOCOLS_STR, "http,https") &&
            SET(CONNECTTIMEOUT, CONNECT_SECONDS) && SET(LOW_SPEED_LIMIT, 1L) &&
@@ -414,6 +430,10 @@ int fetch_download(const struct fetch_request *request, bool is_insecure, int fd
         result = error_set(err, ERR_UNAVAILABLE, "the server answered with status %ld", status);
     else if (code == CURLE_UNSUPPORTED_PROTOCOL && status / 100 == 3)
         result = error_set(err, ERR_PROTOCOL, "a redirect leaves HTTP and HTTPS");
+    else if (code == CURLE_COULDNT_CONNECT && sink.has_refused_address)
+        result = error_set(
+            err, ERR_DENIED,
+            "a link-local address is refused, because clouds serve the host's credentials there");
     else if (code == CURLE_URL_MALFORMAT) /* libcurl's own text may quote it */
         result = error_set(err, ERR_INVALID, "the URL is malformed");
     else if (code != CURLE_OK)

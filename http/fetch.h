@@ -56,6 +56,7 @@ MUST_USE int fetcher_run(struct fetcher *fetcher, const struct fetch_request *re
 void fetcher_deinit(struct fetcher *fetcher);
 
 /* For a process of its own: blocks, follows redirects, and writes the body to `fd`. Any status but
- * 2xx is an error. With `is_insecure`, any certificate is accepted. */
+ * 2xx is an error. It connects to no link-local address. With `is_insecure`, any certificate is
+ * accepted. */
 MUST_USE int fetch_download(const struct fetch_request *request, bool is_insecure, int fd,
                             struct error *err);

@@ -46,6 +46,19 @@ bool address_is_wildcard(const struct address *address) {
     return text_equal(address->host, "0.0.0.0") || text_equal(address->host, "::");
 }
 
+bool address_is_link_local(const struct sockaddr_storage *socket) {
+    static const uint8_t v4_prefix[] = {169, 254},
+                         aws[16] = {0xfd, 0, 0x0e, 0xc2, [14] = 0x02, 0x54};
+    const struct sockaddr_in *v4 = (const struct sockaddr_in *)socket;
+    const struct in6_addr *v6 = &((const struct sockaddr_in6 *)socket)->sin6_addr;
+    if (socket->ss_family != AF_INET6)
+        return socket->ss_family == AF_INET &&
+               memcmp(&v4->sin_addr, v4_prefix, sizeof(v4_prefix)) == 0;
+    if (IN6_IS_ADDR_V4MAPPED(v6))
+        return memcmp(&v6->s6_addr[12], v4_prefix, sizeof(v4_prefix)) == 0;
+    return IN6_IS_ADDR_LINKLOCAL(v6) || memcmp(v6, aws, sizeof(aws)) == 0;
+}
+
 void address_from_socket(const struct sockaddr_storage *socket, struct address *out) {
     const struct sockaddr_in *v4 = (const struct sockaddr_in *)socket;
     const struct sockaddr_in6 *v6 = (const struct sockaddr_in6 *)socket;

@@ -19,6 +19,8 @@ char *address_format(const struct address *address);
 /* By its spelling alone: "localhost" or a loopback IP address. */
 bool address_is_loopback(const struct address *address);
 bool address_is_wildcard(const struct address *address);
+/* Where clouds serve a host's credentials: a link-local IP address, or AWS's fd00:ec2::254. */
+bool address_is_link_local(const struct sockaddr_storage *socket);
 
 void address_from_socket(const struct sockaddr_storage *socket, struct address *out);
 /* getaddrinfo for TCP, and its result. It blocks, unless `flags` has AI_NUMERICHOST. */

@@ -253,6 +253,38 @@ static void test_addresses_are_read_as_users_write_them(void **state) {
     }
 }
 
+static void test_link_local_addresses_are_known_in_each_form(void **state) {
+    static const struct {
+        const char *host;
+        bool is_link_local;
+    } cases[] = {
+        {"169.254.0.0", true},
+        {"169.254.255.255", true},
+        {"::ffff:169.254.1.1", true},
+        {"fe80::1", true},
+        {"febf::1", true},
+        {"fd00:ec2::254", true},
+        {"169.253.255.255", false},
+        {"169.255.0.0", false},
+        {"127.0.0.1", false},
+        {"::ffff:10.0.0.1", false},
+        {"fec0::1", false},
+        {"fd00:ec2::253", false},
+        {"2001:db8::a9fe:101", false},
+    };
+    for (size_t i = 0; i < ARRAY_SIZE(cases); i++) {
+        struct addrinfo *parsed;
+        struct sockaddr_storage socket = {0};
+        struct address address;
+        struct error err;
+        assert_int_equal(address_parse(cases[i].host, 0, &address, &err), 0);
+        assert_int_equal(address_resolve(&address, AI_NUMERICHOST, &parsed), 0);
+        memcpy(&socket, parsed->ai_addr, parsed->ai_addrlen);
+        freeaddrinfo(parsed);
+        assert_int_equal(address_is_link_local(&socket), cases[i].is_link_local);
+    }
+}
+
 static int make_cas(void **state) {
     make_ca(&ca);
     make_ca(&other_ca);
@@ -272,6 +304,7 @@ int main(void) {
         loop_test(test_a_session_is_resumed_only_under_the_name_that_was_verified),
         loop_test(test_redialling_slows_and_waits_longer_with_each_round_of_servers),
         loop_test(test_addresses_are_read_as_users_write_them),
+        loop_test(test_link_local_addresses_are_known_in_each_form),
     };
     return cmocka_run_group_tests(tests, make_cas, NULL);
 }
