@@ -70,11 +70,8 @@ static int add_bind(struct layout *layout, const struct bind *bind, struct error
     AUTO_FREE char *source = realpath(bind->source, NULL);
     if (!source)
         return bind->optional && errno == ENOENT ? 0 : error_errno(err, "bind %s", bind->source);
-    AUTO_FREE char *options = xasprintf("bind,nosuid,nodev%s%s", bind->writable ? "" : ",ro",
-                                        bind->noexec ? ",noexec" : "");
-    add_mount(layout, source, bind->target, "bind", options);
-    if (!bind->writable)
-        mask_private_paths(layout, source, bind->target);
+    add_mount(layout, source, bind->target, "bind", "bind,nosuid,nodev,ro");
+    mask_private_paths(layout, source, bind->target);
     return 0;
 }
 
@@ -84,6 +81,9 @@ static bool is_provided(const struct isolation *isolation, const char *target) {
             return true;
     VEC_EACH (struct bind, bind, &isolation->binds)
         if (text_equal(bind->target, target))
+            return true;
+    VEC_EACH (struct bind, volume, &isolation->volumes)
+        if (text_equal(volume->target, target))
             return true;
     return false;
 }

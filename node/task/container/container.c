@@ -2,28 +2,32 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <linux/openat2.h>
 #include <pthread.h>
 #include <sched.h>
 #include <signal.h>
 #include <sys/mount.h>
 #include <sys/pidfd.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include "base/file.h"
 #include "base/log.h"
 #include "base/text.h"
+#include "model/job/task_path.h"
 #include "node/task/container/bundle.h"
 #include "node/task/container/cgroups.h"
 #include "node/task/container/runc.h"
 
-/* Volumes are mounted here, after runc has made the container. runc would reach a destination by
- * its path, which may lead through folders that running tasks can write to. So each component is
- * opened from a descriptor, and no link is followed. */
+/* Volumes and the task's own folders are mounted here, after runc has made the container. runc
+ * would reach a source or a destination by its path, which may lead through folders that running
+ * tasks can write to. So those are opened from a descriptor, and no link is followed. */
 
 struct volume_attachment {
     const struct bind *volume;
+    const char *alloc_dir;
     int init, result;
     struct error *err;
 };
@@ -66,16 +70,36 @@ static bool is_kernel_folder(const char *target) {
            text_after(folder, "/sys/");
 }
 
-static int attach(const struct bind *volume, int init, struct error *err) {
+static int open_source(const char *source, const char *alloc_dir) {
+    const char *below = path_within(source, alloc_dir);
+    if (!below)
+        return open(source, O_PATH | O_CLOEXEC);
+    AUTO_CLOSE int folder = open(alloc_dir, O_PATH | O_DIRECTORY | O_CLOEXEC);
+    struct open_how how = {.flags = O_PATH | O_CLOEXEC,
+                           .resolve = RESOLVE_BENEATH | RESOLVE_NO_SYMLINKS};
+    return folder < 0 ? -1
+                      : (int)syscall(SYS_openat2, folder, *below ? below : ".", &how, sizeof(how));
+}
+
+static int attach(const struct bind *volume, const char *alloc_dir, int init, struct error *err) {
     if (is_kernel_folder(volume->target))
         return error_set(err, ERR_INVALID, "/dev, /proc and /sys take no volumes");
     struct mount_attr flags = {
-        .attr_set =
-            MOUNT_ATTR_NOSUID | MOUNT_ATTR_NODEV | (volume->writable ? 0 : MOUNT_ATTR_RDONLY),
+        .attr_set = MOUNT_ATTR_NOSUID | MOUNT_ATTR_NODEV |
+                    (volume->writable ? 0 : MOUNT_ATTR_RDONLY) |
+                    (volume->noexec ? MOUNT_ATTR_NOEXEC : 0),
+        /* A task can run its own files even if the host has mounted the data_dir noexec. */
+        .attr_clr =
+            !volume->noexec && path_within(volume->source, alloc_dir) ? MOUNT_ATTR_NOEXEC : 0,
         .propagation = volume->follows_host ? MS_SLAVE : MS_PRIVATE,
     };
+    AUTO_CLOSE int source = open_source(volume->source, alloc_dir);
+    if (source < 0 && errno == ELOOP)
+        return error_set(err, ERR_INVALID, "a symbolic link is on the way to %s", volume->source);
     struct stat status;
-    AUTO_CLOSE int tree = open_tree(AT_FDCWD, volume->source, OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC);
+    AUTO_CLOSE int tree =
+        source < 0 ? -1
+                   : open_tree(source, "", AT_EMPTY_PATH | OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC);
     if (tree < 0 || fstat(tree, &status) < 0 ||
         mount_setattr(tree, "", AT_EMPTY_PATH, &flags, sizeof(flags)) < 0 || unshare(CLONE_FS) < 0)
         return error_errno(err, "take %s", volume->source);
@@ -97,8 +121,8 @@ static int attach(const struct bind *volume, int init, struct error *err) {
 
 static void *attach_on_thread(void *ctx) {
     struct volume_attachment *volume_attachment = ctx;
-    volume_attachment->result =
-        attach(volume_attachment->volume, volume_attachment->init, volume_attachment->err);
+    volume_attachment->result = attach(volume_attachment->volume, volume_attachment->alloc_dir,
+                                       volume_attachment->init, volume_attachment->err);
     return NULL;
 }
 
@@ -108,13 +132,14 @@ static int attach_volumes(const struct isolation *isolation, int init, struct er
     VEC_EACH (const struct bind, volume, &isolation->volumes) {
         /* On a thread of its own, so that the supervisor cannot be left in the container's mount
          * namespace. */
-        struct volume_attachment volume_attachment = {.volume = volume, .init = init, .err = err};
+        struct volume_attachment volume_attachment = {
+            .volume = volume, .alloc_dir = isolation->alloc_dir, .init = init, .err = err};
         pthread_t thread;
         if ((errno = pthread_create(&thread, NULL, attach_on_thread, &volume_attachment)))
             return error_errno(err, "start a thread");
         pthread_join(thread, NULL);
         if (volume_attachment.result < 0)
-            return error_wrap(err, "mount a volume on %s", volume->target);
+            return error_wrap(err, "mount %s", volume->target);
     }
     return 0;
 }

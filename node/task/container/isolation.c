@@ -19,6 +19,7 @@ static const struct field isolation_fields[] = {
     FIELD(isolation, rootfs, "Rootfs", FIELD_STRING),
     FIELD(isolation, binds, "Binds", FIELD_RECORDS, .type = &bind_type),
     FIELD(isolation, volumes, "Volumes", FIELD_RECORDS, .type = &bind_type),
+    FIELD(isolation, alloc_dir, "AllocDir", FIELD_STRING),
     FIELD(isolation, private_paths, "PrivatePaths", FIELD_STRINGS),
     FIELD(isolation, network, "Network", FIELD_STRING),
     FIELD(isolation, cpu_mhz, "CPU", FIELD_INT),

@@ -5,9 +5,9 @@
 
 struct bind {
     char *source, *target; /* on the host, and in the container */
-    bool writable, noexec;
-    bool optional;     /* left out if the source is missing */
-    bool follows_host; /* of a volume: what the host later mounts beneath it shows too */
+    bool writable, noexec; /* of a volume */
+    bool optional;         /* left out if the source is missing */
+    bool follows_host;     /* of a volume: what the host later mounts beneath it shows too */
 };
 
 struct isolation {
@@ -15,7 +15,8 @@ struct isolation {
     char *cgroup;                 /* a name that no other run has */
     char *rootfs;                 /* a folder whose entries come before the binds; or empty */
     struct vec binds;             /* parents first */
-    struct vec volumes;           /* binds whose targets a job chose; parents first */
+    struct vec volumes;           /* binds whose paths a job or task can alter; parents first */
+    char *alloc_dir;              /* beneath it, no link is followed to a volume's source */
     struct strings private_paths; /* of the host: covered where a read-only bind would show them */
     char *network;                /* the path of a namespace; empty for the host's */
     int64_t cpu_mhz, memory_mb;

@@ -9,11 +9,12 @@
 #include <sys/mount.h>
 #include <sys/pidfd.h>
 #include <sys/prctl.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "base/file.h"
 
-/* The first three pass invalid arguments, which only a kernel that has the call finds fault with.
+/* The first four pass invalid arguments, which only a kernel that has the call finds fault with.
  */
 
 static bool try_mount_setattr(void) {
@@ -23,6 +24,10 @@ static bool try_mount_setattr(void) {
 
 static bool try_move_mount(void) {
     return move_mount(AT_FDCWD, "", AT_FDCWD, "", 0) < 0 && errno == ENOENT;
+}
+
+static bool try_openat2(void) {
+    return syscall(SYS_openat2, AT_FDCWD, "", NULL, (size_t)0) < 0 && errno == EINVAL;
 }
 
 static bool try_seccomp(void) {
@@ -53,6 +58,7 @@ static const struct {
     {"mount_setattr", try_mount_setattr}, /* Linux 5.12 */
     {"pidfd_open", try_pidfd},            /* 5.3 */
     {"setns with a pidfd", try_setns},    /* 5.8, as is the mount's ID in statx */
+    {"openat2", try_openat2},             /* 5.6 */
     {"open_tree", try_open_tree},         /* 5.2 */
     {"move_mount", try_move_mount},       /* 5.2 */
     {"seccomp", try_seccomp},             /* a choice when the kernel is built */

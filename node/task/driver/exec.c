@@ -113,11 +113,12 @@ static int choose_root(struct isolation *isolation, const json_t *config, struct
     return 0;
 }
 
-static void bind_task_folders(struct isolation *isolation, const struct task_dir *dir) {
-    isolation_bind(isolation, dir->shared, "/alloc")->writable = true;
-    isolation_bind(isolation, dir->logs, "/alloc/logs");
-    isolation_bind(isolation, dir->local, "/local")->writable = true;
-    struct bind *secrets = isolation_bind(isolation, dir->secrets, "/secrets");
+static void add_task_folders(struct isolation *isolation, const struct task_dir *dir) {
+    text_replace(&isolation->alloc_dir, dir->root);
+    isolation_add_volume(isolation, dir->shared, "/alloc")->writable = true;
+    isolation_add_volume(isolation, dir->logs, "/alloc/logs");
+    isolation_add_volume(isolation, dir->local, "/local")->writable = true;
+    struct bind *secrets = isolation_add_volume(isolation, dir->secrets, "/secrets");
     secrets->writable = secrets->noexec = true;
 }
 
@@ -149,7 +150,7 @@ static struct driver_task *exec_start(const struct driver *driver, const struct 
     struct isolation *isolation = launch->isolation = record_new(&isolation_type);
     if (choose_root(isolation, config->config, err) < 0)
         return NULL;
-    bind_task_folders(isolation, config->dir);
+    add_task_folders(isolation, config->dir);
     add_volumes(isolation, config->mounts);
     list_private_paths(&isolation->private_paths);
     AUTO_FREE char *cgroup = xasprintf("orch-%s", config->run_id);
