@@ -224,6 +224,10 @@ static int install(const struct download_order *order, struct error *err) {
     FILE *entries = start_getter(&plan, order->scratch_dir, err);
     if (!entries)
         return -1;
+    /* Opened before any write, so that syncfs reports the failure of each. */
+    AUTO_CLOSE int root = open(order->root, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (root < 0)
+        return error_errno(err, "open the allocation's folder");
     struct installer installer = {
         .order = order,
         .folder = {order->root, owner.is_named ? owner.uid : (uid_t)-1,
@@ -238,7 +242,11 @@ static int install(const struct download_order *order, struct error *err) {
         return refuse_for_mode(err);
     if (!installer.entries)
         return error_set(err, ERR_INVALID, "the archive is empty");
-    return close_file(&installer, err);
+    if (close_file(&installer, err) < 0)
+        return -1;
+    /* The agent now records the artifact as fetched for good. An fsync of each file and folder
+     * would take minutes for a large archive. */
+    return syncfs(root) < 0 ? error_errno(err, "sync the files") : 0;
 }
 
 void installer_main(void) {
