@@ -459,11 +459,23 @@ static void rebuild_task(struct alloc_runner *runner, const struct alloc *report
     if (run_id) {
         text_replace(&progress->run_id, run_id);
         progress->interval_start_ns = clock_now_ns();
-    } else if (job_is_batch(runner->saved->job)) {
-        end_with_unknown_outcome(state);
-    } else {
-        state->phase = TASK_PENDING;
     }
+}
+
+/* Once all runs have been found. A batch's task without one may have run and been cleaned up, and
+ * must not run twice, unless it is a sidecar. */
+static void settle_task_without_run(struct lifecycle_view view, size_t index) {
+    const struct job *job = view.saved->job;
+    const struct task_progress *progress = view.saved->progress.items[index];
+    struct task_state *state = view.saved->alloc->task_states.items[index];
+    if (state->phase == TASK_DEAD || *progress->run_id)
+        return;
+    bool is_unstarted = state->phase == TASK_PENDING && lifecycle_is_held_back(view, index);
+    if (job_is_batch(job) && task_is_meant_to_end(job, view.group->tasks.items[index]) &&
+        !is_unstarted)
+        end_with_unknown_outcome(state);
+    else
+        state->phase = TASK_PENDING;
 }
 
 struct alloc_runner *alloc_runner_rebuild(struct alloc_host *host, const struct alloc *alloc,
@@ -472,6 +484,8 @@ struct alloc_runner *alloc_runner_rebuild(struct alloc_host *host, const struct 
     const struct group *group = runnable_group(runner->saved);
     for (size_t i = 0; group && i < group->tasks.count; i++)
         rebuild_task(runner, alloc, group, i);
+    for (size_t i = 0; group && i < group->tasks.count; i++)
+        settle_task_without_run((struct lifecycle_view){group, runner->saved}, i);
     add_tasks(runner);
     notify(runner, true);
     return runner;

@@ -81,6 +81,17 @@ bool lifecycle_may_start(struct lifecycle_view view, size_t index) {
     return role & (ROLE_PRESTART | ROLE_PRESTART_SIDECAR) || !count(view, ROLE_MAIN, TASK_PENDING);
 }
 
+bool lifecycle_is_held_back(struct lifecycle_view view, size_t index) {
+    enum role role = role_at(view, index);
+    if (role & (ROLE_PRESTART | ROLE_PRESTART_SIDECAR))
+        return false;
+    unsigned earlier = role == ROLE_POSTSTOP ? WORKERS | SIDECARS : ROLE_PRESTART;
+    for (size_t i = 0; i < view.group->tasks.count; i++)
+        if (role_at(view, i) & earlier && *progress_at(view, i)->run_id)
+            return true;
+    return false;
+}
+
 bool lifecycle_must_stop(struct lifecycle_view view, size_t index) {
     enum role role = role_at(view, index);
     if (!lifecycle_is_ending(view))

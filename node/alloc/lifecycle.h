@@ -12,6 +12,8 @@ struct lifecycle_view {
 
 /* Whether the task at `index` may begin a run now. */
 bool lifecycle_may_start(struct lifecycle_view view, size_t index);
+/* Whether a task that must end before the one at `index` can start still has a run. */
+bool lifecycle_is_held_back(struct lifecycle_view view, size_t index);
 bool lifecycle_must_stop(struct lifecycle_view view, size_t index);
 /* Whether the allocation has been stopped, a task has failed, or the main tasks have ended. */
 bool lifecycle_is_ending(struct lifecycle_view view);

@@ -5,6 +5,7 @@
 #include "base/text.h"
 #include "model/job/task_path.h"
 #include "node/alloc/task_history.h"
+#include "node/task/mounts.h"
 #include "node/task/setup/download.h"
 #include "node/task/setup/rendering.h"
 #include "node/task/setup/task_view.h"
@@ -18,6 +19,9 @@ struct task_files {
     const char *user;
     bool runs_image, is_interrupted, is_rendered;
     struct download *download;
+    /* With their references replaced, in the job's order. */
+    json_t *paths; /* see list_paths */
+    json_t *artifacts;
 
     /* While another thread works, these are its own. */
     struct task_view view;
@@ -30,7 +34,8 @@ struct task_files {
     struct error err;
 };
 
-/* Replaces the references in `json` as those in the task's `config` are. */
+/* Replaces the references in `json` as those in the task's `config` are. This builds the whole
+ * environment, which is too slow to do for each template or artifact. */
 static json_t *expand(struct placement placement, const struct task_dir *dir, json_t *json,
                       struct error *err) {
     struct task task = *placement.task; /* borrows */
@@ -40,22 +45,47 @@ static json_t *expand(struct placement placement, const struct task_dir *dir, js
     return task_env_build(&env, &placement, dir, err) < 0 ? NULL : json_incref(env.config);
 }
 
-/* Replaces the references in `*path`, and then resolves it. There the variables that name the
- * task's folders are relative, and so mean the same under every driver. */
-static int resolve(const struct task_files *files, const char *what, char **path,
-                   struct error *err) {
+static json_t *list_paths(const struct task *spec) {
+    json_t *templates = json_array(), *artifacts = json_array();
+    VEC_EACH (const struct template, template, &spec->templates)
+        json_array_append_new(templates, json_pack("{ss ss}", "destination", template->destination,
+                                                   "source", template->source));
+    VEC_EACH (const struct artifact, artifact, &spec->artifacts)
+        json_array_append_new(artifacts,
+                              json_pack("{ss}", "destination",
+                                        *artifact->destination ? artifact->destination : "local"));
+    return json_pack("{so so}", "template", templates, "artifact", artifacts);
+}
+
+/* In a path, the variables that name the task's folders are relative, and so mean the same under
+ * every driver. */
+static int expand_paths(struct task_files *files, struct error *err) {
     struct task_dir relative = *files->dir;
     relative.shared = "../alloc";
     relative.local = "local";
     relative.secrets = "secrets";
     struct placement placement = files->setup->placement;
     placement.isolates_files = false;
-    json_auto_t *written = json_string(*path);
-    json_auto_t *expanded = expand(placement, &relative, written, err);
-    char *resolved =
-        expanded ? task_view_resolve(&files->view, json_string_value(expanded), err) : NULL;
+    json_auto_t *written = list_paths(files->spec);
+    json_decref(files->paths);
+    return (files->paths = expand(placement, &relative, written, err)) ? 0 : -1;
+}
+
+static int expand_artifacts(struct task_files *files, struct error *err) {
+    json_auto_t *written = json_array();
+    VEC_EACH (const struct artifact, artifact, &files->spec->artifacts)
+        json_array_append_new(written, record_encode(&artifact_type, artifact));
+    json_decref(files->artifacts);
+    return (files->artifacts = expand(files->setup->placement, files->dir, written, err)) ? 0 : -1;
+}
+
+/* Replaces `*path` with a `field` of the "template" or "artifact" at `index`, resolved. */
+static int resolve(const struct task_files *files, const char *block, size_t index,
+                   const char *field, char **path, struct error *err) {
+    const json_t *paths = json_array_get(json_object_get(files->paths, block), index);
+    char *resolved = task_view_resolve(&files->view, json_text_at(paths, field), err);
     if (!resolved)
-        return error_wrap(err, "%s", what);
+        return error_wrap(err, "%s", field);
     free(*path);
     *path = resolved;
     return 0;
@@ -84,21 +114,21 @@ static void finish(struct task_files *files, enum files_result result) {
 
 /* The last step: what the driver must be told. */
 
-static bool is_extra(const struct task_files *files, const char *destination) {
-    AUTO_FREE char *path = xstrdup(destination);
+static bool is_extra(const struct task_files *files, const char *block, size_t index) {
+    AUTO_FREE char *path = NULL;
     struct error ignored;
-    const char *own = resolve(files, "destination", &path, &ignored) < 0
+    const char *own = resolve(files, block, index, "destination", &path, &ignored) < 0
                           ? NULL
                           : path_within(path, files->spec->name);
     return own && !path_within(own, "local") && !path_within(own, "secrets");
 }
 
 static bool has_extras(const struct task_files *files) {
-    VEC_EACH (const struct template, template, &files->spec->templates)
-        if (is_extra(files, template->destination))
+    for (size_t i = 0; i < files->spec->templates.count; i++)
+        if (is_extra(files, "template", i))
             return true;
-    VEC_EACH (const struct artifact, artifact, &files->spec->artifacts)
-        if (*artifact->destination && is_extra(files, artifact->destination))
+    for (size_t i = 0; i < files->spec->artifacts.count; i++)
+        if (is_extra(files, "artifact", i))
             return true;
     return false;
 }
@@ -141,12 +171,13 @@ static int plan_rendering(struct task_files *files, struct error *err) {
         return -1;
     string_map_merge(&rendering->env, &env.variables);
     rendering->node = record_copy(&node_type, files->setup->placement.node);
-    VEC_EACH (const struct template, written, &files->spec->templates) {
-        struct template *template = record_copy(&template_type, written);
+    for (size_t i = 0; i < files->spec->templates.count; i++) {
+        struct template *template = record_copy(&template_type, files->spec->templates.items[i]);
         vec_push(&rendering->templates, template);
-        if (resolve(files, "destination", &template->destination, err) < 0 ||
-            (*template->source && resolve(files, "source", &template->source, err) < 0))
-            return error_wrap(err, "template %zu", rendering->templates.count);
+        if (resolve(files, "template", i, "destination", &template->destination, err) < 0 ||
+            (*template->source &&
+             resolve(files, "template", i, "source", &template->source, err) < 0))
+            return error_wrap(err, "template %zu", i + 1);
     }
     return 0;
 }
@@ -209,15 +240,13 @@ static void on_downloaded(void *ctx, const struct error *err) {
     fetch_next(files);
 }
 
-static int start_download(struct task_files *files, const struct artifact *written,
-                          struct error *err) {
-    AUTO_FREE char *destination = xstrdup(*written->destination ? written->destination : "local");
-    if (resolve(files, "destination", &destination, err) < 0)
+static int start_download(struct task_files *files, size_t index, struct error *err) {
+    AUTO_FREE char *destination = NULL;
+    if (resolve(files, "artifact", index, "destination", &destination, err) < 0)
         return -1;
-    json_auto_t *encoded = record_encode(&artifact_type, written);
-    json_auto_t *expanded = expand(files->setup->placement, files->dir, encoded, err);
     CLEANUP(artifact_freep)
-    struct artifact *artifact = expanded ? record_decode(&artifact_type, expanded, err) : NULL;
+    struct artifact *artifact =
+        record_decode(&artifact_type, json_array_get(files->artifacts, index), err);
     if (!artifact || !artifact_url(artifact->source, err))
         return -1;
     const struct download_order order = {
@@ -238,12 +267,11 @@ static bool lacks_artifacts(const struct task_files *files) {
 
 static void fetch_next(struct task_files *files) {
     struct error err;
-    int64_t next = files->setup->progress->fetched_artifacts;
     if (files->is_interrupted)
         finish(files, FILES_INTERRUPTED);
     else if (!lacks_artifacts(files))
         start_rendering(files);
-    else if (start_download(files, files->spec->artifacts.items[next], &err) < 0)
+    else if (start_download(files, (size_t)files->setup->progress->fetched_artifacts, &err) < 0)
         on_downloaded(files, &err);
 }
 
@@ -252,6 +280,12 @@ void task_files_prepare(struct task_files *files, const struct driver *driver, c
     files->is_interrupted = false;
     files->runs_image = driver->has_own_users;
     files->view.is_chroot = files->setup->placement.isolates_files && !files->runs_image;
+    bool has_files = files->spec->templates.count || files->spec->artifacts.count;
+    if ((has_files && expand_paths(files, &files->err) < 0) ||
+        (lacks_artifacts(files) && expand_artifacts(files, &files->err) < 0)) {
+        finish(files, FILES_FAILED);
+        return;
+    }
     if (lacks_artifacts(files))
         history_add(files->setup, "Downloading Artifacts", "Client is downloading artifacts");
     fetch_next(files);
@@ -263,18 +297,32 @@ void task_files_interrupt(struct task_files *files) {
         download_interrupt(files->download);
 }
 
-int task_files_plan_run(const struct task_files *files, struct task_env *env, struct vec *mounts,
-                        struct error *err) {
+int task_files_plan_env(const struct task_files *files, struct task_env *env, struct error *err) {
     if (build_env(files, env, err) < 0)
         return -1;
     if (files->command)
         json_set_text(env->config, "command", files->command);
-    VEC_EACH (const char, path, &files->extras) {
-        struct task_mount *mount = NEW(struct task_mount);
-        mount->host_path = xasprintf("%s%s", files->dir->own, path);
-        mount->task_path = xstrdup(path);
-        vec_push(mounts, mount);
+    return 0;
+}
+
+static int refuse_in_volume(const char *path, const struct task_mount *volume, struct error *err) {
+    AUTO_FREE char *printable = text_printable(path);
+    return error_set(err, ERR_INVALID,
+                     "a template or artifact cannot be at %s: a volume is mounted at %s", printable,
+                     volume->task_path);
+}
+
+int task_files_add_mounts(const struct task_files *files, struct vec *mounts, struct error *err) {
+    VEC_EACH (char, path, &files->extras) {
+        /* Its mount point would be made in the volume, and stay there. */
+        VEC_EACH (const struct task_mount, volume, mounts)
+            if (path_within(path, volume->task_path))
+                return refuse_in_volume(path, volume, err);
+        AUTO_FREE char *host_path = xasprintf("%s%s", files->dir->own, path);
+        if (mounts_add(mounts, &(struct task_mount){host_path, .task_path = path}, err) < 0)
+            return -1;
     }
+    mounts_sort(mounts);
     return 0;
 }
 
@@ -288,6 +336,8 @@ struct task_files *task_files_new(const struct task_setup *setup, const struct t
 }
 
 void task_files_free(struct task_files *files) {
+    json_decref(files->paths);
+    json_decref(files->artifacts);
     string_map_clear(&files->variables);
     strings_clear(&files->extras);
     free(files->command);

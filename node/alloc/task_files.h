@@ -27,6 +27,10 @@ void task_files_prepare(struct task_files *files, const struct driver *driver, c
 void task_files_interrupt(struct task_files *files);
 
 /* Once they are ready: task_env_build with the templates' variables, and with the path of a command
- * that is among the files. Adds the `mounts` that an isolated task needs to see them all. */
-MUST_USE int task_files_plan_run(const struct task_files *files, struct task_env *env,
-                                 struct vec *mounts, struct error *err);
+ * that is among the files. */
+MUST_USE int task_files_plan_env(const struct task_files *files, struct task_env *env,
+                                 struct error *err);
+/* Adds to the volumes in `mounts` what an isolated task needs to see all its files, and sorts them.
+ * Fails if one of those files would lie in a volume. */
+MUST_USE int task_files_add_mounts(const struct task_files *files, struct vec *mounts,
+                                   struct error *err);

@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "base/log.h"
+#include "node/alloc/lifecycle.h"
 
 static int64_t later(int64_t time_ns, int64_t duration_ns) {
     return time_ns + MIN(duration_ns, INT64_MAX - time_ns);
@@ -71,17 +72,27 @@ void history_restart_now(const struct task_setup *task) {
 }
 
 void history_restart_or_fail(const struct task_setup *task) {
-    const struct restart_policy *policy = task->placement.task->restart;
+    struct restart_policy policy = *task->placement.task->restart;
+    bool is_poststop = task_is_poststop(task->placement.task);
+    /* Nothing stops a poststop task, and its allocation cannot finish until it is dead. */
+    if (is_poststop) {
+        policy.mode = RESTART_FAIL;
+        policy.interval_ns = INT64_MAX;
+    }
     int64_t now_ns = clock_now_ns();
-    if (!restart_plan(task->progress, policy, now_ns)) {
-        AUTO_FREE char *interval = duration_format(policy->interval_ns);
-        history_add(task, "Not Restarting",
-                    "Exceeded allowed attempts %lld in interval %s and mode is \"fail\"",
-                    (long long)policy->attempts, interval);
-        history_mark_dead(task, true);
+    if (restart_plan(task->progress, &policy, now_ns)) {
+        mark_restarting(task, now_ns);
         return;
     }
-    mark_restarting(task, now_ns);
+    AUTO_FREE char *interval = duration_format(task->placement.task->restart->interval_ns);
+    if (is_poststop)
+        history_add(task, "Not Restarting", "Exceeded allowed attempts %lld of a poststop task",
+                    (long long)policy.attempts);
+    else
+        history_add(task, "Not Restarting",
+                    "Exceeded allowed attempts %lld in interval %s and mode is \"fail\"",
+                    (long long)policy.attempts, interval);
+    history_mark_dead(task, true);
 }
 
 void history_add_exit(const struct task_setup *task, struct exit_status status) {

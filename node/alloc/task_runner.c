@@ -165,8 +165,9 @@ static int start_run(struct task_runner *task, struct error *err) {
     if (task->csi_task &&
         csi_task_plan(task->csi_task, task->driver, &env.variables, &mounts, err) < 0)
         return -1;
-    if (task_files_plan_run(task->files, &env, &mounts, err) < 0 ||
-        mounts_plan(&mounts, task->setup.preparation, &env, err) < 0)
+    if (task_files_plan_env(task->files, &env, err) < 0 ||
+        mounts_plan(&mounts, task->setup.preparation, &env, err) < 0 ||
+        task_files_add_mounts(task->files, &mounts, err) < 0)
         return -1;
     if (mounts.count && !task->driver->mounts_volumes)
         return error_set(err, ERR_UNSUPPORTED, "driver \"%s\" cannot mount volumes",
@@ -469,9 +470,14 @@ bool task_runner_is_running(const struct task_runner *task) {
     return task->stage == STAGE_RUNNING;
 }
 
+bool task_runner_is_starting(const struct task_runner *task) {
+    return task->stage == STAGE_RECORDING || task->stage == STAGE_STARTING ||
+           task->stage == STAGE_FILLING;
+}
+
 void task_runner_restart(struct task_runner *task, bool with_all) {
     struct task_progress *progress = task->setup.progress;
-    if (with_all && (task->stage == STAGE_RUNNING || !*progress->run_id))
+    if (with_all)
         progress->awaits_turn = true;
     if (task->setup.state->phase == TASK_PENDING)
         return;

@@ -46,13 +46,15 @@ void task_runner_report_progress(struct task_runner *task, const char *message);
 const char *task_runner_name(const struct task_runner *task);
 int64_t task_runner_restarts(const struct task_runner *task);
 bool task_runner_is_running(const struct task_runner *task);
+/* Whether it has had its turn, and does not run yet. */
+bool task_runner_is_starting(const struct task_runner *task);
 bool task_runner_runs_image(const struct task_runner *task);
 /* Whether it runs on the host as the agent's user or root, and so has the agent's privileges. */
 bool task_runner_is_privileged(const struct task_runner *task);
 
 /* Stops a running task and starts it again, or starts one that has ended. Its restart policy does
  * not count this. Not for an allocation that is stopping. `with_all` says that the whole group is
- * being restarted, and goes through its lifecycle again. */
+ * being restarted, and goes through its lifecycle again: none of its tasks may be starting. */
 void task_runner_restart(struct task_runner *task, bool with_all);
 
 /* For a running task. Unless this fails, `done` is called later with the driver's answer. */

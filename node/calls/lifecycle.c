@@ -116,6 +116,11 @@ static int restart_tasks(struct node_context *node, const struct restart_args *a
     vec_clear(&tasks);
     if (alloc_runner_list_tasks(alloc, name, &tasks, err) < 0)
         return -1;
+    /* A task that has had its turn would start beside the prestart tasks that run again. */
+    VEC_EACH (struct task_runner, task, &tasks)
+        if (args->all_tasks && task_runner_is_starting(task))
+            return error_set(err, ERR_CONFLICT, "task \"%s\" is starting; try again once it runs",
+                             task_runner_name(task));
     VEC_EACH (struct task_runner, task, &tasks)
         if (args->all_tasks || task_runner_is_running(task))
             task_runner_restart(task, args->all_tasks);

@@ -132,6 +132,40 @@ def test_a_failed_poststop_task_fails_the_allocation_but_stops_no_other(cluster,
     assert journal.lines()[:3] == ["main", "bad", "good"]
 
 
+@pytest.mark.full
+@pytest.mark.parametrize("policy", [{"Mode": "delay"}, {"Mode": "fail", "Interval": 1}],
+                         ids=["delay", "short-interval"])
+def test_a_poststop_task_has_its_attempts_only_once(cluster, journal, policy):
+    post = journal.task("post", "poststop", "false",
+                        RestartPolicy={"Attempts": 1, "Delay": 1_000_000, **policy})
+    submitted = job(journal.service("main"), post)
+    cluster.submit(submitted)
+    journal.wait_for("main")
+    cluster.stop_job(submitted)
+    cluster.wait_for_allocs(submitted, status="failed")
+    assert journal.lines() == ["main", "-main", "post", "post"]
+
+
+@pytest.mark.full
+def test_a_damaged_state_leaves_the_later_phases_of_a_batch_to_run(new_cluster, journal):
+    cluster = new_cluster().start()
+    submitted = job(journal.task("post", "poststop"),
+                    journal.task("main", then=journal.until("main")),
+                    journal.task("init", "prestart", journal.until("init")), Type="batch")
+    cluster.submit(submitted)
+    wait_for_phases(cluster, submitted, init="running")
+    for name, phases in ("init", {"init": "dead", "main": "running"}), ("main", {"post": "dead"}):
+        cluster.node.stop()
+        state, = cluster.node.data_dir.glob("client/allocs/*/state.json")
+        state.write_text("{")
+        cluster.node.start()
+        wait_until(lambda: state.read_text() != "{", "the state to be rebuilt")
+        journal.release(name)
+        wait_for_phases(cluster, submitted, **phases)
+    cluster.wait_for_allocs(submitted, status="complete")
+    assert journal.lines() == ["init", "main", "post"]
+
+
 def test_each_phase_runs_once_across_restarts_of_the_agent(new_cluster, journal):
     cluster = new_cluster().start()
     submitted = job(TaskGroups=[group(

@@ -8,6 +8,7 @@ import io
 import lzma
 import os
 import pwd
+import shutil
 import ssl
 import subprocess
 import tarfile
@@ -17,8 +18,9 @@ import zipfile
 import psutil
 import pytest
 
-from harness import TIMEOUT, is_alive, job, task, unique, wait_until
-from harness.execs import script
+from harness import TIMEOUT, Cluster, is_alive, job, task, unique, wait_until
+from harness.execs import read_line, script
+from harness.network import Network
 
 NO_RESTARTS = {"Attempts": 0, "Mode": "fail"}
 SECRET = "hunter2"
@@ -44,10 +46,10 @@ class Handler(http.server.BaseHTTPRequestHandler):
 
 
 class Site(http.server.ThreadingHTTPServer):
-    def __init__(self, certificate=None):
-        super().__init__(("127.0.0.1", 0), Handler)
+    def __init__(self, certificate=None, host="127.0.0.1"):
+        super().__init__((host, 0), Handler)
         self.files, self.requests, self.released = {}, [], threading.Event()
-        self.url = f"http{'s' * bool(certificate)}://127.0.0.1:{self.server_port}"
+        self.url = f"http{'s' * bool(certificate)}://{host}:{self.server_port}"
         if certificate:
             context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
             context.load_cert_chain(*certificate)
@@ -365,6 +367,85 @@ def test_a_link_that_is_swapped_in_meanwhile_is_not_followed(cluster, site, tmp_
     cluster.submit(submitted)
     wait_until(lambda: cluster.allocs(submitted)[0]["ClientStatus"] in ("failed", "complete"))
     assert len(site.requests) >= 10 and not os.listdir(tmp_path)
+
+
+@pytest.mark.full
+@pytest.mark.root
+@pytest.mark.parametrize("name", ["local", "opt"])
+def test_a_link_that_is_swapped_in_for_a_mounts_source_is_not_followed(new_cluster, tmp_path, name):
+    """The node's runc stands in for a sibling that acts after the agent has looked."""
+    runc = tmp_path / "runc"
+    runc.touch(0o755)
+    cluster = new_cluster()
+    cluster.start(node_settings=f'plugin "exec" {{ config {{ runc_path = "{runc}" }} }}')
+    runc.write_text(f"""#!/bin/sh
+        case "$*" in *" run "*) (cd {cluster.node.data_dir}/alloc/*/main &&
+            mv {name} away && ln -s {tmp_path} {name});; esac
+        exec {shutil.which("runc")} "$@"
+    """)
+    event, = failures(cluster, [task(command=["true"], Driver="exec",
+                                     Templates=[template("x", "opt/f")])])
+    assert f"mount /{name}: a symbolic link is on the way" in event
+
+
+@pytest.mark.full
+def test_many_templates_do_not_multiply_the_cost_of_a_large_environment(new_cluster):
+    cluster = new_cluster().start()
+    node = psutil.Process(cluster.node.pid)
+
+    def seconds_for(count):
+        before = sum(node.cpu_times()[:2])
+        cluster.run_job(job(task(Meta={f"k{i}": "${}" * 100 for i in range(1000)},
+                                 Templates=[template("x", f"local/{i}") for i in range(count)])))
+        return sum(node.cpu_times()[:2]) - before
+
+    assert seconds_for(100) < 3 * seconds_for(1)
+
+
+@pytest.mark.full
+@pytest.mark.root
+def test_an_artifact_counts_as_fetched_only_once_it_is_on_disk(new_cluster, site, tmp_path):
+    cluster = new_cluster().start()
+    failure = ["-e", "trace=syncfs", "-e", "inject=syncfs:error=EIO"]
+    with subprocess.Popen(["strace", "-f", "-o", tmp_path / "trace", *failure, "-p",
+                           str(cluster.node.pid)], stderr=subprocess.PIPE, bufsize=0) as tracer:
+        try:
+            assert "attached" in read_line(tracer.stderr)
+            event, = failures(cluster, [task(command=["true"],
+                                             Artifacts=[artifact(site.add("a", b"a"))])])
+        finally:
+            tracer.terminate()
+    assert event == "Failed Artifact Download: artifact 1: sync the files: Input/output error"
+
+
+@pytest.mark.full
+@pytest.mark.root
+def test_a_link_local_address_is_refused_also_after_a_redirect():
+    own = "169.254.7.7"  # served here, in a namespace with no way out
+    with Network():
+        subprocess.run(["ip", "address", "add", f"{own}/32", "dev", "lo"], check=True)
+        with Cluster() as cluster, Site() as site, Site(host=own) as link_local:
+            url = link_local.add("a", b"a")
+            moved = site.add("moved", lambda handler: handler.answer(302, {"Location": url}))
+            events = failures(cluster.start(), *[
+                [task(command=["true"], Artifacts=[artifact(each)])]
+                for each in (url, url.replace(own, f"[::ffff:{own}]"), moved)])
+    assert all("a link-local address is refused" in event for event in events), events
+    assert len(site.requests) == 1 and not link_local.requests
+
+
+@pytest.mark.full
+def test_all_tasks_are_not_restarted_while_one_is_starting(cluster, site):
+    submitted = job(task("side", Lifecycle={"Hook": "prestart", "Sidecar": True}),
+                    task(Artifacts=[artifact(site.add_stalling("a"))]))
+    cluster.submit(submitted)
+    wait_until(lambda: site.requests, "the download to begin")
+    path = f"/v1/client/allocation/{cluster.allocs(submitted)[0]['ID']}/restart"
+    refused = cluster.api.request("PUT", path, {"AllTasks": True})
+    assert refused.status == 409 and 'task "main" is starting' in refused.text
+    site.released.set()
+    wait_until(lambda: cluster.allocs(submitted)[0]["TaskStates"]["main"]["State"] == "running")
+    cluster.api.put(path, {"AllTasks": True})
 
 
 def start_stalled(cluster, site):

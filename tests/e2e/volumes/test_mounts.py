@@ -110,12 +110,31 @@ def test_mounts_are_interpolated_and_made_once_with_parents_first(cluster):
         ("/m/main", "rw", "nosuid", "nodev"), ("/m/main/logs", "rw", "nosuid", "nodev")]
 
 
+@pytest.mark.full
+def test_a_tasks_own_folders_are_mounted_with_their_flags(cluster):
+    alloc = cluster.run_job(mounting({}))
+    rows = map(str.split, shell(cluster, alloc, "cat /proc/self/mounts").splitlines())
+    flags = {row[1]: set(row[3].split(",")) & {"ro", "nosuid", "nodev", "noexec"} for row in rows}
+    safe = {"nosuid", "nodev"}
+    assert [flags[path] for path in ("/alloc", "/alloc/logs", "/local", "/secrets")] == [
+        safe, safe | {"ro"}, safe, safe | {"noexec"}]
+
+
 def test_a_link_in_a_destination_is_not_followed(cluster, tmp_path):
     (cluster.directory / "data/link").symlink_to(tmp_path)
     submitted = mounting({"v": volume("data")}, mount("v", "/v"), mount("v", "/v/link/new"))
     cluster.submit(submitted)
     assert '"link" is a symbolic link' in failure_of(cluster, submitted)
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("folder", ["/tmp", "/opt"])
+def test_a_template_in_a_volume_is_refused_and_leaves_nothing_there(cluster, folder):
+    submitted = mounting({"v": volume("data")}, mount("v", folder),
+                         Templates=[{"EmbeddedTmpl": "x", "DestPath": f"{folder}/app.conf"}])
+    cluster.submit(submitted)
+    assert f"a volume is mounted at {folder}" in failure_of(cluster, submitted)
+    assert not (cluster.directory / "data/app.conf").exists()
 
 
 @pytest.mark.parametrize("mounts, fields, message", [
