@@ -111,7 +111,11 @@ int mount_record_confirm_unmounted(const char *root, const struct mount_record *
                                    bool is_staging, struct error *err) {
     AUTO_FREE char *path =
         on_host(root, record, is_staging ? mount_staging_path : mount_target_path);
-    return remove_mount_point(path, 0, err);
+    /* A plugin may mount below the path, so a folder that is not empty proves nothing. */
+    if (remove(path) < 0 && errno != ENOENT)
+        return error_set(err, ERR_FAILED, "the plugin may have left %s mounted: %s", path,
+                         strerror(errno));
+    return 0;
 }
 
 int mount_record_remove(const char *root, const struct mount_record *record, bool with_staging,

@@ -25,7 +25,7 @@ MUST_USE int mount_records_load(const char *root, struct vec *records, struct er
 /* Saves the record, then makes the staging folder and the target's parent. */
 MUST_USE int mount_record_save(const char *root, const struct mount_record *record,
                                struct error *err);
-/* Removes the staging folder or the target. Fails if that is still a mount point. */
+/* Removes the staging folder or the target. Fails unless that is then gone. */
 MUST_USE int mount_record_confirm_unmounted(const char *root, const struct mount_record *record,
                                             bool is_staging, struct error *err);
 /* Removes the folders, then the record. Fails if a folder is still a mount point, and never removes

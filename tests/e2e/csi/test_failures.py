@@ -60,6 +60,25 @@ def test_not_found_does_not_release_a_volume_that_is_still_held(site, storage, m
 
 
 @pytest.mark.full
+def test_not_found_does_not_release_a_volume_while_its_staging_folder_is_not_empty(site, storage):
+    volume = storage.create()
+    service = user(volume)
+    with storage.pause("NodeStageVolume") as pause:
+        site.submit(service)
+        hit = pause.wait()
+        node = next(node for node in site.nodes if node.name == hit["node"])
+        staging, = node.data_dir.glob(f"**/staging/*/{volume['ID']}/*")
+        (staging / "below").mkdir()  # where some plugins mount
+    site.wait_for_allocs(service)
+    with storage.fail("NodeUnstageVolume", "NOT_FOUND", moment="after"):
+        site.stop_job(service)
+        wait_until(lambda: len(storage.calls("NodeUnstageVolume", volume)) > 1, "another attempt")
+        assert not storage.calls("ControllerUnpublishVolume", volume)
+        (staging / "below").rmdir()
+        wait_until_free(storage, volume)
+
+
+@pytest.mark.full
 def test_not_found_for_what_is_gone_ends_a_claim_once_an_operator_says_so(site, storage):
     volume = storage.create()
     service = user(volume)
