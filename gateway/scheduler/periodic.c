@@ -11,6 +11,8 @@
 /* Timers do not follow the wall clock, so a jump is noticed only by looking again. */
 #define MAX_WAIT_S 5
 #define REMINDER_MS 600000
+/* Launches that cannot be placed, or never end, would otherwise fill the store. */
+#define MAX_LIVE_CHILDREN 100
 
 /* A subject is "<namespace>/<job ID>". */
 struct launcher {
@@ -46,22 +48,27 @@ json_t *periodic_launch(struct view *view, struct txn *txn, const struct job *pa
     return job_submit(view, txn, &child, TRIGGER);
 }
 
-static const struct job *find_live_child(const struct launcher *launcher, const struct job *job) {
+static void list_live_children(const struct launcher *launcher, const struct job *job,
+                               struct vec *live) {
     CLEANUP(vec_clear) struct vec children = {0};
     periodic_list_children(launcher->server->view, job, &children);
-    VEC_EACH (const struct job, child, &children)
+    VEC_EACH (struct job, child, &children)
         if (!launcher->is_dead(launcher->server->view, child))
-            return child;
-    return NULL;
+            vec_push(live, child);
 }
 
 static void launch_or_skip(const struct launcher *launcher, const struct job *job, int64_t time,
                            struct txn *txn) {
-    const struct job *live =
-        job->periodic->prohibits_overlap ? find_live_child(launcher, job) : NULL;
-    if (live) {
+    CLEANUP(vec_clear) struct vec live = {0};
+    list_live_children(launcher, job, &live);
+    if (live.count && job->periodic->prohibits_overlap) {
         log_info("skipping a launch of job %s/%s: it prohibits overlap, and %s has not ended",
-                 job->namespace, job->id, live->id);
+                 job->namespace, job->id, ((const struct job *)live.items[0])->id);
+        return;
+    }
+    if (live.count >= MAX_LIVE_CHILDREN) {
+        log_warn("skipping a launch of job %s/%s: %zu of its launches have not ended",
+                 job->namespace, job->id, live.count);
         return;
     }
     struct error err;

@@ -261,10 +261,13 @@ int64_t cron_next(const struct cron *cron, const struct time_zone *zone, int64_t
         int64_t local = first_local_time(cron, from + period.east_s);
         if (local != CRON_NEVER && local - period.east_s < period.until)
             return local - period.east_s;
-        /* Clocks that are soon set back may still show the last match again. */
-        if (local == CRON_NEVER && period.until > from + DAY_S)
+        /* Clocks that are soon set back may still show an earlier match. */
+        if (period.until <= from + DAY_S)
+            from = period.until;
+        else if (local == CRON_NEVER)
             break;
-        from = period.until;
+        else /* no zone is two days from UTC, so the periods before that have no match */
+            from = MAX(period.until, local - 2 * DAY_S);
     }
     return CRON_NEVER;
 }

@@ -32,6 +32,7 @@ static const struct field launch_history_fields[] = {
     FIELD(launch_history, namespace, "Namespace", FIELD_STRING),
     FIELD(launch_history, job_id, "JobID", FIELD_STRING),
     FIELD(launch_history, done, "Done", FIELD_RECORDS, .type = &time_range_type),
+    FIELD(launch_history, changed_at, "ChangedAt", FIELD_INT),
     FIELD(launch_history, periodic, "Periodic", FIELD_RECORD, .type = &periodic_type),
     FIELD(launch_history, job_create_index, "JobCreateIndex", FIELD_INT),
     FIELD(launch_history, job_start_version, "JobStartVersion", FIELD_INT),
@@ -147,17 +148,22 @@ static void follow_job(struct launch_history *history, const struct job *job, in
     history->periodic = record_copy(&periodic_type, job->periodic);
     history->job_create_index = job->stamp.create_index;
     history->job_start_version = job->start_version;
+    history->changed_at = now;
     mark_done(history, MIN(job->submit_time_ns / SECOND_NS, now));
 }
 
 int launch_history_advance(struct launch_history *history, const struct job *job, int64_t now,
                            int64_t *due, struct error *err) {
     *due = CRON_NEVER;
+    bool has_gone_back = now < history->changed_at;
     follow_job(history, job, now);
+    /* What the clock has returned to was made up already, or the job did not run then. */
+    if (has_gone_back || !range_before(history, now)) {
+        history->changed_at = now;
+        mark_done(history, now);
+    }
     if (!job_launches(job))
         return 0;
-    if (!range_before(history, now)) /* the clock is back before the job's first submission */
-        mark_done(history, now);
     struct time_range *last = range_before(history, now);
     int64_t following;
     if (periodic_next(job->periodic, last->to, due, err) < 0 ||
@@ -166,6 +172,7 @@ int launch_history_advance(struct launch_history *history, const struct job *job
     if (*due > now)
         return 0;
     last->to = *due;
+    history->changed_at = now;
     if (following <= now || now - *due > MAX_DELAY_S) { /* one launch for all that were missed */
         mark_done(history, now);
         *due = now;

@@ -32,7 +32,8 @@ struct time_range {
 struct launch_history {
     struct stamp stamp;
     char *namespace, *job_id;
-    struct vec done; /* of time_range, in order and apart */
+    struct vec done;    /* of time_range, in order and apart */
+    int64_t changed_at; /* an earlier time shows that the clock has gone back */
     /* What the job was when its schedule last began. */
     struct periodic *periodic;
     int64_t job_create_index, job_start_version;

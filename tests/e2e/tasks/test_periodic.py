@@ -136,22 +136,44 @@ def test_a_sysbatch_launch_runs(cluster):
     cluster.wait_for_allocs(children(cluster, parent)[0], status="complete")
 
 
-@pytest.mark.full
-def test_a_launch_happens_once_across_restarts_collection_and_jumps_of_the_clock(new_cluster):
-    cluster = new_cluster()
+def add_server_with_clock(cluster, start_time):
+    """Returns the function that sets its clock."""
     offset = cluster.directory / "faketime"
 
     def set_clock(unix_time):
         offset.with_suffix(".new").write_text(f"{round(unix_time - time.time()):+}\n")
         offset.with_suffix(".new").replace(offset)
 
-    noon, hour = 1800014400, 3600
-    set_clock(noon - 600)
+    set_clock(start_time)
     cluster.add_server(env={
         "LD_PRELOAD": glob.glob("/usr/lib/*/faketime/libfaketimeMT.so.1")[0],
         "ASAN_OPTIONS": f"{sanitizers.environment()['ASAN_OPTIONS']}:verify_asan_link_order=0",
         "FAKETIME_TIMESTAMP_FILE": str(offset), "FAKETIME_NO_CACHE": "1",
         "FAKETIME_DONT_FAKE_MONOTONIC": "1"})
+    return set_clock
+
+
+@pytest.mark.full
+def test_launches_are_skipped_while_a_hundred_have_not_ended(new_cluster):
+    cluster, noon, hour = new_cluster(), 1800014400, 3600
+    set_clock = add_server_with_clock(cluster, noon + 60)
+    parent = periodic("@hourly")
+    cluster.submit(parent)
+    for number in range(100):  # there is no node to run them
+        set_clock(noon + 100 + 20 * number)
+        assert force(cluster.api, parent).status == 200
+    set_clock(noon + hour)
+    wait_until(lambda: "100 of its launches have not ended" in cluster.server.log(), "a skip")
+    assert len(children(cluster, parent)) == 100
+    cluster.api.delete(f"/v1/job/{children(cluster, parent)[0]['ID']}")
+    set_clock(noon + 2 * hour)
+    wait_until(lambda: noon + 2 * hour in times(cluster, parent), "the next launch")
+
+
+@pytest.mark.full
+def test_a_launch_happens_once_across_restarts_collection_and_jumps_of_the_clock(new_cluster):
+    cluster, noon, hour = new_cluster(), 1800014400, 3600
+    set_clock = add_server_with_clock(cluster, noon - 600)
     cluster.add_node()
     parent = periodic("@hourly")
     cluster.submit(parent)
@@ -174,8 +196,8 @@ def test_a_launch_happens_once_across_restarts_collection_and_jumps_of_the_clock
     made_up, = times(cluster, parent)
     assert made_up > noon + 100 * hour
 
-    set_clock(noon + 2 * hour - 1)
-    wait_until(lambda: times(cluster, parent) == [noon + 2 * hour, made_up], "the schedule again")
+    set_clock(noon + 3 * hour - 10)  # the leader takes up to 5 s to notice
+    wait_until(lambda: times(cluster, parent) == [noon + 3 * hour, made_up], "the schedule again")
 
 
 @pytest.mark.full

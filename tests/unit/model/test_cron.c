@@ -80,6 +80,20 @@ static void test_cron_skips_a_time_that_clocks_skip_and_repeats_one_that_they_re
     assert_launches("America/New_York", cases, ARRAY_SIZE(cases));
 }
 
+static clock_t cost_of_far_match(const char *zone_name, const char *match) {
+    const struct launches far = {"0 0 29 2 * 2027/2,2096", {DAY("2027-01-01"), match}};
+    assert_launches(zone_name, &far, 1); /* loads the zones */
+    clock_t start = clock();
+    for (int i = 0; i < 100; i++)
+        assert_launches(zone_name, &far, 1);
+    return clock() - start;
+}
+
+static void test_cron_does_not_search_again_for_each_change_of_the_clocks(void **state) {
+    assert_in_range(cost_of_far_match("Europe/Berlin", "2096-02-29T00:00:00+01"), 0,
+                    10 * cost_of_far_match("UTC", DAY("2096-02-29")));
+}
+
 static void test_cron_names_what_is_wrong(void **state) {
     static const char *const cases[][2] = {
         {"", "missing field"},
@@ -208,16 +222,41 @@ static void test_only_a_new_schedule_or_a_new_start_drops_a_missed_launch(void *
     assert_int_equal(launch_at(history, &job, NOON + 2 * HOUR + 60), NOON + 2 * HOUR + 60);
 }
 
+static void test_an_outage_is_not_made_up_again_when_the_clock_is_corrected(void **state) {
+    CLEANUP(launch_history_freep) struct launch_history *history = record_new(&launch_history_type);
+    const struct job *job = &hourly_job;
+    int64_t boot = NOON + 5 * HOUR + 600, later = NOON + 10 * HOUR + 600;
+    assert_int_equal(launch_at(history, job, NOON), NOON);
+    assert_int_equal(launch_at(history, job, boot + 20 * HOUR), boot + 20 * HOUR);
+    assert_int_equal(launch_at(history, job, boot + 30), NONE);
+    assert_int_equal(launch_at(history, job, NOON + 6 * HOUR), NOON + 6 * HOUR);
+    assert_int_equal(launch_at(history, job, later), later); /* another outage */
+}
+
+static void test_a_stop_is_not_made_up_when_the_clock_falls_before_the_new_start(void **state) {
+    CLEANUP(launch_history_freep) struct launch_history *history = record_new(&launch_history_type);
+    int64_t start = NOON + 5 * HOUR + 600;
+    const struct job again = {
+        .periodic = &hourly, .start_version = 2, .submit_time_ns = start * SECOND_NS};
+    assert_int_equal(launch_at(history, &hourly_job, NOON), NOON);
+    assert_int_equal(launch_at(history, &again, start), NONE);
+    assert_int_equal(launch_at(history, &again, start - 2), NONE);
+    assert_int_equal(launch_at(history, &again, NOON + 6 * HOUR), NOON + 6 * HOUR);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_cron_reads_every_form),
         cmocka_unit_test(test_cron_skips_a_time_that_clocks_skip_and_repeats_one_that_they_repeat),
+        cmocka_unit_test(test_cron_does_not_search_again_for_each_change_of_the_clocks),
         cmocka_unit_test(test_cron_names_what_is_wrong),
         cmocka_unit_test(test_time_zones_agree_with_the_c_library),
         cmocka_unit_test(test_time_zone_name_is_no_path),
         cmocka_unit_test(test_missed_launches_are_made_up_by_one),
         cmocka_unit_test(test_jumps_of_the_clock_neither_repeat_launches_nor_end_them),
         cmocka_unit_test(test_only_a_new_schedule_or_a_new_start_drops_a_missed_launch),
+        cmocka_unit_test(test_an_outage_is_not_made_up_again_when_the_clock_is_corrected),
+        cmocka_unit_test(test_a_stop_is_not_made_up_when_the_clock_falls_before_the_new_start),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
