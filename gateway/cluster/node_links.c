@@ -1,8 +1,11 @@
 #include "gateway/cluster/node_links.h"
 
 #include "base/text.h"
+#include "rpc/peer.h"
 #include "store/reconciler.h"
 #include "store/tables.h"
+
+#define FULL_STORE_CHECK_MS 500
 
 struct node_links {
     struct server *server;
@@ -10,6 +13,8 @@ struct node_links {
     struct tree node_ids; /* by peer_key */
     struct reconciler *mirror;
     struct view_watch *watch;
+    struct tree awaiting_room; /* some of `peers` */
+    struct timer room_check;
 };
 
 static char *peer_key(const struct rpc_peer *peer) {
@@ -52,6 +57,8 @@ void node_links_free(struct node_links *links) {
         return;
     view_watch_cancel(links->watch);
     reconciler_free(links->mirror);
+    timer_stop(&links->room_check);
+    tree_clear(&links->awaiting_room, NULL);
     tree_clear(&links->peers, NULL);
     tree_clear(&links->node_ids, free);
     free(links);
@@ -73,7 +80,25 @@ void node_links_drop(struct node_links *links, const struct rpc_peer *peer) {
     if (!node_id)
         return;
     tree_remove(&links->peers, node_id);
+    tree_remove(&links->awaiting_room, node_id);
     reconciler_add(links->mirror, node_id);
+}
+
+static void check_room(void *ctx) {
+    struct node_links *links = ctx;
+    if (view_is_full(links->server->view)) {
+        timer_start(&links->room_check, FULL_STORE_CHECK_MS, check_room, links);
+        return;
+    }
+    for (struct rpc_peer *peer; (peer = tree_any(&links->awaiting_room));) {
+        tree_remove(&links->awaiting_room, node_links_node_id(links, peer));
+        rpc_peer_fail(peer, ERR_CONFLICT, "its node must register again, now that etcd has room");
+    }
+}
+
+void node_links_cut_once_store_has_room(struct node_links *links, const char *node_id) {
+    tree_put(&links->awaiting_room, node_id, node_links_peer(links, node_id));
+    timer_start(&links->room_check, FULL_STORE_CHECK_MS, check_room, links);
 }
 
 struct rpc_peer *node_links_peer(const struct node_links *links, const char *node_id) {

@@ -11,6 +11,8 @@ void node_links_free(struct node_links *links);
 void node_links_bind(struct node_links *links, const char *node_id, struct rpc_peer *peer);
 /* For every link that ends, a node's or not. */
 void node_links_drop(struct node_links *links, const struct rpc_peer *peer);
+/* For a node that is linked here, so that it registers again. */
+void node_links_cut_once_store_has_room(struct node_links *links, const char *node_id);
 /* Both NULL if there is none. */
 struct rpc_peer *node_links_peer(const struct node_links *links, const char *node_id);
 const char *node_links_node_id(const struct node_links *links, const struct rpc_peer *peer);

@@ -1,6 +1,7 @@
 #include "gateway/backend/orch/legacy_link.h"
 
 #include "gateway/backend/orch/private.h"
+#include "gateway/cluster/node_links.h"
 #include "gateway/scheduler/node_leftovers.h"
 
 #define FIRST_RELEASE_PROTOCOL 4
@@ -19,12 +20,14 @@ struct legacy_link {
     int64_t seen_index; /* of the last list that the node has acted on */
 };
 
-void legacy_link_reset(struct backend *backend, const char *node_id) {
+void legacy_link_reset(struct backend *backend, const char *node_id, int64_t protocol,
+                       bool is_deferred) {
     struct tree *links = &orch_backend_of(backend)->legacy_links;
-    const struct node *node = view_node(backend->server->view, node_id);
     free(tree_remove(links, node_id));
-    if (!node || node->protocol != FIRST_RELEASE_PROTOCOL)
+    if (protocol != FIRST_RELEASE_PROTOCOL)
         return;
+    if (is_deferred) /* the node ignores that, and describes itself again only on a new link */
+        node_links_cut_once_store_has_room(backend->server->node_links, node_id);
     struct legacy_link *link = NEW(struct legacy_link);
     link->list_from_ms = loop_now_ms() + SILENCE_MS;
     tree_put(links, node_id, link);

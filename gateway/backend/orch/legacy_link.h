@@ -7,8 +7,10 @@
 
 #include "gateway/core/endpoint.h"
 
-/* For a node of any release that has just linked. */
-void legacy_link_reset(struct backend *backend, const char *node_id);
+/* For a node of any release that has just linked. `is_deferred` if a full store could not take its
+ * description. */
+void legacy_link_reset(struct backend *backend, const char *node_id, int64_t protocol,
+                       bool is_deferred);
 /* NULL unless the calling node is of the first release. */
 struct legacy_link *legacy_link_of(const struct call *call);
 

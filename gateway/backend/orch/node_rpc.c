@@ -97,16 +97,19 @@ static json_t *register_node(struct call *call, struct txn *txn, struct error *e
         txn_depend(txn, &node_table, known);
     else
         txn_put(txn, &node_table, node);
-    return json_pack("{ss sb}", "NodeID", node->id, "Deferred", is_deferred);
+    return json_pack("{ss sI sb}", "NodeID", node->id, "Protocol", (json_int_t)node->protocol,
+                     "Deferred", is_deferred);
 }
 
-/* The ID comes from the result: the arguments could spell "ID" in two ways, each with its own. */
+/* The ID and the protocol come from the result: the arguments could spell a key in two ways, each
+ * with its own value, and the stored node is out of date if the result is "Deferred". */
 static void bind_link(struct call *call, json_t *result, int64_t revision) {
     const struct register_request *request = call->request;
     const char *id = json_text_at(result, "NodeID");
     struct rpc_peer *older = node_links_peer(call->server->node_links, id);
     node_links_bind(call->server->node_links, id, call->caller.peer);
-    legacy_link_reset(call->backend, id);
+    legacy_link_reset(call->backend, id, json_int_at(result, "Protocol"),
+                      json_bool_at(result, "Deferred"));
     node_sessions_linked(call->backend, id, &request->session_ids);
     if (older && older != call->caller.peer)
         rpc_peer_fail(older, ERR_CONFLICT, "its node has linked again, or has a twin");
