@@ -23,6 +23,7 @@ struct leader {
     struct server *server;
     struct reconciler *election;
     struct view_watch *locks, *markers;
+    struct global_tokens *outdated_copies; /* only while the store is full */
     /* Only while this server leads. */
     struct drainer *drainer;
     struct liveness *liveness;
@@ -61,12 +62,22 @@ static void set_leading(struct leader *leader, bool leading) {
     }
 }
 
+static void set_deleting_copies(struct leader *leader, bool deletes) {
+    if (deletes && !leader->outdated_copies)
+        leader->outdated_copies = global_tokens_start_deleting(leader->server);
+    else if (!deletes && leader->outdated_copies)
+        global_tokens_stop(TAKE(leader->outdated_copies));
+}
+
 static uint64_t elect(void *ctx, const char *lock_name, struct txn *txn) {
     struct leader *leader = ctx;
     struct server *server = leader->server;
     /* A full store cannot show the links and servers that are new. Starting afresh once it has room
      * gives them their whole grace before they count as gone. */
     set_leading(leader, leader_lock_is_held(server) && !view_is_full(server->view));
+    /* Revocations cannot wait for room. Nobody can take a free lock then, so all servers act. */
+    set_deleting_copies(leader, view_is_full(server->view) &&
+                                    (leader_lock_is_held(server) || !leader_lock(server->view)));
     if (leader_lock(server->view))
         return leader_lock_is_held(server) && server->config->store.etcd ? FULL_STORE_CHECK_MS
                                                                          : RECONCILE_NEVER;
@@ -117,6 +128,7 @@ void leader_stop(struct leader *leader) {
     if (!leader)
         return;
     set_leading(leader, false);
+    set_deleting_copies(leader, false);
     view_watch_cancel(leader->locks);
     view_watch_cancel(leader->markers);
     reconciler_free(leader->election);

@@ -102,7 +102,8 @@ void store_close(struct store *store, callback_fn *done, void *ctx);
 bool store_is_shared(const struct store *store);
 /* For how long the watch may have been missing changes; 0 while in contact with the store. */
 uint64_t store_staleness_ms(const struct store *store);
-/* Whether it is at its quota: it is in contact, but refuses every put until an operator acts. */
+/* Whether it is at its quota: it is in contact, but refuses every put until an operator acts. A
+ * write whose only operation is a deletion still works. */
 bool store_is_full(const struct store *store);
 
 /* What counts against STORE_MAX_BYTES. */

@@ -268,6 +268,8 @@ static const char *outcome_of(const json_t *session, bool had_ended) {
     bool is_in_nomad = json_bool_at(session, "InNomad");
     if (had_ended)
         return "had already ended";
+    if (json_bool_at(session, "StoreFull"))
+        return "is being killed, which its record will show once etcd has room";
     if (text_equal(json_text_at(session, "State"), "ended"))
         return lacks_shim(session) ? "was hung up" : "killed";
     if (!session_json_is_live(session))
@@ -291,7 +293,8 @@ static int kill_session(const struct api *api, const struct invocation *invocati
     if (!session)
         return -1;
     bool had_ended = text_equal(json_text_at(session, "State"), "ended");
-    await_end(api, &session);
+    if (!json_bool_at(session, "StoreFull")) /* where the record does not change */
+        await_end(api, &session);
     bool is_json = flag_bool(invocation, "json", false);
     if (is_json)
         print_json(session);

@@ -109,16 +109,19 @@ static bool put_policies(const struct copies *desired, struct view *view, struct
     return true;
 }
 
+static bool is_same_token(const struct token *stored, const struct token *desired) {
+    struct token token = *desired;
+    token.stamp = stored->stamp;
+    return record_equal(&token_type, stored, &token);
+}
+
 static void put_tokens(const struct copies *desired, struct view *view, struct txn *txn) {
     TREE_EACH (each, &desired->tokens, "") {
         if (!txn_ops_left(txn))
             return;
         const struct token *stored = view_token(view, each->key);
-        struct token token = *(const struct token *)each->value;
-        if (stored)
-            token.stamp = stored->stamp;
-        if (!stored || (*stored->origin && !record_equal(&token_type, stored, &token)))
-            txn_put(txn, &token_table, &token);
+        if (!stored || (*stored->origin && !is_same_token(stored, each->value)))
+            txn_put(txn, &token_table, each->value);
     }
 }
 
@@ -150,6 +153,20 @@ static void copies_drop_foreign(const char *origin, struct view *view, struct tx
     VIEW_EACH (struct policy, policy, view, "policy/")
         if (txn_ops_left(txn) && is_foreign(policy_origin(policy->name), origin))
             txn_delete(txn, &policy_table, policy);
+}
+
+/* Whether a copied token and its policies are as their originals are. */
+static bool is_current(const struct copies *desired, struct view *view, const struct token *token) {
+    const struct token *original = tree_get(&desired->tokens, token->accessor_id);
+    if (!original || !is_same_token(token, original))
+        return false;
+    VEC_EACH (char, name, &token->policies) {
+        const struct policy *policy = tree_get(&desired->policies, name);
+        const struct policy *stored = view_policy(view, name);
+        if (!text_equal(policy ? policy->rules : "", stored ? stored->rules : ""))
+            return false;
+    }
+    return true;
 }
 
 struct global_tokens {
@@ -188,6 +205,23 @@ static uint64_t reconcile_copies(void *ctx, const char *subject, struct txn *txn
         copies_write(global->desired, global->server->view, txn);
     else
         copies_drop_foreign(global->origin, global->server->view, txn);
+    return RECONCILE_NEVER;
+}
+
+/* A full store takes only one deletion at a time, and with no fence. */
+static uint64_t delete_outdated_copy(void *ctx, const char *subject, struct txn *txn) {
+    const struct global_tokens *global = ctx;
+    struct view *view = global->server->view;
+    VIEW_EACH (struct token, token, view, COPIED_TOKENS) {
+        if (global->desired ? is_current(global->desired, view, token)
+                            : !is_foreign(token->origin, global->origin))
+            continue;
+        log_warn(
+            "deleting the copy of global token %s: it is out of date, and etcd is at its quota",
+            token->accessor_id);
+        txn_delete(txn, &token_table, token);
+        break;
+    }
     return RECONCILE_NEVER;
 }
 
@@ -230,16 +264,25 @@ static void send_query(void *ctx) {
                                  GLOBAL_TOKENS_METHOD, args, CALL_TIMEOUT_MS, on_reply, global);
 }
 
-struct global_tokens *global_tokens_start(struct server *server) {
-    static const struct reconciler_rules rules = {.begin = begin, .look = reconcile_copies};
+static struct global_tokens *follow(struct server *server, const struct reconciler_rules *rules) {
     struct global_tokens *global = NEW(struct global_tokens);
     global->server = server;
-    global->reconciler = reconciler_new(server->view, &rules, global);
+    global->reconciler = reconciler_new(server->view, rules, global);
     global->origin = server->config->acl_enabled ? followed_region(server->config) : NULL;
     reconciler_add(global->reconciler, SUBJECT);
     if (global->origin)
         send_query(global);
     return global;
+}
+
+struct global_tokens *global_tokens_start(struct server *server) {
+    static const struct reconciler_rules rules = {.begin = begin, .look = reconcile_copies};
+    return follow(server, &rules);
+}
+
+struct global_tokens *global_tokens_start_deleting(struct server *server) {
+    static const struct reconciler_rules rules = {.look = delete_outdated_copy};
+    return follow(server, &rules);
 }
 
 void global_tokens_stop(struct global_tokens *global) {

@@ -15,4 +15,7 @@ MUST_USE int check_makes_global_tokens(const struct server_config *config, struc
 
 /* Also deletes the copies from a region that is no longer followed. */
 struct global_tokens *global_tokens_start(struct server *server);
+/* For a full store, where no copy can be changed: it only deletes each copied token that differs
+ * from its original, or whose policies do. Several servers may do so at once. */
+struct global_tokens *global_tokens_start_deleting(struct server *server);
 void global_tokens_stop(struct global_tokens *global);

@@ -298,7 +298,11 @@ static json_t *revoke_request(struct call *call, struct txn *txn, struct error *
         return NULL;
     if (access_request_is_over(request))
         return render(call, request);
-    return take_step(call, txn, request, REQUEST_REVOKED, request->duration_ns, err);
+    json_t *revoked = take_step(call, txn, request, REQUEST_REVOKED, request->duration_ns, err);
+    /* A full store takes only a deletion. The call's own audit lines then say who revoked it. */
+    if (view_is_full(call->server->view))
+        txn_delete(txn, &access_request_table, request);
+    return revoked;
 }
 
 /* Whatever the anonymous policy holds, nobody answers without a name for the audit log. */

@@ -1,10 +1,14 @@
 #include "gateway/session/endpoints.h"
 
+#include "base/id.h"
 #include "base/text.h"
+#include "gateway/access/refusal.h"
 #include "gateway/audit/archive/archive.h"
 #include "gateway/audit/log.h"
 #include "gateway/requests/rights.h"
 #include "gateway/session/filter.h"
+#include "gateway/session/keeper.h"
+#include "gateway/session/keeper_search.h"
 #include "gateway/session/rights.h"
 
 #define ANY_LIVE_STATE "live"
@@ -97,25 +101,108 @@ static json_t *get_session(struct call *call, struct error *err) {
     return render_session(call, call->session);
 }
 
-/* A lost session is marked too, since its node may return with it. */
-static json_t *kill_session(struct call *call, struct txn *txn, struct error *err) {
-    if (call->session->state == SESSION_ENDED || *call->session->kill_cause)
-        return render_session(call, call->session);
+/* Returns the cause, to free. */
+static char *announce_kill(const struct call *call, const struct session_info *info) {
     struct actor actor = actor_of(call, ((const struct session_request *)call->request)->reason);
     AUTO_FREE char *name = actor_name(&actor);
-    AUTO_FREE char *cause = xasprintf("killed by %s", name);
-    struct session_info killed = *call->session;
-    killed.kill_cause = cause;
-    txn_put(txn, &session_table, &killed);
+    struct session_info killed = *info;
+    killed.kill_cause = xasprintf("killed by %s", name);
     /* Audited before the commit, because a caller who hangs up cancels whatever would follow it. */
     if (!call->write_attempt)
         audit_write(call->server->audit,
-                    &(struct audit_event){"kill", &killed, &actor, .cause = cause}, NULL, NULL);
+                    &(struct audit_event){"kill", &killed, &actor, .cause = killed.kill_cause},
+                    NULL, NULL);
+    return killed.kill_cause;
+}
+
+static bool needs_kill(const struct session_info *info) {
+    return info->state != SESSION_ENDED && !*info->kill_cause;
+}
+
+/* A lost session is marked too, since its node may return with it. */
+static json_t *store_kill(struct call *call, struct txn *txn, struct error *err) {
+    if (!needs_kill(call->session))
+        return render_session(call, call->session);
+    AUTO_FREE char *cause = announce_kill(call, call->session);
+    struct session_info killed = *call->session;
+    killed.kill_cause = cause;
+    txn_put(txn, &session_table, &killed);
     return render_session(call, &killed);
 }
 
 static void note_revision(struct call *call, json_t *result, int64_t revision) {
     json_object_set_new(result, "ModifyIndex", json_integer(revision));
+}
+
+#define KILL_ROW                                                                                   \
+    .method = "Session.Kill", .routes = {"DELETE /v1/session/{SessionID}"},                        \
+    .reply_key = "Session", .is_served_locally = true, .request = &session_request_type,           \
+    .on_refused = audit_refusal
+
+/* The usual way: the keeper, wherever it is or will be, finds the kill in the session's record. */
+static void kill_through_store(struct call *call) {
+    static const struct endpoint row = {
+        KILL_ROW,
+        .access = ACCESS_CAPABILITY,
+        .needs = CAP_SESSION_KILL,
+        .finds = FINDS_SESSION,
+        .may_revoke = true,
+        .write = store_kill,
+        .written = note_revision,
+    };
+    call->endpoint = &row;
+    call_start_over(call);
+}
+
+static void kill_here(struct call *call, const struct session_info *info) {
+    if (!session_allows(call, info, CAP_SESSION_KILL)) {
+        struct error err;
+        error_lacks(&err, call->rights.acl, CAP_SESSION_KILL, info->namespace, info->job_id);
+        call_fail(call, &err);
+        return;
+    }
+    if (needs_kill(info)) {
+        AUTO_FREE char *cause = announce_kill(call, info);
+        keeper_kill(call->server->keeper, info->id, cause);
+    }
+    json_auto_t *result = render_session(call, info);
+    json_object_set_new(result, "StoreFull", json_true());
+    call_answer(call, (struct answer){.result = result});
+}
+
+/* NULL unless one session is meant. One that began while the store was full has no record, and goes
+ * only by its whole ID. */
+static const char *whole_id(const struct call *call) {
+    const char *typed = call->options->session_id, *id = NULL;
+    if (id_is_valid(typed))
+        return typed;
+    AUTO_FREE char *prefix = xasprintf("%s/%s", session_table.name, typed);
+    VIEW_EACH (struct session_info, each, call->server->view, prefix) {
+        if (!session_allows(call, each, CAP_NONE))
+            continue;
+        if (id)
+            return NULL;
+        id = each->id;
+    }
+    return *typed ? id : NULL;
+}
+
+/* A full store cannot carry a kill, so that goes straight to the keeper. Whatever no keeper can
+ * serve gets its refusal in the usual way. */
+static void kill_session(struct call *call) {
+    const struct keeper *keeper = call->server->keeper;
+    const char *id = view_is_full(call->server->view) ? whole_id(call) : NULL;
+    if (id && !keeper_is_in_charge(keeper, id))
+        keeper_search(call, id, kill_through_store);
+    else if (id && session_allows(call, keeper_find(keeper, id), CAP_NONE))
+        kill_here(call, keeper_find(keeper, id));
+    else
+        kill_through_store(call);
+}
+
+static json_t *is_kept(struct call *call, struct error *err) {
+    return json_pack("{sb}", "Kept",
+                     keeper_is_in_charge(call->server->keeper, call->options->session_id));
 }
 
 struct self_request {
@@ -185,18 +272,15 @@ const struct endpoint session_endpoints[] = {
         .read = get_session,
     },
     {
-        .method = "Session.Kill",
-        .routes = {"DELETE /v1/session/{SessionID}"},
-        .reply_key = "Session",
-        .access = ACCESS_CAPABILITY,
-        .needs = CAP_SESSION_KILL,
-        .finds = FINDS_SESSION,
+        KILL_ROW,
+        .access = ACCESS_ANY_CALLER,
+        .run = kill_session,
+    },
+    {
+        .method = IS_KEPT_METHOD,
+        .access = ACCESS_SERVER,
         .is_served_locally = true,
-        .request = &session_request_type,
-        .on_refused = audit_refusal,
-        .may_revoke = true,
-        .write = kill_session,
-        .written = note_revision,
+        .read = is_kept,
     },
     {0},
 };

@@ -75,7 +75,8 @@ static enum session_ending ending_of_termination(const struct managed_session *s
     const struct error *why = session->termination;
     const struct session_info *stored =
         view_session(session->keeper->server->view, session->info->id);
-    if (stored && text_equal(stored->kill_cause, why->message))
+    if (text_equal(session->info->kill_cause, why->message) ||
+        (stored && text_equal(stored->kill_cause, why->message)))
         return ENDING_KILLED;
     return why->code == ERR_DENIED ? ENDING_REVOKED : ENDING_OTHER;
 }
@@ -260,7 +261,8 @@ static void mirror_managed(struct managed_session *session, const struct session
     strings_clear(&wanted->keepers);
     if (stored) {
         wanted->stamp = stored->stamp;
-        text_replace(&wanted->kill_cause, stored->kill_cause);
+        if (*stored->kill_cause)
+            text_replace(&wanted->kill_cause, stored->kill_cause);
         VEC_EACH (char, name, &stored->keepers)
             strings_add(&wanted->keepers, name);
     }
@@ -330,6 +332,19 @@ void keeper_terminate(struct keeper *keeper, const char *id, const struct error 
     struct managed_session *session = tree_get(&keeper->sessions, id);
     if (session)
         managed_terminate(session, why);
+}
+
+bool keeper_is_in_charge(const struct keeper *keeper, const char *id) {
+    const struct managed_session *session = tree_get(&keeper->sessions, id);
+    return session && (session->state == MANAGED_CONNECTED ||
+                       (session->state == MANAGED_ENDED && session->info->state == SESSION_ENDED));
+}
+
+void keeper_kill(struct keeper *keeper, const char *id, const char *cause) {
+    struct managed_session *session = tree_get(&keeper->sessions, id);
+    text_replace(&session->info->kill_cause, cause);
+    managed_changed(session);
+    terminate_for(session, ERR_GONE, cause);
 }
 
 void keeper_release(struct keeper *keeper, const char *id, const struct error *why) {

@@ -13,6 +13,8 @@ void keeper_free(struct keeper *keeper, const struct error *why);
 const struct session_info *keeper_find(const struct keeper *keeper, const char *id);
 /* Whether the session has ended, and it is still being found out why. */
 bool keeper_awaits_cause(const struct keeper *keeper, const char *id);
+/* Whether this server is attached to the session's home, or has heard its end from there. */
+bool keeper_is_in_charge(const struct keeper *keeper, const char *id);
 size_t keeper_live_count(const struct keeper *keeper);
 
 /* For authorised calls, which they answer. */
@@ -21,6 +23,9 @@ size_t keeper_live_count(const struct keeper *keeper);
 void keeper_start(struct call *call, const struct exec_spec *spec, const struct participant *owner);
 /* Attaches the caller to the session of `call->target`. */
 void keeper_attach(struct call *call, const struct participant *who, const char *reason);
+
+/* Kills a session that this server is in charge of, where the store cannot carry the kill. */
+void keeper_kill(struct keeper *keeper, const char *id, const char *cause);
 
 /* For back ends. */
 

@@ -6,6 +6,7 @@ gateway_sources += files(
   'inquest.c',
   'journal.c',
   'keeper.c',
+  'keeper_search.c',
   'limiter.c',
   'marks.c',
   'recording.c',

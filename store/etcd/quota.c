@@ -13,7 +13,8 @@ bool etcd_quota_note(struct etcd_store *store, const struct grpc_status *status)
     if (!text_ends_with(status->message, "database space exceeded"))
         return false;
     if (!quota->is_reached || loop_now_ms() - quota->logged_ms >= LOG_EVERY_MS) {
-        log_error(STORE_FULL_MESSAGE ". Until then, this server serves only reads and execs");
+        log_error(STORE_FULL_MESSAGE
+                  ". Until then, this server serves only reads, execs and revocations");
         quota->logged_ms = loop_now_ms();
     }
     quota->is_reached = true;

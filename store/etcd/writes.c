@@ -1,4 +1,5 @@
-/* Each write is one call to etcd. It is sent again only if it certainly did nothing. */
+/* Each write is one call to etcd, but for a deletion past the quota. It is sent again only if that
+ * cannot apply it twice. */
 #include <utlist.h>
 
 #include "base/text.h"
@@ -16,6 +17,7 @@ struct etcd_write {
     struct store_write *write;
     size_t bytes;
     bool puts, deletes, leased;
+    bool is_plain; /* it was sent as plain calls, not as a transaction */
     uint64_t expires_ms;
     struct timer expiry; /* while it is queued */
     uint64_t generation; /* of the connection that it was sent on */
@@ -132,6 +134,10 @@ static bool is_read(const struct etcd_write *write) {
     return !write->puts && !write->deletes;
 }
 
+static bool is_lone_deletion(const struct etcd_write *write) {
+    return write->deletes && write->write->ops.count == 1;
+}
+
 /* The message is checked too: etcd uses the same code for refusals and for unknown outcomes. */
 static void describe(const struct etcd_write *write, const struct grpc_status *status,
                      struct error *err) {
@@ -152,7 +158,9 @@ static void on_failed(struct etcd_write *write, const struct grpc_status *status
         status->unsent || is_read(write) || text_equal(status->message, "etcdserver: no leader");
     if (member_failed && write->generation == store->client.generation)
         etcd_client_fail(store, status->message);
-    if (member_failed && did_nothing) {
+    bool may_work_plain =
+        is_lone_deletion(write) && !write->is_plain && etcd_quota_note(store, status);
+    if ((member_failed && did_nothing) || may_work_plain) {
         enqueue(write);
     } else if (write->leased && status->code == GRPC_NOT_FOUND) {
         etcd_lease_lost(store, write->lease);
@@ -191,17 +199,44 @@ static const struct store_op *first_op(const struct etcd_write *write) {
     return write->write->ops.count ? write->write->ops.items[0] : NULL;
 }
 
-static void on_checked(void *ctx, const void *message, const struct grpc_status *status) {
-    const Etcd__RangeReply *reply = message;
-    const struct store_op *check = first_op(ctx);
-    int64_t expected = check ? check->expected_revision : STORE_ANY_REVISION;
-    int64_t actual = reply && reply->n_pairs ? reply->pairs[0]->mod_revision : 0;
-    conclude(ctx, reply ? reply->header : NULL,
-             expected == STORE_ANY_REVISION || expected == actual, status);
+static void on_deleted(void *ctx, const void *message, const struct grpc_status *status) {
+    const Etcd__DeleteReply *reply = message;
+    conclude(ctx, reply ? reply->header : NULL, true, status);
 }
 
-/* Past its quota, etcd 3.4 refuses even a transaction that only reads. A refresh of the view, and a
- * node that links again, check one key at most, which a plain read can do. */
+/* The key stays as it was checked, because nobody can put it while etcd is at its quota. */
+static void send_deletion(struct etcd_write *write) {
+    static const struct grpc_method method = {"/etcdserverpb.KV/DeleteRange",
+                                              &etcd__delete_reply__descriptor};
+    AUTO_FREE char *key = etcd_key(write->store, first_op(write)->key);
+    Etcd__Delete request = ETCD__DELETE__INIT;
+    request.key = key;
+    grpc_call(write->store->client.connection, &method, &request.base, WRITE_TIMEOUT_MS, on_deleted,
+              write);
+}
+
+static void on_checked(void *ctx, const void *message, const struct grpc_status *status) {
+    struct etcd_write *write = ctx;
+    const struct etcd_store *store = write->store;
+    const Etcd__RangeReply *reply = message;
+    const struct store_op *check = first_op(write);
+    int64_t expected = check ? check->expected_revision : STORE_ANY_REVISION;
+    int64_t actual = reply && reply->n_pairs ? reply->pairs[0]->mod_revision : 0;
+    bool holds = expected == STORE_ANY_REVISION || expected == actual;
+    if (!reply || !reply->header || !holds || !write->deletes) {
+        conclude(write, reply ? reply->header : NULL, holds, status);
+    } else if (store->quota.is_reached && store->client.usable &&
+               write->generation == store->client.generation) {
+        send_deletion(write);
+    } else {
+        write->store->writes.in_flight--;
+        enqueue(write);
+    }
+}
+
+/* Past its quota, an etcd older than Debian's 3.4.23 may refuse even a transaction that only reads
+ * or deletes, but takes a plain read and a plain deletion. A refresh of the view, and a node that
+ * links again, check one key at most. Withdrawing a token or a policy deletes one. */
 static void send_check(struct etcd_write *write) {
     const struct store_op *check = first_op(write);
     AUTO_FREE char *key = etcd_key(write->store, check ? check->key : FORMAT_KEY);
@@ -217,7 +252,9 @@ static void send_write(struct etcd_write *write) {
     write->generation = store->client.generation;
     write->lease = store->lease.id;
     store->writes.in_flight++;
-    if (is_read(write) && write->write->ops.count <= 1)
+    write->is_plain = is_read(write) ? write->write->ops.count <= 1
+                                     : is_lone_deletion(write) && store->quota.is_reached;
+    if (write->is_plain)
         send_check(write);
     else
         send_ops(store, &write->write->ops, is_read(write) ? READ_TIMEOUT_MS : WRITE_TIMEOUT_MS,

@@ -372,6 +372,7 @@ def expectations(world):
         "Periodic.Force": row(BY_NAMESPACE, world.periodic_job()),
         "Region.List": row(OPEN),
         "Session.GetSession": row(HIDDEN, session),
+        "Session.IsKept": row(OWN_SERVERS, session),
         "Session.Kill": row(HIDDEN, lambda: {"SessionID": world.new_session()}),
         "Session.List": row(FILTERED),  # Exec.Journal leaves one that no token owns
         "Session.ReadExcerpt": row(OWN_SERVERS, {"Recording": f"{world.session_id}.1"}),
