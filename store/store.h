@@ -10,8 +10,8 @@
 #include "base/vec.h"
 #include "net/tls.h"
 
-/* The "Format" of every value. See docs/formats.md for when to raise it. */
-#define RECORD_FORMAT 1
+/* The newest "Format" of a value. See docs/formats.md for when to raise it. */
+#define RECORD_FORMAT 2
 
 #define STORE_MAX_OPS 128
 #define STORE_MAX_BYTES (3 * MIB / 2)

@@ -82,6 +82,10 @@ static char *job_key(const void *record) {
     return xasprintf("%s/%s", job->namespace, job->id);
 }
 
+static bool has_novelty(const void *job) {
+    return job_novelty(job);
+}
+
 static char *job_version_key(const void *record) {
     const struct job *job = record;
     return xasprintf(JOB_VERSION_KEY, job->namespace, job->id, job->version);
@@ -253,8 +257,9 @@ const struct table csi_snapshot_intent_table = {"csi-snapshot-intent", &csi_snap
                                                 .key = csi_snapshot_intent_key};
 const struct table namespace_table = {"namespace", &namespace_type, .key = namespace_key};
 const struct table node_pool_table = {"node-pool", &node_pool_type, .key = node_pool_key};
-const struct table job_table = {"job", &job_type, .key = job_key};
-const struct table job_version_table = {"job-version", &job_type, .key = job_version_key};
+const struct table job_table = {"job", &job_type, .key = job_key, .needs_format_2 = has_novelty};
+const struct table job_version_table = {"job-version", &job_type, .key = job_version_key,
+                                        .needs_format_2 = has_novelty};
 const struct table launch_history_table = {"launch-history", &launch_history_type,
                                            .key = launch_history_key};
 const struct table alloc_table = {"alloc", &alloc_type, .key = alloc_key, .index = index_alloc};

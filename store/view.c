@@ -274,7 +274,8 @@ char *table_encode(const struct table *table, const void *record, struct error *
     json_t *fields = record_encode(table->type, record);
     json_object_del(fields, "CreateIndex"); /* the store knows both */
     json_object_del(fields, "ModifyIndex");
-    json_auto_t *json = json_pack("{si so}", "Format", RECORD_FORMAT, "Record", fields);
+    int format = table->needs_format_2 && table->needs_format_2(record) ? 2 : 1;
+    json_auto_t *json = json_pack("{si so}", "Format", format, "Record", fields);
     AUTO_FREE char *value = json_dumps(json, JSON_COMPACT);
     if (!value) {
         error_set(err, ERR_INVALID, "the %s holds text that is not UTF-8", table->name);

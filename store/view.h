@@ -19,6 +19,8 @@ struct table {
     void (*index)(const void *record, struct strings *keys);
     /* Its records vanish with the server that wrote them. */
     bool leased;
+    /* Optional: whether a release that reads only format 1 would misread the record. */
+    bool (*needs_format_2)(const void *record);
     /* Its records are about the servers, and no part of a snapshot. Implied by `leased`. */
     bool is_unsaved;
 };

@@ -281,6 +281,15 @@ const char *group_setup_block(const struct group *group) {
     return NULL;
 }
 
+const char *job_novelty(const struct job *job) {
+    const char *novelty = job->periodic               ? "periodic"
+                          : job->kind == JOB_SYSBATCH ? "sysbatch"
+                                                      : NULL;
+    VEC_EACH (const struct group, group, &job->groups)
+        novelty = novelty ?: group_setup_block(group);
+    return novelty;
+}
+
 /* Sidecars run beside the tasks of each phase, and the phases one after another. */
 struct resources group_demand(const struct group *group) {
     struct resources before = {0}, during = {0}, after = {0}, sidecars = {0};

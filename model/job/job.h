@@ -210,6 +210,8 @@ static inline bool group_rolls_out(const struct group *group) {
 
 /* The name of a block that a node of before TASK_SETUP_PROTOCOL would skip, or NULL. */
 const char *group_setup_block(const struct group *group);
+/* The name of what release 0.1 would run the job without, or NULL. */
+const char *job_novelty(const struct job *job);
 /* The most CPU and memory that its tasks ask for at one time. */
 struct resources group_demand(const struct group *group);
 const char *job_kind_name(enum job_kind kind);

@@ -5,7 +5,7 @@
 #include "base/text.h"
 #include "gateway/audit/recording/recorder.h"
 
-#define RECORD_FORMAT 1
+#define ARCHIVED_RECORD_FORMAT 1
 #define TIME_DIGITS 19
 #define PLACE_DIGITS 8
 #define MAX_PARSED_BYTES (8 * MAX_RECORD_BYTES)
@@ -78,7 +78,7 @@ char *archived_record_encode(const struct session_info *info) {
     json_auto_t *fields = record_encode(&session_info_type, info);
     json_object_del(fields, "HomeSecret");
     json_object_del(fields, "Counted");
-    json_object_set_new(fields, "Format", json_integer(RECORD_FORMAT));
+    json_object_set_new(fields, "Format", json_integer(ARCHIVED_RECORD_FORMAT));
     return json_dumps(fields, JSON_COMPACT);
 }
 
@@ -91,7 +91,7 @@ struct session_info *archived_record_decode(struct span text, const char *record
         error_set(err, ERR_INVALID, "it is damaged");
         return NULL;
     }
-    if (format_check(json_int_at(fields, "Format"), RECORD_FORMAT, err) < 0)
+    if (format_check(json_int_at(fields, "Format"), ARCHIVED_RECORD_FORMAT, err) < 0)
         return NULL;
     CLEANUP(session_info_freep)
     struct session_info *read = record_decode(&session_info_type, fields, err);

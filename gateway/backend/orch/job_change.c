@@ -62,11 +62,7 @@ static const struct record_type scale_request_type = RECORD_TYPE(scale_request, 
 
 /* An older server would run such a job without the block. */
 static int check_servers(struct view *view, const struct job *job, struct error *err) {
-    const char *novelty = job->periodic               ? "periodic"
-                          : job->kind == JOB_SYSBATCH ? "sysbatch"
-                                                      : NULL;
-    VEC_EACH (const struct group, group, &job->groups)
-        novelty = novelty ?: group_setup_block(group);
+    const char *novelty = job_novelty(job);
     return novelty ? members_check_protocol(view, ROLLOUTS_SERVER_PROTOCOL, novelty, err) : 0;
 }
 

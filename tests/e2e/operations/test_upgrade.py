@@ -252,3 +252,20 @@ def test_a_running_cluster_is_upgraded_servers_first(request, monkeypatch, new_c
     workload.check_cli(workload.clis(cluster.server)[1])
     for agent in cluster.agents:
         assert [line for line in agent.log().splitlines() if "ERROR" in line] == []
+
+
+def test_the_release_refuses_a_job_that_it_would_misread(new_cluster):
+    cluster = new_cluster().start(nodes=0)
+    nightly = job(Type="batch", Periodic={"Spec": "0 3 * * *"})
+    cluster.submit(nightly)
+    cluster.server.stop()
+    result = Cli(released_orch()).run(
+        "agent", *(f"-config={each}" for each in cluster.server.directory.glob("settings-*.hcl")))
+    assert result.returncode == 1 and "written by a newer orch in format 2" in result.stderr
+
+    cluster.start_server(cluster.server)
+    cluster.orch.output("job", "stop", "-purge", nightly["ID"])
+    cluster.orch.output("system", "gc")
+    cluster.server.stop()
+    cluster.server.program = released_orch
+    cluster.start_server(cluster.server)

@@ -75,8 +75,8 @@ static void test_sqlite_leaves_a_newer_database_untouched(void **state) {
 }
 
 static void test_sqlite_leaves_a_newer_record_untouched(void **state) {
-    run_sql(*state, "UPDATE entries SET value = '{\"Format\": 2}'");
-    assert_refused(*state, "marker/a: written by a newer orch in format 2");
+    run_sql(*state, "UPDATE entries SET value = '{\"Format\": 3}'");
+    assert_refused(*state, "marker/a: written by a newer orch in format 3");
 }
 
 static void test_sqlite_names_a_damaged_record(void **state) {

@@ -83,7 +83,7 @@ static void test_view_turns_a_later_snapshot_into_changes(void **state) {
 
 static void test_view_does_without_what_a_newer_server_writes(void **state) {
     engine_events->on_changes(view,
-                              ENTRIES((&(struct store_entry){"marker/a", "{\"Format\":2}", 2, 3}),
+                              ENTRIES((&(struct store_entry){"marker/a", "{\"Format\":3}", 2, 3}),
                                       (&(struct store_entry){"novelty/a", "?", 3, 3})),
                               3);
     assert_null(view_get(view, "marker/a"));
