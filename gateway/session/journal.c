@@ -140,7 +140,9 @@ static int read_entry(struct managed_session *session, const struct frame *entry
     /* A shim that is reached again sends what was received but not acknowledged. */
     if (session->info->has_shim && entry->offset < session->received)
         return 0;
-    if (session->received && entry->offset != session->received)
+    /* A witness counts from 0. With any other first entry, the end would never count as recorded,
+     * and the session would stay open with nothing recording it. */
+    if ((session->received || session->witness) && entry->offset != session->received)
         return error_set(err, ERR_PROTOCOL, "the journal skips an entry");
     CLEANUP(session_info_freep) struct session_info *state = NULL;
     if (entry->entry_kind == ENTRY_STATE && !(state = decode_state(entry, err)))
