@@ -1,4 +1,5 @@
-/* One text, read as a job file and as an agent's settings. */
+/* One text, read as a job file and as an agent's settings. What follows a line "# -var-file" is
+ * the job's file of variables. */
 #include "base/text.h"
 #include "cli/agent/plan.h"
 #include "model/job/constraint.h"
@@ -81,6 +82,22 @@ static void read_settings(struct span text) {
         check_error(&err);
 }
 
+/* Cuts the file of variables off the text. */
+static void take_variable_file(struct span *text, struct job_inputs *inputs) {
+    static const char opening[] = "\n# -var-file\n";
+    const uint8_t *start = memmem(text->data, text->len, opening, strlen(opening));
+    if (!start)
+        return;
+    struct span variables = *text;
+    *text = span_take(&variables, (size_t)(start - text->data));
+    struct error err;
+    struct hcl_item *file = hcl_parse_with_references("file", variables, &err);
+    if (file)
+        vec_push(&inputs->files, file);
+    else
+        check_position(&err);
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     struct span text = span_of(data, size), rest = text;
     CLEANUP(job_inputs_clear) struct job_inputs inputs = {0};
@@ -88,6 +105,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     const char *value = text_after(first_line, "# -var given=");
     if (value)
         string_map_set(&inputs.flags, "given", value);
+    take_variable_file(&text, &inputs);
     read_job(text, &inputs);
     read_settings(text);
     return 0;

@@ -61,7 +61,7 @@ done
 build "${targets[@]}" >&2
 row TARGET SECONDS EXECUTIONS EDGES RESULT
 export -f fuzz row
-export BUILD CORPUS seconds UBSAN_OPTIONS=print_stacktrace=1
+export BUILD CORPUS seconds UBSAN_OPTIONS=print_stacktrace=1 CMOCKA_TEST_ABORT=1
 export ASAN_OPTIONS=quarantine_size_mb=16:malloc_context_size=8 # for speed; an input is short-lived
 # shellcheck disable=SC2016 # the inner shell expands it
 printf '%s\n' "${targets[@]}" | xargs -n 1 -P "$jobs" bash -c 'fuzz "$0"' || exit 1

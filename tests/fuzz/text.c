@@ -1,13 +1,23 @@
 /* The small parsers. The input is a parser's name on a line, then its text. Those that take two
  * texts get the next line and the rest. */
 #include "base/text.h"
+#include "auth/claims.h"
+#include "auth/jwk.h"
+#include "auth/jwt.h"
+#include "auth/name_template.h"
 #include "base/base64.h"
 #include "base/clock.h"
+#include "cli/audit/verifier.h"
+#include "cli/terminal/screen.h"
 #include "cli/volume/size.h"
 #include "gateway/api/proxies.h"
 #include "gateway/audit/recording/cast.h"
 #include "gateway/audit/recording/segment.h"
+#include "gateway/audit/search/rendering.h"
+#include "http/proxy.h"
 #include "http/url.h"
+#include "model/audit_link.h"
+#include "model/exec/words.h"
 #include "model/job/task_path.h"
 #include "model/job/template_text.h"
 #include "model/job/version.h"
@@ -195,6 +205,118 @@ static void try_task_path(const char *path, const char *unused) {
     assert(!strstr(closed, "/../") && !strstr(closed, "/./") && !strstr(closed, "//"));
 }
 
+static void try_words(const char *line, const char *unused) {
+    CLEANUP(strings_clear) struct strings words = {0};
+    struct error err;
+    size_t bytes = 0;
+    accepted(words_split(line, &words, &err), &err);
+    VEC_EACH (char, word, &words)
+        bytes += strlen(word);
+    assert(bytes <= strlen(line));
+}
+
+/* The second text is both where a redirect leads and a NO_PROXY. */
+static void try_location(const char *url, const char *other) {
+    CLEANUP(location_clear) struct location base = {0}, next = {0};
+    if (!location_parse(url, &base))
+        return;
+    proxy_is_bypassed(&base.address, other);
+    if (location_resolve(&base, other, &next))
+        assert(*next.target == '/' && !strpbrk(next.target, " \r\n") &&
+               (!next.credentials || strchr(other, '@')));
+}
+
+static void try_name_template(const char *template, const char *value) {
+    CLEANUP(string_map_clear) struct string_map variables = {0};
+    struct error err;
+    string_map_set(&variables, "value.a", value);
+    if (!accepted(name_template_check(template, &err), &err))
+        return;
+    AUTO_FREE char *name = name_template_fill(template, &variables, &err);
+    accepted(name ? 0 : -1, &err);
+}
+
+/* The first line is a header, as JSON or encoded. The rest is the claims, which no key has signed.
+ */
+static void try_jwt(const char *header, const char *text) {
+    CLEANUP(auth_method_config_freep)
+    struct auth_method_config *config = record_new(&auth_method_config_type);
+    strings_add(&config->audiences, "orch");
+    string_map_set(&config->claim_mappings, "/user/name", "name");
+    string_map_set(&config->list_claim_mappings, "groups", "groups");
+    AUTO_FREE char *encoded =
+        *header == '{' ? base64url_encode(span_of_text(header)) : xstrdup(header);
+    AUTO_FREE char *jwt = xasprintf("%s.e30.AAAA", encoded);
+    json_auto_t *claims = json_loads(text, 0, NULL);
+    struct error err;
+    json_auto_t *verified = jwt_verify(jwt, config, NULL, &err);
+    assert(!verified);
+    check_error(&err);
+    if (!json_is_object(claims))
+        return;
+    struct jwt_context context = {"", json_object_get(claims, "nonce") ? "n" : NULL, SECOND_NS};
+    accepted(jwt_check_claims(claims, config, &context, &err), &err);
+    json_auto_t *mapped = claims_map(config, claims, &err);
+    accepted(mapped ? 0 : -1, &err);
+}
+
+/* A JSON object after a "+" becomes the next line of a chain, and after a "-" a line that is lost.
+ */
+static void try_audit_log(const char *unused, const char *text) {
+    struct verifier verifier = {.printed = {MIB, MIB, MIB}}; /* so many that it prints no more */
+    struct audit_link link = {.chain = "0123456789abcdef", .hash = audit_link_origin().hash};
+    bool is_whole = true;
+    for (struct span rest = span_of_text(text); rest.len;) {
+        struct span line = take_line(&rest), object = line;
+        uint8_t sign = take_byte(&object);
+        json_auto_t *fields = json_loadb((const char *)object.data, object.len, 0, NULL);
+        AUTO_BUF struct buf chained = {0};
+        if ((sign == '+' || sign == '-') && json_object_size(fields)) {
+            AUTO_FREE char *compact = json_dumps(fields, JSON_COMPACT);
+            audit_link_append(&link, span_of_text(compact), NULL, &chained);
+            line = span_of(buf_span(&chained).data, chained.len - 1);
+        }
+        is_whole &= sign == '+' && chained.len;
+        if (sign != '-')
+            verifier_take(&verifier, "file", 1, line);
+    }
+    assert(!is_whole || verifier.worst != FINDING_DAMAGE);
+    verifier_deinit(&verifier);
+}
+
+/* The renderer's records, in which a "~" stands for a NUL. */
+static void try_rendered(const char *unused, const char *text) {
+    size_t len = strlen(text);
+    AUTO_FREE uint8_t *bytes = xmalloc(len);
+    for (size_t i = 0; i < len; i++)
+        bytes[i] = text[i] == '~' ? 0 : text[i];
+    AUTO_BUF struct buf again = {0};
+    struct span rest = span_of(bytes, len);
+    for (struct line line; line_take(&rest, &line);)
+        line_write(&line, &again);
+    assert(same_bytes(buf_span(&again), span_of(bytes, len - rest.len)));
+}
+
+static void show_on_screen(struct span output, enum reach reach, size_t piece_bytes,
+                           struct buf *out) {
+    struct screen screen = {.rows = 24};
+    struct mode_changes changes = {0};
+    while (output.len)
+        screen_show(&screen, span_take(&output, piece_bytes), reach, out);
+    screen_undo(&screen, &changes);
+    screen_redo(&screen, reach, &changes);
+    buf_append(out, span_of(changes.text, changes.len));
+}
+
+static void try_screen(const char *unused, const char *text) {
+    for (enum reach reach = REACH_TEXT; reach <= REACH_ANYTHING; reach++) {
+        AUTO_BUF struct buf whole = {0}, cut = {0};
+        show_on_screen(span_of_text(text), reach, WHOLE, &whole);
+        show_on_screen(span_of_text(text), reach, piece_bytes_for(span_of_text(text)), &cut);
+        assert(same_content(&whole, &cut));
+    }
+}
+
 /* Describes the message, if it is whole and good. */
 static void read_http(enum http_parser_type type, struct span text, size_t piece_bytes,
                       struct buf *out) {
@@ -225,6 +347,7 @@ static const struct {
     void (*try)(const char *line, const char *rest);
 } parsers[] = {
     {"address", try_address},
+    {"audit-log", try_audit_log},
     {"base64", try_base64},
     {"characters", try_characters},
     {"cursor", try_cursor},
@@ -232,9 +355,14 @@ static const struct {
     {"env-file", try_env_file},
     {"grpc-status", try_grpc_status},
     {"http", try_http},
+    {"jwt", try_jwt},
+    {"location", try_location},
+    {"name-template", try_name_template},
     {"proxies", try_proxies},
     {"query", try_query},
+    {"rendered", try_rendered},
     {"rpc-error", try_rpc_error},
+    {"screen", try_screen},
     {"segment-name", try_segment_name},
     {"size", try_size},
     {"task-path", try_task_path},
@@ -242,6 +370,7 @@ static const struct {
     {"time", try_time},
     {"value-type", try_value_type},
     {"version", try_version},
+    {"words", try_words},
 };
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {

@@ -1,18 +1,12 @@
 /* Runs the session core against a made-up command, callers, keepers and network, all driven by one
- * seed. Every byte is a function of its place, so one that is lost or doubled shows at once. */
+ * seed. */
 #include "tests/unit/channels.h"
 
-#include "base/text.h"
-#include "home/session_private.h"
-#include "stream/native.h"
+#include "tests/unit/home/session_rig.h"
 
 #define SEEDS 120
 #define MAX_STEPS 200000
-#define MAX_PEOPLE 16 /* each marks their input with four bits */
 #define MAX_LINKS 24
-#define MAX_CHUNK_BYTES (20 * KIB)
-#define EXIT_CODE 37
-#define SESSION_ID "3f2a0000-0000-4000-8000-000000000000"
 
 /* Two streams with the network between them. Each end learns of a cut in its own time. */
 struct link {
@@ -37,7 +31,6 @@ struct person {
 static struct world {
     uint64_t seed;
     bool tty;
-    struct sessions sessions;
     struct link links[MAX_LINKS];
     struct person people[MAX_PEOPLE], *owner;
     size_t people_count;
@@ -51,11 +44,6 @@ static struct world {
     bool end_was_kept, is_output_cut;
 } world;
 
-/* Stands in for libuv's: no timer fires, so that the machine's speed cannot change a run. */
-int uv_timer_start(uv_timer_t *handle, uv_timer_cb cb, uint64_t timeout, uint64_t repeat) {
-    return 0;
-}
-
 static uint32_t below(uint64_t limit) {
     return random_below(&world.seed, (uint32_t)limit);
 }
@@ -67,24 +55,6 @@ static bool one_in(uint32_t count) {
 static size_t some_of(uint64_t len) {
     size_t most = 1 + below(one_in(3) ? 20 : MAX_CHUNK_BYTES);
     return MIN(len, most);
-}
-
-static uint8_t byte_at(uint64_t place) {
-    return (uint8_t)(place * 0x9e3779b97f4a7c15 >> 56);
-}
-
-static uint8_t typed_at(const struct person *person, uint64_t place) {
-    return (uint8_t)((person - world.people) << 4 | (byte_at(place) & 15));
-}
-
-static void assert_output(struct span data, unsigned stream, uint64_t place) {
-    for (size_t i = 0; i < data.len; i++)
-        if (data.data[i] != (byte_at(place + i) ^ stream))
-            fail_msg("output byte %ju is wrong", (uintmax_t)(place + i));
-}
-
-static struct session *the_session(void) {
-    return tree_get(&world.sessions.by_id, SESSION_ID);
 }
 
 /* The network. */
@@ -122,7 +92,7 @@ static void link_step(struct link *link) {
     struct frame_stream *to = link->middle[!side];
     if (link->request && one_in(link->is_cut ? 60 : 4)) {
         json_auto_t *request = TAKE(link->request);
-        sessions_attach(&world.sessions, request, TAKE(link->unattached));
+        sessions_attach(&sessions, request, TAKE(link->unattached));
     }
     link->is_cut |= one_in(150);
     if (link->is_cut) {
@@ -142,9 +112,8 @@ static void link_step(struct link *link) {
 static size_t source_write(struct source *source, struct span data) {
     size_t len = one_in(4) ? 0 : some_of(data.len);
     struct person *person = &world.people[data.data[0] >> 4];
-    for (size_t i = 0; i < len; i++)
-        if (data.data[i] != typed_at(person, person->taken++))
-            fail_msg("input byte %ju is wrong", (uintmax_t)person->taken - 1);
+    assert_input(span_of(data.data, len), person - world.people, person->taken);
+    person->taken += len;
     world.bytes_in += len;
     return len;
 }
@@ -175,8 +144,8 @@ static void source_step(void) {
         uint8_t bytes[MAX_CHUNK_BYTES];
         enum stream_id stream = world.tty || one_in(2) ? STREAM_STDOUT : STREAM_STDERR;
         size_t len = some_of(world.total - world.produced);
-        for (size_t i = 0; i < len; i++)
-            bytes[i] = byte_at(world.produced++) ^ stream;
+        fill_output(bytes, len, stream, world.produced);
+        world.produced += len;
         events->on_output(ctx, stream, span_of(bytes, len));
     } else if (world.produced == world.total && !owner->is_leaving &&
                (world.tty ? owner->taken == owner->quota : world.input_ended)) {
@@ -231,7 +200,7 @@ static void change_keeper(void) {
         return;
     world.received = 0;
     frame_stream_listen(world.keeper, &events, NULL);
-    sessions_give_journal(&world.sessions, SESSION_ID, "", TAKE(link->unattached));
+    sessions_give_journal(&sessions, SESSION_ID, "", TAKE(link->unattached));
 }
 
 static void keeper_step(void) {
@@ -313,16 +282,14 @@ static struct link *person_connect(struct person *person) {
                                   (person->has_started || person == world.people),
                               (int64_t)person->output.consumed,
                               person->attempt++};
-    link->request = json_pack("{ss so}", "SessionID", SESSION_ID, "Visitor",
-                              record_encode(&participant_type, &who));
+    link->request = attach_request(&who);
     return link;
 }
 
 static void person_type(struct person *person) {
     uint8_t bytes[MAX_CHUNK_BYTES];
     struct frame frame = {FRAME_DATA, .data = {bytes, some_of(person->quota - person->input.end)}};
-    for (size_t i = 0; i < frame.data.len; i++)
-        bytes[i] = typed_at(person, person->input.end + i);
+    fill_input(bytes, frame.data.len, person - world.people, person->input.end);
     if (!frame.data.len)
         frame.type = FRAME_END;
     outbox_add(&person->input, &frame);
@@ -363,19 +330,6 @@ static void company_step(void) {
     }
 }
 
-static void assert_within_window(const struct outbox *outbox) {
-    size_t window = MIN(MAX(256 * KIB + outbox->growth, outbox->filled_window), outbox->max_window);
-    assert_in_range(outbox->unacknowledged.weight, 0, window + 64 * KIB + MAX_CHUNK_BYTES);
-}
-
-static void assert_bounded(const struct session *session) {
-    assert_within_window(&session->output);
-    assert_within_window(&session->journal.entries);
-    assert_in_range(session->scrollback.len, 0, 64 * KIB);
-    for (const struct attachment *guest = session->guests; guest; guest = guest->next)
-        assert_in_range(channel_queued(guest->stream->channel), 0, 400 * KIB);
-}
-
 static void begin(uint64_t seed, bool tty) {
     static const struct source_ops ops = {source_write, source_end_input, source_pause,
                                           .close = source_close};
@@ -384,18 +338,10 @@ static void begin(uint64_t seed, bool tty) {
     struct link *link = person_connect(world.owner = person_new(ATTACH_OWN));
     json_auto_t *request = TAKE(link->request);
     CLEANUP(session_info_freep) struct session_info *info = record_new(&session_info_type);
-    text_replace(&info->id, SESSION_ID);
     info->tty = tty;
     info->records_output = info->records_input = true;
-    json_object_set_new(request, "Session", record_encode(&session_info_type, info));
-    json_object_set_new(
-        request, "Terms",
-        record_encode(&session_terms_type, &(struct session_terms){.resume_grace_ns = MINUTE_NS}));
-    struct error err;
-    CLEANUP(session_order_freep)
-    struct session_order *order = sessions_decode_order(&world.sessions, request, &err);
-    assert_non_null(order);
-    session_start(&world.sessions, order, &world.source, TAKE(link->unattached));
+    start_session(request, info, (struct session_terms){.resume_grace_ns = MINUTE_NS},
+                  &world.source, TAKE(link->unattached));
 }
 
 static void cut_output(void) {
