@@ -394,7 +394,7 @@ static int attach(struct session *session, const struct participant *participant
     if (session->phase == SESSION_PHASE_ENDED)
         return error_set(err, ERR_GONE, "the session has ended%s%s", *session->cause ? ": " : "",
                          session->cause);
-    if (!participant->resumes && !session->tty)
+    if (!session->tty && !(participant->resumes && participant->mode == ATTACH_OWN))
         return error_set(err, ERR_INVALID, "only a session with a terminal can be attached to");
     if (participant->mode != ATTACH_OWN)
         return add_guest(session, participant, stream, err);
