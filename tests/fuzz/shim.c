@@ -33,8 +33,9 @@ static struct world {
     bool has_left_shim;
 
     const struct recorder_events *recorder; /* NULL while there is none */
-    uint64_t recorded_end, recorded[DIRECTION_COUNT], shown;
-    bool may_miss_output; /* an owner came back, the keeper changed, or the disk failed */
+    uint64_t recorded_end, verified[DIRECTION_COUNT];
+    uint64_t shown, recorded; /* of the home's bytes: to the first owner, and in any entry */
+    bool may_miss_output;     /* an owner came back, the keeper changed, or the disk failed */
 } world;
 
 static struct managed_session *the_session(void) {
@@ -59,6 +60,16 @@ struct recorder *__wrap_recorder_open(struct recordings *recordings,
     return (struct recorder *)&world;
 }
 
+/* An unverified entry has the journal's bytes only where none were relayed. */
+static size_t count_home_bytes(struct span data) {
+    static const char home[] = {HOME, 0};
+    AUTO_FREE char *text = data.len ? text_of(data) : xstrdup("");
+    size_t count = 0;
+    for (const char *at = text; (at = strchr(at, HOME)); at += strspn(at, home))
+        count += strspn(at, home);
+    return count;
+}
+
 /* An entry out of order would make the recorder fail, and the session go on without it. */
 void __wrap_recorder_add(struct recorder *recorder, const struct frame *entry) {
     assert(recorder && (!world.recorded_end || entry->offset == world.recorded_end));
@@ -67,15 +78,16 @@ void __wrap_recorder_add(struct recorder *recorder, const struct frame *entry) {
     struct mark mark;
     while (entry->entry_kind & ENTRY_MARKED && segment_take_mark(&data, &mark))
         assert(is_utf8(mark.label));
+    world.recorded += count_home_bytes(data);
     int kind = entry->entry_kind & ~(ENTRY_CUT | ENTRY_MARKED);
     if (!(world.options & HAS_SHIM) || kind > ENTRY_STDERR || !data.len)
         return;
     /* These bytes count as verified, so the keeper must have relayed them. */
     assert(*data.data == (kind == ENTRY_STDIN ? CALLER : HOME));
     assert(memcmp(data.data, data.data + 1, data.len - 1) == 0);
-    uint64_t *recorded = &world.recorded[direction_of(kind)];
-    *recorded += data.len;
-    assert(!world.limit || *recorded <= (uint64_t)world.limit || world.may_miss_output);
+    uint64_t *verified = &world.verified[direction_of(kind)];
+    *verified += data.len;
+    assert(!world.limit || *verified <= (uint64_t)world.limit || world.may_miss_output);
 }
 
 void __wrap_recorder_flush(struct recorder *recorder) {
@@ -285,7 +297,7 @@ static void finish(void) {
 
     bool is_witnessed = world.options & HAS_SHIM && world.options & RECORDS_OUTPUT;
     if (is_witnessed && !world.limit && !world.may_miss_output)
-        assert(world.recorded[DIRECTION_OUT] >= world.shown);
+        assert(world.recorded >= world.shown);
 }
 
 static void keep_session(size_t options, int64_t limit, struct span script) {
