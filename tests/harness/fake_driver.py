@@ -210,6 +210,8 @@ class Plugin:
         return pb.Empty()
 
     def DestroyTask(self, request, context):
+        while behaviour().get("destroy_hangs") and pause(context):
+            pass
         if task := self.tasks.pop(request.task_id, None):
             task.signal("SIGKILL")
         return pb.Empty()

@@ -161,7 +161,7 @@ def test_no_file_tells_where_it_was_built(root):
 @pytest.mark.parametrize("name, lines", [
     ("orch.service", {"KillMode=process", "Delegate=yes",
                       "ExecStart=/usr/bin/orch agent -config /etc/orch.d"}),
-    ("orch-tasks.service", {"KillMode=process", "Delegate=yes"}),
+    ("orch-tasks.service", {"KillMode=process", "Delegate=yes", "Restart=always"}),
     ("orch-gateway.service", {"User=orch", "CapabilityBoundingSet=",
                               "ExecStart=/usr/bin/orch agent -config /etc/orch/gateway.hcl"})])
 def test_systemd_accepts_the_unit_and_nothing_enables_it(root, program, tmp_path, name, lines):

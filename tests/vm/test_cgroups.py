@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import signal
 import subprocess
 from pathlib import Path
 
@@ -11,7 +12,7 @@ import pytest
 from harness import ORCH, Cluster, OrchAgent, cgroups, is_alive, processes, wait_until
 from harness.drivers import EXEC, RAW_EXEC, HostView
 from harness.execs import MIB, command, wait_for_end
-from harness.plugins import NO_RESTARTS, messages, task_state, wait_for_driver
+from harness.plugins import NO_RESTARTS, FakePlugin, messages, task_state, wait_for_driver
 from harness.sessions import open_session
 
 SETTINGS = Path("/etc/orch.d/test.hcl")  # read after the package's sample
@@ -27,6 +28,24 @@ def run(*argv):
 
 def unit_property(unit, name):
     return run("systemctl", "show", "--value", "--property", name, unit)
+
+
+def wait_for_unit_of_tasks(state, other_than=None):
+    """Returns the ID of its process, which is not to be `other_than`."""
+    def is_reached():
+        return (unit_property("orch-tasks", "MainPID") != other_than
+                and unit_property("orch-tasks", "SubState") == state)
+
+    wait_until(is_reached, f"orch-tasks to be {state}")
+    return unit_property("orch-tasks", "MainPID")
+
+
+def signal_unit_of_tasks(name):
+    run("systemctl", "kill", "--kill-who=main", f"--signal={name}", "orch-tasks")
+
+
+def install_command():
+    return "dpkg", "--install", "--force-depends", os.environ["ORCH_PACKAGE"]
 
 
 class Service(OrchAgent):
@@ -70,6 +89,7 @@ def start_limited_task(cluster):
     alloc = cluster.run_job(submitted)
     pid = HostView(alloc).task_pid
     group, = cgroups.of_process(pid)
+    assert int((cgroups.ROOT / group / "memory.max").read_text()) == MEMORY_MB * MIB
     return submitted, alloc, pid, Path(group)
 
 
@@ -134,8 +154,8 @@ def test_limits_hold_when_the_unit_of_the_tasks_loses_its_process(site):
     site.wait_for_node(site.start_server(site.server))
     submitted, alloc, _, group = start_limited_task(site)
     limits = limits_of(group)
-    run("systemctl", "kill", "--kill-who=main", "--signal=KILL", "orch-tasks")
-    wait_until(lambda: unit_property("orch-tasks", "ActiveState") == "failed", "the unit to fail")
+    signal_unit_of_tasks("KILL")
+    wait_until(lambda: unit_property("orch-tasks", "ExecMainStatus") == "219", "a restart to fail")
     run("systemctl", "daemon-reload")
     site.server.start_with("systemctl", "restart", "orch")
     wait_for_exec(site, alloc)
@@ -144,11 +164,67 @@ def test_limits_hold_when_the_unit_of_the_tasks_loses_its_process(site):
     site.stop_job(later)
     assert_runs_out_of_memory(site, submitted, alloc, group)
     wait_for_end(later_pid)
-    run("systemctl", "reset-failed", "orch-tasks")
+    wait_for_unit_of_tasks("running")
+
+
+def test_the_unit_of_the_tasks_comes_back_and_a_start_without_it_is_retried(site):
+    site.wait_for_node(site.start_server(site.server))
+    first = wait_for_unit_of_tasks("running")
+    signal_unit_of_tasks("TERM")
+    wait_for_unit_of_tasks("running", other_than=first)
+
+    signal_unit_of_tasks("USR1")
+    wait_for_unit_of_tasks("dead")
+    submitted = EXEC.job(RestartPolicy={"Attempts": 100, "Delay": 2 * 10**9, "Mode": "fail",
+                                        "Interval": 3600 * 10**9})
+    site.submit(submitted)
+    alloc, = site.wait_for_allocs(submitted, status="pending")
+
+    def failures():
+        states = site.api.get(f"/v1/allocation/{alloc['ID']}")["TaskStates"]
+        return states and messages(states["main"], "Driver Failure")
+
+    cause = wait_until(failures, "a start to fail")[0]
+    assert cause == ("create the container: tasks' cgroups cannot be made in "
+                     f"/sys/fs/cgroup/{TASKS}: No such file or directory")
+    run("systemctl", "start", "orch-tasks")
+    assert site.wait_for_allocs(submitted, status="running")[0]["ID"] == alloc["ID"]
+    pid = HostView(alloc).task_pid
+    site.stop_job(submitted)
+    wait_for_end(pid)
+
+
+@pytest.mark.parametrize("task_ends", ["before", "after"])
+def test_tasks_start_after_a_removal_and_a_reinstall(site, task_ends):
+    service = site.start_server(site.server)
+    site.wait_for_node(service)
+    submitted, alloc, pid, group = start_limited_task(site)
+    limits = limits_of(group)
+    holder = int(wait_for_unit_of_tasks("running"))
+    try:
+        run("dpkg", "--remove", "orch")
+        wait_for_end(holder)
+        assert unit_property("orch-tasks", "ActiveState") == "inactive"
+        assert is_alive(pid) and limits_of(group) == limits
+        if task_ends == "before":
+            os.kill(pid, signal.SIGKILL)
+            wait_until(lambda: not (cgroups.ROOT / group).exists(), "the task's cgroup to go")
+    finally:
+        run(*install_command())
+    service.start()
+    if task_ends == "after":
+        wait_for_exec(site, alloc)
+        assert limits_of(group) == limits
+        assert_runs_out_of_memory(site, submitted, alloc, group)
+    wait_for_unit_of_tasks("running")
+    later, _, later_pid, later_group = start_limited_task(site)
+    assert str(later_group.parent) == TASKS
+    site.stop_job(later)
+    wait_for_end(later_pid)
 
 
 def test_an_upgrade_takes_up_the_tasks_of_the_last_release(site):
-    subprocess.run(["systemctl", "kill", "--kill-who=main", "orch-tasks"])
+    subprocess.run(["systemctl", "kill", "--kill-who=main", "--signal=USR1", "orch-tasks"])
     ORCH.unlink()
     shutil.copy(RELEASED / "orch", ORCH)
     shutil.copy(RELEASED / "orch.service", "/usr/lib/systemd/system")
@@ -160,7 +236,7 @@ def test_an_upgrade_takes_up_the_tasks_of_the_last_release(site):
         assert str(group.parent) == "system.slice"
         limits = limits_of(group)
     finally:
-        service.start_with("dpkg", "--install", "--force-depends", os.environ["ORCH_PACKAGE"])
+        service.start_with(*install_command())
     wait_for_exec(site, alloc)
     assert is_alive(pid) and limits_of(group) == limits
     later, _, later_pid, later_group = start_limited_task(site)
@@ -214,3 +290,27 @@ def test_a_cgroup_that_cannot_hold_tasks_shows_in_the_drivers_health(parent, cau
     with Cluster() as cluster:
         cluster.start(nodes=0).add_node(env={"ORCH_TASKS_CGROUP": parent})
         assert not wait_for_driver(cluster, "exec", False, cause)["Detected"]
+
+
+def test_a_plugins_cgroup_beside_the_agents_gets_controllers_or_an_event():
+    parent = cgroups.ROOT / "plain/agents"
+    (parent / "one").mkdir(parents=True)
+    with Cluster() as cluster, subprocess.Popen(["cat"], stdin=subprocess.PIPE) as occupant:
+        plugin = FakePlugin(cluster)
+        node = cluster.start(nodes=0).add_node(plugin.settings, launch={
+            "preexec_fn": lambda: (parent / "one/cgroup.procs").write_text("0")})
+        wait_for_driver(cluster, plugin.name)
+
+        # The kernel refuses `memory` to the children of a cgroup that holds a process.
+        (parent / "cgroup.procs").write_text(str(occupant.pid))
+        alloc = cluster.run_job(plugin.job())
+        warning = (f"The task may run without limits: the cgroup {parent}/{alloc['ID']}.main.task "
+                   "lacks the memory controller")
+        assert messages(task_state(cluster, alloc), "Driver") == [warning]
+        assert warning in node.log()
+
+        occupant.communicate()
+        alloc = cluster.run_job(plugin.job())
+        given = parent / f"{alloc['ID']}.main.task"
+        assert {"cpu", "memory"} <= set((given / "cgroup.controllers").read_text().split())
+        assert messages(task_state(cluster, alloc), "Driver") == []

@@ -1,7 +1,9 @@
 #include "node/task/container/cgroup_tree.h"
 
 #include <errno.h>
+#include <mntent.h>
 #include <poll.h>
+#include <stdio.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -13,6 +15,8 @@
 #define MAX_FILE_BYTES (64 * KIB)
 #define VACATE_TRIES 100
 #define VACATE_PAUSE_MS 10
+#define PARENT_WAIT_MS 10000 /* longer than RestartSec of orch-tasks.service */
+#define PARENT_PAUSE_MS 100
 
 static const char *const needed_controllers[] = {"memory", "cpu", "pids"};
 
@@ -58,14 +62,52 @@ static int read_controllers(const char *folder, struct strings *names, struct er
     return 0;
 }
 
+static bool is_mounted_as_version_1(const char *controller) {
+    FILE *mounts = setmntent("/proc/self/mounts", "re");
+    if (!mounts)
+        return false;
+    bool found = false;
+    struct mntent mount;
+    char line[4 * KIB];
+    while (!found && getmntent_r(mounts, &mount, line, sizeof(line)))
+        found = text_equal(mount.mnt_type, "cgroup") && hasmntopt(&mount, controller);
+    endmntent(mounts);
+    return found;
+}
+
+static int check_version_1(struct error *err) {
+    for (size_t i = 0; i < ARRAY_SIZE(needed_controllers); i++)
+        if (!is_mounted_as_version_1(needed_controllers[i]))
+            return error_set(err, ERR_UNSUPPORTED, "the %s cgroup controller is not mounted",
+                             needed_controllers[i]);
+    return 0;
+}
+
+static int check_writable(const char *folder, struct error *err) {
+    if (access(folder, W_OK) < 0)
+        return error_errno(err, "tasks' cgroups cannot be made in %s", folder);
+    return 0;
+}
+
+/* The driver's health is decided once, perhaps just while systemd restarts the parent's unit. */
+static void await_parent(const char *folder) {
+    for (int waited_ms = 0; waited_ms < PARENT_WAIT_MS && access(folder, F_OK) < 0;
+         waited_ms += PARENT_PAUSE_MS)
+        poll(NULL, 0, PARENT_PAUSE_MS);
+}
+
 int cgroup_tree_check(struct error *err) {
+    if (!cgroups_are_unified())
+        return check_version_1(err);
     CLEANUP(parent_clear) struct parent parent = {0};
     if (find_parent(&parent, err) < 0)
         return -1;
     AUTO_FREE char *folder = xasprintf(CGROUP_MOUNT "%s", parent.path);
-    if (access(folder, W_OK) < 0)
-        return error_errno(err, "tasks' cgroups cannot be made in %s", folder);
-    /* Above a parent that is not ours, runc enables what the root has. */
+    if (parent.is_ours)
+        await_parent(folder);
+    if (check_writable(folder, err) < 0)
+        return -1;
+    /* A parent that is not ours gets its controllers from the root, when a task starts. */
     const char *source = parent.is_ours ? folder : CGROUP_MOUNT;
     CLEANUP(strings_clear) struct strings available = {0};
     if (read_controllers(source, &available, err) < 0)
@@ -107,12 +149,31 @@ static int enable_controllers(const char *folder, struct error *err) {
     return 0;
 }
 
+/* From the root down to `folder`, as runc does. These cgroups are not ours, so none is vacated, and
+ * the first refusal of `memory` ends it: `cpu` would turn that subtree threaded. */
+static void enable_on_ancestors(const char *folder) {
+    for (const char *end = folder + strlen(CGROUP_MOUNT);; end = strchrnul(end + 1, '/')) {
+        AUTO_FREE char *ancestor = xstrndup(folder, (size_t)(end - folder));
+        if (!cgroup_write(ancestor, "cgroup.subtree_control", "+memory"))
+            return;
+        cgroup_write(ancestor, "cgroup.subtree_control", "+cpu");
+        cgroup_write(ancestor, "cgroup.subtree_control", "+pids");
+        if (!*end)
+            return;
+    }
+}
+
 char *cgroup_tree_place(const char *name, struct error *err) {
     CLEANUP(parent_clear) struct parent parent = {0};
     if (find_parent(&parent, err) < 0)
         return NULL;
     AUTO_FREE char *folder = xasprintf(CGROUP_MOUNT "%s", parent.path);
-    if (parent.is_ours && (vacate(folder, err) < 0 || enable_controllers(folder, err) < 0))
+    if (!parent.is_ours) {
+        enable_on_ancestors(folder);
+    } else if (check_writable(folder, err) < 0 || vacate(folder, err) < 0 ||
+               enable_controllers(folder, err) < 0) {
+        err->code = ERR_UNAVAILABLE;
         return NULL;
+    }
     return xasprintf("%s/%s", parent.path, name);
 }

@@ -74,7 +74,7 @@ static int detect(const struct node_config *config, struct error *err) {
         return error_set(err, ERR_DENIED, "the agent does not run as root");
     if (container_host_is_chrooted())
         return error_set(err, ERR_UNSUPPORTED, "the agent runs in a chroot");
-    if (container_check_kernel(err) < 0 || (cgroups_are_unified() && cgroup_tree_check(err) < 0))
+    if (container_check_kernel(err) < 0 || cgroup_tree_check(err) < 0)
         return -1;
     return found < 0 ? -1 : find_program("catatonit", config->exec.init_path, &self.init, err);
 }

@@ -100,7 +100,10 @@ int supervisor_launch(int directory, const struct task_launch *launch, struct er
         return 0;
     fd_close(&listener);
     wait_for_end(directory);
-    return error_set(err, ERR_INVALID, "%.*s", (int)strcspn(line, "\n"), line);
+    const char *transient = text_after(line, LAUNCH_RETRY_PREFIX);
+    const char *cause = transient ?: line;
+    return error_set(err, transient ? ERR_UNAVAILABLE : ERR_INVALID, "%.*s",
+                     (int)strcspn(cause, "\n"), cause);
 }
 
 int supervisor_call(int directory, struct message message, const struct exec_fds *fds,

@@ -302,7 +302,8 @@ static int supervise(char *title) {
 
     int error_fd = dup(STDOUT_FILENO);
     if (start_task(error_fd, &err) < 0) {
-        dprintf(error_fd, "%s\n", err.message);
+        dprintf(error_fd, "%s%s\n", err.code == ERR_UNAVAILABLE ? LAUNCH_RETRY_PREFIX : "",
+                err.message);
         container_destroy(self.task.container);
         return EXIT_FAILURE;
     }

@@ -14,6 +14,8 @@
 #include "node/task/helper.h"
 
 #define SUPERVISOR_EXIT_FILE "exit" /* empty, then the task's wait status in decimal */
+/* Starts the line that says why a task did not start, if another try may work. */
+#define LAUNCH_RETRY_PREFIX "retry\t"
 #define SUPERVISOR_NAME "supervise" /* these two as /proc shows them */
 #define GUARD_NAME "guard"
 /* How long a supervisor may leave a message unread. */

@@ -75,7 +75,7 @@ def test_init_follows_set_config_and_may_be_missing_but_may_not_fail(new_cluster
 
 @pytest.mark.root
 def test_a_task_gets_a_cgroup_that_ends_with_it(new_cluster):
-    cluster, plugin = own_node(new_cluster)
+    cluster, plugin = own_node(new_cluster, destroy_hangs=True)
     submitted = plugin.job("setsid sleep 600 >/dev/null 2>&1 & echo $!; exec sleep 600")
     alloc = cluster.run_job(submitted)
     given = Path(plugin.wait_for_call("StartTask")["task"]["resources"]["limits"]["cgroup"])
@@ -93,8 +93,11 @@ def test_a_task_gets_a_cgroup_that_ends_with_it(new_cluster):
     cluster.node.restart()
     wait_for_exec(cluster, alloc)
     assert is_alive(stray)
-    cluster.stop_job(submitted)
-    wait_until(lambda: not any(map(Path.exists, folders)), "the cgroups to go")
+    assert messages(task_state(cluster, alloc), "Driver") == []
+    send(cluster, alloc, "SIGTERM")
+    plugin.wait_for_call("DestroyTask")
+    cluster.node.kill()  # the end is saved, so the next agent would not look at this run
+    assert not any(map(Path.exists, folders))
     wait_for_end(stray)
 
 

@@ -204,6 +204,24 @@ def test_a_node_whose_kernel_lacks_a_call_says_so(new_cluster, call, number, cau
     assert ("Linux 5.3" in drivers["raw_exec"]["HealthDescription"]) == (call == "pidfd_open")
 
 
+@pytest.mark.parametrize("controller", ["memory", "cpu", "pids"])
+def test_a_node_that_lacks_a_controller_of_cgroup_v1_says_so(new_cluster, tmp_path, controller):
+    hierarchy = Path("/sys/fs/cgroup", controller)
+    if not (hierarchy / "tasks").exists():
+        pytest.skip("needs cgroup v1")
+    program = tmp_path / "without"
+    program.write_text(f"""#!/bin/sh
+        exec unshare --mount sh -c 'umount -l {hierarchy} && exec "$0" "$@"' {ORCH} "$@"
+    """)
+    program.chmod(0o755)
+    cluster = new_cluster().start(nodes=0)
+    cluster.add_node(launch={"executable": program})
+    node, = cluster.api.get("/v1/nodes")
+    driver = cluster.api.get(f"/v1/node/{node['ID']}")["Drivers"]["exec"]
+    assert not driver["Detected"]
+    assert driver["HealthDescription"] == f"the {controller} cgroup controller is not mounted"
+
+
 def test_in_a_chroot_it_is_undetected_since_tasks_would_land_outside(new_cluster, tmp_path):
     chrooted = tmp_path / "chrooted"
     chrooted.write_text(f"""#!/bin/sh

@@ -79,6 +79,17 @@ int plugin_cgroup_create(const char *folder, struct error *err) {
     return fill_cpuset(V1_CPUSETS, err) < 0 ? -1 : fill_cpuset(folder, err);
 }
 
+int plugin_cgroup_check(const char *folder, struct error *err) {
+    static const char *const limits[] = {"memory.max", "cpu.weight"};
+    for (size_t i = 0; cgroups_are_unified() && i < ARRAY_SIZE(limits); i++) {
+        AUTO_FREE char *path = xasprintf("%s/%s", folder, limits[i]);
+        if (access(path, F_OK) < 0)
+            return error_set(err, ERR_UNSUPPORTED, "the cgroup %s lacks the %.*s controller",
+                             folder, (int)strcspn(limits[i], "."), limits[i]);
+    }
+    return 0;
+}
+
 static void kill_process(void *ctx, pid_t pid) {
     if (pid != getpid())
         kill(pid, SIGKILL);

@@ -7,5 +7,7 @@
 /* Returns the folder, to free, without creating it. Fails if the agent is not root. */
 MUST_USE char *plugin_cgroup_choose(const Drv__TaskConfig *task, struct error *err);
 MUST_USE int plugin_cgroup_create(const char *folder, struct error *err);
+/* Fails if the plugin could not limit the task's memory and CPU in it. */
+MUST_USE int plugin_cgroup_check(const char *folder, struct error *err);
 /* Kills what is left in it. Does nothing if it does not exist, or `folder` is empty. */
 MUST_USE int plugin_cgroup_remove(const char *folder, struct error *err);

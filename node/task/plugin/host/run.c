@@ -23,7 +23,8 @@ enum phase {
     PHASE_SAVED,     /* its logs are to be collected */
     PHASE_PREPARED,  /* StartTask */
     PHASE_WATCHED,   /* RecoverTask where need be, then WaitTask */
-    PHASE_ENDING,    /* the rest of its output is being collected */
+    PHASE_ENDING,    /* its cgroup is to be removed */
+    PHASE_DRAINING,  /* the rest of its output is being collected */
     PHASE_ENDED,     /* the end has been reported */
     PHASE_RELEASED,  /* DestroyTask, if it is to be destroyed */
     PHASE_FORGOTTEN, /* the plugin is done with it; the node's files are next */
@@ -61,6 +62,7 @@ struct hosted_run {
     struct exit_status status;
     struct error err; /* if its code is not 0, why there is no status */
     struct error disk_err;
+    struct error cgroup_err; /* if its code is not 0, why the task may have no limits */
 
     bool destroy;
     callback_fn *released;
@@ -153,20 +155,32 @@ static void start_saving(void *ctx) {
  * the task still starts, since many plugins make their own. */
 static void save_with_cgroup(void *ctx) {
     struct hosted_run *run = ctx;
-    struct error err, removal_err;
-    AUTO_FREE char *cgroup = plugin_cgroup_choose(run->handle->config, &err);
+    struct error *err = &run->cgroup_err, removal_err;
+    AUTO_FREE char *cgroup = plugin_cgroup_choose(run->handle->config, err);
     if (cgroup) {
         handle_set_cgroup(run->handle, cgroup);
         save(run);
-        if (run->disk_err.code || plugin_cgroup_create(cgroup, &err) == 0)
+        if (run->disk_err.code)
             return;
+        if (plugin_cgroup_create(cgroup, err) == 0) {
+            if (plugin_cgroup_check(cgroup, err) == 0)
+                err->code = 0;
+            return;
+        }
         if (plugin_cgroup_remove(cgroup, &removal_err) < 0)
             log_debug("%s", removal_err.message);
         handle_set_cgroup(run->handle, "");
     }
-    log_at(geteuid() == 0 ? LOG_WARN : LOG_DEBUG, "task %s gets no cgroup: %s", run_id(run),
-           err.message);
     save(run);
+}
+
+/* An agent that is not root never makes cgroups, so that is no news. */
+static void report_missing_limits(struct hosted_run *run) {
+    if (!run->cgroup_err.code || geteuid() != 0)
+        return;
+    error_wrap(&run->cgroup_err, "The task may run without limits");
+    log_warn("task %s: %s", run_id(run), run->cgroup_err.message);
+    report_message(run, run->cgroup_err.message);
 }
 
 static void on_logs_started(void *ctx) {
@@ -203,6 +217,7 @@ static void adopt_logs(struct hosted_run *run, struct driver_task *logs) {
 
 static void step_saved(struct hosted_run *run) {
     AUTO_FREE char *logs_dir = xasprintf("%s/logs", run->state_dir);
+    report_missing_limits(run);
     if ((run->busy = run->logs_launch != NULL))
         adopt_logs(run, supervised_start(logs_dir, TAKE(run->logs_launch)));
     enter(run, PHASE_PREPARED);
@@ -385,7 +400,28 @@ static void step_watched(struct hosted_run *run) {
         send_stop(run);
 }
 
+static void remove_cgroup(void *ctx) {
+    const struct hosted_run *run = ctx;
+    struct error err;
+    if (plugin_cgroup_remove(handle_cgroup(run->handle), &err) < 0)
+        log_warn("%s", err.message);
+}
+
+static void on_cgroup_removed(void *ctx) {
+    struct hosted_run *run = ctx;
+    run->busy = false;
+    wake(run);
+}
+
+/* Comes before the end is reported, because no later agent looks at a run whose end was saved. */
 static void step_ending(struct hosted_run *run) {
+    timer_stop(&run->save_again);
+    run->phase = PHASE_DRAINING;
+    run->busy = true;
+    loop_work(remove_cgroup, on_cgroup_removed, run);
+}
+
+static void step_draining(struct hosted_run *run) {
     if (run->logs_are_running) {
         supervised_stop(run->logs, 0, 0);
         return;
@@ -434,8 +470,7 @@ static void remove_state(void *ctx) {
     struct hosted_run *run = ctx;
     if (!run->destroy)
         return;
-    if (plugin_cgroup_remove(handle_cgroup(run->handle), &run->disk_err) < 0)
-        log_warn("%s", run->disk_err.message);
+    remove_cgroup(run); /* a start that was given up on may have made it again */
     if (directory_remove(run->state_dir, &run->disk_err) < 0)
         log_warn("%s", run->disk_err.message);
 }
@@ -482,6 +517,8 @@ static void step(void *ctx) {
         step_watched(run);
     else if (run->phase == PHASE_ENDING)
         step_ending(run);
+    else if (run->phase == PHASE_DRAINING)
+        step_draining(run);
     else if (run->phase == PHASE_RELEASED && !run->call && await_plugin(run))
         step_released(run);
     else if (run->phase == PHASE_FORGOTTEN)
