@@ -83,7 +83,9 @@ def test_only_a_kill_for_memory_is_reported_as_one(cluster, text, is_out_of_memo
 def test_an_ended_task_leaves_nothing(cluster, ending):
     submitted = job(isolated())
     alloc = start(cluster, submitted)
-    assert cluster.orch.run(*script(alloc, "setsid sleep 3600 >/dev/null 2>&1 &")).returncode == 0
+    # The exec must not end before its child has left the session, or the child is hung up.
+    detach = "(setsid sh -c 'echo; exec sleep 3600 >/dev/null 2>&1' &) | read line"
+    assert cluster.orch.run(*script(alloc, detach)).returncode == 0
     supervisor = supervisor_of(alloc)
     processes, cgroups = supervisor.children(recursive=True), cgroups_of(supervisor)
     assert len(processes) == 3 and cgroups
