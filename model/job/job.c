@@ -62,7 +62,7 @@ static const struct field check_fields[] = {
     FIELD(check, command, "Command", FIELD_STRING),
     FIELD(check, args, "Args", FIELD_STRINGS),
 };
-static const struct record_type check_type = RECORD_TYPE(check, check_fields);
+const struct record_type check_type = RECORD_TYPE(check, check_fields);
 
 static const struct field service_fields[] = {
     FIELD(service, name, "Name", FIELD_STRING),

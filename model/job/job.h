@@ -160,6 +160,7 @@ struct job {
     struct vec groups, constraints;
 };
 
+DECLARE_RECORD(check)
 DECLARE_RECORD(constraint)
 DECLARE_RECORD(mount_options)
 DECLARE_RECORD(port_request)

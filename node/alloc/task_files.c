@@ -34,17 +34,6 @@ struct task_files {
     struct error err;
 };
 
-/* Replaces the references in `json` as those in the task's `config` are. This builds the whole
- * environment, which is too slow to do for each template or artifact. */
-static json_t *expand(struct placement placement, const struct task_dir *dir, json_t *json,
-                      struct error *err) {
-    struct task task = *placement.task; /* borrows */
-    task.config = json;
-    placement.task = &task;
-    CLEANUP(task_env_clear) struct task_env env = {0};
-    return task_env_build(&env, &placement, dir, err) < 0 ? NULL : json_incref(env.config);
-}
-
 static json_t *list_paths(const struct task *spec) {
     json_t *templates = json_array(), *artifacts = json_array();
     VEC_EACH (const struct template, template, &spec->templates)
@@ -68,7 +57,7 @@ static int expand_paths(struct task_files *files, struct error *err) {
     placement.isolates_files = false;
     json_auto_t *written = list_paths(files->spec);
     json_decref(files->paths);
-    return (files->paths = expand(placement, &relative, written, err)) ? 0 : -1;
+    return (files->paths = task_env_expand(placement, &relative, written, err)) ? 0 : -1;
 }
 
 static int expand_artifacts(struct task_files *files, struct error *err) {
@@ -76,7 +65,9 @@ static int expand_artifacts(struct task_files *files, struct error *err) {
     VEC_EACH (const struct artifact, artifact, &files->spec->artifacts)
         json_array_append_new(written, record_encode(&artifact_type, artifact));
     json_decref(files->artifacts);
-    return (files->artifacts = expand(files->setup->placement, files->dir, written, err)) ? 0 : -1;
+    return (files->artifacts = task_env_expand(files->setup->placement, files->dir, written, err))
+               ? 0
+               : -1;
 }
 
 /* Replaces `*path` with a `field` of the "template" or "artifact" at `index`, resolved. */

@@ -537,6 +537,10 @@ struct source *task_runner_exec(struct task_runner *task, const struct exec_spec
     return task->driver->exec(task->run, spec, err);
 }
 
+json_t *task_runner_expand(const struct task_runner *task, json_t *json, struct error *err) {
+    return task_env_expand(task->setup.placement, &task->dir, json, err);
+}
+
 const struct string_map *task_runner_variables(const struct task_runner *task) {
     const struct string_map *locale = &task->setup.progress->locale;
     return locale->count ? locale : &task->spec->env;

@@ -74,3 +74,6 @@ MUST_USE int task_runner_find_supervisor(struct task_runner *task, const struct 
 /* Tells whether the task has a locale: that of its templates if they set one, and otherwise the
  * job's variables, with their references not yet replaced. */
 const struct string_map *task_runner_variables(const struct task_runner *task);
+/* task_env_expand for this task. */
+MUST_USE json_t *task_runner_expand(const struct task_runner *task, json_t *json,
+                                    struct error *err);

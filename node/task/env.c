@@ -183,6 +183,15 @@ int task_env_build(struct task_env *env, const struct placement *placement,
     return 0;
 }
 
+json_t *task_env_expand(struct placement placement, const struct task_dir *dir, json_t *json,
+                        struct error *err) {
+    struct task task = *placement.task; /* borrows */
+    task.config = json;
+    placement.task = &task;
+    CLEANUP(task_env_clear) struct task_env env = {0};
+    return task_env_build(&env, &placement, dir, err) < 0 ? NULL : json_incref(env.config);
+}
+
 void task_env_clear(struct task_env *env) {
     string_map_clear(&env->variables);
     json_decref(TAKE(env->config));

@@ -29,4 +29,7 @@ struct task_env {
  * would be too large for a process. */
 MUST_USE int task_env_build(struct task_env *env, const struct placement *placement,
                             const struct task_dir *dir, struct error *err);
+/* A copy of `json`, with its references replaced as those in the task's `config` are. */
+MUST_USE json_t *task_env_expand(struct placement placement, const struct task_dir *dir,
+                                 json_t *json, struct error *err);
 void task_env_clear(struct task_env *env);

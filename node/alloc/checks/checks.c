@@ -2,7 +2,9 @@
 
 #include "base/clock.h"
 #include "base/tree.h"
+#include "node/alloc/alloc_runner.h"
 #include "node/alloc/checks/probe.h"
+#include "node/alloc/task_runner.h"
 
 struct checks {
     struct runner *runner;
@@ -15,6 +17,7 @@ struct checks {
 struct monitor {
     struct checks *checks;
     struct probe_target target;
+    struct check *expanded; /* NULL if it has no references */
     bool passes;
     json_t *result;
     struct probe *probe;
@@ -52,6 +55,21 @@ static const char *first_set(const char *own, const char *inherited) {
     return *own ? own : inherited;
 }
 
+/* A group's check that names no task has the variables of the first. */
+static struct check *expand(const struct probe_target *target) {
+    json_auto_t *written = record_encode(&check_type, target->check);
+    AUTO_FREE char *text = json_dumps(written, 0);
+    if (!text || !strstr(text, "${"))
+        return NULL;
+    struct error ignored; /* the task itself then fails to start */
+    CLEANUP(vec_clear) struct vec tasks = {0};
+    const struct alloc_runner *alloc = runner_find(target->runner, target->alloc_id, &ignored);
+    if (!alloc || alloc_runner_list_tasks(alloc, target->task, &tasks, &ignored) < 0)
+        return NULL;
+    json_auto_t *expanded = task_runner_expand(tasks.items[0], written, &ignored);
+    return expanded ? record_decode(&check_type, expanded, &ignored) : NULL;
+}
+
 static void add_monitors(struct vec *monitors, struct checks *checks, const struct alloc *alloc,
                          const struct vec *services, const char *task) {
     VEC_EACH (const struct service, service, services)
@@ -61,6 +79,8 @@ static void add_monitors(struct vec *monitors, struct checks *checks, const stru
             monitor->target = (struct probe_target){
                 checks->runner, alloc->id, first_set(check->task, first_set(service->task, task)),
                 first_set(check->port_label, service->port_label), check};
+            monitor->expanded = expand(&monitor->target);
+            monitor->target.check = monitor->expanded ?: check;
             AUTO_FREE char *id = xasprintf("%.8s-%zu", alloc->id, monitors->count);
             monitor->result = json_pack(
                 "{ss ss ss ss ss ss ss ss sI}", "ID", id, "Check",
@@ -80,6 +100,7 @@ static void monitors_free(void *value) {
         probe_cancel(monitor->probe);
         timer_stop(&monitor->next);
         json_decref(monitor->result);
+        record_free(&check_type, monitor->expanded);
         free(monitor);
     }
     vec_clear(monitors);

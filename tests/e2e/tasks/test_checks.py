@@ -61,3 +61,12 @@ def test_both_clis_show_checks_to_those_who_may_read_the_job(cluster, cli):
     assert "tcp ok" in cli.output("alloc", "checks", alloc["ID"], token=cluster.token("read-job"))
     outsider = cluster.api.with_token(cluster.token("alloc-exec"))
     assert outsider.request("GET", f"/v1/client/allocation/{alloc['ID']}/checks").status == 403
+
+
+def test_references_in_a_check_are_replaced(cluster):
+    check = {"Type": "script", "Command": "echo", "Args": ["${NOMAD_TASK_NAME}", "${NAME}"],
+             "Interval": "1s", "Timeout": "1s"}
+    alloc = cluster.run_job(job(task(Env={"NAME": "own"},
+                                     Services=[{"Name": "web", "Checks": [check]}])))
+    wait_until(lambda: [each["Output"] for each in cluster.api.get(
+        f"/v1/client/allocation/{alloc['ID']}/checks").values()] == ["main own\n"])

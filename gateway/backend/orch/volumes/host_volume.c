@@ -40,7 +40,7 @@ static bool is_unset_or(const char *wanted, const char *value) {
     return !*wanted || text_equal(wanted, value);
 }
 
-static int check_type(const struct call *call, struct error *err) {
+static int check_volume_type(const struct call *call, struct error *err) {
     const struct list_request *request = call->request;
     if (is_unset_or(request->type, "host"))
         return 0;
@@ -161,7 +161,7 @@ const struct endpoint host_volume_endpoints[] = {
         .access = ACCESS_CAPABILITY,
         .needs = CAP_HOST_VOLUME_READ,
         .list = &volumes,
-        .check = check_type,
+        .check = check_volume_type,
     },
     {
         .method = "HostVolume.Get",
