@@ -2,7 +2,7 @@
 
 import pytest
 
-from harness import job, wait_until
+from harness import job, task, wait_until
 from harness.execs import script
 
 SERVE = """cd $NOMAD_TASK_DIR; echo fine >ok
