@@ -335,7 +335,7 @@ const struct deployment *view_deployment_of(struct view *view, const struct job 
     AUTO_FREE char *prefix = deployments_of_job(job->namespace, job->id);
     VIEW_EACH (struct deployment, deployment, view, prefix)
         if (deployment->job_version == job->version &&
-            deployment->stamp.create_index >= job->stamp.create_index)
+            deployment->create_time_ns == job->submit_time_ns) /* not a purged namesake's */
             return deployment;
     return NULL;
 }

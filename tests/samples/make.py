@@ -26,12 +26,12 @@ from harness.csi import Storage, user  # noqa: E402
 from harness.execs import script  # noqa: E402
 from harness.oidc import Signer  # noqa: E402
 from harness.processes import working_in  # noqa: E402
+from harness.rollouts import NO_RESTARTS, QUICK, deployment_of  # noqa: E402
 from harness.s3 import S3  # noqa: E402
 from harness.samples import KEEP_ALL, hosting_raw_exec  # noqa: E402
 from harness.sessions import orch_rules  # noqa: E402
 
 SCRATCH = Path("/srv")
-NO_RESTARTS = {"Attempts": 0, "Mode": "fail"}
 UNTIL_TOLD = 'echo started; until [ -e "$NOMAD_ALLOC_DIR/end" ]; do sleep 0.1; done; exit 7'
 
 
@@ -47,7 +47,7 @@ def isolate():
 
 def once(spec, name):
     """Names a job, and keeps its node from restarting the task."""
-    spec.update(ID=name, Name=name)
+    spec.update(ID=name, Name=name, Update=QUICK)
     spec["TaskGroups"][0].update(RestartPolicy=NO_RESTARTS)
     return spec
 
@@ -137,10 +137,18 @@ def add_work(cluster):
         *report["TaskGroups"], {**group(Constraints=nowhere), "Name": "waiting"}]})
     cluster.wait_for_allocs(report, status="complete")
     cluster.submit(job(name="unplaced", NodePool="spare"))
+    cluster.submit(job(
+        task(Artifacts=[{"GetterSource": "https://files.invalid/report.tgz"}]),
+        task("first", Lifecycle={"Hook": "prestart"}),
+        name="rare", Type="batch", Periodic={"Spec": "0 0 1 1 * 2099"}))
+    greeting = {"EmbeddedTmpl": 'JOB={{ env "NOMAD_JOB_ID" }}', "DestPath": "local/env",
+                "Envvars": True}
     web = job(Meta={"owner": "ops"}, TaskGroups=[group(
-        task(command=command, Env={"GREETING": "héllo"}),
+        task(command=command, Env={"GREETING": "héllo"}, Templates=[greeting]),
         Networks=[{"DynamicPorts": [{"Label": "http"}]}])])
-    return cluster.run_job(once(web, "web"))
+    alloc = cluster.run_job(once(web, "web"))
+    deployment_of(cluster, web, 0, "successful")
+    return alloc
 
 
 def add_session(cluster, alloc):
@@ -180,7 +188,8 @@ def read_everything(api):
         "/v1/sessions": "/v1/session/{ID}",
     }
     routes = [detail.format(**each) for route, detail in details.items() for each in api.get(route)]
-    return {route: api.get(route) for route in [*routes, "/v1/job/unplaced/evaluations"]}
+    return {route: api.get(route) for route in [
+        *routes, "/v1/job/unplaced/evaluations", "/v1/job/web/deployment"]}
 
 
 def end_tasks_unseen(cluster):
