@@ -62,7 +62,7 @@ void print_json(const json_t *json) {
     putchar('\n');
 }
 
-static char *format_time(const json_t *value) {
+char *format_time(const json_t *value) {
     int64_t unix_ns = json_integer_value(value);
     struct error err;
     if (json_is_string(value) && time_parse(json_string_value(value), &unix_ns, &err) < 0)

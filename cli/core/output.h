@@ -26,6 +26,8 @@ void print_text(const char *text);
 /* A blank line and a title. */
 void print_heading(const char *title);
 void print_json(const json_t *json);
+/* Unix nanoseconds or RFC 3339, to the second; empty if not set. */
+char *format_time(const json_t *value);
 
 enum cell_kind {
     CELL_PLAIN, /* a string, number or boolean; a list or map of them */

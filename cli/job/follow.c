@@ -203,7 +203,7 @@ void print_deployment(const json_t *deployment, print_fn *print) {
     bool is_running = text_equal(json_text_at(deployment, "Status"), "running");
     json_object_foreach (json_object_get(deployment, "TaskGroups"), name, group) {
         AUTO_FREE char *progress = progress_of(group);
-        const char *deadline = json_text_at(group, "RequireProgressBy");
+        AUTO_FREE char *deadline = format_time(json_object_get(group, "RequireProgressBy"));
         if (!is_running || !*deadline ||
             json_int_at(group, "HealthyAllocs") >= json_int_at(group, "DesiredTotal"))
             print("  group \"%s\": %s", name, progress);
