@@ -71,8 +71,8 @@ static bool has_records(struct view *view) {
 static int claim(struct restore *restore) {
     if (!view_marker(restore->view, RESTORE_MARKER) && has_records(restore->view))
         return error_set(restore->err, ERR_CONFLICT,
-                         "the store is not empty: restore before any server starts, into a new "
-                         "data_dir or under a new etcd prefix");
+                         "the store is not empty: stop the servers, then move <data_dir>/server "
+                         "away or choose an unused etcd prefix");
     struct txn *txn = txn_new(restore->view);
     txn_put(txn, &marker_table, &restore->marker);
     txn_depend(txn, &namespace_table, &(struct namespace){.name = DEFAULT_NAMESPACE});
