@@ -15,7 +15,8 @@ job "clock" {
     }
 
     task "clock" {
-      driver = "raw_exec"
+      driver      = "raw_exec"
+      kill_signal = "SIGTERM" # on the default SIGINT, the shell waits for its sleep
 
       env {
         MESSAGE = "${var.greeting} from ${node.unique.name}"
