@@ -8,6 +8,8 @@
 #include "node/alloc/volume_mounts.h"
 #include "node/storage/csi/plugin.h"
 
+#define RESTART_PATIENCE_MS 15000 /* a server waits 20 s for a node's answer */
+
 enum stage {
     STAGE_WAITING,   /* for its turn, or for the delay before a restart */
     STAGE_RECORDING, /* the ID of the new run is being saved */
@@ -23,6 +25,11 @@ enum stage {
 
 struct measure_waiter {
     measured_fn *done;
+    void *ctx;
+};
+
+struct restart_waiter {
+    signalled_fn *done;
     void *ctx;
 };
 
@@ -42,6 +49,8 @@ struct task_runner {
     struct csi_task *csi_task; /* if it is a plugin, until its allocation has finished */
     struct vec measure_waiters;
     struct timer restart_delay;
+    struct vec restart_waiters;
+    struct timer restart_patience;
 
     /* For the thread that makes the folders. */
     char *owner;
@@ -56,8 +65,21 @@ static void update_prober(struct task_runner *task) {
                            task->stage == STAGE_RUNNING && !task->is_kill_sent);
 }
 
+static void end_restart_waits(void *ctx) {
+    struct task_runner *task = ctx;
+    CLEANUP(vec_clear) struct vec waiters = task->restart_waiters;
+    task->restart_waiters = (struct vec){0};
+    timer_stop(&task->restart_patience);
+    VEC_EACH (struct restart_waiter, waiter, &waiters) {
+        waiter->done(waiter->ctx, NULL);
+        free(waiter);
+    }
+}
+
 static void move(struct task_runner *task, enum stage stage) {
     task->stage = stage;
+    if (stage == STAGE_RUNNING || stage == STAGE_DONE)
+        end_restart_waits(task);
     update_prober(task);
     task->setup.notify(task->setup.ctx, false);
 }
@@ -488,6 +510,14 @@ void task_runner_restart(struct task_runner *task, bool with_all) {
         history_restart_now(&task->setup);
     if (task->stage == STAGE_DONE)
         move(task, STAGE_WAITING);
+}
+
+void task_runner_await_restart(struct task_runner *task, signalled_fn *done, void *ctx) {
+    struct restart_waiter *waiter = NEW(struct restart_waiter);
+    *waiter = (struct restart_waiter){done, ctx};
+    vec_push(&task->restart_waiters, waiter);
+    if (task->restart_waiters.count == 1)
+        timer_start(&task->restart_patience, RESTART_PATIENCE_MS, end_restart_waits, task);
 }
 
 int task_runner_signal(struct task_runner *task, int number, signalled_fn *done, void *ctx,

@@ -56,6 +56,9 @@ bool task_runner_is_privileged(const struct task_runner *task);
  * not count this. Not for an allocation that is stopping. `with_all` says that the whole group is
  * being restarted, and goes through its lifecycle again: none of its tasks may be starting. */
 void task_runner_restart(struct task_runner *task, bool with_all);
+/* For a running task that has been told to restart. `done` is always called, later: when it runs
+ * again, is done, or has taken too long for a caller to wait. */
+void task_runner_await_restart(struct task_runner *task, signalled_fn *done, void *ctx);
 
 /* For a running task. Unless this fails, `done` is called later with the driver's answer. */
 MUST_USE int task_runner_signal(struct task_runner *task, int number, signalled_fn *done, void *ctx,

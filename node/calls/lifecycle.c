@@ -102,8 +102,9 @@ void node_handle_signal(struct node_context *node, struct rpc_request *request, 
     batch_settle(batch, signal_tasks(node, args, batch, &err) < 0 ? &err : NULL);
 }
 
+/* `nomad job restart` goes on to the next allocation at the answer. */
 static int restart_tasks(struct node_context *node, const struct restart_args *args,
-                         struct error *err) {
+                         struct batch *batch, struct error *err) {
     const char *name = *args->task_name ? args->task_name : args->task, *id = args->alloc_id;
     if (*name && args->all_tasks)
         return error_set(err, ERR_INVALID, "AllTasks cannot go with the name of a task");
@@ -121,15 +122,21 @@ static int restart_tasks(struct node_context *node, const struct restart_args *a
         if (args->all_tasks && task_runner_is_starting(task))
             return error_set(err, ERR_CONFLICT, "task \"%s\" is starting; try again once it runs",
                              task_runner_name(task));
-    VEC_EACH (struct task_runner, task, &tasks)
-        if (args->all_tasks || task_runner_is_running(task))
+    VEC_EACH (struct task_runner, task, &tasks) {
+        bool is_running = task_runner_is_running(task);
+        if (args->all_tasks || is_running)
             task_runner_restart(task, args->all_tasks);
+        batch->pending += is_running;
+        if (is_running)
+            task_runner_await_restart(task, batch_settle, batch);
+    }
     return 0;
 }
 
 void node_handle_restart(struct node_context *node, struct rpc_request *request, const void *args) {
     struct error err;
-    answer(request, restart_tasks(node, args, &err) < 0 ? &err : NULL);
+    struct batch *batch = batch_new(request);
+    batch_settle(batch, restart_tasks(node, args, batch, &err) < 0 ? &err : NULL);
 }
 
 static void collect_finished(struct rpc_request *request, const struct vec *allocs) {

@@ -238,3 +238,17 @@ def test_a_plan_is_no_larger_than_a_few_times_its_job(cluster):
     answer = cluster.api.request("PUT", f"/v1/job/{wide['ID']}/plan", {"Job": wide})
     assert answer.status == 200 and len(answer.text) < 1_000_000
     assert '"Place":10000' in answer.text
+
+
+@pytest.mark.full
+def test_a_restart_takes_one_copy_down_at_a_time(cluster, cli, tmp_path):
+    log = tmp_path / "log"
+    web = changed(service(2), ["sh", "-c", f"""
+        trap 'echo down >>{log}; sleep 1; exit' INT; echo up >>{log}; sleep 3600 & wait"""])
+    roll_out(cluster, web)
+    cli.output("job", "restart", *["-yes", "-on-error=fail"] * len(as_json(cli)), web["ID"])
+    assert log.read_text().split().count("down") == 2
+    first, second = sorted((each["TaskStates"]["main"] for each in live(cluster, web).values()),
+                           key=lambda state: state["Events"][-1]["Time"])
+    (ordered,) = [each["Time"] for each in second["Events"] if each["Type"] == "Restart Signaled"]
+    assert first["Events"][-1]["Type"] == "Started" and first["Events"][-1]["Time"] < ordered
