@@ -6,12 +6,12 @@
 #include "rpc/grpc/message.h"
 #include "rpc/pack.h"
 
-static Drv__Resources__Port *port_of(const struct port_request *assigned, const struct node *node) {
+static Drv__Resources__Port *port_of(const struct port_request *assigned, const char *address) {
     Drv__Resources__Port *port = NEW(Drv__Resources__Port);
     drv__resources__port__init(port);
     port->label = assigned->label;
     port->value = (int32_t)assigned->value;
-    port->host_ip = (char *)node_task_address(node);
+    port->host_ip = (char *)address;
     return port;
 }
 
@@ -48,7 +48,7 @@ Drv__Handle *handle_new(const struct task_config *config, const char *stdout_pat
     CLEANUP(free_all) struct vec ports = {0};
     CLEANUP(free_all) struct vec mounts = {0};
     VEC_EACH (const struct port_request, port, &at->alloc->ports)
-        vec_push(&ports, port_of(port, at->node));
+        vec_push(&ports, port_of(port, at->address));
     VEC_EACH (const struct task_mount, mount, config->mounts)
         vec_push(&mounts, mount_of(mount));
 
