@@ -269,7 +269,7 @@ static const char *outcome_of(const json_t *session, bool had_ended) {
     if (had_ended)
         return "had already ended";
     if (json_bool_at(session, "StoreFull"))
-        return "is being killed, which its record will show once etcd has room";
+        return "killed, which its record will show once etcd has room";
     if (text_equal(json_text_at(session, "State"), "ended"))
         return lacks_shim(session) ? "was hung up" : "killed";
     if (!session_json_is_live(session))

@@ -154,6 +154,45 @@ static void kill_through_store(struct call *call) {
     call_start_over(call);
 }
 
+/* A kill that only this server knows of is lost with the link to the session's home, so it counts
+ * only once the session has ended. */
+#define KILL_CHECK_MS 50
+#define KILL_PATIENCE_MS 8000
+
+struct unstored_kill {
+    struct call *call;
+    json_t *result;
+    struct timer check;
+    uint64_t began_ms;
+};
+
+static void unstored_kill_free(void *ctx) {
+    struct unstored_kill *kill = ctx;
+    timer_stop(&kill->check);
+    json_decref(kill->result);
+    free(kill);
+}
+
+static void check_unstored_kill(void *ctx) {
+    struct unstored_kill *kill = ctx;
+    struct call *call = kill->call;
+    const struct session_info *info =
+        keeper_find(call->server->keeper, json_text_at(kill->result, "ID"));
+    bool has_ended = info && info->state == SESSION_ENDED;
+    if (info && !has_ended && loop_now_ms() - kill->began_ms < KILL_PATIENCE_MS) {
+        timer_start(&kill->check, KILL_CHECK_MS, check_unstored_kill, kill);
+        return;
+    }
+    json_auto_t *result = json_incref(kill->result);
+    unstored_kill_free(kill);
+    if (has_ended)
+        call_answer(call, (struct answer){.result = result});
+    else
+        call_refuse(call, ERR_UNKNOWN_OUTCOME,
+                    "the session has not confirmed its end, and etcd is too full to remember the "
+                    "kill: repeat it");
+}
+
 static void kill_here(struct call *call, const struct session_info *info) {
     if (!session_allows(call, info, CAP_SESSION_KILL)) {
         struct error err;
@@ -165,9 +204,11 @@ static void kill_here(struct call *call, const struct session_info *info) {
         AUTO_FREE char *cause = announce_kill(call, info);
         keeper_kill(call->server->keeper, info->id, cause);
     }
-    json_auto_t *result = render_session(call, info);
-    json_object_set_new(result, "StoreFull", json_true());
-    call_answer(call, (struct answer){.result = result});
+    struct unstored_kill *kill = NEW(struct unstored_kill);
+    *kill = (struct unstored_kill){call, render_session(call, info), .began_ms = loop_now_ms()};
+    json_object_set_new(kill->result, "StoreFull", json_true());
+    call->pending = (struct operation){unstored_kill_free, kill};
+    timer_start(&kill->check, 0, check_unstored_kill, kill);
 }
 
 /* NULL unless one session is meant. One that began while the store was full has no record, and goes

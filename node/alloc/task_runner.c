@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "base/text.h"
+#include "model/job/template.h"
 #include "node/alloc/lifecycle.h"
 #include "node/alloc/task_files.h"
 #include "node/alloc/task_history.h"
@@ -568,7 +569,13 @@ struct source *task_runner_exec(struct task_runner *task, const struct exec_spec
 }
 
 json_t *task_runner_expand(const struct task_runner *task, json_t *json, struct error *err) {
-    return task_env_expand(task->setup.placement, &task->dir, json, err);
+    struct placement placement = task->setup.placement;
+    struct task spec = *task->spec; /* borrows */
+    placement.task = &spec;
+    VEC_EACH (const struct template, template, &spec.templates)
+        if (template->is_env) /* it may replace any of them, and a shell knows better */
+            spec.env = (struct string_map){0};
+    return task_env_expand(placement, &task->dir, json, err);
 }
 
 const struct string_map *task_runner_variables(const struct task_runner *task) {

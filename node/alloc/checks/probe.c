@@ -117,6 +117,8 @@ static int start_connecting(struct probe *probe, const struct probe_target *targ
         .timeout_ms = 2 * (uint64_t)(check->timeout_ns / MILLISECOND_NS) + 1,
         .network = runner_network(target->runner, target->alloc_id),
         .body_limit = MAX_BODY_BYTES};
+    if (strpbrk(request.target, " \t\r\n"))
+        return error_set(err, ERR_INVALID, "a reference has put white space into the path");
     if (!request.network)
         return error_set(err, ERR_UNAVAILABLE, "the group's network is not ready");
     if (find_port(target, &request.address, err) < 0)

@@ -134,6 +134,16 @@ def test_tokens_policies_and_access_requests_can_be_withdrawn(small_etcd, new_cl
 
 
 @pytest.mark.full
+def test_a_kill_that_does_not_arrive_is_not_reported_as_done(small_etcd, new_cluster):
+    cluster = new_cluster().start(server_settings=small_etcd.settings())
+    with open_session(cluster, cluster.run_job(job())) as session:
+        fill(small_etcd, cluster.server)
+        with cluster.node.frozen():
+            result = cluster.orch.run("session", "kill", session.id)
+        assert result.returncode == 1 and "repeat it" in result.stderr
+
+
+@pytest.mark.full
 def test_a_kill_reaches_the_keeper_through_any_server(small_etcd, new_cluster):
     cluster = new_cluster(acl=True).start(server_settings=small_etcd.settings())
     keeper, other = cluster.server, cluster.add_server(small_etcd.settings())
