@@ -6,7 +6,10 @@
  * The task's folders are writable by all. So the script enters its own folder first, and then
  * checks the folder that it is in: the name may have been given to another meanwhile. It changes
  * variables and the directory only in a subshell, as the shim reads the task's from the shell
- * itself. After a refusal it waits, as Nomad may drop the last output of a command that ends. */
+ * itself. After a refusal it waits, as Nomad may drop the last output of a command that ends.
+ *
+ * Nomad does not end stdin when the gateway dies, so every read has a time limit. Few shells have
+ * `read -t`, and BusyBox's `timeout` leaves a child to the task's first process. */
 #pragma once
 
 #include "shim/protocol.h"
@@ -18,7 +21,13 @@ static const char launch_script[] =
     "PATH=/usr/sbin:/usr/bin:/sbin:/bin:/busybox:/run/current-system/sw/bin\n"
     "unset CDPATH IFS; export LC_ALL=C; shim=./$2 new=./upload.$$ task=0\n"
     "[ \"$4\" != host ] || task=$PPID\n"
-    "unfit() { echo \"" SHIM_UNFIT "$1\"; read -r _; exit; }\n"
+    "within() {\n"
+    "  seconds=$1; shift; { \"$@\" <&3 & } 3<&0; reader=$!\n"
+    "  ( trap 'kill -9 $!; wait; exit' TERM; sleep $seconds & wait $! && kill -9 $reader ) &\n"
+    "  wait $reader; set -- $?; kill $!; wait; return $1\n"
+    "}\n"
+    "read_line() { read -r line && echo \"$line\"; }\n"
+    "unfit() { echo \"" SHIM_UNFIT "$1\"; within 5 read -r _; exit; }\n"
     "enter() {\n"
     "  cd -P \"$1\" && { [ -d .orch ] || mkdir -m 700 .orch || [ -d .orch ]; } &&\n"
     "    cd -P .orch && [ -O . ] && [ .. -ef \"$1\" ] &&\n"
@@ -34,7 +43,8 @@ static const char launch_script[] =
     "}\n"
     "upload() {\n"
     "  echo \"" SHIM_UPLOAD "$(uname -m)\"\n"
-    "  read -r size && head -c \"$size\" >$new && $new check \"$size\" && mv -f $new $shim ||\n"
+    "  size=$(within 30 read_line) && within 30 head -c \"$size\" >$new &&\n"
+    "    $new check \"$size\" && mv -f $new $shim ||\n"
     "    { rm -f $new; unfit 'the shim could not be written to the task, or not run there'; }\n"
     "}\n"
     "need() {\n"
@@ -42,7 +52,8 @@ static const char launch_script[] =
     "}\n"
     "for place in \"$NOMAD_TASK_DIR\" \"$NOMAD_TASK_DIR/../tmp\"; do\n"
     "  [ -n \"$NOMAD_TASK_DIR\" ] && enter \"$place\" || continue\n"
-    "  is_whole \"$3\" || { need chmod rm uname head mv; runs_programs || continue; upload; }\n"
+    "  is_whole \"$3\" || { need chmod rm uname head mv sleep; runs_programs || continue; upload; "
+    "}\n"
     "  exec $shim serve $$ $task\n"
     "done\n"
     "need mkdir ls\n"

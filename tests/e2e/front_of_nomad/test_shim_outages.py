@@ -11,7 +11,7 @@ import uuid
 import pytest
 
 from harness import TIMEOUT, is_alive, wait_until
-from harness.drivers import CONFINED_DOCKER, EXEC, RAW_EXEC
+from harness.drivers import CONFINED_DOCKER, EXEC, NO_TAR_DOCKER, RAW_EXEC
 from harness.execs import MIB, command, read_line, read_pids, session_of, wait_for_end
 from harness.native_exec import NativeExec, start_frame
 
@@ -177,6 +177,26 @@ def test_a_shim_with_no_keeper_ends_its_commands_after_the_grace(new_backend, ba
     cluster.server.kill()
     wait_for_end(*pids)
     task.wait_until_idle()
+
+
+@pytest.mark.in_nomad(NO_TAR_DOCKER)
+@pytest.mark.parametrize("program, afterwards", [
+    pytest.param("uname", 'exec busybox uname "$@"', id="before the upload"),
+    pytest.param("head", "exec busybox head -c 99999999", id="during the upload"),
+    pytest.param("chmod", "exit 1", id="before a refusal")])
+def test_a_launch_ends_by_itself_after_the_gateways_death(cluster, task, program, afterwards):
+    """Nomad does not tell the task that its caller has gone."""
+    held = task.path(f"/bin/{program}")
+    held.unlink()
+    held.write_text(f"#!/bin/sh\n: >/held; while [ ! -e /go ]; do sleep 0.1; done; {afterwards}\n")
+    held.chmod(0o755)
+    with task.spawn("true") as caller:
+        wait_until(task.path("/held").exists)
+        caller.kill()
+        restart_gateway(cluster, kill=True)
+    task.path("/go").touch()
+    wait_until(lambda: len(task.processes()) == 1, "the script's end", 35 + TIMEOUT)
+    assert (task.children_of_init(), list(task.path("/local/.orch").iterdir())) == ([], [])
 
 
 @pytest.fixture
