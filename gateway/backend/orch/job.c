@@ -79,12 +79,12 @@ static json_t *get_scale(struct call *call, struct error *err) {
     VEC_EACH (const struct group, group, &job->groups) {
         struct group_progress progress = group_progress(call->server->view, job, group);
         int64_t running = progress.by_status[CLIENT_RUNNING];
+        int64_t placed = running + progress.by_status[CLIENT_PENDING];
         json_object_set_new(groups, group->name,
                             json_pack("{sI sI sI sI sI}", "Desired", (json_int_t)group->count,
-                                      "Placed",
-                                      (json_int_t)(running + progress.by_status[CLIENT_PENDING]),
-                                      "Running", (json_int_t)running, "Healthy",
-                                      (json_int_t)progress.by_health[HEALTH_HEALTHY], "Unhealthy",
+                                      "Placed", (json_int_t)placed, "Running", (json_int_t)running,
+                                      "Healthy", (json_int_t)progress.by_health[HEALTH_HEALTHY],
+                                      "Unhealthy",
                                       (json_int_t)progress.by_health[HEALTH_UNHEALTHY]));
     }
     return json_pack("{ss ss sI sb so}", "JobID", job->id, "Namespace", job->namespace,

@@ -80,13 +80,14 @@ static json_t *diff_of(json_t *old, json_t *new, const char *const *part_keys, s
         if (!json_object_get(news, name))
             add_field(fields, name, olds, news, count);
     const char *key = *part_keys ?: "Objects";
+    const char *const *inner_keys = *part_keys ? part_keys + 1 : part_keys;
     json_t *old_parts = json_object_get(old, key), *new_parts = json_object_get(new, key);
     size_t index;
     json_array_foreach (new_parts, index, each)
-        json_array_append_new(parts, diff_of(named(old_parts, each), each, part_keys + 1, count));
+        json_array_append_new(parts, diff_of(named(old_parts, each), each, inner_keys, count));
     json_array_foreach (old_parts, index, each)
         if (!named(new_parts, each))
-            json_array_append_new(parts, diff_of(each, NULL, part_keys + 1, count));
+            json_array_append_new(parts, diff_of(each, NULL, inner_keys, count));
     bool differs = *count > earlier_count;
     return json_pack("{ss ss so so}", "Type", type_of(old, new, differs), "Name",
                      json_text_at(new ?: old, "Name"), "Fields", fields, key, parts);

@@ -62,5 +62,5 @@ def test_every_command_takes_it(running, tmp_path):
 
 
 def test_nomads_other_routes_are_not_taken_for_a_job(cluster):
-    response = cluster.api.request("PUT", "/v1/job/web/plan", {"Job": job(name="web/plan")})
+    response = cluster.api.request("PUT", "/v1/job/web/dispatch", {"Job": job(name="web/dispatch")})
     assert (response.status, "no such route" in response.text) == (404, True)

@@ -64,7 +64,10 @@ def test_the_list_filters_and_pages_and_the_cli_puts_live_ones_first(cluster, al
         assert "state must be live, " in orch.run("session", "list", "-state", "dead").stderr
 
 
-def test_a_blocking_list_follows_its_sessions_and_not_hidden_ones(cluster, alloc):
+def test_a_blocking_list_follows_its_sessions_and_not_hidden_ones(new_cluster):
+    """Not on the shared cluster: a list long enough for pages has the index of its whole table."""
+    cluster = new_cluster(acl=True).start()
+    alloc = cluster.run_job(job())
     token = cluster.token(*EXEC)
     api = cluster.api.with_token(token)
     with open_session(cluster, alloc, token, tty=False) as session:
