@@ -94,13 +94,19 @@ if not has_agent
 endif
 
 alias_target('generated', generated) # what static analysis needs before it can read the sources
-orch = executable('orch', 'cli/main.c', dependencies: cli, install: true)
+# The tests start orch many thousands of times, and these flags halve a sanitized start.
+start_args = []
+if get_option('b_sanitize') != 'none' and cc.get_id() == 'gcc'
+  start_args = ['-no-pie', '-static-libasan', '-static-libubsan']
+endif
+orch = executable('orch', 'cli/main.c', dependencies: cli, link_args: start_args, install: true)
 subdir('docs')
 subdir('packaging')
 
 if cmocka.found()
   # The same orch, except that it ships the sanitized shim.
-  executable('orch-sanitized-shim', 'cli/main.c', sanitized_shim_table, dependencies: cli)
+  executable('orch-sanitized-shim', 'cli/main.c', sanitized_shim_table, dependencies: cli,
+             link_args: start_args)
   # Never built: it tells clang-tidy how to read the files that only a client build has.
   static_library('client_only', 'cli/agent/left_out.c', 'net/socket_posix.c', dependencies: base,
                  build_by_default: false)
