@@ -97,7 +97,7 @@ void flight_confirm(struct flight *flight, uint16_t number, uint64_t now_us) {
     flight->delivered = mark->sent;
     if (now_us - flight->since.at_us >= MIN_SAMPLE_US)
         flight->since = (struct flight_point){flight->delivered, now_us};
-    double limit = MAX(flight->best_rates[0], flight->best_rates[1]) *
-                   (double)(2 * flight->round_trip_us + flight->peer_queue_us * 5 / 4 + QUEUE_US);
+    uint64_t span_us = 2 * flight->round_trip_us + flight->peer_queue_us * 5 / 4 + QUEUE_US;
+    double limit = MAX(flight->best_rates[0], flight->best_rates[1]) * (double)span_us;
     flight->limit = (size_t)MIN(limit, (double)MAX_BYTES);
 }

@@ -1,6 +1,7 @@
 /* orch agent: its flags, and the process around a running agent. */
 #include "cli/core/command.h"
 
+#include <openssl/crypto.h>
 #include <signal.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -191,6 +192,8 @@ static int run_with(struct settings *settings, const struct invocation *invocati
 }
 
 static int run(const struct invocation *invocation, struct error *err) {
+    /* Worker threads that have used OpenSSL outlive its exit handler. */
+    OPENSSL_init_crypto(OPENSSL_INIT_NO_ATEXIT, NULL);
     prepare_process();
     bool is_dev = flag_bool(invocation, "dev", false);
     CLEANUP(settings_deinit) struct settings settings;

@@ -3,5 +3,5 @@
 
 #include "store/tables.h"
 
-/* What submitting `job` would do, as Nomad's "Annotations" and "FailedTGAllocs". */
-json_t *plan_preview(struct view *view, const struct job *job);
+/* What submitting the job would do, as Nomad's "Annotations" and "FailedTGAllocs". */
+json_t *plan_preview(struct view *view, const struct job *submitted);
