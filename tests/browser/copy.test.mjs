@@ -159,7 +159,7 @@ test("a copy that fails, is too large or is cut says so, and saves nothing", asy
 });
 
 test("a file that is rewritten during its download is not saved", async (t) => {
-  const rewrite = "while :; do date +%N | dd of=data conv=notrunc status=none; sleep 0.01; done";
+  const rewrite = "while :; do echo $((i += 1)) 1<>data; sleep 0.01; done";
   const terminal = await openShell(t, `mkdir busy; cd busy; truncate -s 20M data; (timeout 60 sh -c '${rewrite}' &)`);
   for (const path of ["local/busy/data", "local/busy"]) {
     await askFor(terminal, path);

@@ -125,6 +125,7 @@ def test_a_new_ca_takes_over_everywhere_and_no_session_is_lost(new_cluster, tmp_
         server.stop()
 
 
+@pytest.mark.full
 def test_a_gateway_reloads_what_it_shows_to_nomad(new_cluster, nomad, tmp_path):
     real = new_cluster(tls=True, region="east", kind=NomadAgent)
     real.add_server()

@@ -107,6 +107,7 @@ def test_another_region_lends_a_stranger_nothing(new_cluster):
     assert api_of(BOB, east.server).request("GET", "/v1/jobs", region="west").status == 403
 
 
+@pytest.mark.full
 def test_a_gateway_to_a_nomad_without_acls_admits_local_users_and_certificates(nomad, new_cluster):
     real = new_cluster(tls=True, region="east", kind=NomadAgent).start(0)
     certificate, key = real.authority.issue("client", "east")

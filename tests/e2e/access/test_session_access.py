@@ -78,6 +78,7 @@ def test_an_owner_needs_no_capability_and_a_token_with_the_same_policy_is_no_own
         assert "killed by ada" in session.last_words()
 
 
+@pytest.mark.full
 def test_a_hidden_session_looks_like_a_missing_one(cluster, alloc):
     def answers(token, session_id):
         api = cluster.api.with_token(token)

@@ -2,7 +2,6 @@
 
 import concurrent.futures
 import contextlib
-import glob
 import hmac
 import json
 import re
@@ -14,7 +13,7 @@ import time
 import pytest
 from jwt.utils import base64url_encode
 
-from harness import TIMEOUT, ApiError, Cluster, Port, sanitizers, unique, wait_until
+from harness import TIMEOUT, ApiError, Cluster, Port, faketime, unique, wait_until
 from harness.audit import call_lines, result_of
 from harness.oidc import CLI_REDIRECT, Provider, Signer, query_of
 
@@ -373,11 +372,7 @@ def test_keys_and_states_grow_old(new_cluster, signer, provider):
     cluster = new_cluster(acl=True)
     offset = cluster.directory / "faketime"
     offset.write_text("+0")
-    cluster.add_server(env={
-        "LD_PRELOAD": glob.glob("/usr/lib/*/faketime/libfaketimeMT.so.1")[0],
-        "ASAN_OPTIONS": sanitizers.environment()["ASAN_OPTIONS"] + ":verify_asan_link_order=0",
-        "FAKETIME_TIMESTAMP_FILE": str(offset), "FAKETIME_NO_CACHE": "1",
-        "FAKETIME_DONT_FAKE_MONOTONIC": "0"})
+    cluster.add_server(env=faketime.environment(offset, with_monotonic=True))
     cluster.bootstrap()
     server = Server(cluster)
     method, jwt = server.add(signer, "jwks"), signer.sign(exp=time.time() + 3600)

@@ -307,6 +307,7 @@ def test_a_filter_narrows_any_list_before_it_is_paged(cluster):
     assert cluster.api.request("GET", "/v1/nodes", filter="Nope == 1").status == 400
 
 
+@pytest.mark.full
 def test_a_long_list_comes_whole_and_blocks_on_all_of_its_pages(new_cluster):
     cluster = new_cluster().start(0)
     names = [f"n{number:03}" for number in range(50)]

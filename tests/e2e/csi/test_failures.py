@@ -218,10 +218,12 @@ def assert_tidies_up_on_return(storage, volume, node):
     wait_until_free(storage, volume)
 
 
+@pytest.mark.full
 def test_a_controller_cuts_off_a_node_that_is_down_and_the_replacement_runs(new_cluster):
     assert_tidies_up_on_return(*lose_a_writers_node(new_cluster, attaches=True))
 
 
+@pytest.mark.full
 def test_without_a_controllers_help_a_down_writer_keeps_its_claim_until_detach(new_cluster):
     storage, volume, node = lose_a_writers_node(new_cluster, attaches=False)
     cluster = storage.cluster
@@ -235,6 +237,7 @@ def test_without_a_controllers_help_a_down_writer_keeps_its_claim_until_detach(n
     assert_tidies_up_on_return(storage, volume, node)
 
 
+@pytest.mark.full
 def test_a_release_waits_for_a_node_plugin_and_a_controller_that_were_stopped(site):
     storage = Storage(site)
     plugins = [storage.add(site.nodes[1], "node"), storage.add(site.nodes[0], "controller")]
@@ -265,6 +268,7 @@ def pair(new_cluster, etcd):
     return Storage(cluster).start()
 
 
+@pytest.mark.full
 def test_the_next_leader_finishes_what_a_killed_one_began(pair):
     storage, cluster = pair, pair.cluster
     address = cluster.api.get("/v1/status/leader")

@@ -136,6 +136,7 @@ def test_a_reset_is_passed_on_in_either_direction(cluster, alloc, listener):
 
 
 @pytest.mark.orch_only("it restarts a node; test_shim_outages.py restarts a gateway")
+@pytest.mark.full
 def test_2000_connections_outlast_a_restart_of_the_server(new_cluster, listener):
     hard_limit = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     if hard_limit < 4200:
@@ -168,6 +169,7 @@ def test_2000_connections_outlast_a_restart_of_the_server(new_cluster, listener)
 
 
 @pytest.mark.orch_only("it limits the descriptors of a node")
+@pytest.mark.full
 def test_a_token_gets_half_of_the_nodes_descriptors_and_an_idle_session_is_replaced(
         new_cluster, listener):
     cluster = new_cluster(acl=True).start(

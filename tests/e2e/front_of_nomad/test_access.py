@@ -237,6 +237,7 @@ def test_logs_take_the_right_to_read_them(front, gateway, alloc):
     assert status("read-logs", alloc_id=uuid.uuid4()) == 404
 
 
+@pytest.mark.full
 def test_signal_arrives_as_it_was_named_or_is_refused(front, gateway):
     unknown_to_nomad = {"SIGCHLD", "SIGURG", "SIGSTKFLT", "SIGPWR", "SIGVTALRM"}
     names = [each.name for each in signal.Signals if each < 32 and each.name not in

@@ -190,6 +190,7 @@ def test_times_of_a_draining_node_are_text(front, gateway):
     assert gateway.api.get(path)["LastDrain"] == front.nomad.api.get(path)["LastDrain"]
 
 
+@pytest.mark.full
 def test_short_form_reaches_a_plain_nomad_and_reports_its_loss(nomad, new_cluster):
     real = new_cluster(region=REGION, kind=NomadAgent).start()
     alloc = real.run_job(job(Meta={"orch_shim": "false"}))

@@ -200,6 +200,7 @@ def away(cluster, how):
 
 @pytest.mark.parametrize("how", [
     "killed", *(pytest.param(each, marks=pytest.mark.full) for each in ("stopped", "frozen"))])
+@pytest.mark.full
 def test_pipe_and_shell_go_on_at_the_other_gateway(site, pair, how):
     first, second = map(pair.orch_at, pair.servers)
     owner, data = site.new_token(), os.urandom(12 * MIB)
@@ -371,6 +372,7 @@ def test_without_a_shim_the_record_and_a_kill_say_what_is_not_guaranteed(site):
         assert "may run on" in orch.run("session", "kill", "-json", session.id).stderr
 
 
+@pytest.mark.full
 def test_token_file_is_read_again_when_it_changes_and_never_quoted(site):
     with site.gateways(1, has_token=True) as cluster:
         path, staged, target = (cluster.directory / name for name in ("token", "new", "target"))

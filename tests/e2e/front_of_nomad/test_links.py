@@ -10,6 +10,7 @@ def health(gateway):
     return gateway.api.request("GET", "/v1/agent/health")
 
 
+@pytest.mark.full
 def test_gateway_leaves_a_server_without_a_leader(nomad, new_cluster):
     lone = new_cluster(region=REGION, kind=NomadAgent).add_server(
         "server { bootstrap_expect = 3 }", start=False).start()

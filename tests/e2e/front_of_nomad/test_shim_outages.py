@@ -219,6 +219,7 @@ def test_after_a_servers_restart_only_the_nodes_record_clears_an_exec_task(
 
 @pytest.mark.in_nomad(EXEC)
 @pytest.mark.promise
+@pytest.mark.full
 def test_no_exec_takes_an_exec_task_down_after_nomads_client_has_restarted(
         cluster, gateway_with_token, task):
     with task.spawn("echo $$; exec cat") as caller:

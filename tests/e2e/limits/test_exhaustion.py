@@ -198,6 +198,7 @@ def test_a_full_disk_shows_in_health_and_keeps_nobody_from_revoking(new_cluster)
 
 
 @pytest.mark.root
+@pytest.mark.full
 def test_one_token_cannot_fill_the_disk_with_audit_lines(new_cluster):
     cluster = new_cluster(acl=True)
     cluster.start(server_settings=small_disk(cluster)[1])

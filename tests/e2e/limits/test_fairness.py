@@ -239,6 +239,7 @@ def test_a_start_frame_is_charged_as_it_is_once_parsed(capped):
         assert caller.error and caller.error[0] == 413
 
 
+@pytest.mark.full
 def test_strangers_cannot_hide_the_refusals_of_a_token(capped, send):
     path = f"/v1/client/allocation/{capped.alloc['ID']}/exec?command=[%22true%22]"
     for number in range(500):

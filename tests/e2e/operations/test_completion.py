@@ -46,6 +46,7 @@ COMPLETIONS = [
 
 
 @pytest.mark.parametrize("shell", ["bash", "zsh", "fish"])
+@pytest.mark.full
 def test_tab_completes_commands_flags_files_and_names(cluster, tmp_path, shell):
     name = unique("tab")
     shop = job(name=f"{name}-shop", TaskGroups=[group(task("tab-proxy"), name="tab-front")])

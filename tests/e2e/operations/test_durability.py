@@ -4,6 +4,8 @@ import concurrent.futures
 import http.client
 import itertools
 
+import pytest
+
 from harness import Cli, ORCH, job, wait_until
 
 WRITERS = 4
@@ -71,6 +73,7 @@ def test_a_second_server_is_refused_the_same_data_directory(new_cluster):
     assert "in use by another" in result.stderr
 
 
+@pytest.mark.full
 def test_a_silent_node_is_marked_down_and_its_work_moves(new_cluster):
     cluster = new_cluster().start(server_settings='server { heartbeat_grace = "500ms" }')
     service = job()

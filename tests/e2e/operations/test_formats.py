@@ -72,7 +72,8 @@ def assert_shows_all(cluster, sample, left_out=()):
 
 
 @each_sample
-@pytest.mark.parametrize("source", ["sqlite", "etcd", "snapshot"])
+@pytest.mark.parametrize("source", [
+    "sqlite", pytest.param("etcd", marks=pytest.mark.full), "snapshot"])
 def test_a_server_shows_all_of_a_sample(request, new_cluster, sample, source):
     if source == "etcd":
         etcd, prefix = request.getfixturevalue("etcd"), f"{sample.folder.name}/"

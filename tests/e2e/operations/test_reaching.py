@@ -58,6 +58,7 @@ def refusal(cli, env, *words):
 
 
 @pytest.mark.parametrize("scheme", ["http", "https", "socks5"])
+@pytest.mark.full
 def test_everything_goes_through_the_proxy(cluster, alloc, forward, front, scheme):
     proxy = f"{scheme}://{CREDENTIALS}@{forward[scheme]}"
     works(cluster.orch, alloc, {"ORCH_ADDR": hidden(cluster.api.url), "HTTPS_PROXY": proxy})

@@ -68,6 +68,7 @@ def test_save_needs_management_and_writes_a_private_file_or_none(cluster, tmp_pa
 
 
 @pytest.mark.each_nomad
+@pytest.mark.full
 def test_what_nomads_cli_saves_can_be_restored(cluster, nomad, tmp_path):
     namespace, path = cluster.namespace(), tmp_path / "snap"
     cluster.nomad.output("operator", "snapshot", "save", path)

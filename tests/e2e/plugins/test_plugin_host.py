@@ -247,6 +247,7 @@ def test_mounts_go_to_a_plugin_that_takes_them(cluster, fake):
     assert "mount" in str(run_to_failure(cluster, mounting(fake))["Events"])
 
 
+@pytest.mark.full
 def test_replies_that_lack_their_parts_are_errors(cluster, fake):
     submitted = fake.job(LISTENER, config={"fault": "hollow"})
     alloc = cluster.run_job(submitted)
@@ -301,6 +302,7 @@ def test_tasks_and_their_logs_outlive_the_agent_and_plugins_do_not(new_cluster, 
 
 
 @pytest.mark.root
+@pytest.mark.full
 def test_a_hosted_exec_driver_hides_the_agent_and_makes_networks(new_cluster):
     cluster = new_cluster(tls=True)
     (plugin_dir(cluster) / "orch").symlink_to(ORCH)
@@ -365,6 +367,7 @@ def nested_schema(depth):
     return b"".join(reversed(heads))
 
 
+@pytest.mark.full
 def test_rubbish_from_plugins_leaves_the_node_working(new_cluster):
     cluster = new_cluster()
     broken = [FakePlugin(cluster, name, **behaviour) for name, behaviour in {

@@ -99,6 +99,7 @@ def test_its_settings_are_checked_against_its_schema(cluster):
 
 
 @pytest.mark.root
+@pytest.mark.full
 def test_a_container_runs_and_can_be_entered(cluster, podman):
     start(cluster)
     wait_for_driver(cluster, "podman")

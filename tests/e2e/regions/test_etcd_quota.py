@@ -37,6 +37,7 @@ def wait_for_exec(cluster, server, alloc):
                f"an exec through {server.name}")
 
 
+@pytest.mark.full
 def test_a_restarted_server_serves_reads_and_execs_and_recovers(small_etcd, new_cluster):
     cluster = new_cluster(acl=True).start(server_settings=small_etcd.settings())
     server, alloc = cluster.server, cluster.run_job(job())

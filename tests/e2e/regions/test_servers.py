@@ -98,6 +98,7 @@ def test_a_new_token_works_at_once_through_another_server(trio):
         assert len(server.api.with_token(secret).get("/v1/nodes")) == 1
 
 
+@pytest.mark.full
 def test_service_goes_on_without_etcds_leader(new_cluster):
     with Etcd(members=3) as etcd:
         cluster = start(new_cluster(), etcd.settings())
@@ -118,6 +119,7 @@ def sleeper(cluster):
     return found["ID"]
 
 
+@pytest.mark.full
 def test_a_server_killed_under_load_loses_no_write_and_fakes_no_success(new_cluster, etcd):
     cluster = start(new_cluster(), etcd.settings(unique("/load")))
     service = job()
@@ -169,6 +171,7 @@ def test_a_server_killed_under_load_loses_no_write_and_fakes_no_success(new_clus
     assert [each["ID"] for each in cluster.allocs(service)] == [alloc["ID"]]
 
 
+@pytest.mark.full
 def test_a_node_leaves_a_frozen_server_before_it_counts_as_down(new_cluster, etcd):
     cluster = start(new_cluster(), etcd.settings(unique("/frozen")), servers=2)
     service = job()

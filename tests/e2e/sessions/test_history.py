@@ -1,7 +1,6 @@
 """What keeps sessions and recordings: against floods, a wrong clock, and at a list's full size."""
 
 import contextlib
-import glob
 import json
 import os
 import sqlite3
@@ -11,7 +10,7 @@ import uuid
 
 import pytest
 
-from harness import job, sanitizers, unique, wait_until
+from harness import faketime, job, unique, wait_until
 from harness.agent import NomadAgent
 from harness.execs import script
 from harness.sessions import EXEC, find_session, open_session, wait_for_state
@@ -60,6 +59,7 @@ def plant_recording(cluster, kib, age_s):
     return path
 
 
+@pytest.mark.full
 def test_a_flood_of_output_deletes_nothing_and_ordinary_growth_the_oldest(new_cluster):
     cluster = new_cluster(acl=True).start(server_settings="recording { max_size_mb = 10 }")
     alloc = cluster.run_job(job())
@@ -93,6 +93,7 @@ def test_a_flood_of_output_deletes_nothing_and_ordinary_growth_the_oldest(new_cl
 
 
 @pytest.mark.root
+@pytest.mark.full
 def test_recordings_leave_room_on_a_small_disk(new_cluster):
     cluster = new_cluster(acl=True)
     server = cluster.add_server(start=False)
@@ -139,13 +140,7 @@ class WallClock:
     def __init__(self, directory):
         self._path = directory / "faketime"
         self.shift(0)
-        library, = glob.glob("/usr/lib/*/faketime/libfaketimeMT.so.1")
-        asan = sanitizers.environment().get("ASAN_OPTIONS", "")
-        self.env = {
-            "LD_PRELOAD": library, "FAKETIME_TIMESTAMP_FILE": str(self._path),
-            "FAKETIME_NO_CACHE": "1", "FAKETIME_DONT_FAKE_MONOTONIC": "1", "NO_FAKE_STAT": "1",
-            "FAKE_UTIME": "0", "ASAN_OPTIONS": f"{asan}:verify_asan_link_order=0",
-        }
+        self.env = {**faketime.environment(self._path), "NO_FAKE_STAT": "1", "FAKE_UTIME": "0"}
 
     def shift(self, days):
         new = self._path.with_suffix(".new")

@@ -99,6 +99,7 @@ def test_a_server_that_stops_hangs_up_what_only_it_could_resume(relayed):
 
 
 @pytest.mark.parametrize("flags", [(), ("-tail", "-c", "1")], ids=["all", "tail"])
+@pytest.mark.full
 def test_a_followed_log_goes_on_where_the_nodes_link_broke(relayed, tmp_path, flags):
     source = tmp_path / "source"
     source.write_text("first\n")
@@ -114,6 +115,7 @@ def test_a_followed_log_goes_on_where_the_nodes_link_broke(relayed, tmp_path, fl
 
 @pytest.mark.root
 @pytest.mark.parametrize("seconds", [12, pytest.param(65, marks=pytest.mark.full)])
+@pytest.mark.full
 def test_sessions_logs_and_queries_outlast_an_outage_of_every_hop(nomad, seconds):
     with Network() as network, Cluster() as west, Cluster(region="east") as east, \
             concurrent.futures.ThreadPoolExecutor() as pool, contextlib.ExitStack() as stack:

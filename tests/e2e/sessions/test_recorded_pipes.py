@@ -81,6 +81,7 @@ def test_an_auditor_sees_what_was_piped_into_a_shell(cluster, alloc):
     assert (played.stdout, played.stderr) == ("seen\n", "< echo seen # \\x1b[2K\n")
 
 
+@pytest.mark.full
 def test_a_flood_of_output_does_not_hide_the_input(cluster, alloc):
     reason = unique("reason")
     words = command(alloc, "sh", flags=["-reason", reason])

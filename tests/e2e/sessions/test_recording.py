@@ -205,6 +205,7 @@ def test_a_gateway_records_an_exec_in_nomad(nomad):
         assert (refused.returncode, refused.stdout) == (1, "")
 
 
+@pytest.mark.full
 def test_retention_by_age_says_so(new_cluster):
     cluster, alloc = start(new_cluster, 'recording { retention = "1s" }')
     session = record(cluster, alloc, "echo old")

@@ -111,6 +111,7 @@ def test_a_live_session_is_followed_and_each_hit_has_its_moment(cluster, alloc):
         ("Session.Search", "read"), ("Session.Transcript", "read")}
 
 
+@pytest.mark.full
 def test_rights_and_filters_come_before_limits(cluster, alloc, tmp_path):
     word, other = unique("word"), cluster.run_job(job())
     owner = cluster.create_token(cluster.policy(orch_rules(capabilities=RUNS)), Name=unique("ada"))

@@ -3,6 +3,8 @@
 import concurrent.futures
 import uuid
 
+import pytest
+
 from harness import is_alive, job, unique, wait_until
 from harness.etcd import Etcd
 from harness.execs import command, script, wait_for_end
@@ -160,6 +162,7 @@ def test_sessions_of_a_down_node_are_lost_until_it_returns_with_them(new_cluster
         wait_for_end(kept.pid, killed.pid)
 
 
+@pytest.mark.full
 def test_ended_sessions_are_forgotten_by_count_and_by_age(new_cluster):
     cluster = new_cluster().start(server_settings="sessions { history_count = 4 }")
     alloc = cluster.run_job(job())
@@ -172,6 +175,7 @@ def test_ended_sessions_are_forgotten_by_count_and_by_age(new_cluster):
         assert is_alive(live.pid)
 
 
+@pytest.mark.full
 def test_in_front_of_nomad_owners_and_managers_kill_and_a_dead_gateway_loses_its_own(nomad):
     with NomadFront(link="shim = false") as front:
         gateway = front.gateway

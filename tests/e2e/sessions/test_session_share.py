@@ -133,6 +133,7 @@ def test_a_guest_types_but_the_owner_sets_the_size(cluster, backend, alloc, owne
             assert (owner.wait(), guest.wait(), watcher.wait()) == (6, 6, 6)
 
 
+@pytest.mark.full
 def test_a_stopped_watcher_does_not_hold_the_owner_up_and_gets_a_gap(cluster, alloc, owner):
     with attach(cluster, alloc, "-watch") as watcher:
         watcher.expect("pid")

@@ -149,6 +149,7 @@ def test_cp_from_a_running_task_still_takes_the_right_to_exec(cluster, alloc, tm
 
 @pytest.mark.promise
 @pytest.mark.in_nomad(RAW_EXEC)
+@pytest.mark.full
 def test_files_pass_through_from_nomad(cluster, alloc, tmp_path):
     ended = run_report(cluster, RAW_EXEC)
     check_commands(cluster.orch, ended)
@@ -276,6 +277,7 @@ def test_links_lead_only_to_what_is_open_in_the_folder(cluster, alloc, folder, o
     assert ask(cluster.api, "cat", alloc, f"{path}/hard (deleted)").status == 403
 
 
+@pytest.mark.full
 def test_a_folder_that_keeps_turning_into_a_link_leads_nowhere(cluster, alloc, folder, outside):
     path, on_host = folder
     (on_host / "a").mkdir()

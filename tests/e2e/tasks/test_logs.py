@@ -143,6 +143,7 @@ def test_following_crosses_rotations_and_a_restart_and_ends_with_the_task(cluste
     assert read(cluster.api, alloc, origin="end", offset=2 * MIB).body == rest[-2 * MIB:]
 
 
+@pytest.mark.full
 def test_a_reader_that_rotation_overtakes_is_told_how_much_and_holds_nothing_up(cluster):
     script = f"{GATE}; head -c {64 * MIB} /dev/zero; echo done >&2; sleep 3600"
     alloc = cluster.run_job(shell(script, LogConfig={"MaxFiles": 2, "MaxFileSizeMB": 1}))
@@ -171,6 +172,7 @@ def test_only_regular_files_are_read(cluster, talker, plant):
         (logs / "main.stderr.1").unlink()
 
 
+@pytest.mark.full
 def test_logs_cross_servers_and_regions_and_a_lost_node_is_a_failure():
     with Etcd() as etcd, Cluster(region="west") as west, Cluster(region="east") as east:
         for _ in range(2):

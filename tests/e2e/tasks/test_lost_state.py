@@ -1,7 +1,6 @@
 """A node loses no work and repeats none when its servers lose their state, or it is away."""
 
 import contextlib
-import glob
 import json
 import shutil
 import signal
@@ -11,7 +10,7 @@ import uuid
 
 import pytest
 
-from harness import ApiError, group, is_alive, job, sanitizers, task, unique, wait_until
+from harness import ApiError, faketime, group, is_alive, job, task, unique, wait_until
 from harness.csi import Storage, user
 from harness.execs import read_line
 from harness.processes import working_in
@@ -344,11 +343,7 @@ def test_a_clock_that_jumps_forward_collects_nothing(new_cluster, tmp_path):
 
     set_clock("+0")
     cluster = new_cluster(acl=True)
-    cluster.add_server(QUICK_GRACE, env={
-        "LD_PRELOAD": glob.glob("/usr/lib/*/faketime/libfaketimeMT.so.1")[0],
-        "ASAN_OPTIONS": sanitizers.environment()["ASAN_OPTIONS"] + ":verify_asan_link_order=0",
-        "FAKETIME_TIMESTAMP_FILE": str(offset), "FAKETIME_NO_CACHE": "1",
-        "FAKETIME_DONT_FAKE_MONOTONIC": "1"})
+    cluster.add_server(QUICK_GRACE, env=faketime.environment(offset))
     cluster.bootstrap()
     cluster.add_node()
     batch = Work(cluster, "batch")

@@ -22,6 +22,7 @@ def reasons(cluster, submitted):
 
 
 @pytest.mark.parametrize("program", ["orch", "nomad"])
+@pytest.mark.full
 def test_a_drain_moves_services_in_turn_and_system_jobs_last(new_cluster, nomad, program):
     cluster = new_cluster().start()
     cli, node_id = getattr(cluster, program), cluster.wait_for_node(cluster.node)["ID"]

@@ -1,12 +1,11 @@
 """Periodic jobs, and their launches."""
 
-import glob
 import re
 import time
 
 import pytest
 
-from harness import job, sanitizers, task, unique, wait_until
+from harness import faketime, job, task, unique, wait_until
 
 EVERY_SECOND, NEVER = "* * * * * * *", "0 0 30 2 *"
 FILE = """
@@ -145,11 +144,7 @@ def add_server_with_clock(cluster, start_time):
         offset.with_suffix(".new").replace(offset)
 
     set_clock(start_time)
-    cluster.add_server(env={
-        "LD_PRELOAD": glob.glob("/usr/lib/*/faketime/libfaketimeMT.so.1")[0],
-        "ASAN_OPTIONS": f"{sanitizers.environment()['ASAN_OPTIONS']}:verify_asan_link_order=0",
-        "FAKETIME_TIMESTAMP_FILE": str(offset), "FAKETIME_NO_CACHE": "1",
-        "FAKETIME_DONT_FAKE_MONOTONIC": "1"})
+    cluster.add_server(env=faketime.environment(offset))
     return set_clock
 
 

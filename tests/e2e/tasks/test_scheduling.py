@@ -2,6 +2,8 @@
 
 import collections
 
+import pytest
+
 from harness import group, is_alive, job, task, wait_until
 
 NO_RESTARTS = {"Attempts": 0, "Mode": "fail"}
@@ -60,6 +62,7 @@ def test_only_a_changed_job_replaces_its_allocation(cluster):
     assert (second["PreviousAllocation"], second["Job"]["Version"]) == (first["ID"], 1)
 
 
+@pytest.mark.full
 def test_a_failed_allocation_is_placed_again(cluster, tmp_path):
     script = 'mkdir "$0" && exit 1; exec sleep 3600'
     service = job(task(command=("sh", "-c", script, str(tmp_path / "tried")),

@@ -171,6 +171,7 @@ def test_validation_judges_as_a_run_does(cluster, cli, job_file):
     assert cluster.api.request("GET", f"/v1/job/{web['ID']}").status == 404
 
 
+@pytest.mark.full
 def test_scale_stop_and_restart_touch_only_what_they_name(cluster, cli):
     is_nomad = bool(as_json(cli))
     web = service(1)

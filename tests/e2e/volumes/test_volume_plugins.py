@@ -186,6 +186,7 @@ def test_failed_create_says_why_and_leaves_nothing(site, behaviour, message):
     wait_until(lambda: not list(site.node.data_dir.rglob(f"{volume_id}*")), "the undoing")
 
 
+@pytest.mark.full
 def test_hanging_plugins_hold_up_no_other_and_are_killed_with_their_children():
     with Cluster() as site, concurrent.futures.ThreadPoolExecutor(6) as pool:
         start(site, 'host_volume_plugin_timeout = "4s"')
