@@ -5,6 +5,7 @@ import { createHash, randomBytes } from "node:crypto";
 import { readFile } from "node:fs/promises";
 import { test } from "node:test";
 
+import { askFor, button, tells } from "./copier.mjs";
 import { job, openPage, startCluster, startNomadFront } from "./harness.mjs";
 import { openTerminalPage } from "./terminal-page.mjs";
 
@@ -12,8 +13,6 @@ const cluster = await startCluster();
 const alloc = await cluster.runJob(await job({ name: "web" }));
 
 const sha256 = (bytes) => createHash("sha256").update(bytes).digest("hex");
-const button = ({ page }, name) => page.getByRole("button", { name, exact: true });
-const tells = ({ page }, text) => page.locator(".term-copier", { hasText: text }).waitFor();
 
 /** A shell in the task's local folder, which has run `setup`. */
 async function openShell(t, setup = ":", url = cluster.ui) {
@@ -30,12 +29,6 @@ async function drop({ page, pane }, ...names) {
     return transfer;
   }, names);
   await pane.locator(".xterm-screen").dispatchEvent("drop", { dataTransfer });
-}
-
-async function askFor(terminal, path) {
-  await button(terminal, "Download").click();
-  await terminal.page.getByLabel("Path to download").fill(path);
-  await terminal.page.keyboard.press("Enter");
 }
 
 async function download(terminal, path) {
@@ -156,15 +149,6 @@ test("a copy that fails, is too large or is cut says so, and saves nothing", asy
   await button(terminal, "Cancel").click();
   await tells(terminal, /Nothing was saved.*cancelled/);
   assert.deepEqual(saved, []);
-});
-
-test("a file that is rewritten during its download is not saved", async (t) => {
-  const rewrite = "while :; do echo $((i += 1)) 1<>data; sleep 0.01; done";
-  const terminal = await openShell(t, `mkdir busy; cd busy; truncate -s 20M data; (timeout 60 sh -c '${rewrite}' &)`);
-  for (const path of ["local/busy/data", "local/busy"]) {
-    await askFor(terminal, path);
-    await tells(terminal, RegExp(`Nothing was saved of “${path}”.*data: it changed while it was read`));
-  }
 });
 
 test("a file goes up and comes back in front of Nomad", async (t) => {
