@@ -145,7 +145,8 @@ test("another region's tasks open", async (t) => {
 test("a session of a job named in HTML is watched, killed, played and downloaded", async (t) => {
   const owner = await enter(t, await cluster.token(EXEC));
   await run(owner, HTML, "kept");
-  const guest = await enter(t, await cluster.token(["session-watch"]), "#/sessions");
+  const rules = 'namespace "default" { orch_capabilities = ["session-watch"] }';
+  const guest = await enter(t, await cluster.token([], { rules }), "#/sessions");
   const row = (page) => page.getByRole("row").filter({ hasText: HTML });
   await row(guest).getByRole("button", { name: "Watch" }).waitFor();
   assert.deepEqual(await row(guest).getByRole("button").allTextContents(), ["Watch"]);
