@@ -10,7 +10,7 @@
 #include "shim/programs.h"
 #include "stream/nomad/exec_channel.h"
 
-#define TIMEOUT_MS 30000          /* the script waits as long */
+#define TIMEOUT_MS 30000          /* the script waits as long for each read */
 #define COMPANION_PATIENCE_MS 500 /* a slower one gets the session later */
 #define MAX_SAID_BYTES (4 * KIB)
 #define MAX_KNOWN_ENTRIES 4096
