@@ -10,6 +10,9 @@
 
 /* Only a peer that ignores its window gets this far ahead. */
 #define MAX_QUEUED_BYTES (WIDE_WINDOW_BYTES + MIB)
+/* A link with a terminal cuts a pipe into as little as 2 KiB, and a browser pays for each message.
+ * With much more, a caller behind a very slow link would take the wait for silence. */
+#define MIN_PIECE_BYTES (16 * KIB)
 
 struct bridge {
     struct bridges *all;
@@ -77,8 +80,10 @@ static void on_caller_frame(void *ctx, const struct frame *frame) {
 static void read_started(const struct bridge *bridge, const struct frame *started) {
     struct error ignored;
     json_auto_t *fields = frame_fields(started, &ignored);
-    if (!json_bool_at(fields, "Tty"))
+    if (!json_bool_at(fields, "Tty")) {
+        bridge->upstream->min_piece_bytes = MAX(bridge->upstream->min_piece_bytes, MIN_PIECE_BYTES);
         return;
+    }
     yamux_set_terminal(bridge->caller->channel);
     yamux_set_terminal(bridge->upstream->channel);
 }

@@ -180,3 +180,15 @@ def test_a_bad_start_field_is_named(caller, alloc, field, value):
     assert (caller.wait(), caller.session_id) == (None, None)
     assert caller.error[0] == 400
     assert field in caller.error[1]
+
+
+def test_a_pipe_beside_a_terminal_is_not_passed_on_in_crumbs(new_cluster):
+    """A new link that carries a terminal cuts pipes into 2 KiB."""
+    cluster = new_cluster().start()
+    alloc, sizes = cluster.run_job(job()), set()
+    with NativeExec(cluster.api) as terminal, NativeExec(cluster.api) as pipe:
+        terminal.send(start_frame(alloc, "sh", "-c", "echo ready; cat", Tty=True))
+        terminal.expect(b"ready")
+        pipe.send(start_frame(alloc, "dd", "if=/dev/zero", "bs=32k", "count=1", "status=none"))
+        pipe.until(lambda: sizes.add(len(pipe.stdout)) or pipe.status is not None)
+    assert max(sizes) == 32 * KIB and len(sizes - {0}) <= 2, sorted(sizes)
