@@ -182,6 +182,7 @@ def test_a_bad_start_field_is_named(caller, alloc, field, value):
     assert field in caller.error[1]
 
 
+@pytest.mark.orch_only("it needs a new link to a node")
 def test_a_pipe_beside_a_terminal_is_not_passed_on_in_crumbs(new_cluster):
     """A new link that carries a terminal cuts pipes into 2 KiB."""
     cluster = new_cluster().start()
