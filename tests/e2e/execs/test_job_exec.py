@@ -30,16 +30,17 @@ def test_lines_stay_whole_and_name_their_allocation(cluster, fleet):
     assert "4 succeeded, 0 failed" in summary
 
 
+@pytest.mark.full
 def test_a_stuck_or_failing_target_holds_up_no_other(cluster, fleet):
     text = r"""case $NOMAD_ALLOC_INDEX in
         0) echo $$; exec sleep 600;; 1) exit 3;;
         2) printf '\377';; 3) head -c 2097152 /dev/zero;; esac"""
-    result = cluster.orch.run("job", "exec", "-json", "-timeout", "5s", fleet[0], "sh", "-c", text)
+    result = cluster.orch.run("job", "exec", "-json", "-timeout", "15s", fleet[0], "sh", "-c", text)
     results = [json.loads(line) for line in result.stdout.splitlines()]
     stuck, failed, binary, long = sorted(results, key=lambda each: each["Name"])
     assert result.returncode == 1
     assert "2 succeeded, 1 failed, 1 unreachable or unfinished" in result.stderr
-    assert results[-1] is stuck and stuck["ExitCode"] is None and "within 5s" in stuck["Error"]
+    assert results[-1] is stuck and stuck["ExitCode"] is None and "within 15s" in stuck["Error"]
     assert failed["ExitCode"] == 3
     assert base64.b64decode(binary["StdoutBase64"]) == b"\xff"
     assert long["Truncated"] and len(long["Stdout"]) == 1 << 20

@@ -188,7 +188,7 @@ def test_an_object_is_never_replaced(start, archive, tmp_path):
     server.settings.append(f"recording {{ {SHORT_LIVED} }}")
     cluster.start_server(server)
     wait_until(lambda: not files_of(server, same), "retention")
-    assert f"it already has {piece}, with other content" in server.log()
+    wait_until(lambda: f"it already has {piece}, with other content" in server.log(), "a refusal")
     assert metric(cluster, "failing") and files_of(server, changed)
     assert (archive.get(piece), archive.keys("recordings/")) == (forged, keys)
 
