@@ -184,7 +184,7 @@ def test_a_bad_start_field_is_named(caller, alloc, field, value):
 
 @pytest.mark.orch_only("it needs a new link to a node")
 def test_a_pipe_beside_a_terminal_is_not_passed_on_in_crumbs(new_cluster):
-    """A new link that carries a terminal cuts pipes into 2 KiB."""
+    """A new link that carries a terminal would cut this into 16 or more. A read may cut it too."""
     cluster = new_cluster().start()
     alloc, sizes = cluster.run_job(job()), set()
     with NativeExec(cluster.api) as terminal, NativeExec(cluster.api) as pipe:
@@ -192,4 +192,4 @@ def test_a_pipe_beside_a_terminal_is_not_passed_on_in_crumbs(new_cluster):
         terminal.expect(b"ready")
         pipe.send(start_frame(alloc, "dd", "if=/dev/zero", "bs=32k", "count=1", "status=none"))
         pipe.until(lambda: sizes.add(len(pipe.stdout)) or pipe.status is not None)
-    assert max(sizes) == 32 * KIB and len(sizes - {0}) <= 2, sorted(sizes)
+    assert max(sizes) == 32 * KIB and len(sizes - {0}) < 8, sorted(sizes)
